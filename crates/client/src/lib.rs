@@ -1,0 +1,2 @@
+// SPDX-License-Identifier: MPL-2.0
+//! A client library for Ferroflux and Flux instances.

@@ -1,0 +1,2 @@
+// SPDX-License-Identifier: MPL-2.0
+//! Internal to Ferroflux: the shell host, which runs the tasks of jobs.

@@ -1,0 +1,2 @@
+// SPDX-License-Identifier: MPL-2.0
+//! Internal to Ferroflux: content, the KVS tree, the commit log and the job index.
