@@ -1,2 +1,9 @@
 // SPDX-License-Identifier: MPL-2.0
 //! Internal to Ferroflux: processes, signals and hardware on Linux.
+
+pub mod limits;
+pub mod pty;
+pub mod reap;
+pub mod signal;
+pub mod spawn;
+pub mod user;

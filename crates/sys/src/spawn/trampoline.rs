@@ -1,0 +1,236 @@
+// SPDX-License-Identifier: MPL-2.0
+//! The clone call, and the code that the child runs before exec.
+//!
+//! The child shares the memory and the thread-local storage of the calling thread, which is suspended. So it may not
+//! allocate, lock or panic, and no signal handler may run in it: everything it needs is laid out in a [`Plan`] first.
+#![allow(unsafe_code)]
+
+use std::ffi::{CString, c_char, c_int, c_void};
+use std::io;
+use std::mem::MaybeUninit;
+use std::os::fd::{AsRawFd, RawFd};
+use std::os::unix::ffi::OsStrExt;
+use std::ptr;
+
+use rustix::process::Pid;
+
+use super::{Child, Command, Group, SpawnError};
+use crate::limits::LimitKind;
+
+const STACK_BYTES: usize = 64 * 1024;
+
+/// Starts processes, keeping what can be used again.
+///
+/// It notes which signals are caught or ignored when it is made, and resets only those in each child. So make it after
+/// the process has installed its handlers.
+#[derive(Debug)]
+pub struct Spawner {
+    stack: Box<[MaybeUninit<u128>]>,
+    handled_signals: Vec<c_int>,
+}
+
+/// All that the child reads, and the one place where it writes.
+struct Plan<'a> {
+    command: &'a Command<'a>,
+    handled_signals: &'a [c_int],
+    directory: Option<CString>,
+    /// Each descriptor's present number and the one that it must get.
+    moves: Vec<(RawFd, RawFd)>,
+    candidates: Vec<*const c_char>,
+    /// A spare place, then the arguments: a script without `#!` is run by putting a shell in front.
+    arguments: Vec<*const c_char>,
+    environment: Vec<*const c_char>,
+    failure: Option<(Step, c_int)>,
+}
+
+#[derive(Clone, Copy)]
+enum Step {
+    Program,
+    Directory,
+    Limit(LimitKind),
+    Setup(&'static str),
+}
+
+impl Default for Spawner {
+    fn default() -> Spawner {
+        Spawner::new()
+    }
+}
+
+impl Spawner {
+    /// A spawner for the signal actions that the process has now.
+    pub fn new() -> Spawner {
+        let is_handled = |signal: &c_int| {
+            let mut action = MaybeUninit::<libc::sigaction>::zeroed();
+            // SAFETY: with no new action, sigaction only writes the old one; all zeros is a valid action too.
+            unsafe {
+                libc::sigaction(*signal, ptr::null(), action.as_mut_ptr());
+                action.assume_init().sa_sigaction != libc::SIG_DFL
+            }
+        };
+        Spawner {
+            stack: Box::new_uninit_slice(STACK_BYTES / size_of::<u128>()),
+            handled_signals: (1..=libc::SIGRTMAX()).filter(is_handled).collect(),
+        }
+    }
+
+    /// Starts a process, and returns once it runs its program.
+    pub fn spawn(&mut self, command: &Command<'_>) -> Result<Child, SpawnError> {
+        let program = command.arguments.iter().next().ok_or(SpawnError::NoCommand)?;
+        let with_nul = |text: &[u8]| SpawnError::Nul(String::from_utf8_lossy(text).into_owned());
+        if let Some(text) = command.arguments.find_nul().or_else(|| command.environment.0.find_nul()) {
+            return Err(with_nul(text));
+        }
+        let directory = command.directory.map(|path| path.as_os_str().as_bytes());
+        let candidates = command.candidates(program);
+        let mut plan = Plan {
+            command,
+            handled_signals: &self.handled_signals,
+            directory: directory.map(|path| CString::new(path).map_err(|_| with_nul(path))).transpose()?,
+            moves: command.descriptors.iter().map(|(source, target)| (source.as_raw_fd(), *target)).collect(),
+            candidates: candidates.pointers(),
+            arguments: [ptr::null()].into_iter().chain(command.arguments.pointers()).collect(),
+            environment: command.environment.0.pointers(),
+            failure: None,
+        };
+        let child = clone(&mut self.stack, &mut plan).map_err(|error| SpawnError::Setup("create a process", error))?;
+        let Some((step, errno)) = plan.failure else { return Ok(child) };
+        // This fails only if another thread, which collects every child, was first.
+        let _ = child.wait();
+        let error = io::Error::from_raw_os_error(errno);
+        Err(match step {
+            Step::Program => SpawnError::Program(String::from_utf8_lossy(program).into_owned(), error),
+            Step::Directory => SpawnError::Directory(command.directory.map(Into::into).unwrap_or_default(), error),
+            Step::Limit(kind) => SpawnError::Limit(kind, error),
+            Step::Setup(what) => SpawnError::Setup(what, error),
+        })
+    }
+}
+
+fn clone(stack: &mut [MaybeUninit<u128>], plan: &mut Plan<'_>) -> io::Result<Child> {
+    let (mut all, mut former) = (MaybeUninit::uninit(), MaybeUninit::uninit());
+    // SAFETY: each signal set is written before it is read. CLONE_VFORK suspends this thread until the child has called
+    // exec or exited, so the child has the stack and the plan to itself, and both outlive its use of them.
+    unsafe {
+        libc::sigfillset(all.as_mut_ptr());
+        libc::pthread_sigmask(libc::SIG_SETMASK, all.as_ptr(), former.as_mut_ptr());
+        let flags = libc::CLONE_VM | libc::CLONE_VFORK | libc::SIGCHLD;
+        let pid = libc::clone(enter, stack.as_mut_ptr_range().end.cast(), flags, ptr::from_mut(plan).cast());
+        let child = Pid::from_raw(pid.max(0)).map(Child).ok_or_else(io::Error::last_os_error);
+        libc::pthread_sigmask(libc::SIG_SETMASK, former.as_ptr(), ptr::null_mut());
+        child
+    }
+}
+
+extern "C" fn enter(plan: *mut c_void) -> c_int {
+    // SAFETY: `clone` passes a plan that nothing else touches until this process execs or exits.
+    let plan = unsafe { &mut *plan.cast::<Plan<'_>>() };
+    plan.failure = Some(plan.set_up().err().unwrap_or_else(|| (Step::Program, plan.exec())));
+    127
+}
+
+fn errno() -> c_int {
+    io::Error::last_os_error().raw_os_error().unwrap_or(libc::EINVAL)
+}
+
+fn check(result: c_int, step: Step) -> Result<c_int, (Step, c_int)> {
+    if result < 0 { Err((step, errno())) } else { Ok(result) }
+}
+
+impl Plan<'_> {
+    fn set_up(&mut self) -> Result<(), (Step, c_int)> {
+        // Descriptors come first: a child that hangs in a directory must not hold the pipes of other children open.
+        self.move_descriptors()?;
+        self.join_group()?;
+        let command = self.command;
+        for limit in command.limits {
+            limit.apply().map_err(|error| (Step::Limit(limit.kind), error.raw_os_error().unwrap_or(libc::EINVAL)))?;
+        }
+        if let Some(processors) = command.affinity {
+            rustix::thread::sched_setaffinity(None, processors)
+                .map_err(|error| (Step::Setup("bind to the processors"), error.raw_os_error()))?;
+        }
+        // SAFETY: the directory is a C string, the signal set is emptied before use, and no other call takes a pointer.
+        unsafe {
+            if let Some(signal) = command.death_signal {
+                check(libc::prctl(libc::PR_SET_PDEATHSIG, signal as libc::c_ulong), Step::Setup("set a death signal"))?;
+            }
+            if let Some(mask) = command.umask {
+                libc::umask(mask);
+            }
+            if let Some(directory) = &self.directory {
+                check(libc::chdir(directory.as_ptr()), Step::Directory)?;
+            }
+            for &signal in self.handled_signals {
+                libc::signal(signal, libc::SIG_DFL);
+            }
+            let mut none = MaybeUninit::uninit();
+            libc::sigemptyset(none.as_mut_ptr());
+            libc::sigprocmask(libc::SIG_SETMASK, none.as_ptr(), ptr::null_mut());
+        }
+        Ok(())
+    }
+
+    fn move_descriptors(&mut self) -> Result<(), (Step, c_int)> {
+        const STEP: Step = Step::Setup("pass on a descriptor");
+        let first_unused = self.moves.iter().map(|(_, target)| target.saturating_add(1)).fold(3, RawFd::max);
+        // SAFETY: these calls take no pointer, and act on the child's own copy of the descriptor table.
+        unsafe {
+            // A source that lies among the targets steps aside, or an earlier move could overwrite it.
+            for (source, _) in self.moves.iter_mut().filter(|(source, _)| *source < first_unused) {
+                *source = check(libc::fcntl(*source, libc::F_DUPFD_CLOEXEC, first_unused), STEP)?;
+            }
+            for &(source, target) in &self.moves {
+                check(libc::dup2(source, target), STEP)?;
+            }
+            for unused in (3..first_unused).filter(|number| self.moves.iter().all(|(_, target)| target != number)) {
+                libc::close(unused);
+            }
+            // Before Linux 5.9 this fails, and close-on-exec does the work a little later.
+            libc::syscall(libc::SYS_close_range, first_unused, c_int::MAX, 0);
+        }
+        Ok(())
+    }
+
+    fn join_group(&self) -> Result<(), (Step, c_int)> {
+        let group = self.command.group;
+        // SAFETY: none of these calls takes a pointer.
+        unsafe {
+            match group {
+                Group::Inherit => 0,
+                Group::Own | Group::Foreground => check(libc::setpgid(0, 0), Step::Setup("create a process group"))?,
+                Group::Session | Group::Terminal => check(libc::setsid(), Step::Setup("create a session"))?,
+            };
+            let taken = match group {
+                Group::Foreground => libc::tcsetpgrp(0, libc::getpgrp()),
+                Group::Terminal => libc::ioctl(0, libc::TIOCSCTTY, 0),
+                _ => 0,
+            };
+            check(taken, Step::Setup("take the terminal")).map(drop)
+        }
+    }
+
+    /// Tries each candidate as execvp does. It returns only on failure, with the most telling error.
+    fn exec(&mut self) -> c_int {
+        let mut failure = libc::ENOENT;
+        let (with_shell, environment) = (self.arguments.as_mut_ptr(), self.environment.as_ptr());
+        for &candidate in self.candidates.iter().take_while(|candidate| !candidate.is_null()) {
+            // SAFETY: both lists hold C strings and end in null; `arguments` has the spare place and a program.
+            unsafe {
+                libc::execve(candidate, with_shell.add(1), environment);
+                match errno() {
+                    libc::ENOENT | libc::ENOTDIR | libc::ESTALE | libc::ENODEV | libc::ETIMEDOUT => {}
+                    libc::EACCES => failure = libc::EACCES,
+                    libc::ENOEXEC => {
+                        with_shell.write(c"/bin/sh".as_ptr());
+                        with_shell.add(1).write(candidate);
+                        libc::execve(*with_shell, with_shell, environment);
+                        return libc::ENOEXEC;
+                    }
+                    other => return other,
+                }
+            }
+        }
+        failure
+    }
+}

@@ -1,0 +1,59 @@
+// SPDX-License-Identifier: MPL-2.0
+//! The system's database of users.
+#![allow(unsafe_code)]
+
+use std::ffi::{CStr, CString, c_char, c_int};
+use std::mem::MaybeUninit;
+use std::ptr;
+
+use ferroflux_format::UserId;
+
+const LARGEST_ENTRY: usize = 1 << 24;
+
+/// The login name of a user.
+pub fn name_of(user: UserId) -> Option<String> {
+    // SAFETY: `look_up` passes an entry, a buffer of the stated size and a place for the result; the name of an entry
+    // that was found is a C string in that buffer.
+    look_up(
+        |entry, buffer, size, found| unsafe { libc::getpwuid_r(user.0, entry, buffer, size, found) },
+        |entry: &libc::passwd| unsafe { CStr::from_ptr(entry.pw_name) }.to_string_lossy().into_owned(),
+    )
+}
+
+/// The user who has a login name.
+pub fn id_of(name: &str) -> Option<UserId> {
+    let name = CString::new(name).ok()?;
+    // SAFETY: the name is a C string, and `look_up` passes an entry, a buffer of the stated size and a result place.
+    look_up(
+        |entry, buffer, size, found| unsafe { libc::getpwnam_r(name.as_ptr(), entry, buffer, size, found) },
+        |entry: &libc::passwd| UserId(entry.pw_uid),
+    )
+}
+
+/// Calls one of the `get*_r` functions with a buffer that is large enough, and reads the entry while the buffer lives.
+fn look_up<Entry, T>(
+    call: impl Fn(*mut Entry, *mut c_char, usize, *mut *mut Entry) -> c_int,
+    read: impl FnOnce(&Entry) -> T,
+) -> Option<T> {
+    let mut buffer = vec![0; 1024];
+    loop {
+        let (mut entry, mut found) = (MaybeUninit::uninit(), ptr::null_mut());
+        match call(entry.as_mut_ptr(), buffer.as_mut_ptr(), buffer.len(), &raw mut found) {
+            libc::ERANGE if buffer.len() < LARGEST_ENTRY => buffer.resize(buffer.len() * 4, 0),
+            // SAFETY: the call left `found` null, or filled in the entry and pointed `found` at it.
+            _ => return unsafe { found.as_ref() }.map(read),
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn root_is_found_both_ways() {
+        assert_eq!(name_of(UserId(0)).as_deref(), Some("root"));
+        assert_eq!(id_of("root"), Some(UserId(0)));
+        assert_eq!(id_of("no such\0user"), None);
+    }
+}
