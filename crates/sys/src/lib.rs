@@ -6,4 +6,3 @@ pub mod pty;
 pub mod reap;
 pub mod signal;
 pub mod spawn;
-pub mod user;
