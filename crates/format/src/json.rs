@@ -1,0 +1,49 @@
+// SPDX-License-Identifier: MPL-2.0
+//! JSON parsing whose errors name the failing field.
+
+use std::fmt;
+
+use serde::Deserialize;
+use serde_json::Value;
+
+/// Why a document was refused, and where.
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+pub struct JsonError {
+    /// The path to the failing field, such as `resources[0].count`; empty for the document as a whole.
+    pub path: String,
+    /// What is wrong there.
+    pub message: String,
+}
+
+impl fmt::Display for JsonError {
+    fn fmt(&self, formatter: &mut fmt::Formatter) -> fmt::Result {
+        if !self.path.is_empty() {
+            write!(formatter, "{}: ", self.path)?;
+        }
+        formatter.write_str(&self.message)
+    }
+}
+
+impl<E: fmt::Display> From<serde_path_to_error::Error<E>> for JsonError {
+    fn from(error: serde_path_to_error::Error<E>) -> JsonError {
+        let path = error.path().to_string();
+        let path = path.trim_end_matches('?').trim_end_matches('.');
+        JsonError { path: path.to_owned(), message: error.inner().to_string() }
+    }
+}
+
+/// Parses a document. Tracking the path is slow, so it is done in a second pass, and only after a failure.
+pub fn parse<'de, T: Deserialize<'de>>(bytes: &'de [u8]) -> Result<T, JsonError> {
+    serde_json::from_slice(bytes).map_err(|error| {
+        match serde_path_to_error::deserialize::<_, T>(&mut serde_json::Deserializer::from_slice(bytes)) {
+            Err(located) => located.into(),
+            // The value itself is sound, so the fault is text after it.
+            Ok(_) => JsonError { path: String::new(), message: error.to_string() },
+        }
+    })
+}
+
+/// Converts a parsed document into a type.
+pub fn from_value<'de, T: Deserialize<'de>>(value: &'de Value) -> Result<T, JsonError> {
+    T::deserialize(value).or_else(|_| Ok(serde_path_to_error::deserialize(value)?))
+}
