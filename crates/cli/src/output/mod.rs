@@ -1,0 +1,22 @@
+// SPDX-License-Identifier: MPL-2.0
+//! What listing commands share: Python-style format strings, tables, named formats, colour and times.
+//!
+//! A command describes its rows by implementing [`Row`], parses a [`Format`] once, and prints with it.
+//! Control characters in a value are shown, never obeyed; only the literal text of a format is printed as it is.
+
+mod color;
+mod convert;
+mod format;
+mod named;
+mod number;
+mod spec;
+mod table;
+mod value;
+pub mod when;
+
+pub use color::{Color, ColorOption};
+pub use convert::{clock_duration, short_duration};
+pub use format::{Column, Format, FormatError, Row};
+pub use named::{Builtin, NamedFormats};
+pub use table::{Style, terminal_width};
+pub use value::Value;
