@@ -1,0 +1,3 @@
+// SPDX-License-Identifier: MPL-2.0
+//! The payloads of every topic, a module for each service.
+
