@@ -1,2 +1,23 @@
 // SPDX-License-Identifier: MPL-2.0
-//! Internal to Ferroflux: the built-in services.
+//! Internal to Ferroflux: the built-in services, a folder each.
+//!
+//! Each is a state machine that talks to the others only in messages; see [`ferroflux_broker::Service`].
+
+use ferroflux_broker::ModuleSpec;
+
+/// The built-in modules. They start in this order, and stop in the reverse.
+pub const MODULES: &[ModuleSpec] = &[
+    // Storage.
+
+    // Resources.
+
+    // The job manager.
+
+    // What users read of jobs.
+
+    // Submission.
+
+    // Execution.
+
+    // Scheduling.
+];

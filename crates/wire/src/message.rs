@@ -98,6 +98,11 @@ impl Flags {
     pub fn with(self, flag: Flags) -> Flags {
         Flags(self.0 | flag.0)
     }
+
+    /// These flags less `flag`.
+    pub fn without(self, flag: Flags) -> Flags {
+        Flags(self.0 & !flag.0)
+    }
 }
 
 /// A message.
@@ -144,7 +149,13 @@ impl Message {
     }
 
     /// A response to the request that had this route, topic, tag and flags.
-    pub fn response(route: Route, topic: Topic, tag: Matchtag, flags: Flags, result: Result<Payload, Error>) -> Message {
+    pub fn response(
+        route: Route,
+        topic: Topic,
+        tag: Matchtag,
+        flags: Flags,
+        result: Result<Payload, Error>,
+    ) -> Message {
         let (error, flags, payload) = match result {
             Ok(payload) => (None, Flags(flags.0 & Flags::STREAMING.0), payload),
             Err(Error { errno, text }) => {

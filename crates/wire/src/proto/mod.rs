@@ -1,3 +1,6 @@
 // SPDX-License-Identifier: MPL-2.0
 //! The payloads of every topic, a module for each service.
 
+pub mod broker;
+pub mod log;
+pub mod module;

@@ -1,0 +1,133 @@
+// SPDX-License-Identifier: MPL-2.0
+//! Runs a [`Service`] as a [`Module`], and adds the methods that every module has (RFC 5).
+
+use ferroflux_format::{Rank, Timestamp};
+use ferroflux_wire::proto::module::{Disconnect, Ping, Pong, StatsClear, StatsGet};
+use ferroflux_wire::{Empty, Errno, Error, Kind, Matchtag, Message};
+
+use super::{Access, Caller, Context, Effect, Input, Interface, Methods, Module, Phase, Service, Step};
+
+/// A service with its methods and its context.
+pub struct Hosted<S> {
+    /// The service's own state.
+    pub service: S,
+    methods: Methods<S>,
+    cx: Context<S>,
+}
+
+impl<S: Service> Hosted<S> {
+    /// Hosts a service.
+    pub fn new(service: S) -> Self {
+        let mut methods = Methods::new();
+        add_common_methods(&mut methods);
+        S::methods(&mut methods);
+        Hosted { service, methods, cx: Context::new() }
+    }
+
+    /// Hosts a service, as [`super::ModuleSpec::build`] returns it.
+    pub fn boxed(service: S) -> Box<dyn Module> {
+        Box::new(Hosted::new(service))
+    }
+
+    /// Runs a function as if it were one of the service's handlers.
+    pub fn with<T>(
+        &mut self,
+        now: Timestamp,
+        effects: &mut Vec<Effect>,
+        work: impl FnOnce(&mut S, &mut Context<S>) -> T,
+    ) -> T {
+        self.cx.now = self.cx.now.max(now);
+        let result = work(&mut self.service, &mut self.cx);
+        effects.append(&mut self.cx.effects);
+        result
+    }
+
+    fn deliver(&mut self, message: Message) {
+        let Hosted { service, methods, cx } = self;
+        match message.kind {
+            Kind::Request { .. } => {
+                let common = || methods.requests.get(format!("*.{}", message.method()).as_str());
+                if let Some((_, handler)) = methods.requests.get(&*message.topic).or_else(common) {
+                    return handler(service, message, cx);
+                }
+                let error = Error::new(Errno::ENOSYS, format_args!("there is no method {}", message.topic));
+                cx.effects.extend(message.answer(Err(error)).map(Effect::Send));
+            }
+            Kind::Response { tag: Matchtag::NONE, .. } => {
+                if let Some(handler) = methods.keyed.get(message.method()) {
+                    handler(service, message, cx);
+                }
+            }
+            Kind::Response { .. } => cx.resume(service, message),
+            Kind::Event { .. } => {
+                if let Some(handler) = methods.events.get(&*message.topic) {
+                    handler(service, message, cx);
+                }
+            }
+            Kind::Control { .. } => {}
+        }
+    }
+
+    fn enter(&mut self, phase: Phase) {
+        let Hosted { service, cx, .. } = self;
+        cx.phase = Some(phase);
+        let step = match phase {
+            Phase::Start => service.start(cx),
+            Phase::Quiesce => service.quiesce(cx),
+            Phase::Stop => service.stop(cx),
+        };
+        if step == Step::Done {
+            cx.done();
+        }
+    }
+}
+
+impl<S: Service> Module for Hosted<S> {
+    fn attach(&mut self, rank: Rank) -> Interface {
+        self.cx.rank = rank;
+        self.methods.interface()
+    }
+
+    fn handle(&mut self, input: Input, now: Timestamp, effects: &mut Vec<Effect>) {
+        self.cx.now = self.cx.now.max(now);
+        match input {
+            Input::Message(message) => self.deliver(message),
+            Input::Phase(phase) => self.enter(phase),
+            Input::Config(config) => self.service.reconfigure(&config, &mut self.cx),
+            Input::Worked(outcome) => self.cx.collect(&mut self.service, outcome),
+        }
+        effects.append(&mut self.cx.effects);
+    }
+
+    fn flush(&mut self, now: Timestamp, effects: &mut Vec<Effect>) {
+        self.with(now, effects, |service, cx| {
+            cx.run_timers(service);
+            service.flush(cx);
+        });
+    }
+
+    fn deadline(&self) -> Option<Timestamp> {
+        self.cx.deadline()
+    }
+}
+
+/// Their topics begin with `*`, which stands for each name that the service goes by.
+fn add_common_methods<S: Service>(methods: &mut Methods<S>) {
+    methods.answer(Access::Anyone, |_, ping: Ping, caller, cx| Ok(pong(ping, caller, cx.rank)));
+    methods.answer(Access::Anyone, |service: &mut S, StatsGet, _, _| Ok(service.stats()));
+    methods.answer(Access::Owner, |service: &mut S, StatsClear, _, _| {
+        service.clear_stats();
+        Ok(Empty)
+    });
+    methods.answer(Access::Anyone, |service: &mut S, Disconnect, caller, cx| {
+        cx.close_all_of(caller.sender());
+        service.disconnect(caller.sender(), cx);
+        Ok(Empty)
+    });
+}
+
+fn pong(ping: Ping, caller: &Caller<Ping>, rank: Rank) -> Pong {
+    let (cred, mut echo) = (caller.cred(), ping.echo);
+    echo.retain(|key, _| !["route", "userid", "rolemask", "rank"].contains(&key.as_str()));
+    Pong { route: caller.sender().to_string(), userid: cred.userid, rolemask: cred.roles.0, rank, echo }
+}

@@ -1,0 +1,86 @@
+// SPDX-License-Identifier: MPL-2.0
+//! A service as a broker or a simulation sees it: inputs and the time go in, effects come out (RFC 5).
+
+use std::any::Any;
+use std::sync::Arc;
+
+use ferroflux_format::{Rank, Timestamp};
+use ferroflux_wire::Message;
+use ferroflux_wire::proto::log::Level;
+
+use super::Access;
+use crate::Config;
+
+/// A step in the life of a module. The module answers each with [`Effect::Done`].
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Phase {
+    /// See [`super::Service::start`].
+    Start,
+    /// See [`super::Service::quiesce`].
+    Quiesce,
+    /// See [`super::Service::stop`].
+    Stop,
+}
+
+/// Slow work that a module hands off; see [`super::Context::offload`].
+pub struct Work(pub(super) u64, pub(super) Box<dyn FnOnce() -> Box<dyn Any + Send> + Send>);
+
+impl Work {
+    /// Does the work, on any thread. The module waits for the outcome as [`Input::Worked`].
+    pub fn run(self) -> Outcome {
+        Outcome(self.0, self.1())
+    }
+}
+
+/// The result of [`Work`].
+pub struct Outcome(pub(super) u64, pub(super) Box<dyn Any + Send>);
+
+/// What a module is given.
+pub enum Input {
+    /// A request, a response or an event.
+    Message(Message),
+    /// The next phase of its life.
+    Phase(Phase),
+    /// A new configuration.
+    Config(Arc<Config>),
+    /// The result of work that it handed off.
+    Worked(Outcome),
+}
+
+/// What a module asks for.
+pub enum Effect {
+    /// Route this message.
+    Send(Message),
+    /// Put this in the log.
+    Log(Level, String),
+    /// Do this where it delays nobody.
+    Work(Work),
+    /// The phase is over.
+    Done(Phase),
+    /// The module cannot go on, for this reason.
+    Fail(String),
+}
+
+/// What a module answers and listens to.
+#[derive(Clone, Debug, Default)]
+pub struct Interface {
+    /// Each request topic, and who may call it.
+    pub topics: Vec<(&'static str, Access)>,
+    /// The topics of the events that it takes.
+    pub events: Vec<&'static str>,
+}
+
+/// A running service, with its type erased.
+pub trait Module {
+    /// Tells the module where it runs, before any input. What it answers and listens to never changes.
+    fn attach(&mut self, rank: Rank) -> Interface;
+
+    /// Takes one input.
+    fn handle(&mut self, input: Input, now: Timestamp, effects: &mut Vec<Effect>);
+
+    /// Runs the timers that are due and ends the batch. Called after inputs, and at the deadline.
+    fn flush(&mut self, now: Timestamp, effects: &mut Vec<Effect>);
+
+    /// When the next timer is due.
+    fn deadline(&self) -> Option<Timestamp>;
+}

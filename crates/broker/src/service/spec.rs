@@ -1,0 +1,82 @@
+// SPDX-License-Identifier: MPL-2.0
+//! How a broker is told of a built-in module, and what it gives the module to start from.
+
+use std::collections::BTreeMap;
+use std::path::PathBuf;
+use std::sync::Arc;
+
+use ferroflux_format::{Hostlist, JobId, Rank, UserId};
+use ferroflux_wire::Error;
+
+use super::Module;
+use crate::{Config, Tree};
+
+/// The brokers that load a module.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Ranks {
+    /// Rank 0 alone.
+    Leader,
+    /// Every rank.
+    All,
+}
+
+/// Where a module runs.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Placement {
+    /// In the broker's loop, where a message costs no wake-up and slow work delays everyone.
+    Loop,
+    /// On a thread of its own, where it is also built.
+    Thread,
+}
+
+/// A built-in module.
+#[derive(Clone, Copy, Debug)]
+pub struct ModuleSpec {
+    /// Its name. It serves this name, and the first word of each of its topics.
+    pub name: &'static str,
+    /// The brokers that load it.
+    pub ranks: Ranks,
+    /// Where it runs.
+    pub placement: Placement,
+    /// The top-level configuration tables that it reads. A table that nothing reads is refused.
+    pub tables: &'static [&'static str],
+    /// The attributes that `-S` may set for it. One that nothing takes is refused.
+    pub attributes: &'static [&'static str],
+    /// Checks a configuration, at the start and before each reload.
+    pub check: fn(&Config) -> Result<(), Error>,
+    /// Builds it, usually as `Ok(Hosted::boxed(service))`. An error stops the start with its text.
+    pub build: fn(&Setup) -> Result<Box<dyn Module>, Error>,
+}
+
+impl ModuleSpec {
+    /// A module in the loop of rank 0 that has no settings. Change the rest with `..ModuleSpec::new(…)`.
+    pub const fn new(name: &'static str, build: fn(&Setup) -> Result<Box<dyn Module>, Error>) -> Self {
+        let (ranks, placement) = (Ranks::Leader, Placement::Loop);
+        ModuleSpec { name, ranks, placement, tables: &[], attributes: &[], check: |_| Ok(()), build }
+    }
+}
+
+/// What a module knows of its broker.
+#[derive(Clone)]
+pub struct Setup {
+    /// This broker's rank.
+    pub rank: Rank,
+    /// The instance's size, and how its brokers are connected.
+    pub tree: Tree,
+    /// The host of each rank, in order.
+    pub hosts: Arc<Hostlist>,
+    /// This broker's host.
+    pub hostname: String,
+    /// The user who runs the instance.
+    pub owner: UserId,
+    /// This broker's own directory. It is removed at the end.
+    pub rundir: PathBuf,
+    /// Where durable state is kept, if the instance has any.
+    pub statedir: Option<PathBuf>,
+    /// The job that this instance runs as, if it is nested. [`super::Context::enclosing`] reaches its instance.
+    pub enclosing_job: Option<JobId>,
+    /// The broker's attributes, such as `local-uri`, `instance-level` and `jobid-path`.
+    pub attributes: Arc<BTreeMap<String, String>>,
+    /// The configuration.
+    pub config: Arc<Config>,
+}

@@ -1,0 +1,121 @@
+// SPDX-License-Identifier: MPL-2.0
+//! The broker's log, whose records travel as RFC 5424 syslog text.
+
+use std::fmt;
+use std::str::FromStr;
+
+use bytes::Bytes;
+use serde::{Deserialize, Serialize};
+
+use crate::{Body, Empty, Error, empty_body, json_body, rpc};
+
+/// How severe a record is. The more severe is the lesser.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Level {
+    /// The instance is unusable.
+    Emergency,
+    /// Someone must act now.
+    Alert,
+    /// A broker is failing.
+    Critical,
+    /// Something failed.
+    Error,
+    /// Something may fail.
+    Warning,
+    /// Normal, but worth noting.
+    Notice,
+    /// Normal.
+    Info,
+    /// For developers.
+    Debug,
+}
+
+const LEVELS: [(Level, &str); 8] = [
+    (Level::Emergency, "emerg"),
+    (Level::Alert, "alert"),
+    (Level::Critical, "crit"),
+    (Level::Error, "err"),
+    (Level::Warning, "warning"),
+    (Level::Notice, "notice"),
+    (Level::Info, "info"),
+    (Level::Debug, "debug"),
+];
+
+impl fmt::Display for Level {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(LEVELS[*self as usize].1)
+    }
+}
+
+impl FromStr for Level {
+    type Err = Error;
+
+    fn from_str(text: &str) -> Result<Self, Error> {
+        let found = LEVELS.iter().find(|(_, name)| name.eq_ignore_ascii_case(text));
+        let choices = || LEVELS.map(|(_, name)| name).join(", ");
+        found.map(|(level, _)| *level).ok_or_else(|| Error::invalid(format_args!("expected one of {}", choices())))
+    }
+}
+
+/// One record of the log. As a request, it appends itself.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Record {
+    /// How severe it is.
+    pub level: Level,
+    /// When it was made, as RFC 3339 text, or `-`.
+    pub time: String,
+    /// The rank that it comes from, or `-`.
+    pub origin: String,
+    /// The module or program that made it, with no blanks.
+    pub source: String,
+    /// The process that made it, or `-`.
+    pub pid: String,
+    /// What it says.
+    pub text: String,
+}
+
+impl Body for Record {
+    fn encode(&self) -> Option<Bytes> {
+        const FACILITY: u8 = 7 << 3;
+        let Record { level, time, origin, source, pid, text } = self;
+        Some(format!("<{}>1 {time} {origin} {source} {pid} - - {text}\0", FACILITY | *level as u8).into())
+    }
+
+    fn decode(payload: Option<Bytes>) -> Result<Self, Error> {
+        let payload = payload.unwrap_or_default();
+        let line = String::from_utf8_lossy(payload.strip_suffix(b"\0").unwrap_or(&payload));
+        let parse = || {
+            let (priority, rest) = line.strip_prefix('<')?.split_once(">1 ")?;
+            let level = LEVELS[priority.parse::<usize>().ok()? % LEVELS.len()].0;
+            let mut fields = rest.splitn(7, ' ').map(str::to_owned);
+            let (time, origin, source, pid) = (fields.next()?, fields.next()?, fields.next()?, fields.next()?);
+            Some(Record { level, time, origin, source, pid, text: fields.nth(2).unwrap_or_default() })
+        };
+        parse().ok_or_else(|| Error::protocol("expected an RFC 5424 log record"))
+    }
+}
+
+/// Reads the records that a broker has kept.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Dmesg {
+    /// Whether the stream goes on with new records.
+    pub follow: bool,
+    /// Whether the old records are left out.
+    pub nobacklog: bool,
+}
+
+/// Ends a [`Dmesg`] that follows.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct DmesgCancel(pub super::broker::Cancel);
+
+empty_body! {
+    /// Forgets the records that a broker has kept.
+    Clear
+}
+
+json_body!(Dmesg, DmesgCancel);
+rpc!(Record => Empty, "log.append");
+rpc!(Dmesg => stream Record, "log.dmesg");
+rpc!(DmesgCancel => none, "log.cancel");
+rpc!(Clear => Empty, "log.clear");
