@@ -1,2 +1,20 @@
 // SPDX-License-Identifier: MPL-2.0
-//! A client library for Ferroflux and Flux instances.
+//! A client library for Ferroflux and other Flux instances.
+//!
+//! A [`Client`] is one blocking connection to a broker. Any number of requests may be open on it at once.
+//!
+//! ```no_run
+//! let mut flux = ferroflux_client::Client::connect()?;
+//! println!("{} brokers", flux.attr("size")?);
+//! # Ok::<(), ferroflux_client::Error>(())
+//! ```
+
+mod connection;
+mod instance;
+mod rpc;
+mod uri;
+
+pub use connection::Client;
+pub use ferroflux_wire::{Errno, Error, Message, Target, proto};
+pub use rpc::Pending;
+pub use uri::Uri;
