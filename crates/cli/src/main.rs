@@ -1,4 +1,35 @@
 // SPDX-License-Identifier: MPL-2.0
-//! The `flux` command.
+//! The `flux` command. Each folder holds the commands of one area, a file each; they parse and print, and leave the
+//! work to the libraries.
 
-fn main() {}
+mod command;
+mod dispatch;
+mod instance;
+mod output;
+
+use std::process::ExitCode;
+
+use command::Command;
+
+/// Every command.
+const AREAS: &[&[Command]] = &[
+    // Instances and brokers.
+    instance::COMMANDS,
+    // Submission.
+
+    // Job control.
+
+    // Listing.
+
+    // Running jobs.
+
+    // Resources.
+
+    // Scheduling.
+
+    // Storage.
+];
+
+fn main() -> ExitCode {
+    dispatch::run(AREAS, std::env::args_os().skip(1).collect())
+}

@@ -1,0 +1,52 @@
+// SPDX-License-Identifier: MPL-2.0
+//! What a command is: a definition of its options, and a function that runs it.
+//!
+//! Only the definition of the command that was typed is ever built, which keeps the start of `flux` short.
+
+use std::ffi::OsString;
+use std::process::ExitCode;
+
+/// The parsed arguments of a command.
+///
+/// Its doc comment is its help, and `after_help` holds an example. An error is printed as `flux-NAME: CAUSE` and
+/// makes the exit code 1. Write with `writeln!` and pass on the error: a closed pipe then ends the command quietly.
+pub trait Run: clap::Parser {
+    /// Does what the arguments say.
+    fn run(self) -> anyhow::Result<ExitCode>;
+}
+
+/// An entry in the table of commands.
+pub struct Command {
+    /// The words after `flux`, such as `job attach`. One name may begin another.
+    pub name: &'static str,
+    definition: fn() -> clap::Command,
+    run: fn(clap::Command, Vec<OsString>) -> anyhow::Result<ExitCode>,
+}
+
+impl Command {
+    /// The command `name`, whose arguments are an `A`.
+    pub const fn new<A: Run>(name: &'static str) -> Command {
+        Command { name, definition: A::command, run: parse_and_run::<A> }
+    }
+
+    /// Its options and help.
+    pub fn definition(&self) -> clap::Command {
+        (self.definition)()
+            .name(self.name)
+            .bin_name(format!("flux {}", self.name))
+            .no_binary_name(true)
+            .infer_long_args(true)
+            .args_override_self(true)
+            .max_term_width(120)
+    }
+
+    /// Runs it on the arguments that follow its name.
+    pub fn run(&self, arguments: Vec<OsString>) -> anyhow::Result<ExitCode> {
+        (self.run)(self.definition(), arguments)
+    }
+}
+
+fn parse_and_run<A: Run>(mut definition: clap::Command, arguments: Vec<OsString>) -> anyhow::Result<ExitCode> {
+    let mut matches = definition.try_get_matches_from_mut(arguments)?;
+    A::from_arg_matches_mut(&mut matches).map_err(|error| error.format(&mut definition))?.run()
+}
