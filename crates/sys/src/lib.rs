@@ -6,3 +6,4 @@ pub mod pty;
 pub mod reap;
 pub mod signal;
 pub mod spawn;
+pub mod user;

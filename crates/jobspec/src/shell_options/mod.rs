@@ -1,0 +1,164 @@
+// SPDX-License-Identifier: MPL-2.0
+//! The options of the built-in job shell: `attributes.system.shell.options`, which `-o` sets.
+//!
+//! An option that the shell does not have is refused, so that a misspelling can't pass for a setting.
+
+mod placement;
+mod stdio;
+#[cfg(test)]
+mod tests;
+mod values;
+
+use std::collections::BTreeMap;
+
+use ferroflux_format::json::{self, JsonError};
+use serde::Deserialize;
+use serde_json::Value;
+
+pub use placement::{Affinity, Binding, PerResource, ResourceKind, TaskmapScheme};
+pub use stdio::{BufferKind, InputOptions, OpenMode, OutputOptions, PtyOptions, StdinOptions, StreamOptions};
+pub use values::{Seconds, Size, Switch};
+
+/// Every option of the shell.
+#[derive(Clone, Debug, Default, Deserialize)]
+#[serde(default, deny_unknown_fields, rename_all = "kebab-case")]
+pub struct ShellOptions {
+    /// Whether to log what the shell does.
+    pub verbose: Switch,
+    /// Soft resource limits by name. A negative one is unlimited.
+    pub rlimit: BTreeMap<String, i64>,
+    /// The file creation mask of the tasks.
+    pub umask: Option<u32>,
+    /// How willing the kernel should be to kill the tasks when memory runs out.
+    pub oom: OomOptions,
+    /// Variables whose values are templates.
+    pub env_expand: BTreeMap<String, String>,
+    /// How long other tasks may run on after the first has exited. The default is [`Self::DEFAULT_EXIT_TIMEOUT`].
+    pub exit_timeout: Option<Seconds>,
+    /// Whether a task's failure ends the job.
+    pub exit_on_error: Switch,
+    /// A warning before the time limit.
+    pub signal: Option<WarningSignal>,
+    /// How tasks are bound to processors.
+    pub cpu_affinity: Affinity,
+    /// Which GPUs each task sees.
+    pub gpu_affinity: Affinity,
+    /// A number of tasks for each node or core, in place of the count in the jobspec.
+    pub per_resource: Option<PerResource>,
+    /// Which task ranks run on which node.
+    pub taskmap: Option<TaskmapScheme>,
+    /// Where standard input comes from.
+    pub input: InputOptions,
+    /// Where output goes.
+    pub output: OutputOptions,
+    /// Which tasks have a terminal.
+    pub pty: PtyOptions,
+    /// Whether the tasks are served PMI.
+    pub pmi: Pmi,
+    /// Settings of the PMI server.
+    pub pmi_simple: PmiSettings,
+    /// `none` leaves out the variables that are set for MPI libraries.
+    pub mpi: Option<Mpi>,
+}
+
+/// The `oom` option.
+#[derive(Clone, Debug, Default, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct OomOptions {
+    /// The tasks' `oom_score_adj`, from -1000 to 1000.
+    pub adjust: Option<i16>,
+}
+
+/// The `signal` option.
+#[derive(Clone, Copy, Debug, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct WarningSignal {
+    /// The signal.
+    pub signum: u8,
+    /// How long before the time limit it is sent.
+    pub timeleft: Seconds,
+}
+
+impl Default for WarningSignal {
+    /// SIGUSR1, a minute ahead.
+    fn default() -> WarningSignal {
+        WarningSignal { signum: 10, timeleft: Seconds(60.0) }
+    }
+}
+
+/// The `pmi` option.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Deserialize)]
+#[serde(try_from = "String")]
+pub enum Pmi {
+    /// The wire protocol of RFC 13.
+    #[default]
+    Simple,
+    /// No PMI.
+    Off,
+}
+
+impl TryFrom<String> for Pmi {
+    type Error = String;
+
+    fn try_from(list: String) -> Result<Pmi, String> {
+        if list == "off" || list == "none" {
+            return Ok(Pmi::Off);
+        }
+        match list.split(',').find(|name| !["simple", "pmi1", "pmi2"].contains(name)) {
+            Some(name) => Err(format!("unknown PMI {name:?}: expected simple, pmi1, pmi2 or off")),
+            None => Ok(Pmi::Simple),
+        }
+    }
+}
+
+/// The `pmi-simple` option.
+#[derive(Clone, Debug, Default, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct PmiSettings {
+    /// Whether to leave out the keys that hold the task map.
+    pub nomap: Switch,
+}
+
+/// The `mpi` option.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Mpi {
+    /// The tasks are not an MPI program.
+    None,
+}
+
+/// The options are not those of the shell.
+#[derive(Debug, thiserror::Error)]
+pub enum ShellOptionError {
+    /// An option is unknown, or its value has the wrong form.
+    #[error("shell option {0}")]
+    Form(#[from] JsonError),
+    /// A value is out of range, or does not go with another.
+    #[error("shell option {0}: {1}")]
+    Value(&'static str, &'static str),
+}
+
+impl ShellOptions {
+    /// The exit timeout of a job that names none, in seconds.
+    pub const DEFAULT_EXIT_TIMEOUT: f64 = 30.0;
+
+    /// Reads and checks the options. Null stands for none.
+    pub fn parse(options: &Value) -> Result<ShellOptions, ShellOptionError> {
+        let options: ShellOptions =
+            if options.is_null() { ShellOptions::default() } else { json::from_value(options)? };
+        let require =
+            |holds, option, expected| if holds { Ok(()) } else { Err(ShellOptionError::Value(option, expected)) };
+        require(options.umask.is_none_or(|mask| mask <= 0o777), "umask", "expected a mask from 0 to 511 (octal 777)")?;
+        let adjustment = options.oom.adjust.unwrap_or(0);
+        require((-1000..=1000).contains(&adjustment), "oom.adjust", "expected a number from -1000 to 1000")?;
+        let signum = options.signal.unwrap_or_default().signum;
+        require((1..=64).contains(&signum), "signal.signum", "expected a signal number from 1 to 64")?;
+        let file_needs_path = "the type `file` and a path go together";
+        require(options.input.stdin.is_consistent(), "input.stdin", file_needs_path)?;
+        require(options.output.stdout.is_consistent(), "output.stdout", file_needs_path)?;
+        require(options.output.stderr.is_consistent(), "output.stderr", file_needs_path)?;
+        let mut names = options.env_expand.keys();
+        require(names.all(|name| !name.is_empty() && !name.contains('=')), "env-expand", "bad variable name")?;
+        Ok(options)
+    }
+}
