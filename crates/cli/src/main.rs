@@ -5,6 +5,7 @@
 mod command;
 mod dispatch;
 mod instance;
+#[allow(dead_code, unused_imports)]
 mod output;
 
 use std::process::ExitCode;
