@@ -2,5 +2,7 @@
 //! The payloads of every topic, a module for each service.
 
 pub mod broker;
+pub mod job_info;
+pub mod job_list;
 pub mod log;
 pub mod module;
