@@ -3,6 +3,7 @@
 //!
 //! Nothing here does I/O.
 
+pub mod binary;
 mod body;
 pub mod codec;
 mod cred;

@@ -2,7 +2,9 @@
 //! The payloads of every topic, a module for each service.
 
 pub mod broker;
+pub mod content;
 pub mod job_info;
 pub mod job_list;
+pub mod kvs;
 pub mod log;
 pub mod module;

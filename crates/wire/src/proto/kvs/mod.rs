@@ -1,0 +1,31 @@
+// SPDX-License-Identifier: MPL-2.0
+//! The key-value store's topics (RFC 11).
+//!
+//! There are two families. flux-core's ([`Commit`], [`Lookup`], [`Watch`] and the rest) carry tree objects in JSON.
+//! Ours ([`Apply`], [`Read`], [`ReadMany`], [`List`], [`Export`]) carry plain bytes and hash nothing; services use
+//! these.
+//!
+//! | Error | Meaning |
+//! |---|---|
+//! | `ENOENT` | The key does not exist |
+//! | `ENOTSUP` | The namespace does not exist |
+//! | `EISDIR`, `ENOTDIR` | The key is of the other kind |
+//! | `EPERM` | The namespace belongs to another user |
+//! | `ENOSPC`, `EIO` | The disk refused; the transaction changed nothing |
+
+mod admin;
+mod apply;
+mod classic;
+mod key;
+mod read;
+mod treeobj;
+
+pub use admin::{Check, CheckReport, Collect, Collected, Export, Exported, ExportedItem};
+pub use apply::{Applied, Apply, Op, Piece, Value};
+pub use classic::{
+    Commit, CommitOp, Committed, CreateNamespace, DropCache, Found, GetRoot, ListNamespaces, Lookup, LookupFlags,
+    NamespaceInfo, Namespaces, RemoveNamespace, Root, WaitVersion, Watch, WatchCancel,
+};
+pub use key::{Key, PRIMARY, PRIVATE_DIRECTORY};
+pub use read::{Data, EntryKind, List, ListEntry, Listing, Read, ReadCancel, ReadMany, Stat, Values};
+pub use treeobj::{Hdir, Symlink, TreeObject};
