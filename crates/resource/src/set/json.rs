@@ -1,0 +1,176 @@
+// SPDX-License-Identifier: MPL-2.0
+//! R as JSON (RFC 20). All three versions of the RFC's text are read, and the newest is written.
+//!
+//! A graph is read as a stream, and never held as JSON.
+
+use std::fmt;
+use std::sync::Arc;
+
+use ferroflux_format::{Hostlist, Timestamp};
+use serde::de::{Error as _, MapAccess, Visitor};
+use serde::ser::SerializeMap;
+use serde::{Deserialize, Deserializer, Serialize, Serializer};
+use serde_json::Value;
+
+use super::{Group, Properties, ResourceSet, Scheduling, SetError, Slots};
+
+#[derive(Serialize)]
+struct Written<'a> {
+    version: u8,
+    execution: WrittenExecution<'a>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    scheduling: Option<&'a Scheduling>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    attributes: Option<&'a Value>,
+}
+
+#[derive(Serialize)]
+struct WrittenExecution<'a> {
+    #[serde(rename = "R_lite")]
+    groups: &'a [Group],
+    starttime: Timestamp,
+    expiration: Timestamp,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    nodelist: Option<&'a [Hostlist]>,
+    #[serde(skip_serializing_if = "Properties::is_empty")]
+    properties: &'a Properties,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    nslots: Option<u32>,
+    #[serde(skip_serializing_if = "Slots::is_empty")]
+    slots: &'a Slots,
+}
+
+impl Serialize for ResourceSet {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        let nodelist = match (self.ranks.is_empty(), self.hosts.is_empty()) {
+            (true, _) => Some(&[][..]),
+            (false, true) => None,
+            (false, false) => Some(std::slice::from_ref(&self.hosts)),
+        };
+        let execution = WrittenExecution {
+            groups: &self.groups,
+            starttime: self.starttime.unwrap_or_default(),
+            expiration: self.expiration.unwrap_or_default(),
+            nodelist,
+            properties: &self.properties,
+            nslots: self.nslots,
+            slots: &self.slots,
+        };
+        Written {
+            version: 1,
+            execution,
+            scheduling: self.scheduling.as_deref(),
+            attributes: self.attributes.as_deref(),
+        }
+        .serialize(serializer)
+    }
+}
+
+#[derive(Deserialize)]
+#[serde(expecting = "a resource set (RFC 20)")]
+struct Read {
+    version: i64,
+    execution: Option<ReadExecution>,
+    scheduling: Option<Arc<Scheduling>>,
+    attributes: Option<Arc<Value>>,
+}
+
+#[derive(Deserialize)]
+#[serde(expecting = "an object with the key R_lite")]
+struct ReadExecution {
+    #[serde(rename = "R_lite")]
+    groups: Vec<Group>,
+    starttime: Option<Timestamp>,
+    expiration: Option<Timestamp>,
+    nodelist: Option<Vec<Hostlist>>,
+    properties: Option<Properties>,
+    nslots: Option<u32>,
+    #[serde(default)]
+    slots: Slots,
+}
+
+impl ReadExecution {
+    fn into_set(self) -> Result<ResourceSet, SetError> {
+        let mut hosts = Hostlist::new();
+        self.nodelist.iter().flatten().for_each(|list| hosts.append(list));
+        let mut set = ResourceSet::new(self.groups, hosts)?;
+        if self.nodelist.is_some() && set.hosts.len() != set.node_count() {
+            return Err(SetError::HostCount { hosts: set.hosts.len(), ranks: set.node_count() });
+        }
+        for (name, ranks) in self.properties.iter().flatten() {
+            // Other writers leave a property's ranks as they are when they cut a set down.
+            super::check_property(name)?;
+            set.adopt_property(name, ranks);
+        }
+        self.slots.values().flatten().flatten().try_for_each(|group| group.children.check())?;
+        let set_time = |time: &Timestamp| *time != Timestamp::ZERO;
+        Ok(ResourceSet {
+            starttime: self.starttime.filter(set_time),
+            expiration: self.expiration.filter(set_time),
+            nslots: self.nslots.filter(|&count| count > 0),
+            slots: self.slots,
+            ..set
+        })
+    }
+}
+
+impl Read {
+    fn into_set(self) -> Result<ResourceSet, SetError> {
+        if self.version != 1 {
+            return Err(SetError::Version(self.version));
+        }
+        let graph = self.scheduling.as_ref().and_then(|scheduling| scheduling.graph.as_ref());
+        let set = match (self.execution, graph) {
+            (Some(execution), _) => execution.into_set()?,
+            (None, Some(graph)) => graph.execution(),
+            (None, None) => return Err(SetError::NoExecution),
+        };
+        Ok(ResourceSet { scheduling: self.scheduling, attributes: self.attributes, ..set })
+    }
+}
+
+impl<'de> Deserialize<'de> for ResourceSet {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        Read::deserialize(deserializer)?.into_set().map_err(D::Error::custom)
+    }
+}
+
+impl Serialize for Scheduling {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        let mut map = serializer.serialize_map(None)?;
+        self.other.iter().try_for_each(|(key, value)| map.serialize_entry(key, value))?;
+        if let Some(graph) = &self.graph {
+            map.serialize_entry("graph", graph)?;
+        }
+        map.end()
+    }
+}
+
+impl<'de> Deserialize<'de> for Scheduling {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        deserializer.deserialize_map(SchedulingVisitor)
+    }
+}
+
+struct SchedulingVisitor;
+
+impl<'de> Visitor<'de> for SchedulingVisitor {
+    type Value = Scheduling;
+
+    fn expecting(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        formatter.write_str("an object, such as one with the key `graph`")
+    }
+
+    fn visit_map<A: MapAccess<'de>>(self, mut map: A) -> Result<Scheduling, A::Error> {
+        let mut scheduling = Scheduling::default();
+        while let Some(key) = map.next_key::<String>()? {
+            let writer = scheduling.other.get("writer").and_then(Value::as_str);
+            if key == "graph" && writer.is_none_or(|writer| writer.split(':').next() == Some("fluxion")) {
+                scheduling.graph = Some(map.next_value()?);
+            } else {
+                scheduling.other.insert(key, map.next_value()?);
+            }
+        }
+        Ok(scheduling)
+    }
+}
