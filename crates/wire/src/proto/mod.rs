@@ -8,3 +8,4 @@ pub mod job_list;
 pub mod kvs;
 pub mod log;
 pub mod module;
+pub mod resource;

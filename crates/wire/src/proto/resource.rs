@@ -1,0 +1,286 @@
+// SPDX-License-Identifier: MPL-2.0
+//! The resource service: acquisition (RFC 28), status, drain, properties, the journal (RFC 44) and hardware.
+
+use std::collections::BTreeMap;
+use std::path::PathBuf;
+use std::sync::Arc;
+
+use ferroflux_format::eventlog::Entry;
+use ferroflux_format::{Hostlist, Idset, Timestamp};
+use ferroflux_resource::{Graph, Properties, ResourceSet, Topology};
+use serde::{Deserialize, Serialize};
+
+use super::broker::Cancel;
+use crate::{Empty, empty_body, json_body, rpc};
+
+/// A response to [`Acquire`]. The first has `resources` and `up`; each later one has only what changed.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[serde(default, rename_all = "kebab-case")]
+pub struct Acquired {
+    /// The inventory, less the excluded ranks. It has a graph of its own only if it was given as JGF.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub resources: Option<Arc<ResourceSet>>,
+    /// Ours, and only within the process: the machine to match on, with exactly the ranks, cores and GPUs of
+    /// `resources`, and whatever more is known, such as sockets and memory.
+    #[serde(skip)]
+    pub graph: Option<Arc<Graph>>,
+    /// Ranks that may now be allocated.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub up: Option<Idset>,
+    /// Ranks that may not: offline, torpid or drained.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub down: Option<Idset>,
+    /// Ranks that have left the instance for good. This overrides `down`.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub shrink: Option<Idset>,
+    /// Properties that ranks have gained.
+    #[serde(skip_serializing_if = "Properties::is_empty")]
+    pub property_add: Properties,
+    /// Properties that ranks have lost.
+    #[serde(skip_serializing_if = "Properties::is_empty")]
+    pub property_remove: Properties,
+    /// The new end of the instance's time; zero for none.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub expiration: Option<Timestamp>,
+}
+
+/// Ends the [`Acquire`] stream with `ECANCELED`.
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+pub struct AcquireCancel(pub Cancel);
+
+/// What to do about targets that are already in the state asked for. With no mode, they fail the request.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum DrainMode {
+    /// Set the reason only where there is none.
+    Update,
+    /// Replace the reason.
+    Overwrite,
+    /// Replace the reason and the time.
+    ForceOverwrite,
+}
+
+/// Keeps nodes from being allocated, over restarts too. `EEXIST` if one is drained already and there is no mode.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Drain {
+    /// Ranks as an idset, hosts as a hostlist, or (ours) names or a path of vertices that stand for their nodes.
+    pub targets: String,
+    /// Why.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub reason: Option<String>,
+    /// What to do about targets that are already so.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub mode: Option<DrainMode>,
+}
+
+/// Takes back a [`Drain`].
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Undrain(pub Drain);
+
+/// Ours: gives nodes a property, over restarts too. It is answered after the scheduler has been told.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct PropertyAdd {
+    /// The property.
+    pub name: String,
+    /// As in [`Drain`].
+    pub targets: String,
+}
+
+/// Ours: takes a property from nodes.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct PropertyRemove(pub PropertyAdd);
+
+/// When and why nodes were drained.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub struct Drained {
+    /// When.
+    pub timestamp: Timestamp,
+    /// Why; may be empty.
+    #[serde(default)]
+    pub reason: String,
+}
+
+/// The administrator's view of the nodes: the answer to [`StatusGet`].
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Status {
+    /// The whole inventory, without its `scheduling` key.
+    #[serde(rename = "R")]
+    pub resources: ResourceSet,
+    /// The drained ranks.
+    pub drain: BTreeMap<Idset, Drained>,
+    /// The ranks whose brokers have joined.
+    pub online: Idset,
+    /// The others.
+    pub offline: Idset,
+    /// The ranks that the configuration withholds.
+    pub exclude: Idset,
+    /// The ranks that have been silent for too long.
+    #[serde(default)]
+    pub torpid: Idset,
+}
+
+/// The scheduler's view of the resources: the answer to [`SchedStatusGet`].
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct SchedStatus {
+    /// All but the excluded ranks.
+    pub all: ResourceSet,
+    /// What can't be allocated.
+    pub down: ResourceSet,
+    /// What jobs and housekeeping hold.
+    pub allocated: ResourceSet,
+}
+
+/// Where an inventory came from (RFC 44).
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Method {
+    /// The `[resource]` table.
+    Configuration,
+    /// The hardware of the brokers.
+    DynamicDiscovery,
+    /// A [`Reload`] request.
+    Reload,
+    /// The enclosing job.
+    JobInfo,
+    /// It was made up, or found in the KVS.
+    Kvs,
+}
+
+/// The answer to [`InventoryGet`].
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Inventory {
+    /// The whole inventory.
+    #[serde(rename = "R")]
+    pub resources: Arc<ResourceSet>,
+    /// Where it came from.
+    pub method: Method,
+}
+
+/// The answer to [`GraphGet`], which is a JGF document.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Machine {
+    /// The graph of the whole inventory.
+    pub graph: Arc<Graph>,
+}
+
+/// A response to [`Journal`]. One with no events marks the end of the past.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct JournalEvents {
+    /// The events, oldest first.
+    pub events: Vec<Entry>,
+    /// The inventory, if one of them is `resource-define`.
+    #[serde(rename = "R", default, skip_serializing_if = "Option::is_none")]
+    pub resources: Option<Arc<ResourceSet>>,
+}
+
+/// Ends a [`Journal`] stream.
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+pub struct JournalCancel(pub Cancel);
+
+/// Answered once exactly this many ranks are online.
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+pub struct WaitUp {
+    /// How many.
+    pub up: usize,
+}
+
+/// Replaces the inventory. `EBUSY` while a scheduler has acquired it.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Reload {
+    /// An R file, or with `xml` a directory of hwloc files named `RANK.xml`.
+    pub path: PathBuf,
+    /// Which of the two it is.
+    #[serde(default)]
+    pub xml: bool,
+    /// Whether ranks that have no broker are allowed.
+    #[serde(default)]
+    pub force: bool,
+}
+
+/// Ours: asks a broker for the hardware of ranks at or below it.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Survey {
+    /// The ranks.
+    pub ranks: Idset,
+}
+
+/// The answer to [`Survey`]. Ranks that could not be reached are left out.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct Surveyed {
+    /// One entry for each distinct topology.
+    pub kinds: Vec<Hardware>,
+}
+
+/// Ranks that are built alike.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Hardware {
+    /// The ranks.
+    pub ranks: Idset,
+    /// What each has.
+    pub topology: Arc<Topology>,
+}
+
+/// The answer to [`TopologyGet`].
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct LocalTopology {
+    /// The hardware that this broker's core and GPU ids refer to.
+    pub topology: Arc<Topology>,
+}
+
+/// The context of the `drain` and `undrain` events (RFC 44).
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct DrainEvent {
+    /// The ranks.
+    pub idset: Idset,
+    /// Their hosts, which decide when the ranks have changed over a restart.
+    #[serde(default)]
+    pub nodelist: Hostlist,
+    /// Why.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub reason: Option<String>,
+    /// For ranks that are drained already: 0 keeps the reason, 1 replaces it, and 2 replaces the time too.
+    #[serde(default)]
+    pub overwrite: u8,
+}
+
+empty_body! {
+    /// Acquires the resources for a scheduler, and follows their changes. A second caller gets `EBUSY`.
+    ///
+    /// The first response may have to wait for other brokers, so a module must not hold up its start for it.
+    Acquire,
+    /// Stops all further responses to [`Acquire`].
+    AcquireMute,
+    /// Reads the [`Status`].
+    StatusGet,
+    /// Reads the [`SchedStatus`].
+    SchedStatusGet,
+    /// Reads the [`Inventory`], once there is one.
+    InventoryGet,
+    /// Ours: reads the [`Machine`].
+    GraphGet,
+    /// Reads the resource events, past and future.
+    Journal,
+    /// Ours: reads the hardware of the nearest broker.
+    TopologyGet,
+}
+
+json_body!(Acquired, AcquireCancel, Drain, Undrain, PropertyAdd, PropertyRemove, Status, SchedStatus, Inventory);
+json_body!(Machine, JournalEvents, JournalCancel, WaitUp, Reload, Survey, Surveyed, LocalTopology);
+
+rpc!(Acquire => stream Acquired, "resource.acquire");
+rpc!(AcquireCancel => none, "resource.acquire-cancel");
+rpc!(AcquireMute => Empty, "resource.acquire-mute");
+rpc!(Drain => Empty, "resource.drain");
+rpc!(Undrain => Empty, "resource.undrain");
+rpc!(PropertyAdd => Empty, "resource.property-add");
+rpc!(PropertyRemove => Empty, "resource.property-remove");
+rpc!(StatusGet => Status, "resource.status");
+rpc!(SchedStatusGet => SchedStatus, "resource.sched-status");
+rpc!(InventoryGet => Inventory, "resource.get");
+rpc!(GraphGet => Machine, "resource.graph");
+rpc!(Journal => stream JournalEvents, "resource.journal");
+rpc!(JournalCancel => none, "resource.journal-cancel");
+rpc!(WaitUp => Empty, "resource.monitor-waitup");
+rpc!(Reload => Empty, "resource.reload");
+rpc!(Survey => Surveyed, "resource.survey");
+rpc!(TopologyGet => LocalTopology, "resource.topology");
