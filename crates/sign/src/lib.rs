@@ -1,2 +1,72 @@
 // SPDX-License-Identifier: MPL-2.0
-//! Internal to Ferroflux: the signed envelope of a job request.
+//! Internal to Ferroflux: J, the signed envelope of a job request (RFC 39).
+//!
+//! J is `HEADER.PAYLOAD.SIGNATURE`, the first two in base64. The only mechanism is `none`, which proves nothing: it is
+//! sound only where the broker's own credentials say who sent the request.
+
+mod header;
+pub mod parts;
+#[cfg(test)]
+mod tests;
+
+use base64::Engine;
+use base64::engine::general_purpose::STANDARD as BASE64;
+use ferroflux_format::UserId;
+
+pub use header::Header;
+
+/// The mechanism, which is also its whole signature.
+const NONE: &str = "none";
+
+/// Why an envelope is refused.
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+pub enum SignError {
+    /// It is not three parts joined by dots.
+    #[error("invalid J: expected HEADER.PAYLOAD.SIGNATURE")]
+    Shape,
+    /// The named part does not decode.
+    #[error("invalid J: the {0} is not base64")]
+    Base64(&'static str),
+    /// The header lacks this key, or has it twice or with a wrong type or value.
+    #[error("invalid J: the header needs one valid {0}")]
+    Header(&'static str),
+    /// The mechanism is not one that we have.
+    #[error("J is signed with the mechanism {0:?}, and this instance has only \"none\"")]
+    Mechanism(String),
+    /// The signature is not that of the header and payload.
+    #[error("invalid J: the signature is wrong")]
+    Signature,
+}
+
+/// Wraps a payload for a user.
+pub fn wrap(payload: &[u8], userid: UserId) -> String {
+    format!("{}.{}", Header::unsigned(userid).encode(), parts::closing(payload))
+}
+
+/// Checks an envelope, and returns the user that it claims and its payload.
+pub fn unwrap(envelope: &[u8]) -> Result<(UserId, Vec<u8>), SignError> {
+    let [header, payload, signature] = split(envelope)?;
+    let userid = Header::decode(header)?.user_if_unsigned()?;
+    check_signature(signature)?;
+    Ok((userid, decode(payload, "payload")?))
+}
+
+/// The payload of an envelope of any mechanism, with nothing checked. It is for a J that ingest has accepted.
+pub fn payload(envelope: &[u8]) -> Result<Vec<u8>, SignError> {
+    let [_, payload, _] = split(envelope)?;
+    decode(payload, "payload")
+}
+
+fn split<const PARTS: usize>(text: &[u8]) -> Result<[&[u8]; PARTS], SignError> {
+    let ends = memchr::memchr_iter(b'.', text).chain([text.len()]).take(PARTS + 1);
+    let parts = ends.scan(0, |start, end| Some(&text[std::mem::replace(start, end + 1)..end]));
+    parts.collect::<Vec<_>>().try_into().or(Err(SignError::Shape))
+}
+
+fn decode(text: &[u8], part: &'static str) -> Result<Vec<u8>, SignError> {
+    BASE64.decode(text).or(Err(SignError::Base64(part)))
+}
+
+fn check_signature(signature: &[u8]) -> Result<(), SignError> {
+    if signature == NONE.as_bytes() { Ok(()) } else { Err(SignError::Signature) }
+}

@@ -3,6 +3,7 @@
 
 pub mod broker;
 pub mod content;
+pub mod ingest;
 pub mod job_info;
 pub mod job_list;
 pub mod kvs;

@@ -1,0 +1,105 @@
+// SPDX-License-Identifier: MPL-2.0
+//! A jobspec's `attributes`: everything about a job but its resources and tasks (RFC 14).
+
+use ferroflux_resource::Constraint;
+use serde::{Deserialize, Deserializer, Serialize};
+use serde_json::Value;
+
+use crate::{ByteString, Dependency, Environment, Files};
+
+/// A JSON object whose keys are not ours to define.
+pub type Object = serde_json::Map<String, Value>;
+
+/// The two sections of attributes.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields, expecting = "an object with system and user attributes")]
+pub struct Attributes {
+    /// What the instance acts on. It is written first: see [`crate::redact`].
+    #[serde(default)]
+    pub system: System,
+    /// Whatever the user wants recorded.
+    #[serde(default, skip_serializing_if = "Object::is_empty")]
+    pub user: Object,
+}
+
+/// `attributes.system`.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default, expecting = "an object of system attributes")]
+pub struct System {
+    /// The time limit in seconds; 0 for none.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub duration: Option<f64>,
+    /// The tasks' environment. Only J has it: it is removed from the jobspec that is stored and passed on.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub environment: Option<Environment>,
+    /// The tasks' working directory.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub cwd: Option<ByteString>,
+    /// The queue (RFC 33).
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub queue: Option<String>,
+    /// The account that is charged.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub bank: Option<String>,
+    /// The project that the job belongs to.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub project: Option<String>,
+    /// Which nodes may be used (RFC 31).
+    #[serde(skip_serializing_if = "Constraint::is_any", deserialize_with = "null_as_default")]
+    pub constraints: Constraint,
+    /// What must happen first (RFC 26).
+    #[serde(skip_serializing_if = "Vec::is_empty", deserialize_with = "null_as_default")]
+    pub dependencies: Vec<Dependency>,
+    /// The job's name and other labels.
+    #[serde(skip_serializing_if = "is_default")]
+    pub job: JobAttributes,
+    /// Settings for the job shell.
+    #[serde(skip_serializing_if = "is_default")]
+    pub shell: ShellAttributes,
+    /// Settings for the execution service: `test` and `job_shell`.
+    #[serde(skip_serializing_if = "Object::is_empty")]
+    pub exec: Object,
+    /// Files to create in the job's temporary directory (RFC 37).
+    #[serde(skip_serializing_if = "Files::is_empty")]
+    pub files: Files,
+    /// Attributes that this instance does not act on. They are kept, and earn a warning.
+    #[serde(flatten)]
+    pub unknown: Object,
+}
+
+/// `attributes.system.job`.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(expecting = "an object such as {\"name\": ...}")]
+pub struct JobAttributes {
+    /// The name, if the user gave one.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub name: Option<String>,
+    /// Other labels.
+    #[serde(flatten)]
+    pub other: Object,
+}
+
+/// `attributes.system.shell`.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(expecting = "an object such as {\"options\": ...}")]
+pub struct ShellAttributes {
+    /// The options of `-o`, which only the shell that runs the job can judge.
+    #[serde(default, skip_serializing_if = "Object::is_empty")]
+    pub options: Object,
+    /// Other settings.
+    #[serde(flatten)]
+    pub other: Object,
+}
+
+fn is_default<T: Default + PartialEq>(value: &T) -> bool {
+    *value == T::default()
+}
+
+/// Reads `null` as if the field were absent.
+pub(crate) fn null_as_default<'de, D, T>(deserializer: D) -> Result<T, D::Error>
+where
+    D: Deserializer<'de>,
+    T: Default + Deserialize<'de>,
+{
+    Option::deserialize(deserializer).map(Option::unwrap_or_default)
+}

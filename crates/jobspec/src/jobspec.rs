@@ -1,0 +1,113 @@
+// SPDX-License-Identifier: MPL-2.0
+//! A whole jobspec (RFC 14), and reading one from JSON or YAML.
+
+use ferroflux_format::{json, text};
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
+
+use crate::attributes::null_as_default;
+use crate::{Attributes, JobspecError, Resource, System, Task, TaskCount};
+
+/// A request to run programs on resources.
+///
+/// Its constructors also [validate](Jobspec::validate) it. `Deserialize` checks only the shape, which is enough for a
+/// jobspec that ingest has accepted.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields, expecting = "a jobspec: an object with version, resources, tasks and attributes")]
+pub struct Jobspec {
+    /// Everything else. It is written first: see [`crate::redact`].
+    #[serde(deserialize_with = "null_as_default")]
+    pub attributes: Attributes,
+    /// What to allocate.
+    pub resources: Vec<Resource>,
+    /// What to run.
+    pub tasks: Vec<Task>,
+    /// 1 for the subset of RFC 25, which every Flux implementation runs.
+    pub version: u32,
+}
+
+impl Jobspec {
+    /// The version of a jobspec that goes beyond RFC 25, as in the examples of RFC 14.
+    pub const GENERAL_VERSION: u32 = 999;
+
+    /// A jobspec with no time limit and no other attribute, with the lowest version that can express it.
+    pub fn new(resources: Vec<Resource>, tasks: Vec<Task>) -> Jobspec {
+        let system = System { duration: Some(0.0), ..System::default() };
+        let simple_task = matches!(&tasks[..], [Task { count: TaskCount::PerSlot(1) | TaskCount::Total(_), .. }]);
+        let version = if simple_task { version_for(&resources) } else { Jobspec::GENERAL_VERSION };
+        Jobspec { attributes: Attributes { system, ..Attributes::default() }, resources, tasks, version }
+    }
+
+    /// Reads and validates JSON.
+    pub fn from_json(bytes: &[u8]) -> Result<Jobspec, JobspecError> {
+        json::parse::<Jobspec>(bytes)?.validated()
+    }
+
+    /// Converts and validates a parsed document.
+    pub fn from_value(document: &Value) -> Result<Jobspec, JobspecError> {
+        if !document.is_object() {
+            return Err(JobspecError::at("", "expected an object with version, resources, tasks and attributes"));
+        }
+        json::from_value::<Jobspec>(document)?.validated()
+    }
+
+    /// Reads and validates a file as a user saved it, in JSON or YAML.
+    pub fn from_file_contents(bytes: &[u8]) -> Result<Jobspec, JobspecError> {
+        let text = text::decode(bytes)?;
+        let document = match serde_json::from_str(&text) {
+            Ok(document) => document,
+            // Only JSON opens with a quoted key, and its own parser describes its faults best.
+            Err(error)
+                if text.trim_start().strip_prefix('{').is_some_and(|rest| rest.trim_start().starts_with('"')) =>
+            {
+                parse_yaml(&text).map_err(|_| JobspecError::at("", error))?
+            }
+            Err(_) => parse_yaml(&text)?,
+        };
+        Jobspec::from_value(&document)
+    }
+
+    /// Writes compact JSON.
+    pub fn to_json(&self) -> Vec<u8> {
+        let mut json = Vec::with_capacity(512);
+        serde_json::to_writer(&mut json, self).expect("a jobspec's keys are all strings");
+        json
+    }
+
+    /// The name that the user gave the job, or else the base name of its first command.
+    pub fn name(&self) -> &str {
+        let program = self.tasks.first().and_then(|task| task.command.first()).map_or("", |program| program.as_str());
+        let base_name = program.rsplit('/').find(|part| !part.is_empty()).unwrap_or(program);
+        self.attributes.system.job.name.as_deref().unwrap_or(base_name)
+    }
+
+    fn validated(self) -> Result<Jobspec, JobspecError> {
+        self.validate().map(|()| self)
+    }
+}
+
+/// The parser's own budgets bound the depth, the number of nodes and what aliases may expand to.
+fn parse_yaml(text: &str) -> Result<Value, JobspecError> {
+    let options = serde_saphyr::options! { strict_booleans: true, with_snippet: false };
+    serde_saphyr::from_str_with_options(text, options).map_err(|error| JobspecError::Yaml(error.to_string()))
+}
+
+/// 1 if the resources have one of the shapes of RFC 25: slots of cores and perhaps GPUs, perhaps on nodes.
+pub(crate) fn version_for(resources: &[Resource]) -> u32 {
+    let plain = Resource::walk(resources).all(|vertex| {
+        matches!(vertex.count, ferroflux_format::Count::Exact(_)) && vertex.id.is_none() && vertex.unit.is_none()
+    });
+    let slots = match resources {
+        [node] if node.kind == Resource::NODE => &node.with[..],
+        slots => slots,
+    };
+    let mut leaves = match slots {
+        [slot] if slot.is_slot() && slot.with.iter().all(|leaf| leaf.with.is_empty()) => {
+            slot.with.iter().map(|leaf| leaf.kind.as_str()).collect()
+        }
+        _ => Vec::new(),
+    };
+    leaves.sort_unstable();
+    let simple = matches!(leaves[..], [Resource::CORE] | [Resource::CORE, Resource::GPU]);
+    if plain && simple { 1 } else { Jobspec::GENERAL_VERSION }
+}

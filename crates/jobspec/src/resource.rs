@@ -1,0 +1,111 @@
+// SPDX-License-Identifier: MPL-2.0
+//! The tree of resources that a job asks for (RFC 14).
+
+use ferroflux_format::Count;
+use serde::{Deserialize, Serialize};
+
+/// One vertex of a request: some number of a type of resource, each of which holds what is in `with`.
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[serde(deny_unknown_fields, expecting = "a resource: an object with a type and a count")]
+pub struct Resource {
+    /// The type to match, or [`Resource::SLOT`] to group resources for tasks.
+    #[serde(rename = "type")]
+    pub kind: String,
+    /// How many, for each of the parent.
+    pub count: Count,
+    /// What `count` counts, such as `GB`.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub unit: Option<String>,
+    /// Whether no other job may use it. The default is true at and below a slot, and false elsewhere.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub exclusive: Option<bool>,
+    /// The name by which tasks refer to a slot.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub label: Option<String>,
+    /// Which resources of the type may match.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub id: Option<String>,
+    /// What each one must hold.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub with: Vec<Resource>,
+}
+
+impl Resource {
+    /// The reserved type of a task slot.
+    pub const SLOT: &str = "slot";
+    /// The type of a node.
+    pub const NODE: &str = "node";
+    /// The type of a processor core.
+    pub const CORE: &str = "core";
+    /// The type of a GPU.
+    pub const GPU: &str = "gpu";
+    /// The type of a pool of memory.
+    pub const MEMORY: &str = "memory";
+
+    /// Exactly `count` of a type, holding `with`.
+    pub fn new(kind: &str, count: u64, with: Vec<Resource>) -> Resource {
+        let (kind, count) = (kind.to_owned(), Count::Exact(count));
+        Resource { kind, count, unit: None, exclusive: None, label: None, id: None, with }
+    }
+
+    /// Exactly `count` labelled slots, each holding `with`.
+    pub fn slot(label: &str, count: u64, with: Vec<Resource>) -> Resource {
+        Resource { label: Some(label.to_owned()), ..Resource::new(Resource::SLOT, count, with) }
+    }
+
+    /// Whether this is a task slot.
+    pub fn is_slot(&self) -> bool {
+        self.kind == Resource::SLOT
+    }
+
+    /// Every vertex of a request, parents first.
+    pub fn walk(resources: &[Resource]) -> impl Iterator<Item = &Resource> {
+        let mut pending: Vec<&Resource> = resources.iter().rev().collect();
+        std::iter::from_fn(move || pending.pop().inspect(|vertex| pending.extend(vertex.with.iter().rev())))
+    }
+
+    /// The least total amount of the vertices that `wanted` selects, and whether no more can be granted.
+    pub fn total(resources: &[Resource], wanted: &impl Fn(&Resource) -> bool) -> (u64, bool) {
+        resources.iter().fold((0, true), |(sum, exact), vertex| {
+            let (each, each_exact) = if wanted(vertex) { (1, true) } else { Resource::total(&vertex.with, wanted) };
+            let fixed = each == 0 || (each_exact && vertex.count.exact().is_some());
+            (sum.saturating_add(each.saturating_mul(vertex.count.min())), exact && fixed)
+        })
+    }
+}
+
+/// The least that a request can be granted. Zero means that it does not name the type.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Totals {
+    /// Nodes.
+    pub nodes: u64,
+    /// Cores.
+    pub cores: u64,
+    /// GPUs.
+    pub gpus: u64,
+    /// Task slots.
+    pub slots: u64,
+    /// Whether it asks for whole nodes, and so gets however many cores and GPUs they have.
+    pub whole_nodes: bool,
+}
+
+impl Totals {
+    /// Adds up a request, taking each range at its minimum.
+    pub fn of(resources: &[Resource]) -> Totals {
+        let total = |kind: &str| Resource::total(resources, &|vertex| vertex.kind == kind).0;
+        Totals {
+            nodes: total(Resource::NODE),
+            cores: total(Resource::CORE),
+            gpus: total(Resource::GPU),
+            slots: total(Resource::SLOT),
+            whole_nodes: has_whole_nodes(resources, false),
+        }
+    }
+}
+
+fn has_whole_nodes(resources: &[Resource], inherited: bool) -> bool {
+    resources.iter().any(|vertex| {
+        let exclusive = vertex.exclusive.unwrap_or(inherited || vertex.is_slot());
+        if vertex.kind == Resource::NODE { exclusive } else { has_whole_nodes(&vertex.with, exclusive) }
+    })
+}

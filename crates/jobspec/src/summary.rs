@@ -1,0 +1,88 @@
+// SPDX-License-Identifier: MPL-2.0
+//! The little of a jobspec that listings show (RFC 43), beyond its [`Demand`](crate::Demand).
+
+use serde::{Deserialize, Serialize};
+
+use crate::{Jobspec, Resource, Task, TaskCount, Totals};
+
+/// A job's name, place and size. A size is `None` when only the allocation can tell it.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub struct Summary {
+    /// The name that the user gave, or else the base name of the command.
+    pub name: String,
+    /// Whether the user gave the name.
+    pub named: bool,
+    /// The working directory, in the encoding of [`ByteString`](crate::ByteString).
+    pub cwd: Option<String>,
+    /// The account that is charged.
+    pub bank: Option<String>,
+    /// The project.
+    pub project: Option<String>,
+    /// The number of nodes.
+    pub nnodes: Option<u64>,
+    /// The number of cores.
+    pub ncores: Option<u64>,
+    /// The number of tasks.
+    pub ntasks: Option<u64>,
+    /// How the number of tasks follows from the allocation, when `ntasks` is unknown: see [`Summary::tasks_given`].
+    pub tasks_per_node: Option<u64>,
+    /// Likewise.
+    pub tasks_per_core: Option<u64>,
+}
+
+/// The total of the vertices that `wanted` selects, if there are any and the scheduler has no choice in it.
+fn exact_total(resources: &[Resource], wanted: impl Fn(&Resource) -> bool) -> Option<u64> {
+    let (total, exact) = Resource::total(resources, &wanted);
+    (exact && total > 0).then_some(total)
+}
+
+fn task_count(resources: &[Resource], task: &Task) -> Option<u64> {
+    let is_its_slot = |vertex: &Resource| vertex.label.as_ref() == Some(&task.slot);
+    let per_slot = match &task.count {
+        TaskCount::Total(total) => return Some(*total),
+        TaskCount::PerSlot(count) => *count,
+        TaskCount::PerResource { kind, count } => {
+            let slot = Resource::walk(resources).find(|vertex| is_its_slot(vertex))?;
+            exact_total(&slot.with, |vertex| vertex.kind == *kind)?.saturating_mul(*count)
+        }
+    };
+    Some(exact_total(resources, is_its_slot)?.saturating_mul(per_slot))
+}
+
+impl Summary {
+    /// The summary of a jobspec.
+    pub fn of(jobspec: &Jobspec) -> Summary {
+        let (resources, system) = (&jobspec.resources, &jobspec.attributes.system);
+        let total = |kind: &str| exact_total(resources, |vertex| vertex.kind == kind);
+        let tasks_per = |kind: &str| {
+            let option = system.shell.options.get("per-resource").filter(|option| option["type"] == kind)?;
+            Some(option["count"].as_u64().unwrap_or(1))
+        };
+        let mut summary = Summary {
+            name: jobspec.name().to_owned(),
+            named: system.job.name.is_some(),
+            cwd: system.cwd.as_ref().map(|cwd| cwd.as_str().to_owned()),
+            bank: system.bank.clone(),
+            project: system.project.clone(),
+            nnodes: total(Resource::NODE),
+            ncores: total(Resource::CORE).filter(|_| !Totals::of(resources).whole_nodes),
+            ntasks: None,
+            tasks_per_node: tasks_per(Resource::NODE),
+            tasks_per_core: tasks_per(Resource::CORE),
+        };
+        summary.ntasks = match (summary.tasks_per_node, summary.tasks_per_core) {
+            (Some(each), _) => summary.nnodes.map(|nodes| nodes.saturating_mul(each)),
+            (_, Some(each)) => summary.ncores.map(|cores| cores.saturating_mul(each)),
+            _ => {
+                jobspec.tasks.iter().try_fold(0u64, |sum, task| Some(sum.saturating_add(task_count(resources, task)?)))
+            }
+        };
+        summary
+    }
+
+    /// The number of tasks, once the job has been given so many nodes, cores and slots (R's `nslots`).
+    pub fn tasks_given(&self, nodes: u64, cores: u64, slots: Option<u64>) -> Option<u64> {
+        let by_node = self.tasks_per_node.map(|each| each.saturating_mul(nodes));
+        by_node.or(self.tasks_per_core.map(|each| each.saturating_mul(cores))).or(self.ntasks).or(slots)
+    }
+}

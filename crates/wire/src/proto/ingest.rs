@@ -1,0 +1,88 @@
+// SPDX-License-Identifier: MPL-2.0
+//! Submitting jobs: the topics of `job-ingest`.
+
+use ferroflux_format::JobId;
+use serde::{Deserialize, Serialize};
+
+use crate::job::{Flags, Urgency};
+use crate::{Errno, Error, json_body, rpc};
+
+/// Submits one job. It is answered once the job is recorded.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Submit {
+    /// The jobspec in its envelope (RFC 39).
+    #[serde(rename = "J")]
+    pub envelope: String,
+    /// The job's urgency.
+    pub urgency: Urgency,
+    /// The job's flags.
+    pub flags: Flags,
+}
+
+/// The answer to [`Submit`].
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+pub struct Accepted {
+    /// The new job.
+    pub id: JobId,
+}
+
+/// Ours: submits many jobs whose envelopes begin alike. Ids ascend in the order of `jobs`.
+///
+/// The J of each job is `opening`, its own `middle`, and the `closing` of its kind, joined. The parts are cut as
+/// `ferroflux_jobspec::redact` says, so what is common is sent, checked and stored once. An error refuses every job.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct SubmitBatch {
+    /// The header, and the environment that all the jobs have.
+    pub opening: String,
+    /// The distinct jobs, but for their own variables.
+    pub kinds: Vec<JobKind>,
+    /// Each job: an index into `kinds`, and the middle of its J, which holds its own variables.
+    pub jobs: Vec<(usize, String)>,
+}
+
+/// What some jobs of a [`SubmitBatch`] have in common.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct JobKind {
+    /// The rest of the jobspec, and the signature.
+    pub closing: String,
+    /// The jobs' urgency.
+    pub urgency: Urgency,
+    /// The jobs' flags.
+    pub flags: Flags,
+}
+
+/// The answer to [`SubmitBatch`].
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Verdicts {
+    /// What became of each job, in order.
+    pub jobs: Vec<Verdict>,
+}
+
+/// What became of one job: its id, or an error number and a cause.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[serde(untagged)]
+pub enum Verdict {
+    /// It is recorded.
+    Accepted(JobId),
+    /// It was refused.
+    Refused(u32, String),
+}
+
+impl From<Result<JobId, Error>> for Verdict {
+    fn from(result: Result<JobId, Error>) -> Verdict {
+        result.map_or_else(|error| Verdict::Refused(error.errno.0, error.text), Verdict::Accepted)
+    }
+}
+
+impl From<Verdict> for Result<JobId, Error> {
+    fn from(verdict: Verdict) -> Self {
+        match verdict {
+            Verdict::Accepted(id) => Ok(id),
+            Verdict::Refused(errno, text) => Err(Error { errno: Errno(errno), text }),
+        }
+    }
+}
+
+json_body!(Submit, Accepted, SubmitBatch, Verdicts);
+rpc!(Submit => Accepted, "job-ingest.submit");
+rpc!(SubmitBatch => Verdicts, "job-ingest.submit-batch");
