@@ -1,7 +1,11 @@
 // SPDX-License-Identifier: MPL-2.0
 //! Flux Standard Duration (RFC 23): a non-negative number with an optional unit, or infinity.
 
+use std::fmt;
+use std::str::FromStr;
 use std::time::Duration;
+
+use serde::{Deserialize, Deserializer, de};
 
 /// Units and their lengths in seconds. `ms` comes before `s`, which it ends with.
 const UNITS: [(&str, f64); 5] = [("ms", 1e-3), ("s", 1.0), ("m", 60.0), ("h", 3600.0), ("d", 86400.0)];
@@ -10,6 +14,41 @@ const UNITS: [(&str, f64); 5] = [("ms", 1e-3), ("s", 1.0), ("m", 60.0), ("h", 36
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 #[error("invalid duration {0:?}: expected a number of 0 or more with an optional unit (ms, s, m, h, d), or inf")]
 pub struct DurationError(String);
+
+/// A duration in a configuration or an option: text, or a number of seconds. Infinity is [`Duration::MAX`].
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Fsd(pub Duration);
+
+impl Fsd {
+    /// The duration as a limit, which zero and infinity both lift.
+    pub fn limit(self) -> Option<Duration> {
+        Some(self.0).filter(|limit| !limit.is_zero() && *limit != Duration::MAX)
+    }
+}
+
+impl FromStr for Fsd {
+    type Err = DurationError;
+
+    fn from_str(text: &str) -> Result<Fsd, DurationError> {
+        parse(text).map(|seconds| Fsd(saturating(seconds)))
+    }
+}
+
+impl fmt::Display for Fsd {
+    fn fmt(&self, formatter: &mut fmt::Formatter) -> fmt::Result {
+        formatter.pad(&format(if self.0 == Duration::MAX { f64::INFINITY } else { self.0.as_secs_f64() }))
+    }
+}
+
+impl<'de> Deserialize<'de> for Fsd {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Fsd, D::Error> {
+        match serde_json::Value::deserialize(deserializer)? {
+            serde_json::Value::String(text) => text.parse(),
+            other => other.to_string().parse(),
+        }
+        .map_err(de::Error::custom)
+    }
+}
 
 /// Parses a duration into seconds. A bare number is seconds. The result is never negative or NaN, but may be infinite.
 pub fn parse(text: &str) -> Result<f64, DurationError> {

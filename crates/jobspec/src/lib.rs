@@ -5,6 +5,7 @@
 //! jobspec survives being read and written. Nothing here does I/O.
 
 pub mod files;
+pub mod policy;
 pub mod redact;
 pub mod shell_options;
 

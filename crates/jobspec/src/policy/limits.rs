@@ -1,0 +1,93 @@
+// SPDX-License-Identifier: MPL-2.0
+//! How long and how large the jobs of a queue may be.
+
+use std::time::Duration;
+
+use ferroflux_format::duration::Fsd;
+
+use crate::{Demand, Resource};
+
+/// The limits of a queue.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Limits {
+    /// The longest time limit.
+    pub duration: Option<Duration>,
+    /// How many nodes.
+    pub nodes: Bounds,
+    /// How many cores.
+    pub cores: Bounds,
+    /// How many GPUs.
+    pub gpus: Bounds,
+}
+
+/// The least and the most of a type of resource.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Bounds {
+    /// The least.
+    pub min: u64,
+    /// The most, unless there is no limit.
+    pub max: Option<u64>,
+}
+
+/// How a request breaks a limit.
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+pub enum Excess {
+    /// It has no time limit, and the longest is this.
+    #[error("the job needs a time limit, of at most {0}")]
+    Endless(Fsd),
+    /// Its time limit is longer than the longest.
+    #[error("the time limit of {0} exceeds the policy limit of {1}")]
+    TooLong(Fsd, Fsd),
+    /// It takes more of a type than the most.
+    #[error("the {0} count of {1} exceeds the policy limit of {2}")]
+    TooMany(&'static str, u64, u64),
+    /// It has a range of counts that could be granted more than the most.
+    #[error("the {0} count has a range that goes past the policy limit of {1}")]
+    OpenRange(&'static str, u64),
+    /// It takes less of a type than the least.
+    #[error("the {0} count of {1} is below the policy minimum of {2}")]
+    TooFew(&'static str, u64, u64),
+}
+
+impl Limits {
+    /// Checks what a job asks for. What it does not name is not counted, such as the nodes that its cores may span.
+    pub fn check(&self, demand: &Demand) -> Result<(), Excess> {
+        self.check_duration(demand.duration)?;
+        for (kind, bounds) in [(Resource::NODE, self.nodes), (Resource::CORE, self.cores), (Resource::GPU, self.gpus)] {
+            if bounds != Bounds::default() {
+                let (least, _) = Resource::total(&demand.resources, &|vertex| vertex.kind == kind);
+                bounds.check(kind, least)?;
+                if let Some(max) = bounds.max.filter(|&max| most(&demand.resources, kind) > max) {
+                    return Err(Excess::OpenRange(kind, max));
+                }
+            }
+        }
+        Ok(())
+    }
+
+    fn check_duration(&self, duration: Option<Duration>) -> Result<(), Excess> {
+        match (duration, self.duration) {
+            (None, Some(limit)) => Err(Excess::Endless(Fsd(limit))),
+            (Some(asked), Some(limit)) if asked > limit => Err(Excess::TooLong(Fsd(asked), Fsd(limit))),
+            _ => Ok(()),
+        }
+    }
+}
+
+impl Bounds {
+    /// Checks a number of resources of the type `kind`.
+    pub fn check(self, kind: &'static str, count: u64) -> Result<(), Excess> {
+        match self.max {
+            Some(max) if count > max => Err(Excess::TooMany(kind, count, max)),
+            _ if count < self.min => Err(Excess::TooFew(kind, count, self.min)),
+            _ => Ok(()),
+        }
+    }
+}
+
+/// The most of a type that a request could be granted.
+fn most(resources: &[Resource], kind: &str) -> u64 {
+    let each = |vertex: &Resource| if vertex.kind == kind { 1 } else { most(&vertex.with, kind) };
+    let all = |vertex: &Resource| each(vertex).saturating_mul(vertex.count.max().unwrap_or(u64::MAX));
+    resources.iter().map(all).fold(0, u64::saturating_add)
+}

@@ -1,0 +1,178 @@
+// SPDX-License-Identifier: MPL-2.0
+//! A site's queues, with their defaults, limits and access (RFC 33).
+//!
+//! Each key of a queue's policy comes from the first of these that sets it: the queue, its parent, `[policy]`.
+
+mod limits;
+mod tables;
+#[cfg(test)]
+mod tests;
+
+use std::collections::BTreeMap;
+use std::time::Duration;
+
+use ferroflux_resource::{Constraint, check_property};
+pub use limits::{Bounds, Excess, Limits};
+pub use tables::{PolicyTable, QueueTable};
+
+use crate::{Object, System};
+
+/// Queues that cannot be configured, or a queue that does not exist.
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+pub enum PolicyError {
+    /// The key is wrong, for this reason.
+    #[error("configuration: {0}: {1}")]
+    Config(String, String),
+    /// No queue has this name. The second field lists those that there are.
+    #[error("there is no queue {0:?}: choose one of {1}")]
+    UnknownQueue(String, String),
+    /// A queue was named, but there is only the anonymous one.
+    #[error("there is no queue {0:?}: this instance has no named queues")]
+    NoNamedQueues(String),
+    /// No queue was named, though there are these.
+    #[error("a queue must be named: choose one of {0}")]
+    QueueRequired(String),
+}
+
+/// The policy of one queue, with all that it inherits.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Queue {
+    /// The queue whose resources and scheduling this one shares, if it is virtual.
+    pub parent: Option<String>,
+    /// Which nodes its jobs may use.
+    pub requires: Constraint,
+    /// The time limit of a job that has none.
+    pub default_duration: Option<Duration>,
+    /// What a job may ask for.
+    pub limits: Limits,
+    /// Who may submit, unless everyone may.
+    pub access: Option<Admitted>,
+    /// Settings that only the scheduler understands.
+    pub scheduler: Object,
+}
+
+/// The users of a queue: those who are named, and the members of the groups.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Admitted {
+    /// Login names.
+    pub users: Vec<String>,
+    /// Names of groups.
+    pub groups: Vec<String>,
+}
+
+/// Every queue of an instance: named ones, or else the anonymous one.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Policies {
+    anonymous: Queue,
+    named: BTreeMap<String, Queue>,
+    default_queue: Option<String>,
+}
+
+impl Policies {
+    /// Checks and joins the tables `[policy]` and `[queues]`.
+    pub fn new(general: PolicyTable, queues: BTreeMap<String, QueueTable>) -> Result<Policies, PolicyError> {
+        let anonymous = general.resolve().map_err(|cause| PolicyError::Config("policy".into(), cause))?;
+        let resolve = |(name, table): (&String, _)| match resolve_queue(name, table, &general, &queues) {
+            Ok(queue) => Ok((name.clone(), queue)),
+            Err(cause) => Err(PolicyError::Config(format!("queues.{name}"), cause)),
+        };
+        let named = queues.iter().map(resolve).collect::<Result<_, _>>()?;
+        let policies = Policies { anonymous, named, default_queue: general.default_queue().map(str::to_owned) };
+        if let Some(name) = policies.default_queue() {
+            let key = "policy.jobspec.defaults.system.queue";
+            policies.queue(Some(name)).map_err(|error| PolicyError::Config(key.into(), error.to_string()))?;
+        }
+        Ok(policies)
+    }
+
+    /// The named queues, in order of name. There are none if the instance has the anonymous one.
+    pub fn named(&self) -> &BTreeMap<String, Queue> {
+        &self.named
+    }
+
+    /// The queue of a job that names none.
+    pub fn default_queue(&self) -> Option<&str> {
+        self.default_queue.as_deref()
+    }
+
+    /// The queue of this name, or the anonymous one.
+    pub fn queue(&self, name: Option<&str>) -> Result<&Queue, PolicyError> {
+        let choices = || self.named.keys().map(String::as_str).collect::<Vec<_>>().join(", ");
+        match name {
+            None if self.named.is_empty() => Ok(&self.anonymous),
+            None => Err(PolicyError::QueueRequired(choices())),
+            Some(name) if self.named.is_empty() => Err(PolicyError::NoNamedQueues(name.to_owned())),
+            Some(name) => self.named.get(name).ok_or_else(|| PolicyError::UnknownQueue(name.to_owned(), choices())),
+        }
+    }
+
+    /// Gives a new job its queue, its time limit and the queue's constraints. Says whether anything changed.
+    pub fn apply_defaults(&self, system: &mut System) -> Result<bool, PolicyError> {
+        let mut changed = system.queue.is_none() && self.default_queue.is_some();
+        if changed {
+            system.queue.clone_from(&self.default_queue);
+        }
+        let queue = self.queue(system.queue.as_deref())?;
+        if let Some(duration) = queue.default_duration.filter(|_| system.duration.unwrap_or(0.0) == 0.0) {
+            system.duration = Some(duration.as_secs_f64());
+            changed = true;
+        }
+        system.constraints = std::mem::take(&mut system.constraints).and(queue.requires.clone());
+        Ok(changed || !queue.requires.is_any())
+    }
+}
+
+impl Queue {
+    /// What is left of a job's constraints without those that this queue added to them.
+    pub fn without_requirements(&self, constraints: &Constraint) -> Constraint {
+        let mut conditions = constraints.conditions();
+        for required in self.requires.conditions() {
+            if let Some(position) = conditions.iter().rposition(|condition| *condition == required) {
+                conditions.remove(position);
+            }
+        }
+        conditions.into_iter().fold(Constraint::Any, Constraint::and)
+    }
+}
+
+fn resolve_queue(
+    name: &str,
+    table: &QueueTable,
+    general: &PolicyTable,
+    queues: &BTreeMap<String, QueueTable>,
+) -> Result<Queue, String> {
+    if name.is_empty() || name.contains(|c: char| c == ',' || c.is_whitespace() || c.is_control()) {
+        return Err("the name of a queue must not be empty, or hold commas or blanks".into());
+    }
+    if table.policy.default_queue().is_some() {
+        return Err("the default queue is set in [policy], not in a queue's own policy".into());
+    }
+    let Some(parent_name) = &table.parent else {
+        return Ok(Queue { requires: requirements(table)?, ..table.policy.over(general).resolve()? });
+    };
+    let parent = queues.get(parent_name).ok_or_else(|| format!("its parent {parent_name:?} is not a queue"))?;
+    if parent.parent.is_some() {
+        return Err(format!("its parent {parent_name:?} is itself a virtual queue"));
+    }
+    if table.requires.is_some() || table.hosts.is_some() || !table.policy.scheduler.is_empty() {
+        return Err("a virtual queue takes requires, hosts and policy.scheduler from its parent".into());
+    }
+    let queue = table.policy.over(&parent.policy.over(general)).resolve()?;
+    Ok(Queue { parent: table.parent.clone(), requires: requirements(parent)?, ..queue })
+}
+
+fn requirements(table: &QueueTable) -> Result<Constraint, String> {
+    match (table.requires.as_deref(), table.hosts.as_deref()) {
+        (Some(_), Some(_)) => Err("requires and hosts exclude each other".into()),
+        (None | Some([]), None) | (None, Some("all")) => Ok(Constraint::Any),
+        (None, Some("")) => Err("hosts: the list is empty".into()),
+        (None, Some(hosts)) => {
+            hosts.parse().map(|hosts| Constraint::Hostlist(vec![hosts])).map_err(|error| format!("hosts: {error}"))
+        }
+        (Some(names), None) => {
+            let check = |name: &String| check_property(name.strip_prefix('^').unwrap_or(name));
+            names.iter().try_for_each(check).map_err(|error| format!("requires: {error}"))?;
+            Ok(Constraint::Properties(names.to_vec()))
+        }
+    }
+}
