@@ -6,6 +6,7 @@ pub mod content;
 pub mod ingest;
 pub mod job_info;
 pub mod job_list;
+pub mod job_manager;
 pub mod kvs;
 pub mod log;
 pub mod module;

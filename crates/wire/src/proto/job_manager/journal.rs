@@ -1,0 +1,126 @@
+// SPDX-License-Identifier: MPL-2.0
+//! Streams of the events of all jobs. They carry only what is committed, in the order of its commit.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use ferroflux_format::JobId;
+use ferroflux_jobspec::{Demand, Summary};
+use ferroflux_resource::ResourceSet;
+use serde::{Deserialize, Serialize};
+use serde_json::value::RawValue;
+
+use crate::job::{JobEvent, Object};
+use crate::{empty_body, json_body, rpc};
+
+empty_body! {
+    /// Ours: follows every job. The first response is a [`Backlog`]. The stream fails with `ENOSYS` when the job
+    /// manager stops or is reloaded: follow again.
+    Follow
+}
+
+/// A response to [`Follow`].
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Journal {
+    /// The jobs that there were when the stream began.
+    Backlog(Backlog),
+    /// What one commit changed.
+    Changes(Vec<Change>),
+}
+
+/// Every job that has a record in the KVS.
+///
+/// An eventlog that is read after this may already hold events that later changes repeat. [`Change::Event`] has the
+/// index by which to tell.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct Backlog {
+    /// The active jobs, by id.
+    pub active: Vec<JobId>,
+    /// The inactive jobs, in the order in which they became so. A restart keeps the order.
+    pub finished: Vec<JobId>,
+    /// The annotations of the active jobs that have any.
+    pub annotations: Vec<(JobId, Arc<Object>)>,
+}
+
+/// One thing that happened.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Change {
+    /// An event was added to a job's eventlog.
+    Event {
+        /// The job.
+        id: JobId,
+        /// How many events the eventlog held before it.
+        index: u32,
+        /// The event.
+        event: JobEvent,
+        /// What goes with it.
+        detail: Detail,
+    },
+    /// A job's annotations (RFC 27) changed. Its memos are among them, under `user`. The annotations of an `alloc`
+    /// event replace them too, with no change of this kind.
+    Annotations {
+        /// The job.
+        id: JobId,
+        /// All of them.
+        annotations: Arc<Object>,
+    },
+    /// These inactive jobs were removed.
+    Purged(Vec<JobId>),
+}
+
+/// What a follower would otherwise have to read from the KVS.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Detail {
+    /// Nothing.
+    #[default]
+    None,
+    /// With `submit` and `jobspec-update`: what the jobspec now says.
+    Jobspec(Arc<Demand>, Arc<Summary>),
+    /// With `alloc` and `resize`: what the job now holds.
+    Resources(Arc<ResourceSet>),
+}
+
+/// Follows every job, as flux-core's `JournalConsumer` does.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct EventsJournal {
+    /// Begin with the past of inactive jobs too, and not only that of active ones.
+    #[serde(default)]
+    pub full: bool,
+    /// Send only the events of these names.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub allow: Option<BTreeMap<String, serde_json::Value>>,
+    /// Leave out the events of these names.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub deny: Option<BTreeMap<String, serde_json::Value>>,
+}
+
+/// Some events of one job. One whose `id` is [`JobId::ANY`] ends the past: what follows is live.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct JobEvents {
+    /// The job.
+    #[serde(with = "super::wait::id_or_any")]
+    pub id: JobId,
+    /// The events, in order.
+    pub events: Vec<JobEvent>,
+    /// The jobspec, with the `validate` event.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub jobspec: Option<Box<RawValue>>,
+    /// R, with the `alloc` event.
+    #[serde(default, rename = "R", skip_serializing_if = "Option::is_none")]
+    pub resources: Option<Box<RawValue>>,
+}
+
+/// Ends a stream of [`EventsJournal`] with `ENODATA`.
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+pub struct CancelJournal {
+    /// The stream's tag.
+    pub matchtag: u32,
+}
+
+json_body!(Journal, EventsJournal, JobEvents, CancelJournal);
+rpc!(Follow => stream Journal, "job-manager.follow");
+rpc!(EventsJournal => stream JobEvents, "job-manager.events-journal");
+rpc!(CancelJournal => none, "job-manager.events-journal-cancel");

@@ -1,0 +1,20 @@
+// SPDX-License-Identifier: MPL-2.0
+//! The topics of the job manager.
+//!
+//! Those whose payloads say "ours" are additions to flux-core's, and are internal to Ferroflux.
+
+mod control;
+mod hello;
+mod journal;
+mod query;
+mod queue;
+mod submit;
+mod wait;
+
+pub use control::*;
+pub use hello::*;
+pub use journal::*;
+pub use query::*;
+pub use queue::*;
+pub use submit::*;
+pub use wait::*;
