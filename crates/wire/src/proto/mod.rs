@@ -3,6 +3,7 @@
 
 pub mod broker;
 pub mod content;
+pub mod exec;
 pub mod ingest;
 pub mod job_info;
 pub mod job_list;
@@ -11,3 +12,4 @@ pub mod kvs;
 pub mod log;
 pub mod module;
 pub mod resource;
+pub mod shell;

@@ -1,0 +1,373 @@
+// SPDX-License-Identifier: MPL-2.0
+//! Internal: what the execution service, the relays and the shell hosts of one instance say to each other.
+//!
+//! [`Order`]s go from rank 0 down the tree to the hosts, and [`Notice`]s come back up. Each link keeps its messages in
+//! order. The encoding is binary, and may change in any version.
+
+use std::path::PathBuf;
+use std::sync::Arc;
+
+use bytes::Bytes;
+use ferroflux_format::{Idset, JobId, Rank};
+use serde::{Deserialize, Serialize};
+
+use crate::job::WaitStatus;
+use crate::{Empty, Raw, empty_body, rpc};
+
+/// Implements [`Body`](crate::Body) with a compact binary encoding.
+macro_rules! binary_body {
+    ($($body:ty),+) => {$(
+        impl $crate::Body for $body {
+            fn encode(&self) -> Option<$crate::Bytes> {
+                let bytes = postcard::to_extend(self, Vec::with_capacity(256));
+                Some(bytes.expect("binary payloads have only sequences of known length").into())
+            }
+
+            fn decode(payload: Option<$crate::Bytes>) -> Result<Self, $crate::Error> {
+                postcard::from_bytes(&payload.unwrap_or_default())
+                    .map_err(|error| $crate::Error::protocol(format_args!("bad payload: {error}")))
+            }
+        }
+    )+};
+}
+pub(super) use binary_body;
+
+/// A set of tasks that start together: those of a job's jobspec, or some that were added to it later.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+pub struct StepId {
+    /// The job.
+    pub job: JobId,
+    /// 0 for the tasks of the jobspec.
+    pub number: u32,
+}
+
+impl StepId {
+    /// The tasks of a job's jobspec.
+    pub fn main(job: JobId) -> StepId {
+        StepId { job, number: 0 }
+    }
+
+    /// Whether these are the tasks of the jobspec.
+    pub fn is_main(self) -> bool {
+        self.number == 0
+    }
+}
+
+/// The name of a job's guest namespace in the KVS (RFC 16).
+pub fn guest_namespace(job: JobId) -> String {
+    format!("job-{}", job.0)
+}
+
+/// One of a task's output streams.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Stream {
+    /// Standard output.
+    Stdout,
+    /// Standard error.
+    Stderr,
+}
+
+impl Stream {
+    /// Both, in the order of their numbers as `usize`.
+    pub const BOTH: [Stream; 2] = [Stream::Stdout, Stream::Stderr];
+
+    /// Its name in RFC 24.
+    pub fn name(self) -> &'static str {
+        ["stdout", "stderr"][self as usize]
+    }
+}
+
+/// A task that was started.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Task {
+    /// Its rank among the tasks.
+    pub rank: u32,
+    /// The broker on whose node it runs.
+    pub broker: Rank,
+    /// Its process id.
+    pub pid: u32,
+    /// How it ended, once it has.
+    pub status: Option<WaitStatus>,
+}
+
+/// Something for the hosts of some ranks to do.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Order {
+    /// The tasks that it is about.
+    pub step: StepId,
+    /// The broker ranks that it is for.
+    pub ranks: Idset,
+    /// If set, each host contributes to [`Phase::Answer`] with this number once it has done the action.
+    pub query: Option<u32>,
+    /// What to do.
+    pub action: Action,
+}
+
+/// What an [`Order`] asks for.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub enum Action {
+    /// Start the tasks, unless they are started. The host contributes to [`Phase::Started`] and [`Phase::Finished`].
+    Launch(Arc<Launch>),
+    /// Send them a signal.
+    Signal(i32),
+    /// Send them a signal that should end them. From now on no rank's finish waits for another's.
+    Terminate(i32),
+    /// Write to the standard input of some tasks, or of all. It is done when they have taken the data.
+    Input {
+        /// The task ranks.
+        tasks: Option<Idset>,
+        /// The data.
+        data: Bytes,
+        /// Whether to close the input afterwards.
+        eof: bool,
+    },
+    /// Set the size of their terminals, in rows and columns.
+    Resize(u16, u16),
+    /// Write another node's output to the file that all share.
+    Write(Output),
+    /// Add a line to the file that standard error goes to.
+    Remark(String),
+    /// Nothing; it is done when earlier writes are.
+    Flush,
+    /// Close the shared files, since no node has more to write.
+    Close,
+    /// The output that was sent before a [`News::WantCredit`] has been stored.
+    Credit,
+    /// Every task has entered the PMI barrier, and these are the pairs that they put.
+    LeaveBarrier(Arc<[(String, String)]>),
+    /// Answer with the tasks.
+    ListTasks,
+}
+
+/// All that a host needs to start its share of a step.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Launch {
+    /// The signed request, which holds the environment.
+    pub signed: Bytes,
+    /// The jobspec with its defaults and updates, in place of the one in `signed`.
+    pub jobspec: Option<Bytes>,
+    /// The step's R.
+    pub resources: Bytes,
+    /// A program to run once on each node in place of the built-in shell.
+    pub job_shell: Option<String>,
+}
+
+/// Something that hosts tell rank 0.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Notice {
+    /// The tasks that it is about.
+    pub step: StepId,
+    /// What happened.
+    pub news: News,
+}
+
+/// What a [`Notice`] says.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub enum News {
+    /// How the step is laid out. Each host sends it before any output, and only the first reaches rank 0.
+    Opened(Box<Outline>),
+    /// Some ranks have reached a point. It is passed up when all the ranks below have.
+    Reached(Phase, Tally),
+    /// Output that does not go to a file on the node that made it.
+    Output(Output),
+    /// A stream of some tasks goes to a file.
+    Redirect {
+        /// The stream.
+        stream: Stream,
+        /// The task ranks.
+        tasks: Idset,
+        /// The file.
+        path: String,
+    },
+    /// The host of this rank asks to be told when its output so far has been stored.
+    WantCredit(Rank),
+    /// A message for the job's output.
+    Log {
+        /// The host's rank.
+        rank: Rank,
+        /// A severity of RFC 5424.
+        level: u8,
+        /// The text.
+        message: String,
+    },
+    /// A task has exited. Only the first of these, and the first with a failure, reach rank 0.
+    Exited {
+        /// The task.
+        task: Task,
+        /// Its position among the tasks of its node.
+        local_id: u32,
+    },
+    /// The step can't go on.
+    Failed {
+        /// Why.
+        note: String,
+        /// The exit code that the step should have, whatever its tasks do.
+        exit_code: u8,
+    },
+    /// These ranks can't be reached, and contribute to no more phases.
+    Lost {
+        /// The broker ranks.
+        ranks: Idset,
+        /// What was lost.
+        cause: Loss,
+    },
+}
+
+/// Why ranks can't be reached.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Loss {
+    /// Their broker, or one above it, is gone.
+    Node,
+    /// Their shell host is gone, for this reason.
+    Host(String),
+}
+
+/// What rank 0 must know of a step, which every host works out alike.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct Outline {
+    /// The number of tasks.
+    pub task_count: u32,
+    /// The task map (RFC 34), as JSON.
+    pub taskmap: String,
+    /// Where each [`Stream`] goes.
+    pub sinks: [Sink; 2],
+    /// The file that standard input comes from.
+    pub input_path: Option<String>,
+    /// Whether a user is expected at the terminal of task 0.
+    pub interactive: bool,
+    /// The most bytes of each stream to keep in the KVS.
+    pub output_limit: Option<u64>,
+    /// The most bytes of input to accept.
+    pub input_limit: Option<u64>,
+    /// The seconds that the other tasks may run on after the first has exited.
+    pub exit_timeout: Option<f64>,
+    /// Whether a task's failure ends the others.
+    pub exit_on_error: bool,
+    /// A signal, and how many seconds before the time limit to send it.
+    pub warning: Option<(i32, f64)>,
+}
+
+/// Where a stream goes.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Sink {
+    /// To the job's output in the KVS.
+    #[default]
+    Kvs,
+    /// To one file, which the first node writes.
+    SharedFile,
+    /// To files that each node writes for itself.
+    LocalFiles,
+    /// To the execution eventlog, since it is the output of a job shell.
+    ExecLog,
+}
+
+/// A piece of a task's output.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Output {
+    /// The stream.
+    pub stream: Stream,
+    /// The task's rank.
+    pub task: u32,
+    /// The bytes.
+    pub data: Bytes,
+}
+
+/// A point that every rank of a step reaches.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Phase {
+    /// Its tasks run.
+    Started,
+    /// Its tasks are all in a PMI barrier.
+    Barrier,
+    /// Its tasks have exited and their output has been sent.
+    Finished,
+    /// It has done the order with this query number.
+    Answer(u32),
+}
+
+/// What some ranks bring to a [`Phase`].
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct Tally {
+    /// The broker ranks.
+    pub ranks: Idset,
+    /// At the start, those of them that have no task to run.
+    pub idle: Idset,
+    /// Their tasks, at the finish or when asked.
+    pub tasks: Vec<Task>,
+    /// The keys and values that their tasks put before a barrier.
+    pub pairs: Vec<(String, String)>,
+}
+
+impl Tally {
+    /// The contribution of a rank that brings nothing else.
+    pub fn of(rank: Rank) -> Tally {
+        Tally { ranks: Idset::single(rank.0), ..Tally::default() }
+    }
+
+    /// Adds the contribution of other ranks.
+    pub fn merge(&mut self, other: Tally) {
+        self.ranks.insert_all(&other.ranks);
+        self.idle.insert_all(&other.idle);
+        self.tasks.extend(other.tasks);
+        self.pairs.extend(other.pairs);
+    }
+}
+
+/// A batch of orders, for a relay or a host.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct Orders(pub Vec<Order>);
+
+/// A batch of notices, for the relay above.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct Notices(pub Vec<Notice>);
+
+/// A batch of notices, from the relay of rank 0 to the execution service.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct Report(pub Vec<Notice>);
+
+empty_body! {
+    /// Asks a child's relay for nothing. The request fails when the child is lost.
+    WatchRelay,
+    /// A host asks its broker's relay for orders. It ends its tasks and exits when the stream does.
+    FollowOrders,
+    /// Has the relay of rank 0 hold its reports. None follows the answer.
+    PauseReports,
+    /// Has it send them again, after an answer that holds the last [`Deposit`].
+    ResumeReports,
+}
+
+/// What an execution service that stops leaves with the relay, which lives as long as the tasks do, for its successor.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Deposit(pub Bytes);
+
+/// What a host is told of its broker: the argument of `flux shell-host`, as JSON.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct HostSettings {
+    /// The broker's rank.
+    pub rank: Rank,
+    /// The directory in which jobs get theirs.
+    pub rundir: PathBuf,
+    /// The ids of the jobs that the instance is nested in, each after a slash.
+    pub jobid_path: String,
+    /// The job that the instance runs as.
+    pub enclosing_job: Option<JobId>,
+    /// How deeply the instance is nested.
+    pub instance_level: u32,
+}
+
+impl HostSettings {
+    /// The subcommand of `flux` that is a host.
+    pub const COMMAND: &str = "shell-host";
+    /// The argument, followed by a dead host's process id, that makes it end what that host left running.
+    pub const SWEEP: &str = "--sweep";
+}
+
+binary_body!(Orders, Notices, Report, Deposit);
+rpc!(Orders => none, "shell-relay.orders");
+rpc!(Notices => none, "shell-relay.notices");
+rpc!(WatchRelay => Empty, "shell-relay.watch");
+rpc!(FollowOrders => stream Orders, "shell-relay.follow");
+rpc!(PauseReports => Empty, "shell-relay.pause");
+rpc!(ResumeReports => Raw, "shell-relay.resume");
+rpc!(Deposit => none, "shell-relay.deposit");
+rpc!(Report => none, "job-exec.report");
