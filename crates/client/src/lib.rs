@@ -11,6 +11,10 @@
 
 mod connection;
 mod instance;
+pub mod job;
+mod job_info;
+mod job_list;
+mod job_log;
 mod rpc;
 mod uri;
 

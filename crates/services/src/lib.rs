@@ -3,6 +3,8 @@
 //!
 //! Each is a state machine that talks to the others only in messages; see [`ferroflux_broker::Service`].
 
+mod job_info;
+
 use ferroflux_broker::ModuleSpec;
 
 /// The built-in modules. They start in this order, and stop in the reverse.
@@ -14,7 +16,7 @@ pub const MODULES: &[ModuleSpec] = &[
     // The job manager.
 
     // What users read of jobs.
-
+    job_info::MODULE,
     // Submission.
 
     // Execution.

@@ -13,6 +13,20 @@ use serde_json::value::RawValue;
 
 use crate::{Body, Error, Json, Matchtag, decode_json, encode_json, json_body, rpc};
 
+/// The key of a job's main eventlog (RFC 21).
+pub const MAIN_LOG: &str = "eventlog";
+/// The key of a job's execution eventlog (RFC 50).
+pub const EXEC_LOG: &str = "guest.exec.eventlog";
+/// The key of a job's standard input (RFC 24).
+pub const INPUT_LOG: &str = "guest.input";
+/// The key of a job's standard output and error (RFC 24).
+pub const OUTPUT_LOG: &str = "guest.output";
+
+/// The error for an id that no job has.
+pub fn no_such_job(id: JobId) -> Error {
+    Error::not_found(format_args!("job {id} not found"))
+}
+
 /// Fetches keys of a job. It fails as a whole, with `ENOENT`, if the job or any key is missing.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Lookup {
@@ -123,7 +137,7 @@ impl Body for EventlogLine {
     }
 }
 
-/// Ends an [`EventlogWatch`] with `ENODATA`.
+/// Ends an [`EventlogWatch`], or a [`Pull`] that waits, with `ENODATA`.
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]
 pub struct EventlogWatchCancel {
     /// The matchtag of the watch.

@@ -1,0 +1,56 @@
+// SPDX-License-Identifier: MPL-2.0
+//! Reading the record of one job (RFC 16, 41), and waiting for its events.
+
+use std::time::{Duration, Instant};
+
+use bytes::Bytes;
+use ferroflux_format::JobId;
+use ferroflux_wire::Error;
+use ferroflux_wire::job::{Fold, JobEvent, Outcome, parse_eventlog};
+use ferroflux_wire::proto::job_info::{Lookup, MAIN_LOG};
+
+use crate::Client;
+
+impl Client {
+    /// The value of one of a job's keys, such as `eventlog`, `J` or `guest.result`. `R` and `jobspec` are given as
+    /// they are now, with every update.
+    pub fn job_key(&mut self, id: JobId, key: &str) -> Result<Bytes, Error> {
+        self.call(&Lookup::one(id, key, Lookup::CURRENT))?.take(key)
+    }
+
+    /// The events of a job so far.
+    pub fn job_events(&mut self, id: JobId) -> Result<Vec<JobEvent>, Error> {
+        parse_eventlog(&self.job_key(id, MAIN_LOG)?).collect::<Result<_, _>>().map_err(Error::protocol)
+    }
+
+    /// Waits for a job's first event called `name`, which may be past. `None` if the job ended without one. It fails
+    /// with `ETIMEDOUT` once `timeout` has passed.
+    pub fn wait_event(&mut self, id: JobId, name: &str, timeout: Option<Duration>) -> Result<Option<JobEvent>, Error> {
+        let deadline = timeout.and_then(|timeout| Instant::now().checked_add(timeout));
+        let mut log = self.follow_log(id, MAIN_LOG)?;
+        let mut search = || {
+            while let Some(lines) = log.next_before(self, deadline)? {
+                for event in parse_eventlog(&lines) {
+                    let event = event.map_err(Error::protocol)?;
+                    if event.event.name() == name {
+                        return Ok(Some(event));
+                    }
+                }
+            }
+            Ok(None)
+        };
+        let found = search();
+        log.close(self).and(found)
+    }
+
+    /// Waits until a job is inactive, and tells how it ended.
+    pub fn job_outcome(&mut self, id: JobId) -> Result<Outcome, Error> {
+        let (mut log, mut fold) = (self.follow_log(id, MAIN_LOG)?, Fold::default());
+        while let Some(lines) = log.next(self)? {
+            for event in parse_eventlog(&lines) {
+                fold.apply(&event.map_err(Error::protocol)?);
+            }
+        }
+        Ok(fold.outcome)
+    }
+}

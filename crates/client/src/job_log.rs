@@ -1,0 +1,170 @@
+// SPDX-License-Identifier: MPL-2.0
+//! Following an eventlog of a job: its main one, its output, or any other.
+//!
+//! The reader pulls by offset, so it sets its own pace and can go on over a new connection. With flux-core, which
+//! has no such topic, it watches the log and passes over what it has had.
+
+use std::thread;
+use std::time::{Duration, Instant};
+
+use bytes::Bytes;
+use ferroflux_format::JobId;
+use ferroflux_wire::proto::job_info::{Chunk, EventlogWatch, EventlogWatchCancel, MAIN_LOG, Pull, no_such_job};
+use ferroflux_wire::{Errno, Error, Matchtag, Message};
+
+use crate::{Client, Pending};
+
+/// The service may be away for a moment, to be reloaded. These are the pauses between the attempts to reach it.
+const PAUSES_MS: [u64; 9] = [0, 5, 5, 20, 20, 200, 200, 500, 500];
+
+#[derive(Clone, Copy, Debug)]
+enum Source {
+    Pull(Pending<Pull>),
+    /// The stream, and how many bytes it has brought.
+    Watch(Pending<EventlogWatch>, u64),
+    Ended,
+}
+
+/// One eventlog of one job, read from its start to its end; see [`Client::follow_log`].
+#[derive(Debug)]
+pub struct LogReader {
+    id: JobId,
+    path: String,
+    offset: u64,
+    /// The start of a very long line.
+    partial: Vec<u8>,
+    source: Source,
+    refusals: usize,
+}
+
+impl Client {
+    /// Starts to read the eventlog of job `id` at `path`, such as [`MAIN_LOG`](crate::job::MAIN_LOG) or
+    /// [`OUTPUT_LOG`](crate::job::OUTPUT_LOG). A log that the job never writes reads as empty.
+    ///
+    /// The request goes out with the client's next send or receive, so many readers can be started in one write.
+    pub fn follow_log(&mut self, id: JobId, path: &str) -> Result<LogReader, Error> {
+        let mut reader =
+            LogReader { id, path: path.to_owned(), offset: 0, partial: Vec::new(), source: Source::Ended, refusals: 0 };
+        reader.pull(self)?;
+        Ok(reader)
+    }
+}
+
+impl LogReader {
+    /// The job.
+    pub fn id(&self) -> JobId {
+        self.id
+    }
+
+    /// Whether the whole log has been given. No message matches the reader then.
+    pub fn has_ended(&self) -> bool {
+        matches!(self.source, Source::Ended)
+    }
+
+    /// Waits for the next lines, which are whole. `None` once the log can grow no more.
+    pub fn next(&mut self, flux: &mut Client) -> Result<Option<Bytes>, Error> {
+        self.next_before(flux, None)
+    }
+
+    /// Like [`LogReader::next`], but fails with `ETIMEDOUT` at `deadline`. The reader can then be asked again.
+    pub fn next_before(&mut self, flux: &mut Client, deadline: Option<Instant>) -> Result<Option<Bytes>, Error> {
+        while !self.has_ended() {
+            let timeout = deadline.map(|deadline| deadline.saturating_duration_since(Instant::now()));
+            let response = flux.recv_within(timeout, |message| self.matches(message))?.ok_or(Errno::ETIMEDOUT)?;
+            let lines = self.accept(flux, response)?;
+            if !lines.is_empty() {
+                return Ok(Some(lines));
+            }
+        }
+        Ok(None)
+    }
+
+    /// The matchtag of the response that the reader waits for. It changes with each [`LogReader::accept`].
+    pub fn tag(&self) -> Option<Matchtag> {
+        match self.source {
+            Source::Pull(pending) => Some(pending.tag()),
+            Source::Watch(pending, _) => Some(pending.tag()),
+            Source::Ended => None,
+        }
+    }
+
+    /// Whether `message` is for [`LogReader::accept`].
+    pub fn matches(&self, message: &Message) -> bool {
+        match self.source {
+            Source::Pull(pending) => pending.matches(message),
+            Source::Watch(pending, _) => pending.matches(message),
+            Source::Ended => false,
+        }
+    }
+
+    /// For a caller with its own loop: takes a response that [`LogReader::matches`], and gives the whole lines that it
+    /// brought, which may be none. [`LogReader::has_ended`] then tells whether they were the last.
+    pub fn accept(&mut self, flux: &mut Client, response: Message) -> Result<Bytes, Error> {
+        let source = std::mem::replace(&mut self.source, Source::Ended);
+        let chunk = match source {
+            Source::Pull(_) => response.into_result(),
+            Source::Watch(pending, brought) => self.read_watch(pending, brought, response),
+            Source::Ended => return Ok(Bytes::new()),
+        };
+        let Chunk { data, end } = match chunk {
+            Err(error) if error.errno == Errno::ENOSYS => return self.try_again(flux, source, error),
+            other => other?,
+        };
+        self.refusals = 0;
+        self.offset += data.len() as u64;
+        if !end && matches!(source, Source::Pull(_)) {
+            self.pull(flux)?;
+            flux.flush()?;
+        }
+        if self.partial.is_empty() && (end || data.ends_with(b"\n")) {
+            return Ok(data);
+        }
+        self.partial.extend_from_slice(&data);
+        Ok(if end || data.ends_with(b"\n") { std::mem::take(&mut self.partial).into() } else { Bytes::new() })
+    }
+
+    /// Goes on from where the reader was, over another connection to the same instance.
+    pub fn resume(&mut self, flux: &mut Client) -> Result<(), Error> {
+        if self.has_ended() { Ok(()) } else { self.pull(flux) }
+    }
+
+    /// Stops reading before the end, so that no response is left to arrive.
+    pub fn close(self, flux: &mut Client) -> Result<(), Error> {
+        match self.source {
+            Source::Pull(pending) => flux.cancel(&pending, &EventlogWatchCancel { matchtag: pending.tag() }),
+            Source::Watch(pending, _) => flux.cancel(&pending, &EventlogWatchCancel { matchtag: pending.tag() }),
+            Source::Ended => Ok(()),
+        }
+    }
+
+    fn pull(&mut self, flux: &mut Client) -> Result<(), Error> {
+        let request = Pull { id: self.id, path: self.path.clone(), offset: self.offset, wait: true };
+        self.source = Source::Pull(flux.queue(&request)?);
+        Ok(())
+    }
+
+    fn read_watch(&mut self, pending: Pending<EventlogWatch>, brought: u64, response: Message) -> Result<Chunk, Error> {
+        let line = match pending.decode(response) {
+            Ok(Some(line)) => Bytes::from(line.event.unwrap_or_default()),
+            Err(error) if error.errno != Errno::ENOENT => return Err(error),
+            Err(_) if self.path == MAIN_LOG => return Err(no_such_job(self.id)),
+            Ok(None) | Err(_) => return Ok(Chunk { data: Bytes::new(), end: true }),
+        };
+        self.source = Source::Watch(pending, brought + line.len() as u64);
+        let known = self.offset.saturating_sub(brought).min(line.len() as u64);
+        Ok(Chunk { data: line.slice(known as usize..), end: false })
+    }
+
+    /// Tries the topic other than the one that was `refused`.
+    fn try_again(&mut self, flux: &mut Client, refused: Source, error: Error) -> Result<Bytes, Error> {
+        thread::sleep(Duration::from_millis(*PAUSES_MS.get(self.refusals).ok_or(error)?));
+        self.refusals += 1;
+        if let Source::Pull(_) = refused {
+            let flags = if self.path == MAIN_LOG { 0 } else { EventlogWatch::WAIT_CREATE };
+            self.source = Source::Watch(flux.queue(&EventlogWatch { id: self.id, path: self.path.clone(), flags })?, 0);
+        } else {
+            self.pull(flux)?;
+        }
+        flux.flush().map(|()| Bytes::new())
+    }
+}
