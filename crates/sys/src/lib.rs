@@ -1,6 +1,7 @@
 // SPDX-License-Identifier: MPL-2.0
 //! Internal to Ferroflux: processes, signals and hardware on Linux.
 
+pub mod inherited;
 pub mod limits;
 pub mod pty;
 pub mod reap;
