@@ -12,4 +12,5 @@ pub mod kvs;
 pub mod log;
 pub mod module;
 pub mod resource;
+pub mod sched;
 pub mod shell;
