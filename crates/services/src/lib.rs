@@ -4,6 +4,7 @@
 //! Each is a state machine that talks to the others only in messages; see [`ferroflux_broker::Service`].
 
 mod job_info;
+mod job_list;
 
 use ferroflux_broker::ModuleSpec;
 
@@ -17,6 +18,7 @@ pub const MODULES: &[ModuleSpec] = &[
 
     // What users read of jobs.
     job_info::MODULE,
+    job_list::MODULE,
     // Submission.
 
     // Execution.

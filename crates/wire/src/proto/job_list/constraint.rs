@@ -33,6 +33,12 @@ impl ResultSet {
     }
 }
 
+impl FromIterator<JobResult> for ResultSet {
+    fn from_iter<I: IntoIterator<Item = JobResult>>(results: I) -> Self {
+        ResultSet(results.into_iter().fold(0, |set, result| set | u32::from(result)))
+    }
+}
+
 /// One of a job's times.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Moment {

@@ -7,45 +7,31 @@
 use ferroflux_format::{JobId, Timestamp, UserId};
 
 use super::JobInfo;
+use crate::binary::{Pack, Unpacker};
 use crate::job::{JobResult, Priority, Severity, State, Urgency, WaitStatus};
 
 trait Field: Sized {
     fn write(&self, record: &mut Vec<u8>);
-    fn read(record: &mut &[u8]) -> Option<Self>;
+    fn read(record: &mut Unpacker<'_>) -> Option<Self>;
 }
 
 impl Field for u64 {
     fn write(&self, record: &mut Vec<u8>) {
-        let mut rest = *self;
-        while rest >= 0x80 {
-            record.push(rest as u8 | 0x80);
-            rest >>= 7;
-        }
-        record.push(rest as u8);
+        record.pack_number(*self);
     }
 
-    fn read(record: &mut &[u8]) -> Option<Self> {
-        let mut number = 0;
-        for shift in (0..u64::BITS).step_by(7) {
-            let byte = *record.split_off_first()?;
-            number |= u64::from(byte & 0x7f) << shift;
-            if byte < 0x80 {
-                return Some(number);
-            }
-        }
-        None
+    fn read(record: &mut Unpacker<'_>) -> Option<Self> {
+        record.number().ok()
     }
 }
 
 impl Field for String {
     fn write(&self, record: &mut Vec<u8>) {
-        (self.len() as u64).write(record);
-        record.extend_from_slice(self.as_bytes());
+        record.pack_text(self);
     }
 
-    fn read(record: &mut &[u8]) -> Option<Self> {
-        let length = usize::try_from(u64::read(record)?).ok()?;
-        Some(str::from_utf8(record.split_off(..length)?).ok()?.to_owned())
+    fn read(record: &mut Unpacker<'_>) -> Option<Self> {
+        record.text().ok().map(str::to_owned)
     }
 }
 
@@ -57,8 +43,8 @@ impl<T: Field> Field for Option<T> {
         }
     }
 
-    fn read(record: &mut &[u8]) -> Option<Self> {
-        if *record.split_off_first()? == 0 { Some(None) } else { T::read(record).map(Some) }
+    fn read(record: &mut Unpacker<'_>) -> Option<Self> {
+        if record.byte().ok()? == 0 { Some(None) } else { T::read(record).map(Some) }
     }
 }
 
@@ -68,7 +54,7 @@ impl<T: Field> Field for Vec<T> {
         self.iter().for_each(|item| item.write(record));
     }
 
-    fn read(record: &mut &[u8]) -> Option<Self> {
+    fn read(record: &mut Unpacker<'_>) -> Option<Self> {
         (0..u64::read(record)?).map(|_| T::read(record)).collect()
     }
 }
@@ -82,7 +68,7 @@ macro_rules! numbers {
                 u64::from($to).write(record);
             }
 
-            fn read(record: &mut &[u8]) -> Option<Self> {
+            fn read(record: &mut Unpacker<'_>) -> Option<Self> {
                 let $number = u64::read(record)?;
                 $from
             }
@@ -117,7 +103,10 @@ macro_rules! record {
 
             /// Takes a record off the front of `records`. `None` if it is damaged.
             pub fn read_record(records: &mut &[u8]) -> Option<Self> {
-                Some(JobInfo { $($field: Field::read(records)?),* })
+                let mut input = Unpacker::new(records);
+                let job = JobInfo { $($field: Field::read(&mut input)?),* };
+                *records = input.rest();
+                Some(job)
             }
         }
     };

@@ -1,6 +1,8 @@
 // SPDX-License-Identifier: MPL-2.0
 //! `job-list.job-stats`: how many jobs are in each state and have each result, overall and for each queue.
 
+use std::ops::AddAssign;
+
 use serde::{Deserialize, Serialize};
 
 use crate::job::{JobResult, State};
@@ -84,6 +86,16 @@ impl Counts {
         for count in [of_state, &mut states.total].into_iter().chain(of_result) {
             *count = count.saturating_add_signed(change);
         }
+    }
+}
+
+impl AddAssign for Counts {
+    fn add_assign(&mut self, other: Counts) {
+        macro_rules! add {
+            ($($($field:ident).+),*) => { $(self.$($field).+ += other.$($field).+;)* };
+        }
+        add!(job_states.depend, job_states.priority, job_states.sched, job_states.run, job_states.cleanup);
+        add!(job_states.inactive, job_states.total, successful, failed, canceled, timeout, inactive_purged);
     }
 }
 

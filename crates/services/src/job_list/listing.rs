@@ -1,0 +1,221 @@
+// SPDX-License-Identifier: MPL-2.0
+//! `job-list.list` and `job-list.fetch`: many jobs, a page at a time.
+//!
+//! A listing notes the ids of the active jobs when it begins, goes through them, and then through the archive. So a job
+//! that moves on meanwhile is listed once, and a caller who reads slowly delays nobody.
+
+use std::collections::BTreeSet;
+use std::sync::Arc;
+use std::{mem, vec};
+
+use ferroflux_broker::{CallKey, Caller};
+use ferroflux_format::{JobId, Timestamp};
+use ferroflux_store::index::{Position, Query};
+use ferroflux_wire::job::{JobResult, State};
+use ferroflux_wire::proto::job_list::{
+    Attributes, Fetch, JobConstraint, JobFilter, JobInfo, Jobs, List, Page, ResultSet, Wanted,
+};
+use ferroflux_wire::{Cred, Errno, Error};
+
+use super::archive::Found;
+use super::{Cx, JobList, reasons};
+
+/// The most jobs that one step looks at.
+const PAGE_JOBS: usize = 1024;
+/// The fewest, so that a search for a few rare jobs still makes headway.
+const LEAST_SEARCHED: usize = 128;
+/// The most jobs for a caller who takes no stream.
+const MOST_IN_ONE_RESPONSE: usize = 100_000;
+
+pub fn list(list: &mut JobList, request: List, caller: &Caller<List>, cx: &mut Cx) -> Result<(), Error> {
+    let attributes = Attributes::named(&request.attrs)?;
+    let sink = Sink::Classic { caller: caller.clone(), attributes, held: Vec::new() };
+    Listing::begin(list, sink, caller.cred(), Wanted::Filter(request.filter), attributes.has("annotations"), cx);
+    Ok(())
+}
+
+pub fn fetch(list: &mut JobList, request: Fetch, caller: &Caller<Fetch>, cx: &mut Cx) -> Result<(), Error> {
+    if request.version != JobInfo::RECORD_VERSION {
+        return Err(Error::new(Errno::ENOSYS, format_args!("job records of version {} are unknown", request.version)));
+    }
+    Listing::begin(list, Sink::Compact(caller.clone()), caller.cred(), request.wanted, request.reasons, cx);
+    Ok(())
+}
+
+/// Where the pages go.
+enum Sink {
+    Classic { caller: Caller<List>, attributes: Attributes, held: Vec<JobInfo> },
+    Compact(Caller<Fetch>),
+}
+
+impl Sink {
+    fn key(&self) -> &CallKey {
+        match self {
+            Sink::Classic { caller, .. } => caller.key(),
+            Sink::Compact(caller) => caller.key(),
+        }
+    }
+
+    fn send(&mut self, mut jobs: Vec<JobInfo>, cx: &mut Cx) -> Result<(), Error> {
+        match self {
+            _ if jobs.is_empty() => {}
+            Sink::Compact(caller) => cx.reply(caller, Page(jobs)),
+            Sink::Classic { caller, attributes, .. } if caller.is_streaming() => {
+                cx.reply(caller, Jobs { jobs, version: 1, attributes: *attributes });
+            }
+            Sink::Classic { held, .. } if held.len() + jobs.len() > MOST_IN_ONE_RESPONSE => {
+                return Err(Error::new(Errno::EOVERFLOW, "too many jobs match for one response: ask for a stream"));
+            }
+            Sink::Classic { held, .. } => held.append(&mut jobs),
+        }
+        Ok(())
+    }
+
+    fn close(self, result: Result<(), Error>, cx: &mut Cx) {
+        match self {
+            Sink::Classic { caller, attributes, held } if !caller.is_streaming() => {
+                cx.respond(&caller, result.map(|()| Jobs { jobs: held, version: 0, attributes }));
+            }
+            Sink::Classic { caller, .. } => cx.respond(&caller, result.and(Err(Errno::ENODATA.into()))),
+            Sink::Compact(caller) => cx.respond(&caller, result.and(Err(Errno::ENODATA.into()))),
+        }
+    }
+}
+
+/// What a listing has still to go through.
+enum Stage {
+    /// Jobs that were asked for by id.
+    Named(Vec<JobId>, usize),
+    /// It has not looked at the active jobs yet.
+    Fresh,
+    Active(vec::IntoIter<JobId>),
+    Inactive(Position),
+    Over,
+}
+
+struct Listing {
+    sink: Sink,
+    constraint: Arc<JobConstraint>,
+    since: Timestamp,
+    with_reasons: bool,
+    /// How many more jobs it may send.
+    room: usize,
+    stage: Stage,
+    /// The jobs that it has sent as active ones; sorted once it has reached the archive.
+    sent: Vec<JobId>,
+}
+
+impl Listing {
+    fn begin(list: &mut JobList, sink: Sink, cred: Cred, wanted: Wanted, with_reasons: bool, cx: &mut Cx) {
+        let (JobFilter { max_entries, since, mut constraint }, stage) = match wanted {
+            Wanted::Ids(ids) => (JobFilter::default(), Stage::Named(ids, 0)),
+            Wanted::Filter(filter) => (filter, Stage::Fresh),
+        };
+        if let Some(user) = list.confinement(cred) {
+            constraint = JobConstraint::And(vec![JobConstraint::Users(BTreeSet::from([user])), constraint]);
+        }
+        let room = if max_entries == 0 { usize::MAX } else { max_entries };
+        list.listings.insert(sink.key().clone());
+        Listing { sink, constraint: constraint.into(), since, with_reasons, room, stage, sent: Vec::new() }
+            .go_on(list, cx);
+    }
+
+    fn go_on(self, list: &mut JobList, cx: &mut Cx) {
+        list.when_ready(cx, |list, ready, cx| match ready {
+            _ if !list.listings.contains(self.sink.key()) => {}
+            Ok(()) => self.step(list, cx),
+            Err(error) => self.close(Err(error), list, cx),
+        });
+    }
+
+    fn step(mut self, list: &mut JobList, cx: &mut Cx) {
+        match mem::replace(&mut self.stage, Stage::Over) {
+            Stage::Named(ids, done) => self.read_named(ids, done, list, cx),
+            Stage::Fresh => {
+                let ids = list.active.candidates(&self.constraint).into_iter();
+                self.read_active(ids, list, cx);
+            }
+            Stage::Active(ids) => self.read_active(ids, list, cx),
+            Stage::Inactive(before) => self.read_inactive(before, list, cx),
+            Stage::Over => self.close(Ok(()), list, cx),
+        }
+    }
+
+    fn read_named(mut self, ids: Vec<JobId>, done: usize, list: &mut JobList, cx: &mut Cx) {
+        let page = ids[done..].iter().take(PAGE_JOBS).copied().collect();
+        list.find(page, cx, move |list, found, cx| {
+            let Ok(found) = found else {
+                self.stage = Stage::Named(ids, done);
+                return self.go_on(list, cx);
+            };
+            if done + found.len() < ids.len() {
+                self.stage = Stage::Named(ids, done + found.len());
+            }
+            let visible = |job: &JobInfo| job.state != State::New && self.constraint.matches(job);
+            let jobs = found.into_iter().flatten().filter(visible).collect();
+            self.send(jobs, list, cx);
+        });
+    }
+
+    fn read_active(mut self, mut ids: vec::IntoIter<JobId>, list: &mut JobList, cx: &mut Cx) {
+        let infos = ids.by_ref().take(PAGE_JOBS).filter_map(|id| Some(list.active.get(id)?.info(id)));
+        let jobs: Vec<_> = infos.filter(|job| self.constraint.matches(job)).take(self.room).collect();
+        let reaches_archive = self.results() != ResultSet::default();
+        if reaches_archive {
+            self.sent.extend(jobs.iter().map(|job| job.id));
+        }
+        if ids.len() > 0 {
+            self.stage = Stage::Active(ids);
+        } else if reaches_archive {
+            self.sent.sort_unstable();
+            self.stage = Stage::Inactive(Position::END);
+        }
+        self.send(jobs, list, cx);
+    }
+
+    fn read_inactive(mut self, before: Position, list: &mut JobList, cx: &mut Cx) {
+        let (constraint, limit) = (self.constraint.clone(), self.room.clamp(LEAST_SEARCHED, PAGE_JOBS));
+        let query = Query { before, since: self.since, userid: constraint.sole_user(), results: self.results(), limit };
+        let then = move |list: &mut JobList, found, cx: &mut Cx| {
+            let Ok(Found { mut jobs, next }) = found else {
+                self.stage = Stage::Inactive(before);
+                return self.go_on(list, cx);
+            };
+            jobs.retain(|job| self.sent.binary_search(&job.id).is_err());
+            jobs.truncate(self.room);
+            self.stage = next.map_or(Stage::Over, Stage::Inactive);
+            self.send(jobs, list, cx);
+        };
+        list.finished.lend(cx, move |archive| archive.search(&query, &constraint), then);
+    }
+
+    /// The results that a matching job can have.
+    fn results(&self) -> ResultSet {
+        JobResult::ALL.into_iter().filter(|&result| self.constraint.may_match(State::Inactive, Some(result))).collect()
+    }
+
+    fn send(self, jobs: Vec<JobInfo>, list: &mut JobList, cx: &mut Cx) {
+        if self.with_reasons {
+            reasons::add(jobs, list, cx, |list, jobs, cx| self.deliver(jobs, list, cx));
+        } else {
+            self.deliver(jobs, list, cx);
+        }
+    }
+
+    fn deliver(mut self, jobs: Vec<JobInfo>, list: &mut JobList, cx: &mut Cx) {
+        self.room -= jobs.len();
+        let sent = self.sink.send(jobs, cx);
+        if sent.is_err() || self.room == 0 || matches!(self.stage, Stage::Over) {
+            return self.close(sent, list, cx);
+        }
+        match &self.sink {
+            Sink::Classic { caller, .. } => cx.when_drained(&caller.clone(), |list, cx| self.go_on(list, cx)),
+            Sink::Compact(caller) => cx.when_drained(&caller.clone(), |list, cx| self.go_on(list, cx)),
+        }
+    }
+
+    fn close(self, result: Result<(), Error>, list: &mut JobList, cx: &mut Cx) {
+        list.listings.remove(self.sink.key());
+        self.sink.close(result, cx);
+    }
+}

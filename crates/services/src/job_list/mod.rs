@@ -1,0 +1,131 @@
+// SPDX-License-Identifier: MPL-2.0
+//! The `job-list` service (RFC 43): a summary of every job, for every user.
+//!
+//! It follows the job manager's journal. Active jobs are in memory; a job that ends moves to the job index, which is
+//! used only from other threads. Both can be rebuilt from the jobs' records, and are checked against the job manager's
+//! list of jobs whenever the journal is opened. Requests wait for that, so none sees a part of the jobs.
+
+mod active;
+mod archive;
+mod finished;
+mod job;
+mod journal;
+mod listing;
+mod load;
+mod one;
+mod reasons;
+mod stats;
+mod tally;
+
+use std::collections::BTreeSet;
+
+use active::ActiveJobs;
+use archive::Archive;
+use ferroflux_broker::{Access, CallKey, Config, Context, Hosted, Methods, Module, ModuleSpec, Service, Setup, Step};
+use ferroflux_format::UserId;
+use ferroflux_store::index::SqliteIndex;
+use ferroflux_wire::proto::job_list::{AttributeNames, Attributes, ListAttributes};
+use ferroflux_wire::proto::job_manager::Started;
+use ferroflux_wire::{Cred, Error, Json, Sender};
+use finished::FinishedJobs;
+use journal::Follower;
+use serde_json::json;
+
+/// The module.
+pub const MODULE: ModuleSpec = ModuleSpec::new("job-list", build);
+
+const INDEX_FILE: &str = "job-index.sqlite";
+
+type Cx = Context<JobList>;
+
+struct JobList {
+    active: ActiveJobs,
+    finished: FinishedJobs,
+    follower: Follower,
+    /// The listings whose callers are still there.
+    listings: BTreeSet<CallKey>,
+    waiters: one::Waiters,
+    stats_watchers: stats::Watchers,
+    /// Whether guests see only their own jobs.
+    private: bool,
+}
+
+fn build(setup: &Setup) -> Result<Box<dyn Module>, Error> {
+    let path = setup.statedir.as_ref().unwrap_or(&setup.rundir).join(INDEX_FILE);
+    let archive = Archive::new(Box::new(SqliteIndex::new(path, setup.statedir.is_some())));
+    Ok(Hosted::boxed(JobList::new(archive, &setup.config)))
+}
+
+fn is_private(config: &Config) -> bool {
+    config.get("access.private-mode") == Some(&Json::Bool(true))
+}
+
+impl JobList {
+    fn new(archive: Archive, config: &Config) -> Self {
+        JobList {
+            active: ActiveJobs::default(),
+            finished: FinishedJobs::new(archive),
+            follower: Follower::default(),
+            listings: BTreeSet::new(),
+            waiters: one::Waiters::default(),
+            stats_watchers: stats::Watchers::default(),
+            private: is_private(config),
+        }
+    }
+
+    /// The only user whose jobs a caller may see, if there is such a limit.
+    fn confinement(&self, cred: Cred) -> Option<UserId> {
+        (self.private && !cred.is_owner()).then_some(cred.userid)
+    }
+}
+
+impl Service for JobList {
+    fn methods(methods: &mut Methods<Self>) {
+        methods.defer(Access::Anyone, listing::list);
+        methods.defer(Access::Anyone, listing::fetch);
+        methods.defer(Access::Anyone, one::begin);
+        methods.defer(Access::Anyone, stats::begin);
+        methods.answer(Access::Anyone, |_, ListAttributes, _, _| {
+            Ok(AttributeNames { attrs: Attributes::NAMES.iter().chain(&["all"]).map(|&name| name.into()).collect() })
+        });
+        methods.event(|list: &mut Self, Started, cx| {
+            if !list.follower.is_following() {
+                list.follow(cx);
+            }
+        });
+    }
+
+    fn start(&mut self, cx: &mut Cx) -> Step {
+        self.follow(cx);
+        Step::Done
+    }
+
+    /// Jobs that have not reached the index's file are dropped: the next start reads their records.
+    fn stop(&mut self, cx: &mut Cx) -> Step {
+        self.follower.close(cx);
+        self.finished.close()
+    }
+
+    fn flush(&mut self, cx: &mut Cx) {
+        self.finished.store_full_batch(cx);
+    }
+
+    fn disconnect(&mut self, sender: &Sender, _: &mut Cx) {
+        self.listings.retain(|call| call.sender != *sender);
+        self.waiters.drop_all_of(sender);
+        self.stats_watchers.drop_all_of(sender);
+    }
+
+    fn reconfigure(&mut self, config: &Config, _: &mut Cx) {
+        self.private = is_private(config);
+    }
+
+    fn stats(&self) -> Json {
+        let active = self.active.tally().all;
+        json!({
+            "jobs": { "pending": active.pending(), "running": active.running(), "inactive": self.finished.count() },
+            "listings": self.listings.len(),
+            "stats_watchers": self.stats_watchers.count(),
+        })
+    }
+}

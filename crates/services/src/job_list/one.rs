@@ -1,0 +1,109 @@
+// SPDX-License-Identifier: MPL-2.0
+//! Jobs by their ids, and `job-list.list-id`, which can wait for a job to reach a state.
+
+use std::collections::BTreeMap;
+use std::mem;
+
+use ferroflux_broker::Caller;
+use ferroflux_format::JobId;
+use ferroflux_wire::job::State;
+use ferroflux_wire::proto::job_info::no_such_job;
+use ferroflux_wire::proto::job_list::{Attributes, JobInfo, ListId, OneJob};
+use ferroflux_wire::{Error, Sender};
+
+use super::archive::{Archive, Broken};
+use super::{Cx, JobList, reasons};
+
+pub fn begin(list: &mut JobList, request: ListId, caller: &Caller<ListId>, cx: &mut Cx) -> Result<(), Error> {
+    let attributes = Attributes::named(&request.attrs)?;
+    let state = request.state.unwrap_or_default().max(State::Depend);
+    Inquiry { caller: caller.clone(), id: request.id, attributes, state }.pursue(list, cx);
+    Ok(())
+}
+
+struct Inquiry {
+    caller: Caller<ListId>,
+    id: JobId,
+    attributes: Attributes,
+    /// The state that the job must have reached.
+    state: State,
+}
+
+/// The inquiries that wait for a job to move on.
+#[derive(Default)]
+pub struct Waiters(BTreeMap<JobId, Vec<Inquiry>>);
+
+impl Waiters {
+    pub fn drop_all_of(&mut self, sender: &Sender) {
+        self.0.retain(|_, inquiries| {
+            inquiries.retain(|inquiry| inquiry.caller.sender() != sender);
+            !inquiries.is_empty()
+        });
+    }
+}
+
+impl Inquiry {
+    fn pursue(self, list: &mut JobList, cx: &mut Cx) {
+        list.when_ready(cx, |list, ready, cx| match ready {
+            Ok(()) => list.find(vec![self.id], cx, |list, found, cx| match found {
+                Ok(mut found) => self.consider(found.pop().flatten(), list, cx),
+                Err(Broken) => self.pursue(list, cx),
+            }),
+            Err(error) => cx.reject(&self.caller, error),
+        });
+    }
+
+    fn consider(self, job: Option<JobInfo>, list: &mut JobList, cx: &mut Cx) {
+        let confinement = list.confinement(self.caller.cred());
+        match job.filter(|job| confinement.is_none_or(|user| user == job.userid)) {
+            None => cx.reject(&self.caller, no_such_job(self.id)),
+            Some(job) if job.state < self.state => list.waiters.0.entry(self.id).or_default().push(self),
+            Some(job) if self.attributes.has("annotations") => {
+                reasons::add(vec![job], list, cx, move |_, jobs, cx| {
+                    jobs.into_iter().for_each(|job| self.answer(job, cx))
+                });
+            }
+            Some(job) => self.answer(job, cx),
+        }
+    }
+
+    fn answer(&self, job: JobInfo, cx: &mut Cx) {
+        cx.reply(&self.caller, OneJob { job, attributes: self.attributes });
+    }
+}
+
+impl JobList {
+    /// Runs `then` on the jobs of `ids`, each in its place. If all are active, it does so at once.
+    pub fn find(
+        &mut self,
+        ids: Vec<JobId>,
+        cx: &mut Cx,
+        then: impl FnOnce(&mut Self, Result<Vec<Option<JobInfo>>, Broken>, &mut Cx) + 'static,
+    ) {
+        let mut jobs: Vec<_> = ids.iter().map(|&id| Some(self.active.get(id)?.info(id))).collect();
+        let others: Vec<_> = ids.into_iter().filter(|&id| self.active.get(id).is_none()).collect();
+        if others.is_empty() {
+            return then(self, Ok(jobs), cx);
+        }
+        let fill_gaps = move |archive: &mut Archive| {
+            let gaps = jobs.iter_mut().filter(|job| job.is_none());
+            gaps.zip(archive.get(&others)?).for_each(|(gap, job)| *gap = job);
+            Ok(jobs)
+        };
+        self.finished.lend(cx, fill_gaps, then);
+    }
+
+    /// Looks again at the inquiries about a job that has moved on.
+    pub fn recheck_waiters_of(&mut self, id: JobId, cx: &mut Cx) {
+        for inquiry in self.waiters.0.remove(&id).unwrap_or_default() {
+            inquiry.pursue(self, cx);
+        }
+    }
+
+    /// Looks again at every inquiry, after a gap in the journal.
+    pub fn recheck_waiters(&mut self, cx: &mut Cx) {
+        for inquiry in mem::take(&mut self.waiters.0).into_values().flatten() {
+            inquiry.pursue(self, cx);
+        }
+    }
+}
