@@ -5,6 +5,7 @@
 
 mod job_info;
 mod job_list;
+pub mod job_manager;
 
 use ferroflux_broker::ModuleSpec;
 
@@ -15,7 +16,7 @@ pub const MODULES: &[ModuleSpec] = &[
     // Resources.
 
     // The job manager.
-
+    job_manager::MODULE,
     // What users read of jobs.
     job_info::MODULE,
     job_list::MODULE,

@@ -30,6 +30,33 @@ pub fn id_of(name: &str) -> Option<UserId> {
     )
 }
 
+/// The names of the groups that a user belongs to, the primary one included.
+pub fn groups_of(user: UserId) -> Vec<String> {
+    // SAFETY: as in `name_of`.
+    let account = look_up(
+        |entry, buffer, size, found| unsafe { libc::getpwuid_r(user.0, entry, buffer, size, found) },
+        |entry: &libc::passwd| (unsafe { CStr::from_ptr(entry.pw_name) }.to_owned(), entry.pw_gid),
+    );
+    let Some((name, primary)) = account else { return Vec::new() };
+    let (mut groups, mut count) = (Vec::new(), 0);
+    // SAFETY: the name is a C string, and `groups` has room for `count` ids.
+    while unsafe { libc::getgrouplist(name.as_ptr(), primary, groups.as_mut_ptr(), &raw mut count) } < 0
+        && count as usize > groups.len()
+    {
+        groups.resize(count as usize, primary);
+    }
+    groups.truncate(count as usize);
+    groups.into_iter().filter_map(group_name).collect()
+}
+
+fn group_name(group: libc::gid_t) -> Option<String> {
+    // SAFETY: as in `name_of`.
+    look_up(
+        |entry, buffer, size, found| unsafe { libc::getgrgid_r(group, entry, buffer, size, found) },
+        |entry: &libc::group| unsafe { CStr::from_ptr(entry.gr_name) }.to_string_lossy().into_owned(),
+    )
+}
+
 /// Calls one of the `get*_r` functions with a buffer that is large enough, and reads the entry while the buffer lives.
 fn look_up<Entry, T>(
     call: impl Fn(*mut Entry, *mut c_char, usize, *mut *mut Entry) -> c_int,
@@ -54,6 +81,7 @@ mod tests {
     fn root_is_found_both_ways() {
         assert_eq!(name_of(UserId(0)).as_deref(), Some("root"));
         assert_eq!(id_of("root"), Some(UserId(0)));
+        assert!(groups_of(UserId(0)).contains(&"root".to_owned()));
         assert_eq!(id_of("no such\0user"), None);
     }
 }

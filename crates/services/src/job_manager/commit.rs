@@ -1,0 +1,193 @@
+// SPDX-License-Identifier: MPL-2.0
+//! Writing events to the KVS.
+//!
+//! One transaction is under way at a time, and what happens meanwhile makes up the next. So the KVS always holds a
+//! state that the job manager has been in. If a transaction fails, its new jobs are refused, and the rest of it is
+//! tried again until the disk has room.
+
+use std::mem;
+use std::time::Duration;
+
+use bytes::Bytes;
+use ferroflux_broker::Caller;
+use ferroflux_format::JobId;
+use ferroflux_wire::proto::job_manager::{Change, Detail, SubmitJobs, Submitted};
+use ferroflux_wire::proto::kvs::{Apply, Op, Piece, Value};
+use ferroflux_wire::proto::log::Level;
+use ferroflux_wire::{Error, Rpc};
+use rustc_hash::FxHashSet;
+
+use super::{Cx, JobManager, Task, ledger, record};
+
+const RETRY_DELAY: Duration = Duration::from_secs(1);
+
+/// What is written once for a new job.
+pub(super) struct NewRecord {
+    pub id: JobId,
+    pub signed: Vec<Piece>,
+    pub jobspec: Bytes,
+}
+
+/// The content of one transaction, and what waits for it.
+#[derive(Default)]
+pub(super) struct Batch {
+    pub records: Vec<NewRecord>,
+    pub changes: Vec<Change>,
+    /// Writes that follow from no event.
+    pub ops: Vec<Op>,
+    /// Waitable jobs whose results were taken.
+    pub reaped: Vec<JobId>,
+    pub submissions: Vec<(Caller<SubmitJobs>, Submitted)>,
+    tasks: Vec<Task>,
+}
+
+impl Batch {
+    fn is_empty(&self) -> bool {
+        let Batch { records: _, changes, ops, reaped, submissions, tasks } = self;
+        changes.is_empty() && ops.is_empty() && reaped.is_empty() && submissions.is_empty() && tasks.is_empty()
+    }
+
+    fn append(&mut self, later: Batch) {
+        self.records.extend(later.records);
+        self.changes.extend(later.changes);
+        self.ops.extend(later.ops);
+        self.reaped.extend(later.reaped);
+        self.submissions.extend(later.submissions);
+        self.tasks.extend(later.tasks);
+    }
+}
+
+#[derive(Default)]
+pub(super) struct Commits {
+    /// What the next transaction will hold.
+    pub next: Batch,
+    /// Whether a transaction is under way, or waits to be tried again.
+    busy: bool,
+    /// Why the last transaction failed, if it did.
+    failure: Option<Error>,
+    pub ledger: ledger::Ledger,
+}
+
+impl Commits {
+    pub fn add(&mut self, change: Change) {
+        self.next.changes.push(change);
+    }
+
+    /// Whether all that has happened is committed.
+    pub fn is_idle(&self) -> bool {
+        !self.busy && self.next.is_empty()
+    }
+
+    /// Fails for as long as the KVS does.
+    pub fn check_writable(&self) -> Result<(), Error> {
+        self.failure.clone().map_or(Ok(()), Err)
+    }
+}
+
+impl JobManager {
+    /// Runs `task` once all that has happened so far is committed.
+    pub(super) fn after_commit(&mut self, task: impl FnOnce(&mut Self, &mut Cx) + 'static) {
+        self.commits.next.tasks.push(Box::new(task));
+    }
+
+    pub(super) fn reply_after_commit<R: Rpc>(&mut self, caller: &Caller<R>, reply: R::Reply) {
+        let caller = caller.clone();
+        self.after_commit(move |_, cx| cx.reply(&caller, reply));
+    }
+
+    /// Starts the next transaction, unless one is under way.
+    pub(super) fn commit(&mut self, cx: &mut Cx) {
+        if self.commits.busy || self.commits.next.is_empty() {
+            return;
+        }
+        let batch = mem::take(&mut self.commits.next);
+        let mut ops = Vec::with_capacity(2 * batch.records.len() + batch.changes.len() / 2 + 2);
+        write_records(&batch.records, &mut ops);
+        write_changes(&batch.changes, &mut ops);
+        ops.extend(batch.ops.iter().cloned());
+        ops.extend(self.write_ledger(&batch));
+        self.commits.busy = true;
+        if ops.is_empty() {
+            cx.at(cx.now(), |manager, cx| manager.committed(batch, cx));
+        } else {
+            cx.call(Apply { ops }, |manager, result, cx| match result {
+                Ok(_) => manager.committed(batch, cx),
+                Err(error) => manager.failed(batch, error, cx),
+            });
+        }
+    }
+
+    fn committed(&mut self, batch: Batch, cx: &mut Cx) {
+        self.commits.busy = false;
+        self.commits.ledger.committed();
+        if self.commits.failure.take().is_some() {
+            cx.log(Level::Warning, "jobs can be recorded again");
+        }
+        // Followers hear first, so that whoever is answered below finds the listings up to date.
+        self.journal.publish(&batch, cx);
+        for change in &batch.changes {
+            if let Change::Event { id, event, .. } = change {
+                self.follow_up(*id, event, cx);
+            }
+        }
+        self.waiters.flush(cx);
+        batch.submissions.into_iter().for_each(|(caller, reply)| cx.reply(&caller, reply));
+        batch.tasks.into_iter().for_each(|task| task(self, cx));
+    }
+
+    fn failed(&mut self, mut batch: Batch, error: Error, cx: &mut Cx) {
+        let error = error.context("cannot record jobs");
+        if self.commits.failure.replace(error.clone()).is_none() {
+            cx.log(Level::Error, &error);
+        }
+        batch.append(mem::take(&mut self.commits.next));
+        let refused: Vec<JobId> = batch.records.drain(..).map(|record| record.id).collect();
+        batch.submissions.drain(..).for_each(|(caller, _)| cx.reject(&caller, error.clone()));
+        self.commits.next = batch;
+        refused.iter().rev().for_each(|&id| self.take_back(id, cx));
+        let refused = FxHashSet::from_iter(refused);
+        self.commits.next.changes.retain(|change| match change {
+            Change::Event { id, .. } | Change::Annotations { id, .. } => !refused.contains(id),
+            Change::Purged(_) => true,
+        });
+        if self.commits.next.ops.is_empty() {
+            // Only a write can show that the disk works again.
+            self.save_checkpoint();
+        }
+        cx.after(RETRY_DELAY, |manager, _| manager.commits.busy = false);
+    }
+}
+
+fn write_records(records: &[NewRecord], ops: &mut Vec<Op>) {
+    for alike in records.chunk_by(|a, b| a.jobspec.as_ptr_range() == b.jobspec.as_ptr_range()) {
+        for NewRecord { id, signed, jobspec } in alike {
+            let jobspec = Piece { bytes: jobspec.clone(), shared: alike.len() > 1 };
+            ops.push(Op::put(id.kvs_key("J"), signed.iter().cloned().collect::<Value>()));
+            ops.push(Op::put(id.kvs_key("jobspec"), Value::from_iter([jobspec])));
+        }
+    }
+}
+
+/// Neighbouring events of one job make one append, and all appends share one buffer.
+fn write_changes(changes: &[Change], ops: &mut Vec<Op>) {
+    let mut lines = Vec::with_capacity(80 * changes.len());
+    let mut runs: Vec<(JobId, usize)> = Vec::new();
+    for change in changes {
+        match change {
+            Change::Event { id, event, detail, .. } => {
+                if let Detail::Resources(resources) = detail {
+                    ops.push(Op::put(id.kvs_key("R"), record::to_json(resources)));
+                }
+                event.write(&mut lines);
+                runs.pop_if(|(last, _)| last == id);
+                runs.push((*id, lines.len()));
+            }
+            Change::Purged(ids) => ops.extend(ids.iter().map(|id| Op::Prune(id.kvs_dir().into()))),
+            Change::Annotations { .. } => {}
+        }
+    }
+    let (lines, mut start) = (Bytes::from(lines), 0);
+    for (id, end) in runs {
+        ops.push(Op::append(id.kvs_key("eventlog"), lines.slice(mem::replace(&mut start, end)..end)));
+    }
+}

@@ -1,0 +1,242 @@
+// SPDX-License-Identifier: MPL-2.0
+//! The things that a job can wait for, and how a jobspec's dependencies translate into them (RFC 26).
+//!
+//! A condition's text is the description in its `dependency-add` event, so a restart reads it back from there.
+
+use std::fmt;
+use std::sync::Arc;
+
+use ferroflux_format::{JobId, Timestamp};
+use ferroflux_jobspec::Dependency;
+use ferroflux_wire::Error;
+use ferroflux_wire::job::Outcome;
+
+use crate::job_manager::history::Reach;
+
+/// The built-in schemes.
+pub const SCHEMES: [&str; 10] = [
+    "after",
+    "afterstart",
+    "afterany",
+    "afterok",
+    "afternotok",
+    "afterexcept",
+    "begin-time",
+    "singleton",
+    "string",
+    "fluid",
+];
+
+/// What another job must do.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Trigger {
+    Start,
+    Finish,
+    Success,
+    Failure,
+    Except,
+}
+
+impl Trigger {
+    const NAMES: [(Trigger, &str); 5] = [
+        (Trigger::Start, "after-start"),
+        (Trigger::Finish, "after-finish"),
+        (Trigger::Success, "after-success"),
+        (Trigger::Failure, "after-failure"),
+        (Trigger::Except, "after-except"),
+    ];
+
+    /// Whether a job that has come so far, and has the `outcome` if it is inactive, has done it. The error says why it
+    /// never will. As with `||` in a shell, a job that never ran has not failed.
+    pub fn judge(self, reach: Reach, outcome: Option<&Outcome>) -> Result<bool, &'static str> {
+        match (self, outcome) {
+            (Trigger::Start, _) if reach == Reach::Started => Ok(true),
+            (_, None) => Ok(false),
+            (Trigger::Finish, _) => Ok(true),
+            (Trigger::Start, _) => Err("ended without starting"),
+            _ if reach == Reach::Queued => Err("ended without running"),
+            (Trigger::Success, Some(outcome)) if !outcome.is_success() => Err("did not complete successfully"),
+            (Trigger::Failure, Some(outcome)) if outcome.is_success() => Err("completed successfully"),
+            (Trigger::Except, Some(outcome)) if outcome.exception.is_none() => Err("ended with no fatal exception"),
+            _ => Ok(true),
+        }
+    }
+}
+
+/// Whose jobs a name joins.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub enum Scope {
+    User,
+    Global,
+}
+
+/// A name of the `string` or `fluid` scheme, with the scheme in front: `string=NAME`.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct Name(pub Scope, pub Arc<str>);
+
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Condition {
+    After(Trigger, JobId),
+    BeginTime(Timestamp),
+    /// No other job of the same user and name is active, but for those that wait for this too.
+    Singleton,
+    /// No earlier job that has this name as `out` is active.
+    Writers(Name),
+}
+
+impl fmt::Display for Condition {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Condition::After(trigger, id) => write!(f, "{}={id}", Trigger::NAMES[*trigger as usize].1),
+            Condition::BeginTime(time) => write!(f, "begin-time={time}"),
+            Condition::Singleton => f.write_str("singleton"),
+            Condition::Writers(Name(Scope::User, name)) => f.write_str(name),
+            Condition::Writers(Name(Scope::Global, name)) => write!(f, "global-{name}"),
+        }
+    }
+}
+
+impl Condition {
+    /// Reads a description, if it is that of a built-in scheme.
+    pub fn parse(description: &str) -> Option<Condition> {
+        let (kind, value) = description.split_once('=').unwrap_or((description, ""));
+        Some(match kind {
+            "begin-time" => Condition::BeginTime(Timestamp::from_secs_f64(value.parse().ok()?)),
+            "singleton" => Condition::Singleton,
+            "string" | "fluid" => Condition::Writers(Name(Scope::User, description.into())),
+            "global-string" | "global-fluid" => {
+                Condition::Writers(Name(Scope::Global, description.strip_prefix("global-")?.into()))
+            }
+            _ => Condition::After(Trigger::NAMES.iter().find(|(_, name)| *name == kind)?.0, value.parse().ok()?),
+        })
+    }
+}
+
+/// What a job's dependencies come to.
+#[derive(Debug, Default, PartialEq, Eq)]
+pub struct Plan {
+    /// What it waits for.
+    pub conditions: Vec<Condition>,
+    /// The names by which later jobs wait for it.
+    pub outs: Vec<Name>,
+    /// The jobs that it names in the `fluid` scheme.
+    pub fluids: Vec<(Scope, JobId)>,
+}
+
+impl Plan {
+    /// Adds a dependency of one of the [`SCHEMES`].
+    pub fn add(&mut self, dependency: &Dependency) -> Result<(), Error> {
+        let Dependency { scheme, value, options } = dependency;
+        let known: &[&str] = if matches!(scheme.as_str(), "string" | "fluid") { &["type", "scope"] } else { &[] };
+        if let Some(key) = options.keys().find(|key| !known.contains(&key.as_str())) {
+            return Err(Error::invalid(format_args!("there is no option {key:?}")));
+        }
+        let after = |trigger| value.parse().map(|id| Condition::After(trigger, id)).map_err(Error::invalid);
+        self.conditions.push(match scheme.as_str() {
+            "after" | "afterstart" => after(Trigger::Start)?,
+            "afterany" => after(Trigger::Finish)?,
+            "afterok" => after(Trigger::Success)?,
+            "afternotok" => after(Trigger::Failure)?,
+            "afterexcept" => after(Trigger::Except)?,
+            "singleton" => Condition::Singleton,
+            "begin-time" => match value.parse::<f64>() {
+                Ok(seconds) if seconds.is_finite() && seconds >= 0.0 => {
+                    Condition::BeginTime(Timestamp::from_secs_f64(seconds))
+                }
+                _ => return Err(Error::invalid(format_args!("expected seconds since the epoch, not {value:?}"))),
+            },
+            _ => return self.add_named(dependency),
+        });
+        Ok(())
+    }
+
+    /// Two jobs are joined if each is within the other's scope: they have one user, or both scopes are global.
+    fn add_named(&mut self, dependency: &Dependency) -> Result<(), Error> {
+        let (waits, is_awaited) = match dependency.option("type") {
+            Some("in") => (true, false),
+            Some("out") => (false, true),
+            Some("inout") => (true, true),
+            _ => return Err(Error::invalid("its type must be in, out or inout")),
+        };
+        let scopes: &[Scope] = match dependency.option("scope") {
+            Some("user") => &[Scope::User],
+            Some("global") => &[Scope::Global, Scope::User],
+            _ => return Err(Error::invalid("its scope must be user or global")),
+        };
+        let name: Arc<str> = if dependency.scheme == "fluid" {
+            let id: JobId = dependency.value.parse().map_err(Error::invalid)?;
+            self.fluids.push((scopes[0], id));
+            // Every job has its own id as `out`.
+            self.conditions.extend(waits.then_some(Condition::After(Trigger::Finish, id)));
+            format!("fluid={id}").into()
+        } else if dependency.value.is_empty() {
+            return Err(Error::invalid("its name is empty"));
+        } else {
+            format!("string={}", dependency.value).into()
+        };
+        for name in scopes.iter().map(|&scope| Name(scope, name.clone())) {
+            self.conditions.extend(waits.then(|| Condition::Writers(name.clone())));
+            self.outs.extend(is_awaited.then_some(name));
+        }
+        Ok(())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::sync::Arc;
+
+    use ferroflux_wire::job::{Exception, WaitStatus};
+
+    use super::*;
+
+    fn plan(text: &str) -> Result<Plan, Error> {
+        let mut plan = Plan::default();
+        plan.add(&text.parse().unwrap()).map(|()| plan)
+    }
+
+    #[test]
+    fn every_condition_is_read_back_from_its_description() {
+        let named = ["string:a=b?scope=global", "fluid:9?type=inout&scope=global", "singleton", "begin-time:17.25"];
+        let simple = SCHEMES.iter().filter(|scheme| scheme.starts_with("after")).map(|scheme| format!("{scheme}:7"));
+        for text in simple.chain(named.map(String::from)) {
+            let conditions = plan(&text).unwrap().conditions;
+            assert!(!conditions.is_empty(), "{text}");
+            for condition in conditions {
+                assert_eq!(Condition::parse(&condition.to_string()), Some(condition));
+            }
+        }
+        assert_eq!(Condition::parse("licence=matlab"), None);
+    }
+
+    #[test]
+    fn a_malformed_dependency_is_refused_with_the_cause() {
+        for (text, cause) in [
+            ("afterok:soon", "soon"),
+            ("afterok:7?type=in", "no option \"type\""),
+            ("begin-time:inf", "seconds since the epoch"),
+            ("string:a?type=up", "in, out or inout"),
+            ("string:a?scope=all", "user or global"),
+        ] {
+            assert!(plan(text).unwrap_err().text.contains(cause), "{text}");
+        }
+    }
+
+    #[test]
+    fn each_trigger_is_met_by_its_own_endings() {
+        let ended = |status: Option<i32>, exception: bool| Outcome {
+            status: status.map(WaitStatus),
+            exception: exception.then(|| Arc::new(Exception::fatal("cancel", ""))),
+        };
+        let verdicts = |reach, outcome: Option<Outcome>| {
+            let symbol = |verdict: Result<bool, _>| verdict.map_or('x', |met| if met { 'y' } else { '.' });
+            String::from_iter(Trigger::NAMES.map(|(trigger, _)| symbol(trigger.judge(reach, outcome.as_ref()))))
+        };
+        assert_eq!(verdicts(Reach::Allocated, None), ".....");
+        assert_eq!(verdicts(Reach::Started, None), "y....");
+        assert_eq!(verdicts(Reach::Started, Some(ended(Some(0), false))), "yyyxx");
+        assert_eq!(verdicts(Reach::Started, Some(ended(Some(256), false))), "yyxyx");
+        assert_eq!(verdicts(Reach::Allocated, Some(ended(None, true))), "xyxyy");
+        assert_eq!(verdicts(Reach::Queued, Some(ended(None, true))), "xyxxx");
+    }
+}

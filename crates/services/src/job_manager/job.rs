@@ -1,0 +1,157 @@
+// SPDX-License-Identifier: MPL-2.0
+//! What the job manager keeps of an active job. J and the jobspec stay in the KVS, and equal requests are shared.
+
+use std::hash::Hash;
+use std::sync::Arc;
+
+use ferroflux_format::{JobId, Timestamp};
+use ferroflux_jobspec::{Demand, Summary};
+use ferroflux_resource::ResourceSet;
+use ferroflux_wire::job::{Fold, Object, State, object};
+use ferroflux_wire::{Cred, Errno, Error};
+use rustc_hash::FxHashSet;
+
+use super::JobManager;
+use super::alloc::Request;
+use super::exec::Launch;
+
+pub(super) struct Job {
+    pub fold: Fold,
+    pub demand: Arc<Demand>,
+    pub summary: Arc<Summary>,
+    /// Its R, from the `alloc` event on.
+    pub resources: Option<Arc<ResourceSet>>,
+    pub annotations: Option<Arc<Object>>,
+    /// The sum of its `jobspec-update` events.
+    pub updates: Option<Box<Object>>,
+    pub request: Request,
+    pub launch: Launch,
+    /// Whether its submission is committed.
+    pub recorded: bool,
+    /// Whether a change to it waits for another service.
+    changing: bool,
+}
+
+/// The order in which jobs were submitted. A restart keeps it.
+pub(super) type Arrival = (Timestamp, JobId);
+
+impl Job {
+    pub fn new(demand: Arc<Demand>, summary: Arc<Summary>) -> Box<Job> {
+        Box::new(Job {
+            fold: Fold::default(),
+            demand,
+            summary,
+            resources: None,
+            annotations: None,
+            updates: None,
+            request: Request::None,
+            launch: Launch::NotStarted,
+            recorded: false,
+            changing: false,
+        })
+    }
+
+    /// Merges `update` into the annotations (RFC 27), and says whether that changed them.
+    pub fn annotate(&mut self, update: &Object) -> bool {
+        let mut merged = self.annotations.as_deref().cloned().unwrap_or_default();
+        object::merge(&mut merged, update);
+        let merged = (!merged.is_empty()).then(|| Arc::new(merged));
+        std::mem::replace(&mut self.annotations, merged) != self.annotations
+    }
+
+    /// Lets one update, grow or shrink at a time wait for other services. [`JobManager::end_change`] must follow.
+    pub fn begin_change(&mut self, id: JobId) -> Result<(), Error> {
+        match std::mem::replace(&mut self.changing, true) {
+            true => Err(Error::new(Errno::EBUSY, format_args!("another change to job {id} is under way"))),
+            false => Ok(()),
+        }
+    }
+
+    pub fn arrival(&self, id: JobId) -> Arrival {
+        (self.fold.t_submit, id)
+    }
+}
+
+/// The change to a job's annotations that a memo makes.
+pub(super) fn as_annotations(memo: &Object) -> Object {
+    Object::from_iter([("user".to_owned(), memo.clone().into())])
+}
+
+impl JobManager {
+    /// The active job `id`, if `cred` may act on it.
+    pub(super) fn active_job(&mut self, id: JobId, cred: Cred) -> Result<&mut Job, Error> {
+        let inactive = || Error::not_found(format_args!("job {id} is inactive"));
+        match self.jobs.get_mut(&id) {
+            Some(job) if !cred.acts_for(job.fold.userid) => Err(anothers(id)),
+            Some(job) if job.fold.state == State::Inactive => Err(inactive()),
+            Some(job) => Ok(job),
+            None if self.history.get(id).is_some() => Err(inactive()),
+            None => Err(unknown(id)),
+        }
+    }
+
+    pub(super) fn end_change(&mut self, id: JobId) {
+        if let Some(job) = self.jobs.get_mut(&id) {
+            job.changing = false;
+        }
+    }
+
+    /// The jobs that `wanted` selects, by id.
+    pub(super) fn select(&self, wanted: impl Fn(&Job) -> bool) -> Vec<JobId> {
+        self.jobs.iter().filter(|(_, job)| wanted(job)).map(|(id, _)| *id).collect()
+    }
+}
+
+pub(super) fn unknown(id: JobId) -> Error {
+    Error::not_found(format_args!("unknown job id {id}"))
+}
+
+pub(super) fn anothers(id: JobId) -> Error {
+    Error::denied(format_args!("job {id} belongs to another user"))
+}
+
+/// Keeps one copy of each distinct value for as long as something else holds it.
+pub(super) struct Interner<T> {
+    values: FxHashSet<Arc<T>>,
+    /// What was returned last, which the next job of a batch most likely has too.
+    last: Option<(Arc<T>, Arc<T>)>,
+    sweep_at: usize,
+}
+
+impl<T> Default for Interner<T> {
+    fn default() -> Self {
+        Interner { values: FxHashSet::default(), last: None, sweep_at: 0 }
+    }
+}
+
+impl<T: Eq + Hash> Interner<T> {
+    pub fn intern(&mut self, value: Arc<T>) -> Arc<T> {
+        if let Some((_, shared)) = self.last.as_ref().filter(|(given, _)| Arc::ptr_eq(given, &value)) {
+            return shared.clone();
+        }
+        if self.values.len() >= self.sweep_at {
+            self.values.retain(|value| Arc::strong_count(value) > 1);
+            self.sweep_at = 2 * self.values.len() + 64;
+        }
+        let shared = self.values.get(&value).unwrap_or(&value).clone();
+        if Arc::ptr_eq(&shared, &value) {
+            self.values.insert(shared.clone());
+        }
+        self.last = Some((value, shared.clone()));
+        shared
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn equal_values_are_shared_and_unused_ones_dropped() {
+        let mut interner = Interner::default();
+        let kept = interner.intern(Arc::new(0));
+        (1..10_000).for_each(|number| drop(interner.intern(Arc::new(number))));
+        assert!(Arc::ptr_eq(&kept, &interner.intern(Arc::new(0))));
+        assert!(interner.values.len() < 100);
+    }
+}

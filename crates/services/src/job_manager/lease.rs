@@ -1,0 +1,84 @@
+// SPDX-License-Identifier: MPL-2.0
+//! What the scheduler has given and not had back. This is kept apart from the jobs, since ranks go back one by one,
+//! and housekeeping keeps some after their job is inactive.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use ferroflux_broker::Access;
+use ferroflux_format::{Idset, JobId, Timestamp, UserId};
+use ferroflux_resource::ResourceSet;
+use ferroflux_wire::Error;
+use ferroflux_wire::job::{Fold, Priority};
+use ferroflux_wire::proto::job_manager::{Allocated, GetAllocated, HeldResources};
+
+use super::{JobManager, Topics};
+
+pub(super) struct Lease {
+    priority: Priority,
+    userid: UserId,
+    t_submit: Timestamp,
+    /// What the scheduler has not had back.
+    pub held: Arc<ResourceSet>,
+    /// Ranks of `held` that are free, but wait for the others because the scheduler takes back only all at once.
+    idle: Idset,
+    /// Ranks that it has had back.
+    returned: Idset,
+}
+
+#[derive(Default)]
+pub(super) struct Leases(pub BTreeMap<JobId, Lease>);
+
+impl Leases {
+    pub fn open(&mut self, id: JobId, fold: &Fold, held: Arc<ResourceSet>) {
+        let &Fold { priority, userid, t_submit, .. } = fold;
+        self.0.insert(id, Lease { priority, userid, t_submit, held, idle: Idset::new(), returned: Idset::new() });
+    }
+
+    /// The responses to a scheduler's hello.
+    pub fn describe(&self, partial_ok: bool) -> Vec<HeldResources> {
+        let describe = |(&id, lease): (&JobId, &Lease)| HeldResources {
+            id,
+            priority: lease.priority,
+            userid: lease.userid,
+            t_submit: lease.t_submit,
+            free: (partial_ok && !lease.returned.is_empty()).then(|| lease.returned.clone()),
+            resources: Some(lease.held.clone()),
+        };
+        self.0.iter().map(describe).collect()
+    }
+
+    /// Everything that is held. Joining in pairs keeps the work near linear.
+    fn total(&self) -> Result<ResourceSet, Error> {
+        let mut sets: Vec<_> = self.0.values().map(|lease| lease.held.without_scheduling()).collect();
+        while sets.len() > 1 {
+            let join = |pair: &[ResourceSet]| pair[0].union(&pair[pair.len() - 1]);
+            sets = sets.chunks(2).map(join).collect::<Result<_, _>>().map_err(Error::invalid)?;
+        }
+        let mut total = sets.pop().unwrap_or_default();
+        (total.starttime, total.expiration, total.nslots) = (None, None, None);
+        total.slots.clear();
+        Ok(total)
+    }
+}
+
+pub(super) fn serve(topics: &mut Topics) {
+    topics.query(Access::Owner, |manager, GetAllocated, _, _| Ok(Allocated { allocated: manager.leases.total()? }));
+}
+
+impl JobManager {
+    /// Gives the scheduler what job `id` still holds of `ranks`.
+    pub(super) fn free(&mut self, id: JobId, ranks: &Idset) {
+        let Some(lease) = self.leases.0.get_mut(&id) else { return };
+        lease.idle.insert_all(&ranks.intersection(lease.held.ranks()));
+        if lease.idle == *lease.held.ranks() {
+            self.scheduler.free(id, lease.held.clone(), true);
+            self.leases.0.remove(&id);
+        } else if !lease.idle.is_empty() && (self.scheduler.partial_ok || !self.scheduler.is_ready()) {
+            let idle = std::mem::take(&mut lease.idle);
+            self.scheduler.free(id, lease.held.restrict(&idle).into(), false);
+            lease.held = lease.held.without(&idle).into();
+            lease.returned.insert_all(&idle);
+        }
+    }
+}

@@ -1,0 +1,100 @@
+// SPDX-License-Identifier: MPL-2.0
+//! The ledger: one KVS value that lists every job, and how each inactive one ended.
+//!
+//! With it a restart reads only the records of active jobs. It changes in the same transactions as the eventlogs, and
+//! says nothing that they don't, but for which results have been reaped. If it is missing, as after a restore, it is
+//! rebuilt from them. It is a row of JSON on each line, and is written afresh once most of it is about purged jobs.
+
+use std::borrow::Cow;
+
+use ferroflux_format::{JobId, eventlog};
+use ferroflux_wire::job::{Event, Flags};
+use ferroflux_wire::proto::job_manager::Change;
+use ferroflux_wire::proto::kvs::Op;
+use serde::{Deserialize, Serialize};
+
+use super::JobManager;
+use super::commit::Batch;
+use super::history::Finished;
+
+pub(super) const KEY: &str = "ferroflux.job-manager.ledger";
+
+/// A ledger with fewer purged jobs than this is not worth writing afresh.
+const LEAST_WASTE: usize = 1000;
+
+#[derive(Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub(super) enum Row<'a> {
+    /// These jobs were submitted.
+    New(Cow<'a, [JobId]>),
+    /// This job became inactive. The last field says whether its result waits to be reaped.
+    Done(JobId, Cow<'a, Finished>, bool),
+    Reaped(Cow<'a, [JobId]>),
+    Purged(Cow<'a, [JobId]>),
+}
+
+impl Row<'_> {
+    fn write(&self, ledger: &mut Vec<u8>) {
+        if !matches!(self, Row::New(ids) | Row::Reaped(ids) if ids.is_empty()) {
+            serde_json::to_writer(&mut *ledger, self).expect("a row has no map with keys other than strings");
+            ledger.push(b'\n');
+        }
+    }
+}
+
+pub(super) fn rows(ledger: &[u8]) -> impl Iterator<Item = serde_json::Result<Row<'static>>> {
+    eventlog::lines(ledger).map(serde_json::from_slice)
+}
+
+#[derive(Default)]
+pub(super) struct Ledger {
+    /// How many purged jobs it still lists.
+    pub waste: usize,
+    invalid: bool,
+    /// Whether the transaction that is under way writes all of it.
+    rewriting: bool,
+}
+
+impl Ledger {
+    /// Has the next transaction write all of it.
+    pub fn invalidate(&mut self) {
+        self.invalid = true;
+    }
+
+    pub fn committed(&mut self) {
+        if self.rewriting {
+            *self = Ledger::default();
+        }
+    }
+}
+
+impl JobManager {
+    /// Brings the ledger up to date with `batch`, which holds all that is not committed.
+    pub(super) fn write_ledger(&mut self, batch: &Batch) -> Option<Op> {
+        let mut text = Vec::new();
+        let Ledger { waste, invalid, .. } = self.commits.ledger;
+        let afresh = invalid || waste > LEAST_WASTE.max(self.history.len() + self.jobs.len());
+        self.commits.ledger.rewriting = afresh;
+        if afresh {
+            for (id, finished) in self.history.oldest_first() {
+                Row::Done(id, Cow::Borrowed(finished), self.waiters.has_result(id)).write(&mut text);
+            }
+            Row::New(self.jobs.keys().copied().collect()).write(&mut text);
+        } else {
+            Row::New(batch.records.iter().map(|record| record.id).collect()).write(&mut text);
+            Row::Reaped(Cow::Borrowed(&batch.reaped)).write(&mut text);
+        }
+        for change in &batch.changes {
+            match change {
+                Change::Event { id, event, .. } if event.event == Event::Clean => {
+                    let fold = &self.jobs[id].fold;
+                    let finished = Cow::Owned(Finished::of(fold, event.timestamp));
+                    Row::Done(*id, finished, fold.flags.contains(Flags::WAITABLE)).write(&mut text);
+                }
+                Change::Purged(ids) if !afresh => Row::Purged(Cow::Borrowed(ids)).write(&mut text),
+                _ => {}
+            }
+        }
+        if afresh { Some(Op::put(KEY, text)) } else { (!text.is_empty()).then(|| Op::append(KEY, text)) }
+    }
+}

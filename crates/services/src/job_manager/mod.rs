@@ -1,0 +1,224 @@
+// SPDX-License-Identifier: MPL-2.0
+//! The job manager: it takes each job through the states of RFC 21, with a scheduler (RFC 27) and an execution
+//! service (RFC 32).
+//!
+//! Every change to a job is an event. [`lifecycle`] applies it in memory at once and takes the steps that follow, and
+//! [`commit`] writes all events of a wake-up as one transaction. Whatever tells the world of an event waits for that
+//! transaction: the answer to a request, the journal, and the start of a job.
+
+mod access;
+mod alloc;
+mod commit;
+mod control;
+mod depend;
+mod exec;
+mod history;
+mod job;
+mod journal;
+mod lease;
+mod ledger;
+mod lifecycle;
+mod purge;
+mod queue;
+mod record;
+mod restart;
+mod settings;
+mod shutdown;
+mod submit;
+mod update;
+mod wait;
+
+use std::collections::{BTreeMap, VecDeque};
+
+use ferroflux_broker::{Access, Caller, Config, Context, Hosted, Methods, ModuleSpec, Service, Setup, Step};
+use ferroflux_format::{JobId, UserId};
+use ferroflux_wire::proto::job_manager::{HousekeepingConfig, HousekeepingStats, Stats};
+use ferroflux_wire::proto::log::Level;
+use ferroflux_wire::{Error, Json, Rpc, Sender};
+use job::Job;
+use settings::Settings;
+pub use settings::policies;
+
+/// The module `job-manager`.
+pub const MODULE: ModuleSpec = ModuleSpec {
+    tables: &["job-manager", "policy", "queues"],
+    check: |config| Settings::read(config).map(drop),
+    ..ModuleSpec::new("job-manager", |setup| Ok(Hosted::boxed(JobManager::new(setup)?)))
+};
+
+type Cx = Context<JobManager>;
+
+/// Something that is to be done later.
+type Task = Box<dyn FnOnce(&mut JobManager, &mut Cx)>;
+
+/// A function that takes a request of type `R`.
+type Handler<R, T> = fn(&mut JobManager, R, &Caller<R>, &mut Cx) -> Result<T, Error>;
+
+/// The state of the job manager. Each field belongs to the file of its type.
+struct JobManager {
+    owner: UserId,
+    settings: Settings,
+    /// The jobs whose `clean` event is not yet committed.
+    jobs: BTreeMap<JobId, Box<Job>>,
+    /// How many of them have left the pending states.
+    running: usize,
+    /// Jobs that another job's event may have set free, and that are yet to be advanced.
+    agenda: VecDeque<JobId>,
+    /// What an earlier job manager left, until it has been read.
+    restart: Option<restart::Restart>,
+    ending: shutdown::Ending,
+    commits: commit::Commits,
+    intake: submit::Intake,
+    accounts: access::Accounts,
+    dependencies: depend::Dependencies,
+    queues: queue::Queues,
+    scheduler: alloc::Scheduler,
+    leases: lease::Leases,
+    executor: exec::Executor,
+    waiters: wait::Waiters,
+    history: history::History,
+    purger: purge::Purger,
+    journal: journal::Listeners,
+}
+
+impl JobManager {
+    fn new(setup: &Setup) -> Result<Self, Error> {
+        let settings = Settings::read(&setup.config)?;
+        Ok(JobManager {
+            owner: setup.owner,
+            jobs: BTreeMap::new(),
+            running: 0,
+            agenda: VecDeque::new(),
+            restart: Some(restart::Restart::default()),
+            ending: shutdown::Ending::new(setup),
+            commits: commit::Commits::default(),
+            intake: submit::Intake::default(),
+            accounts: access::Accounts::default(),
+            dependencies: depend::Dependencies::default(),
+            queues: queue::Queues::new(&settings.policies),
+            scheduler: alloc::Scheduler::default(),
+            leases: lease::Leases::default(),
+            executor: exec::Executor::default(),
+            waiters: wait::Waiters::default(),
+            history: history::History::default(),
+            purger: purge::Purger::default(),
+            journal: journal::Listeners::default(),
+            settings,
+        })
+    }
+}
+
+impl Service for JobManager {
+    fn methods(methods: &mut Methods<Self>) {
+        let topics = &mut Topics(methods);
+        submit::serve(topics);
+        control::serve(topics);
+        update::serve(topics);
+        queue::serve(topics);
+        alloc::serve(topics);
+        lease::serve(topics);
+        exec::serve(topics);
+        wait::serve(topics);
+        history::serve(topics);
+        purge::serve(topics);
+        journal::serve(topics);
+    }
+
+    fn start(&mut self, cx: &mut Cx) -> Step {
+        self.begin_restart(cx);
+        Step::Later
+    }
+
+    fn quiesce(&mut self, cx: &mut Cx) -> Step {
+        self.begin_quiesce(cx);
+        Step::Later
+    }
+
+    fn stop(&mut self, cx: &mut Cx) -> Step {
+        self.begin_stop(cx);
+        Step::Later
+    }
+
+    fn flush(&mut self, cx: &mut Cx) {
+        if self.restart.is_none() {
+            self.work_through_agenda(cx);
+            self.flush_scheduler(cx);
+            self.flush_executor(cx);
+            self.schedule_purge(cx);
+            self.commit(cx);
+            self.answer_queue_waiters(cx);
+            self.finish_phase(cx);
+        }
+    }
+
+    fn disconnect(&mut self, sender: &Sender, cx: &mut Cx) {
+        if self.scheduler.is(sender) {
+            self.forget_scheduler(cx);
+        }
+        if self.executor.is(sender) {
+            self.forget_executor();
+        }
+        self.waiters.disconnect(sender);
+        self.queues.disconnect(sender);
+        self.journal.disconnect(sender);
+    }
+
+    fn reconfigure(&mut self, config: &Config, cx: &mut Cx) {
+        match Settings::read(config) {
+            Ok(settings) => self.settings = settings,
+            Err(error) => return cx.log(Level::Error, error),
+        }
+        self.accounts = access::Accounts::default();
+        self.queues.configure(&self.settings.policies);
+        self.review_requests();
+    }
+
+    fn stats(&self) -> Json {
+        serde_json::json!(Stats {
+            active_jobs: self.jobs.len(),
+            inactive_jobs: self.history.len(),
+            max_jobid: self.intake.max_id,
+            journal: self.journal.stats(),
+            housekeeping: HousekeepingStats {
+                running: BTreeMap::new(),
+                config: HousekeepingConfig { release_after: -1.0, command: String::new() },
+            },
+        })
+    }
+}
+
+/// The job manager's table of topics. A request that arrives while the jobs are being read from the KVS is held back.
+struct Topics<'a>(&'a mut Methods<JobManager>);
+
+impl Topics<'_> {
+    /// Serves a request whose handler responds by itself, unless it fails.
+    fn defer<R: Rpc>(
+        &mut self,
+        access: Access,
+        handler: impl Fn(&mut JobManager, R, &Caller<R>, &mut Cx) -> Result<(), Error> + Copy + 'static,
+    ) {
+        self.0.defer(access, move |manager, request, caller, cx| {
+            let Some(restart) = &mut manager.restart else { return handler(manager, request, caller, cx) };
+            let caller = caller.clone();
+            restart.held.push(Box::new(move |manager, cx| {
+                handler(manager, request, &caller, cx).unwrap_or_else(|error| cx.reject(&caller, error));
+            }));
+            Ok(())
+        });
+    }
+
+    /// Serves a request that writes nothing, and is answered at once.
+    fn query<R: Rpc>(&mut self, access: Access, handler: Handler<R, R::Reply>) {
+        self.defer(access, move |manager, request, caller, cx| {
+            handler(manager, request, caller, cx).map(|reply| cx.reply(caller, reply))
+        });
+    }
+
+    /// Serves a request that is answered once what it changed is committed.
+    fn command<R: Rpc>(&mut self, access: Access, handler: Handler<R, R::Reply>) {
+        self.defer(access, move |manager, request, caller, cx| {
+            manager.commits.check_writable()?;
+            handler(manager, request, caller, cx).map(|reply| manager.reply_after_commit(caller, reply))
+        });
+    }
+}

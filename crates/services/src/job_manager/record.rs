@@ -1,0 +1,65 @@
+// SPDX-License-Identifier: MPL-2.0
+//! Reading jobspecs back from the KVS, which the job manager does rather than keep one for each pending job.
+
+use bytes::Bytes;
+use ferroflux_format::{JobId, json};
+use ferroflux_wire::job::{Object, object};
+use ferroflux_wire::proto::kvs::{Key, ReadMany};
+use ferroflux_wire::{Error, Json};
+use serde::{Deserialize, Serialize};
+
+use super::{Cx, JobManager};
+
+/// The keys of a job that say all there is to know of it.
+pub(super) const KEYS: [&str; 3] = ["eventlog", "jobspec", "R"];
+
+/// The most jobs whose records one request reads.
+pub(super) const READ_SLICE: usize = 1024;
+
+pub(super) fn to_json(value: &impl Serialize) -> Vec<u8> {
+    serde_json::to_vec(value).expect("records have no map with keys other than strings")
+}
+
+/// Reads a stored value, which flux-core may have ended with a NUL.
+pub(super) fn from_json<'a, T: Deserialize<'a>>(stored: &'a [u8]) -> Result<T, Error> {
+    json::parse(stored.strip_suffix(b"\0").unwrap_or(stored)).map_err(Error::invalid)
+}
+
+/// A stored jobspec as the instance now sees it.
+pub(super) fn with_updates(stored: Bytes, updates: Option<&Object>) -> Result<Bytes, Error> {
+    let Some(updates) = updates else { return Ok(stored) };
+    let mut jobspec: Json = from_json(&stored)?;
+    object::apply_updates(&mut jobspec, updates).map_err(Error::invalid)?;
+    Ok(to_json(&jobspec).into())
+}
+
+/// Reads keys, and gives `then` a result for each of them.
+pub(super) fn read_keys(
+    keys: impl IntoIterator<Item = impl Into<Key>>,
+    cx: &mut Cx,
+    then: impl FnOnce(&mut JobManager, Vec<Result<Bytes, Error>>, &mut Cx) + 'static,
+) {
+    let request = ReadMany::from_iter(keys);
+    let count = request.keys.len();
+    cx.call(request, move |manager, result, cx| {
+        then(manager, result.map_or_else(|error| vec![Err(error); count], |found| found.values), cx);
+    });
+}
+
+/// Reads the present jobspecs of active jobs.
+pub(super) fn read_jobspecs(
+    ids: Vec<JobId>,
+    cx: &mut Cx,
+    then: impl FnOnce(&mut JobManager, Vec<(JobId, Result<Bytes, Error>)>, &mut Cx) + 'static,
+) {
+    let keys: Vec<_> = ids.iter().map(|id| id.kvs_key("jobspec")).collect();
+    read_keys(keys, cx, |manager, values, cx| {
+        let present = |(id, stored): (JobId, Result<Bytes, Error>)| {
+            let updates = manager.jobs.get(&id).and_then(|job| job.updates.as_deref());
+            let jobspec = stored.and_then(|stored| with_updates(stored, updates));
+            (id, jobspec.map_err(|error| error.context("cannot read the jobspec")))
+        };
+        let jobspecs = ids.into_iter().zip(values).map(present).collect();
+        then(manager, jobspecs, cx);
+    });
+}

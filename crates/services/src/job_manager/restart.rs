@@ -1,0 +1,278 @@
+// SPDX-License-Identifier: MPL-2.0
+//! Taking over the jobs that an earlier job manager left in the KVS.
+//!
+//! The ledger says which jobs are active, and their eventlogs are replayed. With no ledger, the directory `job` is
+//! walked and every eventlog is replayed. A job whose record is damaged is reported and passed over.
+
+use std::collections::BTreeSet;
+use std::sync::Arc;
+
+use bytes::Bytes;
+use ferroflux_format::{Idset, JobId, Timestamp};
+use ferroflux_jobspec::{Demand, Dependency, Jobspec, Summary};
+use ferroflux_resource::ResourceSet;
+use ferroflux_wire::job::{Event, Fold, JobEvent, Object, Released, State, object, parse_eventlog};
+use ferroflux_wire::proto::job_manager::Started;
+use ferroflux_wire::proto::kvs::{EntryKind, List};
+use ferroflux_wire::proto::log::Level;
+use ferroflux_wire::{Errno, Error};
+
+use super::exec::Launch;
+use super::history::Finished;
+use super::job::{self, Job};
+use super::ledger::{self, Row};
+use super::queue::{CHECKPOINT_KEY, Checkpoint};
+use super::{Cx, JobManager, Task, record};
+
+#[derive(Default)]
+pub(super) struct Restart {
+    /// Requests that arrived too early.
+    pub held: Vec<Task>,
+    /// The jobs whose records are yet to be read.
+    unread: BTreeSet<JobId>,
+    /// How many directories are being listed.
+    listing: usize,
+    active: Vec<Survivor>,
+    inactive: Vec<(JobId, Finished)>,
+    /// The jobspec that was read last, which the next job most likely has too.
+    last_jobspec: Option<(Bytes, Outline)>,
+}
+
+/// What is needed of a jobspec.
+type Outline = (Arc<Demand>, Arc<Summary>, Arc<[Dependency]>);
+
+/// What is known of an active job beyond its [`Job`].
+pub(super) struct Survivor {
+    pub id: JobId,
+    /// The dependencies in its jobspec.
+    pub declared: Arc<[Dependency]>,
+    /// The descriptions of those that are not met.
+    pub unmet: Vec<Arc<str>>,
+    /// The ranks that the execution service has released.
+    released: Idset,
+}
+
+/// A job's directory is so many levels below `job`.
+const DIRECTORY_DEPTH: usize = 4;
+
+impl JobManager {
+    pub(super) fn begin_restart(&mut self, cx: &mut Cx) {
+        record::read_keys([CHECKPOINT_KEY, ledger::KEY], cx, |manager, values, cx| {
+            let (checkpoint, ledger) = (optional(values[0].clone()), optional(values[1].clone()));
+            match checkpoint.and_then(|checkpoint| manager.take_checkpoint(checkpoint)).and(ledger) {
+                Ok(Some(ledger)) if manager.take_ledger(&ledger, cx) => manager.read_records(cx),
+                Ok(_) => manager.list_directory("job".to_owned(), 1, cx),
+                Err(error) => cx.fail(error.context("cannot read the job manager's state")),
+            }
+        });
+    }
+
+    fn take_checkpoint(&mut self, stored: Option<Bytes>) -> Result<(), Error> {
+        let stop = self.settings.stop_queues_on_restart;
+        if let Some(stored) = stored {
+            let checkpoint: Checkpoint = record::from_json(&stored).map_err(|error| error.context(CHECKPOINT_KEY))?;
+            self.intake.max_id = checkpoint.max_jobid;
+            self.queues.restore(checkpoint, stop);
+        }
+        Ok(())
+    }
+
+    /// Takes in the ledger, and says whether it was sound.
+    fn take_ledger(&mut self, ledger: &[u8], cx: &mut Cx) -> bool {
+        let mut active = BTreeSet::new();
+        for row in ledger::rows(ledger) {
+            match row {
+                Ok(Row::New(ids)) => active.extend(ids.iter()),
+                Ok(Row::Done(id, finished, has_result)) => {
+                    active.remove(&id);
+                    if has_result {
+                        self.waiters.keep_result(id, finished.outcome.clone());
+                    }
+                    self.intake.max_id = self.intake.max_id.max(id);
+                    self.history.add(id, finished.into_owned());
+                }
+                Ok(Row::Reaped(ids)) => ids.iter().for_each(|&id| self.waiters.drop_result(id)),
+                Ok(Row::Purged(ids)) => {
+                    ids.iter().for_each(|&id| self.history.remove(id));
+                    self.commits.ledger.waste += ids.len();
+                }
+                Err(error) => {
+                    cx.log(Level::Error, format_args!("{} is damaged, and will be rebuilt: {error}", ledger::KEY));
+                    (self.history, self.waiters) = Default::default();
+                    self.commits.ledger.invalidate();
+                    return false;
+                }
+            }
+        }
+        self.restart.get_or_insert_default().unread = active;
+        true
+    }
+
+    /// Finds the jobs below a directory.
+    fn list_directory(&mut self, path: String, depth: usize, cx: &mut Cx) {
+        self.restart.get_or_insert_default().listing += 1;
+        cx.call(List { key: path.as_str().into() }, move |manager, listing, cx| {
+            let entries = match optional(listing) {
+                Ok(listing) => listing.map(|listing| listing.entries).unwrap_or_default(),
+                Err(error) => return cx.fail(error.context(format_args!("cannot list {path}"))),
+            };
+            for entry in entries.into_iter().filter(|entry| entry.kind == EntryKind::Directory) {
+                let below = format!("{path}.{}", entry.name);
+                if depth < DIRECTORY_DEPTH {
+                    manager.list_directory(below, depth + 1, cx);
+                } else if let Ok(id) = below.parse() {
+                    manager.restart.get_or_insert_default().unread.insert(id);
+                    manager.commits.ledger.invalidate();
+                }
+            }
+            let restart = manager.restart.get_or_insert_default();
+            restart.listing -= 1;
+            if restart.listing == 0 {
+                manager.read_records(cx);
+            }
+        });
+    }
+
+    /// Reads the next records, or ends the restart.
+    fn read_records(&mut self, cx: &mut Cx) {
+        let unread = &mut self.restart.get_or_insert_default().unread;
+        let ids: Vec<_> = std::iter::from_fn(|| unread.pop_first()).take(record::READ_SLICE).collect();
+        if ids.is_empty() {
+            return self.end_restart(cx);
+        }
+        let keys: Vec<_> = ids.iter().flat_map(|id| record::KEYS.map(|key| id.kvs_key(key))).collect();
+        record::read_keys(keys, cx, |manager, values, cx| {
+            for (id, values) in ids.into_iter().zip(values.as_chunks().0) {
+                manager.intake.max_id = manager.intake.max_id.max(id);
+                if let Err(error) = manager.replay(id, values.clone()) {
+                    cx.log(Level::Error, format_args!("job {id} is passed over: {}: {error}", id.kvs_dir()));
+                }
+            }
+            manager.read_records(cx);
+        });
+    }
+
+    fn replay(&mut self, id: JobId, [eventlog, jobspec, resources]: [Result<Bytes, Error>; 3]) -> Result<(), Error> {
+        let events: Result<Vec<_>, _> = parse_eventlog(&eventlog.map_err(|error| error.context("eventlog"))?).collect();
+        let events = events.map_err(Error::invalid)?;
+        if !events.first().is_some_and(|first| matches!(first.event, Event::Submit { .. })) {
+            return Err(Error::invalid("the eventlog does not begin with a submit event"));
+        }
+        let mut fold = Fold::default();
+        if let Some(end) = events.iter().find(|event| fold.apply(event) == Some(State::Inactive)) {
+            self.restart.get_or_insert_default().inactive.push((id, Finished::of(&fold, end.timestamp)));
+            return Ok(());
+        }
+        let past = Past::of(&events);
+        let jobspec = jobspec.and_then(|stored| record::with_updates(stored, past.updates.as_deref()));
+        let (demand, summary, declared) =
+            jobspec.and_then(|jobspec| self.outline(jobspec)).map_err(|error| error.context("jobspec"))?;
+        let mut job = Job::new(demand, summary);
+        if fold.was_allocated() {
+            let resources = resources.and_then(|stored| record::from_json(&stored));
+            let mut resources: ResourceSet = resources.map_err(|error| error.context("R"))?;
+            past.expiration.inspect(|&time| resources.expiration = Some(time).filter(|time| *time != Timestamp::ZERO));
+            job.resources = Some(Arc::new(resources));
+        }
+        // A job that had neither started nor been held up by a prolog may have been started just before the end.
+        let held_up = !fold.has_started() && (fold.prologs > 0 || past.had_epilog);
+        if fold.holds_resources() && !fold.is_released() && !held_up {
+            job.launch = Launch::Detached;
+        }
+        (job.fold, job.updates, job.recorded) = (fold, past.updates, true);
+        job.annotate(&past.annotations);
+        self.jobs.insert(id, job);
+        let survivor = Survivor { id, declared, unmet: past.unmet, released: past.released };
+        self.restart.get_or_insert_default().active.push(survivor);
+        Ok(())
+    }
+
+    fn outline(&mut self, text: Bytes) -> Result<Outline, Error> {
+        let last = &mut self.restart.get_or_insert_default().last_jobspec;
+        if let Some((_, outline)) = last.as_ref().filter(|(last, _)| *last == text) {
+            return Ok(outline.clone());
+        }
+        let jobspec: Jobspec = record::from_json(&text)?;
+        let demand = self.intake.demands.intern(Demand::of(&jobspec).into());
+        let summary = self.intake.summaries.intern(Summary::of(&jobspec).into());
+        let outline = (demand, summary, jobspec.attributes.system.dependencies.into());
+        Ok(last.insert((text, outline)).1.clone())
+    }
+
+    fn end_restart(&mut self, cx: &mut Cx) {
+        let Restart { held, mut active, mut inactive, .. } = self.restart.take().unwrap_or_default();
+        inactive.sort_by_key(|(_, finished)| finished.time);
+        inactive.into_iter().for_each(|(id, finished)| self.history.add(id, finished));
+        active.sort_by_key(|survivor| self.jobs[&survivor.id].fold.t_submit);
+        active.iter().for_each(|survivor| self.resume(survivor, cx));
+        self.restore_dependencies(&active, cx);
+        active.iter().for_each(|survivor| self.advance(survivor.id, cx));
+        // This has a ledger that was rebuilt written now, and not with the next job.
+        self.after_commit(|_, _| {});
+        cx.done();
+        cx.publish(Started);
+        held.into_iter().for_each(|task| task(self, cx));
+    }
+
+    fn resume(&mut self, &Survivor { id, ref released, .. }: &Survivor, cx: &mut Cx) {
+        let job = &self.jobs[&id];
+        let state = job.fold.state;
+        self.intake.last_arrival = self.intake.last_arrival.max(job.fold.t_submit);
+        self.running += usize::from(state.is_running());
+        self.waiters.expect(job.fold.flags);
+        if job.launch == Launch::Detached {
+            self.executor.start_soon(id);
+        }
+        if let Err(error) = self.settings.policies.queue(job.demand.queue.as_deref())
+            && state.is_pending()
+        {
+            cx.log(Level::Warning, format_args!("job {id} waits until it is moved to another queue: {error}"));
+        }
+        if let Some(resources) = job.resources.clone().filter(|_| job.fold.holds_resources()) {
+            self.leases.open(id, &job.fold, resources);
+            self.free(id, released);
+        }
+        if state == State::Sched {
+            self.post(id, Event::FluxRestart, cx);
+        }
+    }
+}
+
+/// What an eventlog says beyond its [`Fold`].
+#[derive(Default)]
+struct Past {
+    updates: Option<Box<Object>>,
+    expiration: Option<Timestamp>,
+    annotations: Object,
+    unmet: Vec<Arc<str>>,
+    released: Idset,
+    had_epilog: bool,
+}
+
+impl Past {
+    fn of(events: &[JobEvent]) -> Past {
+        let (mut past, mut unmet) = (Past::default(), BTreeSet::new());
+        for JobEvent { event, .. } in events {
+            match event {
+                Event::JobspecUpdate(updates) => past.updates.get_or_insert_default().extend(Object::clone(updates)),
+                Event::ResourceUpdate { expiration } => past.expiration = Some(*expiration),
+                Event::Alloc { annotations: Some(annotations) } => past.annotations = Object::clone(annotations),
+                Event::Memo(memo) => object::merge(&mut past.annotations, &job::as_annotations(memo)),
+                Event::DependencyAdd(description) => _ = unmet.insert(description),
+                Event::DependencyRemove(description) => _ = unmet.remove(description),
+                Event::Release { ranks: Released::Ranks(ranks), is_final: false } => past.released.insert_all(ranks),
+                Event::EpilogStart(_) => past.had_epilog = true,
+                _ => {}
+            }
+        }
+        Past { unmet: unmet.into_iter().cloned().collect(), ..past }
+    }
+}
+
+/// A key that does not exist is no error.
+fn optional<T>(result: Result<T, Error>) -> Result<Option<T>, Error> {
+    match result {
+        Err(error) if error.errno == Errno::ENOENT => Ok(None),
+        other => other.map(Some),
+    }
+}

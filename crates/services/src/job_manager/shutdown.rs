@@ -1,0 +1,90 @@
+// SPDX-License-Identifier: MPL-2.0
+//! The end of an instance, and the unloading of the job manager.
+//!
+//! When the instance ends, its jobs are canceled and waited for. If it has a state directory, the pending ones are
+//! kept for its next start. When only the job manager is unloaded, the jobs are left as they are.
+
+use ferroflux_broker::Setup;
+use ferroflux_wire::job::{Exception, State};
+use ferroflux_wire::proto::log::Level;
+use ferroflux_wire::{Errno, Error};
+
+use super::{Cx, JobManager};
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Phase {
+    Open,
+    Quiescing,
+    Quiet,
+    Stopping,
+}
+
+pub(super) struct Ending {
+    phase: Phase,
+    keeps_pending_jobs: bool,
+    /// Whether the instance is a job, whose user may not expect its end to cancel anything.
+    is_nested: bool,
+}
+
+impl Ending {
+    pub fn new(setup: &Setup) -> Ending {
+        let is_nested = setup.enclosing_job.is_some();
+        Ending { phase: Phase::Open, keeps_pending_jobs: setup.statedir.is_some(), is_nested }
+    }
+
+    /// Fails once new jobs are no longer taken.
+    pub fn check_open(&self) -> Result<(), Error> {
+        match self.phase {
+            Phase::Open => Ok(()),
+            Phase::Quiescing | Phase::Quiet => Err(Error::invalid("the instance is shutting down")),
+            Phase::Stopping => Err(Error::new(Errno::ENOSYS, "the job manager is stopping")),
+        }
+    }
+}
+
+impl JobManager {
+    pub(super) fn begin_quiesce(&mut self, cx: &mut Cx) {
+        self.ending.phase = Phase::Quiescing;
+        self.queues.halted = true;
+        let first = if self.ending.keeps_pending_jobs { State::Run } else { State::New };
+        let ids = self.select(|job| (first..=State::Run).contains(&job.fold.state));
+        if self.ending.is_nested && !ids.is_empty() {
+            cx.log(Level::Error, left_behind(ids.len()));
+        }
+        let exception = Exception::fatal(Exception::CANCEL, "the instance is shutting down");
+        self.raise_on_each(&ids, Exception { userid: Some(self.owner), ..exception }, cx);
+        self.review_requests();
+        self.save_checkpoint();
+    }
+
+    pub(super) fn begin_stop(&mut self, cx: &mut Cx) {
+        self.ending.phase = Phase::Stopping;
+        // With no new allocations, the events that are still to be committed come to an end.
+        self.forget_scheduler(cx);
+        if self.restart.is_some() {
+            cx.done();
+        }
+    }
+
+    /// Ends the present phase if nothing that can still happen remains to be waited for.
+    pub(super) fn finish_phase(&mut self, cx: &mut Cx) {
+        let written = self.commits.is_idle();
+        let stuck = || self.commits.check_writable().is_err();
+        match self.ending.phase {
+            Phase::Quiescing if written && (self.is_idle() || self.executor.service().is_none()) || stuck() => {
+                self.ending.phase = Phase::Quiet;
+                cx.done();
+            }
+            Phase::Stopping if written || stuck() => cx.done(),
+            _ => {}
+        }
+    }
+}
+
+fn left_behind(count: usize) -> String {
+    let (jobs, them) = if count == 1 { ("job was", "it") } else { ("jobs were", "them") };
+    format!(
+        "{count} {jobs} still active when the instance ended, and got canceled. \
+         To wait for {them}, end the script with `flux queue drain`."
+    )
+}
