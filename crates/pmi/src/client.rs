@@ -56,12 +56,12 @@ pub enum ClientError {
     },
 }
 
-impl ClientError {
-    /// The code that the C interface returns for this error.
-    pub fn code(&self) -> Code {
-        match self {
-            Self::Failed { code, .. } => *code,
-            _ => Code::FAIL,
+/// The code that the C interface returns for an error.
+impl From<ClientError> for Code {
+    fn from(error: ClientError) -> Self {
+        match error {
+            ClientError::Failed { code, .. } => code,
+            _ => Self::FAIL,
         }
     }
 }

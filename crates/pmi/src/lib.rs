@@ -12,6 +12,7 @@ mod names;
 mod request;
 mod response;
 mod server;
+mod singleton;
 
 pub use client::{Client, ClientError, Launch};
 pub use code::Code;
@@ -19,4 +20,5 @@ pub use line::ProtocolError;
 pub use names::{NameRequest, NameResult, Names};
 pub use request::Request;
 pub use response::{Limits, Response};
-pub use server::{Action, Config, Entry, Scope, Server};
+pub use server::{Action, Config, Entry, NODE_KEY_PREFIX, Scope, Server};
+pub use singleton::Singleton;

@@ -14,6 +14,9 @@ use crate::{Code, Limits, NameRequest, NameResult, Names, ProtocolError, Request
 const MAX_PUT_BYTES: usize = 64 << 20;
 const ENTRY_OVERHEAD: usize = 64;
 
+/// A key that begins with this is not passed to other nodes. PMI-2's node attributes are kept so.
+pub const NODE_KEY_PREFIX: &str = "local::";
+
 /// A key and its value.
 pub type Entry = (String, String);
 
@@ -231,7 +234,7 @@ impl Server {
             return Err(Code::NO_MEMORY);
         }
         self.put_bytes += size;
-        if self.config.scope == Scope::Part {
+        if self.config.scope == Scope::Part && !key.starts_with(NODE_KEY_PREFIX) {
             self.fresh.push((key.clone(), value.clone()));
         }
         self.store.insert(key, value);

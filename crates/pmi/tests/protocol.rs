@@ -1,10 +1,7 @@
 // SPDX-License-Identifier: MPL-2.0
 //! The server and the client, against transcripts and against each other.
 
-use std::collections::VecDeque;
-use std::io::{self, Read, Write};
-
-use ferroflux_pmi::{Action, Client, ClientError, Code, Config, NameRequest, Names, Request, Response, Scope, Server};
+use ferroflux_pmi::{Action, Client, ClientError, Code, Config, NameRequest, Names, Request, Response, Scope, Server, Singleton};
 use proptest::prelude::*;
 use proptest::test_runner::RngSeed;
 
@@ -86,7 +83,7 @@ fn a_barrier_holds_everyone_and_what_they_wrote_ahead() {
 fn a_part_exchanges_only_what_is_new() {
     let mut server = initialized(1, Scope::Part);
     let entry = |key: &str| (key.to_owned(), "v".to_owned());
-    say(&mut server, 0, "cmd=put kvsname=k key=mine value=v\n");
+    say(&mut server, 0, "cmd=put kvsname=k key=mine value=v\ncmd=put kvsname=k key=local::ours value=v\n");
     assert_eq!(say(&mut server, 0, "cmd=barrier_in\n"), [Action::Barrier { entries: vec![entry("mine")] }]);
     server.finish_barrier([entry("mine"), entry("theirs")]);
     assert_eq!(actions(&mut server), [sent(0, "cmd=barrier_out rc=0")]);
@@ -166,33 +163,10 @@ fn reads_the_responses_of_other_launchers() {
     }
 }
 
-/// A stream whose other end is the server of a program of one process.
-struct Loopback(Server, VecDeque<u8>);
-
-impl Write for Loopback {
-    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
-        self.0.receive(0, bytes);
-        while let Some(Action::Send { line, .. }) = self.0.poll() {
-            self.1.extend(line.bytes());
-        }
-        Ok(bytes.len())
-    }
-
-    fn flush(&mut self) -> io::Result<()> {
-        Ok(())
-    }
-}
-
-impl Read for Loopback {
-    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
-        self.1.read(buffer)
-    }
-}
-
 #[test]
 fn the_client_talks_to_the_server() {
-    let mut client = Client::init(Loopback(server(1, Scope::Whole), VecDeque::new())).unwrap();
-    assert_eq!((client.appnum().unwrap(), client.universe_size().unwrap(), client.kvs_name()), (0, 4, "ƒ123"));
+    let mut client = Client::init(Singleton::default()).unwrap();
+    assert_eq!((client.appnum().unwrap(), client.universe_size().unwrap(), client.kvs_name()), (0, 1, "singleton"));
     client.put("card", "{\"a\": 1} rc=1").unwrap();
     client.barrier().unwrap();
     assert_eq!(client.get("card").unwrap().unwrap(), "{\"a\": 1} rc=1");
@@ -201,8 +175,8 @@ fn the_client_talks_to_the_server() {
     assert_eq!(client.lookup("s").unwrap(), "p");
     client.unpublish("s").unwrap();
     assert_eq!(client.lookup("s").unwrap_err().to_string(), "PMI lookup: operation failed");
-    assert_eq!(client.put("a b", "v").unwrap_err().code(), Code::INVALID_KEY);
-    assert_eq!(client.put("k", "v\ncmd=abort").unwrap_err().code(), Code::INVALID_VALUE);
+    assert_eq!(Code::from(client.put("a b", "v").unwrap_err()), Code::INVALID_KEY);
+    assert_eq!(Code::from(client.put("k", "v\ncmd=abort").unwrap_err()), Code::INVALID_VALUE);
     client.abort(1, "two\nlines").unwrap();
     assert!(matches!(client.finalize(), Err(ClientError::Closed)));
 }
