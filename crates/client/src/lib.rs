@@ -15,10 +15,12 @@ pub mod job;
 mod job_info;
 mod job_list;
 mod job_log;
+mod resolve;
 mod rpc;
 mod uri;
 
 pub use connection::Client;
 pub use ferroflux_wire::{Errno, Error, Message, Target, proto};
+pub use resolve::{Form, Locator, PROXY_REMOTE};
 pub use rpc::Pending;
 pub use uri::Uri;

@@ -67,7 +67,12 @@ impl Client {
 
     /// Sends a request that may be answered either way, asking for a stream.
     pub fn send_streaming<R: Rpc>(&mut self, request: &R) -> Result<Pending<R>, Error> {
-        self.send_with(Target::Any, request, |message| message.flags = message.flags.with(Flags::STREAMING))
+        self.send_streaming_to(Target::Any, request)
+    }
+
+    /// Like [`Client::send_streaming`], to a rank.
+    pub fn send_streaming_to<R: Rpc>(&mut self, target: impl Into<Target>, request: &R) -> Result<Pending<R>, Error> {
+        self.send_with(target, request, |message| message.flags = message.flags.with(Flags::STREAMING))
     }
 
     /// Sends a request to a service of another name than the one in its topic.

@@ -89,7 +89,7 @@ fn hostname() -> String {
 }
 
 /// Hosts of a cluster share their software, but a remote shell often lacks the user's `PATH`.
-fn find_flux() -> Option<PathBuf> {
+pub(crate) fn find_flux() -> Option<PathBuf> {
     let in_path =
         env::split_paths(&env::var_os("PATH").unwrap_or_default()).map(|bin| bin.join("flux")).collect::<Vec<_>>();
     let mut candidates = env::current_exe().into_iter().filter(|exe| exe.ends_with("flux")).chain(in_path);

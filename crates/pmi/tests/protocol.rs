@@ -1,7 +1,9 @@
 // SPDX-License-Identifier: MPL-2.0
 //! The server and the client, against transcripts and against each other.
 
-use ferroflux_pmi::{Action, Client, ClientError, Code, Config, NameRequest, Names, Request, Response, Scope, Server, Singleton};
+use ferroflux_pmi::{
+    Action, Client, ClientError, Code, Config, NameRequest, Names, Request, Response, Scope, Server, Singleton,
+};
 use proptest::prelude::*;
 use proptest::test_runner::RngSeed;
 
