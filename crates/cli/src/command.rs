@@ -11,6 +11,9 @@ use std::process::ExitCode;
 /// Its doc comment is its help, and `after_help` holds an example. An error is printed as `flux-NAME: CAUSE` and
 /// makes the exit code 1. Write with `writeln!` and pass on the error: a closed pipe then ends the command quietly.
 pub trait Run: clap::Parser {
+    /// The exit code when the arguments can't be parsed.
+    const USAGE_EXIT_CODE: u8 = 1;
+
     /// Does what the arguments say.
     fn run(self) -> anyhow::Result<ExitCode>;
 }
@@ -47,6 +50,12 @@ impl Command {
 }
 
 fn parse_and_run<A: Run>(mut definition: clap::Command, arguments: Vec<OsString>) -> anyhow::Result<ExitCode> {
-    let mut matches = definition.try_get_matches_from_mut(arguments)?;
+    let mut matches = match definition.try_get_matches_from_mut(arguments) {
+        Err(usage) if usage.use_stderr() => {
+            let _ = usage.print();
+            return Ok(A::USAGE_EXIT_CODE.into());
+        }
+        matches => matches?,
+    };
     A::from_arg_matches_mut(&mut matches).map_err(|error| error.format(&mut definition))?.run()
 }

@@ -5,6 +5,7 @@
 mod command;
 mod dispatch;
 mod instance;
+mod listing;
 #[allow(dead_code, unused_imports)]
 mod output;
 
@@ -21,7 +22,7 @@ const AREAS: &[&[Command]] = &[
     // Job control.
 
     // Listing.
-
+    listing::COMMANDS,
     // Running jobs.
 
     // Resources.

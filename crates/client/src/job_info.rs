@@ -5,9 +5,9 @@ use std::time::{Duration, Instant};
 
 use bytes::Bytes;
 use ferroflux_format::JobId;
-use ferroflux_wire::Error;
 use ferroflux_wire::job::{Fold, JobEvent, Outcome, parse_eventlog};
-use ferroflux_wire::proto::job_info::{Lookup, MAIN_LOG};
+use ferroflux_wire::proto::job_info::{Lookup, MAIN_LOG, Pull};
+use ferroflux_wire::{Errno, Error};
 
 use crate::Client;
 
@@ -15,7 +15,22 @@ impl Client {
     /// The value of one of a job's keys, such as `eventlog`, `J` or `guest.result`. `R` and `jobspec` are given as
     /// they are now, with every update.
     pub fn job_key(&mut self, id: JobId, key: &str) -> Result<Bytes, Error> {
-        self.call(&Lookup::one(id, key, Lookup::CURRENT))?.take(key)
+        match self.call(&Lookup::one(id, key, Lookup::CURRENT)) {
+            Err(error) if error.errno == Errno::EFBIG => self.pull_whole(id, key),
+            found => found?.take(key),
+        }
+    }
+
+    /// Reads in parts a value that is too large for one message.
+    fn pull_whole(&mut self, id: JobId, key: &str) -> Result<Bytes, Error> {
+        let mut value = Vec::new();
+        loop {
+            let chunk = self.call(&Pull { id, path: key.to_owned(), offset: value.len() as u64, wait: false })?;
+            value.extend_from_slice(&chunk.data);
+            if chunk.end || chunk.data.is_empty() {
+                return Ok(value.into());
+            }
+        }
     }
 
     /// The events of a job so far.

@@ -16,6 +16,14 @@ pub fn kill_group(group: u32, signal: i32) -> io::Result<()> {
     send(-target(group)?, signal)
 }
 
+/// The system's words for a standard signal, such as `Segmentation fault`.
+pub fn description(signal: i32) -> Option<String> {
+    // SAFETY: for a standard signal, strsignal returns a constant string that ends in NUL.
+    let text =
+        (1..=libc::SIGSYS).contains(&signal).then(|| unsafe { std::ffi::CStr::from_ptr(libc::strsignal(signal)) })?;
+    Some(text.to_string_lossy().into_owned())
+}
+
 /// To kill(2), 0 and -1 mean whole classes of processes, which no caller wants.
 fn target(pid: u32) -> io::Result<i32> {
     i32::try_from(pid).ok().filter(|pid| *pid > 1).ok_or_else(|| io::Error::from_raw_os_error(libc::ESRCH))

@@ -16,6 +16,8 @@ pub enum Color {
     Blue,
     /// Something that was given up.
     Gray,
+    /// Something to pick out of a line.
+    Yellow,
 }
 
 impl Color {
@@ -26,13 +28,14 @@ impl Color {
             Color::Green => "01;32",
             Color::Blue => "01;34",
             Color::Gray => "37",
+            Color::Yellow => "33",
         };
         fmt::from_fn(move |out| if enabled { write!(out, "\x1b[{code}m{text}\x1b[0m") } else { text.fmt(out) })
     }
 }
 
 #[derive(Clone, Copy, Debug, clap::ValueEnum)]
-enum When {
+pub(super) enum When {
     Auto,
     Always,
     Never,
@@ -44,7 +47,7 @@ enum When {
 pub struct ColorOption {
     /// When to use colour [default: on a terminal, unless NO_COLOR is set]
     #[arg(long, value_name = "WHEN", num_args = 0..=1, require_equals = true, default_missing_value = "always")]
-    color: Option<When>,
+    pub(super) color: Option<When>,
 }
 
 impl ColorOption {

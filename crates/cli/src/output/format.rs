@@ -14,13 +14,21 @@ use super::{Color, Value, when};
 pub struct Column<R> {
     name: &'static str,
     heading: &'static str,
-    get: for<'a> fn(&'a R) -> Value<'a>,
+    get: Getter<R>,
+    get_order: Getter<R>,
 }
+
+type Getter<R> = for<'a> fn(&'a R) -> Value<'a>;
 
 impl<R> Column<R> {
     /// The field `name`, shown under `heading`, whose value `get` takes from a row.
-    pub const fn new(name: &'static str, heading: &'static str, get: for<'a> fn(&'a R) -> Value<'a>) -> Self {
-        Column { name, heading, get }
+    pub const fn new(name: &'static str, heading: &'static str, get: Getter<R>) -> Self {
+        Column { name, heading, get, get_order: get }
+    }
+
+    /// The same field, which sorts by another value than the one it shows.
+    pub const fn sorted_by(self, get_order: Getter<R>) -> Self {
+        Column { get_order, ..self }
     }
 }
 
@@ -98,6 +106,10 @@ impl<R: Row> Field<R> {
             Some(column) => (column.get)(row),
             None => row.open_value(&self.name),
         }
+    }
+
+    fn order<'a>(&self, row: &'a R) -> Value<'a> {
+        self.column.map_or_else(|| self.value(row), |column| (column.get_order)(row))
     }
 }
 
@@ -231,7 +243,7 @@ impl<R: Row> Format<R> {
         }
         rows.sort_by(|left, right| {
             let mut orders = self.sort_keys.iter().map(|key| {
-                let order = key.field.value(left).compare(&key.field.value(right));
+                let order = key.field.order(left).compare(&key.field.order(right));
                 if key.reversed { order.reverse() } else { order }
             });
             orders.find(|order| order.is_ne()).unwrap_or(Ordering::Equal)

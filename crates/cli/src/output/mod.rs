@@ -6,6 +6,7 @@
 
 mod color;
 mod convert;
+mod event;
 mod format;
 mod named;
 mod number;
@@ -16,6 +17,7 @@ pub mod when;
 
 pub use color::{Color, ColorOption};
 pub use convert::{clock_duration, short_duration};
+pub use event::{ContextMatch, EventOptions, EventPrinter};
 pub use format::{Column, Format, FormatError, Row};
 pub use named::{Builtin, NamedFormats};
 pub use table::{Style, terminal_width};

@@ -1,0 +1,164 @@
+// SPDX-License-Identifier: MPL-2.0
+//! `flux job eventlog` and `flux job wait-event`.
+
+use std::io::{self, BufWriter, Write};
+use std::num::NonZeroU64;
+use std::process::ExitCode;
+use std::time::Instant;
+
+use anyhow::{Context, Result, bail};
+use ferroflux_client::{Client, Errno, Error};
+use ferroflux_format::JobId;
+use ferroflux_format::duration::Fsd;
+use ferroflux_format::eventlog::{self, RawEntry};
+use ferroflux_wire::proto::job_info::{EXEC_LOG, INPUT_LOG, MAIN_LOG, OUTPUT_LOG};
+
+use crate::command::Run;
+use crate::output::{ContextMatch, EventOptions};
+
+/// One eventlog of one job, and how to print it.
+#[derive(clap::Args)]
+#[command(about = None, long_about = None)]
+struct Log {
+    #[command(flatten)]
+    events: EventOptions,
+    /// Another eventlog than the main one: exec, output, input, or a key such as guest.mylog
+    #[arg(short, long, default_value = MAIN_LOG, hide_default_value = true)]
+    path: String,
+    /// The job
+    #[arg(value_name = "JOBID")]
+    id: JobId,
+}
+
+impl Log {
+    fn key(&self) -> &str {
+        match self.path.as_str() {
+            "exec" | "exec.eventlog" => EXEC_LOG,
+            "output" => OUTPUT_LOG,
+            "input" => INPUT_LOG,
+            key => key,
+        }
+    }
+
+    /// A key that jobs don't all have must be there once the job has started, so that a misspelt one is not waited for.
+    fn require(&self, flux: &mut Client, deadline: Option<Instant>) -> Result<(), Error> {
+        if [MAIN_LOG, EXEC_LOG, OUTPUT_LOG, INPUT_LOG].contains(&self.key()) {
+            return Ok(());
+        }
+        if self.key().starts_with("guest.") {
+            flux.wait_event(
+                self.id,
+                "start",
+                deadline.map(|deadline| deadline.saturating_duration_since(Instant::now())),
+            )?;
+        }
+        flux.job_key(self.id, self.key()).map(drop)
+    }
+}
+
+/// Print the events of a job
+#[derive(clap::Parser)]
+#[command(after_help = "Examples:\n  flux job eventlog -H $id\n  flux job eventlog --follow --path=exec $id")]
+pub struct Eventlog {
+    #[command(flatten)]
+    log: Log,
+    /// Go on printing events until the job is inactive
+    #[arg(short = 'F', long)]
+    follow: bool,
+}
+
+impl Run for Eventlog {
+    fn run(self) -> Result<ExitCode> {
+        let Eventlog { log, follow } = self;
+        let (mut flux, mut printer, mut out) =
+            (Client::connect()?, log.events.printer(), BufWriter::new(io::stdout().lock()));
+        let mut print = |lines: &[u8]| -> Result<()> {
+            eventlog::lines(lines)
+                .try_for_each(|line| printer.write(line, &mut out))
+                .with_context(|| log.key().to_owned())?;
+            Ok(out.flush()?)
+        };
+        if follow {
+            log.require(&mut flux, None)?;
+            let mut reader = flux.follow_log(log.id, log.key())?;
+            while let Some(lines) = reader.next(&mut flux)? {
+                print(&lines)?;
+            }
+        } else {
+            print(&flux.job_key(log.id, log.key())?)?;
+        }
+        Ok(ExitCode::SUCCESS)
+    }
+}
+
+/// Wait for an event of a job, which may have happened already
+#[derive(clap::Parser)]
+#[command(
+    after_help = "Examples:\n  flux job wait-event $id start\n  flux job wait-event -t 1m -m type=cancel $id exception"
+)]
+pub struct WaitEvent {
+    #[command(flatten)]
+    log: Log,
+    /// Give up after this long, such as 30s or 5m
+    #[arg(short, long, value_name = "DURATION")]
+    timeout: Option<Fsd>,
+    /// Take only an event whose context has this key and value
+    #[arg(short, long, value_name = "KEY=VALUE")]
+    match_context: Vec<ContextMatch>,
+    /// Wait for the Nth such event
+    #[arg(short, long, value_name = "N", default_value = "1")]
+    count: NonZeroU64,
+    /// Don't print the event
+    #[arg(short, long)]
+    quiet: bool,
+    /// Print the events before it too
+    #[arg(short, long)]
+    verbose: bool,
+    /// Wait for the eventlog to be made, if the running job does not have it yet
+    #[arg(short = 'W', long)]
+    waitcreate: bool,
+    /// The event's name, such as start, finish or clean
+    event: String,
+}
+
+impl Run for WaitEvent {
+    fn run(self) -> Result<ExitCode> {
+        let deadline = self.timeout.and_then(|timeout| Instant::now().checked_add(timeout.0));
+        let timed_out =
+            |error: &anyhow::Error| error.downcast_ref::<Error>().is_some_and(|error| error.errno == Errno::ETIMEDOUT);
+        match self.wait(&mut Client::connect()?, deadline) {
+            Ok(true) => Ok(ExitCode::SUCCESS),
+            Ok(false) => bail!("event '{}' never received: the eventlog has ended", self.event),
+            Err(error) if timed_out(&error) => bail!("wait-event timeout on event '{}'", self.event),
+            Err(error) => Err(error),
+        }
+    }
+}
+
+impl WaitEvent {
+    /// Whether the event came.
+    fn wait(&self, flux: &mut Client, deadline: Option<Instant>) -> Result<bool> {
+        if !self.waitcreate {
+            self.log.require(flux, deadline)?;
+        }
+        let (mut printer, mut out, mut lacking) = (self.log.events.printer(), io::stdout().lock(), self.count.get());
+        let mut reader = flux.follow_log(self.log.id, self.log.key())?;
+        while let Some(lines) = reader.next_before(flux, deadline)? {
+            for line in eventlog::lines(&lines) {
+                let entry = RawEntry::parse(line).with_context(|| format!("{} is no eventlog", self.log.key()))?;
+                lacking -=
+                    u64::from(entry.name == self.event && self.match_context.iter().all(|it| it.matches(&entry)));
+                let is_shown = if lacking == 0 { !self.quiet } else { self.verbose };
+                if is_shown {
+                    printer.write(line, &mut out)?;
+                } else {
+                    printer.pass_over(&entry);
+                }
+                if lacking == 0 {
+                    return Ok(true);
+                }
+            }
+        }
+        Ok(false)
+    }
+}

@@ -1,0 +1,234 @@
+// SPDX-License-Identifier: MPL-2.0
+//! `flux jobs`.
+
+use std::collections::BTreeSet;
+use std::io::{self, BufWriter, Write};
+use std::num::NonZeroUsize;
+use std::process::ExitCode;
+
+use anyhow::Result;
+use ferroflux_client::Client;
+use ferroflux_format::{JobId, Timestamp};
+use ferroflux_wire::proto::job_list::{Counts, JobConstraint, JobFilter, JobStats, Wanted};
+use serde::Serialize;
+
+use super::columns::{CUTE, DEFAULT, DEPS, END_REASON, LONG};
+use super::filter::{self, Statuses};
+use super::nested::{DEFAULT_THREADS, Instance, Survey};
+use super::row::JobRow;
+use crate::command::Run;
+use crate::output::{ColorOption, Format, NamedFormats, Style, terminal_width};
+
+const FORMATS: NamedFormats = NamedFormats {
+    file: "flux-jobs",
+    table: None,
+    variable: "FLUX_JOBS_FORMAT_DEFAULT",
+    builtin: &[DEFAULT, CUTE, LONG, DEPS, END_REASON],
+};
+
+/// List jobs: by default your own that wait or run
+#[derive(clap::Parser)]
+#[command(after_help = "Examples:
+  flux jobs -a
+  flux jobs --filter=failed --since=-2h --format=endreason
+  flux jobs -no '{id} {name:<12} {runtime!H} {nodelist}'")]
+pub struct Jobs {
+    /// Include inactive jobs
+    #[arg(short = 'a')]
+    all_states: bool,
+    /// Include the jobs of every user
+    #[arg(short = 'A')]
+    all_users: bool,
+    /// List the jobs of this user, or of `all`
+    #[arg(short, long, value_name = "NAME|UID")]
+    user: Option<String>,
+    /// List jobs with these states or results, such as pending, running, inactive, completed or failed
+    #[arg(short, long, value_name = "STATE|RESULT,...")]
+    filter: Vec<Statuses>,
+    /// List jobs with this name
+    #[arg(long)]
+    name: Option<String>,
+    /// List jobs in these queues
+    #[arg(short, long, value_name = "QUEUE,...", value_delimiter = ',')]
+    queue: Vec<String>,
+    /// List jobs that were given any of these hosts or ranks; implies -A
+    #[arg(short, long, value_name = "HOSTS|RANKS")]
+    include: Option<String>,
+    /// List jobs that have been active since a time, such as -6h or yesterday; implies -a
+    #[arg(long, value_name = "WHEN", allow_hyphen_values = true, value_parser = filter::past_time)]
+    since: Option<Timestamp>,
+    /// List no more than N jobs; 0 is no limit
+    #[arg(short, long, value_name = "N", default_value = "1000")]
+    count: usize,
+    /// A format string or the name of one; `help` lists the names
+    #[arg(short = 'o', long, value_name = "NAME|FORMAT")]
+    format: Option<String>,
+    /// Sort by these fields; a leading - reverses one
+    #[arg(long, value_name = "KEY,...", allow_hyphen_values = true)]
+    sort: Option<String>,
+    /// Print no headings, and no warning that jobs were left out
+    #[arg(short, long, alias = "suppress-header")]
+    no_header: bool,
+    /// Cut lines at N columns, or without N at the width of the terminal
+    #[arg(short, long, value_name = "N", num_args = 0..=1, default_missing_value = "0", allow_negative_numbers = true)]
+    width: Option<isize>,
+    #[command(flatten)]
+    color: ColorOption,
+    /// Print JSON
+    #[arg(long, conflicts_with_all = ["stats", "stats_only"])]
+    json: bool,
+    /// Print the numbers of jobs first
+    #[arg(long)]
+    stats: bool,
+    /// Print only the numbers of jobs, and fail if none is active
+    #[arg(long)]
+    stats_only: bool,
+    /// Also list the jobs inside jobs that are instances
+    #[arg(short = 'R', long)]
+    recursive: bool,
+    /// Like -R, and try the instances of other users too
+    #[arg(long)]
+    recurse_all: bool,
+    /// With -R, go no more than N levels down
+    #[arg(short = 'L', long, value_name = "N")]
+    level: Option<usize>,
+    /// Visit up to N instances at a time
+    #[arg(long, value_name = "N")]
+    threads: Option<NonZeroUsize>,
+    /// List only these jobs
+    #[arg(value_name = "JOBID")]
+    ids: Vec<JobId>,
+}
+
+impl Run for Jobs {
+    fn run(self) -> Result<ExitCode> {
+        let Some(mut format) = FORMATS.select::<JobRow>(self.format.as_deref())? else { return Ok(ExitCode::SUCCESS) };
+        if let Some(keys) = &self.sort {
+            format.set_sort_keys(keys)?;
+        }
+        let mut flux = Client::connect()?;
+        let queues = filter::with_virtual_queues(&mut flux, &self.queue)?;
+        let mut out = BufWriter::with_capacity(1 << 16, io::stdout().lock());
+        if self.stats || self.stats_only {
+            let counts = counts_of(&flux.job_stats()?, &queues);
+            writeln!(out, "{}, {} inactive purged", summary(&counts), counts.inactive_purged)?;
+            if self.stats_only {
+                out.flush()?;
+                return Ok(u8::from(counts.pending() + counts.running() == 0).into());
+            }
+        }
+        let survey = self.survey(&format, &queues)?;
+        let (mut rows, truncated) = match self.ids.as_slice() {
+            [] => survey.list(&mut flux)?,
+            ids => (named_jobs(&mut flux, ids, &survey)?, false),
+        };
+        if self.json {
+            self.write_json(&format, &mut rows, &mut out)?;
+        } else {
+            Table { options: &self, format, queues }.write(&mut rows, truncated, "", &mut out)?;
+        }
+        out.flush()?;
+        Ok(u8::from(rows.is_empty() && !self.ids.is_empty()).into())
+    }
+}
+
+impl Jobs {
+    fn survey(&self, format: &Format<JobRow>, queues: &BTreeSet<String>) -> Result<Survey> {
+        let recursive = self.recursive || self.recurse_all;
+        let chooses = !self.filter.is_empty() || self.user.is_some() || self.name.is_some() || self.since.is_some();
+        if !self.ids.is_empty() && !recursive && (chooses || self.include.is_some() || !queues.is_empty()) {
+            eprintln!("flux-jobs: warning: the options that choose jobs don't apply to jobs that are named by id");
+        }
+        let since = self.since.unwrap_or(Timestamp::ZERO);
+        let filter = JobFilter { max_entries: self.count, since, constraint: self.constraint(queues)? };
+        let mut survey = Survey::for_fields(filter, format.fields());
+        survey.reasons |= self.json;
+        survey.stats |= self.stats && recursive;
+        survey.levels = if recursive { self.level.unwrap_or(usize::MAX) } else { 0 };
+        survey.all_users = self.recurse_all;
+        survey.threads = self.threads.map_or(DEFAULT_THREADS, NonZeroUsize::get);
+        Ok(survey)
+    }
+
+    fn constraint(&self, queues: &BTreeSet<String>) -> Result<JobConstraint> {
+        if self.all_states && !self.filter.is_empty() {
+            eprintln!("flux-jobs: warning: --filter chooses the states, so -a has no effect");
+        }
+        let default = if self.all_states || self.since.is_some() { Statuses::ALL } else { Statuses::ACTIVE };
+        let everyone = self.all_users || (self.include.is_some() && self.user.is_none());
+        let user = filter::of_user(if everyone { Some("all") } else { self.user.as_deref() })?;
+        let mut terms = vec![user, Statuses::union_or(&self.filter, default).constraint()];
+        terms.extend(self.name.clone().map(|name| JobConstraint::Names([name].into())));
+        terms.extend((!queues.is_empty()).then(|| JobConstraint::Queues(queues.clone())));
+        terms.extend(self.include.as_deref().map(filter::on_targets).transpose()?);
+        Ok(JobConstraint::And(terms))
+    }
+
+    fn write_json(&self, format: &Format<JobRow>, rows: &mut [JobRow], out: &mut impl Write) -> Result<()> {
+        #[derive(Serialize)]
+        struct Listing<'a> {
+            jobs: &'a [JobRow],
+        }
+        if self.sort.is_some() {
+            format.sort(rows);
+        }
+        match (self.ids.len(), &*rows) {
+            (1, []) => return Ok(()),
+            (1, [only]) => serde_json::to_writer(&mut *out, only)?,
+            (_, jobs) => serde_json::to_writer(&mut *out, &Listing { jobs })?,
+        }
+        Ok(writeln!(out)?)
+    }
+}
+
+/// The jobs of `ids`. Each id that no job has is reported.
+pub fn named_jobs(flux: &mut Client, ids: &[JobId], survey: &Survey) -> Result<Vec<JobRow>> {
+    let jobs = flux.fetch_jobs(Wanted::Ids(ids.to_vec()), survey.reasons)?;
+    let found: BTreeSet<_> = jobs.iter().map(|job| job.id).collect();
+    ids.iter().filter(|id| !found.contains(id)).for_each(|id| eprintln!("JobID {id} unknown"));
+    Ok(survey.look_inside(jobs.into_iter().map(JobRow::from).collect()))
+}
+
+/// The counts of `queues` together, or with none those of the instance.
+fn counts_of(stats: &JobStats, queues: &BTreeSet<String>) -> Counts {
+    let mut counts = if queues.is_empty() { stats.all } else { Counts::default() };
+    stats.queues.iter().filter(|queue| queues.contains(&queue.name)).for_each(|queue| counts += queue.counts);
+    counts
+}
+
+fn summary(counts: &Counts) -> String {
+    let (running, failed, pending) = (counts.running(), counts.unsuccessful(), counts.pending());
+    format!("{running} running, {} completed, {failed} failed, {pending} pending", counts.successful)
+}
+
+struct Table<'a> {
+    options: &'a Jobs,
+    format: Format<JobRow>,
+    queues: BTreeSet<String>,
+}
+
+impl Table<'_> {
+    /// Writes the jobs of the instance at `path`, and then those of the instances among them.
+    fn write(&self, rows: &mut [JobRow], truncated: bool, path: &str, out: &mut impl Write) -> Result<()> {
+        let Jobs { no_header, width, color, ids, count, .. } = self.options;
+        let width = width.and_then(|width| if width == 0 { terminal_width() } else { width.try_into().ok() });
+        let header = !no_header && path.is_empty() && (ids.is_empty() || !rows.is_empty());
+        self.format.write(rows, Style { header, color: color.enabled(), width }, out)?;
+        if truncated && !no_header {
+            out.flush()?;
+            eprintln!("flux-jobs: warning: output truncated at {count} jobs; --count=0 lists them all");
+        }
+        for row in rows {
+            let Some(Instance { jobs: Some(jobs), stats, truncated, .. }) = row.instance.as_deref_mut() else {
+                continue;
+            };
+            let path = format!("{path}{}", row.job.id);
+            writeln!(out, "\n{path}:")?;
+            if let Some(stats) = stats.as_ref().filter(|_| self.options.stats) {
+                writeln!(out, "{}", summary(&counts_of(stats, &self.queues)))?;
+            }
+            self.write(jobs, *truncated, &format!("{path}/"), out)?;
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,30 @@
+// SPDX-License-Identifier: MPL-2.0
+//! Commands that list jobs and read their records.
+
+mod columns;
+mod eventlog;
+mod filter;
+mod info;
+mod jobs;
+mod json;
+mod nested;
+mod pgrep;
+mod pstree;
+mod row;
+mod stats;
+mod status;
+
+use crate::command::Command;
+
+/// The commands of this area.
+pub const COMMANDS: &[Command] = &[
+    Command::new::<jobs::Jobs>("jobs"),
+    Command::new::<pgrep::Pgrep>("pgrep"),
+    Command::new::<pgrep::Pkill>("pkill"),
+    Command::new::<pstree::Pstree>("pstree"),
+    Command::new::<eventlog::Eventlog>("job eventlog"),
+    Command::new::<eventlog::WaitEvent>("job wait-event"),
+    Command::new::<info::Info>("job info"),
+    Command::new::<stats::Stats>("job stats"),
+    Command::new::<status::Status>("job status"),
+];
