@@ -16,6 +16,8 @@ mod one;
 mod reasons;
 mod stats;
 mod tally;
+#[cfg(test)]
+mod tests;
 
 use std::collections::BTreeSet;
 
