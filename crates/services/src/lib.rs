@@ -6,11 +6,14 @@
 mod job_info;
 mod job_list;
 pub mod job_manager;
+mod rexec;
 
 use ferroflux_broker::ModuleSpec;
 
 /// The built-in modules. They start in this order, and stop in the reverse.
 pub const MODULES: &[ModuleSpec] = &[
+    // Commands outside jobs.
+    rexec::MODULE,
     // Storage.
 
     // Resources.

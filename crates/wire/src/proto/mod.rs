@@ -12,5 +12,6 @@ pub mod kvs;
 pub mod log;
 pub mod module;
 pub mod resource;
+pub mod rexec;
 pub mod sched;
 pub mod shell;

@@ -1,0 +1,278 @@
+// SPDX-License-Identifier: MPL-2.0
+//! One process: what its helper reports becomes responses for whoever follows it.
+
+use std::collections::{BTreeMap, VecDeque};
+use std::mem;
+
+use bytes::Bytes;
+use ferroflux_broker::{CallKey, Caller, Level};
+use ferroflux_format::Rank;
+use ferroflux_wire::job::WaitStatus;
+use ferroflux_wire::proto::rexec::{
+    Action, Attach, Exec, Io, Listed, News, OUTPUT_WINDOW, Order, Progress, Serial, Stream, Wait, Waited, Which,
+};
+use ferroflux_wire::{Errno, Error, Sender};
+
+use super::request::Plan;
+use super::{Cx, Rexec};
+
+/// How much of a background process's latest output is kept for `wait`.
+const RETAINED_BYTES: usize = 8192;
+
+/// Of one read from a background process, only the last lines are logged, so that it can't keep the broker busy.
+const LOGGED_LINES: usize = 100;
+
+pub(super) struct Process {
+    serial: Serial,
+    rank: Rank,
+    plan: Plan,
+    pid: Option<u32>,
+    status: Option<WaitStatus>,
+    watcher: Option<Watcher>,
+    waiter: Option<Caller<Wait>>,
+    retained: VecDeque<(Stream, Bytes)>,
+    /// The output for which the helper has not had new credit.
+    uncredited: usize,
+}
+
+/// Who gets the process's [`Progress`].
+enum Watcher {
+    /// Who started it; in the background, only until it runs.
+    Starter(Caller<Exec>),
+    /// Who attached, with the flags that choose streams.
+    Attached(Caller<Attach>, u32),
+}
+
+/// Does the same to either kind of caller.
+macro_rules! with_caller {
+    ($watcher:expr, |$caller:ident| $body:expr) => {
+        match $watcher {
+            Watcher::Starter($caller) => $body,
+            Watcher::Attached($caller, _) => $body,
+        }
+    };
+}
+
+impl Process {
+    pub fn new(serial: Serial, rank: Rank, plan: Plan, caller: Caller<Exec>, cx: &mut Cx) -> Process {
+        let (pid, status, waiter, retained, uncredited) = Default::default();
+        let watcher = Some(Watcher::Starter(caller));
+        let process = Process { serial, rank, plan, pid, status, watcher, waiter, retained, uncredited };
+        let rooms = process.plan.streams.iter().filter_map(|stream| Some((stream.name.clone(), stream.room?)));
+        process.grant(rooms.collect(), cx);
+        process
+    }
+
+    pub fn serial(&self) -> Serial {
+        self.serial
+    }
+
+    pub fn label(&self) -> Option<&String> {
+        self.plan.command.label.as_ref()
+    }
+
+    /// Whether a request means this process. Until it runs, none can.
+    pub fn is(&self, which: &Which) -> bool {
+        self.pid.is_some_and(|pid| match &which.label {
+            Some(label) => self.label() == Some(label),
+            None => which.pid == i64::from(pid),
+        })
+    }
+
+    /// Whether it has ended and closed all its output.
+    pub fn is_over(&self) -> bool {
+        self.status.is_some() && !self.plan.streams.iter().any(|stream| stream.is_open)
+    }
+
+    /// The id to signal, and whether it is that of a group.
+    pub fn target(&self) -> Option<(u32, bool)> {
+        Some((self.pid?, self.plan.own_group)).filter(|(_, group)| *group || self.status.is_none())
+    }
+
+    pub fn foreground_key(&self) -> Option<&CallKey> {
+        match &self.watcher {
+            Some(Watcher::Starter(caller)) if !self.plan.background => Some(caller.key()),
+            _ => None,
+        }
+    }
+
+    pub fn listed(&self) -> Option<Listed> {
+        let (cmd, label) = (self.program().to_owned(), self.label().cloned().unwrap_or_default());
+        Some(Listed { pid: self.pid?, cmd, label, state: if self.status.is_some() { "Z" } else { "R" }.to_owned() })
+    }
+
+    pub fn attach(&mut self, caller: Caller<Attach>, flags: u32, cx: &mut Cx) -> Result<(), Error> {
+        if !self.plan.background || self.watcher.is_some() || self.waiter.is_some() {
+            return Err(Error::new(Errno::EBUSY, "another client follows the process"));
+        }
+        self.watcher = Some(Watcher::Attached(caller, flags));
+        let cmd = Box::new(self.plan.command.clone());
+        self.tell(Progress::Attached { pid: self.pid.unwrap_or_default(), cmd }, cx);
+        for stream in (Stream::STDOUT.0..self.plan.streams.len()).filter(|n| !self.plan.streams[*n].is_open) {
+            self.forward(Stream(stream), &[], cx);
+        }
+        if let Some(status) = self.status {
+            self.tell(Progress::Finished { status }, cx);
+        }
+        Ok(())
+    }
+
+    pub fn wait(&mut self, caller: Caller<Wait>) -> Result<(), Error> {
+        if self.plan.flags & Exec::WAITABLE == 0 {
+            return Err(Error::invalid("the process was not started as waitable"));
+        } else if self.waiter.is_some() || matches!(self.watcher, Some(Watcher::Attached(..))) {
+            return Err(Error::new(Errno::EBUSY, "another client waits for the process"));
+        }
+        self.waiter = Some(caller);
+        Ok(())
+    }
+
+    /// Drops the requests of a client that has gone.
+    pub fn forget(&mut self, sender: &Sender) {
+        self.watcher.take_if(|watcher| with_caller!(watcher, |caller| caller.sender() == sender));
+        self.waiter.take_if(|caller| caller.sender() == sender);
+    }
+
+    /// What the helper must do with some input. RFC 42 lets input for an unknown stream be dropped.
+    pub fn write(&mut self, mut io: Io) -> Result<Vec<Action>, Error> {
+        let mut streams = self.plan.streams.iter_mut().enumerate().filter(|(_, stream)| stream.name == io.stream);
+        let Some((stream, Some(room))) = streams.next().map(|(n, stream)| (Stream(n), stream.room.as_mut())) else {
+            return Ok(Vec::new());
+        };
+        let bytes = io.take_bytes()?;
+        let overrun = || Error::new(Errno::ENOSPC, format_args!("more was written to {} than had credit", io.stream));
+        *room = room.checked_sub(bytes.len()).ok_or_else(overrun)?;
+        let write = (!bytes.is_empty()).then(|| Action::Write(stream, bytes.into()));
+        Ok(write.into_iter().chain(io.eof.then_some(Action::Close(stream))).collect())
+    }
+
+    /// Takes a report of the helper. An error is the end of the process.
+    pub fn learn(&mut self, news: News, cx: &mut Cx) -> Result<(), Error> {
+        match news {
+            News::Started(pid) => {
+                self.pid = Some(pid);
+                self.tell(Progress::Started { pid }, cx);
+                self.watcher.take_if(|_| self.plan.background);
+            }
+            News::Failed(errno, cause) => return Err(Error::new(Errno(errno), cause)),
+            News::Output(stream, bytes) => self.take_output(stream, bytes, cx)?,
+            News::Taken(stream, count) => {
+                let stream = self.plan.streams.get_mut(stream.0).ok_or(Errno::EPROTO)?;
+                stream.room = stream.room.map(|room| room.saturating_add(count));
+                let credit = [(stream.name.clone(), count)].into();
+                self.grant(credit, cx);
+            }
+            News::Stopped => self.tell(Progress::Stopped, cx),
+            News::Exited(status) => {
+                self.status = Some(status);
+                self.tell(Progress::Finished { status }, cx);
+                if self.plan.background {
+                    self.log(Level::Info, format_args!("exit {}", status.exit_code()), cx);
+                }
+            }
+        }
+        Ok(())
+    }
+
+    /// Ends the requests for a process that is over, and says whether nothing more can be asked of it.
+    pub fn conclude(&mut self, cx: &mut Cx) -> bool {
+        let collected = self.waiter.is_some() || matches!(self.watcher, Some(Watcher::Attached(..)));
+        if let Some(watcher) = self.watcher.take() {
+            with_caller!(&watcher, |caller| cx.end(caller));
+        }
+        if let Some((caller, status)) = self.waiter.take().zip(self.status) {
+            let output = self.retained.iter().map(|(stream, bytes)| self.io(*stream, bytes)).collect();
+            cx.reply(&caller, Waited { status, output });
+        }
+        collected || self.plan.flags & Exec::WAITABLE == 0
+    }
+
+    pub fn fail(self, error: &Error, cx: &mut Cx) {
+        if let Some(watcher) = &self.watcher {
+            with_caller!(watcher, |caller| cx.reject(caller, error.clone()));
+        }
+        if let Some(caller) = &self.waiter {
+            cx.reject(caller, error.clone());
+        }
+    }
+
+    fn take_output(&mut self, stream: Stream, bytes: Bytes, cx: &mut Cx) -> Result<(), Error> {
+        self.plan.streams.get_mut(stream.0).ok_or(Errno::EPROTO)?.is_open = !bytes.is_empty();
+        self.forward(stream, &bytes, cx);
+        self.credit(bytes.len(), cx);
+        if self.plan.background && !bytes.is_empty() {
+            let text = String::from_utf8_lossy(&bytes);
+            let level = if stream == Stream::STDERR { Level::Warning } else { Level::Info };
+            let lines = text.lines().skip(text.lines().count().saturating_sub(LOGGED_LINES));
+            lines.for_each(|line| self.log(level, line, cx));
+            self.retain(stream, &bytes);
+        }
+        Ok(())
+    }
+
+    fn forward(&self, stream: Stream, bytes: &[u8], cx: &mut Cx) {
+        let flags = match &self.watcher {
+            Some(Watcher::Starter(_)) => self.plan.flags,
+            Some(Watcher::Attached(_, flags)) => *flags,
+            None => 0,
+        };
+        let flag = match stream {
+            Stream::STDOUT => Exec::STDOUT,
+            Stream::STDERR => Exec::STDERR,
+            _ => Exec::CHANNELS,
+        };
+        if flags & flag != 0 {
+            self.tell(Progress::Output { pid: self.pid.unwrap_or_default(), io: self.io(stream, bytes) }, cx);
+        }
+    }
+
+    /// Renews the helper's credit by the quarter window, once the watcher has read what came before.
+    fn credit(&mut self, count: usize, cx: &mut Cx) {
+        self.uncredited += count;
+        if self.uncredited < OUTPUT_WINDOW / 4 {
+            return;
+        }
+        let (serial, count) = (self.serial, mem::take(&mut self.uncredited));
+        let renew = move |service: &mut Rexec, cx: &mut Cx| {
+            if service.processes.get(&serial).is_some_and(|process| !process.is_over()) {
+                service.helper.order(Order(serial, Action::Credit(count)), cx);
+            }
+        };
+        match &self.watcher {
+            Some(watcher) => with_caller!(watcher, |caller| cx.when_drained(caller, renew)),
+            None => _ = cx.at(cx.now(), renew),
+        }
+    }
+
+    fn retain(&mut self, stream: Stream, bytes: &[u8]) {
+        self.retained.push_back((stream, Bytes::copy_from_slice(&bytes[bytes.len().saturating_sub(RETAINED_BYTES)..])));
+        let mut total: usize = self.retained.iter().map(|(_, bytes)| bytes.len()).sum();
+        while let Some((_, oldest)) = self.retained.pop_front_if(|_| total > RETAINED_BYTES) {
+            total -= oldest.len();
+        }
+    }
+
+    fn grant(&self, channels: BTreeMap<String, usize>, cx: &mut Cx) {
+        if self.plan.flags & Exec::CREDIT != 0 {
+            self.tell(Progress::AddCredit { channels }, cx);
+        }
+    }
+
+    fn tell(&self, progress: Progress, cx: &mut Cx) {
+        if let Some(watcher) = &self.watcher {
+            with_caller!(watcher, |caller| cx.reply(caller, progress));
+        }
+    }
+
+    fn io(&self, stream: Stream, bytes: &[u8]) -> Io {
+        Io::new(&self.plan.streams[stream.0].name, self.rank, bytes)
+    }
+
+    fn program(&self) -> &str {
+        self.plan.command.cmdline.first().map_or("", String::as_str)
+    }
+
+    fn log(&self, level: Level, text: impl std::fmt::Display, cx: &mut Cx) {
+        cx.log(level, format_args!("{}[{}]: {text}", self.program(), self.pid.unwrap_or_default()));
+    }
+}

@@ -1,0 +1,127 @@
+// SPDX-License-Identifier: MPL-2.0
+//! Checks an `exec` request, and works out the streams of its process.
+
+use std::collections::BTreeSet;
+
+use ferroflux_format::size;
+use ferroflux_wire::Error;
+use ferroflux_wire::proto::rexec::{Command, Exec, Spawn, Stream};
+
+/// How much input is held for a stream unless `STREAM_BUFSIZE` says otherwise. It is flux-core's default too.
+const DEFAULT_BUFFER: usize = 4 << 20;
+/// RFC 42 lets a client send this much before it has any credit.
+const SMALLEST_BUFFER: usize = 4096;
+const LARGEST_BUFFER: usize = 1 << 30;
+const MOST_CHANNELS: usize = 64;
+
+const FLAGS: u32 = Exec::STDOUT | Exec::STDERR | Exec::CHANNELS | Exec::CREDIT | Exec::WAITABLE;
+const LOCAL_FLAGS: u32 = Exec::SHARED_GROUP | Exec::FORK;
+
+/// A request that can be carried out.
+pub(super) struct Plan {
+    pub command: Command,
+    pub flags: u32,
+    pub own_group: bool,
+    pub background: bool,
+    /// By the number of their [`Stream`].
+    pub streams: Vec<StreamPlan>,
+}
+
+pub(super) struct StreamPlan {
+    pub name: String,
+    /// How many bytes the caller may still write, if the process reads this stream.
+    pub room: Option<usize>,
+    /// Whether the process writes this stream and has not closed it.
+    pub is_open: bool,
+}
+
+pub(super) fn check(request: Exec, streaming: bool) -> Result<Plan, Error> {
+    let Exec { cmd: command, flags, local_flags, signature } = request;
+    if signature.is_some() {
+        return Err(Error::denied("the broker's subprocess server takes no signed requests"));
+    }
+    let names: Vec<&str> = Stream::STANDARD.into_iter().chain(command.channels.iter().map(String::as_str)).collect();
+    let is_variable = |name: &str| !name.is_empty() && !name.contains('=');
+    for (holds, problem) in [
+        (flags & !FLAGS == 0, "unknown flags"),
+        (local_flags & !LOCAL_FLAGS == 0, "of the local flags, only no-setpgrp and fork-exec are supported"),
+        (streaming || flags & Exec::CREDIT == 0, "a background process has no input, and so no write-credit"),
+        (!command.cmdline.is_empty(), "the command is empty"),
+        (command.label.as_deref() != Some(""), "the label is empty"),
+        (command.msgchan.is_empty(), "message channels are not supported"),
+        (command.channels.len() <= MOST_CHANNELS, "too many channels"),
+        (names.iter().collect::<BTreeSet<_>>().len() == names.len(), "two streams have the same name"),
+        (names.iter().all(|name| is_variable(name)), "the name of a channel is empty or holds ="),
+        (command.env.keys().all(|name| is_variable(name)), "the name of a variable is empty or holds ="),
+    ] {
+        if !holds {
+            return Err(Error::invalid(problem));
+        }
+    }
+    let stream = |(number, name): (usize, &&str)| StreamPlan {
+        name: (*name).to_owned(),
+        room: (![Stream::STDOUT, Stream::STDERR].contains(&Stream(number))).then_some(DEFAULT_BUFFER),
+        is_open: Stream(number) != Stream::STDIN,
+    };
+    let mut streams: Vec<_> = names.iter().enumerate().map(stream).collect();
+    for (option, value) in &command.opts {
+        apply(&mut streams, option, value).map_err(|error| error.context(format_args!("option {option}")))?;
+    }
+    Ok(Plan { command, flags, own_group: local_flags & Exec::SHARED_GROUP == 0, background: !streaming, streams })
+}
+
+/// The buffering of output, by size or by line, is for the client's library: output is sent as it comes.
+fn apply(streams: &mut [StreamPlan], option: &str, value: &str) -> Result<(), Error> {
+    let mut named = streams.iter_mut().filter_map(|stream| Some((option.strip_prefix(&stream.name)?, stream)));
+    match named.find(|(rest, _)| ["_BUFSIZE", "_LINE_BUFFER"].contains(rest)) {
+        Some(("_BUFSIZE", StreamPlan { room: Some(room), .. })) => {
+            let bytes = usize::try_from(size::parse(value).map_err(Error::invalid)?).unwrap_or(usize::MAX);
+            *room = bytes.clamp(SMALLEST_BUFFER, LARGEST_BUFFER);
+            Ok(())
+        }
+        Some(_) => Ok(()),
+        None => Err(Error::invalid("expected STREAM_BUFSIZE or STREAM_LINE_BUFFER")),
+    }
+}
+
+impl Plan {
+    pub fn spawn(&self) -> Spawn {
+        let Command { cwd, cmdline: arguments, env: environment, channels, .. } = self.command.clone();
+        Spawn { cwd, arguments, environment, channels, own_group: self.own_group, has_input: !self.background }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use ferroflux_wire::Json;
+    use serde_json::json;
+
+    use super::*;
+
+    fn plan(change: impl FnOnce(&mut Json)) -> Result<Plan, Error> {
+        let mut request = json!({"cmd": {"cmdline": ["true"], "env": {}, "opts": {}, "channels": ["X"]}, "flags": 11});
+        change(&mut request);
+        check(serde_json::from_value(request).unwrap(), true)
+    }
+
+    #[test]
+    fn options_size_the_input_of_a_stream() {
+        let plan = plan(|request| request["cmd"]["opts"] = json!({"X_BUFSIZE": "8K", "stdout_LINE_BUFFER": "false"}));
+        let rooms: Vec<_> = plan.unwrap().streams.iter().map(|stream| stream.room).collect();
+        assert_eq!(rooms, [Some(DEFAULT_BUFFER), None, None, Some(8192)]);
+    }
+
+    #[test]
+    fn what_we_lack_is_refused_by_name() {
+        for (pointer, value, problem) in [
+            ("/flags", json!(32), "unknown flags"),
+            ("/cmd/cmdline", json!([]), "the command is empty"),
+            ("/cmd/channels", json!(["stdin"]), "two streams have the same name"),
+            ("/cmd/env", json!({"A=B": ""}), "the name of a variable is empty or holds ="),
+            ("/cmd/opts", json!({"Y_BUFSIZE": "1"}), "option Y_BUFSIZE: expected STREAM_BUFSIZE or STREAM_LINE_BUFFER"),
+        ] {
+            let refusal = plan(|request| *request.pointer_mut(pointer).unwrap() = value).err().unwrap();
+            assert_eq!(refusal.text, problem);
+        }
+    }
+}

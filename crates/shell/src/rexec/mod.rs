@@ -1,0 +1,144 @@
+// SPDX-License-Identifier: MPL-2.0
+//! `flux rexec-host`: the parent of the processes that a broker's `rexec` service runs (RFC 42).
+//!
+//! It carries out the service's orders and reports what it sees. When the orders end, or the broker goes, it ends its
+//! processes and exits.
+
+mod process;
+
+use std::collections::BTreeMap;
+use std::time::{Duration, Instant};
+
+use ferroflux_client::{Client, Pending};
+use ferroflux_sys::signal::SignalQueue;
+use ferroflux_wire::Error;
+use ferroflux_wire::job::WaitStatus;
+use ferroflux_wire::proto::rexec::{Action, FollowOrders, News, Order, Report, Serial, Stream};
+use process::Process;
+use rustix::event::{PollFd, PollFlags, Timespec, poll};
+use rustix::process::{WaitOptions, wait};
+
+/// How long processes have between SIGTERM and SIGKILL when the broker ends.
+const GRACE: Duration = Duration::from_secs(2);
+
+struct Host {
+    flux: Client,
+    orders: Pending<FollowOrders>,
+    signals: SignalQueue,
+    processes: BTreeMap<Serial, Process>,
+}
+
+/// Serves the broker in `FLUX_URI` until it needs this no more.
+pub fn run() -> Result<(), Error> {
+    let signals = SignalQueue::new(&[libc::SIGCHLD, libc::SIGTERM])?;
+    let mut flux = Client::connect()?;
+    let orders = flux.send(&FollowOrders)?;
+    let mut host = Host { flux, orders, signals, processes: BTreeMap::new() };
+    let result = host.serve();
+    host.end_processes();
+    result
+}
+
+impl Host {
+    fn serve(&mut self) -> Result<(), Error> {
+        loop {
+            // Receiving also sends the reports that were queued.
+            while let Some(message) = self.flux.try_recv()? {
+                if self.orders.matches(&message) {
+                    let Some(order) = self.orders.decode(message)? else { return Ok(()) };
+                    self.obey(order)?;
+                }
+            }
+            for (serial, stream) in self.wait_for_streams() {
+                let news = self.processes.get_mut(&serial).map(|process| process.pump(stream));
+                news.into_iter().flatten().try_for_each(|news| self.report(serial, news))?;
+            }
+            let signals: Vec<_> = self.signals.take().collect();
+            if signals.contains(&libc::SIGTERM) {
+                return Ok(());
+            } else if !signals.is_empty() {
+                self.reap().into_iter().try_for_each(|(serial, news)| self.report(serial, news))?;
+            }
+            self.processes.retain(|_, process| !process.is_over());
+        }
+    }
+
+    fn obey(&mut self, Order(serial, action): Order) -> Result<(), Error> {
+        match (action, self.processes.get_mut(&serial)) {
+            (Action::Spawn(spawn), _) => {
+                return match Process::spawn(&spawn) {
+                    Ok(process) => {
+                        let pid = process.pid();
+                        self.processes.insert(serial, process);
+                        self.report(serial, News::Started(pid))
+                    }
+                    Err(error) => self.report(serial, News::Failed(error.errno.0, error.to_string())),
+                };
+            }
+            (Action::Write(stream, bytes), Some(process)) => {
+                if let Some(news) = process.write(stream, bytes) {
+                    return self.report(serial, news);
+                }
+            }
+            (Action::Close(stream), Some(process)) => process.close_input(stream),
+            (Action::Signal(signal), Some(process)) => process.signal(signal),
+            (Action::Credit(count), Some(process)) => process.add_credit(count),
+            (Action::Abandon, Some(process)) => {
+                process.signal(libc::SIGKILL);
+                self.processes.remove(&serial);
+            }
+            (_, None) => {}
+        }
+        Ok(())
+    }
+
+    fn report(&mut self, serial: Serial, news: News) -> Result<(), Error> {
+        self.flux.queue(&Report(serial, news)).map(drop)
+    }
+
+    /// Sleeps until anything happens, and gives the streams that are ready.
+    fn wait_for_streams(&self) -> Vec<(Serial, Stream)> {
+        let (mut streams, mut descriptors) = (Vec::new(), Vec::new());
+        for (serial, process) in &self.processes {
+            for (stream, descriptor) in process.descriptors() {
+                streams.push((*serial, stream));
+                descriptors.push(descriptor);
+            }
+        }
+        descriptors.extend([PollFd::new(&self.flux, PollFlags::IN), PollFd::new(&self.signals, PollFlags::IN)]);
+        let _ = poll(&mut descriptors, None);
+        streams.into_iter().zip(descriptors).filter(|(_, fd)| !fd.revents().is_empty()).map(|(key, _)| key).collect()
+    }
+
+    fn reap(&mut self) -> Vec<(Serial, News)> {
+        let mut changes = Vec::new();
+        while let Ok(Some((pid, status))) = wait(WaitOptions::NOHANG | WaitOptions::UNTRACED) {
+            let pid = pid.as_raw_pid().cast_unsigned();
+            let mut running = self.processes.iter_mut().filter(|(_, process)| process.is_running());
+            let Some((serial, process)) = running.find(|(_, process)| process.pid() == pid) else { continue };
+            if status.stopped() {
+                changes.push((*serial, News::Stopped));
+            } else {
+                process.mark_exited();
+                changes.push((*serial, News::Exited(WaitStatus(status.as_raw()))));
+            }
+        }
+        changes
+    }
+
+    fn end_processes(&mut self) {
+        let deadline = Instant::now() + GRACE;
+        for signal in [libc::SIGTERM, libc::SIGCONT] {
+            self.processes.values().for_each(|process| process.signal(signal));
+        }
+        self.reap();
+        while self.processes.values().any(Process::is_running)
+            && let Some(left) = deadline.checked_duration_since(Instant::now())
+        {
+            let _ = poll(&mut [PollFd::new(&self.signals, PollFlags::IN)], Timespec::try_from(left).ok().as_ref());
+            self.signals.take().for_each(drop);
+            self.reap();
+        }
+        self.processes.values().for_each(|process| process.signal(libc::SIGKILL));
+    }
+}

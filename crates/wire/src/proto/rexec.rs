@@ -1,0 +1,371 @@
+// SPDX-License-Identifier: MPL-2.0
+//! The subprocess server of each broker (RFC 42), and what it says to the helper that holds its processes.
+
+use std::collections::BTreeMap;
+
+use base64::Engine;
+use base64::engine::general_purpose::STANDARD as BASE64;
+use bytes::Bytes;
+use ferroflux_format::Rank;
+use serde::de::IgnoredAny;
+use serde::{Deserialize, Serialize};
+
+use super::shell::binary_body;
+use crate::job::WaitStatus;
+use crate::{Empty, Error, Json, Matchtag, empty_body, json_body, rpc};
+
+/// What to run.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct Command {
+    /// The working directory, if not the broker's.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub cwd: Option<String>,
+    /// The program and its arguments.
+    pub cmdline: Vec<String>,
+    /// The environment; if empty, the broker's. `FLUX_URI` is always set to the broker's address.
+    pub env: BTreeMap<String, String>,
+    /// Options: `STREAM_BUFSIZE` is how much input the server holds for a stream.
+    pub opts: BTreeMap<String, String>,
+    /// Further streams: each is a socket, whose number is in the variable of its name.
+    pub channels: Vec<String>,
+    /// Channels for messages, which we don't offer. flux-core's clients insist on the key.
+    #[serde(default, alias = "msgchans")]
+    pub msgchan: Vec<Json>,
+    /// A name by which requests can refer to the process.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub label: Option<String>,
+}
+
+/// Starts a process. With the streaming flag it lives as long as its caller; without, it runs in the background.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Exec {
+    /// What to run.
+    pub cmd: Command,
+    /// A sum of [`Exec::STDOUT`] and the constants that follow it.
+    pub flags: u32,
+    /// A sum of [`Exec::SHARED_GROUP`] and [`Exec::FORK`].
+    #[serde(default)]
+    pub local_flags: u32,
+    /// Set in the signed form of a request, which is only for a job shell's server.
+    #[serde(default, skip_serializing)]
+    pub signature: Option<IgnoredAny>,
+}
+
+impl Exec {
+    /// Send standard output.
+    pub const STDOUT: u32 = 1;
+    /// Send standard error.
+    pub const STDERR: u32 = 2;
+    /// Send what the process writes to its channels.
+    pub const CHANNELS: u32 = 4;
+    /// Send [`Progress::AddCredit`].
+    pub const CREDIT: u32 = 8;
+    /// Keep the status until a [`Wait`] or an [`Attach`] takes it.
+    pub const WAITABLE: u32 = 16;
+
+    /// A local flag: give the process no group of its own.
+    pub const SHARED_GROUP: u32 = 2;
+    /// A local flag: set the process up as fork and exec would, which is the only way that we have.
+    pub const FORK: u32 = 4;
+}
+
+/// A response to [`Exec`] or [`Attach`].
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[serde(tag = "type", rename_all = "kebab-case")]
+pub enum Progress {
+    /// The process runs.
+    Started {
+        /// Its id.
+        pid: u32,
+    },
+    /// The first response to [`Attach`].
+    Attached {
+        /// The process's id.
+        pid: u32,
+        /// What it runs.
+        cmd: Box<Command>,
+    },
+    /// The caller may write this many more bytes to each stream.
+    AddCredit {
+        /// The counts, by the name of the stream.
+        channels: BTreeMap<String, usize>,
+    },
+    /// The process wrote something, or closed a stream.
+    Output {
+        /// Its id.
+        #[serde(default)]
+        pid: u32,
+        /// The bytes.
+        io: Io,
+    },
+    /// A signal has stopped the process.
+    Stopped,
+    /// The process has ended. Output may still follow.
+    Finished {
+        /// How.
+        status: WaitStatus,
+    },
+}
+
+/// A piece of a stream, as in the data events of RFC 24.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Io {
+    /// The stream's name.
+    pub stream: String,
+    /// Where it comes from, as an idset.
+    pub rank: String,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    data: Option<String>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    encoding: Option<Encoding>,
+    /// Whether the stream ends here.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub eof: bool,
+}
+
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+enum Encoding {
+    #[serde(rename = "UTF-8")]
+    Text,
+    #[serde(rename = "base64")]
+    Base64,
+}
+
+impl Io {
+    /// A piece that holds `bytes`, or the end of the stream if there are none.
+    pub fn new(stream: &str, rank: Rank, bytes: &[u8]) -> Io {
+        let (data, encoding) = match str::from_utf8(bytes) {
+            Ok("") => (None, None),
+            // flux-core's JSON parser refuses a NUL.
+            Ok(text) if !text.contains('\0') => (Some(text.to_owned()), None),
+            _ => (Some(BASE64.encode(bytes)), Some(Encoding::Base64)),
+        };
+        Io { stream: stream.to_owned(), rank: rank.to_string(), data, encoding, eof: bytes.is_empty() }
+    }
+
+    /// Takes the bytes out.
+    pub fn take_bytes(&mut self) -> Result<Vec<u8>, Error> {
+        let data = self.data.take().unwrap_or_default();
+        match self.encoding {
+            None | Some(Encoding::Text) => Ok(data.into_bytes()),
+            Some(Encoding::Base64) => BASE64.decode(data).map_err(|_| Error::protocol("the data is not base64")),
+        }
+    }
+}
+
+/// Names a process: by its label if one is given, and otherwise by its id.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Which {
+    /// The id, or -1 beside a label.
+    pub pid: i64,
+    /// The label.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub label: Option<String>,
+}
+
+impl From<&str> for Which {
+    /// A number is an id, and anything else a label.
+    fn from(text: &str) -> Which {
+        text.parse::<u32>().map_or_else(|_| Which { pid: -1, label: Some(text.to_owned()) }, Which::from)
+    }
+}
+
+impl From<u32> for Which {
+    fn from(pid: u32) -> Which {
+        Which { pid: pid.into(), label: None }
+    }
+}
+
+/// Follows a background process, which runs on if the caller goes.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Attach {
+    /// The process.
+    #[serde(flatten)]
+    pub which: Which,
+    /// The streams to send, as in [`Exec::flags`].
+    pub flags: u32,
+}
+
+/// Writes to a process that the sender started.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Write {
+    /// The tag of the [`Exec`] request.
+    pub matchtag: Matchtag,
+    /// The bytes.
+    pub io: Io,
+}
+
+/// Signals a process and its group.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Kill {
+    /// The process.
+    #[serde(flatten)]
+    pub which: Which,
+    /// The signal.
+    pub signum: i32,
+}
+
+/// Waits for a process that was started as [`Exec::WAITABLE`], and collects it.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Wait(pub Which);
+
+/// The answer to [`Wait`].
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Waited {
+    /// How the process ended.
+    pub status: WaitStatus,
+    /// The last of what it wrote.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub output: Vec<Io>,
+}
+
+/// The answer to [`List`].
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Listing {
+    /// The broker.
+    pub rank: Rank,
+    /// Its processes, oldest first.
+    pub procs: Vec<Listed>,
+}
+
+/// One process of a [`Listing`].
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Listed {
+    /// Its id.
+    pub pid: u32,
+    /// Its program.
+    pub cmd: String,
+    /// Its label, or nothing.
+    pub label: String,
+    /// `R` while it runs, and `Z` once it has ended.
+    pub state: String,
+}
+
+/// Internal: the service's number for a process. It is never used again.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub struct Serial(pub u64);
+
+/// Internal: one of a process's streams: standard input, output and error, and then its channels in order.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub struct Stream(pub usize);
+
+impl Stream {
+    /// Standard input.
+    pub const STDIN: Stream = Stream(0);
+    /// Standard output.
+    pub const STDOUT: Stream = Stream(1);
+    /// Standard error.
+    pub const STDERR: Stream = Stream(2);
+    /// The names of those three.
+    pub const STANDARD: [&str; 3] = ["stdin", "stdout", "stderr"];
+}
+
+/// Internal: something for the helper to do to a process.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Order(pub Serial, pub Action);
+
+/// Internal: what an [`Order`] asks for.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub enum Action {
+    /// Start it.
+    Spawn(Spawn),
+    /// Write to one of its streams.
+    Write(Stream, Bytes),
+    /// End the input of a stream, after what was written.
+    Close(Stream),
+    /// Signal it.
+    Signal(i32),
+    /// Read this many more bytes of its output. It starts with [`OUTPUT_WINDOW`].
+    Credit(usize),
+    /// Kill it and say no more of it.
+    Abandon,
+}
+
+/// Internal: how much of a process's output may be on its way to the caller.
+pub const OUTPUT_WINDOW: usize = 1 << 20;
+
+/// Internal: the parts of a [`Command`] that the helper needs.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Spawn {
+    /// The working directory.
+    pub cwd: Option<String>,
+    /// The program and its arguments.
+    pub arguments: Vec<String>,
+    /// The environment.
+    pub environment: BTreeMap<String, String>,
+    /// The names of the channels.
+    pub channels: Vec<String>,
+    /// Whether the process leads a group.
+    pub own_group: bool,
+    /// Whether anything will be written to it. If not, its input is at an end from the start.
+    pub has_input: bool,
+}
+
+/// Internal: something that the helper saw of a process.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Report(pub Serial, pub News);
+
+/// Internal: what a [`Report`] says.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub enum News {
+    /// It runs, with this id.
+    Started(u32),
+    /// It could not be started: an error number and the cause.
+    Failed(u32, String),
+    /// It wrote these bytes. None mean that the stream has ended.
+    Output(Stream, Bytes),
+    /// This many bytes of its input were written, or dropped because it had closed the stream.
+    Taken(Stream, usize),
+    /// A signal has stopped it.
+    Stopped,
+    /// It has ended.
+    Exited(WaitStatus),
+}
+
+/// Internal: the subcommand of `flux` that is the helper.
+pub const HELPER_COMMAND: &str = "rexec-host";
+
+empty_body! {
+    /// Lists the processes.
+    List,
+    /// Internal: the helper asks for orders. It ends its processes and exits when the stream does.
+    FollowOrders,
+}
+
+json_body!(Exec, Progress, Attach, Write, Kill, Wait, Waited, Listing);
+binary_body!(Order, Report);
+rpc!(Exec => either Progress, "rexec.exec");
+rpc!(Attach => stream Progress, "rexec.attach");
+rpc!(Write => none, "rexec.write");
+rpc!(Kill => Empty, "rexec.kill");
+rpc!(Wait => Waited, "rexec.wait");
+rpc!(List => Listing, "rexec.list");
+rpc!(FollowOrders => stream Order, "rexec.follow");
+rpc!(Report => none, "rexec.report");
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn responses_have_the_form_of_rfc_42() {
+        let output = |bytes| Progress::Output { pid: 9, io: Io::new("stdout", Rank(0), bytes) };
+        let credit = Progress::AddCredit { channels: [("stdin".to_owned(), 4096)].into() };
+        for (progress, text) in [
+            (credit, r#"{"type":"add-credit","channels":{"stdin":4096}}"#),
+            (output(b"a\n"), r#"{"type":"output","pid":9,"io":{"stream":"stdout","rank":"0","data":"a\n"}}"#),
+            (output(b""), r#"{"type":"output","pid":9,"io":{"stream":"stdout","rank":"0","eof":true}}"#),
+            (Progress::Finished { status: WaitStatus(256) }, r#"{"type":"finished","status":256}"#),
+        ] {
+            assert_eq!(serde_json::to_string(&progress).unwrap(), text);
+        }
+    }
+
+    #[test]
+    fn any_bytes_survive() {
+        for bytes in [&b"text"[..], b"\0", b"\xc6"] {
+            let text = serde_json::to_string(&Io::new("stdin", Rank(0), bytes)).unwrap();
+            assert_eq!(serde_json::from_str::<Io>(&text).unwrap().take_bytes().unwrap(), bytes);
+        }
+    }
+}
