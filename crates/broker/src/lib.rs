@@ -1,11 +1,29 @@
 // SPDX-License-Identifier: MPL-2.0
 //! Internal to Ferroflux: the broker, which routes messages and hosts modules. It knows nothing of jobs.
 
+mod attributes;
+mod boot;
+mod broker;
 mod config;
+mod directories;
+mod options;
 mod service;
+mod settings;
+mod sockets;
 mod tree;
 
+pub use broker::{Ending, run};
 pub use config::Config;
 pub use ferroflux_wire::proto::log::Level;
+pub use options::Options;
 pub use service::*;
 pub use tree::Tree;
+
+/// The release of flux-core whose commands and protocols Ferroflux has. Tools read it from the attribute `version`.
+pub const COMPATIBLE_VERSION: &str = "0.88.0";
+
+/// The choice that a misspelt name most likely meant.
+fn nearest<'a>(name: &str, choices: impl Iterator<Item = &'a str>) -> Option<&'a str> {
+    let distances = choices.map(|choice| (strsim::damerau_levenshtein(name, choice), choice));
+    distances.min().filter(|(distance, _)| *distance <= 2).map(|(_, choice)| choice)
+}

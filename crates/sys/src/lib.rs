@@ -3,6 +3,7 @@
 
 pub mod inherited;
 pub mod limits;
+pub mod process;
 pub mod pty;
 pub mod reap;
 pub mod signal;

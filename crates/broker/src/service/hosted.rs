@@ -2,8 +2,8 @@
 //! Runs a [`Service`] as a [`Module`], and adds the methods that every module has (RFC 5).
 
 use ferroflux_format::{Rank, Timestamp};
-use ferroflux_wire::proto::module::{Disconnect, Ping, Pong, StatsClear, StatsGet};
-use ferroflux_wire::{Empty, Errno, Error, Kind, Matchtag, Message};
+use ferroflux_wire::proto::module::{Disconnect, Ping, Pong, Rusage, StatsClear, StatsGet, Who};
+use ferroflux_wire::{Empty, Errno, Error, Json, Kind, Matchtag, Message};
 
 use super::{Access, Caller, Context, Effect, Input, Interface, Methods, Module, Phase, Service, Step};
 
@@ -115,6 +115,7 @@ impl<S: Service> Module for Hosted<S> {
 fn add_common_methods<S: Service>(methods: &mut Methods<S>) {
     methods.answer(Access::Anyone, |_, ping: Ping, caller, cx| Ok(pong(ping, caller, cx.rank)));
     methods.answer(Access::Anyone, |service: &mut S, StatsGet, _, _| Ok(service.stats()));
+    methods.answer(Access::Owner, |_, Rusage { who }, _, _| usage(who));
     methods.answer(Access::Owner, |service: &mut S, StatsClear, _, _| {
         service.clear_stats();
         Ok(Empty)
@@ -124,6 +125,20 @@ fn add_common_methods<S: Service>(methods: &mut Methods<S>) {
         service.disconnect(caller.sender(), cx);
         Ok(Empty)
     });
+}
+
+fn usage(who: Who) -> Result<Json, Error> {
+    let usage = ferroflux_sys::process::usage(match who {
+        Who::Process => libc::RUSAGE_SELF,
+        Who::Children => libc::RUSAGE_CHILDREN,
+        Who::Thread => libc::RUSAGE_THREAD,
+    })?;
+    let seconds = |time: libc::timeval| time.tv_sec as f64 + time.tv_usec as f64 / 1e6;
+    Ok(serde_json::json!({
+        "utime": seconds(usage.ru_utime), "stime": seconds(usage.ru_stime), "maxrss": usage.ru_maxrss,
+        "minflt": usage.ru_minflt, "majflt": usage.ru_majflt, "inblock": usage.ru_inblock,
+        "oublock": usage.ru_oublock, "nvcsw": usage.ru_nvcsw, "nivcsw": usage.ru_nivcsw,
+    }))
 }
 
 fn pong(ping: Ping, caller: &Caller<Ping>, rank: Rank) -> Pong {

@@ -38,6 +38,8 @@ pub struct ModuleSpec {
     pub ranks: Ranks,
     /// Where it runs.
     pub placement: Placement,
+    /// Whether it cannot be removed or reloaded.
+    pub permanent: bool,
     /// The top-level configuration tables that it reads. A table that nothing reads is refused.
     pub tables: &'static [&'static str],
     /// The attributes that `-S` may set for it. One that nothing takes is refused.
@@ -52,7 +54,7 @@ impl ModuleSpec {
     /// A module in the loop of rank 0 that has no settings. Change the rest with `..ModuleSpec::new(…)`.
     pub const fn new(name: &'static str, build: fn(&Setup) -> Result<Box<dyn Module>, Error>) -> Self {
         let (ranks, placement) = (Ranks::Leader, Placement::Loop);
-        ModuleSpec { name, ranks, placement, tables: &[], attributes: &[], check: |_| Ok(()), build }
+        ModuleSpec { name, ranks, placement, permanent: false, tables: &[], attributes: &[], check: |_| Ok(()), build }
     }
 }
 

@@ -1,12 +1,13 @@
 // SPDX-License-Identifier: MPL-2.0
 //! The broker's own services: attributes, configuration, events, groups, services and its life cycle.
 
+use std::fmt;
 use std::path::PathBuf;
 
 use ferroflux_format::Idset;
 use serde::{Deserialize, Serialize};
 
-use crate::{Empty, Json, Matchtag, empty_body, json_body, rpc};
+use crate::{Empty, Event, Json, Matchtag, empty_body, json_body, rpc};
 
 /// Ours: a module's request whose topic has this in front goes, without it, to the enclosing instance.
 pub const ENCLOSING_SERVICE: &str = "enclosing";
@@ -164,11 +165,52 @@ pub struct HelperSignal {
     pub signum: i32,
 }
 
+/// Ours: the event that rank 0 publishes when it gets a signal that is meant for the instance's jobs.
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+pub struct Signalled {
+    /// The signal.
+    pub signum: i32,
+}
+
+impl Event for Signalled {
+    const TOPIC: &'static str = "broker.signal";
+}
+
+/// The stages of a broker's life, in order.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Stage {
+    /// It waits for its parent.
+    #[serde(alias = "none", alias = "load-builtins", alias = "config-sync")]
+    Join,
+    /// Its modules start.
+    Init,
+    /// It waits until enough brokers are online.
+    Quorum,
+    /// The instance runs.
+    Run,
+    /// Its modules bring their work to rest.
+    Cleanup,
+    /// It waits for its children to leave.
+    Shutdown,
+    /// Its modules stop.
+    Finalize,
+    /// It leaves.
+    #[serde(alias = "goodbye", alias = "unload-builtins")]
+    Exit,
+}
+
+impl fmt::Display for Stage {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.serialize(f)
+    }
+}
+
 /// The state of a broker.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct State {
-    /// `join`, `init`, `quorum`, `run`, `cleanup`, `shutdown` or `finalize`.
-    pub state: String,
+    /// Its stage.
+    pub state: Stage,
     /// Seconds since it began.
     pub duration: f64,
 }
@@ -203,7 +245,7 @@ empty_body! {
 
 json_body!(AttrGet, AttrValue, AttrSet, AttrNames, ConfigLoad, Subscribe, Unsubscribe, Publish, Published);
 json_body!(ServiceAdd, ServiceRemove, GroupGet, GroupMembers, Drained, HelperStart, Helper, HelperSignal);
-json_body!(State, Shutdown, Cancel);
+json_body!(Signalled, State, Shutdown, Cancel);
 
 rpc!(AttrGet => AttrValue, "attr.get");
 rpc!(AttrSet => Empty, "attr.set");

@@ -5,6 +5,7 @@ use std::fmt;
 use std::str::FromStr;
 
 use bytes::Bytes;
+use ferroflux_format::text;
 use serde::{Deserialize, Serialize};
 
 use crate::{Body, Empty, Error, empty_body, json_body, rpc};
@@ -72,6 +73,15 @@ pub struct Record {
     pub pid: String,
     /// What it says.
     pub text: String,
+}
+
+/// As `flux dmesg` shows it: further lines are indented, and no character can steer a terminal.
+impl fmt::Display for Record {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let Record { level, time, origin, source, text, .. } = self;
+        let lines = text.trim_end().lines().map(text::escape).collect::<Vec<_>>().join("\n    ");
+        write!(f, "{}: {lines}", text::escape(&format!("{time} {source}.{level}[{origin}]")))
+    }
 }
 
 impl Body for Record {

@@ -11,6 +11,7 @@ pub mod job_manager;
 pub mod kvs;
 pub mod log;
 pub mod module;
+pub mod overlay;
 pub mod resource;
 pub mod rexec;
 pub mod sched;

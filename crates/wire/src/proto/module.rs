@@ -1,6 +1,8 @@
 // SPDX-License-Identifier: MPL-2.0
 //! Loading modules, and the methods that every module has (RFC 5). In a topic, `*` stands for a service's name.
 
+use std::collections::BTreeMap;
+
 use ferroflux_format::UserId;
 use serde::{Deserialize, Serialize};
 
@@ -30,7 +32,172 @@ pub struct Pong {
     pub echo: serde_json::Map<String, Json>,
 }
 
+/// Loads a module, and is answered once it has started.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Load {
+    /// The name of a built-in module, the path of a program, or a name in `FLUX_MODULE_PATH`.
+    pub path: String,
+    /// The name that it goes by, if not that of its file.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub name: Option<String>,
+    /// Its arguments.
+    pub args: Vec<String>,
+    /// Whether it must run as a process.
+    #[serde(default)]
+    pub exec: bool,
+}
+
+/// Ours: stops a module and loads it again. Requests for it wait meanwhile.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Reload(pub Load);
+
+/// Stops a module.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Remove {
+    /// Its name.
+    pub name: String,
+    /// Whether its process is killed rather than asked.
+    #[serde(default)]
+    pub cancel: bool,
+}
+
+/// The state of a module.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(into = "u8", try_from = "u8")]
+pub enum Status {
+    /// It is starting.
+    Init,
+    /// It has started.
+    Running,
+    /// It is stopping, and takes no more requests.
+    Finalizing,
+    /// It has stopped.
+    Exited,
+}
+
+impl From<Status> for u8 {
+    fn from(status: Status) -> u8 {
+        status as u8
+    }
+}
+
+impl TryFrom<u8> for Status {
+    type Error = &'static str;
+
+    fn try_from(number: u8) -> Result<Status, Self::Error> {
+        let all = [Status::Init, Status::Running, Status::Finalizing, Status::Exited];
+        all.get(usize::from(number)).copied().ok_or("expected a module's status, from 0 to 3")
+    }
+}
+
+/// An outside module tells its broker of its state.
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+pub struct Report {
+    /// The state that it has entered.
+    pub status: Status,
+    /// With [`Status::Exited`], why it failed, or zero.
+    #[serde(default)]
+    pub errnum: u32,
+}
+
+/// The first message that an outside module gets. Its topic is `welcome`.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Welcome {
+    /// Its arguments.
+    pub args: Vec<String>,
+    /// The broker's attributes that never change.
+    pub attrs: BTreeMap<String, String>,
+    /// The configuration.
+    pub conf: Json,
+    /// Its name, which is also its service.
+    pub name: String,
+    /// Its hop in routes.
+    pub uuid: String,
+}
+
+/// The answer to [`List`].
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Listing {
+    /// The modules.
+    pub mods: Vec<Entry>,
+}
+
+/// A loaded module.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Entry {
+    /// Its name.
+    pub name: String,
+    /// Its program, or `builtin`.
+    pub path: String,
+    /// Seconds since it was last active.
+    pub idle: u64,
+    /// Its state.
+    pub status: Status,
+    /// Its services, other than its name.
+    pub services: Vec<String>,
+    /// Its messages that wait for the broker.
+    pub sendqueue: usize,
+    /// The requests that wait for it.
+    pub recvqueue: usize,
+}
+
+/// Changes and reads a module's debug flags, whose meaning is the module's own.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Debug {
+    /// The module.
+    pub name: String,
+    /// What to do.
+    pub op: DebugOp,
+    /// With which flags.
+    pub flags: i32,
+}
+
+/// A change of debug flags.
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum DebugOp {
+    /// Set these too.
+    Setbit,
+    /// Clear these.
+    Clrbit,
+    /// Set exactly these.
+    Set,
+    /// Clear all.
+    Clr,
+}
+
+/// The answer to [`struct@Debug`].
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+pub struct DebugFlags {
+    /// The flags as they now are.
+    pub flags: i32,
+}
+
+/// Reads the resource usage of a module, as getrusage(2) gives it.
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+pub struct Rusage {
+    /// Whose.
+    #[serde(default)]
+    pub who: Who,
+}
+
+/// Whose resource usage is meant.
+#[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Who {
+    /// The process that the module runs in.
+    #[default]
+    #[serde(rename = "self")]
+    Process,
+    /// The children that this process has collected.
+    Children,
+    /// The thread that the module runs on.
+    Thread,
+}
+
 empty_body! {
+    /// Lists the modules of a broker.
+    List,
     /// Reads a module's statistics.
     StatsGet,
     /// Resets a module's counters.
@@ -39,7 +206,14 @@ empty_body! {
     Disconnect,
 }
 
-json_body!(Ping, Pong);
+json_body!(Ping, Pong, Load, Reload, Remove, Report, Welcome, Listing, Debug, DebugFlags, Rusage);
+rpc!(Load => Empty, "module.load");
+rpc!(Reload => Empty, "module.reload");
+rpc!(Remove => Empty, "module.remove");
+rpc!(Report => Empty, "module.status");
+rpc!(List => Listing, "module.list");
+rpc!(Debug => DebugFlags, "module.debug");
+rpc!(Rusage => Json, "*.rusage");
 rpc!(Ping => Pong, "*.ping");
 rpc!(StatsGet => Json, "*.stats-get");
 rpc!(StatsClear => Empty, "*.stats-clear");

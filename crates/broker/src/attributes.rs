@@ -1,0 +1,170 @@
+// SPDX-License-Identifier: MPL-2.0
+//! A broker's attributes: which there are, who may set each, and what its value must be.
+
+use std::collections::BTreeMap;
+use std::str::FromStr;
+use std::time::Duration;
+
+use ferroflux_format::{Idset, duration};
+use ferroflux_wire::{Errno, Error};
+
+use crate::ModuleSpec;
+
+/// When an attribute may be set.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Settable {
+    Never,
+    AtStart,
+    Always,
+}
+
+/// What a value must be.
+#[derive(Clone, Copy)]
+enum Form {
+    Text,
+    Count,
+    Level,
+    /// A duration, or `none`.
+    Duration,
+    Idset,
+    OneOf(&'static [&'static str]),
+}
+
+use Settable::{Always, AtStart, Never};
+
+const FLAG: Form = Form::OneOf(&["0", "1"]);
+
+/// Each attribute that a user may set, with its default. The broker's other ones only inform.
+const SETTABLE: &[(&str, Settable, Form, Option<&str>)] = &[
+    ("broker.boot-method", AtStart, Form::OneOf(&["single", "simple", "config"]), None),
+    ("broker.cleanup-timeout", Always, Form::Duration, Some("none")),
+    ("broker.critical-ranks", AtStart, Form::Idset, None),
+    ("broker.module-nopanic", Always, Form::Text, None),
+    ("broker.quorum", AtStart, Form::Count, None),
+    ("broker.quorum-warn", AtStart, Form::Duration, Some("1m")),
+    ("broker.rc2_none", AtStart, Form::Text, None),
+    ("broker.shutdown-timeout", Always, Form::Duration, Some("none")),
+    ("broker.shutdown-warn", Always, Form::Duration, Some("1m")),
+    ("config.path", AtStart, Form::Text, None),
+    ("hostname", AtStart, Form::Text, None),
+    ("local-uri", AtStart, Form::Text, None),
+    ("log-critical-level", Always, Form::Level, Some("2")),
+    ("log-filename", AtStart, Form::Text, None),
+    ("log-forward-level", Always, Form::Level, Some("3")),
+    ("log-level", Always, Form::Level, Some("7")),
+    ("log-ring-size", Always, Form::Count, Some("1024")),
+    ("log-stderr-level", Always, Form::Level, Some("3")),
+    ("log-stderr-mode", Always, Form::OneOf(&["leader", "local"]), Some("leader")),
+    ("rundir", AtStart, Form::Text, None),
+    ("rundir-cleanup", AtStart, FLAG, None),
+    ("statedir", AtStart, Form::Text, None),
+    ("statedir-cleanup", AtStart, FLAG, None),
+    ("tbon.connect_timeout", AtStart, Form::Duration, None),
+    ("tbon.interface-hint", AtStart, Form::Text, None),
+    ("tbon.prefertcp", AtStart, FLAG, None),
+    ("tbon.tcp_user_timeout", AtStart, Form::Duration, None),
+    ("tbon.topo", AtStart, Form::Text, None),
+    ("tbon.torpid_max", AtStart, Form::Duration, None),
+    ("tbon.torpid_min", AtStart, Form::Duration, None),
+];
+
+/// Names that begin so are free for users.
+const FREE_PREFIX: &str = "test.";
+
+/// The attributes of one broker.
+pub struct Attributes {
+    values: BTreeMap<String, String>,
+    /// Those that modules read, and those that a user has forced into being.
+    others: Vec<String>,
+}
+
+impl Attributes {
+    /// The defaults, and over them what the command line sets.
+    pub fn new(given: &[(String, String)], specs: &[ModuleSpec]) -> Result<Attributes, Error> {
+        let defaults = SETTABLE.iter().filter_map(|(name, .., value)| Some((name.to_string(), (*value)?.to_owned())));
+        let others = specs.iter().flat_map(|spec| spec.attributes).map(|name| name.to_string()).collect();
+        let mut attributes = Attributes { values: defaults.collect(), others };
+        for (name, value) in given {
+            match attributes.rule(name) {
+                (Never, _) => return Err(attributes.unknown(name)),
+                (_, form) => check(name, value, form)?,
+            }
+            attributes.set(name, value);
+        }
+        Ok(attributes)
+    }
+
+    fn rule(&self, name: &str) -> (Settable, Form) {
+        match SETTABLE.iter().find(|rule| rule.0 == name) {
+            Some(&(_, settable, form, _)) => (settable, form),
+            None if name.starts_with(FREE_PREFIX) || self.others.iter().any(|other| other == name) => {
+                (Always, Form::Text)
+            }
+            None => (Never, Form::Text),
+        }
+    }
+
+    fn unknown(&self, name: &str) -> Error {
+        let names = SETTABLE.iter().map(|rule| rule.0).chain(self.others.iter().map(String::as_str));
+        let hint = crate::nearest(name, names).map_or_else(String::new, |near| format!("; did you mean {near}?"));
+        Error::not_found(format_args!("no attribute named {name:?} can be set{hint}"))
+    }
+
+    pub fn get(&self, name: &str) -> Option<&str> {
+        self.values.get(name).map(String::as_str)
+    }
+
+    pub fn all(&self) -> &BTreeMap<String, String> {
+        &self.values
+    }
+
+    /// The value of an attribute whose form is a number, or zero if it is not set.
+    pub fn number<T: FromStr + Default>(&self, name: &str) -> T {
+        self.get(name).and_then(|value| value.parse().ok()).unwrap_or_default()
+    }
+
+    /// The value of an attribute whose form is a duration, unless that is zero, endless or not set.
+    pub fn duration(&self, name: &str) -> Option<Duration> {
+        let seconds = duration::parse(self.get(name)?).ok()?;
+        (seconds > 0.0 && seconds.is_finite()).then(|| duration::saturating(seconds))
+    }
+
+    pub fn is_fixed(&self, name: &str) -> bool {
+        self.rule(name).0 != Always
+    }
+
+    /// Sets an attribute for the broker itself.
+    pub fn set(&mut self, name: &str, value: impl ToString) {
+        self.values.insert(name.into(), value.to_string());
+    }
+
+    /// Sets an attribute for the broker itself, unless a user has.
+    pub fn set_default(&mut self, name: &str, value: impl ToString) {
+        self.values.entry(name.into()).or_insert_with(|| value.to_string());
+    }
+
+    /// Sets an attribute for a user of a running broker. `force` allows a new name.
+    pub fn change(&mut self, name: String, value: String, force: bool) -> Result<(), Error> {
+        match self.rule(&name) {
+            (Always, form) => check(&name, &value, form)?,
+            (AtStart, _) => return Err(Error::new(Errno::EPERM, "it can be set only when the broker starts, with -S")),
+            (Never, _) if self.values.contains_key(&name) => return Err(Error::denied("it is read-only")),
+            (Never, _) if force => self.others.push(name.clone()),
+            (Never, _) => return Err(self.unknown(&name)),
+        }
+        self.values.insert(name, value);
+        Ok(())
+    }
+}
+
+fn check(name: &str, value: &str, form: Form) -> Result<(), Error> {
+    let (holds, expected) = match form {
+        Form::Text => return Ok(()),
+        Form::Count => (value.parse::<u32>().is_ok(), "a whole number".into()),
+        Form::Level => (value.parse::<i32>().is_ok_and(|level| level <= 7), "a log level, up to 7".into()),
+        Form::Duration => (value == "none" || duration::parse(value).is_ok(), "a duration such as 30s, or none".into()),
+        Form::Idset => (value.parse::<Idset>().is_ok(), "a set of ranks such as 0-3,7".into()),
+        Form::OneOf(choices) => (choices.contains(&value), choices.join(" or ")),
+    };
+    holds.then_some(()).ok_or_else(|| Error::invalid(format_args!("{name}: expected {expected}, found {value:?}")))
+}

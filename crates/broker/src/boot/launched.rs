@@ -1,0 +1,127 @@
+// SPDX-License-Identifier: MPL-2.0
+//! Bootstrap under a launcher that offers PMI-1: `flux start -sN`, Flux, `mpiexec` or `srun`.
+//!
+//! In a first round each broker publishes its key and its machine. It then knows how its children can reach it, and
+//! publishes that in a second round. Only rank 0 reads every broker's card.
+
+use std::fs::{self, File};
+use std::sync::Arc;
+
+use base64::prelude::{BASE64_URL_SAFE_NO_PAD, Engine};
+use ferroflux_format::{Hostlist, Rank, Taskmap, json};
+use ferroflux_pmi::{Client, Launch, mapping};
+use ferroflux_sys::inherited;
+use ferroflux_wire::{Errno, Error};
+use ferroflux_zmq::KeyPair;
+use serde::de::DeserializeOwned;
+use serde::{Deserialize, Serialize};
+
+use super::{Place, address};
+use crate::attributes::Attributes;
+use crate::settings::Timing;
+use crate::sockets::Sockets;
+
+/// What a broker tells of itself in the first round.
+#[derive(Serialize, Deserialize)]
+struct Card {
+    host: String,
+    key: String,
+    /// Brokers that have the same share a kernel and its network namespace, whatever their hosts are called.
+    machine: String,
+}
+
+/// Where a broker's children reach it.
+#[derive(Default, Serialize, Deserialize)]
+struct Endpoints {
+    same_machine: Option<String>,
+    other_machines: Option<String>,
+}
+
+pub struct Launcher {
+    pub rank: Rank,
+    pub size: u32,
+    pmi: Client<File>,
+}
+
+fn failure(error: impl std::fmt::Display) -> Error {
+    Error::new(Errno::EIO, format_args!("bootstrap by PMI: {error}"))
+}
+
+impl Launcher {
+    pub fn from_env() -> Result<Option<Launcher>, Error> {
+        let Some(Launch { fd, rank, size, .. }) = Launch::from_env().map_err(failure)? else { return Ok(None) };
+        let socket = inherited::claim(fd).map_err(|error| failure(format_args!("PMI_FD={fd}: {error}")))?;
+        Ok(Some(Launcher { rank: Rank(rank), size, pmi: Client::init(File::from(socket)).map_err(failure)? }))
+    }
+
+    /// Publishes a value, and waits until all have. Launchers differ in the characters that they carry.
+    fn exchange(&mut self, name: &str, value: &impl Serialize) -> Result<(), Error> {
+        let text = BASE64_URL_SAFE_NO_PAD.encode(serde_json::to_vec(value).map_err(failure)?);
+        self.pmi.put(&format!("{name}.{}", self.rank), &text).and_then(|()| self.pmi.barrier()).map_err(failure)
+    }
+
+    fn read<T: DeserializeOwned>(&mut self, name: &str, rank: Rank) -> Result<T, Error> {
+        let text = self.pmi.get(&format!("{name}.{rank}")).map_err(failure)?;
+        let text = text.ok_or_else(|| failure(format_args!("process {rank} is not a Ferroflux broker")))?;
+        json::parse(&BASE64_URL_SAFE_NO_PAD.decode(text).map_err(failure)?).map_err(failure)
+    }
+
+    pub fn connect(
+        mut self,
+        place: &mut Place,
+        timing: Timing,
+        attributes: &mut Attributes,
+    ) -> Result<Option<Sockets>, Error> {
+        let mut hosts = Hostlist::from_iter((self.rank == Rank::LEADER).then_some(&place.hostname));
+        let sockets = (self.size > 1).then(|| self.meet_neighbours(place, timing, attributes)).transpose()?;
+        if self.rank == Rank::LEADER {
+            for rank in (1..self.size).map(Rank) {
+                hosts.push(&self.read::<Card>("card", rank)?.host);
+            }
+            let nodes = self.pmi.get(mapping::KEY).map_err(failure)?.and_then(|text| mapping::nodes(&text, self.size));
+            let runs = nodes.map(|nodes| Taskmap::from_runs(nodes.into_iter().map(|node| (node, 1))));
+            runs.into_iter().for_each(|map| attributes.set("broker.mapping", map));
+        }
+        place.hosts = Arc::new(hosts);
+        self.pmi.finalize().map_err(failure)?;
+        Ok(sockets)
+    }
+
+    fn meet_neighbours(
+        &mut self,
+        place: &Place,
+        timing: Timing,
+        attributes: &mut Attributes,
+    ) -> Result<Sockets, Error> {
+        let mut sockets = Sockets::new(KeyPair::generate().map_err(failure)?, timing, false)?;
+        let own = Card { host: place.hostname.clone(), key: sockets.public_key().to_string(), machine: machine() };
+        self.exchange("card", &own)?;
+        let mut endpoints = Endpoints::default();
+        for child in place.tree.children(self.rank) {
+            let card: Card = self.read("card", child)?;
+            let is_near = card.machine == own.machine && attributes.get("tbon.prefertcp") != Some("1");
+            if is_near && endpoints.same_machine.is_none() {
+                let name = attributes.get("broker.uuid").unwrap_or_default();
+                endpoints.same_machine = Some(sockets.listen(&format!("ipc://@flux-{name}"))?);
+            } else if !is_near && endpoints.other_machines.is_none() {
+                endpoints.other_machines = Some(sockets.listen(&format!("tcp://{}:*", address::choose(attributes)?))?);
+            }
+            sockets.allow(card.key.parse().map_err(failure)?);
+        }
+        endpoints.same_machine.iter().chain(&endpoints.other_machines).for_each(|e| attributes.set("tbon.endpoint", e));
+        self.exchange("endpoints", &endpoints)?;
+        if let Some(parent) = place.tree.parent(self.rank) {
+            let (card, endpoints): (Card, Endpoints) = (self.read("card", parent)?, self.read("endpoints", parent)?);
+            let endpoint = endpoints.same_machine.filter(|_| card.machine == own.machine).or(endpoints.other_machines);
+            let endpoint = endpoint.ok_or_else(|| failure("the brokers differ in tbon.topo"))?;
+            sockets.connect(&endpoint, &card.key.parse().map_err(failure)?, attributes)?;
+        }
+        Ok(sockets)
+    }
+}
+
+fn machine() -> String {
+    let boot = fs::read_to_string("/proc/sys/kernel/random/boot_id");
+    let boot = boot.unwrap_or_else(|_| rustix::system::uname().nodename().to_string_lossy().into_owned());
+    format!("{}{}", boot.trim(), fs::read_link("/proc/self/ns/net").unwrap_or_default().display())
+}

@@ -1,0 +1,155 @@
+// SPDX-License-Identifier: MPL-2.0
+//! Bootstrap (RFC 8): how a broker learns its rank, finds its neighbours, and notices that it runs as a job.
+
+mod address;
+mod configured;
+mod launched;
+
+use std::env;
+use std::path::PathBuf;
+use std::sync::Arc;
+
+pub use configured::Bootstrap;
+use ferroflux_client::Uri;
+use ferroflux_format::{Hostlist, Idset, JobId, Rank};
+use ferroflux_wire::Error;
+
+use crate::attributes::Attributes;
+use crate::settings::{Tbon, Timing};
+use crate::sockets::Sockets;
+use crate::{COMPATIBLE_VERSION, Config, Tree};
+
+/// A broker's place in its instance.
+pub struct Place {
+    pub tree: Tree,
+    /// Other ranks than 0 learn these from their parent.
+    pub hosts: Arc<Hostlist>,
+    pub hostname: String,
+    pub enclosing_job: Option<JobId>,
+    is_launched: bool,
+}
+
+impl Place {
+    /// Whether a launcher started all brokers at once, so that one which leaves does not come back.
+    pub fn is_launched(&self) -> bool {
+        self.is_launched
+    }
+
+    /// Names ranks for people.
+    pub fn describe(&self, ranks: &Idset) -> String {
+        let hosts: Hostlist = ranks.ranks().filter_map(|rank| self.hosts.get(rank.index())).collect();
+        if hosts.is_empty() { format!("rank {ranks}") } else { format!("{hosts} (rank {ranks})") }
+    }
+}
+
+enum Method {
+    Single,
+    Launched(launched::Launcher),
+    Configured(configured::Hosts),
+}
+
+/// A broker that knows its rank.
+pub struct Boot {
+    pub rank: Rank,
+    pub place: Place,
+    /// The socket of the enclosing instance.
+    pub enclosing: Option<PathBuf>,
+    method: Method,
+}
+
+/// Learns the rank and the tree, without waiting for another broker.
+pub fn begin(config: &Config, attributes: &mut Attributes, may_nest: bool) -> Result<Boot, Error> {
+    attributes.set_default("hostname", rustix::system::uname().nodename().to_string_lossy());
+    let hostname = attributes.get("hostname").unwrap_or_default().to_owned();
+    let method = choose_method(config, attributes.get("broker.boot-method"), may_nest)?;
+    let (name, rank, hosts, size) = match &method {
+        Method::Single => ("single", Rank::LEADER, Hostlist::from_iter([&hostname]), 1),
+        Method::Launched(launcher) => ("simple", launcher.rank, Hostlist::new(), launcher.size),
+        Method::Configured(hosts) => ("config", hosts.rank_of(&hostname)?, hosts.names(), hosts.size()),
+    };
+    attributes.set("broker.boot-method", name);
+    let tree = choose_tree(&method, size, config.table("tbon")?, attributes)?;
+    let may_nest = may_nest && !matches!(method, Method::Configured(_));
+    let enclosing = may_nest.then(|| find_enclosing(size, attributes)).flatten();
+    let (enclosing_job, enclosing) = enclosing.unzip();
+    let is_launched = matches!(method, Method::Launched(_));
+    let place = Place { tree, hosts: Arc::new(hosts), hostname, enclosing_job, is_launched };
+    describe(rank, &place.tree, attributes)?;
+    Ok(Boot { rank, place, enclosing, method })
+}
+
+fn choose_method(config: &Config, named: Option<&str>, may_nest: bool) -> Result<Method, Error> {
+    match (named, config.optional::<Bootstrap>("bootstrap")?) {
+        (Some("single"), _) => Ok(Method::Single),
+        (Some("config") | None, Some(table)) => Ok(table.hosts()?.map_or(Method::Single, Method::Configured)),
+        (Some("config"), None) => Err(Error::invalid("broker.boot-method is config, but there is no [bootstrap]")),
+        _ if !may_nest => Ok(Method::Single),
+        _ => match launched::Launcher::from_env()? {
+            None if named.is_some() => Err(Error::invalid("broker.boot-method is simple, but PMI_FD is not set")),
+            launcher => Ok(launcher.map_or(Method::Single, Method::Launched)),
+        },
+    }
+}
+
+fn choose_tree(method: &Method, size: u32, tbon: Tbon, attributes: &mut Attributes) -> Result<Tree, Error> {
+    let default = if matches!(method, Method::Configured(_)) { "custom" } else { "kary:32" };
+    attributes.set_default("tbon.topo", tbon.topo.as_deref().unwrap_or(default));
+    tbon.interface_hint.into_iter().for_each(|hint| attributes.set_default("tbon.interface-hint", hint));
+    let tree = match (attributes.get("tbon.topo").unwrap_or(default), method) {
+        ("custom", Method::Configured(hosts)) => Tree::from_parents(hosts.parents()?),
+        (name, Method::Configured(hosts)) if hosts.has_parents() => {
+            return Err(Error::invalid(format_args!("tbon.topo is {name}, but bootstrap.hosts names parents")));
+        }
+        ("custom", _) => Tree::named("kary:0", size),
+        (name, _) => Tree::named(name, size),
+    };
+    tree.map_err(|error| Error::invalid(format_args!("tbon.topo: {error}")))
+}
+
+/// A broker is nested when its instance has one broker for each task of a job.
+fn find_enclosing(size: u32, attributes: &mut Attributes) -> Option<(JobId, PathBuf)> {
+    let job = env::var("FLUX_JOB_ID").ok().and_then(|text| text.parse::<JobId>().ok());
+    let job = job.filter(|_| env::var("FLUX_JOB_SIZE").is_ok_and(|tasks| tasks == size.to_string()));
+    let (job, uri) = (job?, Uri::from_env().ok()??);
+    let path = env::var("FLUX_JOB_ID_PATH").unwrap_or_else(|_| format!("/{job}"));
+    attributes.set("instance-level", path.matches('/').count());
+    attributes.set("jobid-path", path);
+    attributes.set("jobid", job);
+    attributes.set("parent-uri", &uri);
+    env::var("FLUX_KVS_NAMESPACE").into_iter().for_each(|name| attributes.set("parent-kvs-namespace", name));
+    Some((job, uri.path().into()))
+}
+
+fn describe(rank: Rank, tree: &Tree, attributes: &mut Attributes) -> Result<(), Error> {
+    attributes.set("rank", rank);
+    attributes.set("size", tree.size());
+    attributes.set("version", COMPATIBLE_VERSION);
+    attributes.set("ferroflux.version", env!("CARGO_PKG_VERSION"));
+    attributes.set("broker.pid", std::process::id());
+    attributes.set("broker.uuid", uuid::Uuid::new_v4());
+    attributes.set("tbon.level", tree.level(rank));
+    attributes.set("tbon.maxlevel", (0..tree.size()).map(|rank| tree.level(Rank(rank))).max().unwrap_or(0));
+    attributes.set("tbon.descendants", tree.subtree(rank).len() - 1);
+    attributes.set_default("instance-level", 0);
+    attributes.set_default("jobid-path", "/");
+    attributes.set_default("broker.critical-ranks", tree.critical_ranks());
+    attributes.set_default("broker.quorum", tree.size());
+    match attributes.number("broker.quorum") {
+        quorum if (1..=tree.size()).contains(&quorum) => Ok(()),
+        quorum => Err(Error::invalid(format_args!("broker.quorum: expected 1 to {}, found {quorum}", tree.size()))),
+    }
+}
+
+impl Boot {
+    /// Opens the sockets to the neighbours, if there are any. Under a launcher this waits for all brokers.
+    pub fn connect(&mut self, timing: Timing, attributes: &mut Attributes) -> Result<Option<Sockets>, Error> {
+        let sockets = match std::mem::replace(&mut self.method, Method::Single) {
+            Method::Single => None,
+            Method::Launched(launcher) => launcher.connect(&mut self.place, timing, attributes)?,
+            Method::Configured(hosts) => hosts.connect(self.rank, &self.place.tree, timing, attributes)?,
+        };
+        attributes.set("hostlist", &self.place.hosts);
+        attributes.set_default("broker.mapping", format_args!("[[0,{},1,1]]", self.place.tree.size()));
+        Ok(sockets)
+    }
+}

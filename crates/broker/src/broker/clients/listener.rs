@@ -1,0 +1,92 @@
+// SPDX-License-Identifier: MPL-2.0
+//! The local socket, and the one byte with which a broker answers a new connection.
+
+use std::fs;
+use std::io::{ErrorKind, Read, Write};
+use std::os::unix::fs::{FileTypeExt, PermissionsExt};
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+
+use ferroflux_format::UserId;
+use ferroflux_wire::{Cred, Errno, Error};
+use mio::net::{UnixListener, UnixStream};
+use mio::{Interest, Registry, Token};
+
+use super::Party;
+use crate::Level;
+use crate::broker::{Broker, Cx};
+
+/// How soon to accept again when the process is out of descriptors.
+const RETRY: Duration = Duration::from_millis(100);
+
+/// A listening socket. Its file goes when it does.
+pub struct Listener {
+    socket: UnixListener,
+    path: PathBuf,
+    failing: bool,
+}
+
+impl Listener {
+    /// Listens at `path`, in place of any socket that a dead broker left there.
+    pub fn bind(path: &Path, registry: &Registry, token: Token) -> Result<Listener, Error> {
+        let bind = || {
+            let is_socket = fs::symlink_metadata(path).is_ok_and(|file| file.file_type().is_socket());
+            if is_socket && UnixStream::connect(path).is_err_and(|error| error.kind() == ErrorKind::ConnectionRefused) {
+                fs::remove_file(path)?;
+            }
+            let mut listener = Listener { socket: UnixListener::bind(path)?, path: path.into(), failing: false };
+            fs::set_permissions(path, fs::Permissions::from_mode(0o700))?;
+            registry.register(&mut listener.socket, token, Interest::READABLE)?;
+            Ok(listener)
+        };
+        bind().map_err(|error: Error| error.context(format_args!("cannot listen at {}", path.display())))
+    }
+}
+
+impl Drop for Listener {
+    fn drop(&mut self) {
+        let _ = fs::remove_file(&self.path);
+    }
+}
+
+/// Connects to another broker as a client.
+pub fn connect(path: &Path) -> Result<UnixStream, Error> {
+    let mut socket = std::os::unix::net::UnixStream::connect(path)?;
+    let mut verdict = [0];
+    socket.read_exact(&mut verdict)?;
+    if verdict != [0] {
+        return Err(Errno(verdict[0].into()).into());
+    }
+    socket.set_nonblocking(true)?;
+    Ok(UnixStream::from_std(socket))
+}
+
+impl Broker {
+    /// Takes every connection that waits.
+    pub(in crate::broker) fn accept(&mut self, cx: &mut Cx) {
+        loop {
+            match self.clients.listener.socket.accept().map(|(socket, _)| self.greet(socket)) {
+                Ok(Ok(())) => self.clients.listener.failing = false,
+                Ok(Err(error)) => cx.log(Level::Warning, format_args!("refused a connection: {error}")),
+                Err(error) if error.kind() == ErrorKind::WouldBlock => return,
+                Err(error) => {
+                    if !std::mem::replace(&mut self.clients.listener.failing, true) {
+                        cx.log(Level::Error, format_args!("cannot accept connections for now: {error}"));
+                    }
+                    cx.after(RETRY, Broker::accept);
+                    return;
+                }
+            }
+        }
+    }
+
+    fn greet(&mut self, mut socket: UnixStream) -> Result<(), Error> {
+        let peer = ferroflux_sys::process::peer_of(&socket)?;
+        if UserId(peer.uid) != self.owner {
+            let _ = socket.write(&[Errno::EPERM.0 as u8]);
+            return Err(Error::denied(format_args!("user {} is not the instance owner", peer.uid)));
+        }
+        self.clients.add(socket, Party::Process(peer.pid), Cred::owner(self.owner))?;
+        Ok(())
+    }
+}

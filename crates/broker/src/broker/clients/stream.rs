@@ -1,0 +1,84 @@
+// SPDX-License-Identifier: MPL-2.0
+//! Messages over one socket that never blocks.
+
+use std::io::{self, ErrorKind, Read};
+
+use ferroflux_wire::Message;
+use ferroflux_wire::codec::{self, CodecError, Decoder};
+use mio::net::UnixStream;
+use rustix::io::Errno;
+use rustix::net::{SendFlags, send};
+
+/// An emptied buffer larger than this is given back.
+const KEPT_BYTES: usize = 4 << 20;
+
+/// What a read found.
+#[derive(Debug, PartialEq, Eq)]
+pub enum Progress {
+    /// All that has arrived was read.
+    Exhausted,
+    /// There may be more.
+    More,
+    /// The other end has closed.
+    Closed,
+}
+
+pub struct Stream {
+    pub socket: UnixStream,
+    decoder: Decoder,
+    unsent: Vec<u8>,
+    /// How much at the start of `unsent` has been written.
+    sent: usize,
+    /// The other end is closing, so a short read is not the last one.
+    pub closing: bool,
+}
+
+impl Stream {
+    /// A stream whose first bytes are `greeting`.
+    pub fn new(socket: UnixStream, greeting: &[u8]) -> Stream {
+        Stream { socket, decoder: Decoder::default(), unsent: greeting.into(), sent: 0, closing: false }
+    }
+
+    /// Reads once, through `scratch`.
+    pub fn read(&mut self, scratch: &mut [u8], sink: impl FnMut(Message)) -> Result<Progress, CodecError> {
+        match self.socket.read(scratch) {
+            Err(error) if error.kind() == ErrorKind::WouldBlock => Ok(Progress::Exhausted),
+            Err(error) if error.kind() == ErrorKind::Interrupted => Ok(Progress::More),
+            Ok(0) | Err(_) => Ok(Progress::Closed),
+            Ok(count) => {
+                self.decoder.feed(&scratch[..count], sink)?;
+                Ok(if count == scratch.len() || self.closing { Progress::More } else { Progress::Exhausted })
+            }
+        }
+    }
+
+    /// Adds a message to those that the next write takes.
+    pub fn push(&mut self, message: &Message) -> Result<(), CodecError> {
+        codec::encode(message, &mut self.unsent)
+    }
+
+    /// The bytes that the other end has not taken.
+    pub fn backlog(&self) -> usize {
+        self.unsent.len() - self.sent
+    }
+
+    /// Writes as much as the socket takes. After an error nothing is left to write.
+    pub fn write(&mut self) -> io::Result<()> {
+        let mut result = Ok(());
+        while self.backlog() > 0 {
+            match send(&self.socket, &self.unsent[self.sent..], SendFlags::NOSIGNAL) {
+                Ok(count) => self.sent += count,
+                Err(Errno::AGAIN) => break,
+                Err(Errno::INTR) => {}
+                Err(error) => (self.sent, result) = (self.unsent.len(), Err(error.into())),
+            }
+        }
+        if self.sent >= self.backlog() {
+            self.unsent.drain(..std::mem::take(&mut self.sent));
+        }
+        if self.unsent.is_empty() && self.unsent.capacity() > KEPT_BYTES {
+            self.unsent = Vec::new();
+        }
+        result
+    }
+}

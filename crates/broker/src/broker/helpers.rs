@@ -1,0 +1,70 @@
+// SPDX-License-Identifier: MPL-2.0
+//! Processes that the broker starts for its modules, and the collection of all its children.
+
+use std::fs::File;
+use std::os::fd::AsFd;
+use std::os::unix::ffi::OsStrExt;
+
+use ferroflux_sys::signal;
+use ferroflux_sys::spawn::{Child, Command, Group, Strings};
+use ferroflux_wire::proto::broker::{Helper, HelperSignal, HelperStart};
+use ferroflux_wire::{Empty, Errno, Error};
+
+use super::{Broker, Cx};
+use crate::{Access, Caller, Methods};
+
+/// What happens when a child has exited, given its wait status.
+type OnExit = Box<dyn FnOnce(&mut Broker, i32, &mut Cx)>;
+
+/// The broker's children.
+#[derive(Default)]
+pub struct Helpers(Vec<(Child, OnExit)>);
+
+impl Helpers {
+    pub fn contains(&self, pid: u32) -> bool {
+        self.0.iter().any(|(child, _)| child.id() == pid)
+    }
+
+    /// Runs `then` on the wait status of `child`.
+    pub(super) fn watch(&mut self, child: Child, then: impl FnOnce(&mut Broker, i32, &mut Cx) + 'static) {
+        self.0.push((child, Box::new(then)));
+    }
+}
+
+pub(super) fn methods(methods: &mut Methods<Broker>) {
+    methods.defer(Access::Owner, Broker::start_helper);
+    methods.answer(Access::Owner, |_, HelperSignal { pid, group, signum }, _, _| {
+        if group { signal::kill_group(pid, signum) } else { signal::kill(pid, signum) }?;
+        Ok(Empty)
+    });
+}
+
+impl Broker {
+    fn start_helper(&mut self, request: HelperStart, caller: &Caller<HelperStart>, cx: &mut Cx) -> Result<(), Error> {
+        let program = request.program.unwrap_or_else(|| self.directories.executable());
+        let arguments = request.arguments.iter().map(String::as_bytes);
+        let arguments = Strings::from_iter([program.as_os_str().as_bytes()].into_iter().chain(arguments));
+        let null = File::options().read(true).write(true).open("/dev/null")?;
+        let descriptors = [0, 1, 2].map(|number| (null.as_fd(), number));
+        let command = Command { descriptors: &descriptors, group: Group::Session, ..self.program.command(&arguments) };
+        let child = command.spawn().map_err(|error| Error::new(Errno(error.errno().cast_unsigned()), error))?;
+        cx.reply(caller, Helper::Started { pid: child.id() });
+        let caller = caller.clone();
+        self.helpers.watch(child, move |_, status, cx| {
+            cx.reply(&caller, Helper::Exited { status });
+            cx.end(&caller);
+        });
+        Ok(())
+    }
+
+    /// Collects the children that have exited. Those that modules started on other threads are theirs to collect.
+    pub(super) fn reap(&mut self, cx: &mut Cx) {
+        use std::os::unix::process::ExitStatusExt;
+        for (child, then) in std::mem::take(&mut self.helpers.0) {
+            match child.try_wait() {
+                Ok(Some(status)) => then(self, status.into_raw(), cx),
+                Ok(None) | Err(_) => self.helpers.0.push((child, then)),
+            }
+        }
+    }
+}

@@ -1,0 +1,242 @@
+// SPDX-License-Identifier: MPL-2.0
+//! The life of a broker. Modules start from the root down, and stop from the leaves up.
+
+use std::time::Duration;
+
+use ferroflux_format::{Idset, Rank, Timestamp};
+use ferroflux_wire::proto::broker::{Shutdown, Signalled, Stage, State, StateGet, StateWait};
+use ferroflux_wire::{Empty, Errno, Error, Sender};
+
+use super::{Broker, Cx};
+use crate::{Access, Caller, Level, Methods, Ranks};
+
+/// Why a broker's loop has ended.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Ending {
+    /// The process is to exit with this code.
+    Exit(u8),
+    /// The broker lost its parent, and is to start afresh and join again.
+    Restart,
+}
+
+pub struct Life {
+    pub stage: Stage,
+    since: Timestamp,
+    began: Timestamp,
+    /// The first cause of the end decides, unless that was no failure.
+    pub ending: Ending,
+    waiters: Vec<Caller<StateWait>>,
+}
+
+impl Life {
+    pub fn new(now: Timestamp) -> Life {
+        Life { stage: Stage::Join, since: now, began: now, ending: Ending::Exit(0), waiters: Vec::new() }
+    }
+
+    pub fn forget(&mut self, sender: &Sender) {
+        self.waiters.retain(|waiter| waiter.sender() != sender);
+    }
+}
+
+pub(super) fn methods(methods: &mut Methods<Broker>) {
+    methods.answer(Access::Anyone, |broker, StateGet, _, cx| {
+        Ok(State { state: broker.life.stage, duration: cx.now().since(broker.life.since).as_secs_f64() })
+    });
+    methods.defer(Access::Anyone, |broker, StateWait, caller, cx| {
+        broker.life.waiters.push(caller.clone());
+        broker.answer_waiters(cx);
+        Ok(())
+    });
+    methods.defer(Access::Owner, |broker, request: Shutdown, caller, cx| {
+        broker.require_leader("an instance is shut down")?;
+        broker.log.follow_shutdown(caller, request.loglevel);
+        cx.log(Level::Info, format_args!("user {} has asked for a shutdown", caller.cred().userid));
+        if !broker.hang_up_program(cx) {
+            broker.end(0, cx);
+        }
+        Ok(())
+    });
+}
+
+impl Broker {
+    pub(super) fn require_leader(&self, what: &str) -> Result<(), Error> {
+        (self.rank == Rank::LEADER).then_some(()).ok_or_else(|| Error::invalid(format_args!("{what} only on rank 0")))
+    }
+
+    pub(super) fn begin(&mut self, cx: &mut Cx) {
+        self.start_overlay(cx);
+        if self.rank == Rank::LEADER {
+            self.enter(Stage::Init, cx);
+        }
+    }
+
+    /// Moves on to a later stage, and starts its work.
+    pub(super) fn enter(&mut self, stage: Stage, cx: &mut Cx) {
+        if stage <= self.life.stage {
+            return;
+        }
+        let took = cx.now().since(self.life.since).as_secs_f64();
+        cx.log(Level::Info, format_args!("{} -> {stage} after {took:.3}s", self.life.stage));
+        (self.life.stage, self.life.since) = (stage, cx.now());
+        self.announce_stage(cx);
+        self.answer_waiters(cx);
+        match stage {
+            Stage::Init => self.load_from(0, cx),
+            Stage::Quorum => self.await_quorum(cx),
+            Stage::Run if self.rank == Rank::LEADER => self.start_program(cx),
+            Stage::Cleanup => {
+                self.open_to_clients();
+                self.limit_stage(self.attributes.duration("broker.cleanup-timeout"), Stage::Shutdown, cx);
+                self.quiesce_modules(|broker, cx| broker.enter(Stage::Shutdown, cx), cx);
+            }
+            Stage::Shutdown => {
+                self.limit_stage(self.attributes.duration("broker.shutdown-timeout"), Stage::Finalize, cx);
+                self.warn_while("broker.shutdown-warn", Broker::lingering_children, cx);
+                self.check_progress(cx);
+            }
+            Stage::Finalize => self.unload_modules(|broker, cx| broker.enter(Stage::Exit, cx), cx),
+            Stage::Join | Stage::Run | Stage::Exit => {}
+        }
+    }
+
+    fn answer_waiters(&mut self, cx: &mut Cx) {
+        let result = match self.life.stage {
+            Stage::Join | Stage::Init | Stage::Quorum => return,
+            Stage::Run => Ok(Empty),
+            _ => Err(Error::new(Errno::ENOENT, "the instance is shutting down")),
+        };
+        self.life.waiters.drain(..).for_each(|waiter| cx.respond(&waiter, result.clone()));
+    }
+
+    fn load_from(&mut self, index: usize, cx: &mut Cx) {
+        match self.specs.get(index) {
+            _ if self.life.stage != Stage::Init => {}
+            None => self.enter(Stage::Quorum, cx),
+            Some(spec) if spec.ranks == Ranks::Leader && self.rank != Rank::LEADER => self.load_from(index + 1, cx),
+            Some(spec) => {
+                let then = move |broker: &mut Broker, result: Result<(), Error>, cx: &mut Cx| match result {
+                    Err(error) if broker.life.stage == Stage::Init => broker.fail(error.context(spec.name), cx),
+                    _ => broker.load_from(index + 1, cx),
+                };
+                self.load_built_in(spec, Box::new(then), cx);
+            }
+        }
+    }
+
+    fn await_quorum(&mut self, cx: &mut Cx) {
+        self.open_to_clients();
+        self.admit_children(cx);
+        self.come_online(cx);
+        if self.rank == Rank::LEADER {
+            self.warn_while("broker.quorum-warn", Broker::missing_brokers, cx);
+        }
+        self.check_progress(cx);
+    }
+
+    /// Leaves a stage that waits for other brokers, if they have done their part.
+    pub(super) fn check_progress(&mut self, cx: &mut Cx) {
+        let has_quorum = match self.overlay.parent_stage() {
+            None => self.groups.online().len() >= self.attributes.number("broker.quorum"),
+            Some(stage) => stage == Stage::Run,
+        };
+        match self.life.stage {
+            Stage::Quorum if has_quorum => self.enter(Stage::Run, cx),
+            Stage::Shutdown if self.overlay.joined_children().next().is_none() => self.enter(Stage::Finalize, cx),
+            _ => {}
+        }
+    }
+
+    /// Fails the start if the quorum needs brokers that are gone for good.
+    pub(super) fn give_up_quorum(&mut self, gone: &Idset, cx: &mut Cx) {
+        if self.place.tree.size() as usize - gone.len() < self.attributes.number("broker.quorum") {
+            let cause = format_args!("the instance cannot start without {}", self.place.describe(gone));
+            self.fail(Error::new(Errno::EHOSTUNREACH, cause), cx);
+        }
+    }
+
+    fn missing_brokers(&self) -> Idset {
+        Idset::below(self.place.tree.size()).difference(self.groups.online())
+    }
+
+    fn lingering_children(&self) -> Idset {
+        self.overlay.joined_children().collect()
+    }
+
+    /// Names the brokers that this stage waits for, as often as an attribute says.
+    fn warn_while(&mut self, attribute: &'static str, awaited: fn(&Broker) -> Idset, cx: &mut Cx) {
+        let (stage, Some(period)) = (self.life.stage, self.attributes.duration(attribute)) else { return };
+        cx.after(period, move |broker, cx| {
+            if broker.life.stage == stage {
+                cx.log(Level::Error, format_args!("{stage} waits for {}", broker.place.describe(&awaited(broker))));
+                broker.warn_while(attribute, awaited, cx);
+            }
+        });
+    }
+
+    fn limit_stage(&mut self, limit: Option<Duration>, next: Stage, cx: &mut Cx) {
+        let (stage, Some(limit)) = (self.life.stage, limit) else { return };
+        cx.after(limit, move |broker, cx| {
+            if broker.life.stage == stage {
+                cx.log(Level::Error, format_args!("gave up on {stage} after {}s", limit.as_secs_f64()));
+                broker.enter(next, cx);
+            }
+        });
+    }
+
+    /// Begins an orderly end.
+    pub(super) fn end(&mut self, code: u8, cx: &mut Cx) {
+        self.end_with(Ending::Exit(code), cx);
+    }
+
+    pub(super) fn end_with(&mut self, ending: Ending, cx: &mut Cx) {
+        if self.life.ending == Ending::Exit(0) {
+            self.life.ending = ending;
+        }
+        if self.life.stage < Stage::Cleanup {
+            self.hang_up_program(cx);
+            self.go_offline(cx);
+            self.enter(Stage::Cleanup, cx);
+        }
+    }
+
+    /// Ends the broker for a cause that its user must see.
+    pub(super) fn fail(&mut self, cause: Error, cx: &mut Cx) {
+        cx.log(Level::Critical, cause);
+        self.end(1, cx);
+    }
+
+    pub(super) fn take_signal(&mut self, signum: i32, cx: &mut Cx) {
+        if signum == libc::SIGCHLD {
+            return self.reap(cx);
+        }
+        let uptime = cx.now().since(self.life.began).as_secs_f64();
+        cx.log(Level::Info, format_args!("signal {signum} after {uptime:.3}s"));
+        let is_passed_on = self.program.signal(signum);
+        match self.life.stage {
+            _ if [libc::SIGUSR1, libc::SIGUSR2].contains(&signum) => {
+                if self.rank == Rank::LEADER {
+                    cx.publish(Signalled { signum });
+                }
+            }
+            // The launcher signals every rank, and this one would take its jobs from under a program that goes on.
+            _ if self.rank != Rank::LEADER
+                && self.place.is_launched()
+                && self.life.stage >= Stage::Quorum
+                && signum != libc::SIGTERM => {}
+            Stage::Run if is_passed_on => {}
+            Stage::Run => self.end(0, cx),
+            Stage::Join | Stage::Init | Stage::Quorum if self.rank != Rank::LEADER => self.end(0, cx),
+            Stage::Join | Stage::Init | Stage::Quorum => self.end(128 + signum as u8, cx),
+            // Ctrl-C during a slow end cuts the wait short, but the modules still stop in order.
+            Stage::Cleanup | Stage::Shutdown if signum == libc::SIGINT && self.has_waited(cx) => {
+                self.enter(if self.life.stage == Stage::Cleanup { Stage::Shutdown } else { Stage::Finalize }, cx);
+            }
+            Stage::Cleanup | Stage::Shutdown | Stage::Finalize | Stage::Exit => {}
+        }
+    }
+
+    /// Whether this stage has lasted so long that a signal is not an echo of the one that began it.
+    fn has_waited(&self, cx: &Cx) -> bool {
+        cx.now().since(self.life.since) > Duration::from_secs(2)
+    }
+}

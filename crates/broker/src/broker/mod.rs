@@ -1,0 +1,113 @@
+// SPDX-License-Identifier: MPL-2.0
+//! A running broker. It is a [`Service`] itself, whose methods are the built-in ones, a file for each group.
+//!
+//! Every message waits in one queue until it is routed, so no handler runs inside another, and messages between any
+//! two parties keep their order.
+
+mod attributes;
+mod clients;
+mod configure;
+mod events;
+mod groups;
+mod helpers;
+mod life;
+mod log;
+mod modules;
+mod overlay;
+mod program;
+mod reactor;
+mod route;
+mod tracking;
+
+use std::collections::VecDeque;
+use std::rc::Rc;
+use std::sync::Arc;
+
+use ferroflux_format::{Rank, UserId};
+use ferroflux_wire::{Json, Message, Sender};
+pub use life::Ending;
+pub use reactor::run;
+
+use crate::boot::Place;
+use crate::directories::Directories;
+use crate::{Config, Context, Methods, ModuleSpec, Service, Step};
+
+type Cx = Context<Broker>;
+
+struct Broker {
+    rank: Rank,
+    owner: UserId,
+    place: Place,
+    directories: Directories,
+    specs: &'static [ModuleSpec],
+    config: Arc<Config>,
+    config_source: crate::options::ConfigSource,
+    /// Messages that are ready to be routed.
+    queue: VecDeque<Message>,
+    /// A message for the built-in methods.
+    inbox: Option<Message>,
+    attributes: crate::attributes::Attributes,
+    clients: clients::Clients,
+    events: events::Events,
+    groups: groups::Groups,
+    helpers: helpers::Helpers,
+    life: life::Life,
+    log: log::Log,
+    modules: modules::Modules,
+    overlay: overlay::Overlay,
+    program: program::InitialProgram,
+    routes: route::Routes,
+}
+
+impl Service for Broker {
+    fn methods(methods: &mut Methods<Self>) {
+        attributes::methods(methods);
+        clients::methods(methods);
+        configure::methods(methods);
+        events::methods(methods);
+        groups::methods(methods);
+        helpers::methods(methods);
+        life::methods(methods);
+        log::methods(methods);
+        modules::methods(methods);
+        overlay::methods(methods);
+    }
+
+    fn start(&mut self, cx: &mut Cx) -> Step {
+        self.begin(cx);
+        Step::Done
+    }
+
+    fn disconnect(&mut self, sender: &Sender, _: &mut Cx) {
+        self.groups.forget(sender);
+        self.life.forget(sender);
+        self.log.forget(sender);
+        self.overlay.forget(sender);
+    }
+
+    fn stats(&self) -> Json {
+        serde_json::json!({"clients": self.clients.count(), "routed": self.routes.routed})
+    }
+
+    fn clear_stats(&mut self) {
+        self.routes.routed = 0;
+    }
+}
+
+/// A share in a piece of work. What follows the work runs when the last share has arrived.
+#[derive(Clone)]
+struct Share(Rc<Sequel>);
+
+type Sequel = Box<dyn FnOnce(&mut Broker, &mut Cx)>;
+
+fn when_all(then: impl FnOnce(&mut Broker, &mut Cx) + 'static) -> Share {
+    Share(Rc::new(Box::new(then)))
+}
+
+impl Share {
+    fn arrive(self, broker: &mut Broker, cx: &mut Cx) {
+        if let Some(then) = Rc::into_inner(self.0) {
+            then(broker, cx);
+        }
+    }
+}

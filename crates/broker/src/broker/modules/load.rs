@@ -1,0 +1,182 @@
+// SPDX-License-Identifier: MPL-2.0
+//! The life of a module: loading, starting, quiescing, stopping and failing.
+
+use std::sync::Arc;
+
+use ferroflux_wire::proto::broker::Stage;
+use ferroflux_wire::proto::module::Status;
+use ferroflux_wire::{Errno, Error};
+
+use super::{Body, ModuleId, Slot, Then};
+use crate::broker::route::Provider;
+use crate::broker::{Broker, Cx, when_all};
+use crate::{Input, Interface, Level, ModuleSpec, Phase, Placement, Setup};
+
+impl Slot {
+    pub(super) fn provider(&self) -> Provider {
+        if let Body::Process(process) = &self.body {
+            Provider::Client(process.client)
+        } else {
+            Provider::Module(self.id)
+        }
+    }
+}
+
+impl Broker {
+    /// Builds and starts a built-in module. `then` runs when it has started, or has failed to.
+    pub(in crate::broker) fn load_built_in(&mut self, spec: &'static ModuleSpec, then: Then, cx: &mut Cx) {
+        let (id, setup) = (self.next_module_id(), self.setup());
+        let mut interface = None;
+        let body = match spec.placement {
+            Placement::Loop => (spec.build)(&setup).map(|mut module| {
+                interface = Some(module.attach(self.rank));
+                Body::Loop(spec, module)
+            }),
+            Placement::Thread => self.modules.threads.spawn(id, spec, setup).map(|thread| Body::Thread(spec, thread)),
+        };
+        match body {
+            Ok(body) => self.add_slot(id, spec.name, body, then, cx),
+            Err(error) => return then(self, Err(error), cx),
+        }
+        if let Some(interface) = interface {
+            self.attach(id, Ok(interface), cx);
+        }
+    }
+
+    pub(super) fn next_module_id(&mut self) -> ModuleId {
+        self.modules.last_id.0 += 1;
+        self.modules.last_id
+    }
+
+    fn setup(&self) -> Setup {
+        Setup {
+            rank: self.rank,
+            tree: self.place.tree.clone(),
+            hosts: self.place.hosts.clone(),
+            hostname: self.place.hostname.clone(),
+            owner: self.owner,
+            rundir: self.directories.run().into(),
+            statedir: self.directories.state().map(Into::into),
+            enclosing_job: self.place.enclosing_job,
+            attributes: Arc::new(self.attributes.all().clone()),
+            config: self.config.clone(),
+        }
+    }
+
+    /// Built-in modules keep the order of their table, however often they are reloaded, and outside ones follow.
+    pub(super) fn add_slot(&mut self, id: ModuleId, name: &str, body: Body, then: Then, cx: &Cx) {
+        let (events, callees, dirty, debug_flags) = Default::default();
+        let (name, status, last_input, waiters) = (name.into(), Status::Init, cx.now(), vec![(Phase::Start, then)]);
+        let slot = Slot { id, name, body, status, events, callees, dirty, last_input, debug_flags, waiters };
+        let order = |slot: &Slot| {
+            let is_it = |spec: &ModuleSpec| slot.spec().is_some_and(|own| own.name == spec.name);
+            self.specs.iter().position(is_it).unwrap_or(usize::MAX)
+        };
+        let index = self.modules.slots.partition_point(|other| order(other) <= order(&slot));
+        self.modules.slots.insert(index, slot);
+    }
+
+    /// Gives a module that has been built its services, and starts it.
+    pub(super) fn attach(&mut self, id: ModuleId, interface: Result<Interface, Error>, cx: &mut Cx) {
+        let Some(slot) = self.modules.get(id) else { return };
+        let registered = interface.and_then(|Interface { topics, events }| {
+            slot.events = events;
+            let services = topics.iter().filter_map(|(topic, _)| topic.split('.').next()).filter(|name| *name != "*");
+            services.chain([&*slot.name]).try_for_each(|service| self.routes.add(service, Provider::Module(id)))
+        });
+        match registered {
+            Ok(()) => self.give(id, Input::Phase(Phase::Start), cx),
+            Err(error) => self.lose_module(id, error, cx),
+        }
+    }
+
+    pub(super) fn finish_phase(&mut self, id: ModuleId, phase: Phase, cx: &mut Cx) {
+        let Some(slot) = self.modules.get(id) else { return };
+        if phase == Phase::Stop {
+            return self.remove_slot(id, Ok(()), cx);
+        }
+        if slot.status == Status::Init {
+            slot.status = Status::Running;
+            cx.log(Level::Debug, format_args!("module {} has started", slot.name));
+        }
+        // What follows waits for the queue, so that the next module finds the others as this one left them.
+        for (_, then) in slot.waiters.extract_if(.., |(awaited, _)| *awaited == phase) {
+            cx.at(cx.now(), |broker, cx| then(broker, Ok(()), cx));
+        }
+    }
+
+    /// Has every running module bring its work to rest. They do it together, since one may wait for another.
+    pub(in crate::broker) fn quiesce_modules(&mut self, then: fn(&mut Broker, &mut Cx), cx: &mut Cx) {
+        let all_at_rest = when_all(then);
+        for id in self.modules.ids(|slot| slot.status == Status::Running && slot.spec().is_some()) {
+            let (Some(slot), share) = (self.modules.get(id), all_at_rest.clone()) else { continue };
+            slot.waiters.push((Phase::Quiesce, Box::new(|broker, _, cx| share.arrive(broker, cx))));
+            self.give(id, Input::Phase(Phase::Quiesce), cx);
+        }
+        all_at_rest.arrive(self, cx);
+    }
+
+    /// Stops every module, the last first.
+    pub(in crate::broker) fn unload_modules(&mut self, then: fn(&mut Broker, &mut Cx), cx: &mut Cx) {
+        let Some(&Slot { id, ref name, .. }) = self.modules.slots.last() else { return then(self, cx) };
+        let name = name.clone();
+        let next = move |broker: &mut Broker, result: Result<(), Error>, cx: &mut Cx| {
+            if let Err(error) = result {
+                broker.fail(error.context(name), cx);
+            }
+            broker.unload_modules(then, cx);
+        };
+        self.unload(id, Box::new(next), cx);
+    }
+
+    /// Stops a module, which gets no more requests. One that is still starting is dropped.
+    pub(super) fn unload(&mut self, id: ModuleId, then: Then, cx: &mut Cx) {
+        let Some(slot) = self.modules.get(id) else { return then(self, Ok(()), cx) };
+        slot.waiters.push((Phase::Stop, then));
+        self.routes.remove_all_of(slot.provider());
+        match (std::mem::replace(&mut slot.status, Status::Finalizing), &slot.body) {
+            (_, Body::Process(_)) => self.stop_process(id, cx),
+            (Status::Init, _) => self.remove_slot(id, Ok(()), cx),
+            (Status::Running, _) => self.give(id, Input::Phase(Phase::Stop), cx),
+            (Status::Finalizing | Status::Exited, _) => {}
+        }
+    }
+
+    /// A module has ended unasked. The instance cannot go on without a built-in one, unless the owner says so.
+    pub(super) fn lose_module(&mut self, id: ModuleId, cause: Error, cx: &mut Cx) {
+        let Some(slot) = self.modules.get(id) else { return };
+        let is_awaited = slot.is_awaited_in(Phase::Start) || slot.is_awaited_in(Phase::Stop);
+        let is_vital = slot.spec().is_some() && self.attributes.get("broker.module-nopanic").is_none();
+        let failure = cause.clone().context(&slot.name);
+        self.remove_slot(id, Err(cause), cx);
+        match (is_awaited, is_vital) {
+            (true, _) => {}
+            (false, true) => self.fail(failure, cx),
+            (false, false) => cx.log(Level::Error, failure),
+        }
+    }
+
+    /// What follows waits for the queue, so that the module's last messages and its disconnects go first.
+    fn remove_slot(&mut self, id: ModuleId, result: Result<(), Error>, cx: &mut Cx) {
+        let Some(index) = self.modules.slots.iter().position(|slot| slot.id == id) else { return };
+        let mut slot = self.modules.slots.remove(index);
+        self.routes.remove_all_of(slot.provider());
+        self.queue.extend(slot.callees.disconnects());
+        cx.log(Level::Debug, format_args!("module {} has stopped", slot.name));
+        for (phase, then) in slot.waiters {
+            let result = match result.clone() {
+                Ok(()) if phase == Phase::Start => Err(Error::new(Errno::ECANCELED, "it was stopped as it started")),
+                other => other,
+            };
+            cx.at(cx.now(), |broker, cx| then(broker, result, cx));
+        }
+    }
+
+    /// Modules come and go only while the broker neither starts nor ends.
+    pub(super) fn require_steady(&self) -> Result<(), Error> {
+        match self.life.stage {
+            Stage::Quorum | Stage::Run => Ok(()),
+            stage => Err(Error::new(Errno::EAGAIN, format_args!("the broker is in its {stage} stage"))),
+        }
+    }
+}

@@ -1,0 +1,156 @@
+// SPDX-License-Identifier: MPL-2.0
+//! The `module` service (RFC 5).
+
+use std::path::{Path, PathBuf};
+
+use ferroflux_format::Rank;
+use ferroflux_wire::proto::module::{Debug, DebugFlags, DebugOp, Entry, List, Listing, Load, Reload, Remove, Report};
+use ferroflux_wire::{Empty, Errno, Error, Rpc};
+
+use super::{Body, Slot, Then, outside};
+use crate::broker::{Broker, Cx};
+use crate::{Access, Caller, Methods, ModuleSpec, Ranks};
+
+/// What a load request names.
+enum Source {
+    BuiltIn(&'static ModuleSpec),
+    Program(PathBuf),
+}
+
+pub(in crate::broker) fn methods(methods: &mut Methods<Broker>) {
+    methods.defer(Access::Owner, |broker, request: Load, caller, cx| {
+        let (name, source) = broker.resolve(&request)?;
+        broker.load(&name, source, request, respond_to(caller, &name), cx);
+        Ok(())
+    });
+    methods.defer(Access::Owner, |broker, Remove { name, cancel }, caller, cx| {
+        broker.require_steady()?;
+        let id = broker.removable(&name)?.id;
+        if cancel {
+            broker.kill_process(id);
+        }
+        broker.unload(id, respond_to(caller, &name), cx);
+        Ok(())
+    });
+    methods.defer(Access::Owner, Broker::reload);
+    methods.answer(Access::Owner, |broker, report: Report, caller, cx| {
+        let (client, _) = broker.connection_of(caller)?;
+        broker.take_report(client, report, cx).map(|()| Empty)
+    });
+    methods.answer(Access::Anyone, |broker, List, _, cx| {
+        Ok(Listing { mods: broker.modules.slots.iter().map(|slot| broker.entry(slot, cx)).collect() })
+    });
+    methods.answer(Access::Owner, |broker, Debug { name, op, flags }, _, _| {
+        let own = &mut broker.named(&name)?.debug_flags;
+        *own = match op {
+            DebugOp::Setbit => *own | flags,
+            DebugOp::Clrbit => *own & !flags,
+            DebugOp::Set => flags,
+            DebugOp::Clr => 0,
+        };
+        Ok(DebugFlags { flags: *own })
+    });
+}
+
+fn respond_to<R: Rpc<Reply = Empty>>(caller: &Caller<R>, name: &str) -> Then {
+    let (caller, name) = (caller.clone(), name.to_owned());
+    Box::new(move |_, result, cx| cx.respond(&caller, result.map(|()| Empty).map_err(|error| error.context(name))))
+}
+
+impl Broker {
+    fn named(&mut self, name: &str) -> Result<&mut Slot, Error> {
+        let missing = || Error::not_found(format_args!("no module named {name} is loaded"));
+        self.modules.slots.iter_mut().find(|slot| *slot.name == *name).ok_or_else(missing)
+    }
+
+    fn removable(&mut self, name: &str) -> Result<&mut Slot, Error> {
+        match self.named(name)? {
+            slot if slot.spec().is_some_and(|spec| spec.permanent) => {
+                Err(Error::new(Errno::EBUSY, format_args!("{name} stays loaded as long as its broker runs")))
+            }
+            slot => Ok(slot),
+        }
+    }
+
+    /// The name that a module will have, and where it comes from.
+    fn resolve(&self, request: &Load) -> Result<(String, Source), Error> {
+        let Load { path, name, args, exec } = request;
+        let Some(spec) = self.specs.iter().find(|spec| spec.name == path) else {
+            let program = outside::find(path).ok_or_else(|| self.no_such_module(path))?;
+            let stem = || Path::new(path).file_stem().unwrap_or_default().to_string_lossy().into_owned();
+            let name = name.clone().unwrap_or_else(stem);
+            if name.is_empty() || name.contains(['.', ' ']) {
+                return Err(Error::invalid(format_args!("{name:?} cannot name a module: expected one word, no dot")));
+            }
+            return Ok((name, Source::Program(program)));
+        };
+        let fault = if !args.is_empty() {
+            "takes no arguments: its settings are in the configuration"
+        } else if *exec || name.as_ref().is_some_and(|name| name != path) {
+            "runs in the broker, under its own name"
+        } else if spec.ranks == Ranks::Leader && self.rank != Rank::LEADER {
+            "runs only on rank 0"
+        } else {
+            return Ok((path.clone(), Source::BuiltIn(spec)));
+        };
+        Err(Error::invalid(format_args!("the built-in module {path} {fault}")))
+    }
+
+    fn no_such_module(&self, name: &str) -> Error {
+        let names = self.specs.iter().map(|spec| spec.name).collect::<Vec<_>>().join(", ");
+        Error::not_found(format_args!("no module is named {name}: expected the path of a program, or one of {names}"))
+    }
+
+    fn load(&mut self, name: &str, source: Source, request: Load, then: Then, cx: &mut Cx) {
+        let is_loaded = || Error::new(Errno::EEXIST, "it is loaded already");
+        match (self.require_steady().and_then(|()| self.named(name).map_or(Ok(()), |_| Err(is_loaded()))), source) {
+            (Err(error), _) => then(self, Err(error), cx),
+            (Ok(()), Source::BuiltIn(spec)) => self.load_built_in(spec, then, cx),
+            (Ok(()), Source::Program(path)) => self.load_program(name, &path, request, then, cx),
+        }
+    }
+
+    /// Requests that come between the stop and the new start wait, so callers notice nothing.
+    fn reload(&mut self, Reload(mut request): Reload, caller: &Caller<Reload>, cx: &mut Cx) -> Result<(), Error> {
+        self.require_steady()?;
+        if let Ok(Slot { body: Body::Process(process), .. }) = self.named(&request.path) {
+            let args = if request.args.is_empty() { process.request.args.clone() } else { request.args };
+            request = Load { name: Some(request.path), args, ..process.request.clone() };
+        }
+        let (name, source) = self.resolve(&request)?;
+        let (id, provider) = self.removable(&name).map(|slot| (slot.id, slot.provider()))?;
+        let services = self.routes.services_of(provider);
+        if services.is_empty() || !self.routes.hold(&services) {
+            return Err(Error::new(Errno::EBUSY, format_args!("{name} is being loaded or removed")));
+        }
+        let respond = respond_to(caller, &name);
+        let finish: Then = Box::new(move |broker, result, cx| {
+            broker.release(&services);
+            respond(broker, result, cx);
+        });
+        let load_again = move |broker: &mut Broker, result: Result<(), Error>, cx: &mut Cx| match result {
+            Ok(()) => broker.load(&name, source, request, finish, cx),
+            Err(error) => finish(broker, Err(error), cx),
+        };
+        self.unload(id, Box::new(load_again), cx);
+        Ok(())
+    }
+
+    fn entry(&self, slot: &Slot, cx: &Cx) -> Entry {
+        let (path, connection) = match &slot.body {
+            Body::Process(process) => (process.request.path.clone(), self.clients.get(process.client)),
+            Body::Loop(..) | Body::Thread(..) => ("builtin".into(), None),
+        };
+        let mut services = self.routes.services_of(slot.provider());
+        services.retain(|service| *service != *slot.name);
+        Entry {
+            name: slot.name.to_string(),
+            path,
+            idle: cx.now().since(connection.map_or(slot.last_input, |connection| connection.last_heard)).as_secs(),
+            status: slot.status,
+            services,
+            sendqueue: 0,
+            recvqueue: connection.map_or(0, |connection| connection.open_requests()),
+        }
+    }
+}

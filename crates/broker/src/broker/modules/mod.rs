@@ -1,0 +1,200 @@
+// SPDX-License-Identifier: MPL-2.0
+//! The loaded modules (RFC 5): giving them their inputs, and carrying out their effects.
+
+mod load;
+mod methods;
+mod outside;
+mod threads;
+
+use std::sync::Arc;
+
+use ferroflux_format::Timestamp;
+use ferroflux_wire::proto::module::Status;
+use ferroflux_wire::{Cred, Error, Flags, Hop, Kind, Matchtag, Message, Payload, Target};
+pub(super) use methods::methods;
+use mio::Waker;
+use threads::{Notice, Threads};
+
+use super::tracking::Callees;
+use super::{Broker, Cx};
+use crate::{Effect, Input, Module, ModuleSpec, Phase};
+
+/// The number of one load of a module. It is never used again.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct ModuleId(pub u64);
+
+impl ModuleId {
+    /// The broker's built-in methods.
+    pub const OWN: ModuleId = ModuleId(0);
+}
+
+/// What follows a phase of a module's life, given how that went.
+type Then = Box<dyn FnOnce(&mut Broker, Result<(), Error>, &mut Cx)>;
+
+/// Where a module runs.
+enum Body {
+    Loop(&'static ModuleSpec, Box<dyn Module>),
+    Thread(&'static ModuleSpec, threads::ModuleThread),
+    Process(outside::Process),
+}
+
+struct Slot {
+    id: ModuleId,
+    name: Arc<str>,
+    body: Body,
+    status: Status,
+    events: Vec<&'static str>,
+    callees: Callees,
+    /// It has had input since its last flush.
+    dirty: bool,
+    last_input: Timestamp,
+    debug_flags: i32,
+    waiters: Vec<(Phase, Then)>,
+}
+
+impl Slot {
+    fn spec(&self) -> Option<&'static ModuleSpec> {
+        match self.body {
+            Body::Loop(spec, _) | Body::Thread(spec, _) => Some(spec),
+            Body::Process(_) => None,
+        }
+    }
+
+    fn deadline(&self) -> Option<Timestamp> {
+        if let Body::Loop(_, module) = &self.body { module.deadline() } else { None }
+    }
+
+    fn is_awaited_in(&self, phase: Phase) -> bool {
+        self.waiters.iter().any(|(awaited, _)| *awaited == phase)
+    }
+}
+
+/// The modules of a broker, in the order in which they start.
+pub struct Modules {
+    slots: Vec<Slot>,
+    last_id: ModuleId,
+    threads: Threads,
+    /// Kept for its allocation.
+    spare_effects: Vec<Effect>,
+}
+
+impl Modules {
+    pub fn new(waker: Waker) -> Modules {
+        Modules { slots: Vec::new(), last_id: ModuleId::OWN, threads: Threads::new(waker), spare_effects: Vec::new() }
+    }
+
+    fn get(&mut self, id: ModuleId) -> Option<&mut Slot> {
+        self.slots.iter_mut().find(|slot| slot.id == id)
+    }
+
+    fn ids(&self, wanted: impl Fn(&Slot) -> bool) -> Vec<ModuleId> {
+        self.slots.iter().filter(|slot| wanted(slot)).map(|slot| slot.id).collect()
+    }
+
+    /// When the first timer of a module in the loop is due.
+    pub fn deadline(&self) -> Option<Timestamp> {
+        self.slots.iter().filter_map(Slot::deadline).min()
+    }
+
+    /// Whether a module has had input since its last flush.
+    pub fn has_input(&self) -> bool {
+        self.slots.iter().any(|slot| slot.dirty)
+    }
+
+    /// The last module before a place in the order that has had input, or whose timer is due.
+    pub fn due_before(&self, place: usize, now: Timestamp) -> Option<usize> {
+        let is_due = |slot: &Slot| slot.dirty || slot.deadline().is_some_and(|deadline| deadline <= now);
+        self.slots.iter().take(place).rposition(is_due)
+    }
+}
+
+impl Broker {
+    /// Gives an input to a built-in module, if that is still loaded.
+    pub(super) fn give(&mut self, id: ModuleId, input: Input, cx: &mut Cx) {
+        let Some(slot) = self.modules.slots.iter_mut().find(|slot| slot.id == id) else { return };
+        (slot.dirty, slot.last_input) = (true, cx.now());
+        match &mut slot.body {
+            Body::Loop(_, module) => {
+                let mut effects = std::mem::take(&mut self.modules.spare_effects);
+                module.handle(input, cx.now(), &mut effects);
+                self.carry_out(id, &mut effects, cx);
+                self.modules.spare_effects = effects;
+            }
+            Body::Thread(_, thread) => thread.push(input),
+            Body::Process(_) => {}
+        }
+    }
+
+    pub(super) fn give_event(&mut self, event: &Message, cx: &mut Cx) {
+        for id in self.modules.ids(|slot| slot.events.contains(&&*event.topic)) {
+            self.give(id, Input::Message(event.clone()), cx);
+        }
+        if event.method() == "stats-clear" && self.modules.slots.iter().any(|slot| *slot.name == *event.service()) {
+            let kind = Kind::Request { target: Target::Rank(self.rank), tag: Matchtag::NONE };
+            let request = Message::new(kind, event.topic.clone(), Payload::None);
+            self.queue.push_back(Message { flags: Flags::NO_RESPONSE, cred: event.cred, ..request });
+        }
+    }
+
+    pub(super) fn reconfigure_modules(&mut self, cx: &mut Cx) {
+        for id in self.modules.ids(|_| true) {
+            self.give(id, Input::Config(self.config.clone()), cx);
+        }
+        self.reconfigure_processes();
+    }
+
+    /// Ends the batch of the module at a place in the order.
+    pub(super) fn flush_module(&mut self, place: usize, cx: &mut Cx) {
+        let Some(slot) = self.modules.slots.get_mut(place) else { return };
+        slot.dirty = false;
+        match &mut slot.body {
+            Body::Loop(_, module) => {
+                let (id, mut effects) = (slot.id, std::mem::take(&mut self.modules.spare_effects));
+                module.flush(cx.now(), &mut effects);
+                self.carry_out(id, &mut effects, cx);
+                self.modules.spare_effects = effects;
+            }
+            Body::Thread(_, thread) => thread.flush(),
+            Body::Process(_) => {}
+        }
+    }
+
+    /// Takes what other threads have sent.
+    pub(super) fn take_notices(&mut self, cx: &mut Cx) {
+        for (id, notice) in self.modules.threads.notices() {
+            match notice {
+                Notice::Built(result) => self.attach(id, result, cx),
+                Notice::Effects(mut effects) => self.carry_out(id, &mut effects, cx),
+                Notice::Worked(outcome) => self.give(id, Input::Worked(outcome), cx),
+            }
+        }
+    }
+
+    pub(super) fn carry_out(&mut self, id: ModuleId, effects: &mut Vec<Effect>, cx: &mut Cx) {
+        for effect in effects.drain(..) {
+            let slot = self.modules.slots.iter_mut().find(|slot| slot.id == id);
+            if slot.is_none() && id != ModuleId::OWN {
+                continue;
+            }
+            match effect {
+                Effect::Send(mut message) => {
+                    if message.cred == Cred::UNKNOWN {
+                        message.cred = Cred::owner(self.owner);
+                    }
+                    if matches!(message.kind, Kind::Request { .. }) {
+                        message.route.push(Hop::Module(self.rank, id.0));
+                        slot.into_iter().for_each(|slot| slot.callees.note(&message));
+                    }
+                    self.queue.push_back(message);
+                }
+                Effect::Log(level, text) => {
+                    let source = slot.map_or_else(|| "broker".into(), |slot| slot.name.clone());
+                    self.write_log(&source, level, text, cx);
+                }
+                Effect::Work(work) => self.modules.threads.offload(id, work),
+                Effect::Done(phase) => self.finish_phase(id, phase, cx),
+                Effect::Fail(cause) => self.lose_module(id, Error::invalid(cause), cx),
+            }
+        }
+    }
+}

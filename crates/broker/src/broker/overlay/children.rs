@@ -1,0 +1,221 @@
+// SPDX-License-Identifier: MPL-2.0
+//! The links to the children: admitting them, watching them, and losing them.
+
+use std::fmt::Display;
+use std::time::Duration;
+
+use ferroflux_format::{Idset, Rank, Timestamp};
+use ferroflux_wire::codec::CodecError;
+use ferroflux_wire::proto::broker::Stage;
+use ferroflux_wire::proto::overlay::{Greeting, Health, Hello, PROTOCOL, Signal};
+use ferroflux_wire::{Error, Hop, Kind, Message, Payload, Rpc, Sender};
+use ferroflux_zmq::{EventKind, HandshakeFailure};
+
+use super::{Link, Overlay};
+use crate::Level;
+use crate::broker::{Broker, Cx};
+use crate::sockets::Identity;
+
+/// libzmq says that a connection has closed, but not whose, and the socket learns of it a moment later. So each
+/// child is sent something after these delays, and the send to the lost one fails.
+const PROBE_DELAYS: [Duration; 3] = [Duration::from_millis(2), Duration::from_millis(30), Duration::from_millis(400)];
+
+/// Attributes that rank 0 decides for all.
+const SHARED_ATTRIBUTES: [&str; 3] = ["broker.mapping", "broker.critical-ranks", "broker.quorum"];
+
+pub struct Child {
+    pub link: Option<(Identity, Link)>,
+    subtree: Idset,
+    pub health: (Health, Timestamp),
+    /// Why it was lost.
+    pub error: Option<String>,
+    is_torpid: bool,
+    /// The torpid brokers that it has told of.
+    torpid_below: Idset,
+}
+
+impl Child {
+    pub fn new(subtree: Idset, now: Timestamp) -> Child {
+        let (link, error, is_torpid, torpid_below) = Default::default();
+        Child { link, subtree, health: (Health::Offline, now), error, is_torpid, torpid_below }
+    }
+}
+
+impl Overlay {
+    pub fn joined_children(&self) -> impl Iterator<Item = Rank> + '_ {
+        self.children.iter().filter(|(_, child)| child.link.is_some()).map(|(rank, _)| *rank)
+    }
+
+    /// Notes a child's report on its groups, and gives the ranks that it speaks for.
+    pub fn note_groups(&mut self, sender: &Sender, torpid: &Idset) -> Result<Idset, Error> {
+        let child = if let Some(Hop::Broker(rank)) = sender.0.last() { self.children.get_mut(rank) } else { None };
+        let child = child.filter(|child| child.link.is_some()).ok_or_else(|| Error::invalid("only a child reports"))?;
+        child.torpid_below = torpid.clone();
+        Ok(child.subtree.clone())
+    }
+}
+
+impl Broker {
+    /// Answers the hellos that have waited for this broker's modules.
+    pub(in crate::broker) fn admit_children(&mut self, cx: &mut Cx) {
+        for (identity, hello) in std::mem::take(&mut self.overlay.early_hellos) {
+            self.hear_child(identity, Ok(hello), cx);
+        }
+    }
+
+    pub(super) fn hear_child(&mut self, identity: Identity, message: Result<Message, CodecError>, cx: &mut Cx) {
+        let is_hello =
+            |message: &Message| message.topic == Hello::TOPIC && matches!(message.kind, Kind::Request { .. });
+        let (rank, message) = match (self.overlay.ranks.get(&identity), message) {
+            (Some(_), Ok(message)) if is_hello(&message) => return,
+            (Some(&rank), Ok(message)) => (rank, message),
+            (Some(_), Err(error)) => return self.lose_child(&identity, error, cx),
+            (None, Ok(message)) if is_hello(&message) => return self.hear_hello(identity, message, cx),
+            (None, Ok(_)) => return self.overlay.transmit(Some(&identity), &Signal::Disconnect.into()),
+            (None, Err(error)) => {
+                cx.log(Level::Error, format_args!("dropped a peer that has not joined: {error}"));
+                return self.overlay.transmit(Some(&identity), &Signal::Disconnect.into());
+            }
+        };
+        self.overlay.link(rank).into_iter().for_each(|(_, link)| link.last_heard = cx.now());
+        self.set_torpid(rank, false, cx);
+        match (Signal::of(&message), message.kind) {
+            (Some(Signal::Goodbye), _) => self.close_link(rank, Health::Offline, cx),
+            (Some(Signal::Health(health)), _) => self.set_health(rank, health, cx),
+            (_, Kind::Control { .. }) => {}
+            _ => self.admit_from_peer(rank, message, cx),
+        }
+    }
+
+    fn hear_hello(&mut self, identity: Identity, request: Message, cx: &mut Cx) {
+        if self.life.stage < Stage::Quorum {
+            self.overlay.early_hellos.retain(|(other, _)| *other != identity);
+            return self.overlay.early_hellos.push((identity, request));
+        }
+        let checked = request.payload.clone().into_body().and_then(|hello| self.check_hello(&hello));
+        match &checked {
+            Ok(rank) => self.open_link(*rank, identity.clone(), cx),
+            Err(error) => cx.log(Level::Error, format_args!("refused a broker: {error}")),
+        }
+        let response = request.answer(checked.map(|_| Payload::of(self.greeting())));
+        response.iter().for_each(|response| self.overlay.transmit(Some(&identity), response));
+    }
+
+    fn check_hello(&self, hello: &Hello) -> Result<Rank, Error> {
+        let Hello { rank, size, hostname, protocol, version } = hello;
+        let (own_size, own_version) = (self.place.tree.size(), env!("CARGO_PKG_VERSION"));
+        let listed = self.place.hosts.get(rank.index()).unwrap_or_default();
+        let fault = match () {
+            () if *protocol != PROTOCOL => {
+                format!("its version {version} speaks protocol {protocol}, but {own_version} here speaks {PROTOCOL}")
+            }
+            () if *size != own_size => format!("it counts {size} brokers, but its parent counts {own_size}"),
+            () if !self.overlay.children.contains_key(rank) => format!("it is not a child of rank {}", self.rank),
+            () if listed != *hostname => format!("that rank belongs to {listed}"),
+            () => return Ok(*rank),
+        };
+        Err(Error::invalid(format_args!("{hostname} (rank {rank}): {fault}")))
+    }
+
+    fn greeting(&self) -> Greeting {
+        let shared = |name: &&str| Some((name.to_string(), self.attributes.get(name)?.to_owned()));
+        Greeting {
+            stage: self.life.stage,
+            hosts: (*self.place.hosts).clone(),
+            config: self.config.to_json(),
+            attributes: SHARED_ATTRIBUTES.iter().filter_map(shared).collect(),
+        }
+    }
+
+    fn open_link(&mut self, rank: Rank, identity: Identity, cx: &mut Cx) {
+        self.drop_child(rank, "it has started again", cx);
+        let Some(child) = self.overlay.children.get_mut(&rank) else { return };
+        (child.link, child.error) = (Some((identity.clone(), Link::new(cx.now()))), None);
+        self.overlay.ranks.insert(identity, rank);
+        cx.log(Level::Debug, format_args!("{} has joined", self.describe_rank(rank)));
+        self.set_health(rank, Health::Partial, cx);
+    }
+
+    fn close_link(&mut self, rank: Rank, health: Health, cx: &mut Cx) {
+        let Some(child) = self.overlay.children.get_mut(&rank) else { return };
+        let Some((identity, link)) = child.link.take() else { return };
+        (child.is_torpid, child.torpid_below) = Default::default();
+        let (subtree, nobody) = (child.subtree.clone(), Idset::new());
+        self.overlay.ranks.remove(&identity);
+        self.mourn(rank, link);
+        self.update_groups(&subtree, Some(&nobody), Some(&nobody), cx);
+        self.set_health(rank, health, cx);
+        self.check_progress(cx);
+        if self.life.stage == Stage::Quorum && self.rank == Rank::LEADER && self.place.is_launched() {
+            self.give_up_quorum(&subtree, cx);
+        }
+    }
+
+    pub(super) fn lose_child(&mut self, identity: &Identity, cause: impl Display, cx: &mut Cx) {
+        if let Some(&rank) = self.overlay.ranks.get(identity) {
+            self.drop_child(rank, cause, cx);
+        }
+    }
+
+    /// Ends the link to a child, which then restarts or stops with all below it.
+    pub(super) fn drop_child(&mut self, rank: Rank, cause: impl Display, cx: &mut Cx) {
+        let Some(child) = self.overlay.children.get_mut(&rank).filter(|child| child.link.is_some()) else { return };
+        child.error = Some(cause.to_string());
+        cx.log(Level::Error, format_args!("lost {}: {cause}", self.describe_rank(rank)));
+        self.send_to_peer(rank, Signal::Disconnect.into(), cx);
+        self.close_link(rank, Health::Lost, cx);
+    }
+
+    /// This broker has lost its parent, so the children go the same way, rather than shut down for good.
+    pub(super) fn drop_children(&mut self, cx: &mut Cx) {
+        self.overlay.early_hellos.clear();
+        self.send_to_children(&Signal::Disconnect.into(), cx);
+        for rank in self.overlay.joined_children().collect::<Vec<_>>() {
+            self.close_link(rank, Health::Lost, cx);
+        }
+    }
+
+    pub(super) fn note_child_event(&mut self, event: EventKind, cx: &mut Cx) {
+        match event {
+            EventKind::Disconnected if self.overlay.is_probing => {}
+            EventKind::Disconnected => {
+                self.overlay.is_probing = true;
+                for delay in PROBE_DELAYS {
+                    cx.after(delay, |broker, cx| {
+                        broker.overlay.is_probing = false;
+                        broker.send_to_children(&Signal::Heartbeat.into(), cx);
+                    });
+                }
+            }
+            EventKind::Connected | EventKind::HandshakeFailed(HandshakeFailure::Unauthorized) => {}
+            EventKind::HandshakeFailed(failure) => cx.log(Level::Warning, format_args!("dropped a peer: {failure}")),
+        }
+    }
+
+    pub(super) fn note_refusal(&mut self, address: &str, cx: &mut Cx) {
+        cx.log(Level::Warning, format_args!("dropped a peer at {address}: its key is not listed"));
+    }
+
+    pub(super) fn watch_children(&mut self, cx: &mut Cx) {
+        let (now, most) = (cx.now(), self.overlay.timing.torpid_max);
+        for rank in self.overlay.joined_children().collect::<Vec<_>>() {
+            let silence = self.overlay.link(rank).map(|(_, link)| now.since(link.last_heard));
+            self.set_torpid(rank, most.is_some() && silence > most, cx);
+        }
+    }
+
+    fn set_torpid(&mut self, rank: Rank, is_torpid: bool, cx: &mut Cx) {
+        let Some(child) = self.overlay.children.get_mut(&rank).filter(|child| child.is_torpid != is_torpid) else {
+            return;
+        };
+        child.is_torpid = is_torpid;
+        let (subtree, below) = (child.subtree.clone(), child.torpid_below.clone());
+        let (level, news) = if is_torpid { (Level::Error, "does not answer") } else { (Level::Info, "answers again") };
+        cx.log(level, format_args!("{} {news}", self.describe_rank(rank)));
+        self.update_groups(&subtree, None, Some(if is_torpid { &subtree } else { &below }), cx);
+    }
+
+    fn describe_rank(&self, rank: Rank) -> String {
+        self.place.describe(&Idset::single(rank.0))
+    }
+}

@@ -1,0 +1,201 @@
+// SPDX-License-Identifier: MPL-2.0
+//! A broker's links to its parent and its children (RFC 3).
+//!
+//! A link carries messages only between a hello and a loss. A child that has lost its parent never takes the link up
+//! again: it starts afresh, so nobody has to wonder which messages arrived.
+
+mod children;
+mod methods;
+mod parent;
+
+use std::collections::BTreeMap;
+
+use ferroflux_format::{Idset, Rank, Timestamp};
+use ferroflux_wire::proto::broker::Stage;
+use ferroflux_wire::proto::overlay::{Health, HealthGet, Pulse, Signal};
+use ferroflux_wire::{Errno, Error, Hop, Kind, Message, Roles, Sender};
+pub(super) use methods::methods;
+use rustc_hash::FxHashMap;
+
+use super::tracking::Traffic;
+use super::{Broker, Cx};
+use crate::settings::Timing;
+use crate::sockets::{Arrival, Identity, Sockets};
+use crate::{Caller, Tree};
+
+/// A link that is up.
+struct Link {
+    traffic: Traffic,
+    last_heard: Timestamp,
+    last_sent: Timestamp,
+}
+
+impl Link {
+    fn new(now: Timestamp) -> Link {
+        Link { traffic: Traffic::default(), last_heard: now, last_sent: now }
+    }
+}
+
+pub struct Overlay {
+    sockets: Option<Sockets>,
+    /// The sockets may have input. A send can use up the sign of that, so it sets this too.
+    is_ready: bool,
+    pub timing: Timing,
+    /// This rank and all below it.
+    pub subtree: Idset,
+    parent: Option<parent::Parent>,
+    children: BTreeMap<Rank, children::Child>,
+    ranks: FxHashMap<Identity, Rank>,
+    /// Hellos that came before this broker's modules had started.
+    early_hellos: Vec<(Identity, Message)>,
+    /// Children that a send has failed to reach. They are given up once all that they sent has been read.
+    suspects: Vec<Identity>,
+    /// A search for a closed connection is about to begin.
+    is_probing: bool,
+    health: (Health, Timestamp),
+    health_watchers: Vec<Caller<HealthGet>>,
+}
+
+impl Overlay {
+    pub fn new(rank: Rank, tree: &Tree, sockets: Option<Sockets>, timing: Timing, now: Timestamp) -> Overlay {
+        let child = |rank| (rank, children::Child::new(tree.subtree(rank), now));
+        let children: BTreeMap<_, _> = tree.children(rank).into_iter().map(child).collect();
+        Overlay {
+            is_ready: sockets.is_some(),
+            sockets,
+            timing,
+            subtree: tree.subtree(rank),
+            parent: tree.parent(rank).map(parent::Parent::new),
+            health: (if children.is_empty() { Health::Full } else { Health::Partial }, now),
+            children,
+            ranks: FxHashMap::default(),
+            early_hellos: Vec::new(),
+            suspects: Vec::new(),
+            is_probing: false,
+            health_watchers: Vec::new(),
+        }
+    }
+
+    pub fn wake(&mut self) {
+        self.is_ready = true;
+    }
+
+    pub fn is_ready(&self) -> bool {
+        self.is_ready
+    }
+
+    pub fn forget(&mut self, sender: &Sender) {
+        self.health_watchers.retain(|watcher| watcher.sender() != sender);
+    }
+
+    /// Sends to a child, or else to the parent, whatever the state of the link.
+    fn transmit(&mut self, child: Option<&Identity>, message: &Message) {
+        let Some(sockets) = &mut self.sockets else { return };
+        self.is_ready = true;
+        if !sockets.send(child, message) {
+            self.suspects.extend(child.cloned());
+        }
+    }
+
+    fn link(&mut self, rank: Rank) -> Option<(Option<Identity>, &mut Link)> {
+        match &mut self.parent {
+            Some(parent) if parent.rank == rank => parent.link.as_mut().map(|link| (None, link)),
+            _ => self.children.get_mut(&rank)?.link.as_mut().map(|(identity, link)| (Some(identity.clone()), link)),
+        }
+    }
+}
+
+impl Broker {
+    pub(super) fn start_overlay(&mut self, cx: &mut Cx) {
+        self.say_hello();
+        cx.after(self.overlay.timing.period, Broker::beat);
+    }
+
+    fn beat(&mut self, cx: &mut Cx) {
+        if self.rank == Rank::LEADER {
+            cx.publish(Pulse);
+        }
+        self.watch_parent(cx);
+        self.watch_children(cx);
+        cx.after(self.overlay.timing.period, Broker::beat);
+    }
+
+    /// Sends a message to the parent or a child. If that link is down, a request fails at once.
+    pub(super) fn send_to_peer(&mut self, rank: Rank, message: Message, cx: &mut Cx) {
+        match self.overlay.link(rank) {
+            Some((identity, link)) => {
+                link.last_sent = cx.now();
+                link.traffic.open.sent(&message);
+                self.overlay.transmit(identity.as_ref(), &message);
+            }
+            None => self.refuse(message, self.unreachable(rank)),
+        }
+    }
+
+    pub(super) fn send_to_children(&mut self, message: &Message, cx: &mut Cx) {
+        for child in self.overlay.joined_children().collect::<Vec<_>>() {
+            self.send_to_peer(child, message.clone(), cx);
+        }
+    }
+
+    pub(super) fn announce_stage(&mut self, cx: &mut Cx) {
+        if matches!(self.life.stage, Stage::Run | Stage::Shutdown) {
+            let signal = Signal::Stage(self.life.stage).into();
+            self.send_to_children(&signal, cx);
+            for (identity, _) in std::mem::take(&mut self.overlay.early_hellos) {
+                self.overlay.transmit(Some(&identity), &signal);
+            }
+        }
+    }
+
+    fn unreachable(&self, rank: Rank) -> Error {
+        Error::new(
+            Errno::EHOSTUNREACH,
+            format_args!("{} is not connected", self.place.describe(&Idset::single(rank.0))),
+        )
+    }
+
+    pub(super) fn read_overlay(&mut self, cx: &mut Cx) {
+        let Some(sockets) = self.overlay.sockets.as_mut().filter(|_| self.overlay.is_ready) else { return };
+        let (mut arrivals, suspects) = (Vec::new(), std::mem::take(&mut self.overlay.suspects));
+        let has_more = sockets.receive(&mut arrivals);
+        self.overlay.is_ready = has_more;
+        for arrival in arrivals {
+            match arrival {
+                Arrival::FromParent(message) => self.hear_parent(message, cx),
+                Arrival::FromChild(identity, message) => self.hear_child(identity, message, cx),
+                Arrival::ParentEvent(event) => self.note_parent_event(event, cx),
+                Arrival::ChildEvent(event) => self.note_child_event(event, cx),
+                Arrival::Refused(address) => self.note_refusal(&address, cx),
+            }
+        }
+        if has_more {
+            self.overlay.suspects.extend(suspects);
+        } else {
+            suspects.iter().for_each(|identity| self.lose_child(identity, "the connection has closed", cx));
+        }
+    }
+
+    /// Takes a message that came over a link.
+    fn admit_from_peer(&mut self, rank: Rank, mut message: Message, cx: &mut Cx) {
+        let is_from_parent = self.place.tree.parent(self.rank) == Some(rank);
+        let Some((_, link)) = self.overlay.link(rank) else { return };
+        message.cred.roles = message.cred.roles.without(Roles::LOCAL);
+        if matches!(message.kind, Kind::Request { .. }) {
+            message.route.push(Hop::Broker(rank));
+        }
+        link.traffic.received(&message);
+        if matches!(message.kind, Kind::Event { .. }) {
+            // The hop tells the router that the event has its place, and is on its way down.
+            message.route = is_from_parent.then_some(Hop::Broker(rank)).into_iter().collect();
+        }
+        link.last_heard = cx.now();
+        self.queue.push_back(message);
+    }
+
+    /// Speaks for all that was behind a link.
+    fn mourn(&mut self, rank: Rank, mut link: Link) {
+        let error = self.unreachable(rank);
+        self.queue.extend(link.traffic.farewells(error));
+    }
+}

@@ -1,0 +1,169 @@
+// SPDX-License-Identifier: MPL-2.0
+//! The initial program, whose end ends the instance, and the environment that the broker's children get.
+
+use std::ffi::OsString;
+use std::fs::File;
+use std::io::{self, IsTerminal};
+use std::os::unix::ffi::OsStrExt;
+use std::os::unix::process::ExitStatusExt;
+use std::path::Path;
+use std::process::ExitStatus;
+use std::time::Duration;
+use std::{env, iter};
+
+use ferroflux_format::JobId;
+use ferroflux_sys::limits::Limit;
+use ferroflux_sys::signal;
+use ferroflux_sys::spawn::{Command, Environment, Group, Strings};
+use ferroflux_wire::Error;
+
+use super::{Broker, Cx};
+use crate::Level;
+
+/// The beginnings of variables that describe the broker or the job that it runs as, and would mislead its children.
+const JOB_VARIABLES: [&str; 10] = [
+    "FLUX_JOB_",
+    "FLUX_TASK_",
+    "FLUX_KVS_NAMESPACE",
+    "FLUX_PMI_LIBRARY_PATH",
+    "FLUX_PROXY_REMOTE",
+    "FLUX_ENCLOSING_ID",
+    "FLUX_CONF_DIR",
+    "PMI_",
+    "I_MPI_PMI_LIBRARY",
+    "SLURM_PMI",
+];
+
+/// How long the program has to end when the instance is shut down.
+const GRACE: Duration = Duration::from_secs(20);
+
+/// What rank 0 runs.
+pub enum Plan {
+    /// Nothing: the instance lasts until it is shut down.
+    Nothing,
+    /// An interactive shell.
+    Shell,
+    /// This program, with its arguments.
+    Command(Vec<OsString>),
+}
+
+impl Plan {
+    /// One word is a line for the shell, unless it names a file.
+    pub fn new(command: Vec<OsString>, is_wanted: bool) -> Result<Plan, Error> {
+        match &command[..] {
+            _ if !is_wanted => Ok(Plan::Nothing),
+            [] if io::stdin().is_terminal() => Ok(Plan::Shell),
+            [] => Err(Error::invalid("no program was given, and an interactive shell needs a terminal")),
+            [line] if line.as_bytes().iter().any(is_shell_syntax) && !Path::new(line).is_file() => {
+                Ok(Plan::Command(vec![shell(), "-c".into(), line.clone()]))
+            }
+            _ => Ok(Plan::Command(command)),
+        }
+    }
+}
+
+fn is_shell_syntax(byte: &u8) -> bool {
+    b" \t\n;|&<>$`()*?~".contains(byte)
+}
+
+fn shell() -> OsString {
+    env::var_os("SHELL").filter(|shell| !shell.is_empty()).unwrap_or_else(|| "/bin/sh".into())
+}
+
+pub struct InitialProgram {
+    plan: Plan,
+    environment: Environment,
+    /// The limit on open files from before the broker raised its own.
+    limits: Vec<Limit>,
+    running: Option<(u32, Group)>,
+}
+
+impl InitialProgram {
+    pub fn new(plan: Plan, uri: &str, bin: &Path, enclosing: Option<JobId>, limit: Option<Limit>) -> InitialProgram {
+        let mut environment = Environment::default();
+        for (name, value) in env::vars_os() {
+            if !JOB_VARIABLES.iter().any(|prefix| name.as_bytes().starts_with(prefix.as_bytes())) {
+                environment.add(name.as_bytes(), value.as_bytes());
+            }
+        }
+        environment.set("FLUX_URI", uri);
+        environment.set("PATH", path_with(bin).as_bytes());
+        if let Some(job) = enclosing {
+            environment.set("FLUX_ENCLOSING_ID", job.to_string());
+        }
+        InitialProgram { plan, environment, limits: limit.into_iter().collect(), running: None }
+    }
+
+    /// A child of the broker.
+    pub fn command<'a>(&'a self, arguments: &'a Strings) -> Command<'a> {
+        Command { limits: &self.limits, ..Command::new(arguments, &self.environment) }
+    }
+
+    /// Passes a signal on, and says whether the program runs.
+    pub fn signal(&self, signum: i32) -> bool {
+        let _ = match self.running {
+            None => return false,
+            // It shares the broker's terminal, which has sent it these already.
+            Some((_, Group::Inherit)) if [libc::SIGINT, libc::SIGQUIT].contains(&signum) && is_foreground() => Ok(()),
+            // An interactive shell passes over the others.
+            Some((pid, _)) if matches!(self.plan, Plan::Shell) && [libc::SIGTERM, libc::SIGALRM].contains(&signum) => {
+                signal::kill(pid, libc::SIGHUP)
+            }
+            Some((pid, Group::Inherit)) => signal::kill(pid, signum),
+            Some((pid, _)) => signal::kill_group(pid, signum),
+        };
+        true
+    }
+}
+
+/// The search path, led by `bin` unless the `flux` that it finds is there already.
+fn path_with(bin: &Path) -> OsString {
+    let path = env::var_os("PATH").unwrap_or_else(|| "/usr/local/bin:/usr/bin:/bin".into());
+    let found = env::split_paths(&path).map(|directory| directory.join("flux")).find(|flux| flux.exists());
+    if found.filter(|flux| flux.is_absolute()).and_then(|flux| flux.canonicalize().ok())
+        == bin.join("flux").canonicalize().ok()
+    {
+        return path;
+    }
+    env::join_paths(iter::once(bin.to_owned()).chain(env::split_paths(&path))).unwrap_or(path)
+}
+
+fn is_foreground() -> bool {
+    let group = File::open("/dev/tty").ok().and_then(|terminal| rustix::termios::tcgetpgrp(terminal).ok());
+    group == Some(rustix::process::getpgrp())
+}
+
+impl Broker {
+    pub(super) fn start_program(&mut self, cx: &mut Cx) {
+        let arguments = match &self.program.plan {
+            Plan::Nothing => return,
+            Plan::Shell => Strings::from_iter([shell().as_bytes()]),
+            Plan::Command(words) => words.iter().map(|word| word.as_bytes()).collect(),
+        };
+        // On a terminal it stays in the broker's group, so that job control treats the two as one.
+        let group = if File::open("/dev/tty").is_ok() { Group::Inherit } else { Group::Own };
+        match (Command { group, ..self.program.command(&arguments) }).spawn() {
+            Ok(child) => {
+                self.program.running = Some((child.id(), group));
+                self.helpers.watch(child, Broker::program_exited);
+            }
+            Err(error) => {
+                cx.log(Level::Error, format_args!("cannot run the initial program: {error}"));
+                self.end(error.exit_code(), cx);
+            }
+        }
+    }
+
+    fn program_exited(&mut self, status: i32, cx: &mut Cx) {
+        self.program.running = None;
+        let status = ExitStatus::from_raw(status);
+        cx.log(Level::Info, format_args!("the initial program has ended ({status})"));
+        self.end(status.code().unwrap_or_else(|| 128 + status.signal().unwrap_or(0)) as u8, cx);
+    }
+
+    /// Asks the program to end, and kills it if it does not. Says whether it runs.
+    pub(super) fn hang_up_program(&mut self, cx: &mut Cx) -> bool {
+        cx.after(GRACE, |broker, _| _ = broker.program.signal(libc::SIGKILL));
+        self.program.signal(libc::SIGHUP)
+    }
+}

@@ -1,0 +1,232 @@
+// SPDX-License-Identifier: MPL-2.0
+//! The event loop: the only place where a broker waits.
+
+use std::os::fd::{AsFd, AsRawFd};
+use std::sync::Arc;
+use std::time::Duration;
+use std::{io, mem};
+
+use ferroflux_format::{Rank, Timestamp, UserId};
+use ferroflux_sys::limits;
+use ferroflux_sys::signal::SignalQueue;
+use ferroflux_wire::Error;
+use ferroflux_wire::proto::broker::Stage;
+use mio::unix::SourceFd;
+use mio::{Events, Interest, Poll, Token, Waker};
+
+use super::clients::{self, Clients, Listener};
+use super::life::{Ending, Life};
+use super::log::Log;
+use super::modules::{ModuleId, Modules};
+use super::overlay::Overlay;
+use super::program::{InitialProgram, Plan};
+use super::route::Provider;
+use super::{Broker, Cx};
+use crate::attributes::Attributes;
+use crate::boot::{self, Boot};
+use crate::directories::Directories;
+use crate::settings::{self, Timing};
+use crate::{Effect, Hosted, Input, Module, ModuleSpec, Options, Phase};
+
+const LISTENER: Token = Token(0);
+const SIGNALS: Token = Token(1);
+const THREADS: Token = Token(2);
+const OVERLAY: Token = Token(3);
+
+/// A broker takes these itself. With `SIGXFSZ` among them, a write past a file's limit is an error like any other.
+const TAKEN_SIGNALS: [i32; 9] = {
+    use libc::*;
+    [SIGCHLD, SIGHUP, SIGINT, SIGQUIT, SIGTERM, SIGALRM, SIGUSR1, SIGUSR2, SIGXFSZ]
+};
+
+/// How many times the modules are flushed before the sockets get a turn, when they keep each other busy.
+const MAX_ROUNDS: usize = 8;
+/// How many messages are routed between two looks at the clock.
+const STRIDE: usize = 32;
+/// How many strides are taken before the modules are flushed.
+const MAX_STRIDES: usize = 1024;
+
+/// Runs a broker with these built-in modules until its end. Call it before the process has other threads.
+pub fn run(options: Options, specs: &'static [ModuleSpec]) -> Result<Ending, Error> {
+    let poll = Poll::new()?;
+    let (broker, signals) = assemble(options, specs, &poll)?;
+    let mut reactor = Reactor { poll, signals, hosted: Hosted::new(broker), effects: Vec::new() };
+    reactor.start()?;
+    let mut events = Events::with_capacity(256);
+    loop {
+        reactor.settle();
+        if reactor.hosted.service.life.stage == Stage::Exit {
+            return Ok(reactor.finish());
+        }
+        match reactor.poll.poll(&mut events, reactor.patience()) {
+            Err(error) if error.kind() != io::ErrorKind::Interrupted => return Err(error.into()),
+            _ => reactor.take_input(&events),
+        }
+    }
+}
+
+fn assemble(options: Options, specs: &'static [ModuleSpec], poll: &Poll) -> Result<(Broker, SignalQueue), Error> {
+    let (registry, now) = (poll.registry(), Timestamp::now());
+    let mut attributes = Attributes::new(&options.attributes, specs)?;
+    let (config_source, config) = options.read_config(&mut attributes)?;
+    settings::check(&config, specs)?;
+    let timing = Timing::new(&config, &attributes)?;
+    let open_files = limits::raise_open_files().ok();
+    let mut boot = boot::begin(&config, &mut attributes, options.may_nest)?;
+    let plan = Plan::new(options.command, boot.rank == Rank::LEADER && attributes.get("broker.rc2_none").is_none())?;
+    let owner = UserId(rustix::process::geteuid().as_raw());
+    let directories = Directories::new(boot.rank, owner, &mut attributes)?;
+    let sockets = boot.connect(timing, &mut attributes)?;
+    let Boot { rank, place, enclosing, .. } = boot;
+    attributes.set("security.owner", owner);
+    attributes.set("broker.starttime", now);
+
+    // A signal ends the bootstrap at once. libzmq's threads block every signal by themselves.
+    let signals = SignalQueue::new(&TAKEN_SIGNALS)?;
+    registry.register(&mut SourceFd(&signals.as_fd().as_raw_fd()), SIGNALS, Interest::READABLE)?;
+    sockets.iter().try_for_each(|sockets| sockets.register(registry, OVERLAY))?;
+    let uri = attributes.get("local-uri").unwrap_or_default();
+    let mut broker = Broker {
+        program: InitialProgram::new(plan, uri, directories.bin(), place.enclosing_job, open_files),
+        clients: Clients::new(registry.try_clone()?, Listener::bind(directories.socket(), registry, LISTENER)?),
+        log: Log::new(rank, &attributes)?,
+        modules: Modules::new(Waker::new(registry, THREADS)?),
+        overlay: Overlay::new(rank, &place.tree, sockets, timing, now),
+        life: Life::new(now),
+        config: Arc::new(config),
+        queue: Default::default(),
+        inbox: Default::default(),
+        events: Default::default(),
+        groups: Default::default(),
+        helpers: Default::default(),
+        routes: Default::default(),
+        rank,
+        owner,
+        place,
+        directories,
+        specs,
+        config_source,
+        attributes,
+    };
+    if let Some(path) = enclosing {
+        let connected = clients::connect(&path).and_then(|socket| broker.add_enclosing(socket));
+        connected.map_err(|error| error.context("cannot reach the enclosing instance"))?;
+    }
+    Ok((broker, signals))
+}
+
+struct Reactor {
+    poll: Poll,
+    signals: SignalQueue,
+    hosted: Hosted<Broker>,
+    /// Those of the built-in methods.
+    effects: Vec<Effect>,
+}
+
+impl Reactor {
+    fn start(&mut self) -> Result<(), Error> {
+        let interface = self.hosted.attach(self.hosted.service.rank);
+        let services = interface.topics.iter().filter_map(|(topic, _)| topic.split('.').next());
+        let routes = &mut self.hosted.service.routes;
+        services.filter(|service| *service != "*").try_for_each(|service| routes.add(service, Provider::Own))?;
+        self.hosted.handle(Input::Phase(Phase::Start), Timestamp::now(), &mut self.effects);
+        Ok(())
+    }
+
+    fn with<T>(&mut self, work: impl FnOnce(&mut Broker, &mut Cx) -> T) -> T {
+        let result = self.hosted.with(Timestamp::now(), &mut self.effects, work);
+        self.carry_out();
+        result
+    }
+
+    fn carry_out(&mut self) {
+        while !self.effects.is_empty() {
+            let mut effects = mem::take(&mut self.effects);
+            let work = |broker: &mut Broker, cx: &mut Cx| broker.carry_out(ModuleId::OWN, &mut effects, cx);
+            self.hosted.with(Timestamp::ZERO, &mut self.effects, work);
+        }
+    }
+
+    fn take_input(&mut self, events: &Events) {
+        for event in events {
+            match event.token() {
+                LISTENER => self.with(Broker::accept),
+                THREADS => self.with(Broker::take_notices),
+                OVERLAY => self.hosted.service.overlay.wake(),
+                SIGNALS => {
+                    for signum in self.signals.take().filter(|signum| *signum != libc::SIGXFSZ) {
+                        self.with(|broker, cx| broker.take_signal(signum, cx));
+                    }
+                }
+                _ => self.hosted.service.clients.wake(event),
+            }
+        }
+        self.with(Broker::read_clients);
+        self.with(Broker::read_overlay);
+    }
+
+    /// Routes messages until none is left, or others should have a turn.
+    fn drain(&mut self) {
+        self.carry_out();
+        for _ in 0..MAX_STRIDES {
+            if self.hosted.service.queue.is_empty() {
+                return;
+            }
+            self.with(|broker, cx| {
+                // A built-in method runs before the next message is routed, since it may change where that goes.
+                for _ in 0..STRIDE {
+                    let Some(message) = broker.queue.pop_front() else { return };
+                    broker.route(message, cx);
+                    if broker.inbox.is_some() {
+                        return;
+                    }
+                }
+            });
+            if let Some(message) = self.hosted.service.inbox.take() {
+                self.hosted.handle(Input::Message(message), Timestamp::ZERO, &mut self.effects);
+                self.carry_out();
+            }
+        }
+    }
+
+    /// Does what is ready. The modules are flushed from the last to the first, so that the store, which is first,
+    /// finds the writes of all the others in one batch.
+    fn settle(&mut self) {
+        for _ in 0..MAX_ROUNDS {
+            self.drain();
+            let (mut last, now) = (usize::MAX, Timestamp::now());
+            while let Some(place) = self.hosted.service.modules.due_before(last, now) {
+                self.with(|broker, cx| broker.flush_module(place, cx));
+                self.drain();
+                last = place;
+            }
+            self.hosted.flush(Timestamp::now(), &mut self.effects);
+            self.drain();
+            if !self.hosted.service.modules.has_input() {
+                break;
+            }
+        }
+        self.with(Broker::write_clients);
+    }
+
+    /// How long the loop may sleep.
+    fn patience(&self) -> Option<Duration> {
+        let broker = &self.hosted.service;
+        if !broker.queue.is_empty()
+            || broker.modules.has_input()
+            || broker.clients.is_ready()
+            || broker.overlay.is_ready()
+        {
+            return Some(Duration::ZERO);
+        }
+        let deadline = broker.modules.deadline().into_iter().chain(self.hosted.deadline()).min();
+        deadline.map(|deadline| deadline.since(Timestamp::now()))
+    }
+
+    fn finish(mut self) -> Ending {
+        self.with(|broker, cx| broker.log.end_shutdown(cx));
+        self.settle();
+        self.with(Broker::say_goodbye);
+        self.hosted.service.life.ending
+    }
+}

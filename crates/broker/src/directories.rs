@@ -1,0 +1,166 @@
+// SPDX-License-Identifier: MPL-2.0
+//! A broker's places on disk: its run directory, with its socket, and the state directory of a durable instance.
+
+use std::fs::{self, DirBuilder, File, TryLockError};
+use std::io::ErrorKind;
+use std::os::unix::ffi::OsStrExt;
+use std::os::unix::fs::{DirBuilderExt, MetadataExt, symlink};
+use std::path::{self, Path, PathBuf};
+use std::{env, io};
+
+use ferroflux_format::{Rank, UserId};
+use ferroflux_wire::{Errno, Error};
+
+use crate::attributes::Attributes;
+
+/// A socket's path has at most 107 bytes, and the run directory's name and the socket's need some of them.
+const MAX_PARENT_BYTES: usize = 60;
+const STICKY: u32 = 0o1000;
+
+/// A directory that may be removed when it is dropped.
+struct Directory {
+    path: PathBuf,
+    is_removed: bool,
+}
+
+impl Drop for Directory {
+    fn drop(&mut self) {
+        if self.is_removed {
+            let _ = fs::remove_dir_all(&self.path);
+        }
+    }
+}
+
+pub struct Directories {
+    run: Directory,
+    state: Option<Directory>,
+    socket: PathBuf,
+    /// Where this program is called `flux`.
+    bin: PathBuf,
+    _lock: Option<File>,
+}
+
+impl Directories {
+    /// Makes those that are missing, and notes them all in the attributes.
+    pub fn new(rank: Rank, owner: UserId, attributes: &mut Attributes) -> Result<Directories, Error> {
+        let given = |name: &str| attributes.get(name).map(path::absolute).transpose().map_err(|e| at(e, name.as_ref()));
+        let is_removed = |name, default| attributes.get(name).map_or(default, |flag| flag == "1");
+        let state = match given("statedir")? {
+            Some(path) if rank == Rank::LEADER => {
+                let (path, is_scratch) = claim(path, owner).map_err(|error| error.context("statedir"))?;
+                Some(Directory { path, is_removed: is_removed("statedir-cleanup", is_scratch) })
+            }
+            other => other.map(|path| Directory { path, is_removed: false }),
+        };
+        let (path, is_new, lock) = match (given("rundir")?, &state) {
+            (Some(path), _) => {
+                let existed = path.exists();
+                let (path, is_scratch) = claim(path, owner).map_err(|error| error.context("rundir"))?;
+                (path, is_scratch || !existed, None)
+            }
+            (None, Some(state)) => {
+                lock_stable(&state.path, rank, owner).map(|(path, lock)| (path, true, Some(lock)))?
+            }
+            (None, None) => (scratch_in(&temporary_root())?, true, None),
+        };
+        let run = Directory { path, is_removed: is_removed("rundir-cleanup", is_new) };
+        let socket = match attributes.get("local-uri") {
+            None => run.path.join(format!("local-{rank}")),
+            Some(uri) => {
+                let wrong = || Error::invalid(format_args!("local-uri: expected local://PATH, found {uri:?}"));
+                path::absolute(uri.strip_prefix("local://").ok_or_else(wrong)?)?
+            }
+        };
+        let bin = bin_directory(&run.path).map_err(|error| Error::from(error).context("cannot find this program"))?;
+        attributes.set("rundir", run.path.display());
+        attributes.set("local-uri", format_args!("local://{}", socket.display()));
+        state.iter().for_each(|state| attributes.set("statedir", state.path.display()));
+        Ok(Directories { run, state, socket, bin, _lock: lock })
+    }
+
+    pub fn run(&self) -> &Path {
+        &self.run.path
+    }
+
+    pub fn state(&self) -> Option<&Path> {
+        self.state.as_ref().map(|state| state.path.as_path())
+    }
+
+    pub fn socket(&self) -> &Path {
+        &self.socket
+    }
+
+    pub fn bin(&self) -> &Path {
+        &self.bin
+    }
+
+    pub fn executable(&self) -> PathBuf {
+        self.bin.join("flux")
+    }
+}
+
+fn at(error: io::Error, path: &Path) -> Error {
+    Error::from(error).context(path.display())
+}
+
+fn temporary_root() -> PathBuf {
+    let root = env::temp_dir();
+    let fits = root.is_absolute() && root.as_os_str().len() <= MAX_PARENT_BYTES && root.to_str().is_some();
+    if fits { root } else { "/tmp".into() }
+}
+
+fn scratch_in(parent: &Path) -> Result<PathBuf, Error> {
+    use std::os::unix::fs::PermissionsExt;
+    let made =
+        tempfile::Builder::new().prefix("flux-").permissions(fs::Permissions::from_mode(0o700)).tempdir_in(parent);
+    made.map(tempfile::TempDir::keep).map_err(|error| Error::from(error).context("cannot make a run directory"))
+}
+
+/// Makes or checks a directory of the owner's. One like /tmp gets a new one inside, and then the flag is set.
+fn claim(path: PathBuf, owner: UserId) -> Result<(PathBuf, bool), Error> {
+    match DirBuilder::new().mode(0o700).create(&path) {
+        Err(error) if error.kind() != ErrorKind::AlreadyExists => return Err(at(error, &path)),
+        _ => {}
+    }
+    match fs::metadata(&path).map_err(|error| at(error, &path))? {
+        found if !found.is_dir() => Err(Error::from(Errno::ENOTDIR).context(path.display())),
+        found if found.mode() & STICKY != 0 => Ok((scratch_in(&path)?, true)),
+        found if found.uid() != owner.0 => Err(Error::denied(format_args!("{} is another user's", path.display()))),
+        _ => Ok((path, false)),
+    }
+}
+
+/// The run directory of a durable instance has the same name after a restart, so that `FLUX_URI` stays valid.
+fn lock_stable(state: &Path, rank: Rank, owner: UserId) -> Result<(PathBuf, File), Error> {
+    let state = state.canonicalize().unwrap_or_else(|_| state.into());
+    let name = cityhasher::hash::<u64>(state.as_os_str().as_bytes());
+    let path = temporary_root().join(format!("flux-{owner}-{name:016x}-{rank}"));
+    let _ = DirBuilder::new().mode(0o700).create(&path);
+    // The name can be foreseen, so another user may have taken it.
+    let found = fs::symlink_metadata(&path).map_err(|error| at(error, &path))?;
+    if !found.is_dir() || found.uid() != owner.0 || found.mode() & 0o022 != 0 {
+        return Err(Error::denied(format_args!("{} is in the way: remove it, or set rundir", path.display())));
+    }
+    let lock = File::open(&path).map_err(|error| at(error, &path))?;
+    match lock.try_lock() {
+        Ok(()) => Ok((path, lock)),
+        Err(TryLockError::Error(error)) => Err(at(error, &path)),
+        Err(TryLockError::WouldBlock) => {
+            Err(Error::new(Errno::EBUSY, format_args!("another broker is using the statedir {}", state.display())))
+        }
+    }
+}
+
+/// The directory of this program, or one with a link to it if the program has another name.
+fn bin_directory(run: &Path) -> io::Result<PathBuf> {
+    let program = env::current_exe()?;
+    if let Some(directory) = program.parent().filter(|_| program.ends_with("flux")) {
+        return Ok(directory.into());
+    }
+    let directory = run.join("bin");
+    fs::create_dir_all(&directory)?;
+    match symlink(program, directory.join("flux")) {
+        Err(error) if error.kind() != ErrorKind::AlreadyExists => Err(error),
+        _ => Ok(directory),
+    }
+}

@@ -1,0 +1,61 @@
+// SPDX-License-Identifier: MPL-2.0
+//! What a broker is told on its command line, and where its configuration comes from.
+
+use std::env;
+use std::ffi::OsString;
+use std::path::{self, PathBuf};
+
+use ferroflux_wire::Error;
+
+use crate::Config;
+use crate::attributes::Attributes;
+
+/// The command line of a broker.
+#[derive(Clone, Debug, Default)]
+pub struct Options {
+    /// Attributes, as names and values.
+    pub attributes: Vec<(String, String)>,
+    /// A configuration file or directory.
+    pub config_path: Option<PathBuf>,
+    /// Settings to lay over it; see [`Config::from_option`].
+    pub conf: Vec<String>,
+    /// The initial program and its arguments, or nothing for an interactive shell.
+    pub command: Vec<OsString>,
+    /// Whether the broker takes notice of a launcher, and of a job that it runs in.
+    pub may_nest: bool,
+}
+
+/// The parts of a configuration. The settings of the command line hold over a reload.
+pub struct ConfigSource {
+    path: Option<PathBuf>,
+    overrides: Config,
+}
+
+impl ConfigSource {
+    /// The configuration as its files have it now, if it has files.
+    pub fn reread(&self) -> Result<Option<Config>, Error> {
+        let Some(path) = &self.path else { return Ok(None) };
+        let mut config = Config::from_path(path)?;
+        config.merge(self.overrides.clone());
+        Ok(Some(config))
+    }
+}
+
+impl Options {
+    pub(crate) fn read_config(&self, attributes: &mut Attributes) -> Result<(ConfigSource, Config), Error> {
+        let inherited = || env::var_os("FLUX_CONF_DIR").filter(|path| !path.is_empty()).map(PathBuf::from);
+        let path = self.config_path.clone().or_else(|| attributes.get("config.path").map(Into::into));
+        let mut source = ConfigSource {
+            path: path.or_else(inherited).map(path::absolute).transpose()?,
+            overrides: Config::default(),
+        };
+        if let Some(path) = &source.path {
+            attributes.set("config.path", path.display());
+        }
+        for option in &self.conf {
+            source.overrides.merge(Config::from_option(option).map_err(|error| error.context("--conf"))?);
+        }
+        let config = source.reread()?.unwrap_or_else(|| source.overrides.clone());
+        Ok((source, config))
+    }
+}

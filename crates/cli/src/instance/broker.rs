@@ -1,0 +1,78 @@
+// SPDX-License-Identifier: MPL-2.0
+//! `flux broker`.
+
+use std::env;
+use std::ffi::OsString;
+use std::os::unix::process::CommandExt;
+use std::path::PathBuf;
+use std::process::{Command, ExitCode};
+
+use anyhow::{Context, Result};
+use ferroflux_broker::{Ending, Options};
+
+use crate::command::Run;
+
+/// Run one broker of an instance, as a launcher or a service manager does
+#[derive(clap::Parser)]
+#[command(
+    after_help = "Example:\n  flux broker --config-path=/etc/flux/conf.d -Sstatedir=/var/lib/flux -Sbroker.rc2_none"
+)]
+pub struct Broker {
+    /// Log the broker's stages to standard error; twice, log everything
+    #[arg(short, long, action = clap::ArgAction::Count)]
+    verbose: u8,
+    #[command(flatten)]
+    settings: Settings,
+    /// The initial program; without one, an interactive shell
+    #[arg(trailing_var_arg = true)]
+    command: Vec<OsString>,
+}
+
+/// The options that `flux start` passes on to each broker.
+#[derive(clap::Args)]
+pub struct Settings {
+    /// Set an attribute, such as statedir=DIR
+    #[arg(short = 'S', long, value_name = "NAME=VALUE")]
+    setattr: Vec<String>,
+    /// Read the configuration from a TOML or JSON file, or from the *.toml files of a directory
+    #[arg(short, long, value_name = "PATH")]
+    config_path: Option<PathBuf>,
+    /// Add to the configuration: KEY=VALUE, a file, a named configuration, or lines of TOML or JSON
+    #[arg(long, value_name = "CONFIG")]
+    conf: Vec<String>,
+}
+
+impl Settings {
+    /// The words that give these settings.
+    pub fn to_arguments(&self) -> Vec<OsString> {
+        let attributes = self.setattr.iter().map(|setting| format!("--setattr={setting}").into());
+        let path = self.config_path.iter().flat_map(|path| ["--config-path".into(), path.into()]);
+        attributes.chain(path).chain(self.conf.iter().map(|conf| format!("--conf={conf}").into())).collect()
+    }
+}
+
+impl Broker {
+    /// Runs the broker in this process. With `may_nest` false, it takes no notice of a job that it runs in.
+    pub fn serve(self, may_nest: bool) -> Result<ExitCode> {
+        let Settings { setattr, config_path, conf } = self.settings;
+        let verbosity = (self.verbose > 0).then(|| format!("log-stderr-level={}", 5 + self.verbose.min(2)));
+        let split = |setting: String| match setting.split_once('=') {
+            Some((name, value)) => (name.into(), value.into()),
+            None => (setting, String::new()),
+        };
+        let attributes = verbosity.into_iter().chain(setattr).map(split).collect();
+        let options = Options { attributes, config_path, conf, command: self.command, may_nest };
+        // Once the program has been replaced on disk, the kernel no longer gives its path.
+        let program = env::current_exe()?;
+        match ferroflux_broker::run(options, ferroflux_services::MODULES)? {
+            Ending::Exit(code) => Ok(code.into()),
+            Ending::Restart => Err(Command::new(program).args(env::args_os().skip(1)).exec()).context("cannot restart"),
+        }
+    }
+}
+
+impl Run for Broker {
+    fn run(self) -> Result<ExitCode> {
+        self.serve(true)
+    }
+}

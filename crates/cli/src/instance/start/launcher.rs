@@ -1,0 +1,181 @@
+// SPDX-License-Identifier: MPL-2.0
+//! Starts several brokers on this machine, serves PMI to them, and waits for them.
+
+use std::ffi::OsString;
+use std::fs::File;
+use std::io::{self, Read, Write};
+use std::os::fd::AsFd;
+use std::os::unix::ffi::OsStrExt;
+use std::os::unix::net::UnixStream;
+use std::os::unix::process::ExitStatusExt;
+use std::process::{ExitCode, ExitStatus};
+use std::time::{Duration, Instant};
+
+use anyhow::{Result, bail};
+use ferroflux_pmi::{Action, Config, Scope, Server, mapping};
+use ferroflux_sys::limits;
+use ferroflux_sys::signal::{self, SignalQueue};
+use ferroflux_sys::spawn::{Child, Command, Environment, Group, Strings};
+use rustix::event::{PollFd, PollFlags, poll};
+
+const PMI_FD: i32 = 3;
+
+#[derive(Clone, Copy, PartialEq, Eq, clap::ValueEnum)]
+pub enum ExitMode {
+    /// Any broker's; the exit code is the greatest
+    Any,
+    /// Only that of rank 0
+    Leader,
+}
+
+#[derive(Clone, Copy, clap::ValueEnum)]
+pub enum Clique {
+    /// All
+    Single,
+    /// None of them
+    PerBroker,
+    /// They are told nothing
+    None,
+}
+
+pub struct Launcher {
+    pub exit_timeout: Duration,
+    pub exit_mode: ExitMode,
+    pub clique: Clique,
+}
+
+/// The brokers. Any that still runs when this is dropped is killed.
+struct Brokers {
+    processes: Vec<Option<Child>>,
+    /// The PMI connection of each, until it has finished with it.
+    sockets: Vec<Option<UnixStream>>,
+}
+
+impl Brokers {
+    fn signal(&self, ranks: impl IntoIterator<Item = usize>, signum: i32) {
+        let running = ranks.into_iter().filter_map(|rank| self.processes[rank].as_ref());
+        running.for_each(|child| _ = signal::kill(child.id(), signum));
+    }
+
+    fn signal_all(&self, signum: i32) {
+        self.signal(0..self.processes.len(), signum);
+    }
+
+    fn collect(&mut self) -> Vec<(usize, ExitStatus)> {
+        let collect = |(rank, slot): (usize, &mut Option<Child>)| {
+            let status = slot.as_ref()?.try_wait().ok()??;
+            slot.take().map(|_| (rank, status))
+        };
+        self.processes.iter_mut().enumerate().filter_map(collect).collect()
+    }
+}
+
+impl Drop for Brokers {
+    fn drop(&mut self) {
+        self.signal_all(libc::SIGKILL);
+        self.processes.drain(..).flatten().for_each(|child| _ = child.wait());
+    }
+}
+
+impl Launcher {
+    /// Runs a broker for each command line.
+    pub fn run(&self, lines: &[Vec<OsString>]) -> Result<ExitCode> {
+        use libc::{SIGCHLD, SIGHUP, SIGINT, SIGQUIT, SIGTERM, SIGUSR1, SIGUSR2};
+        let signals = SignalQueue::new(&[SIGCHLD, SIGHUP, SIGINT, SIGQUIT, SIGTERM, SIGUSR1, SIGUSR2])?;
+        let (mut server, mut brokers) = (self.server(lines.len() as u32), spawn(lines)?);
+        let (mut code, mut deadline) = (0, None::<Instant>);
+        while brokers.processes.iter().any(Option::is_some) {
+            for rank in wait(&signals, &brokers.sockets, deadline) {
+                serve(&mut server, rank, &mut brokers.sockets)?;
+            }
+            signals.take().filter(|signum| *signum != SIGCHLD).for_each(|signum| brokers.signal([0], signum));
+            for (rank, status) in brokers.collect() {
+                let counts = rank == 0 || self.exit_mode == ExitMode::Any;
+                if let Some(signum) = status.signal().filter(|_| brokers.processes[0].is_some() || rank == 0) {
+                    writeln!(io::stderr(), "flux-start: broker {rank} was killed by signal {signum}")?;
+                }
+                if counts && (rank == 0 || brokers.processes[0].is_some() || status.code().is_some()) {
+                    code = code.max(status.code().unwrap_or_else(|| 128 + status.signal().unwrap_or(0)));
+                    deadline = deadline.or_else(|| Instant::now().checked_add(self.exit_timeout));
+                }
+                // Those that are left when rank 0 has exited never joined, and would wait for it.
+                if rank == 0 && status.code().is_some() {
+                    brokers.signal_all(SIGTERM);
+                }
+                // Those that still bootstrap would wait for this one.
+                brokers.sockets.iter_mut().filter(|_| !status.success()).for_each(|socket| *socket = None);
+            }
+            if deadline.is_some_and(|deadline| deadline <= Instant::now()) {
+                writeln!(io::stderr(), "flux-start: killing the brokers that are left after --test-exit-timeout")?;
+                return Ok(ExitCode::from(code.max(128 + libc::SIGKILL) as u8));
+            }
+        }
+        Ok(ExitCode::from(code as u8))
+    }
+
+    fn server(&self, size: u32) -> Server {
+        let (kvs_name, appnums) = ("-".into(), vec![0; size as usize]);
+        let mut server = Server::new(Config { kvs_name, universe_size: size, appnums, scope: Scope::Whole });
+        match self.clique {
+            Clique::Single => server.preset(mapping::KEY, &format!("(vector,(0,1,{size}))")),
+            Clique::PerBroker => server.preset(mapping::KEY, &format!("(vector,(0,{size},1))")),
+            Clique::None => {}
+        }
+        server
+    }
+}
+
+fn spawn(lines: &[Vec<OsString>]) -> Result<Brokers> {
+    let (limits, null) = (Vec::from_iter(limits::raise_open_files().ok()), File::open("/dev/null")?);
+    let mut environment = Environment::inherited();
+    // These brokers are not the tasks of any job that this command runs in.
+    environment.remove("FLUX_JOB_ID");
+    environment.set("PMI_FD", PMI_FD.to_string());
+    environment.set("PMI_SIZE", lines.len().to_string());
+    let mut brokers = Brokers { processes: Vec::new(), sockets: Vec::new() };
+    for (rank, line) in lines.iter().enumerate() {
+        environment.set("PMI_RANK", rank.to_string());
+        let (arguments, (ours, theirs)) = (Strings::from_iter(line.iter().map(|w| w.as_bytes())), UnixStream::pair()?);
+        // Only rank 0 has the terminal. The others end when it tells them to.
+        let descriptors = [(theirs.as_fd(), PMI_FD), (null.as_fd(), 0)];
+        let (descriptors, group) =
+            if rank == 0 { (&descriptors[..1], Group::Inherit) } else { (&descriptors[..], Group::Session) };
+        let (limits, death_signal) = (&limits, Some(libc::SIGTERM));
+        let command = Command { descriptors, limits, group, death_signal, ..Command::new(&arguments, &environment) };
+        brokers.processes.push(Some(command.spawn()?));
+        brokers.sockets.push(Some(ours));
+    }
+    Ok(brokers)
+}
+
+/// Waits for a signal, the deadline or PMI requests, and gives the ranks that have made some.
+fn wait(signals: &SignalQueue, sockets: &[Option<UnixStream>], deadline: Option<Instant>) -> Vec<usize> {
+    let open = sockets.iter().enumerate().filter_map(|(rank, socket)| Some((rank, socket.as_ref()?)));
+    let mut polled: Vec<_> = open.clone().map(|(_, socket)| PollFd::new(socket, PollFlags::IN)).collect();
+    polled.push(PollFd::new(signals, PollFlags::IN));
+    let timeout = deadline.and_then(|deadline| deadline.saturating_duration_since(Instant::now()).try_into().ok());
+    let _ = poll(&mut polled, timeout.as_ref());
+    open.zip(&polled).filter(|(_, polled)| !polled.revents().is_empty()).map(|((rank, _), _)| rank).collect()
+}
+
+fn serve(server: &mut Server, rank: usize, sockets: &mut [Option<UnixStream>]) -> Result<()> {
+    let mut bytes = [0; 4096];
+    match sockets[rank].as_mut().map(|socket| socket.read(&mut bytes)) {
+        Some(Ok(count @ 1..)) => server.receive(rank, &bytes[..count]),
+        _ => sockets[rank] = None,
+    }
+    while let Some(action) = server.poll() {
+        match action {
+            // A broker that has gone is noticed by its exit.
+            Action::Send { process, line } => {
+                sockets[process].iter_mut().for_each(|s| _ = s.write_all(line.as_bytes()))
+            }
+            Action::Abort { process, message, .. } => {
+                bail!("broker {process} aborted: {}", message.unwrap_or_default())
+            }
+            Action::Broken { process, error } => bail!("broker {process} broke the PMI protocol: {error}"),
+            Action::Barrier { .. } | Action::Name { .. } => {}
+        }
+    }
+    Ok(())
+}

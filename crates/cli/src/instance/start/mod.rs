@@ -1,0 +1,127 @@
+// SPDX-License-Identifier: MPL-2.0
+//! `flux start`.
+
+mod launcher;
+
+use std::ffi::OsString;
+use std::io::{self, Write};
+use std::os::unix::process::CommandExt;
+use std::path::PathBuf;
+use std::process::{Command, ExitCode};
+use std::time::Duration;
+use std::{env, fs};
+
+use anyhow::{Context, Result, ensure};
+use clap::Parser;
+use ferroflux_format::Hostlist;
+use ferroflux_format::duration::Fsd;
+use launcher::{Clique, ExitMode, Launcher};
+
+use super::broker::{Broker, Settings};
+use crate::command::Run;
+
+/// The most brokers on one machine.
+const MAX_TEST_SIZE: i64 = 16_384;
+
+/// Start an instance, and run a program or an interactive shell in it
+///
+/// The instance ends when the program does, with its exit code. Under srun, mpiexec or flux run, the processes of the
+/// launcher together form one instance.
+#[derive(Parser)]
+#[command(
+    after_help = "Examples:\n  flux start flux run -n2 hostname\n  flux start --test-size=4\n  srun --mpi=pmi2 flux start ./workflow.sh"
+)]
+pub struct Start {
+    #[command(flatten)]
+    settings: Settings,
+    /// Pass options, separated by commas, to each broker
+    #[arg(short = 'o', long, value_name = "OPTIONS", value_delimiter = ',', allow_hyphen_values = true)]
+    broker_opts: Vec<OsString>,
+    /// Print each broker's command line
+    #[arg(short, long, value_name = "LEVEL", num_args = 0..=1, require_equals = true, default_missing_value = "1")]
+    verbose: Option<u8>,
+    /// Start nothing; useful with --verbose
+    #[arg(short = 'X', long)]
+    noexec: bool,
+    /// Run each broker under this program, whose words are separated by commas
+    #[arg(long, value_name = "WORDS", value_delimiter = ',', allow_hyphen_values = true)]
+    wrap: Vec<OsString>,
+    /// Start this many brokers, all on this machine
+    #[arg(short = 's', long, value_name = "N", value_parser = clap::value_parser!(u32).range(1..=MAX_TEST_SIZE))]
+    test_size: Option<u32>,
+    /// Give those brokers these host names
+    #[arg(long, value_name = "HOSTLIST", requires = "test_size")]
+    test_hosts: Option<Hostlist>,
+    /// Kill the other brokers this long after one has exited [default: 20s]
+    #[arg(long, value_name = "DURATION", requires = "test_size")]
+    test_exit_timeout: Option<Fsd>,
+    /// Whose exit counts, for that and for the exit code [default: any]
+    #[arg(long, value_name = "MODE", requires = "test_size")]
+    test_exit_mode: Option<ExitMode>,
+    /// Use this directory for the brokers' sockets, and keep it
+    #[arg(long, value_name = "PATH", requires = "test_size")]
+    test_rundir: Option<PathBuf>,
+    /// Remove that directory at the end
+    #[arg(long, requires = "test_rundir")]
+    test_rundir_cleanup: bool,
+    /// Which brokers are told that they share a node [default: single]
+    #[arg(long, value_name = "MODE", requires = "test_size")]
+    test_pmi_clique: Option<Clique>,
+    /// The initial program and its arguments
+    #[arg(trailing_var_arg = true)]
+    command: Vec<OsString>,
+}
+
+impl Run for Start {
+    fn run(self) -> Result<ExitCode> {
+        let size = self.test_size.unwrap_or(1);
+        let count = self.test_hosts.as_ref().map_or(size as usize, Hostlist::len);
+        ensure!(count == size as usize, "--test-hosts names {count} hosts, but --test-size is {size}");
+        if let Some(path) = &self.test_rundir {
+            ensure!(path.is_dir(), "--test-rundir: {} is not a directory", path.display());
+        }
+        let program = [env::current_exe()?.into(), "broker".into()];
+        let prefix: Vec<OsString> = self.wrap.iter().cloned().chain(program).collect();
+        let arguments: Vec<_> = (0..size).map(|rank| self.arguments_of(rank)).collect();
+        // A mistake is told once, and not by every broker.
+        let leader = Broker::try_parse_from(["flux broker".into()].iter().chain(&arguments[0]))?;
+        let lines: Vec<Vec<OsString>> = arguments.into_iter().map(|own| [prefix.clone(), own].concat()).collect();
+        for (rank, line) in lines.iter().enumerate().filter(|_| self.verbose > Some(0)) {
+            writeln!(io::stderr(), "flux-start: {rank}: {}", line.join(" ".as_ref()).display())?;
+        }
+        let result = match (self.test_size, &self.wrap[..]) {
+            _ if self.noexec => return Ok(ExitCode::SUCCESS),
+            (None | Some(1), []) => leader.serve(self.test_size.is_none()),
+            (None, [wrapper, ..]) => {
+                Err(Command::new(wrapper).args(&lines[0][1..]).exec()).context(wrapper.display().to_string())
+            }
+            (Some(_), _) => self.launcher().run(&lines),
+        };
+        if let Some(path) = self.test_rundir.filter(|_| self.test_rundir_cleanup) {
+            fs::remove_dir_all(&path).with_context(|| format!("cannot remove {}", path.display()))?;
+        }
+        result
+    }
+}
+
+impl Start {
+    fn arguments_of(&self, rank: u32) -> Vec<OsString> {
+        let mut arguments = self.settings.to_arguments();
+        let host = self.test_hosts.as_ref().and_then(|hosts| hosts.get(rank as usize));
+        arguments.extend(host.map(|host| format!("--setattr=hostname={host}").into()));
+        arguments.extend(self.test_rundir.iter().map(|path| format!("--setattr=rundir={}", path.display()).into()));
+        arguments.extend(self.broker_opts.iter().cloned());
+        if rank == 0 && !self.command.is_empty() {
+            arguments.extend(["--".into()].iter().chain(&self.command).cloned());
+        }
+        arguments
+    }
+
+    fn launcher(&self) -> Launcher {
+        Launcher {
+            exit_timeout: self.test_exit_timeout.map_or(Duration::from_secs(20), |time| time.0),
+            exit_mode: self.test_exit_mode.unwrap_or(ExitMode::Any),
+            clique: self.test_pmi_clique.unwrap_or(Clique::Single),
+        }
+    }
+}
