@@ -100,7 +100,8 @@ impl Constraint {
         }
     }
 
-    fn checked_properties(names: Vec<String>) -> Result<Self, crate::SetError> {
+    /// The constraint on these properties, whose names are checked.
+    pub fn properties(names: Vec<String>) -> Result<Self, crate::SetError> {
         names.iter().try_for_each(|name| check_property(name.strip_prefix('^').unwrap_or(name)))?;
         Ok(Self::Properties(names))
     }
@@ -141,7 +142,7 @@ impl<'de> Visitor<'de> for ConstraintVisitor {
         let mut terms = Vec::new();
         while let Some(operator) = map.next_key::<String>()? {
             terms.push(match operator.as_str() {
-                "properties" => Constraint::checked_properties(map.next_value()?).map_err(A::Error::custom)?,
+                "properties" => Constraint::properties(map.next_value()?).map_err(A::Error::custom)?,
                 "hostlist" => Constraint::Hostlist(map.next_value()?),
                 "ranks" => Constraint::Ranks(map.next_value()?),
                 "and" => Constraint::And(map.next_value()?),

@@ -6,9 +6,11 @@
 
 use std::sync::Arc;
 
+use ferroflux_format::Idset;
+use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 
-use super::{Graph, Place};
+use super::{Graph, Place, VertexId};
 
 /// The subsystem of "has-a" relationships. It is a forest.
 pub const CONTAINMENT: &str = "containment";
@@ -33,7 +35,7 @@ const UPWARD: &[&str] = &[
 ];
 
 /// What an edge means.
-#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct Relation {
     /// The subsystem that the edge belongs to.
     pub subsystem: Arc<str>,
@@ -75,7 +77,7 @@ impl Relation {
 }
 
 /// An edge between two vertices.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Edge {
     /// The container or supplier.
     pub upper: Place,
@@ -129,6 +131,16 @@ impl Graph {
             Some(part) => Some(Place { vertex: place.vertex, part: part.parent }),
             None => self.vertex(place.vertex).parent.map(Place::from),
         }
+    }
+
+    /// The ranks of the nodes at or below `place`, in any subsystem.
+    pub fn ranks_below(&self, place: Place) -> Idset {
+        let below = |vertex: VertexId| match self.vertex(vertex).node {
+            Some(_) => Vec::new(),
+            None => self.edges_below(vertex.into()).map(|edge| edge.lower.vertex).collect(),
+        };
+        let reached = self.reach(std::iter::once(place.vertex), below);
+        self.nodes().iter().filter(|(_, node)| reached[node.0 as usize]).map(|&(rank, _)| rank).collect()
     }
 
     /// The names of all subsystems, containment first.

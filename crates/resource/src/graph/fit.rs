@@ -21,6 +21,22 @@ use crate::{Children, ResourceSet};
 struct Refit {
     shape: ShapeId,
     origins: Vec<Option<PartId>>,
+    /// Whether no part has come or gone.
+    same_parts: bool,
+}
+
+impl Refit {
+    /// The identities of the parts of `node` once it is refitted. New parts get new numbers.
+    fn identities(&self, node: &Node, builder: &mut GraphBuilder) -> PartIdentities {
+        if self.same_parts {
+            return node.identities.clone();
+        }
+        let identities = self.origins.iter().map(|origin| match origin {
+            Some(part) => node.identities.get(*part).into_owned(),
+            None => Identity::numbered(builder.take_numbers(1)),
+        });
+        PartIdentities::Listed(identities.collect())
+    }
 }
 
 impl Graph {
@@ -116,11 +132,7 @@ impl Graph {
                 if let Some(host) = target.host.filter(|host| *host != pool.name()) {
                     Arc::make_mut(&mut pool).name = Some(host.into());
                 }
-                let identities = refit.origins.iter().map(|origin| match origin {
-                    Some(part) => node.identities.get(*part).into_owned(),
-                    None => Identity::numbered(builder.take_numbers(1)),
-                });
-                Node { rank: target.rank, shape: refit.shape, identities: PartIdentities::Listed(identities.collect()) }
+                Node { rank: target.rank, shape: refit.shape, identities: refit.identities(node, &mut builder) }
             });
             let parent = parent.and_then(|parent| new_ids[parent.0 as usize]);
             new_ids[id.0 as usize] = Some(builder.push(Vertex { pool, parent, node, identity: identity.clone() }));
@@ -167,7 +179,7 @@ impl Graph {
     }
 
     /// Marks the vertices that can be reached from `start` by `next`.
-    fn reach(&self, start: impl Iterator<Item = VertexId>, next: impl Fn(VertexId) -> Vec<VertexId>) -> Vec<bool> {
+    pub(super) fn reach(&self, start: impl Iterator<Item = VertexId>, next: impl Fn(VertexId) -> Vec<VertexId>) -> Vec<bool> {
         let mut reached = vec![false; self.vertices().len()];
         let mut pending: Vec<VertexId> = start.collect();
         while let Some(id) = pending.pop() {
@@ -210,7 +222,8 @@ fn refit(shape: &Shape, steps: [&Children; 2], builder: &mut GraphBuilder) -> Re
             origins.push((index < shape.parts().len()).then_some(PartId(index as u32)));
         }
     }
-    Refit { shape: builder.shape(Shape::numbered(fitted)), origins }
+    let same_parts = origins.len() == shape.parts().len() && origins.iter().all(Option::is_some);
+    Refit { shape: builder.shape(Shape::numbered(fitted)), origins, same_parts }
 }
 
 /// Makes the parts of one kind stand for `wanted` and not `has`, and returns the ids that no part stands for.

@@ -7,6 +7,7 @@
 use std::borrow::Cow;
 use std::sync::Arc;
 
+use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 use uuid::Uuid;
 
@@ -15,7 +16,7 @@ use super::{CONTAINMENT, Graph, MAX_DEPTH, PartId, Place};
 /// For each subsystem, the path from its root to a vertex.
 pub type Paths = Vec<(Arc<str>, String)>;
 
-#[derive(Clone, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub(crate) struct Identity {
     /// Fluxion's `uniq_id`.
     pub number: u64,
@@ -25,7 +26,7 @@ pub(crate) struct Identity {
 }
 
 /// The part of an identity that most vertices lack.
-#[derive(Clone, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub(crate) struct Unusual {
     /// The JGF id, where that is not the number.
     pub key: Option<Box<str>>,
@@ -69,11 +70,11 @@ impl Identity {
 }
 
 /// The identities of the parts of one node.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub(crate) enum PartIdentities {
     /// Numbered in order from this.
     Counted(u64),
-    Listed(Box<[Identity]>),
+    Listed(Arc<[Identity]>),
 }
 
 impl PartIdentities {

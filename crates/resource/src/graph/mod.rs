@@ -7,26 +7,32 @@
 //! A vertex comes after the one that contains it. No node contains another, and no two nodes have one rank.
 
 mod builder;
+mod draw;
 mod edge;
 mod fit;
 pub(crate) mod identity;
+pub mod packed;
 mod pool;
 mod selection;
 pub(crate) mod shape;
+mod walk;
 
 use std::sync::Arc;
 
 use ferroflux_format::Rank;
+use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 
 use identity::{Identity, PartIdentities};
 
 pub use builder::GraphBuilder;
+pub use draw::Usage;
 pub use edge::{CONTAINMENT, Edge, Relation};
 pub use identity::Paths;
 pub use pool::{Labels, Pool, State, kind};
 pub use selection::{NodeSelection, Selection};
 pub use shape::{Part, PartId, Shape, ShapeId};
+pub use walk::{Accumulator, Next, Visit, Walker};
 
 /// How deep containment may go. Code may recurse along it.
 pub const MAX_DEPTH: usize = 64;
@@ -82,11 +88,11 @@ pub enum GraphError {
 }
 
 /// The index of a vertex in [`Graph::vertices`].
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 pub struct VertexId(pub u32);
 
 /// Any vertex of a graph: one that is stored, or a part of a node.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 pub struct Place {
     /// The vertex itself, or the node that the part is in.
     pub vertex: VertexId,
@@ -108,7 +114,7 @@ impl From<VertexId> for Place {
 }
 
 /// A vertex that is not inside a node.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Vertex {
     /// What it is.
     pub pool: Arc<Pool>,
@@ -120,7 +126,7 @@ pub struct Vertex {
 }
 
 /// What makes a vertex an execution target.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Node {
     /// The rank of its broker.
     pub rank: Rank,

@@ -26,7 +26,7 @@ pub mod kind {
 }
 
 /// One or more indistinguishable resources of one type.
-#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct Pool {
     /// The type, such as `core`.
     pub kind: Arc<str>,
@@ -126,7 +126,7 @@ pub enum State {
 }
 
 /// Names with optional values, in the order given: the properties or the tags of a pool.
-#[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct Labels(pub(crate) Vec<(String, Option<Value>)>);
 
 impl Labels {

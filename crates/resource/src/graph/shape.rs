@@ -8,20 +8,21 @@ use std::ops::Range;
 use std::sync::Arc;
 
 use ferroflux_format::Idset;
+use serde::{Deserialize, Serialize};
 
 use super::{Pool, Relation, kind};
 use crate::Children;
 
 /// The index of a shape in [`Graph::shapes`](super::Graph::shapes).
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 pub struct ShapeId(pub u32);
 
 /// The index of a part in [`Shape::parts`].
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 pub struct PartId(pub u32);
 
 /// A vertex inside a node.
-#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct Part {
     /// What it is.
     pub pool: Arc<Pool>,

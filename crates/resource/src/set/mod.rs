@@ -220,6 +220,15 @@ impl ResourceSet {
         &self.hosts
     }
 
+    /// Names the host of each rank, in ascending order of rank.
+    pub fn set_hosts(&mut self, hosts: Hostlist) -> Result<(), SetError> {
+        if hosts.len() != self.node_count() {
+            return Err(SetError::HostCount { hosts: hosts.len(), ranks: self.node_count() });
+        }
+        self.hosts = hosts;
+        Ok(())
+    }
+
     /// Whether there are no ranks.
     pub fn is_empty(&self) -> bool {
         self.ranks.is_empty()
@@ -301,6 +310,11 @@ impl ResourceSet {
         self.scheduling.as_ref()?.graph.as_ref()
     }
 
+    /// The graph in the `scheduling` key, unless it is in shorthand.
+    pub fn whole_graph(&self) -> Option<&Arc<Graph>> {
+        self.scheduling.as_ref().filter(|scheduling| !scheduling.is_shorthand())?.graph.as_ref()
+    }
+
     /// The properties. Each has at least one rank.
     pub fn properties(&self) -> &Properties {
         &self.properties
@@ -340,7 +354,7 @@ impl ResourceSet {
     }
 
     /// Gives a property to those of `ranks` that are in the set.
-    pub(crate) fn adopt_property(&mut self, name: &str, ranks: &Idset) {
+    pub fn adopt_property(&mut self, name: &str, ranks: &Idset) {
         let ours = self.ranks.intersection(ranks);
         if !ours.is_empty() {
             self.properties.entry(name.to_owned()).or_default().insert_all(&ours);

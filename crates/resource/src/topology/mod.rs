@@ -3,6 +3,8 @@
 //!
 //! Cores are numbered as hwloc numbers them, from 0 and without gaps, and those numbers are the core ids of R.
 
+mod hwloc;
+
 use std::collections::BTreeMap;
 
 use ferroflux_format::Idset;
@@ -12,6 +14,12 @@ use crate::graph::shape::push_leaves;
 use crate::graph::{Part, PartId, Pool, kind};
 use crate::{Children, Shape};
 
+pub use hwloc::HwlocError;
+
+/// How many leading bits of a domain's size are kept. Nodes of one model report sizes that differ by a few MiB, and
+/// would otherwise each need a shape of their own.
+const MEMORY_BITS: u32 = 10;
+
 /// What one node has.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct Topology {
@@ -19,7 +27,7 @@ pub struct Topology {
     pub cores: Vec<Core>,
     /// The GPUs, by ascending id.
     pub gpus: Vec<Gpu>,
-    /// The bytes of memory in each NUMA domain, by the system's number for the domain.
+    /// The bytes of memory in each NUMA domain that has a core, by the system's number for the domain.
     pub memory: BTreeMap<u32, u64>,
 }
 
@@ -37,7 +45,7 @@ pub struct Core {
 /// A GPU.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct Gpu {
-    /// Its id in R, which is its place in PCI order among all GPUs of the node.
+    /// Its id in R, which is the number that its vendor's runtime knows it by.
     pub id: u32,
     /// Who made it.
     pub vendor: Vendor,
@@ -75,6 +83,16 @@ struct Locality {
 }
 
 impl Topology {
+    /// A topology of these parts. The size of each domain is rounded down, by less than 0.2%.
+    pub fn new(cores: Vec<Core>, mut gpus: Vec<Gpu>, mut memory: BTreeMap<u32, u64>) -> Self {
+        gpus.sort_by_key(|gpu| gpu.id);
+        memory.retain(|domain, _| cores.iter().any(|core| core.domain == *domain));
+        for bytes in memory.values_mut() {
+            *bytes &= u64::MAX << (u64::BITS - bytes.leading_zeros()).saturating_sub(MEMORY_BITS);
+        }
+        Self { cores, gpus, memory }
+    }
+
     /// The cores and GPUs, as R lists them.
     pub fn children(&self) -> Children {
         Children { cores: Idset::below(self.cores.len() as u32), gpus: self.gpus.iter().map(|gpu| gpu.id).collect() }
@@ -96,14 +114,6 @@ impl Topology {
     /// The bytes of memory in all.
     pub fn total_memory(&self) -> u64 {
         self.memory.values().fold(0, |total, &bytes| total.saturating_add(bytes))
-    }
-
-    /// Keeps only these hardware threads. The cores that are left are numbered from 0 again.
-    pub fn restrict(&mut self, cpus: &Idset) {
-        self.cores.retain_mut(|core| {
-            core.cpus = core.cpus.intersection(cpus);
-            !core.cpus.is_empty()
-        });
     }
 
     /// The inside of a node that has this hardware, of which it offers `offered` and `memory` bytes.

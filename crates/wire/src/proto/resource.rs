@@ -1,5 +1,6 @@
 // SPDX-License-Identifier: MPL-2.0
-//! The resource service: acquisition (RFC 28), status, drain, properties, the journal (RFC 44) and hardware.
+//! The resource service: acquisition (RFC 28), status, drain, properties and the journal (RFC 44). Also the topology
+//! service, which tells of each broker's hardware.
 
 use std::collections::BTreeMap;
 use std::path::PathBuf;
@@ -7,7 +8,8 @@ use std::sync::Arc;
 
 use ferroflux_format::eventlog::Entry;
 use ferroflux_format::{Hostlist, Idset, Timestamp};
-use ferroflux_resource::{Graph, Properties, ResourceSet, Topology};
+use ferroflux_resource::graph::packed;
+use ferroflux_resource::{Graph, MemorySizes, Properties, ResourceSet, Topology};
 use serde::{Deserialize, Serialize};
 
 use super::broker::Cancel;
@@ -117,6 +119,9 @@ pub struct Status {
     /// The ranks that have been silent for too long.
     #[serde(default)]
     pub torpid: Idset,
+    /// Ours: the memory that the ranks offer.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub memory: Option<MemorySizes>,
 }
 
 /// The scheduler's view of the resources: the answer to [`SchedStatusGet`].
@@ -156,10 +161,11 @@ pub struct Inventory {
     pub method: Method,
 }
 
-/// The answer to [`GraphGet`], which is a JGF document.
+/// The answer to [`GraphGet`].
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Machine {
     /// The graph of the whole inventory.
+    #[serde(with = "packed")]
     pub graph: Arc<Graph>,
 }
 
@@ -211,6 +217,16 @@ pub struct Surveyed {
     pub kinds: Vec<Hardware>,
 }
 
+impl Surveyed {
+    /// Adds ranks, to the entry of their topology if there is one.
+    pub fn add(&mut self, hardware: Hardware) {
+        match self.kinds.iter_mut().find(|known| known.topology == hardware.topology) {
+            Some(known) => known.ranks.insert_all(&hardware.ranks),
+            None => self.kinds.push(hardware),
+        }
+    }
+}
+
 /// Ranks that are built alike.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Hardware {
@@ -243,6 +259,17 @@ pub struct DrainEvent {
     pub overwrite: u8,
 }
 
+/// Ours: the context of the `property-add` and `property-remove` events.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct PropertyEvent {
+    /// The property.
+    pub property: String,
+    /// The ranks.
+    pub idset: Idset,
+    /// Their hosts.
+    pub nodelist: Hostlist,
+}
+
 empty_body! {
     /// Acquires the resources for a scheduler, and follows their changes. A second caller gets `EBUSY`.
     ///
@@ -254,7 +281,7 @@ empty_body! {
     StatusGet,
     /// Reads the [`SchedStatus`].
     SchedStatusGet,
-    /// Reads the [`Inventory`], once there is one.
+    /// Reads the [`Inventory`]. `EAGAIN` while discovery waits for a broker.
     InventoryGet,
     /// Ours: reads the [`Machine`].
     GraphGet,
@@ -282,5 +309,5 @@ rpc!(Journal => stream JournalEvents, "resource.journal");
 rpc!(JournalCancel => none, "resource.journal-cancel");
 rpc!(WaitUp => Empty, "resource.monitor-waitup");
 rpc!(Reload => Empty, "resource.reload");
-rpc!(Survey => Surveyed, "resource.survey");
-rpc!(TopologyGet => LocalTopology, "resource.topology");
+rpc!(Survey => Surveyed, "topology.survey");
+rpc!(TopologyGet => LocalTopology, "topology.get");
