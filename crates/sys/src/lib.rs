@@ -2,10 +2,12 @@
 //! Internal to Ferroflux: processes, signals and hardware on Linux.
 
 pub mod inherited;
+pub mod inventory;
 pub mod limits;
 pub mod process;
 pub mod pty;
 pub mod reap;
 pub mod signal;
 pub mod spawn;
+pub mod topology;
 pub mod user;

@@ -1,0 +1,133 @@
+// SPDX-License-Identifier: MPL-2.0
+//! Discovery on made-up sysfs trees.
+
+use ferroflux_resource::topology::Vendor;
+use tempfile::TempDir;
+
+use super::*;
+
+struct Sysfs(TempDir);
+
+impl Sysfs {
+    fn new() -> Self {
+        Self(tempfile::tempdir().unwrap())
+    }
+
+    /// Two packages that take turns at the numbers, each a domain with two cores of two threads.
+    fn interleaved() -> Self {
+        let sysfs = Self::new();
+        let packages = ["0,2,4,6", "1,3,5,7"];
+        for cpu in 0..8 {
+            sysfs.cpu(cpu, "topology/thread_siblings_list", &format!("{},{}", cpu % 4, cpu % 4 + 4));
+            sysfs.cpu(cpu, "topology/core_siblings_list", packages[cpu as usize % 2]);
+        }
+        sysfs.write("devices/system/node/online", "0-1,8");
+        for (number, cpus) in [(0, packages[0]), (1, packages[1]), (8, "")] {
+            sysfs.write(&format!("devices/system/node/node{number}/cpulist"), cpus);
+            let total = format!("\nNode {number} MemTotal: {} kB\nNode {number} MemFree: 1 kB", (4 << 20) + number);
+            sysfs.write(&format!("devices/system/node/node{number}/meminfo"), &total);
+        }
+        sysfs
+    }
+
+    fn write(&self, file: &str, content: &str) {
+        let path = self.0.path().join(file);
+        fs::create_dir_all(path.parent().unwrap()).unwrap();
+        fs::write(path, format!("{content}\n")).unwrap();
+    }
+
+    fn cpu(&self, cpu: u32, file: &str, content: &str) {
+        self.write(&format!("devices/system/cpu/cpu{cpu}/{file}"), content);
+    }
+
+    fn device(&self, driver: &str, address: &str, class: &str, domain: i32) {
+        self.write(&format!("bus/pci/drivers/{driver}/{address}"), "");
+        self.write(&format!("bus/pci/devices/{address}/class"), class);
+        self.write(&format!("bus/pci/devices/{address}/numa_node"), &domain.to_string());
+    }
+
+    fn read(&self, cpus: &str) -> Topology {
+        read(self.0.path(), &cpus.parse().unwrap())
+    }
+}
+
+/// Each core as `THREADS@PACKAGE/DOMAIN`.
+fn cores(topology: &Topology) -> Vec<String> {
+    topology.cores.iter().map(|core| format!("{}@{}/{}", core.cpus, core.package, core.domain)).collect()
+}
+
+fn gpus(topology: &Topology) -> Vec<(u32, Vendor, Option<u32>)> {
+    topology.gpus.iter().map(|gpu| (gpu.id, gpu.vendor, gpu.domain)).collect()
+}
+
+#[test]
+fn cores_are_ordered_by_package_and_memory_without_cores_is_left_out() {
+    let topology = Sysfs::interleaved().read("0-7");
+    assert_eq!(cores(&topology), ["0,4@0/0", "2,6@0/0", "1,5@1/1", "3,7@1/1"]);
+    assert_eq!(topology.memory, BTreeMap::from([(0, 4 << 30), (1, 4 << 30)]));
+}
+
+#[test]
+fn only_the_given_threads_are_found() {
+    let topology = Sysfs::interleaved().read("3,5,7");
+    assert_eq!(cores(&topology), ["5@0/1", "3,7@0/1"]);
+    assert_eq!(topology.total_memory(), 4 << 30);
+}
+
+#[test]
+fn cores_that_share_a_cache_are_neighbours() {
+    let sysfs = Sysfs::new();
+    (0..4).for_each(|cpu| sysfs.cpu(cpu, "cache/index3/shared_cpu_list", ["0,2", "1,3"][cpu as usize % 2]));
+    assert_eq!(cores(&sysfs.read("0-3")), ["0@0/0", "2@0/0", "1@0/0", "3@0/0"]);
+}
+
+#[test]
+fn a_missing_or_garbled_tree_gives_a_core_for_each_thread() {
+    let sysfs = Sysfs::new();
+    sysfs.cpu(2, "topology/thread_siblings_list", "7-9");
+    sysfs.cpu(3, "topology/thread_siblings_list", "what");
+    assert_eq!(cores(&sysfs.read("2-4")), ["2@0/0", "3@0/0", "4@0/0"]);
+}
+
+#[test]
+fn nvidia_gpus_come_in_pci_order_without_their_switches() {
+    let sysfs = Sysfs::interleaved();
+    sysfs.device("nvidia", "0000:af:00.0", "0x030200", 1);
+    sysfs.device("nvidia", "0000:3b:00.0", "0x030200", -1);
+    sysfs.device("nvidia", "0000:05:00.0", "0x068000", 0);
+    sysfs.device("ast", "0000:02:00.0", "0x030000", 0);
+    sysfs.write("bus/pci/drivers/nvidia/bind", "");
+    assert_eq!(gpus(&sysfs.read("0-7")), [(0, Vendor::Nvidia, None), (1, Vendor::Nvidia, Some(1))]);
+}
+
+#[test]
+fn amd_gpus_come_in_the_order_of_rocm() {
+    let sysfs = Sysfs::interleaved();
+    sysfs.device("amdgpu", "0000:03:00.0", "0x038000", 0);
+    sysfs.device("amdgpu", "0000:c3:00.0", "0x120000", 1);
+    assert_eq!(gpus(&sysfs.read("0-7")), [(0, Vendor::Amd, Some(0)), (1, Vendor::Amd, Some(1))]);
+    for (number, units, location) in [(0, 0, 0), (2, 240, 0xc300), (10, 240, 0x0300)] {
+        let properties = format!("simd_count {units}\nlocation_id {location}\ndomain 0");
+        sysfs.write(&format!("class/kfd/kfd/topology/nodes/{number}/properties"), &properties);
+    }
+    assert_eq!(gpus(&sysfs.read("0-7")), [(0, Vendor::Amd, Some(1)), (1, Vendor::Amd, Some(0))]);
+}
+
+#[test]
+fn the_environment_hides_gpus_and_the_rest_keep_their_ids() {
+    let sysfs = Sysfs::new();
+    (0..4).for_each(|bus| sysfs.device("nvidia", &format!("0000:0{bus}:00.0"), "0x030200", -1));
+    for (value, left) in [(None, "0-3"), (Some("3,1"), "1,3"), (Some("-1"), ""), (Some(""), ""), (Some("GPU-a1"), "0-3")] {
+        let mut topology = sysfs.read("0");
+        gpus::keep_visible(&mut topology.gpus, |name| value.filter(|_| name.starts_with("CUDA")).map(String::from));
+        assert_eq!(topology.children().gpus.to_string(), left, "{value:?}");
+    }
+}
+
+#[test]
+fn this_machine_has_the_threads_that_we_may_run_on() {
+    let topology = discover(Scope::Given).unwrap();
+    let threads = topology.cpus(&topology.children().cores).unwrap();
+    assert_eq!(threads.len(), sched_getaffinity(None).unwrap().count() as usize);
+    assert!(topology.total_memory() > 0);
+}
