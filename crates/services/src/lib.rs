@@ -7,6 +7,7 @@ mod job_info;
 mod job_list;
 pub mod job_manager;
 mod rexec;
+mod resource;
 
 use ferroflux_broker::ModuleSpec;
 
@@ -17,7 +18,8 @@ pub const MODULES: &[ModuleSpec] = &[
     // Storage.
 
     // Resources.
-
+    resource::TOPOLOGY,
+    resource::MODULE,
     // The job manager.
     job_manager::MODULE,
     // What users read of jobs.

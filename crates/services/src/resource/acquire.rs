@@ -1,0 +1,82 @@
+// SPDX-License-Identifier: MPL-2.0
+//! The stream that gives a scheduler its resources and tells it what changes (RFC 28).
+
+use std::sync::Arc;
+
+use ferroflux_broker::Caller;
+use ferroflux_format::Idset;
+use ferroflux_wire::proto::resource::{Acquire, Acquired};
+use ferroflux_wire::{Errno, Error};
+
+use super::{Cx, ResourceService};
+
+/// The scheduler that holds the resources.
+pub struct Acquirer {
+    pub caller: Caller<Acquire>,
+    /// `None` until the first response.
+    told: Option<Told>,
+    muted: bool,
+}
+
+/// What the scheduler believes.
+struct Told {
+    ranks: Idset,
+    up: Idset,
+}
+
+pub fn begin(service: &mut ResourceService, _: Acquire, caller: &Caller<Acquire>, cx: &mut Cx) -> Result<(), Error> {
+    if service.acquirer.is_some() {
+        return Err(Error::new(Errno::EBUSY, "another scheduler holds the resources"));
+    }
+    service.acquirer = Some(Acquirer { caller: caller.clone(), told: None, muted: false });
+    service.announce(cx);
+    Ok(())
+}
+
+impl ResourceService {
+    /// The ranks that a scheduler may count on, up or not.
+    pub(super) fn offered(&self) -> Idset {
+        self.inventory.resources.ranks().difference(&self.excluded).difference(self.monitor.lost())
+    }
+
+    pub(super) fn mute(&mut self) {
+        self.acquirer.iter_mut().for_each(|acquirer| acquirer.muted = true);
+    }
+
+    /// Brings the scheduler up to date on which ranks there are, and which are up.
+    pub(super) fn announce(&mut self, cx: &mut Cx) {
+        let ready = self.restored && self.discovery.is_none();
+        let Some(acquirer) = self.acquirer.as_ref().filter(|acquirer| ready && !acquirer.muted) else { return };
+        let now = Told { ranks: self.offered(), up: self.up() };
+        let some = |ranks: Idset| (!ranks.is_empty()).then_some(ranks);
+        match &acquirer.told {
+            None => cx.respond(&acquirer.caller, self.first_response(&now)),
+            Some(before) if before.ranks == now.ranks && before.up == now.up => {}
+            Some(before) => {
+                let shrink = before.ranks.difference(&now.ranks);
+                let down = some(before.up.difference(&now.up).union(&shrink));
+                let up = some(now.up.difference(&before.up));
+                cx.reply(&acquirer.caller, Acquired { up, down, shrink: some(shrink), ..Acquired::default() });
+            }
+        }
+        if let Some(acquirer) = &mut self.acquirer {
+            acquirer.told = Some(now);
+        }
+    }
+
+    fn first_response(&self, now: &Told) -> Result<Acquired, Error> {
+        let (mut resources, mut graph) = (self.inventory.resources.clone(), self.inventory.graph.clone());
+        if *resources.ranks() != now.ranks {
+            resources = Arc::new(resources.restrict(&now.ranks));
+            graph = resources.graph().unwrap_or(&graph).fit(&resources).map_err(Error::invalid)?;
+        }
+        Ok(Acquired { resources: Some(resources), graph: Some(graph), up: Some(now.up.clone()), ..Acquired::default() })
+    }
+
+    /// Sends a change of the inventory to a scheduler that has had the inventory.
+    pub(super) fn announce_change(&self, change: Acquired, cx: &mut Cx) {
+        if let Some(acquirer) = self.acquirer.as_ref().filter(|acquirer| acquirer.told.is_some() && !acquirer.muted) {
+            cx.reply(&acquirer.caller, change);
+        }
+    }
+}

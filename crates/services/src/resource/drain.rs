@@ -1,0 +1,70 @@
+// SPDX-License-Identifier: MPL-2.0
+//! Draining and undraining. A request that is refused changes nothing; one that is granted is answered once durable.
+
+use ferroflux_broker::Caller;
+use ferroflux_format::Idset;
+use ferroflux_wire::proto::resource::{Drain, DrainEvent, DrainMode, Undrain};
+use ferroflux_wire::{Errno, Error};
+
+use super::{Cx, ResourceService, journal};
+
+pub fn drain(service: &mut ResourceService, request: Drain, caller: &Caller<Drain>, cx: &mut Cx) -> Result<(), Error> {
+    let event = service.drain_event(&request)?;
+    service.refuse(&event.idset.intersection(&service.excluded), Errno::EINVAL, "excluded by the configuration")?;
+    if request.mode.is_none() {
+        let again = event.idset.intersection(&service.ledger.drained());
+        service.refuse(&again, Errno::EEXIST, "already drained; --force replaces the reason, --update keeps it")?;
+    }
+    service.apply_drain(&event, cx, journal::answer(caller));
+    Ok(())
+}
+
+pub fn undrain(
+    service: &mut ResourceService,
+    Undrain(request): Undrain,
+    caller: &Caller<Undrain>,
+    cx: &mut Cx,
+) -> Result<(), Error> {
+    let event = service.drain_event(&request)?;
+    if request.mode.is_none() {
+        let idle = event.idset.difference(&service.ledger.drained());
+        service.refuse(&idle, Errno::EINVAL, "not drained; --force undrains the rest")?;
+    }
+    service.apply_undrain(&event, cx, journal::answer(caller));
+    Ok(())
+}
+
+impl ResourceService {
+    fn drain_event(&self, request: &Drain) -> Result<DrainEvent, Error> {
+        let idset = self.inventory.resolve(&request.targets)?;
+        let overwrite = match request.mode {
+            None | Some(DrainMode::Update) => 0,
+            Some(DrainMode::Overwrite) => 1,
+            Some(DrainMode::ForceOverwrite) => 2,
+        };
+        let reason = request.reason.clone().filter(|reason| !reason.is_empty());
+        Ok(DrainEvent { nodelist: self.inventory.resources.hosts_of(&idset), idset, reason, overwrite })
+    }
+
+    /// Fails if there are any `ranks`, saying that they are in `state`.
+    fn refuse(&self, ranks: &Idset, errno: Errno, state: &str) -> Result<(), Error> {
+        if ranks.is_empty() {
+            return Ok(());
+        }
+        Err(Error::new(errno, format_args!("{} (rank {ranks}): {state}", self.inventory.resources.hosts_of(ranks))))
+    }
+
+    pub(super) fn apply_drain(&mut self, event: &DrainEvent, cx: &mut Cx, then: impl journal::Then) {
+        let entry = self.journal.post("drain", event, &self.inventory.resources, cx);
+        self.ledger.drain(&event.idset, event, entry.timestamp);
+        self.announce(cx);
+        journal::commit(&entry, None, cx, then);
+    }
+
+    pub(super) fn apply_undrain(&mut self, event: &DrainEvent, cx: &mut Cx, then: impl journal::Then) {
+        let entry = self.journal.post("undrain", event, &self.inventory.resources, cx);
+        self.ledger.undrain(&event.idset);
+        self.announce(cx);
+        journal::commit(&entry, None, cx, then);
+    }
+}

@@ -1,0 +1,125 @@
+// SPDX-License-Identifier: MPL-2.0
+//! The resource events (RFC 44): a bounded journal in memory, and the eventlog of those that must outlast a restart.
+
+use std::collections::VecDeque;
+use std::sync::Arc;
+use std::time::Duration;
+
+use ferroflux_broker::{CallKey, Caller, Level};
+use ferroflux_format::Timestamp;
+use ferroflux_format::eventlog::Entry;
+use ferroflux_resource::ResourceSet;
+use ferroflux_wire::proto::kvs::{Apply, Op};
+use ferroflux_wire::proto::resource::{self, JournalEvents};
+use ferroflux_wire::{Empty, Error, Json, Rpc, Sender};
+use serde::Serialize;
+use serde_json::json;
+
+use super::Cx;
+
+/// Where the KVS holds the eventlog.
+pub const EVENTLOG_KEY: &str = "resource.eventlog";
+
+/// The most past events in one response.
+const BATCH: usize = 1000;
+
+pub struct Journal {
+    entries: VecDeque<Entry>,
+    capacity: usize,
+    /// The time of the last event that was dropped.
+    truncated: Option<Timestamp>,
+    /// No event gets an earlier time, even if the clock was set back, because replay goes by time.
+    earliest: Timestamp,
+    followers: Vec<Caller<resource::Journal>>,
+}
+
+impl Journal {
+    pub fn new(capacity: usize) -> Self {
+        Self { entries: VecDeque::new(), capacity, truncated: None, earliest: Timestamp::ZERO, followers: Vec::new() }
+    }
+
+    pub fn set_capacity(&mut self, capacity: usize) {
+        self.capacity = capacity;
+        let excess = self.entries.len().saturating_sub(capacity);
+        self.truncated = self.entries.drain(..excess).next_back().map(|entry| entry.timestamp).or(self.truncated);
+    }
+
+    /// Takes the events of earlier runs. Returns a time that is after all of them and not before `at_least`, from
+    /// which new events count.
+    pub fn resume(&mut self, past: Vec<Entry>, at_least: Timestamp) -> Timestamp {
+        let after = |entry: &Entry| entry.timestamp + Duration::from_micros(1);
+        self.earliest = past.iter().map(after).fold(at_least, Timestamp::max);
+        self.entries.extend(past);
+        self.set_capacity(self.capacity);
+        self.earliest
+    }
+
+    /// Adds an event, and sends it to those who follow. [`commit`] makes it last.
+    pub fn post(&mut self, name: &str, context: &impl Serialize, resources: &ResourceSet, cx: &mut Cx) -> Entry {
+        self.earliest = self.earliest.max(cx.now());
+        let mut entry = Entry::new(self.earliest, name);
+        if let Json::Object(context) = json!(context) {
+            entry.context = context;
+        }
+        for follower in &self.followers {
+            cx.reply(follower, response(vec![entry.clone()], resources));
+        }
+        self.entries.push_back(entry.clone());
+        self.set_capacity(self.capacity);
+        entry
+    }
+
+    pub fn follow(&mut self, caller: &Caller<resource::Journal>, resources: &ResourceSet, cx: &mut Cx) {
+        let truncate = self.truncated.map(|time| Entry::new(time, "truncate"));
+        let mut past = truncate.into_iter().chain(self.entries.iter().cloned()).peekable();
+        while past.peek().is_some() {
+            cx.reply(caller, response(past.by_ref().take(BATCH).collect(), resources));
+        }
+        cx.reply(caller, JournalEvents::default());
+        self.followers.push(caller.clone());
+    }
+
+    pub fn cancel(&mut self, key: &CallKey, cx: &mut Cx) {
+        self.followers.extract_if(.., |follower| follower.key() == key).for_each(|follower| cx.end(&follower));
+    }
+
+    pub fn disconnect(&mut self, sender: &Sender) {
+        self.followers.retain(|follower| follower.sender() != sender);
+    }
+
+    pub fn stats(&self) -> Json {
+        json!({"events": self.entries.len(), "followers": self.followers.len()})
+    }
+}
+
+fn response(events: Vec<Entry>, resources: &ResourceSet) -> JournalEvents {
+    let defines = events.iter().any(|entry| entry.name == "resource-define");
+    JournalEvents { events, resources: defines.then(|| Arc::new(resources.without_scheduling())) }
+}
+
+/// What is done once an event is in the KVS, or has failed to get there.
+pub trait Then: FnOnce(Result<Empty, Error>, &mut Cx) + 'static {}
+
+impl<F: FnOnce(Result<Empty, Error>, &mut Cx) + 'static> Then for F {}
+
+/// Appends an event to the eventlog, in one transaction with `also`.
+pub fn commit(entry: &Entry, also: Option<Op>, cx: &mut Cx, then: impl Then) {
+    let mut line = Vec::new();
+    entry.append_to(&mut line);
+    let ops = also.into_iter().chain([Op::append(EVENTLOG_KEY, line)]).collect();
+    let failed = format!("the {} holds for now, but a restart will lose it", entry.name);
+    cx.call(Apply { ops }, |_, result, cx| then(result.map(|_| Empty).map_err(|error| error.context(failed)), cx));
+}
+
+/// Answers the request that led to an event.
+pub fn answer<R: Rpc<Reply = Empty>>(caller: &Caller<R>) -> impl Then + use<R> {
+    let caller = caller.clone();
+    move |result, cx: &mut Cx| cx.respond(&caller, result)
+}
+
+/// For an event that no request waits for.
+pub fn log_failure(result: Result<Empty, Error>, cx: &mut Cx) {
+    if let Err(error) = result {
+        cx.log(Level::Error, error);
+    }
+}

@@ -1,0 +1,246 @@
+// SPDX-License-Identifier: MPL-2.0
+//! The `resource` service: the inventory of the instance, and which of its nodes may be allocated (RFC 28, 44).
+//!
+//! It starts by asking the enclosing instance, if any, and then reads back what administrators have said. The
+//! inventory may be defined later than that, because discovery waits for the other brokers.
+
+mod acquire;
+mod discovery;
+mod drain;
+mod inventory;
+mod journal;
+mod ledger;
+mod monitor;
+mod nested;
+mod property;
+mod restore;
+mod settings;
+mod status;
+mod targets;
+#[cfg(test)]
+mod tests;
+mod topology;
+
+use std::sync::Arc;
+
+use ferroflux_broker::{
+    Access, Caller, Config, Context, Hosted, Level, Methods, Module, ModuleSpec, Service, Setup, Step,
+};
+use ferroflux_format::{Hostlist, Idset, JobId};
+use ferroflux_resource::{Children, ResourceSet};
+use ferroflux_wire::proto::kvs::Op;
+use ferroflux_wire::proto::resource::{AcquireCancel, AcquireMute, JournalCancel, Reload};
+use ferroflux_wire::{Empty, Errno, Error, Json, Rpc, Sender};
+use serde_json::json;
+
+use acquire::Acquirer;
+use discovery::Discovery;
+use inventory::Inventory;
+use journal::Journal;
+use ledger::Ledger;
+use monitor::Monitor;
+use settings::Settings;
+
+pub use topology::MODULE as TOPOLOGY;
+
+/// The module.
+pub const MODULE: ModuleSpec = ModuleSpec {
+    tables: &["resource", "fake-resources"],
+    check: |config| Settings::read(config).map(drop),
+    ..ModuleSpec::new("resource", build)
+};
+
+/// Where the KVS holds the inventory, without its graph.
+const INVENTORY_KEY: &str = "resource.R";
+
+type Cx = Context<ResourceService>;
+
+/// A request that waits for [`ResourceService::is_settled`].
+type Postponed = Box<dyn FnOnce(&mut ResourceService, &mut Cx)>;
+
+struct ResourceService {
+    settings: Settings,
+    /// The host of each broker.
+    hosts: Arc<Hostlist>,
+    enclosing_job: Option<JobId>,
+    /// While there is a `discovery`, this may have only the ranks and their hosts.
+    inventory: Inventory,
+    discovery: Option<Discovery>,
+    /// Whether `excluded` and `ledger` are known.
+    restored: bool,
+    excluded: Idset,
+    ledger: Ledger,
+    monitor: Monitor,
+    journal: Journal,
+    acquirer: Option<Acquirer>,
+    /// At most one for each open request.
+    postponed: Vec<Postponed>,
+}
+
+fn build(setup: &Setup) -> Result<Box<dyn Module>, Error> {
+    Ok(Hosted::boxed(ResourceService::new(setup)?))
+}
+
+impl Service for ResourceService {
+    fn methods(methods: &mut Methods<Self>) {
+        methods.defer(Access::Owner, acquire::begin);
+        methods.defer(Access::Owner, |service, AcquireCancel(cancel), caller, cx| {
+            let key = caller.key_of(cancel.matchtag);
+            if let Some(acquirer) = service.acquirer.take_if(|acquirer| *acquirer.caller.key() == key) {
+                cx.reject(&acquirer.caller, Errno::ECANCELED);
+            }
+            Ok(())
+        });
+        methods.answer(Access::Owner, |service, AcquireMute, _, _| {
+            service.mute();
+            Ok(Empty)
+        });
+        methods.defer(Access::Anyone, |service, _, caller, cx| {
+            service.journal.follow(caller, &service.inventory.resources, cx);
+            Ok(())
+        });
+        methods.defer(Access::Anyone, |service, JournalCancel(cancel), caller, cx| {
+            service.journal.cancel(&caller.key_of(cancel.matchtag), cx);
+            Ok(())
+        });
+        methods.defer(Access::Owner, monitor::wait_up);
+        once_settled(methods, Access::Owner, drain::drain);
+        once_settled(methods, Access::Owner, drain::undrain);
+        once_settled(methods, Access::Owner, property::add);
+        once_settled(methods, Access::Owner, property::remove);
+        once_settled(methods, Access::Owner, Self::reload);
+        once_settled(methods, Access::Owner, status::inventory);
+        once_settled(methods, Access::Anyone, status::nodes);
+        once_settled(methods, Access::Anyone, status::allocations);
+        once_settled(methods, Access::Anyone, status::graph);
+    }
+
+    fn start(&mut self, cx: &mut Cx) -> Step {
+        match self.enclosing_job {
+            Some(job) => nested::follow(job, cx),
+            None => restore::begin(cx),
+        }
+        Step::Later
+    }
+
+    /// Brokers are about to leave. A scheduler that heard of it would deny the jobs that wait for them.
+    fn quiesce(&mut self, _: &mut Cx) -> Step {
+        self.mute();
+        Step::Done
+    }
+
+    fn flush(&mut self, cx: &mut Cx) {
+        if self.is_settled() {
+            std::mem::take(&mut self.postponed).into_iter().for_each(|request| request(self, cx));
+        }
+    }
+
+    fn disconnect(&mut self, sender: &Sender, _: &mut Cx) {
+        self.acquirer.take_if(|acquirer| acquirer.caller.sender() == sender);
+        self.journal.disconnect(sender);
+        self.monitor.disconnect(sender);
+    }
+
+    fn reconfigure(&mut self, config: &Config, cx: &mut Cx) {
+        let Ok(new) = Settings::read(config) else { return };
+        self.journal.set_capacity(new.table.journal_max);
+        self.settings.table.journal_max = new.table.journal_max;
+        if new != self.settings {
+            cx.log(Level::Warning, "the new resource settings apply after `flux module reload resource` or a restart");
+        }
+    }
+
+    fn stats(&self) -> Json {
+        json!({
+            "nodes": self.inventory.resources.node_count(),
+            "up": self.up().len(),
+            "drained": self.ledger.drained().len(),
+            "acquired": self.acquirer.is_some(),
+            "journal": self.journal.stats(),
+        })
+    }
+}
+
+/// Serves `R` only when the answer would not be out of date at once.
+fn once_settled<R: Rpc>(
+    methods: &mut Methods<ResourceService>,
+    access: Access,
+    handler: fn(&mut ResourceService, R, &Caller<R>, &mut Cx) -> Result<(), Error>,
+) {
+    methods.defer(access, move |service, request, caller, cx| {
+        if service.is_settled() && service.postponed.is_empty() {
+            return handler(service, request, caller, cx);
+        }
+        let caller = caller.clone();
+        service.postponed.push(Box::new(move |service, cx| {
+            if let Err(error) = handler(service, request, &caller, cx) {
+                cx.reject(&caller, error);
+            }
+        }));
+        Ok(())
+    });
+}
+
+impl ResourceService {
+    fn new(setup: &Setup) -> Result<Self, Error> {
+        let settings = Settings::read(&setup.config)?;
+        let brokers = Idset::below(setup.tree.size());
+        let configured = Inventory::configured(&settings, &setup.hosts)?;
+        let discovery = configured.is_none().then(Discovery::default);
+        let roster = || ResourceSet::uniform(brokers.clone(), Hostlist::clone(&setup.hosts), Children::default());
+        Ok(Self {
+            inventory: configured.map_or_else(|| roster().map(Inventory::roster).map_err(Error::invalid), Ok)?,
+            monitor: Monitor::new(brokers),
+            journal: Journal::new(settings.table.journal_max),
+            hosts: setup.hosts.clone(),
+            enclosing_job: setup.enclosing_job,
+            restored: false,
+            excluded: Idset::new(),
+            ledger: Ledger::default(),
+            acquirer: None,
+            postponed: Vec::new(),
+            discovery,
+            settings,
+        })
+    }
+
+    /// Whether the start is over, and no broker that has just joined is still being examined.
+    fn is_settled(&self) -> bool {
+        self.restored && self.monitor.is_settled()
+    }
+
+    /// The ranks that may be allocated.
+    fn up(&self) -> Idset {
+        let withheld = self.ledger.drained().union(&self.excluded).union(self.monitor.lost());
+        let ranks = self.inventory.resources.ranks().difference(&withheld);
+        if self.settings.fake.is_some() { ranks } else { ranks.intersection(&self.monitor.usable()) }
+    }
+
+    /// Makes `inventory` that of the instance, for as long as the instance has.
+    fn define(&mut self, mut inventory: Inventory, cx: &mut Cx) {
+        let resources = Arc::make_mut(&mut inventory.resources);
+        resources.expiration = self.inventory.resources.expiration.or(resources.expiration);
+        self.ledger.apply_properties(resources);
+        (self.inventory, self.discovery) = (inventory, None);
+        self.record_inventory("resource-define", &json!({"method": self.inventory.method}), cx);
+        self.announce(cx);
+    }
+
+    /// Logs an event together with the inventory that it led to.
+    fn record_inventory(&mut self, event: &str, context: &Json, cx: &mut Cx) {
+        let resources = &self.inventory.resources;
+        let text = json!(resources.without_scheduling()).to_string();
+        let entry = self.journal.post(event, context, resources, cx);
+        journal::commit(&entry, Some(Op::put(INVENTORY_KEY, text)), cx, journal::log_failure);
+    }
+
+    fn reload(&mut self, request: Reload, caller: &Caller<Reload>, cx: &mut Cx) -> Result<(), Error> {
+        if self.acquirer.is_some() {
+            return Err(Error::new(Errno::EBUSY, "a scheduler holds the resources: remove its module first"));
+        }
+        let inventory = Inventory::reloaded(&request, &self.hosts)?;
+        self.define(inventory, cx);
+        cx.reply(caller, Empty);
+        Ok(())
+    }
+}

@@ -1,0 +1,114 @@
+// SPDX-License-Identifier: MPL-2.0
+//! An instance that runs as a job: its inventory is the job's R, and follows that R as it shrinks or gets more time.
+
+use std::sync::Arc;
+
+use ferroflux_broker::Level;
+use ferroflux_format::{Idset, JobId, Rank, json};
+use ferroflux_resource::ResourceSet;
+use ferroflux_wire::proto::job_info::UpdateWatch;
+use ferroflux_wire::proto::resource::{Acquired, Method, Status, StatusGet};
+use ferroflux_wire::{Errno, Error, Json};
+use serde::Deserialize;
+use serde_json::json;
+
+use super::discovery::Share;
+use super::inventory::Inventory;
+use super::{Cx, ResourceService, restore};
+
+/// How long to wait before watching again, when the enclosing instance has reloaded the service that we watch.
+const RETRY: std::time::Duration = std::time::Duration::from_secs(1);
+
+#[derive(Deserialize)]
+struct Update {
+    #[serde(rename = "R")]
+    resources: ResourceSet,
+}
+
+/// Reads the job's R and goes on with the start, then follows its updates.
+pub fn follow(job: JobId, cx: &mut Cx) {
+    watch(job, None, cx);
+}
+
+/// `ranks` are the job's ranks at the start, once they are known. The position of each is its rank here.
+fn watch(job: JobId, mut ranks: Option<Idset>, cx: &mut Cx) {
+    cx.enclosing().stream(UpdateWatch { id: job, key: "R".into(), flags: 0 }, move |service, response, cx| {
+        let update = response.and_then(|update: Json| json::from_value::<Update>(&update).map_err(Error::protocol));
+        match (update, &ranks) {
+            (Ok(Update { resources }), None) => {
+                ranks = Some(resources.ranks().clone());
+                service.adopt(resources, cx);
+            }
+            (Ok(Update { resources }), Some(ranks)) => service.update(ranks, &resources, cx),
+            (Err(error), None) => cx.fail(format_args!("can't read the R of the enclosing job {job}: {error}")),
+            (Err(error), Some(_)) if error.errno == Errno::ENOSYS => {
+                let ranks = ranks.clone();
+                cx.after(RETRY, move |_, cx| watch(job, ranks, cx));
+            }
+            (Err(error), Some(_)) if error.is_end() => {}
+            (Err(error), Some(_)) => cx.log(Level::Warning, format_args!("no longer following job {job}: {error}")),
+        }
+    });
+}
+
+impl ResourceService {
+    /// Takes the job's resources, unless there are other resources to use or the brokers are not one to a node.
+    fn adopt(&mut self, job: ResourceSet, cx: &mut Cx) {
+        let usable = self.discovery.is_some() && !self.settings.table.rediscover;
+        if !usable || job.node_count() != self.hosts.len() {
+            let resources = Arc::make_mut(&mut self.inventory.resources);
+            resources.expiration = job.expiration.or(resources.expiration);
+            return restore::begin(cx);
+        }
+        let mut ours = job.remap();
+        if ours.hosts().is_empty() && ours.set_hosts((*self.hosts).clone()).is_err() {
+            return cx.fail("the hosts of the enclosing job are not known");
+        }
+        if ours.whole_graph().is_some() {
+            return match Inventory::given(ours, Method::JobInfo, |_| (None, 0)) {
+                Ok(inventory) => {
+                    (self.inventory, self.discovery) = (inventory, None);
+                    restore::begin(cx);
+                }
+                Err(error) => cx.fail(error.context("the R of the enclosing job")),
+            };
+        }
+        ours.scheduling.take_if(|scheduling| scheduling.is_shorthand());
+        self.inventory = Inventory::roster(ours);
+        cx.enclosing().call(StatusGet, move |service: &mut Self, status, cx| {
+            if let Some(discovery) = &mut service.discovery {
+                discovery.share = Some(share(&job, status.ok()));
+            }
+            restore::begin(cx);
+        });
+    }
+
+    /// Follows a new R of the job, which had `ranks` at the start.
+    fn update(&mut self, ranks: &Idset, job: &ResourceSet, cx: &mut Cx) {
+        if ranks.len() == self.hosts.len() {
+            let gone = ranks.difference(job.ranks());
+            self.monitor.lose(&gone.iter().filter_map(|rank| Some(ranks.position(rank)? as u32)).collect());
+            self.announce(cx);
+        }
+        if job.expiration != self.inventory.resources.expiration {
+            Arc::make_mut(&mut self.inventory.resources).expiration = job.expiration;
+            let expiration = job.expiration.unwrap_or_default();
+            self.announce_change(Acquired { expiration: Some(expiration), ..Acquired::default() }, cx);
+            if self.restored && self.discovery.is_none() {
+                self.record_inventory("resource-update", &json!({"expiration": expiration}), cx);
+            }
+        }
+    }
+}
+
+/// Works out from the enclosing instance's inventory which nodes the job has in full.
+fn share(job: &ResourceSet, enclosing: Option<Status>) -> Share {
+    let Some(Status { resources, memory, .. }) = enclosing else { return Share { whole: Idset::new(), memory: None } };
+    let renumbered = job.children_by_rank().zip((0..).map(Rank));
+    let whole = renumbered.filter(|((theirs, children), _)| resources.children(*theirs) == Some(children));
+    let whole: Vec<(Rank, Rank)> = whole.map(|((theirs, _), ours)| (theirs, ours)).collect();
+    Share {
+        whole: whole.iter().map(|&(_, ours)| ours).collect(),
+        memory: memory.map(|sizes| whole.iter().map(|&(theirs, ours)| (ours, sizes.of(theirs))).collect()),
+    }
+}

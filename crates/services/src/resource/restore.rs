@@ -1,0 +1,106 @@
+// SPDX-License-Identifier: MPL-2.0
+//! The end of the service's start: reading back what earlier runs left in the KVS, and dropping old events.
+
+use std::sync::Arc;
+
+use ferroflux_broker::Level;
+use ferroflux_format::eventlog::{self, Entry};
+use ferroflux_format::{Timestamp, json};
+use ferroflux_wire::proto::kvs::{Apply, Op, ReadMany, Values};
+use ferroflux_wire::proto::resource::DrainEvent;
+use ferroflux_wire::{Bytes, Empty, Errno, Error};
+use serde_json::json;
+
+use super::journal::{self, EVENTLOG_KEY};
+use super::ledger::{Checkpoint, Ledger};
+use super::{Cx, INVENTORY_KEY, ResourceService};
+
+const CHECKPOINT_KEY: &str = "checkpoint.resource";
+
+/// Reads the KVS, and then finishes the start.
+pub fn begin(cx: &mut Cx) {
+    cx.call(ReadMany::from_iter([CHECKPOINT_KEY, EVENTLOG_KEY, INVENTORY_KEY]), |service, result, cx| {
+        match result.and_then(|stored| service.restore(stored, cx)) {
+            Ok(()) => cx.done(),
+            Err(error) => cx.fail(error),
+        }
+    });
+}
+
+impl ResourceService {
+    fn restore(&mut self, stored: Values, cx: &mut Cx) -> Result<(), Error> {
+        let mut values = stored.values.into_iter();
+        let mut next = |key: &str| match values.next() {
+            Some(Err(error)) if error.errno != Errno::ENOENT => Err(error.context(key)),
+            value => Ok(value.and_then(Result::ok).unwrap_or_default()),
+        };
+        let (checkpoint, log, earlier) = (next(CHECKPOINT_KEY)?, next(EVENTLOG_KEY)?, next(INVENTORY_KEY)?);
+        if !self.settings.table.exclude.is_empty() {
+            let excluded = self.inventory.resolve(&self.settings.table.exclude);
+            self.excluded = excluded.map_err(|error| error.context("configuration: resource.exclude"))?;
+        }
+        self.replay(&checkpoint, &log, cx);
+        self.ledger.apply_properties(Arc::make_mut(&mut self.inventory.resources));
+
+        let context = json!({"ranks": self.monitor.brokers(), "online": "", "nodelist": self.hosts});
+        self.journal.post("restart", &context, &self.inventory.resources, cx);
+        let idset = self.ledger.drained().intersection(&self.excluded);
+        if !idset.is_empty() {
+            let nodelist = self.inventory.resources.hosts_of(&idset);
+            let event = DrainEvent { idset, nodelist, reason: Some("excluded".into()), overwrite: 0 };
+            self.apply_undrain(&event, cx, journal::log_failure);
+        }
+        self.restored = true;
+        match &mut self.discovery {
+            Some(discovery) => discovery.earlier = json::parse(&earlier).ok(),
+            None => self.record_inventory("resource-define", &json!({"method": self.inventory.method}), cx),
+        }
+        self.watch_brokers(cx);
+        self.announce(cx);
+        Ok(())
+    }
+
+    /// Rebuilds the ledger. What can't be read is reported and passed over, so that the instance can still start.
+    fn replay(&mut self, checkpoint: &Bytes, log: &Bytes, cx: &mut Cx) {
+        let resources = self.inventory.resources.clone();
+        let mut damaged = false;
+        let mut report = |place: &str, error: json::JsonError| {
+            damaged = true;
+            cx.log(Level::Error, format_args!("{place} is damaged and was passed over: {error}"));
+        };
+        let checkpoint = (!checkpoint.is_empty()).then(|| json::parse::<Checkpoint>(checkpoint));
+        let checkpoint = checkpoint.and_then(|read| read.map_err(|error| report(CHECKPOINT_KEY, error)).ok());
+        let checkpoint = checkpoint.unwrap_or_default();
+        let since = checkpoint.timestamp;
+        self.ledger = Ledger::from_checkpoint(checkpoint, &resources);
+        let mut past = Vec::new();
+        for (line, number) in eventlog::lines(log).zip(1..) {
+            let replayed = Entry::parse(line).and_then(|entry| {
+                if entry.timestamp >= since {
+                    self.ledger.replay(&entry, &resources)?;
+                }
+                past.push(entry);
+                Ok(())
+            });
+            replayed.unwrap_or_else(|error| report(&format!("line {number} of {EVENTLOG_KEY}"), error));
+        }
+        let oldest = cx.now() - self.settings.table.history.0;
+        let expired = past.iter().take_while(|entry| entry.timestamp < oldest).count();
+        let kept = (expired > 0 && !damaged).then(|| past[expired..].to_vec());
+        let now = self.journal.resume(past, since.max(cx.now()));
+        if let Some(kept) = kept {
+            self.truncate(&kept, now, cx);
+        }
+    }
+
+    /// Cuts the eventlog down to `kept`, and puts the ledger in the checkpoint.
+    fn truncate(&self, kept: &[Entry], now: Timestamp, cx: &mut Cx) {
+        let mut log = Vec::new();
+        kept.iter().for_each(|entry| entry.append_to(&mut log));
+        let checkpoint = json!(self.ledger.checkpoint(now, &self.inventory.resources)).to_string();
+        let ops = vec![Op::put(CHECKPOINT_KEY, checkpoint), Op::put(EVENTLOG_KEY, log)];
+        cx.call(Apply { ops }, |_, result, cx| {
+            journal::log_failure(result.map(|_| Empty).map_err(|error| error.context("can't drop old events")), cx);
+        });
+    }
+}

@@ -1,0 +1,127 @@
+// SPDX-License-Identifier: MPL-2.0
+//! The `[resource]` and `[fake-resources]` tables of the configuration.
+
+use std::num::NonZeroU32;
+use std::path::PathBuf;
+use std::time::Duration;
+
+use ferroflux_broker::Config;
+use ferroflux_format::duration::Fsd;
+use ferroflux_format::json;
+use ferroflux_resource::verify::{Mode, Policy};
+use ferroflux_resource::{ConfigEntry, Configured};
+use ferroflux_wire::{Error, Json};
+use serde::de::Error as _;
+use serde::{Deserialize, Deserializer};
+
+/// All that the service reads of the configuration.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Settings {
+    pub table: ResourceTable,
+    pub fake: Option<FakeTable>,
+    /// Whether the brokers were listed under `[bootstrap]`, so that one that is lost may come back.
+    pub listed_brokers: bool,
+}
+
+#[derive(Clone, Debug, PartialEq, Deserialize)]
+#[serde(default, deny_unknown_fields, rename_all = "kebab-case", expecting = "a table")]
+pub struct ResourceTable {
+    /// An R file.
+    pub path: Option<PathBuf>,
+    pub config: Option<Vec<ConfigEntry>>,
+    /// A JSON file that becomes the `scheduling` key of R.
+    pub scheduling: Option<PathBuf>,
+    pub exclude: String,
+    pub norestrict: bool,
+    noverify: bool,
+    #[serde(deserialize_with = "verification")]
+    verify: Option<Policy>,
+    /// Whether a nested instance sets aside the R of its job.
+    pub rediscover: bool,
+    pub journal_max: usize,
+    /// How long events stay in the KVS.
+    pub history: Fsd,
+}
+
+impl Default for ResourceTable {
+    fn default() -> Self {
+        Self {
+            path: None,
+            config: None,
+            scheduling: None,
+            exclude: String::new(),
+            norestrict: false,
+            noverify: false,
+            verify: None,
+            rediscover: false,
+            journal_max: 100_000,
+            history: Fsd(Duration::from_hours(90 * 24)),
+        }
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Deserialize)]
+#[serde(deny_unknown_fields, rename_all = "kebab-case", expecting = "a table with the key `nnodes`")]
+pub struct FakeTable {
+    pub nnodes: NonZeroU32,
+    pub cores_per_node: Option<NonZeroU32>,
+    pub gpus_per_node: Option<u32>,
+    pub host_prefix: Option<String>,
+    pub hwloc_xml_path: Option<PathBuf>,
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields, expecting = "a boolean or a table of modes")]
+struct VerifyTable {
+    default: Option<Mode>,
+    hostname: Option<Mode>,
+    core: Option<Mode>,
+    gpu: Option<Mode>,
+    memory: Option<Mode>,
+}
+
+fn verification<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Option<Policy>, D::Error> {
+    let table: VerifyTable = match Json::deserialize(deserializer)? {
+        Json::Bool(strict) => return Ok(Some(Policy::all(if strict { Mode::Strict } else { Mode::Ignore }))),
+        table => json::from_value(&table).map_err(D::Error::custom)?,
+    };
+    let modes = [table.hostname, table.core, table.gpu, table.memory];
+    let [hostname, core, gpu, memory] = modes.map(|mode| mode.or(table.default).unwrap_or(Mode::Strict));
+    Ok(Some(Policy { hostname, core, gpu, memory }))
+}
+
+impl Settings {
+    /// Reads and checks the tables. The files that they name are not opened.
+    pub fn read(config: &Config) -> Result<Self, Error> {
+        let settings = Self {
+            table: config.table("resource")?,
+            fake: config.optional("fake-resources")?,
+            listed_brokers: config.get("bootstrap.hosts").is_some(),
+        };
+        let table = &settings.table;
+        let sources = [table.config.is_some(), table.path.is_some(), settings.fake.is_some()];
+        let fault = match sources {
+            [true, _, true] | [_, true, true] => "fake-resources can't be used with resource.config or resource.path",
+            [false, false, false] if table.scheduling.is_some() => {
+                "resource.scheduling needs resource.config, resource.path or fake-resources"
+            }
+            _ => {
+                let entries = table.config.as_deref().map(Configured::new).transpose();
+                return entries.map(|_| settings).map_err(|error| Error::invalid(error).context("configuration"));
+            }
+        };
+        Err(Error::invalid(fault).context("configuration"))
+    }
+
+    /// Whether the inventory is described here, rather than found.
+    pub fn has_inventory(&self) -> bool {
+        self.table.config.is_some() || self.table.path.is_some() || self.fake.is_some()
+    }
+
+    /// How nodes are checked against the inventory as they join, if they are.
+    pub fn verification(&self) -> Option<Policy> {
+        let default = self.has_inventory().then_some(Policy::all(Mode::AllowExtra));
+        let policy = self.table.verify.or(default).filter(|&policy| policy != Policy::all(Mode::Ignore));
+        policy.filter(|_| !self.table.noverify && self.fake.is_none())
+    }
+}

@@ -1,0 +1,79 @@
+// SPDX-License-Identifier: MPL-2.0
+//! The queries: the inventory, its graph, and the state of its nodes as administrators and as the scheduler see it.
+
+use ferroflux_broker::Caller;
+use ferroflux_resource::ResourceSet;
+use ferroflux_wire::proto::job_manager::GetAllocated;
+use ferroflux_wire::proto::resource::{
+    GraphGet, Inventory, InventoryGet, Machine, SchedStatus, SchedStatusGet, Status, StatusGet,
+};
+use ferroflux_wire::{Errno, Error};
+
+use super::{Cx, ResourceService};
+
+pub fn nodes(service: &mut ResourceService, _: StatusGet, caller: &Caller<StatusGet>, cx: &mut Cx) -> Result<(), Error> {
+    let resources = service.inventory.resources.without_scheduling();
+    let ranks = resources.ranks();
+    let online = if service.settings.fake.is_some() { ranks.clone() } else { service.monitor.online() };
+    let status = Status {
+        drain: service.ledger.drains(),
+        offline: ranks.union(service.monitor.brokers()).difference(&online),
+        exclude: service.excluded.clone(),
+        torpid: service.monitor.torpid().clone(),
+        memory: Some(service.inventory.memory.clone()),
+        online,
+        resources,
+    };
+    cx.reply(caller, status);
+    Ok(())
+}
+
+pub fn allocations(
+    service: &mut ResourceService,
+    _: SchedStatusGet,
+    caller: &Caller<SchedStatusGet>,
+    cx: &mut Cx,
+) -> Result<(), Error> {
+    service.require_inventory()?;
+    let caller = caller.clone();
+    cx.call(GetAllocated, move |service, result, cx| {
+        let allocated = match result {
+            Err(error) if error.errno == Errno::ENOSYS => Ok(ResourceSet::default()),
+            other => other.map(|reply| reply.allocated),
+        };
+        let all = service.inventory.resources.without_scheduling().restrict(&service.offered());
+        let status = allocated.map(|allocated| SchedStatus {
+            down: all.without(&service.up()),
+            allocated: all.intersection(&allocated),
+            all,
+        });
+        cx.respond(&caller, status);
+    });
+    Ok(())
+}
+
+pub fn inventory(
+    service: &mut ResourceService,
+    _: InventoryGet,
+    caller: &Caller<InventoryGet>,
+    cx: &mut Cx,
+) -> Result<(), Error> {
+    service.require_inventory()?;
+    cx.reply(caller, Inventory { resources: service.inventory.resources.clone(), method: service.inventory.method });
+    Ok(())
+}
+
+pub fn graph(service: &mut ResourceService, _: GraphGet, caller: &Caller<GraphGet>, cx: &mut Cx) -> Result<(), Error> {
+    service.require_inventory()?;
+    cx.reply(caller, Machine { graph: service.inventory.graph.clone() });
+    Ok(())
+}
+
+impl ResourceService {
+    fn require_inventory(&self) -> Result<(), Error> {
+        let Some(discovery) = &self.discovery else { return Ok(()) };
+        let roster = &self.inventory.resources;
+        let hosts = roster.hosts_of(&discovery.missing(roster));
+        Err(Error::new(Errno::EAGAIN, format_args!("the resources are not known until these hosts join: {hosts}")))
+    }
+}

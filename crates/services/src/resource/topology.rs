@@ -1,0 +1,101 @@
+// SPDX-License-Identifier: MPL-2.0
+//! The `topology` service, on every rank: tells of the broker's hardware, and gathers that of the brokers below it.
+//!
+//! A survey is split along the tree and equal topologies are merged on the way back, so rank 0 does work for each
+//! child and each kind of node.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use ferroflux_broker::{Access, Caller, Context, Hosted, Methods, Module, ModuleSpec, Ranks, Service, Setup, Tree};
+use ferroflux_format::{Idset, Rank};
+use ferroflux_resource::Topology;
+use ferroflux_sys::topology::{Scope, discover};
+use ferroflux_wire::Error;
+use ferroflux_wire::proto::resource::{Hardware, LocalTopology, Survey, Surveyed, TopologyGet};
+
+use super::settings::ResourceTable;
+
+/// The module.
+pub const MODULE: ModuleSpec = ModuleSpec { ranks: Ranks::All, ..ModuleSpec::new("topology", build) };
+
+struct TopologyService {
+    rank: Rank,
+    tree: Tree,
+    scope: Scope,
+    /// Found when it is first asked for.
+    topology: Option<Arc<Topology>>,
+    surveys_begun: u64,
+    surveys: BTreeMap<u64, OpenSurvey>,
+}
+
+struct OpenSurvey {
+    caller: Caller<Survey>,
+    found: Surveyed,
+    /// How many children have not answered.
+    outstanding: usize,
+}
+
+fn build(setup: &Setup) -> Result<Box<dyn Module>, Error> {
+    let whole = setup.config.table::<ResourceTable>("resource")?.norestrict;
+    Ok(Hosted::boxed(TopologyService {
+        rank: setup.rank,
+        tree: setup.tree.clone(),
+        scope: if whole { Scope::Whole } else { Scope::Given },
+        topology: None,
+        surveys_begun: 0,
+        surveys: BTreeMap::new(),
+    }))
+}
+
+impl Service for TopologyService {
+    fn methods(methods: &mut Methods<Self>) {
+        methods.answer(Access::Anyone, |service, TopologyGet, _, _| Ok(LocalTopology { topology: service.local()? }));
+        methods.defer(Access::Owner, Self::survey);
+    }
+}
+
+impl TopologyService {
+    fn local(&mut self) -> Result<Arc<Topology>, Error> {
+        let found = || discover(self.scope).map(Arc::new).map_err(|error| Error::from(error).context("discovery"));
+        let topology = self.topology.clone().map_or_else(found, Ok)?;
+        Ok(self.topology.insert(topology).clone())
+    }
+
+    fn survey(&mut self, request: Survey, caller: &Caller<Survey>, cx: &mut Context<Self>) -> Result<(), Error> {
+        let mut found = Surveyed::default();
+        if request.ranks.contains(self.rank.0) {
+            found.add(Hardware { ranks: Idset::single(self.rank.0), topology: self.local()? });
+        }
+        let mut shares: BTreeMap<Rank, Idset> = BTreeMap::new();
+        for rank in request.ranks.intersection(&Idset::below(self.tree.size())).ranks() {
+            if let Some(child) = self.tree.child_toward(self.rank, rank) {
+                shares.entry(child).or_default().insert(rank.0);
+            }
+        }
+        if shares.is_empty() {
+            cx.reply(caller, found);
+            return Ok(());
+        }
+        self.surveys_begun += 1;
+        let number = self.surveys_begun;
+        self.surveys.insert(number, OpenSurvey { caller: caller.clone(), found, outstanding: shares.len() });
+        for (child, ranks) in shares {
+            cx.to(child).call(Survey { ranks }, move |service, result, cx| {
+                service.collect(number, result.unwrap_or_default(), cx);
+            });
+        }
+        Ok(())
+    }
+
+    fn collect(&mut self, number: u64, part: Surveyed, cx: &mut Context<Self>) {
+        let Some(mut survey) = self.surveys.remove(&number) else { return };
+        part.kinds.into_iter().for_each(|hardware| survey.found.add(hardware));
+        survey.outstanding -= 1;
+        if survey.outstanding == 0 {
+            cx.reply(&survey.caller, survey.found);
+        } else {
+            self.surveys.insert(number, survey);
+        }
+    }
+}
