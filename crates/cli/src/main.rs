@@ -8,6 +8,7 @@ mod instance;
 mod listing;
 #[allow(dead_code, unused_imports)]
 mod output;
+mod resource;
 
 use std::process::ExitCode;
 
@@ -26,7 +27,7 @@ const AREAS: &[&[Command]] = &[
     // Running jobs.
 
     // Resources.
-
+    resource::COMMANDS,
     // Scheduling.
 
     // Storage.

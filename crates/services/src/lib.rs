@@ -6,8 +6,8 @@
 mod job_info;
 mod job_list;
 pub mod job_manager;
-mod rexec;
 mod resource;
+mod rexec;
 
 use ferroflux_broker::ModuleSpec;
 

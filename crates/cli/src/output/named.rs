@@ -9,9 +9,13 @@ use std::{env, fs};
 
 use anyhow::{Context, Result, bail};
 use ferroflux_format::text;
+use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
 use super::{Format, Row};
+
+/// The keys that may stand beside `formats`, each with its table.
+const SETTINGS: &[(Option<&str>, &str)] = &[(Some("list"), "hidden-queues")];
 
 /// A format that a command always has.
 pub struct Builtin {
@@ -78,22 +82,46 @@ impl NamedFormats {
         Ok(Some(Format::parse(&entry.format).with_context(|| format!("the format named '{name}'"))?))
     }
 
+    /// The value of one of [`SETTINGS`] in the last file that has it.
+    pub fn setting<T: DeserializeOwned + Default>(&self, key: &str) -> Result<T> {
+        let mut setting = T::default();
+        self.each_value(key, |value| {
+            serde_json::from_value(value).map(|value| setting = value).context(key.to_owned())
+        })?;
+        Ok(setting)
+    }
+
     /// The built-in formats, then the configured ones.
     fn all(&self) -> Result<Vec<(String, Entry)>> {
         let mut configured = BTreeMap::new();
-        for directory in configuration_directories() {
-            for extension in ["json", "toml", "yaml"] {
-                let path = directory.join("flux").join(self.file).with_extension(extension);
-                configured.extend(self.read(&path, extension).with_context(|| path.display().to_string())?);
+        self.each_value("formats", |value| {
+            let formats = serde_path_to_error::deserialize::<_, BTreeMap<String, Entry>>(value).context("formats")?;
+            if let Some(builtin) = self.builtin.iter().find(|builtin| formats.contains_key(builtin.name)) {
+                bail!("the format '{}' is built in: give yours another name", builtin.name);
             }
-        }
+            configured.extend(formats);
+            Ok(())
+        })?;
         let builtin = self.builtin.iter().map(|builtin| {
             (builtin.name.into(), Entry { description: builtin.description.into(), format: builtin.format.into() })
         });
         Ok(builtin.chain(configured).collect())
     }
 
-    fn read(&self, path: &Path, extension: &str) -> Result<BTreeMap<String, Entry>> {
+    /// Passes on the value that each file has under `key`, the one that wins last.
+    fn each_value(&self, key: &str, mut take: impl FnMut(serde_json::Value) -> Result<()>) -> Result<()> {
+        for directory in configuration_directories() {
+            for extension in ["json", "toml", "yaml"] {
+                let path = directory.join("flux").join(self.file).with_extension(extension);
+                let taken =
+                    self.read(&path, extension).and_then(|mut table| table.remove(key).map_or(Ok(()), &mut take));
+                taken.with_context(|| path.display().to_string())?;
+            }
+        }
+        Ok(())
+    }
+
+    fn read(&self, path: &Path, extension: &str) -> Result<BTreeMap<String, serde_json::Value>> {
         let bytes = match fs::read(path) {
             Err(error) if matches!(error.kind(), ErrorKind::NotFound | ErrorKind::NotADirectory) => Vec::new(),
             bytes => bytes?,
@@ -106,18 +134,10 @@ impl NamedFormats {
             _ => serde_saphyr::from_str(&content)?,
         };
         let table = self.table.map_or(Some(&document), |table| document.get(table));
-        let mut formats = BTreeMap::new();
-        for (key, value) in
-            table.map(BTreeMap::<String, serde_json::Value>::deserialize).transpose()?.unwrap_or_default()
-        {
-            if key != "formats" {
-                bail!("unknown key '{key}': named formats go in the table 'formats'");
-            }
-            formats = serde_path_to_error::deserialize::<_, BTreeMap<String, Entry>>(value).context("formats")?;
-        }
-        match self.builtin.iter().find(|builtin| formats.contains_key(builtin.name)) {
-            Some(builtin) => bail!("the format '{}' is built in: give yours another name", builtin.name),
-            None => Ok(formats),
+        let table = table.map(BTreeMap::<String, serde_json::Value>::deserialize).transpose()?.unwrap_or_default();
+        match table.keys().find(|key| *key != "formats" && !SETTINGS.contains(&(self.table, key))) {
+            Some(key) => bail!("unknown key '{key}': named formats go in the table 'formats'"),
+            None => Ok(table),
         }
     }
 }

@@ -5,3 +5,4 @@
 mod harness;
 
 mod instance;
+mod resource_set;

@@ -113,8 +113,9 @@ fn term(operator: Option<String>, operand: &str) -> Result<Constraint, QueryErro
     let invalid = |error: &dyn fmt::Display| QueryError::Operand(error.to_string());
     let operator = operator.as_deref().unwrap_or("properties");
     match operator {
-        "properties" | "property" => Constraint::properties(operand.split(',').map(String::from).collect())
-            .map_err(|error| invalid(&error)),
+        "properties" | "property" => {
+            Constraint::properties(operand.split(',').map(String::from).collect()).map_err(|error| invalid(&error))
+        }
         "hostlist" | "hosts" | "host" | "ranks" | "rank" if operand.is_empty() => {
             Err(QueryError::Operand(format!("nothing follows '{operator}:'")))
         }

@@ -26,9 +26,10 @@ impl Usage {
     /// The ids that are in use, of those that a core or GPU vertex stands for.
     fn busy(&self, graph: &Graph, place: Place) -> Idset {
         let held = graph.rank(place).and_then(|rank| self.allocated.children(rank));
-        let busy = graph.part(place).zip(held).map(|(part, held)| {
-            part.ids.intersection(if part.pool.is(kind::CORE) { &held.cores } else { &held.gpus })
-        });
+        let busy = graph
+            .part(place)
+            .zip(held)
+            .map(|(part, held)| part.ids.intersection(if part.pool.is(kind::CORE) { &held.cores } else { &held.gpus }));
         busy.unwrap_or_default()
     }
 }
@@ -70,13 +71,20 @@ impl Graph {
                     continue;
                 }
                 let (key, pool) = (quoted(&self.key(place)), self.pool(place));
-                let notes = self.rank(place).filter(|_| place.part.is_none()).into_iter().flat_map(|rank| usage.notes_on(rank));
-                let label: Vec<_> = [pool.name().into_owned()].into_iter().chain(facts(pool)).chain(notes.map(String::from)).collect();
+                let notes =
+                    self.rank(place).filter(|_| place.part.is_none()).into_iter().flat_map(|rank| usage.notes_on(rank));
+                let label: Vec<_> =
+                    [pool.name().into_owned()].into_iter().chain(facts(pool)).chain(notes.map(String::from)).collect();
                 let style = if usage.busy(self, place).is_empty() { "" } else { ", style=filled" };
                 writeln!(out, "  {key} [label={}{style}];", quoted(&label.join(", ")))?;
                 for &name in &subsystems {
-                    let style = if name == CONTAINMENT { String::new() } else { format!(" [label={}, style=dashed]", quoted(name)) };
-                    self.parents(place, name).try_for_each(|above| writeln!(out, "  {} -> {key}{style};", quoted(&self.key(above))))?;
+                    let style = if name == CONTAINMENT {
+                        String::new()
+                    } else {
+                        format!(" [label={}, style=dashed]", quoted(name))
+                    };
+                    self.parents(place, name)
+                        .try_for_each(|above| writeln!(out, "  {} -> {key}{style};", quoted(&self.key(above))))?;
                 }
             }
             writeln!(out, "}}")
@@ -102,7 +110,9 @@ impl<'a> Tree<'a> {
             _ if self.graph.children(place, self.subsystem).next().is_some() && self.subsystem != CONTAINMENT => {
                 Likeness::Unique(place)
             }
-            Some(node) => Likeness::Node(node.shape, usage.allocated.children(node.rank), usage.notes_on(node.rank).collect()),
+            Some(node) => {
+                Likeness::Node(node.shape, usage.allocated.children(node.rank), usage.notes_on(node.rank).collect())
+            }
             None if self.graph.children(place, self.subsystem).next().is_none() => Likeness::Leaf,
             None => Likeness::Unique(place),
         }
@@ -150,7 +160,8 @@ impl<'a> Tree<'a> {
         match self.graph.rank(first) {
             Some(rank) if first.part.is_none() => usage.notes_on(rank).map(String::from).collect(),
             Some(_) => {
-                let busy: Idset = alike.iter().flat_map(|&place| usage.busy(self.graph, place).iter().collect::<Vec<_>>()).collect();
+                let busy: Idset =
+                    alike.iter().flat_map(|&place| usage.busy(self.graph, place).iter().collect::<Vec<_>>()).collect();
                 (!busy.is_empty()).then(|| format!("in use: {busy}")).into_iter().collect()
             }
             None if usage.allocated.is_empty() || alike.len() > 1 => Vec::new(),

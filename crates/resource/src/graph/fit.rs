@@ -179,7 +179,11 @@ impl Graph {
     }
 
     /// Marks the vertices that can be reached from `start` by `next`.
-    pub(super) fn reach(&self, start: impl Iterator<Item = VertexId>, next: impl Fn(VertexId) -> Vec<VertexId>) -> Vec<bool> {
+    pub(super) fn reach(
+        &self,
+        start: impl Iterator<Item = VertexId>,
+        next: impl Fn(VertexId) -> Vec<VertexId>,
+    ) -> Vec<bool> {
         let mut reached = vec![false; self.vertices().len()];
         let mut pending: Vec<VertexId> = start.collect();
         while let Some(id) = pending.pop() {

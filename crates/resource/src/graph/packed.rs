@@ -39,7 +39,8 @@ pub fn deserialize<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Arc<Gra
         return Err(D::Error::custom("the graph refers to a vertex or shape that it lacks"));
     }
     let mut builder = GraphBuilder::default();
-    let shapes: Vec<_> = packed.shapes.into_iter().map(|parts| builder.shape(Shape::numbered(parts.into_owned()))).collect();
+    let shapes: Vec<_> =
+        packed.shapes.into_iter().map(|parts| builder.shape(Shape::numbered(parts.into_owned()))).collect();
     for mut vertex in packed.vertices.into_owned() {
         vertex.node.iter_mut().for_each(|node| node.shape = shapes[node.shape.0 as usize]);
         builder.push(vertex);
@@ -51,8 +52,11 @@ pub fn deserialize<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Arc<Gra
 impl Packed<'_> {
     /// Whether every index is in range, and every container comes before what it contains.
     fn is_sound(&self) -> bool {
-        let parts_of = |vertex: &Vertex| self.shapes.get(vertex.node.as_ref()?.shape.0 as usize).map(|parts| parts.len());
-        let sound_shape = |parts: &[Part]| parts.iter().zip(0..).all(|(part, index)| part.parent.is_none_or(|parent| parent.0 < index));
+        let parts_of =
+            |vertex: &Vertex| self.shapes.get(vertex.node.as_ref()?.shape.0 as usize).map(|parts| parts.len());
+        let sound_shape = |parts: &[Part]| {
+            parts.iter().zip(0..).all(|(part, index)| part.parent.is_none_or(|parent| parent.0 < index))
+        };
         let sound_vertex = |(vertex, index): (&Vertex, u32)| {
             vertex.parent.is_none_or(|parent| parent.0 < index)
                 && vertex.node.as_ref().is_none_or(|node| match &node.identities {

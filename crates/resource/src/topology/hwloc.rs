@@ -118,7 +118,8 @@ fn gpus(root: Node, domains: &[Domain]) -> Result<Vec<Gpu>, HwlocError> {
     let mut gpus = Vec::new();
     for device in root.descendants() {
         let named = |&(stem, vendor): &(&str, Vendor)| {
-            let names = device.children().filter(|child| is(child, "OSDev")).filter_map(|child| child.attribute("name"));
+            let names =
+                device.children().filter(|child| is(child, "OSDev")).filter_map(|child| child.attribute("name"));
             let digits = names.filter_map(|name| name.strip_prefix(stem)?.rsplit('d').next());
             let numbers: Vec<u32> = digits.filter_map(|digits| digits.parse::<u16>().ok()).map(u32::from).collect();
             (!numbers.is_empty()).then_some((numbers, vendor))

@@ -40,7 +40,8 @@ fn filters_prune_stop_and_score_through_another_subsystem() {
         },
         |visit| {
             let supplies = graph.walker("power").upwards().preorder(visit.place);
-            let spare = supplies.iter().filter_map(|&supply| graph.pool(supply).tags.get("spare")?.as_u64()).sum::<u64>();
+            let spare =
+                supplies.iter().filter_map(|&supply| graph.pool(supply).tags.get("spare")?.as_u64()).sum::<u64>();
             visit.pool().is("node").then(|| scores.push(spare, visit.place));
         },
     );
@@ -61,7 +62,8 @@ fn setting_a_part_leaves_other_nodes_alone() {
 /// Core 2 and 3 GB of n2, two licences and 100 W.
 fn selection(graph: &Graph) -> Selection {
     let part = |name| place(graph, &format!("/site/rack1/n2/socket1/{name}")).part.unwrap();
-    let mut vertices = [("/site/licence", 2), ("/feed/pdu1", 100)].map(|(path, size)| (place(graph, path).vertex, size));
+    let mut vertices =
+        [("/site/licence", 2), ("/feed/pdu1", 100)].map(|(path, size)| (place(graph, path).vertex, size));
     vertices.sort();
     let parts = [(part("core2"), 1), (part("memory1"), 3)].into();
     Selection { vertices: vertices.into(), nodes: vec![NodeSelection { node: graph.node(Rank(2)).unwrap(), parts }] }
@@ -75,7 +77,10 @@ fn a_subgraph_has_what_was_taken_and_all_above_it_and_can_be_found_again() {
     let taken: Vec<_> = taken.map(|place| format!("{}={}", subgraph.key(place), subgraph.pool(place).size)).collect();
     assert_eq!(taken, ["licence=2", "n2c2=1", "n2s1m=3", "pdu1=100"]);
     let path = "/site/rack1/n2/socket1/core2";
-    assert_eq!((subgraph.places().count(), subgraph.uuid(place(&subgraph, path))), (9, graph.uuid(place(&graph, path))));
+    assert_eq!(
+        (subgraph.places().count(), subgraph.uuid(place(&subgraph, path))),
+        (9, graph.uuid(place(&graph, path)))
+    );
     assert_eq!(graph.locate(&subgraph, false).unwrap(), selection(&graph));
 
     let smaller = graph.fit(&set(&[("0-1", "0-3", "")])).unwrap();
@@ -134,7 +139,13 @@ fn a_tree_joins_like_nodes_and_shows_their_use() {
     let graph = site().fit(&set(&[("0-3", "0-1", "")])).unwrap();
     let usage = Usage { allocated: set(&[("2", "1", "")]), notes: vec![("drained: fan\n".into(), ids("3"))] };
     let tree = graph.tree(CONTAINMENT, &usage).to_string();
-    for line in ["site  (1 of 4 nodes in use)", "licence  (size 10)", "n[0-1]", "core[0-1]  (in use: 1)", "n3  (drained: fan\\n)"] {
+    for line in [
+        "site  (1 of 4 nodes in use)",
+        "licence  (size 10)",
+        "n[0-1]",
+        "core[0-1]  (in use: 1)",
+        "n3  (drained: fan\\n)",
+    ] {
         assert!(tree.lines().any(|drawn| drawn.ends_with(line)), "no {line:?} in\n{tree}");
     }
     let power = "feed  (900 W)\n├─ pdu0  (600 W)\n│  └─ n[0-1]\n└─ pdu1  (600 W)\n   └─ n[2-3]\n";

@@ -20,11 +20,14 @@ fn assert_covers(written: &Value, given: &Value) {
 #[track_caller]
 fn assert_survives(given: &Value) -> Value {
     let written = json!(read::<Graph>(given).unwrap());
-    for (list, identity) in [("nodes", ["/id", "/id", "/id"]), ("edges", ["/source", "/target", "/metadata/subsystem"])] {
+    for (list, identity) in [("nodes", ["/id", "/id", "/id"]), ("edges", ["/source", "/target", "/metadata/subsystem"])]
+    {
         let (written, given) = (written[list].as_array().unwrap(), given[list].as_array().unwrap());
         assert_eq!(written.len(), given.len());
         for item in given {
-            let same = |other: &&Value| identity.iter().all(|at| item.pointer(at).is_none_or(|id| other.pointer(at) == Some(id)));
+            let same = |other: &&Value| {
+                identity.iter().all(|at| item.pointer(at).is_none_or(|id| other.pointer(at) == Some(id)))
+            };
             assert_covers(written.iter().find(same).unwrap(), item);
         }
     }
@@ -126,7 +129,11 @@ fn a_broken_graph_is_refused_with_the_place_and_the_cause() {
 fn a_long_chain_is_refused() {
     let mut jgf = Jgf::default();
     for depth in 0..20_000u32 {
-        jgf.vertex(&depth.to_string(), depth.checked_sub(1).map(|above| above.to_string()).as_deref(), json!({"type": "box"}));
+        jgf.vertex(
+            &depth.to_string(),
+            depth.checked_sub(1).map(|above| above.to_string()).as_deref(),
+            json!({"type": "box"}),
+        );
     }
     assert!(read::<Graph>(&jgf.to_json()).unwrap_err().contains("more than 64 deep"));
 }

@@ -81,7 +81,12 @@ impl Monitor {
     }
 }
 
-pub fn wait_up(service: &mut ResourceService, request: WaitUp, caller: &Caller<WaitUp>, cx: &mut Cx) -> Result<(), Error> {
+pub fn wait_up(
+    service: &mut ResourceService,
+    request: WaitUp,
+    caller: &Caller<WaitUp>,
+    cx: &mut Cx,
+) -> Result<(), Error> {
     let size = service.monitor.brokers.len();
     if request.up > size {
         return Err(Error::protocol(format_args!("up: {} is more than the {size} brokers", request.up)));
@@ -200,7 +205,9 @@ impl ResourceService {
             let Some(offered) = resources.children(rank) else { continue };
             let (named, actual) = (resources.host(rank), self.hosts.get(rank.index()));
             let expected = Outfit { host: named.as_deref(), children: offered, memory: self.inventory.memory.of(rank) };
-            if let Some(reason) = policy.compare(expected, Outfit { host: actual.as_deref(), children: &children, memory }) {
+            if let Some(reason) =
+                policy.compare(expected, Outfit { host: actual.as_deref(), children: &children, memory })
+            {
                 faults.entry(reason).or_default().insert(rank.0);
             }
         }

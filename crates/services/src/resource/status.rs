@@ -11,7 +11,12 @@ use ferroflux_wire::{Errno, Error};
 
 use super::{Cx, ResourceService};
 
-pub fn nodes(service: &mut ResourceService, _: StatusGet, caller: &Caller<StatusGet>, cx: &mut Cx) -> Result<(), Error> {
+pub fn nodes(
+    service: &mut ResourceService,
+    _: StatusGet,
+    caller: &Caller<StatusGet>,
+    cx: &mut Cx,
+) -> Result<(), Error> {
     let resources = service.inventory.resources.without_scheduling();
     let ranks = resources.ranks();
     let online = if service.settings.fake.is_some() { ranks.clone() } else { service.monitor.online() };

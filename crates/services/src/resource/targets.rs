@@ -41,7 +41,9 @@ impl Inventory {
                 Some(&[vertex]) => ranks.insert_all(&self.graph.ranks_below(vertex)),
                 Some(&[first, ..]) => {
                     let path = self.graph.path(first);
-                    return Err(Error::invalid(format_args!("several vertices are named {name}: give a path, as {path}")));
+                    return Err(Error::invalid(format_args!(
+                        "several vertices are named {name}: give a path, as {path}"
+                    )));
                 }
                 _ => unknown.push(&name),
             }

@@ -24,7 +24,8 @@ pub fn find(root: &Path) -> Vec<Gpu> {
         let agents = rocm_agents(root);
         addresses = if agents.is_empty() { addresses } else { agents };
     }
-    let domain = |address: &str| text(&root.join("bus/pci/devices").join(address).join("numa_node"))?.trim().parse().ok();
+    let domain =
+        |address: &str| text(&root.join("bus/pci/devices").join(address).join("numa_node"))?.trim().parse().ok();
     addresses.iter().zip(0..).map(|(address, id)| Gpu { id, vendor, domain: domain(address) }).collect()
 }
 
@@ -60,7 +61,8 @@ fn rocm_agents(root: &Path) -> Vec<String> {
     let numbers: Idset = names(&directory).filter_map(|name| name.parse::<u32>().ok()).collect();
     let address = |number: u32| {
         let properties = text(&directory.join(format!("{number}/properties")))?;
-        let [units, domain, location] = ["simd_count", "domain", "location_id"].map(|key| value_after(&properties, key));
+        let [units, domain, location] =
+            ["simd_count", "domain", "location_id"].map(|key| value_after(&properties, key));
         let location = location.filter(|_| units > Some(0))?;
         Some(format!("{:04x}:{:02x}:{:02x}.0", domain.unwrap_or(0), location >> 8, location >> 3 & 0x1f))
     };

@@ -117,7 +117,9 @@ fn amd_gpus_come_in_the_order_of_rocm() {
 fn the_environment_hides_gpus_and_the_rest_keep_their_ids() {
     let sysfs = Sysfs::new();
     (0..4).for_each(|bus| sysfs.device("nvidia", &format!("0000:0{bus}:00.0"), "0x030200", -1));
-    for (value, left) in [(None, "0-3"), (Some("3,1"), "1,3"), (Some("-1"), ""), (Some(""), ""), (Some("GPU-a1"), "0-3")] {
+    for (value, left) in
+        [(None, "0-3"), (Some("3,1"), "1,3"), (Some("-1"), ""), (Some(""), ""), (Some("GPU-a1"), "0-3")]
+    {
         let mut topology = sysfs.read("0");
         gpus::keep_visible(&mut topology.gpus, |name| value.filter(|_| name.starts_with("CUDA")).map(String::from));
         assert_eq!(topology.children().gpus.to_string(), left, "{value:?}");

@@ -127,7 +127,8 @@ impl Bench {
     }
 
     pub fn group(&mut self, name: &str, members: &str) {
-        let follows = |request: &Message| request.payload.clone().into_body::<GroupGet>().is_ok_and(|get| get.name == name);
+        let follows =
+            |request: &Message| request.payload.clone().into_body::<GroupGet>().is_ok_and(|get| get.name == name);
         self.answer_where(follows, GroupMembers { members: members.parse().unwrap() });
     }
 

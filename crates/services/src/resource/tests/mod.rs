@@ -8,7 +8,8 @@ use ferroflux_format::Rank;
 use ferroflux_resource::MemorySizes;
 use ferroflux_wire::proto::broker::{Cancel, GroupGet, StateWait};
 use ferroflux_wire::proto::resource::{
-    Acquire, AcquireCancel, Drain, DrainMode, InventoryGet, Journal, JournalEvents, PropertyAdd, PropertyRemove, StatusGet,
+    Acquire, AcquireCancel, Drain, DrainMode, InventoryGet, Journal, JournalEvents, PropertyAdd, PropertyRemove,
+    StatusGet,
 };
 use ferroflux_wire::{Empty, Errno, Json, Rpc};
 use serde_json::json;
@@ -135,7 +136,8 @@ fn each_mode_of_a_second_drain_replaces_more() {
 
 #[test]
 fn drains_and_properties_follow_their_hosts_and_outlast_their_events() {
-    let config = "[resource]\nnoverify = true\nhistory = '1d'\nconfig = [{hosts = 'a,b,c', cores = '0', properties = ['x']}]";
+    let config =
+        "[resource]\nnoverify = true\nhistory = '1d'\nconfig = [{hosts = 'a,b,c', cores = '0', properties = ['x']}]";
     let mut bench = Bench::start("a,b,c", config, World::default());
     bench.call(drain("b", "fan", None)).unwrap();
     bench.call(PropertyAdd { name: "y".into(), targets: "a".into() }).unwrap();
@@ -182,7 +184,8 @@ fn a_full_journal_begins_with_a_truncate_event() {
 #[test]
 fn a_nested_instance_has_its_job_and_follows_it() {
     let job = |groups: Json, hosts: &str, expiration: u32| {
-        let execution = json!({"R_lite": groups, "nodelist": [hosts], "expiration": expiration, "properties": {"ssd": "7"}});
+        let execution =
+            json!({"R_lite": groups, "nodelist": [hosts], "expiration": expiration, "properties": {"ssd": "7"}});
         json!({"R": {"version": 1, "execution": execution}})
     };
     let group = |ranks: &str, cores: &str| json!({"rank": ranks, "children": {"core": cores}});
