@@ -34,6 +34,44 @@ fn send(target: i32, signal: i32) -> io::Result<()> {
     if unsafe { libc::kill(target, signal) } == 0 { Ok(()) } else { Err(io::Error::last_os_error()) }
 }
 
+macro_rules! named {
+    ($($signal:ident)*) => { [$((stringify!($signal), libc::$signal)),*] };
+}
+
+const NAMES: [(&str, i32); 30] = named!(
+    SIGHUP SIGINT SIGQUIT SIGILL SIGTRAP SIGABRT SIGBUS SIGFPE SIGKILL SIGUSR1 SIGSEGV SIGUSR2 SIGPIPE SIGALRM SIGTERM
+    SIGCHLD SIGCONT SIGSTOP SIGTSTP SIGTTIN SIGTTOU SIGURG SIGXCPU SIGXFSZ SIGVTALRM SIGPROF SIGWINCH SIGIO SIGPWR SIGSYS
+);
+
+/// Text that names no signal.
+#[derive(Debug, PartialEq, Eq, thiserror::Error)]
+#[error("unknown signal {0:?}: expected a name such as SIGTERM or USR1, or a number from 1 to 64")]
+pub struct UnknownSignal(String);
+
+/// Reads `SIGUSR1`, `USR1`, `usr1` or `10`.
+pub fn parse(text: &str) -> Result<i32, UnknownSignal> {
+    let typed = text.to_ascii_uppercase();
+    let named =
+        NAMES.iter().find(|(name, _)| *name == typed || name["SIG".len()..] == typed).map(|&(_, number)| number);
+    let numbered = || text.parse().ok().filter(|number| (1..=libc::SIGRTMAX()).contains(number));
+    named.or_else(numbered).ok_or_else(|| UnknownSignal(text.to_owned()))
+}
+
+/// The name of a signal, such as `SIGTERM`. Real-time signals have none.
+pub fn name(signal: i32) -> Option<&'static str> {
+    NAMES.iter().find(|&&(_, number)| number == signal).map(|&(name, _)| name)
+}
+
+/// Whether this process ignores a signal, as one that `nohup` started ignores SIGHUP.
+pub fn is_ignored(signal: i32) -> bool {
+    let mut action = MaybeUninit::<libc::sigaction>::zeroed();
+    // SAFETY: with no new action, sigaction only writes the old one. Zeros are a valid value if it fails.
+    unsafe {
+        libc::sigaction(signal, std::ptr::null(), action.as_mut_ptr());
+        action.assume_init().sa_sigaction == libc::SIG_IGN
+    }
+}
+
 /// A descriptor that is readable while one of a set of signals is pending. It never blocks.
 #[derive(Debug)]
 pub struct SignalQueue(OwnedFd);
@@ -79,6 +117,14 @@ impl AsFd for SignalQueue {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn a_signal_is_a_name_or_a_number() {
+        for text in ["SIGKILL", "KILL", "kill", "9"] {
+            assert_eq!(parse(text).map(name), Ok(Some("SIGKILL")));
+        }
+        assert!(["", "SIG", "0", "-9", "65", "SIGSIGKILL"].iter().all(|text| parse(text).is_err()));
+    }
 
     #[test]
     fn ids_that_mean_many_processes_are_refused() {
