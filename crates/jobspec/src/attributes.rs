@@ -2,7 +2,7 @@
 //! A jobspec's `attributes`: everything about a job but its resources and tasks (RFC 14).
 
 use ferroflux_resource::Constraint;
-use serde::{Deserialize, Deserializer, Serialize};
+use serde::{Deserialize, Deserializer, Serialize, Serializer};
 use serde_json::Value;
 
 use crate::{ByteString, Dependency, Environment, Files};
@@ -27,7 +27,7 @@ pub struct Attributes {
 #[serde(default, expecting = "an object of system attributes")]
 pub struct System {
     /// The time limit in seconds; 0 for none.
-    #[serde(skip_serializing_if = "Option::is_none")]
+    #[serde(skip_serializing_if = "Option::is_none", serialize_with = "whole_if_possible")]
     pub duration: Option<f64>,
     /// The tasks' environment. Only J has it: it is removed from the jobspec that is stored and passed on.
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -93,6 +93,14 @@ pub struct ShellAttributes {
 
 fn is_default<T: Default + PartialEq>(value: &T) -> bool {
     *value == T::default()
+}
+
+/// Writes 90 seconds as `90`, which scripts can compare, and not as `90.0`.
+fn whole_if_possible<S: Serializer>(seconds: &Option<f64>, serializer: S) -> Result<S::Ok, S::Error> {
+    match *seconds {
+        Some(seconds) if f64::from(seconds as u32) == seconds => serializer.serialize_u32(seconds as u32),
+        other => other.serialize(serializer),
+    }
 }
 
 /// Reads `null` as if the field were absent.

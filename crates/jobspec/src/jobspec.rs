@@ -6,7 +6,8 @@ use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 use crate::attributes::null_as_default;
-use crate::{Attributes, JobspecError, Resource, System, Task, TaskCount};
+use crate::shell_options::ShellOptionError;
+use crate::{Attributes, JobspecError, Resource, ShellOptions, System, Task, TaskCount};
 
 /// A request to run programs on resources.
 ///
@@ -53,18 +54,22 @@ impl Jobspec {
 
     /// Reads and validates a file as a user saved it, in JSON or YAML.
     pub fn from_file_contents(bytes: &[u8]) -> Result<Jobspec, JobspecError> {
+        Jobspec::from_value(&Jobspec::parse_document(bytes)?)
+    }
+
+    /// Parses a file as a user saved it, in JSON or YAML, and checks nothing more.
+    pub fn parse_document(bytes: &[u8]) -> Result<Value, JobspecError> {
         let text = text::decode(bytes)?;
-        let document = match serde_json::from_str(&text) {
-            Ok(document) => document,
+        match serde_json::from_str(&text) {
+            Ok(document) => Ok(document),
             // Only JSON opens with a quoted key, and its own parser describes its faults best.
             Err(error)
                 if text.trim_start().strip_prefix('{').is_some_and(|rest| rest.trim_start().starts_with('"')) =>
             {
-                parse_yaml(&text).map_err(|_| JobspecError::at("", error))?
+                parse_yaml(&text).map_err(|_| JobspecError::at("", error))
             }
-            Err(_) => parse_yaml(&text)?,
-        };
-        Jobspec::from_value(&document)
+            Err(_) => parse_yaml(&text),
+        }
     }
 
     /// Writes compact JSON.
@@ -79,6 +84,15 @@ impl Jobspec {
         let program = self.tasks.first().and_then(|task| task.command.first()).map_or("", |program| program.as_str());
         let base_name = program.rsplit('/').find(|part| !part.is_empty()).unwrap_or(program);
         self.attributes.system.job.name.as_deref().unwrap_or(base_name)
+    }
+
+    /// Checks the shell options against the built-in shell, unless the job names another.
+    pub fn check_shell_options(&self) -> Result<(), ShellOptionError> {
+        let system = &self.attributes.system;
+        if system.exec.contains_key("job_shell") {
+            return Ok(());
+        }
+        ShellOptions::parse(&Value::Object(system.shell.options.clone())).map(drop)
     }
 
     fn validated(self) -> Result<Jobspec, JobspecError> {

@@ -4,9 +4,11 @@
 //! The types cover all of RFC 14, of which version 1 (RFC 25) is a subset. Keys that the RFCs leave open are kept, so a
 //! jobspec survives being read and written. Nothing here does I/O.
 
+pub mod directives;
 pub mod files;
 pub mod policy;
 pub mod redact;
+pub mod shape;
 pub mod shell_options;
 
 mod attributes;
@@ -17,6 +19,7 @@ mod environment;
 mod error;
 mod jobspec;
 mod resource;
+mod slots;
 mod summary;
 mod task;
 mod validate;
@@ -31,5 +34,6 @@ pub use files::{File, Files};
 pub use jobspec::Jobspec;
 pub use resource::{Resource, Totals};
 pub use shell_options::ShellOptions;
+pub use slots::Slots;
 pub use summary::Summary;
 pub use task::{Task, TaskAttributes, TaskCount};

@@ -8,7 +8,7 @@
 //! ```text
 //! head       {"attributes":{"system":{"environment":{"HOME":"/home/a","PATH":"/bin"
 //! variables  ,"FLUX_JOB_CC":"7"
-//! body       },"duration":0.0}},"resources":[...],"tasks":[...],"version":1}
+//! body       },"duration":0}},"resources":[...],"tasks":[...],"version":1}
 //! ```
 //!
 //! Each `read_` function checks that its part is well formed alone, so that no part can change what another means.

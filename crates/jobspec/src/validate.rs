@@ -11,7 +11,7 @@ use serde_json::Value;
 use crate::{Jobspec, JobspecError, Resource, System, Task, TaskCount, files};
 
 /// These two keep a jobspec, wrapped in any message, within the 128 levels that JSON parsers accept.
-const MAX_RESOURCE_DEPTH: usize = 32;
+pub(crate) const MAX_RESOURCE_DEPTH: usize = 32;
 const MAX_VALUE_DEPTH: usize = 64;
 /// Bounds the work of everything that walks a request.
 const MAX_VERTICES: usize = 4096;
