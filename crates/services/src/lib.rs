@@ -9,6 +9,8 @@ pub mod job_manager;
 mod resource;
 mod rexec;
 
+mod ingest;
+
 use ferroflux_broker::ModuleSpec;
 
 /// The built-in modules. They start in this order, and stop in the reverse.
@@ -26,7 +28,7 @@ pub const MODULES: &[ModuleSpec] = &[
     job_info::MODULE,
     job_list::MODULE,
     // Submission.
-
+    ingest::MODULE,
     // Execution.
 
     // Scheduling.

@@ -5,7 +5,7 @@ use ferroflux_format::JobId;
 use serde::{Deserialize, Serialize};
 
 use crate::job::{Flags, Urgency};
-use crate::{Errno, Error, json_body, rpc};
+use crate::{Errno, Error, empty_body, json_body, rpc};
 
 /// Submits one job. It is answered once the job is recorded.
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -83,6 +83,19 @@ impl From<Verdict> for Result<JobId, Error> {
     }
 }
 
-json_body!(Submit, Accepted, SubmitBatch, Verdicts);
+empty_body! {
+    /// Asks rank 0 for the time that job ids have reached.
+    GetClock
+}
+
+/// The answer to [`GetClock`].
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+pub struct Clock {
+    /// The millisecond field of a job id (RFC 19).
+    pub timestamp: u64,
+}
+
+json_body!(Submit, Accepted, SubmitBatch, Verdicts, Clock);
+rpc!(GetClock => Clock, "job-ingest.getinfo");
 rpc!(Submit => Accepted, "job-ingest.submit");
 rpc!(SubmitBatch => Verdicts, "job-ingest.submit-batch");

@@ -1,0 +1,187 @@
+// SPDX-License-Identifier: MPL-2.0
+//! `job-ingest`: checks the jobs that are submitted to a rank, gives them ids and hands them to the job manager.
+//!
+//! A submission is [checked](check) when it arrives, and then waits in line for the scheduler to say whether its jobs
+//! could ever run. Submissions leave the line in order, so ids and queue positions follow the order of submission.
+//! The submitter is answered once the job manager has recorded the jobs.
+
+mod check;
+mod ids;
+mod settings;
+mod submission;
+#[cfg(test)]
+mod tests;
+
+use std::cell::OnceCell;
+use std::collections::VecDeque;
+use std::rc::Rc;
+use std::sync::Arc;
+
+use ferroflux_broker::{Access, Caller, Config, Context, Hosted, Methods, ModuleSpec, Ranks, Service, Step};
+use ferroflux_format::Rank;
+use ferroflux_jobspec::Demand;
+use ferroflux_wire::proto::ingest::{Submit, SubmitBatch};
+use ferroflux_wire::proto::job_manager::SubmitJobs;
+use ferroflux_wire::proto::log::Level;
+use ferroflux_wire::proto::sched::Feasibility;
+use ferroflux_wire::{Errno, Error, Json};
+use rustc_hash::FxHashMap;
+
+use self::ids::Ids;
+use self::settings::Settings;
+use self::submission::{Client, Submission};
+
+/// The module, which every rank loads.
+pub const MODULE: ModuleSpec = ModuleSpec {
+    ranks: Ranks::All,
+    tables: &["ingest"],
+    check: |config| Settings::new(config).map(drop),
+    ..ModuleSpec::new("job-ingest", |setup| Ok(Hosted::boxed(Ingest::new(setup.rank, &setup.config)?)))
+};
+
+/// The scheduler's verdict on a demand, once it has come.
+type Feasible = Rc<OnceCell<Result<(), Error>>>;
+
+struct Ingest {
+    rank: Rank,
+    settings: Settings,
+    ids: Ids,
+    /// Submissions that wait for a verdict or for ids. Their senders wait too, which is what bounds it.
+    line: VecDeque<Submission>,
+    /// The demands that the scheduler is judging. Verdicts are not kept, since resources and properties change.
+    judging: FxHashMap<Arc<Demand>, Feasible>,
+    /// How many calls the job manager has yet to answer.
+    handed_over: usize,
+    accepted: u64,
+    refused: u64,
+}
+
+impl Service for Ingest {
+    fn methods(methods: &mut Methods<Self>) {
+        // The `none` signature proves nothing, so it serves the owner alone.
+        methods.defer(Access::Owner, Ingest::submit);
+        methods.defer(Access::Owner, Ingest::submit_batch);
+        methods.defer(Access::Owner, Ingest::get_clock);
+    }
+
+    fn start(&mut self, cx: &mut Context<Self>) -> Step {
+        if self.rank == Rank::LEADER {
+            self.start_ids(cx);
+        }
+        Step::Done
+    }
+
+    /// Answers every submission first: one that failed with `ENOSYS` would be sent again, and might run twice.
+    fn stop(&mut self, _: &mut Context<Self>) -> Step {
+        if self.is_idle() { Step::Done } else { Step::Later }
+    }
+
+    fn flush(&mut self, cx: &mut Context<Self>) {
+        if !self.line.is_empty() {
+            self.start_ids(cx);
+            self.hand_over(cx);
+        }
+        if self.is_idle() {
+            cx.done();
+        }
+    }
+
+    fn reconfigure(&mut self, config: &Config, cx: &mut Context<Self>) {
+        match Settings::new(config) {
+            Ok(settings) => self.settings = settings,
+            Err(error) => cx.log(Level::Error, error),
+        }
+    }
+
+    fn stats(&self) -> Json {
+        serde_json::json!({"accepted": self.accepted, "refused": self.refused, "waiting": self.line.len()})
+    }
+
+    fn clear_stats(&mut self) {
+        (self.accepted, self.refused) = (0, 0);
+    }
+}
+
+impl Ingest {
+    fn new(rank: Rank, config: &Config) -> Result<Ingest, Error> {
+        Ok(Ingest {
+            rank,
+            settings: Settings::new(config)?,
+            ids: Ids::Unknown,
+            line: VecDeque::new(),
+            judging: FxHashMap::default(),
+            handed_over: 0,
+            accepted: 0,
+            refused: 0,
+        })
+    }
+
+    fn is_idle(&self) -> bool {
+        self.line.is_empty() && self.handed_over == 0
+    }
+
+    fn submit(&mut self, request: Submit, caller: &Caller<Submit>, cx: &mut Context<Self>) -> Result<(), Error> {
+        let job = check::single(request, caller.cred().userid, &self.settings);
+        self.enqueue(Submission::new(Client::Single(caller.clone()), vec![job]), cx);
+        Ok(())
+    }
+
+    fn submit_batch(
+        &mut self,
+        request: SubmitBatch,
+        caller: &Caller<SubmitBatch>,
+        cx: &mut Context<Self>,
+    ) -> Result<(), Error> {
+        let jobs = check::batch(request, caller.cred().userid, &self.settings)?;
+        self.enqueue(Submission::new(Client::Batch(caller.clone()), jobs), cx);
+        Ok(())
+    }
+
+    fn enqueue(&mut self, mut submission: Submission, cx: &mut Context<Self>) {
+        submission.ask_feasibility(|demand| self.judge(demand, cx));
+        self.line.push_back(submission);
+    }
+
+    /// Asks the scheduler whether a demand could ever be met, unless that is being asked already.
+    fn judge(&mut self, demand: &Arc<Demand>, cx: &mut Context<Self>) -> Feasible {
+        let ask = || {
+            let demand = Arc::clone(demand);
+            cx.to(Rank::LEADER).call(Feasibility { jobspec: Arc::clone(&demand) }, move |ingest, answer, _| {
+                let verdict = match answer {
+                    // With no scheduler the job waits, and the next one judges it.
+                    Err(error) if error.errno != Errno::ENOSYS => Err(error),
+                    _ => Ok(()),
+                };
+                if let Some(feasible) = ingest.judging.remove(&demand) {
+                    feasible.get_or_init(|| verdict);
+                }
+            });
+            Feasible::default()
+        };
+        Rc::clone(self.judging.entry(Arc::clone(demand)).or_insert_with(ask))
+    }
+
+    /// Sends the job manager, in one message, the submissions at the head of the line that have their verdicts.
+    fn hand_over(&mut self, cx: &mut Context<Self>) {
+        let Ids::Ready(generator) = &mut self.ids else { return };
+        let (mut jobs, mut receipts) = (Vec::new(), Vec::new());
+        while let Some(submission) = self.line.pop_front_if(|submission| submission.is_judged()) {
+            receipts.push(submission.admit(|| generator.next(cx.now()), &mut jobs));
+        }
+        if jobs.is_empty() {
+            return self.answer(receipts, |_| None, cx);
+        }
+        self.handed_over += 1;
+        cx.to(Rank::LEADER).call(SubmitJobs { jobs }, |ingest, answer, cx| {
+            ingest.handed_over -= 1;
+            match answer {
+                Ok(submitted) => {
+                    let refused = submitted.refused.into_iter().map(|refusal| (refusal.id, refusal.into_error()));
+                    let mut refused: FxHashMap<_, _> = refused.collect();
+                    ingest.answer(receipts, |id| refused.remove(&id), cx);
+                }
+                Err(error) => ingest.answer(receipts, |_| Some(error.clone()), cx),
+            }
+        });
+    }
+}

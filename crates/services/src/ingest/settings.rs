@@ -1,0 +1,109 @@
+// SPDX-License-Identifier: MPL-2.0
+//! The `[ingest]` table, and the site's other settings that bear on a submission.
+
+use ferroflux_broker::Config;
+use ferroflux_jobspec::policy::Policies;
+use ferroflux_jobspec::{Jobspec, Totals};
+use ferroflux_wire::Error;
+use serde::Deserialize;
+
+#[derive(Default, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+struct IngestTable {
+    validator: ValidatorTable,
+}
+
+#[derive(Deserialize)]
+#[serde(default, deny_unknown_fields, rename_all = "kebab-case")]
+struct ValidatorTable {
+    disable: bool,
+    plugins: Vec<Validator>,
+    require_instance: InstanceThreshold,
+}
+
+impl Default for ValidatorTable {
+    fn default() -> ValidatorTable {
+        let plugins = vec![Validator::Jobspec, Validator::Feasibility];
+        ValidatorTable { disable: false, plugins, require_instance: InstanceThreshold::default() }
+    }
+}
+
+/// A check that a site can choose. The rules of RFC 14 hold whatever it chooses.
+#[derive(Clone, Copy, PartialEq, Eq, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+enum Validator {
+    /// The shell options are those of the built-in shell.
+    Jobspec,
+    /// The scheduler could meet the request.
+    Feasibility,
+    /// The job is an instance, unless it is small.
+    RequireInstance,
+}
+
+/// The size from which a job must be an instance. With neither number, every job must.
+#[derive(Clone, Copy, Default, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+struct InstanceThreshold {
+    minnodes: u64,
+    mincores: u64,
+}
+
+impl InstanceThreshold {
+    fn check(self, jobspec: &Jobspec) -> Result<(), Error> {
+        let is_instance = jobspec.tasks.iter().all(|task| match &task.command[..] {
+            [program, verb, ..] => {
+                program.as_str().rsplit('/').next() == Some("flux") && matches!(verb.as_str(), "broker" | "start")
+            }
+            _ => false,
+        });
+        let Totals { nodes, cores, .. } = Totals::of(&jobspec.resources);
+        let jobs = match self {
+            _ if is_instance => return Ok(()),
+            InstanceThreshold { minnodes: 0, mincores: 0 } => "jobs".to_owned(),
+            _ if (1..=nodes).contains(&self.minnodes) => format!("jobs of {} nodes or more", self.minnodes),
+            _ if (1..=cores).contains(&self.mincores) => format!("jobs of {} cores or more", self.mincores),
+            _ => return Ok(()),
+        };
+        Err(Error::invalid(format_args!("this instance takes {jobs} only from flux batch or flux alloc")))
+    }
+}
+
+/// What the configuration says of submissions.
+pub struct Settings {
+    policies: Policies,
+    validators: Vec<Validator>,
+    threshold: InstanceThreshold,
+    /// The site runs a job shell of its own, whose options we cannot judge.
+    has_own_shell: bool,
+}
+
+impl Settings {
+    pub fn new(config: &Config) -> Result<Settings, Error> {
+        let IngestTable { validator } = config.table("ingest")?;
+        Ok(Settings {
+            policies: crate::job_manager::policies(config)?,
+            validators: if validator.disable { Vec::new() } else { validator.plugins },
+            threshold: validator.require_instance,
+            has_own_shell: config.get("exec.job-shell").is_some(),
+        })
+    }
+
+    /// Gives a job its queue's defaults and requirements (RFC 33), and tells whether that changed it.
+    pub fn apply_defaults(&self, jobspec: &mut Jobspec) -> Result<bool, Error> {
+        self.policies.apply_defaults(&mut jobspec.attributes.system).map_err(Error::invalid)
+    }
+
+    /// Runs the chosen checks that need no other service.
+    pub fn validate(&self, jobspec: &Jobspec) -> Result<(), Error> {
+        self.validators.iter().try_for_each(|validator| match validator {
+            Validator::Jobspec if !self.has_own_shell => jobspec.check_shell_options().map_err(Error::invalid),
+            Validator::RequireInstance => self.threshold.check(jobspec),
+            Validator::Jobspec | Validator::Feasibility => Ok(()),
+        })
+    }
+
+    /// Whether the scheduler is asked about each job.
+    pub fn checks_feasibility(&self) -> bool {
+        self.validators.contains(&Validator::Feasibility)
+    }
+}

@@ -1,0 +1,90 @@
+// SPDX-License-Identifier: MPL-2.0
+//! The jobs of one request, from the time that they are checked until their submitter is answered.
+
+use std::sync::Arc;
+
+use ferroflux_broker::{Caller, Context};
+use ferroflux_format::JobId;
+use ferroflux_jobspec::Demand;
+use ferroflux_wire::proto::ingest::{Accepted, Submit, SubmitBatch, Verdict, Verdicts};
+use ferroflux_wire::proto::job_manager::NewJob;
+use ferroflux_wire::{Errno, Error};
+
+use super::check::Candidate;
+use super::{Feasible, Ingest};
+
+/// Who waits for the answer, and in which form.
+pub enum Client {
+    Single(Caller<Submit>),
+    Batch(Caller<SubmitBatch>),
+}
+
+/// A request whose jobs have been checked.
+pub struct Submission {
+    client: Client,
+    jobs: Vec<Result<Candidate, Error>>,
+}
+
+/// A request whose jobs are with the job manager, or were refused before that.
+pub struct Receipt {
+    client: Client,
+    jobs: Vec<Result<JobId, Error>>,
+}
+
+impl Submission {
+    pub fn new(client: Client, jobs: Vec<Result<Candidate, Error>>) -> Submission {
+        Submission { client, jobs }
+    }
+
+    /// Has `judge` start on each demand that needs a verdict.
+    pub fn ask_feasibility(&mut self, mut judge: impl FnMut(&Arc<Demand>) -> Feasible) {
+        for job in self.jobs.iter().flatten() {
+            job.kind.feasible.get_or_init(|| judge(&job.kind.demand));
+        }
+    }
+
+    /// Whether every verdict has come.
+    pub fn is_judged(&self) -> bool {
+        self.jobs.iter().flatten().all(|job| job.kind.verdict().is_some())
+    }
+
+    /// Gives an id to each job that has passed, and adds it to `admitted`.
+    pub fn admit(self, mut next_id: impl FnMut() -> Option<JobId>, admitted: &mut Vec<NewJob>) -> Receipt {
+        let mut admit = |job: Candidate| {
+            job.kind.verdict().cloned().transpose()?;
+            let id = next_id().ok_or_else(|| Error::new(Errno::EOVERFLOW, "the instance has run out of job ids"))?;
+            admitted.push(job.into_job(id));
+            Ok(id)
+        };
+        Receipt { client: self.client, jobs: self.jobs.into_iter().map(|job| admit(job?)).collect() }
+    }
+
+    /// Refuses every job.
+    pub fn refuse(self, error: &Error) -> Receipt {
+        Receipt { client: self.client, jobs: self.jobs.into_iter().map(|job| job.and(Err(error.clone()))).collect() }
+    }
+}
+
+impl Ingest {
+    /// Answers submitters. `refusal` gives the job manager's objection to a job, if it had one.
+    pub(super) fn answer(
+        &mut self,
+        receipts: Vec<Receipt>,
+        mut refusal: impl FnMut(JobId) -> Option<Error>,
+        cx: &mut Context<Self>,
+    ) {
+        for Receipt { client, jobs } in receipts {
+            let results = jobs.into_iter().map(|job| job.and_then(|id| refusal(id).map_or(Ok(id), Err)));
+            let results = results.inspect(|result| match result {
+                Ok(_) => self.accepted += 1,
+                Err(_) => self.refused += 1,
+            });
+            match client {
+                Client::Single(caller) => {
+                    results.for_each(|result| cx.respond(&caller, result.map(|id| Accepted { id })))
+                }
+                Client::Batch(caller) => cx.reply(&caller, Verdicts { jobs: results.map(Verdict::from).collect() }),
+            }
+        }
+    }
+}
