@@ -43,8 +43,13 @@ impl Client {
     ///
     /// The request goes out with the client's next send or receive, so many readers can be started in one write.
     pub fn follow_log(&mut self, id: JobId, path: &str) -> Result<LogReader, Error> {
+        self.follow_log_from(id, path, 0)
+    }
+
+    /// Like [`Client::follow_log`], but passes over the first `offset` bytes, which must be whole lines.
+    pub fn follow_log_from(&mut self, id: JobId, path: &str, offset: u64) -> Result<LogReader, Error> {
         let mut reader =
-            LogReader { id, path: path.to_owned(), offset: 0, partial: Vec::new(), source: Source::Ended, refusals: 0 };
+            LogReader { id, path: path.to_owned(), offset, partial: Vec::new(), source: Source::Ended, refusals: 0 };
         reader.pull(self)?;
         Ok(reader)
     }

@@ -17,10 +17,13 @@ mod job_list;
 mod job_log;
 mod resolve;
 mod rpc;
+mod submit;
 mod uri;
 
 pub use connection::Client;
+pub use ferroflux_jobspec as jobspec;
 pub use ferroflux_wire::{Errno, Error, Message, Target, proto};
 pub use resolve::{Form, Locator, PROXY_REMOTE};
 pub use rpc::Pending;
+pub use submit::{Batch, SentBatch, SubmitOptions};
 pub use uri::Uri;

@@ -1,0 +1,176 @@
+// SPDX-License-Identifier: MPL-2.0
+//! Submitting jobs, one at a time or in batches.
+
+use ferroflux_format::{JobId, UserId};
+use ferroflux_jobspec::{Environment, Jobspec, redact};
+use ferroflux_sign::parts;
+use ferroflux_wire::job::{Flags, Urgency};
+use ferroflux_wire::proto::ingest::{JobKind, Submit, SubmitBatch};
+use ferroflux_wire::{Errno, Error, Message};
+
+use crate::{Client, Pending};
+
+/// A batch of this size amortizes a commit, and is still too small to delay the broker's other clients.
+const FULL_JOBS: usize = 512;
+const FULL_BYTES: usize = 1 << 20;
+
+/// How a job is submitted, apart from what its jobspec says.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct SubmitOptions {
+    /// The job's urgency.
+    pub urgency: Urgency,
+    /// The job's flags.
+    pub flags: Flags,
+}
+
+/// Jobs to submit together. The environment that they share is sent, checked and stored once.
+///
+/// ```no_run
+/// use ferroflux_client::jobspec::{Environment, Jobspec, Slots};
+/// use ferroflux_client::{Batch, Client, SubmitOptions};
+///
+/// let mut flux = Client::connect()?;
+/// let mut batch = Batch::new(&Environment::default());
+/// for seconds in ["1", "2", "3"] {
+///     batch.add(Jobspec::from_command(["/bin/sleep", seconds], Slots::default()), SubmitOptions::default());
+/// }
+/// let sent = flux.send_batch(&mut batch)?;
+/// for id in flux.wait_batch(sent)? {
+///     println!("{}", id?);
+/// }
+/// # Ok::<(), ferroflux_client::Error>(())
+/// ```
+#[derive(Debug)]
+pub struct Batch {
+    request: SubmitBatch,
+    has_variables: bool,
+    /// The last job that was added, if it went out with an earlier request.
+    last_sent: Option<JobKind>,
+    bytes: usize,
+}
+
+/// A [`Batch`] that has been sent. Give it to [`Client::wait_batch`].
+#[derive(Debug)]
+pub struct SentBatch {
+    pending: Pending<SubmitBatch>,
+    request: SubmitBatch,
+}
+
+fn this_user() -> UserId {
+    UserId(rustix::process::getuid().as_raw())
+}
+
+impl Batch {
+    /// An empty batch, whose jobs all get the variables of `common`.
+    pub fn new(common: &Environment) -> Batch {
+        let request = SubmitBatch { opening: parts::opening(&redact::head(common), this_user()), ..Default::default() };
+        Batch { request, has_variables: !common.is_empty(), last_sent: None, bytes: 0 }
+    }
+
+    /// Adds a job. The variables in its jobspec are set on top of the common ones.
+    pub fn add(&mut self, mut jobspec: Jobspec, SubmitOptions { urgency, flags }: SubmitOptions) {
+        let system = &mut jobspec.attributes.system;
+        let variables = system.environment.take().unwrap_or_default();
+        system.duration.get_or_insert(0.0);
+        let body = redact::body(&jobspec.to_json()).expect("a jobspec with a duration has a body");
+        let kind = JobKind { closing: parts::closing(&body), urgency, flags };
+        if self.request.kinds.last() != Some(&kind) {
+            self.bytes += kind.closing.len();
+            self.request.kinds.push(kind);
+        }
+        self.repeat(&variables);
+    }
+
+    /// Adds the last job again, with other variables of its own. This costs far less than [`Batch::add`].
+    ///
+    /// # Panics
+    /// If no job has been added.
+    pub fn repeat(&mut self, variables: &Environment) {
+        if self.request.kinds.is_empty() {
+            self.request.kinds.push(self.last_sent.take().expect("a job is added before it is repeated"));
+        }
+        let middle = parts::middle(&redact::variables(variables, self.has_variables));
+        self.bytes += middle.len();
+        self.request.jobs.push((self.request.kinds.len() - 1, middle));
+    }
+
+    /// Whether no job waits to be sent.
+    pub fn is_empty(&self) -> bool {
+        self.request.jobs.is_empty()
+    }
+
+    /// Whether it is time to send the batch.
+    pub fn is_full(&self) -> bool {
+        self.request.jobs.len() >= FULL_JOBS || self.bytes >= FULL_BYTES
+    }
+}
+
+impl SentBatch {
+    /// Whether `message` is the response to it, which must be left for [`Client::wait_batch`].
+    pub fn matches(&self, message: &Message) -> bool {
+        self.pending.matches(message)
+    }
+}
+
+impl Client {
+    /// Submits a job, and returns its id once it is recorded.
+    ///
+    /// ```no_run
+    /// use ferroflux_client::jobspec::{Jobspec, Slots};
+    ///
+    /// let mut jobspec = Jobspec::from_command(["/bin/hostname"], Slots { count: 4, ..Slots::default() });
+    /// jobspec.attributes.system.duration = Some(60.0);
+    /// let id = ferroflux_client::Client::connect()?.submit(jobspec, Default::default())?;
+    /// # Ok::<(), ferroflux_client::Error>(())
+    /// ```
+    pub fn submit(&mut self, mut jobspec: Jobspec, options: SubmitOptions) -> Result<JobId, Error> {
+        let Some(environment) = jobspec.attributes.system.environment.take() else {
+            return self.submit_json(&jobspec.to_json(), options);
+        };
+        let mut batch = Batch::new(&environment);
+        batch.add(jobspec, options);
+        let sent = self.send_batch(&mut batch)?;
+        self.wait_batch(sent)?.swap_remove(0)
+    }
+
+    /// Submits a jobspec that is already JSON, byte for byte.
+    pub fn submit_json(&mut self, jobspec: &[u8], options: SubmitOptions) -> Result<JobId, Error> {
+        let envelope = ferroflux_sign::wrap(jobspec, this_user());
+        Ok(self.call(&Submit { envelope, urgency: options.urgency, flags: options.flags })?.id)
+    }
+
+    /// Sends the jobs of a batch without waiting. The batch is left empty, and can be filled again.
+    pub fn send_batch(&mut self, batch: &mut Batch) -> Result<SentBatch, Error> {
+        let empty = SubmitBatch { opening: batch.request.opening.clone(), ..Default::default() };
+        let request = std::mem::replace(&mut batch.request, empty);
+        batch.last_sent = request.kinds.last().cloned().or(batch.last_sent.take());
+        batch.bytes = 0;
+        Ok(SentBatch { pending: self.send(&request)?, request })
+    }
+
+    /// Waits for what became of each job of a batch, in order. Wait for batches in the order in which they were sent.
+    pub fn wait_batch(
+        &mut self,
+        SentBatch { pending, request }: SentBatch,
+    ) -> Result<Vec<Result<JobId, Error>>, Error> {
+        match self.wait(&pending) {
+            Ok(verdicts) if verdicts.jobs.len() == request.jobs.len() => {
+                Ok(verdicts.jobs.into_iter().map(Into::into).collect())
+            }
+            Ok(_) => Err(Error::protocol("the instance did not answer for every job of a batch")),
+            Err(error) if error.errno == Errno::ENOSYS => self.submit_singly(&request),
+            Err(error) => Err(error),
+        }
+    }
+
+    /// Submits a batch to an instance that has only flux-core's topic.
+    fn submit_singly(&mut self, batch: &SubmitBatch) -> Result<Vec<Result<JobId, Error>>, Error> {
+        let mut requests = Vec::with_capacity(batch.jobs.len());
+        for (kind, middle) in &batch.jobs {
+            let JobKind { ref closing, urgency, flags } = batch.kinds[*kind];
+            let envelope = format!("{}{middle}{closing}", batch.opening);
+            requests.push(self.send(&Submit { envelope, urgency, flags })?);
+        }
+        Ok(requests.iter().map(|request| self.wait(request).map(|accepted| accepted.id)).collect())
+    }
+}
