@@ -9,6 +9,7 @@ mod listing;
 #[allow(dead_code, unused_imports)]
 mod output;
 mod resource;
+mod submit;
 
 use std::process::ExitCode;
 
@@ -19,7 +20,7 @@ const AREAS: &[&[Command]] = &[
     // Instances and brokers.
     instance::COMMANDS,
     // Submission.
-
+    submit::COMMANDS,
     // Job control.
 
     // Listing.

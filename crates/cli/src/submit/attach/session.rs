@@ -1,0 +1,233 @@
+// SPDX-License-Identifier: MPL-2.0
+//! The loop of an attached command: a job's three logs come in, and standard input and signals go out.
+
+use std::io;
+use std::os::fd::AsFd;
+
+use anyhow::{Result, bail, ensure};
+use ferroflux_client::job::{EXEC_LOG, Event, JobEvent, LogReader, MAIN_LOG, OUTPUT_LOG, State};
+use ferroflux_client::{Client, Message};
+use ferroflux_format::JobId;
+use ferroflux_format::eventlog::{self, RawEntry};
+use ferroflux_wire::job::Fold;
+use rustix::event::{PollFd, PollFlags, Timespec, poll};
+
+use super::input::{Forwarder, Shell};
+use super::signals::{Reaction, Signals};
+use super::status::StatusLine;
+use super::terminal::{self, RawMode};
+use super::{AttachOptions, tail};
+use crate::submit::console::{Console, Sink, Sinks};
+use crate::submit::output::Printer;
+use crate::submit::taskmap::ShellStart;
+
+/// How often to redraw the status line, and to look whether we have come to the foreground.
+const TICK: Timespec = Timespec { tv_sec: 1, tv_nsec: 0 };
+
+/// One attachment to one job.
+pub struct Session<'a> {
+    flux: &'a mut Client,
+    id: JobId,
+    options: &'a AttachOptions,
+    events: LogReader,
+    /// The execution eventlog and the output. They are read only once we know how far the job has come.
+    guest_logs: Option<(LogReader, LogReader)>,
+    job: Fold,
+    /// Whether the event of `--wait-event` has come, or none is waited for.
+    has_awaited: bool,
+    shell: Option<Shell>,
+    input: Option<Forwarder>,
+    signals: Option<Signals>,
+    status: StatusLine,
+    printer: Printer,
+    console: Console,
+    raw_mode: Option<RawMode>,
+}
+
+impl<'a> Session<'a> {
+    pub fn open(flux: &'a mut Client, id: JobId, options: &'a AttachOptions) -> Result<Session<'a>> {
+        Ok(Session {
+            events: flux.follow_log(id, MAIN_LOG)?,
+            flux,
+            id,
+            options,
+            guest_logs: None,
+            job: Fold::default(),
+            has_awaited: options.wait_event.is_none(),
+            shell: None,
+            input: None,
+            signals: (!options.read_only).then(Signals::catch).transpose()?,
+            status: StatusLine::new(options),
+            printer: Printer::new(options.label_io.then(String::new), !options.quiet),
+            console: Console::new(),
+            raw_mode: None,
+        })
+    }
+
+    /// Runs until the job is over or the user detaches, and gives the exit code.
+    pub fn run(mut self) -> Result<u8> {
+        while !self.is_over() {
+            // Signals and input get their turn after each read of the socket, however much output there is.
+            if !self.flux.has_buffered() && self.wait()? == Reaction::Detach {
+                return self.say(format!("flux-job: detached; job {} goes on", self.id)).map(|()| 0);
+            }
+            if let Some(message) = self.flux.try_recv()? {
+                self.accept(message)?;
+            }
+        }
+        self.status.clear(&mut self.console)?;
+        let outcome = self.job.outcome.clone();
+        match outcome.status {
+            Some(status) if status.exit_code() != 0 => self.say(format!("flux-job: the job {status}"))?,
+            _ => {}
+        }
+        self.console.flush()?;
+        if let Some(name) = self.options.wait_event.as_ref().filter(|_| !self.has_awaited && outcome.is_success()) {
+            bail!("the job ended with no {name} event");
+        }
+        Ok(outcome.exit_code())
+    }
+
+    fn is_over(&self) -> bool {
+        let Some((execution, output)) = &self.guest_logs else { return false };
+        let has_finished = self.events.has_ended() || (self.job.outcome.status.is_some() && self.has_awaited);
+        let needs_execution = self.options.show_exec || !self.has_awaited;
+        has_finished && output.has_ended() && (execution.has_ended() || !needs_execution)
+    }
+
+    /// Waits for a message, and meanwhile serves signals and standard input.
+    fn wait(&mut self) -> Result<Reaction> {
+        self.status.draw(self.id, &self.job, &mut self.console)?;
+        self.console.flush()?;
+        self.flux.flush()?;
+        let wants_input = self.input.as_ref().is_some_and(Forwarder::is_hungry);
+        let stdin = io::stdin();
+        let sources = [
+            (wants_input && !terminal::is_in_background()).then(|| stdin.as_fd()),
+            self.signals.as_ref().map(AsFd::as_fd),
+            Some(self.flux.as_fd()),
+        ];
+        let mut polled: Vec<_> = sources.iter().flatten().map(|source| PollFd::new(source, PollFlags::IN)).collect();
+        let ticks = self.status.is_active() || (wants_input && sources[0].is_none());
+        match poll(&mut polled, ticks.then_some(&TICK)) {
+            Ok(_) | Err(rustix::io::Errno::INTR) => {}
+            Err(error) => return Err(error.into()),
+        }
+        let mut ready = polled.iter().map(|source| !source.revents().is_empty());
+        let [has_input, has_signal, _] = sources.map(|source| source.is_some() && ready.next() == Some(true));
+        if let Some(input) = self.input.as_mut().filter(|_| has_input) {
+            input.read(self.flux)?;
+        }
+        if has_signal { self.take_signals() } else { Ok(Reaction::None) }
+    }
+
+    fn take_signals(&mut self) -> Result<Reaction> {
+        let Some(signals) = &mut self.signals else { return Ok(Reaction::None) };
+        for reaction in signals.serve(self.flux, self.id, self.job.has_started()) {
+            match reaction {
+                Reaction::Say(message) => self.say(format!("flux-job: {message}"))?,
+                Reaction::Resize if self.raw_mode.is_some() => terminal::send_size(self.flux, self.id)?,
+                Reaction::Detach => return Ok(Reaction::Detach),
+                Reaction::Resize | Reaction::None => {}
+            }
+        }
+        Ok(Reaction::None)
+    }
+
+    fn accept(&mut self, message: Message) -> Result<()> {
+        if self.events.matches(&message) {
+            let lines = self.events.accept(self.flux, message)?;
+            eventlog::lines(&lines).try_for_each(|line| self.read_event(line))?;
+            return if self.guest_logs.is_none() && !lines.is_empty() { self.open_guest_logs() } else { Ok(()) };
+        }
+        match (&mut self.guest_logs, &mut self.input) {
+            (Some((execution, _)), _) if execution.matches(&message) => {
+                let lines = execution.accept(self.flux, message)?;
+                eventlog::lines(&lines).try_for_each(|line| self.read_execution_event(line))
+            }
+            (Some((_, output)), _) if output.matches(&message) => {
+                self.status.clear(&mut self.console)?;
+                self.printer.print(&output.accept(self.flux, message)?, &Sinks::STANDARD, &mut self.console)
+            }
+            (_, Some(input)) if input.matches(&message) => {
+                match input.accept(self.flux, message, self.shell.as_ref()) {
+                    Err(error) => self.say(format!("flux-job: cannot send input: {error}")),
+                    Ok(()) => Ok(()),
+                }
+            }
+            _ => Ok(()),
+        }
+    }
+
+    fn open_guest_logs(&mut self) -> Result<()> {
+        let shown = match self.options.tail {
+            Some(lines) => tail::show(self.flux, self.id, lines, &mut self.printer, &mut self.console)?,
+            None => 0,
+        };
+        let execution = self.flux.follow_log(self.id, EXEC_LOG)?;
+        self.guest_logs = Some((execution, self.flux.follow_log_from(self.id, OUTPUT_LOG, shown)?));
+        Ok(())
+    }
+
+    fn read_event(&mut self, line: &[u8]) -> Result<()> {
+        let entry = JobEvent::parse(line)?;
+        self.job.apply(&entry);
+        self.has_awaited |= self.options.wait_event.as_deref() == Some(entry.event.name());
+        if self.job.state != State::Run {
+            self.input = None;
+        }
+        match entry.event {
+            _ if self.options.show_events => self.show("job", &RawEntry::parse(line)?),
+            Event::Exception(exception) => {
+                let (id, kind, severity, note) = (self.id, &exception.kind, exception.severity, &exception.note);
+                self.say(format!("flux-job: job.exception {id} type={kind} severity={severity} {note}").trim_end())
+            }
+            _ => Ok(()),
+        }
+    }
+
+    fn read_execution_event(&mut self, line: &[u8]) -> Result<()> {
+        let entry = RawEntry::parse(line)?;
+        let awaited = self.options.wait_event.as_deref().and_then(|name| name.strip_prefix("exec."));
+        self.has_awaited |= awaited == Some(&entry.name);
+        if self.options.show_exec {
+            self.show("exec", &entry)?;
+        }
+        match &*entry.name {
+            "shell.init" => self.shell = entry.context_as().ok(),
+            "shell.start" if self.job.state == State::Run && !self.options.read_only && !self.options.keep_stdin => {
+                self.start_input(entry.context_as::<ShellStart>()?.taskmap.task_count())?;
+            }
+            _ => {}
+        }
+        Ok(())
+    }
+
+    fn start_input(&mut self, task_count: u32) -> Result<()> {
+        let ranks = self.options.stdin_ranks.clone();
+        let highest = ranks.as_ref().and_then(|ranks| ranks.last()).unwrap_or(0);
+        if highest >= task_count && self.options.owns_job {
+            super::signals::cancel(self.flux, self.id, "its input was for a task that it does not have")?;
+        }
+        ensure!(highest < task_count, "input is for task {highest}, but the job has only {task_count} tasks");
+        if self.shell.as_ref().is_some_and(Shell::is_interactive) {
+            self.status.clear(&mut self.console)?;
+            self.console.flush()?;
+            self.raw_mode = RawMode::enter();
+            self.console.is_raw = self.raw_mode.is_some();
+            terminal::send_size(self.flux, self.id)?;
+        }
+        self.input = Some(Forwarder::start(self.flux, self.id, ranks, task_count)?);
+        Ok(())
+    }
+
+    fn show(&mut self, log: &str, RawEntry { timestamp, name, context }: &RawEntry) -> Result<()> {
+        let context = context.map(|context| format!(" {context}")).unwrap_or_default();
+        self.say(format!("{:.3}s: {log}.{name}{context}", timestamp.since(self.job.t_submit).as_secs_f64()))
+    }
+
+    fn say(&mut self, message: impl std::fmt::Display) -> Result<()> {
+        self.status.clear(&mut self.console)?;
+        self.console.say(&Sink::Stderr, message)
+    }
+}

@@ -1,0 +1,67 @@
+// SPDX-License-Identifier: MPL-2.0
+//! The line that tells a waiting user why the job has not started.
+
+use std::io::{self, IsTerminal};
+use std::time::{Duration, Instant};
+
+use anyhow::Result;
+use ferroflux_client::job::State;
+use ferroflux_format::{JobId, Timestamp};
+use ferroflux_wire::job::{Fold, Priority};
+
+use super::AttachOptions;
+use crate::submit::console::{Console, Sink};
+
+/// A job that starts sooner than this needs no excuse.
+const PATIENCE: Duration = Duration::from_secs(2);
+const ERASE_LINE: &str = "\r\x1b[K";
+
+/// A line on standard error that is redrawn in place, and erased before anything else is written.
+pub struct StatusLine {
+    /// When it may first be drawn. `None` once the job has started, or if it is not wanted.
+    from: Option<Instant>,
+    is_drawn: bool,
+}
+
+impl StatusLine {
+    pub fn new(options: &AttachOptions) -> StatusLine {
+        let is_interactive = || {
+            let has_terminal = io::stdin().is_terminal() && io::stdout().is_terminal() && io::stderr().is_terminal();
+            has_terminal && !options.show_events && std::env::var_os("FLUX_ATTACH_NONINTERACTIVE").is_none()
+        };
+        let delay = if options.show_status { Some(Duration::ZERO) } else { is_interactive().then_some(PATIENCE) };
+        StatusLine { from: delay.map(|delay| Instant::now() + delay), is_drawn: false }
+    }
+
+    /// Whether it has to be drawn again as time passes.
+    pub fn is_active(&self) -> bool {
+        self.from.is_some()
+    }
+
+    pub fn draw(&mut self, id: JobId, job: &Fold, console: &mut Console) -> Result<()> {
+        let Some(from) = self.from else { return Ok(()) };
+        let doing = match job.state {
+            State::New => return Ok(()),
+            State::Depend => "waits for its dependencies",
+            State::Priority => "waits for a priority",
+            State::Sched if job.priority == Priority::HELD => "is held",
+            State::Sched => "waits for resources",
+            State::Run if !job.has_started() => "is starting",
+            _ => {
+                self.from = None;
+                return self.clear(console);
+            }
+        };
+        if Instant::now() < from {
+            return Ok(());
+        }
+        self.is_drawn = true;
+        let waited = Timestamp::now().since(job.t_submit).as_secs();
+        let clock = format!("{:02}:{:02}:{:02}", waited / 3600, waited / 60 % 60, waited % 60);
+        console.write(&Sink::Stderr, format!("{ERASE_LINE}flux-job: {id} {doing}  {clock}").as_bytes())
+    }
+
+    pub fn clear(&mut self, console: &mut Console) -> Result<()> {
+        if std::mem::take(&mut self.is_drawn) { console.write(&Sink::Stderr, ERASE_LINE.as_bytes()) } else { Ok(()) }
+    }
+}

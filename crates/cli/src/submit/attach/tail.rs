@@ -1,0 +1,70 @@
+// SPDX-License-Identifier: MPL-2.0
+//! `--tail`: the last lines of the output that a job has written so far.
+
+use std::collections::VecDeque;
+
+use anyhow::Result;
+use bytes::Bytes;
+use ferroflux_client::job::OUTPUT_LOG;
+use ferroflux_client::{Client, Errno};
+use ferroflux_format::{JobId, eventlog};
+use ferroflux_wire::proto::job_info::Pull;
+
+use crate::submit::console::{Console, Sinks};
+use crate::submit::output::{Data, Item, Printer};
+
+/// The last lines, each as the pieces that it came in.
+struct Tail {
+    wanted: usize,
+    lines: VecDeque<Vec<Data>>,
+}
+
+impl Tail {
+    fn push(&mut self, data: &Data) {
+        let pieces: Vec<_> = data.bytes.split_inclusive(|&byte| byte == b'\n').collect();
+        // One more than is wanted, since the first may only finish a line.
+        for piece in &pieces[pieces.len().saturating_sub(self.wanted.saturating_add(1))..] {
+            let piece = Data { bytes: piece.to_vec(), rank: data.rank.clone(), ..*data };
+            match self.lines.back_mut() {
+                Some(line) if line.last().is_some_and(|last| !last.bytes.ends_with(b"\n")) => line.push(piece),
+                _ => self.lines.push_back(vec![piece]),
+            }
+        }
+        self.lines.drain(..self.lines.len().saturating_sub(self.wanted));
+    }
+}
+
+/// Shows the last `wanted` lines, and gives the offset in the log at which the rest will begin.
+pub fn show(flux: &mut Client, id: JobId, wanted: usize, printer: &mut Printer, console: &mut Console) -> Result<u64> {
+    let mut tail = Tail { wanted, lines: VecDeque::new() };
+    let (mut offset, mut unread) = (0, Vec::new());
+    loop {
+        let (bytes, is_last) = stored_output(flux, id, offset + unread.len() as u64)?;
+        unread.extend_from_slice(&bytes);
+        let whole = memchr::memrchr(b'\n', &unread).map_or(0, |newline| newline + 1);
+        for line in eventlog::lines(&unread[..whole]) {
+            if let Some(Item::Data(data, times)) = printer.read(line)? {
+                (0..times).take(wanted).for_each(|_| tail.push(&data));
+            }
+        }
+        unread.drain(..whole);
+        offset += whole as u64;
+        if is_last {
+            break;
+        }
+    }
+    let mut pieces = tail.lines.into_iter().flatten();
+    pieces.try_for_each(|piece| printer.show(Item::Data(piece, 1), &Sinks::STANDARD, console)).map(|()| offset)
+}
+
+/// The next part of the log, and whether it is all that there is for now. flux-core gives the whole log at once.
+fn stored_output(flux: &mut Client, id: JobId, offset: u64) -> Result<(Bytes, bool)> {
+    match flux.call(&Pull { id, path: OUTPUT_LOG.into(), offset, wait: false }) {
+        Ok(chunk) => Ok((chunk.data.clone(), chunk.end || chunk.data.is_empty())),
+        Err(error) if error.errno == Errno::ENOSYS && offset == 0 => match flux.job_key(id, OUTPUT_LOG) {
+            Err(error) if error.errno == Errno::ENOENT => Ok((Bytes::new(), true)),
+            whole => Ok((whole?, true)),
+        },
+        Err(error) => Err(error.into()),
+    }
+}

@@ -1,0 +1,125 @@
+// SPDX-License-Identifier: MPL-2.0
+//! `flux batch`: submits a script that runs in an instance of its own.
+
+use std::ffi::OsString;
+use std::io::{self, IsTerminal, Write};
+use std::os::unix::ffi::{OsStrExt, OsStringExt};
+use std::path::Path;
+use std::process::ExitCode;
+
+use anyhow::{Context, Result, bail, ensure};
+use clap::FromArgMatches;
+use clap::error::ErrorKind;
+use ferroflux_client::Client;
+use ferroflux_format::text;
+use ferroflux_jobspec::ByteString;
+use ferroflux_jobspec::directives::{self, Directive};
+use serde_json::json;
+
+use super::describe::{Builder, Fill, InitialProgram, InstanceOptions, JobOptions, read_file, set};
+use crate::command::{Command, Run};
+
+const NAME: &str = "batch";
+
+/// Submit a script that runs in an instance of its own, and print its id
+#[derive(clap::Parser)]
+#[command(after_help = "Lines of the script such as `#flux: -N4` set options, which the command line overrides.
+Output goes to flux-{{id}}.out.
+
+Examples:
+  flux batch -N4 -t 2h workflow.sh
+  flux batch -n8 --wrap 'flux run -n8 ./simulate && ./plot'")]
+pub struct Batch {
+    /// The script and its arguments [default: standard input]
+    #[arg(trailing_var_arg = true, value_name = "SCRIPT")]
+    words: Vec<OsString>,
+    /// Make a script for /bin/sh of the arguments, or of standard input
+    #[arg(long)]
+    wrap: bool,
+    #[command(flatten)]
+    instance: InstanceOptions,
+    #[command(flatten)]
+    job: JobOptions,
+}
+
+impl Run for Batch {
+    fn run(self) -> Result<ExitCode> {
+        let name = self.words.first().map_or(NAME.into(), ByteString::from_os_str);
+        let script = self.script()?;
+        let lines = text::normalize(&script)?;
+        let directives = directives::parse(&lines).with_context(|| name.to_string())?;
+        let batch =
+            if directives.is_empty() { self } else { with_defaults(&directives).with_context(|| name.to_string())? };
+        if let Some((line, system)) = directives::foreign(&lines).filter(|_| directives.is_empty()) {
+            let advice = format!(
+                "{name}: line {line} is a directive for {system}, which Flux does not read: write lines such as \
+                 `#flux: --nodes=2 --time-limit=30m --queue=NAME`, with the options of `flux batch --help`"
+            );
+            ensure!(batch.instance.has_size(), advice);
+            writeln!(io::stderr(), "flux-batch: warning: {}", text::escape(&advice))?;
+        }
+        let arguments = batch.words.iter().skip(1).map(ByteString::from_os_str).collect();
+        let mut jobspec = batch.instance.jobspec(InitialProgram::Script(&script, arguments))?;
+        let system = &mut jobspec.attributes.system;
+        system.job.name = Some(name.into_string());
+        set(&mut system.shell.options, "output.stdout", json!({"type": "file", "path": "flux-{{id}}.out"}));
+        let job = Builder::new(&batch.job).build(jobspec, &Fill::default())?;
+        if batch.job.dry_run {
+            return job.print().map(|()| ExitCode::SUCCESS);
+        }
+        let id = job.submit(&mut Client::connect()?)?;
+        if !batch.job.quiet {
+            writeln!(io::stdout(), "{id}")?;
+        }
+        Ok(ExitCode::SUCCESS)
+    }
+}
+
+impl Batch {
+    fn script(&self) -> Result<Vec<u8>> {
+        let body = match self.words.first() {
+            Some(_) if self.wrap => [self.words.join(" ".as_ref()).as_bytes(), b"\n"].concat(),
+            Some(path) => with_unix_lines(read_file(Path::new(path))?)?,
+            None if io::stdin().is_terminal() && !self.wrap => bail!("name a script, pipe one in, or use --wrap"),
+            None => with_unix_lines(read_file(Path::new("-"))?)?,
+        };
+        if self.wrap {
+            return Ok([b"#!/bin/sh\n", &body[..]].concat());
+        }
+        ensure!(
+            body.starts_with(b"#!"),
+            "a script must begin with a line such as #!/bin/sh; to run a command, use --wrap"
+        );
+        Ok(body)
+    }
+}
+
+/// Converts a script that another system's editor saved. If its first line is sound it is left byte for byte, since
+/// it may hold binary data.
+fn with_unix_lines(script: Vec<u8>) -> Result<Vec<u8>> {
+    let converted = text::normalize(&script)?;
+    let first_line = |bytes: &[u8]| bytes.split(|&byte| byte == b'\n').next().map(<[u8]>::to_vec);
+    Ok(if first_line(&converted) == first_line(&script) { script } else { converted.into_owned() })
+}
+
+/// Parses the command line again, with the options of the directives in front of it.
+fn with_defaults(directives: &[Directive]) -> Result<Batch> {
+    let mut definition = Command::new::<Batch>(NAME).definition();
+    let mut arguments = Vec::new();
+    for Directive { line, words } in directives {
+        let words: Vec<_> = words.iter().cloned().map(OsString::from_vec).collect();
+        match definition.try_get_matches_from_mut(&words) {
+            Ok(matches) if matches.contains_id("words") || words.iter().any(|word| word == "--") => {
+                bail!("line {line}: a directive holds only options; quote a value that has blanks");
+            }
+            // What an option requires may be on another line.
+            Err(error) if error.kind() != ErrorKind::MissingRequiredArgument => {
+                let message = error.render().to_string();
+                bail!("line {line}: {}", message.lines().next().unwrap_or_default().trim_start_matches("error: "));
+            }
+            _ => arguments.extend(words),
+        }
+    }
+    arguments.extend(std::env::args_os().skip(1).skip_while(|word| word != NAME).skip(1));
+    Ok(Batch::from_arg_matches(&definition.try_get_matches_from_mut(arguments)?)?)
+}

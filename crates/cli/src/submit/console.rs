@@ -1,0 +1,136 @@
+// SPDX-License-Identifier: MPL-2.0
+//! Where a command writes about its jobs: its own streams, or log files.
+//!
+//! Writes are gathered until the destination changes, so they keep their order and cost few system calls. Only one
+//! file is open at a time, however many jobs have one.
+
+use std::collections::BTreeSet;
+use std::fmt::Display;
+use std::fs::File;
+use std::io::{self, Write};
+use std::path::Path;
+use std::rc::Rc;
+
+use anyhow::{Context, Result};
+use ferroflux_format::text;
+use indicatif::{ProgressBar, ProgressStyle};
+
+const BUFFER_BYTES: usize = 64 << 10;
+
+/// One destination.
+#[derive(Clone, PartialEq, Eq)]
+pub enum Sink {
+    Stdout,
+    Stderr,
+    /// A file from [`Console::create`].
+    File(Rc<Path>),
+}
+
+/// The destinations for one job.
+#[derive(Clone)]
+pub struct Sinks {
+    pub out: Sink,
+    pub err: Sink,
+}
+
+impl Sinks {
+    /// The command's own streams.
+    pub const STANDARD: Sinks = Sinks { out: Sink::Stdout, err: Sink::Stderr };
+}
+
+/// The writer of every sink. Flush it before waiting for anything.
+pub struct Console {
+    sink: Sink,
+    buffer: Vec<u8>,
+    created: BTreeSet<Rc<Path>>,
+    progress: Option<ProgressBar>,
+    /// The terminal is raw, so a message has to return the carriage itself.
+    pub is_raw: bool,
+}
+
+impl Console {
+    pub fn new() -> Console {
+        Console { sink: Sink::Stdout, buffer: Vec::new(), created: BTreeSet::new(), progress: None, is_raw: false }
+    }
+
+    /// Shows a bar that counts to `total` jobs, if standard error is a terminal.
+    pub fn show_progress(&mut self, total: u64, with_rate: bool) {
+        let rate = if with_rate { " {per_sec:0}" } else { "" };
+        let style =
+            ProgressStyle::with_template(&format!("{{pos}}/{{len}} {{msg}} {{wide_bar}} {{elapsed_precise}}{rate}"));
+        self.progress = style.ok().map(|style| ProgressBar::new(total).with_style(style));
+    }
+
+    /// Moves the bar, if there is one.
+    pub fn set_progress(&self, done: u64, failed: u64) {
+        if let Some(bar) = &self.progress {
+            bar.set_position(done);
+            bar.set_message(format!("({failed} failed)"));
+        }
+    }
+
+    /// Leaves the bar as it stands, and writes what is left.
+    pub fn finish(&mut self) -> Result<()> {
+        self.flush()?;
+        self.progress.take().inspect(|bar| bar.abandon());
+        Ok(())
+    }
+
+    /// The sink for a file, which is emptied the first time.
+    pub fn create(&mut self, path: &Path) -> Result<Sink> {
+        if let Some(known) = self.created.get(path) {
+            return Ok(Sink::File(Rc::clone(known)));
+        }
+        File::create(path).with_context(|| format!("cannot create {}", path.display()))?;
+        let path = Rc::from(path);
+        self.created.insert(Rc::clone(&path));
+        Ok(Sink::File(path))
+    }
+
+    /// Writes bytes as they are.
+    pub fn write(&mut self, sink: &Sink, bytes: &[u8]) -> Result<()> {
+        if *sink != self.sink || self.buffer.len() + bytes.len() > BUFFER_BYTES {
+            self.flush()?;
+            self.sink = sink.clone();
+        }
+        if bytes.len() >= BUFFER_BYTES {
+            return self.write_through(bytes);
+        }
+        self.buffer.extend_from_slice(bytes);
+        Ok(())
+    }
+
+    /// Writes a line of ours. Control characters in it, which can only be from a user's text, are made visible.
+    pub fn say(&mut self, sink: &Sink, message: impl Display) -> Result<()> {
+        let end = if self.is_raw { "\r\n" } else { "\n" };
+        self.write(sink, format!("{}{end}", text::escape(&message.to_string())).as_bytes())
+    }
+
+    pub fn flush(&mut self) -> Result<()> {
+        let written = if self.buffer.is_empty() { Ok(()) } else { self.write_through(&self.buffer) };
+        self.buffer.clear();
+        written
+    }
+
+    fn write_through(&self, bytes: &[u8]) -> Result<()> {
+        let write = || match &self.sink {
+            Sink::Stdout => io::stdout().write_all(bytes).and_then(|()| io::stdout().flush()).context("cannot write"),
+            Sink::Stderr => io::stderr().write_all(bytes).context("cannot write"),
+            Sink::File(path) => {
+                let written = File::options().append(true).open(path).and_then(|mut file| file.write_all(bytes));
+                written.with_context(|| format!("cannot write {}", path.display()))
+            }
+        };
+        match &self.progress {
+            Some(bar) => bar.suspend(write),
+            None => write(),
+        }
+    }
+}
+
+impl Drop for Console {
+    /// What was gathered before an error, such as the ids of jobs that were accepted, must still be seen.
+    fn drop(&mut self) {
+        let _ = self.finish();
+    }
+}

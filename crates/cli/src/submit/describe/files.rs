@@ -1,0 +1,75 @@
+// SPDX-License-Identifier: MPL-2.0
+//! Reading the files that options name, and `--add-file`.
+
+use std::cell::RefCell;
+use std::collections::BTreeMap;
+use std::fs;
+use std::io::{self, Read};
+use std::os::unix::fs::MetadataExt;
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, Result, ensure};
+use ferroflux_jobspec::{ByteString, File};
+
+/// A jobspec travels in one message and is held by every node of its job, so it has to be small.
+const MAX_FILE_BYTES: u64 = 64 << 20;
+/// The names of a batch job's script and configuration (RFC 14).
+pub const SCRIPT: &str = "script";
+pub const CONFIGURATION: &str = "conf.json";
+
+/// Reads a file that describes a job, or standard input for `-`.
+pub fn read_file(path: &Path) -> Result<Vec<u8>> {
+    let mut bytes = Vec::new();
+    let mut read = |source: &mut dyn Read| source.take(MAX_FILE_BYTES + 1).read_to_end(&mut bytes);
+    let result =
+        if path == "-" { read(&mut io::stdin()) } else { fs::File::open(path).and_then(|mut file| read(&mut file)) };
+    let size = result.with_context(|| format!("cannot read {}", path.display()))?;
+    ensure!(size as u64 <= MAX_FILE_BYTES, "{} is larger than {} MiB", path.display(), MAX_FILE_BYTES >> 20);
+    Ok(bytes)
+}
+
+/// The path that the text of an option stands for.
+pub fn path_of(text: &str) -> PathBuf {
+    let path = PathBuf::from(ByteString::from_encoded(text).to_os_string());
+    match (path.strip_prefix("~"), std::env::home_dir()) {
+        (Ok(below), Some(home)) => home.join(below),
+        _ => path,
+    }
+}
+
+/// Reads files for any number of jobs. What came from a pipe is kept, since it can be read only once.
+#[derive(Default)]
+pub struct FileReader {
+    piped: RefCell<BTreeMap<PathBuf, Vec<u8>>>,
+}
+
+impl FileReader {
+    /// The contents of the file that the text of an option names.
+    pub fn read(&self, name: &str) -> Result<Vec<u8>> {
+        let path = path_of(name);
+        if let Some(bytes) = self.piped.borrow().get(&path) {
+            return Ok(bytes.clone());
+        }
+        let bytes = read_file(&path)?;
+        if !path.is_file() {
+            self.piped.borrow_mut().insert(path, bytes.clone());
+        }
+        Ok(bytes)
+    }
+
+    /// Reads `[NAME[:PERMS]=]ARG`, where `ARG` is a path, or is the contents if it has a newline.
+    pub fn archive_entry(&self, argument: &str) -> Result<(String, File)> {
+        let base_name = argument.rsplit('/').next().unwrap_or(argument);
+        let (name, source) = argument.split_once('=').unwrap_or((base_name, argument));
+        let octal = |(name, digits)| Some((name, Some(u32::from_str_radix(digits, 8).ok()?)));
+        let (name, permissions) = name.rsplit_once(':').and_then(octal).unwrap_or((name, None));
+        ensure!(permissions.unwrap_or(0) <= 0o777, "permissions go from 0 to 777");
+        ensure!(![SCRIPT, CONFIGURATION].contains(&name), "the name {name} is reserved: write OTHERNAME={source}");
+        if source.contains('\n') {
+            ensure!(source != argument, "text needs a name for its file: write NAME=TEXT");
+            return Ok((name.to_owned(), File::regular(&ByteString::decode(source), permissions.unwrap_or(0o600))));
+        }
+        let own_permissions = || fs::metadata(path_of(source)).map_or(0o600, |metadata| metadata.mode());
+        Ok((name.to_owned(), File::regular(&self.read(source)?, permissions.unwrap_or_else(own_permissions))))
+    }
+}

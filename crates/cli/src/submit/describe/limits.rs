@@ -1,0 +1,57 @@
+// SPDX-License-Identifier: MPL-2.0
+//! The resource limits that a job takes from its submitter, and the rules of `--rlimit`.
+
+use std::collections::BTreeMap;
+
+use anyhow::{Context, Result, ensure};
+use ferroflux_sys::limits::LimitKind;
+use serde_json::Value;
+
+/// These are properties of a node more than of a session, so they are passed on only when asked for.
+const LEFT_TO_THE_NODE: [&str; 7] = ["memlock", "msgqueue", "nice", "ofile", "rtprio", "rttime", "sigpending"];
+
+/// Soft limits. `None` is no limit.
+#[derive(Clone)]
+pub struct Limits(BTreeMap<LimitKind, Option<u64>>);
+
+impl Limits {
+    /// Those of this process that are passed on by default.
+    pub fn inherited() -> Limits {
+        let kinds = LimitKind::all().filter(|kind| !LEFT_TO_THE_NODE.contains(&kind.name()));
+        Limits(kinds.map(|kind| (kind, kind.current().soft)).collect())
+    }
+
+    /// Applies rules that are joined by commas.
+    pub fn apply(&mut self, rules: &str) -> Result<()> {
+        for rule in rules.split(',') {
+            if let Some(pattern) = rule.strip_prefix('-') {
+                matching(pattern)?.iter().for_each(|kind| _ = self.0.remove(kind));
+            } else if let Some((name, value)) = rule.split_once('=') {
+                let soft = match value {
+                    "unlimited" | "infinity" | "inf" => None,
+                    number => Some(number.parse().ok().context(format!("{rule}: expected a number or unlimited"))?),
+                };
+                self.0.insert(name.parse()?, soft);
+            } else {
+                self.0.extend(matching(rule)?.into_iter().map(|kind| (kind, kind.current().soft)));
+            }
+        }
+        Ok(())
+    }
+
+    /// The shell's `rlimit` option, unless there is nothing to say.
+    pub fn to_option(&self) -> Option<Value> {
+        let number = |soft: Option<u64>| soft.and_then(|soft| i64::try_from(soft).ok()).unwrap_or(-1);
+        (!self.0.is_empty()).then(|| self.0.iter().map(|(kind, &soft)| (kind.name(), number(soft))).collect())
+    }
+}
+
+fn matching(pattern: &str) -> Result<Vec<LimitKind>> {
+    if !pattern.contains(['*', '?', '[']) {
+        return Ok(vec![pattern.parse()?]);
+    }
+    let glob = glob::Pattern::new(pattern)?;
+    let kinds: Vec<_> = LimitKind::all().filter(|kind| glob.matches(kind.name())).collect();
+    ensure!(!kinds.is_empty(), "no limit matches {pattern}");
+    Ok(kinds)
+}

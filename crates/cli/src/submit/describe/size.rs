@@ -1,0 +1,167 @@
+// SPDX-License-Identifier: MPL-2.0
+//! The options that give a job its resources and its tasks.
+
+use anyhow::{Context, Result, anyhow, bail, ensure};
+use ferroflux_format::size;
+use ferroflux_jobspec::shell_options::TaskmapScheme;
+use ferroflux_jobspec::{ByteString, Jobspec, Slots, TaskCount, shape};
+use serde_json::json;
+
+use super::setting::set;
+use super::{Fill, Template};
+
+/// The options of size that jobs of tasks and instances have in common.
+#[derive(clap::Args)]
+#[command(next_help_heading = "Size")]
+pub struct NodeOptions {
+    /// Spread the job over this many nodes; with no other count, it has them to itself
+    #[arg(short = 'N', long, value_name = "N")]
+    nodes: Option<Template>,
+    /// Have the nodes to itself
+    #[arg(short = 'x', long, requires = "nodes")]
+    exclusive: bool,
+    /// Memory for each task or slot, such as 4G
+    #[arg(long, value_name = "SIZE")]
+    mem: Option<Template>,
+    /// Memory on each node
+    #[arg(long, value_name = "SIZE", requires = "nodes", conflicts_with = "mem")]
+    mem_per_node: Option<Template>,
+    /// Any other resources (RFC 46), such as 'slot=4/socket/[core=2;memory=4{unit:GB}]'
+    #[arg(long, value_name = "SHAPE", conflicts_with_all = ["nodes", "exclusive", "mem", "mem_per_node"])]
+    resources_shape: Option<Template>,
+}
+
+/// The number and size of slots, as far as the options give them.
+pub struct SlotCounts {
+    pub slots: Option<u64>,
+    pub cores: Option<u64>,
+    pub gpus: Option<u64>,
+}
+
+/// Reads a number of at least `least`.
+pub fn count(fill: &Fill, option: &str, value: &Option<Template>, least: u32) -> Result<Option<u64>> {
+    fill.optional(option, value, |text| match text.parse::<u32>() {
+        Ok(number) if number >= least => Ok(number.into()),
+        _ => bail!("expected a number from {least} to {}, not {text:?}", u32::MAX),
+    })
+}
+
+fn memory(text: &str) -> Result<u64> {
+    ensure!(!text.ends_with(|last: char| last.is_ascii_digit()), "give a unit, as in {text}M or {text}G");
+    Some(size::parse(text)?).filter(|&bytes| bytes > 0).context("expected more than 0")
+}
+
+impl NodeOptions {
+    /// Whether these options alone give the job a size.
+    pub fn has_size(&self) -> bool {
+        self.nodes.is_some() || self.resources_shape.is_some()
+    }
+
+    /// A jobspec with resources and tasks. `counts` is given the number of nodes.
+    pub fn jobspec(
+        &self,
+        command: Vec<ByteString>,
+        fill: &Fill,
+        counts: impl FnOnce(Option<u64>) -> Result<SlotCounts>,
+    ) -> Result<Jobspec> {
+        let nodes = count(fill, "-N", &self.nodes, 1)?;
+        let SlotCounts { slots, cores, gpus } = counts(nodes)?;
+        if let Some(resources) =
+            fill.optional("--resources-shape", &self.resources_shape, |text| Ok(shape::parse(text)?))?
+        {
+            let mut jobspec = Jobspec::from_resources(&command, resources);
+            match (&mut jobspec.tasks[..], slots) {
+                ([], _) => bail!("--resources-shape: tasks need a slot to run in, as in slot=2/node"),
+                ([task], Some(total)) => task.count = TaskCount::Total(total),
+                (_, Some(_)) => bail!("-n cannot be shared among the several slots of --resources-shape"),
+                (_, None) => {}
+            }
+            return Ok(jobspec);
+        }
+        if let Some((nodes, slots)) = nodes.zip(slots) {
+            ensure!(slots >= nodes, "-n{slots} cannot be spread over {nodes} nodes");
+        }
+        let slots = Slots {
+            count: slots.or(nodes).unwrap_or(1),
+            cores: cores.unwrap_or(1),
+            gpus: gpus.unwrap_or(0),
+            memory: fill.optional("--mem", &self.mem, memory)?.unwrap_or(0),
+            nodes: nodes.unwrap_or(0),
+            exclusive: self.exclusive || slots.is_none(),
+            memory_per_node: fill.optional("--mem-per-node", &self.mem_per_node, memory)?.unwrap_or(0),
+        };
+        Ok(Jobspec::from_command(command, slots))
+    }
+}
+
+const PER_TASK: [&str; 5] = ["ntasks", "cores_per_task", "gpus_per_task", "mem", "resources_shape"];
+
+/// The size of a job that runs a command, by task or by resource.
+#[derive(clap::Args)]
+#[command(next_help_heading = "Size")]
+pub struct TaskOptions {
+    /// Run this many tasks [default: 1, or one on each node]
+    #[arg(short, long, value_name = "N")]
+    ntasks: Option<Template>,
+    /// Cores for each task [default: 1]
+    #[arg(short, long, value_name = "N", conflicts_with = "resources_shape")]
+    cores_per_task: Option<Template>,
+    /// GPUs for each task
+    #[arg(short, long, value_name = "N", conflicts_with = "resources_shape")]
+    gpus_per_task: Option<Template>,
+    #[command(flatten)]
+    common: NodeOptions,
+    /// Instead of sizing tasks: cores in all
+    #[arg(long, value_name = "N", conflicts_with_all = PER_TASK)]
+    cores: Option<Template>,
+    /// Instead of sizing tasks: GPUs on each node
+    #[arg(long, value_name = "N", conflicts_with_all = PER_TASK, requires = "nodes")]
+    gpus_per_node: Option<Template>,
+    /// Instead of sizing tasks: run this many on each node
+    #[arg(long, value_name = "N", conflicts_with_all = PER_TASK, requires = "nodes")]
+    tasks_per_node: Option<Template>,
+    /// Instead of sizing tasks: run this many on each core that the job gets
+    #[arg(long, value_name = "N", conflicts_with_all = PER_TASK, conflicts_with = "tasks_per_node")]
+    tasks_per_core: Option<Template>,
+    /// Lay tasks out over nodes: block, cyclic[:STRIDE], manual:TASKMAP or hostfile:FILE
+    #[arg(long, value_name = "SCHEME")]
+    taskmap: Option<Template>,
+}
+
+impl TaskOptions {
+    /// A jobspec with resources and tasks.
+    pub fn jobspec(&self, command: &[Template], fill: &Fill) -> Result<Jobspec> {
+        let mut jobspec = self.common.jobspec(fill.command(command)?, fill, |nodes| self.counts(nodes, fill))?;
+        let options = &mut jobspec.attributes.system.shell.options;
+        for (option, value, kind) in
+            [("--tasks-per-node", &self.tasks_per_node, "node"), ("--tasks-per-core", &self.tasks_per_core, "core")]
+        {
+            if let Some(each) = count(fill, option, value, 1)? {
+                ensure!(self.common.has_size() || self.cores.is_some(), "{option} needs -N or --cores");
+                set(options, "per-resource", json!({"type": kind, "count": each}));
+            }
+        }
+        fill.optional("--taskmap", &self.taskmap, |text| {
+            let (scheme, value) = text.split_once(':').map_or((text, None), |(scheme, value)| (scheme, Some(value)));
+            TaskmapScheme::new(scheme, value).map_err(|error| anyhow!(error))?;
+            set(options, "taskmap.scheme", scheme);
+            value.into_iter().for_each(|value| set(options, "taskmap.value", value));
+            Ok(())
+        })?;
+        Ok(jobspec)
+    }
+
+    fn counts(&self, nodes: Option<u64>, fill: &Fill) -> Result<SlotCounts> {
+        let gpus =
+            count(fill, "-g", &self.gpus_per_task, 0)?.or(count(fill, "--gpus-per-node", &self.gpus_per_node, 0)?);
+        let (slots, cores) = match (count(fill, "--cores", &self.cores, 1)?, nodes) {
+            (None, _) => (count(fill, "-n", &self.ntasks, 1)?, count(fill, "-c", &self.cores_per_task, 1)?),
+            (Some(total), None) => (Some(total), None),
+            (Some(total), Some(nodes)) => {
+                ensure!(total.is_multiple_of(nodes), "--cores={total} does not divide evenly among {nodes} nodes");
+                (Some(nodes), Some(total / nodes))
+            }
+        };
+        Ok(SlotCounts { slots, cores, gpus })
+    }
+}

@@ -1,0 +1,33 @@
+// SPDX-License-Identifier: MPL-2.0
+//! Commands that submit jobs and attach to them, and two that convert what they print.
+
+mod alloc;
+mod attach;
+mod batch;
+mod bulksubmit;
+pub mod console;
+mod describe;
+mod hostlist;
+mod job_id;
+mod job_submit;
+mod output;
+mod run;
+mod sweep;
+mod taskmap;
+pub mod watcher;
+
+use crate::command::Command;
+
+/// The commands of this area.
+pub const COMMANDS: &[Command] = &[
+    Command::new::<run::RunJob>("run"),
+    Command::new::<sweep::Submit>("submit"),
+    Command::new::<bulksubmit::BulkSubmit>("bulksubmit"),
+    Command::new::<batch::Batch>("batch"),
+    Command::new::<alloc::Alloc>("alloc"),
+    Command::new::<attach::Attach>("job attach"),
+    Command::new::<job_submit::JobSubmit>("job submit"),
+    Command::new::<job_id::ConvertIds>("job id"),
+    Command::new::<taskmap::ShowTaskmap>("job taskmap"),
+    Command::new::<hostlist::Hosts>("hostlist"),
+];

@@ -1,0 +1,218 @@
+// SPDX-License-Identifier: MPL-2.0
+//! Waits for many jobs at once, and shows their output and their failures.
+//!
+//! The job manager reports the ends of a whole batch on one stream. Only another event, or an instance that lacks that
+//! topic, needs a reader of each job's eventlog.
+
+use std::collections::{BTreeMap, HashMap};
+use std::fmt::Display;
+
+use anyhow::Result;
+use ferroflux_client::job::{EXEC_LOG, LogReader, MAIN_LOG, OUTPUT_LOG};
+use ferroflux_client::{Client, Errno, Message};
+use ferroflux_format::JobId;
+use ferroflux_format::eventlog::{self, RawEntry};
+use ferroflux_wire::Matchtag;
+use ferroflux_wire::job::{Fold, JobEvent, Outcome};
+use ferroflux_wire::proto::job_manager::{Outcomes, WaitOutcomes};
+
+use super::console::{Console, Sink, Sinks};
+use super::output::Printer;
+
+/// Failures beyond this many are only counted, unless they go to a log file.
+const FAILURES_SHOWN: u64 = 10;
+const LAST_EVENT: &str = "clean";
+
+/// What to wait for, and what to show meanwhile.
+#[derive(Default)]
+pub struct Goal {
+    /// The event, if not the job's last. `exec.NAME` is one of its execution eventlog.
+    pub event: Option<String>,
+    /// Show the jobs' output.
+    pub output: bool,
+    /// Begin each line of it with the job's id and the task's rank.
+    pub label: bool,
+    /// Show each event.
+    pub events: bool,
+}
+
+enum Subject {
+    Outcomes(BTreeMap<JobId, Sinks>),
+    Events(LogReader, Sinks, Fold),
+    Output(LogReader, Sinks, Printer),
+}
+
+/// How the jobs of a command have fared.
+#[derive(Default)]
+pub struct Tally {
+    done: u64,
+    failed: u64,
+    exit_code: u8,
+}
+
+impl Tally {
+    /// Counts a job that did what was asked of it.
+    pub fn succeed(&mut self, console: &Console) {
+        self.done += 1;
+        console.set_progress(self.done, self.failed);
+    }
+
+    /// Counts a job that did not, and says why.
+    pub fn fail(&mut self, exit_code: u8, why: impl Display, sink: &Sink, console: &mut Console) -> Result<()> {
+        self.failed += 1;
+        self.exit_code = self.exit_code.max(exit_code).max(1);
+        self.succeed(console);
+        if self.failed <= FAILURES_SHOWN || *sink != Sink::Stderr { console.say(sink, why) } else { Ok(()) }
+    }
+
+    /// Sums up, and gives the largest exit code.
+    pub fn finish(self, console: &mut Console) -> Result<u8> {
+        console.finish()?;
+        if self.failed > FAILURES_SHOWN {
+            console.say(&Sink::Stderr, format_args!("{} of {} jobs failed", self.failed, self.done))?;
+        }
+        console.flush().map(|()| self.exit_code)
+    }
+
+    fn conclude(&mut self, id: JobId, outcome: &Outcome, sinks: &Sinks, console: &mut Console) -> Result<()> {
+        if outcome.is_success() {
+            self.succeed(console);
+            return Ok(());
+        }
+        self.fail(outcome.exit_code(), format_args!("{id}: {outcome}"), &sinks.err, console)
+    }
+}
+
+/// The jobs that a command waits for.
+pub struct Watcher {
+    goal: Goal,
+    subjects: HashMap<Matchtag, Subject>,
+    pub tally: Tally,
+}
+
+impl Watcher {
+    pub fn new(goal: Goal) -> Watcher {
+        Watcher { goal, subjects: HashMap::new(), tally: Tally::default() }
+    }
+
+    /// Starts to wait for more jobs.
+    pub fn add(&mut self, flux: &mut Client, jobs: BTreeMap<JobId, Sinks>) -> Result<()> {
+        for (&id, sinks) in jobs.iter().filter(|_| self.goal.output) {
+            let printer = Printer::new(self.goal.label.then(|| format!("{id}: ")), false);
+            let log = flux.follow_log(id, OUTPUT_LOG)?;
+            self.subjects.extend(log.tag().zip(Some(Subject::Output(log, sinks.clone(), printer))));
+        }
+        if jobs.is_empty() || self.goal.events || self.wanted() != (MAIN_LOG, LAST_EVENT) {
+            return self.follow_events(flux, jobs);
+        }
+        let stream = flux.send(&WaitOutcomes { ids: jobs.keys().copied().collect() })?;
+        self.subjects.insert(stream.tag(), Subject::Outcomes(jobs));
+        Ok(())
+    }
+
+    /// Waits for every job, and gives the largest exit code.
+    pub fn finish(mut self, flux: &mut Client, console: &mut Console) -> Result<u8> {
+        while !self.subjects.is_empty() {
+            if !flux.has_buffered() {
+                console.flush()?;
+            }
+            let message = flux.recv()?;
+            self.accept(flux, message, console)?;
+        }
+        self.tally.finish(console)
+    }
+
+    /// Takes a response to one of its requests.
+    pub fn accept(&mut self, flux: &mut Client, message: Message, console: &mut Console) -> Result<()> {
+        let tag = message.tag();
+        match self.subjects.remove(&tag) {
+            Some(Subject::Outcomes(mut jobs)) => match message.into_result::<Outcomes>() {
+                Ok(outcomes) => {
+                    for (id, outcome) in outcomes.jobs {
+                        jobs.remove(&id).map_or(Ok(()), |sinks| self.tally.conclude(id, &outcome, &sinks, console))?;
+                    }
+                    self.subjects.extend((!jobs.is_empty()).then_some((tag, Subject::Outcomes(jobs))));
+                }
+                Err(error) if error.errno == Errno::ENOSYS || error.is_end() => self.follow_events(flux, jobs)?,
+                Err(error) => return Err(error.into()),
+            },
+            Some(Subject::Output(mut log, sinks, mut printer)) => {
+                printer.print(&log.accept(flux, message)?, &sinks, console)?;
+                self.subjects.extend(log.tag().zip(Some(Subject::Output(log, sinks, printer))));
+            }
+            Some(Subject::Events(mut log, sinks, mut fold)) => {
+                let (id, lines) = (log.id(), log.accept(flux, message)?);
+                let arrived = self.read_events(id, &lines, &mut fold, &sinks, console)?;
+                if arrived || log.has_ended() {
+                    log.close(flux)?;
+                    self.conclude(id, arrived, &fold.outcome, &sinks, console)?;
+                } else {
+                    self.subjects.extend(log.tag().zip(Some(Subject::Events(log, sinks, fold))));
+                }
+            }
+            None => {}
+        }
+        Ok(())
+    }
+
+    /// The eventlog and the name of the event that is waited for.
+    fn wanted(&self) -> (&'static str, &str) {
+        let event = self.goal.event.as_deref().unwrap_or(LAST_EVENT);
+        event.strip_prefix("exec.").map_or((MAIN_LOG, event), |event| (EXEC_LOG, event))
+    }
+
+    fn follow_events(&mut self, flux: &mut Client, jobs: BTreeMap<JobId, Sinks>) -> Result<()> {
+        for (id, sinks) in jobs {
+            let log = flux.follow_log(id, self.wanted().0)?;
+            self.subjects.extend(log.tag().zip(Some(Subject::Events(log, sinks, Fold::default()))));
+        }
+        Ok(())
+    }
+
+    /// Reads up to the event that is waited for, and tells whether it was there.
+    fn read_events(
+        &self,
+        id: JobId,
+        lines: &[u8],
+        fold: &mut Fold,
+        sinks: &Sinks,
+        console: &mut Console,
+    ) -> Result<bool> {
+        let (path, wanted) = self.wanted();
+        for line in eventlog::lines(lines) {
+            let RawEntry { name, context, .. } = RawEntry::parse(line)?;
+            if self.goal.events {
+                let context = context.map(|context| format!(" {context}")).unwrap_or_default();
+                console.say(&sinks.err, format_args!("{id}: {name}{context}"))?;
+            }
+            if path == MAIN_LOG {
+                fold.apply(&JobEvent::parse(line)?);
+            }
+            if name == wanted {
+                return Ok(true);
+            }
+        }
+        Ok(false)
+    }
+
+    fn conclude(
+        &mut self,
+        id: JobId,
+        arrived: bool,
+        outcome: &Outcome,
+        sinks: &Sinks,
+        console: &mut Console,
+    ) -> Result<()> {
+        let is_known = *outcome != Outcome::default();
+        if arrived && is_known {
+            self.tally.conclude(id, outcome, sinks, console)
+        } else if arrived {
+            self.tally.succeed(console);
+            Ok(())
+        } else {
+            let why = if is_known { format!(": {outcome}") } else { String::new() };
+            let message = format!("{id}: the job ended with no {} event{why}", self.wanted().1);
+            self.tally.fail(outcome.exit_code(), message, &sinks.err, console)
+        }
+    }
+}
