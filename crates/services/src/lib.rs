@@ -3,9 +3,11 @@
 //!
 //! Each is a state machine that talks to the others only in messages; see [`ferroflux_broker::Service`].
 
+mod content;
 mod job_info;
 mod job_list;
 pub mod job_manager;
+mod kvs;
 mod resource;
 mod rexec;
 
@@ -18,7 +20,8 @@ pub const MODULES: &[ModuleSpec] = &[
     // Commands outside jobs.
     rexec::MODULE,
     // Storage.
-
+    kvs::MODULE,
+    content::MODULE,
     // Resources.
     resource::TOPOLOGY,
     resource::MODULE,

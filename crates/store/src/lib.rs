@@ -1,4 +1,50 @@
 // SPDX-License-Identifier: MPL-2.0
 //! Internal to Ferroflux: content, the KVS tree, the commit log and the job index.
+//!
+//! A store has one [`Writer`], which may move between threads, and any number of [`View`]s. The writer applies
+//! transactions to a copy-on-write tree and appends them to a checksummed log; a view is given each [`Commit`] once it
+//! is durable. Values stay in the log, and so does all of the tree that has not changed lately, so memory does not
+//! grow with the number of keys. Tree objects are built and hashed only when someone asks for a reference.
+//!
+//! | File | Holds |
+//! |---|---|
+//! | `manifest.json` | The format version, the hash and the current generation |
+//! | `GENERATION-ADDRESS.log` | A segment of the log |
+//! | `GENERATION-catalog.sqlite` | The last checkpoint, and the index of blobs |
+//! | `lock` | Nothing; whoever uses the store locks it |
 
+pub mod archive;
+mod catalog;
+mod check;
+mod collect;
+pub mod disk;
+mod draft;
+mod edit;
+mod export;
 pub mod index;
+mod log;
+mod manifest;
+mod objects;
+mod open;
+mod path;
+mod stage;
+mod tree;
+mod view;
+mod writer;
+
+pub use check::{LiveCheck, Salvage};
+pub use collect::Collection;
+pub use draft::{Commit, Touch};
+pub use export::Export;
+use ferroflux_format::UserId;
+use ferroflux_wire::{Cred, Roles};
+pub use manifest::FORMAT_VERSION;
+pub use objects::{Query, Wanted};
+pub use open::Options;
+pub use path::{MAX_KEY_DEPTH, MAX_KEY_SIZE, normalize};
+pub use tree::{Directory, Entry, Value};
+pub use view::{LastLink, Namespace, Reader, View, no_namespace};
+pub use writer::{Transaction, Writer};
+
+/// The credentials of the instance owner, whoever that is.
+pub const OWNER: Cred = Cred { userid: UserId::UNKNOWN, roles: Roles::OWNER };

@@ -5,9 +5,10 @@ use std::fmt;
 use std::str::FromStr;
 
 use bytes::Bytes;
+use ferroflux_format::Timestamp;
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
 
-use crate::{Body, Empty, Error, Raw, empty_body, rpc};
+use crate::{Body, Empty, Errno, Error, Raw, empty_body, json_body, rpc};
 
 /// The size of the largest blob, in bytes.
 pub const MAX_BLOB_SIZE: usize = 1 << 30;
@@ -176,9 +177,52 @@ empty_body! {
     Flush,
     /// `content.dropcache`: empties this rank's cache.
     DropCache,
+    /// `content.checkpoint-get`: the root that a restart would find. That is the current one.
+    GetCheckpoints,
 }
 rpc!(Flush => Empty, "content.flush");
 rpc!(DropCache => Empty, "content.dropcache");
+rpc!(GetCheckpoints => Checkpoints, "content.checkpoint-get");
+
+/// A root of the primary namespace that is safe on disk.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Checkpoint {
+    /// The version of this object: 1.
+    pub version: u32,
+    /// The address of the root directory.
+    pub rootref: Blobref,
+    /// The version of the namespace.
+    #[serde(default)]
+    pub sequence: u64,
+    /// When it was taken.
+    pub timestamp: Timestamp,
+}
+
+/// The answer to [`GetCheckpoints`].
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Checkpoints {
+    /// The checkpoints, newest first.
+    pub value: Vec<Checkpoint>,
+}
+
+/// `content.checkpoint-put`: makes a directory the root of the primary namespace.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct PutCheckpoint {
+    /// Only its `rootref` counts.
+    pub value: Checkpoint,
+}
+rpc!(PutCheckpoint => Empty, "content.checkpoint-put");
+
+impl PutCheckpoint {
+    /// Why the root is not replaced while the job manager is loaded.
+    pub fn refusal() -> Error {
+        let cause = "that would replace the records of the job manager's jobs: remove that module first, \
+            or start an instance with -Scontent.restore=FILE";
+        Error::new(Errno::EBUSY, cause)
+    }
+}
+
+json_body!(Checkpoints, PutCheckpoint);
 
 #[cfg(test)]
 mod tests {

@@ -9,7 +9,7 @@ use serde::{Deserialize, Serialize};
 use crate::{Empty, Json, empty_body, json_body, rpc};
 
 /// Asks a service to send the payload back.
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct Ping {
     /// Any keys.
     #[serde(flatten)]

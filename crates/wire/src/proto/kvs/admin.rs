@@ -1,5 +1,5 @@
 // SPDX-License-Identifier: MPL-2.0
-//! The topics behind `flux dump`, `flux gc` and `flux fsck`. All are the owner's.
+//! The topics behind `flux dump`, `flux restore`, `flux gc` and `flux fsck`. All are the owner's.
 
 use bytes::Bytes;
 use serde::{Deserialize, Serialize};
@@ -15,10 +15,20 @@ empty_body! {
     Collect,
     /// `kvs.check`: reads the whole store and verifies its checksums.
     Check,
+    /// `kvs.scratch`: makes an empty namespace that is removed when the caller goes, or at the next start.
+    CreateScratch,
 }
 rpc!(Export => stream Exported, "kvs.export");
 rpc!(Collect => Collected, "kvs.collect");
 rpc!(Check => CheckReport, "kvs.check");
+rpc!(CreateScratch => Scratch, "kvs.scratch");
+
+/// The answer to [`CreateScratch`].
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Scratch {
+    /// The name of the namespace.
+    pub namespace: String,
+}
 
 /// The next part of an [`Export`].
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
@@ -108,4 +118,4 @@ pub struct CheckReport {
     pub damage: Vec<String>,
 }
 
-json_body!(Collected, CheckReport);
+json_body!(Collected, CheckReport, Scratch);

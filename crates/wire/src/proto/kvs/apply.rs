@@ -8,6 +8,7 @@ use smallvec::{SmallVec, smallvec};
 
 use super::{Key, Symlink, TreeObject};
 use crate::binary::{Malformed, Pack, Unpacker};
+use crate::proto::content::Blobref;
 use crate::{Body, Error, json_body, rpc};
 
 /// `kvs.apply`: makes every change or none.
@@ -35,8 +36,7 @@ json_body!(Applied);
 pub struct Piece {
     /// The bytes.
     pub bytes: Bytes,
-    /// The same bytes are likely to come in other values, so the store writes them once. It knows clones of one
-    /// `Bytes` without comparing them.
+    /// The same bytes are likely to come in other values, so the store writes them once.
     pub shared: bool,
 }
 
@@ -132,6 +132,12 @@ impl Op {
     /// Links `key` to the root of a namespace, as a job's `guest` key is while the job runs (RFC 16).
     pub fn link_namespace(key: impl Into<Key>, namespace: impl Into<String>) -> Op {
         Op::Symlink(key.into(), Symlink { namespace: Some(namespace.into()), target: ".".to_owned() })
+    }
+
+    /// Replaces all that a namespace holds by a directory of the content store.
+    pub fn set_root(namespace: &str, rootref: Blobref) -> [Op; 2] {
+        let key = |path| Key::new(namespace.to_owned(), path);
+        [Op::PutObject(key("root"), TreeObject::Dirref(rootref)), Op::Copy(key("root"), key("."))]
     }
 
     fn pack(&self, out: &mut Vec<u8>) {

@@ -20,12 +20,12 @@ mod key;
 mod read;
 mod treeobj;
 
-pub use admin::{Check, CheckReport, Collect, Collected, Export, Exported, ExportedItem};
+pub use admin::{Check, CheckReport, Collect, Collected, CreateScratch, Export, Exported, ExportedItem, Scratch};
 pub use apply::{Applied, Apply, Op, Piece, Value};
 pub use classic::{
     Commit, CommitOp, Committed, CreateNamespace, DropCache, Found, GetRoot, ListNamespaces, Lookup, LookupFlags,
     NamespaceInfo, Namespaces, RemoveNamespace, Root, WaitVersion, Watch, WatchCancel,
 };
 pub use key::{Key, PRIMARY, PRIVATE_DIRECTORY};
-pub use read::{Data, EntryKind, List, ListEntry, Listing, Read, ReadCancel, ReadMany, Stat, Values};
+pub use read::{Data, EntryKind, List, ListEntry, Listing, Read, ReadCancel, ReadMany, Stat, Values, Version};
 pub use treeobj::{Hdir, Symlink, TreeObject};

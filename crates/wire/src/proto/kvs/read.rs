@@ -4,7 +4,7 @@
 use bytes::Bytes;
 use serde::{Deserialize, Serialize};
 
-use super::{Key, Symlink};
+use super::{Applied, Key, Symlink};
 use crate::binary::{Malformed, Pack, Unpacker};
 use crate::{Body, Errno, Error, Matchtag, json_body, rpc};
 
@@ -160,7 +160,17 @@ pub enum EntryKind {
     Symlink(Symlink),
 }
 
-json_body!(Read, ReadCancel, ReadMany, List, Stat, Listing, EntryKind);
+/// `kvs.version`: the version of a namespace, once it has reached some number (RFC 9).
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Version {
+    /// The namespace.
+    pub namespace: String,
+    /// The version to wait for.
+    pub at_least: u64,
+}
+rpc!(Version => Applied, "kvs.version");
+
+json_body!(Version, Read, ReadCancel, ReadMany, List, Stat, Listing, EntryKind);
 
 #[cfg(test)]
 mod tests {

@@ -1,0 +1,102 @@
+// SPDX-License-Identifier: MPL-2.0
+//! The `kvs`, `kvs-watch` and `content-backing` services (RFC 9, 10 and 11): the store, as messages.
+//!
+//! The module runs on rank 0, and requests from other ranks are routed up to it. So every rank sees a commit from the
+//! moment that it is answered, and no rank is told of commits that it does not ask about.
+//!
+//! Reads are answered in the broker's loop, from a view of all that is durable. Everything else waits its turn for the
+//! store's one writer; see [`rounds`].
+
+mod admin;
+mod classic;
+mod interest;
+mod life;
+mod plain;
+mod rounds;
+mod waiting;
+mod watch;
+
+use ferroflux_broker::{Config, Context, Methods, ModuleSpec, Service, Step};
+use ferroflux_store::{View, Writer};
+use ferroflux_wire::{Json, Sender};
+use serde_json::json;
+
+pub(crate) use self::life::HASH_ATTRIBUTE;
+
+type Cx = Context<Kvs>;
+
+pub const MODULE: ModuleSpec = ModuleSpec {
+    tables: &["kvs"],
+    attributes: &[HASH_ATTRIBUTE, life::DUMP_ATTRIBUTE, life::RESTORE_ATTRIBUTE],
+    check: |config| life::Settings::read(config).map(drop),
+    ..ModuleSpec::new("kvs", life::build)
+};
+
+struct Kvs {
+    /// All that has been committed and is durable.
+    view: View,
+    rounds: rounds::Rounds,
+    waiting: waiting::Waiting,
+    admin: admin::Admin,
+    life: life::Life,
+}
+
+impl Kvs {
+    fn new(writer: Writer, life: life::Life) -> Kvs {
+        Kvs {
+            view: writer.view().clone(),
+            life,
+            rounds: rounds::Rounds::new(writer),
+            waiting: waiting::Waiting::default(),
+            admin: admin::Admin::default(),
+        }
+    }
+}
+
+impl Service for Kvs {
+    fn methods(methods: &mut Methods<Kvs>) {
+        plain::methods(methods);
+        classic::methods(methods);
+        watch::methods(methods);
+        admin::methods(methods);
+    }
+
+    fn start(&mut self, cx: &mut Cx) -> Step {
+        self.announce(cx);
+        Step::Done
+    }
+
+    fn stop(&mut self, cx: &mut Cx) -> Step {
+        self.close(cx);
+        Step::Later
+    }
+
+    fn flush(&mut self, cx: &mut Cx) {
+        self.run_rounds(cx);
+    }
+
+    fn disconnect(&mut self, sender: &Sender, _: &mut Cx) {
+        self.waiting.remove_all_of(sender);
+        self.release_all_of(sender);
+    }
+
+    fn reconfigure(&mut self, config: &Config, cx: &mut Cx) {
+        self.adopt(config, cx);
+    }
+
+    fn stats(&self) -> Json {
+        let counts = &self.rounds.counts;
+        json!({
+            "namespaces": self.view.namespaces().len(),
+            "watchers": self.waiting.count(),
+            "commits": counts.commits,
+            "failed-commits": counts.failures,
+            "writes": counts.writes,
+            "log-size": self.rounds.log_size,
+        })
+    }
+
+    fn clear_stats(&mut self) {
+        self.rounds.counts = rounds::Counts::default();
+    }
+}

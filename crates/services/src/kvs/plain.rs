@@ -1,0 +1,143 @@
+// SPDX-License-Identifier: MPL-2.0
+//! Our topics, which carry plain bytes and hash nothing.
+
+use ferroflux_broker::{Access, Caller, Methods};
+use ferroflux_store::{LastLink, OWNER, Transaction, Value, View};
+use ferroflux_wire::proto::kvs::{
+    Applied, Apply, Data, Key, List, Listing, Read, ReadCancel, ReadMany, Stat, Values, Version, WaitVersion,
+};
+use ferroflux_wire::{Bytes, Cred, Errno, Error};
+
+use super::rounds::Rounds;
+use super::waiting::{Cause, Fate, Finder, Request};
+use super::{Cx, Kvs, classic};
+
+/// The most bytes of values in one answer, so that it fits in a message.
+pub(super) const MAX_ANSWER: u64 = 1 << 29;
+
+pub(super) fn methods(methods: &mut Methods<Kvs>) {
+    methods.defer(Access::Anyone, |kvs, Apply { ops }, caller, _| {
+        let (transaction, caller) = (Transaction { ops, cred: caller.cred() }, caller.clone());
+        kvs.rounds
+            .commit(transaction, move |_, version, cx| cx.respond(&caller, version.map(|rootseq| Applied { rootseq })));
+        Ok(())
+    });
+    methods.defer(Access::Anyone, read);
+    methods.defer(Access::Anyone, |kvs, ReadCancel { matchtag }, caller, cx| {
+        let call = caller.key_of(matchtag);
+        if let Some(Request::Read(read)) = kvs.waiting.get(&call) {
+            cx.reject(&read.caller, Errno::ECANCELED);
+            kvs.waiting.take(&call);
+        }
+        Ok(())
+    });
+    methods.answer(Access::Anyone, |kvs, ReadMany { keys }, caller, _| Ok(read_many(&kvs.view, &keys, caller.cred())));
+    methods.answer(Access::Anyone, |kvs, List { key }, caller, _| {
+        Ok(Listing { entries: kvs.view.list(&key, caller.cred())? })
+    });
+    methods.answer(Access::Anyone, |kvs, Stat { key }, caller, _| {
+        Ok(kvs.view.find(&key, LastLink::Keep, caller.cred())?.kind())
+    });
+    methods.defer(Access::Anyone, |kvs, Version { namespace, at_least }, caller, cx| {
+        let request = WaitingVersion { namespace, at_least, caller: VersionCaller::Plain(caller.clone()) };
+        kvs.serve(caller.key().clone(), Request::Version(request), Cause::default(), cx);
+        Ok(())
+    });
+}
+
+/// Refuses an answer of `size` bytes, if there is room for fewer.
+pub(super) fn check_size(key: &Key, size: u64, room: u64) -> Result<(), Error> {
+    if size > room {
+        return Err(Error::new(
+            Errno::EFBIG,
+            format_args!("{key} has too many bytes for one answer: read it in parts"),
+        ));
+    }
+    Ok(())
+}
+
+fn read(kvs: &mut Kvs, request: Read, caller: &Caller<Read>, cx: &mut Cx) -> Result<(), Error> {
+    if request.wait {
+        let read = WaitingRead { request, caller: caller.clone() };
+        kvs.serve(caller.key().clone(), Request::Read(read), Cause::default(), cx);
+    } else {
+        cx.reply(caller, data(&kvs.view, &kvs.view.value(&request.key, caller.cred())?, &request)?);
+    }
+    Ok(())
+}
+
+fn data(view: &View, value: &Value, Read { key, offset, limit, .. }: &Read) -> Result<Data, Error> {
+    let size = value.size();
+    check_size(key, size.saturating_sub(*offset).min(*limit), MAX_ANSWER)?;
+    Ok(Data { bytes: view.reader.read(value, *offset, *limit).map_err(|error| error.context(key))?, size })
+}
+
+fn read_many(view: &View, keys: &[Key], cred: Cred) -> Values {
+    let mut room = MAX_ANSWER;
+    let read = |key: &Key| -> Result<Bytes, Error> {
+        let value = view.value(key, cred)?;
+        check_size(key, value.size(), room)?;
+        room -= value.size();
+        view.reader.read(&value, 0, u64::MAX).map_err(|error| error.context(key))
+    };
+    Values { values: keys.iter().map(read).collect() }
+}
+
+/// A read that is held until there are bytes for it.
+pub(super) struct WaitingRead {
+    request: Read,
+    pub caller: Caller<Read>,
+}
+
+impl WaitingRead {
+    pub fn look(&self, finder: &mut Finder, cause: Cause, cx: &mut Cx) -> Fate {
+        let Read { key, offset, .. } = &self.request;
+        match finder.find(key, LastLink::Follow, self.caller.cred()).and_then(|entry| entry.into_value(key)) {
+            Ok(value) if value.size() <= *offset => return Fate::Waits,
+            Err(error) if error.errno == Errno::ENOENT && !cause.unlinked && *offset == 0 => return Fate::Waits,
+            found => cx.respond(&self.caller, found.and_then(|value| data(finder.view, &value, &self.request))),
+        }
+        Fate::Ended
+    }
+}
+
+pub(super) enum VersionCaller {
+    Plain(Caller<Version>),
+    Classic(Caller<WaitVersion>),
+}
+
+/// A wait for a namespace to reach a version.
+pub(super) struct WaitingVersion {
+    pub namespace: String,
+    pub at_least: u64,
+    pub caller: VersionCaller,
+}
+
+impl WaitingVersion {
+    pub fn look(&self, finder: &mut Finder, rounds: &mut Rounds, cx: &mut Cx) -> Fate {
+        let cred = match &self.caller {
+            VersionCaller::Plain(caller) => caller.cred(),
+            VersionCaller::Classic(caller) => caller.cred(),
+        };
+        let found = finder.find(&Key::new(self.namespace.clone(), ""), LastLink::Keep, cred);
+        match (found.and_then(|_| finder.view.namespace(&self.namespace, OWNER)), &self.caller) {
+            (Err(error), _) => self.reject(error, cx),
+            (Ok(namespace), _) if namespace.version < self.at_least => return Fate::Waits,
+            (Ok(namespace), VersionCaller::Plain(caller)) => cx.reply(caller, Applied { rootseq: namespace.version }),
+            (Ok(_), VersionCaller::Classic(caller)) => {
+                let caller = caller.clone();
+                classic::hash_root(rounds, self.namespace.clone(), None, cred, move |root, cx| {
+                    cx.respond(&caller, root.map(classic::committed));
+                });
+            }
+        }
+        Fate::Ended
+    }
+
+    pub fn reject(&self, error: Error, cx: &mut Cx) {
+        match &self.caller {
+            VersionCaller::Plain(caller) => cx.reject(caller, error),
+            VersionCaller::Classic(caller) => cx.reject(caller, error),
+        }
+    }
+}

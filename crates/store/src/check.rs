@@ -1,0 +1,157 @@
+// SPDX-License-Identifier: MPL-2.0
+//! Finds what is damaged in a store, and makes a sound one of the rest.
+
+use std::sync::Arc;
+
+use ferroflux_wire::Error;
+use ferroflux_wire::proto::kvs::{CheckReport, Key};
+
+use crate::disk::Disk;
+use crate::log::{self, Scan, Scanned};
+use crate::tree::{Directory, Entry, Nodes};
+use crate::view::View;
+use crate::{Options, Writer, path};
+
+/// The check of a store that is in use.
+pub struct LiveCheck {
+    snapshot: View,
+    end: u64,
+    report: CheckReport,
+}
+
+impl Writer {
+    /// Begins a check of all that has been committed.
+    pub fn start_check(&self) -> LiveCheck {
+        let damage = self.catalog.check().err().iter().map(log::describe).collect();
+        LiveCheck {
+            snapshot: self.head.clone(),
+            end: self.log_size(),
+            report: CheckReport { damage, keys: 0, bytes: 0 },
+        }
+    }
+}
+
+impl LiveCheck {
+    /// Reads the whole log and every key. This takes long, and may run beside the writer.
+    pub fn run(mut self) -> Result<CheckReport, Error> {
+        let log = self.snapshot.nodes().log.clone();
+        let mut scan = Scan::new(&log, self.end)?;
+        while scan.position() < self.end {
+            if let Some(Scanned::Damage(error)) = scan.next()? {
+                self.report.damage.push(log::describe(&error));
+            }
+        }
+        drop_unreadable(&mut self.snapshot, &mut self.report);
+        Ok(self.report)
+    }
+}
+
+/// A store that no broker has open, read as far as its damage allows.
+pub struct Salvage {
+    writer: Writer,
+    report: CheckReport,
+}
+
+impl Salvage {
+    /// Reads a store, and changes nothing.
+    pub fn open(disk: Arc<dyn Disk>) -> Result<Salvage, Error> {
+        let mut report = CheckReport::default();
+        let mut note = |error: Error| {
+            report.damage.push(log::describe(&error));
+            Ok(())
+        };
+        let writer = Writer::load(disk, Options::default(), &mut note)?;
+        writer.catalog.check().or_else(note)?;
+        Ok(Salvage { writer, report })
+    }
+
+    /// The damage to the log and the catalog.
+    pub fn damage(&self) -> &[String] {
+        &self.report.damage
+    }
+
+    /// What the store holds. Some of its keys may be unreadable.
+    pub fn view(&self) -> &View {
+        self.writer.view()
+    }
+
+    /// Reads every key.
+    pub fn check(mut self) -> CheckReport {
+        drop_unreadable(&mut self.writer.head, &mut self.report);
+        self.report
+    }
+
+    /// Reads every key, and if anything is damaged, replaces the store by one that holds all that could be read.
+    pub fn repair(mut self) -> Result<CheckReport, Error> {
+        drop_unreadable(&mut self.writer.head, &mut self.report);
+        if self.report.damage.is_empty() {
+            return Ok(self.report);
+        }
+        if self.report.keys == 0 {
+            // A wrong id or generation in the manifest looks like this, and the files may well be whole.
+            return Err(log::damaged("no key can be read, so a repair would keep nothing; the files are untouched"));
+        }
+        self.writer.collect().map(|()| self.report)
+    }
+}
+
+fn drop_unreadable(view: &mut View, report: &mut CheckReport) {
+    for (name, namespace) in &mut view.namespaces {
+        let mut walk = Walk { nodes: &view.reader.0, namespace: name, report, buffer: Vec::new() };
+        if let Some(root) = walk.directory(&namespace.root, "") {
+            namespace.root = root;
+        }
+    }
+}
+
+struct Walk<'a> {
+    nodes: &'a Nodes,
+    namespace: &'a str,
+    report: &'a mut CheckReport,
+    buffer: Vec<u8>,
+}
+
+impl Walk<'_> {
+    /// Gives what is left of a directory, if any of it is lost.
+    fn directory(&mut self, directory: &Directory, parent: &str) -> Option<Directory> {
+        let (mut entries, lost) = directory.readable_entries(self.nodes);
+        let reported = self.report.damage.len();
+        if let Some(error) = lost {
+            let count = directory.length - entries.len();
+            self.note(parent, &error.context(format_args!("{count} of its {} entries are lost", directory.length)));
+        }
+        entries.retain_mut(|(name, entry)| self.entry(entry, &path::join(parent, name)));
+        (self.report.damage.len() > reported).then(|| Directory::from_sorted(entries, 0))
+    }
+
+    /// Gives whether the entry is kept.
+    fn entry(&mut self, entry: &mut Entry, path: &str) -> bool {
+        match entry {
+            Entry::Directory(directory) => {
+                if let Some(rest) = self.directory(directory, path) {
+                    *directory = rest;
+                }
+                return true;
+            }
+            Entry::Value(value) => {
+                let read = value.pieces(0, self.nodes).try_for_each(|piece| {
+                    self.buffer.clear();
+                    piece?.content.read(self.nodes, &mut self.buffer)
+                });
+                if let Err(error) = read {
+                    self.note(path, &error);
+                    return false;
+                }
+                self.report.bytes += value.size();
+            }
+            Entry::Symlink(_) => {}
+        }
+        self.report.keys += 1;
+        true
+    }
+
+    fn note(&mut self, path: &str, error: &Error) {
+        let key = Key::new(self.namespace.to_owned(), if path.is_empty() { "." } else { path });
+        self.report.damage.push(format!("key {key}: {}", log::describe(error)));
+    }
+}

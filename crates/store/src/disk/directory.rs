@@ -1,0 +1,138 @@
+// SPDX-License-Identifier: MPL-2.0
+//! A store's files in a directory of the file system, which one process holds at a time.
+
+use std::fs::{self, DirBuilder, OpenOptions, TryLockError};
+use std::io;
+use std::os::unix::fs::{DirBuilderExt, FileExt, OpenOptionsExt};
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+use std::time::Duration;
+
+use ferroflux_wire::{Errno, Error};
+
+use super::{Disk, File};
+
+/// A process that was just killed may hold its lock a moment longer.
+const LOCK_ATTEMPTS: u32 = 50;
+const LOCK_PAUSE: Duration = Duration::from_millis(10);
+
+/// Whether a store must outlive its machine.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Durability {
+    /// Writes are synced.
+    Synced,
+    /// Writes are left to the kernel.
+    Unsynced,
+}
+
+/// A locked directory.
+#[derive(Debug)]
+pub struct Directory {
+    path: PathBuf,
+    durability: Durability,
+    /// The lock lasts as long as this is open. It is on a file because NFS does not lock directories.
+    _lock: fs::File,
+}
+
+impl Directory {
+    /// Where the store is within a state directory or a run directory.
+    pub fn path_in(parent: &Path) -> PathBuf {
+        parent.join("store")
+    }
+
+    /// Locks a directory, and makes it if it is missing. Fails with `EBUSY` if another process has it.
+    pub fn lock(path: &Path, durability: Durability) -> Result<Directory, Error> {
+        let at_path = |error: io::Error| Error::from(error).context(path.display());
+        DirBuilder::new().recursive(true).mode(0o700).create(path).map_err(at_path)?;
+        let lock = private_file().create(true).open(path.join("lock")).map_err(at_path)?;
+        for _ in 0..LOCK_ATTEMPTS {
+            match lock.try_lock() {
+                Ok(()) => {
+                    let directory = Directory { path: path.to_owned(), durability, _lock: lock };
+                    directory.sync(&path.join("..")).and_then(|()| directory.sync(path)).map_err(at_path)?;
+                    return Ok(directory);
+                }
+                Err(TryLockError::WouldBlock) => std::thread::sleep(LOCK_PAUSE),
+                Err(TryLockError::Error(error)) => return Err(at_path(error)),
+            }
+        }
+        Err(Error::new(Errno::EBUSY, format_args!("{} is in use by another broker or command", path.display())))
+    }
+
+    fn sync(&self, directory: &Path) -> io::Result<()> {
+        if self.is_durable() { fs::File::open(directory)?.sync_all() } else { Ok(()) }
+    }
+
+    fn open_with(&self, name: &str, options: &OpenOptions) -> io::Result<Arc<dyn File>> {
+        Ok(Arc::new(OpenFile(options.open(self.path.join(name))?, self.durability)))
+    }
+}
+
+fn private_file() -> OpenOptions {
+    let mut options = OpenOptions::new();
+    options.read(true).write(true).mode(0o600);
+    options
+}
+
+impl Disk for Directory {
+    fn is_durable(&self) -> bool {
+        self.durability == Durability::Synced
+    }
+
+    fn list(&self) -> io::Result<Vec<(String, u64)>> {
+        let describe = |entry: fs::DirEntry| Ok((entry.file_name().to_string_lossy().into(), entry.metadata()?.len()));
+        fs::read_dir(&self.path)?.map(|entry| describe(entry?)).collect()
+    }
+
+    fn open(&self, name: &str) -> io::Result<Arc<dyn File>> {
+        self.open_with(name, &private_file())
+    }
+
+    fn create(&self, name: &str) -> io::Result<Arc<dyn File>> {
+        let file = self.open_with(name, private_file().create(true).truncate(true))?;
+        self.sync(&self.path).map(|()| file)
+    }
+
+    fn rename(&self, from: &str, to: &str) -> io::Result<()> {
+        fs::rename(self.path.join(from), self.path.join(to))?;
+        self.sync(&self.path)
+    }
+
+    fn remove(&self, name: &str) -> io::Result<()> {
+        fs::remove_file(self.path.join(name))?;
+        self.sync(&self.path)
+    }
+
+    fn database(&self, name: &str) -> rusqlite::Result<rusqlite::Connection> {
+        let connection = rusqlite::Connection::open(self.path.join(name))?;
+        connection.execute_batch(match self.durability {
+            Durability::Synced => "PRAGMA synchronous = EXTRA",
+            Durability::Unsynced => "PRAGMA synchronous = OFF; PRAGMA journal_mode = MEMORY",
+        })?;
+        Ok(connection)
+    }
+}
+
+struct OpenFile(fs::File, Durability);
+
+impl File for OpenFile {
+    fn size(&self) -> io::Result<u64> {
+        Ok(self.0.metadata()?.len())
+    }
+
+    fn read_at(&self, buffer: &mut [u8], offset: u64) -> io::Result<()> {
+        self.0.read_exact_at(buffer, offset)
+    }
+
+    fn write_at(&self, bytes: &[u8], offset: u64) -> io::Result<()> {
+        self.0.write_all_at(bytes, offset)
+    }
+
+    fn truncate(&self, size: u64) -> io::Result<()> {
+        self.0.set_len(size)
+    }
+
+    fn sync(&self) -> io::Result<()> {
+        if self.1 == Durability::Synced { self.0.sync_data() } else { Ok(()) }
+    }
+}

@@ -1,0 +1,54 @@
+// SPDX-License-Identifier: MPL-2.0
+//! All that the store asks of a disk: a flat set of files. [`Directory`] is the real one, and [`MemoryDisk`] one that
+//! fills up, fails and loses power on demand.
+
+mod directory;
+mod memory;
+
+use std::io;
+use std::sync::Arc;
+
+pub use directory::{Directory, Durability};
+pub use memory::MemoryDisk;
+
+/// The files of one store. A change to the set of names is durable when it returns.
+pub trait Disk: Send + Sync {
+    /// Whether [`File::sync`] does anything, and so whether a write may take long.
+    fn is_durable(&self) -> bool;
+
+    /// The name and size of each file.
+    fn list(&self) -> io::Result<Vec<(String, u64)>>;
+
+    /// Opens a file that exists.
+    fn open(&self, name: &str) -> io::Result<Arc<dyn File>>;
+
+    /// Makes an empty file, in place of any of that name.
+    fn create(&self, name: &str) -> io::Result<Arc<dyn File>>;
+
+    /// Renames a file over another, atomically.
+    fn rename(&self, from: &str, to: &str) -> io::Result<()>;
+
+    /// Removes a file. Whoever has it open can still read it.
+    fn remove(&self, name: &str) -> io::Result<()>;
+
+    /// Opens or makes a SQLite database. It is listed and removed like a file.
+    fn database(&self, name: &str) -> rusqlite::Result<rusqlite::Connection>;
+}
+
+/// An open file.
+pub trait File: Send + Sync {
+    /// Its size in bytes.
+    fn size(&self) -> io::Result<u64>;
+
+    /// Fills `buffer` from `offset`.
+    fn read_at(&self, buffer: &mut [u8], offset: u64) -> io::Result<()>;
+
+    /// Writes all of `bytes` at `offset`. After an error, any part of them may have been written.
+    fn write_at(&self, bytes: &[u8], offset: u64) -> io::Result<()>;
+
+    /// Cuts the file to `size` bytes.
+    fn truncate(&self, size: u64) -> io::Result<()>;
+
+    /// Returns once all that was written would survive a power cut.
+    fn sync(&self) -> io::Result<()>;
+}

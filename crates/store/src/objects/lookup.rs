@@ -1,0 +1,177 @@
+// SPDX-License-Identifier: MPL-2.0
+//! Lookups whose answer is a tree object, in a namespace or below a `dirref`.
+
+use std::task::{Poll, ready};
+
+use ferroflux_wire::proto::kvs::{Key, LookupFlags, Symlink, TreeObject};
+use ferroflux_wire::{Cred, Errno, Error};
+
+use super::hash::HDIR_FUNCTION;
+use super::import::buckets;
+use crate::tree::{Entry, FANOUT, bucket_of};
+use crate::view::{self, LastLink, Reader};
+use crate::{Writer, path};
+
+/// What a lookup asks for.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Wanted {
+    /// A value, as a `val`.
+    Value,
+    /// A directory, as a `dir`.
+    Directory,
+    /// A link.
+    Link,
+    /// The entry as its directory holds it.
+    Reference,
+}
+
+impl From<LookupFlags> for Wanted {
+    fn from(flags: LookupFlags) -> Wanted {
+        match () {
+            () if flags.has(LookupFlags::TREEOBJ) => Wanted::Reference,
+            () if flags.has(LookupFlags::READLINK) => Wanted::Link,
+            () if flags.has(LookupFlags::READDIR) => Wanted::Directory,
+            () => Wanted::Value,
+        }
+    }
+}
+
+impl Wanted {
+    /// Whether a link at the end of the key is followed.
+    pub fn last_link(self) -> LastLink {
+        if matches!(self, Wanted::Link | Wanted::Reference) { LastLink::Keep } else { LastLink::Follow }
+    }
+
+    /// The answer for what was found at `key`, or `None` if it takes hashing, and so a [`Query`].
+    pub fn answer(self, entry: &Entry, key: &Key, reader: &Reader) -> Result<Option<TreeObject>, Error> {
+        match (self, entry) {
+            (Wanted::Value, Entry::Value(value)) => {
+                Ok(Some(TreeObject::Val(reader.read(value, 0, u64::MAX).map_err(|error| error.context(key))?)))
+            }
+            (Wanted::Link | Wanted::Reference, Entry::Symlink(link)) => {
+                Ok(Some(TreeObject::Symlink(Symlink::clone(link))))
+            }
+            (Wanted::Reference, _) | (Wanted::Directory, Entry::Directory(_)) => Ok(None),
+            _ => Err(self.mismatch(key)),
+        }
+    }
+
+    fn mismatch(self, key: &Key) -> Error {
+        match self {
+            Wanted::Value | Wanted::Reference => view::is_directory(key),
+            Wanted::Directory => view::not_directory(key),
+            Wanted::Link => Error::new(Errno::EINVAL, format_args!("{key} is not a symbolic link")),
+        }
+    }
+}
+
+/// A lookup that the writer answers.
+#[derive(Debug)]
+pub struct Query {
+    key: Key,
+    root: Option<TreeObject>,
+    wanted: Wanted,
+    cred: Cred,
+    /// Kept from one call to the next, so that commits cannot keep the hashing from its end.
+    found: Option<Entry>,
+}
+
+impl Query {
+    /// Looks for a key in its namespace, or if there is a `root`, below that.
+    pub fn new(key: Key, root: Option<TreeObject>, wanted: Wanted, cred: Cred) -> Query {
+        Query { key, root, wanted, cred, found: None }
+    }
+}
+
+/// Where a walk through tree objects ends.
+enum Reached {
+    Object(TreeObject),
+    /// A link has led into a namespace.
+    Key(Key),
+}
+
+impl Writer {
+    /// Answers a query.
+    pub fn look_up(&mut self, query: &mut Query) -> Poll<Result<TreeObject, Error>> {
+        if let Some(root) = &query.root {
+            if !query.cred.is_owner() {
+                return Poll::Ready(Err(Error::denied("only the instance owner may look into a snapshot")));
+            }
+            if let TreeObject::Dirref(blobref) = root {
+                ready!(self.recover_blob(*blobref))?;
+            }
+            match self.walk(root, &query.key, query.wanted.last_link())? {
+                Reached::Object(object) => return Poll::Ready(self.convert(object, query)),
+                Reached::Key(key) => (query.root, query.key) = (None, key),
+            }
+        }
+        let find = || self.head.find(&query.key, query.wanted.last_link(), query.cred);
+        let found = query.found.take().map_or_else(find, Ok)?;
+        let found = &*query.found.insert(found);
+        match (query.wanted.answer(found, &query.key, &self.head.reader)?, found) {
+            (Some(object), _) => Poll::Ready(Ok(object)),
+            (None, Entry::Directory(directory)) if query.wanted == Wanted::Directory => self.plain_directory(directory),
+            (None, entry) => self.reference(entry),
+        }
+    }
+
+    fn walk(&self, root: &TreeObject, key: &Key, last: LastLink) -> Result<Reached, Error> {
+        if !matches!(root, TreeObject::Dirref(_) | TreeObject::Dir(_) | TreeObject::Hdir(_)) {
+            return Err(Error::invalid("the root of a snapshot must be a directory"));
+        }
+        let mut current = key.path.clone();
+        'links: for _ in 0..=path::MAX_LINKS {
+            let (normal, mut object) = (path::normalize(&current)?, root.clone());
+            let mut rest = &*normal;
+            while !rest.is_empty() {
+                let (name, below) = path::split_first(rest);
+                (object, rest) = (self.child(object, name)?.ok_or_else(|| path::missing(key))?, below);
+                if let TreeObject::Symlink(link) = &object
+                    && (last == LastLink::Follow || !rest.is_empty())
+                {
+                    let target = path::follow(link, &key.namespace, rest);
+                    if link.namespace.is_some() {
+                        return Ok(Reached::Key(target));
+                    }
+                    current = target.path;
+                    continue 'links;
+                }
+            }
+            return Ok(Reached::Object(object));
+        }
+        Err(path::link_loop(key))
+    }
+
+    fn child(&self, mut object: TreeObject, name: &str) -> Result<Option<TreeObject>, Error> {
+        let mut level = 0;
+        loop {
+            object = match object {
+                TreeObject::Dir(mut entries) => return Ok(entries.remove(name)),
+                TreeObject::Dirref(blobref) => self.read_directory(blobref)?,
+                TreeObject::Hdir(hdir) if hdir.func == HDIR_FUNCTION && hdir.size == FANOUT => {
+                    let Some(bucket) = buckets(hdir)?.swap_remove(bucket_of(name, level)) else { return Ok(None) };
+                    level += 1;
+                    bucket
+                }
+                TreeObject::Hdir(_) => TreeObject::Dir(self.flatten(object)?),
+                TreeObject::Val(_) | TreeObject::Valref(_) | TreeObject::Symlink(_) => return Ok(None),
+            }
+        }
+    }
+
+    fn convert(&self, object: TreeObject, query: &Query) -> Result<TreeObject, Error> {
+        match (query.wanted, &object) {
+            (Wanted::Reference, _) | (Wanted::Value, TreeObject::Val(_)) | (Wanted::Link, TreeObject::Symlink(_)) => {
+                Ok(object)
+            }
+            (Wanted::Value, TreeObject::Valref(blobs)) => {
+                let blobs: Vec<_> = blobs.iter().map(|&blobref| self.read_blob(blobref)).collect::<Result<_, _>>()?;
+                Ok(TreeObject::Val(blobs.concat().into()))
+            }
+            (Wanted::Directory, TreeObject::Dir(_) | TreeObject::Dirref(_) | TreeObject::Hdir(_)) => {
+                self.flatten(object).map(TreeObject::Dir)
+            }
+            (wanted, _) => Err(wanted.mismatch(&query.key)),
+        }
+    }
+}

@@ -1,0 +1,151 @@
+// SPDX-License-Identifier: MPL-2.0
+//! Makes a store, or opens one: checks the whole log, and replays what is past the last checkpoint.
+//!
+//! Nothing is written until the store has been found sound.
+
+use std::sync::Arc;
+
+use ferroflux_format::UserId;
+use ferroflux_wire::binary::{Malformed, Unpacker};
+use ferroflux_wire::proto::content::{Blobref, HashAlgorithm};
+use ferroflux_wire::proto::kvs::PRIMARY;
+use ferroflux_wire::{Errno, Error};
+
+use crate::catalog::Catalog;
+use crate::disk::Disk;
+use crate::draft::Draft;
+use crate::edit::Edit;
+use crate::log::{Appender, Item, Log, Scan, Scanned};
+use crate::manifest::{self, Manifest};
+use crate::tree::{Encoder, Value, Verbatim};
+use crate::view::{Namespace, View};
+use crate::{OWNER, Writer};
+
+/// More than the first record takes, which is all that a store holds before it has a manifest.
+const UNBORN_SIZE: u64 = 40;
+
+/// How a store is opened.
+#[derive(Clone, Copy, Debug)]
+pub struct Options {
+    /// The hash that it must have. If absent, it keeps the one that it has, and a new store takes SHA-1.
+    pub hash: Option<HashAlgorithm>,
+    /// A directory with more entries than this is hashed as an `hdir` (RFC 11).
+    pub maxdirent: usize,
+}
+
+impl Default for Options {
+    fn default() -> Options {
+        Options { hash: None, maxdirent: 1024 }
+    }
+}
+
+/// Decides whether damage ends the opening of a store.
+pub(crate) type OnDamage<'a> = &'a mut dyn FnMut(Error) -> Result<(), Error>;
+
+impl Writer {
+    /// Opens the store that is on a disk, or makes one. A torn end of the log is dropped. Any other damage is an
+    /// error, and so is a newer format.
+    pub fn open(disk: Arc<dyn Disk>, options: Options) -> Result<Writer, Error> {
+        let files = disk.list()?;
+        let is_unborn = |(name, size): &(String, u64)| {
+            name != manifest::NAME && (manifest::generation_of(name).is_none() || *size <= UNBORN_SIZE)
+        };
+        if files.iter().all(is_unborn) {
+            return Writer::create(disk, options);
+        }
+        let mut writer = Writer::load(disk, options, &mut Err)?;
+        if let Some(wanted) = options.hash.filter(|&wanted| wanted != writer.hash()) {
+            let cause = format_args!(
+                "the store uses {}; to change to {wanted}, restore a dump of it into a new one",
+                writer.hash()
+            );
+            return Err(Error::invalid(cause));
+        }
+        writer.appender.trim()?;
+        writer.appender.log.manifest.sweep(&*writer.appender.disk)?;
+        Ok(writer)
+    }
+
+    fn create(disk: Arc<dyn Disk>, options: Options) -> Result<Writer, Error> {
+        let manifest = Manifest::new(options.hash.unwrap_or_default());
+        let log = Log::open(&*disk, manifest, &[])?;
+        let (mut head, mut appender) = (View::new(log.clone()), Appender::new(disk.clone(), log, 0));
+        let (primary, mut encoded) = (Namespace::new(UserId::UNKNOWN), Vec::new());
+        primary.encode(PRIMARY, &mut Encoder { placer: &mut Verbatim, out: &mut encoded })?;
+        head.set(PRIMARY.into(), Some(primary));
+        appender.add(Item::Namespaces, &encoded);
+        appender.flush()?;
+        manifest.write(&*disk)?;
+        Ok(Writer::new(options, head, appender, Catalog::new(disk, manifest.catalog_name())))
+    }
+
+    /// Reads a store without changing it.
+    pub(crate) fn load(disk: Arc<dyn Disk>, options: Options, on_damage: OnDamage) -> Result<Writer, Error> {
+        let files = disk.list()?;
+        let exists = |wanted: &str| files.iter().any(|(name, _)| name == wanted);
+        if !exists(manifest::NAME) {
+            return Err(Error::new(Errno::EIO, format_args!("{} is missing", manifest::NAME)));
+        }
+        let manifest = Manifest::read(&*disk)?;
+        let log = Log::open(&*disk, manifest, &files)?;
+        let (mut head, mut catalog) = (View::new(log.clone()), Catalog::new(disk.clone(), manifest.catalog_name()));
+        let checkpoint = if exists(&manifest.catalog_name()) { catalog.load() } else { Ok(None) };
+        let checkpoint = checkpoint.or_else(|error| on_damage(error).map(|()| None))?;
+        let checkpointed = checkpoint.as_ref().map_or(0, |checkpoint| checkpoint.position);
+        if let Some(checkpoint) = checkpoint {
+            head.namespaces.extend(Namespace::unpack_all(&checkpoint.namespaces)?);
+        }
+        let mut scan = Scan::new(&log, checkpointed)?;
+        while let Some(scanned) = scan.next()? {
+            match scanned {
+                Scanned::Record(address, _) if address < checkpointed => {}
+                Scanned::Record(address, body) => {
+                    replay(body, &mut head, &mut catalog, &mut |cause| on_damage(log.damaged(address, cause)))?;
+                }
+                Scanned::Damage(error) => {
+                    on_damage(error)?;
+                    head.namespaces.entry(PRIMARY.into()).or_insert_with(|| Namespace::new(UserId::UNKNOWN));
+                }
+            }
+        }
+        let appender = Appender::new(disk, log.clone(), scan.position());
+        // The first commit spills what was replayed.
+        let edits_since_spill = usize::MAX / 2;
+        Ok(Writer { checkpointed, edits_since_spill, ..Writer::new(options, head, appender, catalog) })
+    }
+}
+
+fn replay(body: &[u8], head: &mut View, catalog: &mut Catalog, on_damage: OnDamage) -> Result<(), Error> {
+    let mut input = Unpacker::new(body);
+    while !input.rest().is_empty() {
+        let replayed = match Item::unpack(&mut input) {
+            Err(cause) => return on_damage(cause.into()),
+            Ok((Item::Data, _)) => Ok(()),
+            Ok((Item::Transaction, edits)) => replay_transaction(edits, head),
+            Ok((Item::Namespaces, all)) => {
+                Namespace::unpack_all(all).map(|all| head.namespaces.extend(all)).map_err(Error::from)
+            }
+            Ok((Item::Blob, blob)) => replay_blob(blob, catalog).map_err(Error::from),
+        };
+        replayed.or_else(&mut *on_damage)?;
+    }
+    Ok(())
+}
+
+fn replay_transaction(edits: &[u8], head: &mut View) -> Result<(), Error> {
+    let (mut input, mut draft) = (Unpacker::new(edits), Draft::new(OWNER, 0));
+    while !input.rest().is_empty() {
+        if let Err(error) = Edit::unpack(&mut input).map_err(Error::from).and_then(|edit| draft.apply(head, edit)) {
+            draft.abandon(head);
+            return Err(error.context("a transaction cannot be replayed"));
+        }
+    }
+    Ok(())
+}
+
+fn replay_blob(blob: &[u8], catalog: &mut Catalog) -> Result<(), Malformed> {
+    let mut input = Unpacker::new(blob);
+    let blobref = Blobref::from_digest(input.bytes()?).ok_or(Malformed)?;
+    catalog.blobs.insert(blobref, Value::unpack(&mut input)?);
+    Ok(())
+}

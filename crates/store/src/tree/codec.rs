@@ -1,0 +1,208 @@
+// SPDX-License-Identifier: MPL-2.0
+//! The binary form of nodes and entries. It is part of the store's format.
+//!
+//! What is written refers only to what is in the log, so children are written before their parents.
+
+use std::sync::Arc;
+
+use ferroflux_wire::Error;
+use ferroflux_wire::binary::{Malformed, Pack, Unpacker};
+use ferroflux_wire::proto::kvs::Symlink;
+
+use super::{Content, Directory, Entry, FANOUT, Link, Node, Part, Shape, Stored, Value};
+use crate::log::{self, Extent};
+
+const LEAF: u8 = 0;
+const BRANCH: u8 = 1;
+const RUN: u8 = 2;
+
+const VALUE: u8 = 0;
+const DIRECTORY: u8 = 1;
+const SYMLINK: u8 = 2;
+const NAMESPACE_SYMLINK: u8 = 3;
+
+const INLINE_PART: u8 = 0;
+const STORED_PART: u8 = 2;
+const RUN_PART: u8 = 4;
+const BEGINS_WRITE: u8 = 1;
+
+/// Says where each thing that an encoding refers to is, and puts it there first if need be.
+pub(crate) trait Placer {
+    /// `scratch` may be used past its end, and is left as it was.
+    fn place_node(&mut self, link: &Link, scratch: &mut Vec<u8>) -> Result<Stored, Error>;
+
+    fn place_data(&mut self, extent: Extent) -> Result<Extent, Error> {
+        Ok(extent)
+    }
+}
+
+/// For what is wholly in the log already.
+pub(crate) struct Verbatim;
+
+impl Placer for Verbatim {
+    fn place_node(&mut self, link: &Link, _: &mut Vec<u8>) -> Result<Stored, Error> {
+        match link {
+            Link::Stored(stored) => Ok(*stored),
+            Link::Memory(_) => Err(log::damaged("a node was not written before its parent")),
+        }
+    }
+}
+
+pub(crate) struct Encoder<'a> {
+    pub placer: &'a mut dyn Placer,
+    pub out: &'a mut Vec<u8>,
+}
+
+impl Encoder<'_> {
+    /// Writes a node, and gives its depth.
+    pub fn node(&mut self, node: &Node) -> Result<u8, Error> {
+        match &node.shape {
+            Shape::Leaf(entries) => {
+                self.out.push(LEAF);
+                self.out.pack_count(entries.len());
+                for (name, entry) in entries {
+                    self.out.pack_text(name);
+                    self.entry(entry)?;
+                }
+            }
+            Shape::Branch(buckets) => {
+                self.out.push(BRANCH);
+                buckets.iter().try_for_each(|bucket| self.directory(bucket))?;
+            }
+            Shape::Run(run) => {
+                self.out.push(RUN);
+                self.parts(&run.0)?;
+            }
+        }
+        Ok(node.depth())
+    }
+
+    pub fn entry(&mut self, entry: &Entry) -> Result<(), Error> {
+        match entry {
+            Entry::Value(value) => {
+                self.out.push(VALUE);
+                self.parts(&value.0)
+            }
+            Entry::Directory(directory) => {
+                self.out.push(DIRECTORY);
+                self.directory(directory)
+            }
+            Entry::Symlink(link) => {
+                self.out.push(if link.namespace.is_some() { NAMESPACE_SYMLINK } else { SYMLINK });
+                link.namespace.iter().chain([&link.target]).for_each(|text| self.out.pack_text(text));
+                Ok(())
+            }
+        }
+    }
+
+    pub fn directory(&mut self, directory: &Directory) -> Result<(), Error> {
+        self.out.pack_count(directory.length);
+        directory.link.as_ref().map_or(Ok(()), |link| self.link(link))
+    }
+
+    pub fn parts(&mut self, parts: &[Part]) -> Result<(), Error> {
+        self.out.pack_count(parts.len());
+        for part in parts {
+            match part {
+                Part::Bytes { begins_write, content: Content::Inline(bytes) } => {
+                    self.out.push(INLINE_PART | u8::from(*begins_write));
+                    self.out.pack_bytes(bytes);
+                }
+                Part::Bytes { begins_write, content: Content::Stored(extent) } => {
+                    self.out.push(STORED_PART | u8::from(*begins_write));
+                    self.placer.place_data(*extent)?.pack(self.out);
+                }
+                Part::Run { link, size, level } => {
+                    self.out.extend_from_slice(&[RUN_PART, *level]);
+                    self.out.pack_number(*size);
+                    self.link(link)?;
+                }
+            }
+        }
+        Ok(())
+    }
+
+    fn link(&mut self, link: &Link) -> Result<(), Error> {
+        let Stored { extent, depth } = self.placer.place_node(link, self.out)?;
+        extent.pack(self.out);
+        self.out.push(depth);
+        Ok(())
+    }
+}
+
+impl Shape {
+    pub(super) fn unpack(bytes: &[u8]) -> Result<Shape, Malformed> {
+        let mut input = Unpacker::new(bytes);
+        let shape = match input.byte()? {
+            LEAF => Shape::Leaf(list(&mut input, |input| Ok((input.text()?.into(), Entry::unpack(input)?)))?),
+            BRANCH => {
+                let mut buckets = Box::<[Directory; FANOUT]>::default();
+                for bucket in buckets.iter_mut() {
+                    *bucket = Directory::unpack(&mut input)?;
+                }
+                Shape::Branch(buckets)
+            }
+            RUN => Shape::Run(Value::unpack(&mut input)?),
+            _ => return Err(Malformed),
+        };
+        input.finish().map(|()| shape)
+    }
+}
+
+impl Entry {
+    pub(crate) fn unpack(input: &mut Unpacker) -> Result<Entry, Malformed> {
+        Ok(match input.byte()? {
+            VALUE => Entry::Value(Value::unpack(input)?),
+            DIRECTORY => Entry::Directory(Directory::unpack(input)?),
+            kind @ (SYMLINK | NAMESPACE_SYMLINK) => {
+                let namespace = (kind == NAMESPACE_SYMLINK).then(|| input.text()).transpose()?.map(str::to_owned);
+                Entry::Symlink(Arc::new(Symlink { namespace, target: input.text()?.to_owned() }))
+            }
+            _ => return Err(Malformed),
+        })
+    }
+}
+
+impl Directory {
+    pub(crate) fn unpack(input: &mut Unpacker) -> Result<Directory, Malformed> {
+        let length = input.number()?;
+        Ok(Directory { link: (length > 0).then(|| Link::unpack(input)).transpose()?, length })
+    }
+}
+
+impl Value {
+    pub(crate) fn unpack(input: &mut Unpacker) -> Result<Value, Malformed> {
+        list(input, Part::unpack).map(|parts| Value(parts.into()))
+    }
+}
+
+impl Part {
+    fn unpack(input: &mut Unpacker) -> Result<Part, Malformed> {
+        let kind = input.byte()?;
+        let content = match kind & !BEGINS_WRITE {
+            INLINE_PART => Content::Inline(input.bytes()?.into()),
+            STORED_PART => Content::Stored(Extent::unpack(input)?),
+            RUN_PART => {
+                return Ok(Part::Run { level: input.byte()?, size: input.number()?, link: Link::unpack(input)? });
+            }
+            _ => return Err(Malformed),
+        };
+        Ok(Part::Bytes { begins_write: kind & BEGINS_WRITE != 0, content })
+    }
+}
+
+impl Link {
+    fn unpack(input: &mut Unpacker) -> Result<Link, Malformed> {
+        Ok(Link::Stored(Stored { extent: Extent::unpack(input)?, depth: input.byte()? }))
+    }
+}
+
+/// Like [`Unpacker::list`], with one allocation: these bytes have passed their checksum.
+fn list<T>(input: &mut Unpacker, item: impl Fn(&mut Unpacker) -> Result<T, Malformed>) -> Result<Vec<T>, Malformed> {
+    let count: usize = input.number()?;
+    let mut items = Vec::with_capacity(count.min(input.rest().len()));
+    for _ in 0..count {
+        items.push(item(input)?);
+    }
+    Ok(items)
+}

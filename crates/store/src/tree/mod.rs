@@ -1,0 +1,118 @@
+// SPDX-License-Identifier: MPL-2.0
+//! The copy-on-write tree of keys.
+//!
+//! A node is in memory from when it is changed until the next spill writes it to the log, and after that is read back
+//! on demand. A clone of any part of the tree is a snapshot of it.
+
+mod codec;
+mod directory;
+mod nodes;
+mod value;
+
+use std::sync::{Arc, OnceLock};
+
+pub(crate) use codec::{Encoder, Placer, Verbatim};
+pub use directory::Directory;
+pub(crate) use directory::{FANOUT, bucket_of, can_split};
+use ferroflux_wire::proto::content::Blobref;
+use ferroflux_wire::proto::kvs::{EntryKind, Symlink};
+pub(crate) use nodes::{Nodes, misplaced};
+use smol_str::SmolStr;
+pub use value::Value;
+pub(crate) use value::{Content, Part};
+
+use crate::log::Extent;
+
+/// What a name in a directory stands for.
+#[derive(Clone, Debug)]
+pub enum Entry {
+    /// A value.
+    Value(Value),
+    /// A directory.
+    Directory(Directory),
+    /// A symbolic link.
+    Symlink(Arc<Symlink>),
+}
+
+impl Entry {
+    /// Which of the three it is.
+    pub fn kind(&self) -> EntryKind {
+        match self {
+            Entry::Value(_) => EntryKind::Value,
+            Entry::Directory(_) => EntryKind::Directory,
+            Entry::Symlink(link) => EntryKind::Symlink(Symlink::clone(link)),
+        }
+    }
+
+    /// The number of names in the longest key below it.
+    pub(crate) fn depth(&self) -> u8 {
+        if let Entry::Directory(directory) = self { directory.depth() } else { 0 }
+    }
+}
+
+/// The way to a node.
+#[derive(Clone, Debug)]
+pub(crate) enum Link {
+    Memory(Arc<Node>),
+    Stored(Stored),
+}
+
+/// A node in the log.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Stored {
+    pub extent: Extent,
+    /// See [`Entry::depth`].
+    pub depth: u8,
+}
+
+/// Tells nodes apart for as long as their links are held.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub(crate) enum NodeId {
+    Memory(usize),
+    Stored(u64),
+}
+
+impl Link {
+    fn new(shape: Shape) -> Link {
+        Link::Memory(Arc::new(Node::new(shape)))
+    }
+
+    pub fn id(&self) -> NodeId {
+        match self {
+            Link::Memory(node) => NodeId::Memory(Arc::as_ptr(node).addr()),
+            Link::Stored(stored) => NodeId::Stored(stored.extent.address),
+        }
+    }
+}
+
+#[derive(Clone, Debug)]
+pub(crate) struct Node {
+    pub shape: Shape,
+    /// The address of its tree object, once that is in the content store.
+    pub digest: OnceLock<Blobref>,
+    depth: OnceLock<u8>,
+}
+
+#[derive(Clone, Debug)]
+pub(crate) enum Shape {
+    /// A few entries of a directory, sorted by name.
+    Leaf(Vec<(SmolStr, Entry)>),
+    /// The entries of a directory, divided by the hashes of their names.
+    Branch(Box<[Directory; FANOUT]>),
+    /// A stretch of a long value.
+    Run(Value),
+}
+
+impl Node {
+    fn new(shape: Shape) -> Node {
+        Node { shape, digest: OnceLock::new(), depth: OnceLock::new() }
+    }
+
+    fn depth(&self) -> u8 {
+        *self.depth.get_or_init(|| match &self.shape {
+            Shape::Leaf(entries) => entries.iter().map(|(_, entry)| entry.depth().saturating_add(1)).max().unwrap_or(0),
+            Shape::Branch(buckets) => buckets.iter().map(Directory::depth).max().unwrap_or(0),
+            Shape::Run(_) => 0,
+        })
+    }
+}

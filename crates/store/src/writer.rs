@@ -1,0 +1,291 @@
+// SPDX-License-Identifier: MPL-2.0
+//! The one owner of a store's files: commits transactions in groups, spills the tree and makes checkpoints.
+//!
+//! Each method blocks, and leaves the store as it was if it fails.
+
+use std::mem;
+use std::sync::Arc;
+
+use ferroflux_wire::proto::content::HashAlgorithm;
+use ferroflux_wire::proto::kvs::{Key, Op, TreeObject};
+use ferroflux_wire::{Cred, Error};
+use smol_str::SmolStr;
+
+use crate::catalog::{Catalog, Checkpoint};
+use crate::draft::{Commit, Draft, Undo};
+use crate::edit::Edit;
+use crate::log::{Appender, Item};
+use crate::stage::{SharedPieces, Spill};
+use crate::tree::{Directory, Encoder, Entry, Link, Value, Verbatim};
+use crate::view::{Namespace, View};
+use crate::{Options, catalog, path};
+
+/// The tree is spilled after this many edits, which bounds the memory that it takes.
+const SPILL_EDITS: usize = if cfg!(test) { 20 } else { 1 << 13 };
+
+/// A durable store makes a checkpoint each time its log has grown this much, which bounds a replay.
+const CHECKPOINT_BYTES: u64 = if cfg!(test) { 1 << 13 } else { 1 << 25 };
+
+/// Any store makes one when this many rows wait for the catalog.
+const CHECKPOINT_ROWS: usize = if cfg!(test) { 50 } else { 1 << 14 };
+
+/// Changes that are made together or not at all.
+#[derive(Clone, Debug)]
+pub struct Transaction {
+    /// The changes, in order.
+    pub ops: Vec<Op>,
+    /// Who asks for them.
+    pub cred: Cred,
+}
+
+impl Transaction {
+    /// Whether it reads the content store, which may take long.
+    pub fn has_objects(&self) -> bool {
+        self.objects().next().is_some()
+    }
+
+    /// The number of bytes in its values.
+    pub fn size(&self) -> usize {
+        self.ops.iter().map(|op| if let Op::Put(_, value) | Op::Append(_, value) = op { value.size() } else { 0 }).sum()
+    }
+
+    pub(crate) fn objects(&self) -> impl Iterator<Item = &TreeObject> {
+        self.ops.iter().filter_map(|op| if let Op::PutObject(_, object) = op { Some(object) } else { None })
+    }
+}
+
+/// An open store.
+pub struct Writer {
+    pub(crate) options: Options,
+    pub(crate) head: View,
+    pub(crate) appender: Appender,
+    pub(crate) catalog: Catalog,
+    pub(crate) shared: SharedPieces,
+    /// Trees whose blobs garbage collection has dropped. They are hashed again when a blob is not found.
+    pub(crate) unhashed: Vec<Directory>,
+    /// The manifest on disk may name a generation that was given up.
+    pub(crate) manifest_in_doubt: bool,
+    pub(crate) edits_since_spill: usize,
+    pub(crate) checkpointed: u64,
+    pub(crate) warnings: Vec<Error>,
+    pub(crate) failure: Option<Error>,
+}
+
+impl Writer {
+    pub(crate) fn new(options: Options, head: View, appender: Appender, catalog: Catalog) -> Writer {
+        let is_collected = appender.log.manifest.is_collected();
+        let unhashed =
+            head.namespaces().filter(|_| is_collected).map(|(_, namespace)| namespace.root.clone()).collect();
+        Writer {
+            options,
+            head,
+            appender,
+            catalog,
+            shared: SharedPieces::default(),
+            unhashed,
+            manifest_in_doubt: false,
+            edits_since_spill: 0,
+            checkpointed: 0,
+            warnings: Vec::new(),
+            failure: None,
+        }
+    }
+
+    /// All that has been committed.
+    pub fn view(&self) -> &View {
+        &self.head
+    }
+
+    /// The hash that names blobs. It is fixed when the store is made.
+    pub fn hash(&self) -> HashAlgorithm {
+        self.appender.log.manifest.hash
+    }
+
+    /// Whether commits are synced.
+    pub fn is_durable(&self) -> bool {
+        self.appender.disk.is_durable()
+    }
+
+    /// Whether the next commit will neither sync nor make a checkpoint.
+    pub fn is_quick(&self) -> bool {
+        !self.is_durable() && self.catalog.waiting_rows() < CHECKPOINT_ROWS
+    }
+
+    /// Why the last write failed, if it did.
+    pub fn failure(&self) -> Option<&Error> {
+        self.failure.as_ref()
+    }
+
+    /// Changes [`Options::maxdirent`] for the directories that have not been hashed.
+    pub fn set_maxdirent(&mut self, maxdirent: usize) {
+        self.options.maxdirent = maxdirent;
+    }
+
+    /// The size of the log, in bytes.
+    pub fn log_size(&self) -> u64 {
+        self.appender.end()
+    }
+
+    /// The size of all the store's files, in bytes.
+    pub fn disk_size(&self) -> Result<u64, Error> {
+        Ok(self.appender.disk.list()?.iter().map(|(_, size)| size).sum())
+    }
+
+    /// What has gone wrong since the last call without failing any request.
+    pub fn take_warnings(&mut self) -> Vec<Error> {
+        mem::take(&mut self.warnings)
+    }
+
+    /// Commits transactions in order, with one write and one sync. Each succeeds or fails by itself, unless the disk
+    /// fails them all.
+    pub fn commit(&mut self, transactions: Vec<Transaction>) -> Vec<Result<Commit, Error>> {
+        self.recover_blobs(&transactions);
+        let mut undo = Undo::default();
+        let mut results: Vec<_> = transactions.into_iter().map(|each| self.stage(each, &mut undo)).collect();
+        let spill = self.edits_since_spill >= SPILL_EDITS;
+        match if spill { self.spill(undo) } else { self.flush_or_undo(undo).map(|()| Vec::new()) } {
+            Ok(spilled) => {
+                // Readers let go of the nodes in memory too.
+                if let Some(last) = results.iter_mut().flatten().last() {
+                    last.changed.extend(spilled);
+                }
+            }
+            Err(error) => results.fill_with(|| Err(error.clone())),
+        }
+        self.checkpoint_if_due();
+        results
+    }
+
+    /// Commits one transaction of the instance owner.
+    pub fn apply(&mut self, ops: Vec<Op>) -> Result<Commit, Error> {
+        self.commit(vec![Transaction { ops, cred: crate::OWNER }]).remove(0)
+    }
+
+    /// Records the present state, so that the next start replays nothing.
+    pub fn checkpoint(&mut self) -> Result<(), Error> {
+        self.spill(Undo::default())?;
+        if self.checkpointed == self.appender.end() && self.catalog.waiting_rows() == 0 {
+            return Ok(());
+        }
+        let mut namespaces = Vec::new();
+        for (name, namespace) in self.head.namespaces() {
+            namespace.encode(name, &mut Encoder { placer: &mut Verbatim, out: &mut namespaces })?;
+        }
+        self.catalog.save(&Checkpoint { position: self.appender.end(), namespaces })?;
+        self.checkpointed = self.appender.end();
+        Ok(())
+    }
+
+    pub(crate) fn checkpoint_if_due(&mut self) {
+        let grown = self.appender.end() - self.checkpointed;
+        let is_long = self.is_durable() && grown >= CHECKPOINT_BYTES;
+        // Rows go on waiting after a failure, so without growth every call would try again.
+        let is_full = self.catalog.waiting_rows() >= CHECKPOINT_ROWS && grown >= CHECKPOINT_ROWS as u64;
+        if (is_long || is_full)
+            && let Err(error) = self.checkpoint()
+        {
+            self.checkpointed = self.appender.end();
+            self.warnings.push(error.context("cannot make a checkpoint"));
+        }
+    }
+
+    /// Writes the record that has been built.
+    pub(crate) fn flush(&mut self) -> Result<(), Error> {
+        if self.appender.waiting() == 0 {
+            return Ok(());
+        }
+        let result = self.settle_manifest().and_then(|()| self.appender.flush());
+        self.failure = result.clone().err();
+        if result.is_err() {
+            self.appender.discard();
+            self.shared.forget_from(self.appender.end());
+        }
+        result
+    }
+
+    fn flush_or_undo(&mut self, undo: Undo) -> Result<(), Error> {
+        self.flush().inspect_err(|_| undo.restore(&mut self.head))
+    }
+
+    /// Writes the record, with every node that is in memory. Gives the namespaces that had such nodes.
+    fn spill(&mut self, mut undo: Undo) -> Result<Vec<(SmolStr, Namespace)>, Error> {
+        let (mut spill, mut encoded) = (Spill::new(&mut self.appender), Vec::new());
+        for (name, namespace) in self.head.namespaces() {
+            if let Some(Link::Memory(_)) = namespace.root.link {
+                undo.save(name, Some(namespace));
+                namespace.encode(name, &mut Encoder { placer: &mut spill, out: &mut encoded })?;
+            }
+        }
+        let (digests, spilled) = (spill.digests, Namespace::unpack_all(&encoded)?);
+        if !spilled.is_empty() {
+            self.appender.add(Item::Namespaces, &encoded);
+        }
+        self.flush_or_undo(undo)?;
+        self.head.namespaces.extend(spilled.iter().cloned());
+        self.catalog.digests.extend(digests.into_iter().map(|(node, digest)| (catalog::Subject::Node(node), digest)));
+        self.edits_since_spill = 0;
+        Ok(spilled)
+    }
+
+    /// Applies a transaction to the head, and adds it to the record.
+    fn stage(&mut self, Transaction { ops, cred }: Transaction, undo: &mut Undo) -> Result<Commit, Error> {
+        let (mark, mut draft) = (self.appender.mark(), Draft::new(cred, ops.len()));
+        let mut encoded = Vec::with_capacity(ops.len() * 64);
+        let staged = ops.into_iter().try_for_each(|op| {
+            check_allowed(&op, cred)?;
+            self.edits_for(op)?.into_iter().flatten().try_for_each(|edit| {
+                edit.encode(&mut Encoder { placer: &mut Spill::new(&mut self.appender), out: &mut encoded })?;
+                self.edits_since_spill += 1;
+                draft.apply(&mut self.head, edit)
+            })
+        });
+        if let Err(error) = staged {
+            draft.abandon(&mut self.head);
+            self.appender.rewind(mark);
+            self.shared.forget_from(mark);
+            return Err(error);
+        }
+        if !encoded.is_empty() {
+            self.appender.add(Item::Transaction, &encoded);
+        }
+        Ok(draft.finish(&self.head, undo))
+    }
+
+    fn edits_for(&mut self, op: Op) -> Result<[Option<Edit>; 2], Error> {
+        let mut parts = |value| self.shared.stage(&mut self.appender, value);
+        let edit = match op {
+            Op::Put(key, ref value) => Edit::Set(key, Entry::Value(Value::default().extended(&parts(value)))),
+            Op::Append(key, ref value) => Edit::Append(key, Value(parts(value).into_iter().collect())),
+            Op::Unlink(key) => Edit::Unlink(key),
+            Op::Prune(key) => Edit::Prune(key),
+            Op::Mkdir(key) => Edit::Set(key, Entry::Directory(Directory::default())),
+            Op::Symlink(key, link) => {
+                path::check_link(&link)?;
+                Edit::Set(key, Entry::Symlink(Arc::new(link)))
+            }
+            Op::PutObject(key, object) => {
+                let entry = self.import(object).map_err(|error| error.context(&key))?;
+                Edit::Set(key, entry)
+            }
+            Op::Copy(from, to) => Edit::Copy(from, to),
+            Op::EnsureNamespace(name, _) if self.head.namespaces.contains_key(&*name) => return Ok([None, None]),
+            Op::CreateNamespace(name, owner) | Op::EnsureNamespace(name, owner) => {
+                Edit::CreateNamespace(name.into(), owner)
+            }
+            Op::RemoveNamespace(name) => Edit::RemoveNamespace(name.into()),
+            Op::Freeze(name, key) => {
+                let remove = Edit::RemoveNamespace(name.as_str().into());
+                return Ok([Some(Edit::Copy(Key::new(name, ""), key)), Some(remove)]);
+            }
+        };
+        Ok([Some(edit), None])
+    }
+}
+
+/// A link or a reference of a guest's could lead the owner's services to what is not the guest's.
+fn check_allowed(op: &Op, cred: Cred) -> Result<(), Error> {
+    if cred.is_owner() || matches!(op, Op::Put(..) | Op::Append(..) | Op::Unlink(_) | Op::Prune(_) | Op::Mkdir(_)) {
+        return Ok(());
+    }
+    Err(Error::denied("a guest may only put, append, unlink and make directories"))
+}
