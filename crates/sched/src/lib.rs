@@ -1,2 +1,31 @@
 // SPDX-License-Identifier: MPL-2.0
-//! Internal to Ferroflux: resource matching and queue policies.
+//! Internal to Ferroflux: resource matching and queue policies. Nothing here does I/O or reads a clock.
+//!
+//! From the bottom up:
+//!
+//! - `machine` is the resource graph, stored by shape. `vacancy` is what is free of it at one moment.
+//! - `pattern` is a request in the form that is matched, and `matcher` finds it a place: a `grant`, from which R is made.
+//! - `request` adds constraints, count ranges and the proofs that a job can never run.
+//! - `timeline` holds reservations, and `backlog` the jobs that wait.
+//! - [`Scheduler`] applies the queue policies to those, and explains its decisions.
+
+mod backlog;
+mod bits;
+mod grant;
+mod machine;
+mod matcher;
+mod pattern;
+mod refusal;
+mod request;
+mod scheduler;
+mod settings;
+mod site;
+mod stock;
+mod timeline;
+mod vacancy;
+
+pub use grant::RestoreError;
+pub use machine::amount_in_words;
+pub use refusal::Refusal;
+pub use scheduler::{Explanation, GrowError, Job, Reason, Scheduler, Start, Supply};
+pub use settings::{MatchFormat, MatchPolicy, QueuePolicy, Settings, UnknownChoice};

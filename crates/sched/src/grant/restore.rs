@@ -1,0 +1,150 @@
+// SPDX-License-Identifier: MPL-2.0
+//! Finding the claims of a job that already runs, from its R.
+//!
+//! Cores and GPUs are read from `R_lite`, and all else from the subgraph. Without a subgraph, a job that has all cores
+//! and GPUs of a node is taken to hold the node.
+
+use std::collections::BTreeMap;
+
+use ferroflux_format::{Idset, Rank};
+use ferroflux_resource::graph::PartId;
+use ferroflux_resource::{Children, GraphError, ResourceSet, Selection};
+
+use crate::bits::{Span, spans_of};
+use crate::machine::{Kind, Layout, Machine};
+use crate::stock::Take;
+use crate::vacancy::{Claim, Vacancy};
+
+/// Why a job can't be given back the resources that it had.
+#[derive(Debug, PartialEq, Eq, thiserror::Error)]
+pub enum RestoreError {
+    /// The scheduler knows the job already.
+    #[error("the scheduler has the job already")]
+    Duplicate,
+    /// A rank has fewer cores or GPUs than the job had there.
+    #[error("rank {0} no longer has {1}")]
+    Missing(Rank, Children),
+    /// Another job has some of the resources.
+    #[error("another job has some of its resources")]
+    Taken,
+    /// Its subgraph is not part of the machine.
+    #[error(transparent)]
+    Graph(#[from] GraphError),
+}
+
+struct Restorer<'a> {
+    machine: &'a Machine,
+    vacancy: &'a mut Vacancy,
+    claims: Vec<Claim>,
+}
+
+/// Takes the resources of a job out of `vacancy`, but for the ranks that it has `freed`.
+///
+/// Ranks that the machine lacks are passed over: a node can be excluded while a job still runs on it.
+pub(crate) fn restore(
+    machine: &Machine,
+    vacancy: &mut Vacancy,
+    resources: &ResourceSet,
+    freed: &Idset,
+) -> Result<Vec<Claim>, RestoreError> {
+    let lacked = resources.ranks().ranks().filter(|&rank| machine.node_at(rank).is_none()).collect();
+    let kept = resources.without(&freed.union(&lacked));
+    let shorthand = kept.scheduling.as_ref().is_some_and(|scheduling| scheduling.is_shorthand());
+    let selection = kept.graph().map(|subgraph| machine.graph.locate(subgraph, shorthand)).transpose()?;
+    let mut restorer = Restorer { machine, vacancy, claims: Vec::new() };
+    let result = restorer.restore(&kept, selection.as_ref(), freed);
+    let Restorer { vacancy, claims, .. } = restorer;
+    result.inspect_err(|_| vacancy.give_all(machine, &claims))?;
+    Ok(claims)
+}
+
+impl Restorer<'_> {
+    fn take(&mut self, claim: Claim) -> Result<(), RestoreError> {
+        if !self.vacancy.has(self.machine, claim) {
+            return Err(RestoreError::Taken);
+        }
+        self.vacancy.take(self.machine, claim);
+        match (self.claims.last_mut(), claim) {
+            (Some(Claim::Nodes(last)), Claim::Nodes(next)) if last.word == next.word => last.mask |= next.mask,
+            _ => self.claims.push(claim),
+        }
+        Ok(())
+    }
+
+    fn restore(&mut self, kept: &ResourceSet, selection: Option<&Selection>, freed: &Idset) -> Result<(), RestoreError> {
+        let machine = self.machine;
+        let vertices: BTreeMap<_, _> = selection.iter().flat_map(|it| it.vertices.iter().copied()).collect();
+        let parts: BTreeMap<_, _> = selection.iter().flat_map(|it| &it.nodes).map(|it| (it.node, &it.parts[..])).collect();
+        for (node, children) in kept.children_by_rank().filter_map(|(rank, it)| Some((machine.node_at(rank)?, it))) {
+            let (vertex, all) = (machine.node(node).vertex, &machine.model_of(node).children);
+            let missing = children.combine(all, Idset::difference);
+            if !missing.is_empty() {
+                return Err(RestoreError::Missing(machine.node(node).rank, missing));
+            }
+            let whole = match selection {
+                Some(_) => vertices.contains_key(&vertex),
+                None => children == all && self.vacancy.idle().contains(node),
+            };
+            if whole {
+                self.take(Claim::Nodes(Span::of(node)))?;
+            } else {
+                self.restore_inside(node, children, parts.get(&vertex).copied())?;
+            }
+        }
+        let cells = vertices.iter().filter_map(|(&vertex, &amount)| Some((machine.cell_of(vertex)?, amount)));
+        self.restore_above(cells.collect(), freed)
+    }
+
+    fn restore_inside(
+        &mut self,
+        node: u32,
+        children: &Children,
+        parts: Option<&[(PartId, u64)]>,
+    ) -> Result<(), RestoreError> {
+        let layout = self.machine.layout_of(node);
+        let amounts = parts.map(|parts| parts.iter().copied().collect::<BTreeMap<_, _>>());
+        let (mut held, mut takes) = (Vec::new(), Vec::new());
+        for (number, cell) in (0..).zip(&layout.cells).skip(1) {
+            let amount = amounts.as_ref().map(|amounts| amounts.get(&PartId(cell.vertex)).copied());
+            let listed = |ids: &Idset| cell.id.is_some_and(|id| ids.contains(id));
+            match (cell.kind, amount) {
+                (Kind::CORE, _) if !listed(&children.cores) => {}
+                (Kind::GPU, _) if !listed(&children.gpus) => {}
+                (Kind::CORE | Kind::GPU, Some(None)) => takes.push(Take::Share(number)),
+                (Kind::CORE | Kind::GPU, _) => held.push(number),
+                (_, Some(Some(amount))) => match pool_take(layout, number, amount) {
+                    Some(take) => takes.push(take),
+                    None => held.push(number),
+                },
+                _ => {}
+            }
+        }
+        takes.extend(spans_of(held.iter().copied()).into_iter().map(Take::Cells));
+        if takes.is_empty() {
+            takes.push(Take::Share(0));
+        }
+        takes.into_iter().try_for_each(|take| self.take(Claim::Inside { node, take }))?;
+        for cell in held {
+            let rest = self.vacancy.stock(self.machine, node).map(|stock| stock.remainder(layout, layout.below(cell)));
+            rest.into_iter().flatten().try_for_each(|take| self.take(Claim::Inside { node, take }))?;
+        }
+        Ok(())
+    }
+
+    fn restore_above(&mut self, cells: Vec<(u32, u64)>, freed: &Idset) -> Result<(), RestoreError> {
+        let (machine, freed) = (self.machine, self.machine.nodes_at(freed));
+        for &(cell, amount) in &cells {
+            self.take(Claim::Above(pool_take(&machine.above, cell, amount).unwrap_or(Take::Cells(Span::of(cell)))))?;
+        }
+        for (cell, _) in cells.into_iter().filter(|&(cell, _)| machine.above.pool_at(cell).is_none()) {
+            let rest = self.vacancy.remainder(machine, cell).into_iter();
+            rest.filter_map(|claim| claim.split(&freed).1).try_for_each(|claim| self.take(claim))?;
+        }
+        Ok(())
+    }
+}
+
+/// An amount in a vertex's own unit, if its cell is a pool.
+fn pool_take(layout: &Layout, cell: u32, amount: u64) -> Option<Take> {
+    layout.pool_at(cell).map(|pool| Take::Amount { pool, amount: amount.saturating_mul(layout.pool(pool).grain) })
+}

@@ -1,0 +1,227 @@
+// SPDX-License-Identifier: MPL-2.0
+//! Matching inside one node.
+//!
+//! Parts that need particular cells go first, for all units. The loose ones, which any free cells satisfy, take from
+//! what is left.
+
+use std::ops::Range;
+
+use smallvec::SmallVec;
+
+use super::script::{Script, search};
+use crate::bits::{Span, directed};
+use crate::grant::{Role, Taken};
+use crate::machine::Layout;
+use crate::pattern::{Contents, Part, Pick, Placement};
+use crate::stock::{Stock, Take};
+
+/// How many choices a search inside one node may make.
+const BUDGET: u32 = 400;
+
+/// How much it matters that each slot lies in one NUMA domain.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Locality {
+    Require,
+    Prefer,
+    Ignore,
+}
+
+/// One node, and how to choose in it.
+#[derive(Clone, Copy)]
+pub(crate) struct Room<'a> {
+    pub layout: &'a Layout,
+    pub stock: &'a Stock,
+    /// The part of the stock to take first.
+    pub preferred: Option<&'a Stock>,
+    /// Whether to take the highest ids first.
+    pub descending: bool,
+    pub locality: Locality,
+}
+
+impl Room<'_> {
+    /// Finds a place for so many units of a placement.
+    pub fn fill(self, placement: &Placement, units: u64) -> Option<Taken> {
+        let attempt = |room: Room, script: &mut Script| {
+            let mut filling = Filling { room, stock: room.stock.clone(), taken: Taken::new(), script };
+            filling.place(&placement.with, units, room.layout.below(0)).then_some(filling.taken)
+        };
+        let has_domains = !self.layout.domains.is_empty();
+        let plain = Room { locality: Locality::Ignore, ..self };
+        match attempt(if has_domains { self } else { plain }, &mut Script::default()) {
+            None if has_domains && self.locality == Locality::Require => None,
+            None if !placement.exact => search(BUDGET, |script| attempt(plain, script)),
+            // Amounts are rounded up in each domain, which can cost the last slot its place.
+            None if has_domains && self.locality == Locality::Prefer => attempt(plain, &mut Script::default()),
+            found => found,
+        }
+    }
+
+    /// Finds a place for as many units as there is room for, up to `most`.
+    pub fn fill_up_to(self, placement: &Placement, most: u64) -> Option<(u64, Taken)> {
+        let (mut best, mut fails, mut units) = (None, most + 1, most);
+        loop {
+            match self.fill(placement, units) {
+                Some(taken) => best = Some((units, taken)),
+                None => fails = units,
+            }
+            let fits = best.as_ref().map_or(0, |(units, _)| *units);
+            if fits + 1 == fails {
+                return best;
+            }
+            units = fits.midpoint(fails);
+        }
+    }
+}
+
+/// One try at filling a room.
+struct Filling<'a> {
+    room: Room<'a>,
+    stock: Stock,
+    taken: Taken,
+    script: &'a mut Script,
+}
+
+impl Filling<'_> {
+    fn take(&mut self, take: Take, role: Role) {
+        self.stock.take(take);
+        self.taken.push((take, role));
+    }
+
+    fn place(&mut self, contents: &Contents, times: u64, range: Range<u32>) -> bool {
+        self.place_particular(contents, times, &range) && self.place_loose(contents, times, &range)
+    }
+
+    fn place_particular(&mut self, contents: &Contents, times: u64, range: &Range<u32>) -> bool {
+        contents.parts.iter().filter(|part| !part.is_loose()).all(|part| {
+            let units = times.saturating_mul(part.count());
+            match part {
+                Part::Slots(slots) => self.place_particular(&slots.with, units, range),
+                Part::Amount(pick) => self.take_amount(pick, units, range),
+                // Each instance needs containers that differ, but may use those of another.
+                Part::Cells(pick) if !pick.exclusive && !pick.with.parts.is_empty() => {
+                    (0..times).all(|_| self.choose(pick, pick.count, range))
+                }
+                Part::Cells(pick) => self.choose(pick, units, range),
+                Part::Nodes(_) => false,
+            }
+        })
+    }
+
+    fn place_loose(&mut self, contents: &Contents, times: u64, range: &Range<u32>) -> bool {
+        contents.parts.iter().all(|part| {
+            let units = times.saturating_mul(part.count());
+            match part {
+                Part::Slots(slots) if self.room.locality != Locality::Ignore && slots.wants_locality() => {
+                    let left = self.place_in_domains(&slots.with, units, range);
+                    left == 0 || (self.room.locality == Locality::Prefer && self.place_loose(&slots.with, left, range))
+                }
+                Part::Slots(slots) => self.place_loose(&slots.with, units, range),
+                _ => !part.is_loose() || self.take_loose(part, units, range),
+            }
+        })
+    }
+
+    /// Puts loose slots each in one domain, and returns how many found none.
+    fn place_in_domains(&mut self, slot: &Contents, mut left: u64, range: &Range<u32>) -> u64 {
+        let layout = self.room.layout;
+        for domain in layout.domains.iter().filter(|domain| range.start <= domain.start && domain.end <= range.end) {
+            // What no domain has, such as memory that belongs to the whole node, comes from anywhere.
+            let source = |kind| if layout.shelf(kind).is_some_and(|shelf| shelf.local) { domain } else { range };
+            let times_free = |need: &(_, u64)| self.stock.times_free(layout, &[*need], source(need.0));
+            let slots = slot.needs.iter().map(times_free).fold(left, u64::min);
+            let mark = (self.stock.clone(), self.taken.len());
+            let placed = slot.parts.iter().all(|part| match part {
+                Part::Cells(pick) | Part::Amount(pick) => self.take_loose(part, slots * pick.count, source(pick.kind)),
+                _ => false,
+            });
+            if placed { left -= slots } else { self.undo(mark) }
+        }
+        left
+    }
+
+    fn undo(&mut self, (stock, taken): (Stock, usize)) {
+        self.stock = stock;
+        self.taken.truncate(taken);
+    }
+
+    fn take_loose(&mut self, part: &Part, count: u64, range: &Range<u32>) -> bool {
+        match part {
+            Part::Cells(pick) => self.take_cells(pick, count, range),
+            Part::Amount(pick) => self.take_amount(pick, count, range),
+            _ => false,
+        }
+    }
+
+    fn take_cells(&mut self, pick: &Pick, mut left: u64, range: &Range<u32>) -> bool {
+        let Room { layout, preferred, descending, .. } = self.room;
+        for source in preferred.into_iter().map(Some).chain([None]) {
+            for span in directed(layout.cells_of(pick.kind, range.clone()), descending) {
+                let free = self.stock.free_cells(source.map_or(span, |source| source.free_cells(span)));
+                if left > 0 && free.mask != 0 {
+                    let cells = free.first(left, descending);
+                    self.take(Take::Cells(cells), Role::Unit(pick.id));
+                    left -= cells.len();
+                }
+            }
+        }
+        left == 0
+    }
+
+    fn take_amount(&mut self, pick: &Pick, mut left: u64, range: &Range<u32>) -> bool {
+        let Room { layout, preferred, descending, .. } = self.room;
+        for source in preferred.into_iter().map(Some).chain([None]) {
+            for &pool in directed(layout.pools_of(pick.kind, range.clone()).iter(), descending) {
+                let wanted = source.map_or(left, |source| source.free_amount(pool).min(left));
+                let amount = self.stock.portion(layout, pool, wanted);
+                if amount > 0 && pick.accepts(layout.cell(layout.pool(pool).cell)) {
+                    self.take(Take::Amount { pool, amount }, Role::Listed);
+                    left = left.saturating_sub(amount);
+                }
+            }
+        }
+        left == 0
+    }
+
+    /// Chooses so many different cells for a pick, one by one.
+    fn choose(&mut self, pick: &Pick, mut left: u64, range: &Range<u32>) -> bool {
+        let Room { layout, preferred, descending, .. } = self.room;
+        let cells = layout.cells_of(pick.kind, range.clone()).flat_map(Span::members);
+        let mut cells: SmallVec<[u32; 16]> = directed(cells, descending).collect();
+        if let Some(preferred) = preferred {
+            cells.sort_by_key(|&cell| !preferred.can_share(cell));
+        }
+        for cell in cells {
+            if left > 0 && pick.accepts(layout.cell(cell)) && self.is_open(pick, cell) && !self.script.skips() {
+                left -= u64::from(self.try_cell(pick, cell));
+            }
+        }
+        left == 0
+    }
+
+    fn is_open(&self, pick: &Pick, cell: u32) -> bool {
+        if pick.exclusive {
+            return self.stock.is_untouched(self.room.layout, self.room.layout.subtree(cell));
+        }
+        // A job shares with others, and not with itself.
+        self.stock.can_share(cell) && !self.taken.iter().any(|(take, _)| *take == Take::Share(cell))
+    }
+
+    fn try_cell(&mut self, pick: &Pick, cell: u32) -> bool {
+        let (layout, is_leaf) = (self.room.layout, pick.with.parts.is_empty());
+        let mark = (self.stock.clone(), self.taken.len());
+        if !self.place(&pick.with, 1, layout.below(cell)) {
+            self.undo(mark);
+            return false;
+        }
+        let (own_role, role_of_rest) = pick.roles();
+        match (pick.exclusive, is_leaf) {
+            (true, _) => self.take(Take::Cells(Span::of(cell)), own_role),
+            (false, true) => self.take(Take::Share(cell), own_role),
+            (false, false) => self.take(Take::Visit(cell), own_role),
+        }
+        if pick.exclusive {
+            self.stock.remainder(layout, layout.below(cell)).into_iter().for_each(|take| self.take(take, role_of_rest));
+        }
+        true
+    }
+}

@@ -1,0 +1,146 @@
+// SPDX-License-Identifier: MPL-2.0
+//! Finding a place for a [`Pattern`] in a [`Vacancy`].
+//!
+//! The matcher is greedy. Where that can miss a place (see [`Pattern::exact`]), it then backtracks within a bound.
+
+mod above;
+mod compact;
+mod inside;
+mod nodes;
+mod script;
+
+use crate::MatchPolicy;
+use crate::bits::NodeSet;
+use crate::grant::{Grant, Item, Role};
+use crate::machine::{Cell, Machine};
+use crate::pattern::{Pattern, Pick};
+use crate::vacancy::{Claim, Vacancy};
+use script::{Script, search};
+
+pub(crate) use inside::{Locality, Room};
+
+/// How many choices of nodes and containers a search may make.
+const BUDGET: u32 = 20_000;
+
+/// Which resources a reservation would rather have, going by what is free now.
+#[derive(Clone, Copy)]
+pub(crate) enum Bias<'a> {
+    /// Those that are in use, so that the others can be backfilled.
+    Busy(&'a Vacancy),
+    /// Those that are free, so that they are kept for the job.
+    Free(&'a Vacancy),
+}
+
+/// Where and how to look.
+#[derive(Clone, Copy)]
+pub(crate) struct Matcher<'a> {
+    pub machine: &'a Machine,
+    /// The nodes that the job may use.
+    pub nodes: &'a NodeSet,
+    pub policy: MatchPolicy,
+    pub bias: Option<Bias<'a>>,
+}
+
+impl<'a> Matcher<'a> {
+    /// A matcher for asking whether there is any place at all.
+    pub fn any(machine: &'a Machine, nodes: &'a NodeSet) -> Self {
+        Matcher { machine, nodes, policy: MatchPolicy::First, bias: None }
+    }
+
+    /// Finds a place, and takes it out of `vacancy`. If there is none, `vacancy` is as it was.
+    pub fn take(self, pattern: &Pattern, vacancy: &mut Vacancy) -> Option<Grant> {
+        if !has_enough(pattern, vacancy) {
+            return None;
+        }
+        let mut attempt = |matcher, fussy, script: &mut Script| {
+            let (items, named) = (Vec::new(), Vec::new());
+            Attempt { matcher, pattern, vacancy, fussy, script, items, named, is_named: None }.run()
+        };
+        let plain = Matcher::any(self.machine, self.nodes);
+        match attempt(self, true, &mut Script::default()) {
+            None if !pattern.exact => search(BUDGET, |script| attempt(plain, false, script)),
+            // A node that is come to twice rounds its amounts up twice.
+            None if pattern.with.needs.iter().any(|&(kind, _)| self.machine.kinds[kind].is_pooled()) => {
+                attempt(plain, false, &mut Script::default())
+            }
+            found => found,
+        }
+    }
+
+    /// Finds a place, and leaves it free.
+    pub fn find(self, pattern: &Pattern, vacancy: &mut Vacancy) -> Option<Grant> {
+        let grant = self.take(pattern, vacancy)?;
+        grant.claims().rev().for_each(|claim| vacancy.give(self.machine, claim));
+        Some(grant)
+    }
+}
+
+/// Whether the totals of `vacancy` leave any hope for `pattern`.
+pub(crate) fn has_enough(pattern: &Pattern, vacancy: &Vacancy) -> bool {
+    vacancy.idle_nodes() >= pattern.whole_nodes
+        && pattern.with.needs.iter().all(|&(kind, amount)| vacancy.has_total(kind, amount))
+}
+
+/// One run of the matcher.
+struct Attempt<'a> {
+    matcher: Matcher<'a>,
+    pattern: &'a Pattern,
+    vacancy: &'a mut Vacancy,
+    /// Whether to look for nodes where slots don't straddle NUMA domains.
+    fussy: bool,
+    script: &'a mut Script,
+    /// What has been taken out of the vacancy.
+    items: Vec<Item>,
+    /// The nodes that stand for a shared `node` of the request, which no other may be.
+    named: Vec<u32>,
+    /// The same as a set.
+    is_named: Option<NodeSet>,
+}
+
+/// A moment of an [`Attempt`] to go back to.
+#[derive(Clone, Copy, Default)]
+struct Mark {
+    items: usize,
+    named: usize,
+}
+
+impl Attempt<'_> {
+    fn run(mut self) -> Option<Grant> {
+        let scope = above::Scope { cell: None, nodes: &self.matcher.machine.nodes };
+        if self.place(&self.pattern.with, 1, scope) {
+            return Some(Grant { items: self.items });
+        }
+        self.undo(Mark::default());
+        None
+    }
+
+    fn take(&mut self, claim: Claim, role: Role) {
+        self.vacancy.take(self.matcher.machine, claim);
+        self.items.push(Item { claim, role });
+    }
+
+    fn mark(&self) -> Mark {
+        Mark { items: self.items.len(), named: self.named.len() }
+    }
+
+    fn undo(&mut self, mark: Mark) {
+        self.items.drain(mark.items..).rev().for_each(|item| self.vacancy.give(self.matcher.machine, item.claim));
+        if let Some(is_named) = &mut self.is_named {
+            self.named.drain(mark.named..).for_each(|node| is_named.set(crate::bits::Span::of(node), false));
+        }
+    }
+}
+
+impl Pick {
+    /// Whether the `id` of the request allows a cell.
+    fn accepts(&self, cell: &Cell) -> bool {
+        self.ids.as_ref().is_none_or(|ids| cell.id.is_some_and(|id| ids.contains(id)))
+    }
+
+    /// The role of a cell that is picked, and that of the rest of it if it is held.
+    ///
+    /// A job that asks for a container alone gets all in it. One that asks for some of its contents gets exactly those.
+    fn roles(&self) -> (Role, Role) {
+        if self.with.parts.is_empty() { (Role::Unit(self.id), Role::Listed) } else { (Role::Listed, Role::Withheld) }
+    }
+}

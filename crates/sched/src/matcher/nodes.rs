@@ -1,0 +1,180 @@
+// SPDX-License-Identifier: MPL-2.0
+//! Choosing nodes for the units of a placement.
+//!
+//! The nodes are gone through in rounds, the best first. Each node is given as many units as it can take.
+
+use smallvec::{SmallVec, smallvec};
+
+use super::{Attempt, Bias, Locality, Room};
+use crate::MatchPolicy;
+use crate::bits::{NodeSet, Span, directed};
+use crate::grant::Role;
+use crate::machine::Kind;
+use crate::pattern::{Itemize, Placement, Tenure};
+use crate::stock::{Stock, Take};
+use crate::vacancy::{Claim, Vacancy};
+
+/// The nodes that a round looks at.
+#[derive(Clone, Copy)]
+enum Among<'a> {
+    All,
+    PartlyUsed,
+    Idle,
+    /// Those that are in the set, or those that are not.
+    Set(&'a NodeSet, bool),
+}
+
+/// One pass over the nodes.
+#[derive(Clone, Copy)]
+struct Round<'a> {
+    among: Among<'a>,
+    /// Whether to take only what the bias prefers.
+    strict: bool,
+    locality: Locality,
+}
+
+impl<'a> Attempt<'a> {
+    pub(super) fn place_on_nodes(&mut self, placement: &Placement, mut left: u64, scope: &[Span]) -> bool {
+        let descending = self.matcher.policy == MatchPolicy::High;
+        let compact = (self.matcher.policy == MatchPolicy::Compact).then(|| self.compact_order(placement, left, scope));
+        let in_bulk = placement.tenure == Tenure::Whole && placement.draws.is_empty() && !self.script.is_active();
+        for round in self.rounds(placement) {
+            for &span in directed(compact.as_deref().unwrap_or(scope).iter(), descending) {
+                let nodes = self.candidates(placement, self.among(round.among, span));
+                if in_bulk && nodes.mask != 0 {
+                    let nodes = nodes.first(left, descending);
+                    self.take(Claim::Nodes(nodes), Role::Unit(placement.id));
+                    left -= nodes.len();
+                } else {
+                    let mut nodes = directed(nodes.members(), descending);
+                    while let Some(node) = nodes.next().filter(|_| left > 0) {
+                        left -= self.use_node(placement, node, left, round);
+                    }
+                }
+                if left == 0 {
+                    return true;
+                }
+            }
+        }
+        false
+    }
+
+    fn rounds(&self, placement: &Placement) -> SmallVec<[Round<'a>; 4]> {
+        let whole = placement.tenure == Tenure::Whole;
+        let biased = |among, strict| Round { among, strict, locality: Locality::Ignore };
+        let mut rounds: SmallVec<[Round; 4]> = match self.matcher.bias {
+            Some(Bias::Busy(now)) => {
+                let busy = Among::Set(now.idle(), false);
+                smallvec![biased(busy, true), biased(busy, false), biased(Among::All, false)]
+            }
+            Some(Bias::Free(now)) => {
+                let (idle, partial) = (Among::Set(now.idle(), true), Among::Set(now.partial(), true));
+                smallvec![biased(Among::All, true), biased(idle, false), biased(partial, false), biased(Among::All, false)]
+            }
+            None => {
+                let policy = self.matcher.policy;
+                let packs = policy == MatchPolicy::First && !whole;
+                let amongs = if packs { &[Among::PartlyUsed, Among::Idle][..] } else { &[Among::All] };
+                let fussy = self.fussy && placement.local && !whole && policy != MatchPolicy::Compact;
+                let usual = if self.fussy && placement.local { Locality::Prefer } else { Locality::Ignore };
+                let localities = fussy.then_some(Locality::Require).into_iter().chain([usual]);
+                let rounds = |locality| amongs.iter().map(move |&among| Round { among, strict: false, locality });
+                localities.flat_map(rounds).collect()
+            }
+        };
+        rounds.retain(|round| !(whole && round.strict));
+        rounds
+    }
+
+    fn among(&self, among: Among, span: Span) -> Span {
+        match among {
+            Among::All => span,
+            Among::PartlyUsed => self.vacancy.partial().within(span),
+            Among::Idle => self.vacancy.idle().within(span),
+            Among::Set(nodes, true) => nodes.within(span),
+            Among::Set(nodes, false) => span.and(!nodes.within(span).mask),
+        }
+    }
+
+    /// The nodes of `span` that are worth a closer look.
+    pub(super) fn candidates(&self, placement: &Placement, span: Span) -> Span {
+        let vacancy: &Vacancy = self.vacancy;
+        let partial = match placement.tenure {
+            Tenure::Whole => 0,
+            _ if placement.with.needs.iter().any(|(kind, _)| *kind == Kind::CORE) => vacancy.open().within(span).mask,
+            _ => vacancy.partial().within(span).mask,
+        };
+        let named = self.is_named.as_ref().filter(|_| placement.tenure == Tenure::Shared);
+        let free = (vacancy.idle().within(span).mask | partial) & !named.map_or(0, |named| named.within(span).mask);
+        self.matcher.nodes.within(placement.hosts.within(span.and(free)))
+    }
+
+    /// The most units that a node could take, going by totals alone.
+    pub(super) fn capacity(&self, placement: &Placement, node: u32) -> u64 {
+        let (machine, layout) = (self.matcher.machine, self.matcher.machine.layout_of(node));
+        let Some(stock) = self.vacancy.stock(machine, node) else { return 0 };
+        let most = match placement.tenure {
+            Tenure::Packed if placement.with.needs.is_empty() => layout.cells.len() as u64,
+            Tenure::Packed => u64::MAX,
+            Tenure::Whole | Tenure::Shared => 1,
+        };
+        let inside = stock.times_free(layout, &placement.with.needs, &layout.whole());
+        most.min(inside).min(machine.times_supplied(node, &placement.draws, self.vacancy.above()))
+    }
+
+    /// The part of a node's stock that the bias prefers.
+    fn preferred(&self, node: u32, stock: &Stock) -> Option<Stock> {
+        let machine = self.matcher.machine;
+        Some(match self.matcher.bias? {
+            Bias::Busy(now) => now.stock(machine, node).map_or_else(|| stock.clone(), |free| stock.difference(free)),
+            Bias::Free(now) => now.stock(machine, node).map_or_else(|| stock.difference(stock), |free| stock.intersection(free)),
+        })
+    }
+
+    /// Puts at most `left` units on a node, and returns how many.
+    fn use_node(&mut self, placement: &Placement, node: u32, left: u64, round: Round) -> u64 {
+        let mut most = self.capacity(placement, node).min(left);
+        while most > 0 && self.script.skips() {
+            most -= 1;
+        }
+        let mark = self.mark();
+        let units = match placement.tenure {
+            _ if most == 0 => return 0,
+            Tenure::Whole => {
+                self.take(Claim::Nodes(Span::of(node)), Role::Unit(placement.id));
+                1
+            }
+            Tenure::Shared | Tenure::Packed => self.fill_node(placement, node, most, round).unwrap_or(0),
+        };
+        if units > 0 && !self.draw(node, &placement.draws, units) {
+            self.undo(mark);
+            return 0;
+        }
+        units
+    }
+
+    fn fill_node(&mut self, placement: &Placement, node: u32, mut most: u64, round: Round) -> Option<u64> {
+        let (machine, layout) = (self.matcher.machine, self.matcher.machine.layout_of(node));
+        let stock = self.vacancy.stock(machine, node)?;
+        let preferred = self.preferred(node, stock);
+        if let Some(preferred) = preferred.as_ref().filter(|_| round.strict) {
+            most = most.min(preferred.times_free(layout, &placement.with.needs, &layout.whole()));
+        }
+        let descending = self.matcher.policy == MatchPolicy::High;
+        let room = Room { layout, stock, preferred: preferred.as_ref(), descending, locality: round.locality };
+        let (units, taken) = (most > 0).then(|| room.fill_up_to(placement, most))??;
+
+        if placement.tenure == Tenure::Shared {
+            self.is_named.get_or_insert_with(|| NodeSet::none(machine.node_count())).set(Span::of(node), true);
+            self.named.push(node);
+        }
+        if taken.is_empty() {
+            // With nothing of the node's to hold, a share of the node keeps others from taking all of it.
+            self.take(Claim::Inside { node, take: Take::Share(0) }, Role::Unit(placement.id));
+        } else if self.pattern.itemize == Itemize::Always {
+            (0..units).for_each(|_| self.take(Claim::Inside { node, take: Take::Visit(0) }, Role::Unit(placement.id)));
+        }
+        taken.into_iter().for_each(|(take, role)| self.take(Claim::Inside { node, take }, role));
+        Some(units)
+    }
+}

@@ -1,0 +1,281 @@
+// SPDX-License-Identifier: MPL-2.0
+//! Turning the resources of a jobspec into a [`Pattern`]. A range counts as its minimum.
+//!
+//! Exclusivity is inherited, and a slot turns it on. A vertex with nothing asked of its inside is what the job came
+//! for, so it is taken unless it says otherwise itself. A node is the exception: it follows the inheritance alone.
+
+use std::cmp::Reverse;
+
+use ferroflux_jobspec::Resource;
+use smallvec::SmallVec;
+
+use super::{Contents, Itemize, Label, Needs, Owner, Part, PartId, Pattern, Pick, Placement, Slots, Tenure};
+use super::{add_needs, exact};
+use crate::Refusal;
+use crate::machine::{Kind, Machine};
+
+/// What a vertex of a request takes from those that contain it.
+#[derive(Clone)]
+struct Scope {
+    /// How many times the job has the container.
+    instances: u64,
+    exclusive: bool,
+    labels: SmallVec<[u32; 2]>,
+}
+
+/// Where a type is looked for, when no node encloses it.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Level {
+    Inside,
+    Node,
+    /// A pool above the nodes.
+    Pool,
+    /// Something else above the nodes, such as a rack.
+    Above,
+}
+
+struct Compiler<'a> {
+    machine: &'a Machine,
+    labels: Vec<Label>,
+    owners: Vec<Owner>,
+}
+
+pub(crate) fn compile(machine: &Machine, resources: &[Resource]) -> Result<Pattern, Refusal> {
+    let mut compiler = Compiler { machine, labels: Vec::new(), owners: Vec::new() };
+    let scope = Scope { instances: 1, exclusive: false, labels: SmallVec::new() };
+    let (with, unplaced) = compiler.above(resources, &scope)?;
+    if !unplaced.is_empty() {
+        return Err(Refusal::Nowhere);
+    }
+    let count = |tenures: &[Tenure]| {
+        let placements = with.placements().filter(|(placement, _)| tenures.contains(&placement.tenure));
+        placements.map(|(_, units)| units).fold(0, u64::saturating_add)
+    };
+    let is_plain = |vertex: &Resource| match vertex.kind.as_str() {
+        Resource::SLOT | Resource::NODE => true,
+        Resource::CORE | Resource::GPU => vertex.exclusive != Some(false),
+        _ => false,
+    };
+    Ok(Pattern {
+        nodes: count(&[Tenure::Whole, Tenure::Shared]),
+        whole_nodes: count(&[Tenure::Whole]),
+        plain: Resource::walk(resources).all(is_plain),
+        itemize: itemize(&with),
+        exact: exact::above(machine, &with, false),
+        labels: compiler.labels,
+        owners: compiler.owners,
+        with,
+    })
+}
+
+/// Only slots of cores, GPUs and amounts, perhaps on nodes, can go without saying.
+fn itemize(contents: &Contents) -> Itemize {
+    let [Part::Nodes(placement)] = &contents.parts[..] else { return Itemize::Always };
+    let [Part::Slots(slots)] = &placement.with.parts[..] else { return Itemize::Always };
+    match slots.with.parts.iter().all(Part::is_loose) {
+        false => Itemize::Always,
+        true if placement.local => Itemize::IfDisordered,
+        true => Itemize::Never,
+    }
+}
+
+impl Scope {
+    /// The scope of what is in `vertex`.
+    fn within(&self, vertex: &Resource) -> Scope {
+        Scope {
+            instances: self.instances.saturating_mul(vertex.count.min()),
+            exclusive: vertex.exclusive.unwrap_or(self.exclusive || vertex.is_slot()),
+            labels: self.labels.clone(),
+        }
+    }
+}
+
+impl Compiler<'_> {
+    fn kind(&self, vertex: &Resource) -> Result<Kind, Refusal> {
+        self.machine.kinds.find(&vertex.kind).ok_or_else(|| {
+            let known = self.machine.kinds.iter().filter(|(_, info)| info.exists()).map(|(_, info)| &*info.name);
+            Refusal::UnknownType(vertex.kind.clone(), known.collect::<Vec<_>>().join(", "))
+        })
+    }
+
+    /// The level of a vertex. A slot has the highest of what it holds, where pools go along with anything.
+    fn level(&self, vertex: &Resource, in_slot: bool) -> Result<Level, Refusal> {
+        if vertex.is_slot() {
+            let levels = vertex.with.iter().map(|inner| self.level(inner, true)).collect::<Result<Vec<_>, _>>()?;
+            let highest = [Level::Above, Level::Node, Level::Inside].into_iter().find(|level| levels.contains(level));
+            return Ok(highest.unwrap_or(Level::Pool));
+        }
+        let kind = self.kind(vertex)?;
+        Ok(match &self.machine.kinds[kind] {
+            info if info.is_node => Level::Node,
+            info if info.inside && (in_slot || !info.above) => Level::Inside,
+            info if info.is_pooled() => Level::Pool,
+            _ => Level::Above,
+        })
+    }
+
+    /// The count of a vertex in the base unit of its kind.
+    fn amount(&self, vertex: &Resource, kind: Kind) -> Result<u64, Refusal> {
+        let info = &self.machine.kinds[kind];
+        let worth = match vertex.unit.as_deref() {
+            None | Some("") => info.grain,
+            Some(unit) => info.worth(unit).ok_or_else(|| Refusal::Unit(vertex.kind.clone(), unit.to_owned()))?,
+        };
+        Ok(vertex.count.min().saturating_mul(worth))
+    }
+
+    fn owner(&mut self, scope: &Scope) -> PartId {
+        self.owners.push(Owner { units: scope.instances, labels: scope.labels.clone(), plans: Vec::new() });
+        self.owners.len() as PartId - 1
+    }
+
+    /// The scope of what is in a slot.
+    fn enter_slot(&mut self, slot: &Resource, scope: &Scope) -> Scope {
+        let mut scope = scope.within(slot);
+        scope.labels.push(self.labels.len() as u32);
+        self.labels.push(Label { name: slot.label.clone().unwrap_or_default(), instances: scope.instances });
+        scope
+    }
+
+    /// A pick of `vertex`, whose contents are known.
+    fn pick(&mut self, vertex: &Resource, scope: &Scope, with: Contents) -> Result<Part, Refusal> {
+        let (kind, inner) = (self.kind(vertex)?, scope.within(vertex));
+        let info = &self.machine.kinds[kind];
+        if info.is_pooled() && !vertex.with.is_empty() {
+            return Err(Refusal::NotInside(vertex.with[0].kind.clone(), vertex.kind.clone()));
+        }
+        let parse = |text: &String| text.parse().map_err(|_| Refusal::BadId(vertex.kind.clone(), text.clone()));
+        let ids = vertex.id.as_ref().map(parse).transpose()?;
+        let exclusive = if vertex.with.is_empty() { vertex.exclusive != Some(false) } else { inner.exclusive };
+        let loose = ids.is_none() && (info.is_pooled() || (exclusive && !info.nested && vertex.with.is_empty()));
+        let pick = Pick { id: self.owner(&inner), kind, count: self.amount(vertex, kind)?, exclusive, ids, with, loose };
+        Ok(if info.is_pooled() { Part::Amount(pick) } else { Part::Cells(pick) })
+    }
+
+    /// Compiles what lies inside a node, `times` over in each unit. What comes from above the node joins `draws`.
+    fn inside(
+        &mut self,
+        vertices: &[Resource],
+        scope: &Scope,
+        times: u64,
+        draws: &mut Needs,
+    ) -> Result<Contents, Refusal> {
+        let mut parts = Vec::new();
+        for vertex in vertices {
+            let (count, inner_times) = (vertex.count.min(), times.saturating_mul(vertex.count.min()));
+            if vertex.is_slot() {
+                let scope = self.enter_slot(vertex, scope);
+                parts.push(Part::Slots(Slots { count, with: self.inside(&vertex.with, &scope, inner_times, draws)? }));
+                continue;
+            }
+            let kind = self.kind(vertex)?;
+            let (info, supply) = (&self.machine.kinds[kind], self.machine.supply(kind));
+            let drawn = supply.is_some_and(|supply| !info.inside || supply.has_conduits);
+            if drawn && vertex.with.is_empty() && vertex.id.is_none() {
+                add_needs(draws, &[(kind, self.amount(vertex, kind)?)], times);
+            } else if !info.inside {
+                return Err(Refusal::NotInside(vertex.kind.clone(), Resource::NODE.to_owned()));
+            }
+            if info.inside {
+                let with = self.inside(&vertex.with, &scope.within(vertex), inner_times, draws)?;
+                parts.push(self.pick(vertex, scope, with)?);
+            }
+        }
+        Ok(Contents::new(parts))
+    }
+
+    fn node(&mut self, vertex: &Resource, scope: &Scope) -> Result<Part, Refusal> {
+        let (kind, inner, mut draws) = (self.kind(vertex)?, scope.within(vertex), Needs::new());
+        // The schema of RFC 25 has a job ask for whole nodes on its slot.
+        let by_slot = vertex.with.iter().any(|slot| slot.is_slot() && slot.exclusive == Some(true));
+        let whole = vertex.exclusive.unwrap_or(inner.exclusive || by_slot);
+        let tenure = if whole { Tenure::Whole } else { Tenure::Shared };
+        let with = self.inside(&vertex.with, &inner, 1, &mut draws)?;
+        let units = (self.owner(&inner), self.amount(vertex, kind)?, tenure);
+        let (mut placement, plans) = Placement::new(self.machine, units, (with, draws), Some(kind));
+        placement.narrow_to_ids(self.machine, vertex)?;
+        if whole {
+            self.owners[placement.id as usize].plans = plans;
+        }
+        Ok(Part::Nodes(placement))
+    }
+
+    /// Room on any nodes for something that lies inside one. Each slot or cell may go on another node.
+    fn packed(&mut self, vertex: &Resource, scope: &Scope) -> Result<Part, Refusal> {
+        let is_amount = !vertex.is_slot() && self.machine.kinds[self.kind(vertex)?].is_pooled();
+        let count = if is_amount { 1 } else { vertex.count.min() };
+        let unit = Resource { count: ferroflux_format::Count::Exact(vertex.count.min() / count), ..vertex.clone() };
+        let mut scope = Scope { instances: scope.instances.saturating_mul(count), ..scope.clone() };
+        let (next_label, mut draws) = (self.labels.len() as u32, Needs::new());
+        let with = self.inside(&[unit], &scope, 1, &mut draws)?;
+        scope.labels.extend(vertex.is_slot().then_some(next_label));
+        let units = (self.owner(&scope), count, Tenure::Packed);
+        Ok(Part::Nodes(Placement::new(self.machine, units, (with, draws), None).0))
+    }
+
+    /// Compiles what no node encloses. It also returns what must flow to nodes, if there are none in here.
+    fn above(&mut self, vertices: &[Resource], scope: &Scope) -> Result<(Contents, Needs), Refusal> {
+        let (mut parts, mut flows) = (Vec::new(), Needs::new());
+        for vertex in vertices {
+            match self.level(vertex, false)? {
+                Level::Inside => parts.push(self.packed(vertex, scope)?),
+                _ if vertex.is_slot() => {
+                    let scope = self.enter_slot(vertex, scope);
+                    let (with, unplaced) = self.above(&vertex.with, &scope)?;
+                    add_needs(&mut flows, &unplaced, vertex.count.min());
+                    parts.push(Part::Slots(Slots { count: vertex.count.min(), with }));
+                }
+                Level::Node => parts.push(self.node(vertex, scope)?),
+                Level::Pool if self.is_flow(vertex)? => {
+                    let kind = self.kind(vertex)?;
+                    add_needs(&mut flows, &[(kind, self.amount(vertex, kind)?)], 1);
+                }
+                Level::Pool | Level::Above => {
+                    let (with, unplaced) = self.above(&vertex.with, &scope.within(vertex))?;
+                    add_needs(&mut flows, &unplaced, vertex.count.min());
+                    parts.push(self.pick(vertex, scope, with)?);
+                }
+            }
+        }
+        parts.sort_by_cached_key(precedence);
+        let mut contents = Contents::new(parts);
+        let units = contents.placements().map(|(_, units)| units).fold(0, u64::saturating_add);
+        if units > 0 && !flows.is_empty() {
+            let each: Needs = flows.drain(..).map(|(kind, amount)| (kind, amount.div_ceil(units))).collect();
+            contents = drawing(contents, &each);
+        }
+        Ok((contents, flows))
+    }
+
+    fn is_flow(&self, vertex: &Resource) -> Result<bool, Refusal> {
+        let has_conduits = self.machine.supply(self.kind(vertex)?).is_some_and(|supply| supply.has_conduits);
+        Ok(has_conduits && vertex.with.is_empty() && vertex.id.is_none())
+    }
+}
+
+/// The choosiest parts are placed first, and the largest of those.
+fn precedence(part: &Part) -> impl Ord + use<> {
+    let placement = match part {
+        Part::Nodes(placement) => Some(placement),
+        _ => part.contents().placements().next().map(|(placement, _)| placement),
+    };
+    let has_containers = matches!(part, Part::Cells(_))
+        || matches!(part, Part::Slots(slots) if slots.with.parts.iter().any(|part| matches!(part, Part::Cells(_))));
+    let size = |placement: &Placement| placement.with.needs.iter().find(|(kind, _)| *kind == Kind::CORE).copied();
+    let choosiness = placement.map(|placement| (placement.hosts.len(), placement.tenure, Reverse(size(placement))));
+    (part.is_loose(), !has_containers, choosiness)
+}
+
+/// The same contents, with every unit of every placement drawing `each` too.
+fn drawing(contents: Contents, each: &Needs) -> Contents {
+    let add = |part| match part {
+        Part::Nodes(mut placement) => {
+            add_needs(&mut placement.draws, each, 1);
+            Part::Nodes(placement)
+        }
+        Part::Slots(slots) => Part::Slots(Slots { with: drawing(slots.with, each), ..slots }),
+        Part::Cells(pick) => Part::Cells(Pick { with: drawing(pick.with, each), ..pick }),
+        Part::Amount(_) => part,
+    };
+    Contents::new(contents.parts.into_iter().map(add).collect())
+}

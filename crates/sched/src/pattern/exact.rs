@@ -1,0 +1,57 @@
+// SPDX-License-Identifier: MPL-2.0
+//! Telling the requests for which taking the first of everything is as good as any other choice.
+//!
+//! For these a failed match is proof that there is no place. The rules err on the side of "no".
+
+use super::{Contents, Part, Pick};
+use crate::machine::Machine;
+
+/// The parts of `contents` and of the slots in it, each with whether it is placed more than once in one scope.
+fn flattened(contents: &Contents, repeated: bool) -> Vec<(&Part, bool)> {
+    let mut parts = Vec::new();
+    for part in &contents.parts {
+        match part {
+            Part::Slots(slots) => parts.extend(flattened(&slots.with, repeated || slots.count > 1)),
+            _ => parts.push((part, repeated)),
+        }
+    }
+    parts
+}
+
+/// Whether a pick that has its scope to itself is exact, given how to tell that of its contents.
+fn pick_is_exact(pick: &Pick, repeated: bool, is_exact: impl Fn(&Contents, bool) -> bool) -> bool {
+    // Sets of shared containers can overlap in ways that only a search can sort out.
+    let revisits = repeated && !pick.exclusive;
+    !(revisits && pick.count > 1) && is_exact(&pick.with, revisits)
+}
+
+/// Whether what goes inside a node is exact.
+pub(super) fn inside(contents: &Contents, repeated: bool) -> bool {
+    match flattened(contents, repeated)[..] {
+        [(Part::Cells(pick) | Part::Amount(pick), repeated)] => pick_is_exact(pick, repeated, inside),
+        ref parts => parts.iter().all(|(part, _)| part.is_loose()),
+    }
+}
+
+/// Whether what goes at or above the nodes is exact.
+pub(super) fn above(machine: &Machine, contents: &Contents, repeated: bool) -> bool {
+    let (amounts, others): (Vec<_>, Vec<_>) =
+        flattened(contents, repeated).into_iter().partition(|(part, _)| matches!(part, Part::Amount(_)));
+    match others[..] {
+        [] => amounts.len() == 1 || amounts.iter().all(|(part, _)| part.is_loose()),
+        [(Part::Nodes(placement), _)] => {
+            let draws_exactly = match placement.draws[..] {
+                [] => amounts.iter().all(|(part, _)| part.is_loose()),
+                [(kind, _)] => amounts.is_empty() && machine.supply(kind).is_some_and(|supply| supply.is_tree),
+                _ => false,
+            };
+            placement.exact && draws_exactly
+        }
+        [(Part::Cells(pick), repeated)] => {
+            let draws = pick.with.placements().any(|(placement, _)| !placement.draws.is_empty());
+            let alone = amounts.is_empty() && !draws && !machine.kinds[pick.kind].tangled;
+            alone && pick_is_exact(pick, repeated, |contents, repeated| above(machine, contents, repeated))
+        }
+        _ => false,
+    }
+}

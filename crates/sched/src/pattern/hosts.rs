@@ -1,0 +1,59 @@
+// SPDX-License-Identifier: MPL-2.0
+//! Which nodes could take a unit of a placement. Each model of node is tried once.
+
+use ferroflux_format::{Hostlist, Idset};
+use ferroflux_jobspec::Resource;
+
+use super::{Contents, Needs, Part, PartId, Placement, Tenure, exact};
+use crate::Refusal;
+use crate::bits::NodeSet;
+use crate::grant::Taken;
+use crate::machine::{Kind, Machine};
+use crate::matcher::{Locality, Room};
+
+impl Placement {
+    /// A placement on nodes of one kind, or of any. It comes with where its contents go in each model of node.
+    pub(super) fn new(
+        machine: &Machine,
+        (id, count, tenure): (PartId, u64, Tenure),
+        (with, draws): (Contents, Needs),
+        kind: Option<Kind>,
+    ) -> (Placement, Vec<Taken>) {
+        let (hosts, exact) = (NodeSet::none(machine.node_count()), exact::inside(&with, tenure == Tenure::Packed));
+        let wants_locality = with.walk().any(|(part, _)| matches!(part, Part::Slots(slots) if slots.wants_locality()));
+        let mut placement = Placement { id, count, tenure, with, draws, hosts, certain: true, exact, local: false };
+        let mut plans = Vec::with_capacity(machine.models.len());
+        for layout in machine.models.iter().map(|model| &model.layout) {
+            let room = |locality| Room { layout, stock: &layout.fresh, preferred: None, descending: false, locality };
+            let has_enough = layout.fresh.times_free(layout, &placement.with.needs, &layout.whole()) > 0;
+            let eligible = has_enough && kind.is_none_or(|kind| kind == layout.cell(0).kind);
+            let plan = eligible.then(|| room(Locality::Prefer).fill(&placement, 1)).flatten();
+            placement.certain &= plan.is_some() || !eligible || exact;
+            if plan.is_some() && wants_locality && !placement.local && !layout.domains.is_empty() {
+                placement.local = room(Locality::Require).fill(&placement, 1).is_some();
+            }
+            plans.push(plan);
+        }
+        for (model, nodes) in machine.nodes.iter().flat_map(|&span| machine.by_model(span)) {
+            placement.hosts.set(nodes, plans[model].is_some());
+        }
+        (placement, plans.into_iter().map(Option::unwrap_or_default).collect())
+    }
+
+    /// Keeps only the nodes that the `id` of a request names, by their numbers or by their host names.
+    pub(super) fn narrow_to_ids(&mut self, machine: &Machine, vertex: &Resource) -> Result<(), Refusal> {
+        let Some(text) = &vertex.id else { return Ok(()) };
+        let names = match text.parse::<Idset>() {
+            Ok(ids) => Ok(ids),
+            Err(_) => Err(text.parse::<Hostlist>().map_err(|_| Refusal::BadId(vertex.kind.clone(), text.clone()))?),
+        };
+        self.hosts = self.hosts.filter(|node| {
+            let pool = &machine.graph.vertex(machine.node(node).vertex).pool;
+            match &names {
+                Ok(ids) => pool.id.and_then(|id| id.try_into().ok()).is_some_and(|id| ids.contains(id)),
+                Err(hosts) => hosts.contains(&pool.name()),
+            }
+        });
+        Ok(())
+    }
+}

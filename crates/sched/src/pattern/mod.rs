@@ -1,0 +1,226 @@
+// SPDX-License-Identifier: MPL-2.0
+//! A request (RFC 14) with its counts fixed and its types looked up in one machine, in the form that is matched.
+//!
+//! Every part is placed some number of times. These *units* are placed in order, and since all counts are even, the
+//! number of a unit tells which instance of each enclosing slot it belongs to.
+
+mod compile;
+mod exact;
+mod hosts;
+
+use ferroflux_format::Idset;
+use smallvec::SmallVec;
+
+use crate::bits::NodeSet;
+use crate::grant::Taken;
+use crate::machine::Kind;
+
+pub(crate) use compile::compile;
+
+/// Amounts of several kinds, each above zero.
+pub(crate) type Needs = SmallVec<[(Kind, u64); 3]>;
+
+/// An index into [`Pattern::owners`].
+pub(crate) type PartId = u32;
+
+/// Adds `times` times `more` to `needs`.
+pub(crate) fn add_needs(needs: &mut Needs, more: &[(Kind, u64)], times: u64) {
+    for &(kind, amount) in more {
+        match needs.iter_mut().find(|(known, _)| *known == kind) {
+            Some((_, sum)) => *sum = sum.saturating_add(amount.saturating_mul(times)),
+            None => needs.push((kind, amount.saturating_mul(times))),
+        }
+    }
+}
+
+/// One vertex of a request.
+#[derive(Clone, Debug)]
+pub(crate) enum Part {
+    /// Cells of one kind.
+    Cells(Pick),
+    /// An amount from pools of one kind.
+    Amount(Pick),
+    /// Instances of a slot.
+    Slots(Slots),
+    /// Nodes, or room in nodes.
+    Nodes(Placement),
+}
+
+/// So many of a kind.
+#[derive(Clone, Debug)]
+pub(crate) struct Pick {
+    pub id: PartId,
+    pub kind: Kind,
+    pub count: u64,
+    /// Whether other jobs are kept from all of each.
+    pub exclusive: bool,
+    pub ids: Option<Idset>,
+    /// What each must contain.
+    pub with: Contents,
+    /// Whether any that are free will do, and taking them takes nothing else.
+    pub loose: bool,
+}
+
+/// So many times the same contents.
+#[derive(Clone, Debug)]
+pub(crate) struct Slots {
+    pub count: u64,
+    pub with: Contents,
+}
+
+/// The parts below one vertex of a request, in the order in which they are placed.
+#[derive(Clone, Debug, Default)]
+pub(crate) struct Contents {
+    pub parts: Vec<Part>,
+    /// The least that one instance takes away from others.
+    pub needs: Needs,
+}
+
+/// How a [`Placement`] uses nodes.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) enum Tenure {
+    /// Each unit is a node of its own, held as a whole.
+    Whole,
+    /// Each unit is on a node of its own, where other jobs may run too.
+    Shared,
+    /// Each unit is within a node, and a node takes as many as fit.
+    Packed,
+}
+
+/// Units that each lie within one node.
+#[derive(Clone, Debug)]
+pub(crate) struct Placement {
+    pub id: PartId,
+    pub count: u64,
+    pub tenure: Tenure,
+    /// What a unit takes inside its node.
+    pub with: Contents,
+    /// What a unit draws from the pools above its node.
+    pub draws: Needs,
+    /// The nodes that could take a unit if they were idle.
+    pub hosts: NodeSet,
+    /// Whether it is proven that no other node could.
+    pub certain: bool,
+    /// Whether the first try always finds room in a node that has it.
+    pub exact: bool,
+    /// Whether its slots are large enough to straddle NUMA domains, and small enough not to.
+    pub local: bool,
+}
+
+/// The instances of a labelled slot.
+#[derive(Clone, Debug)]
+pub(crate) struct Label {
+    pub name: String,
+    pub instances: u64,
+}
+
+/// Which slots the units of a part belong to.
+#[derive(Clone, Debug)]
+pub(crate) struct Owner {
+    /// How many units the job has of the part.
+    pub units: u64,
+    /// Indices into [`Pattern::labels`].
+    pub labels: SmallVec<[u32; 2]>,
+    /// For whole nodes: where their contents go in each model of node.
+    pub plans: Vec<Taken>,
+}
+
+/// When R says what each slot got.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Itemize {
+    /// The slots are the cores and GPUs in order.
+    Never,
+    /// They are, unless NUMA domains made it otherwise.
+    IfDisordered,
+    Always,
+}
+
+/// A request, ready to be matched.
+#[derive(Clone, Debug)]
+pub(crate) struct Pattern {
+    pub with: Contents,
+    pub labels: Vec<Label>,
+    pub owners: Vec<Owner>,
+    /// How many nodes it names.
+    pub nodes: u64,
+    /// How many of those it holds as a whole.
+    pub whole_nodes: u64,
+    /// Whether it asks for nothing but to have nodes, cores and GPUs, which R can state without a graph.
+    pub plain: bool,
+    pub itemize: Itemize,
+    /// Whether the first try finds a place whenever there is one. It can miss one where parts compete for the same
+    /// resources.
+    pub exact: bool,
+}
+
+impl Part {
+    /// What each unit of the part contains.
+    pub fn contents(&self) -> &Contents {
+        match self {
+            Part::Cells(pick) | Part::Amount(pick) => &pick.with,
+            Part::Slots(slots) => &slots.with,
+            Part::Nodes(placement) => &placement.with,
+        }
+    }
+
+    pub fn count(&self) -> u64 {
+        match self {
+            Part::Cells(pick) | Part::Amount(pick) => pick.count,
+            Part::Slots(slots) => slots.count,
+            Part::Nodes(placement) => placement.count,
+        }
+    }
+
+    pub fn is_loose(&self) -> bool {
+        matches!(self, Part::Cells(pick) | Part::Amount(pick) if pick.loose)
+    }
+}
+
+impl Slots {
+    /// Whether an instance is several things that are best kept in one NUMA domain.
+    pub fn wants_locality(&self) -> bool {
+        let several = !matches!(self.with.parts[..], [Part::Amount(_) | Part::Cells(Pick { count: 1, .. })]);
+        several && self.with.parts.iter().all(Part::is_loose)
+    }
+}
+
+impl Contents {
+    pub fn new(parts: Vec<Part>) -> Contents {
+        let mut needs = Needs::new();
+        for part in &parts {
+            match part {
+                Part::Cells(pick) if !pick.exclusive => {}
+                Part::Cells(pick) | Part::Amount(pick) => add_needs(&mut needs, &[(pick.kind, 1)], pick.count),
+                Part::Nodes(placement) => add_needs(&mut needs, &placement.draws, placement.count),
+                Part::Slots(_) => {}
+            }
+            add_needs(&mut needs, &part.contents().needs, part.count());
+        }
+        Contents { parts, needs }
+    }
+
+    /// Every part at any depth, with its number of units in one instance of the contents.
+    pub fn walk(&self) -> impl Iterator<Item = (&Part, u64)> {
+        let mut pending: Vec<_> = self.parts.iter().rev().map(|part| (part, part.count())).collect();
+        std::iter::from_fn(move || {
+            let (part, units) = pending.pop()?;
+            pending.extend(part.contents().parts.iter().rev().map(|inner| (inner, units.saturating_mul(inner.count()))));
+            Some((part, units))
+        })
+    }
+
+    /// Every placement at any depth, with its number of units in one instance of the contents.
+    pub fn placements(&self) -> impl Iterator<Item = (&Placement, u64)> {
+        self.walk().filter_map(|(part, units)| match part {
+            Part::Nodes(placement) => Some((placement, units)),
+            _ => None,
+        })
+    }
+}
+
+impl Pattern {
+    /// The number of task slots.
+    pub fn slot_count(&self) -> u64 {
+        self.labels.iter().map(|label| label.instances).fold(0, u64::saturating_add)
+    }
+}

@@ -1,0 +1,140 @@
+// SPDX-License-Identifier: MPL-2.0
+//! What a job asks for, apart from time: resources and constraints, worked out for one site.
+
+use std::borrow::Cow;
+
+use ferroflux_format::Count;
+use ferroflux_jobspec::Resource;
+use ferroflux_resource::Constraint;
+
+use crate::Refusal;
+use crate::bits::NodeSet;
+use crate::grant::Grant;
+use crate::matcher::Matcher;
+use crate::pattern::{Pattern, compile};
+use crate::refusal::{check, most_slots};
+use crate::site::Site;
+use crate::vacancy::Vacancy;
+
+/// A request that is not known to be impossible.
+#[derive(Debug)]
+pub(crate) struct Request {
+    resources: Vec<Resource>,
+    pub constraints: Constraint,
+    /// The resources with every range at its minimum.
+    pub least: Pattern,
+    /// The nodes that meet the constraints.
+    pub allowed: NodeSet,
+    /// Those of them that are up.
+    pub usable: NodeSet,
+}
+
+impl Request {
+    pub fn new(site: &Site, resources: &[Resource], constraints: &Constraint) -> Result<Request, Refusal> {
+        let least = compile(&site.machine, resources)?;
+        let (resources, constraints) = (resources.to_vec(), constraints.clone());
+        let mut request = Request { resources, constraints, least, allowed: NodeSet::default(), usable: NodeSet::default() };
+        request.review(site).map(|()| request)
+    }
+
+    /// Takes note that properties have changed or nodes have left.
+    pub fn review(&mut self, site: &Site) -> Result<(), Refusal> {
+        self.allowed = site.machine.nodes_at(&self.constraints.matching(&site.inventory)).intersection(&site.present);
+        self.note_up(site);
+        check(site, &self.least, &self.constraints, &self.allowed)
+    }
+
+    /// Takes note that nodes have come up or gone down.
+    pub fn note_up(&mut self, site: &Site) {
+        self.usable = self.allowed.intersection(&site.up);
+    }
+
+    /// Takes the most that fits out of `vacancy`, and returns it with the pattern that it is a place for.
+    pub fn take(&self, site: &Site, matcher: Matcher, vacancy: &mut Vacancy) -> Option<(Cow<'_, Pattern>, Grant)> {
+        let counts = Resource::walk(&self.resources).map(|vertex| &vertex.count);
+        let ranges: Vec<&Count> = counts.filter(|count| count.exact().is_none()).collect();
+        if ranges.is_empty() {
+            return Some((Cow::Borrowed(&self.least), matcher.take(&self.least, vacancy)?));
+        }
+        let (mut best, most_slots) = ((Cow::Borrowed(&self.least), matcher.find(&self.least, vacancy)?), most_slots(site));
+        grow_evenly(&ranges, |values| {
+            let pattern = compile(&site.machine, &with_counts(&self.resources, &mut values.iter().copied()));
+            let pattern = pattern.ok().filter(|pattern| pattern.slot_count() <= most_slots);
+            let found = pattern.and_then(|pattern| Some((matcher.find(&pattern, vacancy)?, pattern)));
+            found.map(|(grant, pattern)| best = (Cow::Owned(pattern), grant)).is_some()
+        });
+        best.1.claims().for_each(|claim| vacancy.take(&site.machine, claim));
+        Some(best)
+    }
+}
+
+/// The same resources with each range, in preorder, fixed at the next of `values`.
+fn with_counts(resources: &[Resource], values: &mut impl Iterator<Item = u64>) -> Vec<Resource> {
+    let fix = |vertex: &Resource| {
+        let count = Count::Exact(vertex.count.exact().or_else(|| values.next()).unwrap_or(vertex.count.min()));
+        Resource { count, with: with_counts(&vertex.with, values), ..vertex.clone() }
+    };
+    resources.iter().map(fix).collect()
+}
+
+/// Raises all ranges from their minimums by the same amount, as water rises. A range that can't take its next step
+/// stays behind while the others go on. The last values that `fits` accepts are the result.
+fn grow_evenly(ranges: &[&Count], mut fits: impl FnMut(&[u64]) -> bool) {
+    /// More than any machine has of anything, in any unit.
+    const HIGHEST: u64 = 1 << 62;
+    let at = |range: &Count, level: u64| range.largest_up_to(range.min().saturating_add(level)).unwrap_or(range.min());
+    let mut values: Vec<u64> = ranges.iter().map(|range| range.min()).collect();
+    let (mut rising, mut level): (Vec<usize>, u64) = ((0..ranges.len()).collect(), 0);
+    let mut raise = |which: &[usize], level| {
+        let mut raised = values.clone();
+        which.iter().for_each(|&index| raised[index] = at(ranges[index], level));
+        let accepted = raised == values || fits(&raised);
+        if accepted {
+            values = raised;
+        }
+        accepted
+    };
+    while !rising.is_empty() {
+        let mut step = 1;
+        while raise(&rising, level + step) {
+            (level, step) = (level + step, step * 2);
+            if level >= HIGHEST {
+                return;
+            }
+        }
+        while step > 1 {
+            step /= 2;
+            level += if raise(&rising, level + step) { step } else { 0 };
+        }
+        level += 1;
+        rising.retain(|&index| raise(&[index], level));
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// What the ranges grow to if they share `budget`.
+    fn grown(ranges: &[&str], budget: u64) -> Vec<u64> {
+        let ranges: Vec<Count> = ranges.iter().map(|text| text.parse().unwrap()).collect();
+        let mut best: Vec<u64> = ranges.iter().map(Count::min).collect();
+        grow_evenly(&ranges.iter().collect::<Vec<_>>(), |values| {
+            let fits = values.iter().sum::<u64>() <= budget;
+            if fits {
+                best = values.to_vec();
+            }
+            fits
+        });
+        best
+    }
+
+    #[test]
+    fn ranges_grow_evenly_and_use_what_others_leave() {
+        assert_eq!(grown(&["1+", "1+"], 11), [6, 5]);
+        assert_eq!(grown(&["1-3", "1+"], 100), [3, 97]);
+        assert_eq!(grown(&["1-64:2:*", "1+"], 30), [8, 22]);
+        assert_eq!(grown(&["2-1000:2:^"], 255), [16]);
+        assert_eq!(grown(&["4,9,16,25"], 1000), [25]);
+    }
+}

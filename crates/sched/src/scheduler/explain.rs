@@ -1,0 +1,187 @@
+// SPDX-License-Identifier: MPL-2.0
+//! Why a job waits. None of this is kept: it is worked out when someone asks.
+
+use std::sync::Arc;
+
+use ferroflux_format::{JobId, Timestamp};
+use rustc_hash::FxHashMap;
+
+use super::Scheduler;
+use super::plan::Plan;
+use crate::backlog::{Entry, Position};
+use crate::bits::NodeSet;
+use crate::machine::Kind;
+use crate::matcher::Matcher;
+use crate::pattern::{Placement, Tenure};
+use crate::request::Request;
+use crate::{QueuePolicy, amount_in_words};
+
+/// How many of the jobs ahead are named.
+const AHEAD_SHOWN: usize = 10;
+
+/// Why a job waits, in short.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Reason {
+    /// The job.
+    pub id: JobId,
+    /// A few words.
+    pub text: Arc<str>,
+    /// When its reservation starts, if it has one.
+    pub estimate: Option<Timestamp>,
+}
+
+/// How much of one type of resource a job needs, and how much is within its reach.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Supply {
+    /// The type.
+    pub kind: String,
+    /// The base unit of the amounts; empty for whole resources.
+    pub unit: String,
+    /// The least that the job takes.
+    pub needed: u64,
+    /// How much is up and not in use.
+    pub free: u64,
+    /// How much there is.
+    pub total: u64,
+}
+
+/// Why a job waits, in detail.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Explanation {
+    /// The short form.
+    pub reason: Reason,
+    /// The policy of its queue.
+    pub policy: QueuePolicy,
+    /// What it needs.
+    pub supplies: Vec<Supply>,
+    /// How many nodes the instance has.
+    pub nodes: u64,
+    /// What is wrong with some of them, and with how many. A node counts for the first condition that it fails.
+    pub ruled_out: Vec<(String, u64)>,
+    /// How many waiting jobs come first and could use the same nodes.
+    pub ahead_count: u64,
+    /// The first few of those.
+    pub ahead: Vec<JobId>,
+}
+
+impl Scheduler {
+    /// Why each of `jobs` waits. Those that don't are left out.
+    pub fn reasons(&self, jobs: &[JobId], now: Timestamp) -> Vec<Reason> {
+        let timeline = Plan::outlook(self, now);
+        let (mut texts, held): (_, Arc<str>) = (FxHashMap::default(), "held".into());
+        let reason = |&id: &JobId| {
+            let (position, group) = self.backlog.find(id)?;
+            let text = texts.entry(self.backlog.group(group).request);
+            let text = text.or_insert_with(|| Arc::<str>::from(self.obstacle(self.backlog.entry(group))));
+            Some(Reason { id, text: if position.is_held() { &held } else { text }.clone(), estimate: timeline.start_of(id) })
+        };
+        jobs.iter().filter_map(reason).collect()
+    }
+
+    /// Why a job waits, unless it does not.
+    pub fn explain(&self, id: JobId, now: Timestamp) -> Option<Explanation> {
+        let (position, group) = self.backlog.find(id)?;
+        let request = &self.backlog.entry(group).request;
+        let (ahead_count, ahead) = self.ahead(position, request);
+        let supply = |(kind, needed, free)| {
+            let info = &self.site.machine.kinds[kind];
+            let total = match kind {
+                Kind::NODE => request.allowed.len(),
+                _ => self.site.fresh.free_to(&self.site.machine, kind, &request.allowed),
+            };
+            Supply { kind: info.name.to_string(), unit: info.base.clone(), needed, free, total }
+        };
+        Some(Explanation {
+            reason: self.reasons(&[id], now).pop()?,
+            policy: self.settings.policy_of(self.backlog.group(group).demand.queue.as_deref()),
+            supplies: self.needs(request).map(supply).collect(),
+            nodes: self.site.present.len(),
+            ruled_out: self.ruled_out(request),
+            ahead_count,
+            ahead,
+        })
+    }
+
+    /// Each kind that a request takes, with how much it needs and how much is free.
+    fn needs(&self, Request { least, usable, .. }: &Request) -> impl Iterator<Item = (Kind, u64, u64)> {
+        let hosts = |(placement, _)| self.sift(placement, usable.clone(), &mut |_, _| {});
+        let free_nodes = move || least.with.placements().map(hosts).reduce(|all, more| all.union(&more));
+        let nodes = (least.nodes > 0).then(|| (Kind::NODE, least.nodes, free_nodes().map_or(0, |nodes| nodes.len())));
+        let free = |kind| self.vacancy.free_to(&self.site.machine, kind, usable);
+        nodes.into_iter().chain(least.with.needs.iter().map(move |&(kind, amount)| (kind, amount, free(kind))))
+    }
+
+    fn obstacle(&self, entry: &Entry) -> String {
+        let (machine, Request { least, allowed, usable, .. }) = (&self.site.machine, &entry.request);
+        if entry.is_stalled(&self.site) {
+            return match Matcher::any(machine, allowed).take(least, &mut self.site.fresh.clone()) {
+                Some(_) => "needs nodes that are down or drained".to_owned(),
+                None => "no place found, even on idle nodes".to_owned(),
+            };
+        }
+        // Where nodes are short for want of something in them, that is the better reason.
+        let short = self.needs(&entry.request).filter(|(_, needed, free)| needed > free);
+        match short.min_by_key(|(kind, ..)| (*kind == Kind::NODE) == (least.whole_nodes == 0)) {
+            Some((kind, needed, free)) => {
+                let info = &machine.kinds[kind];
+                format!("needs {}, {} free", info.words(needed), amount_in_words(free, &info.base))
+            }
+            None if Matcher::any(machine, usable).take(least, &mut self.vacancy.clone()).is_some() => {
+                "behind other jobs".to_owned()
+            }
+            None => "free resources are too scattered".to_owned(),
+        }
+    }
+
+    fn ruled_out(&self, request: &Request) -> Vec<(String, u64)> {
+        let mut found = Vec::new();
+        let mut report = |condition, nodes| found.extend((nodes > 0).then_some((condition, nodes)));
+        let mut left = self.site.present.clone();
+        for condition in request.constraints.conditions() {
+            let meeting = self.site.machine.nodes_at(&condition.matching(&self.site.inventory));
+            report(format!("not matching '{condition}'"), left.retain(&meeting));
+        }
+        report("down or drained".to_owned(), left.retain(&self.site.up));
+        // Of several kinds of node or slot, the first is the choosiest.
+        if let Some((placement, _)) = request.least.with.placements().next() {
+            self.sift(placement, left, &mut report);
+        }
+        found
+    }
+
+    /// The `nodes` that could take a unit of a placement now. It reports how many fail each condition.
+    fn sift(&self, placement: &Placement, mut nodes: NodeSet, report: &mut impl FnMut(String, u64)) -> NodeSet {
+        let (machine, vacancy) = (&self.site.machine, &self.vacancy);
+        report("too small, or not of the kind asked for".to_owned(), nodes.retain(&placement.hosts));
+        match placement.tenure {
+            Tenure::Whole => report("in use".to_owned(), nodes.retain(vacancy.idle())),
+            _ => report("held exclusively".to_owned(), nodes.retain(&vacancy.idle().union(vacancy.partial()))),
+        }
+        let mut require = |kind: Kind, amount, has_enough: &dyn Fn(u32) -> bool| {
+            let enough = nodes.filter(has_enough);
+            report(format!("without {} free", machine.kinds[kind].words(amount)), nodes.retain(&enough));
+        };
+        for &(kind, amount) in &placement.with.needs {
+            let free = |node| vacancy.stock(machine, node).map_or(0, |stock| stock.free(machine.layout_of(node), kind));
+            require(kind, amount, &|node| free(node) >= amount);
+        }
+        for &draw in &placement.draws {
+            require(draw.0, draw.1, &|node| machine.times_supplied(node, &[draw], vacancy.above()) > 0);
+        }
+        nodes
+    }
+
+    fn ahead(&self, position: Position, request: &Request) -> (u64, Vec<JobId>) {
+        let (mut count, mut first) = (0, Vec::new());
+        for (_, group) in self.backlog.heads_after(None).take_while(|(head, _)| *head < position) {
+            let entry = self.backlog.entry(group);
+            if entry.request.usable.overlaps(&request.allowed) && !entry.is_stalled(&self.site) {
+                let jobs = self.backlog.group(group).jobs.range(..position).filter(|job| !job.is_held());
+                count += jobs.clone().count() as u64;
+                first.extend(jobs.take(AHEAD_SHOWN));
+            }
+        }
+        first.sort_unstable();
+        (count, first.into_iter().take(AHEAD_SHOWN).map(|position: Position| position.job).collect())
+    }
+}

@@ -1,0 +1,148 @@
+// SPDX-License-Identifier: MPL-2.0
+//! What a site can choose about scheduling.
+
+use std::collections::BTreeMap;
+use std::fmt;
+use std::str::FromStr;
+
+use serde::{Deserialize, Deserializer, Serialize, Serializer};
+
+/// A word that is none of the choices.
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+#[error("unknown {what} {word:?}: choose one of {}", choices.join(", "))]
+pub struct UnknownChoice {
+    what: &'static str,
+    word: String,
+    choices: &'static [&'static str],
+}
+
+/// Declares an enum whose values are written as words.
+macro_rules! choices {
+    ($(#[$doc:meta])* $name:ident, $what:literal { $($(#[$meta:meta])* $value:ident = $word:literal,)+ }) => {
+        $(#[$doc])*
+        #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+        pub enum $name {
+            $($(#[$meta])* $value,)+
+        }
+
+        impl $name {
+            /// Every choice.
+            pub const ALL: &[$name] = &[$($name::$value),+];
+        }
+
+        impl FromStr for $name {
+            type Err = UnknownChoice;
+
+            fn from_str(word: &str) -> Result<Self, UnknownChoice> {
+                match word {
+                    $($word => Ok($name::$value),)+
+                    _ => Err(UnknownChoice { what: $what, word: word.to_owned(), choices: &[$($word),+] }),
+                }
+            }
+        }
+
+        impl fmt::Display for $name {
+            fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+                formatter.pad(match self {
+                    $($name::$value => $word,)+
+                })
+            }
+        }
+
+        impl Serialize for $name {
+            fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+                serializer.collect_str(self)
+            }
+        }
+
+        impl<'de> Deserialize<'de> for $name {
+            fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+                String::deserialize(deserializer)?.parse().map_err(serde::de::Error::custom)
+            }
+        }
+    };
+}
+
+choices! {
+    /// Which jobs may pass one that waits.
+    QueuePolicy, "queue policy" {
+        /// None of its queue.
+        Fcfs = "fcfs",
+        /// Those that don't delay the first job that waits.
+        #[default]
+        Easy = "easy",
+        /// The same, tried in order of their time limits.
+        EasyShortest = "easy-shortest",
+        /// Those that delay no job ahead of them.
+        Conservative = "conservative",
+    }
+}
+
+choices! {
+    /// Which of the places that fit a job gets.
+    MatchPolicy, "match policy" {
+        /// Nodes that are partly used, and then idle ones, each by ascending rank.
+        #[default]
+        First = "first",
+        /// The lowest ranks and ids.
+        Low = "low",
+        /// The highest ranks and ids.
+        High = "high",
+        /// The fewest racks, and then the fewest nodes.
+        Compact = "compact",
+    }
+}
+
+choices! {
+    /// When a job's R carries its subgraph. It always does if the job has more than nodes, cores and GPUs.
+    MatchFormat, "match format" {
+        /// If the inventory was given as a graph.
+        #[default]
+        Auto = "auto",
+        /// Always.
+        Graph = "rv1",
+        /// Only if it must.
+        Plain = "rv1_nosched",
+    }
+}
+
+/// The settings of a scheduler.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Settings {
+    /// The policy of the anonymous queue, and of any that is not in `queues`.
+    pub queue_policy: QueuePolicy,
+    /// The policy of each named queue.
+    pub queues: BTreeMap<String, QueuePolicy>,
+    /// For each virtual queue, the queue in whose line its jobs stand.
+    pub parents: BTreeMap<String, String>,
+    /// Which place a job gets.
+    pub match_policy: MatchPolicy,
+    /// When R carries a graph.
+    pub match_format: MatchFormat,
+    /// The most reservations that a conservative queue has.
+    pub reservation_depth: usize,
+}
+
+impl Default for Settings {
+    fn default() -> Self {
+        Settings {
+            queue_policy: QueuePolicy::default(),
+            queues: BTreeMap::new(),
+            parents: BTreeMap::new(),
+            match_policy: MatchPolicy::default(),
+            match_format: MatchFormat::default(),
+            reservation_depth: 100,
+        }
+    }
+}
+
+impl Settings {
+    /// The queue in whose line the jobs of `queue` stand.
+    pub(crate) fn line_of<'a>(&'a self, queue: Option<&'a str>) -> Option<&'a str> {
+        queue.map(|queue| self.parents.get(queue).map_or(queue, String::as_str))
+    }
+
+    pub(crate) fn policy_of(&self, queue: Option<&str>) -> QueuePolicy {
+        self.line_of(queue).and_then(|queue| self.queues.get(queue)).copied().unwrap_or(self.queue_policy)
+    }
+}

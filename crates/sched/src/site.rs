@@ -1,0 +1,46 @@
+// SPDX-License-Identifier: MPL-2.0
+//! The machine with what can change about it, apart from jobs: nodes that are up, properties, and its end.
+
+use std::sync::Arc;
+
+use ferroflux_format::Timestamp;
+use ferroflux_resource::{Graph, ResourceSet};
+
+use crate::bits::NodeSet;
+use crate::machine::Machine;
+use crate::vacancy::Vacancy;
+
+#[derive(Debug)]
+pub(crate) struct Site {
+    pub machine: Machine,
+    /// The hosts and properties of the nodes, and the instance's expiration.
+    pub inventory: ResourceSet,
+    /// Whether the inventory was given as a graph.
+    pub has_graph: bool,
+    /// The nodes that have not left the instance.
+    pub present: NodeSet,
+    /// Those of them that take new jobs.
+    pub up: NodeSet,
+    /// The machine with no job on it.
+    pub fresh: Vacancy,
+}
+
+impl Site {
+    /// A site whose nodes are all down.
+    pub fn new(inventory: &ResourceSet, graph: Arc<Graph>) -> Site {
+        let machine = Machine::new(graph);
+        Site {
+            has_graph: inventory.graph().is_some(),
+            present: machine.nodes_at(inventory.ranks()),
+            up: NodeSet::none(machine.node_count()),
+            fresh: Vacancy::fresh(&machine),
+            inventory: inventory.without_scheduling(),
+            machine,
+        }
+    }
+
+    /// The time beyond which nothing is planned. A job that lasts until then is endless.
+    pub fn horizon(&self) -> Timestamp {
+        self.inventory.expiration.unwrap_or(Timestamp::MAX)
+    }
+}

@@ -1,0 +1,158 @@
+// SPDX-License-Identifier: MPL-2.0
+//! What is free of one [`Layout`]: inside a node, or above the nodes.
+//!
+//! A cell is free, shared or held. To hold a cell is to hold all below it, so a job that only passes through a cell
+//! leaves no mark on it: what it holds further down keeps others from holding the whole.
+
+use std::ops::Range;
+
+use smallvec::{SmallVec, smallvec};
+
+use crate::bits::Span;
+use crate::machine::{Cell, Kind, Layout, Pool};
+
+/// A part of a layout that a job has.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Take {
+    /// Cells, held as a whole.
+    Cells(Span),
+    /// An amount of a pool.
+    Amount { pool: u32, amount: u64 },
+    /// A cell that others may share too, and none may hold.
+    Share(u32),
+    /// A cell that the request named on the way to others. It is listed in R and withholds nothing.
+    Visit(u32),
+}
+
+/// The free part of a layout.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub(crate) struct Stock {
+    cells: SmallVec<[u64; 2]>,
+    pools: SmallVec<[u64; 2]>,
+    /// One entry for each share of a cell.
+    shares: Vec<u32>,
+}
+
+impl Stock {
+    /// Everything that is up.
+    pub fn fresh(cells: &[Cell], pools: &[Pool]) -> Stock {
+        let mut words: SmallVec<[u64; 2]> = smallvec![0; cells.len().div_ceil(64)];
+        for span in (0..).zip(cells).filter(|(_, cell)| cell.up).map(|(index, _)| Span::of(index)) {
+            words[span.index()] |= span.mask;
+        }
+        let sizes = pools.iter().map(|pool| if cells[pool.cell as usize].up { pool.size } else { 0 });
+        Stock { cells: words, pools: sizes.collect(), shares: Vec::new() }
+    }
+
+    /// The cells of `span` that are free.
+    pub fn free_cells(&self, span: Span) -> Span {
+        span.and(self.cells[span.index()])
+    }
+
+    pub fn free_amount(&self, pool: u32) -> u64 {
+        self.pools[pool as usize]
+    }
+
+    /// How much of a kind is free in `range`.
+    pub fn free_in(&self, layout: &Layout, kind: Kind, range: Range<u32>) -> u64 {
+        let cells = layout.cells_of(kind, range.clone()).map(|span| self.free_cells(span).len()).sum();
+        layout.pools_of(kind, range).iter().map(|&pool| self.free_amount(pool)).fold(cells, u64::saturating_add)
+    }
+
+    /// How much of a kind is free.
+    pub fn free(&self, layout: &Layout, kind: Kind) -> u64 {
+        let Some(shelf) = layout.shelf(kind) else { return 0 };
+        let cells = shelf.mask.iter().zip(&self.cells).map(|(mask, free)| u64::from((mask & free).count_ones())).sum();
+        shelf.pools.iter().map(|&pool| self.free_amount(pool)).fold(cells, u64::saturating_add)
+    }
+
+    /// Whether no job holds the cell.
+    pub fn can_share(&self, cell: u32) -> bool {
+        self.free_cells(Span::of(cell)).mask != 0 || self.shares.contains(&cell)
+    }
+
+    /// Whether no job has any part of `range`.
+    pub fn is_untouched(&self, layout: &Layout, range: Range<u32>) -> bool {
+        Span::covering(range.clone()).all(|span| self.free_cells(span) == layout.fresh.free_cells(span))
+            && layout.pools_in(range).all(|pool| self.free_amount(pool) == layout.fresh.free_amount(pool))
+    }
+
+    /// All that is free in `range`.
+    pub fn remainder(&self, layout: &Layout, range: Range<u32>) -> SmallVec<[Take; 4]> {
+        let cells = Span::covering(range.clone()).map(|span| self.free_cells(span)).filter(|span| span.mask != 0);
+        let pools = layout.pools_in(range).map(|pool| (pool, self.free_amount(pool))).filter(|(_, amount)| *amount > 0);
+        cells.map(Take::Cells).chain(pools.map(|(pool, amount)| Take::Amount { pool, amount })).collect()
+    }
+
+    /// Whether all of `take` is there to be taken.
+    pub fn has(&self, take: Take) -> bool {
+        match take {
+            Take::Cells(span) => self.free_cells(span) == span,
+            Take::Amount { pool, amount } => self.free_amount(pool) >= amount,
+            Take::Share(cell) => self.can_share(cell),
+            Take::Visit(_) => true,
+        }
+    }
+
+    /// Removes something that the stock [has](Self::has).
+    pub fn take(&mut self, take: Take) {
+        debug_assert!(self.has(take), "{take:?} is not free");
+        match take {
+            Take::Cells(span) => self.cells[span.index()] &= !span.mask,
+            Take::Amount { pool, amount } => self.pools[pool as usize] -= amount,
+            Take::Share(cell) => {
+                self.cells[Span::of(cell).index()] &= !Span::of(cell).mask;
+                self.shares.push(cell);
+            }
+            Take::Visit(_) => {}
+        }
+    }
+
+    /// Undoes [`Self::take`].
+    pub fn give(&mut self, take: Take) {
+        match take {
+            Take::Cells(span) => self.cells[span.index()] |= span.mask,
+            Take::Amount { pool, amount } => self.pools[pool as usize] += amount,
+            Take::Share(cell) => {
+                if let Some(place) = self.shares.iter().rposition(|&shared| shared == cell) {
+                    self.shares.swap_remove(place);
+                }
+                if !self.shares.contains(&cell) {
+                    self.give(Take::Cells(Span::of(cell)));
+                }
+            }
+            Take::Visit(_) => {}
+        }
+    }
+
+    /// What can be had in both stocks.
+    pub fn intersection(&self, other: &Stock) -> Stock {
+        let shared = self.shares.iter().chain(&other.shares).copied();
+        Stock {
+            cells: self.cells.iter().zip(&other.cells).map(|(ours, theirs)| ours & theirs).collect(),
+            pools: self.pools.iter().zip(&other.pools).map(|(ours, theirs)| *ours.min(theirs)).collect(),
+            shares: shared.filter(|&cell| self.can_share(cell) && other.can_share(cell)).collect(),
+        }
+    }
+
+    /// What is free here and not in `other`.
+    pub fn difference(&self, other: &Stock) -> Stock {
+        Stock {
+            cells: self.cells.iter().zip(&other.cells).map(|(ours, theirs)| ours & !theirs).collect(),
+            pools: self.pools.iter().zip(&other.pools).map(|(ours, theirs)| ours.saturating_sub(*theirs)).collect(),
+            shares: Vec::new(),
+        }
+    }
+
+    /// How many times `needs` are free in `range`, going by totals alone.
+    pub fn times_free(&self, layout: &Layout, needs: &[(Kind, u64)], range: &Range<u32>) -> u64 {
+        let times = |&(kind, amount): &(Kind, u64)| self.free_in(layout, kind, range.clone()) / amount;
+        needs.iter().map(times).min().unwrap_or(u64::MAX)
+    }
+
+    /// As much of `wanted` as a pool has, rounded up to its grain.
+    pub fn portion(&self, layout: &Layout, pool: u32, wanted: u64) -> u64 {
+        let rounded = wanted.checked_next_multiple_of(layout.pool(pool).grain).unwrap_or(u64::MAX);
+        rounded.min(self.free_amount(pool))
+    }
+}

@@ -1,0 +1,156 @@
+// SPDX-License-Identifier: MPL-2.0
+//! The future of the machine, as far as reservations have claimed it. It is worked out afresh for each pass.
+//!
+//! What is free only shrinks when a reservation starts. So a job fits an interval if it fits what is free at its
+//! start and at the start of each reservation within it, and only those moments are kept.
+//!
+//! A job that endless ones block is given a reservation at the horizon, when all jobs are over. That holds off other
+//! endless jobs and no timed one.
+
+use std::borrow::Cow;
+use std::time::Duration;
+
+use ferroflux_format::{JobId, Timestamp};
+
+use crate::machine::Machine;
+use crate::matcher::{Bias, Matcher, has_enough};
+use crate::pattern::Pattern;
+use crate::site::Site;
+use crate::vacancy::{Claim, Vacancy};
+
+#[derive(Debug)]
+struct Reservation {
+    job: JobId,
+    start: Timestamp,
+    end: Timestamp,
+    claims: Vec<Claim>,
+    /// What is free once it has started.
+    vacancy: Vacancy,
+}
+
+/// A job that is to get a reservation.
+#[derive(Clone, Copy)]
+pub(crate) struct Wish<'a> {
+    pub job: JobId,
+    pub matcher: Matcher<'a>,
+    pub pattern: &'a Pattern,
+    pub duration: Option<Duration>,
+}
+
+#[derive(Debug)]
+pub(crate) struct Timeline {
+    now: Timestamp,
+    horizon: Timestamp,
+    /// By their starts, which lie after `now` and before `horizon`.
+    reservations: Vec<Reservation>,
+    /// What the reservations at the horizon leave, if there are any.
+    last: Option<Vacancy>,
+}
+
+impl Timeline {
+    pub fn new(now: Timestamp, horizon: Timestamp) -> Timeline {
+        Timeline { now, horizon, reservations: Vec::new(), last: None }
+    }
+
+    /// When a job that starts at `start` is over.
+    pub fn end_of(&self, start: Timestamp, duration: Option<Duration>) -> Timestamp {
+        duration.map_or(self.horizon, |duration| (start + duration).min(self.horizon))
+    }
+
+    /// When a job's reservation starts, unless it has none before the horizon.
+    pub fn start_of(&self, job: JobId) -> Option<Timestamp> {
+        self.reservations.iter().find(|reservation| reservation.job == job).map(|reservation| reservation.start)
+    }
+
+    /// What is free at each moment after `start` that a job lasting until `end` must fit.
+    fn moments(&self, start: Timestamp, end: Timestamp) -> impl Iterator<Item = &Vacancy> {
+        let within = self.reservations.iter().skip_while(move |it| it.start <= start).take_while(move |it| it.start < end);
+        within.map(|reservation| &reservation.vacancy).chain(self.last.as_ref().filter(|_| end >= self.horizon))
+    }
+
+    /// What stays free from `start` until `end`, given what is free at `start`. `None` if that is too little for
+    /// `pattern`; borrowed if no reservation takes any of it.
+    pub fn window<'v>(
+        &self,
+        machine: &Machine,
+        (start, end): (Timestamp, Timestamp),
+        at_start: &'v Vacancy,
+        pattern: &Pattern,
+    ) -> Option<Cow<'v, Vacancy>> {
+        if !has_enough(pattern, at_start) || !self.moments(start, end).all(|vacancy| has_enough(pattern, vacancy)) {
+            return None;
+        }
+        self.moments(start, end).try_fold(Cow::Borrowed(at_start), |free, later| {
+            Some(free.intersection(machine, later)).filter(|free| has_enough(pattern, free)).map(Cow::Owned)
+        })
+    }
+
+    /// Takes note that claims, which lie in the [window](Self::window), are held from `start` until `end`.
+    pub fn occupy(&mut self, machine: &Machine, (start, end): (Timestamp, Timestamp), claims: &[Claim]) {
+        let within = self.reservations.iter_mut().filter(|reservation| (start..end).contains(&reservation.start));
+        within.for_each(|reservation| reservation.vacancy.take_all(machine, claims));
+    }
+
+    /// Reserves the earliest place for a job that can't start now. `running` is what jobs hold, by their ends.
+    pub fn reserve<'r>(
+        &mut self,
+        site: &Site,
+        wish: Wish,
+        present: &Vacancy,
+        running: impl Iterator<Item = (Timestamp, &'r [Claim])>,
+    ) {
+        match self.earliest(wish, present, running) {
+            Some(reservation) => {
+                self.occupy(&site.machine, (reservation.start, reservation.end), &reservation.claims);
+                let place = self.reservations.partition_point(|earlier| earlier.start <= reservation.start);
+                self.reservations.insert(place, reservation);
+            }
+            None => {
+                // Nothing says which job will end first, so it is the free resources that must be kept.
+                let matcher = Matcher { bias: Some(Bias::Free(present)), ..wish.matcher };
+                matcher.take(wish.pattern, self.last.get_or_insert_with(|| site.fresh.clone()));
+            }
+        }
+    }
+
+    fn earliest<'r>(
+        &self,
+        Wish { job, matcher, pattern, duration }: Wish,
+        present: &Vacancy,
+        running: impl Iterator<Item = (Timestamp, &'r [Claim])>,
+    ) -> Option<Reservation> {
+        let (machine, matcher) = (matcher.machine, Matcher { bias: Some(Bias::Busy(present)), ..matcher });
+        // A job that is past its time is about to end.
+        let soon = self.now + Duration::from_micros(1);
+        let mut running = running.map(|(end, claims)| (end.max(soon), claims)).peekable();
+        let mut starts = self.reservations.iter().peekable();
+        let mut ends: Vec<_> = self.reservations.iter().collect();
+        ends.sort_by_key(|reservation| reservation.end);
+        let mut ends = ends.into_iter().peekable();
+        let mut vacancy = Cow::Borrowed(present);
+        loop {
+            let next = [running.peek().map(|(end, _)| *end), ends.peek().map(|it| it.end), starts.peek().map(|it| it.start)];
+            let start = next.into_iter().flatten().min().filter(|&time| time < self.horizon)?;
+            let vacancy = vacancy.to_mut();
+            while let Some((_, claims)) = running.next_if(|(end, _)| *end == start) {
+                vacancy.give_all(machine, claims);
+            }
+            while let Some(over) = ends.next_if(|reservation| reservation.end == start) {
+                vacancy.give_all(machine, &over.claims);
+            }
+            while let Some(begun) = starts.next_if(|reservation| reservation.start == start) {
+                vacancy.take_all(machine, &begun.claims);
+            }
+            let end = self.end_of(start, duration);
+            let grant = match self.window(machine, (start, end), vacancy, pattern) {
+                Some(Cow::Owned(mut free)) => matcher.take(pattern, &mut free),
+                Some(Cow::Borrowed(_)) => matcher.find(pattern, vacancy),
+                None => None,
+            };
+            if let Some(claims) = grant.map(|grant| grant.claims().collect::<Vec<_>>()) {
+                vacancy.take_all(machine, &claims);
+                return Some(Reservation { job, start, end, claims, vacancy: vacancy.clone() });
+            }
+        }
+    }
+}

@@ -1,0 +1,299 @@
+// SPDX-License-Identifier: MPL-2.0
+//! What is free in the whole machine at one moment.
+//!
+//! A node is idle, partly used or held as a whole. Only a partly used one has a [`Stock`], so whole nodes come and go
+//! 64 at a time. Stocks are kept in pages that copies share until one writes, so a copy to plan with is cheap.
+//! Whether a node is up is not recorded here.
+
+use std::sync::Arc;
+
+use crate::bits::{NodeSet, Span};
+use crate::machine::{Kind, Layout, Machine};
+use crate::stock::{Stock, Take};
+
+/// A part of the machine that a job has.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Claim {
+    /// Whole nodes.
+    Nodes(Span),
+    /// Something inside a node.
+    Inside { node: u32, take: Take },
+    /// Something above the nodes.
+    Above(Take),
+}
+
+impl Claim {
+    /// The nodes that the claim is on.
+    pub fn nodes(self) -> Option<Span> {
+        match self {
+            Claim::Nodes(span) => Some(span),
+            Claim::Inside { node, .. } => Some(Span::of(node)),
+            Claim::Above(_) => None,
+        }
+    }
+
+    /// The part of the claim that is on `nodes`, and the rest.
+    pub fn split(self, nodes: &NodeSet) -> (Option<Claim>, Option<Claim>) {
+        let some = |span: Span| (span.mask != 0).then_some(Claim::Nodes(span));
+        match self {
+            Claim::Nodes(span) => (some(nodes.within(span)), some(span.and(!nodes.within(span).mask))),
+            Claim::Inside { node, .. } if nodes.contains(node) => (Some(self), None),
+            Claim::Inside { .. } | Claim::Above(_) => (None, Some(self)),
+        }
+    }
+
+    /// Whether the claim keeps anything from other jobs.
+    pub fn withholds(self) -> bool {
+        !matches!(self, Claim::Inside { take: Take::Visit(_), .. } | Claim::Above(Take::Visit(_)))
+    }
+}
+
+/// The free part of a machine.
+#[derive(Clone, Debug)]
+pub(crate) struct Vacancy {
+    idle: NodeSet,
+    partial: NodeSet,
+    /// The partly used nodes that have a free core.
+    open: NodeSet,
+    /// For each word of `partial`, the stocks of its members in order.
+    pages: Vec<Option<Arc<Vec<Stock>>>>,
+    above: Stock,
+    idle_nodes: u64,
+    /// How much is free of each kind.
+    totals: Vec<i128>,
+}
+
+impl Vacancy {
+    /// The machine with no job on it.
+    pub fn fresh(machine: &Machine) -> Vacancy {
+        let none = NodeSet::none(machine.node_count());
+        let mut vacancy = Vacancy {
+            pages: vec![None; none.words.len()],
+            idle: none.clone(),
+            partial: none.clone(),
+            open: none,
+            above: machine.above.fresh.clone(),
+            idle_nodes: 0,
+            totals: vec![0; machine.kinds.len()],
+        };
+        vacancy.count_layout(&machine.above, 1);
+        machine.nodes.iter().for_each(|&span| vacancy.set_idle(machine, span, true));
+        vacancy
+    }
+
+    pub fn idle(&self) -> &NodeSet {
+        &self.idle
+    }
+
+    pub fn partial(&self) -> &NodeSet {
+        &self.partial
+    }
+
+    /// The partly used nodes that have a free core.
+    pub fn open(&self) -> &NodeSet {
+        &self.open
+    }
+
+    pub fn above(&self) -> &Stock {
+        &self.above
+    }
+
+    pub fn idle_nodes(&self) -> u64 {
+        self.idle_nodes
+    }
+
+    /// Whether every node is held as a whole.
+    pub fn is_exhausted(&self) -> bool {
+        self.idle_nodes == 0 && self.partial.spans().next().is_none()
+    }
+
+    /// Whether at least `amount` of a kind is free, wherever it may be.
+    pub fn has_total(&self, kind: Kind, amount: u64) -> bool {
+        self.totals[kind.index()] >= amount.into()
+    }
+
+    /// What is free in a node, unless a job holds all of it.
+    pub fn stock<'a>(&'a self, machine: &'a Machine, node: u32) -> Option<&'a Stock> {
+        if self.partial.contains(node) {
+            return self.pages[Span::of(node).index()].as_ref()?.get(self.place_in_page(node));
+        }
+        self.idle.contains(node).then(|| &machine.layout_of(node).fresh)
+    }
+
+    fn place_in_page(&self, node: u32) -> usize {
+        let span = Span::of(node);
+        (self.partial.words[span.index()] & (span.mask - 1)).count_ones() as usize
+    }
+
+    /// All that is free below a cell that is above the nodes, its nodes included.
+    pub fn remainder(&self, machine: &Machine, cell: u32) -> Vec<Claim> {
+        let above = self.above.remainder(&machine.above, machine.above.below(cell));
+        let mut claims: Vec<_> = above.into_iter().map(Claim::Above).collect();
+        for &span in &machine.reach(cell).nodes {
+            claims.extend(Some(self.idle.within(span)).filter(|idle| idle.mask != 0).map(Claim::Nodes));
+            for node in self.partial.within(span).members() {
+                let layout = machine.layout_of(node);
+                let free = self.stock(machine, node).map(|stock| stock.remainder(layout, layout.whole()));
+                claims.extend(free.into_iter().flatten().map(|take| Claim::Inside { node, take }));
+            }
+        }
+        claims
+    }
+
+    /// How much of a kind is free to a job that may use `nodes`.
+    pub fn free_to(&self, machine: &Machine, kind: Kind, nodes: &NodeSet) -> u64 {
+        let above = match machine.supply(kind) {
+            Some(supply) if supply.has_conduits => return supply.limit(&self.above),
+            _ => self.above.free(&machine.above, kind),
+        };
+        let partial = self.partial.intersection(nodes);
+        let rests = partial.members().filter_map(|node| Some(self.stock(machine, node)?.free(machine.layout_of(node), kind)));
+        rests.fold(above, u64::saturating_add).saturating_add(machine.total_inside(kind, &self.idle.intersection(nodes)))
+    }
+
+    /// Whether all of a claim is free.
+    pub fn has(&self, machine: &Machine, claim: Claim) -> bool {
+        match claim {
+            Claim::Nodes(span) => self.idle.within(span) == span,
+            Claim::Inside { node, take } => self.stock(machine, node).is_some_and(|stock| stock.has(take)),
+            Claim::Above(take) => self.above.has(take),
+        }
+    }
+
+    /// Removes a claim that the vacancy [has](Self::has).
+    pub fn take(&mut self, machine: &Machine, claim: Claim) {
+        debug_assert!(self.has(machine, claim), "{claim:?} is not free");
+        self.change(machine, claim, false);
+    }
+
+    /// Undoes [`Self::take`].
+    pub fn give(&mut self, machine: &Machine, claim: Claim) {
+        self.change(machine, claim, true);
+    }
+
+    pub fn take_all(&mut self, machine: &Machine, claims: &[Claim]) {
+        claims.iter().for_each(|&claim| self.take(machine, claim));
+    }
+
+    pub fn give_all(&mut self, machine: &Machine, claims: &[Claim]) {
+        claims.iter().for_each(|&claim| self.give(machine, claim));
+    }
+
+    fn change(&mut self, machine: &Machine, claim: Claim, giving: bool) {
+        let apply = |stock: &mut Stock, take| if giving { stock.give(take) } else { stock.take(take) };
+        let sign = if giving { 1 } else { -1 };
+        match claim {
+            Claim::Nodes(span) => self.set_idle(machine, span, giving),
+            Claim::Inside { take: Take::Visit(_), .. } => {}
+            Claim::Inside { node, take } => {
+                self.count_take(machine.layout_of(node), take, sign);
+                self.edit(machine, node, |stock| apply(stock, take));
+            }
+            Claim::Above(take) => {
+                self.count_take(&machine.above, take, sign);
+                apply(&mut self.above, take);
+            }
+        }
+    }
+
+    /// Moves nodes from held to idle, or back.
+    fn set_idle(&mut self, machine: &Machine, span: Span, idle: bool) {
+        self.idle.set(span, idle);
+        self.idle_nodes = if idle { self.idle_nodes + span.len() } else { self.idle_nodes - span.len() };
+        for (layout, nodes) in machine.by_layout(span) {
+            self.count_layout(layout, if idle { nodes.len().into() } else { -i128::from(nodes.len()) });
+        }
+    }
+
+    /// Changes the stock of a node that is not held as a whole. The totals are the caller's to change.
+    fn edit(&mut self, machine: &Machine, node: u32, change: impl FnOnce(&mut Stock)) {
+        let (span, layout, place) = (Span::of(node), machine.layout_of(node), self.place_in_page(node));
+        let page = Arc::make_mut(self.pages[span.index()].get_or_insert_default());
+        let was_idle = !self.partial.contains(node);
+        if was_idle {
+            page.insert(place, layout.fresh.clone());
+        }
+        change(&mut page[place]);
+        let is_idle = page[place] == layout.fresh;
+        self.open.set(span, !is_idle && page[place].free(layout, Kind::CORE) > 0);
+        if is_idle {
+            page.remove(place);
+        }
+        if page.is_empty() {
+            self.pages[span.index()] = None;
+        }
+        self.idle.set(span, is_idle);
+        self.partial.set(span, !is_idle);
+        self.idle_nodes = self.idle_nodes + u64::from(is_idle) - u64::from(was_idle);
+    }
+
+    fn count_layout(&mut self, layout: &Layout, times: i128) {
+        for shelf in &layout.shelves {
+            self.totals[shelf.kind.index()] += i128::from(shelf.total) * times;
+        }
+    }
+
+    /// Shares are not counted, so the totals are upper bounds where there are any.
+    fn count_take(&mut self, layout: &Layout, take: Take, sign: i128) {
+        match take {
+            Take::Cells(span) => {
+                for shelf in &layout.shelves {
+                    self.totals[shelf.kind.index()] += sign * i128::from(span.and(shelf.mask[span.index()]).len());
+                }
+            }
+            Take::Amount { pool, amount } => self.totals[layout.pool_kind(pool).index()] += sign * i128::from(amount),
+            Take::Share(_) | Take::Visit(_) => {}
+        }
+    }
+
+    /// Counts what is free in `before` and not in `after` as gone.
+    fn count_loss(&mut self, layout: &Layout, before: &Stock, after: Option<&Stock>) {
+        for kind in layout.shelves.iter().map(|shelf| shelf.kind) {
+            let left = after.map_or(0, |stock| stock.free(layout, kind));
+            self.totals[kind.index()] -= i128::from(before.free(layout, kind) - left);
+        }
+    }
+
+    /// What can be had in both.
+    pub fn intersection(&self, machine: &Machine, other: &Vacancy) -> Vacancy {
+        let mut both = self.clone();
+        both.above = self.above.intersection(&other.above);
+        both.count_loss(&machine.above, &self.above, Some(&both.above.clone()));
+        for &span in &machine.nodes {
+            let word = span.index();
+            let held = !(other.idle.words[word] | other.partial.words[word]);
+            let lost = self.idle.within(span.and(held));
+            if lost.mask != 0 {
+                both.set_idle(machine, lost, false);
+            }
+            if let (Some(ours), Some(theirs)) = (&self.pages[word], &other.pages[word])
+                && Arc::ptr_eq(ours, theirs)
+            {
+                continue;
+            }
+            let theirs = other.partial.words[word] & (self.idle.words[word] | self.partial.words[word]);
+            for node in span.and(theirs | (self.partial.words[word] & held)).members() {
+                if let Some(ours) = self.stock(machine, node) {
+                    both.narrow(machine, node, ours, other.stock(machine, node));
+                }
+            }
+        }
+        both
+    }
+
+    /// Leaves of a node only what `theirs` has too. At least one of the two is partly used.
+    fn narrow(&mut self, machine: &Machine, node: u32, ours: &Stock, theirs: Option<&Stock>) {
+        let layout = machine.layout_of(node);
+        let common = theirs.map(|theirs| ours.intersection(theirs));
+        if common.as_ref() == Some(ours) {
+            return;
+        }
+        self.count_loss(layout, ours, common.as_ref());
+        let held = common.is_none();
+        self.edit(machine, node, |stock| *stock = common.unwrap_or_else(|| layout.fresh.clone()));
+        if held {
+            self.idle.set(Span::of(node), false);
+            self.idle_nodes -= 1;
+        }
+    }
+}
