@@ -115,7 +115,9 @@ impl Judge<'_> {
         }
         match (pattern.slot_count(), most_slots(self.site)) {
             (slots, most) if slots <= most => Ok(()),
-            (slots, most) => Err(Refusal::Short { asked: format!("{slots} slots"), but: format!("a job may have {most}") }),
+            (slots, most) => {
+                Err(Refusal::Short { asked: format!("{slots} slots"), but: format!("a job may have {most}") })
+            }
         }
     }
 
@@ -134,8 +136,10 @@ impl Judge<'_> {
         }
         let needs = placement.with.needs.iter().chain(&placement.draws);
         let each: Vec<_> = needs.map(|&(kind, amount)| self.machine.kinds[kind].words(amount)).collect();
-        let each = if each.is_empty() { "of a certain type or id".to_owned() } else { format!("with {}", each.join(" and ")) };
-        let (noun, plural) = (if placement.tenure == Tenure::Packed { "slot" } else { "node" }, if units == 1 { "" } else { "s" });
+        let each =
+            if each.is_empty() { "of a certain type or id".to_owned() } else { format!("with {}", each.join(" and ")) };
+        let (noun, plural) =
+            (if placement.tenure == Tenure::Packed { "slot" } else { "node" }, if units == 1 { "" } else { "s" });
         let but = match room {
             0 => "no node that it may use is built that way".to_owned(),
             _ => format!("the nodes that it may use have room for {room}"),
@@ -146,13 +150,17 @@ impl Judge<'_> {
     fn check_one_node(&self, placement: &Placement) -> Result<(), Refusal> {
         let above = self.site.fresh.above();
         let most = |of_node: &dyn Fn(u32) -> u64| self.allowed.members().map(of_node).max().unwrap_or(0);
-        let inside = placement.with.needs.iter().map(|&(kind, amount)| {
-            (kind, amount, most(&|node| self.machine.layout_of(node).total(kind)))
-        });
+        let inside = placement
+            .with
+            .needs
+            .iter()
+            .map(|&(kind, amount)| (kind, amount, most(&|node| self.machine.layout_of(node).total(kind))));
         let drawn = placement.draws.iter().map(|&(kind, amount)| {
             (kind, amount, most(&|node| self.machine.times_supplied(node, &[(kind, 1)], above)))
         });
-        let Some((kind, amount, most)) = inside.chain(drawn).find(|(_, amount, most)| amount > most) else { return Ok(()) };
+        let Some((kind, amount, most)) = inside.chain(drawn).find(|(_, amount, most)| amount > most) else {
+            return Ok(());
+        };
         let info = &self.machine.kinds[kind];
         let but = format!("no node that it may use has more than {}", info.words(most));
         Err(Refusal::Short { asked: format!("{} on one node", info.words(amount)), but })

@@ -33,7 +33,8 @@ impl Request {
     pub fn new(site: &Site, resources: &[Resource], constraints: &Constraint) -> Result<Request, Refusal> {
         let least = compile(&site.machine, resources)?;
         let (resources, constraints) = (resources.to_vec(), constraints.clone());
-        let mut request = Request { resources, constraints, least, allowed: NodeSet::default(), usable: NodeSet::default() };
+        let mut request =
+            Request { resources, constraints, least, allowed: NodeSet::default(), usable: NodeSet::default() };
         request.review(site).map(|()| request)
     }
 
@@ -56,7 +57,8 @@ impl Request {
         if ranges.is_empty() {
             return Some((Cow::Borrowed(&self.least), matcher.take(&self.least, vacancy)?));
         }
-        let (mut best, most_slots) = ((Cow::Borrowed(&self.least), matcher.find(&self.least, vacancy)?), most_slots(site));
+        let (mut best, most_slots) =
+            ((Cow::Borrowed(&self.least), matcher.find(&self.least, vacancy)?), most_slots(site));
         grow_evenly(&ranges, |values| {
             let pattern = compile(&site.machine, &with_counts(&self.resources, &mut values.iter().copied()));
             let pattern = pattern.ok().filter(|pattern| pattern.slot_count() <= most_slots);

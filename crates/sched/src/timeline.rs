@@ -64,7 +64,8 @@ impl Timeline {
 
     /// What is free at each moment after `start` that a job lasting until `end` must fit.
     fn moments(&self, start: Timestamp, end: Timestamp) -> impl Iterator<Item = &Vacancy> {
-        let within = self.reservations.iter().skip_while(move |it| it.start <= start).take_while(move |it| it.start < end);
+        let within =
+            self.reservations.iter().skip_while(move |it| it.start <= start).take_while(move |it| it.start < end);
         within.map(|reservation| &reservation.vacancy).chain(self.last.as_ref().filter(|_| end >= self.horizon))
     }
 
@@ -129,7 +130,8 @@ impl Timeline {
         let mut ends = ends.into_iter().peekable();
         let mut vacancy = Cow::Borrowed(present);
         loop {
-            let next = [running.peek().map(|(end, _)| *end), ends.peek().map(|it| it.end), starts.peek().map(|it| it.start)];
+            let next =
+                [running.peek().map(|(end, _)| *end), ends.peek().map(|it| it.end), starts.peek().map(|it| it.start)];
             let start = next.into_iter().flatten().min().filter(|&time| time < self.horizon)?;
             let vacancy = vacancy.to_mut();
             while let Some((_, claims)) = running.next_if(|(end, _)| *end == start) {

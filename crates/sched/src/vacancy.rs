@@ -147,8 +147,11 @@ impl Vacancy {
             _ => self.above.free(&machine.above, kind),
         };
         let partial = self.partial.intersection(nodes);
-        let rests = partial.members().filter_map(|node| Some(self.stock(machine, node)?.free(machine.layout_of(node), kind)));
-        rests.fold(above, u64::saturating_add).saturating_add(machine.total_inside(kind, &self.idle.intersection(nodes)))
+        let rests =
+            partial.members().filter_map(|node| Some(self.stock(machine, node)?.free(machine.layout_of(node), kind)));
+        rests
+            .fold(above, u64::saturating_add)
+            .saturating_add(machine.total_inside(kind, &self.idle.intersection(nodes)))
     }
 
     /// Whether all of a claim is free.

@@ -10,6 +10,7 @@ pub mod job_manager;
 mod kvs;
 mod resource;
 mod rexec;
+mod sched;
 
 mod ingest;
 
@@ -35,4 +36,5 @@ pub const MODULES: &[ModuleSpec] = &[
     // Execution.
 
     // Scheduling.
+    sched::MODULE,
 ];

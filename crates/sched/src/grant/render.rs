@@ -46,7 +46,9 @@ pub(super) fn groups(machine: &Machine, claims: impl Iterator<Item = Claim>) -> 
     for claim in claims {
         match claim {
             Claim::Nodes(span) => {
-                machine.by_model(span).for_each(|(model, nodes)| machine.add_ranks(nodes, whole.entry(model).or_default()));
+                machine
+                    .by_model(span)
+                    .for_each(|(model, nodes)| machine.add_ranks(nodes, whole.entry(model).or_default()));
             }
             Claim::Inside { node, take } => {
                 let children = partial.entry(node).or_default();
@@ -59,8 +61,10 @@ pub(super) fn groups(machine: &Machine, claims: impl Iterator<Item = Claim>) -> 
             Claim::Above(_) => {}
         }
     }
-    let whole = whole.into_iter().map(|(model, ranks)| Group { ranks, children: machine.models[model].children.clone() });
-    let partial = partial.into_iter().map(|(node, children)| Group { ranks: Idset::single(machine.node(node).rank.0), children });
+    let whole =
+        whole.into_iter().map(|(model, ranks)| Group { ranks, children: machine.models[model].children.clone() });
+    let partial =
+        partial.into_iter().map(|(node, children)| Group { ranks: Idset::single(machine.node(node).rank.0), children });
     whole.chain(partial).collect()
 }
 

@@ -71,10 +71,16 @@ impl Restorer<'_> {
         Ok(())
     }
 
-    fn restore(&mut self, kept: &ResourceSet, selection: Option<&Selection>, freed: &Idset) -> Result<(), RestoreError> {
+    fn restore(
+        &mut self,
+        kept: &ResourceSet,
+        selection: Option<&Selection>,
+        freed: &Idset,
+    ) -> Result<(), RestoreError> {
         let machine = self.machine;
         let vertices: BTreeMap<_, _> = selection.iter().flat_map(|it| it.vertices.iter().copied()).collect();
-        let parts: BTreeMap<_, _> = selection.iter().flat_map(|it| &it.nodes).map(|it| (it.node, &it.parts[..])).collect();
+        let parts: BTreeMap<_, _> =
+            selection.iter().flat_map(|it| &it.nodes).map(|it| (it.node, &it.parts[..])).collect();
         for (node, children) in kept.children_by_rank().filter_map(|(rank, it)| Some((machine.node_at(rank)?, it))) {
             let (vertex, all) = (machine.node(node).vertex, &machine.model_of(node).children);
             let missing = children.combine(all, Idset::difference);

@@ -98,7 +98,8 @@ fn slot_groups(machine: &Machine, hand: &[Claim]) -> Vec<Group> {
 
 /// Whether each slot has the lowest cores and GPUs of its rank that the slots before it left.
 fn are_in_order(slots: &[Vec<Group>], resources: &ResourceSet) -> bool {
-    let mut left: BTreeMap<_, Children> = resources.children_by_rank().map(|(rank, all)| (rank.0, all.clone())).collect();
+    let mut left: BTreeMap<_, Children> =
+        resources.children_by_rank().map(|(rank, all)| (rank.0, all.clone())).collect();
     slots.iter().flatten().all(|Group { ranks, children }| {
         let Some(left) = ranks.first().and_then(|rank| left.get_mut(&rank)) else { return false };
         let lowest = left.combine(children, |left, ours| left.lowest(ours.len()));

@@ -69,7 +69,12 @@ impl<'a> Attempt<'a> {
             }
             Some(Bias::Free(now)) => {
                 let (idle, partial) = (Among::Set(now.idle(), true), Among::Set(now.partial(), true));
-                smallvec![biased(Among::All, true), biased(idle, false), biased(partial, false), biased(Among::All, false)]
+                smallvec![
+                    biased(Among::All, true),
+                    biased(idle, false),
+                    biased(partial, false),
+                    biased(Among::All, false)
+                ]
             }
             None => {
                 let policy = self.matcher.policy;
@@ -127,7 +132,9 @@ impl<'a> Attempt<'a> {
         let machine = self.matcher.machine;
         Some(match self.matcher.bias? {
             Bias::Busy(now) => now.stock(machine, node).map_or_else(|| stock.clone(), |free| stock.difference(free)),
-            Bias::Free(now) => now.stock(machine, node).map_or_else(|| stock.difference(stock), |free| stock.intersection(free)),
+            Bias::Free(now) => {
+                now.stock(machine, node).map_or_else(|| stock.difference(stock), |free| stock.intersection(free))
+            }
         })
     }
 

@@ -148,7 +148,8 @@ impl Compiler<'_> {
         let ids = vertex.id.as_ref().map(parse).transpose()?;
         let exclusive = if vertex.with.is_empty() { vertex.exclusive != Some(false) } else { inner.exclusive };
         let loose = ids.is_none() && (info.is_pooled() || (exclusive && !info.nested && vertex.with.is_empty()));
-        let pick = Pick { id: self.owner(&inner), kind, count: self.amount(vertex, kind)?, exclusive, ids, with, loose };
+        let pick =
+            Pick { id: self.owner(&inner), kind, count: self.amount(vertex, kind)?, exclusive, ids, with, loose };
         Ok(if info.is_pooled() { Part::Amount(pick) } else { Part::Cells(pick) })
     }
 

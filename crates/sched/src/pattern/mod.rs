@@ -204,7 +204,8 @@ impl Contents {
         let mut pending: Vec<_> = self.parts.iter().rev().map(|part| (part, part.count())).collect();
         std::iter::from_fn(move || {
             let (part, units) = pending.pop()?;
-            pending.extend(part.contents().parts.iter().rev().map(|inner| (inner, units.saturating_mul(inner.count()))));
+            pending
+                .extend(part.contents().parts.iter().rev().map(|inner| (inner, units.saturating_mul(inner.count()))));
             Some((part, units))
         })
     }

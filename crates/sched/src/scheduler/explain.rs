@@ -73,7 +73,11 @@ impl Scheduler {
             let (position, group) = self.backlog.find(id)?;
             let text = texts.entry(self.backlog.group(group).request);
             let text = text.or_insert_with(|| Arc::<str>::from(self.obstacle(self.backlog.entry(group))));
-            Some(Reason { id, text: if position.is_held() { &held } else { text }.clone(), estimate: timeline.start_of(id) })
+            Some(Reason {
+                id,
+                text: if position.is_held() { &held } else { text }.clone(),
+                estimate: timeline.start_of(id),
+            })
         };
         jobs.iter().filter_map(reason).collect()
     }

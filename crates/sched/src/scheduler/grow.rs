@@ -58,7 +58,8 @@ impl Scheduler {
         let grant = free.and_then(|free| matcher.take(pattern, &mut free.into_owned())).ok_or(GrowError::Reserved)?;
         grant.claims().for_each(|claim| self.vacancy.take(machine, claim));
         self.running.get_mut(id).ok_or(GrowError::NotRunning)?.claims.extend(grant.claims());
-        Ok(Start { id, site: &self.site, pattern, grant: &grant, format: self.settings.match_format, times }.resources())
+        Ok(Start { id, site: &self.site, pattern, grant: &grant, format: self.settings.match_format, times }
+            .resources())
     }
 
     /// A request for so many nodes like those of a job that asked for `resources` and holds `claims`.

@@ -110,7 +110,14 @@ impl Scheduler {
         let (id, claims) = (position.job, grant.claims().collect::<Vec<_>>());
         plan.timeline.occupy(machine, times, &claims);
         self.running.insert(id, claims, times.1);
-        started(Start { id, site: &self.site, pattern: &pattern, grant: &grant, format: self.settings.match_format, times });
+        started(Start {
+            id,
+            site: &self.site,
+            pattern: &pattern,
+            grant: &grant,
+            format: self.settings.match_format,
+            times,
+        });
         self.backlog.remove(id)
     }
 }

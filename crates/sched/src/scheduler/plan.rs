@@ -78,7 +78,9 @@ impl Plan {
             let line = self.line(scheduler, group);
             match self.lines[line] {
                 Line { policy: QueuePolicy::Fcfs, promised: 1.., .. } => {}
-                Line { policy: QueuePolicy::EasyShortest, promised: 1.., .. } => self.shortest_first.push((position, group)),
+                Line { policy: QueuePolicy::EasyShortest, promised: 1.., .. } => {
+                    self.shortest_first.push((position, group))
+                }
                 _ => return Some(Turn { position, group, is_head: true, line }),
             }
         }
@@ -118,7 +120,12 @@ impl Plan {
         for (job, group) in self.owed.drain(..) {
             let (request, duration) = (&backlog.entry(group).request, backlog.group(group).demand.duration);
             let matcher = Scheduler::matcher(site, settings, &request.usable);
-            self.timeline.reserve(site, Wish { job, matcher, pattern: &request.least, duration }, vacancy, running.by_end());
+            self.timeline.reserve(
+                site,
+                Wish { job, matcher, pattern: &request.least, duration },
+                vacancy,
+                running.by_end(),
+            );
         }
     }
 }

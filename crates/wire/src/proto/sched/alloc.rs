@@ -46,8 +46,8 @@ pub struct Answer {
 pub enum Verdict {
     /// The job has resources.
     Success {
-        /// Its R. The built-in scheduler always sends it, and leaves it to the job manager to commit. An outside one
-        /// has committed it, and may leave it out.
+        /// Its R. In [`Answers`] it is always there, and is for the job manager to commit. Otherwise it has been
+        /// committed, and an outside scheduler may leave it out.
         resources: Option<Arc<ResourceSet>>,
         /// Changes to the job's annotations.
         annotations: Option<Object>,
@@ -143,8 +143,6 @@ pub struct Expiration {
 }
 
 /// Ours: many requests in one message, taken in order. Only a scheduler that is ready with `demand-only` takes it.
-///
-/// Once it has been sent one, the scheduler answers every [`Alloc`] in [`Answers`].
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct Batch {
     /// The requests.

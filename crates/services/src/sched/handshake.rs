@@ -1,0 +1,116 @@
+// SPDX-License-Identifier: MPL-2.0
+//! How the scheduler gets started: it acquires the resources (RFC 28), says hello to the job manager to learn who
+//! holds them, and says that it is ready (RFC 27).
+
+use std::mem;
+use std::sync::Arc;
+use std::time::Duration;
+
+use ferroflux_broker::Level;
+use ferroflux_format::Timestamp;
+use ferroflux_resource::{Graph, GraphError, ResourceSet};
+use ferroflux_sched::Scheduler;
+use ferroflux_wire::job::Exception;
+use ferroflux_wire::proto::job_manager::{HeldResources, Raise, ReadyMode, SchedHello, SchedReady};
+use ferroflux_wire::proto::resource::{Acquire, Acquired};
+use ferroflux_wire::{Errno, Error};
+
+use super::{Cx, Sched};
+
+/// How long to wait before asking again for a resource service that is not loaded.
+const RETRY: Duration = Duration::from_millis(250);
+
+impl Sched {
+    pub(super) fn acquire(&mut self, cx: &mut Cx) {
+        let mut answered = false;
+        cx.stream(Acquire, move |sched, update, cx| match update {
+            Ok(update) => {
+                answered = true;
+                sched.take_update(update, cx);
+            }
+            Err(error) if error.errno != Errno::ENOSYS => cx.fail(error.context("acquiring the resources")),
+            // The resource service is being reloaded. Jobs go on being scheduled on what it last said.
+            Err(_) if answered => sched.acquire(cx),
+            Err(_) => _ = cx.after(RETRY, Sched::acquire),
+        });
+    }
+
+    fn take_update(&mut self, update: Acquired, cx: &mut Cx) {
+        if let Some(inventory) = &update.resources {
+            match update.graph.clone().map_or_else(|| graph_of(inventory), Ok) {
+                Ok(graph) => self.scheduler = Some(Scheduler::new(inventory, graph, self.configured.settings.clone())),
+                Err(error) => return cx.fail(format_args!("the resource graph: {error}")),
+            }
+            self.greet(cx);
+        }
+        let Some(scheduler) = &mut self.scheduler else { return };
+        for (ranks, up) in [(&update.up, true), (&update.down, false)] {
+            ranks.iter().for_each(|ranks| scheduler.set_up(ranks, up));
+        }
+        if let Some(expiration) = update.expiration {
+            scheduler.set_expiration(Some(expiration).filter(|&time| time != Timestamp::ZERO));
+        }
+        let mut denied = update.shrink.map_or(Vec::new(), |ranks| scheduler.shrink(&ranks));
+        if !update.property_add.is_empty() || !update.property_remove.is_empty() {
+            denied.extend(scheduler.change_properties(&update.property_add, &update.property_remove));
+        }
+        mem::take(&mut self.awaiting_resources).into_iter().for_each(|task| task(scheduler, cx));
+        denied.into_iter().for_each(|(id, refusal)| self.deny(id, &refusal));
+    }
+
+    /// Forgets all jobs, and learns them again from the job manager.
+    pub(super) fn greet(&mut self, cx: &mut Cx) {
+        let Some(scheduler) = &mut self.scheduler else { return };
+        scheduler.forget_jobs();
+        (self.ready, self.outbox) = (false, Default::default());
+        self.hello.take().into_iter().for_each(|earlier| cx.forget(earlier));
+        let mut held = Vec::new();
+        self.hello = Some(cx.stream(SchedHello { partial_ok: true }, move |sched, job, cx| {
+            let error = match job {
+                Ok(job) => return held.push(job),
+                Err(error) => error,
+            };
+            sched.hello = None;
+            if error.is_end() { sched.get_ready(mem::take(&mut held), cx) } else { give_up("saying hello", error, cx) }
+        }));
+    }
+
+    fn get_ready(&mut self, mut held: Vec<HeldResources>, cx: &mut Cx) {
+        let Some(scheduler) = &mut self.scheduler else { return };
+        // An R with a graph says exactly what its job holds. One without is taken to hold a whole node where it can.
+        held.sort_by_key(|job| job.resources.as_ref().is_none_or(|resources| resources.graph().is_none()));
+        held.into_iter().for_each(|job| restore(scheduler, job, cx));
+        let limit = self.configured.queue_depth.map(|depth| depth.get());
+        let mode = if limit.is_some() { ReadyMode::Limited } else { ReadyMode::Unlimited };
+        cx.call(SchedReady { mode, limit, demand_only: true }, |_, answer, cx| {
+            answer.err().into_iter().for_each(|error| give_up("getting ready", error, cx));
+        });
+        self.ready = true;
+        mem::take(&mut self.awaiting_jobs).into_iter().for_each(|task| task(scheduler, cx));
+    }
+}
+
+fn graph_of(inventory: &ResourceSet) -> Result<Arc<Graph>, GraphError> {
+    inventory.graph().map_or_else(|| Ok(Arc::new(Graph::flat(inventory))), |graph| graph.fit(inventory))
+}
+
+/// A job whose resources can't be set aside again is ended, since they may be given to another.
+fn restore(scheduler: &mut Scheduler, HeldResources { id, free, resources, .. }: HeldResources, cx: &mut Cx) {
+    let result = match resources {
+        Some(resources) => scheduler.restore(id, &resources, &free.unwrap_or_default()).map_err(|it| it.to_string()),
+        None => Err("the job manager did not pass its R".to_owned()),
+    };
+    if let Err(cause) = result {
+        let note = format!("the scheduler cannot restore the job's resources: {cause}");
+        cx.log(Level::Error, format_args!("job {id}: {note}"));
+        // It fails if the job is over already, which is as good.
+        cx.call(Raise { id, exception: Exception::fatal("scheduler-restart", note) }, |_, _, _| {});
+    }
+}
+
+/// A job manager that is not there says so when it is back. Any other error is the end.
+fn give_up(doing: &str, error: Error, cx: &mut Cx) {
+    if error.errno != Errno::ENOSYS {
+        cx.fail(error.context(doing));
+    }
+}

@@ -1,0 +1,83 @@
+// SPDX-License-Identifier: MPL-2.0
+//! Questions to the scheduler: feasibility, its view of the resources, and why jobs wait.
+
+use ferroflux_broker::{Access, Caller, Methods};
+use ferroflux_format::Timestamp;
+use ferroflux_sched::Scheduler;
+use ferroflux_wire::proto::sched::{
+    Explain, Explanation, Feasibility, GetReasons, Reason, Reasons, ResourceStatus, ResourceView, RuledOut, Supply,
+};
+use ferroflux_wire::{Empty, Error, Rpc};
+
+use super::{Cx, Sched};
+
+pub(super) fn serve(methods: &mut Methods<Sched>) {
+    methods.defer(Access::Anyone, |sched, request: Feasibility, caller, cx| {
+        let caller = caller.clone();
+        sched.with_resources(cx, move |scheduler, cx| {
+            cx.respond(&caller, scheduler.check(&request.jobspec).map(|()| Empty).map_err(Error::invalid));
+        });
+        Ok(())
+    });
+    methods.defer(Access::Anyone, |sched, ResourceStatus, caller, cx| {
+        sched.answer_with_jobs(caller, cx, |scheduler, _| {
+            Ok(ResourceView { all: scheduler.all(), allocated: scheduler.allocated(), down: scheduler.down() })
+        })
+    });
+    // A listing does not wait for a scheduler that is not ready: no job waits there yet.
+    methods.answer(Access::Anyone, |sched, GetReasons { ids }, _, cx| {
+        let reasons = sched.settled(cx).map_or(Vec::new(), |scheduler| scheduler.reasons(&ids, cx.now()));
+        Ok(Reasons { jobs: reasons.into_iter().map(reason).collect() })
+    });
+    methods.answer(Access::Anyone, |sched, Explain { id }, _, cx| {
+        let found = sched.settled(cx).and_then(|scheduler| scheduler.explain(id, cx.now()));
+        found.map(explanation).ok_or_else(|| Error::not_found(format_args!("job {id} is not waiting at the scheduler")))
+    });
+}
+
+impl Sched {
+    /// Responds with what `answer` gives once the running jobs are known.
+    pub(super) fn answer_with_jobs<R: Rpc>(
+        &mut self,
+        caller: &Caller<R>,
+        cx: &mut Cx,
+        answer: impl FnOnce(&mut Scheduler, Timestamp) -> Result<R::Reply, Error> + 'static,
+    ) -> Result<(), Error> {
+        let caller = caller.clone();
+        let respond = move |scheduler: &mut Scheduler, cx: &mut Cx| cx.respond(&caller, answer(scheduler, cx.now()));
+        match self.settled(cx) {
+            Some(scheduler) => respond(scheduler, cx),
+            None => self.awaiting_jobs.push(Box::new(respond)),
+        }
+        Ok(())
+    }
+
+    /// The scheduler, if it is ready, after every job that can start has.
+    fn settled(&mut self, cx: &mut Cx) -> Option<&mut Scheduler> {
+        self.schedule(cx);
+        self.scheduler.as_mut().filter(|_| self.ready)
+    }
+}
+
+fn reason(ferroflux_sched::Reason { id, text, estimate }: ferroflux_sched::Reason) -> Reason {
+    Reason { id, reason_pending: text, t_estimate: estimate }
+}
+
+fn explanation(found: ferroflux_sched::Explanation) -> Explanation {
+    let supply = |ferroflux_sched::Supply { kind, unit, needed, free, total }| Supply {
+        kind,
+        unit: Some(unit).filter(|unit| !unit.is_empty()),
+        needed,
+        free,
+        total,
+    };
+    Explanation {
+        reason: reason(found.reason),
+        policy: found.policy.to_string(),
+        resources: found.supplies.into_iter().map(supply).collect(),
+        nodes: found.nodes,
+        ruled_out: found.ruled_out.into_iter().map(|(condition, nodes)| RuledOut { condition, nodes }).collect(),
+        ahead_count: found.ahead_count,
+        ahead: found.ahead,
+    }
+}
