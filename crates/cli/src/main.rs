@@ -3,6 +3,7 @@
 //! work to the libraries.
 
 mod command;
+mod control;
 mod dispatch;
 mod instance;
 mod listing;
@@ -22,7 +23,7 @@ const AREAS: &[&[Command]] = &[
     // Submission.
     submit::COMMANDS,
     // Job control.
-
+    control::COMMANDS,
     // Listing.
     listing::COMMANDS,
     // Running jobs.

@@ -12,6 +12,7 @@
 mod connection;
 mod instance;
 pub mod job;
+mod job_control;
 mod job_info;
 mod job_list;
 mod job_log;

@@ -1,0 +1,74 @@
+// SPDX-License-Identifier: MPL-2.0
+//! `flux cancel`.
+
+use std::io::{self, Write};
+use std::process::ExitCode;
+
+use anyhow::Result;
+use ferroflux_client::Client;
+use ferroflux_format::{JobId, UserId};
+use ferroflux_wire::job::{Exception, Severity, StateSet};
+use ferroflux_wire::proto::job_manager::{Raise, RaiseAll};
+
+use super::targets::{count_of_jobs, myself, parse_user, request_each};
+use crate::command::Run;
+
+/// Cancel jobs, by id or by user and state
+#[derive(clap::Parser)]
+#[command(after_help = "Examples:\n  flux cancel $(flux job last)\n  flux cancel --states=pending -m 'wrong input'")]
+pub struct Cancel {
+    /// Cancel all of your jobs
+    #[arg(long)]
+    all: bool,
+    /// Cancel this user's jobs; the instance owner may say `all`
+    #[arg(short, long, value_parser = parse_user)]
+    user: Option<UserId>,
+    /// Cancel only jobs in these states: depend, priority, sched, run, pending, running, active
+    #[arg(short = 'S', long)]
+    states: Option<StateSet>,
+    /// A note for the jobs' eventlogs
+    #[arg(short, long, value_name = "NOTE")]
+    message: Option<String>,
+    /// Only say how many jobs would be canceled
+    #[arg(short = 'n', long)]
+    dry_run: bool,
+    /// Say nothing if no job matches
+    #[arg(short, long)]
+    quiet: bool,
+    /// The jobs
+    #[arg(
+        value_name = "JOBID",
+        conflicts_with_all = ["all", "user", "states"],
+        required_unless_present_any = ["all", "user", "states"]
+    )]
+    ids: Vec<JobId>,
+}
+
+impl Run for Cancel {
+    fn run(self) -> Result<ExitCode> {
+        let count = if self.ids.is_empty() {
+            let request = RaiseAll {
+                dry_run: self.dry_run,
+                userid: self.user.unwrap_or_else(myself),
+                states: self.states.unwrap_or(StateSet::ACTIVE),
+                kind: Exception::CANCEL.to_owned(),
+                severity: Severity::FATAL,
+                note: self.message,
+            };
+            Client::connect()?.call(&request)?.count
+        } else if self.dry_run {
+            self.ids.len()
+        } else {
+            let exception = Exception::fatal(Exception::CANCEL, self.message.unwrap_or_default());
+            return request_each("flux-cancel", &self.ids, |id| Raise { id, exception: exception.clone() });
+        };
+        let verb = match count {
+            0 if self.quiet => return Ok(ExitCode::SUCCESS),
+            0 => "Matched",
+            _ if self.dry_run => "Would cancel",
+            _ => "Canceled",
+        };
+        writeln!(io::stderr(), "flux-cancel: {verb} {}", count_of_jobs(count))?;
+        Ok(ExitCode::SUCCESS)
+    }
+}

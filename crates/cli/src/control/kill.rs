@@ -1,0 +1,55 @@
+// SPDX-License-Identifier: MPL-2.0
+//! `flux job kill` and `flux job killall`.
+
+use std::process::ExitCode;
+
+use anyhow::Result;
+use ferroflux_client::Client;
+use ferroflux_format::{JobId, UserId};
+use ferroflux_sys::signal;
+use ferroflux_wire::proto::job_manager;
+
+use super::raise::report;
+use super::targets::{myself, parse_user, request_each};
+use crate::command::Run;
+
+/// Send a signal to the tasks of running jobs
+#[derive(clap::Parser)]
+#[command(after_help = "Example:\n  flux job kill --signal=USR1 $(flux job last)")]
+pub struct Kill {
+    /// The signal, by name or number
+    #[arg(short, long, default_value = "SIGTERM", value_parser = signal::parse)]
+    signal: i32,
+    /// The jobs
+    #[arg(required = true, value_name = "JOBID")]
+    ids: Vec<JobId>,
+}
+
+impl Run for Kill {
+    fn run(self) -> Result<ExitCode> {
+        request_each("flux-job", &self.ids, |id| job_manager::Kill { id, signum: self.signal })
+    }
+}
+
+/// Send a signal to all of a user's running jobs
+#[derive(clap::Parser)]
+#[command(after_help = "Example:\n  flux job killall -f --signal=STOP")]
+pub struct KillAll {
+    /// The signal, by name or number
+    #[arg(short, long, default_value = "SIGTERM", value_parser = signal::parse)]
+    signal: i32,
+    /// Whose jobs; the instance owner may say `all` [default: your own]
+    #[arg(short, long, value_parser = parse_user)]
+    user: Option<UserId>,
+    /// Do it; otherwise only count the jobs
+    #[arg(short, long)]
+    force: bool,
+}
+
+impl Run for KillAll {
+    fn run(self) -> Result<ExitCode> {
+        let userid = self.user.unwrap_or_else(myself);
+        let request = job_manager::KillAll { dry_run: !self.force, userid, signum: self.signal };
+        report(Client::connect()?.call(&request)?, self.force.then_some("Signaled"))
+    }
+}

@@ -1,0 +1,46 @@
+// SPDX-License-Identifier: MPL-2.0
+//! `flux job memo`.
+
+use std::io;
+use std::process::ExitCode;
+
+use anyhow::{Context, Result};
+use ferroflux_client::Client;
+use ferroflux_format::JobId;
+use ferroflux_wire::Json;
+use ferroflux_wire::job::{Object, object};
+use ferroflux_wire::proto::job_manager;
+
+use super::targets::parse_assignment;
+use crate::command::Run;
+
+/// Attach values to an active job, which `flux jobs` shows as {user.KEY}
+#[derive(clap::Parser)]
+#[command(after_help = "Example:\n  flux job memo $FLUX_JOB_ID step=7 phase=solve")]
+pub struct Memo {
+    /// Leave the eventlog alone, so that the values are lost at a restart
+    #[arg(long)]
+    volatile: bool,
+    /// The job
+    #[arg(value_name = "JOBID")]
+    id: JobId,
+    /// A dotted key, and JSON or text; `null` removes the key, and `-` reads the value from standard input
+    #[arg(required = true, value_name = "KEY=VALUE", value_parser = parse_assignment)]
+    values: Vec<(String, Json)>,
+}
+
+impl Run for Memo {
+    fn run(self) -> Result<ExitCode> {
+        let mut memo = Json::Object(Object::new());
+        for (key, mut value) in self.values {
+            if value == "-" {
+                let text = io::read_to_string(io::stdin()).context("standard input")?;
+                value = serde_json::from_str(&text).unwrap_or(Json::String(text));
+            }
+            object::set_path(&mut memo, &key, value)?;
+        }
+        let memo = serde_json::from_value(memo)?;
+        Client::connect()?.call(&job_manager::Memo { id: self.id, volatile: self.volatile, memo })?;
+        Ok(ExitCode::SUCCESS)
+    }
+}

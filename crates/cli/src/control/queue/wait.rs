@@ -1,0 +1,69 @@
+// SPDX-License-Identifier: MPL-2.0
+//! `flux queue drain` and `flux queue idle`.
+
+use std::io::{self, Write};
+use std::process::ExitCode;
+
+use anyhow::{Context, Result, bail};
+use ferroflux_client::Client;
+use ferroflux_format::duration::Fsd;
+use ferroflux_wire::proto::job_manager;
+use ferroflux_wire::{Errno, Rpc};
+
+use crate::command::Run;
+
+#[derive(clap::Args)]
+struct Patience {
+    /// Give up after this long
+    #[arg(short, long, value_name = "DURATION")]
+    timeout: Option<Fsd>,
+}
+
+impl Patience {
+    fn call<R: Rpc>(&self, request: &R, awaited: &str) -> Result<R::Reply> {
+        let mut flux = Client::connect()?;
+        let pending = flux.send(request)?;
+        match (flux.next_within(&pending, self.timeout.and_then(Fsd::limit)), self.timeout) {
+            (Err(error), Some(timeout)) if error.errno == Errno::ETIMEDOUT => {
+                bail!("timed out: the queues are not {awaited} after {timeout}")
+            }
+            (reply, _) => reply?.context("the job manager gave no answer"),
+        }
+    }
+}
+
+/// Wait until no job is active
+#[derive(clap::Parser)]
+#[command(after_help = "Example:\n  flux submit --cc=1-100 ./step.sh\n  flux queue drain")]
+pub struct Drain {
+    #[command(flatten)]
+    patience: Patience,
+}
+
+impl Run for Drain {
+    fn run(self) -> Result<ExitCode> {
+        self.patience.call(&job_manager::Drain, "empty")?;
+        Ok(ExitCode::SUCCESS)
+    }
+}
+
+/// Wait until no job runs or is being scheduled, and print how many are pending
+#[derive(clap::Parser)]
+#[command(after_help = "Example:\n  flux queue stop --all\n  flux queue idle --timeout=1h")]
+pub struct Idle {
+    #[command(flatten)]
+    patience: Patience,
+    /// Print nothing if no job is pending
+    #[arg(long)]
+    quiet: bool,
+}
+
+impl Run for Idle {
+    fn run(self) -> Result<ExitCode> {
+        let pending = self.patience.call(&job_manager::Idle, "idle")?.pending;
+        if pending > 0 || !self.quiet {
+            writeln!(io::stdout(), "{pending} jobs")?;
+        }
+        Ok(ExitCode::SUCCESS)
+    }
+}

@@ -1,0 +1,92 @@
+// SPDX-License-Identifier: MPL-2.0
+//! `flux job raise` and `flux job raiseall`.
+
+use std::io::{self, Write};
+use std::process::ExitCode;
+
+use anyhow::{Result, bail};
+use ferroflux_client::Client;
+use ferroflux_format::{JobId, UserId};
+use ferroflux_wire::job::{Exception, Severity, StateSet};
+use ferroflux_wire::proto::job_manager::{self, Matched};
+
+use super::targets::{count_of_jobs, myself, parse_user, request_each};
+use crate::command::Run;
+
+/// Raise an exception on jobs
+#[derive(clap::Parser)]
+#[command(after_help = "Example:\n  flux job raise --severity=3 --type=slow ƒ2x8Tq -- the filesystem is degraded")]
+pub struct Raise {
+    /// From 0, which ends the job, to 7
+    #[arg(short, long, default_value = "0", value_name = "N")]
+    severity: Severity,
+    /// The type of the exception
+    #[arg(short = 't', long = "type", default_value = Exception::CANCEL, value_name = "TYPE")]
+    kind: String,
+    /// A note for the jobs' eventlogs
+    #[arg(short, long, value_name = "NOTE")]
+    message: Option<String>,
+    /// The jobs; the note begins at the first word that is no job id
+    #[arg(required = true, value_name = "JOBID")]
+    words: Vec<String>,
+    /// The note
+    #[arg(last = true)]
+    note: Vec<String>,
+}
+
+impl Run for Raise {
+    fn run(self) -> Result<ExitCode> {
+        let mut ids = vec![self.words[0].parse::<JobId>()?];
+        ids.extend(self.words[1..].iter().map_while(|word| word.parse::<JobId>().ok()));
+        let trailing = [&self.words[ids.len()..], &self.note].concat();
+        let note = match self.message {
+            Some(_) if !trailing.is_empty() => bail!("give the note with --message or after the job ids, not both"),
+            message => message.unwrap_or_else(|| trailing.join(" ")),
+        };
+        let exception = Exception { severity: self.severity, ..Exception::fatal(self.kind, note) };
+        request_each("flux-job", &ids, |id| job_manager::Raise { id, exception: exception.clone() })
+    }
+}
+
+/// Raise an exception on all of a user's jobs
+#[derive(clap::Parser)]
+#[command(after_help = "Example:\n  flux job raiseall -f --user=all --states=run notice maintenance begins at noon")]
+pub struct RaiseAll {
+    /// From 0, which ends the jobs, to 7
+    #[arg(short, long, default_value = "7", value_name = "N")]
+    severity: Severity,
+    /// Whose jobs; the instance owner may say `all` [default: your own]
+    #[arg(short, long, value_parser = parse_user)]
+    user: Option<UserId>,
+    /// Only jobs in these states
+    #[arg(short = 'S', long, default_value = "active")]
+    states: StateSet,
+    /// Do it; otherwise only count the jobs
+    #[arg(short, long)]
+    force: bool,
+    /// The type of the exception
+    #[arg(value_name = "TYPE")]
+    kind: String,
+    /// A note for the jobs' eventlogs
+    note: Vec<String>,
+}
+
+impl Run for RaiseAll {
+    fn run(self) -> Result<ExitCode> {
+        let Self { severity, user, states, force, kind, note } = self;
+        let (userid, note) = (user.unwrap_or_else(myself), (!note.is_empty()).then(|| note.join(" ")));
+        let request = job_manager::RaiseAll { dry_run: !force, userid, states, kind, severity, note };
+        report(Client::connect()?.call(&request)?, force.then_some("Raised an exception on"))
+    }
+}
+
+/// Says what was `done` to how many jobs, or that they were only counted.
+pub fn report(Matched { count, errors }: Matched, done: Option<&str>) -> Result<ExitCode> {
+    let jobs = count_of_jobs(count);
+    match done {
+        _ if count == 0 => writeln!(io::stderr(), "flux-job: Command matched {jobs}")?,
+        None => writeln!(io::stderr(), "flux-job: Command matched {jobs} (-f to confirm)")?,
+        Some(done) => writeln!(io::stderr(), "flux-job: {done} {jobs} ({errors} errors)")?,
+    }
+    Ok(if errors == 0 { ExitCode::SUCCESS } else { ExitCode::FAILURE })
+}

@@ -1,0 +1,73 @@
+// SPDX-License-Identifier: MPL-2.0
+//! What the commands of this area share: naming users, jobs and nodes, and acting on many jobs at once.
+
+use std::io::{self, Write};
+use std::process::ExitCode;
+
+use anyhow::{Context, Result, anyhow};
+use ferroflux_client::Client;
+use ferroflux_format::{Hostlist, Idset, JobId, UserId, text};
+use ferroflux_sys::user;
+use ferroflux_wire::{Json, Rpc};
+
+/// How many requests are open at a time.
+const WINDOW: usize = 256;
+
+/// Reads the value of `--user`: a name, a number, or `all`.
+pub fn parse_user(text: &str) -> Result<UserId> {
+    let everyone = (text == "all").then_some(UserId::UNKNOWN);
+    everyone.or_else(|| user::id_of(text)).or_else(|| text.parse().ok()).ok_or_else(|| anyhow!("no such user"))
+}
+
+/// The user who runs the command.
+pub fn myself() -> UserId {
+    UserId(rustix::process::getuid().as_raw())
+}
+
+/// `1 job` or `2 jobs`.
+pub fn count_of_jobs(count: usize) -> String {
+    format!("{count} job{}", if count == 1 { "" } else { "s" })
+}
+
+/// Reads `KEY=VALUE`. A value that is no JSON is a string.
+pub fn parse_assignment(text: &str) -> Result<(String, Json)> {
+    let (key, value) = text.split_once('=').filter(|(key, _)| !key.is_empty()).context("expected KEY=VALUE")?;
+    Ok((key.to_owned(), serde_json::from_str(value).unwrap_or_else(|_| value.into())))
+}
+
+/// The host of each rank of the instance.
+pub fn hosts(flux: &mut Client) -> Result<Hostlist> {
+    Ok(flux.attr("hostlist")?.parse()?)
+}
+
+/// The hosts of some ranks.
+pub fn hosts_of(ranks: &Idset, hosts: &Hostlist) -> Hostlist {
+    (0..).zip(hosts.iter()).filter(|(rank, _)| ranks.contains(*rank)).map(|(_, host)| host).collect()
+}
+
+/// The ranks that `targets` names, as an idset or as a list of hosts. The flag says whether every host is known.
+pub fn ranks_of(targets: &str, hosts: &Hostlist) -> Result<(Idset, bool)> {
+    if let Ok(ranks) = targets.parse() {
+        return Ok((ranks, true));
+    }
+    let wanted: Hostlist = targets.parse().with_context(|| format!("{targets:?} names neither ranks nor hosts"))?;
+    let ranks = (0..).zip(hosts.iter()).filter(|(_, host)| wanted.contains(host)).map(|(rank, _)| rank).collect();
+    Ok((ranks, wanted.iter().all(|host| hosts.contains(&host))))
+}
+
+/// Sends a request for each job. A failure is reported as `program`, and does not stop the others.
+pub fn request_each<R: Rpc>(program: &str, ids: &[JobId], request: impl Fn(JobId) -> R) -> Result<ExitCode> {
+    let (mut flux, mut code, ids_given) = (Client::connect()?, ExitCode::SUCCESS, ids.len());
+    for ids in ids.chunks(WINDOW) {
+        let pending: Vec<_> = ids.iter().map(|&id| flux.queue(&request(id))).collect::<Result<_, _>>()?;
+        flux.flush()?;
+        for (id, pending) in ids.iter().zip(&pending) {
+            if let Err(error) = flux.wait(pending) {
+                let subject = if ids_given > 1 { format!("{id}: ") } else { String::new() };
+                writeln!(io::stderr(), "{program}: {subject}{}", text::escape(&error.to_string()))?;
+                code = ExitCode::FAILURE;
+            }
+        }
+    }
+    Ok(code)
+}
