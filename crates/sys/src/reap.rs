@@ -17,6 +17,13 @@ pub fn reap_any() -> Option<(u32, i32)> {
     Some((pid.as_raw_pid().cast_unsigned(), status.as_raw()))
 }
 
+/// Collects one of the [`main_thread_children`] that has exited, if there is one, and returns its id.
+pub fn reap_main_thread_child() -> Option<u32> {
+    let this_thread = WaitOptions::from_bits_retain(libc::__WNOTHREAD.cast_unsigned());
+    let (pid, _) = wait(WaitOptions::NOHANG | this_thread).ok()??;
+    Some(pid.as_raw_pid().cast_unsigned())
+}
+
 /// The children of the main thread, which must be the caller.
 ///
 /// The kernel gives adopted processes to the main thread, so in a process that spawns only from other threads these are

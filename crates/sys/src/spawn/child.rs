@@ -7,7 +7,7 @@ use std::os::unix::process::ExitStatusExt;
 use std::process::ExitStatus;
 
 use rustix::io::retry_on_intr;
-use rustix::process::{Pid, PidfdFlags, WaitOptions, pidfd_open, waitpid};
+use rustix::process::{Pid, PidfdFlags, WaitId, WaitIdOptions, WaitOptions, pidfd_open, waitid, waitpid};
 
 /// A child process. Dropping it neither ends nor collects the process.
 #[derive(Debug)]
@@ -22,6 +22,15 @@ impl Child {
     /// A descriptor that becomes readable when the process exits.
     pub fn pidfd(&self) -> io::Result<OwnedFd> {
         Ok(pidfd_open(self.0, PidfdFlags::empty())?)
+    }
+
+    /// How the process exited, if it has. It is not collected, so its id and that of its group stay reserved.
+    pub fn peek(&self) -> io::Result<Option<ExitStatus>> {
+        let exit = waitid(WaitId::Pid(self.0), WaitIdOptions::EXITED | WaitIdOptions::NOHANG | WaitIdOptions::NOWAIT)?;
+        Ok(exit.map(|exit| match exit.terminating_signal() {
+            Some(signal) => ExitStatus::from_raw(signal | i32::from(exit.dumped()) << 7),
+            None => ExitStatus::from_raw(exit.exit_status().unwrap_or(0) << 8),
+        }))
     }
 
     /// Collects the process if it has exited. After that its id may name another process.

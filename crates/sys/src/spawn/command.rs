@@ -53,6 +53,8 @@ pub struct Command<'a> {
     pub umask: Option<u32>,
     /// The processors that it may run on, if not the calling thread's.
     pub affinity: Option<&'a CpuSet>,
+    /// Its `oom_score_adj`, if not the caller's.
+    pub oom_adjustment: Option<i16>,
     /// Its process group and session.
     pub group: Group,
     /// A signal that it gets when the calling thread ends.
@@ -70,6 +72,7 @@ impl<'a> Command<'a> {
             limits: &[],
             umask: None,
             affinity: None,
+            oom_adjustment: None,
             group: Group::Inherit,
             death_signal: None,
         }

@@ -12,12 +12,16 @@ use std::os::fd::{AsRawFd, RawFd};
 use std::os::unix::ffi::OsStrExt;
 use std::ptr;
 
+use rustix::fs::{Mode, OFlags};
 use rustix::process::Pid;
+use rustix::thread::Timespec;
 
 use super::{Child, Command, Group, SpawnError};
 use crate::limits::LimitKind;
 
 const STACK_BYTES: usize = 64 * 1024;
+const BUSY_RETRIES: u32 = 200;
+const BUSY_PAUSE: Timespec = Timespec { tv_sec: 0, tv_nsec: 5_000_000 };
 
 /// Starts processes, keeping what can be used again.
 ///
@@ -34,6 +38,7 @@ struct Plan<'a> {
     command: &'a Command<'a>,
     handled_signals: &'a [c_int],
     directory: Option<CString>,
+    oom_adjustment: Option<String>,
     /// Each descriptor's present number and the one that it must get.
     moves: Vec<(RawFd, RawFd)>,
     candidates: Vec<*const c_char>,
@@ -87,6 +92,7 @@ impl Spawner {
             command,
             handled_signals: &self.handled_signals,
             directory: directory.map(|path| CString::new(path).map_err(|_| with_nul(path))).transpose()?,
+            oom_adjustment: command.oom_adjustment.map(|adjustment| adjustment.to_string()),
             moves: command.descriptors.iter().map(|(source, target)| (source.as_raw_fd(), *target)).collect(),
             candidates: candidates.pointers(),
             arguments: [ptr::null()].into_iter().chain(command.arguments.pointers()).collect(),
@@ -143,6 +149,12 @@ impl Plan<'_> {
         self.move_descriptors()?;
         self.join_group()?;
         let command = self.command;
+        if let Some(adjustment) = &self.oom_adjustment {
+            // The kernel keeps this from spreading to the parent, whose memory is only borrowed.
+            rustix::fs::open(c"/proc/self/oom_score_adj", OFlags::WRONLY | OFlags::CLOEXEC, Mode::empty())
+                .and_then(|file| rustix::io::write(file, adjustment.as_bytes()))
+                .map_err(|error| (Step::Setup("adjust the out-of-memory score"), error.raw_os_error()))?;
+        }
         for limit in command.limits {
             limit.apply().map_err(|error| (Step::Limit(limit.kind), error.raw_os_error().unwrap_or(libc::EINVAL)))?;
         }
@@ -218,6 +230,11 @@ impl Plan<'_> {
             // SAFETY: both lists hold C strings and end in null; `arguments` has the spare place and a program.
             unsafe {
                 libc::execve(candidate, with_shell.add(1), environment);
+                // A program that the parent has just written is busy while another child has a copy of the descriptor.
+                for _ in (0..BUSY_RETRIES).take_while(|_| errno() == libc::ETXTBSY) {
+                    let _ = rustix::thread::nanosleep(&BUSY_PAUSE);
+                    libc::execve(candidate, with_shell.add(1), environment);
+                }
                 match errno() {
                     libc::ENOENT | libc::ENOTDIR | libc::ESTALE | libc::ENODEV | libc::ETIMEDOUT => {}
                     libc::EACCES => failure = libc::EACCES,
