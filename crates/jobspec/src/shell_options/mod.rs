@@ -3,6 +3,7 @@
 //!
 //! An option that the shell does not have is refused, so that a misspelling can't pass for a setting.
 
+mod exec;
 mod placement;
 mod stdio;
 #[cfg(test)]
@@ -15,9 +16,27 @@ use ferroflux_format::json::{self, JsonError};
 use serde::Deserialize;
 use serde_json::Value;
 
+pub use exec::{ExecOptions, MockOptions, MockPhase};
 pub use placement::{Affinity, Binding, PerResource, ResourceKind, TaskmapScheme};
 pub use stdio::{BufferKind, InputOptions, OpenMode, OutputOptions, PtyOptions, StdinOptions, StreamOptions};
 pub use values::{Seconds, Size, Switch};
+
+use crate::Jobspec;
+
+/// Checks all that the execution service and the built-in shell will read of a jobspec.
+pub fn check(jobspec: &Jobspec) -> Result<(), ShellOptionError> {
+    if ExecOptions::parse(&jobspec.attributes.system.exec)?.job_shell.is_some() {
+        return Ok(());
+    }
+    let options = ShellOptions::of(jobspec)?;
+    let whole_job_map = matches!(options.taskmap, Some(TaskmapScheme::Manual(_) | TaskmapScheme::Hostfile(_)));
+    if jobspec.tasks.len() > 1 && (options.per_resource.is_some() || whole_job_map) {
+        let option = if whole_job_map { "taskmap" } else { "per-resource" };
+        return Err(ShellOptionError::Value(option, "this needs a jobspec with one entry in `tasks`"));
+    }
+    let mut distributions = jobspec.tasks.iter().filter_map(|task| task.distribution.as_deref());
+    distributions.try_for_each(|text| text.parse::<TaskmapScheme>().map(drop).map_err(ShellOptionError::Distribution))
+}
 
 /// Every option of the shell.
 #[derive(Clone, Debug, Default, Deserialize)]
@@ -136,11 +155,22 @@ pub enum ShellOptionError {
     /// A value is out of range, or does not go with another.
     #[error("shell option {0}: {1}")]
     Value(&'static str, &'static str),
+    /// `attributes.system.exec` is wrong.
+    #[error("attributes.system.exec: {0}")]
+    Exec(JsonError),
+    /// A task's `distribution` is no task map scheme.
+    #[error("distribution: {0}")]
+    Distribution(String),
 }
 
 impl ShellOptions {
     /// The exit timeout of a job that names none, in seconds.
     pub const DEFAULT_EXIT_TIMEOUT: f64 = 30.0;
+
+    /// Reads and checks the options of a jobspec.
+    pub fn of(jobspec: &Jobspec) -> Result<ShellOptions, ShellOptionError> {
+        ShellOptions::parse(&jobspec.attributes.system.shell.options.clone().into())
+    }
 
     /// Reads and checks the options. Null stands for none.
     pub fn parse(options: &Value) -> Result<ShellOptions, ShellOptionError> {

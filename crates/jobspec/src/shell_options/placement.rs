@@ -2,6 +2,7 @@
 //! The options that say how many tasks run where, and on which processors and GPUs.
 
 use std::num::NonZeroU32;
+use std::str::FromStr;
 
 use ferroflux_format::{Idset, Taskmap};
 use serde::Deserialize;
@@ -60,6 +61,18 @@ impl TaskmapScheme {
             ("manual", Some(map)) => map.parse().map(TaskmapScheme::Manual).map_err(|error| format!("{error}")),
             ("hostfile", Some(path)) => Ok(TaskmapScheme::Hostfile(path.to_owned())),
             _ => Err(format!("bad task map {name:?}: expected block, cyclic[:N], manual:MAP or hostfile:FILE")),
+        }
+    }
+}
+
+/// Reads `NAME` or `NAME:VALUE`.
+impl FromStr for TaskmapScheme {
+    type Err = String;
+
+    fn from_str(text: &str) -> Result<TaskmapScheme, String> {
+        match text.split_once(':') {
+            Some((name, value)) => TaskmapScheme::new(name, Some(value)),
+            None => TaskmapScheme::new(text, None),
         }
     }
 }
