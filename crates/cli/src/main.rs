@@ -10,6 +10,7 @@ mod listing;
 #[allow(dead_code, unused_imports)]
 mod output;
 mod resource;
+mod running;
 mod submit;
 
 use std::process::ExitCode;
@@ -27,7 +28,7 @@ const AREAS: &[&[Command]] = &[
     // Listing.
     listing::COMMANDS,
     // Running jobs.
-
+    running::COMMANDS,
     // Resources.
     resource::COMMANDS,
     // Scheduling.

@@ -4,10 +4,12 @@
 //! Each is a state machine that talks to the others only in messages; see [`ferroflux_broker::Service`].
 
 mod content;
+mod exec;
 mod job_info;
 mod job_list;
 pub mod job_manager;
 mod kvs;
+mod relay;
 mod resource;
 mod rexec;
 mod sched;
@@ -34,7 +36,8 @@ pub const MODULES: &[ModuleSpec] = &[
     // Submission.
     ingest::MODULE,
     // Execution.
-
+    relay::MODULE,
+    exec::MODULE,
     // Scheduling.
     sched::MODULE,
 ];

@@ -1,3 +1,19 @@
 // SPDX-License-Identifier: MPL-2.0
-//! Internal to Ferroflux: the shell host, which runs the tasks of jobs.
+//! Internal to Ferroflux: the shell host, one small process for each broker that runs the tasks of its jobs.
+//!
+//! What flux-core does with a job shell process for each job and node is here a step: an object in the host. The main
+//! thread takes orders from the broker, moves standard I/O and collects exits. All that may block, from opening a file
+//! to starting a task, is done by a worker thread, so one job's hung directory delays no other job.
+
+mod host;
+mod job_directory;
+mod launch;
+mod node;
+mod orphans;
+mod plan;
 pub mod rexec;
+mod step;
+mod workers;
+
+pub use host::run;
+pub use orphans::sweep_session;

@@ -4,6 +4,7 @@
 //! [`Order`]s go from rank 0 down the tree to the hosts, and [`Notice`]s come back up. Each link keeps its messages in
 //! order. The encoding is binary, and may change in any version.
 
+use std::collections::HashSet;
 use std::path::PathBuf;
 use std::sync::Arc;
 
@@ -59,7 +60,7 @@ pub fn guest_namespace(job: JobId) -> String {
 }
 
 /// One of a task's output streams.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub enum Stream {
     /// Standard output.
     Stdout,
@@ -253,7 +254,7 @@ pub enum Sink {
     /// To the job's output in the KVS.
     #[default]
     Kvs,
-    /// To one file, which the first node writes.
+    /// To one file, which the first of several nodes writes.
     SharedFile,
     /// To files that each node writes for itself.
     LocalFiles,
@@ -270,6 +271,29 @@ pub struct Output {
     pub task: u32,
     /// The bytes.
     pub data: Bytes,
+}
+
+/// Puts the rank of its task in front of each line of output.
+#[derive(Debug, Default)]
+pub struct Labeller {
+    /// The streams of tasks that are in the middle of a line.
+    in_line: HashSet<(u32, Stream)>,
+}
+
+impl Labeller {
+    /// The next piece of output, with its labels.
+    pub fn label(&mut self, output: &Output) -> Bytes {
+        let (writer, label) = ((output.task, output.stream), format!("{}: ", output.task));
+        let mut labelled = Vec::with_capacity(output.data.len() + label.len());
+        let mut in_line = self.in_line.remove(&writer);
+        for line in output.data.split_inclusive(|&byte| byte == b'\n') {
+            labelled.extend_from_slice(if in_line { b"" } else { label.as_bytes() });
+            labelled.extend_from_slice(line);
+            in_line = !line.ends_with(b"\n");
+        }
+        self.in_line.extend(in_line.then_some(writer));
+        labelled.into()
+    }
 }
 
 /// A point that every rank of a step reaches.
@@ -317,23 +341,21 @@ impl Tally {
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct Orders(pub Vec<Order>);
 
-/// A batch of notices, for the relay above.
+/// A batch of notices, for the relay above or the execution service.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct Notices(pub Vec<Notice>);
-
-/// A batch of notices, from the relay of rank 0 to the execution service.
-#[derive(Clone, Debug, Default, Serialize, Deserialize)]
-pub struct Report(pub Vec<Notice>);
 
 empty_body! {
     /// Asks a child's relay for nothing. The request fails when the child is lost.
     WatchRelay,
     /// A host asks its broker's relay for orders. It ends its tasks and exits when the stream does.
     FollowOrders,
-    /// Has the relay of rank 0 hold its reports. None follows the answer.
-    PauseReports,
-    /// Has it send them again, after an answer that holds the last [`Deposit`].
-    ResumeReports,
+    /// The execution service asks the relay of rank 0 for notices, which it holds while nobody does.
+    FollowNotices,
+    /// Ends that stream.
+    PauseNotices,
+    /// Takes the last [`Deposit`].
+    Withdraw,
 }
 
 /// What an execution service that stops leaves with the relay, which lives as long as the tasks do, for its successor.
@@ -362,12 +384,12 @@ impl HostSettings {
     pub const SWEEP: &str = "--sweep";
 }
 
-binary_body!(Orders, Notices, Report, Deposit);
+binary_body!(Orders, Notices, Deposit);
 rpc!(Orders => none, "shell-relay.orders");
 rpc!(Notices => none, "shell-relay.notices");
 rpc!(WatchRelay => Empty, "shell-relay.watch");
-rpc!(FollowOrders => stream Orders, "shell-relay.follow");
-rpc!(PauseReports => Empty, "shell-relay.pause");
-rpc!(ResumeReports => Raw, "shell-relay.resume");
+rpc!(FollowOrders => stream Orders, "shell-relay.follow-orders");
+rpc!(FollowNotices => stream Notices, "shell-relay.follow-notices");
+rpc!(PauseNotices => none, "shell-relay.pause-notices");
+rpc!(Withdraw => Raw, "shell-relay.withdraw");
 rpc!(Deposit => none, "shell-relay.deposit");
-rpc!(Report => none, "job-exec.report");

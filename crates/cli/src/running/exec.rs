@@ -1,0 +1,89 @@
+// SPDX-License-Identifier: MPL-2.0
+//! `flux job exec`.
+
+use std::env;
+use std::ffi::OsString;
+use std::io::{self, Write};
+use std::num::NonZeroU32;
+use std::path::PathBuf;
+use std::process::ExitCode;
+
+use anyhow::{Context, Result, bail};
+use ferroflux_client::Client;
+use ferroflux_format::{Idset, JobId, UserId, text};
+use ferroflux_jobspec::{ByteString, Jobspec, Resource, Task, TaskCount};
+use ferroflux_wire::proto::exec::{RunTasks, TasksProgress};
+use ferroflux_wire::proto::shell::{Labeller, Output, Stream};
+use serde_json::json;
+
+use super::wait_for_start;
+use crate::command::Run;
+
+/// Run a command inside the resources of a job, on each of its nodes
+///
+/// The tasks are bound to the job's cores, see its GPUs and share its FLUX_JOB_TMPDIR. They get this environment and
+/// directory, and no input. They end with this command or with the job. The exit code is the greatest of theirs.
+#[derive(clap::Parser)]
+#[command(after_help = "Example:\n  flux job exec -l $(flux job last) nvidia-smi")]
+pub struct Exec {
+    /// Only on the nodes with these broker ranks
+    #[arg(short, long = "rank", value_name = "IDSET")]
+    ranks: Option<Idset>,
+    /// The number of tasks on each node
+    #[arg(long, value_name = "N", default_value = "1")]
+    tasks_per_node: NonZeroU32,
+    /// Begin each line of output with the rank of its task
+    #[arg(short, long)]
+    label_io: bool,
+    /// The working directory
+    #[arg(long, value_name = "DIR")]
+    cwd: Option<PathBuf>,
+    /// The job, which is waited for if it is pending
+    #[arg(value_name = "JOBID")]
+    id: JobId,
+    /// The program and its arguments
+    #[arg(required = true, trailing_var_arg = true)]
+    command: Vec<OsString>,
+}
+
+impl Run for Exec {
+    fn run(self) -> Result<ExitCode> {
+        let signed = ferroflux_sign::wrap(&self.jobspec()?.to_json(), UserId(rustix::process::getuid().as_raw()));
+        let mut flux = Client::connect()?;
+        wait_for_start(&mut flux, self.id, None)?;
+        let progress = flux.send(&RunTasks { id: self.id, ranks: self.ranks, signed })?;
+        let mut labeller = self.label_io.then(Labeller::default);
+        loop {
+            match flux.next(&progress)? {
+                Some(TasksProgress::Output(output)) => print(output, labeller.as_mut())?,
+                Some(TasksProgress::Note(note)) => writeln!(io::stderr(), "flux-job: {}", text::escape(&note))?,
+                Some(TasksProgress::Finish(status)) => return Ok(status.exit_code().into()),
+                None => bail!("the tasks ended with no status"),
+            }
+        }
+    }
+}
+
+impl Exec {
+    fn jobspec(&self) -> Result<Jobspec> {
+        let slot = Resource::slot("task", 1, vec![Resource::new(Resource::CORE, 1, Vec::new())]);
+        let command = self.command.iter().map(ByteString::from_os_str).collect();
+        let mut jobspec = Jobspec::new(vec![slot], vec![Task::new(command, "task", TaskCount::PerSlot(1))]);
+        let directory =
+            std::path::absolute(self.cwd.as_deref().unwrap_or(".".as_ref())).context("the working directory")?;
+        let variables =
+            env::vars_os().map(|(name, value)| (ByteString::from_os_str(name), ByteString::from_os_str(value)));
+        let system = &mut jobspec.attributes.system;
+        (system.cwd, system.environment) = (Some(ByteString::from_os_str(directory)), Some(variables.collect()));
+        system.shell.options.insert("per-resource".into(), json!({"type": "node", "count": self.tasks_per_node}));
+        Ok(jobspec)
+    }
+}
+
+fn print(output: Output, labeller: Option<&mut Labeller>) -> io::Result<()> {
+    let data = labeller.map(|labeller| labeller.label(&output)).unwrap_or(output.data);
+    match output.stream {
+        Stream::Stdout => io::stdout().write_all(&data).and_then(|()| io::stdout().flush()),
+        Stream::Stderr => io::stderr().write_all(&data),
+    }
+}

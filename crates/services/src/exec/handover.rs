@@ -1,0 +1,94 @@
+// SPDX-License-Identifier: MPL-2.0
+//! Starting and stopping the service with no job lost (RFC 32).
+//!
+//! The tasks belong to the hosts, and run on through a reload. The service that stops has the relay hold their
+//! notices, brings its writes to an end and leaves its jobs with the relay. Its successor takes them from there, and
+//! the job manager repeats its start requests after the hello.
+
+use ferroflux_broker::Context;
+use ferroflux_format::JobId;
+use ferroflux_wire::proto::exec::SERVICE;
+use ferroflux_wire::proto::job_manager::ExecHello;
+use ferroflux_wire::proto::shell::{Deposit, FollowNotices, Notices, PauseNotices, Withdraw};
+use ferroflux_wire::{Errno, Error, Raw};
+
+use super::Exec;
+use super::job::Job;
+
+/// How far the service has come in stopping.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Life {
+    Serving,
+    /// The last notices are on their way.
+    Pausing,
+    /// The last writes are.
+    Settling,
+    Stopped,
+}
+
+impl Exec {
+    pub(super) fn take_over(&mut self, cx: &mut Context<Self>) {
+        cx.call(Withdraw, |exec, deposit, cx| {
+            if let Err(error) = deposit.and_then(|deposit| exec.restore(&deposit, cx)) {
+                return cx.fail(error.context("can't take over the running jobs"));
+            }
+            cx.stream(FollowNotices, |exec, notices, cx| match notices {
+                Ok(Notices(notices)) => notices.into_iter().for_each(|notice| exec.hear(notice, cx)),
+                Err(_) if exec.life == Life::Pausing => exec.life = Life::Settling,
+                Err(error) => cx.fail(error.context("the shell relay")),
+            });
+            exec.say_hello(cx);
+        });
+    }
+
+    fn restore(&mut self, Raw(deposit): &Raw, cx: &mut Context<Self>) -> Result<(), Error> {
+        if !deposit.is_empty() {
+            for job in serde_json::from_slice::<Vec<Job>>(deposit).map_err(Error::protocol)? {
+                let id = job.id;
+                self.jobs.insert(id, Box::new(job));
+                self.with_job(id, cx, |_, _| {});
+            }
+            self.watch_grown_jobs(cx);
+        }
+        Ok(())
+    }
+
+    /// Introduces the service to a job manager that knows nothing of it.
+    pub(super) fn say_hello(&mut self, cx: &mut Context<Self>) {
+        cx.call(ExecHello { service: SERVICE.into() }, |exec, result, cx| match result {
+            // A job manager that is loaded later says so, and gets another hello.
+            Err(error) if error.errno != Errno::ENOSYS => {
+                exec.refusal = Some(error.context("the job manager refuses this execution service"));
+                exec.hand_over(cx);
+            }
+            _ if exec.life == Life::Serving => cx.done(),
+            _ => {}
+        });
+    }
+
+    pub(super) fn hand_over(&mut self, cx: &mut Context<Self>) {
+        self.life = Life::Pausing;
+        cx.send(PauseNotices);
+    }
+
+    /// Leaves the jobs with the relay, if none waits for anything that only this service would hear of.
+    pub(super) fn deposit_when_at_rest(&mut self, cx: &mut Context<Self>) {
+        for id in self.jobs.keys().copied().collect::<Vec<JobId>>() {
+            self.with_job(id, cx, |job, turn| {
+                job.orphan_added(None, turn);
+                job.drop_queries(turn);
+            });
+        }
+        self.send_batch(cx);
+        if !self.jobs.values().all(|job| job.is_at_rest()) {
+            return;
+        }
+        let jobs: Vec<_> = std::mem::take(&mut self.jobs).into_values().collect();
+        cx.send(Deposit(serde_json::to_vec(&jobs).expect("a job's keys are strings").into()));
+        self.life = Life::Stopped;
+        match &self.refusal {
+            Some(error) => cx.fail(error),
+            None => cx.done(),
+        }
+    }
+}

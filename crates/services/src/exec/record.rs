@@ -1,0 +1,241 @@
+// SPDX-License-Identifier: MPL-2.0
+//! What is to be written to a job's guest directory (RFC 16): the execution eventlog (RFC 50), and its output and
+//! input (RFC 24).
+//!
+//! A job has a transaction of its own, and one at a time. So its writes stay in order when one has to be tried again,
+//! and a job that damages its namespace fails no other's.
+
+use std::mem;
+
+use base64::display::Base64Display;
+use base64::engine::general_purpose::STANDARD as BASE64;
+use ferroflux_format::{JobId, Rank, Timestamp, UserId, eventlog};
+use ferroflux_wire::proto::kvs::{Key, Op};
+use ferroflux_wire::proto::shell::{Stream, guest_namespace};
+use serde::{Deserialize, Serialize};
+use serde_json::json;
+
+/// Output up to this size gets an event for each line, as readers that label events expect.
+const SPLIT_INTO_LINES: usize = 4 << 10;
+
+/// The key of the execution eventlog in the guest directory.
+pub(super) const EVENTLOG: &str = "exec.eventlog";
+
+/// The unwritten part of a job's record.
+#[derive(Default, Serialize, Deserialize)]
+pub(super) struct Record {
+    /// A mock job has no process that could use a namespace, and writes straight to its directory.
+    has_namespace: bool,
+    has_output: bool,
+    has_input: bool,
+    #[serde(skip)]
+    logs: [Vec<u8>; 3],
+    #[serde(skip)]
+    next: Transaction,
+    /// Whether a transaction is under way, or waits to be tried again.
+    #[serde(skip)]
+    pub is_writing: bool,
+}
+
+#[derive(Clone, Copy)]
+enum Log {
+    Events,
+    Output,
+    Input,
+}
+
+const LOG_KEYS: [&str; 3] = [EVENTLOG, "output", "input"];
+
+/// Changes to the KVS, and who waits for them.
+#[derive(Default)]
+pub(super) struct Transaction {
+    pub ops: Vec<Op>,
+    /// The hosts that get credit.
+    pub creditors: Vec<Rank>,
+    pub milestone: Option<Milestone>,
+}
+
+/// A write that a job's progress waits for.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Milestone {
+    Opened,
+    Closed,
+}
+
+#[derive(Serialize)]
+struct Data<'a, T> {
+    stream: &'a str,
+    rank: &'a str,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    encoding: Option<&'a str>,
+    data: T,
+}
+
+#[derive(Serialize)]
+struct End<'a> {
+    stream: &'a str,
+    rank: &'a str,
+    eof: bool,
+}
+
+#[derive(Serialize)]
+struct Header<'a> {
+    version: u32,
+    encoding: ForEach<'a, &'a str>,
+    count: ForEach<'a, u32>,
+    options: ForEach<'a, ()>,
+}
+
+/// An object that has one value for all of some keys.
+struct ForEach<'a, T>(&'a [&'a str], T);
+
+impl<T: Serialize> Serialize for ForEach<'_, T> {
+    fn serialize<S: serde::Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        serializer.collect_map(self.0.iter().map(|key| (key, &self.1)))
+    }
+}
+
+impl Record {
+    /// Gives the job its namespace, unless it has it.
+    pub fn create_namespace(&mut self, job: JobId, owner: UserId) {
+        self.has_namespace = true;
+        let link = Op::link_namespace(job.kvs_key("guest"), guest_namespace(job));
+        self.next.ops.extend([Op::EnsureNamespace(guest_namespace(job), owner), link]);
+    }
+
+    /// Ends the record, and makes the namespace a part of the job's directory.
+    pub fn close(&mut self, job: JobId, now: Timestamp) {
+        self.event(now, "done", &());
+        self.gather_logs(job);
+        if self.has_namespace {
+            self.next.ops.push(Op::Freeze(guest_namespace(job), job.kvs_key("guest").into()));
+        }
+        self.mark(Milestone::Closed);
+    }
+
+    pub fn mark(&mut self, milestone: Milestone) {
+        self.next.milestone = Some(milestone);
+    }
+
+    /// Gives a host credit once all that was recorded so far is stored.
+    pub fn owe(&mut self, host: Rank) {
+        self.next.creditors.push(host);
+    }
+
+    pub fn put(&mut self, job: JobId, name: &str, value: Vec<u8>) {
+        self.next.ops.push(Op::put(self.key(job, name), value));
+    }
+
+    /// Adds to the execution eventlog.
+    pub fn event(&mut self, now: Timestamp, name: &str, context: &impl Serialize) {
+        self.append(Log::Events, now, name, context);
+    }
+
+    /// Begins the output, unless it has begun.
+    pub fn begin_output(&mut self, now: Timestamp, task_count: u32) {
+        if !mem::replace(&mut self.has_output, true) {
+            self.header(Log::Output, now, &Stream::BOTH.map(Stream::name), task_count);
+        }
+    }
+
+    /// Adds an event other than data to the output.
+    pub fn output_event(&mut self, now: Timestamp, name: &str, context: &impl Serialize) {
+        self.begin_output(now, 0);
+        self.append(Log::Output, now, name, context);
+    }
+
+    pub fn output(&mut self, now: Timestamp, stream: Stream, task: u32, data: &[u8]) {
+        let rank = task.to_string();
+        if data.len() > SPLIT_INTO_LINES || str::from_utf8(data).is_err() {
+            return self.data(Log::Output, now, stream.name(), &rank, data);
+        }
+        for line in data.split_inclusive(|&byte| byte == b'\n') {
+            self.data(Log::Output, now, stream.name(), &rank, line);
+        }
+    }
+
+    pub fn end_output(&mut self, now: Timestamp, stream: Stream, ranks: &str) {
+        self.output_event(now, "data", &End { stream: stream.name(), rank: ranks, eof: true });
+    }
+
+    pub fn input(&mut self, now: Timestamp, ranks: &str, data: &[u8], eof: bool) {
+        self.begin_input(now);
+        if !data.is_empty() {
+            self.data(Log::Input, now, "stdin", ranks, data);
+        }
+        if eof {
+            self.append(Log::Input, now, "data", &End { stream: "stdin", rank: ranks, eof });
+        }
+    }
+
+    /// Says that the input is not in the log from here on, and perhaps which file it is in.
+    pub fn redirect_input(&mut self, now: Timestamp, path: Option<&str>) {
+        self.begin_input(now);
+        let mut context = json!({"stream": "stdin", "rank": "all"});
+        path.into_iter().for_each(|path| context["path"] = path.into());
+        self.append(Log::Input, now, "redirect", &context);
+    }
+
+    fn begin_input(&mut self, now: Timestamp) {
+        if !mem::replace(&mut self.has_input, true) {
+            self.header(Log::Input, now, &["stdin"], 1);
+        }
+    }
+
+    fn header(&mut self, log: Log, now: Timestamp, streams: &[&str], count: u32) {
+        let (encoding, count) = (ForEach(streams, "UTF-8"), ForEach(streams, count));
+        self.append(log, now, "header", &Header { version: 1, encoding, count, options: ForEach(&[], ()) });
+    }
+
+    /// Text is stored as it is. flux-core's readers refuse a NUL in a string.
+    fn data(&mut self, log: Log, now: Timestamp, stream: &str, rank: &str, data: &[u8]) {
+        self.logs[log as usize].reserve(data.len() + data.len() / 16 + 128);
+        match str::from_utf8(data) {
+            Ok(data) if memchr::memchr(0, data.as_bytes()).is_none() => {
+                self.append(log, now, "data", &Data { stream, rank, encoding: None, data });
+            }
+            _ => {
+                let data = Base64Display::new(data, &BASE64);
+                let event = Data { stream, rank, encoding: Some("base64"), data: format_args!("{data}") };
+                self.append(log, now, "data", &event);
+            }
+        }
+    }
+
+    fn append(&mut self, log: Log, now: Timestamp, name: &str, context: &impl Serialize) {
+        eventlog::append(&mut self.logs[log as usize], now, name, context);
+    }
+
+    fn key(&self, job: JobId, name: &str) -> Key {
+        if self.has_namespace { Key::new(guest_namespace(job), name) } else { guest_key(job, name) }
+    }
+
+    /// The eventlog goes last, since readers take its events as word that the others exist.
+    fn gather_logs(&mut self, job: JobId) {
+        for log in [Log::Input, Log::Output, Log::Events] {
+            let lines = mem::take(&mut self.logs[log as usize]);
+            if !lines.is_empty() {
+                self.next.ops.push(Op::append(self.key(job, LOG_KEYS[log as usize]), lines));
+            }
+        }
+    }
+
+    pub fn is_dirty(&self) -> bool {
+        !(self.next.ops.is_empty() && self.next.creditors.is_empty() && self.logs.iter().all(Vec::is_empty))
+    }
+
+    /// All that is to be written, unless that is nothing or must wait for the last transaction.
+    pub fn take(&mut self, job: JobId) -> Option<Transaction> {
+        if self.is_writing || !self.is_dirty() {
+            return None;
+        }
+        self.is_writing = true;
+        self.gather_logs(job);
+        Some(mem::take(&mut self.next))
+    }
+}
+
+/// A key of a job's guest directory, by way of the primary namespace.
+pub(super) fn guest_key(job: JobId, name: &str) -> Key {
+    (job.kvs_key("guest.") + name).into()
+}

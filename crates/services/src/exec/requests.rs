@@ -1,0 +1,156 @@
+// SPDX-License-Identifier: MPL-2.0
+//! Requests about a running job, from the job manager and from the job's user.
+
+use ferroflux_broker::{Access, Caller, Context, Methods};
+use ferroflux_format::{Idset, JobId, Timestamp};
+use ferroflux_wire::job::WaitStatus;
+use ferroflux_wire::proto::broker::GroupGet;
+use ferroflux_wire::proto::exec::{CriticalRanks, Expiration, Kill, ListTasks, Reshape, Resize, RunTasks, Stdin};
+use ferroflux_wire::proto::shell::{Action, Loss};
+use ferroflux_wire::{Empty, Error, Rpc};
+
+use super::job::{Job, Stage, Turn};
+use super::queries::Query;
+use super::stdio::Writer;
+use super::{Exec, not_running};
+
+/// The signals whose default action is not to end a process.
+const HARMLESS: [i32; 9] = [
+    0,
+    libc::SIGCHLD,
+    libc::SIGCONT,
+    libc::SIGSTOP,
+    libc::SIGTSTP,
+    libc::SIGTTIN,
+    libc::SIGTTOU,
+    libc::SIGURG,
+    libc::SIGWINCH,
+];
+
+pub(super) fn declare(methods: &mut Methods<Exec>) {
+    methods.answer(Access::Owner, |exec: &mut Exec, Expiration { id, expiration }, caller, cx| {
+        let expiration = Some(expiration).filter(|time| *time != Timestamp::ZERO);
+        exec.for_caller(id, caller, cx, |job, _| {
+            job.set_expiration(expiration);
+            Ok(Empty)
+        })
+    });
+    methods.answer(Access::Anyone, |exec: &mut Exec, Kill { id, signum }, caller, cx| {
+        exec.for_caller(id, caller, cx, |job, turn| job.take_signal(signum, turn))
+    });
+    methods.defer(Access::Owner, Exec::reshape);
+    methods.answer(Access::Anyone, |exec: &mut Exec, CriticalRanks { id, ranks }, caller, cx| {
+        exec.for_caller(id, caller, cx, |job, _| job.set_critical(&ranks))
+    });
+    methods.defer(Access::Anyone, |exec: &mut Exec, input: Stdin, caller, cx| {
+        exec.for_caller(input.id, caller, cx, |job, turn| {
+            job.require_tasks().map(|()| job.input(input, Writer(caller.clone()), turn))
+        })
+    });
+    methods.answer(Access::Anyone, |exec: &mut Exec, Resize { id, rows, cols }, caller, cx| {
+        exec.for_caller(id, caller, cx, |job, turn| {
+            turn.order(job.step(), job.run.active.clone(), Action::Resize(rows, cols));
+            Ok(Empty)
+        })
+    });
+    methods.defer(Access::Anyone, |exec: &mut Exec, ListTasks { id }, caller, cx| {
+        exec.for_caller(id, caller, cx, |job, turn| {
+            let query = Query::Tasks(caller.clone());
+            job.require_tasks().map(|()| job.ask(job.run.active.clone(), Action::ListTasks, query, turn))
+        })
+    });
+    methods.defer(Access::Anyone, |exec: &mut Exec, request: RunTasks, caller, cx| {
+        exec.with_added_steps.insert(request.id);
+        exec.for_caller(request.id, caller, cx, |job, turn| {
+            job.require_tasks().and_then(|()| job.add_step(request, caller, turn))
+        })
+    });
+}
+
+impl Exec {
+    /// Acts on a job that the caller may act on.
+    fn for_caller<R: Rpc, T>(
+        &mut self,
+        id: JobId,
+        caller: &Caller<R>,
+        cx: &mut Context<Self>,
+        action: impl FnOnce(&mut Job, &mut Turn) -> Result<T, Error>,
+    ) -> Result<T, Error> {
+        let checked = |job: &mut Job, turn: &mut Turn| match caller.cred().acts_for(job.userid) {
+            true => action(job, turn),
+            false => Err(Error::denied(format_args!("job {id} belongs to another user"))),
+        };
+        self.with_job(id, cx, checked).unwrap_or_else(|| Err(not_running(id)))
+    }
+
+    fn reshape(&mut self, request: Reshape, caller: &Caller<Reshape>, cx: &mut Context<Self>) -> Result<(), Error> {
+        self.for_caller(request.id, caller, cx, |job, turn| {
+            match job.stage {
+                Stage::Running => job.reshape(request.resources, caller, turn),
+                Stage::Pretending(..) => {
+                    job.resources = request.resources;
+                    turn.cx.reply(caller, Empty);
+                }
+                _ => return Err(not_running(job.id)),
+            }
+            Ok(())
+        })?;
+        self.watch_grown_jobs(cx);
+        Ok(())
+    }
+
+    /// The relays report the loss of nodes that run tasks. That of a node which a job has grown by is found here.
+    pub(super) fn watch_grown_jobs(&mut self, cx: &mut Context<Self>) {
+        let grown_by = |job: &Job| match job.stage {
+            Stage::Running => job.resources.ranks().difference(&job.run.ranks),
+            _ => Idset::new(),
+        };
+        if self.watches_brokers || self.jobs.values().all(|job| grown_by(job).is_empty()) {
+            return;
+        }
+        self.watches_brokers = true;
+        cx.stream(GroupGet { name: GroupGet::ONLINE.into() }, move |exec, online, cx| {
+            let Ok(online) = online else { return exec.watches_brokers = false };
+            let gone = exec.jobs.values().map(|job| (job.id, grown_by(job).difference(&online.members)));
+            for (id, ranks) in gone.filter(|(_, ranks)| !ranks.is_empty()).collect::<Vec<_>>() {
+                exec.with_job(id, cx, |job, turn| job.lose(&ranks, &Loss::Node, turn));
+            }
+        });
+    }
+}
+
+impl Job {
+    fn require_tasks(&self) -> Result<(), Error> {
+        match self.stage {
+            Stage::Running => Ok(()),
+            Stage::Pretending(..) => Err(Error::not_found(format_args!("job {} is a mock, and has no tasks", self.id))),
+            _ => Err(not_running(self.id)),
+        }
+    }
+
+    fn take_signal(&mut self, signum: i32, turn: &mut Turn) -> Result<Empty, Error> {
+        if !(0..=libc::SIGRTMAX()).contains(&signum) {
+            return Err(Error::invalid(format_args!("there is no signal {signum}")));
+        }
+        match self.stage {
+            Stage::Pretending(..) if HARMLESS.contains(&signum) => {}
+            Stage::Pretending(..) => self.stage = Stage::Pretending(turn.now(), WaitStatus(signum)),
+            Stage::Reading | Stage::Opening(_) => self.early_signals.push(signum),
+            _ => self.signal(signum, turn),
+        }
+        Ok(Empty)
+    }
+
+    fn set_critical(&mut self, positions: &Idset) -> Result<Empty, Error> {
+        let ranks = if self.run.ranks.is_empty() { self.resources.ranks() } else { &self.run.ranks };
+        if positions.last().is_some_and(|last| last as usize >= ranks.len()) {
+            return Err(Error::invalid(format_args!(
+                "the job has {} nodes, so {positions} is not among them",
+                ranks.len()
+            )));
+        }
+        let critical = (0..).zip(ranks.iter()).filter(|(position, _)| positions.contains(*position));
+        self.run.critical = Some(critical.map(|(_, rank)| rank).collect());
+        Ok(Empty)
+    }
+}

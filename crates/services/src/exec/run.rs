@@ -1,0 +1,254 @@
+// SPDX-License-Identifier: MPL-2.0
+//! Following the tasks of a job, by what its hosts tell.
+
+use std::collections::BTreeMap;
+
+use ferroflux_format::{Idset, Rank, Timestamp, duration};
+use ferroflux_wire::job::{Exception, WaitStatus};
+use ferroflux_wire::proto::exec::{SERVICE, TaskList};
+use ferroflux_wire::proto::shell::{Action, News, Outline, Phase, StepId, Tally, Task};
+use serde::{Deserialize, Serialize};
+use serde_json::value::RawValue;
+
+use super::added::AddedStep;
+use super::ending::Ending;
+use super::job::{EXEC, Job, Turn};
+use super::queries::Queries;
+use super::stdio::Stdio;
+
+/// What is known of a job's tasks.
+#[derive(Default, Serialize, Deserialize)]
+pub(super) struct Run {
+    /// The ranks that the job was launched on.
+    pub ranks: Idset,
+    /// Those of them that have neither finished nor been lost.
+    pub active: Idset,
+    /// The ranks whose loss ends the job, if not all do.
+    pub critical: Option<Idset>,
+    pub lost: Idset,
+    pub outline: Option<Outline>,
+    /// The tasks of the ranks that have finished.
+    pub tasks: Vec<Task>,
+    pub was_warned: bool,
+    first_exit: Option<(Timestamp, Task)>,
+    /// The status of a job that a host could not run, whatever its tasks did.
+    failure: Option<WaitStatus>,
+    pub stdio: Stdio,
+    pub ending: Ending,
+    pub queries: Queries,
+    pub last_step: u32,
+    #[serde(skip)]
+    pub added: BTreeMap<u32, AddedStep>,
+}
+
+#[derive(Serialize)]
+struct ShellInit {
+    service: String,
+    #[serde(rename = "leader-rank")]
+    leader_rank: Rank,
+    size: usize,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pty: Option<&'static str>,
+}
+
+#[derive(Serialize)]
+struct ShellStart<'a> {
+    taskmap: WrappedMap<'a>,
+}
+
+#[derive(Serialize)]
+struct WrappedMap<'a> {
+    version: u32,
+    map: &'a RawValue,
+}
+
+#[derive(Serialize)]
+struct TaskExit {
+    localid: u32,
+    rank: u32,
+    state: &'static str,
+    pid: u32,
+    wait_status: WaitStatus,
+    signaled: u8,
+    exitcode: u8,
+}
+
+#[derive(Serialize)]
+struct ShellExit {
+    rank: Rank,
+    wait_status: WaitStatus,
+    #[serde(skip_serializing_if = "Idset::is_empty")]
+    active_ranks: Idset,
+}
+
+impl Run {
+    pub fn begin(&mut self, ranks: &Idset) {
+        (self.ranks, self.active) = (ranks.clone(), ranks.clone());
+    }
+
+    /// The job's first rank, which writes the files that all share.
+    pub fn leader(&self) -> Rank {
+        Rank(self.ranks.first().unwrap_or(0))
+    }
+
+    /// The ranks on which tasks of any step may run.
+    pub fn busy_ranks(&self) -> Idset {
+        self.added.values().fold(self.active.clone(), |ranks, step| ranks.union(&step.active))
+    }
+}
+
+impl Job {
+    pub(super) fn step(&self) -> StepId {
+        StepId::main(self.id)
+    }
+
+    /// Takes news of the tasks of the jobspec.
+    pub(super) fn hear(&mut self, news: News, turn: &mut Turn) {
+        match news {
+            News::Opened(outline) => self.opened(*outline, turn),
+            News::Reached(Phase::Started, _) => self.started(turn),
+            News::Reached(Phase::Barrier, tally) => {
+                turn.order(self.step(), tally.ranks, Action::LeaveBarrier(tally.pairs.into()));
+            }
+            News::Reached(Phase::Finished, tally) => self.finished(tally, turn),
+            News::Reached(Phase::Answer(query), tally) => self.answered(query, tally.tasks, turn),
+            News::Output(output) => self.output(output, turn),
+            News::Redirect { stream, tasks, path } => self.redirected(stream, &tasks, &path, turn),
+            News::WantCredit(host) => self.wants_credit(host, turn),
+            News::Log { rank, level, message } => self.log(Some(rank), level, &message, turn),
+            News::Exited { task, local_id } => self.exited(task, local_id, turn),
+            News::Failed { note, exit_code } => {
+                let wait_status = Some(WaitStatus::exited(exit_code));
+                self.run.failure = self.run.failure.or(wait_status.filter(|_| self.ended_by.is_none()));
+                self.raise(Exception { wait_status, ..Exception::fatal(EXEC, note) }, turn);
+            }
+            News::Lost { ranks, cause } => self.lose(&ranks, &cause, turn),
+        }
+    }
+
+    fn opened(&mut self, outline: Outline, turn: &mut Turn) {
+        if self.run.outline.is_some() {
+            return;
+        }
+        let pty = outline.interactive.then_some("terminus.0");
+        self.run.outline = Some(outline);
+        if self.runs_built_in_shell() {
+            let (service, leader_rank) = (format!("{SERVICE}.{}", self.id.0), self.run.leader());
+            let init = ShellInit { service, leader_rank, size: self.run.ranks.len(), pty };
+            self.record.event(turn.now(), "shell.init", &init);
+        }
+        self.begin_stdio(turn);
+    }
+
+    fn started(&mut self, turn: &mut Turn) {
+        let outline = self.run.outline.as_ref().filter(|_| self.runs_built_in_shell() && self.run.failure.is_none());
+        if let Some(map) = outline.and_then(|outline| serde_json::from_str(&outline.taskmap).ok()) {
+            self.record.event(turn.now(), "shell.start", &ShellStart { taskmap: WrappedMap { version: 1, map } });
+        }
+    }
+
+    fn exited(&mut self, task: Task, local_id: u32, turn: &mut Turn) {
+        let (Some(status), Some(outline)) = (task.status, &self.run.outline) else { return };
+        if !self.holds(task.broker) {
+            return;
+        }
+        let ends_the_job = outline.exit_on_error && outline.task_count > 1 && status != WaitStatus::SUCCESS;
+        if self.run.first_exit.is_none() && self.runs_built_in_shell() {
+            let (signaled, exitcode) = (status.signal().unwrap_or(0), status.exit_code());
+            let Task { rank, pid, .. } = task;
+            let exit =
+                TaskExit { localid: local_id, rank, state: "Exited", pid, wait_status: status, signaled, exitcode };
+            self.record.event(turn.now(), "shell.task-exit", &exit);
+        }
+        self.run.first_exit.get_or_insert((turn.now(), task));
+        if ends_the_job {
+            let why = if self.runs_built_in_shell() { ", and exit-on-error is set" } else { "" };
+            let note = format!("{} {status}{why}", self.name_of(task));
+            self.raise(Exception { wait_status: Some(status), ..Exception::fatal(EXEC, note) }, turn);
+        }
+    }
+
+    fn name_of(&self, task: Task) -> String {
+        let host = self.resources.host(task.broker).unwrap_or_else(|| format!("rank {}", task.broker));
+        if self.runs_built_in_shell() {
+            format!("task {} on {host}", task.rank)
+        } else {
+            format!("the job shell on {host}")
+        }
+    }
+
+    /// Whether a rank has not been taken from the job.
+    pub(super) fn holds(&self, rank: Rank) -> bool {
+        self.resources.ranks().contains(rank.0)
+    }
+
+    /// A node's status is that of its task with the greatest exit code, as a job shell's is. The job's is the greatest
+    /// of its nodes' (RFC 32).
+    fn finished(&mut self, tally: Tally, turn: &mut Turn) {
+        self.run.active.remove_all(&tally.ranks);
+        for tasks in tally.tasks.chunk_by(|one, next| one.broker == next.broker) {
+            let status = tasks.iter().filter_map(|task| task.status).max_by_key(|status| status.exit_code());
+            let (rank, wait_status) = (tasks[0].broker, status.unwrap_or_default());
+            if self.holds(rank) {
+                self.worsen_status(wait_status);
+            }
+            if rank == self.run.leader() {
+                let exit = ShellExit { rank, wait_status, active_ranks: self.run.active.clone() };
+                self.record.event(turn.now(), "shell-exit", &exit);
+            }
+        }
+        self.run.tasks.extend(tally.tasks);
+    }
+
+    /// When the tasks that are left have run too long after the first.
+    pub(super) fn exit_deadline(&self) -> Option<Timestamp> {
+        let outline = self.run.outline.as_ref().filter(|outline| outline.task_count > 1)?;
+        let (exited, _) = self.run.first_exit.filter(|_| self.ended_by.is_none() && !self.run.active.is_empty())?;
+        Some(exited + duration::saturating(outline.exit_timeout?))
+    }
+
+    /// Does what is due, and closes a job whose tasks are over.
+    pub(super) fn settle_run(&mut self, turn: &mut Turn) {
+        if let Some((_, signum)) = self.warning().filter(|(time, _)| *time <= turn.now()) {
+            self.run.was_warned = true;
+            self.signal(signum, turn);
+        }
+        if let Some(deadline) = self.exit_deadline().filter(|deadline| *deadline <= turn.now())
+            && let Some((exited, task)) = self.run.first_exit
+        {
+            let (timeout, status) = (duration::Fsd(deadline.since(exited)), task.status.unwrap_or_default());
+            let note =
+                format!("{} {status}, and other tasks outlasted the exit-timeout of {timeout}", self.name_of(task));
+            self.raise(Exception::fatal(EXEC, note), turn);
+        }
+        self.settle_ending(turn);
+        if self.run.active.is_empty() && self.close_shared_files(turn) && self.run.added.is_empty() {
+            self.conclude(turn);
+        }
+    }
+
+    /// Sends a signal to every task.
+    pub(super) fn signal(&self, signum: i32, turn: &mut Turn) {
+        self.steps().for_each(|(step, ranks)| turn.order(step, ranks.clone(), Action::Signal(signum)));
+    }
+
+    /// Each step with its active ranks.
+    pub(super) fn steps(&self) -> impl Iterator<Item = (StepId, &Idset)> {
+        let added = self.run.added.iter().map(|(&number, step)| (StepId { job: self.id, number }, &step.active));
+        [(self.step(), &self.run.active)].into_iter().chain(added)
+    }
+
+    fn conclude(&mut self, turn: &mut Turn) {
+        self.run.tasks.sort_unstable_by_key(|task| task.rank);
+        self.drop_queries(turn);
+        self.end_stdio(turn);
+        if self.run.tasks.is_empty() {
+            self.worsen_status(WaitStatus(self.ended_by.unwrap_or(0)));
+        } else {
+            let list = TaskList { tasks: std::mem::take(&mut self.run.tasks) };
+            self.record.put(self.id, TaskList::KEY, serde_json::to_vec(&list).expect("a task's keys are strings"));
+        }
+        self.status = self.run.failure.or(self.status);
+        self.close(turn);
+    }
+}

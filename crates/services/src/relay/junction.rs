@@ -1,0 +1,221 @@
+// SPDX-License-Identifier: MPL-2.0
+//! Splitting orders among a broker's children and its host, and merging their notices.
+//!
+//! Each rank that is sent a launch or a query is waited for until it contributes or is lost, so every gathering ends.
+
+use std::collections::BTreeMap;
+use std::mem;
+
+use ferroflux_broker::Tree;
+use ferroflux_format::{Idset, Rank};
+use ferroflux_wire::job::WaitStatus;
+use ferroflux_wire::proto::shell::{Action, Loss, News, Notice, Order, Phase, StepId, Tally};
+
+/// The routing state of one broker.
+pub(super) struct Junction {
+    rank: Rank,
+    tree: Tree,
+    /// Each child with the ranks that are reached through it, and this rank with itself.
+    branches: BTreeMap<Rank, Idset>,
+    steps: BTreeMap<StepId, Passage>,
+    child_orders: BTreeMap<Rank, Vec<Order>>,
+    host_orders: Vec<Order>,
+    notices: Vec<Notice>,
+}
+
+/// What is remembered of a step while something is awaited from below.
+#[derive(Default)]
+struct Passage {
+    gatherings: Vec<Gathering>,
+    /// The ranks that a barrier waits for: those that run tasks.
+    members: Idset,
+    /// The ranks whose tasks have been told to end.
+    terminated: Idset,
+    passed_outline: bool,
+    passed_exit: bool,
+    passed_failure: bool,
+    /// Whether an exit that was ordered has been passed up.
+    passed_ordered_exit: bool,
+}
+
+struct Gathering {
+    phase: Phase,
+    waiting: Idset,
+    tally: Tally,
+    lists_tasks: bool,
+}
+
+impl Junction {
+    pub(super) fn new(rank: Rank, tree: Tree) -> Junction {
+        let mut branches = BTreeMap::from([(rank, Idset::single(rank.0))]);
+        for below in 0..tree.size() {
+            if let Some(child) = tree.child_toward(rank, Rank(below)) {
+                branches.entry(child).or_default().insert(below);
+            }
+        }
+        let (steps, child_orders) = (BTreeMap::new(), BTreeMap::new());
+        Junction { rank, tree, branches, steps, child_orders, host_orders: Vec::new(), notices: Vec::new() }
+    }
+
+    /// Takes an order from above.
+    pub(super) fn order(&mut self, order: Order) {
+        self.prepare_for(&order);
+        let mut left = order.ranks.clone();
+        while let Some(first) = left.first().map(Rank) {
+            let branch = if first == self.rank { Some(first) } else { self.tree.child_toward(self.rank, first) };
+            let Some((&branch, reached)) = branch.and_then(|branch| self.branches.get_key_value(&branch)) else {
+                // Ranks past the instance's size come last. Made-up resources have them.
+                let cause = Loss::Host("no broker has this rank, so only mock jobs can run there".into());
+                return self.notice(Notice { step: order.step, news: News::Lost { ranks: left, cause } });
+            };
+            let share = Order { ranks: left.intersection(reached), action: order.action.clone(), ..order };
+            left.remove_all(&share.ranks);
+            let outbox =
+                if branch == self.rank { &mut self.host_orders } else { self.child_orders.entry(branch).or_default() };
+            outbox.push(share);
+        }
+    }
+
+    fn prepare_for(&mut self, order: &Order) {
+        let passage = self.steps.entry(order.step).or_default();
+        match order.action {
+            Action::Launch(_) if passage.find(Phase::Finished).is_none() => {
+                passage.members = order.ranks.clone();
+                passage.gather(Phase::Started, &order.ranks, false);
+                passage.gather(Phase::Finished, &order.ranks, false);
+            }
+            Action::Terminate(_) => passage.terminated.insert_all(&order.ranks),
+            _ => {}
+        }
+        if let Some(query) = order.query {
+            passage.gather(Phase::Answer(query), &order.ranks, matches!(order.action, Action::ListTasks));
+        }
+        self.settle(order.step);
+    }
+
+    /// Takes a notice from the host or a child.
+    pub(super) fn notice(&mut self, Notice { step, news }: Notice) {
+        let Some(passage) = self.steps.get_mut(&step) else {
+            // A host that writes the output of other nodes can fail after its own finish.
+            return self.notices.extend(matches!(news, News::Failed { .. }).then_some(Notice { step, news }));
+        };
+        let passes = match news {
+            News::Reached(phase, tally) => {
+                passage.contribute(phase, tally);
+                return self.settle(step);
+            }
+            News::Lost { ref ranks, .. } => {
+                let unblocked = passage.gatherings.iter_mut().filter(|gathering| gathering.phase != Phase::Barrier);
+                unblocked.for_each(|gathering| gathering.waiting.remove_all(ranks));
+                self.notices.push(Notice { step, news });
+                return self.settle(step);
+            }
+            News::Opened(_) => !mem::replace(&mut passage.passed_outline, true),
+            News::Exited { task, .. } if passage.terminated.contains(task.broker.0) => {
+                !mem::replace(&mut passage.passed_ordered_exit, true)
+            }
+            News::Exited { task, .. } => {
+                let failed = task.status != Some(WaitStatus::SUCCESS);
+                let first_failure = failed && !mem::replace(&mut passage.passed_failure, true);
+                !mem::replace(&mut passage.passed_exit, true) || first_failure
+            }
+            _ => true,
+        };
+        if passes {
+            self.notices.push(Notice { step, news });
+        }
+    }
+
+    /// Gives up on a child and all below it, or on the host if `branch` is this rank.
+    pub(super) fn lose(&mut self, branch: Rank, cause: Loss) {
+        self.child_orders.remove(&branch);
+        if branch == self.rank {
+            self.host_orders.clear();
+        }
+        let reached = self.branches.get(&branch).cloned().unwrap_or_default();
+        for (step, awaited) in self.awaited() {
+            let ranks = awaited.intersection(&reached);
+            if !ranks.is_empty() {
+                self.notice(Notice { step, news: News::Lost { ranks, cause: cause.clone() } });
+            }
+        }
+    }
+
+    fn awaited(&self) -> Vec<(StepId, Idset)> {
+        let awaited = |passage: &Passage| {
+            let gatherings = passage.gatherings.iter().filter(|gathering| gathering.phase != Phase::Barrier);
+            gatherings.fold(Idset::new(), |ranks, gathering| ranks.union(&gathering.waiting))
+        };
+        self.steps.iter().map(|(step, passage)| (*step, awaited(passage))).collect()
+    }
+
+    /// Passes up what is complete, and forgets the step when nothing more is awaited.
+    fn settle(&mut self, step: StepId) {
+        let Some(passage) = self.steps.get_mut(&step) else { return };
+        let mut pass = |phase, tally| self.notices.push(Notice { step, news: News::Reached(phase, tally) });
+        while let Some(index) = passage.gatherings.iter().position(|gathering| gathering.waiting.is_empty()) {
+            let Gathering { phase, mut tally, lists_tasks, .. } = passage.gatherings.remove(index);
+            // Hosts forget tasks that have finished, and the ranks above have not heard of these yet.
+            if lists_tasks && let Some(finished) = passage.find(Phase::Finished) {
+                tally.tasks.extend(&finished.tally.tasks);
+            }
+            pass(phase, tally);
+        }
+        if !passage.terminated.is_empty()
+            && let Some(finished) = passage.find(Phase::Finished).filter(|finished| !finished.tally.ranks.is_empty())
+        {
+            pass(Phase::Finished, mem::take(&mut finished.tally));
+        }
+        if passage.gatherings.iter().all(|gathering| gathering.phase == Phase::Barrier) {
+            self.steps.remove(&step);
+        }
+    }
+
+    pub(super) fn take_child_orders(&mut self) -> BTreeMap<Rank, Vec<Order>> {
+        mem::take(&mut self.child_orders)
+    }
+
+    pub(super) fn has_host_orders(&self) -> bool {
+        !self.host_orders.is_empty()
+    }
+
+    pub(super) fn take_host_orders(&mut self) -> Vec<Order> {
+        mem::take(&mut self.host_orders)
+    }
+
+    pub(super) fn has_notices(&self) -> bool {
+        !self.notices.is_empty()
+    }
+
+    pub(super) fn take_notices(&mut self) -> Vec<Notice> {
+        mem::take(&mut self.notices)
+    }
+
+    pub(super) fn step_count(&self) -> usize {
+        self.steps.len()
+    }
+}
+
+impl Passage {
+    fn gather(&mut self, phase: Phase, ranks: &Idset, lists_tasks: bool) {
+        self.gatherings.push(Gathering { phase, waiting: ranks.clone(), tally: Tally::default(), lists_tasks });
+    }
+
+    fn find(&mut self, phase: Phase) -> Option<&mut Gathering> {
+        self.gatherings.iter_mut().find(|gathering| gathering.phase == phase)
+    }
+
+    fn contribute(&mut self, phase: Phase, tally: Tally) {
+        if phase == Phase::Barrier && self.find(phase).is_none() {
+            self.gather(phase, &self.members.clone(), false);
+        }
+        if phase == Phase::Started && !tally.idle.is_empty() {
+            self.members.remove_all(&tally.idle);
+            self.find(Phase::Barrier).into_iter().for_each(|barrier| barrier.waiting.remove_all(&tally.idle));
+        }
+        if let Some(gathering) = self.find(phase) {
+            gathering.waiting.remove_all(&tally.ranks);
+            gathering.tally.merge(tally);
+        }
+    }
+}

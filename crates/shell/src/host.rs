@@ -1,0 +1,312 @@
+// SPDX-License-Identifier: MPL-2.0
+//! The host's main loop. One wake-up takes all that is ready, and sends the broker one message.
+//!
+//! When the broker goes, or its relay stops, the host kills all that it runs and exits.
+
+use std::collections::BTreeMap;
+use std::ops::RangeInclusive;
+use std::os::fd::{AsFd, AsRawFd};
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+use std::{env, io, mem};
+
+use ferroflux_client::{Client, Pending};
+use ferroflux_format::{Idset, JobId, Rank};
+use ferroflux_sys::limits::{self, LimitKind};
+use ferroflux_sys::reap;
+use ferroflux_sys::signal::SignalQueue;
+use ferroflux_wire::Error;
+use ferroflux_wire::proto::resource::TopologyGet;
+use ferroflux_wire::proto::shell::{
+    Action, FollowOrders, HostSettings, Launch, News, Notice, Notices, Order, Orders, Phase, StepId, Tally,
+};
+use mio::unix::SourceFd;
+use mio::{Events, Interest, Poll, Registry, Token, Waker};
+use rustc_hash::FxHashMap;
+
+use crate::job_directory::JobDirectory;
+use crate::launch::{self, Failure, Gate, Launched};
+use crate::node::Node;
+use crate::orphans::Orphans;
+use crate::step::{Serial, Source, Step};
+use crate::workers::Workers;
+
+const BROKER: Token = Token(0);
+const SIGNALS: Token = Token(1);
+const WORKERS: Token = Token(2);
+
+const READ_BYTES: usize = 256 << 10;
+/// How long a host that is exiting waits for what it has killed.
+const LAST_WAIT: Duration = Duration::from_secs(5);
+
+/// What steps act on.
+pub(crate) struct World {
+    pub rank: Rank,
+    pub registry: Registry,
+    pub workers: Workers<Done>,
+    /// Where output is read to.
+    pub buffer: Box<[u8]>,
+    notices: Vec<Notice>,
+}
+
+impl World {
+    pub fn tell(&mut self, step: StepId, news: News) {
+        self.notices.push(Notice { step, news });
+    }
+}
+
+/// What a worker has done for a step.
+pub(crate) enum Done {
+    Launched(Serial, Box<Launched>, Arc<JobDirectory>),
+    Written(Serial, Result<(), Failure>),
+    Cleaned(Serial, Result<(), Failure>),
+}
+
+/// A step that a worker is starting.
+struct Launching {
+    id: StepId,
+    gate: Arc<Gate>,
+    directory: Arc<JobDirectory>,
+    /// The orders that came meanwhile.
+    orders: Vec<Order>,
+}
+
+struct Host {
+    node: Arc<Node>,
+    world: World,
+    last_serial: u32,
+    /// Every step that is launching or has been launched.
+    serials: BTreeMap<StepId, Serial>,
+    launching: FxHashMap<Serial, Launching>,
+    steps: FxHashMap<Serial, Step>,
+    /// The steps that something has happened to in this turn.
+    touched: Vec<Serial>,
+    orphans: Orphans,
+    needs_sweep: bool,
+    is_exiting: bool,
+}
+
+/// Serves the broker in `FLUX_URI` for as long as it lives. The process must have no other thread.
+pub fn run(settings: HostSettings) -> Result<(), Error> {
+    let signals = SignalQueue::new(&[libc::SIGCHLD, libc::SIGTERM, libc::SIGINT, libc::SIGHUP])?;
+    reap::adopt_orphans()?;
+    let mut poll = Poll::new()?;
+    let mut broker = Client::connect()?;
+    let mut host = Host::new(describe_node(settings, &mut broker)?, poll.registry())?;
+    for (descriptor, token) in [(broker.as_fd(), BROKER), (signals.as_fd(), SIGNALS)] {
+        poll.registry().register(&mut SourceFd(&descriptor.as_raw_fd()), token, Interest::READABLE)?;
+    }
+    let orders = broker.send(&FollowOrders)?;
+    let result = host.serve(&mut poll, &signals, &mut broker, &orders);
+    host.end_all(&mut poll, &signals);
+    result
+}
+
+fn describe_node(settings: HostSettings, broker: &mut Client) -> Result<Node, Error> {
+    // Without a resource service there is nothing to bind to, and each job's output says so.
+    let topology = broker.call_to(settings.rank, &TopologyGet).map(|local| local.topology).unwrap_or_default();
+    let open_files = limits::raise_open_files()?;
+    let limits = LimitKind::all().map(|kind| (kind, kind.current())).collect();
+    Ok(Node { settings, uri: env::var("FLUX_URI").unwrap_or_default(), topology, limits, open_files })
+}
+
+impl Host {
+    fn new(node: Node, registry: &Registry) -> io::Result<Host> {
+        let world = World {
+            rank: node.settings.rank,
+            registry: registry.try_clone()?,
+            workers: Workers::new(Waker::new(registry, WORKERS)?)?,
+            buffer: vec![0; READ_BYTES].into(),
+            notices: Vec::new(),
+        };
+        Ok(Host {
+            orphans: Orphans::new(node.uri.clone()),
+            node: Arc::new(node),
+            world,
+            last_serial: 0,
+            serials: BTreeMap::new(),
+            launching: FxHashMap::default(),
+            steps: FxHashMap::default(),
+            touched: Vec::new(),
+            needs_sweep: false,
+            is_exiting: false,
+        })
+    }
+
+    fn serve(
+        &mut self,
+        poll: &mut Poll,
+        signals: &SignalQueue,
+        broker: &mut Client,
+        stream: &Pending<FollowOrders>,
+    ) -> Result<(), Error> {
+        let mut events = Events::with_capacity(256);
+        while !self.is_exiting {
+            // Sending may have read messages, and then no event tells of them.
+            let timeout = if broker.has_buffered() { Some(Duration::ZERO) } else { self.world.workers.relieve() };
+            wait(poll, &mut events, timeout)?;
+            self.take_events(&events, signals);
+            if broker.has_buffered() || events.iter().any(|event| event.token() == BROKER) {
+                while let Some(message) = broker.try_recv()? {
+                    let Some(Orders(orders)) = stream.decode(message)? else { return Ok(()) };
+                    orders.into_iter().for_each(|order| self.obey(order));
+                }
+            }
+            self.advance();
+            if !self.world.notices.is_empty() {
+                broker.send(&Notices(mem::take(&mut self.world.notices)))?;
+            }
+        }
+        Ok(())
+    }
+
+    /// Kills every task and orphan, and waits a little for them, so that their children are found too.
+    fn end_all(&mut self, poll: &mut Poll, signals: &SignalQueue) {
+        self.is_exiting = true;
+        for step in self.serials.keys().copied().collect::<Vec<_>>() {
+            for action in [Action::Terminate(libc::SIGKILL), Action::Close] {
+                self.obey(Order { step, ranks: Idset::new(), query: None, action });
+            }
+        }
+        let (mut events, deadline) = (Events::with_capacity(256), Instant::now() + LAST_WAIT);
+        loop {
+            self.advance();
+            let left = deadline.saturating_duration_since(Instant::now());
+            let is_through = !self.orphans.sweep(|_| true) && self.serials.is_empty();
+            if is_through || left.is_zero() || wait(poll, &mut events, Some(left)).is_err() {
+                return;
+            }
+            self.take_events(&events, signals);
+        }
+    }
+
+    fn take_events(&mut self, events: &Events, signals: &SignalQueue) {
+        for event in events {
+            match event.token() {
+                BROKER => {}
+                SIGNALS => {
+                    self.is_exiting |= signals.take().any(|signum| signum != libc::SIGCHLD);
+                    self.needs_sweep |= self.orphans.collect();
+                }
+                WORKERS => self.world.workers.take_results().into_iter().for_each(|done| self.take_result(done)),
+                token => {
+                    let source = Source::from(token);
+                    self.with_step(source.step, |step, world| step.event(source, event, world));
+                }
+            }
+        }
+    }
+
+    fn take_result(&mut self, done: Done) {
+        match done {
+            Done::Written(serial, result) => self.with_step(serial, |step, world| step.written(result, world)),
+            Done::Cleaned(serial, result) => self.with_step(serial, |step, world| step.cleaned(result, world)),
+            Done::Launched(serial, launched, directory) if self.launching.contains_key(&serial) => {
+                drop(directory);
+                self.adopt(serial, *launched);
+            }
+            Done::Launched(serial, launched, directory) => self.world.workers.submit(move |_| {
+                // The launch was abandoned, and started no task.
+                drop(launched);
+                Arc::into_inner(directory).iter().for_each(JobDirectory::remove);
+                Done::Cleaned(serial, Ok(()))
+            }),
+        }
+    }
+
+    fn with_step(&mut self, serial: Serial, action: impl FnOnce(&mut Step, &mut World)) {
+        if let Some(step) = self.steps.get_mut(&serial) {
+            action(step, &mut self.world);
+            self.touched.push(serial);
+        }
+    }
+
+    fn obey(&mut self, order: Order) {
+        let Some(&serial) = self.serials.get(&order.step) else {
+            if let Some(query) = order.query {
+                self.world.tell(order.step, News::Reached(Phase::Answer(query), Tally::of(self.world.rank)));
+            }
+            if let Action::Launch(launch) = order.action {
+                self.launch(order.step, launch);
+            }
+            return;
+        };
+        let Some(launching) = self.launching.get_mut(&serial) else {
+            return self.with_step(serial, |step, world| step.obey(order, world));
+        };
+        let is_abandoned = matches!(order.action, Action::Terminate(_)) && launching.gate.close();
+        launching.orders.push(order);
+        if is_abandoned {
+            self.adopt(serial, Launched::default());
+        }
+    }
+
+    fn launch(&mut self, id: StepId, launch: Arc<Launch>) {
+        let shared = self.serials.range(steps_of(id.job)).find_map(|(_, serial)| match self.launching.get(serial) {
+            Some(launching) => Some(launching.directory.clone()),
+            None => self.steps.get(serial)?.directory.clone(),
+        });
+        let directory = shared.unwrap_or_else(|| Arc::new(JobDirectory::of(id.job, &self.node.settings)));
+        let (serial, gate, node) = (self.next_serial(), Arc::new(Gate::default()), self.node.clone());
+        self.serials.insert(id, serial);
+        self.launching
+            .insert(serial, Launching { id, gate: gate.clone(), directory: directory.clone(), orders: Vec::new() });
+        self.world.workers.submit(move |spawner| {
+            let request =
+                launch::Request { node: &node, step: id, launch: &launch, directory: &directory, gate: &gate };
+            Done::Launched(serial, Box::new(launch::launch(&request, spawner)), directory)
+        });
+    }
+
+    fn next_serial(&mut self) -> Serial {
+        loop {
+            self.last_serial = self.last_serial.checked_add(1).unwrap_or(1);
+            let serial = Serial(self.last_serial);
+            if !self.launching.contains_key(&serial) && !self.steps.contains_key(&serial) {
+                return serial;
+            }
+        }
+    }
+
+    /// Turns a launch into a step.
+    fn adopt(&mut self, serial: Serial, launched: Launched) {
+        let Some(Launching { id, directory, orders, .. }) = self.launching.remove(&serial) else { return };
+        let mut step = Step::new(id, serial, launched, directory, &mut self.world);
+        orders.into_iter().for_each(|order| step.obey(order, &mut self.world));
+        self.steps.insert(serial, step);
+        self.touched.push(serial);
+    }
+
+    fn advance(&mut self) {
+        self.touched.dedup();
+        for serial in self.touched.drain(..) {
+            let Some(step) = self.steps.get_mut(&serial) else { continue };
+            let was_running = step.is_running();
+            step.advance(&mut self.world);
+            self.needs_sweep |= was_running && !step.is_running();
+            if step.is_over() {
+                self.serials.remove(&step.id);
+                self.steps.remove(&serial);
+            }
+        }
+        if mem::take(&mut self.needs_sweep) {
+            let Host { serials, steps, orphans, .. } = self;
+            let runs = |serial: &Serial| steps.get(serial).is_none_or(Step::is_running);
+            orphans.sweep(|origin| match origin {
+                Some(job) => !serials.range(steps_of(job)).any(|(_, serial)| runs(serial)),
+                None => !serials.values().any(runs),
+            });
+        }
+    }
+}
+
+fn steps_of(job: JobId) -> RangeInclusive<StepId> {
+    StepId::main(job)..=StepId { job, number: u32::MAX }
+}
+
+fn wait(poll: &mut Poll, events: &mut Events, timeout: Option<Duration>) -> io::Result<()> {
+    match poll.poll(events, timeout) {
+        Err(error) if error.kind() == io::ErrorKind::Interrupted => Ok(()),
+        other => other,
+    }
+}

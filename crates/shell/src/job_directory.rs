@@ -1,0 +1,93 @@
+// SPDX-License-Identifier: MPL-2.0
+//! A job's temporary directory on this node, `FLUX_JOB_TMPDIR`, and the files that its jobspec brings (RFC 37).
+
+use std::fs::{self, DirBuilder, File, Permissions};
+use std::io::{self, Write};
+use std::os::unix::fs::{DirBuilderExt, PermissionsExt, symlink};
+use std::path::{Path, PathBuf};
+use std::time::{Duration, SystemTime};
+
+use ferroflux_format::JobId;
+use ferroflux_format::jobid::Encoding;
+use ferroflux_jobspec::Files;
+use ferroflux_jobspec::files::{self, Content};
+use ferroflux_wire::proto::shell::HostSettings;
+
+use crate::launch::Failure;
+
+/// The place of the directory. The steps of a job share it, and the last one removes it.
+#[derive(Debug)]
+pub struct JobDirectory(PathBuf);
+
+impl JobDirectory {
+    pub fn of(job: JobId, host: &HostSettings) -> JobDirectory {
+        JobDirectory(host.rundir.join(format!("jobtmp-{}-{}", host.rank, job.encode(Encoding::F58Plain))))
+    }
+
+    pub fn path(&self) -> &Path {
+        &self.0
+    }
+
+    /// Makes the directory, unless another step has, and puts `archive` in it.
+    pub fn create(&self, archive: &Files) -> Result<(), Failure> {
+        match DirBuilder::new().mode(0o700).create(&self.0) {
+            Err(error) if error.kind() != io::ErrorKind::AlreadyExists => {
+                return Err(Failure::on_path("create the directory", &self.0, &error));
+            }
+            _ => {}
+        }
+        let failure = |name: &str, error: io::Error| Failure::on_path("create the job's file", Path::new(name), &error);
+        archive.keys().try_for_each(|name| self.extract(archive, name).map_err(|error| failure(name, error)))?;
+        // Last and from the inside out, since a directory may be one that can't be written.
+        archive.iter().rev().try_for_each(|(name, file)| self.finish(name, file).map_err(|error| failure(name, error)))
+    }
+
+    fn extract(&self, archive: &Files, name: &str) -> io::Result<()> {
+        files::check(archive, name).map_err(io::Error::other)?;
+        let path = self.0.join(name);
+        if let Some(parent) = path.parent().filter(|parent| *parent != self.0) {
+            fs::create_dir_all(parent)?;
+        }
+        match archive[name].content().map_err(io::Error::other)? {
+            Content::Directory => fs::create_dir_all(path),
+            Content::Symlink(target) => symlink(target, path),
+            Content::Zeros(size) => File::create_new(path)?.set_len(size),
+            Content::Regular(bytes) => File::create_new(path)?.write_all(&bytes),
+        }
+    }
+
+    fn finish(&self, name: &str, file: &files::File) -> io::Result<()> {
+        let path = self.0.join(name);
+        if path.is_symlink() {
+            return Ok(());
+        }
+        let since_epoch = file.mtime.and_then(|seconds| seconds.try_into().ok()).map(Duration::from_secs);
+        if let Some(time) = since_epoch.and_then(|since| SystemTime::UNIX_EPOCH.checked_add(since)) {
+            File::open(&path)?.set_modified(time)?;
+        }
+        fs::set_permissions(path, Permissions::from_mode(file.permissions()))
+    }
+
+    /// Removes the directory if that takes one system call, and tells whether it is gone.
+    pub fn remove_if_empty(&self) -> bool {
+        fs::remove_dir(&self.0).map_or_else(|error| error.kind() == io::ErrorKind::NotFound, |()| true)
+    }
+
+    /// Removes the directory and all in it, as far as that is possible.
+    pub fn remove(&self) {
+        if fs::remove_dir_all(&self.0).is_err_and(|error| error.kind() == io::ErrorKind::PermissionDenied) {
+            make_writable(&self.0);
+            let _ = fs::remove_dir_all(&self.0);
+        }
+    }
+}
+
+fn make_writable(top: &Path) {
+    let mut directories = vec![top.to_owned()];
+    while let Some(directory) = directories.pop() {
+        let _ = fs::set_permissions(&directory, Permissions::from_mode(0o700));
+        let entries = fs::read_dir(directory).into_iter().flatten().flatten();
+        let below = entries.filter(|entry| entry.file_type().is_ok_and(|kind| kind.is_dir()));
+        directories.extend(below.map(|entry| entry.path()));
+    }
+}

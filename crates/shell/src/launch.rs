@@ -1,0 +1,201 @@
+// SPDX-License-Identifier: MPL-2.0
+//! Starting a step's tasks, on a worker thread.
+//!
+//! First comes all that may hang on a file system, while the main thread can still abandon the launch. Then the tasks
+//! are started.
+
+use std::fmt::Display;
+use std::fs::{self, File};
+use std::io;
+use std::os::fd::{AsFd, OwnedFd};
+use std::path::Path;
+use std::sync::Mutex;
+
+use ferroflux_sys::limits::Limit;
+use ferroflux_sys::pty::Pty;
+use ferroflux_sys::signal;
+use ferroflux_sys::spawn::{Command, Group, SpawnError, Spawner, describe};
+use ferroflux_wire::proto::shell::{Launch, Outline, StepId, Stream};
+use rustix::pipe::{PipeFlags, pipe_with};
+
+use crate::job_directory::JobDirectory;
+use crate::node::Node;
+use crate::plan::{Notes, Plan, PlannedTask};
+use crate::step::{Files, Inlet, Outlet, Process};
+
+/// Why a step can't go on.
+#[derive(Debug)]
+pub struct Failure {
+    pub note: String,
+    pub exit_code: u8,
+}
+
+impl Failure {
+    pub fn new(note: impl Display) -> Failure {
+        Failure { note: note.to_string(), exit_code: 1 }
+    }
+
+    /// Reads "can't ACTION PATH: ERROR".
+    pub fn on_path(action: &str, path: &Path, error: &io::Error) -> Failure {
+        Failure::new(format_args!("can't {action} {path:?}: {}", describe(error)))
+    }
+}
+
+/// Decides between the main thread, which may want a launch ended, and the worker, which may have started tasks.
+#[derive(Default)]
+pub struct Gate(Mutex<GateState>);
+
+#[derive(Default)]
+struct GateState {
+    closed: bool,
+    passed: bool,
+}
+
+impl Gate {
+    /// Lets no more tasks start, and tells whether none has.
+    pub fn close(&self) -> bool {
+        let mut state = self.0.lock().expect("no holder of this lock panics");
+        state.closed = true;
+        !state.passed
+    }
+
+    fn pass(&self) -> bool {
+        let mut state = self.0.lock().expect("no holder of this lock panics");
+        state.passed |= !state.closed;
+        !state.closed
+    }
+}
+
+/// What a launch has made, which may be only part of what it should have.
+#[derive(Default)]
+pub struct Launched {
+    pub outline: Option<Outline>,
+    pub node_count: usize,
+    pub notes: Notes,
+    pub files: Option<Files>,
+    pub processes: Vec<Process>,
+    pub failure: Option<Failure>,
+}
+
+/// What a launch works from.
+pub struct Request<'a> {
+    pub node: &'a Node,
+    pub step: StepId,
+    pub launch: &'a Launch,
+    pub directory: &'a JobDirectory,
+    pub gate: &'a Gate,
+}
+
+/// Starts this node's share of a step.
+pub fn launch(request: &Request, spawner: &mut Spawner) -> Launched {
+    let mut launched = Launched::default();
+    launched.failure = match Plan::new(request.node, request.step, request.launch, request.directory.path()) {
+        Ok(plan) => {
+            let on_host = |failure: Failure| Failure { note: format!("{}: {}", plan.host(), failure.note), ..failure };
+            launched.carry_out(&plan, request, spawner).map_err(on_host).err()
+        }
+        Err(error) => Some(Failure::new(error)),
+    };
+    launched
+}
+
+impl Launched {
+    fn carry_out(&mut self, plan: &Plan, request: &Request, spawner: &mut Spawner) -> Result<(), Failure> {
+        (self.outline, self.node_count) = (Some(plan.outline()), plan.resources.node_count());
+        if let Some(directory) = &plan.directory {
+            fs::metadata(directory).map_err(|error| Failure::on_path("enter the directory", directory, &error))?;
+        }
+        if !plan.runs_job_shell() {
+            request.directory.create(&plan.jobspec.attributes.system.files)?;
+        }
+        self.files = Files::open(plan)?;
+        let inputs = (0..).zip(plan.ranks()).map(|(local_id, rank)| open_input(plan, rank, local_id));
+        let inputs: Vec<Option<File>> = inputs.collect::<Result<_, _>>()?;
+        let limits = plan.limits(&mut self.notes).map_err(Failure::new)?;
+        for (local_id, input) in (0..).zip(inputs).take_while(|_| request.gate.pass()) {
+            let task = plan.task(local_id, &mut self.notes).map_err(Failure::new)?;
+            let rank = task.rank;
+            let process = start(plan, task, input, &limits, spawner)
+                .map_err(|error| Failure { note: format!("task {rank}: {error}"), exit_code: error.exit_code() })?;
+            if plan.options.verbose.0 {
+                self.notes.inform(format!("task {rank} runs on {} as process {}", plan.host(), process.pid()));
+            }
+            self.processes.push(process);
+        }
+        Ok(())
+    }
+}
+
+fn open_input(plan: &Plan, rank: u32, local_id: u32) -> Result<Option<File>, Failure> {
+    let path = match &plan.options.input.stdin.path {
+        Some(template) => plan.resolve(&plan.tags(rank, local_id).expand(template)),
+        None if plan.runs_job_shell() => "/dev/null".into(),
+        None => return Ok(None),
+    };
+    File::open(&path).map(Some).map_err(|error| Failure::on_path("open the input file", &path, &error))
+}
+
+/// Both ends of a task's standard streams.
+struct Plumbing {
+    theirs: [OwnedFd; 3],
+    inlet: Option<Inlet>,
+    outlets: [Option<Outlet>; 2],
+    group: Group,
+}
+
+impl Plumbing {
+    fn pipes(plan: &Plan, input: Option<File>) -> io::Result<Plumbing> {
+        let (stdin, inlet) = match input {
+            Some(file) => (file.into(), None),
+            None => pipe_with(PipeFlags::CLOEXEC).map(|(theirs, ours)| (theirs, Some(Inlet::pipe(ours))))?,
+        };
+        let output = |stream| {
+            let (ours, theirs) = pipe_with(PipeFlags::CLOEXEC)?;
+            io::Result::Ok((theirs, Some(Outlet::pipe(ours, plan.buffers_lines(stream))?)))
+        };
+        let ((stdout, first), (stderr, second)) = (output(Stream::Stdout)?, output(Stream::Stderr)?);
+        Ok(Plumbing { theirs: [stdin, stdout, stderr], inlet, outlets: [first, second], group: Group::Own })
+    }
+
+    fn terminal(input: Option<File>) -> io::Result<Plumbing> {
+        let Pty { controller, terminal } = Pty::open()?;
+        let (stdin, inlet, group) = match input {
+            Some(file) => (file.into(), None, Group::Own),
+            None => (terminal.try_clone()?, Some(Inlet::terminal(controller.try_clone()?)), Group::Terminal),
+        };
+        let outlets = [Some(Outlet::terminal(controller)?), None];
+        Ok(Plumbing { theirs: [stdin, terminal.try_clone()?, terminal], inlet, outlets, group })
+    }
+}
+
+fn start(
+    plan: &Plan,
+    task: PlannedTask,
+    input: Option<File>,
+    limits: &[Limit],
+    spawner: &mut Spawner,
+) -> Result<Process, SpawnError> {
+    let has_terminal = plan.options.pty.ranks.contains(task.rank);
+    let plumbing = if has_terminal { Plumbing::terminal(input) } else { Plumbing::pipes(plan, input) };
+    let Plumbing { theirs, inlet, outlets, group } =
+        plumbing.map_err(|error| SpawnError::Setup("create its standard streams", error))?;
+    let descriptors: Vec<_> = theirs.iter().map(AsFd::as_fd).zip(0..).collect();
+    let child = spawner.spawn(&Command {
+        directory: plan.directory.as_deref(),
+        descriptors: &descriptors,
+        limits,
+        umask: plan.options.umask,
+        affinity: task.processors.as_ref(),
+        oom_adjustment: plan.options.oom.adjust,
+        group,
+        death_signal: Some(libc::SIGKILL),
+        ..Command::new(&task.arguments, &task.environment)
+    })?;
+    match child.pidfd() {
+        Ok(pidfd) => Ok(Process::new(task.rank, child, pidfd, inlet, outlets)),
+        Err(error) => {
+            let _ = signal::kill_group(child.id(), libc::SIGKILL).and_then(|()| child.wait());
+            Err(SpawnError::Setup("watch it", error))
+        }
+    }
+}

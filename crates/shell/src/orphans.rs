@@ -1,0 +1,58 @@
+// SPDX-License-Identifier: MPL-2.0
+//! Ending the processes that jobs leave outside their tasks' process groups.
+//!
+//! The host adopts every descendant whose parent dies. Its environment says which job it came from. One that has
+//! cleared its environment is ended when the host next has no job at all.
+
+use ferroflux_format::JobId;
+use ferroflux_sys::{reap, signal};
+use rustc_hash::FxHashMap;
+
+/// The adopted processes, each with its job if that can be told. Only the main thread may use it.
+pub struct Orphans {
+    uri: String,
+    origins: FxHashMap<u32, Option<JobId>>,
+}
+
+impl Orphans {
+    /// For the host of the broker at `uri`. The ids of jobs in nested instances mean nothing to it.
+    pub fn new(uri: String) -> Orphans {
+        Orphans { uri, origins: FxHashMap::default() }
+    }
+
+    /// Collects those that have exited, and tells whether there were any. Their children are orphans now.
+    pub fn collect(&mut self) -> bool {
+        std::iter::from_fn(reap::reap_main_thread_child).map(|pid| self.origins.remove(&pid)).count() > 0
+    }
+
+    /// Kills those whose origin `is_over`, and tells whether there were any.
+    pub fn sweep(&mut self, is_over: impl Fn(Option<JobId>) -> bool) -> bool {
+        let mut found = false;
+        for pid in reap::main_thread_children() {
+            // A process that is between two programs shows no environment, so it is asked again next time.
+            let origin = self.origins.entry(pid).or_default();
+            *origin = origin.or_else(|| origin_of(pid, &self.uri));
+            if is_over(*origin) {
+                found |= signal::kill(pid, libc::SIGKILL).is_ok();
+            }
+        }
+        found
+    }
+}
+
+fn origin_of(pid: u32, uri: &str) -> Option<JobId> {
+    reap::initial_variable(pid, "FLUX_URI").filter(|theirs| theirs == uri.as_bytes())?;
+    String::from_utf8(reap::initial_variable(pid, "FLUX_JOB_ID")?).ok()?.parse().ok()
+}
+
+/// Kills what is left in the session of a host that has died.
+pub fn sweep_session(host: u32) {
+    // A process may start another while it is being found. Those that can't be collected stay in the list.
+    const ROUNDS: usize = 8;
+    for _ in 0..ROUNDS {
+        let members = reap::session_members(host);
+        if members.into_iter().filter(|&pid| signal::kill(pid, libc::SIGKILL).is_ok()).count() == 0 {
+            break;
+        }
+    }
+}

@@ -1,0 +1,70 @@
+// SPDX-License-Identifier: MPL-2.0
+//! The processors that a task is bound to, and the GPUs that it sees.
+
+use ferroflux_format::Idset;
+use ferroflux_jobspec::shell_options::{Affinity, Binding};
+use ferroflux_resource::Topology;
+use ferroflux_resource::topology::Vendor;
+use ferroflux_sys::spawn::Environment;
+
+use super::layout::Seat;
+use super::share::slice;
+
+/// What the task in `seat`, the node's task number `local_id`, gets of the `ids` that its seat has.
+pub fn assigned(affinity: &Affinity, ids: &Idset, seat: &Seat, local_id: u32) -> Result<Option<Idset>, String> {
+    Ok(match &affinity.binding {
+        Binding::Off => None,
+        Binding::On => Some(ids.clone()),
+        Binding::PerTask => Some(slice(ids, seat.sharers, seat.position)),
+        Binding::Map(entries) => {
+            let too_short = || format!("the map has {} entries, and this node has more tasks", entries.len());
+            Some(entries.get(local_id as usize).ok_or_else(too_short)?.clone())
+        }
+    })
+}
+
+/// Lets a task see `gpus` and no others. One that the topology lacks is taken for NVIDIA's.
+pub fn show_gpus(gpus: &Idset, topology: &Topology, environment: &mut Environment) {
+    let is_amd = |id: u32| topology.gpu(id).is_some_and(|gpu| gpu.vendor == Vendor::Amd);
+    // R numbers all of a node's GPUs together, and each vendor's library numbers only its own.
+    let list = |amd: bool| {
+        let others_below = |id: u32| topology.gpus.iter().filter(|gpu| gpu.id < id && is_amd(gpu.id) != amd).count();
+        let numbers = gpus.iter().filter(|&id| is_amd(id) == amd).map(|id| id as usize - others_below(id));
+        let list = numbers.map(|number| number.to_string()).collect::<Vec<_>>().join(",");
+        if list.is_empty() { "-1".to_owned() } else { list }
+    };
+    let has_amd = topology.gpus.iter().any(|gpu| gpu.vendor == Vendor::Amd);
+    if has_amd {
+        environment.set(Vendor::Amd.visibility_variable(), list(true));
+    }
+    // AMD's HIP obeys CUDA's variable too, as a second filter.
+    if has_amd && !gpus.is_empty() && gpus.iter().all(is_amd) {
+        environment.remove(Vendor::Nvidia.visibility_variable());
+    } else {
+        environment.set(Vendor::Nvidia.visibility_variable(), list(false));
+        environment.set("CUDA_DEVICE_ORDER", "PCI_BUS_ID");
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use ferroflux_resource::topology::Gpu;
+
+    use super::*;
+
+    #[test]
+    fn each_vendor_is_told_of_its_own_gpus() {
+        let shown = |vendors: &[Vendor], gpus: &str| {
+            let all = (0..).zip(vendors).map(|(id, &vendor)| Gpu { id, vendor, domain: None }).collect();
+            let mut environment = Environment::default();
+            show_gpus(&gpus.parse().unwrap(), &Topology { gpus: all, ..Topology::default() }, &mut environment);
+            let value = |name| environment.get(name).map_or("unset".into(), String::from_utf8_lossy);
+            format!("{} {}", value("CUDA_VISIBLE_DEVICES"), value("ROCR_VISIBLE_DEVICES"))
+        };
+        assert_eq!(shown(&[], ""), "-1 unset");
+        assert_eq!(shown(&[], "1-2"), "1,2 unset");
+        assert_eq!(shown(&[Vendor::Amd; 2], "1"), "unset 1");
+        assert_eq!(shown(&[Vendor::Amd; 2], ""), "-1 -1");
+        assert_eq!(shown(&[Vendor::Nvidia, Vendor::Amd, Vendor::Nvidia], "1-2"), "1 0");
+    }
+}

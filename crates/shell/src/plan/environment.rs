@@ -1,0 +1,84 @@
+// SPDX-License-Identifier: MPL-2.0
+//! The variables that tasks get: the submitter's, and those that tell them their place.
+
+use std::os::unix::ffi::OsStrExt;
+
+use ferroflux_jobspec::ByteString;
+use ferroflux_sys::spawn::Environment;
+use ferroflux_wire::proto::shell::guest_namespace;
+
+use super::{Notes, Plan, Seat, binding};
+
+/// What a submitter who is itself a task, or behind a proxy, must not pass on.
+const STALE: [&str; 5] = ["FLUX_ENCLOSING_ID", "FLUX_PROXY_REMOTE", "PMI_FD", "PMI_RANK", "PMI_SIZE"];
+
+impl Plan<'_> {
+    /// What all tasks on this node have, given the environment of the jobspec.
+    pub(super) fn common_environment(&self, submitted: &ferroflux_jobspec::Environment) -> Environment {
+        let mut environment = Environment::default();
+        for (name, value) in submitted.iter().filter(|(name, _)| !STALE.contains(&name.as_str())) {
+            value.iter().for_each(|value| environment.add(name.to_bytes(), value.to_bytes()));
+        }
+        let (host, job, tmpdir) = (&self.node.settings, self.step.job.to_string(), self.tmpdir.as_os_str().as_bytes());
+        self.point_at_instance(&mut environment);
+        environment.set("FLUX_JOB_ID_PATH", format!("{}/{job}", host.jobid_path));
+        environment.set("FLUX_JOB_ID", job);
+        environment.set("FLUX_JOB_SIZE", self.layout.taskmap.task_count().to_string());
+        environment.set("FLUX_JOB_NNODES", self.resources.node_count().to_string());
+        environment.set("FLUX_JOB_TMPDIR", tmpdir);
+        environment.set("FLUX_TERMINUS_SESSION", "0");
+        if let Some(enclosing) = host.enclosing_job {
+            environment.set("FLUX_ENCLOSING_ID", enclosing.to_string());
+        }
+        if self.options.mpi.is_none() {
+            // Open MPI names its shared memory by rank alone, so jobs on one node would use each other's.
+            environment.set("OMPI_MCA_btl_vader_backing_directory", tmpdir);
+        }
+        environment
+    }
+
+    /// What a job shell has: the broker's own environment.
+    pub(super) fn job_shell_environment(&self) -> Environment {
+        let mut environment = Environment::inherited();
+        self.point_at_instance(&mut environment);
+        environment
+    }
+
+    fn point_at_instance(&self, environment: &mut Environment) {
+        environment.set("FLUX_URI", &self.node.uri);
+        environment.set("FLUX_KVS_NAMESPACE", guest_namespace(self.step.job));
+    }
+
+    /// What one task has.
+    pub(super) fn task_environment(
+        &self,
+        seat: &Seat,
+        local_id: u32,
+        notes: &mut Notes,
+    ) -> Result<Environment, String> {
+        let mut environment = self.environment.clone();
+        for (name, value) in self.jobspec.tasks[seat.program].attributes.environment.iter().flat_map(|own| own.iter()) {
+            match value {
+                Some(value) => environment.set(name.to_bytes(), value.to_bytes()),
+                None => environment.remove(name.to_bytes()),
+            }
+        }
+        environment.set("FLUX_TASK_RANK", seat.rank.to_string());
+        environment.set("FLUX_TASK_LOCAL_ID", local_id.to_string());
+        let affinity = &self.options.gpu_affinity;
+        let gpus = binding::assigned(affinity, &seat.children.gpus, seat, local_id);
+        if let Some(gpus) = gpus.map_err(|why| format!("gpu-affinity: {why}"))? {
+            if !affinity.dry_run {
+                binding::show_gpus(&gpus, &self.node.topology, &mut environment);
+            }
+            if affinity.verbose {
+                notes.inform(format!("gpu-affinity: task {}: gpus: {gpus}", seat.rank));
+            }
+        }
+        let tags = self.tags(seat.rank, local_id);
+        for (name, template) in &self.options.env_expand {
+            environment.set(ByteString::decode(name), tags.expand(template));
+        }
+        Ok(environment)
+    }
+}

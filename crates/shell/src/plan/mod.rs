@@ -1,0 +1,282 @@
+// SPDX-License-Identifier: MPL-2.0
+//! From a jobspec and R to what each task on this node is to be: its command, environment, limits and processors.
+
+mod binding;
+mod environment;
+mod layout;
+mod share;
+mod slots;
+mod template;
+#[cfg(test)]
+mod tests;
+
+use std::error::Error;
+use std::ffi::OsStr;
+use std::fs;
+use std::os::unix::ffi::OsStrExt;
+use std::path::{Path, PathBuf};
+
+use ferroflux_format::{Hostlist, Idset, json, text};
+use ferroflux_jobspec::shell_options::{Binding, BufferKind};
+use ferroflux_jobspec::{ByteString, Jobspec, ShellOptions, redact};
+use ferroflux_resource::{Children, ResourceSet};
+use ferroflux_sys::limits::{Limit, LimitKind};
+use ferroflux_sys::spawn::{Environment, Strings, describe};
+use ferroflux_wire::proto::log::Level;
+use ferroflux_wire::proto::shell::{Launch, Outline, Sink, StepId, Stream};
+use rustix::thread::CpuSet;
+
+use crate::node::Node;
+use layout::{Layout, Request, Seat};
+pub use template::Scope;
+use template::Tags;
+
+/// This node's share of a step.
+pub struct Plan<'a> {
+    pub node: &'a Node,
+    pub step: StepId,
+    /// Without its environment.
+    pub jobspec: Jobspec,
+    pub options: ShellOptions,
+    pub resources: ResourceSet,
+    /// This node's position among the step's.
+    pub position: usize,
+    pub layout: Layout,
+    /// The tasks' working directory, if not the host's.
+    pub directory: Option<PathBuf>,
+    job_shell: Option<&'a str>,
+    tmpdir: &'a Path,
+    host: String,
+    children: Children,
+    environment: Environment,
+}
+
+/// Messages for the user.
+#[derive(Default)]
+pub struct Notes(pub Vec<(Level, String)>);
+
+/// One task to start.
+pub struct PlannedTask {
+    pub rank: u32,
+    pub arguments: Strings,
+    pub environment: Environment,
+    pub processors: Option<CpuSet>,
+}
+
+impl<'a> Plan<'a> {
+    pub fn new(node: &'a Node, step: StepId, launch: &'a Launch, tmpdir: &'a Path) -> Result<Self, Box<dyn Error>> {
+        let signed = ferroflux_sign::payload(&launch.signed)?;
+        let split = redact::split(&signed)?;
+        let jobspec: Jobspec = json::parse(launch.jobspec.as_deref().unwrap_or(&split.redacted))?;
+        let resources: ResourceSet = json::parse(&launch.resources)?;
+        let rank = node.settings.rank;
+        let position = resources.ranks().position(rank.0).ok_or("R does not have this rank")?;
+        let job_shell = launch.job_shell.as_deref();
+        let cwd = jobspec.attributes.system.cwd.as_ref().filter(|_| job_shell.is_none());
+        let directory = cwd.map(|cwd| PathBuf::from(cwd.to_os_string()));
+        let (options, layout) = if job_shell.is_some() {
+            (ShellOptions::default(), Layout::one_on_each(resources.node_count(), position))
+        } else {
+            let options = ShellOptions::of(&jobspec)?;
+            let read_hosts = |path: &str| read_hosts(&resolve(directory.as_deref(), &ByteString::decode(path)));
+            let request =
+                Request { jobspec: &jobspec, options: &options, resources: &resources, read_hosts: &read_hosts };
+            let layout = Layout::new(&request, position)?;
+            (options, layout)
+        };
+        let mut plan = Plan {
+            host: resources.host(rank).unwrap_or_else(|| format!("rank {rank}")),
+            children: resources.children(rank).cloned().unwrap_or_default(),
+            environment: Environment::default(),
+            node,
+            step,
+            jobspec,
+            options,
+            resources,
+            position,
+            layout,
+            directory,
+            job_shell,
+            tmpdir,
+        };
+        let submitted = split.environment.map(|object| redact::parse_environment(object.get().as_bytes()));
+        plan.environment = match job_shell {
+            Some(_) => plan.job_shell_environment(),
+            None => plan.common_environment(&submitted.transpose()?.unwrap_or_default()),
+        };
+        Ok(plan)
+    }
+
+    /// The name of this node.
+    pub fn host(&self) -> &str {
+        &self.host
+    }
+
+    /// Whether another job shell runs, which does for its tasks all that the built-in one would.
+    pub fn runs_job_shell(&self) -> bool {
+        self.job_shell.is_some()
+    }
+
+    /// The ranks of this node's tasks, in order.
+    pub fn ranks(&self) -> impl Iterator<Item = u32> {
+        self.layout.seats.iter().map(|seat| seat.rank)
+    }
+
+    /// Plans this node's task number `local_id`.
+    pub fn task(&self, local_id: u32, notes: &mut Notes) -> Result<PlannedTask, String> {
+        let seat = &self.layout.seats[local_id as usize];
+        let rank = seat.rank;
+        if let Some(shell) = self.job_shell {
+            let arguments =
+                Strings::from_iter([ByteString::decode(shell), self.step.job.0.to_string().into_bytes().into()]);
+            return Ok(PlannedTask { rank, arguments, environment: self.environment.clone(), processors: None });
+        }
+        let tags = self.tags(rank, local_id);
+        let arguments =
+            self.jobspec.tasks[seat.program].command.iter().map(|word| tags.expand(word.as_str())).collect();
+        let processors = self.processors(seat, local_id, notes).map_err(|why| format!("cpu-affinity: {why}"))?;
+        Ok(PlannedTask { rank, arguments, environment: self.task_environment(seat, local_id, notes)?, processors })
+    }
+
+    fn processors(&self, seat: &Seat, local_id: u32, notes: &mut Notes) -> Result<Option<CpuSet>, String> {
+        let affinity = &self.options.cpu_affinity;
+        let cpus = match binding::assigned(affinity, &seat.children.cores, seat, local_id)? {
+            Some(cpus) if matches!(affinity.binding, Binding::Map(_)) => cpus,
+            Some(cores) if !cores.is_empty() => match self.node.topology.cpus(&cores) {
+                Some(cpus) => cpus,
+                None => {
+                    notes.warn(format!(
+                        "cpu-affinity: {} lacks some of the job's cores, so tasks are not bound",
+                        self.host
+                    ));
+                    return Ok(None);
+                }
+            },
+            _ => return Ok(None),
+        };
+        if affinity.verbose {
+            notes.inform(format!("cpu-affinity: task {}: cpus: {cpus}", seat.rank));
+        }
+        if affinity.dry_run { Ok(None) } else { cpu_set(&cpus).map(Some) }
+    }
+
+    /// The limits in which the tasks differ from the host.
+    pub fn limits(&self, notes: &mut Notes) -> Result<Vec<Limit>, String> {
+        let mut limits = vec![self.node.open_files];
+        for (name, &value) in &self.options.rlimit {
+            let kind: LimitKind = name.parse().map_err(|error| format!("{error}"))?;
+            let wanted = u64::try_from(value).ok();
+            let limit = self.node.limits[&kind].with_soft(wanted);
+            if let Some(hard) = limit.hard.filter(|_| limit.soft != wanted) {
+                notes.warn(format!("rlimit: {kind} is held to {hard}, the hard limit on {}", self.host));
+            }
+            limits.retain(|earlier| earlier.kind != kind);
+            limits.push(limit);
+        }
+        limits.retain(|limit| *limit != self.node.limits[&limit.kind]);
+        Ok(limits)
+    }
+
+    /// The values of template tags for a task.
+    pub fn tags(&self, rank: u32, local_id: u32) -> Tags<'_> {
+        Tags {
+            job: self.step.job,
+            name: self.jobspec.name(),
+            node_count: self.resources.node_count(),
+            task_count: self.layout.taskmap.task_count(),
+            node: self.position as u32,
+            host: &self.host,
+            broker: self.node.settings.rank,
+            children: &self.children,
+            tmpdir: self.tmpdir,
+            task: (rank, local_id),
+        }
+    }
+
+    /// Where a path that a task would open leads.
+    pub fn resolve(&self, path: &[u8]) -> PathBuf {
+        resolve(self.directory.as_deref(), path)
+    }
+
+    /// The template of the file that a stream goes to, and whether its lines are labelled.
+    pub fn file_of(&self, stream: Stream) -> Option<(&str, bool)> {
+        let output = &self.options.output;
+        let destination = if stream == Stream::Stdout { &output.stdout } else { output.stderr_destination() };
+        let labelled = destination.label.0 || (stream == Stream::Stderr && output.stderr.label.0);
+        Some((destination.path.as_deref()?, labelled))
+    }
+
+    pub fn sink_of(&self, stream: Stream) -> Sink {
+        match self.file_of(stream).map(|(template, _)| self.tags(0, 0).scope_of(template)) {
+            None if self.runs_job_shell() => Sink::ExecLog,
+            None => Sink::Kvs,
+            Some(Scope::Job) if self.resources.node_count() > 1 => Sink::SharedFile,
+            Some(_) => Sink::LocalFiles,
+        }
+    }
+
+    /// Whether a stream's unfinished lines are held back.
+    pub fn buffers_lines(&self, stream: Stream) -> bool {
+        match stream {
+            Stream::Stdout => self.options.output.stdout.buffering() != Some(BufferKind::None),
+            Stream::Stderr => self.options.output.stderr.buffering() == Some(BufferKind::Line),
+        }
+    }
+
+    /// What rank 0 needs to know.
+    pub fn outline(&self) -> Outline {
+        let options = &self.options;
+        let exit_timeout = options.exit_timeout.map_or(ShellOptions::DEFAULT_EXIT_TIMEOUT, |seconds| seconds.0);
+        Outline {
+            task_count: self.layout.taskmap.task_count(),
+            taskmap: self.layout.taskmap.to_string(),
+            sinks: Stream::BOTH.map(|stream| self.sink_of(stream)),
+            input_path: options.input.stdin.path.clone(),
+            interactive: options.pty.interactive,
+            output_limit: options.output.limit.map(|size| size.0),
+            input_limit: options.input.limit.map(|size| size.0),
+            exit_timeout: Some(exit_timeout).filter(|seconds| seconds.is_finite() && !self.runs_job_shell()),
+            exit_on_error: options.exit_on_error.0 || self.runs_job_shell(),
+            warning: options.signal.map(|signal| (signal.signum.into(), signal.timeleft.0)),
+        }
+    }
+}
+
+impl Notes {
+    pub fn inform(&mut self, message: String) {
+        self.0.push((Level::Info, message));
+    }
+
+    /// Adds a warning, unless it was given before.
+    fn warn(&mut self, message: String) {
+        if self.0.iter().all(|(_, earlier)| *earlier != message) {
+            self.0.push((Level::Warning, message));
+        }
+    }
+}
+
+fn resolve(directory: Option<&Path>, path: &[u8]) -> PathBuf {
+    directory.unwrap_or(Path::new("")).join(OsStr::from_bytes(path))
+}
+
+/// Reads a file that has hostlists on its lines.
+fn read_hosts(path: &Path) -> Result<Hostlist, String> {
+    let fault = |why: &dyn std::fmt::Display| format!("the host file {path:?}: {why}");
+    let bytes = fs::read(path).map_err(|error| fault(&describe(&error)))?;
+    let mut hosts = Hostlist::new();
+    for line in text::decode(&bytes).map_err(|error| fault(&error))?.lines().map(str::trim) {
+        if !line.is_empty() && !line.starts_with('#') {
+            hosts.append(&line.parse().map_err(|error| fault(&error))?);
+        }
+    }
+    if hosts.is_empty() { Err(fault(&"it names no host")) } else { Ok(hosts) }
+}
+
+fn cpu_set(cpus: &Idset) -> Result<CpuSet, String> {
+    if cpus.last().is_some_and(|last| last as usize >= CpuSet::MAX_CPU) {
+        return Err(format!("processors must be numbered below {}", CpuSet::MAX_CPU));
+    }
+    let mut set = CpuSet::new();
+    cpus.iter().for_each(|cpu| set.set(cpu as usize));
+    Ok(set)
+}

@@ -1,0 +1,124 @@
+// SPDX-License-Identifier: MPL-2.0
+//! Templates such as `out-{{id}}-{{task.id}}`, in paths, arguments and variables.
+//!
+//! A template is expanded once: what a tag yields is never searched for tags. A tag that is not known stays as it is.
+
+use std::borrow::Cow;
+use std::os::unix::ffi::OsStrExt;
+use std::path::Path;
+
+use ferroflux_format::{JobId, Rank};
+use ferroflux_jobspec::ByteString;
+use ferroflux_resource::Children;
+use memchr::memmem;
+
+/// Over what the expansions of a template differ.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Scope {
+    Job,
+    Node,
+    Task,
+}
+
+/// The values of the tags on one node.
+#[derive(Clone, Copy)]
+pub struct Tags<'a> {
+    pub job: JobId,
+    /// In the encoding of a jobspec.
+    pub name: &'a str,
+    pub node_count: usize,
+    pub task_count: u32,
+    pub node: u32,
+    pub host: &'a str,
+    pub broker: Rank,
+    pub children: &'a Children,
+    pub tmpdir: &'a Path,
+    /// The task's rank, and its position on the node.
+    pub task: (u32, u32),
+}
+
+impl Tags<'_> {
+    /// Expands a template that is in the encoding of a jobspec.
+    pub fn expand<'t>(&self, template: &'t str) -> Cow<'t, [u8]> {
+        self.expand_with_scope(template).0
+    }
+
+    pub fn scope_of(&self, template: &str) -> Scope {
+        self.expand_with_scope(template).1
+    }
+
+    fn expand_with_scope<'t>(&self, template: &'t str) -> (Cow<'t, [u8]>, Scope) {
+        let template = ByteString::decode(template);
+        let (mut expanded, mut scope, mut copied, mut searched) = (Vec::new(), Scope::Job, 0, 0);
+        while let Some(end) = memmem::find(&template[searched..], b"}}").map(|offset| searched + offset) {
+            if let Some(start) = memmem::rfind(&template[searched..end], b"{{").map(|offset| searched + offset)
+                && let Some((value, its_scope)) = self.value(&template[start + 2..end])
+            {
+                expanded.extend_from_slice(&template[copied..start]);
+                expanded.extend(value);
+                (scope, copied) = (scope.max(its_scope), end + 2);
+            }
+            searched = end + 2;
+        }
+        if copied == 0 {
+            return (template, scope);
+        }
+        expanded.extend_from_slice(&template[copied..]);
+        (expanded.into(), scope)
+    }
+
+    fn value(&self, tag: &[u8]) -> Option<(Vec<u8>, Scope)> {
+        let (text, scope) = match str::from_utf8(tag).ok()? {
+            "name" => return Some((ByteString::decode(self.name).into_owned(), Scope::Job)),
+            "tmpdir" => return Some((self.tmpdir.as_os_str().as_bytes().to_vec(), Scope::Node)),
+            "id" | "jobid" => (self.job.to_string(), Scope::Job),
+            "nnodes" => (self.node_count.to_string(), Scope::Job),
+            "size" | "ntasks" => (self.task_count.to_string(), Scope::Job),
+            "node.id" => (self.node.to_string(), Scope::Node),
+            "node.name" => (self.host.to_owned(), Scope::Node),
+            "node.broker_rank" => (self.broker.to_string(), Scope::Node),
+            "node.cores" => (self.children.cores.to_string(), Scope::Node),
+            "node.gpus" => (self.children.gpus.to_string(), Scope::Node),
+            "node.ncores" => (self.children.cores.len().to_string(), Scope::Node),
+            "taskid" | "task.id" | "task.rank" => (self.task.0.to_string(), Scope::Task),
+            "task.index" | "task.localid" => (self.task.1.to_string(), Scope::Task),
+            other => {
+                let encoding = other.strip_prefix("id.").or_else(|| other.strip_prefix("jobid."))?;
+                (self.job.encode(encoding.parse().ok()?), Scope::Job)
+            }
+        };
+        Some((text.into_bytes(), scope))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn tags_are_expanded_once_and_unknown_ones_stay() {
+        let children = Children { cores: "2-3".parse().unwrap(), ..Children::default() };
+        let tags = Tags {
+            job: JobId(255),
+            name: "{{id}}",
+            node_count: 2,
+            task_count: 8,
+            node: 1,
+            host: "n7",
+            broker: Rank(7),
+            children: &children,
+            tmpdir: Path::new("/t"),
+            task: (5, 1),
+        };
+        for (template, expected, scope) in [
+            ("plain {} }} {{", "plain {} }} {{", Scope::Job),
+            ("{{id.dec}}.{{jobid.hex}}/{{size}}", "255.0xff/8", Scope::Job),
+            ("{{name}}", "{{id}}", Scope::Job),
+            ("{{nope}}{{id.nope}}{{{nnodes}}}", "{{nope}}{{id.nope}}{2}", Scope::Job),
+            ("{{tmpdir}}/{{node.name}}-{{node.cores}}", "/t/n7-2-3", Scope::Node),
+            ("{{taskid}}.{{task.index}}.{{node.id}}", "5.1.1", Scope::Task),
+        ] {
+            assert_eq!((&*tags.expand(template), tags.scope_of(template)), (expected.as_bytes(), scope), "{template}");
+        }
+    }
+}

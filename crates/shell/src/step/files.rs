@@ -1,0 +1,211 @@
+// SPDX-License-Identifier: MPL-2.0
+//! The files that a step's output goes to on this node.
+//!
+//! Output waits in a queue, and a worker writes one batch at a time, so it stays in order.
+
+use std::fs::{File, OpenOptions, Permissions};
+use std::io::{self, Write};
+use std::mem;
+use std::os::unix::fs::{MetadataExt, PermissionsExt};
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use bytes::Bytes;
+use ferroflux_format::Idset;
+use ferroflux_jobspec::shell_options::OpenMode;
+use ferroflux_wire::proto::shell::{Labeller, News, Output, Sink, Stream};
+use rustc_hash::FxHashMap;
+
+use crate::launch::Failure;
+use crate::plan::{Plan, Scope};
+
+/// With so many bytes waiting, the tasks wait too.
+const FULL_QUEUE: usize = 1 << 20;
+/// A write that has taken this long is not waited for by a step that is being killed.
+const STUCK: Duration = Duration::from_secs(1);
+
+/// The open files, and what waits to be written to them.
+pub struct Files {
+    files: Arc<[(PathBuf, File)]>,
+    routes: [Route; 2],
+    labeller: Labeller,
+    queue: Vec<(usize, Bytes)>,
+    queued_bytes: usize,
+    writing_since: Option<Instant>,
+    has_failed: bool,
+    /// Whether other nodes send their output here.
+    pub is_shared: bool,
+    /// What the job's output should say of these files.
+    pub redirects: Vec<News>,
+}
+
+/// Which file a stream of each task goes to.
+#[derive(Default)]
+struct Route {
+    common: Option<usize>,
+    by_task: FxHashMap<u32, usize>,
+    is_labelled: bool,
+}
+
+/// Some writes, for a worker.
+pub struct Batch {
+    files: Arc<[(PathBuf, File)]>,
+    writes: Vec<(usize, Bytes)>,
+}
+
+impl Files {
+    /// Opens the files that this node writes, if there are any.
+    pub fn open(plan: &Plan) -> Result<Option<Files>, Failure> {
+        let mut opener = Opener { plan, files: Vec::new(), by_path: FxHashMap::default() };
+        let (mut routes, mut redirects, mut is_shared) = (<[Route; 2]>::default(), Vec::new(), false);
+        for (stream, route) in Stream::BOTH.into_iter().zip(&mut routes) {
+            let shared = plan.sink_of(stream) == Sink::SharedFile;
+            let Some((template, is_labelled)) = plan.file_of(stream).filter(|_| !shared || plan.position == 0) else {
+                continue;
+            };
+            (route.is_labelled, is_shared) = (is_labelled, is_shared || shared);
+            let mut open = |rank, local_id, tasks| {
+                let path = plan.tags(rank, local_id).expand(template);
+                let file = opener.open(plan.resolve(&path))?;
+                redirects.push(News::Redirect { stream, tasks, path: String::from_utf8_lossy(&path).into_owned() });
+                Ok(file)
+            };
+            match plan.tags(0, 0).scope_of(template) {
+                Scope::Job => route.common = Some(open(0, 0, Idset::below(plan.layout.taskmap.task_count()))?),
+                Scope::Node => route.common = Some(open(0, 0, plan.ranks().collect())?),
+                Scope::Task => {
+                    let own = |(local_id, rank)| Ok((rank, open(rank, local_id, Idset::single(rank))?));
+                    route.by_task = (0..).zip(plan.ranks()).map(own).collect::<Result<_, Failure>>()?;
+                }
+            }
+        }
+        Ok((!opener.files.is_empty()).then(|| Files {
+            files: opener.files.into(),
+            routes,
+            labeller: Labeller::default(),
+            queue: Vec::new(),
+            queued_bytes: 0,
+            writing_since: None,
+            has_failed: false,
+            is_shared,
+            redirects,
+        }))
+    }
+
+    /// Queues output for its file, or gives it back if that is not on this node.
+    pub fn accept(&mut self, output: Output) -> Option<Output> {
+        let route = &self.routes[output.stream as usize];
+        let Some(file) = route.common.or_else(|| route.by_task.get(&output.task).copied()) else { return Some(output) };
+        let data = if route.is_labelled { self.labeller.label(&output) } else { output.data };
+        self.enqueue(file, data);
+        None
+    }
+
+    /// Adds a line to the first file that standard error goes to.
+    pub fn remark(&mut self, line: &str) {
+        let route = &self.routes[Stream::Stderr as usize];
+        if let Some(file) = route.common.or_else(|| route.by_task.values().copied().min()) {
+            self.enqueue(file, format!("flux-shell: {}\n", ferroflux_format::text::escape(line)).into());
+        }
+    }
+
+    fn enqueue(&mut self, file: usize, data: Bytes) {
+        if !self.has_failed {
+            self.queued_bytes += data.len() + size_of::<(usize, Bytes)>();
+            self.queue.push((file, data));
+        }
+    }
+
+    pub fn is_full(&self) -> bool {
+        self.queued_bytes >= FULL_QUEUE
+    }
+
+    pub fn is_writing(&self) -> bool {
+        self.writing_since.is_some()
+    }
+
+    pub fn is_stuck(&self) -> bool {
+        self.writing_since.is_some_and(|since| since.elapsed() >= STUCK)
+    }
+
+    /// The next batch, if there is one and the last is [done](Self::written).
+    pub fn next_batch(&mut self) -> Option<Batch> {
+        if self.queue.is_empty() || self.is_writing() {
+            return None;
+        }
+        (self.writing_since, self.queued_bytes) = (Some(Instant::now()), 0);
+        Some(Batch { files: self.files.clone(), writes: mem::take(&mut self.queue) })
+    }
+
+    /// Notes that a batch is done. After a failure nothing more is written.
+    pub fn written(&mut self, succeeded: bool) {
+        self.writing_since = None;
+        if !succeeded {
+            self.give_up();
+        }
+    }
+
+    /// Drops what is queued, and all that comes later.
+    pub fn give_up(&mut self) {
+        (self.has_failed, self.writing_since, self.queued_bytes) = (true, None, 0);
+        self.queue.clear();
+    }
+
+    /// What is left to write. The files are closed when it is done.
+    pub fn last_batch(self) -> Batch {
+        Batch { files: self.files, writes: self.queue }
+    }
+}
+
+impl Batch {
+    pub fn write(self) -> Result<(), Failure> {
+        self.writes.chunk_by(|one, next| one.0 == next.0).try_for_each(|run| {
+            let (path, mut file) = (&self.files[run[0].0].0, &self.files[run[0].0].1);
+            let written = match run {
+                [(_, only)] => file.write_all(only),
+                _ => file.write_all(&run.iter().map(|(_, data)| &data[..]).collect::<Vec<_>>().concat()),
+            };
+            written.map_err(|error| Failure::on_path("write to", path, &error))
+        })
+    }
+}
+
+struct Opener<'a> {
+    plan: &'a Plan<'a>,
+    files: Vec<(PathBuf, File)>,
+    by_path: FxHashMap<PathBuf, usize>,
+}
+
+impl Opener<'_> {
+    /// Opens a file once, however many streams go to it, and returns its index.
+    fn open(&mut self, path: PathBuf) -> Result<usize, Failure> {
+        if let Some(&index) = self.by_path.get(&path) {
+            return Ok(index);
+        }
+        let file = self.create(&path).map_err(|error| Failure::on_path("open the output file", &path, &error))?;
+        self.by_path.insert(path.clone(), self.files.len());
+        self.files.push((path, file));
+        Ok(self.files.len() - 1)
+    }
+
+    /// Every write appends, so jobs or nodes that name one file don't write over each other.
+    fn create(&self, path: &Path) -> io::Result<File> {
+        let options = &self.plan.options;
+        match OpenOptions::new().append(true).create_new(true).open(path) {
+            Ok(file) => {
+                // The host's own mask has been applied. Some file systems have no permissions to change.
+                let _ = options.umask.map(|mask| file.set_permissions(Permissions::from_mode(0o666 & !mask)));
+                Ok(file)
+            }
+            Err(error) if error.kind() == io::ErrorKind::AlreadyExists => {
+                let file = OpenOptions::new().append(true).create(true).open(path)?;
+                if options.output.mode == OpenMode::Truncate && file.metadata()?.size() > 0 {
+                    file.set_len(0)?;
+                }
+                Ok(file)
+            }
+            Err(error) => Err(error),
+        }
+    }
+}

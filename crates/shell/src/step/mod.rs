@@ -1,0 +1,296 @@
+// SPDX-License-Identifier: MPL-2.0
+//! A step whose tasks have been started on this node, until its last report.
+//!
+//! It is over when its tasks have exited and their output is closed. Then their process groups are killed, its files
+//! are closed and its directory is removed, and only then is the finish reported.
+
+mod credit;
+mod files;
+mod inlet;
+mod outlet;
+mod process;
+mod source;
+mod streams;
+
+use std::collections::VecDeque;
+use std::os::fd::{AsFd, AsRawFd, BorrowedFd};
+use std::sync::Arc;
+use std::{io, mem};
+
+use ferroflux_format::Idset;
+use ferroflux_sys::pty;
+use ferroflux_wire::proto::shell::{Action, News, Order, Phase, StepId, Stream, Tally, Task};
+use mio::Interest;
+use mio::event::Event;
+use mio::unix::SourceFd;
+
+use crate::host::{Done, World};
+use crate::job_directory::JobDirectory;
+use crate::launch::{Failure, Launched};
+use credit::Credit;
+pub use files::Files;
+pub use inlet::Inlet;
+pub use outlet::Outlet;
+pub use process::Process;
+use source::Channel;
+pub use source::{Serial, Source};
+
+/// This node's share of a step.
+pub struct Step {
+    pub id: StepId,
+    serial: Serial,
+    stage: Stage,
+    /// By rank. Empty once they are all over.
+    processes: Vec<Process>,
+    running_tasks: usize,
+    open_outlets: usize,
+    /// The outlets that have something to read, in turn.
+    ready: VecDeque<(usize, Stream)>,
+    credit: Credit,
+    files: Option<Files>,
+    /// The queries that are answered when the tasks have taken enough input, and how much may be left then.
+    input_queries: Vec<u32>,
+    input_allowance: usize,
+    /// The queries that are answered when the files have room again.
+    file_queries: Vec<u32>,
+    pub directory: Option<Arc<JobDirectory>>,
+    has_failed: bool,
+    is_killed: bool,
+}
+
+enum Stage {
+    Running,
+    /// The finish has been reported, and the files stay open for the output of other nodes.
+    Serving,
+    /// The files are to be closed, and then this is to be reported.
+    Closing(Option<(Phase, Tally)>),
+    /// A worker is closing them.
+    Cleaning(Option<(Phase, Tally)>),
+    Over,
+}
+
+impl Step {
+    /// Takes over from a launch, and reports it.
+    pub fn new(
+        id: StepId,
+        serial: Serial,
+        mut launched: Launched,
+        directory: Arc<JobDirectory>,
+        world: &mut World,
+    ) -> Step {
+        let task_count = launched.outline.as_ref().map_or(0, |outline| outline.task_count);
+        let redirects = launched.files.as_mut().map(|files| mem::take(&mut files.redirects)).unwrap_or_default();
+        let rank = world.rank;
+        let logs = launched.notes.0.into_iter().map(|(level, message)| News::Log { rank, level: level as u8, message });
+        let opened = launched.outline.map(|outline| News::Opened(Box::new(outline)));
+        opened.into_iter().chain(redirects).chain(logs).for_each(|news| world.tell(id, news));
+        let processes = launched.processes;
+        let mut step = Step {
+            id,
+            serial,
+            stage: Stage::Running,
+            running_tasks: processes.len(),
+            open_outlets: processes.iter().map(|process| process.outlets.iter().flatten().count()).sum(),
+            processes,
+            ready: VecDeque::new(),
+            credit: Credit::new(launched.node_count),
+            files: launched.files,
+            input_queries: Vec::new(),
+            input_allowance: streams::input_allowance(task_count),
+            file_queries: Vec::new(),
+            directory: Some(directory),
+            has_failed: false,
+            is_killed: false,
+        };
+        let watched =
+            step.watch_processes(world).map_err(|error| Failure::new(format_args!("can't watch the tasks: {error}")));
+        if let Some(failure) = launched.failure.or(watched.err()) {
+            step.fail(failure, world);
+        }
+        let idle = if step.processes.is_empty() { Idset::single(rank.0) } else { Idset::new() };
+        world.tell(id, News::Reached(Phase::Started, Tally { idle, ..Tally::of(rank) }));
+        step
+    }
+
+    fn watch_processes(&self, world: &World) -> io::Result<()> {
+        for (task, process) in self.processes.iter().enumerate() {
+            let watch = |descriptor, channel| watch(world, descriptor, Source { step: self.serial, task, channel });
+            process.pidfd.iter().try_for_each(|pidfd| watch(pidfd.as_fd(), Channel::Exit))?;
+            for (outlet, stream) in process.outlets.iter().zip(Stream::BOTH) {
+                outlet.iter().try_for_each(|outlet| watch(outlet.as_fd(), Channel::Output(stream)))?;
+            }
+        }
+        Ok(())
+    }
+
+    /// Whether its tasks, or what they started, may still run.
+    pub fn is_running(&self) -> bool {
+        matches!(self.stage, Stage::Running)
+    }
+
+    /// Whether it has nothing more to do or say.
+    pub fn is_over(&self) -> bool {
+        matches!(self.stage, Stage::Over)
+    }
+
+    /// Takes an event. It may be for a descriptor that has been closed since.
+    pub fn event(&mut self, Source { task, channel, .. }: Source, event: &Event, world: &mut World) {
+        match channel {
+            _ if task >= self.processes.len() => {}
+            Channel::Exit => self.check_exit(task, world),
+            Channel::Input => self.feed(task, world),
+            Channel::Output(stream) => self.output_arrived(task, stream, event, world),
+        }
+    }
+
+    fn check_exit(&mut self, task: usize, world: &mut World) {
+        let process = &mut self.processes[task];
+        if process.notice_exit() {
+            self.running_tasks -= 1;
+            world.tell(self.id, News::Exited { task: process.describe(world.rank), local_id: task as u32 });
+        }
+    }
+
+    pub fn obey(&mut self, Order { query, action, .. }: Order, world: &mut World) {
+        let mut answer = Tally::of(world.rank);
+        match action {
+            Action::Launch(_) | Action::LeaveBarrier(_) => {}
+            Action::Signal(signum) => self.signal(signum),
+            Action::Terminate(signum) => self.terminate(signum, world),
+            Action::Resize(rows, columns) => self.resize(rows, columns),
+            Action::Credit => self.credit.grant(),
+            Action::ListTasks => answer.tasks = self.tasks(world),
+            Action::Remark(line) => {
+                self.files.iter_mut().filter(|_| !self.has_failed).for_each(|files| files.remark(&line))
+            }
+            Action::Write(output) => drop(self.files.as_mut().map(|files| files.accept(output))),
+            Action::Flush => return self.file_queries.extend(query),
+            Action::Input { tasks, data, eof } => {
+                self.input(tasks.as_ref(), &data, eof, world);
+                return self.input_queries.extend(query);
+            }
+            Action::Close if matches!(self.stage, Stage::Serving) => {
+                self.stage = Stage::Closing(query.map(|query| (Phase::Answer(query), answer)));
+                return;
+            }
+            Action::Close => self.files.iter_mut().for_each(|files| files.is_shared = false),
+        }
+        if let Some(query) = query {
+            world.tell(self.id, News::Reached(Phase::Answer(query), answer));
+        }
+    }
+
+    pub fn signal(&self, signum: i32) {
+        self.processes.iter().for_each(|process| process.signal(signum));
+    }
+
+    fn terminate(&mut self, signum: i32, world: &mut World) {
+        self.signal(signum);
+        if signum != libc::SIGKILL {
+            return;
+        }
+        if let Some(files) = self.files.as_mut().filter(|files| files.is_stuck()) {
+            files.give_up();
+        }
+        if mem::replace(&mut self.is_killed, true) {
+            // An exit that could not be watched for is found here.
+            (0..self.processes.len()).for_each(|task| self.check_exit(task, world));
+            if matches!(self.stage, Stage::Cleaning(_)) {
+                self.conclude(world);
+            }
+        }
+    }
+
+    fn resize(&self, rows: u16, columns: u16) {
+        let outlets = self.processes.iter().flat_map(|process| process.outlets.iter().flatten());
+        outlets.filter(|outlet| outlet.is_terminal()).for_each(|outlet| drop(pty::resize(outlet, rows, columns)));
+    }
+
+    fn tasks(&self, world: &World) -> Vec<Task> {
+        match &self.stage {
+            Stage::Closing(Some((_, tally))) | Stage::Cleaning(Some((_, tally))) => tally.tasks.clone(),
+            _ => self.processes.iter().map(|process| process.describe(world.rank)).collect(),
+        }
+    }
+
+    fn fail(&mut self, Failure { note, exit_code }: Failure, world: &mut World) {
+        if !mem::replace(&mut self.has_failed, true) {
+            self.files.iter_mut().for_each(|files| files.remark(&note));
+            world.tell(self.id, News::Failed { note, exit_code });
+        }
+    }
+
+    /// Takes the result of a batch of writes.
+    pub fn written(&mut self, result: Result<(), Failure>, world: &mut World) {
+        self.files.iter_mut().for_each(|files| files.written(result.is_ok()));
+        result.unwrap_or_else(|failure| self.fail(failure, world));
+    }
+
+    /// Takes the result of the last writes.
+    pub fn cleaned(&mut self, result: Result<(), Failure>, world: &mut World) {
+        self.written(result, world);
+        self.conclude(world);
+    }
+
+    /// Does all that can be done now. It is called after whatever has happened to the step.
+    pub fn advance(&mut self, world: &mut World) {
+        self.pump(world);
+        if self.is_running() && self.running_tasks == 0 {
+            if self.is_killed {
+                self.close_outlets(world);
+            }
+            if self.open_outlets == 0 {
+                self.finish(world);
+            }
+        }
+        if matches!(self.stage, Stage::Closing(_)) && !self.files.as_ref().is_some_and(Files::is_writing) {
+            self.clean_up(world);
+        }
+        if let Some(batch) = self.files.as_mut().and_then(Files::next_batch) {
+            let serial = self.serial;
+            world.workers.submit(move |_| Done::Written(serial, batch.write()));
+            self.pump(world);
+        }
+        self.answer_queries(world);
+    }
+
+    fn finish(&mut self, world: &mut World) {
+        let tally = Tally { tasks: self.tasks(world), ..Tally::of(world.rank) };
+        self.processes.drain(..).for_each(Process::dispose);
+        self.stage = if self.files.as_ref().is_some_and(|files| files.is_shared) {
+            world.tell(self.id, News::Reached(Phase::Finished, tally));
+            Stage::Serving
+        } else {
+            Stage::Closing(Some((Phase::Finished, tally)))
+        };
+    }
+
+    fn clean_up(&mut self, world: &mut World) {
+        let batch = self.files.take().map(Files::last_batch);
+        let directory =
+            self.directory.take().and_then(Arc::into_inner).filter(|directory| !directory.remove_if_empty());
+        if batch.is_none() && directory.is_none() {
+            return self.conclude(world);
+        }
+        if let Stage::Closing(report) = &mut self.stage {
+            self.stage = Stage::Cleaning(report.take());
+        }
+        let serial = self.serial;
+        world.workers.submit(move |_| {
+            let written = batch.map_or(Ok(()), files::Batch::write);
+            directory.iter().for_each(JobDirectory::remove);
+            Done::Cleaned(serial, written)
+        });
+    }
+
+    fn conclude(&mut self, world: &mut World) {
+        if let Stage::Closing(report) | Stage::Cleaning(report) = mem::replace(&mut self.stage, Stage::Over) {
+            report.into_iter().for_each(|(phase, tally)| world.tell(self.id, News::Reached(phase, tally)));
+        }
+    }
+}
+
+fn watch(world: &World, descriptor: BorrowedFd, source: Source) -> io::Result<()> {
+    let interest = if source.channel == Channel::Input { Interest::WRITABLE } else { Interest::READABLE };
+    world.registry.register(&mut SourceFd(&descriptor.as_raw_fd()), source.into(), interest)
+}
