@@ -1,8 +1,8 @@
 // SPDX-License-Identifier: MPL-2.0
-//! A broker's attributes and events, and offering a service.
+//! A broker's attributes.
 
-use ferroflux_wire::proto::broker::{AttrGet, ServiceAdd, Subscribe};
-use ferroflux_wire::{Body, Errno, Error, Kind, Message};
+use ferroflux_wire::proto::broker::AttrGet;
+use ferroflux_wire::{Errno, Error};
 
 use crate::Client;
 
@@ -18,31 +18,5 @@ impl Client {
             Err(error) if error.errno == Errno::ENOENT => Ok(None),
             other => other.map(Some),
         }
-    }
-
-    /// Asks for the events whose topics begin with `prefix`; [`Client::next_event`] gives them.
-    pub fn subscribe(&mut self, prefix: &str) -> Result<(), Error> {
-        self.call(&Subscribe { topic: prefix.into() }).map(drop)
-    }
-
-    /// Waits for the next event.
-    pub fn next_event(&mut self) -> Result<Message, Error> {
-        self.recv_matching(|message| matches!(message.kind, Kind::Event { .. }))
-    }
-
-    /// Has the requests whose topics begin with `service.` sent here; [`Client::next_request`] gives them.
-    pub fn offer(&mut self, service: &str) -> Result<(), Error> {
-        self.call(&ServiceAdd { service: service.into() }).map(drop)
-    }
-
-    /// Waits for the next request to a service that this client offers.
-    pub fn next_request(&mut self) -> Result<Message, Error> {
-        self.recv_matching(|message| matches!(message.kind, Kind::Request { .. }))
-    }
-
-    /// Responds to a request, unless it wants no response. A stream takes several, of which the last is an error.
-    pub fn respond(&mut self, request: &Message, result: Result<impl Body, Error>) -> Result<(), Error> {
-        let response = request.clone().answer(result.map(|reply| reply.encode().into()));
-        response.map_or(Ok(()), |response| self.send_message(&response))
     }
 }

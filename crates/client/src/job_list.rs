@@ -24,18 +24,12 @@ impl Client {
     /// which takes the scheduler a little time.
     pub fn fetch_jobs(&mut self, wanted: Wanted, reasons: bool) -> Result<Vec<JobInfo>, Error> {
         let request = Fetch { wanted, reasons, version: JobInfo::RECORD_VERSION };
-        let (pending, mut jobs) = (self.send(&request)?, Vec::new());
-        loop {
-            match self.next(&pending) {
-                Ok(Some(mut page)) => jobs.append(&mut page.0),
-                Ok(None) => return Ok(jobs),
-                Err(error) if error.errno == Errno::ENOSYS => break,
-                Err(error) => return Err(error),
-            }
-        }
-        match request.wanted {
-            Wanted::Ids(ids) => self.list_by_id(&ids),
-            Wanted::Filter(filter) => self.list_by_filter(filter),
+        let pending = self.send(&request)?;
+        let jobs = self.responses(pending).try_fold(Vec::new(), |jobs, page| Ok::<_, Error>(joined(jobs, page?.0)));
+        match (jobs, request.wanted) {
+            (Err(error), Wanted::Ids(ids)) if error.errno == Errno::ENOSYS => self.list_by_id(&ids),
+            (Err(error), Wanted::Filter(filter)) if error.errno == Errno::ENOSYS => self.list_by_filter(filter),
+            (jobs, _) => jobs,
         }
     }
 
@@ -45,15 +39,8 @@ impl Client {
     }
 
     fn list_by_filter(&mut self, filter: JobFilter) -> Result<Vec<JobInfo>, Error> {
-        let (pending, mut jobs) = (self.send_streaming(&List { filter, attrs: vec!["all".into()] })?, Vec::new());
-        loop {
-            let response = self.recv_matching(|message| pending.matches(message))?;
-            let is_last = response.is_last_response();
-            jobs.extend(pending.decode(response)?.into_iter().flat_map(|part| part.jobs));
-            if is_last {
-                return Ok(jobs);
-            }
-        }
+        let pending = self.send_streaming(&List { filter, attrs: vec!["all".into()] })?;
+        self.responses(pending).try_fold(Vec::new(), |jobs, part| Ok(joined(jobs, part?.jobs)))
     }
 
     fn list_by_id(&mut self, ids: &[JobId]) -> Result<Vec<JobInfo>, Error> {
@@ -62,4 +49,9 @@ impl Client {
         let answers: Vec<_> = requests.iter().map(|pending| self.wait(pending).map(|found| found.job)).collect();
         answers.into_iter().filter(|answer| !matches!(answer, Err(error) if error.errno == Errno::ENOENT)).collect()
     }
+}
+
+fn joined(mut jobs: Vec<JobInfo>, mut more: Vec<JobInfo>) -> Vec<JobInfo> {
+    jobs.append(&mut more);
+    jobs
 }

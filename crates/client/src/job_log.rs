@@ -42,6 +42,22 @@ impl Client {
     /// [`OUTPUT_LOG`](crate::job::OUTPUT_LOG). A log that the job never writes reads as empty.
     ///
     /// The request goes out with the client's next send or receive, so many readers can be started in one write.
+    ///
+    /// ```
+    /// use ferroflux_client::job::{JobEvent, MAIN_LOG};
+    ///
+    /// # let mut flux = ferroflux_client::Client::connect()?;
+    /// # let jobspec = ferroflux_client::jobspec::Jobspec::from_command(["/bin/true"], Default::default());
+    /// # let id = flux.submit(jobspec, Default::default())?;
+    /// let (mut log, mut names) = (flux.follow_log(id, MAIN_LOG)?, Vec::new());
+    /// while let Some(lines) = log.next(&mut flux)? {
+    ///     for line in lines.split_inclusive(|&byte| byte == b'\n') {
+    ///         names.push(JobEvent::parse(line)?.event.name().to_owned());
+    ///     }
+    /// }
+    /// assert_eq!(names.join(" "), "submit validate depend priority alloc start finish release free clean");
+    /// # Ok::<(), Box<dyn std::error::Error>>(())
+    /// ```
     pub fn follow_log(&mut self, id: JobId, path: &str) -> Result<LogReader, Error> {
         self.follow_log_from(id, path, 0)
     }

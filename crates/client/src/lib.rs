@@ -3,28 +3,46 @@
 //!
 //! A [`Client`] is one blocking connection to a broker. Any number of requests may be open on it at once.
 //!
-//! ```no_run
+//! ```
 //! let mut flux = ferroflux_client::Client::connect()?;
-//! println!("{} brokers", flux.attr("size")?);
+//! assert_eq!(flux.attr("rank")?, "0");
 //! # Ok::<(), ferroflux_client::Error>(())
 //! ```
+//!
+//! | To | Begin at |
+//! |---|---|
+//! | Submit, follow, list and cancel jobs | [`job`] |
+//! | Call a service | [`Client::call_json`], or with types [`Client::call`] |
+//! | Read a stream of responses | [`Client::responses`] |
+//! | Publish and receive events | [`Client::subscribe`] |
+//! | Offer a service | [`Client::offer`] |
+//! | Reach another instance | [`Locator`], [`Client::connect_to`] |
+//! | Share an event loop with other sources | [`Client::try_recv`] |
+//!
+//! The examples need an instance: `flux start cargo test --doc -p ferroflux-client` runs them.
+#![warn(missing_docs)]
 
 mod connection;
+mod event;
 mod instance;
 pub mod job;
 mod job_control;
 mod job_info;
 mod job_list;
 mod job_log;
+mod job_output;
 mod resolve;
 mod rpc;
+mod service;
 mod submit;
 mod uri;
 
 pub use connection::Client;
+pub use ferroflux_format::Rank;
 pub use ferroflux_jobspec as jobspec;
-pub use ferroflux_wire::{Errno, Error, Message, Target, proto};
+pub use ferroflux_wire::{Body, Bytes, Cred, Empty, Errno, Error, Json, Kind, Matchtag, Message, Raw, Rpc, Target};
+pub use ferroflux_wire::{json_body, proto, rpc};
 pub use resolve::{Form, Locator, PROXY_REMOTE};
-pub use rpc::Pending;
+pub use rpc::{Pending, Untyped};
 pub use submit::{Batch, SentBatch, SubmitOptions};
 pub use uri::Uri;

@@ -4,7 +4,8 @@
 use std::marker::PhantomData;
 use std::time::Duration;
 
-use ferroflux_wire::{Errno, Error, Flags, Kind, Matchtag, Message, Mode, Payload, Rpc, Target};
+use ferroflux_wire::{Errno, Error, Flags, Json, Kind, Matchtag, Message, Mode, Payload, Rpc, Target, json_body, rpc};
+use serde::{Deserialize, Serialize};
 
 use crate::Client;
 
@@ -43,8 +44,56 @@ impl<R> Clone for Pending<R> {
 
 impl<R> Copy for Pending<R> {}
 
+/// A request whose topic and payload are known only at run time; see [`Client::stream_json`].
+#[derive(Debug, Serialize, Deserialize)]
+pub struct Untyped(Json);
+json_body!(Untyped);
+rpc!(Untyped => either Json, "");
+
 impl Client {
+    /// Sends a JSON object to any topic, and waits for the response.
+    ///
+    /// ```
+    /// use serde_json::json;
+    ///
+    /// let mut flux = ferroflux_client::Client::connect()?;
+    /// assert_eq!(flux.call_json("attr.get", json!({"name": "rank"}))?["value"], "0");
+    /// # Ok::<(), ferroflux_client::Error>(())
+    /// ```
+    pub fn call_json(&mut self, topic: &str, payload: Json) -> Result<Json, Error> {
+        let pending = self.send_with(Target::Any, &Untyped(payload), |message| message.topic = topic.to_owned().into())?;
+        self.wait(&pending)
+    }
+
+    /// Sends a JSON object to any topic that answers with a stream. [`Client::responses`] gives them.
+    pub fn stream_json(&mut self, topic: &str, payload: Json) -> Result<Pending<Untyped>, Error> {
+        self.send_with(Target::Any, &Untyped(payload), |message| {
+            (message.topic, message.flags) = (topic.to_owned().into(), message.flags.with(Flags::STREAMING));
+        })
+    }
+
     /// Sends a request to the nearest service that has its topic, and waits for the response.
+    ///
+    /// [`proto`](crate::proto) has the requests of the built-in services, and [`rpc!`](crate::rpc) declares others:
+    ///
+    /// ```
+    /// use ferroflux_client::{Client, json_body, rpc};
+    ///
+    /// #[derive(serde::Serialize, serde::Deserialize)]
+    /// struct Get { name: String }
+    /// #[derive(serde::Serialize, serde::Deserialize)]
+    /// struct Attribute { value: String }
+    /// json_body!(Get, Attribute);
+    /// rpc!(Get => Attribute, "attr.get");
+    ///
+    /// let mut flux = Client::connect()?;
+    /// assert_eq!(flux.call(&Get { name: "rank".into() })?.value, "0");
+    ///
+    /// // Requests can be sent first, and their responses collected in any order.
+    /// let (size, nothing) = (flux.send(&Get { name: "size".into() })?, flux.send(&Get { name: "nothing".into() })?);
+    /// assert!(flux.wait(&nothing).is_err() && flux.wait(&size).is_ok());
+    /// # Ok::<(), ferroflux_client::Error>(())
+    /// ```
     pub fn call<R: Rpc>(&mut self, request: &R) -> Result<R::Reply, Error> {
         self.call_to(Target::Any, request)
     }
@@ -98,6 +147,27 @@ impl Client {
     /// Waits for the next response of a stream; `None` at its orderly end.
     pub fn next<R: Rpc>(&mut self, pending: &Pending<R>) -> Result<Option<R::Reply>, Error> {
         pending.decode(self.recv_matching(|message| pending.matches(message))?)
+    }
+
+    /// Waits for each response to a request in turn, up to its last. An error is the last item.
+    ///
+    /// ```
+    /// use ferroflux_client::proto::job_info::EventlogWatch;
+    ///
+    /// # let mut flux = ferroflux_client::Client::connect()?;
+    /// # let id = flux.submit(ferroflux_client::jobspec::Jobspec::from_command(["/bin/true"], Default::default()), Default::default())?;
+    /// let watch = flux.send(&EventlogWatch { id, path: "eventlog".into(), flags: 0 })?;
+    /// let lines = flux.responses(watch).collect::<Result<Vec<_>, _>>()?;
+    /// assert!(lines.last().and_then(|line| line.event.as_ref()).is_some_and(|event| event.contains("clean")));
+    /// # Ok::<(), ferroflux_client::Error>(())
+    /// ```
+    pub fn responses<R: Rpc>(&mut self, pending: Pending<R>) -> impl Iterator<Item = Result<R::Reply, Error>> {
+        let mut is_open = true;
+        std::iter::from_fn(move || {
+            let response = is_open.then(|| self.recv_matching(|message| pending.matches(message)))?;
+            is_open = response.as_ref().is_ok_and(|response| !response.is_last_response());
+            response.and_then(|response| pending.decode(response)).transpose()
+        })
     }
 
     /// Like [`Client::next`], but fails with `ETIMEDOUT` once `timeout` has passed.

@@ -25,13 +25,13 @@ pub struct SubmitOptions {
 
 /// Jobs to submit together. The environment that they share is sent, checked and stored once.
 ///
-/// ```no_run
+/// ```
 /// use ferroflux_client::jobspec::{Environment, Jobspec, Slots};
 /// use ferroflux_client::{Batch, Client, SubmitOptions};
 ///
 /// let mut flux = Client::connect()?;
 /// let mut batch = Batch::new(&Environment::default());
-/// for seconds in ["1", "2", "3"] {
+/// for seconds in ["0.01", "0.02", "0.03"] {
 ///     batch.add(Jobspec::from_command(["/bin/sleep", seconds], Slots::default()), SubmitOptions::default());
 /// }
 /// let sent = flux.send_batch(&mut batch)?;
@@ -115,10 +115,10 @@ impl SentBatch {
 impl Client {
     /// Submits a job, and returns its id once it is recorded.
     ///
-    /// ```no_run
+    /// ```
     /// use ferroflux_client::jobspec::{Jobspec, Slots};
     ///
-    /// let mut jobspec = Jobspec::from_command(["/bin/hostname"], Slots { count: 4, ..Slots::default() });
+    /// let mut jobspec = Jobspec::from_command(["/bin/hostname"], Slots { count: 2, ..Slots::default() });
     /// jobspec.attributes.system.duration = Some(60.0);
     /// let id = ferroflux_client::Client::connect()?.submit(jobspec, Default::default())?;
     /// # Ok::<(), ferroflux_client::Error>(())

@@ -196,6 +196,11 @@ impl Message {
         matches!(self.kind, Kind::Response { error, .. } if error.is_some() || !self.flags.contains(Flags::STREAMING))
     }
 
+    /// The payload of a request or an event, as a `T`.
+    pub fn body<T: Body>(&self) -> Result<T, Error> {
+        T::decode(self.payload.to_bytes())
+    }
+
     /// The payload as a `T`, or the error that a response carries.
     pub fn into_result<T: Body>(self) -> Result<T, Error> {
         let Kind::Response { error: Some(errno), .. } = self.kind else { return self.payload.into_body() };

@@ -5,26 +5,27 @@ use std::collections::VecDeque;
 
 use anyhow::Result;
 use bytes::Bytes;
+use ferroflux_client::job::{OutputItem, TaskOutput};
 use ferroflux_client::job::OUTPUT_LOG;
 use ferroflux_client::{Client, Errno};
 use ferroflux_format::{JobId, eventlog};
 use ferroflux_wire::proto::job_info::Pull;
 
 use crate::submit::console::{Console, Sinks};
-use crate::submit::output::{Data, Item, Printer};
+use crate::submit::output::Printer;
 
 /// The last lines, each as the pieces that it came in.
 struct Tail {
     wanted: usize,
-    lines: VecDeque<Vec<Data>>,
+    lines: VecDeque<Vec<TaskOutput>>,
 }
 
 impl Tail {
-    fn push(&mut self, data: &Data) {
+    fn push(&mut self, data: &TaskOutput) {
         let pieces: Vec<_> = data.bytes.split_inclusive(|&byte| byte == b'\n').collect();
         // One more than is wanted, since the first may only finish a line.
         for piece in &pieces[pieces.len().saturating_sub(self.wanted.saturating_add(1))..] {
-            let piece = Data { bytes: piece.to_vec(), rank: data.rank.clone(), ..*data };
+            let piece = TaskOutput { bytes: piece.to_vec(), rank: data.rank.clone(), ..*data };
             match self.lines.back_mut() {
                 Some(line) if line.last().is_some_and(|last| !last.bytes.ends_with(b"\n")) => line.push(piece),
                 _ => self.lines.push_back(vec![piece]),
@@ -43,7 +44,7 @@ pub fn show(flux: &mut Client, id: JobId, wanted: usize, printer: &mut Printer, 
         unread.extend_from_slice(&bytes);
         let whole = memchr::memrchr(b'\n', &unread).map_or(0, |newline| newline + 1);
         for line in eventlog::lines(&unread[..whole]) {
-            if let Some(Item::Data(data, times)) = printer.read(line)? {
+            if let Some(OutputItem::Data(data, times)) = printer.read(line)? {
                 (0..times).take(wanted).for_each(|_| tail.push(&data));
             }
         }
@@ -54,7 +55,7 @@ pub fn show(flux: &mut Client, id: JobId, wanted: usize, printer: &mut Printer, 
         }
     }
     let mut pieces = tail.lines.into_iter().flatten();
-    pieces.try_for_each(|piece| printer.show(Item::Data(piece, 1), &Sinks::STANDARD, console)).map(|()| offset)
+    pieces.try_for_each(|piece| printer.show(OutputItem::Data(piece, 1), &Sinks::STANDARD, console)).map(|()| offset)
 }
 
 /// The next part of the log, and whether it is all that there is for now. flux-core gives the whole log at once.
