@@ -87,11 +87,14 @@ impl OutputDecoder {
                     Some("base64") => BASE64.decode(&*context.data).map_err(damaged)?,
                     _ => context.data.into_owned().into_bytes(),
                 };
-                Some(OutputItem::Data(TaskOutput { is_stderr: context.stream == "stderr", rank, bytes },
+                Some(OutputItem::Data(
+                    TaskOutput { is_stderr: context.stream == "stderr", rank, bytes },
                     context.repeat.unwrap_or(1),
                 ))
             }
-            "redirect" => Some(OutputItem::Redirect(format!("{rank}: {} redirected to {}", context.stream, context.path))),
+            "redirect" => {
+                Some(OutputItem::Redirect(format!("{rank}: {} redirected to {}", context.stream, context.path)))
+            }
             "log" => {
                 let shell = if context.rank.is_null() { String::new() } else { format!("[{rank}]") };
                 let component = context.component.map(|name| name + ": ").unwrap_or_default();

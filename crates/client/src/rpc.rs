@@ -61,7 +61,8 @@ impl Client {
     /// # Ok::<(), ferroflux_client::Error>(())
     /// ```
     pub fn call_json(&mut self, topic: &str, payload: Json) -> Result<Json, Error> {
-        let pending = self.send_with(Target::Any, &Untyped(payload), |message| message.topic = topic.to_owned().into())?;
+        let pending =
+            self.send_with(Target::Any, &Untyped(payload), |message| message.topic = topic.to_owned().into())?;
         self.wait(&pending)
     }
 

@@ -13,6 +13,7 @@ mod pstree;
 mod row;
 mod stats;
 mod status;
+mod watch;
 
 use crate::command::Command;
 
@@ -22,6 +23,7 @@ pub const COMMANDS: &[Command] = &[
     Command::new::<pgrep::Pgrep>("pgrep"),
     Command::new::<pgrep::Pkill>("pkill"),
     Command::new::<pstree::Pstree>("pstree"),
+    Command::new::<watch::Watch>("watch"),
     Command::new::<eventlog::Eventlog>("job eventlog"),
     Command::new::<eventlog::WaitEvent>("job wait-event"),
     Command::new::<info::Info>("job info"),

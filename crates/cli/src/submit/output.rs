@@ -46,7 +46,12 @@ impl Printer {
         }
     }
 
-    fn write(&mut self, TaskOutput { is_stderr, rank, bytes }: &TaskOutput, sinks: &Sinks, console: &mut Console) -> Result<()> {
+    fn write(
+        &mut self,
+        TaskOutput { is_stderr, rank, bytes }: &TaskOutput,
+        sinks: &Sinks,
+        console: &mut Console,
+    ) -> Result<()> {
         let sink = if *is_stderr { &sinks.err } else { &sinks.out };
         let Some(label) = &self.label else { return console.write(sink, bytes) };
         let (label, source) = (format!("{label}{rank}: "), (*is_stderr, rank.clone()));

@@ -5,8 +5,8 @@ use std::collections::VecDeque;
 
 use anyhow::Result;
 use bytes::Bytes;
-use ferroflux_client::job::{OutputItem, TaskOutput};
 use ferroflux_client::job::OUTPUT_LOG;
+use ferroflux_client::job::{OutputItem, TaskOutput};
 use ferroflux_client::{Client, Errno};
 use ferroflux_format::{JobId, eventlog};
 use ferroflux_wire::proto::job_info::Pull;

@@ -1,0 +1,87 @@
+// SPDX-License-Identifier: MPL-2.0
+//! `flux watch`.
+
+use std::process::ExitCode;
+
+use anyhow::Result;
+use ferroflux_client::Client;
+use ferroflux_format::{JobId, Timestamp};
+use ferroflux_wire::proto::job_list::{JobConstraint, JobFilter};
+
+use super::filter::{self, Statuses};
+use super::nested::Survey;
+use crate::command::Run;
+use crate::submit::console::{Console, Sinks};
+use crate::submit::watcher::{Goal, Watcher};
+
+/// Copy the output of jobs until they end, and exit with the largest of their exit codes
+#[derive(clap::Parser)]
+#[command(
+    after_help = "Examples:\n  flux watch --all\n  flux watch --active --progress",
+    group = clap::ArgGroup::new("jobs").args(["active", "all", "filter", "since", "ids"]).required(true).multiple(true)
+)]
+pub struct Watch {
+    /// Watch your jobs that wait or run
+    #[arg(short, long)]
+    active: bool,
+    /// Watch your inactive jobs too
+    #[arg(short = 'A', long)]
+    all: bool,
+    /// Watch your jobs with these states or results
+    #[arg(short, long, value_name = "STATE|RESULT,...", conflicts_with_all = ["active", "all"])]
+    filter: Vec<Statuses>,
+    /// Watch your jobs that have been active since a time, such as -6h or yesterday
+    #[arg(long, value_name = "WHEN", allow_hyphen_values = true, value_parser = filter::past_time)]
+    since: Option<Timestamp>,
+    /// Watch no more than N jobs; 0 is no limit
+    #[arg(short, long, value_name = "N", default_value = "1000")]
+    count: usize,
+    /// Show a progress bar
+    #[arg(long)]
+    progress: bool,
+    /// Show jobs per second in the bar
+    #[arg(long, requires = "progress")]
+    jps: bool,
+    /// Begin each line with the job's id and the task's rank
+    #[arg(short, long)]
+    label_io: bool,
+    /// Say how many jobs are watched; twice, show their events too
+    #[arg(short, long, action = clap::ArgAction::Count)]
+    verbose: u8,
+    /// Watch these jobs
+    #[arg(value_name = "JOBID", conflicts_with_all = ["active", "all", "filter", "since"])]
+    ids: Vec<JobId>,
+}
+
+impl Run for Watch {
+    const USAGE_EXIT_CODE: u8 = 2;
+
+    fn run(self) -> Result<ExitCode> {
+        let (mut flux, mut console) = (Client::connect()?, Console::new());
+        let ids = if self.ids.is_empty() { self.search(&mut flux)? } else { self.ids };
+        if self.verbose > 0 {
+            eprintln!("flux-watch: Watching {} job{}", ids.len(), if ids.len() == 1 { "" } else { "s" });
+        }
+        if self.progress {
+            console.show_progress(ids.len() as u64, self.jps);
+        }
+        let mut watcher =
+            Watcher::new(Goal { event: None, output: true, label: self.label_io, events: self.verbose > 1 });
+        watcher.add(&mut flux, ids.into_iter().map(|id| (id, Sinks::STANDARD)).collect())?;
+        Ok(watcher.finish(&mut flux, &mut console)?.into())
+    }
+}
+
+impl Watch {
+    fn search(&self, flux: &mut Client) -> Result<Vec<JobId>> {
+        let default = if self.active && !self.all { Statuses::ACTIVE } else { Statuses::ALL };
+        let constraint =
+            JobConstraint::And(vec![filter::of_user(None)?, Statuses::union_or(&self.filter, default).constraint()]);
+        let filter = JobFilter { max_entries: self.count, since: self.since.unwrap_or(Timestamp::ZERO), constraint };
+        let (rows, truncated) = Survey::for_fields(filter, []).list(flux)?;
+        if truncated {
+            eprintln!("flux-watch: warning: watching only {} jobs; --count=0 watches them all", self.count);
+        }
+        Ok(rows.iter().map(|row| row.job.id).collect())
+    }
+}
