@@ -15,10 +15,15 @@ pub use generator::Generator;
 const F58_DIGITS: &[u8; 58] = b"123456789ABCDEFGHJKLMNPQRSTUVWXYZabcdefghijkmnopqrstuvwxyz";
 
 /// Whether this process's terminal can be expected to show `ƒ`.
+///
+/// As in flux-core's commands, the C locale counts as UTF-8 unless `LC_ALL` chose it: workflow tools that run with no
+/// locale look for the `ƒ`.
 static UNICODE_PREFIX: LazyLock<bool> = LazyLock::new(|| {
     let variable = |name| std::env::var(name).ok().filter(|value| !value.is_empty());
     let locale = ["LC_ALL", "LC_CTYPE", "LANG"].into_iter().find_map(variable).unwrap_or_default().to_lowercase();
-    std::env::var_os("FLUX_F58_FORCE_ASCII").is_none() && (locale.contains("utf-8") || locale.contains("utf8"))
+    let is_default = matches!(locale.as_str(), "" | "c" | "posix") && variable("LC_ALL").is_none();
+    let is_unicode = is_default || locale.contains("utf-8") || locale.contains("utf8");
+    is_unicode && std::env::var_os("FLUX_F58_FORCE_ASCII").is_none()
 });
 
 /// A job's id: 40 bits of milliseconds, 14 of generator and 10 of sequence. In JSON it is an integer.
@@ -31,7 +36,7 @@ pub struct JobId(pub u64);
 pub enum Encoding {
     /// `6731191091817518`
     Decimal,
-    /// `ƒuZZybuNNy`, with a plain `f` outside UTF-8 locales or when `FLUX_F58_FORCE_ASCII` is set.
+    /// `ƒuZZybuNNy`, with a plain `f` in a locale that lacks `ƒ` or when `FLUX_F58_FORCE_ASCII` is set.
     F58,
     /// `fuZZybuNNy`
     F58Plain,
