@@ -20,6 +20,7 @@ use ferroflux_wire::proto::log::Level;
 use ferroflux_wire::proto::sched::{Alloc, AllocWhole, Answer, Batch, Cancel, Change, Free, Prioritize, Verdict};
 use ferroflux_wire::{Error, Json, Sender};
 
+use super::hooks::Kind;
 use super::job::Arrival;
 use super::{Cx, JobManager, Topics, record};
 
@@ -325,6 +326,9 @@ impl JobManager {
                 self.leases.open(id, &job.fold, resources.clone());
                 let event = Event::Alloc { annotations: job.annotations.clone() };
                 self.post_with(id, event, Detail::Resources(resources), cx);
+                if self.settings.prolog.is_some() {
+                    self.post(id, Event::PrologStart(Kind::Prolog.description()), cx);
+                }
             }
             _ if request.is_some() => {
                 // The answer crossed the withdrawal, and may be to a request that has changed since.

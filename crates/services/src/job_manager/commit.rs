@@ -5,6 +5,7 @@
 //! state that the job manager has been in. If a transaction fails, its new jobs are refused, and the rest of it is
 //! tried again until the disk has room.
 
+use std::collections::BTreeSet;
 use std::mem;
 use std::time::Duration;
 
@@ -37,14 +38,16 @@ pub(super) struct Batch {
     pub ops: Vec<Op>,
     /// Waitable jobs whose results were taken.
     pub reaped: Vec<JobId>,
+    /// Jobs of which housekeeping holds other ranks than before.
+    pub chores: BTreeSet<JobId>,
     pub submissions: Vec<(Caller<SubmitJobs>, Submitted)>,
     tasks: Vec<Task>,
 }
 
 impl Batch {
     fn is_empty(&self) -> bool {
-        let Batch { records: _, changes, ops, reaped, submissions, tasks } = self;
-        changes.is_empty() && ops.is_empty() && reaped.is_empty() && submissions.is_empty() && tasks.is_empty()
+        let Batch { records: _, changes, ops, reaped, chores, submissions, tasks } = self;
+        changes.len() + ops.len() + reaped.len() + chores.len() + submissions.len() + tasks.len() == 0
     }
 
     fn append(&mut self, later: Batch) {
@@ -52,6 +55,7 @@ impl Batch {
         self.changes.extend(later.changes);
         self.ops.extend(later.ops);
         self.reaped.extend(later.reaped);
+        self.chores.extend(later.chores);
         self.submissions.extend(later.submissions);
         self.tasks.extend(later.tasks);
     }

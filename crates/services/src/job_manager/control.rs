@@ -7,6 +7,7 @@ use std::sync::Arc;
 use ferroflux_broker::{Access, Caller};
 use ferroflux_format::{JobId, UserId};
 use ferroflux_wire::job::{Event, Exception, State, StateSet, Urgency};
+use ferroflux_wire::proto::broker::Signalled;
 use ferroflux_wire::proto::exec;
 use ferroflux_wire::proto::job_manager::{Kill, KillAll, Matched, Memo, OldUrgency, Raise, RaiseAll, SetUrgency};
 use ferroflux_wire::{Cred, Empty, Error, Target};
@@ -23,6 +24,9 @@ pub(super) fn serve(topics: &mut Topics) {
     topics.query(Access::Anyone, JobManager::kill_all);
     topics.command(Access::Anyone, JobManager::set_urgency);
     topics.command(Access::Anyone, JobManager::memo);
+    topics.0.event(|manager, Signalled { signum }, cx| {
+        manager.signal_each(&manager.select(|job| job.launch == Launch::Open), signum, cx);
+    });
 }
 
 impl JobManager {
@@ -71,13 +75,18 @@ impl JobManager {
         check_signal(request.signum)?;
         let mut ids = self.jobs_of(request.userid, StateSet::RUNNING, caller.cred())?;
         ids.retain(|id| self.jobs[id].launch == Launch::Open);
-        if let Some(service) = self.executor.service().filter(|_| !request.dry_run) {
-            // A job that has ended before the signal reaches it is no error.
-            for &id in &ids {
-                cx.to(Target::Any).service(service).call(exec::Kill { id, signum: request.signum }, |_, _, _| {});
-            }
+        if !request.dry_run {
+            self.signal_each(&ids, request.signum, cx);
         }
         Ok(Matched { count: ids.len(), errors: 0 })
+    }
+
+    /// A job that has ended before the signal reaches it is no error.
+    fn signal_each(&self, ids: &[JobId], signum: i32, cx: &mut Cx) {
+        let Some(service) = self.executor.service() else { return };
+        for &id in ids {
+            cx.to(Target::Any).service(service).call(exec::Kill { id, signum }, |_, _, _| {});
+        }
     }
 
     /// The active jobs of a user, or of all users, that are in one of `states`.

@@ -15,7 +15,7 @@ use ferroflux_wire::job::{Event, Exception, Released, State};
 use ferroflux_wire::proto::exec::{Progress, Start, StartResponse};
 use ferroflux_wire::proto::job_manager::{ExecHello, JobException};
 use ferroflux_wire::proto::log::Level;
-use ferroflux_wire::{Empty, Error, Sender};
+use ferroflux_wire::{Empty, Error, Sender, Target};
 use serde_json::value::RawValue;
 
 use super::{Cx, JobManager, Topics, record};
@@ -120,7 +120,7 @@ impl JobManager {
             (Some(service), Ok(jobspec)) => {
                 job.launch = Launch::Open;
                 let start = Start { id, userid: job.fold.userid, jobspec, resources, reattach };
-                cx.to(ferroflux_wire::Target::Any).service(service).send(start);
+                cx.to(Target::Any).service(service).send(start);
                 if let Some(exception) = job.fold.outcome.exception.clone() {
                     self.pass_on_exception(id, &exception, cx);
                 }
@@ -173,8 +173,9 @@ impl JobManager {
                 let note = "the execution service released the job without finishing it";
                 self.post(id, Event::Exception(Arc::new(Exception::fatal("exec", note))), cx);
             }
-        } else if let Released::Ranks(ranks) = &ranks {
-            self.free(id, ranks);
+        } else if let (Released::Ranks(ranks), None) = (&ranks, &self.settings.epilog) {
+            // An epilog needs all of the job's nodes, so with one they go back together.
+            self.give_back(id, ranks, cx);
         }
         self.post(id, Event::Release { ranks, is_final }, cx);
         self.advance(id, cx);

@@ -28,6 +28,8 @@ pub(super) struct Job {
     pub launch: Launch,
     /// Whether its submission is committed.
     pub recorded: bool,
+    pub had_epilog: bool,
+    pub was_resized: bool,
     /// Whether a change to it waits for another service.
     changing: bool,
 }
@@ -47,6 +49,8 @@ impl Job {
             request: Request::None,
             launch: Launch::NotStarted,
             recorded: false,
+            had_epilog: false,
+            was_resized: false,
             changing: false,
         })
     }

@@ -8,7 +8,7 @@ use std::collections::BTreeMap;
 
 use bytes::Bytes;
 use ferroflux_broker::{Access, CallKey, Caller};
-use ferroflux_format::JobId;
+use ferroflux_format::{JobId, Timestamp};
 use ferroflux_wire::job::{Event, JobEvent, Object, parse_eventlog};
 use ferroflux_wire::proto::job_manager::{
     Backlog, CancelJournal, Change, Detail, EventsJournal, Follow, JobEvents, Journal, JournalStats,
@@ -94,7 +94,7 @@ impl Listeners {
     }
 }
 
-fn live(change: &Change, jobspecs: &FxHashMap<JobId, &Bytes>, now: ferroflux_format::Timestamp) -> Option<Live> {
+fn live(change: &Change, jobspecs: &FxHashMap<JobId, &Bytes>, now: Timestamp) -> Option<Live> {
     let message = |id, event| JobEvents { id, events: vec![event], jobspec: None, resources: None };
     match change {
         Change::Event { id, index, event, detail } => {

@@ -11,19 +11,35 @@ use ferroflux_resource::ResourceSet;
 use ferroflux_wire::Error;
 use ferroflux_wire::job::{Fold, Priority};
 use ferroflux_wire::proto::job_manager::{Allocated, GetAllocated, HeldResources};
+use serde::{Deserialize, Serialize};
 
 use super::{JobManager, Topics};
 
+#[derive(Clone, Serialize, Deserialize)]
 pub(super) struct Lease {
     priority: Priority,
-    userid: UserId,
+    pub userid: UserId,
     t_submit: Timestamp,
     /// What the scheduler has not had back.
     pub held: Arc<ResourceSet>,
     /// Ranks of `held` that are free, but wait for the others because the scheduler takes back only all at once.
+    #[serde(skip)]
     idle: Idset,
     /// Ranks that it has had back.
     returned: Idset,
+}
+
+impl Lease {
+    /// The ranks that have not been given back.
+    pub fn in_use(&self) -> Idset {
+        self.held.ranks().difference(&self.idle)
+    }
+
+    /// The lease as it will be once all but `held` has gone back.
+    pub fn with_only(&self, held: Arc<ResourceSet>) -> Lease {
+        let returned = self.returned.union(&self.held.ranks().difference(held.ranks()));
+        Lease { held, idle: Idset::new(), returned, ..*self }
+    }
 }
 
 #[derive(Default)]
@@ -33,6 +49,16 @@ impl Leases {
     pub fn open(&mut self, id: JobId, fold: &Fold, held: Arc<ResourceSet>) {
         let &Fold { priority, userid, t_submit, .. } = fold;
         self.0.insert(id, Lease { priority, userid, t_submit, held, idle: Idset::new(), returned: Idset::new() });
+    }
+
+    /// Adds ranks to a lease, unless it has ended.
+    pub fn extend(&mut self, id: JobId, added: &ResourceSet) -> Result<(), Error> {
+        let Some(lease) = self.0.get_mut(&id) else { return Ok(()) };
+        let mut held = lease.held.append(&added.without(lease.held.ranks())).map_err(Error::invalid)?;
+        (held.starttime, held.expiration) = (lease.held.starttime, lease.held.expiration);
+        lease.held = Arc::new(held);
+        lease.returned.remove_all(added.ranks());
+        Ok(())
     }
 
     /// The responses to a scheduler's hello.

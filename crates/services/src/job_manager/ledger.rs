@@ -2,8 +2,9 @@
 //! The ledger: one KVS value that lists every job, and how each inactive one ended.
 //!
 //! With it a restart reads only the records of active jobs. It changes in the same transactions as the eventlogs, and
-//! says nothing that they don't, but for which results have been reaped. If it is missing, as after a restore, it is
-//! rebuilt from them. It is a row of JSON on each line, and is written afresh once most of it is about purged jobs.
+//! says nothing that they don't, but for which results have been reaped and what housekeeping holds. If it is missing,
+//! as after a restore, it is rebuilt from them. It is a row of JSON on each line, and is written afresh once most of
+//! it is out of date.
 
 use std::borrow::Cow;
 
@@ -16,10 +17,11 @@ use serde::{Deserialize, Serialize};
 use super::JobManager;
 use super::commit::Batch;
 use super::history::Finished;
+use super::lease::Lease;
 
 pub(super) const KEY: &str = "ferroflux.job-manager.ledger";
 
-/// A ledger with fewer purged jobs than this is not worth writing afresh.
+/// A ledger with less waste than this is not worth writing afresh.
 const LEAST_WASTE: usize = 1000;
 
 #[derive(Serialize, Deserialize)]
@@ -31,6 +33,8 @@ pub(super) enum Row<'a> {
     Done(JobId, Cow<'a, Finished>, bool),
     Reaped(Cow<'a, [JobId]>),
     Purged(Cow<'a, [JobId]>),
+    /// This is now what housekeeping holds after this job.
+    Chore(JobId, Option<Lease>),
 }
 
 impl Row<'_> {
@@ -48,7 +52,7 @@ pub(super) fn rows(ledger: &[u8]) -> impl Iterator<Item = serde_json::Result<Row
 
 #[derive(Default)]
 pub(super) struct Ledger {
-    /// How many purged jobs it still lists.
+    /// How many purged jobs and past chores it still lists.
     pub waste: usize,
     invalid: bool,
     /// Whether the transaction that is under way writes all of it.
@@ -84,6 +88,9 @@ impl JobManager {
             Row::New(batch.records.iter().map(|record| record.id).collect()).write(&mut text);
             Row::Reaped(Cow::Borrowed(&batch.reaped)).write(&mut text);
         }
+        let chores = if afresh { &self.hooks.chores.keys().copied().collect() } else { &batch.chores };
+        chores.iter().for_each(|&id| Row::Chore(id, self.lease_of_chore(id)).write(&mut text));
+        self.commits.ledger.waste += batch.chores.len();
         for change in &batch.changes {
             match change {
                 Change::Event { id, event, .. } if event.event == Event::Clean => {

@@ -13,6 +13,7 @@ use ferroflux_wire::proto::job_manager::{Change, Detail};
 
 use super::alloc::Request;
 use super::history::Finished;
+use super::hooks::Kind;
 use super::{Cx, JobManager};
 
 /// How many jobs of the agenda one wake-up advances, so that a long chain does not delay other requests.
@@ -62,7 +63,10 @@ impl JobManager {
             let event = match job.fold.state {
                 State::New => Event::Validate,
                 State::Depend if job.fold.dependencies == 0 => Event::Depend,
-                State::Priority => Event::Priority(job.fold.urgency.into()),
+                State::Priority => match self.find_priority(id, job.fold.urgency) {
+                    Some(priority) => Event::Priority(priority),
+                    None => return self.review_request(id),
+                },
                 State::Sched => return self.review_request(id),
                 State::Cleanup => return self.clean_up(id, cx),
                 State::Depend | State::Run | State::Inactive => return,
@@ -71,16 +75,22 @@ impl JobManager {
         }
     }
 
-    /// Waits until the scheduler and the execution service are through with a job, and then makes it inactive.
+    /// Waits until the scheduler, the execution service and the site's hooks are through with a job, and then makes
+    /// it inactive.
     fn clean_up(&mut self, id: JobId, cx: &mut Cx) {
         self.review_request(id);
-        let Some(job) = self.jobs.get(&id) else { return };
-        if job.request != Request::None || job.launch.may_be_running() {
+        let Some(job) = self.jobs.get_mut(&id).filter(|job| job.fold.prologs == 0) else { return };
+        let tasks_are_gone = job.fold.outcome.status.is_some() || !job.launch.may_be_running();
+        if tasks_are_gone && job.fold.holds_resources() && !job.had_epilog && self.settings.epilog.is_some() {
+            job.had_epilog = true;
+            return self.post(id, Event::EpilogStart(Kind::Epilog.description()), cx);
+        }
+        if job.request != Request::None || job.launch.may_be_running() || job.fold.epilogs > 0 {
             return;
         }
         if let Some(resources) = job.resources.clone().filter(|_| job.fold.holds_resources()) {
             self.post_debug(id, "free-request", cx);
-            self.free(id, resources.ranks());
+            self.give_back(id, resources.ranks(), cx);
             self.post(id, Event::Free, cx);
         }
         self.post(id, Event::Clean, cx);
@@ -102,10 +112,18 @@ impl JobManager {
                 if let Some(job) = self.jobs.get_mut(&id) {
                     job.recorded = true;
                 }
-                self.review_request(id);
+                self.send_waits(id, cx);
+                self.advance(id, cx);
             }
-            Event::Alloc { .. } => self.executor.start_soon(id),
-            Event::Exception(exception) => self.pass_on_exception(id, exception, cx),
+            Event::Alloc { .. } | Event::PrologFinish(..) => self.executor.start_soon(id),
+            Event::PrologStart(_) => self.run_perilog(id, Kind::Prolog, cx),
+            Event::EpilogStart(_) => self.run_perilog(id, Kind::Epilog, cx),
+            Event::Exception(exception) => {
+                self.pass_on_exception(id, exception, cx);
+                if exception.is_fatal() {
+                    self.cancel_perilog(id, cx);
+                }
+            }
             Event::Clean => {
                 let Some(job) = self.jobs.remove(&id) else { return };
                 self.running -= 1;

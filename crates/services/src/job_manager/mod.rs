@@ -12,15 +12,20 @@ mod commit;
 mod control;
 mod depend;
 mod exec;
+mod expiration;
 mod history;
+mod hooks;
 mod job;
 mod journal;
 mod lease;
 mod ledger;
 mod lifecycle;
+mod plugin;
+mod process;
 mod purge;
 mod queue;
 mod record;
+mod resize;
 mod restart;
 mod settings;
 mod shutdown;
@@ -32,7 +37,7 @@ use std::collections::{BTreeMap, VecDeque};
 
 use ferroflux_broker::{Access, Caller, Config, Context, Hosted, Methods, ModuleSpec, Service, Setup, Step};
 use ferroflux_format::{JobId, UserId};
-use ferroflux_wire::proto::job_manager::{HousekeepingConfig, HousekeepingStats, Stats};
+use ferroflux_wire::proto::job_manager::Stats;
 use ferroflux_wire::proto::log::Level;
 use ferroflux_wire::{Error, Json, Rpc, Sender};
 use job::Job;
@@ -57,6 +62,8 @@ type Handler<R, T> = fn(&mut JobManager, R, &Caller<R>, &mut Cx) -> Result<T, Er
 /// The state of the job manager. Each field belongs to the file of its type.
 struct JobManager {
     owner: UserId,
+    /// Whether the instance is itself a job.
+    is_nested: bool,
     settings: Settings,
     /// The jobs whose `clean` event is not yet committed.
     jobs: BTreeMap<JobId, Box<Job>>,
@@ -75,6 +82,8 @@ struct JobManager {
     scheduler: alloc::Scheduler,
     leases: lease::Leases,
     executor: exec::Executor,
+    hooks: hooks::Hooks,
+    plugins: plugin::Plugins,
     waiters: wait::Waiters,
     history: history::History,
     purger: purge::Purger,
@@ -86,6 +95,7 @@ impl JobManager {
         let settings = Settings::read(&setup.config)?;
         Ok(JobManager {
             owner: setup.owner,
+            is_nested: setup.enclosing_job.is_some(),
             jobs: BTreeMap::new(),
             running: 0,
             agenda: VecDeque::new(),
@@ -99,6 +109,8 @@ impl JobManager {
             scheduler: alloc::Scheduler::default(),
             leases: lease::Leases::default(),
             executor: exec::Executor::default(),
+            hooks: hooks::Hooks::default(),
+            plugins: plugin::Plugins::default(),
             waiters: wait::Waiters::default(),
             history: history::History::default(),
             purger: purge::Purger::default(),
@@ -114,6 +126,9 @@ impl Service for JobManager {
         submit::serve(topics);
         control::serve(topics);
         update::serve(topics);
+        resize::serve(topics);
+        hooks::serve(topics);
+        plugin::serve(topics);
         queue::serve(topics);
         alloc::serve(topics);
         lease::serve(topics);
@@ -142,6 +157,7 @@ impl Service for JobManager {
     fn flush(&mut self, cx: &mut Cx) {
         if self.restart.is_none() {
             self.work_through_agenda(cx);
+            self.ask_for_priorities(cx);
             self.flush_scheduler(cx);
             self.flush_executor(cx);
             self.schedule_purge(cx);
@@ -158,6 +174,7 @@ impl Service for JobManager {
         if self.executor.is(sender) {
             self.forget_executor();
         }
+        self.forget_plugins_of(sender, cx);
         self.waiters.disconnect(sender);
         self.queues.disconnect(sender);
         self.journal.disconnect(sender);
@@ -171,6 +188,7 @@ impl Service for JobManager {
         self.accounts = access::Accounts::default();
         self.queues.configure(&self.settings.policies);
         self.review_requests();
+        self.supervise_plugins(cx);
     }
 
     fn stats(&self) -> Json {
@@ -179,10 +197,7 @@ impl Service for JobManager {
             inactive_jobs: self.history.len(),
             max_jobid: self.intake.max_id,
             journal: self.journal.stats(),
-            housekeeping: HousekeepingStats {
-                running: BTreeMap::new(),
-                config: HousekeepingConfig { release_after: -1.0, command: String::new() },
-            },
+            housekeeping: self.housekeeping_stats(),
         })
     }
 }

@@ -2,11 +2,13 @@
 //! Reading jobspecs back from the KVS, which the job manager does rather than keep one for each pending job.
 
 use bytes::Bytes;
-use ferroflux_format::{JobId, json};
-use ferroflux_wire::job::{Object, object};
+use ferroflux_format::{JobId, UserId, json};
+use ferroflux_wire::job::{Object, Urgency, object};
+use ferroflux_wire::proto::job_manager::Candidate;
 use ferroflux_wire::proto::kvs::{Key, ReadMany};
 use ferroflux_wire::{Error, Json};
 use serde::{Deserialize, Serialize};
+use serde_json::value::RawValue;
 
 use super::{Cx, JobManager};
 
@@ -31,6 +33,11 @@ pub(super) fn with_updates(stored: Bytes, updates: Option<&Object>) -> Result<By
     let mut jobspec: Json = from_json(&stored)?;
     object::apply_updates(&mut jobspec, updates).map_err(Error::invalid)?;
     Ok(to_json(&jobspec).into())
+}
+
+/// A job as a plug-in is shown it.
+pub(super) fn candidate(id: JobId, userid: UserId, urgency: Urgency, jobspec: &[u8]) -> Result<Candidate, Error> {
+    Ok(Candidate { id, userid, urgency, jobspec: from_json::<Box<RawValue>>(jobspec)?.into() })
 }
 
 /// Reads keys, and gives `then` a result for each of them.

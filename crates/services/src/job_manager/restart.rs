@@ -4,7 +4,7 @@
 //! The ledger says which jobs are active, and their eventlogs are replayed. With no ledger, the directory `job` is
 //! walked and every eventlog is replayed. A job whose record is damaged is reported and passed over.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use bytes::Bytes;
@@ -12,6 +12,7 @@ use ferroflux_format::{Idset, JobId, Timestamp};
 use ferroflux_jobspec::{Demand, Dependency, Jobspec, Summary};
 use ferroflux_resource::ResourceSet;
 use ferroflux_wire::job::{Event, Fold, JobEvent, Object, Released, State, object, parse_eventlog};
+use ferroflux_wire::proto::broker::StateWait;
 use ferroflux_wire::proto::job_manager::Started;
 use ferroflux_wire::proto::kvs::{EntryKind, List};
 use ferroflux_wire::proto::log::Level;
@@ -19,10 +20,12 @@ use ferroflux_wire::{Errno, Error};
 
 use super::exec::Launch;
 use super::history::Finished;
+use super::hooks::Kind;
 use super::job::{self, Job};
+use super::lease::Lease;
 use super::ledger::{self, Row};
 use super::queue::{CHECKPOINT_KEY, Checkpoint};
-use super::{Cx, JobManager, Task, record};
+use super::{Cx, JobManager, Task, record, resize};
 
 #[derive(Default)]
 pub(super) struct Restart {
@@ -34,6 +37,8 @@ pub(super) struct Restart {
     listing: usize,
     active: Vec<Survivor>,
     inactive: Vec<(JobId, Finished)>,
+    /// What housekeeping held.
+    chores: BTreeMap<JobId, Lease>,
     /// The jobspec that was read last, which the next job most likely has too.
     last_jobspec: Option<(Bytes, Outline)>,
 }
@@ -79,7 +84,7 @@ impl JobManager {
 
     /// Takes in the ledger, and says whether it was sound.
     fn take_ledger(&mut self, ledger: &[u8], cx: &mut Cx) -> bool {
-        let mut active = BTreeSet::new();
+        let (mut active, mut chores) = (BTreeSet::new(), BTreeMap::new());
         for row in ledger::rows(ledger) {
             match row {
                 Ok(Row::New(ids)) => active.extend(ids.iter()),
@@ -96,6 +101,10 @@ impl JobManager {
                     ids.iter().for_each(|&id| self.history.remove(id));
                     self.commits.ledger.waste += ids.len();
                 }
+                Ok(Row::Chore(id, lease)) => {
+                    chores.insert(id, lease);
+                    self.commits.ledger.waste += 1;
+                }
                 Err(error) => {
                     cx.log(Level::Error, format_args!("{} is damaged, and will be rebuilt: {error}", ledger::KEY));
                     (self.history, self.waiters) = Default::default();
@@ -104,7 +113,9 @@ impl JobManager {
                 }
             }
         }
-        self.restart.get_or_insert_default().unread = active;
+        let restart = self.restart.get_or_insert_default();
+        restart.unread = active;
+        restart.chores = chores.into_iter().filter_map(|(id, lease)| Some((id, lease?))).collect();
         true
     }
 
@@ -180,6 +191,7 @@ impl JobManager {
             job.launch = Launch::Detached;
         }
         (job.fold, job.updates, job.recorded) = (fold, past.updates, true);
+        (job.had_epilog, job.was_resized) = (past.had_epilog, past.was_resized);
         job.annotate(&past.annotations);
         self.jobs.insert(id, job);
         let survivor = Survivor { id, declared, unmet: past.unmet, released: past.released };
@@ -200,11 +212,13 @@ impl JobManager {
     }
 
     fn end_restart(&mut self, cx: &mut Cx) {
-        let Restart { held, mut active, mut inactive, .. } = self.restart.take().unwrap_or_default();
+        let Restart { held, mut active, mut inactive, chores, .. } = self.restart.take().unwrap_or_default();
         inactive.sort_by_key(|(_, finished)| finished.time);
         inactive.into_iter().for_each(|(id, finished)| self.history.add(id, finished));
         active.sort_by_key(|survivor| self.jobs[&survivor.id].fold.t_submit);
         active.iter().for_each(|survivor| self.resume(survivor, cx));
+        self.restore_leases(&active, chores, cx);
+        self.resume_programs(cx);
         self.restore_dependencies(&active, cx);
         active.iter().for_each(|survivor| self.advance(survivor.id, cx));
         // This has a ledger that was rebuilt written now, and not with the next job.
@@ -214,7 +228,7 @@ impl JobManager {
         held.into_iter().for_each(|task| task(self, cx));
     }
 
-    fn resume(&mut self, &Survivor { id, ref released, .. }: &Survivor, cx: &mut Cx) {
+    fn resume(&mut self, &Survivor { id, .. }: &Survivor, cx: &mut Cx) {
         let job = &self.jobs[&id];
         let state = job.fold.state;
         self.intake.last_arrival = self.intake.last_arrival.max(job.fold.t_submit);
@@ -230,10 +244,44 @@ impl JobManager {
         }
         if let Some(resources) = job.resources.clone().filter(|_| job.fold.holds_resources()) {
             self.leases.open(id, &job.fold, resources);
-            self.free(id, released);
         }
         if state == State::Sched {
             self.post(id, Event::FluxRestart, cx);
+        }
+    }
+
+    /// Adds what housekeeping held to the leases of the jobs, and takes from them what had gone back already.
+    fn restore_leases(&mut self, active: &[Survivor], chores: BTreeMap<JobId, Lease>, cx: &mut Cx) {
+        for (id, lease) in chores {
+            self.hooks.chores.entry(id).or_default().ranks = lease.held.ranks().clone();
+            if let Err(error) = self.leases.extend(id, &lease.held) {
+                cx.log(Level::Error, format_args!("housekeeping of job {id}: {error}"));
+            }
+            self.leases.0.entry(id).or_insert(lease);
+        }
+        if self.settings.epilog.is_none() {
+            for Survivor { id, released, .. } in active.iter().filter(|survivor| !survivor.released.is_empty()) {
+                let kept = self.hooks.chores.get(id).map(|chore| chore.ranks.clone()).unwrap_or_default();
+                self.free(*id, &released.difference(&kept));
+            }
+        }
+    }
+
+    /// Runs the plug-ins, and again the hooks that were cut short, once the instance's brokers are there.
+    fn resume_programs(&mut self, cx: &mut Cx) {
+        let prologs = self.select(|job| job.fold.prologs > 0).into_iter().map(|id| (id, Kind::Prolog));
+        let epilogs = self.select(|job| job.fold.epilogs > 0).into_iter().map(|id| (id, Kind::Epilog));
+        let perilogs: Vec<_> = prologs.chain(epilogs).collect();
+        let chores: Vec<_> = self.hooks.chores.iter().map(|(id, chore)| (*id, chore.ranks.clone())).collect();
+        if self.is_nested {
+            self.follow_instance_end(cx);
+        }
+        if !(perilogs.is_empty() && chores.is_empty() && self.settings.plugins.is_empty()) {
+            cx.call(StateWait, |manager, _, cx| {
+                perilogs.into_iter().for_each(|(id, kind)| manager.run_perilog(id, kind, cx));
+                chores.into_iter().for_each(|(id, ranks)| manager.keep_house(id, &ranks, cx));
+                manager.supervise_plugins(cx);
+            });
         }
     }
 }
@@ -247,6 +295,7 @@ struct Past {
     unmet: Vec<Arc<str>>,
     released: Idset,
     had_epilog: bool,
+    was_resized: bool,
 }
 
 impl Past {
@@ -262,6 +311,7 @@ impl Past {
                 Event::DependencyRemove(description) => _ = unmet.remove(description),
                 Event::Release { ranks: Released::Ranks(ranks), is_final: false } => past.released.insert_all(ranks),
                 Event::EpilogStart(_) => past.had_epilog = true,
+                Event::Other(other) if other.name == resize::EVENT => past.was_resized = true,
                 _ => {}
             }
         }

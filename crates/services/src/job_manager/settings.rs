@@ -1,6 +1,7 @@
 // SPDX-License-Identifier: MPL-2.0
 //! The job manager's configuration: `[job-manager]`, `[policy]` and `[queues]`.
 
+use std::collections::BTreeMap;
 use std::time::Duration;
 
 use ferroflux_broker::Config;
@@ -8,6 +9,11 @@ use ferroflux_format::duration::Fsd;
 use ferroflux_jobspec::policy::Policies;
 use ferroflux_wire::Error;
 use serde::Deserialize;
+
+use super::hooks::{Hook, Kind};
+
+const PROLOG_TIMEOUT: Duration = Duration::from_secs(30 * 60);
+const KILL_TIMEOUT: Duration = Duration::from_secs(60);
 
 /// The queues of a configuration, with their policies.
 pub fn policies(config: &Config) -> Result<Policies, Error> {
@@ -19,6 +25,13 @@ pub(super) struct Settings {
     pub inactive_age_limit: Option<Duration>,
     pub inactive_num_limit: Option<usize>,
     pub stop_queues_on_restart: bool,
+    pub prolog: Option<Hook>,
+    pub epilog: Option<Hook>,
+    pub housekeeping: Option<Hook>,
+    /// How long after the first node of a job has had its housekeeping the finished ones go back, if before the last.
+    pub release_after: Option<Duration>,
+    /// The command of each plug-in, by name.
+    pub plugins: BTreeMap<String, Vec<String>>,
 }
 
 #[derive(Default, Deserialize)]
@@ -27,6 +40,93 @@ struct Table {
     inactive_age_limit: Option<Fsd>,
     inactive_num_limit: Option<usize>,
     stop_queues_on_restart: bool,
+    prolog: Option<PerilogTable>,
+    epilog: Option<PerilogTable>,
+    housekeeping: Option<HousekeepingTable>,
+    plugins: Vec<PluginTable>,
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields, rename_all = "kebab-case", expecting = "a table")]
+struct PerilogTable {
+    command: CommandLine,
+    #[serde(default)]
+    per_rank: bool,
+    timeout: Option<Fsd>,
+    kill_timeout: Option<Fsd>,
+    cancel_on_exception: Option<bool>,
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields, rename_all = "kebab-case", expecting = "a table")]
+struct HousekeepingTable {
+    command: CommandLine,
+    timeout: Option<Fsd>,
+    kill_timeout: Option<Fsd>,
+    release_after: Option<Fsd>,
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields, expecting = "a table")]
+struct PluginTable {
+    name: Option<String>,
+    command: Option<CommandLine>,
+    load: Option<String>,
+}
+
+#[derive(Deserialize)]
+#[serde(try_from = "Vec<String>")]
+struct CommandLine(Vec<String>);
+
+impl TryFrom<Vec<String>> for CommandLine {
+    type Error = &'static str;
+
+    fn try_from(words: Vec<String>) -> Result<Self, Self::Error> {
+        match words.first() {
+            Some(program) if !program.is_empty() && !program.contains('=') => Ok(CommandLine(words)),
+            _ => Err("expected a program, with no '=' in its name, and then its arguments"),
+        }
+    }
+}
+
+impl PerilogTable {
+    fn into_hook(self, kind: Kind) -> Hook {
+        let is_prolog = kind == Kind::Prolog;
+        Hook {
+            command: self.command.0,
+            per_rank: self.per_rank,
+            timeout: self.timeout.map_or(is_prolog.then_some(PROLOG_TIMEOUT), Fsd::limit),
+            kill_timeout: self.kill_timeout.map_or(KILL_TIMEOUT, |timeout| timeout.0),
+            cancel_on_exception: self.cancel_on_exception.unwrap_or(is_prolog),
+        }
+    }
+}
+
+impl HousekeepingTable {
+    fn into_hook(self) -> Hook {
+        let Self { command, timeout, kill_timeout, .. } = self;
+        PerilogTable { command, per_rank: true, timeout, kill_timeout, cancel_on_exception: None }
+            .into_hook(Kind::Housekeeping)
+    }
+}
+
+fn plugins(tables: Vec<PluginTable>) -> Result<BTreeMap<String, Vec<String>>, Error> {
+    let mut plugins = BTreeMap::new();
+    for (index, table) in tables.into_iter().enumerate() {
+        let cause = match (table.name, table.command, table.load.as_deref()) {
+            // flux-core needs this for its prolog and epilog, which are built in here.
+            (None, None, Some("perilog.so")) => continue,
+            (_, _, Some(_)) => "jobtap libraries cannot be loaded: give the name and the command of a program",
+            (Some(name), Some(_), _) if plugins.contains_key(&name) => "another plug-in has that name",
+            (Some(name), Some(command), _) => {
+                plugins.insert(name, command.0);
+                continue;
+            }
+            _ => "a plug-in needs a name and a command",
+        };
+        return Err(Error::invalid(format_args!("configuration: job-manager.plugins[{index}]: {cause}")));
+    }
+    Ok(plugins)
 }
 
 impl Settings {
@@ -37,6 +137,11 @@ impl Settings {
             inactive_age_limit: table.inactive_age_limit.map(|limit| limit.0),
             inactive_num_limit: table.inactive_num_limit,
             stop_queues_on_restart: table.stop_queues_on_restart,
+            prolog: table.prolog.map(|prolog| prolog.into_hook(Kind::Prolog)),
+            epilog: table.epilog.map(|epilog| epilog.into_hook(Kind::Epilog)),
+            release_after: table.housekeeping.as_ref().and_then(|table| Some(table.release_after?.0)),
+            housekeeping: table.housekeeping.map(HousekeepingTable::into_hook),
+            plugins: plugins(table.plugins)?,
         })
     }
 }

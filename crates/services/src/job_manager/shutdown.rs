@@ -22,14 +22,11 @@ enum Phase {
 pub(super) struct Ending {
     phase: Phase,
     keeps_pending_jobs: bool,
-    /// Whether the instance is a job, whose user may not expect its end to cancel anything.
-    is_nested: bool,
 }
 
 impl Ending {
     pub fn new(setup: &Setup) -> Ending {
-        let is_nested = setup.enclosing_job.is_some();
-        Ending { phase: Phase::Open, keeps_pending_jobs: setup.statedir.is_some(), is_nested }
+        Ending { phase: Phase::Open, keeps_pending_jobs: setup.statedir.is_some() }
     }
 
     /// Fails once new jobs are no longer taken.
@@ -48,7 +45,7 @@ impl JobManager {
         self.queues.halted = true;
         let first = if self.ending.keeps_pending_jobs { State::Run } else { State::New };
         let ids = self.select(|job| (first..=State::Run).contains(&job.fold.state));
-        if self.ending.is_nested && !ids.is_empty() {
+        if self.is_nested && !ids.is_empty() {
             cx.log(Level::Error, left_behind(ids.len()));
         }
         let exception = Exception::fatal(Exception::CANCEL, "the instance is shutting down");

@@ -15,7 +15,8 @@ use ferroflux_wire::{Errno, Error};
 
 use super::commit::NewRecord;
 use super::job::{Interner, Job};
-use super::{Cx, JobManager, Topics};
+use super::plugin::Refusals;
+use super::{Cx, JobManager, Topics, record};
 
 #[derive(Default)]
 pub(super) struct Intake {
@@ -34,46 +35,64 @@ pub(super) struct Intake {
 struct Submission {
     caller: Caller<SubmitJobs>,
     jobs: Vec<NewJob>,
-    refused: Vec<Refusal>,
 }
 
 pub(super) fn serve(topics: &mut Topics) {
     topics.query(Access::Anyone, |manager, GetInfo, _, _| Ok(Info { max_jobid: manager.intake.max_id }));
     topics.defer(Access::Owner, |manager, SubmitJobs { jobs }, caller, cx| {
-        manager.intake.waiting.push_back(Submission { caller: caller.clone(), jobs, refused: Vec::new() });
+        manager.intake.waiting.push_back(Submission { caller: caller.clone(), jobs });
         manager.take_submissions(cx);
         Ok(())
     });
 }
 
 impl JobManager {
-    fn take_submissions(&mut self, cx: &mut Cx) {
+    pub(super) fn take_submissions(&mut self, cx: &mut Cx) {
         while !self.intake.busy
+            && let ready @ (Ok(true) | Err(_)) = self.plugins_ready()
             && let Some(submission) = self.intake.waiting.pop_front()
         {
-            let users = submission.jobs.iter().map(|job| (job.userid, job.demand.queue.as_deref()));
-            let strangers = self.strangers(users, cx);
-            if strangers.is_empty() {
-                self.admit(submission, cx);
+            let wishes = submission.jobs.iter().map(|job| (job.userid, job.demand.queue.as_deref()));
+            let strangers = self.strangers(wishes, cx);
+            if let Err(error) = ready {
+                cx.reject(&submission.caller, error);
+            } else if strangers.is_empty() && !self.plugins.has_validator() {
+                self.admit(submission, Refusals::default(), cx);
             } else {
                 self.intake.busy = true;
-                self.look_up_accounts(strangers, cx, |manager, cx| {
-                    manager.intake.busy = false;
-                    manager.admit(submission, cx);
-                    manager.take_submissions(cx);
-                });
+                self.look_up_accounts(strangers, cx, |manager, cx| manager.validate_submission(submission, cx));
             }
         }
     }
 
-    fn admit(&mut self, Submission { caller, jobs, mut refused }: Submission, cx: &mut Cx) {
+    fn validate_submission(&mut self, submission: Submission, cx: &mut Cx) {
+        let candidate = |job: &NewJob| record::candidate(job.id, job.userid, job.urgency, &job.jobspec);
+        let candidates = submission.jobs.iter().map(candidate).collect();
+        let conclude = |manager: &mut Self, refusals: Result<_, Error>, cx: &mut Cx| {
+            match refusals {
+                Ok(refusals) => manager.admit(submission, refusals, cx),
+                Err(error) => cx.reject(&submission.caller, error),
+            }
+            manager.intake.busy = false;
+            cx.at(cx.now(), Self::take_submissions);
+        };
+        match self.check_plugins().and(candidates) {
+            Ok(candidates) => {
+                self.validate(candidates, cx, |manager, refusals, cx| conclude(manager, Ok(refusals), cx))
+            }
+            Err(error) => conclude(self, Err(error), cx),
+        }
+    }
+
+    fn admit(&mut self, Submission { caller, jobs }: Submission, mut refusals: Refusals, cx: &mut Cx) {
         if let Err(error) = self.ending.check_open().and_then(|()| self.commits.check_writable()) {
             return cx.reject(&caller, error);
         }
         self.intake.last_arrival = cx.now().max(self.intake.last_arrival + Duration::from_micros(1));
+        let mut refused = Vec::new();
         for job in jobs {
             let id = job.id;
-            if let Err(error) = self.admit_job(job, cx) {
+            if let Some(error) = refusals.remove(&id).or_else(|| self.admit_job(job, cx).err()) {
                 refused.push(Refusal::new(id, error));
             }
         }

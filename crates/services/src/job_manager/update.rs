@@ -13,13 +13,10 @@ use ferroflux_format::{JobId, Timestamp};
 use ferroflux_jobspec::{Demand, Jobspec, Summary};
 use ferroflux_resource::ResourceSet;
 use ferroflux_wire::job::{Event, Flags, Object, State};
-use ferroflux_wire::proto::job_manager::{self, Detail};
-use ferroflux_wire::proto::log::Level;
-use ferroflux_wire::proto::sched::Feasibility;
-use ferroflux_wire::proto::{exec, sched};
-use ferroflux_wire::{Empty, Errno, Error, Json, Target};
+use ferroflux_wire::proto::job_manager::{self, Candidate, Detail};
+use ferroflux_wire::proto::sched::{Expiration, Feasibility};
+use ferroflux_wire::{Empty, Errno, Error, Json};
 
-use super::exec::Launch;
 use super::{Cx, JobManager, Topics, record};
 
 const DURATION: &str = "attributes.system.duration";
@@ -104,25 +101,34 @@ impl JobManager {
         Ok(())
     }
 
-    /// Asks the scheduler about an update, if it concerns the scheduler.
+    /// Puts an update before the site's plug-ins.
     fn propose(&mut self, mut update: Update, jobspec: Result<Bytes, Error>, cx: &mut Cx) {
-        let revision = match jobspec.and_then(|jobspec| self.revise(&mut update, jobspec, cx.now())) {
-            Ok(revision) => revision,
-            Err(error) => return self.end_update(update, Err(error), cx),
-        };
+        match self.check_plugins().and(jobspec).and_then(|jobspec| self.revise(&mut update, jobspec, cx.now())) {
+            Ok((revision, candidate)) => self.validate(vec![candidate], cx, |manager, mut refusals, cx| match refusals
+                .remove(&update.id)
+                .map_or_else(|| manager.check_unmoved(&update), Err)
+            {
+                Ok(()) => manager.consult_scheduler(update, revision, cx),
+                Err(error) => manager.end_update(update, Err(error), cx),
+            }),
+            Err(error) => self.end_update(update, Err(error), cx),
+        }
+    }
+
+    fn consult_scheduler(&mut self, update: Update, revision: Revision, cx: &mut Cx) {
         let (id, expiration, jobspec) = (update.id, revision.expiration, revision.demand.clone());
         let needs_check = update.pending && jobspec != self.jobs[&id].demand;
         let end = |manager: &mut Self, answer, cx: &mut Cx| {
             manager.end_update(update, unless_unknown(answer).map(|()| revision), cx);
         };
         match expiration {
-            Some(expiration) => _ = cx.call(sched::Expiration { id, expiration }, end),
+            Some(expiration) => _ = cx.call(Expiration { id, expiration }, end),
             None if needs_check => _ = cx.call(Feasibility { jobspec }, end),
             None => end(self, Ok(Empty), cx),
         }
     }
 
-    fn revise(&mut self, update: &mut Update, jobspec: Bytes, now: Timestamp) -> Result<Revision, Error> {
+    fn revise(&mut self, update: &mut Update, jobspec: Bytes, now: Timestamp) -> Result<(Revision, Candidate), Error> {
         self.check_unmoved(update)?;
         let job = &self.jobs[&update.id];
         if let Some(name) = update.updates.get(QUEUE).and_then(Json::as_str) {
@@ -136,7 +142,9 @@ impl JobManager {
             let constraints = own.and(policies.queue(Some(name)).map_err(Error::invalid)?.requires.clone());
             update.updates.insert(CONSTRAINTS.to_owned(), serde_json::json!(constraints));
         }
-        let jobspec: Jobspec = record::from_json(&record::with_updates(jobspec, Some(&update.updates))?)?;
+        let text = record::with_updates(jobspec, Some(&update.updates))?;
+        let candidate = record::candidate(update.id, job.fold.userid, job.fold.urgency, &text)?;
+        let jobspec: Jobspec = record::from_json(&text)?;
         jobspec.validate().map_err(Error::invalid)?;
         let demand = Demand::of(&jobspec);
         // The owner may give a job more time than its queue allows, but not move it to a queue that it does not fit.
@@ -146,12 +154,13 @@ impl JobManager {
             return Err(error);
         }
         let running = job.resources.as_deref().filter(|_| update.updates.contains_key(DURATION));
-        Ok(Revision {
+        let revision = Revision {
             immutable: excess.is_some() && !job.fold.flags.contains(Flags::IMMUTABLE),
             expiration: running.map(|resources| new_expiration(resources, &demand, now)).transpose()?,
             demand: self.intake.demands.intern(demand.into()),
             summary: self.intake.summaries.intern(Summary::of(&jobspec).into()),
-        })
+        };
+        Ok((revision, candidate))
     }
 
     /// Fails if the job has started or ended since the update was asked for.
@@ -189,25 +198,6 @@ impl JobManager {
         expiration.inspect(|&expiration| self.set_expiration(id, expiration, cx));
         self.rename(id, &former_summary, cx);
         self.advance(id, cx);
-    }
-
-    /// Changes when a running job is ended. The scheduler has agreed.
-    pub(super) fn set_expiration(&mut self, id: JobId, expiration: Timestamp, cx: &mut Cx) {
-        let of_job = self.jobs.get_mut(&id).and_then(|job| job.resources.as_mut());
-        let of_lease = self.leases.0.get_mut(&id).map(|lease| &mut lease.held);
-        for resources in of_job.into_iter().chain(of_lease) {
-            Arc::make_mut(resources).expiration = Some(expiration).filter(|time| *time != Timestamp::ZERO);
-        }
-        self.post(id, Event::ResourceUpdate { expiration }, cx);
-        self.after_commit(move |manager, cx| {
-            let started = manager.jobs.get(&id).is_some_and(|job| job.launch == Launch::Open);
-            let Some(service) = manager.executor.service().filter(|_| started) else { return };
-            cx.to(Target::Any).service(service).call(exec::Expiration { id, expiration }, move |_, answer, cx| {
-                if let Err(error) = answer {
-                    cx.log(Level::Warning, format_args!("the new time limit of job {id} is not enforced: {error}"));
-                }
-            });
-        });
     }
 }
 

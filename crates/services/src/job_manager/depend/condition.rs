@@ -3,6 +3,7 @@
 //!
 //! A condition's text is the description in its `dependency-add` event, so a restart reads it back from there.
 
+use std::collections::BTreeMap;
 use std::fmt;
 use std::sync::Arc;
 
@@ -74,6 +75,11 @@ pub enum Scope {
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct Name(pub Scope, pub Arc<str>);
 
+/// Whether a plug-in may not have a scheme, since its descriptions could be taken for those of a built-in one.
+pub fn is_reserved(scheme: &str) -> bool {
+    SCHEMES.contains(&scheme) || scheme.contains('=') || Condition::parse(&format!("{scheme}=0")).is_some()
+}
+
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Condition {
     After(Trigger, JobId),
@@ -119,14 +125,20 @@ pub struct Plan {
     pub conditions: Vec<Condition>,
     /// The names by which later jobs wait for it.
     pub outs: Vec<Name>,
+    /// The dependencies that plug-ins decide, by description.
+    pub outside: BTreeMap<Arc<str>, Dependency>,
     /// The jobs that it names in the `fluid` scheme.
     pub fluids: Vec<(Scope, JobId)>,
 }
 
 impl Plan {
-    /// Adds a dependency of one of the [`SCHEMES`].
     pub fn add(&mut self, dependency: &Dependency) -> Result<(), Error> {
         let Dependency { scheme, value, options } = dependency;
+        if !SCHEMES.contains(&scheme.as_str()) {
+            let description = format!("{scheme}={value}").into();
+            let earlier = self.outside.insert(description, dependency.clone()).filter(|it| it != dependency);
+            return earlier.map_or(Ok(()), |_| Err(Error::invalid("it is given twice, with different options")));
+        }
         let known: &[&str] = if matches!(scheme.as_str(), "string" | "fluid") { &["type", "scope"] } else { &[] };
         if let Some(key) = options.keys().find(|key| !known.contains(&key.as_str())) {
             return Err(Error::invalid(format_args!("there is no option {key:?}")));
@@ -184,8 +196,6 @@ impl Plan {
 
 #[cfg(test)]
 mod tests {
-    use std::sync::Arc;
-
     use ferroflux_wire::job::{Exception, WaitStatus};
 
     use super::*;

@@ -9,6 +9,7 @@ mod groups;
 
 use std::sync::Arc;
 
+pub(super) use condition::is_reserved;
 use condition::{Condition, Name, Plan, SCHEMES, Scope, Trigger};
 use ferroflux_format::{JobId, UserId};
 use ferroflux_jobspec::Summary;
@@ -48,8 +49,9 @@ impl JobManager {
         let mut plan = Plan::default();
         for dependency in &job.dependencies {
             let scheme = dependency.scheme.as_str();
-            if !SCHEMES.contains(&scheme) {
-                let choices = SCHEMES.join(", ");
+            let known = || self.plugins.schemes().chain(SCHEMES);
+            if known().all(|known| known != scheme) {
+                let choices = known().collect::<Vec<_>>().join(", ");
                 return Err(Error::invalid(format_args!("unknown dependency scheme {scheme:?}: use one of {choices}")));
             }
             plan.add(dependency).map_err(|error| error.context(format_args!("dependency {scheme}")))?;
@@ -92,28 +94,34 @@ impl JobManager {
     pub(super) fn add_dependencies(&mut self, id: JobId, plan: Plan, cx: &mut Cx) {
         self.enroll(id, plan.outs, plan.conditions.contains(&Condition::Singleton));
         let described: Vec<(Arc<str>, _)> = plan.conditions.into_iter().map(|it| (it.to_string().into(), it)).collect();
-        described.iter().for_each(|(description, _)| self.post(id, Event::DependencyAdd(description.clone()), cx));
+        for description in described.iter().map(|(description, _)| description).chain(plan.outside.keys()) {
+            self.post(id, Event::DependencyAdd(description.clone()), cx);
+        }
         self.post(id, Event::Validate, cx);
+        plan.outside.into_iter().for_each(|(description, dependency)| self.await_plugin(id, description, dependency));
         described.into_iter().for_each(|(description, condition)| self.await_condition(id, description, condition, cx));
     }
 
     /// Has the jobs of a restart wait for what they waited for before.
     pub(super) fn restore_dependencies(&mut self, survivors: &[Survivor], cx: &mut Cx) {
+        let mut outside = Vec::with_capacity(survivors.len());
         for Survivor { id, declared, unmet, .. } in survivors {
             let mut plan = Plan::default();
             // Each was sound when the job was submitted.
-            declared.iter().filter(|it| SCHEMES.contains(&it.scheme.as_str())).for_each(|it| _ = plan.add(it));
+            declared.iter().for_each(|dependency| _ = plan.add(dependency));
             let is_singleton = |description: &Arc<str>| Condition::parse(description) == Some(Condition::Singleton);
             self.enroll(*id, plan.outs, unmet.iter().any(is_singleton));
+            outside.push(plan.outside);
         }
-        for Survivor { id, unmet, .. } in survivors {
+        for (Survivor { id, unmet, .. }, mut outside) in survivors.iter().zip(outside) {
             if self.jobs[id].fold.state == State::New {
                 self.post(*id, Event::Validate, cx);
             }
             for description in unmet {
-                match Condition::parse(description) {
-                    Some(condition) => self.await_condition(*id, description.clone(), condition, cx),
-                    None => self.settle(*id, description.clone(), Err(Error::invalid("its scheme is unknown")), cx),
+                match (Condition::parse(description), outside.remove(description)) {
+                    (Some(condition), _) => self.await_condition(*id, description.clone(), condition, cx),
+                    (_, Some(dependency)) => self.await_plugin(*id, description.clone(), dependency),
+                    _ => self.settle(*id, description.clone(), Err(Error::invalid("its scheme is unknown")), cx),
                 }
             }
         }
@@ -163,6 +171,7 @@ impl JobManager {
 
     /// Reviews all the jobs that wait for one that has ended.
     pub(super) fn release_dependents(&mut self, id: JobId, cx: &mut Cx) {
+        self.plugins.drop_waits(id, cx);
         self.review_dependents(id, cx);
         let job = &self.jobs[&id];
         let (user, arrival, family) = (job.fold.userid, job.arrival(id), family(job.fold.userid, &job.summary));

@@ -6,6 +6,7 @@
 mod control;
 mod hello;
 mod journal;
+mod plugin;
 mod query;
 mod queue;
 mod submit;
@@ -14,6 +15,7 @@ mod wait;
 pub use control::*;
 pub use hello::*;
 pub use journal::*;
+pub use plugin::*;
 pub use query::*;
 pub use queue::*;
 pub use submit::*;

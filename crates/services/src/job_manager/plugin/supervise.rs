@@ -1,0 +1,124 @@
+// SPDX-License-Identifier: MPL-2.0
+//! Keeping the configured plug-ins running.
+//!
+//! A site's rules must not lapse, so while such a plug-in is away no job is accepted and none is given a priority.
+//! Submissions wait for one that is starting, and are refused with the cause if it has failed.
+
+use std::collections::BTreeMap;
+use std::fmt;
+use std::time::Duration;
+
+use ferroflux_broker::Timer;
+use ferroflux_format::{Rank, text};
+use ferroflux_wire::proto::log::Level;
+use ferroflux_wire::{Errno, Error};
+
+use crate::job_manager::process::{Exit, Owner, Process};
+use crate::job_manager::{Cx, JobManager};
+
+/// How long a plug-in has to say hello.
+const START_TIMEOUT: Duration = Duration::from_secs(30);
+/// The first and the longest wait before a plug-in that has ended is started again.
+const RESTART_DELAYS: (Duration, Duration) = (Duration::from_millis(250), Duration::from_secs(60));
+
+#[derive(Clone)]
+struct Name(String);
+
+impl fmt::Display for Name {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "plug-in {}", self.0)
+    }
+}
+
+impl Owner for Name {
+    fn process<'a>(&self, manager: &'a mut JobManager) -> Option<&'a mut Process> {
+        manager.plugins.programs.0.get_mut(&self.0)?.process.as_mut()
+    }
+
+    fn ended(&self, manager: &mut JobManager, exit: Exit, cx: &mut Cx) {
+        manager.plugin_failed(self.clone(), exit.failure.unwrap_or_else(|| "exited".to_owned()), cx);
+    }
+}
+
+struct Program {
+    command: Vec<String>,
+    process: Option<Process>,
+    /// Why it last ended, unless it has said hello since.
+    failure: Option<String>,
+    restart_delay: Duration,
+    /// Its time to say hello, or its next start.
+    timer: Option<Timer>,
+}
+
+/// The configured plug-ins, by name.
+#[derive(Default)]
+pub struct Programs(BTreeMap<String, Program>);
+
+impl Programs {
+    pub fn greeted(&mut self, name: &str, cx: &mut Cx) {
+        if let Some(program) = self.0.get_mut(name).filter(|program| program.process.is_some()) {
+            program.timer.take().inspect(|&timer| cx.cancel(timer));
+            (program.failure, program.restart_delay) = (None, RESTART_DELAYS.0);
+        }
+    }
+}
+
+impl JobManager {
+    /// Whether every configured plug-in has said hello. The error is that one has failed.
+    pub(in crate::job_manager) fn plugins_ready(&self) -> Result<bool, Error> {
+        let mut absent = self.settings.plugins.keys().filter(|name| !self.plugins.registered.contains_key(*name));
+        absent.try_fold(true, |_, name| match self.plugins.programs.0.get(name).and_then(|it| it.failure.as_ref()) {
+            Some(failure) => Err(Error::new(Errno::EAGAIN, format_args!("the site's plug-in {name} {failure}"))),
+            None => Ok(false),
+        })
+    }
+
+    /// Fails unless every configured plug-in has said hello.
+    pub(in crate::job_manager) fn check_plugins(&self) -> Result<(), Error> {
+        self.plugins_ready()?
+            .then_some(())
+            .ok_or_else(|| Error::new(Errno::EAGAIN, "a plug-in of the site is starting"))
+    }
+
+    /// Starts and stops programs until those of the configuration run.
+    pub(in crate::job_manager) fn supervise_plugins(&mut self, cx: &mut Cx) {
+        let wanted = self.settings.plugins.clone();
+        for (name, program) in self.plugins.programs.0.extract_if(.., |name, it| wanted.get(name) != Some(&it.command))
+        {
+            program.timer.inspect(|&timer| cx.cancel(timer));
+            program.process.into_iter().for_each(|process| process.abandon(cx));
+            self.plugins.registered.remove(&name);
+        }
+        for (name, command) in wanted {
+            if !self.plugins.programs.0.contains_key(&name) {
+                let program =
+                    Program { command, process: None, failure: None, restart_delay: RESTART_DELAYS.0, timer: None };
+                self.plugins.programs.0.insert(name.clone(), program);
+                self.start_plugin(Name(name), cx);
+            }
+        }
+        self.plugins_changed(cx);
+    }
+
+    fn start_plugin(&mut self, name: Name, cx: &mut Cx) {
+        let Some(program) = self.plugins.programs.0.get_mut(&name.0) else { return };
+        program.process = Some(Process::start(Rank::LEADER, program.command.clone(), name.clone(), cx));
+        program.timer = Some(cx.after(START_TIMEOUT, move |manager, cx| {
+            let program = manager.plugins.programs.0.get_mut(&name.0);
+            program.and_then(|program| program.process.take()).into_iter().for_each(|process| process.abandon(cx));
+            manager.plugin_failed(name, "did not say hello under that name".to_owned(), cx);
+        }));
+    }
+
+    fn plugin_failed(&mut self, name: Name, failure: String, cx: &mut Cx) {
+        let Some(program) = self.plugins.programs.0.get_mut(&name.0) else { return };
+        if program.failure.as_ref() != Some(&failure) {
+            cx.log(Level::Error, format_args!("{name} {}", text::escape(&failure)));
+        }
+        (program.process, program.failure) = (None, Some(failure));
+        let restart = cx.after(program.restart_delay, move |manager, cx| manager.start_plugin(name, cx));
+        program.timer.replace(restart).inspect(|&timer| cx.cancel(timer));
+        program.restart_delay = RESTART_DELAYS.1.min(2 * program.restart_delay);
+        self.plugins_changed(cx);
+    }
+}
