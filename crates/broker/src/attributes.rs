@@ -75,14 +75,16 @@ const FREE_PREFIX: &str = "test.";
 pub struct Attributes {
     values: BTreeMap<String, String>,
     /// Those that modules read, and those that a user has forced into being.
-    others: Vec<String>,
+    others: BTreeMap<String, Settable>,
 }
 
 impl Attributes {
     /// The defaults, and over them what the command line sets.
     pub fn new(given: &[(String, String)], specs: &[ModuleSpec]) -> Result<Attributes, Error> {
         let defaults = SETTABLE.iter().filter_map(|(name, .., value)| Some((name.to_string(), (*value)?.to_owned())));
-        let others = specs.iter().flat_map(|spec| spec.attributes).map(|name| name.to_string()).collect();
+        let fixed = specs.iter().flat_map(|spec| spec.attributes).map(|name| (name.to_string(), AtStart));
+        let live = specs.iter().flat_map(|spec| spec.live_attributes).map(|name| (name.to_string(), Always));
+        let others = fixed.chain(live).collect();
         let mut attributes = Attributes { values: defaults.collect(), others };
         for (name, value) in given {
             match attributes.rule(name) {
@@ -97,15 +99,13 @@ impl Attributes {
     fn rule(&self, name: &str) -> (Settable, Form) {
         match SETTABLE.iter().find(|rule| rule.0 == name) {
             Some(&(_, settable, form, _)) => (settable, form),
-            None if name.starts_with(FREE_PREFIX) || self.others.iter().any(|other| other == name) => {
-                (Always, Form::Text)
-            }
-            None => (Never, Form::Text),
+            None if name.starts_with(FREE_PREFIX) => (Always, Form::Text),
+            None => (self.others.get(name).copied().unwrap_or(Never), Form::Text),
         }
     }
 
     fn unknown(&self, name: &str) -> Error {
-        let names = SETTABLE.iter().map(|rule| rule.0).chain(self.others.iter().map(String::as_str));
+        let names = SETTABLE.iter().map(|rule| rule.0).chain(self.others.keys().map(String::as_str));
         let hint = crate::nearest(name, names).map_or_else(String::new, |near| format!("; did you mean {near}?"));
         Error::not_found(format_args!("no attribute named {name:?} can be set{hint}"))
     }
@@ -149,7 +149,7 @@ impl Attributes {
             (Always, form) => check(&name, &value, form)?,
             (AtStart, _) => return Err(Error::new(Errno::EPERM, "it can be set only when the broker starts, with -S")),
             (Never, _) if self.values.contains_key(&name) => return Err(Error::denied("it is read-only")),
-            (Never, _) if force => self.others.push(name.clone()),
+            (Never, _) if force => _ = self.others.insert(name.clone(), Always),
             (Never, _) => return Err(self.unknown(&name)),
         }
         self.values.insert(name, value);

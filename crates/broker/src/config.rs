@@ -61,7 +61,7 @@ impl Config {
         if value.contains('\n') || value.starts_with('{') {
             Config::from_text(value)
         } else if let Some((key, value)) = value.split_once('=') {
-            Config::from_assignment(key.trim(), value)
+            Config::from_key(key.trim(), serde_json::from_str(value).unwrap_or_else(|_| Json::from(value)))
         } else if value.ends_with(".toml") || value.ends_with(".json") || value.contains('/') {
             Config::from_path(value.as_ref())
         } else {
@@ -74,11 +74,11 @@ impl Config {
         }
     }
 
-    fn from_assignment(key: &str, value: &str) -> Result<Config, Error> {
+    /// The configuration that has only this value, at a dotted key.
+    pub fn from_key(key: &str, value: Json) -> Result<Config, Error> {
         if key.split('.').any(str::is_empty) || key.split('.').count() > MAX_KEY_PARTS {
             return Err(Error::invalid(format_args!("{key:?} is not a dotted key")));
         }
-        let value = serde_json::from_str(value).unwrap_or_else(|_| Json::from(value));
         Config::from_json(key.rsplit('.').fold(value, |inner, name| Json::from_iter([(name, inner)])))
     }
 
@@ -94,6 +94,14 @@ impl Config {
     /// Lays `other` over this one: tables are merged, and any other value is replaced.
     pub fn merge(&mut self, other: Config) {
         merge_tables(&mut self.0, other.0);
+    }
+
+    /// Removes the value at a dotted key, if it is there.
+    pub fn remove(&mut self, key: &str) {
+        let mut names = key.split('.');
+        let last = names.next_back().unwrap_or_default();
+        let table = names.try_fold(&mut self.0, |table, name| table.get_mut(name)?.as_object_mut());
+        table.and_then(|table| table.remove(last));
     }
 
     /// The value at a dotted key.

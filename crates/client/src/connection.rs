@@ -48,15 +48,7 @@ impl Client {
     pub fn connect_to(uri: &Uri) -> Result<Client, Error> {
         let connect = || {
             let (socket, carrier) = uri.open()?;
-            let mut client = Client {
-                socket,
-                carrier,
-                decoder: Decoder::default(),
-                scratch: Vec::with_capacity(READ_BYTES),
-                unsent: Vec::new(),
-                inbox: VecDeque::new(),
-                last_tag: Matchtag::NONE,
-            };
+            let mut client = Client::over(socket, carrier);
             let mut verdict = [0];
             client.socket.read_exact(&mut verdict).map_err(|_| lost())?;
             match Errno(verdict[0].into()) {
@@ -66,6 +58,13 @@ impl Client {
             }
         };
         connect().map_err(|error: Error| error.context(format_args!("cannot connect to {uri}")))
+    }
+
+    /// A client on a socket that needs no greeting.
+    pub(crate) fn over(socket: UnixStream, carrier: Option<Child>) -> Client {
+        let (decoder, unsent, inbox) = Default::default();
+        let (scratch, last_tag) = (Vec::with_capacity(READ_BYTES), Matchtag::NONE);
+        Client { socket, carrier, decoder, scratch, unsent, inbox, last_tag }
     }
 
     /// Sends a message, after any that were queued.

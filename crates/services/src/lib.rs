@@ -9,6 +9,7 @@ mod job_info;
 mod job_list;
 pub mod job_manager;
 mod kvs;
+mod nest;
 mod relay;
 mod resource;
 mod rexec;
@@ -40,4 +41,6 @@ pub const MODULES: &[ModuleSpec] = &[
     exec::MODULE,
     // Scheduling.
     sched::MODULE,
+    // The enclosing instance is told of this one once it can be used.
+    nest::MODULE,
 ];

@@ -2,7 +2,7 @@
 //! The `attr` service.
 
 use ferroflux_wire::proto::broker::{AttrGet, AttrList, AttrNames, AttrSet, AttrValue};
-use ferroflux_wire::{Empty, Error};
+use ferroflux_wire::{Empty, Error, Hop};
 
 use super::Broker;
 use crate::{Access, Methods};
@@ -15,7 +15,11 @@ pub(super) fn methods(methods: &mut Methods<Broker>) {
         let value = broker.attributes.get(&name).ok_or_else(missing)?.to_owned();
         Ok(AttrValue { value, flags: if broker.attributes.is_fixed(&name) { IMMUTABLE } else { 0 } })
     });
-    methods.answer(Access::Owner, |broker, AttrSet { name, value, force }, _, _| {
+    methods.answer(Access::Owner, |broker, AttrSet { name, value, force }, caller, _| {
+        if matches!(caller.sender().0[..], [Hop::Module(..)]) {
+            broker.attributes.set(&name, value);
+            return Ok(Empty);
+        }
         broker.attributes.change(name, value, force).map(|()| Empty)
     });
     methods.answer(Access::Anyone, |broker, AttrList, _, _| {

@@ -5,7 +5,7 @@ use std::collections::VecDeque;
 use std::fs::File;
 use std::io::{self, Write};
 
-use ferroflux_format::{Rank, Timestamp};
+use ferroflux_format::Rank;
 use ferroflux_wire::proto::broker::Shutdown;
 use ferroflux_wire::proto::log::{Clear, Dmesg, DmesgCancel, Record};
 use ferroflux_wire::{Empty, Error, Flags, Matchtag, Message, Sender};
@@ -75,8 +75,7 @@ pub(super) fn methods(methods: &mut Methods<Broker>) {
 impl Broker {
     /// Logs for a module, or for the broker itself.
     pub(super) fn write_log(&mut self, source: &str, level: Level, text: String, cx: &mut Cx) {
-        let (time, origin, pid) = (rfc3339(cx.now()), self.rank.to_string(), std::process::id().to_string());
-        self.append(Record { level, time, origin, source: source.into(), pid, text }, cx);
+        self.append(Record::new(level, cx.now(), self.rank, source.into(), text), cx);
     }
 
     fn append(&mut self, mut record: Record, cx: &mut Cx) {
@@ -114,9 +113,4 @@ impl Broker {
             self.log.ring.drain(..excess);
         }
     }
-}
-
-fn rfc3339(time: Timestamp) -> String {
-    let time = jiff::Timestamp::from_microsecond(time.as_micros().cast_signed());
-    time.map_or_else(|_| "-".into(), |time| format!("{time:.6}"))
 }

@@ -5,7 +5,7 @@ use ferroflux_format::{Rank, Timestamp};
 use ferroflux_wire::proto::module::{Disconnect, Ping, Pong, Rusage, StatsClear, StatsGet, Who};
 use ferroflux_wire::{Empty, Errno, Error, Json, Kind, Matchtag, Message};
 
-use super::{Access, Caller, Context, Effect, Input, Interface, Methods, Module, Phase, Service, Step};
+use super::{Access, Context, Effect, Input, Interface, Methods, Module, Phase, Service, Step};
 
 /// A service with its methods and its context.
 pub struct Hosted<S> {
@@ -113,7 +113,9 @@ impl<S: Service> Module for Hosted<S> {
 
 /// Their topics begin with `*`, which stands for each name that the service goes by.
 fn add_common_methods<S: Service>(methods: &mut Methods<S>) {
-    methods.answer(Access::Anyone, |_, ping: Ping, caller, cx| Ok(pong(ping, caller, cx.rank)));
+    methods.answer(Access::Anyone, |_, ping: Ping, caller, cx| {
+        Ok(Pong::new(ping, caller.sender(), caller.cred(), cx.rank))
+    });
     methods.answer(Access::Anyone, |service: &mut S, StatsGet, _, _| Ok(service.stats()));
     methods.answer(Access::Owner, |_, Rusage { who }, _, _| usage(who));
     methods.answer(Access::Owner, |service: &mut S, StatsClear, _, _| {
@@ -139,10 +141,4 @@ fn usage(who: Who) -> Result<Json, Error> {
         "minflt": usage.ru_minflt, "majflt": usage.ru_majflt, "inblock": usage.ru_inblock,
         "oublock": usage.ru_oublock, "nvcsw": usage.ru_nvcsw, "nivcsw": usage.ru_nivcsw,
     }))
-}
-
-fn pong(ping: Ping, caller: &Caller<Ping>, rank: Rank) -> Pong {
-    let (cred, mut echo) = (caller.cred(), ping.echo);
-    echo.retain(|key, _| !["route", "userid", "rolemask", "rank"].contains(&key.as_str()));
-    Pong { route: caller.sender().to_string(), userid: cred.userid, rolemask: cred.roles.0, rank, echo }
 }

@@ -44,6 +44,8 @@ pub struct ModuleSpec {
     pub tables: &'static [&'static str],
     /// The attributes that `-S` may set for it. One that nothing takes is refused.
     pub attributes: &'static [&'static str],
+    /// Those among them that it reads again when it needs them, so that `flux setattr` may change them.
+    pub live_attributes: &'static [&'static str],
     /// Checks a configuration, at the start and before each reload.
     pub check: fn(&Config) -> Result<(), Error>,
     /// Builds it, usually as `Ok(Hosted::boxed(service))`. An error stops the start with its text.
@@ -54,7 +56,17 @@ impl ModuleSpec {
     /// A module in the loop of rank 0 that has no settings. Change the rest with `..ModuleSpec::new(…)`.
     pub const fn new(name: &'static str, build: fn(&Setup) -> Result<Box<dyn Module>, Error>) -> Self {
         let (ranks, placement) = (Ranks::Leader, Placement::Loop);
-        ModuleSpec { name, ranks, placement, permanent: false, tables: &[], attributes: &[], check: |_| Ok(()), build }
+        ModuleSpec {
+            name,
+            ranks,
+            placement,
+            permanent: false,
+            tables: &[],
+            attributes: &[],
+            live_attributes: &[],
+            check: |_| Ok(()),
+            build,
+        }
     }
 }
 

@@ -3,7 +3,21 @@
 
 mod attr;
 mod broker;
+mod config;
+mod event;
+mod keygen;
+mod log;
+mod module;
+mod overlay;
+mod ping;
+mod shutdown;
 mod start;
+mod uptime;
+mod version;
+
+use anyhow::{Context, Result};
+use ferroflux_client::Client;
+use ferroflux_format::{Hostlist, Rank};
 
 use crate::command::Command;
 
@@ -11,7 +25,46 @@ use crate::command::Command;
 pub const COMMANDS: &[Command] = &[
     Command::new::<start::Start>("start"),
     Command::new::<broker::Broker>("broker"),
+    Command::new::<shutdown::Shutdown>("shutdown"),
+    Command::new::<keygen::Keygen>("keygen"),
     Command::new::<attr::Get>("getattr"),
     Command::new::<attr::List>("lsattr"),
     Command::new::<attr::Set>("setattr"),
+    Command::new::<config::Get>("config get"),
+    Command::new::<config::Set>("config set"),
+    Command::new::<config::Unset>("config unset"),
+    Command::new::<config::Load>("config load"),
+    Command::new::<config::Reload>("config reload"),
+    Command::new::<event::Pub>("event pub"),
+    Command::new::<event::Sub>("event sub"),
+    Command::new::<log::Dmesg>("dmesg"),
+    Command::new::<log::Logger>("logger"),
+    Command::new::<module::Load>("module load"),
+    Command::new::<module::Reload>("module reload"),
+    Command::new::<module::Remove>("module remove"),
+    Command::new::<module::List>("module list"),
+    Command::new::<module::Stats>("module stats"),
+    Command::new::<module::Debug>("module debug"),
+    Command::new::<overlay::Status>("overlay status"),
+    Command::new::<overlay::Errors>("overlay errors"),
+    Command::new::<overlay::Lookup>("overlay lookup"),
+    Command::new::<overlay::ParentOf>("overlay parentof"),
+    Command::new::<overlay::Disconnect>("overlay disconnect"),
+    Command::new::<ping::Ping>("ping"),
+    Command::new::<uptime::Uptime>("uptime"),
+    Command::new::<version::Version>("version"),
 ];
+
+/// The host of each rank.
+fn hosts_of(flux: &mut Client) -> Result<Hostlist> {
+    Ok(flux.attr("hostlist")?.parse()?)
+}
+
+/// The rank that a number or a host's name stands for.
+fn rank_of(flux: &mut Client, name: &str) -> Result<Rank> {
+    if let Ok(rank) = name.parse() {
+        return Ok(rank);
+    }
+    let position = hosts_of(flux)?.position(name).with_context(|| format!("{name} is neither a rank nor a host"))?;
+    Ok(Rank(position as u32))
+}

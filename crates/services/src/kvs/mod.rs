@@ -28,6 +28,7 @@ type Cx = Context<Kvs>;
 pub const MODULE: ModuleSpec = ModuleSpec {
     tables: &["kvs"],
     attributes: &[HASH_ATTRIBUTE, life::DUMP_ATTRIBUTE, life::RESTORE_ATTRIBUTE],
+    live_attributes: &[life::DUMP_ATTRIBUTE],
     check: |config| life::Settings::read(config).map(drop),
     ..ModuleSpec::new("kvs", life::build)
 };

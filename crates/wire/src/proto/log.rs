@@ -5,7 +5,7 @@ use std::fmt;
 use std::str::FromStr;
 
 use bytes::Bytes;
-use ferroflux_format::text;
+use ferroflux_format::{Rank, Timestamp, text};
 use serde::{Deserialize, Serialize};
 
 use crate::{Body, Empty, Error, empty_body, json_body, rpc};
@@ -73,6 +73,15 @@ pub struct Record {
     pub pid: String,
     /// What it says.
     pub text: String,
+}
+
+impl Record {
+    /// A record that this process makes on `rank`.
+    pub fn new(level: Level, time: Timestamp, rank: Rank, source: String, text: String) -> Record {
+        let time = jiff::Timestamp::from_microsecond(time.as_micros().cast_signed());
+        let time = time.map_or_else(|_| "-".into(), |time| format!("{time:.6}"));
+        Record { level, time, origin: rank.to_string(), source, pid: std::process::id().to_string(), text }
+    }
 }
 
 /// As `flux dmesg` shows it: further lines are indented, and no character can steer a terminal.

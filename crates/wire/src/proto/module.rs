@@ -3,10 +3,10 @@
 
 use std::collections::BTreeMap;
 
-use ferroflux_format::UserId;
+use ferroflux_format::{Rank, UserId};
 use serde::{Deserialize, Serialize};
 
-use crate::{Empty, Json, empty_body, json_body, rpc};
+use crate::{Cred, Empty, Json, Sender, empty_body, json_body, rpc};
 
 /// Asks a service to send the payload back.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
@@ -26,10 +26,18 @@ pub struct Pong {
     /// The roles that the service saw.
     pub rolemask: u32,
     /// The rank that answered.
-    pub rank: ferroflux_format::Rank,
+    pub rank: Rank,
     /// The keys of the request.
     #[serde(flatten)]
     pub echo: serde_json::Map<String, Json>,
+}
+
+impl Pong {
+    /// The answer of `rank` to a ping.
+    pub fn new(Ping { mut echo }: Ping, sender: &Sender, cred: Cred, rank: Rank) -> Pong {
+        echo.retain(|key, _| !["route", "userid", "rolemask", "rank"].contains(&key.as_str()));
+        Pong { route: sender.to_string(), userid: cred.userid, rolemask: cred.roles.0, rank, echo }
+    }
 }
 
 /// Loads a module, and is answered once it has started.

@@ -2,6 +2,7 @@
 //! What neighbouring brokers tell each other, and what users can ask about the tree.
 
 use std::collections::BTreeMap;
+use std::fmt;
 
 use ferroflux_format::{Hostlist, Idset, Rank};
 use serde::{Deserialize, Serialize};
@@ -67,6 +68,12 @@ pub enum Health {
     Lost,
     /// Its top has not come, or has left in good order.
     Offline,
+}
+
+impl fmt::Display for Health {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.serialize(f)
+    }
 }
 
 /// A control message.

@@ -1,0 +1,162 @@
+// SPDX-License-Identifier: MPL-2.0
+//! `flux overlay status` and `flux overlay errors`.
+
+use std::io::{self, Write};
+use std::process::ExitCode;
+use std::time::Duration;
+
+use anyhow::{Context, Result};
+use ferroflux_client::Client;
+use ferroflux_format::duration::{self, Fsd};
+use ferroflux_format::{Hostlist, Rank, text};
+use ferroflux_wire::proto::overlay::{Health, HealthGet, HealthReport, Topology, TopologyGet};
+
+use crate::command::Run;
+use crate::instance::hosts_of;
+use crate::output::{Color, ColorOption};
+
+/// One broker, as far as it can be reached.
+struct Node {
+    rank: Rank,
+    /// Unknown for one that is behind a broker which cannot be reached.
+    health: Option<(Health, f64)>,
+    error: Option<String>,
+    children: Vec<Node>,
+}
+
+fn ask(flux: &mut Client, rank: Rank, timeout: Option<Duration>) -> Result<HealthReport> {
+    let pending = flux.send_to(rank, &HealthGet)?;
+    flux.next_within(&pending, timeout)?.context("it sent no report")
+}
+
+/// Asks only brokers that have children, and learns of the others from their parents.
+fn survey(flux: &mut Client, shape: &Topology, mut node: Node, timeout: Option<Duration>) -> Node {
+    let is_up = node.health.is_some_and(|(health, _)| health < Health::Lost);
+    let report = (is_up && !shape.children.is_empty()).then(|| ask(flux, shape.rank, timeout));
+    let report = report.and_then(|report| report.map_err(|error| node.error = Some(error.to_string())).ok());
+    for below in &shape.children {
+        let known = report.iter().flat_map(|report| &report.children).find(|child| child.rank == below.rank);
+        let (health, error) = (known.map(|c| (c.status, c.duration)), known.and_then(|child| child.error.clone()));
+        node.children.push(survey(
+            flux,
+            below,
+            Node { rank: below.rank, health, error, children: Vec::new() },
+            timeout,
+        ));
+    }
+    node
+}
+
+fn survey_from(flux: &mut Client, rank: Rank, timeout: Option<Duration>) -> Result<Node> {
+    let report = ask(flux, rank, timeout).with_context(|| format!("rank {rank}"))?;
+    let shape = flux.call_to(rank, &TopologyGet { rank })?;
+    let top = Node { rank, health: Some((report.status, report.duration)), error: None, children: Vec::new() };
+    Ok(survey(flux, &shape, top, timeout))
+}
+
+fn name(hosts: &Hostlist, rank: Rank) -> String {
+    text::escape(&format!("{rank} {}", hosts.get(rank.index()).unwrap_or_default())).into_owned()
+}
+
+/// Draw the tree of brokers, with the health of each subtree
+#[derive(clap::Parser)]
+#[command(after_help = "Example:\n  flux overlay status --down", mut_arg("color", |color| color.short('L')))]
+pub struct Status {
+    /// Start at this rank
+    #[arg(short, long, default_value = "0")]
+    rank: Rank,
+    /// Show how long each has been in its state
+    #[arg(short, long, value_name = "LEVEL", num_args = 0..=1, require_equals = true, default_missing_value = "1")]
+    verbose: Option<u8>,
+    /// How long each broker has to answer; 0 for no limit
+    #[arg(short, long, value_name = "DURATION")]
+    timeout: Option<Fsd>,
+    /// Show only the first line
+    #[arg(long)]
+    summary: bool,
+    /// Leave out the subtrees that are full
+    #[arg(long)]
+    down: bool,
+    /// Draw no lines, and do not indent
+    #[arg(long)]
+    no_pretty: bool,
+    /// Leave out the brokers behind one that cannot be reached
+    #[arg(long)]
+    no_ghost: bool,
+    /// First wait until the subtree is full, partial or degraded
+    #[arg(short, long, value_name = "STATE", value_parser = |name: &str| serde_json::from_value::<Health>(name.into()))]
+    wait: Option<Health>,
+    #[command(flatten)]
+    color: ColorOption,
+}
+
+const DEFAULT_TIMEOUT: Duration = Duration::from_secs(5);
+
+impl Run for Status {
+    fn run(self) -> Result<ExitCode> {
+        let mut flux = Client::connect()?;
+        if let Some(wanted) = self.wait {
+            let (stream, timeout) = (flux.send_streaming_to(self.rank, &HealthGet)?, self.timeout.and_then(Fsd::limit));
+            let mut next =
+                || flux.next_within(&stream, timeout).with_context(|| format!("waiting until it is {wanted}"));
+            while next()?.context("the broker has stopped reporting")?.status != wanted {}
+        }
+        let top = survey_from(&mut flux, self.rank, self.timeout.map_or(Some(DEFAULT_TIMEOUT), Fsd::limit))?;
+        self.draw(&top, ["", ""], &hosts_of(&mut flux)?, &mut io::stdout().lock())?;
+        Ok(ExitCode::SUCCESS)
+    }
+}
+
+impl Status {
+    /// `lead` is what stands before this line, and before the lines below it.
+    fn draw(&self, node: &Node, lead: [&str; 2], hosts: &Hostlist, out: &mut impl Write) -> Result<()> {
+        let (state, color) = match node.health {
+            Some((Health::Full, _)) => ("full".into(), Color::Green),
+            Some((health @ (Health::Partial | Health::Offline), _)) => (health.to_string(), Color::Yellow),
+            Some((health, _)) => (health.to_string(), Color::Red),
+            None => ("unreachable".into(), Color::Gray),
+        };
+        let first = if self.no_pretty { "" } else { lead[0] };
+        write!(out, "{first}{}: {}", name(hosts, node.rank), color.paint(state, self.color.enabled()))?;
+        if let Some((_, seconds)) = node.health.filter(|_| self.verbose > Some(0)) {
+            write!(out, " for {}", duration::format(seconds))?;
+        }
+        writeln!(out, "{}", node.error.as_ref().map_or_else(String::new, |error| format!(" {}", text::escape(error))))?;
+        let is_shown = |child: &&Node| match child.health {
+            _ if self.summary => false,
+            Some((health, _)) => !self.down || health != Health::Full,
+            None => !self.no_ghost,
+        };
+        let mut children = node.children.iter().filter(is_shown).peekable();
+        while let Some(child) = children.next() {
+            let branch = if children.peek().is_some() { ["├─ ", "│  "] } else { ["└─ ", "   "] };
+            let [own, below] = branch.map(|part| format!("{}{part}", lead[1]));
+            self.draw(child, [&own, &below], hosts, out)?;
+        }
+        Ok(())
+    }
+}
+
+/// List the brokers that were lost, with the cause
+#[derive(clap::Parser)]
+#[command(after_help = "Example:\n  flux overlay errors")]
+pub struct Errors {
+    /// How long each broker has to answer; 0 for no limit
+    #[arg(short, long, value_name = "DURATION")]
+    timeout: Option<Fsd>,
+}
+
+impl Run for Errors {
+    fn run(self) -> Result<ExitCode> {
+        let mut flux = Client::connect()?;
+        let top = survey_from(&mut flux, Rank::LEADER, self.timeout.map_or(Some(DEFAULT_TIMEOUT), Fsd::limit))?;
+        let (hosts, mut nodes) = (hosts_of(&mut flux)?, vec![&top]);
+        while let Some(node) = nodes.pop() {
+            if let Some(error) = &node.error {
+                writeln!(io::stdout(), "{}: {}", name(&hosts, node.rank), text::escape(error))?;
+            }
+            nodes.extend(node.children.iter().rev());
+        }
+        Ok(ExitCode::SUCCESS)
+    }
+}

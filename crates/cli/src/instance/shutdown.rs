@@ -1,0 +1,76 @@
+// SPDX-License-Identifier: MPL-2.0
+//! `flux shutdown`.
+
+use std::io::{self, Write};
+use std::path::{self, PathBuf};
+use std::process::ExitCode;
+
+use anyhow::{Context, Result};
+use ferroflux_client::{Client, Errno, Locator};
+use ferroflux_format::Rank;
+use ferroflux_wire::proto::broker::{self, AttrSet};
+use ferroflux_wire::proto::kvs::Collect;
+use ferroflux_wire::proto::log::Level;
+
+use crate::command::Run;
+
+/// End an instance in good order
+///
+/// Its initial program gets SIGHUP and its running jobs are canceled. With a statedir, pending jobs stay for the next
+/// start.
+#[derive(clap::Parser)]
+#[command(after_help = "Examples:\n  flux shutdown\n  flux shutdown --dump=history.tgz ƒ2Wqn1P")]
+pub struct Shutdown {
+    /// Return once the shutdown has begun
+    #[arg(long)]
+    background: bool,
+    /// Show only warnings and errors of the instance's log
+    #[arg(short, long)]
+    quiet: bool,
+    /// Show all of the instance's log
+    #[arg(short, long, value_name = "LEVEL", num_args = 0..=1, require_equals = true, default_missing_value = "1")]
+    verbose: Option<u8>,
+    /// Write the KVS to this archive at the end
+    #[arg(long, value_name = "PATH")]
+    dump: Option<PathBuf>,
+    /// Give back the space of deleted data first, as `flux gc` does
+    #[arg(long, visible_alias = "yes", short_alias = 'y')]
+    gc: bool,
+    /// Leave that to the next start; this is the default
+    #[arg(long, visible_alias = "no", short_alias = 'n', conflicts_with = "gc")]
+    skip_gc: bool,
+    /// The instance, as a job id or a URI [default: this one]
+    target: Option<Locator>,
+}
+
+impl Run for Shutdown {
+    fn run(self) -> Result<ExitCode> {
+        let mut flux =
+            self.target.as_ref().map_or_else(Client::connect, |target| Client::connect_to(&target.resolve()?))?;
+        let dump = self.dump.as_ref().filter(|path| *path != "auto");
+        if let Some(path) = dump {
+            let value = path::absolute(path)?.to_str().context("--dump: the path is not UTF-8")?.into();
+            flux.call_to(Rank::LEADER, &AttrSet { name: "content.dump".into(), value, force: false })?;
+        }
+        if self.gc || self.dump.is_some() && dump.is_none() {
+            flux.call(&Collect).context("--gc")?;
+        }
+        let level = match (self.quiet, self.verbose) {
+            (_, Some(1..)) => Level::Debug,
+            (true, _) if !self.background => Level::Warning,
+            _ => Level::Info,
+        };
+        let stream = flux.send_to(Rank::LEADER, &broker::Shutdown { loglevel: Some(level as i32) })?;
+        loop {
+            match flux.next(&stream) {
+                Ok(Some(_)) if self.background => return Ok(ExitCode::SUCCESS),
+                Ok(Some(record)) => writeln!(io::stderr(), "{record}")?,
+                Err(error) if error.errno != Errno::ECONNRESET => return Err(error.into()),
+                Ok(None) | Err(_) => break,
+            }
+        }
+        // The instance's files are free once its broker has closed the connection.
+        while flux.recv().is_ok() {}
+        Ok(ExitCode::SUCCESS)
+    }
+}

@@ -1,0 +1,51 @@
+// SPDX-License-Identifier: MPL-2.0
+//! What an instance that runs as a job tells the enclosing one: its address, and the nodes that it cannot lose.
+
+use ferroflux_broker::{Context, Hosted, Level, Methods, ModuleSpec, Service, Setup, Step};
+use ferroflux_format::{Idset, JobId};
+use ferroflux_wire::proto::exec::CriticalRanks;
+use ferroflux_wire::proto::job_manager::Memo;
+use ferroflux_wire::{Empty, Error};
+
+/// The module.
+pub const MODULE: ModuleSpec = ModuleSpec::new("nest", |setup| Ok(Hosted::boxed(Nest::new(setup)?)));
+
+struct Nest {
+    job: Option<JobId>,
+    uri: String,
+    critical_ranks: Idset,
+}
+
+impl Nest {
+    fn new(setup: &Setup) -> Result<Nest, Error> {
+        let attribute = |name| setup.attributes.get(name).map_or("", String::as_str);
+        let socket = attribute("local-uri").trim_start_matches("local://");
+        let host = rustix::system::uname().nodename().to_string_lossy().into_owned();
+        let critical_ranks = attribute("broker.critical-ranks").parse().map_err(Error::invalid)?;
+        Ok(Nest { job: setup.enclosing_job, uri: format!("ssh://{host}{socket}"), critical_ranks })
+    }
+}
+
+impl Service for Nest {
+    fn methods(_: &mut Methods<Self>) {}
+
+    /// The instance runs whatever the answers are.
+    fn start(&mut self, cx: &mut Context<Self>) -> Step {
+        let Some(id) = self.job else { return Step::Done };
+        let memo = Memo { id, volatile: false, memo: [("uri".into(), self.uri.clone().into())].into_iter().collect() };
+        cx.enclosing().call(CriticalRanks { id, ranks: self.critical_ranks.clone() }, |_, result, cx| {
+            warn("cannot tell the enclosing instance which nodes are critical", result, cx);
+            cx.enclosing().call(memo, |_, result, cx| {
+                warn("cannot give the enclosing instance this one's address", result, cx);
+                cx.done();
+            });
+        });
+        Step::Later
+    }
+}
+
+fn warn(doing: &str, result: Result<Empty, Error>, cx: &mut Context<Nest>) {
+    if let Err(error) = result {
+        cx.log(Level::Warning, error.context(doing));
+    }
+}
