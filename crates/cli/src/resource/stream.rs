@@ -1,35 +1,19 @@
 // SPDX-License-Identifier: MPL-2.0
 //! Resource sets on standard input and output, and the arguments that several `flux R` commands share.
 
-use std::io::{self, BufWriter, IsTerminal, Read, Write};
+use std::io::{self, BufWriter, IsTerminal, Write};
 use std::process::ExitCode;
 
-use anyhow::{Context, Result, bail, ensure};
-use ferroflux_format::{Idset, json, text};
+use anyhow::{Context, Result, ensure};
+use ferroflux_format::Idset;
 use ferroflux_resource::ResourceSet;
+use ferroflux_sys::inventory::read_documents;
 use serde::Serialize;
 
 /// Reads the sets that follow one another on standard input, of which there must be `at_least` so many.
 pub fn read_sets(at_least: usize) -> Result<Vec<ResourceSet>> {
     ensure!(!io::stdin().is_terminal(), "this command reads R from standard input: try `flux resource R | flux R ...`");
-    let mut bytes = Vec::new();
-    io::stdin().read_to_end(&mut bytes).context("standard input")?;
-    let bytes = text::normalize(&bytes)?;
-    let mut documents = serde_json::Deserializer::from_slice(&bytes).into_iter();
-    let mut sets = Vec::new();
-    loop {
-        let start = documents.byte_offset();
-        match documents.next() {
-            Some(Ok(set)) => sets.push(set),
-            Some(Err(error)) => {
-                let located = json::parse::<ResourceSet>(bytes[start..].trim_ascii_start()).err();
-                let cause = located.map_or_else(|| error.to_string(), |located| located.to_string());
-                let which = if sets.is_empty() { String::new() } else { format!(" number {}", sets.len() + 1) };
-                bail!("invalid R{which}: {cause}");
-            }
-            None => break,
-        }
-    }
+    let sets = read_documents(io::stdin().lock()).context("invalid R")?;
     ensure!(sets.len() >= at_least, "expected {at_least} or more R objects on standard input, found {}", sets.len());
     Ok(sets)
 }

@@ -45,7 +45,7 @@ fn bad_input_is_refused_with_its_place() {
         fails flux R encode -p x:9
         fails flux R encode --xml missing.xml"#;
     let causes =
-        ["found 0", "number 2: execution.R_lite[0].rank", "1 hosts for 4 ranks", "at most", "rank 9", "missing.xml"];
+        ["found 0", "document 2: execution.R_lite[0].rank", "1 hosts for 4 ranks", "at most", "rank 9", "missing.xml"];
     assert_mentions(&outside(script), &causes);
 }
 
