@@ -6,3 +6,4 @@ mod harness;
 
 mod instance;
 mod resource_set;
+mod resources;
