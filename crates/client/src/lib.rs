@@ -42,7 +42,6 @@ pub use connection::Client;
 pub use ferroflux_format::Rank;
 pub use ferroflux_jobspec as jobspec;
 pub use ferroflux_wire::{Body, Bytes, Cred, Empty, Errno, Error, Json, Kind, Matchtag, Message, Raw, Rpc, Target};
-pub use ferroflux_wire::{Errno, Error, Message, Target, proto};
 pub use ferroflux_wire::{json_body, proto, rpc};
 pub use module::Module;
 pub use resolve::{Form, Locator, PROXY_REMOTE};
