@@ -166,6 +166,17 @@ impl Hostlist {
         other.runs.iter().for_each(|run| self.push_run(&run.prefix, run.numbers));
     }
 
+    /// Appends the hosts that `other` has at some indices, at a cost that follows its ranges and not its hosts.
+    pub fn append_range(&mut self, other: &Hostlist, indices: std::ops::Range<usize>) {
+        let runs = &other.runs[other.runs.partition_point(|run| run.offset + run.len() <= indices.start)..];
+        for run in runs.iter().take_while(|run| run.offset.max(indices.start) < indices.end) {
+            let skipped = indices.start.saturating_sub(run.offset) as u64;
+            let end = (indices.end - run.offset).min(run.len()) as u64;
+            let part = |all: Numbers| Numbers { first: all.first + skipped, last: all.first + end - 1, ..all };
+            self.push_run(&run.prefix, run.numbers.map(part));
+        }
+    }
+
     /// The same hosts ordered by prefix and then by number, repeats included.
     pub fn sorted(&self) -> Hostlist {
         let mut hosts: Vec<String> = self.iter().collect();

@@ -261,18 +261,16 @@ impl ResourceSet {
 
     /// The hosts of those of `ranks` that the set has, in ascending order of rank.
     pub fn hosts_of(&self, ranks: &Idset) -> Hostlist {
-        if self.ranks.is_subset(ranks) {
-            self.hosts.clone()
-        } else if ranks.len() <= 64 {
-            ranks.ranks().filter_map(|rank| self.host(rank)).collect()
-        } else {
-            self.ranks
-                .iter()
-                .zip(self.hosts.iter())
-                .filter(|(rank, _)| ranks.contains(*rank))
-                .map(|(_, host)| host)
-                .collect()
+        let (mut hosts, wanted) = (Hostlist::new(), self.ranks.intersection(ranks));
+        let (mut wanted, mut before) = (wanted.ranges().peekable(), 0);
+        for ours in self.ranks.ranges() {
+            let index = |rank: &u32| before + (rank - ours.start()) as usize;
+            while let Some(run) = wanted.next_if(|run| run.end() <= ours.end()) {
+                hosts.append_range(&self.hosts, index(run.start())..index(run.end()) + 1);
+            }
+            before = index(ours.end()) + 1;
         }
+        hosts
     }
 
     /// The ranks that are on any of `hosts`.
