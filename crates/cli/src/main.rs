@@ -10,6 +10,7 @@ mod listing;
 #[allow(dead_code, unused_imports)]
 mod output;
 mod resource;
+mod sched;
 mod running;
 mod submit;
 
@@ -32,6 +33,7 @@ const AREAS: &[&[Command]] = &[
     // Resources.
     resource::COMMANDS,
     // Scheduling.
+    sched::COMMANDS,
 
     // Storage.
 ];

@@ -7,7 +7,7 @@
 //! - `pattern` is a request in the form that is matched, and `matcher` finds it a place: a `grant`, from which R is made.
 //! - `request` adds constraints, count ranges and the proofs that a job can never run.
 //! - `timeline` holds reservations, and `backlog` the jobs that wait.
-//! - [`Scheduler`] applies the queue policies to those, and explains its decisions.
+//! - [`Scheduler`] applies the queue policies to those, and explains its decisions. A [`Trace`] replays a log through it.
 
 mod backlog;
 mod bits;
@@ -16,6 +16,7 @@ mod machine;
 mod matcher;
 mod pattern;
 mod refusal;
+mod replay;
 mod request;
 mod scheduler;
 mod settings;
@@ -27,5 +28,6 @@ mod vacancy;
 pub use grant::RestoreError;
 pub use machine::amount_in_words;
 pub use refusal::Refusal;
+pub use replay::{Report, Trace, TraceError, TraceJob, Waits};
 pub use scheduler::{Explanation, GrowError, Job, Reason, Scheduler, Start, Supply};
 pub use settings::{MatchFormat, MatchPolicy, QueuePolicy, Settings, UnknownChoice};

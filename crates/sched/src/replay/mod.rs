@@ -1,0 +1,127 @@
+// SPDX-License-Identifier: MPL-2.0
+//! Replaying a workload log through the scheduler, to compare queue policies.
+//!
+//! Each core is a node of its own, so any free cores will do for a job. At each moment, the jobs that end are freed
+//! and those that arrive are submitted, and then there is one pass.
+
+mod trace;
+
+use std::cmp::Reverse;
+use std::collections::BinaryHeap;
+use std::sync::Arc;
+
+use ferroflux_format::{Hostlist, Idset, JobId, Timestamp, duration};
+use ferroflux_jobspec::{Demand, Resource};
+use ferroflux_resource::{Children, Graph, ResourceSet};
+use serde::Serialize;
+
+use crate::{Job, QueuePolicy, Scheduler, Settings};
+
+pub use trace::{Trace, TraceError, TraceJob};
+
+/// A job shorter than so many seconds counts as that long, so that a few tiny jobs don't decide the mean slowdown.
+const SLOWDOWN_BOUND: f64 = 10.0;
+
+/// How a policy did on a trace. Times are in seconds.
+#[derive(Clone, Debug, Serialize)]
+pub struct Report {
+    /// The policy.
+    pub policy: QueuePolicy,
+    /// How many cores the machine has.
+    pub cores: u32,
+    /// How many jobs ran.
+    pub jobs: usize,
+    /// How many were left out.
+    pub skipped: usize,
+    /// The mean of max(1, (wait + run) / max(run, 10 s)).
+    pub mean_bounded_slowdown: f64,
+    /// How long jobs waited.
+    pub wait: Waits,
+    /// The part of the machine that was in use during the makespan, from 0 to 1.
+    pub utilisation: f64,
+    /// The time from the first submission to the last end.
+    pub makespan: f64,
+    /// The wait of each job, the shortest first.
+    #[serde(skip)]
+    pub waits: Vec<f64>,
+}
+
+/// The distribution of waiting times. A percentile is the wait of a real job: the nearest rank.
+#[derive(Clone, Copy, Debug, Serialize)]
+#[allow(missing_docs)]
+pub struct Waits {
+    pub mean: f64,
+    pub p50: f64,
+    pub p90: f64,
+    pub p99: f64,
+    pub max: f64,
+}
+
+impl Trace {
+    /// Runs the jobs under a policy.
+    pub fn replay(&self, policy: QueuePolicy) -> Report {
+        let starts = self.starts(policy);
+        let jobs = || self.jobs.iter().zip(&starts);
+        let mut waits: Vec<f64> = jobs().map(|(job, start)| (start - job.submit).max(0.0)).collect();
+        let slowdown = |(job, wait): (&TraceJob, _)| f64::max(1.0, (wait + job.run) / job.run.max(SLOWDOWN_BOUND));
+        let count = self.jobs.len() as f64;
+        let mean_bounded_slowdown = self.jobs.iter().zip(&waits).map(slowdown).sum::<f64>() / count;
+        waits.sort_by(f64::total_cmp);
+        let percentile = |percent: usize| waits[(waits.len() * percent).div_ceil(100) - 1];
+        let [p50, p90, p99, max] = [50, 90, 99, 100].map(percentile);
+        let makespan = jobs().map(|(job, start)| start - self.jobs[0].submit + job.run).fold(0.0, f64::max);
+        let work: f64 = self.jobs.iter().map(|job| job.run * f64::from(job.cores)).sum();
+        Report {
+            policy,
+            cores: self.cores,
+            jobs: self.jobs.len(),
+            skipped: self.skipped(),
+            mean_bounded_slowdown,
+            wait: Waits { mean: waits.iter().sum::<f64>() / count, p50, p90, p99, max },
+            utilisation: work / (makespan * f64::from(self.cores)),
+            makespan,
+            waits,
+        }
+    }
+
+    /// When each job starts under a policy.
+    pub fn starts(&self, policy: QueuePolicy) -> Vec<f64> {
+        let mut scheduler = self.scheduler(policy);
+        let mut arrivals = (0..).map(JobId).zip(&self.jobs).map(|(id, job)| submission(id, job)).peekable();
+        let mut ends: BinaryHeap<Reverse<(Timestamp, JobId)>> = BinaryHeap::new();
+        let mut starts = vec![f64::INFINITY; self.jobs.len()];
+        loop {
+            let next = [arrivals.peek().map(|job| job.t_submit), ends.peek().map(|Reverse((end, _))| *end)];
+            let Some(now) = next.into_iter().flatten().min() else { return starts };
+            while let Some(&Reverse((_, id))) = ends.peek().filter(|Reverse((end, _))| *end == now) {
+                scheduler.free(id);
+                ends.pop();
+            }
+            while let Some(job) = arrivals.next_if(|job| job.t_submit == now) {
+                scheduler.submit(job).expect("each job of a trace fits its machine");
+            }
+            scheduler.schedule(now, |start| {
+                let index = start.id.0 as usize;
+                starts[index] = now.as_secs_f64();
+                ends.push(Reverse((now + duration::saturating(self.jobs[index].run), start.id)));
+            });
+        }
+    }
+
+    fn scheduler(&self, queue_policy: QueuePolicy) -> Scheduler {
+        let one_core = Children { cores: Idset::single(0), gpus: Idset::new() };
+        let machine = ResourceSet::uniform(Idset::below(self.cores), Hostlist::new(), one_core)
+            .expect("a trace has no more cores than a set may have ranks");
+        let settings = Settings { queue_policy, ..Settings::default() };
+        let mut scheduler = Scheduler::new(&machine, Arc::new(Graph::flat(&machine)), settings);
+        scheduler.set_up(machine.ranks(), true);
+        scheduler
+    }
+}
+
+fn submission(id: JobId, job: &TraceJob) -> Job {
+    let nodes = Resource { exclusive: Some(true), ..Resource::new(Resource::NODE, job.cores.into(), Vec::new()) };
+    let limit = duration::saturating(job.limit).max(std::time::Duration::from_micros(1));
+    let demand = Arc::new(Demand { duration: Some(limit), ..Demand::new(vec![nodes]) });
+    Job { id, priority: 1, t_submit: Timestamp::from_secs_f64(job.submit), demand }
+}
