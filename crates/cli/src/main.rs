@@ -10,8 +10,8 @@ mod listing;
 #[allow(dead_code, unused_imports)]
 mod output;
 mod resource;
-mod sched;
 mod running;
+mod sched;
 mod submit;
 
 use std::process::ExitCode;
@@ -34,7 +34,6 @@ const AREAS: &[&[Command]] = &[
     resource::COMMANDS,
     // Scheduling.
     sched::COMMANDS,
-
     // Storage.
 ];
 

@@ -117,6 +117,8 @@ pub struct Settings {
     pub parents: BTreeMap<String, String>,
     /// Which place a job gets.
     pub match_policy: MatchPolicy,
+    /// Whether a job gets all of each node that it is on, whatever it asked for.
+    pub node_exclusive: bool,
     /// When R carries a graph.
     pub match_format: MatchFormat,
     /// The most reservations that a conservative queue has.
@@ -130,6 +132,7 @@ impl Default for Settings {
             queues: BTreeMap::new(),
             parents: BTreeMap::new(),
             match_policy: MatchPolicy::default(),
+            node_exclusive: false,
             match_format: MatchFormat::default(),
             reservation_depth: 100,
         }

@@ -128,14 +128,17 @@ impl Vacancy {
     /// All that is free below a cell that is above the nodes, its nodes included.
     pub fn remainder(&self, machine: &Machine, cell: u32) -> Vec<Claim> {
         let above = self.above.remainder(&machine.above, machine.above.below(cell));
-        let mut claims: Vec<_> = above.into_iter().map(Claim::Above).collect();
-        for &span in &machine.reach(cell).nodes {
-            claims.extend(Some(self.idle.within(span)).filter(|idle| idle.mask != 0).map(Claim::Nodes));
-            for node in self.partial.within(span).members() {
-                let layout = machine.layout_of(node);
-                let free = self.stock(machine, node).map(|stock| stock.remainder(layout, layout.whole()));
-                claims.extend(free.into_iter().flatten().map(|take| Claim::Inside { node, take }));
-            }
+        let nodes = machine.reach(cell).nodes.iter().flat_map(|&span| self.rest_of(machine, span));
+        above.into_iter().map(Claim::Above).chain(nodes).collect()
+    }
+
+    /// All that is free of some nodes.
+    pub fn rest_of(&self, machine: &Machine, nodes: Span) -> Vec<Claim> {
+        let mut claims = Vec::from_iter(Some(self.idle.within(nodes)).filter(|idle| idle.mask != 0).map(Claim::Nodes));
+        for node in self.partial.within(nodes).members() {
+            let layout = machine.layout_of(node);
+            let free = self.stock(machine, node).map(|stock| stock.remainder(layout, layout.whole()));
+            claims.extend(free.into_iter().flatten().map(|take| Claim::Inside { node, take }));
         }
         claims
     }

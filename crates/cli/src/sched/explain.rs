@@ -80,7 +80,11 @@ fn write_explanation(out: &mut impl Write, explanation: &Explanation) -> io::Res
     writeln!(out, "{} waits: {}", reason.id, escape(&reason.reason_pending))?;
     if let Some(start) = reason.t_estimate {
         let time = when::format(start.as_secs_f64(), "%F %T").unwrap_or_default();
-        writeln!(out, "Its reservation starts at {time}, in {}.", short_duration(start.since(Timestamp::now()).as_secs_f64()))?;
+        writeln!(
+            out,
+            "Its reservation starts at {time}, in {}.",
+            short_duration(start.since(Timestamp::now()).as_secs_f64())
+        )?;
     }
     writeln!(out, "\n{:<12} {:>10} {:>10} {:>10}", "RESOURCE", "NEEDED", "FREE", "TOTAL")?;
     for Supply { kind, unit, needed, free, total } in resources {

@@ -13,7 +13,15 @@ const TOP: f64 = 50.0;
 const BOTTOM: f64 = 420.0;
 /// The marks of the time axis, in seconds. The axis ends at the first that is beyond every wait.
 const MARKS: [(f64, &str); 9] = [
-    (1.0, "1s"), (10.0, "10s"), (60.0, "1m"), (600.0, "10m"), (3600.0, "1h"), (21_600.0, "6h"), (86_400.0, "1d"), (604_800.0, "7d"), (2_592_000.0, "30d"),
+    (1.0, "1s"),
+    (10.0, "10s"),
+    (60.0, "1m"),
+    (600.0, "10m"),
+    (3600.0, "1h"),
+    (21_600.0, "6h"),
+    (86_400.0, "1d"),
+    (604_800.0, "7d"),
+    (2_592_000.0, "30d"),
 ];
 /// Okabe and Ito's colours, which the colour-blind can tell apart.
 const COLOURS: [&str; 4] = ["#0072b2", "#d55e00", "#009e73", "#cc79a7"];
@@ -61,7 +69,12 @@ impl Display for Waits<'_> {
         writeln!(f, r#"viewBox="0 0 {width} {height}" font-family="sans-serif" font-size="13">"#)?;
         writeln!(f, r#"<rect width="100%" height="100%" fill="white"/>"#)?;
         if let Some(Report { jobs, cores, .. }) = self.0.first() {
-            label(f, (LEFT, TOP - 20.0), "start", format_args!("Share of jobs that had started ({jobs} jobs, {cores} cores)"))?;
+            label(
+                f,
+                (LEFT, TOP - 20.0),
+                "start",
+                format_args!("Share of jobs that had started ({jobs} jobs, {cores} cores)"),
+            )?;
         }
         self.axes(f)?;
         for ((row, report), colour) in (1..).zip(self.0).zip(COLOURS.into_iter().cycle()) {

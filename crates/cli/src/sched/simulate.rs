@@ -47,7 +47,9 @@ impl Run for Simulate {
         let reports: Vec<Report> = self.policy.iter().map(|&policy| trace.replay(policy)).collect();
         let mut out = io::stdout().lock();
         if self.json {
-            reports.iter().try_for_each(|report| Ok::<_, io::Error>(writeln!(out, "{}", serde_json::to_string(report)?)?))?;
+            reports
+                .iter()
+                .try_for_each(|report| Ok::<_, io::Error>(writeln!(out, "{}", serde_json::to_string(report)?)?))?;
         } else {
             write_table(&mut out, &trace, &reports)?;
         }

@@ -10,7 +10,7 @@ mod nodes;
 mod script;
 
 use crate::MatchPolicy;
-use crate::bits::NodeSet;
+use crate::bits::{NodeSet, Span};
 use crate::grant::{Grant, Item, Role};
 use crate::machine::{Cell, Machine};
 use crate::pattern::{Pattern, Pick};
@@ -38,13 +38,15 @@ pub(crate) struct Matcher<'a> {
     /// The nodes that the job may use.
     pub nodes: &'a NodeSet,
     pub policy: MatchPolicy,
+    /// Whether the job gets the rest of each node that it is on.
+    pub node_exclusive: bool,
     pub bias: Option<Bias<'a>>,
 }
 
 impl<'a> Matcher<'a> {
     /// A matcher for asking whether there is any place at all.
     pub fn any(machine: &'a Machine, nodes: &'a NodeSet) -> Self {
-        Matcher { machine, nodes, policy: MatchPolicy::First, bias: None }
+        Matcher { machine, nodes, policy: MatchPolicy::First, node_exclusive: false, bias: None }
     }
 
     /// Finds a place, and takes it out of `vacancy`. If there is none, `vacancy` is as it was.
@@ -56,7 +58,7 @@ impl<'a> Matcher<'a> {
             let (items, named) = (Vec::new(), Vec::new());
             Attempt { matcher, pattern, vacancy, fussy, script, items, named, is_named: None }.run()
         };
-        let plain = Matcher::any(self.machine, self.nodes);
+        let plain = Matcher { policy: MatchPolicy::First, bias: None, ..self };
         match attempt(self, true, &mut Script::default()) {
             None if !pattern.exact => search(BUDGET, |script| attempt(plain, false, script)),
             // A node that is come to twice rounds its amounts up twice.
@@ -107,11 +109,18 @@ struct Mark {
 impl Attempt<'_> {
     fn run(mut self) -> Option<Grant> {
         let scope = above::Scope { cell: None, nodes: &self.matcher.machine.nodes };
-        if self.place(&self.pattern.with, 1, scope) {
-            return Some(Grant { items: self.items });
+        if !self.place(&self.pattern.with, 1, scope) {
+            self.undo(Mark::default());
+            return None;
         }
-        self.undo(Mark::default());
-        None
+        if self.matcher.node_exclusive {
+            let partly = self.items.iter().filter(|item| matches!(item.claim, Claim::Inside { .. }));
+            for node in partly.filter_map(|item| item.claim.nodes()).collect::<Vec<_>>() {
+                let rest = self.vacancy.rest_of(self.matcher.machine, node);
+                rest.into_iter().for_each(|claim| self.take(claim, Role::Listed));
+            }
+        }
+        Some(Grant { items: self.items })
     }
 
     fn take(&mut self, claim: Claim, role: Role) {
@@ -126,7 +135,7 @@ impl Attempt<'_> {
     fn undo(&mut self, mark: Mark) {
         self.items.drain(mark.items..).rev().for_each(|item| self.vacancy.give(self.matcher.machine, item.claim));
         if let Some(is_named) = &mut self.is_named {
-            self.named.drain(mark.named..).for_each(|node| is_named.set(crate::bits::Span::of(node), false));
+            self.named.drain(mark.named..).for_each(|node| is_named.set(Span::of(node), false));
         }
     }
 }

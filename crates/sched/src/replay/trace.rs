@@ -128,7 +128,11 @@ fn job(line: &str) -> Result<Option<TraceJob>, String> {
     };
     let mut values = [0.0; FIELDS.len()];
     for (index, value) in values.iter_mut().enumerate() {
-        *value = words[index].parse().ok().filter(|value: &f64| value.is_finite()).ok_or_else(|| fault(index, "a number"))?;
+        *value = words[index]
+            .parse()
+            .ok()
+            .filter(|value: &f64| value.is_finite())
+            .ok_or_else(|| fault(index, "a number"))?;
     }
     let [_, submit, _, run, allocated, _, _, requested, limit, ..] = values;
     if !(0.0..=MOST_SECONDS).contains(&submit) {
@@ -166,7 +170,9 @@ mod tests {
         let header = "; MaxProcs: 4\n";
         assert_eq!(error(format!("{header}1 2 3\n")), "line 2: expected 18 fields, found 3");
         for submit in ["soon", "nan", "-1", "1e300"] {
-            assert!(error(format!("{header}{}", line(submit, 1, 1, 1, 1))).starts_with("line 2: field 2 (submit time)"));
+            assert!(
+                error(format!("{header}{}", line(submit, 1, 1, 1, 1))).starts_with("line 2: field 2 (submit time)")
+            );
         }
         assert!(error("; MaxProcs: many\n".into()).starts_with("line 1: MaxProcs"));
         assert!(error("; MaxProcs: 0\n".into()).contains("not 0"));

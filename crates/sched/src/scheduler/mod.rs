@@ -75,7 +75,7 @@ impl Scheduler {
 
     /// Changes the settings. Jobs that run keep what they have.
     pub fn configure(&mut self, settings: Settings) {
-        (self.settings, self.stirred) = (settings, true);
+        (self.settings, self.freed, self.stirred) = (settings, Freed::Anything, true);
     }
 
     /// Lets ranks take new jobs, or stops them.
@@ -199,7 +199,11 @@ impl Scheduler {
     }
 
     fn matcher<'a>(site: &'a Site, settings: &Settings, nodes: &'a NodeSet) -> Matcher<'a> {
-        Matcher { policy: settings.match_policy, ..Matcher::any(&site.machine, nodes) }
+        Matcher {
+            policy: settings.match_policy,
+            node_exclusive: settings.node_exclusive,
+            ..Matcher::any(&site.machine, nodes)
+        }
     }
 
     /// How many jobs wait.

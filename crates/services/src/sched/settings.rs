@@ -6,7 +6,7 @@ use std::num::NonZeroU32;
 
 use ferroflux_broker::Config;
 use ferroflux_format::json;
-use ferroflux_jobspec::policy::Queue;
+use ferroflux_jobspec::policy::{Policies, Queue};
 use ferroflux_sched::{MatchFormat, MatchPolicy, QueuePolicy, Settings};
 use ferroflux_wire::{Error, Json};
 use serde::Deserialize;
@@ -20,12 +20,13 @@ pub(super) const TABLES: &[&str] = &["sched", "sched-fluxion-qmanager", "sched-f
 struct SchedTable {
     queue_policy: Option<QueuePolicy>,
     match_policy: Option<MatchPolicy>,
+    node_exclusive: Option<bool>,
     match_format: Option<MatchFormat>,
     reservation_depth: Option<NonZeroU32>,
     queue_depth: Option<NonZeroU32>,
 }
 
-/// Both `policy.scheduler` and `[sched-fluxion-qmanager]`.
+/// `policy.scheduler`.
 #[derive(Default, Deserialize)]
 #[serde(deny_unknown_fields, rename_all = "kebab-case")]
 struct QueueTable {
@@ -34,9 +35,48 @@ struct QueueTable {
 
 #[derive(Default, Deserialize)]
 #[serde(deny_unknown_fields, rename_all = "kebab-case")]
+struct FluxionQueueTable {
+    queue_policy: Option<QueuePolicy>,
+    /// Words of the form `QUEUE:POLICY`.
+    #[serde(default)]
+    queue_policy_per_queue: String,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(deny_unknown_fields, rename_all = "kebab-case")]
 struct FluxionResourceTable {
-    match_policy: Option<MatchPolicy>,
+    #[serde(default)]
+    match_policy: FluxionMatchPolicy,
     match_format: Option<MatchFormat>,
+}
+
+/// Those that end in `x` give out whole nodes.
+#[derive(Clone, Copy, Default, Deserialize)]
+#[serde(rename_all = "lowercase")]
+enum FluxionMatchPolicy {
+    #[default]
+    First,
+    #[serde(alias = "lonode")]
+    Low,
+    #[serde(alias = "hinode")]
+    High,
+    Firstnodex,
+    Lonodex,
+    Hinodex,
+}
+
+impl FluxionMatchPolicy {
+    /// Our policy, and whether nodes are exclusive.
+    fn meaning(self) -> (MatchPolicy, bool) {
+        match self {
+            Self::First => (MatchPolicy::First, false),
+            Self::Low => (MatchPolicy::Low, false),
+            Self::High => (MatchPolicy::High, false),
+            Self::Firstnodex => (MatchPolicy::First, true),
+            Self::Lonodex => (MatchPolicy::Low, true),
+            Self::Hinodex => (MatchPolicy::High, true),
+        }
+    }
 }
 
 /// All that is configured.
@@ -49,23 +89,38 @@ pub(super) struct Configured {
 impl Configured {
     pub fn read(config: &Config) -> Result<Configured, Error> {
         let ours: SchedTable = config.table("sched")?;
-        let qmanager: QueueTable = config.table("sched-fluxion-qmanager")?;
+        let qmanager: FluxionQueueTable = config.table("sched-fluxion-qmanager")?;
         let resource: FluxionResourceTable = config.table("sched-fluxion-resource")?;
         let general: QueueTable = config.table("policy.scheduler")?;
+        let (match_policy, node_exclusive) = resource.match_policy.meaning();
         let defaults = Settings::default();
         let mut settings = Settings {
             queue_policy: general.queue_policy.or(ours.queue_policy).or(qmanager.queue_policy).unwrap_or_default(),
-            match_policy: ours.match_policy.or(resource.match_policy).unwrap_or_default(),
+            match_policy: ours.match_policy.unwrap_or(match_policy),
+            node_exclusive: ours.node_exclusive.unwrap_or(node_exclusive),
             match_format: ours.match_format.or(resource.match_format).unwrap_or_default(),
             reservation_depth: ours.reservation_depth.map_or(defaults.reservation_depth, |depth| depth.get() as usize),
             ..defaults
         };
-        for (name, queue) in policies(config)?.named() {
+        let policies = policies(config)?;
+        for word in qmanager.queue_policy_per_queue.split_whitespace() {
+            let choice = queue_and_policy(word, &policies).map_err(|cause| {
+                Error::invalid(format_args!("configuration: sched-fluxion-qmanager.queue-policy-per-queue: {cause}"))
+            });
+            settings.queues.extend([choice?]);
+        }
+        for (name, queue) in policies.named() {
             settings.parents.extend(queue.parent.clone().map(|parent| (name.clone(), parent)));
             settings.queues.extend(policy_of(name, queue)?.map(|policy| (name.clone(), policy)));
         }
         Ok(Configured { settings, queue_depth: ours.queue_depth })
     }
+}
+
+fn queue_and_policy(word: &str, policies: &Policies) -> Result<(String, QueuePolicy), Box<dyn std::error::Error>> {
+    let (queue, policy) = word.rsplit_once(':').ok_or_else(|| format!("expected QUEUE:POLICY, found {word:?}"))?;
+    policies.queue(Some(queue))?;
+    Ok((queue.to_owned(), policy.parse()?))
 }
 
 fn policy_of(name: &str, queue: &Queue) -> Result<Option<QueuePolicy>, Error> {
@@ -88,7 +143,9 @@ mod tests {
         let settings = read(
             r#"
             sched-fluxion-qmanager.queue-policy = "fcfs"
-            sched-fluxion-resource.match-policy = "high"
+            sched-fluxion-resource.match-policy = "hinodex"
+            sched-fluxion-qmanager.queue-policy-per-queue = "short:easy"
+            queues.short = {}
             queues.batch.policy.scheduler.queue-policy = "conservative"
             queues.debug = {}
             queues.urgent.parent = "batch"
@@ -97,7 +154,8 @@ mod tests {
         let settings = settings.unwrap();
         assert_eq!((settings.queue_policy, settings.match_policy), (QueuePolicy::Fcfs, MatchPolicy::High));
         assert_eq!(settings.queues.get("batch"), Some(&QueuePolicy::Conservative));
-        assert_eq!(settings.queues.get("debug"), None);
+        assert_eq!((settings.queues.get("debug"), settings.queues["short"]), (None, QueuePolicy::Easy));
+        assert!(settings.node_exclusive);
         assert_eq!(settings.parents["urgent"], "batch");
     }
 
@@ -107,6 +165,7 @@ mod tests {
             ("sched.queue-policy = 'hybrid'", "choose one of fcfs, easy"),
             ("sched.reservation-depth = 0", "sched.reservation-depth"),
             ("sched-fluxion-resource.prune-filters = 'ALL:core'", "prune-filters"),
+            ("sched-fluxion-qmanager.queue-policy-per-queue = 'batch:easy'", "no queue \"batch\""),
             ("policy.scheduler.depth = 3", "depth"),
             ("queues.batch.policy.scheduler.queue-policy = 'lifo'", "queues.batch.policy.scheduler"),
         ];

@@ -1,0 +1,10 @@
+// SPDX-License-Identifier: MPL-2.0
+//! Tests of the scheduler through its public interface, on machines that they build.
+
+mod support;
+
+mod changes;
+mod explaining;
+mod matching;
+mod model;
+mod policies;
