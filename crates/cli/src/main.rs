@@ -12,6 +12,7 @@ mod output;
 mod resource;
 mod running;
 mod sched;
+mod storage;
 mod submit;
 
 use std::process::ExitCode;
@@ -35,6 +36,7 @@ const AREAS: &[&[Command]] = &[
     // Scheduling.
     sched::COMMANDS,
     // Storage.
+    storage::COMMANDS,
 ];
 
 fn main() -> ExitCode {

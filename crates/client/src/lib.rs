@@ -31,6 +31,7 @@ mod job_info;
 mod job_list;
 mod job_log;
 mod job_output;
+pub mod kvs;
 mod module;
 mod resolve;
 mod rpc;

@@ -51,6 +51,11 @@ pub struct EventOptions {
 }
 
 impl EventOptions {
+    /// The same options, with `--format=json`.
+    pub fn as_json(self) -> EventOptions {
+        EventOptions { format: Encoding::Json, ..self }
+    }
+
     /// A printer for one eventlog.
     pub fn printer(&self) -> EventPrinter {
         let (encoding, time_format) =

@@ -8,7 +8,7 @@ use ferroflux_format::UserId;
 use ferroflux_store::{Entry, Namespace, Query, Transaction, View, Wanted, Writer};
 use ferroflux_wire::proto::content::{BackingLoad, BackingStore, Blobref};
 use ferroflux_wire::proto::kvs::{
-    Commit, CommitOp, Committed, CreateNamespace, DropCache, Found, GetRoot, Key, ListNamespaces, Lookup, LookupFlags,
+    Commit, Committed, CreateNamespace, DropCache, Found, GetRoot, Key, ListNamespaces, Lookup, LookupFlags,
     NamespaceInfo, Namespaces, Op, RemoveNamespace, Root, TreeObject, WaitVersion,
 };
 use ferroflux_wire::{Cred, Empty, Error, Raw, Rpc};
@@ -17,9 +17,6 @@ use super::plain::{self, VersionCaller, WaitingVersion};
 use super::rounds::Rounds;
 use super::waiting::{Cause, Request};
 use super::{Cx, Kvs};
-
-/// No merge, compact and sync.
-const COMMIT_FLAGS: u32 = 7;
 
 pub(super) fn methods(methods: &mut Methods<Kvs>) {
     methods.defer(Access::Anyone, commit);
@@ -113,10 +110,10 @@ fn commit(
     caller: &Caller<Commit>,
     _: &mut Cx,
 ) -> Result<(), Error> {
-    if flags & !COMMIT_FLAGS != 0 {
+    if flags & !(Commit::NO_MERGE | Commit::COMPACT | Commit::SYNC) != 0 {
         return Err(Error::invalid(format_args!("unknown commit flags {flags}: expected a sum of 1, 2 and 4")));
     }
-    let ops = ops.into_iter().map(|op| convert(&namespace, op)).collect::<Result<_, _>>()?;
+    let ops = ops.into_iter().map(|op| op.into_op(&namespace)).collect::<Result<_, _>>()?;
     let (cred, caller) = (caller.cred(), caller.clone());
     kvs.rounds.commit(Transaction { ops, cred }, move |kvs, result, cx| {
         match result.and_then(|_| kvs.view.namespace(&namespace, cred).cloned()) {
@@ -128,20 +125,6 @@ fn commit(
         }
     });
     Ok(())
-}
-
-fn convert(namespace: &str, CommitOp { key, flags, dirent }: CommitOp) -> Result<Op, Error> {
-    let key = Key::new(namespace.to_owned(), key);
-    Ok(match (flags, dirent) {
-        (0, None) => Op::Unlink(key),
-        (0, Some(TreeObject::Val(bytes))) => Op::put(key, bytes),
-        (0, Some(TreeObject::Dir(entries))) if entries.is_empty() => Op::Mkdir(key),
-        (0, Some(TreeObject::Symlink(link))) => Op::Symlink(key, link),
-        (0, Some(object)) => Op::PutObject(key, object),
-        (CommitOp::APPEND, Some(TreeObject::Val(bytes))) => Op::append(key, bytes),
-        (CommitOp::APPEND, _) => return Err(Error::protocol(format_args!("{key}: only a val can be appended"))),
-        (flags, _) => return Err(Error::invalid(format_args!("{key}: unknown flags {flags}: expected 0 or 32"))),
-    })
 }
 
 fn lookup(

@@ -4,9 +4,9 @@
 use ferroflux_format::UserId;
 use serde::{Deserialize, Deserializer, Serialize};
 
-use super::TreeObject;
+use super::{Key, Op, TreeObject};
 use crate::proto::content::Blobref;
-use crate::{Empty, Matchtag, empty_body, json_body, rpc};
+use crate::{Empty, Error, Matchtag, empty_body, json_body, rpc};
 
 /// `kvs.commit`: a transaction in one namespace. Its answer needs the hash of the whole namespace.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -22,6 +22,10 @@ pub struct Commit {
 rpc!(Commit => Committed, "kvs.commit");
 
 impl Commit {
+    /// The flag that keeps a commit apart from others.
+    pub const NO_MERGE: u32 = 1;
+    /// The flag that lets appends to one key be joined.
+    pub const COMPACT: u32 = 2;
     /// The flag that asks for a sync.
     pub const SYNC: u32 = 4;
 }
@@ -42,6 +46,21 @@ pub struct CommitOp {
 impl CommitOp {
     /// The flag that appends.
     pub const APPEND: u32 = 32;
+
+    /// The same change as [`super::Apply`] takes it.
+    pub fn into_op(self, namespace: &str) -> Result<Op, Error> {
+        let key = Key::new(namespace.to_owned(), self.key);
+        Ok(match (self.flags, self.dirent) {
+            (0, None) => Op::Unlink(key),
+            (0, Some(TreeObject::Val(bytes))) => Op::put(key, bytes),
+            (0, Some(TreeObject::Dir(entries))) if entries.is_empty() => Op::Mkdir(key),
+            (0, Some(TreeObject::Symlink(link))) => Op::Symlink(key, link),
+            (0, Some(object)) => Op::PutObject(key, object),
+            (CommitOp::APPEND, Some(TreeObject::Val(bytes))) => Op::append(key, bytes),
+            (CommitOp::APPEND, _) => return Err(Error::protocol(format_args!("{key}: only a val can be appended"))),
+            (flags, _) => return Err(Error::invalid(format_args!("{key}: unknown flags {flags}: expected 0 or 32"))),
+        })
+    }
 }
 
 /// A version of a namespace.
@@ -89,6 +108,14 @@ impl LookupFlags {
     /// These flags and, if `wanted`, those of `other`.
     pub fn with(self, other: Self, wanted: bool) -> Self {
         if wanted { Self(self.0 | other.0) } else { self }
+    }
+}
+
+impl std::ops::BitOr for LookupFlags {
+    type Output = Self;
+
+    fn bitor(self, other: Self) -> Self {
+        Self(self.0 | other.0)
     }
 }
 

@@ -1,0 +1,92 @@
+// SPDX-License-Identifier: MPL-2.0
+//! `flux dump`.
+
+use std::io::{self, IsTerminal};
+use std::iter;
+use std::path::PathBuf;
+use std::process::ExitCode;
+
+use anyhow::{Result, bail, ensure};
+use ferroflux_client::Client;
+use ferroflux_format::Timestamp;
+use ferroflux_store::archive::{self, Progress};
+use ferroflux_wire::proto::kvs::{Export, ExportedItem};
+use ferroflux_wire::{Errno, Error};
+
+use super::{Tally, Tuning, needs_ferroflux, open_offline, warn};
+use crate::command::Run;
+
+/// Write one snapshot of the primary namespace to an archive that flux-core can read too
+#[derive(clap::Parser)]
+#[command(after_help = "Examples:\n  flux dump history.tgz\n  flux start -Scontent.restore=history.tgz")]
+pub struct Dump {
+    #[command(flatten)]
+    tally: Tally,
+    /// Read the store in this directory, which no broker may be using, and not an instance
+    #[arg(long, value_name = "DIR")]
+    statedir: Option<PathBuf>,
+    /// Leave out what is damaged, with a warning
+    #[arg(long)]
+    ignore_failed_read: bool,
+    /// Dump what a restart would find (every snapshot is that)
+    #[arg(long)]
+    checkpoint: bool,
+    #[command(flatten)]
+    tuning: Tuning,
+    /// A file whose name ends in .tar, .tgz or .tar.gz, or - for tar on standard output
+    outfile: PathBuf,
+}
+
+impl Run for Dump {
+    fn run(mut self) -> Result<ExitCode> {
+        if let Some(statedir) = &self.statedir {
+            let store = open_offline(statedir)?;
+            for damage in store.damage() {
+                if !self.ignore_failed_read {
+                    bail!("{damage}; --ignore-failed-read dumps what can be read");
+                }
+                warn(&format!("flux-dump: {damage}"));
+            }
+            self.write(&mut ferroflux_store::Export::new(store.view())?)?;
+        } else {
+            let mut flux = Client::connect()?;
+            let export = flux.send(&Export)?;
+            let first = flux.next(&export).map_err(needs_ferroflux)?;
+            let rest = iter::from_fn(|| first.as_ref().and_then(|_| flux.next(&export).transpose()));
+            let parts = first.clone().map(Ok).into_iter().chain(rest);
+            self.write(&mut parts.flat_map(|part| match part {
+                Ok(part) => part.items.into_iter().map(Ok).collect(),
+                Err(error) => vec![Err(error)],
+            }))?;
+        }
+        self.tally.finish("flux-dump: archived");
+        Ok(ExitCode::SUCCESS)
+    }
+}
+
+impl Dump {
+    fn write(&mut self, items: &mut dyn Iterator<Item = Result<ExportedItem, Error>>) -> Result<()> {
+        let progress = &mut |progress: Progress| {
+            match progress {
+                Progress::Dumped(key) => self.tally.add(key),
+                Progress::Unreadable(key, cause) if self.ignore_failed_read => {
+                    warn(&format!("flux-dump: {key}: {cause}"))
+                }
+                Progress::Unreadable(key, cause) => {
+                    let advice = format_args!("{key} cannot be read: {cause}; --ignore-failed-read leaves it out");
+                    return Err(Error::new(Errno::EIO, advice));
+                }
+            }
+            Ok(())
+        };
+        let dump = archive::Dump { items, time: Timestamp::now(), progress };
+        if self.outfile.as_os_str() != "-" {
+            return Ok(dump.save(&self.outfile)?);
+        }
+        ensure!(!io::stdout().is_terminal(), "standard output is a terminal: name a file, or redirect it");
+        dump.write(&mut io::stdout().lock()).map_err(|error| match error.errno {
+            Errno::EPIPE => io::Error::from(io::ErrorKind::BrokenPipe).into(),
+            _ => error.into(),
+        })
+    }
+}

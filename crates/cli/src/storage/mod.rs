@@ -1,0 +1,124 @@
+// SPDX-License-Identifier: MPL-2.0
+//! Commands for the key-value store, the content store and the files that hold them.
+
+mod content;
+mod dump;
+mod fsck;
+mod gc;
+mod kvs;
+mod restore;
+
+use std::io::{self, IsTerminal, Write};
+use std::path::Path;
+use std::sync::Arc;
+
+use anyhow::{Context, Result, anyhow, ensure};
+use ferroflux_format::text;
+use ferroflux_store::Salvage;
+use ferroflux_store::disk::{Directory, Durability};
+use ferroflux_wire::{Errno, Error};
+
+use self::kvs::{change, eventlog, get, list, namespace, version};
+use crate::command::Command;
+
+/// The commands of this area.
+pub const COMMANDS: &[Command] = &[
+    Command::new::<get::Get>("kvs get"),
+    Command::new::<get::Readlink>("kvs readlink"),
+    Command::new::<list::Dir>("kvs dir"),
+    Command::new::<list::Ls>("kvs ls"),
+    Command::new::<change::Put>("kvs put"),
+    Command::new::<change::Unlink>("kvs unlink"),
+    Command::new::<change::Link>("kvs link"),
+    Command::new::<change::Mkdir>("kvs mkdir"),
+    Command::new::<change::CopyKey>("kvs copy"),
+    Command::new::<change::MoveKey>("kvs move"),
+    Command::new::<version::GetRoot>("kvs getroot"),
+    Command::new::<version::Version>("kvs version"),
+    Command::new::<version::Wait>("kvs wait"),
+    Command::new::<version::SyncStore>("kvs sync"),
+    Command::new::<version::DropCache>("kvs dropcache"),
+    Command::new::<namespace::Create>("kvs namespace create"),
+    Command::new::<namespace::Remove>("kvs namespace remove"),
+    Command::new::<namespace::List>("kvs namespace list"),
+    Command::new::<eventlog::Append>("kvs eventlog append"),
+    Command::new::<eventlog::Get>("kvs eventlog get"),
+    Command::new::<eventlog::WaitEvent>("kvs eventlog wait-event"),
+    Command::new::<content::Load>("content load"),
+    Command::new::<content::Store>("content store"),
+    Command::new::<content::Flush>("content flush"),
+    Command::new::<content::DropCache>("content dropcache"),
+    Command::new::<content::ListCheckpoints>("content checkpoint list"),
+    Command::new::<content::UpdateCheckpoint>("content checkpoint update"),
+    Command::new::<dump::Dump>("dump"),
+    Command::new::<restore::Restore>("restore"),
+    Command::new::<fsck::Fsck>("fsck"),
+    Command::new::<gc::Gc>("gc"),
+];
+
+/// Reads the store in a state directory that no broker is using.
+fn open_offline(statedir: &Path) -> Result<Salvage> {
+    let path = Directory::path_in(statedir);
+    ensure!(path.is_dir(), "{} is not the statedir of an instance: it has no store", statedir.display());
+    let disk = Directory::lock(&path, Durability::Synced)?;
+    Salvage::open(Arc::new(disk)).with_context(|| path.display().to_string())
+}
+
+/// Explains the answer of a broker that lacks one of our topics.
+fn needs_ferroflux(error: Error) -> anyhow::Error {
+    match error.errno {
+        Errno::ENOSYS => anyhow!("{error}; this needs a Ferroflux instance whose kvs module is loaded"),
+        _ => error.into(),
+    }
+}
+
+/// The options that flux-core needs to tune its walks of the tree. What they ask for always holds here.
+#[derive(clap::Args)]
+#[command(about = None, long_about = None)]
+struct Tuning {
+    /// Do not go through the content cache (it never does)
+    #[arg(long)]
+    no_cache: bool,
+    /// Keep at most N requests open (it keeps one)
+    #[arg(long, value_name = "N")]
+    maxreqs: Option<std::num::NonZeroU32>,
+}
+
+/// The options `--verbose` and `--quiet`, and the count of keys that they are about.
+#[derive(clap::Args)]
+#[command(about = None, long_about = None)]
+struct Tally {
+    /// List each key on standard error
+    #[arg(short, long)]
+    verbose: bool,
+    /// Do not count the keys on standard error
+    #[arg(short, long)]
+    quiet: bool,
+    #[arg(skip)]
+    keys: u64,
+}
+
+impl Tally {
+    /// A terminal sees the count after each so many keys.
+    const STEP: u64 = 10_000;
+
+    fn add(&mut self, key: &str) {
+        self.keys += 1;
+        if self.verbose {
+            warn(key);
+        } else if !self.quiet && self.keys.is_multiple_of(Tally::STEP) && io::stderr().is_terminal() {
+            let _ = write!(io::stderr(), "{} keys\r", self.keys);
+        }
+    }
+
+    fn finish(&self, what: &str) {
+        if !self.quiet && !self.verbose {
+            warn(&format!("{what} {} keys", self.keys));
+        }
+    }
+}
+
+/// Writes a line to standard error, whose failure is no reason to stop.
+fn warn(line: &str) {
+    let _ = writeln!(io::stderr(), "{}", text::escape(line));
+}

@@ -1,0 +1,78 @@
+// SPDX-License-Identifier: MPL-2.0
+//! Reading keys and versions.
+
+use ferroflux_wire::proto::kvs::{GetRoot, List, Lookup, Read, Stat, Version, WaitVersion};
+use ferroflux_wire::{Bytes, Error};
+
+use super::{EntryKind, Kvs, ListEntry, LookupFlags, Root, TreeObject, naming, unexpected};
+
+/// A longer value is read in parts.
+const READ_SIZE: u64 = 1 << 28;
+
+impl Kvs<'_> {
+    /// Reads a value. Fails with `ENOENT` if there is no such key, and `EISDIR` if it is a directory.
+    pub fn get(&mut self, key: &str) -> Result<Bytes, Error> {
+        let Some(first) = self.try_ours(&Read::range(self.key(key), 0, READ_SIZE))? else {
+            let TreeObject::Val(bytes) = self.lookup(key, LookupFlags::VALUE)? else { return Err(unexpected()) };
+            return Ok(bytes);
+        };
+        if first.size <= READ_SIZE {
+            return Ok(first.bytes);
+        }
+        let mut whole = first.bytes.to_vec();
+        for offset in (READ_SIZE..first.size).step_by(READ_SIZE as usize) {
+            let part = Read::range(self.key(key), offset, READ_SIZE.min(first.size - offset));
+            whole.extend_from_slice(&self.flux.call(&part)?.bytes);
+        }
+        Ok(whole.into())
+    }
+
+    /// The entries of a directory, sorted by name. The root is `.`.
+    pub fn list(&mut self, key: &str) -> Result<Vec<ListEntry>, Error> {
+        if let Some(listing) = self.try_ours(&List { key: self.key(key) })? {
+            return Ok(listing.entries);
+        }
+        let TreeObject::Dir(entries) = self.lookup(key, LookupFlags::READDIR)? else { return Err(unexpected()) };
+        Ok(entries.into_iter().map(|(name, object)| ListEntry { name, kind: kind_of(object) }).collect())
+    }
+
+    /// What a key is. If it is a link, that is not followed.
+    pub fn kind(&mut self, key: &str) -> Result<EntryKind, Error> {
+        let ours = self.try_ours(&Stat { key: self.key(key) })?;
+        ours.map_or_else(|| self.lookup(key, LookupFlags::TREEOBJ).map(kind_of), Ok)
+    }
+
+    /// Looks a key up as a tree object. For a directory that means hashing all that has changed below it.
+    pub fn lookup(&mut self, key: &str, flags: LookupFlags) -> Result<TreeObject, Error> {
+        let namespace = self.snapshot.is_none().then(|| self.namespace.clone());
+        let request = Lookup { key: key.to_owned(), namespace, flags, rootdir: self.snapshot.map(TreeObject::Dirref) };
+        self.flux.call(&request).map_err(naming(key))?.val.ok_or_else(unexpected)
+    }
+
+    /// The root of the namespace as it is now, for [`Kvs::at`].
+    pub fn root(&mut self) -> Result<Root, Error> {
+        self.flux.call(&GetRoot { namespace: self.namespace.clone() })
+    }
+
+    /// The version of the namespace, which every transaction that changes it raises (RFC 9).
+    pub fn version(&mut self) -> Result<u64, Error> {
+        let ours = self.try_ours(&Version { namespace: self.namespace.clone(), at_least: 0 })?;
+        ours.map_or_else(|| Ok(self.root()?.rootseq), |applied| Ok(applied.rootseq))
+    }
+
+    /// Waits until the namespace has reached a version.
+    pub fn wait_version(&mut self, version: u64) -> Result<(), Error> {
+        if self.try_ours(&Version { namespace: self.namespace.clone(), at_least: version })?.is_none() {
+            self.flux.call(&WaitVersion { namespace: self.namespace.clone(), rootseq: version })?;
+        }
+        Ok(())
+    }
+}
+
+fn kind_of(object: TreeObject) -> EntryKind {
+    match object {
+        TreeObject::Val(_) | TreeObject::Valref(_) => EntryKind::Value,
+        TreeObject::Dir(_) | TreeObject::Dirref(_) | TreeObject::Hdir(_) => EntryKind::Directory,
+        TreeObject::Symlink(link) => EntryKind::Symlink(link),
+    }
+}
