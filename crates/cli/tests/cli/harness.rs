@@ -14,6 +14,7 @@ use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
 use std::time::Duration;
 
+use ferroflux_client::Client;
 use rustix::event::{PollFd, PollFlags, poll};
 use rustix::process::{Pid, PidfdFlags, Signal, kill_process, pidfd_open};
 use tempfile::TempDir;
@@ -130,5 +131,33 @@ impl Drop for Sandbox {
                 let _ = kill_process(pid, Signal::KILL);
             }
         }
+    }
+}
+
+/// An instance that runs until it is dropped, for tests that speak to it through the client library.
+pub struct Instance {
+    sandbox: Sandbox,
+    uri: String,
+}
+
+impl Instance {
+    /// Starts one under `flux start OPTIONS`. The options are shell words.
+    #[track_caller]
+    pub fn start(options: &str) -> Instance {
+        let sandbox = Sandbox::new();
+        let program = "sh -c 'echo $FLUX_URI; exec sleep infinity'";
+        let uri = sandbox.outside(&format!("read -r uri < <(flux start {options} {program} 2>.log); echo $uri"));
+        Instance { sandbox, uri }
+    }
+
+    /// A new connection to it.
+    pub fn client(&self) -> Client {
+        Client::connect_to(&self.uri.parse().unwrap()).unwrap()
+    }
+
+    /// Runs a script in it, and gives its output.
+    #[track_caller]
+    pub fn run(&self, script: &str) -> String {
+        self.sandbox.outside(&format!("export FLUX_URI={}\n{script}", self.uri))
     }
 }
