@@ -7,6 +7,7 @@ mod broker;
 mod config;
 mod directories;
 mod options;
+mod proxy;
 mod service;
 mod settings;
 mod sockets;
@@ -16,6 +17,7 @@ pub use broker::{Ending, run};
 pub use config::Config;
 pub use ferroflux_wire::proto::log::Level;
 pub use options::Options;
+pub use proxy::Proxy;
 pub use service::*;
 pub use tree::Tree;
 

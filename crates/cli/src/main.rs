@@ -9,6 +9,7 @@ mod instance;
 mod listing;
 #[allow(dead_code, unused_imports)]
 mod output;
+mod remote;
 mod resource;
 mod running;
 mod sched;
@@ -23,6 +24,7 @@ use command::Command;
 const AREAS: &[&[Command]] = &[
     // Instances and brokers.
     instance::COMMANDS,
+    remote::COMMANDS,
     // Submission.
     submit::COMMANDS,
     // Job control.

@@ -5,7 +5,7 @@
 //! two parties keep their order.
 
 mod attributes;
-mod clients;
+pub(crate) mod clients;
 mod configure;
 mod events;
 mod groups;
@@ -17,7 +17,7 @@ mod overlay;
 mod program;
 mod reactor;
 mod route;
-mod tracking;
+pub(crate) mod tracking;
 
 use std::collections::VecDeque;
 use std::rc::Rc;

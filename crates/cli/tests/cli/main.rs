@@ -5,5 +5,6 @@
 mod harness;
 
 mod instance;
+mod remote;
 mod resource_set;
 mod resources;

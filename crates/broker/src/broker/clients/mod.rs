@@ -5,7 +5,7 @@
 
 mod listener;
 mod methods;
-mod stream;
+pub(crate) mod stream;
 
 use std::collections::VecDeque;
 use std::io;

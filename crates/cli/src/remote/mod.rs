@@ -1,0 +1,26 @@
+// SPDX-License-Identifier: MPL-2.0
+//! Commands that reach other nodes, other instances and launchers.
+
+mod exec;
+mod pmi;
+mod proxy;
+mod relay;
+mod sproc;
+mod uri;
+
+use ferroflux_wire::proto::rexec::HELPER_COMMAND;
+
+use crate::command::Command;
+
+/// The commands of this area.
+pub const COMMANDS: &[Command] = &[
+    Command::new::<exec::Exec>("exec"),
+    Command::new::<exec::Host>(HELPER_COMMAND),
+    Command::new::<sproc::Ps>("sproc ps"),
+    Command::new::<sproc::Kill>("sproc kill"),
+    Command::new::<sproc::Wait>("sproc wait"),
+    Command::new::<uri::Resolve>("uri"),
+    Command::new::<proxy::Proxy>("proxy"),
+    Command::new::<relay::Relay>("relay"),
+    Command::new::<pmi::Pmi>("pmi"),
+];
