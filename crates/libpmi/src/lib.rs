@@ -9,6 +9,7 @@ use std::io;
 use std::os::unix::fs::{PermissionsExt, symlink};
 use std::path::Path;
 use std::process;
+use std::sync::atomic::{AtomicU64, Ordering};
 
 /// The name of the PMI-1 library, for `FLUX_PMI_LIBRARY_PATH`.
 pub const LIBPMI: &str = "libpmi.so";
@@ -28,8 +29,11 @@ pub fn write_libraries(directory: &Path) -> io::Result<()> {
     fs::create_dir_all(directory)?;
     for (name, content) in LIBRARIES {
         let soname = format!("{name}.0");
-        replace(&directory.join(&soname), |path| write(path, content, 0o755))?;
-        replace(&directory.join(name), |path| symlink(&soname, path))?;
+        // Brokers that share a directory each come here, and reading is cheaper than writing.
+        if !fs::read(directory.join(name)).is_ok_and(|present| present == content) {
+            replace(&directory.join(&soname), |path| write(path, content, 0o755))?;
+            replace(&directory.join(name), |path| symlink(&soname, path))?;
+        }
     }
     Ok(())
 }
@@ -46,7 +50,8 @@ fn write(path: &Path, content: &[u8], mode: u32) -> io::Result<()> {
 }
 
 fn replace(path: &Path, make: impl FnOnce(&Path) -> io::Result<()>) -> io::Result<()> {
-    let draft = path.with_added_extension(format!("new-{}", process::id()));
+    static DRAFTS: AtomicU64 = AtomicU64::new(0);
+    let draft = path.with_added_extension(format!("new-{}-{}", process::id(), DRAFTS.fetch_add(1, Ordering::Relaxed)));
     make(&draft).and_then(|()| fs::rename(&draft, path)).inspect_err(|_| {
         let _ = fs::remove_file(&draft);
     })

@@ -107,7 +107,16 @@ fn describe_node(settings: HostSettings, broker: &mut Client) -> Result<Node, Er
     let topology = broker.call_to(settings.rank, &TopologyGet).map(|local| local.topology).unwrap_or_default();
     let open_files = limits::raise_open_files()?;
     let limits = LimitKind::all().map(|kind| (kind, kind.current())).collect();
-    Ok(Node { settings, uri: env::var("FLUX_URI").unwrap_or_default(), topology, limits, open_files })
+    let (interface_hint, pmi_libraries) = (broker.optional_attr("tbon.interface-hint")?, Default::default());
+    Ok(Node {
+        settings,
+        uri: env::var("FLUX_URI").unwrap_or_default(),
+        topology,
+        limits,
+        open_files,
+        interface_hint,
+        pmi_libraries,
+    })
 }
 
 impl Host {

@@ -8,6 +8,7 @@ use std::fmt::Display;
 use std::fs::{self, File};
 use std::io;
 use std::os::fd::{AsFd, OwnedFd};
+use std::os::unix::net::UnixStream;
 use std::path::Path;
 use std::sync::Mutex;
 
@@ -20,8 +21,8 @@ use rustix::pipe::{PipeFlags, pipe_with};
 
 use crate::job_directory::JobDirectory;
 use crate::node::Node;
-use crate::plan::{Notes, Plan, PlannedTask};
-use crate::step::{Files, Inlet, Outlet, Process};
+use crate::plan::{Notes, PMI_FD, Plan, PlannedTask};
+use crate::step::{Files, Inlet, Outlet, Pmi, Process};
 
 /// Why a step can't go on.
 #[derive(Debug)]
@@ -74,6 +75,7 @@ pub struct Launched {
     pub notes: Notes,
     pub files: Option<Files>,
     pub processes: Vec<Process>,
+    pub pmi: Option<Box<Pmi>>,
     pub failure: Option<Failure>,
 }
 
@@ -109,6 +111,7 @@ impl Launched {
             request.directory.create(&plan.jobspec.attributes.system.files)?;
         }
         self.files = Files::open(plan)?;
+        self.pmi = plan.pmi().map(Pmi::new);
         let inputs = (0..).zip(plan.ranks()).map(|(local_id, rank)| open_input(plan, rank, local_id));
         let inputs: Vec<Option<File>> = inputs.collect::<Result<_, _>>()?;
         let limits = plan.limits(&mut self.notes).map_err(Failure::new)?;
@@ -179,7 +182,10 @@ fn start(
     let plumbing = if has_terminal { Plumbing::terminal(input) } else { Plumbing::pipes(plan, input) };
     let Plumbing { theirs, inlet, outlets, group } =
         plumbing.map_err(|error| SpawnError::Setup("create its standard streams", error))?;
-    let descriptors: Vec<_> = theirs.iter().map(AsFd::as_fd).zip(0..).collect();
+    let sockets = plan.serves_pmi().then(UnixStream::pair).transpose();
+    let (pmi, their_pmi) = sockets.map_err(|error| SpawnError::Setup("create its PMI socket", error))?.unzip();
+    let mut descriptors: Vec<_> = theirs.iter().map(AsFd::as_fd).zip(0..).collect();
+    descriptors.extend(their_pmi.iter().map(|socket| (socket.as_fd(), PMI_FD)));
     let child = spawner.spawn(&Command {
         directory: plan.directory.as_deref(),
         descriptors: &descriptors,
@@ -192,7 +198,7 @@ fn start(
         ..Command::new(&task.arguments, &task.environment)
     })?;
     match child.pidfd() {
-        Ok(pidfd) => Ok(Process::new(task.rank, child, pidfd, inlet, outlets)),
+        Ok(pidfd) => Ok(Process::new(task.rank, child, pidfd, inlet, outlets, pmi)),
         Err(error) => {
             let _ = signal::kill_group(child.id(), libc::SIGKILL).and_then(|()| child.wait());
             Err(SpawnError::Setup("watch it", error))

@@ -2,7 +2,8 @@
 //! What is the same for every job on this node.
 
 use std::collections::BTreeMap;
-use std::sync::Arc;
+use std::path::PathBuf;
+use std::sync::{Arc, OnceLock};
 
 use ferroflux_resource::Topology;
 use ferroflux_sys::limits::{Limit, LimitKind};
@@ -19,4 +20,8 @@ pub struct Node {
     pub limits: BTreeMap<LimitKind, Limit>,
     /// The limit on open files before the host raised its own.
     pub open_files: Limit,
+    /// The broker's `tbon.interface-hint`, which nested instances take over.
+    pub interface_hint: Option<String>,
+    /// The directory of `libpmi.so`, once that has been written.
+    pub pmi_libraries: OnceLock<PathBuf>,
 }

@@ -5,6 +5,7 @@
 mod harness;
 
 mod instance;
+mod pmi;
 mod remote;
 mod resource_set;
 mod resources;

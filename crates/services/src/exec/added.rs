@@ -107,7 +107,7 @@ impl Job {
                 step.active.remove_all(&ranks);
                 step.fail(id, format!("on rank {ranks}: {why}"), WaitStatus(libc::SIGKILL), turn);
             }
-            News::Opened(_) | News::Redirect { .. } | News::Exited { .. } | News::Reached(..) => {}
+            News::Opened(_) | News::Redirect { .. } | News::Exited { .. } | News::Reached(..) | News::Name { .. } => {}
         }
         self.conclude_added(turn);
     }

@@ -123,6 +123,7 @@ impl Job {
                 self.raise(Exception { wait_status, ..Exception::fatal(EXEC, note) }, turn);
             }
             News::Lost { ranks, cause } => self.lose(&ranks, &cause, turn),
+            News::Name { .. } => {}
         }
     }
 

@@ -8,6 +8,7 @@ use std::mem;
 
 use ferroflux_broker::Tree;
 use ferroflux_format::{Idset, Rank};
+use ferroflux_pmi::{Code, Names, Request};
 use ferroflux_wire::job::WaitStatus;
 use ferroflux_wire::proto::shell::{Action, Loss, News, Notice, Order, Phase, StepId, Tally};
 
@@ -31,6 +32,8 @@ struct Passage {
     members: Idset,
     /// The ranks whose tasks have been told to end.
     terminated: Idset,
+    /// On rank 0, what the tasks have published by PMI.
+    names: Names,
     passed_outline: bool,
     passed_exit: bool,
     passed_failure: bool,
@@ -109,6 +112,14 @@ impl Junction {
                 unblocked.for_each(|gathering| gathering.waiting.remove_all(ranks));
                 self.notices.push(Notice { step, news });
                 return self.settle(step);
+            }
+            News::Name { rank, local_id, request } if self.rank == Rank::LEADER => {
+                let result = match Request::parse(&request) {
+                    Ok(Request::Name(request)) => passage.names.apply(request),
+                    _ => Err(Code::FAIL),
+                };
+                let action = Action::Named { local_id, result: result.map_err(|code| code.0) };
+                return self.order(Order { step, ranks: Idset::single(rank.0), query: None, action });
             }
             News::Opened(_) => !mem::replace(&mut passage.passed_outline, true),
             News::Exited { task, .. } if passage.terminated.contains(task.broker.0) => {

@@ -10,7 +10,15 @@ use ferroflux_wire::proto::shell::guest_namespace;
 use super::{Notes, Plan, Seat, binding};
 
 /// What a submitter who is itself a task, or behind a proxy, must not pass on.
-const STALE: [&str; 5] = ["FLUX_ENCLOSING_ID", "FLUX_PROXY_REMOTE", "PMI_FD", "PMI_RANK", "PMI_SIZE"];
+const STALE: [&str; 7] = [
+    "FLUX_ENCLOSING_ID",
+    "FLUX_PMI_LIBRARY_PATH",
+    "FLUX_PROXY_REMOTE",
+    "PMI_FD",
+    "PMI_RANK",
+    "PMI_SIZE",
+    "PMI_SPAWNED",
+];
 
 impl Plan<'_> {
     /// What all tasks on this node have, given the environment of the jobspec.
@@ -65,6 +73,7 @@ impl Plan<'_> {
         }
         environment.set("FLUX_TASK_RANK", seat.rank.to_string());
         environment.set("FLUX_TASK_LOCAL_ID", local_id.to_string());
+        self.add_pmi_variables(seat.rank, &mut environment, notes);
         let affinity = &self.options.gpu_affinity;
         let gpus = binding::assigned(affinity, &seat.children.gpus, seat, local_id);
         if let Some(gpus) = gpus.map_err(|why| format!("gpu-affinity: {why}"))? {

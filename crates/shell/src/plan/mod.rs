@@ -4,6 +4,7 @@
 mod binding;
 mod environment;
 mod layout;
+mod pmi;
 mod share;
 mod slots;
 mod template;
@@ -28,6 +29,7 @@ use rustix::thread::CpuSet;
 
 use crate::node::Node;
 use layout::{Layout, Request, Seat};
+pub use pmi::{PMI_FD, PmiPlan};
 pub use template::Scope;
 use template::Tags;
 

@@ -8,6 +8,7 @@ mod credit;
 mod files;
 mod inlet;
 mod outlet;
+mod pmi;
 mod process;
 mod source;
 mod streams;
@@ -31,6 +32,7 @@ use credit::Credit;
 pub use files::Files;
 pub use inlet::Inlet;
 pub use outlet::Outlet;
+pub use pmi::Pmi;
 pub use process::Process;
 use source::Channel;
 pub use source::{Serial, Source};
@@ -48,6 +50,7 @@ pub struct Step {
     ready: VecDeque<(usize, Stream)>,
     credit: Credit,
     files: Option<Files>,
+    pmi: Option<Box<Pmi>>,
     /// The queries that are answered when the tasks have taken enough input, and how much may be left then.
     input_queries: Vec<u32>,
     input_allowance: usize,
@@ -95,6 +98,7 @@ impl Step {
             ready: VecDeque::new(),
             credit: Credit::new(launched.node_count),
             files: launched.files,
+            pmi: launched.pmi,
             input_queries: Vec::new(),
             input_allowance: streams::input_allowance(task_count),
             file_queries: Vec::new(),
@@ -116,6 +120,7 @@ impl Step {
         for (task, process) in self.processes.iter().enumerate() {
             let watch = |descriptor, channel| watch(world, descriptor, Source { step: self.serial, task, channel });
             process.pidfd.iter().try_for_each(|pidfd| watch(pidfd.as_fd(), Channel::Exit))?;
+            process.pmi.iter().try_for_each(|socket| watch(socket.as_fd(), Channel::Pmi))?;
             for (outlet, stream) in process.outlets.iter().zip(Stream::BOTH) {
                 outlet.iter().try_for_each(|outlet| watch(outlet.as_fd(), Channel::Output(stream)))?;
             }
@@ -138,6 +143,7 @@ impl Step {
         match channel {
             _ if task >= self.processes.len() => {}
             Channel::Exit => self.check_exit(task, world),
+            Channel::Pmi => self.serve_pmi(task, world),
             Channel::Input => self.feed(task, world),
             Channel::Output(stream) => self.output_arrived(task, stream, event, world),
         }
@@ -154,7 +160,9 @@ impl Step {
     pub fn obey(&mut self, Order { query, action, .. }: Order, world: &mut World) {
         let mut answer = Tally::of(world.rank);
         match action {
-            Action::Launch(_) | Action::LeaveBarrier(_) => {}
+            Action::Launch(_) => {}
+            Action::LeaveBarrier(entries) => self.leave_barrier(&entries, world),
+            Action::Named { local_id, result } => self.answer_name(local_id, result, world),
             Action::Signal(signum) => self.signal(signum),
             Action::Terminate(signum) => self.terminate(signum, world),
             Action::Resize(rows, columns) => self.resize(rows, columns),

@@ -5,6 +5,7 @@
 //! group never goes astray.
 
 use std::os::fd::OwnedFd;
+use std::os::unix::net::UnixStream;
 use std::os::unix::process::ExitStatusExt;
 
 use ferroflux_format::Rank;
@@ -24,11 +25,19 @@ pub struct Process {
     status: Option<WaitStatus>,
     pub(super) inlet: Option<Inlet>,
     pub(super) outlets: [Option<Outlet>; 2],
+    pub(super) pmi: Option<UnixStream>,
 }
 
 impl Process {
-    pub fn new(rank: u32, child: Child, pidfd: OwnedFd, inlet: Option<Inlet>, outlets: [Option<Outlet>; 2]) -> Process {
-        Process { rank, child, pidfd: Some(pidfd), status: None, inlet, outlets }
+    pub fn new(
+        rank: u32,
+        child: Child,
+        pidfd: OwnedFd,
+        inlet: Option<Inlet>,
+        outlets: [Option<Outlet>; 2],
+        pmi: Option<UnixStream>,
+    ) -> Process {
+        Process { rank, child, pidfd: Some(pidfd), status: None, inlet, outlets, pmi }
     }
 
     pub fn pid(&self) -> u32 {

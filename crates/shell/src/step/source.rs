@@ -14,10 +14,11 @@ pub enum Channel {
     Exit,
     Input,
     Output(Stream),
+    Pmi,
 }
 
-const CHANNELS: [Channel; 4] =
-    [Channel::Exit, Channel::Input, Channel::Output(Stream::Stdout), Channel::Output(Stream::Stderr)];
+const CHANNELS: [Channel; 5] =
+    [Channel::Exit, Channel::Input, Channel::Output(Stream::Stdout), Channel::Output(Stream::Stderr), Channel::Pmi];
 
 /// A descriptor that the host polls for a step.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

@@ -136,6 +136,13 @@ pub enum Action {
     Credit,
     /// Every task has entered the PMI barrier, and these are the pairs that they put.
     LeaveBarrier(Arc<[(String, String)]>),
+    /// The answer to a [`News::Name`].
+    Named {
+        /// The task's position among those of its node.
+        local_id: u32,
+        /// The port, or a PMI error code.
+        result: Result<String, i32>,
+    },
     /// Answer with the tasks.
     ListTasks,
 }
@@ -197,6 +204,15 @@ pub enum News {
         task: Task,
         /// Its position among the tasks of its node.
         local_id: u32,
+    },
+    /// A task publishes, unpublishes or looks up a name by PMI. The relay of rank 0 answers.
+    Name {
+        /// The host's rank.
+        rank: Rank,
+        /// The task's position among those of its node.
+        local_id: u32,
+        /// The request, as a line of the wire protocol.
+        request: String,
     },
     /// The step can't go on.
     Failed {

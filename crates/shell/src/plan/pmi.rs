@@ -1,0 +1,95 @@
+// SPDX-License-Identifier: MPL-2.0
+//! What a step's tasks need for PMI (RFC 13): their variables, the C libraries, and the server's view of the step.
+
+use std::os::fd::RawFd;
+use std::os::unix::ffi::OsStrExt;
+use std::path::Path;
+
+use ferroflux_format::Taskmap;
+use ferroflux_jobspec::shell_options::Pmi;
+use ferroflux_pmi::{Config, Scope, Server, mapping};
+use ferroflux_sys::spawn::{Environment, describe};
+
+use super::{Notes, Plan};
+
+/// The number of a task's PMI socket. Scripts help themselves to those below 10.
+pub const PMI_FD: RawFd = 18;
+
+/// All that a PMI server is made from. Most steps never speak PMI, so the server is made only for the first request.
+pub struct PmiPlan {
+    config: Config,
+    /// Unless `pmi-simple.nomap` is set.
+    taskmap: Option<Taskmap>,
+    instance_level: u32,
+    interface_hint: Option<String>,
+}
+
+impl PmiPlan {
+    /// The keys under `flux.` are for a broker that starts as this job.
+    pub fn server(&self) -> Server {
+        let mut server = Server::new(self.config.clone());
+        if let Some(taskmap) = &self.taskmap {
+            server.preset(mapping::KEY, &taskmap.to_pmi());
+            server.preset("flux.taskmap", &format!(r#"{{"version":1,"map":{taskmap}}}"#));
+        }
+        server.preset("flux.instance-level", &(self.instance_level + 1).to_string());
+        self.interface_hint.iter().for_each(|hint| server.preset("flux.tbon-interface-hint", hint));
+        server
+    }
+}
+
+impl Plan<'_> {
+    /// Whether the tasks get a PMI socket. Another job shell has a server of its own.
+    pub fn serves_pmi(&self) -> bool {
+        self.options.pmi == Pmi::Simple && !self.runs_job_shell()
+    }
+
+    pub fn pmi(&self) -> Option<PmiPlan> {
+        let (seats, universe_size) = (&self.layout.seats, self.layout.taskmap.task_count());
+        self.serves_pmi().then(|| PmiPlan {
+            config: Config {
+                kvs_name: match self.step.number {
+                    0 => self.step.job.to_string(),
+                    number => format!("{}.{number}", self.step.job),
+                },
+                universe_size,
+                appnums: seats.iter().map(|seat| seat.program as u32).collect(),
+                scope: if seats.len() == universe_size as usize { Scope::Whole } else { Scope::Part },
+            },
+            taskmap: (!self.options.pmi_simple.nomap.0).then(|| self.layout.taskmap.clone()),
+            instance_level: self.node.settings.instance_level,
+            interface_hint: self.node.interface_hint.clone(),
+        })
+    }
+
+    /// Open MPI 4 loads `FLUX_PMI_LIBRARY_PATH`. Programs that were linked with Slurm's libraries find ours first.
+    pub(super) fn add_pmi_variables(&self, rank: u32, environment: &mut Environment, notes: &mut Notes) {
+        if !self.serves_pmi() {
+            return;
+        }
+        environment.set("PMI_FD", PMI_FD.to_string());
+        environment.set("PMI_RANK", rank.to_string());
+        environment.set("PMI_SIZE", self.layout.taskmap.task_count().to_string());
+        match self.pmi_libraries() {
+            Ok(directory) => {
+                let library = directory.join(ferroflux_libpmi::LIBPMI);
+                environment.set("FLUX_PMI_LIBRARY_PATH", library.as_os_str().as_bytes());
+                let others = environment.get("LD_LIBRARY_PATH").filter(|others| !others.is_empty());
+                let search_path: Vec<_> = [directory.as_os_str().as_bytes()].into_iter().chain(others).collect();
+                environment.set("LD_LIBRARY_PATH", search_path.join(&b':'));
+            }
+            Err(why) => notes.warn(format!("pmi: {} has no libpmi.so, which Open MPI needs: {why}", self.host)),
+        }
+    }
+
+    /// The directory of the C libraries, which are written for the first task that may need them.
+    fn pmi_libraries(&self) -> Result<&Path, String> {
+        if let Some(directory) = self.node.pmi_libraries.get() {
+            return Ok(directory);
+        }
+        let directory = self.node.settings.rundir.join("pmi");
+        ferroflux_libpmi::write_libraries(&directory)
+            .map_err(|error| format!("can't write to {directory:?}: {}", describe(&error)))?;
+        Ok(self.node.pmi_libraries.get_or_init(|| directory))
+    }
+}

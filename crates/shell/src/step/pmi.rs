@@ -1,0 +1,115 @@
+// SPDX-License-Identifier: MPL-2.0
+//! Serves PMI to a step's tasks on this node. Barriers and published names go along the tree if there are other nodes.
+//!
+//! Whatever a task sends, the worst outcome is the failure of its own step.
+
+use std::os::fd::AsRawFd;
+
+use ferroflux_pmi::{Action, Code, Entry, Request, Server};
+use ferroflux_wire::proto::shell::{News, Phase, Tally};
+use mio::Interest;
+use mio::unix::SourceFd;
+use rustix::io::Errno;
+use rustix::net::{RecvFlags, SendFlags, recv, send};
+
+use super::{Channel, Source, Step};
+use crate::host::World;
+use crate::launch::Failure;
+use crate::plan::PmiPlan;
+
+/// More than any one request, and little enough that a task that floods its socket delays no other.
+const READ_BYTES: usize = 4096;
+
+/// A step's PMI server.
+pub struct Pmi {
+    plan: PmiPlan,
+    server: Option<Server>,
+}
+
+impl Pmi {
+    pub fn new(plan: PmiPlan) -> Box<Pmi> {
+        Box::new(Pmi { plan, server: None })
+    }
+}
+
+impl Step {
+    /// Reads what a task has sent.
+    pub(super) fn serve_pmi(&mut self, task: usize, world: &mut World) {
+        let (Some(pmi), Some(socket)) = (&mut self.pmi, &self.processes[task].pmi) else { return };
+        let mut buffer = [0; READ_BYTES];
+        match recv(socket, &mut buffer, RecvFlags::DONTWAIT) {
+            Err(Errno::AGAIN) => {}
+            Ok((0, _)) | Err(_) => self.processes[task].pmi = None,
+            Ok((count, _)) => {
+                if count == READ_BYTES {
+                    // This brings another event if more is waiting.
+                    let token = Source { step: self.serial, task, channel: Channel::Pmi }.into();
+                    let _ = world.registry.reregister(&mut SourceFd(&socket.as_raw_fd()), token, Interest::READABLE);
+                }
+                pmi.server.get_or_insert_with(|| pmi.plan.server()).receive(task, &buffer[..count]);
+                self.act_for_pmi(world);
+            }
+        }
+    }
+
+    pub(super) fn leave_barrier(&mut self, entries: &[Entry], world: &mut World) {
+        if let Some(server) = self.pmi_server() {
+            server.finish_barrier(entries.iter().cloned());
+            self.act_for_pmi(world);
+        }
+    }
+
+    pub(super) fn answer_name(&mut self, task: u32, result: Result<String, i32>, world: &mut World) {
+        if let Some(server) = self.pmi_server() {
+            server.finish_name(task as usize, result.map_err(Code));
+            self.act_for_pmi(world);
+        }
+    }
+
+    /// The server, while there are tasks for it to answer.
+    fn pmi_server(&mut self) -> Option<&mut Server> {
+        self.pmi.as_mut().filter(|_| !self.processes.is_empty())?.server.as_mut()
+    }
+
+    fn act_for_pmi(&mut self, world: &mut World) {
+        while let Some(action) = self.pmi_server().and_then(Server::poll) {
+            match action {
+                Action::Send { process, line } => self.send_pmi(process, &line, world),
+                Action::Barrier { entries } => {
+                    world.tell(
+                        self.id,
+                        News::Reached(Phase::Barrier, Tally { pairs: entries, ..Tally::of(world.rank) }),
+                    );
+                }
+                Action::Name { process, request } => {
+                    let (local_id, request) = (process as u32, Request::Name(request).to_string());
+                    world.tell(self.id, News::Name { rank: world.rank, local_id, request });
+                }
+                Action::Abort { process, exit_code, message } => {
+                    let message = message.map(|text| format!(": {text}")).unwrap_or_default();
+                    let note = format!("task {} aborted with code {exit_code}{message}", self.processes[process].rank);
+                    // As with `exit`, only the low byte counts. But an abort is never a success.
+                    self.fail(Failure { note, exit_code: (exit_code as u8).max(1) }, world);
+                }
+                Action::Broken { process, error } => self.break_pmi(process, &error.to_string(), world),
+            }
+        }
+    }
+
+    fn send_pmi(&mut self, task: usize, line: &str, world: &mut World) {
+        let Some(socket) = &self.processes[task].pmi else { return };
+        match send(socket, line.as_bytes(), SendFlags::DONTWAIT | SendFlags::NOSIGNAL) {
+            Ok(count) if count == line.len() => {}
+            Ok(_) | Err(Errno::AGAIN) => self.break_pmi(task, "it does not read its responses", world),
+            // The task has closed its end, and its exit will tell the rest.
+            Err(_) => {}
+        }
+    }
+
+    fn break_pmi(&mut self, task: usize, problem: &str, world: &mut World) {
+        let process = &mut self.processes[task];
+        process.pmi = None;
+        let failure = Failure::new(format_args!("task {} broke the PMI protocol: {problem}", process.rank));
+        self.fail(failure, world);
+    }
+}
