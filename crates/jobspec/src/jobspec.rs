@@ -6,8 +6,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 use crate::attributes::null_as_default;
-use crate::shell_options::ShellOptionError;
-use crate::{Attributes, JobspecError, Resource, ShellOptions, System, Task, TaskCount};
+use crate::{Attributes, JobspecError, Resource, System, Task, TaskCount};
 
 /// A request to run programs on resources.
 ///
@@ -84,15 +83,6 @@ impl Jobspec {
         let program = self.tasks.first().and_then(|task| task.command.first()).map_or("", |program| program.as_str());
         let base_name = program.rsplit('/').find(|part| !part.is_empty()).unwrap_or(program);
         self.attributes.system.job.name.as_deref().unwrap_or(base_name)
-    }
-
-    /// Checks the shell options against the built-in shell, unless the job names another.
-    pub fn check_shell_options(&self) -> Result<(), ShellOptionError> {
-        let system = &self.attributes.system;
-        if system.exec.contains_key("job_shell") {
-            return Ok(());
-        }
-        ShellOptions::parse(&Value::Object(system.shell.options.clone())).map(drop)
     }
 
     fn validated(self) -> Result<Jobspec, JobspecError> {

@@ -3,7 +3,7 @@
 
 use ferroflux_broker::Config;
 use ferroflux_jobspec::policy::Policies;
-use ferroflux_jobspec::{Jobspec, Totals};
+use ferroflux_jobspec::{Jobspec, Totals, shell_options};
 use ferroflux_wire::Error;
 use serde::Deserialize;
 
@@ -96,7 +96,7 @@ impl Settings {
     /// Runs the chosen checks that need no other service.
     pub fn validate(&self, jobspec: &Jobspec) -> Result<(), Error> {
         self.validators.iter().try_for_each(|validator| match validator {
-            Validator::Jobspec if !self.has_own_shell => jobspec.check_shell_options().map_err(Error::invalid),
+            Validator::Jobspec if !self.has_own_shell => shell_options::check(jobspec).map_err(Error::invalid),
             Validator::RequireInstance => self.threshold.check(jobspec),
             Validator::Jobspec | Validator::Feasibility => Ok(()),
         })
