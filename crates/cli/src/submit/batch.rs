@@ -68,6 +68,9 @@ impl Run for Batch {
             return job.print().map(|()| ExitCode::SUCCESS);
         }
         let id = job.submit(&mut Client::connect()?)?;
+        if batch.job.verbose > 0 {
+            writeln!(io::stderr(), "jobid: {id}")?;
+        }
         if !batch.job.quiet {
             writeln!(io::stdout(), "{id}")?;
         }

@@ -19,7 +19,7 @@ use ferroflux_wire::proto::job_manager::{Outcomes, WaitOutcomes};
 use super::console::{Console, Sink, Sinks};
 use super::output::Printer;
 
-/// Failures beyond this many are only counted, unless they go to a log file.
+/// Failures beyond this many, and those that repeat the last, are only counted, unless they go to a log file.
 const FAILURES_SHOWN: u64 = 10;
 const LAST_EVENT: &str = "clean";
 
@@ -48,6 +48,8 @@ pub struct Tally {
     done: u64,
     failed: u64,
     exit_code: u8,
+    /// How many messages have been shown, and the last of them.
+    shown: (u64, String),
 }
 
 impl Tally {
@@ -62,13 +64,19 @@ impl Tally {
         self.failed += 1;
         self.exit_code = self.exit_code.max(exit_code).max(1);
         self.succeed(console);
-        if self.failed <= FAILURES_SHOWN || *sink != Sink::Stderr { console.say(sink, why) } else { Ok(()) }
+        let why = why.to_string();
+        if *sink == Sink::Stderr && (self.shown.0 >= FAILURES_SHOWN || self.shown.1 == why) {
+            return Ok(());
+        }
+        console.say(sink, &why)?;
+        self.shown = (self.shown.0 + 1, why);
+        Ok(())
     }
 
     /// Sums up, and gives the largest exit code.
     pub fn finish(self, console: &mut Console) -> Result<u8> {
         console.finish()?;
-        if self.failed > FAILURES_SHOWN {
+        if self.failed > self.shown.0 {
             console.say(&Sink::Stderr, format_args!("{} of {} jobs failed", self.failed, self.done))?;
         }
         console.flush().map(|()| self.exit_code)
@@ -210,7 +218,7 @@ impl Watcher {
             self.tally.succeed(console);
             Ok(())
         } else {
-            let why = if is_known { format!(": {outcome}") } else { String::new() };
+            let why = if is_known && !outcome.is_success() { format!(": {outcome}") } else { String::new() };
             let message = format!("{id}: the job ended with no {} event{why}", self.wanted().1);
             self.tally.fail(outcome.exit_code(), message, &sinks.err, console)
         }

@@ -6,70 +6,23 @@
 
 use std::io;
 
-use base64::Engine;
-use base64::engine::general_purpose::STANDARD as BASE64;
 use bytes::Bytes;
 use ferroflux_client::{Client, Errno, Error, Message};
-use ferroflux_format::{Idset, JobId, Rank};
+use ferroflux_format::{Idset, JobId};
 use ferroflux_wire::proto::exec::Stdin;
-use ferroflux_wire::{Empty, Json, Matchtag, json_body, rpc};
+use ferroflux_wire::{Empty, Matchtag};
 use rustix::buffer::spare_capacity;
-use serde::{Deserialize, Serialize};
+
+use super::peer::Shell;
 
 const PIECE_BYTES: usize = 256 << 10;
-
-/// The context of the `shell.init` event (RFC 50).
-#[derive(Deserialize)]
-#[serde(rename_all = "kebab-case")]
-pub struct Shell {
-    /// Under flux-core, the service that takes input, and the rank that it is on.
-    service: Option<String>,
-    leader_rank: Option<Rank>,
-    pty: Option<Json>,
-}
-
-impl Shell {
-    /// Whether the job has a terminal that a user is expected at.
-    pub fn is_interactive(&self) -> bool {
-        self.pty.is_some()
-    }
-}
-
-/// Input as flux-core's shell takes it: an I/O object of RFC 24.
-#[derive(Serialize, Deserialize)]
-struct ShellStdin {
-    stream: String,
-    rank: String,
-    #[serde(skip_serializing_if = "Option::is_none")]
-    data: Option<String>,
-    #[serde(skip_serializing_if = "Option::is_none")]
-    encoding: Option<String>,
-    eof: bool,
-}
-
-json_body!(ShellStdin);
-rpc!(ShellStdin => Empty, "shell.stdin");
-
-impl From<&Stdin> for ShellStdin {
-    fn from(piece: &Stdin) -> ShellStdin {
-        let data = (!piece.data.is_empty()).then(|| BASE64.encode(&piece.data));
-        let rank = piece.ranks.as_ref().map_or("all".into(), Idset::to_string);
-        ShellStdin {
-            stream: "stdin".into(),
-            rank,
-            encoding: data.as_ref().map(|_| "base64".into()),
-            data,
-            eof: piece.eof,
-        }
-    }
-}
 
 /// Standard input on its way to one job.
 pub struct Forwarder {
     id: JobId,
     ranks: Option<Idset>,
-    /// The shell's own service, once the instance has been found to lack our topic.
-    shell_service: Option<(Rank, String)>,
+    /// The job's shell, once the instance has been found to lack our topic.
+    shell: Option<Shell>,
     unanswered: Option<(Matchtag, Stdin)>,
     has_ended: bool,
 }
@@ -78,7 +31,7 @@ impl Forwarder {
     /// Begins by closing the input of the tasks that are not among `ranks`.
     pub fn start(flux: &mut Client, id: JobId, ranks: Option<Idset>, task_count: u32) -> Result<Forwarder, Error> {
         let others = ranks.as_ref().map(|ranks| Idset::below(task_count).difference(ranks));
-        let mut forwarder = Forwarder { id, ranks, shell_service: None, unanswered: None, has_ended: false };
+        let mut forwarder = Forwarder { id, ranks, shell: None, unanswered: None, has_ended: false };
         if others.as_ref().is_some_and(|others| !others.is_empty()) {
             forwarder.send(flux, Stdin { id, ranks: others, data: Bytes::new(), eof: true })?;
         }
@@ -111,11 +64,9 @@ impl Forwarder {
         let (Some((_, piece)), Err(error)) = (self.unanswered.take(), answer.into_result::<Empty>()) else {
             return Ok(());
         };
-        if error.errno == Errno::ENOSYS && self.shell_service.is_none() {
-            self.shell_service = shell.and_then(|shell| shell.leader_rank.zip(shell.service.clone()));
-            if self.shell_service.is_some() {
-                return self.send(flux, piece);
-            }
+        if error.errno == Errno::ENOSYS && self.shell.is_none() && shell.is_some() {
+            self.shell = shell.cloned();
+            return self.send(flux, piece);
         }
         self.has_ended = true;
         // The job is over, or reads a file, or has had the end of its input from someone else.
@@ -124,8 +75,8 @@ impl Forwarder {
     }
 
     fn send(&mut self, flux: &mut Client, piece: Stdin) -> Result<(), Error> {
-        let tag = match &self.shell_service {
-            Some((rank, service)) => flux.send_to_service(*rank, service, &ShellStdin::from(&piece))?.tag(),
+        let tag = match &self.shell {
+            Some(shell) => shell.send(flux, &piece)?,
             None => flux.send(&piece)?.tag(),
         };
         self.unanswered = Some((tag, piece));

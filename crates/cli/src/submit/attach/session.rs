@@ -9,10 +9,13 @@ use ferroflux_client::job::{EXEC_LOG, Event, JobEvent, LogReader, MAIN_LOG, OUTP
 use ferroflux_client::{Client, Message};
 use ferroflux_format::JobId;
 use ferroflux_format::eventlog::{self, RawEntry};
+use ferroflux_wire::Matchtag;
 use ferroflux_wire::job::Fold;
+use ferroflux_wire::proto::exec::Resize;
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 
-use super::input::{Forwarder, Shell};
+use super::input::Forwarder;
+use super::peer::{self, Shell};
 use super::signals::{Reaction, Signals};
 use super::status::StatusLine;
 use super::terminal::{self, RawMode};
@@ -36,6 +39,8 @@ pub struct Session<'a> {
     /// Whether the event of `--wait-event` has come, or none is waited for.
     has_awaited: bool,
     shell: Option<Shell>,
+    /// The stream of a terminal that the shell serves.
+    terminal: Option<Matchtag>,
     input: Option<Forwarder>,
     signals: Option<Signals>,
     status: StatusLine,
@@ -55,6 +60,7 @@ impl<'a> Session<'a> {
             job: Fold::default(),
             has_awaited: options.wait_event.is_none(),
             shell: None,
+            terminal: None,
             input: None,
             signals: (!options.read_only).then(Signals::catch).transpose()?,
             status: StatusLine::new(options),
@@ -92,14 +98,17 @@ impl<'a> Session<'a> {
         let Some((execution, output)) = &self.guest_logs else { return false };
         let has_finished = self.events.has_ended() || (self.job.outcome.status.is_some() && self.has_awaited);
         let needs_execution = self.options.show_exec || !self.has_awaited;
-        has_finished && output.has_ended() && (execution.has_ended() || !needs_execution)
+        has_finished && output.has_ended() && self.terminal.is_none() && (execution.has_ended() || !needs_execution)
     }
 
     /// Waits for a message, and meanwhile serves signals and standard input.
     fn wait(&mut self) -> Result<Reaction> {
-        self.status.draw(self.id, &self.job, &mut self.console)?;
+        self.status.draw(self.flux, self.id, &self.job, &mut self.console)?;
         self.console.flush()?;
         self.flux.flush()?;
+        if self.flux.has_buffered() {
+            return Ok(Reaction::None);
+        }
         let wants_input = self.input.as_ref().is_some_and(Forwarder::is_hungry);
         let stdin = io::stdin();
         let sources = [
@@ -126,7 +135,7 @@ impl<'a> Session<'a> {
         for reaction in signals.serve(self.flux, self.id, self.job.has_started()) {
             match reaction {
                 Reaction::Say(message) => self.say(format!("flux-job: {message}"))?,
-                Reaction::Resize if self.raw_mode.is_some() => terminal::send_size(self.flux, self.id)?,
+                Reaction::Resize if self.raw_mode.is_some() => self.send_size()?,
                 Reaction::Detach => return Ok(Reaction::Detach),
                 Reaction::Resize | Reaction::None => {}
             }
@@ -139,6 +148,11 @@ impl<'a> Session<'a> {
             let lines = self.events.accept(self.flux, message)?;
             eventlog::lines(&lines).try_for_each(|line| self.read_event(line))?;
             return if self.guest_logs.is_none() && !lines.is_empty() { self.open_guest_logs() } else { Ok(()) };
+        }
+        if self.terminal == Some(message.tag()) {
+            let output = peer::terminal_output(message);
+            self.terminal = self.terminal.filter(|_| output.is_some());
+            return self.console.write(&Sink::Stdout, &output.unwrap_or_default());
         }
         match (&mut self.guest_logs, &mut self.input) {
             (Some((execution, _)), _) if execution.matches(&message) => {
@@ -193,12 +207,30 @@ impl<'a> Session<'a> {
         if self.options.show_exec {
             self.show("exec", &entry)?;
         }
+        if self.job.state != State::Run || self.options.read_only {
+            return Ok(());
+        }
         match &*entry.name {
-            "shell.init" => self.shell = entry.context_as().ok(),
-            "shell.start" if self.job.state == State::Run && !self.options.read_only && !self.options.keep_stdin => {
+            "shell.init" => {
+                self.shell = entry.context_as().ok();
+                if let Some(shell) = self.shell.as_ref().filter(|shell| shell.serves_terminal()) {
+                    self.terminal = Some(shell.watch_terminal(self.flux, terminal::size())?);
+                }
+            }
+            "shell.start" if !self.options.keep_stdin => {
                 self.start_input(entry.context_as::<ShellStart>()?.taskmap.task_count())?;
             }
             _ => {}
+        }
+        Ok(())
+    }
+
+    /// Gives the job's terminal the size of ours. The answer is of no interest.
+    fn send_size(&mut self) -> Result<()> {
+        match (terminal::size(), &self.shell) {
+            (Some(size), Some(shell)) if shell.serves_terminal() => shell.resize(self.flux, size)?,
+            (Some(size), _) => _ = self.flux.send(&Resize { id: self.id, rows: size.rows, cols: size.cols })?,
+            (None, _) => {}
         }
         Ok(())
     }
@@ -209,13 +241,17 @@ impl<'a> Session<'a> {
         if highest >= task_count && self.options.owns_job {
             super::signals::cancel(self.flux, self.id, "its input was for a task that it does not have")?;
         }
-        ensure!(highest < task_count, "input is for task {highest}, but the job has only {task_count} tasks");
+        ensure!(
+            highest < task_count,
+            "input is for task {highest}, but the job's last is {}",
+            task_count.saturating_sub(1)
+        );
         if self.shell.as_ref().is_some_and(Shell::is_interactive) {
             self.status.clear(&mut self.console)?;
             self.console.flush()?;
             self.raw_mode = RawMode::enter();
             self.console.is_raw = self.raw_mode.is_some();
-            terminal::send_size(self.flux, self.id)?;
+            self.send_size()?;
         }
         self.input = Some(Forwarder::start(self.flux, self.id, ranks, task_count)?);
         Ok(())

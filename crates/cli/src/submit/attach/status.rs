@@ -5,8 +5,9 @@ use std::io::{self, IsTerminal};
 use std::time::{Duration, Instant};
 
 use anyhow::Result;
+use ferroflux_client::Client;
 use ferroflux_client::job::State;
-use ferroflux_format::{JobId, Timestamp};
+use ferroflux_format::{JobId, Timestamp, text};
 use ferroflux_wire::job::{Fold, Priority};
 
 use super::AttachOptions;
@@ -15,6 +16,9 @@ use crate::submit::console::{Console, Sink};
 /// A job that starts sooner than this needs no excuse.
 const PATIENCE: Duration = Duration::from_secs(2);
 const ERASE_LINE: &str = "\r\x1b[K";
+/// A line that wrapped could not be erased.
+const NO_WRAP: &str = "\x1b[?7l";
+const WRAP: &str = "\x1b[?7h";
 
 /// A line on standard error that is redrawn in place, and erased before anything else is written.
 pub struct StatusLine {
@@ -38,7 +42,7 @@ impl StatusLine {
         self.from.is_some()
     }
 
-    pub fn draw(&mut self, id: JobId, job: &Fold, console: &mut Console) -> Result<()> {
+    pub fn draw(&mut self, flux: &mut Client, id: JobId, job: &Fold, console: &mut Console) -> Result<()> {
         let Some(from) = self.from else { return Ok(()) };
         let doing = match job.state {
             State::New => return Ok(()),
@@ -58,10 +62,19 @@ impl StatusLine {
         self.is_drawn = true;
         let waited = Timestamp::now().since(job.t_submit).as_secs();
         let clock = format!("{:02}:{:02}:{:02}", waited / 3600, waited / 60 % 60, waited % 60);
-        console.write(&Sink::Stderr, format!("{ERASE_LINE}flux-job: {id} {doing}  {clock}").as_bytes())
+        let is_queued = job.state == State::Sched && job.priority != Priority::HELD;
+        let reason = is_queued.then(|| reason_pending(flux, id)).flatten().map(|reason| format!(" ({reason})"));
+        let line = format!("flux-job: {clock} {id} {doing}{}", reason.unwrap_or_default());
+        console.write(&Sink::Stderr, format!("{ERASE_LINE}{NO_WRAP}{}{WRAP}", text::escape(&line)).as_bytes())
     }
 
     pub fn clear(&mut self, console: &mut Console) -> Result<()> {
         if std::mem::take(&mut self.is_drawn) { console.write(&Sink::Stderr, ERASE_LINE.as_bytes()) } else { Ok(()) }
     }
+}
+
+/// Why the scheduler has not started a job, if it says.
+fn reason_pending(flux: &mut Client, id: JobId) -> Option<String> {
+    let annotations = flux.job(id).ok()?.parse_annotations();
+    Some(annotations.get("sched")?.get("reason_pending")?.as_str()?.to_owned())
 }

@@ -3,9 +3,6 @@
 
 use std::io;
 
-use ferroflux_client::{Client, Error};
-use ferroflux_format::JobId;
-use ferroflux_wire::proto::exec::Resize;
 use rustix::termios::{self, OptionalActions, Termios};
 
 /// Keeps the terminal raw until it is dropped.
@@ -34,10 +31,15 @@ pub fn is_in_background() -> bool {
     termios::tcgetpgrp(io::stdin()).is_ok_and(|foreground| foreground != rustix::process::getpgrp())
 }
 
-/// Gives the job's terminal the size of ours, if we have one. The answer is of no interest.
-pub fn send_size(flux: &mut Client, id: JobId) -> Result<(), Error> {
-    match termios::tcgetwinsize(io::stdin()) {
-        Ok(size) if size.ws_row > 0 => flux.send(&Resize { id, rows: size.ws_row, cols: size.ws_col }).map(drop),
-        _ => Ok(()),
-    }
+/// The size of a terminal, in characters.
+#[derive(Clone, Copy, serde::Serialize)]
+pub struct Size {
+    pub rows: u16,
+    pub cols: u16,
+}
+
+/// The size of ours, if we have one.
+pub fn size() -> Option<Size> {
+    let size = termios::tcgetwinsize(io::stdin()).ok().filter(|size| size.ws_row > 0)?;
+    Some(Size { rows: size.ws_row, cols: size.ws_col })
 }

@@ -8,7 +8,12 @@ use ferroflux_sys::limits::LimitKind;
 use serde_json::Value;
 
 /// These are properties of a node more than of a session, so they are passed on only when asked for.
-const LEFT_TO_THE_NODE: [&str; 7] = ["memlock", "msgqueue", "nice", "ofile", "rtprio", "rttime", "sigpending"];
+const LEFT_TO_THE_NODE: [&str; 6] = ["memlock", "msgqueue", "nice", "rtprio", "rttime", "sigpending"];
+
+/// The limits that a pattern can match. Linux does not enforce `locks`, and flux-core fails a job that sets it.
+fn kinds() -> impl Iterator<Item = LimitKind> {
+    LimitKind::all().filter(|kind| kind.name() != "locks")
+}
 
 /// Soft limits. `None` is no limit.
 #[derive(Clone)]
@@ -17,7 +22,7 @@ pub struct Limits(BTreeMap<LimitKind, Option<u64>>);
 impl Limits {
     /// Those of this process that are passed on by default.
     pub fn inherited() -> Limits {
-        let kinds = LimitKind::all().filter(|kind| !LEFT_TO_THE_NODE.contains(&kind.name()));
+        let kinds = kinds().filter(|kind| !LEFT_TO_THE_NODE.contains(&kind.name()));
         Limits(kinds.map(|kind| (kind, kind.current().soft)).collect())
     }
 
@@ -51,7 +56,7 @@ fn matching(pattern: &str) -> Result<Vec<LimitKind>> {
         return Ok(vec![pattern.parse()?]);
     }
     let glob = glob::Pattern::new(pattern)?;
-    let kinds: Vec<_> = LimitKind::all().filter(|kind| glob.matches(kind.name())).collect();
+    let kinds: Vec<_> = kinds().filter(|kind| glob.matches(kind.name())).collect();
     ensure!(!kinds.is_empty(), "no limit matches {pattern}");
     Ok(kinds)
 }

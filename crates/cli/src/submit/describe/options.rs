@@ -53,7 +53,7 @@ pub struct JobOptions {
     /// Do not print job ids, or where output went
     #[arg(long)]
     pub quiet: bool,
-    /// Say more; twice adds the job's events, and three times those of its execution
+    /// Show the job's id, or its events when waiting; repeat it for more
     #[arg(short, long, action = clap::ArgAction::Count)]
     pub verbose: u8,
 

@@ -131,7 +131,7 @@ impl Sweep {
     fn goal(&self) -> Option<Goal> {
         let ManyOptions { wait, ref wait_event, watch, .. } = self.many;
         let goal =
-            Goal { event: wait_event.clone(), output: watch, label: self.job.label_io, events: self.job.verbose > 1 };
+            Goal { event: wait_event.clone(), output: watch, label: self.job.label_io, events: self.job.verbose > 0 };
         (wait || watch || wait_event.is_some()).then_some(goal)
     }
 
