@@ -9,3 +9,4 @@ mod pmi;
 mod remote;
 mod resource_set;
 mod resources;
+mod submit;

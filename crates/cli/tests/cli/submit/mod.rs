@@ -1,0 +1,16 @@
+// SPDX-License-Identifier: MPL-2.0
+//! Submitting jobs and attaching to them.
+
+mod attach;
+mod conversions;
+mod options;
+mod sweeps;
+
+use crate::harness::configured;
+
+/// Runs a script in an instance of two nodes that have four cores each, whatever this machine has.
+#[track_caller]
+fn on_two_nodes(script: &str) -> String {
+    let config = "[resource]\nnoverify = true\n[[resource.config]]\nhosts = 'n[0-1]'\ncores = '0-3'\nmemory = '8G'";
+    configured("-s2 --test-hosts='n[0-1]'", config, script)
+}
