@@ -7,6 +7,7 @@ mod harness;
 mod instance;
 mod pmi;
 mod remote;
+mod listing;
 mod resource_set;
 mod resources;
 mod submit;
