@@ -12,6 +12,7 @@
 //! | To | Begin at |
 //! |---|---|
 //! | Submit, follow, list and cancel jobs | [`job`] |
+//! | Read and write keys | [`kvs`] |
 //! | Call a service | [`Client::call_json`], or with types [`Client::call`] |
 //! | Read a stream of responses | [`Client::responses`] |
 //! | Publish and receive events | [`Client::subscribe`] |

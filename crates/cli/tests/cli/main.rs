@@ -5,9 +5,9 @@
 mod harness;
 
 mod instance;
+mod listing;
 mod pmi;
 mod remote;
-mod listing;
 mod resource_set;
 mod resources;
 mod submit;

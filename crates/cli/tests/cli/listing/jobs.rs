@@ -45,7 +45,14 @@ fn waiting_jobs_come_in_the_order_of_the_queue_and_say_why_they_wait() {
     );
     assert_mentions(
         &listed,
-        &["high SCHED eta:", "\nlow SCHED ", "\nheld SCHED held", "\nafter DEPEND depends:", "FIRST", "\nruns RUN n[0-3]"],
+        &[
+            "high SCHED eta:",
+            "\nlow SCHED ",
+            "\nheld SCHED held",
+            "\nafter DEPEND depends:",
+            "FIRST",
+            "\nruns RUN n[0-3]",
+        ],
     );
 }
 

@@ -15,7 +15,10 @@ fn an_eventlog_is_printed_whole_or_followed_to_its_end() {
         flux job eventlog $id | cmp - followed; flux job info $id guest.output | cmp - output
         flux job eventlog -p exec $id | tail -1 | cut -d' ' -f2"#,
     );
-    assert_mentions(&printed, &["0.000000 submit userid=", "urgency=0", "no key guest.output: it has not run", "\ndone"]);
+    assert_mentions(
+        &printed,
+        &["0.000000 submit userid=", "urgency=0", "no key guest.output: it has not run", "\ndone"],
+    );
 }
 
 #[test]
@@ -74,7 +77,8 @@ fn info_gives_each_version_of_the_jobspec() {
         for version in '' --base --original; do flux job info $version $id jobspec; done"#,
     );
     let systems = printed.lines().map(|line| line.parse::<serde_json::Value>().unwrap()["attributes"]["system"].take());
-    let versions: Vec<_> = systems.map(|it| (it["duration"].as_f64().unwrap(), it["environment"]["SECRET"] == "x")).collect();
+    let versions: Vec<_> =
+        systems.map(|it| (it["duration"].as_f64().unwrap(), it["environment"]["SECRET"] == "x")).collect();
     assert_eq!(versions, [(120.0, false), (60.0, false), (60.0, true)]);
 }
 

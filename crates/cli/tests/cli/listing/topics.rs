@@ -35,7 +35,8 @@ fn an_eventlog_watch_marks_the_present_and_ends_with_the_job_or_on_request() {
     instance.run(&format!("flux cancel {id}"));
     assert_eq!(Vec::from_iter(std::iter::from_fn(|| next_name(&mut flux, &watch))), ["exception", "clean"]);
     assert_eq!(next_name(&mut flux, &never_run), None);
-    for (path, flags, errno) in [("nothing", 0, Errno::ENOENT), ("J", 0, Errno::EINVAL), (MAIN_LOG, 64, Errno::EPROTO)] {
+    for (path, flags, errno) in [("nothing", 0, Errno::ENOENT), ("J", 0, Errno::EINVAL), (MAIN_LOG, 64, Errno::EPROTO)]
+    {
         let watch = flux.send(&request(path, flags)).unwrap();
         assert_eq!(flux.next(&watch).unwrap_err().errno, errno, "{path}");
     }
