@@ -13,6 +13,8 @@ use ferroflux_resource::graph::{CONTAINMENT, Usage};
 use ferroflux_resource::{Graph, ResourceSet, Scheduling};
 use ferroflux_sys::inventory::read_json;
 use ferroflux_wire::proto::resource::{GraphGet, SchedStatusGet, StatusGet};
+use ferroflux_wire::Errno;
+use ferroflux_wire::proto::sched::GetPoolUsage;
 use serde::Deserialize;
 
 use super::filter::Targets;
@@ -29,7 +31,7 @@ enum Form {
     Jgf,
 }
 
-/// Draw the machine with the cores and GPUs that are in use, or write its graph
+/// Draw the machine with what is in use, or write its graph
 #[derive(clap::Parser)]
 #[command(
     after_help = "Examples:\n  flux resource graph\n  flux resource graph -i node0 --format=dot | dot -Tsvg >node0.svg"
@@ -80,13 +82,17 @@ fn fetch() -> Result<(Arc<Graph>, Usage)> {
     let graph = flux.call_to(Rank::LEADER, &GraphGet)?.graph;
     let allocated = flux.call_to(Rank::LEADER, &SchedStatusGet)?.allocated;
     let status = flux.call_to(Rank::LEADER, &StatusGet)?;
+    let pools = match flux.call_to(Rank::LEADER, &GetPoolUsage) {
+        Err(error) if error.errno == Errno::ENOSYS => Default::default(),
+        usage => usage?.pools,
+    };
     let mut notes = vec![("excluded".into(), status.exclude), ("offline".into(), status.offline)];
     notes.push(("torpid".into(), status.torpid));
     notes.extend(status.drain.into_iter().map(|(ranks, drained)| match drained.reason.is_empty() {
         true => ("drained".into(), ranks),
         false => (format!("drained: {}", drained.reason), ranks),
     }));
-    Ok((graph, Usage { allocated, notes }))
+    Ok((graph, Usage { allocated, pools, notes }))
 }
 
 fn read_graph(path: &Path) -> Result<Arc<Graph>> {

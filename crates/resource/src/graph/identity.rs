@@ -21,7 +21,9 @@ pub(crate) struct Identity {
     /// Fluxion's `uniq_id`.
     pub number: u64,
     /// Nil when none was given.
+    #[serde(default, skip_serializing_if = "Uuid::is_nil")]
     pub uuid: Uuid,
+    #[serde(skip_serializing_if = "Option::is_none")]
     pub unusual: Option<Box<Unusual>>,
 }
 

@@ -13,6 +13,7 @@ mod fit;
 pub(crate) mod identity;
 pub mod packed;
 mod pool;
+mod refine;
 mod selection;
 pub(crate) mod shape;
 mod walk;

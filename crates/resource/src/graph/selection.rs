@@ -81,6 +81,17 @@ impl Graph {
         Self { extra: self.extra.clone(), ..builder.finish_unchecked() }
     }
 
+    /// How much a selection takes of each pool that R does not list, by its JGF id.
+    pub fn pools_in(&self, selection: &Selection) -> BTreeMap<String, u64> {
+        let in_r = |place: Place| self.part(place).map_or(self.rank(place).is_some(), |part| !part.ids.is_empty());
+        let mut pools = BTreeMap::new();
+        for (place, amount) in selection.amounts().filter(|&(place, amount)| amount > 0 && !in_r(place)) {
+            let total: &mut u64 = pools.entry(self.key(place)).or_default();
+            *total = total.saturating_add(amount);
+        }
+        pools
+    }
+
     fn with_ancestors(&self, selection: &Selection) -> BTreeMap<Place, u64> {
         let mut amounts = BTreeMap::new();
         for (place, amount) in selection.amounts().chain(selection.nodes.iter().map(|taken| (taken.node.into(), 0))) {

@@ -5,10 +5,10 @@ use std::sync::Arc;
 
 use ferroflux_format::Rank;
 use ferroflux_resource::graph::{Accumulator, CONTAINMENT, Next, NodeSelection, State, Usage, packed};
-use ferroflux_resource::{Graph, GraphError, MemorySizes, Selection};
+use ferroflux_resource::{Graph, GraphError, MemorySizes, Selection, Shape};
 use serde_json::{Value, json};
 
-use crate::fixture::{ids, names, place, read, set, site, site_resources};
+use crate::fixture::{Jgf, ids, names, place, read, set, site, site_resources};
 
 #[test]
 fn walks_go_in_preorder_and_postorder_and_upwards() {
@@ -137,11 +137,12 @@ fn the_packed_form_gives_the_same_graph_and_refuses_stray_indices() {
 #[test]
 fn a_tree_joins_like_nodes_and_shows_their_use() {
     let graph = site().fit(&set(&[("0-3", "0-1", "")])).unwrap();
-    let usage = Usage { allocated: set(&[("2", "1", "")]), notes: vec![("drained: fan\n".into(), ids("3"))] };
+    let pools = site().pools_in(&selection(&site()));
+    let usage = Usage { allocated: set(&[("2", "1", "")]), pools, notes: vec![("drained: fan\n".into(), ids("3"))] };
     let tree = graph.tree(CONTAINMENT, &usage).to_string();
     for line in [
         "site  (1 of 4 nodes in use)",
-        "licence  (size 10)",
+        "licence  (size 10, 2 in use)", "memory1  (4G, 3G in use)",
         "n[0-1]",
         "core[0-1]  (in use: 1)",
         "n3  (drained: fan\\n)",
@@ -155,4 +156,20 @@ fn a_tree_joins_like_nodes_and_shows_their_use() {
     for line in [r#""n2c1" [label="core1", style=filled];"#, r#""pdu0" -> "n1" [label="power", style=dashed];"#] {
         assert!(dot.contains(line), "no {line:?} in\n{dot}");
     }
+}
+
+#[test]
+fn refining_replaces_pooled_cores_and_keeps_the_rest() {
+    let mut jgf = Jgf::default();
+    jgf.vertex("n0", None, json!({"type": "node", "name": "n0"}));
+    jgf.vertex("cores", Some("n0"), json!({"type": "core", "size": 4}));
+    jgf.vertex("disk", Some("n0"), json!({"type": "ssd"}));
+    jgf.vertex("pdu", None, json!({"type": "power"}));
+    ["cores", "disk"].iter().for_each(|fed| jgf.edge("pdu", fed, "power", "supplies"));
+    let coarse: Graph = read(&jgf.to_json()).unwrap();
+    let refined = coarse.refine(|_, shape| Some(Shape::flat(shape.children(), 1 << 30)));
+    let fine: Graph = read(&json!(refined)).unwrap();
+    assert_eq!(names(&fine, fine.places()), "n0 ssd core0 core1 core2 core3 memory0 power");
+    assert_eq!(names(&fine, fine.walker("power").preorder(place(&fine, "/power"))), "power ssd");
+    assert_eq!(fine.refine(|_, _| Some(Shape::default())), fine);
 }

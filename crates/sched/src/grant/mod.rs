@@ -11,7 +11,7 @@ use crate::pattern::PartId;
 use crate::stock::Take;
 use crate::vacancy::Claim;
 
-pub(crate) use render::{render, summarize};
+pub(crate) use render::{render, select, summarize};
 pub use restore::RestoreError;
 pub(crate) use restore::restore;
 

@@ -23,7 +23,7 @@ pub(crate) fn render(site: &Site, pattern: &Pattern, grant: &Grant, format: Matc
     resources.nslots = u32::try_from(pattern.slot_count()).ok().filter(|&slots| slots > 0);
     resources.slots = slots::itemize(&site.machine, pattern, grant, &resources);
     if !pattern.plain || format == MatchFormat::Graph || (format == MatchFormat::Auto && site.has_graph) {
-        let subgraph = site.machine.graph.subgraph(&select(&site.machine, grant));
+        let subgraph = site.machine.graph.subgraph(&select(&site.machine, grant.listed()));
         resources.scheduling = Some(Arc::new(subgraph.into()));
     }
     resources
@@ -68,11 +68,12 @@ pub(super) fn groups(machine: &Machine, claims: impl Iterator<Item = Claim>) -> 
     whole.chain(partial).collect()
 }
 
-fn select(machine: &Machine, grant: &Grant) -> Selection {
+/// The vertices of some claims, with their amounts.
+pub(crate) fn select(machine: &Machine, claims: impl Iterator<Item = Claim>) -> Selection {
     let graph = &machine.graph;
     let mut selection = Selection::default();
     let mut inside: BTreeMap<u32, Vec<(PartId, u64)>> = BTreeMap::new();
-    for claim in grant.listed() {
+    for claim in claims {
         match claim {
             Claim::Nodes(span) => {
                 for (vertex, model) in span.members().map(|node| (machine.node(node).vertex, machine.model_of(node))) {

@@ -7,6 +7,7 @@ mod pass;
 mod plan;
 mod running;
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use ferroflux_format::{Idset, JobId, Timestamp};
@@ -15,7 +16,7 @@ use ferroflux_resource::{Graph, Properties, ResourceSet};
 
 use crate::backlog::Backlog;
 use crate::bits::NodeSet;
-use crate::grant::{restore, summarize};
+use crate::grant::{restore, select, summarize};
 use crate::matcher::Matcher;
 use crate::site::Site;
 use crate::vacancy::{Claim, Vacancy};
@@ -234,5 +235,10 @@ impl Scheduler {
     /// What jobs keep from others.
     pub fn allocated(&self) -> ResourceSet {
         summarize(&self.site, self.running.claims())
+    }
+
+    /// How much jobs hold of the pools that R does not list, by the JGF id of each.
+    pub fn pools_in_use(&self) -> BTreeMap<String, u64> {
+        self.site.machine.graph.pools_in(&select(&self.site.machine, self.running.claims()))
     }
 }

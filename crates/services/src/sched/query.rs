@@ -5,7 +5,7 @@ use ferroflux_broker::{Access, Caller, Methods};
 use ferroflux_format::Timestamp;
 use ferroflux_sched::Scheduler;
 use ferroflux_wire::proto::sched::{
-    Explain, Explanation, Feasibility, GetReasons, Reason, Reasons, ResourceStatus, ResourceView, RuledOut, Supply,
+    Explain, Explanation, Feasibility, GetPoolUsage, GetReasons, PoolUsage, Reason, Reasons, ResourceStatus, ResourceView, RuledOut, Supply,
 };
 use ferroflux_wire::{Empty, Error, Rpc};
 
@@ -23,6 +23,9 @@ pub(super) fn serve(methods: &mut Methods<Sched>) {
         sched.answer_with_jobs(caller, cx, |scheduler, _| {
             Ok(ResourceView { all: scheduler.all(), allocated: scheduler.allocated(), down: scheduler.down() })
         })
+    });
+    methods.defer(Access::Anyone, |sched, GetPoolUsage, caller, cx| {
+        sched.answer_with_jobs(caller, cx, |scheduler, _| Ok(PoolUsage { pools: scheduler.pools_in_use() }))
     });
     // A listing does not wait for a scheduler that is not ready: no job waits there yet.
     methods.answer(Access::Anyone, |sched, GetReasons { ids }, _, cx| {

@@ -1,6 +1,7 @@
 // SPDX-License-Identifier: MPL-2.0
 //! Questions to a scheduler: can a job ever run, what is in use, and why does a job wait.
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use ferroflux_format::{JobId, Timestamp};
@@ -25,7 +26,9 @@ pub type FeasibilityWhole = Feasibility<Box<RawValue>>;
 
 empty_body! {
     /// Asks for the scheduler's view of the resources.
-    ResourceStatus
+    ResourceStatus,
+    /// Ours: asks what is in use of the pools that R does not list, such as memory and power.
+    GetPoolUsage,
 }
 
 /// The answer to [`ResourceStatus`]. No set has a `scheduling` key.
@@ -118,9 +121,17 @@ pub struct RuledOut {
     pub nodes: u64,
 }
 
-json_body!(Feasibility, FeasibilityWhole, ResourceView, GetReasons, Reasons, Explain, Explanation);
+/// The answer to [`GetPoolUsage`].
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct PoolUsage {
+    /// The amount that jobs hold of each pool, by its JGF id.
+    pub pools: BTreeMap<String, u64>,
+}
+
+json_body!(PoolUsage, Feasibility, FeasibilityWhole, ResourceView, GetReasons, Reasons, Explain, Explanation);
 rpc!(Feasibility => Empty, "feasibility.check");
 rpc!(FeasibilityWhole => Empty, "feasibility.check");
 rpc!(ResourceStatus => ResourceView, "sched.resource-status");
+rpc!(GetPoolUsage => PoolUsage, "sched.pool-usage");
 rpc!(GetReasons => Reasons, "sched.reasons");
 rpc!(Explain => Explanation, "sched.explain");

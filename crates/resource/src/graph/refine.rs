@@ -1,0 +1,67 @@
+// SPDX-License-Identifier: MPL-2.0
+//! Giving detail to the nodes of a coarse graph (RFC 4), as an instance does that was given them whole.
+
+use ferroflux_format::Rank;
+use rustc_hash::FxHashMap;
+
+use super::identity::{Identity, PartIdentities};
+use super::{Edge, Graph, GraphBuilder, Node, Part, PartId, Place, Shape, Vertex, kind};
+
+fn is_processor(part: &Part) -> bool {
+    part.pool.is(kind::CORE) || part.pool.is(kind::GPU)
+}
+
+impl Shape {
+    /// Whether the shape says nothing of single cores, or of where cores and GPUs are.
+    pub fn is_coarse(&self) -> bool {
+        let vague = |(part, index): (&Part, u32)| {
+            let pooled = part.pool.size > 1 || part.pool.is(kind::GPU);
+            !is_processor(part) || pooled && part.parent.is_none() && self.inside(Some(PartId(index))).is_empty()
+        };
+        self.parts().iter().zip(0..).all(vague)
+    }
+}
+
+impl Graph {
+    /// This graph with the cores and GPUs of coarse nodes replaced by all that is in the shape that `detail` gives.
+    /// What else those nodes hold stays.
+    pub fn refine(&self, mut detail: impl FnMut(Rank, &Shape) -> Option<Shape>) -> Self {
+        let mut builder = GraphBuilder::numbering_from(self.unused_number());
+        let mut moved: FxHashMap<Place, Option<PartId>> = FxHashMap::default();
+        for (id, vertex) in self.vertex_ids().zip(self.vertices()) {
+            let node = vertex.node.as_ref().map(|node| {
+                let shape = self.shape(node.shape);
+                let Some(detail) = shape.is_coarse().then(|| detail(node.rank, shape)).flatten() else {
+                    return Node { shape: builder.shape(shape.clone()), ..node.clone() };
+                };
+                let (mut parts, mut identities) = (Vec::new(), Vec::new());
+                for (part, old) in shape.parts().iter().zip((0..).map(PartId)) {
+                    moved.insert(Place::part(id, old), (!is_processor(part)).then_some(PartId(parts.len() as u32)));
+                    if !is_processor(part) {
+                        let parent = part.parent.and_then(|parent| moved[&Place::part(id, parent)]);
+                        parts.push(Part { parent, ..part.clone() });
+                        identities.push(node.identities.get(old).into_owned());
+                    }
+                }
+                let kept = parts.len() as u32;
+                for part in detail.parts() {
+                    parts.push(Part { parent: part.parent.map(|parent| PartId(kept + parent.0)), ..part.clone() });
+                    identities.push(Identity::numbered(builder.take_numbers(1)));
+                }
+                let identities = PartIdentities::Listed(identities.into());
+                Node { rank: node.rank, shape: builder.shape(Shape::numbered(parts)), identities }
+            });
+            builder.push(Vertex { node, ..vertex.clone() });
+        }
+        let new_place = |place: Place| match moved.get(&place) {
+            Some(part) => part.map(|part| Place::part(place.vertex, part)),
+            None => Some(place),
+        };
+        for edge in self.edges() {
+            if let Some((upper, lower)) = new_place(edge.upper).zip(new_place(edge.lower)) {
+                builder.push_edge(Edge { upper, lower, relation: edge.relation.clone() });
+            }
+        }
+        Self { extra: self.extra.clone(), ..builder.finish_unchecked() }
+    }
+}
