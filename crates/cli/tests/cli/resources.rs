@@ -86,12 +86,12 @@ fn a_refused_drain_changes_nothing() {
 }
 
 #[test]
-fn drains_and_properties_outlast_a_restart() {
+fn drains_and_properties_outlast_a_restart_and_a_reload() {
     let script = r#"
         mkdir state; start() { flux start -s2 -Sstatedir=$PWD/state bash -ec "$1"; }
         show='flux resource drain -no "{ranks} {reason}"; flux resource list -s up -no "{ranks} {properties}"'
         start 'flux resource drain 0-1 broken; flux resource undrain 0; flux resource property add fast 0'
-        start "$show; flux resource property remove fast 0; $show""#;
+        start "$show; flux resource property remove fast 0; flux module reload resource; $show""#;
     assert_eq!(outside(script), "1 broken\n0 fast\n1 broken\n0 ");
 }
 
@@ -99,8 +99,7 @@ fn drains_and_properties_outlast_a_restart() {
 fn a_node_with_less_than_was_configured_is_drained() {
     let config = r#"resource.config = [
         { hosts = "n[0-2]", cores = "0" }, { hosts = "n1", cores = "9000" }, { hosts = "n2", memory = "1E" }]"#;
-    let output =
-        configured("-s3 --test-hosts='n[0-2]'", config, "flux resource drain -no 'sort:ranks {ranks} {reason}'");
+    let output = configured("-s3 --test-hosts='n[0-2]'", config, "flux resource drain -no 'sort:ranks {ranks} {reason}'");
     assert_mentions(&output, &["1 missing resources: core9000\n2 missing memory: ", " of 1E"]);
     assert!(output.starts_with('1'), "{output}");
 }
@@ -133,8 +132,7 @@ fn a_rack_is_drained_by_its_name_or_path() {
     }
     let sandbox = Sandbox::new();
     sandbox.write("graph.json", json!({"graph": {"nodes": vertices, "edges": edges}}).to_string());
-    let options =
-        "--conf=fake-resources.nnodes=4 --conf=fake-resources.cores-per-node=2 --conf=resource.scheduling=graph.json";
+    let options = "--conf=fake-resources.nnodes=4 --conf=fake-resources.cores-per-node=2 --conf=resource.scheduling=graph.json";
     let script = "flux resource drain rack1 leak; flux resource property add cool /cluster/rack0; flux resource graph
         flux resource R | flux R decode -p cool -n";
     let expected = "cluster
@@ -180,4 +178,53 @@ fn a_bad_configuration_stops_the_start_with_its_cause() {
         "can't be used with",
     ];
     assert_mentions(&outside(script), &causes);
+}
+
+#[test]
+fn the_graph_shows_what_jobs_hold() {
+    let config = r#"resource = { noverify = true, config = [{ hosts = "n0", cores = "0-3", memory = "8G" }] }"#;
+    let script = "
+        event $(flux submit -n2 --mem=1G -S exec.test.run_duration=1h true) start
+        flux resource graph; flux resource drain 0; flux resource drain -no '{state}'; flux cancel --all 2>/dev/null";
+    let expected =
+        "cluster0  (1 of 1 nodes in use)\n└─ n0\n   ├─ core[0-3]  (in use: 0-1)\n   └─ memory0  (8G, 2G in use)\ndraining";
+    assert_eq!(configured("-s1 --test-hosts=n0", config, script), expected);
+}
+
+#[test]
+fn a_nested_instance_has_its_jobs_cores_properties_memory_and_time() {
+    let config = r#"resource = { noverify = true, config = [
+        { hosts = "n[0-1]", cores = "0-3", memory = "8G" }, { hosts = "n1", gpus = "2", properties = ["ssd"] }] }"#;
+    let script = r#"
+        nest() { flux run -o cpu-affinity=off --requires=ssd "${@:2}" flux start bash -c "$1"; }
+        memory='flux resource graph -o jgf >graph.json; flux resource graph --from graph.json | grep -o "memory.*" | xargs'
+        nest 'flux resource list -s all -no "{rlist} {nodelist} {properties}"' -n1 -c2 -g1
+        echo "part: $(nest "$memory" -n1)"
+        nest "$memory" -n1 --mem=2G
+        nest "$memory" -xN1 | grep -c memory
+        nest 'flux resource R' -n1 -t 1h | grep -c '"expiration":[1-9]'"#;
+    let output = configured("-s2 --test-hosts='n[0-1]'", config, script);
+    assert_eq!(output, "rank0/core[0-1],gpu2 n1 ssd\npart: \nmemory0 (2G)\n1\n1");
+}
+
+#[test]
+fn a_nested_instance_discovers_the_detail_of_a_whole_coarse_node() {
+    let vertices = [json!({"type": "rack"}), json!({"type": "node", "name": "n0"}), json!({"type": "core", "size": 2})];
+    let vertices: Vec<_> = vertices.iter().zip(0..).map(|(metadata, id)| json!({"id": id, "metadata": metadata})).collect();
+    let graph = json!({"nodes": vertices, "edges": [{"source": 0, "target": 1}, {"source": 1, "target": 2}]});
+    let sandbox = Sandbox::new();
+    sandbox.write("R.json", json!({"version": 1, "scheduling": {"graph": graph}}).to_string());
+    let options = "-s1 --test-hosts=n0 --conf=resource.path=R.json --conf=resource.noverify=true";
+    let output = sandbox.inside(options, "flux run -xN1 -o cpu-affinity=off flux start flux resource graph");
+    assert_mentions(&output, &["rack\n", "n0\n", "socket0\n", "core", "memory0"]);
+}
+
+#[test]
+fn the_inventory_is_replaced_only_while_no_scheduler_holds_it() {
+    let script = "
+        flux R encode -c 0-99 >R.json; flux R encode -r 0-1 >wide.json
+        fails flux resource reload R.json
+        flux module remove sched; fails flux resource reload wide.json; flux resource reload R.json
+        flux module load sched; flux run -n100 -S exec.test.run_duration=1ms true; flux resource info";
+    assert_mentions(&inside(script), &["a scheduler holds", "rank 1 has no broker", "1 Node, 100 Cores, 0 GPUs"]);
 }

@@ -4,7 +4,9 @@
 use std::sync::Arc;
 
 use ferroflux_format::{Idset, Rank};
-use ferroflux_resource::{MemorySizes, ResourceSet, Topology};
+use ferroflux_resource::graph::kind;
+use ferroflux_resource::{Children, MemorySizes, ResourceSet, Topology};
+use ferroflux_wire::Error;
 use ferroflux_wire::proto::resource::{Hardware, Method, Surveyed};
 
 use super::inventory::Inventory;
@@ -15,7 +17,7 @@ use super::{Cx, ResourceService};
 pub struct Discovery {
     found: Surveyed,
     /// For a nested instance, whose job decides the cores and GPUs: how much memory goes with them.
-    pub share: Option<Share>,
+    share: Option<Share>,
     /// The inventory of an earlier run, which speaks for brokers that have not joined once the instance is running.
     pub earlier: Option<ResourceSet>,
     /// Whether the instance has stopped waiting for brokers.
@@ -31,6 +33,14 @@ pub struct Share {
 }
 
 impl Discovery {
+    pub fn of_share(share: Share) -> Self {
+        Self { share: Some(share), ..Self::default() }
+    }
+
+    pub fn is_nested(&self) -> bool {
+        self.share.is_some()
+    }
+
     pub fn add(&mut self, hardware: Hardware) {
         self.found.kinds.iter_mut().for_each(|known| known.ranks.remove_all(&hardware.ranks));
         self.found.add(hardware);
@@ -38,11 +48,11 @@ impl Discovery {
 
     /// The ranks of `roster` that have not reported.
     pub fn missing(&self, roster: &ResourceSet) -> Idset {
-        self.found.kinds.iter().fold(roster.ranks().clone(), |missing, kind| missing.difference(&kind.ranks))
+        self.found.kinds.iter().fold(roster.ranks().clone(), |missing, found| missing.difference(&found.ranks))
     }
 
     fn topology(&self, rank: Rank) -> Option<&Topology> {
-        self.found.kinds.iter().find(|kind| kind.ranks.contains(rank.0)).map(|kind| &*kind.topology)
+        self.found.kinds.iter().find(|found| found.ranks.contains(rank.0)).map(|found| &*found.topology)
     }
 
     fn memory(&self, rank: Rank) -> u64 {
@@ -53,37 +63,61 @@ impl Discovery {
         }
     }
 
-    /// The inventory, unless it needs to hear from a broker that is not `lost`.
-    fn conclude(&self, roster: &Arc<ResourceSet>, lost: &Idset) -> Option<Inventory> {
-        let missing = self.missing(roster).difference(lost);
-        if !missing.is_empty() && !self.running {
-            return None;
-        }
-        let describe = |rank| (self.topology(rank), self.memory(rank));
-        if self.share.is_some() {
-            return Some(Inventory::generated(ResourceSet::clone(roster), Method::JobInfo, describe));
-        }
+    /// Whether there is no broker left to wait for. Those that are `lost` are not waited for.
+    fn is_complete(&self, roster: &ResourceSet, lost: &Idset) -> bool {
+        let known = |rank| self.is_nested() || self.remembered(rank, roster).is_some();
+        self.missing(roster).difference(lost).ranks().all(|rank| self.running && known(rank))
+    }
+
+    fn remembered(&self, rank: Rank, roster: &ResourceSet) -> Option<&Children> {
+        self.earlier.as_ref().filter(|earlier| earlier.host(rank) == roster.host(rank))?.children(rank)
+    }
+
+    /// Those of `ranks` whose cores and GPUs are known.
+    fn resources(&self, ranks: &Idset, roster: &ResourceSet) -> ResourceSet {
         let mut builder = ResourceSet::builder();
-        for target in roster.targets() {
-            let earlier = self.earlier.as_ref().filter(|earlier| earlier.host(target.rank) == target.host);
-            let remembered = || earlier?.children(target.rank).cloned();
-            match self.topology(target.rank).map(Topology::children).or_else(remembered) {
-                Some(children) => drop(builder.add(target.rank, &target.host.unwrap_or_default(), &children)),
-                None if lost.contains(target.rank.0) => {}
-                None => return None,
+        for target in roster.targets().filter(|target| ranks.contains(target.rank.0)) {
+            let found = self.topology(target.rank).map(Topology::children);
+            if let Some(children) = found.as_ref().or_else(|| self.remembered(target.rank, roster)) {
+                builder.add(target.rank, &target.host.unwrap_or_default(), children);
             }
         }
-        Some(Inventory::generated(builder.finish(), Method::DynamicDiscovery, describe))
+        builder.finish()
+    }
+
+    fn inventory(&self, roster: &ResourceSet) -> Result<Inventory, Error> {
+        let describe = |rank| (self.topology(rank), self.memory(rank));
+        let Some(share) = &self.share else {
+            return Ok(Inventory::generated(self.resources(roster.ranks(), roster), Method::DynamicDiscovery, describe));
+        };
+        // An instance that deals in whole nodes need not have listed what is in them.
+        let bare = roster.children_by_rank().filter(|(_, children)| children.is_empty()).map(|(rank, _)| rank);
+        let filling = self.resources(&share.whole.intersection(&bare.collect()), roster);
+        let mut resources = roster.without_scheduling().union(&filling).map_err(Error::invalid)?;
+        resources.scheduling = roster.scheduling.clone();
+        if let Some(graph) = roster.graph() {
+            let refined = graph.refine(|rank, shape| {
+                let has_memory = shape.parts().iter().any(|part| part.pool.is(kind::MEMORY));
+                let topology = self.topology(rank).filter(|_| share.whole.contains(rank.0))?;
+                Some(topology.shape(resources.children(rank)?, if has_memory { 0 } else { self.memory(rank) }))
+            });
+            resources.scheduling = Some(Arc::new(refined.into()));
+        }
+        Inventory::given(resources, Method::JobInfo, describe)
     }
 }
 
 impl ResourceService {
     /// Defines the inventory if enough has been discovered.
     pub(super) fn conclude_discovery(&mut self, cx: &mut Cx) {
-        let discovery = self.discovery.as_ref().filter(|_| self.monitor.is_idle());
-        let concluded = discovery.and_then(|known| known.conclude(&self.inventory.resources, self.monitor.lost()));
-        if let Some(inventory) = concluded {
-            self.define(inventory, cx);
+        let roster = &self.inventory.resources;
+        let complete = |discovery: &&Discovery| discovery.is_complete(roster, self.monitor.lost());
+        let Some(discovery) = self.discovery.as_ref().filter(|_| self.monitor.is_settled()).filter(complete) else {
+            return;
+        };
+        match discovery.inventory(roster) {
+            Ok(inventory) => self.define(inventory, cx),
+            Err(error) => cx.fail(error.context("discovery")),
         }
     }
 }

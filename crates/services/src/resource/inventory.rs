@@ -8,7 +8,7 @@ use ferroflux_format::{Hostlist, Idset, Rank};
 use ferroflux_resource::{Children, Configured, Graph, MemorySizes, ResourceSet, Shape, Topology};
 use ferroflux_sys::inventory::{read_hwloc, read_json};
 use ferroflux_wire::proto::resource::{Method, Reload};
-use ferroflux_wire::{Errno, Error};
+use ferroflux_wire::Error;
 
 use super::settings::{FakeTable, Settings};
 
@@ -145,7 +145,7 @@ fn at(key: &str, error: impl std::fmt::Display) -> Error {
 fn read_resources(path: &Path, brokers: &Hostlist) -> Result<ResourceSet, Error> {
     let mut resources: ResourceSet = read_json(path).map_err(Error::invalid)?;
     if resources.is_empty() {
-        return Err(Error::new(Errno::EINVAL, format_args!("{}: there are no resources in it", path.display())));
+        return Err(Error::invalid(format_args!("{}: there are no resources in it", path.display())));
     }
     if resources.hosts().is_empty() {
         let host = |rank: Rank| match resources.graph() {

@@ -116,7 +116,7 @@ impl Ledger {
     pub fn drain(&mut self, ranks: &Idset, event: &DrainEvent, time: Timestamp) {
         let new = Drained { timestamp: time, reason: event.reason.clone().unwrap_or_default() };
         let mut changed = vec![(new.clone(), ranks.difference(&self.drained()))];
-        for (old, holders) in &self.drains {
+        for (old, holders) in self.drains.iter().filter(|(_, holders)| !holders.is_disjoint(ranks)) {
             let replaced = match event.overwrite {
                 0 if !old.reason.is_empty() => old.clone(),
                 0 | 1 => Drained { timestamp: old.timestamp, ..new.clone() },

@@ -26,10 +26,10 @@ use std::sync::Arc;
 use ferroflux_broker::{
     Access, Caller, Config, Context, Hosted, Level, Methods, Module, ModuleSpec, Service, Setup, Step,
 };
-use ferroflux_format::{Hostlist, Idset, JobId};
+use ferroflux_format::{Hostlist, Idset, JobId, Timestamp};
 use ferroflux_resource::{Children, ResourceSet};
 use ferroflux_wire::proto::kvs::Op;
-use ferroflux_wire::proto::resource::{AcquireCancel, AcquireMute, JournalCancel, Reload};
+use ferroflux_wire::proto::resource::{AcquireCancel, AcquireMute, Acquired, ExpirationUpdate, JournalCancel, Reload};
 use ferroflux_wire::{Empty, Errno, Error, Json, Rpc, Sender};
 use serde_json::json;
 
@@ -102,6 +102,10 @@ impl Service for ResourceService {
         methods.defer(Access::Anyone, |service, JournalCancel(cancel), caller, cx| {
             service.journal.cancel(&caller.key_of(cancel.matchtag), cx);
             Ok(())
+        });
+        methods.answer(Access::Owner, |service, ExpirationUpdate { expiration }, _, cx| {
+            service.set_expiration(Some(expiration).filter(|&time| time != Timestamp::ZERO), cx);
+            Ok(Empty)
         });
         methods.defer(Access::Owner, monitor::wait_up);
         once_settled(methods, Access::Owner, drain::drain);
@@ -188,9 +192,12 @@ impl ResourceService {
         let configured = Inventory::configured(&settings, &setup.hosts)?;
         let discovery = configured.is_none().then(Discovery::default);
         let roster = || ResourceSet::uniform(brokers.clone(), Hostlist::clone(&setup.hosts), Children::default());
+        // The brokers of a new run take over the jobs that a state directory has kept.
+        let restartable = setup.statedir.is_some() && setup.enclosing_job.is_none();
+        let brokers_return = settings.listed_brokers || settings.has_inventory() || restartable;
         Ok(Self {
             inventory: configured.map_or_else(|| roster().map(Inventory::roster).map_err(Error::invalid), Ok)?,
-            monitor: Monitor::new(brokers),
+            monitor: Monitor::new(brokers, brokers_return),
             journal: Journal::new(settings.table.journal_max),
             hosts: setup.hosts.clone(),
             enclosing_job: setup.enclosing_job,
@@ -224,6 +231,18 @@ impl ResourceService {
         (self.inventory, self.discovery) = (inventory, None);
         self.record_inventory("resource-define", &json!({"method": self.inventory.method}), cx);
         self.announce(cx);
+    }
+
+    fn set_expiration(&mut self, expiration: Option<Timestamp>, cx: &mut Cx) {
+        if expiration == self.inventory.resources.expiration {
+            return;
+        }
+        Arc::make_mut(&mut self.inventory.resources).expiration = expiration;
+        let expiration = expiration.unwrap_or_default();
+        self.announce_change(Acquired { expiration: Some(expiration), ..Acquired::default() }, cx);
+        if self.restored && self.discovery.is_none() {
+            self.record_inventory("resource-update", &json!({"expiration": expiration}), cx);
+        }
     }
 
     /// Logs an event together with the inventory that it led to.

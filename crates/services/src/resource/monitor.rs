@@ -4,6 +4,7 @@
 //! A broker that joins is not usable until its hardware has been examined, where discovery or verification asks for
 //! that. So no job lands on a node that is about to be drained.
 
+use std::collections::BTreeMap;
 use std::time::Duration;
 
 use ferroflux_broker::{Caller, Level};
@@ -14,6 +15,7 @@ use ferroflux_wire::proto::resource::{DrainEvent, Hardware, Survey, Surveyed, Wa
 use ferroflux_wire::{Empty, Error, Sender};
 use serde_json::json;
 
+use super::discovery::Discovery;
 use super::{Cx, ResourceService, journal};
 
 /// How long queries wait for a survey, and how long after a failed one the next is tried.
@@ -23,6 +25,8 @@ const PATIENCE: Duration = Duration::from_secs(2);
 #[derive(Default)]
 pub struct Monitor {
     brokers: Idset,
+    /// Whether one that leaves may be back.
+    brokers_return: bool,
     /// `None` until the broker has first said.
     online: Option<Idset>,
     torpid: Idset,
@@ -38,8 +42,8 @@ pub struct Monitor {
 }
 
 impl Monitor {
-    pub fn new(brokers: Idset) -> Self {
-        Self { brokers, ..Self::default() }
+    pub fn new(brokers: Idset, brokers_return: bool) -> Self {
+        Self { brokers, brokers_return, ..Self::default() }
     }
 
     pub fn brokers(&self) -> &Idset {
@@ -63,13 +67,9 @@ impl Monitor {
         self.online().intersection(&self.examined).difference(&self.torpid)
     }
 
-    /// Whether no survey is worth waiting for.
-    pub fn is_idle(&self) -> bool {
-        self.awaited.is_empty()
-    }
-
+    /// Whether it is known who is online, and no survey is worth waiting for.
     pub fn is_settled(&self) -> bool {
-        self.online.is_some() && self.is_idle()
+        self.online.is_some() && self.awaited.is_empty()
     }
 
     pub fn lose(&mut self, ranks: &Idset) {
@@ -118,7 +118,7 @@ impl ResourceService {
         self.post_change("online", &joined, cx);
         self.post_change("offline", &left, cx);
         self.monitor.examined.remove_all(&left);
-        if !self.settings.listed_brokers && !self.settings.has_inventory() {
+        if !self.monitor.brokers_return {
             self.monitor.lose(&left);
         }
         self.examine(&joined, cx);
@@ -177,7 +177,7 @@ impl ResourceService {
             self.monitor.surveying.remove_all(&hardware.ranks);
             let present = self.monitor.online().union(&Idset::single(Rank::LEADER.0));
             self.monitor.examined.insert_all(&hardware.ranks.intersection(&present));
-            let has_expectations = self.discovery.as_ref().is_none_or(|discovery| discovery.share.is_some());
+            let has_expectations = self.discovery.as_ref().is_none_or(Discovery::is_nested);
             if let Some(policy) = self.settings.verification().filter(|_| has_expectations) {
                 self.verify(&hardware, policy, cx);
             }
@@ -200,7 +200,7 @@ impl ResourceService {
     fn verify(&mut self, hardware: &Hardware, policy: Policy, cx: &mut Cx) {
         let resources = self.inventory.resources.clone();
         let (children, memory) = (hardware.topology.children(), hardware.topology.total_memory());
-        let mut faults = std::collections::BTreeMap::<String, Idset>::new();
+        let mut faults = BTreeMap::<String, Idset>::new();
         for rank in hardware.ranks.difference(&self.excluded).difference(&self.ledger.drained()).ranks() {
             let Some(offered) = resources.children(rank) else { continue };
             let (named, actual) = (resources.host(rank), self.hosts.get(rank.index()));

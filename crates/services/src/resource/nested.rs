@@ -2,22 +2,22 @@
 //! An instance that runs as a job: its inventory is the job's R, and follows that R as it shrinks or gets more time.
 
 use std::sync::Arc;
+use std::time::Duration;
 
 use ferroflux_broker::Level;
 use ferroflux_format::{Idset, JobId, Rank, json};
-use ferroflux_resource::ResourceSet;
+use ferroflux_resource::{ResourceSet, Shape};
 use ferroflux_wire::proto::job_info::UpdateWatch;
-use ferroflux_wire::proto::resource::{Acquired, Method, Status, StatusGet};
+use ferroflux_wire::proto::resource::{Method, Status, StatusGet};
 use ferroflux_wire::{Errno, Error, Json};
 use serde::Deserialize;
-use serde_json::json;
 
-use super::discovery::Share;
+use super::discovery::{Discovery, Share};
 use super::inventory::Inventory;
 use super::{Cx, ResourceService, restore};
 
 /// How long to wait before watching again, when the enclosing instance has reloaded the service that we watch.
-const RETRY: std::time::Duration = std::time::Duration::from_secs(1);
+const RETRY: Duration = Duration::from_secs(1);
 
 #[derive(Deserialize)]
 struct Update {
@@ -66,21 +66,26 @@ impl ResourceService {
         }
         if ours.whole_graph().is_some() {
             return match Inventory::given(ours, Method::JobInfo, |_| (None, 0)) {
-                Ok(inventory) => {
-                    (self.inventory, self.discovery) = (inventory, None);
-                    restore::begin(cx);
-                }
+                Ok(inventory) => self.adopt_subgraph(inventory, cx),
                 Err(error) => cx.fail(error.context("the R of the enclosing job")),
             };
         }
         ours.scheduling.take_if(|scheduling| scheduling.is_shorthand());
         self.inventory = Inventory::roster(ours);
         cx.enclosing().call(StatusGet, move |service: &mut Self, status, cx| {
-            if let Some(discovery) = &mut service.discovery {
-                discovery.share = Some(share(&job, status.ok()));
-            }
+            service.discovery = Some(Discovery::of_share(share(&job, status.ok())));
             restore::begin(cx);
         });
+    }
+
+    /// A subgraph is used as it is, but for whole nodes of which it says little.
+    fn adopt_subgraph(&mut self, inventory: Inventory, cx: &mut Cx) {
+        let graph = &inventory.graph;
+        let lacks_detail = |node| graph.vertex(node).pool.exclusive && graph.shape_of(node).is_some_and(Shape::is_coarse);
+        let whole: Idset = graph.nodes().iter().filter(|(_, node)| lacks_detail(*node)).map(|(rank, _)| *rank).collect();
+        self.discovery = (!whole.is_empty()).then(|| Discovery::of_share(Share { whole, memory: None }));
+        self.inventory = inventory;
+        restore::begin(cx);
     }
 
     /// Follows a new R of the job, which had `ranks` at the start.
@@ -90,14 +95,7 @@ impl ResourceService {
             self.monitor.lose(&gone.iter().filter_map(|rank| Some(ranks.position(rank)? as u32)).collect());
             self.announce(cx);
         }
-        if job.expiration != self.inventory.resources.expiration {
-            Arc::make_mut(&mut self.inventory.resources).expiration = job.expiration;
-            let expiration = job.expiration.unwrap_or_default();
-            self.announce_change(Acquired { expiration: Some(expiration), ..Acquired::default() }, cx);
-            if self.restored && self.discovery.is_none() {
-                self.record_inventory("resource-update", &json!({"expiration": expiration}), cx);
-            }
-        }
+        self.set_expiration(job.expiration, cx);
     }
 }
 

@@ -190,6 +190,13 @@ pub struct WaitUp {
     pub up: usize,
 }
 
+/// Sets when the instance ends, for one whose enclosing resource manager is not Flux.
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+pub struct ExpirationUpdate {
+    /// The time; zero for never.
+    pub expiration: Timestamp,
+}
+
 /// Replaces the inventory. `EBUSY` while a scheduler has acquired it.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Reload {
@@ -292,7 +299,7 @@ empty_body! {
 }
 
 json_body!(Acquired, AcquireCancel, Drain, Undrain, PropertyAdd, PropertyRemove, Status, SchedStatus, Inventory);
-json_body!(Machine, JournalEvents, JournalCancel, WaitUp, Reload, Survey, Surveyed, LocalTopology);
+json_body!(Machine, JournalEvents, JournalCancel, WaitUp, ExpirationUpdate, Reload, Survey, Surveyed, LocalTopology);
 
 rpc!(Acquire => stream Acquired, "resource.acquire");
 rpc!(AcquireCancel => none, "resource.acquire-cancel");
@@ -308,6 +315,7 @@ rpc!(GraphGet => Machine, "resource.graph");
 rpc!(Journal => stream JournalEvents, "resource.journal");
 rpc!(JournalCancel => none, "resource.journal-cancel");
 rpc!(WaitUp => Empty, "resource.monitor-waitup");
+rpc!(ExpirationUpdate => Empty, "resource.expiration-update");
 rpc!(Reload => Empty, "resource.reload");
 rpc!(Survey => Surveyed, "topology.survey");
 rpc!(TopologyGet => LocalTopology, "topology.get");
