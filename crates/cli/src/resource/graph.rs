@@ -12,8 +12,8 @@ use ferroflux_format::Rank;
 use ferroflux_resource::graph::{CONTAINMENT, Usage};
 use ferroflux_resource::{Graph, ResourceSet, Scheduling};
 use ferroflux_sys::inventory::read_json;
-use ferroflux_wire::proto::resource::{GraphGet, SchedStatusGet, StatusGet};
 use ferroflux_wire::Errno;
+use ferroflux_wire::proto::resource::{GraphGet, SchedStatusGet, StatusGet};
 use ferroflux_wire::proto::sched::GetPoolUsage;
 use serde::Deserialize;
 

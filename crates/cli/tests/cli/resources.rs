@@ -99,7 +99,8 @@ fn drains_and_properties_outlast_a_restart_and_a_reload() {
 fn a_node_with_less_than_was_configured_is_drained() {
     let config = r#"resource.config = [
         { hosts = "n[0-2]", cores = "0" }, { hosts = "n1", cores = "9000" }, { hosts = "n2", memory = "1E" }]"#;
-    let output = configured("-s3 --test-hosts='n[0-2]'", config, "flux resource drain -no 'sort:ranks {ranks} {reason}'");
+    let output =
+        configured("-s3 --test-hosts='n[0-2]'", config, "flux resource drain -no 'sort:ranks {ranks} {reason}'");
     assert_mentions(&output, &["1 missing resources: core9000\n2 missing memory: ", " of 1E"]);
     assert!(output.starts_with('1'), "{output}");
 }
@@ -132,7 +133,8 @@ fn a_rack_is_drained_by_its_name_or_path() {
     }
     let sandbox = Sandbox::new();
     sandbox.write("graph.json", json!({"graph": {"nodes": vertices, "edges": edges}}).to_string());
-    let options = "--conf=fake-resources.nnodes=4 --conf=fake-resources.cores-per-node=2 --conf=resource.scheduling=graph.json";
+    let options =
+        "--conf=fake-resources.nnodes=4 --conf=fake-resources.cores-per-node=2 --conf=resource.scheduling=graph.json";
     let script = "flux resource drain rack1 leak; flux resource property add cool /cluster/rack0; flux resource graph
         flux resource R | flux R decode -p cool -n";
     let expected = "cluster
@@ -186,8 +188,7 @@ fn the_graph_shows_what_jobs_hold() {
     let script = "
         event $(flux submit -n2 --mem=1G -S exec.test.run_duration=1h true) start
         flux resource graph; flux resource drain 0; flux resource drain -no '{state}'; flux cancel --all 2>/dev/null";
-    let expected =
-        "cluster0  (1 of 1 nodes in use)\n└─ n0\n   ├─ core[0-3]  (in use: 0-1)\n   └─ memory0  (8G, 2G in use)\ndraining";
+    let expected = "cluster0  (1 of 1 nodes in use)\n└─ n0\n   ├─ core[0-3]  (in use: 0-1)\n   └─ memory0  (8G, 2G in use)\ndraining";
     assert_eq!(configured("-s1 --test-hosts=n0", config, script), expected);
 }
 
@@ -210,7 +211,8 @@ fn a_nested_instance_has_its_jobs_cores_properties_memory_and_time() {
 #[test]
 fn a_nested_instance_discovers_the_detail_of_a_whole_coarse_node() {
     let vertices = [json!({"type": "rack"}), json!({"type": "node", "name": "n0"}), json!({"type": "core", "size": 2})];
-    let vertices: Vec<_> = vertices.iter().zip(0..).map(|(metadata, id)| json!({"id": id, "metadata": metadata})).collect();
+    let vertices: Vec<_> =
+        vertices.iter().zip(0..).map(|(metadata, id)| json!({"id": id, "metadata": metadata})).collect();
     let graph = json!({"nodes": vertices, "edges": [{"source": 0, "target": 1}, {"source": 1, "target": 2}]});
     let sandbox = Sandbox::new();
     sandbox.write("R.json", json!({"version": 1, "scheduling": {"graph": graph}}).to_string());

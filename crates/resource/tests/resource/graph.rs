@@ -142,7 +142,8 @@ fn a_tree_joins_like_nodes_and_shows_their_use() {
     let tree = graph.tree(CONTAINMENT, &usage).to_string();
     for line in [
         "site  (1 of 4 nodes in use)",
-        "licence  (size 10, 2 in use)", "memory1  (4G, 3G in use)",
+        "licence  (size 10, 2 in use)",
+        "memory1  (4G, 3G in use)",
         "n[0-1]",
         "core[0-1]  (in use: 1)",
         "n3  (drained: fan\\n)",

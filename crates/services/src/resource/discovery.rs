@@ -88,7 +88,11 @@ impl Discovery {
     fn inventory(&self, roster: &ResourceSet) -> Result<Inventory, Error> {
         let describe = |rank| (self.topology(rank), self.memory(rank));
         let Some(share) = &self.share else {
-            return Ok(Inventory::generated(self.resources(roster.ranks(), roster), Method::DynamicDiscovery, describe));
+            return Ok(Inventory::generated(
+                self.resources(roster.ranks(), roster),
+                Method::DynamicDiscovery,
+                describe,
+            ));
         };
         // An instance that deals in whole nodes need not have listed what is in them.
         let bare = roster.children_by_rank().filter(|(_, children)| children.is_empty()).map(|(rank, _)| rank);

@@ -7,8 +7,8 @@ use std::sync::Arc;
 use ferroflux_format::{Hostlist, Idset, Rank};
 use ferroflux_resource::{Children, Configured, Graph, MemorySizes, ResourceSet, Shape, Topology};
 use ferroflux_sys::inventory::{read_hwloc, read_json};
-use ferroflux_wire::proto::resource::{Method, Reload};
 use ferroflux_wire::Error;
+use ferroflux_wire::proto::resource::{Method, Reload};
 
 use super::settings::{FakeTable, Settings};
 

@@ -81,8 +81,10 @@ impl ResourceService {
     /// A subgraph is used as it is, but for whole nodes of which it says little.
     fn adopt_subgraph(&mut self, inventory: Inventory, cx: &mut Cx) {
         let graph = &inventory.graph;
-        let lacks_detail = |node| graph.vertex(node).pool.exclusive && graph.shape_of(node).is_some_and(Shape::is_coarse);
-        let whole: Idset = graph.nodes().iter().filter(|(_, node)| lacks_detail(*node)).map(|(rank, _)| *rank).collect();
+        let lacks_detail =
+            |node| graph.vertex(node).pool.exclusive && graph.shape_of(node).is_some_and(Shape::is_coarse);
+        let whole: Idset =
+            graph.nodes().iter().filter(|(_, node)| lacks_detail(*node)).map(|(rank, _)| *rank).collect();
         self.discovery = (!whole.is_empty()).then(|| Discovery::of_share(Share { whole, memory: None }));
         self.inventory = inventory;
         restore::begin(cx);

@@ -5,7 +5,8 @@ use ferroflux_broker::{Access, Caller, Methods};
 use ferroflux_format::Timestamp;
 use ferroflux_sched::Scheduler;
 use ferroflux_wire::proto::sched::{
-    Explain, Explanation, Feasibility, GetPoolUsage, GetReasons, PoolUsage, Reason, Reasons, ResourceStatus, ResourceView, RuledOut, Supply,
+    Explain, Explanation, Feasibility, GetPoolUsage, GetReasons, PoolUsage, Reason, Reasons, ResourceStatus,
+    ResourceView, RuledOut, Supply,
 };
 use ferroflux_wire::{Empty, Error, Rpc};
 
