@@ -84,13 +84,16 @@ fn with_counts(resources: &[Resource], values: &mut impl Iterator<Item = u64>) -
 fn grow_evenly(ranges: &[&Count], mut fits: impl FnMut(&[u64]) -> bool) {
     /// More than any machine has of anything, in any unit.
     const HIGHEST: u64 = 1 << 62;
+    /// Enough for a dozen ranges to reach their limits. With more, some may get less than there is.
+    const TRIES: usize = 400;
     let at = |range: &Count, level: u64| range.largest_up_to(range.min().saturating_add(level)).unwrap_or(range.min());
     let mut values: Vec<u64> = ranges.iter().map(|range| range.min()).collect();
     let (mut rising, mut level): (Vec<usize>, u64) = ((0..ranges.len()).collect(), 0);
+    let mut tries = 0..TRIES;
     let mut raise = |which: &[usize], level| {
         let mut raised = values.clone();
         which.iter().for_each(|&index| raised[index] = at(ranges[index], level));
-        let accepted = raised == values || fits(&raised);
+        let accepted = raised == values || (tries.next().is_some() && fits(&raised));
         if accepted {
             values = raised;
         }

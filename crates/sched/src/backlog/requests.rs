@@ -23,13 +23,17 @@ pub(crate) struct RequestId(u64);
 pub(crate) struct Entry {
     pub request: Request,
     /// It did not fit, and nothing that it could use has been freed since.
-    pub misfit: Cell<bool>,
+    misfit: Cell<bool>,
     stalled: OnceCell<bool>,
     /// How many groups of jobs make it.
     users: usize,
 }
 
 impl Entry {
+    pub fn is_misfit(&self) -> bool {
+        self.misfit.get()
+    }
+
     /// Whether it would not fit even if no job ran, because nodes are down.
     pub fn is_stalled(&self, site: &Site) -> bool {
         let Request { least, usable, .. } = &self.request;
@@ -43,11 +47,23 @@ pub(crate) struct Requests {
     entries: FxHashMap<RequestId, Entry>,
     made: u64,
     unused: usize,
+    /// How many entries are misfits. All of those are used.
+    misfits: Cell<usize>,
 }
 
 impl Requests {
     pub fn get(&self, id: RequestId) -> &Entry {
         &self.entries[&id]
+    }
+
+    /// Takes note of whether a request that is used fails to fit what is free now.
+    pub fn set_misfit(&self, entry: &Entry, misfit: bool) {
+        self.misfits.set(self.misfits.get() + usize::from(misfit) - usize::from(entry.misfit.replace(misfit)));
+    }
+
+    /// Whether no request that is used can fit.
+    pub fn are_all_misfits(&self) -> bool {
+        self.misfits.get() + self.unused == self.entries.len()
     }
 
     /// Finds or makes the request of a demand. It stays at least until the next call.
@@ -77,7 +93,7 @@ impl Requests {
         let entry = self.entries.get_mut(&id).expect("a request that is used exists");
         entry.users -= 1;
         if entry.users == 0 {
-            entry.misfit.set(false);
+            *self.misfits.get_mut() -= usize::from(entry.misfit.take());
             self.unused += 1;
         }
     }
@@ -90,14 +106,15 @@ impl Requests {
 
     /// Gives another chance to the requests that could use what was freed: some nodes, or anything.
     pub fn note_freed(&mut self, nodes: Option<&NodeSet>) {
-        for Entry { request, misfit, .. } in self.entries.values().filter(|entry| entry.misfit.get()) {
+        for entry @ Entry { request, .. } in self.entries.values().filter(|entry| entry.is_misfit()) {
             // A request for more than nodes may be waiting for a rack to empty.
-            misfit.set(request.least.plain && nodes.is_some_and(|nodes| !nodes.overlaps(&request.usable)));
+            self.set_misfit(entry, request.least.plain && nodes.is_some_and(|nodes| !nodes.overlaps(&request.usable)));
         }
     }
 
     /// Takes note that nodes have come up or gone down.
     pub fn note_up(&mut self, site: &Site) {
+        self.misfits.set(0);
         for entry in self.entries.values_mut() {
             entry.request.note_up(site);
             (entry.misfit, entry.stalled) = Default::default();
@@ -108,6 +125,7 @@ impl Requests {
     /// which must lose their users and be [dropped](Self::drop_unused).
     pub fn review(&mut self, site: &Site) -> FxHashMap<RequestId, Refusal> {
         self.drop_unused();
+        self.misfits.set(0);
         let review = |(&id, entry): (_, &mut Entry)| {
             (entry.misfit, entry.stalled) = Default::default();
             Some((id, entry.request.review(site).err()?))

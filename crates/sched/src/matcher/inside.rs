@@ -203,7 +203,8 @@ impl Filling<'_> {
             return self.stock.is_untouched(self.room.layout, self.room.layout.subtree(cell));
         }
         // A job shares with others, and not with itself.
-        self.stock.can_share(cell) && !self.taken.iter().any(|(take, _)| *take == Take::Share(cell))
+        let is_ours = || self.taken.iter().any(|(take, _)| *take == Take::Share(cell));
+        self.stock.can_share(cell) && !(pick.with.parts.is_empty() && is_ours())
     }
 
     fn try_cell(&mut self, pick: &Pick, cell: u32) -> bool {

@@ -21,6 +21,8 @@ pub(crate) use inside::{Locality, Room};
 
 /// How many choices of nodes and containers a search may make.
 const BUDGET: u32 = 20_000;
+/// The same for a reservation, which is searched for at one moment after another.
+const RESERVATION_BUDGET: u32 = 500;
 
 /// Which resources a reservation would rather have, going by what is free now.
 #[derive(Clone, Copy)]
@@ -59,8 +61,9 @@ impl<'a> Matcher<'a> {
             Attempt { matcher, pattern, vacancy, fussy, script, items, named, is_named: None }.run()
         };
         let plain = Matcher { policy: MatchPolicy::First, bias: None, ..self };
+        let budget = if let Some(Bias::Busy(_)) = self.bias { RESERVATION_BUDGET } else { BUDGET };
         match attempt(self, true, &mut Script::default()) {
-            None if !pattern.exact => search(BUDGET, |script| attempt(plain, false, script)),
+            None if !pattern.exact => search(budget, |script| attempt(plain, false, script)),
             // A node that is come to twice rounds its amounts up twice.
             None if pattern.with.needs.iter().any(|&(kind, _)| self.machine.kinds[kind].is_pooled()) => {
                 attempt(plain, false, &mut Script::default())

@@ -140,6 +140,7 @@ impl<'a> Attempt<'a> {
 
     /// Puts at most `left` units on a node, and returns how many.
     fn use_node(&mut self, placement: &Placement, node: u32, left: u64, round: Round) -> u64 {
+        self.script.looks += 1;
         let mut most = self.capacity(placement, node).min(left);
         while most > 0 && self.script.skips() {
             most -= 1;

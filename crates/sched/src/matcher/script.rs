@@ -12,6 +12,8 @@ pub(super) struct Script {
     /// By their numbers in the run. `None` outside a search, when choices need not be made one by one.
     skips: Option<Vec<u32>>,
     choices: u32,
+    /// How many nodes the run has looked at.
+    pub looks: u32,
 }
 
 impl Script {
@@ -27,15 +29,15 @@ impl Script {
     }
 }
 
-/// Runs `attempt` until it succeeds, all scripts are tried, or it has made `budget` choices.
+/// Runs `attempt` until it succeeds, all scripts are tried, or it has spent `budget` on choices and nodes.
 pub(super) fn search<T>(budget: u32, mut attempt: impl FnMut(&mut Script) -> Option<T>) -> Option<T> {
     let (mut pending, mut spent) = (VecDeque::from([Vec::new()]), 0u32);
     while let Some(skips) = pending.pop_front().filter(|_| spent < budget) {
-        let mut script = Script { skips: Some(skips), choices: 0 };
+        let mut script = Script { skips: Some(skips), choices: 0, looks: 0 };
         if let Some(found) = attempt(&mut script) {
             return Some(found);
         }
-        spent = spent.saturating_add(script.choices + 1);
+        spent = spent.saturating_add(script.choices.max(script.looks) + 1);
         let skips = script.skips.unwrap_or_default();
         let later = skips.last().map_or(0, |last| last + 1)..script.choices;
         pending.extend(later.take(budget as usize).map(|choice| [&skips[..], &[choice]].concat()));

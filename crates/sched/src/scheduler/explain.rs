@@ -161,16 +161,16 @@ impl Scheduler {
             Tenure::Whole => report("in use".to_owned(), nodes.retain(vacancy.idle())),
             _ => report("held exclusively".to_owned(), nodes.retain(&vacancy.idle().union(vacancy.partial()))),
         }
-        let mut require = |kind: Kind, amount, has_enough: &dyn Fn(u32) -> bool| {
-            let enough = nodes.filter(has_enough);
+        let mut require = |(kind, amount): (Kind, u64), among: &NodeSet, lacks: &dyn Fn(u32) -> bool| {
+            let enough = nodes.difference(&nodes.intersection(among).filter(lacks));
             report(format!("without {} free", machine.kinds[kind].words(amount)), nodes.retain(&enough));
         };
-        for &(kind, amount) in &placement.with.needs {
+        for &need @ (kind, amount) in &placement.with.needs {
             let free = |node| vacancy.stock(machine, node).map_or(0, |stock| stock.free(machine.layout_of(node), kind));
-            require(kind, amount, &|node| free(node) >= amount);
+            require(need, vacancy.partial(), &|node| free(node) < amount);
         }
         for &draw in &placement.draws {
-            require(draw.0, draw.1, &|node| machine.times_supplied(node, &[draw], vacancy.above()) > 0);
+            require(draw, &self.site.present, &|node| machine.times_supplied(node, &[draw], vacancy.above()) == 0);
         }
         nodes
     }

@@ -11,7 +11,7 @@ use crate::Refusal;
 use crate::bits::NodeSet;
 use crate::grant::summarize;
 use crate::matcher::Matcher;
-use crate::refusal::check;
+use crate::pattern::Placement;
 use crate::request::Request;
 use crate::vacancy::Claim;
 
@@ -27,9 +27,12 @@ pub enum GrowError {
     /// The job's request is not one kind of node or slot.
     #[error("only a job whose nodes are all asked for alike can grow: one kind of node, or one kind of slot")]
     Irregular,
-    /// There are not that many other nodes that the job may use.
-    #[error("beside the nodes that it has, {0}")]
-    Impossible(Refusal),
+    /// The job may use only this many other nodes that could take a part of it.
+    #[error("the instance has only {0} more of the nodes that the job may use")]
+    TooFew(u64),
+    /// What the job asked for is not to be had any more, or not that often.
+    #[error(transparent)]
+    Impossible(#[from] Refusal),
     /// The nodes are down or in use.
     #[error("not enough nodes are free now")]
     Busy,
@@ -43,14 +46,19 @@ impl Scheduler {
     pub fn grow(&mut self, id: JobId, demand: &Demand, nodes: u32, now: Timestamp) -> Result<ResourceSet, GrowError> {
         let holding = self.running.get(id).ok_or(GrowError::NotRunning)?;
         let (machine, times) = (&self.site.machine, (now, holding.end()));
-        let resources = self.more_of(&demand.resources, &holding.claims, nodes)?;
         let mut own = NodeSet::none(machine.node_count());
         holding.claims.iter().filter_map(|claim| claim.nodes()).for_each(|span| own.set(span, true));
+        let more = |nodes| -> Result<Request, GrowError> {
+            Ok(Request::new(&self.site, &[self.more_of(&demand.resources, &holding.claims, nodes)?], &demand.constraints)?)
+        };
+        let one = more(1)?;
+        let others = |(placement, _): (&Placement, _)| placement.hosts.intersection(&one.allowed).difference(&own).len();
+        if let Some(others) = one.least.with.placements().map(others).find(|&others| others < nodes.into()) {
+            return Err(GrowError::TooFew(others));
+        }
 
-        let request = Request::new(&self.site, &[resources], &demand.constraints).map_err(GrowError::Impossible)?;
+        let request = more(nodes)?;
         let (pattern, usable) = (&request.least, request.usable.difference(&own));
-        let allowed = request.allowed.difference(&own);
-        check(&self.site, pattern, &Default::default(), &allowed).map_err(GrowError::Impossible)?;
         Matcher::any(machine, &usable).find(pattern, &mut self.vacancy).ok_or(GrowError::Busy)?;
 
         let free = Plan::outlook(self, now).window(machine, times, &self.vacancy, pattern);

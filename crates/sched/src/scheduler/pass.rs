@@ -14,7 +14,7 @@ use super::{Freed, Scheduler};
 use crate::MatchFormat;
 use crate::backlog::{GroupId, Position};
 use crate::grant::{Grant, render};
-use crate::matcher::Matcher;
+use crate::matcher::{Matcher, has_enough};
 use crate::pattern::Pattern;
 use crate::site::Site;
 
@@ -52,7 +52,7 @@ impl Scheduler {
             Freed::Anything => self.backlog.requests.note_freed(None),
         }
         let mut plan = Plan::new(now, self.site.horizon());
-        while !self.vacancy.is_exhausted()
+        while self.has_hope()
             && let Some(turn) = plan.next(self)
         {
             if !(turn.is_head && self.try_start(&mut plan, (turn.position, turn.group), now, &mut started)) {
@@ -62,12 +62,17 @@ impl Scheduler {
         self.backfill_shortest_first(plan, now, &mut started);
     }
 
+    /// Whether any waiting job might still fit.
+    fn has_hope(&self) -> bool {
+        !self.backlog.requests.are_all_misfits() && !self.vacancy.is_exhausted()
+    }
+
     fn backfill_shortest_first(&mut self, mut plan: Plan, now: Timestamp, started: &mut impl FnMut(Start)) {
         let by_duration = |(position, group)| {
             Reverse((self.backlog.group(group).demand.duration.unwrap_or(Duration::MAX), position, group))
         };
         let mut candidates: BinaryHeap<_> = plan.shortest_first.drain(..).map(by_duration).collect();
-        while let Some(Reverse((duration, position, group))) = candidates.pop() {
+        while self.has_hope() && let Some(Reverse((duration, position, group))) = candidates.pop() {
             let next = self.backlog.group(group).after(position).filter(|next| !next.is_held());
             if self.try_start(&mut plan, (position, group), now, started) {
                 candidates.extend(next.map(|position| Reverse((duration, position, group))));
@@ -84,11 +89,12 @@ impl Scheduler {
         started: &mut impl FnMut(Start),
     ) -> bool {
         let (entry, machine) = (self.backlog.entry(group), &self.site.machine);
-        let request = &entry.request;
-        if !entry.misfit.get() && plan.owes() {
-            entry.misfit.set(Matcher::any(machine, &request.usable).find(&request.least, &mut self.vacancy).is_none());
+        let (request, requests) = (&entry.request, &self.backlog.requests);
+        if !entry.is_misfit() && plan.owes() {
+            let place = Matcher::any(machine, &request.usable).find(&request.least, &mut self.vacancy);
+            requests.set_misfit(entry, place.is_none());
         }
-        if entry.misfit.get() {
+        if entry.is_misfit() {
             return false;
         }
         plan.settle(self);
@@ -101,10 +107,13 @@ impl Scheduler {
             }),
             Some(Cow::Borrowed(_)) => {
                 let found = request.take(&self.site, matcher, &mut self.vacancy);
-                entry.misfit.set(found.is_none());
+                requests.set_misfit(entry, found.is_none());
                 found
             }
-            None => None,
+            None => {
+                requests.set_misfit(entry, !has_enough(&request.least, &self.vacancy));
+                None
+            }
         };
         let Some((pattern, grant)) = found else { return false };
         let (id, claims) = (position.job, grant.claims().collect::<Vec<_>>());

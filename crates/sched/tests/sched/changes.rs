@@ -71,7 +71,7 @@ fn growth_that_cannot_be_says_why() {
         [1, 2, 0].map(|nodes| grow(job, &asked, nodes)),
         [GrowError::Reserved, GrowError::Busy, GrowError::Zero]
     );
-    assert!(matches!(grow(job, &asked, 3), GrowError::Impossible(_)));
+    assert_eq!(grow(job, &asked, 3), GrowError::TooFew(2));
     assert_eq!(grow(job, &demand("rack/slot/node", 0), 1), GrowError::Irregular);
     assert_eq!(grow(JobId(99), &asked, 1), GrowError::NotRunning);
 }
