@@ -64,6 +64,17 @@ pub struct Explanation {
     pub ahead: Vec<JobId>,
 }
 
+/// Why a node that is up and allowed can't take a part of a job.
+#[derive(Clone, Copy)]
+enum Fault {
+    /// It could not even if it were idle.
+    Unfit,
+    InUse,
+    Held,
+    /// It has less than this free.
+    Lacks(Kind, u64),
+}
+
 impl Scheduler {
     /// Why each of `jobs` waits. Those that don't are left out.
     pub fn reasons(&self, jobs: &[JobId], now: Timestamp) -> Vec<Reason> {
@@ -126,6 +137,7 @@ impl Scheduler {
         // Where nodes are short for want of something in them, that is the better reason.
         let short = self.needs(&entry.request).filter(|(_, needed, free)| needed > free);
         match short.min_by_key(|(kind, ..)| (*kind == Kind::NODE) == (least.whole_nodes == 0)) {
+            Some((Kind::NODE, 1, _)) if let Some(scarcest) = self.scarcest(&entry.request) => scarcest,
             Some((kind, needed, free)) => {
                 let info = &machine.kinds[kind];
                 format!("needs {}, {} free", info.words(needed), amount_in_words(free, &info.base))
@@ -133,8 +145,20 @@ impl Scheduler {
             None if Matcher::any(machine, usable).take(least, &mut self.vacancy.clone()).is_some() => {
                 "behind other jobs".to_owned()
             }
-            None => "free resources are too scattered".to_owned(),
+            None => self.scarcest(&entry.request).unwrap_or_else(|| "free resources are too scattered".to_owned()),
         }
+    }
+
+    /// What keeps the last nodes from taking any part of a request, if it is an amount of something.
+    fn scarcest(&self, request: &Request) -> Option<String> {
+        request.least.with.placements().find_map(|(placement, _)| {
+            let mut last = None;
+            let left = self.sift(placement, request.usable.clone(), &mut |fault, nodes| {
+                last = (nodes > 0).then_some(fault).or(last);
+            });
+            let Fault::Lacks(kind, amount) = last.filter(|_| left.len() == 0)? else { return None };
+            Some(format!("needs a node with {} free", self.site.machine.kinds[kind].words(amount)))
+        })
     }
 
     fn ruled_out(&self, request: &Request) -> Vec<(String, u64)> {
@@ -148,22 +172,28 @@ impl Scheduler {
         report("down or drained".to_owned(), left.retain(&self.site.up));
         // Of several kinds of node or slot, the first is the choosiest.
         if let Some((placement, _)) = request.least.with.placements().next() {
-            self.sift(placement, left, &mut report);
+            let words = |fault| match fault {
+                Fault::Unfit => "too small, or not of the kind asked for".to_owned(),
+                Fault::InUse => "in use".to_owned(),
+                Fault::Held => "held exclusively".to_owned(),
+                Fault::Lacks(kind, amount) => format!("without {} free", self.site.machine.kinds[kind].words(amount)),
+            };
+            self.sift(placement, left, &mut |fault, nodes| report(words(fault), nodes));
         }
         found
     }
 
     /// The `nodes` that could take a unit of a placement now. It reports how many fail each condition.
-    fn sift(&self, placement: &Placement, mut nodes: NodeSet, report: &mut impl FnMut(String, u64)) -> NodeSet {
+    fn sift(&self, placement: &Placement, mut nodes: NodeSet, report: &mut impl FnMut(Fault, u64)) -> NodeSet {
         let (machine, vacancy) = (&self.site.machine, &self.vacancy);
-        report("too small, or not of the kind asked for".to_owned(), nodes.retain(&placement.hosts));
+        report(Fault::Unfit, nodes.retain(&placement.hosts));
         match placement.tenure {
-            Tenure::Whole => report("in use".to_owned(), nodes.retain(vacancy.idle())),
-            _ => report("held exclusively".to_owned(), nodes.retain(&vacancy.idle().union(vacancy.partial()))),
+            Tenure::Whole => report(Fault::InUse, nodes.retain(vacancy.idle())),
+            _ => report(Fault::Held, nodes.retain(&vacancy.idle().union(vacancy.partial()))),
         }
         let mut require = |(kind, amount): (Kind, u64), among: &NodeSet, lacks: &dyn Fn(u32) -> bool| {
             let enough = nodes.difference(&nodes.intersection(among).filter(lacks));
-            report(format!("without {} free", machine.kinds[kind].words(amount)), nodes.retain(&enough));
+            report(Fault::Lacks(kind, amount), nodes.retain(&enough));
         };
         for &need @ (kind, amount) in &placement.with.needs {
             let free = |node| vacancy.stock(machine, node).map_or(0, |stock| stock.free(machine.layout_of(node), kind));

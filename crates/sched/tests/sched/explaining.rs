@@ -15,7 +15,9 @@ fn each_kind_of_wait_has_its_reason() {
         ("slot=8/core", "needs 8 cores, 2 free"),
         ("node/slot/[core;memory=5]", "needs 5G of memory, 4G free"),
         ("slot=2/node/core=4", "needs 2 nodes, 0 free"),
-        ("slot/core=2", "free resources are too scattered"),
+        ("slot/core=2", "needs a node with 2 cores free"),
+        ("node/slot=2/[core;memory]", "needs a node with 2 cores free"),
+        ("[slot{a}/core{id:\"3\"};slot{b}/core{id:\"0\"}]", "free resources are too scattered"),
         ("slot/core", "behind other jobs"),
         ("slot=9/core", "needs nodes that are down or drained"),
     ] {
