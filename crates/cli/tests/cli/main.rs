@@ -10,4 +10,5 @@ mod pmi;
 mod remote;
 mod resource_set;
 mod resources;
+mod sched;
 mod submit;

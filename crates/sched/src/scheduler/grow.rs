@@ -49,10 +49,15 @@ impl Scheduler {
         let mut own = NodeSet::none(machine.node_count());
         holding.claims.iter().filter_map(|claim| claim.nodes()).for_each(|span| own.set(span, true));
         let more = |nodes| -> Result<Request, GrowError> {
-            Ok(Request::new(&self.site, &[self.more_of(&demand.resources, &holding.claims, nodes)?], &demand.constraints)?)
+            Ok(Request::new(
+                &self.site,
+                &[self.more_of(&demand.resources, &holding.claims, nodes)?],
+                &demand.constraints,
+            )?)
         };
         let one = more(1)?;
-        let others = |(placement, _): (&Placement, _)| placement.hosts.intersection(&one.allowed).difference(&own).len();
+        let others =
+            |(placement, _): (&Placement, _)| placement.hosts.intersection(&one.allowed).difference(&own).len();
         if let Some(others) = one.least.with.placements().map(others).find(|&others| others < nodes.into()) {
             return Err(GrowError::TooFew(others));
         }

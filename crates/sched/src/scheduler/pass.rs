@@ -72,7 +72,9 @@ impl Scheduler {
             Reverse((self.backlog.group(group).demand.duration.unwrap_or(Duration::MAX), position, group))
         };
         let mut candidates: BinaryHeap<_> = plan.shortest_first.drain(..).map(by_duration).collect();
-        while self.has_hope() && let Some(Reverse((duration, position, group))) = candidates.pop() {
+        while self.has_hope()
+            && let Some(Reverse((duration, position, group))) = candidates.pop()
+        {
             let next = self.backlog.group(group).after(position).filter(|next| !next.is_held());
             if self.try_start(&mut plan, (position, group), now, started) {
                 candidates.extend(next.map(|position| Reverse((duration, position, group))));
