@@ -93,11 +93,11 @@ impl fmt::Display for Record {
     }
 }
 
+/// Flux puts the severity in the high bits of the priority, where syslog has the facility.
 impl Body for Record {
     fn encode(&self) -> Option<Bytes> {
-        const FACILITY: u8 = 7 << 3;
         let Record { level, time, origin, source, pid, text } = self;
-        Some(format!("<{}>1 {time} {origin} {source} {pid} - - {text}\0", FACILITY | *level as u8).into())
+        Some(format!("<{}>1 {time} {origin} {source} {pid} - - {text}\0", (*level as u8) << 3).into())
     }
 
     fn decode(payload: Option<Bytes>) -> Result<Self, Error> {
@@ -105,7 +105,7 @@ impl Body for Record {
         let line = String::from_utf8_lossy(payload.strip_suffix(b"\0").unwrap_or(&payload));
         let parse = || {
             let (priority, rest) = line.strip_prefix('<')?.split_once(">1 ")?;
-            let level = LEVELS[priority.parse::<usize>().ok()? % LEVELS.len()].0;
+            let level = LEVELS[(priority.parse::<usize>().ok()? >> 3) % LEVELS.len()].0;
             let mut fields = rest.splitn(7, ' ').map(str::to_owned);
             let (time, origin, source, pid) = (fields.next()?, fields.next()?, fields.next()?, fields.next()?);
             Some(Record { level, time, origin, source, pid, text: fields.nth(2).unwrap_or_default() })
