@@ -25,7 +25,7 @@ const SHARED_ATTRIBUTES: [&str; 3] = ["broker.mapping", "broker.critical-ranks",
 
 pub struct Child {
     pub link: Option<(Identity, Link)>,
-    subtree: Idset,
+    pub subtree: Idset,
     pub health: (Health, Timestamp),
     /// Why it was lost.
     pub error: Option<String>,
@@ -35,8 +35,8 @@ pub struct Child {
 }
 
 impl Child {
-    pub fn new(subtree: Idset, now: Timestamp) -> Child {
-        let (link, error, is_torpid, torpid_below) = Default::default();
+    pub fn new(now: Timestamp) -> Child {
+        let (link, subtree, error, is_torpid, torpid_below) = Default::default();
         Child { link, subtree, health: (Health::Offline, now), error, is_torpid, torpid_below }
     }
 }

@@ -58,8 +58,12 @@ pub struct Overlay {
 
 impl Overlay {
     pub fn new(rank: Rank, tree: &Tree, sockets: Option<Sockets>, timing: Timing, now: Timestamp) -> Overlay {
-        let child = |rank| (rank, children::Child::new(tree.subtree(rank), now));
-        let children: BTreeMap<_, _> = tree.children(rank).into_iter().map(child).collect();
+        let mut children = BTreeMap::new();
+        for below in (0..tree.size()).map(Rank) {
+            if let Some(child) = tree.child_toward(rank, below) {
+                children.entry(child).or_insert_with(|| children::Child::new(now)).subtree.insert(below.0);
+            }
+        }
         Overlay {
             is_ready: sockets.is_some(),
             sockets,

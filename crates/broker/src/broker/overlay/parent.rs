@@ -132,7 +132,7 @@ impl Broker {
         let (silence, timing) = (cx.now().since(link.last_heard), self.overlay.timing);
         if timing.parent_timeout.is_some_and(|timeout| silence > timeout) {
             self.lose_parent(format_args!("it has been silent for {} s", silence.as_secs()), cx);
-        } else if cx.now().since(link.last_sent) + timing.period >= timing.torpid_min {
+        } else if cx.now().since(link.last_sent).saturating_add(timing.period) >= timing.torpid_min {
             self.signal_parent(Signal::Heartbeat, cx);
         }
     }
