@@ -84,7 +84,7 @@ pub struct Get {
     #[arg(short, long)]
     quiet: bool,
     /// Require this type
-    #[arg(short, long = "type", value_name = "TYPE", default_value = "any")]
+    #[arg(short = 't', long = "type", value_name = "TYPE", default_value = "any")]
     kind: Type,
     /// Read this file or directory, rather than ask the instance
     #[arg(short, long, value_name = "PATH")]
@@ -117,7 +117,7 @@ impl Run for Get {
 #[command(after_help = "Example:\n  flux config set --type=fsd tbon.torpid_max 1m")]
 pub struct Set {
     /// The value's type [default: that of the present value]
-    #[arg(short, long = "type", value_name = "TYPE")]
+    #[arg(short = 't', long = "type", value_name = "TYPE")]
     kind: Option<Type>,
     /// A dotted key
     key: String,

@@ -23,6 +23,14 @@ use crate::command::Run;
 /// The most brokers on one machine.
 const MAX_TEST_SIZE: i64 = 16_384;
 
+#[derive(Clone, Copy, PartialEq, Eq, clap::ValueEnum)]
+enum StartMode {
+    /// Every rank
+    All,
+    /// Only rank 0. The instance needs a [bootstrap] table, by which brokers that you start yourself join it
+    Leader,
+}
+
 /// Start an instance, and run a program or an interactive shell in it
 ///
 /// The instance ends when the program does, with its exit code. Under srun, mpiexec or flux run, the processes of the
@@ -58,6 +66,9 @@ pub struct Start {
     /// Whose exit counts, for that and for the exit code [default: any]
     #[arg(long, value_name = "MODE", requires = "test_size")]
     test_exit_mode: Option<ExitMode>,
+    /// Which of them to start [default: all]
+    #[arg(long, value_name = "MODE", requires = "test_size")]
+    test_start_mode: Option<StartMode>,
     /// Use this directory for the brokers' sockets, and keep it
     #[arg(long, value_name = "PATH", requires = "test_size")]
     test_rundir: Option<PathBuf>,
@@ -82,7 +93,7 @@ impl Run for Start {
         }
         let program = [env::current_exe()?.into(), "broker".into()];
         let prefix: Vec<OsString> = self.wrap.iter().cloned().chain(program).collect();
-        let arguments: Vec<_> = (0..size).map(|rank| self.arguments_of(rank)).collect();
+        let arguments: Vec<_> = (0..if self.starts_only_leader() { 1 } else { size }).map(|rank| self.arguments_of(rank)).collect();
         // A mistake is told once, and not by every broker.
         let leader = Broker::try_parse_from(["flux broker".into()].iter().chain(&arguments[0]))?;
         let lines: Vec<Vec<OsString>> = arguments.into_iter().map(|own| [prefix.clone(), own].concat()).collect();
@@ -105,11 +116,16 @@ impl Run for Start {
 }
 
 impl Start {
+    fn starts_only_leader(&self) -> bool {
+        self.test_start_mode == Some(StartMode::Leader)
+    }
+
     fn arguments_of(&self, rank: u32) -> Vec<OsString> {
         let mut arguments = self.settings.to_arguments();
         let host = self.test_hosts.as_ref().and_then(|hosts| hosts.get(rank as usize));
         arguments.extend(host.map(|host| format!("--setattr=hostname={host}").into()));
         arguments.extend(self.test_rundir.iter().map(|path| format!("--setattr=rundir={}", path.display()).into()));
+        arguments.extend(self.starts_only_leader().then(|| "--setattr=broker.boot-method=config".into()));
         arguments.extend(self.broker_opts.iter().cloned());
         if rank == 0 && !self.command.is_empty() {
             arguments.extend(["--".into()].iter().chain(&self.command).cloned());
