@@ -63,11 +63,13 @@ fn messages() -> impl Strategy<Value = Message> {
     let target = prop_oneof![Just(Target::Any), rank.clone().prop_map(Target::Rank), rank.prop_map(Target::Upstream)];
     let kind = prop_oneof![
         (target, tag.clone()).prop_map(|(target, tag)| Kind::Request { target, tag }),
-        (proptest::option::of((1..200_u32).prop_map(Errno)), tag).prop_map(|(error, tag)| Kind::Response { error, tag }),
+        (proptest::option::of((1..200_u32).prop_map(Errno)), tag)
+            .prop_map(|(error, tag)| Kind::Response { error, tag }),
         any::<u32>().prop_map(|sequence| Kind::Event { sequence }),
         any::<(u32, u32)>().prop_map(|(signal, status)| Kind::Control { signal, status }),
     ];
-    let hop = "client-0?[0-9]-[0-9]{1,3}|module-1-2|broker-[0-9]|[a-f]{1,300}".prop_map(|text| Hop::parse(text.as_bytes()));
+    let hop =
+        "client-0?[0-9]-[0-9]{1,3}|module-1-2|broker-[0-9]|[a-f]{1,300}".prop_map(|text| Hop::parse(text.as_bytes()));
     let payload = proptest::option::of(proptest::collection::vec(any::<u8>(), 0..600).prop_map(Bytes::from));
     let parts = (kind, "[a-z.]{0,20}", payload, proptest::collection::vec(hop, 0..4), any::<(usize, u32, u32)>());
     parts.prop_map(|(kind, topic, payload, route, (flags, user, roles))| Message {

@@ -93,7 +93,8 @@ impl Run for Start {
         }
         let program = [env::current_exe()?.into(), "broker".into()];
         let prefix: Vec<OsString> = self.wrap.iter().cloned().chain(program).collect();
-        let arguments: Vec<_> = (0..if self.starts_only_leader() { 1 } else { size }).map(|rank| self.arguments_of(rank)).collect();
+        let arguments: Vec<_> =
+            (0..if self.starts_only_leader() { 1 } else { size }).map(|rank| self.arguments_of(rank)).collect();
         // A mistake is told once, and not by every broker.
         let leader = Broker::try_parse_from(["flux broker".into()].iter().chain(&arguments[0]))?;
         let lines: Vec<Vec<OsString>> = arguments.into_iter().map(|own| [prefix.clone(), own].concat()).collect();

@@ -56,7 +56,8 @@ fn a_durable_instance_keeps_its_address_and_has_one_broker() {
 
 #[test]
 fn a_signal_to_the_broker_reaches_the_initial_program() {
-    let script = r#"flux start sh -c 'trap "exit 9" TERM; kill $(flux getattr broker.pid); sleep 100 & wait' || echo $?"#;
+    let script =
+        r#"flux start sh -c 'trap "exit 9" TERM; kill $(flux getattr broker.pid); sleep 100 & wait' || echo $?"#;
     assert_eq!(outside(script), "9");
 }
 
