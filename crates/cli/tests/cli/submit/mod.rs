@@ -3,6 +3,7 @@
 
 mod attach;
 mod conversions;
+mod instances;
 mod options;
 mod sweeps;
 
