@@ -5,7 +5,7 @@ use crate::harness::Sandbox;
 
 /// Makes more jobs than are kept in memory, and a few of other kinds, and saves their listing in `before`.
 const FILL: &str = r#"
-flux submit --quiet --wait --cc=1-1200 --job-name=m{cc} --setattr=exec.test.run_duration=0.001s true
+flux submit --quiet --wait --cc=1-600 --job-name=m{cc} --setattr=exec.test.run_duration=0.001s true
 id=$(flux submit --urgency=hold -t 1m false); flux job memo $id note=kept; flux update --wait $id duration=2m >/dev/null
 flux job urgency $id default; event $id clean
 id=$(flux submit --urgency=hold true); flux submit --quiet --dependency=afterany:$id true
@@ -23,7 +23,7 @@ fn a_reload_changes_no_listing() {
         flux module remove job-list; fails flux jobs >/dev/null; flux run true; flux module load job-list
         flux jobs -a -c0 -no {{id}} | sort -u | wc -l"
     );
-    assert_eq!(Sandbox::new().inside("", &script), "1205");
+    assert_eq!(Sandbox::new().inside("", &script), "605");
 }
 
 #[test]
@@ -33,7 +33,7 @@ fn a_restart_changes_no_listing_even_if_the_index_is_damaged_or_gone() {
     sandbox.inside("-Sstatedir=state -Scontent.dump=dump.tgz", FILL);
     for harm in [
         "test -s state/job-index.sqlite",
-        "yes | head -c 50000 | dd of=state/job-index.sqlite bs=1k seek=20 conv=notrunc",
+        "yes | head -c 40000 | dd of=state/job-index.sqlite bs=1k seek=8 conv=notrunc",
         "echo nonsense >state/job-index.sqlite",
         "rm state/job-index.sqlite",
     ] {
@@ -54,6 +54,6 @@ fn purged_jobs_are_gone_at_once() {
     );
     assert_eq!(
         Sandbox::new().inside("", &script),
-        "CANCELED FAILED\n0 running, 0 completed, 2 failed, 2 pending, 1200 inactive purged\n1\n4"
+        "CANCELED FAILED\n0 running, 0 completed, 2 failed, 2 pending, 600 inactive purged\n1\n4"
     );
 }

@@ -3,6 +3,7 @@
 
 mod history;
 mod jobs;
+mod peer;
 mod records;
 mod search;
 mod topics;

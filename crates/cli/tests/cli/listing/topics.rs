@@ -76,6 +76,8 @@ fn an_update_watch_follows_the_expiration_of_r() {
 fn jobs_are_listed_with_chosen_attributes_in_one_response_or_several() {
     let instance = Instance::start("");
     instance.run("flux submit --quiet --urgency=hold --cc=1-1500 true");
+    let printed = instance.run("flux jobs -c0 -o {id} >all; flux jobs -c 1500 -o {id} | cmp - all; wc -l <all");
+    assert_eq!(printed, "1501");
     let mut flux = instance.client();
     let request = List { filter: JobFilter::default(), attrs: vec!["name".into()] };
     let whole = flux.call(&request).unwrap().jobs;
