@@ -7,7 +7,6 @@ mod control;
 mod dispatch;
 mod instance;
 mod listing;
-#[allow(dead_code, unused_imports)]
 mod output;
 mod remote;
 mod resource;

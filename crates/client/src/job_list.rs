@@ -23,24 +23,45 @@ impl Client {
     /// Jobs by their ids or by a filter. With `reasons`, the annotations of those that wait for resources say why,
     /// which takes the scheduler a little time.
     pub fn fetch_jobs(&mut self, wanted: Wanted, reasons: bool) -> Result<Vec<JobInfo>, Error> {
+        let mut jobs = Vec::new();
+        let result = self.fetch_job_pages(wanted.clone(), reasons, |mut page| {
+            jobs.append(&mut page);
+            Ok::<_, Error>(())
+        });
+        match result {
+            // The service was reloaded in the middle.
+            Err(error) if error.errno == Errno::ENOSYS && !jobs.is_empty() => self.fetch_jobs(wanted, reasons),
+            result => result.map(|()| jobs),
+        }
+    }
+
+    /// Like [`Client::fetch_jobs`], but hands the jobs to `take` as they arrive, so that they need not all be held.
+    /// Once `take` has failed, the rest are passed over.
+    pub fn fetch_job_pages<E: From<Error>>(
+        &mut self,
+        wanted: Wanted,
+        reasons: bool,
+        mut take: impl FnMut(Vec<JobInfo>) -> Result<(), E>,
+    ) -> Result<(), E> {
         let request = Fetch { wanted, reasons, version: JobInfo::RECORD_VERSION };
         let pending = self.send(&request)?;
-        let jobs = self.responses(pending).try_fold(Vec::new(), |jobs, page| Ok::<_, Error>(joined(jobs, page?.0)));
-        match (jobs, request.wanted) {
-            (Err(error), Wanted::Ids(ids)) if error.errno == Errno::ENOSYS => self.list_by_id(&ids),
-            (Err(error), Wanted::Filter(filter)) if error.errno == Errno::ENOSYS => self.list_by_filter(filter),
-            (jobs, _) => jobs,
+        match (self.next(&pending), request.wanted) {
+            (Err(error), _) if error.errno != Errno::ENOSYS => Err(error.into()),
+            (Err(_), Wanted::Ids(ids)) => take(self.list_by_id(&ids)?),
+            (Err(_), Wanted::Filter(filter)) => {
+                let pending = self.send_streaming(&List { filter, attrs: vec!["all".into()] })?;
+                take_all(self.responses(pending).map(|part| Ok(part?.jobs)), take)
+            }
+            (Ok(None), _) => Ok(()),
+            (Ok(Some(first)), _) => {
+                take_all([Ok(first)].into_iter().chain(self.responses(pending)).map(|page| Ok(page?.0)), take)
+            }
         }
     }
 
     /// How many jobs are in each state, in the instance and in each queue.
     pub fn job_stats(&mut self) -> Result<JobStats, Error> {
         self.call(&GetJobStats)
-    }
-
-    fn list_by_filter(&mut self, filter: JobFilter) -> Result<Vec<JobInfo>, Error> {
-        let pending = self.send_streaming(&List { filter, attrs: vec!["all".into()] })?;
-        self.responses(pending).try_fold(Vec::new(), |jobs, part| Ok(joined(jobs, part?.jobs)))
     }
 
     fn list_by_id(&mut self, ids: &[JobId]) -> Result<Vec<JobInfo>, Error> {
@@ -51,7 +72,12 @@ impl Client {
     }
 }
 
-fn joined(mut jobs: Vec<JobInfo>, mut more: Vec<JobInfo>) -> Vec<JobInfo> {
-    jobs.append(&mut more);
-    jobs
+/// Reads `pages` to their end even if `take` fails, so that no response is left to arrive.
+fn take_all<E: From<Error>>(
+    mut pages: impl Iterator<Item = Result<Vec<JobInfo>, Error>>,
+    mut take: impl FnMut(Vec<JobInfo>) -> Result<(), E>,
+) -> Result<(), E> {
+    let result = pages.try_for_each(|page| take(page?));
+    pages.for_each(drop);
+    result
 }

@@ -118,7 +118,7 @@ impl Client {
     /// ```
     /// use ferroflux_client::jobspec::{Jobspec, Slots};
     ///
-    /// let mut jobspec = Jobspec::from_command(["/bin/hostname"], Slots { count: 2, ..Slots::default() });
+    /// let mut jobspec = Jobspec::from_command(["/bin/hostname"], Slots { nodes: 1, ..Slots::default() });
     /// jobspec.attributes.system.duration = Some(60.0);
     /// let id = ferroflux_client::Client::connect()?.submit(jobspec, Default::default())?;
     /// # Ok::<(), ferroflux_client::Error>(())

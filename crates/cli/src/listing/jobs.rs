@@ -118,6 +118,11 @@ impl Run for Jobs {
             }
         }
         let survey = self.survey(&format, &queues)?;
+        if self.count == 0 && self.ids.is_empty() && !self.json && survey.levels == 0 && format.can_stream() {
+            self.stream(&mut flux, &survey, &format, &mut out)?;
+            out.flush()?;
+            return Ok(ExitCode::SUCCESS);
+        }
         let (mut rows, truncated) = match self.ids.as_slice() {
             [] => survey.list(&mut flux)?,
             ids => (named_jobs(&mut flux, ids, &survey)?, false),
@@ -164,6 +169,20 @@ impl Jobs {
         Ok(JobConstraint::And(terms))
     }
 
+    fn style(&self, header: bool) -> Style {
+        let width = self.width.and_then(|width| if width == 0 { terminal_width() } else { width.try_into().ok() });
+        Style { header: header && !self.no_header, color: self.color.enabled(), width }
+    }
+
+    /// Prints jobs as they arrive, so that any number take little memory.
+    fn stream(&self, flux: &mut Client, survey: &Survey, format: &Format<JobRow>, out: &mut impl Write) -> Result<()> {
+        format.write(&mut [], self.style(true), out)?;
+        let style = self.style(false);
+        flux.fetch_job_pages(Wanted::Filter(survey.filter.clone()), survey.reasons, |jobs| {
+            format.write(&mut survey.look_inside(jobs), style, out)
+        })
+    }
+
     fn write_json(&self, format: &Format<JobRow>, rows: &mut [JobRow], out: &mut impl Write) -> Result<()> {
         #[derive(Serialize)]
         struct Listing<'a> {
@@ -186,7 +205,7 @@ pub fn named_jobs(flux: &mut Client, ids: &[JobId], survey: &Survey) -> Result<V
     let jobs = flux.fetch_jobs(Wanted::Ids(ids.to_vec()), survey.reasons)?;
     let found: BTreeSet<_> = jobs.iter().map(|job| job.id).collect();
     ids.iter().filter(|id| !found.contains(id)).for_each(|id| eprintln!("JobID {id} unknown"));
-    Ok(survey.look_inside(jobs.into_iter().map(JobRow::from).collect()))
+    Ok(survey.look_inside(jobs))
 }
 
 /// The counts of `queues` together, or with none those of the instance.
@@ -210,10 +229,9 @@ struct Table<'a> {
 impl Table<'_> {
     /// Writes the jobs of the instance at `path`, and then those of the instances among them.
     fn write(&self, rows: &mut [JobRow], truncated: bool, path: &str, out: &mut impl Write) -> Result<()> {
-        let Jobs { no_header, width, color, ids, count, .. } = self.options;
-        let width = width.and_then(|width| if width == 0 { terminal_width() } else { width.try_into().ok() });
-        let header = !no_header && path.is_empty() && (ids.is_empty() || !rows.is_empty());
-        self.format.write(rows, Style { header, color: color.enabled(), width }, out)?;
+        let Jobs { no_header, ids, count, .. } = self.options;
+        let header = path.is_empty() && (ids.is_empty() || !rows.is_empty());
+        self.format.write(rows, self.options.style(header), out)?;
         if truncated && !no_header {
             out.flush()?;
             eprintln!("flux-jobs: warning: output truncated at {count} jobs; --count=0 lists them all");

@@ -7,7 +7,7 @@ use std::thread;
 use ferroflux_client::{Client, Error, Uri};
 use ferroflux_resource::ResourceSet;
 use ferroflux_wire::job::State;
-use ferroflux_wire::proto::job_list::{JobFilter, JobStats, Wanted};
+use ferroflux_wire::proto::job_list::{JobFilter, JobInfo, JobStats, Wanted};
 use ferroflux_wire::proto::resource::{SchedStatus, SchedStatusGet};
 
 use super::filter::own_user;
@@ -138,7 +138,7 @@ impl Survey {
         let found = jobs.len();
         jobs.truncate(limit.unwrap_or(found));
         let truncated = jobs.len() < found;
-        Ok((self.look_inside(jobs.into_iter().map(JobRow::from).collect()), truncated))
+        Ok((self.look_inside(jobs), truncated))
     }
 
     /// Asks of `flux` itself all but its jobs.
@@ -148,9 +148,10 @@ impl Survey {
         Ok(Instance { stats, resources, ..Instance::default() })
     }
 
-    /// Visits those of `rows` that are instances. One that can't be reached, as when it has just ended, is left as a
+    /// Visits those of `jobs` that are instances. One that can't be reached, as when it has just ended, is left as a
     /// plain job.
-    pub fn look_inside(&self, mut rows: Vec<JobRow>) -> Vec<JobRow> {
+    pub fn look_inside(&self, jobs: Vec<JobInfo>) -> Vec<JobRow> {
+        let mut rows: Vec<_> = jobs.into_iter().map(JobRow::from).collect();
         if !self.stats && !self.resources && self.levels == 0 {
             return rows;
         }

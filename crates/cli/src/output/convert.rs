@@ -66,7 +66,7 @@ pub fn short_duration(seconds: f64) -> String {
 }
 
 /// A duration as `H:MM:SS`, after any whole days, rounded up to a second.
-pub fn clock_duration(seconds: f64) -> String {
+fn clock_duration(seconds: f64) -> String {
     if seconds == f64::INFINITY {
         return "inf".to_owned();
     }

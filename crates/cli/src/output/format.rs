@@ -236,6 +236,11 @@ impl<R: Row> Format<R> {
         shown.chain(self.sort_keys.iter().map(|key| &key.field)).map(|field| field.name.as_str())
     }
 
+    /// Whether each row can be printed before the others are known.
+    pub fn can_stream(&self) -> bool {
+        self.sort_keys.is_empty() && !self.cells.iter().any(|cell| cell.optional || cell.growing)
+    }
+
     /// Puts `rows` in the order of the sort keys. Rows that tie keep their order.
     pub fn sort(&self, rows: &mut [R]) {
         if self.sort_keys.is_empty() {

@@ -16,7 +16,7 @@ mod value;
 pub mod when;
 
 pub use color::{Color, ColorOption};
-pub use convert::{clock_duration, short_duration};
+pub use convert::short_duration;
 pub use event::{ContextMatch, EventOptions, EventPrinter};
 pub use format::{Column, Format, FormatError, Row};
 pub use named::{Builtin, NamedFormats};
