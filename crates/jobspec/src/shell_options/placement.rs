@@ -100,7 +100,7 @@ pub struct Affinity {
 /// The processors or GPUs that a task gets.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub enum Binding {
-    /// Those of its slot if the allocation names slots, and otherwise all that the job has on the node.
+    /// All that the job has on the node; in a jobspec beyond version 1, those of its slot if R lists the slots.
     #[default]
     On,
     /// Whatever it inherits.

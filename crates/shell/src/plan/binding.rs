@@ -3,24 +3,35 @@
 
 use ferroflux_format::Idset;
 use ferroflux_jobspec::shell_options::{Affinity, Binding};
-use ferroflux_resource::Topology;
+use ferroflux_resource::{Children, Topology};
 use ferroflux_resource::topology::Vendor;
 use ferroflux_sys::spawn::Environment;
 
+use super::Plan;
 use super::layout::Seat;
 use super::share::slice;
 
-/// What the task in `seat`, the node's task number `local_id`, gets of the `ids` that its seat has.
-pub fn assigned(affinity: &Affinity, ids: &Idset, seat: &Seat, local_id: u32) -> Result<Option<Idset>, String> {
-    Ok(match &affinity.binding {
-        Binding::Off => None,
-        Binding::On => Some(ids.clone()),
-        Binding::PerTask => Some(slice(ids, seat.sharers, seat.position)),
-        Binding::Map(entries) => {
-            let too_short = || format!("the map has {} entries, and this node has more tasks", entries.len());
-            Some(entries.get(local_id as usize).ok_or_else(too_short)?.clone())
-        }
-    })
+impl Plan<'_> {
+    /// What the task in `seat`, the node's task number `local_id`, gets of the cores or the GPUs, as `ids` selects.
+    pub(super) fn assigned(
+        &self,
+        affinity: &Affinity,
+        ids: fn(&Children) -> &Idset,
+        seat: &Seat,
+        local_id: u32,
+    ) -> Result<Option<Idset>, String> {
+        Ok(match &affinity.binding {
+            Binding::Off => None,
+            // The tasks of RFC 25 share all that the job has on their node, as under flux-core.
+            Binding::On if self.jobspec.version == 1 && self.jobspec.tasks.len() == 1 => Some(ids(&self.children).clone()),
+            Binding::On => Some(ids(&seat.children).clone()),
+            Binding::PerTask => Some(slice(ids(&seat.children), seat.sharers, seat.position)),
+            Binding::Map(entries) => {
+                let too_short = || format!("the map has {} entries, and this node has more tasks", entries.len());
+                Some(entries.get(local_id as usize).ok_or_else(too_short)?.clone())
+            }
+        })
+    }
 }
 
 /// Lets a task see `gpus` and no others. One that the topology lacks is taken for NVIDIA's.

@@ -75,7 +75,7 @@ impl Plan<'_> {
         environment.set("FLUX_TASK_LOCAL_ID", local_id.to_string());
         self.add_pmi_variables(seat.rank, &mut environment, notes);
         let affinity = &self.options.gpu_affinity;
-        let gpus = binding::assigned(affinity, &seat.children.gpus, seat, local_id);
+        let gpus = self.assigned(affinity, |children| &children.gpus, seat, local_id);
         if let Some(gpus) = gpus.map_err(|why| format!("gpu-affinity: {why}"))? {
             if !affinity.dry_run {
                 binding::show_gpus(&gpus, &self.node.topology, &mut environment);

@@ -142,7 +142,7 @@ impl<'a> Plan<'a> {
 
     fn processors(&self, seat: &Seat, local_id: u32, notes: &mut Notes) -> Result<Option<CpuSet>, String> {
         let affinity = &self.options.cpu_affinity;
-        let cpus = match binding::assigned(affinity, &seat.children.cores, seat, local_id)? {
+        let cpus = match self.assigned(affinity, |children| &children.cores, seat, local_id)? {
             Some(cpus) if matches!(affinity.binding, Binding::Map(_)) => cpus,
             Some(cores) if !cores.is_empty() => match self.node.topology.cpus(&cores) {
                 Some(cpus) => cpus,
