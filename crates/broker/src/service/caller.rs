@@ -62,7 +62,8 @@ impl<R: Rpc> Caller<R> {
         !self.flags.contains(Flags::NO_RESPONSE)
     }
 
-    pub(crate) fn topic(&self) -> &Topic {
+    /// The topic that was called. That of a handler for `*.METHOD` is any that ends in the method.
+    pub fn topic(&self) -> &Topic {
         &self.topic
     }
 

@@ -46,7 +46,7 @@ impl<S: Service> Hosted<S> {
         let Hosted { service, methods, cx } = self;
         match message.kind {
             Kind::Request { .. } => {
-                let common = || methods.requests.get(format!("*.{}", message.method()).as_str());
+                let common = || methods.requests.get(format!("*.{}", message.topic.rsplit('.').next()?).as_str());
                 if let Some((_, handler)) = methods.requests.get(&*message.topic).or_else(common) {
                     return handler(service, message, cx);
                 }

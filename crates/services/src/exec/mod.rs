@@ -17,7 +17,7 @@ mod start;
 mod stdio;
 mod writing;
 
-use std::collections::{BTreeMap, BTreeSet, VecDeque};
+use std::collections::{BTreeMap, BTreeSet};
 use std::mem;
 use std::sync::Arc;
 
@@ -46,7 +46,7 @@ struct Exec {
     settings: Settings,
     jobs: BTreeMap<JobId, Box<Job>>,
     /// The jobs that have something to write.
-    dirty: VecDeque<JobId>,
+    dirty: Vec<JobId>,
     /// The jobs that a client's leaving may matter to.
     with_added_steps: BTreeSet<JobId>,
     /// Who last sent a start request.
@@ -72,7 +72,7 @@ impl Exec {
             owner: setup.owner,
             settings: Settings::read(&setup.config)?,
             jobs: BTreeMap::new(),
-            dirty: VecDeque::new(),
+            dirty: Vec::new(),
             with_added_steps: BTreeSet::new(),
             manager: None,
             orders: Vec::new(),
@@ -98,8 +98,8 @@ impl Exec {
         job.settle(&mut turn);
         if job.is_over() {
             self.jobs.remove(&id);
-        } else if job.record.is_dirty() && self.dirty.back() != Some(&id) {
-            self.dirty.push_back(id);
+        } else if job.record.is_dirty() && self.dirty.last() != Some(&id) {
+            self.dirty.push(id);
         }
         Some(result)
     }

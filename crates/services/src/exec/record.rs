@@ -2,8 +2,7 @@
 //! What is to be written to a job's guest directory (RFC 16): the execution eventlog (RFC 50), and its output and
 //! input (RFC 24).
 //!
-//! A job has a transaction of its own, and one at a time. So its writes stay in order when one has to be tried again,
-//! and a job that damages its namespace fails no other's.
+//! A job has one transaction under way at a time, so its writes stay in order when one has to be tried again.
 
 use std::mem;
 

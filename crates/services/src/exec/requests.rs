@@ -5,9 +5,9 @@ use ferroflux_broker::{Access, Caller, Context, Methods};
 use ferroflux_format::{Idset, JobId, Timestamp};
 use ferroflux_wire::job::WaitStatus;
 use ferroflux_wire::proto::broker::GroupGet;
-use ferroflux_wire::proto::exec::{CriticalRanks, Expiration, Kill, ListTasks, Reshape, Resize, RunTasks, Stdin};
+use ferroflux_wire::proto::exec::{CriticalRanks, Expiration, Kill, ListTasks, Reshape, Resize, RunTasks, ShellStdin, Stdin, job_of_shell_topic};
 use ferroflux_wire::proto::shell::{Action, Loss};
-use ferroflux_wire::{Empty, Error, Rpc};
+use ferroflux_wire::{Empty, Errno, Error, Rpc};
 
 use super::job::{Job, Stage, Turn};
 use super::queries::Query;
@@ -44,9 +44,10 @@ pub(super) fn declare(methods: &mut Methods<Exec>) {
     });
     methods.defer(Access::Anyone, |exec: &mut Exec, input: Stdin, caller, cx| {
         exec.for_caller(input.id, caller, cx, |job, turn| {
-            job.require_tasks().map(|()| job.input(input, Writer(caller.clone()), turn))
+            job.require_tasks().map(|()| job.input(input, Writer::Ours(caller.clone()), turn))
         })
     });
+    methods.defer(Access::Anyone, Exec::classic_input);
     methods.answer(Access::Anyone, |exec: &mut Exec, Resize { id, rows, cols }, caller, cx| {
         exec.for_caller(id, caller, cx, |job, turn| {
             turn.order(job.step(), job.run.active.clone(), Action::Resize(rows, cols));
@@ -81,6 +82,16 @@ impl Exec {
             false => Err(Error::denied(format_args!("job {id} belongs to another user"))),
         };
         self.with_job(id, cx, checked).unwrap_or_else(|| Err(not_running(id)))
+    }
+
+    fn classic_input(&mut self, ShellStdin(mut io): ShellStdin, caller: &Caller<ShellStdin>, cx: &mut Context<Self>) -> Result<(), Error> {
+        let id = job_of_shell_topic(caller.topic()).ok_or(Errno::ENOSYS)?;
+        let ranks = (io.rank != "all").then(|| io.rank.parse()).transpose().map_err(Error::protocol)?;
+        let input = Stdin { id, ranks, data: io.take_bytes()?.into(), eof: io.eof };
+        let writer = Writer::Classic(caller.clone());
+        let taken = self.for_caller(id, caller, cx, |job, turn| job.require_tasks().map(|()| job.input(input, writer, turn)));
+        // To flux-core's commands, a shell that has ended is a service that has gone.
+        taken.map_err(|error| if error.errno == Errno::ENOENT { Error { errno: Errno::ENOSYS, ..error } } else { error })
     }
 
     fn reshape(&mut self, request: Reshape, caller: &Caller<Reshape>, cx: &mut Context<Self>) -> Result<(), Error> {

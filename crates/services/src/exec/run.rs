@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 
 use ferroflux_format::{Idset, Rank, Timestamp, duration};
 use ferroflux_wire::job::{Exception, WaitStatus};
-use ferroflux_wire::proto::exec::{SERVICE, TaskList};
+use ferroflux_wire::proto::exec::{TaskList, shell_service};
 use ferroflux_wire::proto::shell::{Action, News, Outline, Phase, StepId, Tally, Task};
 use serde::{Deserialize, Serialize};
 use serde_json::value::RawValue;
@@ -44,6 +44,7 @@ pub(super) struct Run {
 #[derive(Serialize)]
 struct ShellInit {
     service: String,
+    /// Where that service is.
     #[serde(rename = "leader-rank")]
     leader_rank: Rank,
     size: usize,
@@ -134,7 +135,7 @@ impl Job {
         let pty = outline.interactive.then_some("terminus.0");
         self.run.outline = Some(outline);
         if self.runs_built_in_shell() {
-            let (service, leader_rank) = (format!("{SERVICE}.{}", self.id.0), self.run.leader());
+            let (service, leader_rank) = (shell_service(self.id), Rank::LEADER);
             let init = ShellInit { service, leader_rank, size: self.run.ranks.len(), pty };
             self.record.event(turn.now(), "shell.init", &init);
         }
@@ -183,13 +184,14 @@ impl Job {
         self.resources.ranks().contains(rank.0)
     }
 
-    /// A node's status is that of its task with the greatest exit code, as a job shell's is. The job's is the greatest
-    /// of its nodes' (RFC 32).
+    /// A node's status is that of a shell which exits with the greatest exit code of its tasks. The job's is the
+    /// greatest of its nodes' (RFC 32).
     fn finished(&mut self, tally: Tally, turn: &mut Turn) {
         self.run.active.remove_all(&tally.ranks);
         for tasks in tally.tasks.chunk_by(|one, next| one.broker == next.broker) {
             let status = tasks.iter().filter_map(|task| task.status).max_by_key(|status| status.exit_code());
-            let (rank, wait_status) = (tasks[0].broker, status.unwrap_or_default());
+            let (rank, status) = (tasks[0].broker, status.unwrap_or_default());
+            let wait_status = if self.runs_built_in_shell() { WaitStatus::exited(status.exit_code()) } else { status };
             if self.holds(rank) {
                 self.worsen_status(wait_status);
             }
@@ -244,7 +246,7 @@ impl Job {
         self.drop_queries(turn);
         self.end_stdio(turn);
         if self.run.tasks.is_empty() {
-            self.worsen_status(WaitStatus(self.ended_by.unwrap_or(0)));
+            self.worsen_status(WaitStatus::exited(WaitStatus(self.ended_by.unwrap_or(0)).exit_code()));
         } else {
             let list = TaskList { tasks: std::mem::take(&mut self.run.tasks) };
             self.record.put(self.id, TaskList::KEY, serde_json::to_vec(&list).expect("a task's keys are strings"));

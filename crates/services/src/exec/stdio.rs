@@ -6,7 +6,7 @@ use std::mem;
 use ferroflux_broker::Caller;
 use ferroflux_format::{Idset, Rank, size};
 use ferroflux_wire::job::Exception;
-use ferroflux_wire::proto::exec::Stdin;
+use ferroflux_wire::proto::exec::{ShellStdin, Stdin};
 use ferroflux_wire::proto::log::Level;
 use ferroflux_wire::proto::shell::{Action, Output, Sink, Stream};
 use ferroflux_wire::{Empty, Errno, Error};
@@ -40,11 +40,17 @@ enum SharedFiles {
 }
 
 /// Someone who waits for their input to be taken.
-pub(super) struct Writer(pub Caller<Stdin>);
+pub(super) enum Writer {
+    Ours(Caller<Stdin>),
+    Classic(Caller<ShellStdin>),
+}
 
 impl Writer {
     pub fn respond(self, result: Result<Empty, Error>, turn: &mut Turn) {
-        turn.cx.respond(&self.0, result);
+        match self {
+            Writer::Ours(caller) => turn.cx.respond(&caller, result),
+            Writer::Classic(caller) => turn.cx.respond(&caller, result),
+        }
     }
 }
 

@@ -19,26 +19,34 @@ use super::record::{Milestone, Transaction};
 const PASSING: [Errno; 2] = [Errno::ENOSPC, Errno::EIO];
 const RETRY_DELAY: Duration = Duration::from_secs(1);
 
+type Batch = Vec<(JobId, Transaction)>;
+
 impl Exec {
     /// Writes what the jobs have recorded since the last time.
     pub(super) fn write_records(&mut self, cx: &mut Context<Self>) {
-        while let Some(id) = self.dirty.pop_front() {
-            if let Some(transaction) = self.jobs.get_mut(&id).and_then(|job| job.record.take(id)) {
-                self.write(id, transaction, cx);
-            }
+        let take = |id: JobId| Some((id, self.jobs.get_mut(&id)?.record.take(id)?));
+        let batch: Batch = self.dirty.drain(..).filter_map(take).collect();
+        if !batch.is_empty() {
+            self.write(batch, cx);
         }
     }
 
-    fn write(&mut self, id: JobId, transaction: Transaction, cx: &mut Context<Self>) {
-        if transaction.ops.is_empty() {
-            return self.written(id, transaction, cx);
+    fn write(&mut self, batch: Batch, cx: &mut Context<Self>) {
+        let ops: Vec<Op> = batch.iter().flat_map(|(_, transaction)| &transaction.ops).cloned().collect();
+        if ops.is_empty() {
+            cx.at(cx.now(), |exec, cx| exec.written(batch, cx));
+            return;
         }
-        cx.call(Apply { ops: transaction.ops.clone() }, move |exec, result, cx| match result {
-            Ok(_) => exec.written(id, transaction, cx),
+        cx.call(Apply { ops }, move |exec, result, cx| match result {
+            Ok(_) => exec.written(batch, cx),
             Err(error) if PASSING.contains(&error.errno) && !exec.is_ending => {
-                cx.after(RETRY_DELAY, move |exec, cx| exec.write(id, transaction, cx));
+                cx.after(RETRY_DELAY, |exec, cx| exec.write(batch, cx));
             }
-            Err(error) => exec.refused(id, transaction, &error, cx),
+            Err(error) => match <[_; 1]>::try_from(batch) {
+                Ok([(id, transaction)]) => exec.refused(id, transaction, &error, cx),
+                // One job's fault must fail no other.
+                Err(batch) => batch.into_iter().for_each(|alone| exec.write(vec![alone], cx)),
+            },
         });
     }
 
@@ -50,20 +58,20 @@ impl Exec {
         // The namespace must not outlive the job, whatever it holds.
         let was_alone = transaction.ops.len() == 1;
         transaction.ops.retain(|op| matches!(op, Op::Freeze(..)) && !was_alone);
-        self.write(id, transaction, cx);
+        self.write(vec![(id, transaction)], cx);
     }
 
-    fn written(&mut self, id: JobId, transaction: Transaction, cx: &mut Context<Self>) {
-        self.with_job(id, cx, |job, turn| {
-            job.record.is_writing = false;
-            for host in transaction.creditors {
-                turn.order(job.step(), Idset::single(host.0), Action::Credit);
-            }
-            match transaction.milestone {
-                Some(Milestone::Opened) => job.launch(turn),
-                Some(Milestone::Closed) => job.release(turn),
-                None => {}
-            }
-        });
+    fn written(&mut self, batch: Batch, cx: &mut Context<Self>) {
+        for (id, Transaction { creditors, milestone, .. }) in batch {
+            self.with_job(id, cx, |job, turn| {
+                job.record.is_writing = false;
+                creditors.iter().for_each(|host| turn.order(job.step(), Idset::single(host.0), Action::Credit));
+                match milestone {
+                    Some(Milestone::Opened) => job.launch(turn),
+                    Some(Milestone::Closed) => job.release(turn),
+                    None => {}
+                }
+            });
+        }
     }
 }

@@ -119,6 +119,20 @@ pub struct Stdin {
     pub eof: bool,
 }
 
+/// [`Stdin`] as flux-core's commands send it, to the service that the job's `shell.init` event names.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct ShellStdin(pub super::rexec::Io);
+
+/// The name that a job's shell goes by.
+pub fn shell_service(id: JobId) -> String {
+    format!("{SERVICE}.{}", id.0)
+}
+
+/// The job whose [`shell_service`] has a topic.
+pub fn job_of_shell_topic(topic: &str) -> Option<JobId> {
+    topic.split('.').nth(1)?.parse().ok().map(JobId)
+}
+
 /// Sets the size of a job's terminals.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Resize {
@@ -173,6 +187,7 @@ pub enum TasksProgress {
 }
 
 json_body!(Start, StartResponse, Expiration, Kill, Reshape, CriticalRanks, Resize, ListTasks, TaskList, RunTasks);
+json_body!(ShellStdin);
 binary_body!(Stdin, TasksProgress);
 rpc!(Start => keyed StartResponse, "job-exec.start");
 rpc!(Expiration => Empty, "job-exec.expiration");
@@ -180,6 +195,7 @@ rpc!(Kill => Empty, "job-exec.kill");
 rpc!(Reshape => Empty, "job-exec.reshape");
 rpc!(CriticalRanks => Empty, "job-exec.critical-ranks");
 rpc!(Stdin => Empty, "job-exec.stdin");
+rpc!(ShellStdin => Empty, "*.stdin");
 rpc!(Resize => Empty, "job-exec.resize");
 rpc!(ListTasks => TaskList, "job-exec.tasks");
 rpc!(RunTasks => stream TasksProgress, "job-exec.run");
