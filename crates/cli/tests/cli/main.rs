@@ -12,3 +12,4 @@ mod resource_set;
 mod resources;
 mod sched;
 mod submit;
+mod shell;
