@@ -235,10 +235,14 @@ impl Host {
             if let Some(query) = order.query {
                 self.world.tell(order.step, News::Reached(Phase::Answer(query), Tally::of(self.world.rank)));
             }
-            if let Action::Launch(launch) = order.action {
-                self.launch(order.step, launch);
-            }
-            return;
+            return match order.action {
+                Action::Launch(launch) => self.launch(order.step, launch),
+                Action::Write(_) => {
+                    let note = "the shell host that wrote the job's output file has died".to_owned();
+                    self.world.tell(order.step, News::Failed { note, exit_code: 1 });
+                }
+                _ => {}
+            };
         };
         let Some(launching) = self.launching.get_mut(&serial) else {
             return self.with_step(serial, |step, world| step.obey(order, world));

@@ -11,5 +11,6 @@ mod remote;
 mod resource_set;
 mod resources;
 mod sched;
-mod submit;
 mod shell;
+mod submit;
+mod submit;

@@ -55,10 +55,11 @@ impl Job {
 
     /// Gives the job other resources. Its tasks on the ranks that it loses are ended, and their status does not count.
     pub(super) fn reshape(&mut self, resources: Arc<ResourceSet>, caller: &Caller<Reshape>, turn: &mut Turn) {
-        let taken = self.resources.ranks().difference(resources.ranks());
+        let taken = self.run.busy_ranks().difference(resources.ranks());
         self.resources = resources;
-        if !taken.is_disjoint(&self.run.busy_ranks()) && self.ended_by.is_none() {
-            self.doom(taken.clone(), turn.settings.term_signal, turn);
+        let spared = taken.difference(&self.run.ending.doomed);
+        if !spared.is_empty() {
+            self.doom(spared, turn.settings.term_signal, turn);
         }
         self.run.ending.shrinks.push((taken, caller.clone()));
     }

@@ -5,7 +5,9 @@ use ferroflux_broker::{Access, Caller, Context, Methods};
 use ferroflux_format::{Idset, JobId, Timestamp};
 use ferroflux_wire::job::WaitStatus;
 use ferroflux_wire::proto::broker::GroupGet;
-use ferroflux_wire::proto::exec::{CriticalRanks, Expiration, Kill, ListTasks, Reshape, Resize, RunTasks, ShellStdin, Stdin, job_of_shell_topic};
+use ferroflux_wire::proto::exec::{
+    CriticalRanks, Expiration, Kill, ListTasks, Reshape, Resize, RunTasks, ShellStdin, Stdin, job_of_shell_topic,
+};
 use ferroflux_wire::proto::shell::{Action, Loss};
 use ferroflux_wire::{Empty, Errno, Error, Rpc};
 
@@ -84,14 +86,21 @@ impl Exec {
         self.with_job(id, cx, checked).unwrap_or_else(|| Err(not_running(id)))
     }
 
-    fn classic_input(&mut self, ShellStdin(mut io): ShellStdin, caller: &Caller<ShellStdin>, cx: &mut Context<Self>) -> Result<(), Error> {
+    fn classic_input(
+        &mut self,
+        ShellStdin(mut io): ShellStdin,
+        caller: &Caller<ShellStdin>,
+        cx: &mut Context<Self>,
+    ) -> Result<(), Error> {
         let id = job_of_shell_topic(caller.topic()).ok_or(Errno::ENOSYS)?;
         let ranks = (io.rank != "all").then(|| io.rank.parse()).transpose().map_err(Error::protocol)?;
         let input = Stdin { id, ranks, data: io.take_bytes()?.into(), eof: io.eof };
         let writer = Writer::Classic(caller.clone());
-        let taken = self.for_caller(id, caller, cx, |job, turn| job.require_tasks().map(|()| job.input(input, writer, turn)));
+        let taken =
+            self.for_caller(id, caller, cx, |job, turn| job.require_tasks().map(|()| job.input(input, writer, turn)));
         // To flux-core's commands, a shell that has ended is a service that has gone.
-        taken.map_err(|error| if error.errno == Errno::ENOENT { Error { errno: Errno::ENOSYS, ..error } } else { error })
+        taken
+            .map_err(|error| if error.errno == Errno::ENOENT { Error { errno: Errno::ENOSYS, ..error } } else { error })
     }
 
     fn reshape(&mut self, request: Reshape, caller: &Caller<Reshape>, cx: &mut Context<Self>) -> Result<(), Error> {

@@ -3,8 +3,8 @@
 
 use ferroflux_format::Idset;
 use ferroflux_jobspec::shell_options::{Affinity, Binding};
-use ferroflux_resource::{Children, Topology};
 use ferroflux_resource::topology::Vendor;
+use ferroflux_resource::{Children, Topology};
 use ferroflux_sys::spawn::Environment;
 
 use super::Plan;
@@ -23,7 +23,9 @@ impl Plan<'_> {
         Ok(match &affinity.binding {
             Binding::Off => None,
             // The tasks of RFC 25 share all that the job has on their node, as under flux-core.
-            Binding::On if self.jobspec.version == 1 && self.jobspec.tasks.len() == 1 => Some(ids(&self.children).clone()),
+            Binding::On if self.jobspec.version == 1 && self.jobspec.tasks.len() == 1 => {
+                Some(ids(&self.children).clone())
+            }
             Binding::On => Some(ids(&seat.children).clone()),
             Binding::PerTask => Some(slice(ids(&seat.children), seat.sharers, seat.position)),
             Binding::Map(entries) => {

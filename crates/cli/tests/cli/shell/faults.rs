@@ -33,6 +33,16 @@ fn a_host_that_dies_takes_its_jobs_along_and_is_replaced() {
 }
 
 #[test]
+fn output_that_a_dead_host_was_to_write_is_not_lost_in_silence() {
+    let script = r#"
+        id=$(submit -N2 --output=out sh -c 'test $FLUX_TASK_RANK = 0 && echo $$ $PPID >pids && exit
+            until test -e go; do sleep 0.05; done; echo lost')
+        written pids; read task host <pids; eventually "test ! -e /proc/$task"
+        kill -9 $host; gone $host; touch go; exception $id"#;
+    assert_mentions(&cluster(2, script), &["shell host"]);
+}
+
+#[test]
 fn a_killed_instance_leaves_no_task() {
     let script = r#"
         cat >inside.sh <<'END'
