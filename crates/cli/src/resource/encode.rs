@@ -5,7 +5,7 @@ use std::path::PathBuf;
 use std::process::ExitCode;
 use std::sync::Arc;
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Result, bail, ensure};
 use ferroflux_broker::Config;
 use ferroflux_format::{Hostlist, Idset};
 use ferroflux_resource::{Children, ConfigEntry, Configured, Graph, MemorySizes, ResourceSet, Shape};
@@ -77,7 +77,7 @@ impl Run for Encode {
     }
 }
 
-/// Make the resource set that the [[resource.config]] entries of a configuration describe
+/// Make the resource set that a configuration describes in resource.config or resource.path
 ///
 /// R lists only cores and GPUs, so the set has a graph if the entries give memory.
 #[derive(clap::Parser)]
@@ -91,10 +91,15 @@ impl Run for ParseConfig {
     fn run(self) -> Result<ExitCode> {
         let config = Config::from_path(&self.path)?;
         let entries: Option<Vec<ConfigEntry>> = config.optional("resource.config")?;
-        let entries = entries.with_context(|| format!("{} has no resource.config", self.path.display()))?;
-        let configured = Configured::new(&entries)?;
-        let memory = configured.memory_in(&configured.resources);
-        let mut resources = configured.resources;
+        let (mut resources, memory) = match (entries, config.optional::<PathBuf>("resource.path")?) {
+            (Some(entries), _) => {
+                let configured = Configured::new(&entries)?;
+                let memory = configured.memory_in(&configured.resources);
+                (configured.resources, memory)
+            }
+            (None, Some(path)) => (read_json(&path)?, MemorySizes::default()),
+            (None, None) => bail!("{} has neither resource.config nor resource.path", self.path.display()),
+        };
         if let Some(path) = config.optional::<PathBuf>("resource.scheduling")? {
             resources.scheduling = Some(read_json(&path)?);
         }

@@ -24,12 +24,12 @@ const FORMATS: NamedFormats = NamedFormats {
         Builtin {
             name: "default",
             description: "Counts and hosts",
-            format: "{state:>10} ?+:{queue:<5} ?:{propertiesx:<10.10+} {nnodes:>6} +:{ncores:>6} ?+:{ngpus:>5} {nodelist}",
+            format: "{state:>10} ?+:{queue:<5} ?:{propertiesx:<10.10+} {nnodes:>6} +:{ncores:>6} +:{ngpus:>5} {nodelist}",
         },
         Builtin {
             name: "rlist",
             description: "Counts, and the cores and GPUs of each rank",
-            format: "{state:>10} ?+:{queue:<5} ?:{propertiesx:<10.10+} {nnodes:>6} +:{ncores:>6} ?+:{ngpus:>5} {rlist}",
+            format: "{state:>10} ?+:{queue:<5} ?:{propertiesx:<10.10+} {nnodes:>6} +:{ncores:>6} +:{ngpus:>5} {rlist}",
         },
     ],
 };

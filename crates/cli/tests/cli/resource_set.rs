@@ -59,6 +59,7 @@ fn a_configuration_with_memory_becomes_a_graph() {
     let script = r#"
         echo 'resource.config = [{hosts = "n[0-2]", cores = "0-3", memory = "8G"}]' >conf.toml
         flux R parse-config conf.toml >R.json
+        echo 'resource.path = "R.json"' >conf.toml; flux R parse-config conf.toml | cmp - R.json
         flux resource graph --from R.json -i 'n[1-2]' -o jgf >graph.json
         flux resource graph --from graph.json"#;
     assert_eq!(outside(script), "cluster0\n└─ n[1-2]\n   ├─ core[0-3]\n   └─ memory0  (8G)");

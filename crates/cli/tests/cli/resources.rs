@@ -230,3 +230,28 @@ fn the_inventory_is_replaced_only_while_no_scheduler_holds_it() {
         flux module load sched; flux run -n100 -S exec.test.run_duration=1ms true; flux resource info";
     assert_mentions(&inside(script), &["a scheduler holds", "rank 1 has no broker", "1 Node, 100 Cores, 0 GPUs"]);
 }
+
+#[test]
+fn a_nested_instance_follows_its_jobs_time_limit_and_loss_of_nodes() {
+    let script = r#"
+        id=$(flux alloc --bg -N3 -t 1h); inner() { flux proxy $id "$@"; }
+        inner flux resource list -s free -no '{ranks} {nodelist}'
+        flux update $id duration=2h; inner flux resource eventlog --wait=resource-update >/dev/null
+        inner flux resource R | grep -o '"starttime.*"expiration":[0-9]*' | tr -c '0-9.' ' ' | awk '{print int(($2 - $1 + 30) / 60)}'
+        flux job shrink $id n3
+        eventually "flux proxy $id flux resource info | grep '2 Nodes'"
+        fails inner flux run -N3 true >/dev/null; inner flux run -N2 echo ran
+        flux shutdown --quiet $id"#;
+    let output = configured(FOUR, "resource.exclude = 'n0'", script);
+    assert_eq!(output, "0-2 n[1-3]\n120\nran\nran");
+}
+
+#[test]
+fn nodes_in_housekeeping_are_not_available() {
+    let config = r#"job-manager.housekeeping.command = ["sleep", "600"]"#;
+    let script = "
+        flux run -N1 --requires=rank:1 true
+        eventually 'flux resource status | grep housekeeping'; flux resource status -no '{state} {ranks}'
+        flux housekeeping kill --all";
+    assert_eq!(configured("-s2", config, script), "avail 0\nhousekeeping 1");
+}

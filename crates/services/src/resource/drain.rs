@@ -1,7 +1,7 @@
 // SPDX-License-Identifier: MPL-2.0
 //! Draining and undraining. A request that is refused changes nothing; one that is granted is answered once durable.
 
-use ferroflux_broker::Caller;
+use ferroflux_broker::{Caller, Level};
 use ferroflux_format::Idset;
 use ferroflux_wire::proto::resource::{Drain, DrainEvent, DrainMode, Undrain};
 use ferroflux_wire::{Errno, Error};
@@ -56,6 +56,7 @@ impl ResourceService {
 
     pub(super) fn apply_drain(&mut self, event: &DrainEvent, cx: &mut Cx, then: impl journal::Then) {
         let entry = self.journal.post("drain", event, &self.inventory.resources, cx);
+        log("drained", event, cx);
         self.ledger.drain(&event.idset, event, entry.timestamp);
         self.announce(cx);
         journal::commit(&entry, None, cx, then);
@@ -63,8 +64,14 @@ impl ResourceService {
 
     pub(super) fn apply_undrain(&mut self, event: &DrainEvent, cx: &mut Cx, then: impl journal::Then) {
         let entry = self.journal.post("undrain", event, &self.inventory.resources, cx);
+        log("undrained", event, cx);
         self.ledger.undrain(&event.idset);
         self.announce(cx);
         journal::commit(&entry, None, cx, then);
     }
+}
+
+fn log(done: &str, event: &DrainEvent, cx: &mut Cx) {
+    let reason = event.reason.as_deref().unwrap_or("no reason given");
+    cx.log(Level::Info, format_args!("{done} {} (rank {}): {reason}", event.nodelist, event.idset));
 }
