@@ -163,7 +163,8 @@ impl<'a> Attempt<'a> {
 
     fn fill_node(&mut self, placement: &Placement, node: u32, mut most: u64, round: Round) -> Option<u64> {
         let (machine, layout) = (self.matcher.machine, self.matcher.machine.layout_of(node));
-        let stock = self.vacancy.stock(machine, node)?;
+        // The node's own cell is held by a job that was given the rest of it.
+        let stock = self.vacancy.stock(machine, node).filter(|stock| stock.can_share(0))?;
         let preferred = self.preferred(node, stock);
         if let Some(preferred) = preferred.as_ref().filter(|_| round.strict) {
             most = most.min(preferred.times_free(layout, &placement.with.needs, &layout.whole()));

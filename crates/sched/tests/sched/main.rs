@@ -3,6 +3,7 @@
 
 mod support;
 
+mod arbitrary;
 mod changes;
 mod explaining;
 mod matching;

@@ -201,7 +201,7 @@ fn settings_can_give_whole_nodes_and_a_graph() {
         (resources.to_string(), resources.nslots, held(&resources, "core")),
         ("rank[0-1]/core[0-3]".into(), Some(5), 8)
     );
-    assert!(!site.fits("slot/core"));
+    assert!(!site.fits("slot/core") && !site.fits("slot/node{-x}"));
 }
 
 #[test]

@@ -62,14 +62,14 @@ impl Ask {
 }
 
 /// How much of each vertex the running jobs have.
-struct Ledger<'a> {
+pub struct Ledger<'a> {
     site: &'a Site,
     used: BTreeMap<Place, u64>,
 }
 
 impl<'a> Ledger<'a> {
     /// Adds up some jobs, and fails if any vertex is overdrawn. To hold a container is to hold all in it.
-    fn new(site: &'a Site, jobs: impl Iterator<Item = &'a ResourceSet>) -> Ledger<'a> {
+    pub fn new(site: &'a Site, jobs: impl Iterator<Item = &'a ResourceSet>) -> Ledger<'a> {
         let mut ledger = Ledger { site, used: BTreeMap::new() };
         for resources in jobs {
             let selection = site.graph.locate(resources.graph().unwrap(), false).unwrap();
