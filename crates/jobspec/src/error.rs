@@ -11,13 +11,26 @@ use ferroflux_format::text::TextError;
 pub enum JobspecError {
     /// The file is not text.
     #[error("invalid jobspec: {0}")]
-    Text(#[from] TextError),
+    Text(TextError),
     /// The text is not YAML, or is nested or aliased beyond reason.
     #[error("invalid jobspec: {0}")]
     Yaml(String),
     /// A field is missing, unknown or wrong.
     #[error("invalid jobspec: {0}")]
-    Field(#[from] JsonError),
+    Field(JsonError),
+}
+
+// These are not sources, since a chain of causes would then show each twice.
+impl From<TextError> for JobspecError {
+    fn from(error: TextError) -> JobspecError {
+        JobspecError::Text(error)
+    }
+}
+
+impl From<JsonError> for JobspecError {
+    fn from(error: JsonError) -> JobspecError {
+        JobspecError::Field(error)
+    }
 }
 
 impl JobspecError {

@@ -42,6 +42,8 @@ pub struct Alloc {
 }
 
 impl Run for Alloc {
+    const USAGE_EXIT_CODE: u8 = 2;
+
     fn run(self) -> Result<ExitCode> {
         let program = match &self.command[..] {
             [] if self.bg => InitialProgram::None,

@@ -43,6 +43,8 @@ pub struct Batch {
 }
 
 impl Run for Batch {
+    const USAGE_EXIT_CODE: u8 = 2;
+
     fn run(self) -> Result<ExitCode> {
         let name = self.words.first().map_or(NAME.into(), ByteString::from_os_str);
         let script = self.script()?;

@@ -53,6 +53,8 @@ struct List {
 }
 
 impl Run for BulkSubmit {
+    const USAGE_EXIT_CODE: u8 = 2;
+
     fn run(self) -> Result<ExitCode> {
         let is_mark = |word: &OsString| matches!(word.to_str(), Some(":::" | ":::+" | "::::" | "::::+"));
         let mut sections = self.words.chunk_by(|_, next| !is_mark(next)).peekable();

@@ -71,6 +71,8 @@ pub struct Hosts {
 }
 
 impl Run for Hosts {
+    const USAGE_EXIT_CODE: u8 = 2;
+
     fn run(self) -> Result<ExitCode> {
         let default = [if self.local { "local" } else { "-" }.to_owned()];
         ensure!(

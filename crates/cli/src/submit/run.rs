@@ -32,6 +32,8 @@ pub struct RunJob {
 }
 
 impl Run for RunJob {
+    const USAGE_EXIT_CODE: u8 = 2;
+
     fn run(mut self) -> Result<ExitCode> {
         let fill = &Fill::default();
         let ranks = fill.optional("--input", &self.job.input, |text| Ok(text.parse::<Idset>().ok()))?.flatten();

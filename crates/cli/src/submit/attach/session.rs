@@ -9,6 +9,7 @@ use ferroflux_client::job::{EXEC_LOG, Event, JobEvent, LogReader, MAIN_LOG, OUTP
 use ferroflux_client::{Client, Message};
 use ferroflux_format::JobId;
 use ferroflux_format::eventlog::{self, RawEntry};
+use ferroflux_sys::signal;
 use ferroflux_wire::Matchtag;
 use ferroflux_wire::job::Fold;
 use ferroflux_wire::proto::exec::Resize;
@@ -83,9 +84,9 @@ impl<'a> Session<'a> {
         }
         self.status.clear(&mut self.console)?;
         let outcome = self.job.outcome.clone();
-        match outcome.status {
-            Some(status) if status.exit_code() != 0 => self.say(format!("flux-job: the job {status}"))?,
-            _ => {}
+        if let Some(status) = outcome.status.filter(|status| status.exit_code() != 0) {
+            let signal = signal::description(i32::from(status.exit_code()) - 128).map(|words| format!(" ({words})"));
+            self.say(format!("flux-job: the job {status}{}", signal.unwrap_or_default()))?;
         }
         self.console.flush()?;
         if let Some(name) = self.options.wait_event.as_ref().filter(|_| !self.has_awaited && outcome.is_success()) {

@@ -36,6 +36,8 @@ pub struct Submit {
 }
 
 impl Run for Submit {
+    const USAGE_EXIT_CODE: u8 = 2;
+
     fn run(self) -> Result<ExitCode> {
         self.sweep.run("flux-submit", &self.command, std::iter::once(None))
     }

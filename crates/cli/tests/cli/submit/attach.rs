@@ -17,11 +17,11 @@ fn streams_and_the_exit_code_pass_through() {
     let output = inside(
         "head -c 3000000 /dev/urandom >blob; flux run cat <blob | cmp - blob
          flux run sh -c 'echo out; echo err >&2; exit 3' 2>err || echo $?; cat err
-         flux run sh -c 'kill -TERM $$' 2>/dev/null || echo $?
+         flux run sh -c 'kill -TERM $$' 2>err || echo $?; grep -o Terminated err
          flux run cat <&-
          echo kept | { flux run --input=/dev/null cat; cat; }",
     );
-    assert_eq!(output, "out\n3\nerr\nflux-job: the job exited with exit code 3\n143\nkept");
+    assert_eq!(output, "out\n3\nerr\nflux-job: the job exited with exit code 3\n143\nTerminated\nkept");
 }
 
 #[test]

@@ -105,6 +105,9 @@ fn a_bad_option_is_named_with_what_was_expected() {
     ] {
         assert_mentions(&outside(&format!("fails flux submit --dry-run {options} app")), &[message]);
     }
+    let once = "flux-run: invalid jobspec: tasks[0].command: expected a program and its arguments";
+    assert_eq!(outside("fails flux run ''"), once);
+    assert_eq!(outside("flux run --no-such-option app 2>/dev/null || echo $?"), "2");
 }
 
 #[test]
