@@ -4,6 +4,7 @@
 mod attach;
 mod conversions;
 mod instances;
+mod library;
 mod options;
 mod sweeps;
 
