@@ -79,6 +79,23 @@ END
 }
 
 #[test]
+fn the_number_of_tasks_follows_the_slots_that_were_granted() {
+    let script = r#"
+        placed() {
+            echo "{version: 999, resources: [$1], attributes: {system: {shell: {options: {cpu-affinity: 'off'}}}},
+                tasks: [{slot: s, count: $2, command: [/bin/echo, '{{node.id}}']}]}" >spec.yaml
+            flux job attach $(flux job submit spec.yaml) | sort | xargs
+        }
+        slot() { echo "{type: slot, label: s, count: $1, with: [$2]}"; }
+        cores='{type: core, count: 2}'
+        placed "$(slot '{min: 1}' "$cores")" '{per_slot: 1}'
+        placed "{type: node, count: '1-8', with: [$(slot 1 "$cores")]}" '{per_slot: 3}'
+        placed "$(slot 2 "{type: node, count: 1, with: [$cores]}")" '{total: 5}'
+        placed "$(slot 1 "{type: node, count: 2, with: [$cores]}")" '{per_resource: {type: node, count: 2}}'"#;
+    assert_eq!(cluster(2, script), "0 0 1 1\n0 0 0 1 1 1\n0 0 0 1 1\n0 0 1 1");
+}
+
+#[test]
 fn a_job_has_a_directory_with_its_files_while_it_runs() {
     let script = r#"
         printf '#!/bin/sh\necho $FLUX_JOB_TMPDIR >where; cd $FLUX_JOB_TMPDIR; cat data; mkdir -p a/b; chmod 0 a' >prog
