@@ -4,6 +4,7 @@
 #[allow(dead_code)]
 mod harness;
 
+mod control;
 mod instance;
 mod listing;
 mod pmi;
