@@ -28,7 +28,8 @@ fn what_can_never_be_met_is_refused_at_submission() {
             fails flux submit --dependency=$dependency true
         done
         results $(flux submit --dependency=afternotok:$id --dependency=afternotok:$id true); flux job last 9 | wc -l"#;
-    let causes = ["did not complete", "unknown job id", "use one of after,", "--job-name", "\"noon\"", "in, out or inout"];
+    let causes =
+        ["did not complete", "unknown job id", "use one of after,", "--job-name", "\"noon\"", "in, out or inout"];
     assert_mentions(&on_nodes(1, "", script), &[&causes[..], &["COMPLETED\n2"]].concat());
 }
 

@@ -66,7 +66,10 @@ fn a_slow_node_in_housekeeping_holds_up_only_itself_even_over_reloads() {
         fails flux housekeeping kill -t n2; flux housekeeping kill -t n1
         eventually 'test -z "$(flux housekeeping list -n)"'; drained"#;
     let output = on_nodes(3, &hook("housekeeping", "release-after = '0'"), &format!("{DRAINED}{script}"));
-    assert_mentions(&output, &["COMPLETED\nn1 1\n1\n", "no such housekeeping", "1 housekeeping of job ID was killed by signal 15"]);
+    assert_mentions(
+        &output,
+        &["COMPLETED\nn1 1\n1\n", "no such housekeeping", "1 housekeeping of job ID was killed by signal 15"],
+    );
 }
 
 #[test]

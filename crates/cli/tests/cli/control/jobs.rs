@@ -15,7 +15,10 @@ fn urgency_holds_and_orders_jobs() {
         flux job urgency -v $held default 2>old; flux queue drain
         echo; xargs <order; cat idle old
         fails flux job urgency $held 3"#;
-    assert_mentions(&on_nodes(1, "", script), &["raised first second low held\n1 jobs\nold urgency: job held\n", "inactive"]);
+    assert_mentions(
+        &on_nodes(1, "", script),
+        &["raised first second low held\n1 jobs\nold urgency: job held\n", "inactive"],
+    );
 }
 
 #[test]
@@ -29,7 +32,8 @@ fn cancel_selects_by_id_or_by_state() {
         fails flux cancel f1111zzz $running; results $running
         flux cancel --quiet --all 2>&1
         fails flux cancel; fails flux cancel --all $running; fails flux cancel --user=no-such-user"#;
-    let expected = ["Would cancel 4 jobs", "Canceled 3 jobs\nno time\nRUN\n", "unknown job id", "CANCELED\nerror", "no such user"];
+    let expected =
+        ["Would cancel 4 jobs", "Canceled 3 jobs\nno time\nRUN\n", "unknown job id", "CANCELED\nerror", "no such user"];
     assert_mentions(&on_nodes(1, "", script), &expected);
 }
 
@@ -44,8 +48,14 @@ fn only_a_fatal_exception_ends_a_job_and_a_signal_reaches_its_tasks() {
         fails flux job kill $waiting; fails flux job raise -t 'two words' $id
         flux job killall 2>&1; flux job raise -t oom $id; results $id; field $id exception.type
         flux job eventlog $id | grep -o 'note="the[^"]*"'"#;
-    let expected =
-        ["on 1 job", "RUN\n", "is not running", "one word", "(-f to confirm)\nFAILED\noom\n", "the disk is 100 times slower"];
+    let expected = [
+        "on 1 job",
+        "RUN\n",
+        "is not running",
+        "one word",
+        "(-f to confirm)\nFAILED\noom\n",
+        "the disk is 100 times slower",
+    ];
     assert_mentions(&on_nodes(1, "", script), &expected);
 }
 

@@ -23,5 +23,9 @@ gate='while test ! -e "$0"; do sleep 0.02; done'
 fn on_nodes(count: usize, config: &str, script: &str) -> String {
     let hosts = format!("n[0-{}]", count - 1);
     let resources = format!("[resource]\nnoverify = true\n[[resource.config]]\nhosts = '{hosts}'\ncores = '0'\n");
-    configured(&format!("-s{count} --test-hosts={hosts}"), &format!("{resources}{config}"), &format!("{FUNCTIONS}{script}"))
+    configured(
+        &format!("-s{count} --test-hosts={hosts}"),
+        &format!("{resources}{config}"),
+        &format!("{FUNCTIONS}{script}"),
+    )
 }

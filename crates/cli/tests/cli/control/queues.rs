@@ -62,7 +62,10 @@ fn a_virtual_queue_waits_for_its_parent() {
     let script = r#"
         flux queue start urgent; id=$(flux submit -q urgent true); flux queue idle
         flux queue start batch --quiet; results $id"#;
-    assert_eq!(on_nodes(3, SITE, script), "urgent: Scheduling is stopped: parent queue 'batch' is stopped\n1 jobs\nCOMPLETED");
+    assert_eq!(
+        on_nodes(3, SITE, script),
+        "urgent: Scheduling is stopped: parent queue 'batch' is stopped\n1 jobs\nCOMPLETED"
+    );
 }
 
 #[test]

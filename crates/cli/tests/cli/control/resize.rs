@@ -27,7 +27,8 @@ fn a_resize_that_cannot_be_done_changes_nothing() {
         fails flux job shrink $id 0; fails flux job shrink $id 1; fails flux job shrink $id elsewhere
         flux cancel $other; event $other clean; fails flux job grow $id -N2
         field $id nodelist; flux run -N2 true"#;
-    let expected = ["flux-job", "is not running", "no node", "is not on rank 1", "lacks a host", "policy limit of 2\nn0"];
+    let expected =
+        ["flux-job", "is not running", "no node", "is not on rank 1", "lacks a host", "policy limit of 2\nn0"];
     assert_mentions(&on_nodes(3, "[policy.limits]\njob-size.max.nnodes = 2", script), &expected);
 }
 
