@@ -1,7 +1,11 @@
 // SPDX-License-Identifier: MPL-2.0
 //! `flux exec`, `sproc`, `uri`, `proxy` and `relay`.
 
-use crate::harness::{Sandbox, assert_mentions, inside, outside};
+use ferroflux_format::Rank;
+use ferroflux_wire::Errno;
+use ferroflux_wire::proto::rexec::{Command, Exec, Io, Progress, Write};
+
+use crate::harness::{Instance, Sandbox, assert_mentions, inside, outside};
 
 /// Defines `./ssh`, which logs its arguments and runs the command here, through a shell as sshd would.
 const SSH: &str = r#"
@@ -81,7 +85,7 @@ fn a_slow_reader_holds_the_command_back() {
         r#"mkfifo pipe; exec 3<>pipe
         flux exec sh -c 'echo $$ >pid; exec yes' >pipe &
         written() { sed -n 's/^wchar: //p' /proc/$(cat pid)/io; }
-        eventually 'test "$(written)" -gt 1000000'
+        eventually 'test "$(written)" -gt 200000'
         until before=$(written); flux getattr rank >/dev/null; sleep 0.1; test $(written) = $before; do :; done
         test $before -lt 10000000 && echo bounded
         head -c 20000000 <&3 | wc -c
@@ -122,6 +126,74 @@ fn background_processes_end_with_their_instance() {
 fn the_death_of_the_helper_fails_its_commands_and_no_later_ones() {
     let out = inside(r#"fails flux exec sh -c 'flux getattr rank; kill -9 $PPID; sleep 600'; flux exec echo again"#);
     assert_mentions(&out, &["rexec-host", "ended with code 137", "again"]);
+}
+
+fn shell_request(script: &str, flags: u32, adjust: impl FnOnce(&mut Command)) -> Exec {
+    let mut cmd = Command { cmdline: ["bash", "-c", script].map(String::from).into(), ..Command::default() };
+    adjust(&mut cmd);
+    Exec { cmd, flags, local_flags: 0, signature: None }
+}
+
+#[test]
+fn a_channel_goes_both_ways_and_output_comes_by_the_line() {
+    let instance = Instance::start("");
+    let mut flux = instance.client();
+    let script = "cat <&$SIDE >&$SIDE; echo unwanted";
+    let request = shell_request(script, Exec::CHANNELS, |command| command.channels = vec!["SIDE".into()]);
+    let exec = flux.send_streaming(&request).unwrap();
+    for bytes in [&b"one\ntwo\nthr"[..], b"ee", b""] {
+        flux.send(&Write { matchtag: exec.tag(), io: Io::new("SIDE", Rank(0), bytes) }).unwrap();
+    }
+    let mut pieces = Vec::new();
+    while let Some(progress) = flux.next(&exec).unwrap() {
+        if let Progress::Output { mut io, .. } = progress {
+            pieces.push(String::from_utf8(io.take_bytes().unwrap()).unwrap());
+        }
+    }
+    assert_eq!(pieces, ["one\n", "two\n", "three", ""]);
+}
+
+#[test]
+fn input_beyond_the_credit_fails_the_process() {
+    let instance = Instance::start("");
+    let mut flux = instance.client();
+    let request =
+        shell_request("sleep 600", 0, |command| command.opts = [("stdin_BUFSIZE".into(), "4K".into())].into());
+    let exec = flux.send_streaming(&request).unwrap();
+    flux.send(&Write { matchtag: exec.tag(), io: Io::new("stdin", Rank(0), &[b'x'; 4097]) }).unwrap();
+    let error = std::iter::repeat_with(|| flux.wait(&exec)).find_map(Result::err).unwrap();
+    assert_eq!(error.errno, Errno::ENOSPC);
+}
+
+#[test]
+fn exec_takes_its_ranks_from_a_job() {
+    let out = tree(
+        r#"id=$(flux submit -N2 --requires=rank:1-2 sleep 600); event $id start
+        eventually 'test $(field $id state) = RUN'
+        flux exec -j $id flux getattr rank | sort | xargs
+        flux exec -j $id -x 0 flux getattr rank
+        flux cancel $id; flux job status $id >/dev/null 2>&1 || true
+        eventually "fails flux exec -j $id true | grep 'is not running'""#,
+    );
+    assert_eq!(out, "1 2\n2");
+}
+
+#[test]
+fn uri_follows_job_ids_down_and_up() {
+    let out = inside(
+        r#"outer=$(flux batch -N1 --output=/dev/null --wrap sleep 600)
+        uri=$(flux uri --wait $outer)
+        inner=$(flux proxy $outer flux alloc --bg -N1)
+        flux proxy $outer/$inner flux getattr instance-level
+        export FLUX_URI=$(flux uri $outer/$inner) top=$FLUX_URI
+        test "$(flux uri ..) $(flux uri /) $(flux uri /$outer)" = "$uri $top $uri"
+        plain=$(flux submit sleep 600); event $plain start
+        fails flux uri $plain
+        fails flux uri $(flux submit --urgency=hold true)
+        flux cancel $plain
+        fails flux uri --wait $plain"#,
+    );
+    assert_mentions(&out, &["2\n", "it is not an instance", "is not running yet", "is not running any more"]);
 }
 
 #[test]

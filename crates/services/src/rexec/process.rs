@@ -197,15 +197,18 @@ impl Process {
     }
 
     fn take_output(&mut self, stream: Stream, bytes: Bytes, cx: &mut Cx) -> Result<(), Error> {
-        self.plan.streams.get_mut(stream.0).ok_or(Errno::EPROTO)?.is_open = !bytes.is_empty();
-        self.forward(stream, &bytes, cx);
-        self.credit(bytes.len(), cx);
-        if self.plan.background && !bytes.is_empty() {
-            let text = String::from_utf8_lossy(&bytes);
+        let plan = self.plan.streams.get_mut(stream.0).ok_or(Errno::EPROTO)?;
+        plan.is_open = !bytes.is_empty();
+        let (count, pieces) = (bytes.len(), plan.pieces(bytes));
+        pieces.iter().for_each(|piece| self.forward(stream, piece, cx));
+        self.credit(count, cx);
+        if self.plan.background {
             let level = if stream == Stream::STDERR { Level::Warning } else { Level::Info };
+            let kept = pieces.concat();
+            let text = String::from_utf8_lossy(&kept);
             let lines = text.lines().skip(text.lines().count().saturating_sub(LOGGED_LINES));
             lines.for_each(|line| self.log(level, line, cx));
-            self.retain(stream, &bytes);
+            self.retain(stream, &kept);
         }
         Ok(())
     }
@@ -245,6 +248,9 @@ impl Process {
     }
 
     fn retain(&mut self, stream: Stream, bytes: &[u8]) {
+        if bytes.is_empty() {
+            return;
+        }
         self.retained.push_back((stream, Bytes::copy_from_slice(&bytes[bytes.len().saturating_sub(RETAINED_BYTES)..])));
         let mut total: usize = self.retained.iter().map(|(_, bytes)| bytes.len()).sum();
         while let Some((_, oldest)) = self.retained.pop_front_if(|_| total > RETAINED_BYTES) {

@@ -2,7 +2,9 @@
 //! Checks an `exec` request, and works out the streams of its process.
 
 use std::collections::BTreeSet;
+use std::mem;
 
+use bytes::Bytes;
 use ferroflux_format::size;
 use ferroflux_wire::Error;
 use ferroflux_wire::proto::rexec::{Command, Exec, Spawn, Stream};
@@ -12,6 +14,8 @@ const DEFAULT_BUFFER: usize = 4 << 20;
 /// RFC 42 lets a client send this much before it has any credit.
 const SMALLEST_BUFFER: usize = 4096;
 const LARGEST_BUFFER: usize = 1 << 30;
+/// A longer line is sent in pieces.
+const LONGEST_LINE: usize = 64 << 10;
 const MOST_CHANNELS: usize = 64;
 
 const FLAGS: u32 = Exec::STDOUT | Exec::STDERR | Exec::CHANNELS | Exec::CREDIT | Exec::WAITABLE;
@@ -33,6 +37,8 @@ pub(super) struct StreamPlan {
     pub room: Option<usize>,
     /// Whether the process writes this stream and has not closed it.
     pub is_open: bool,
+    /// The line that the process has begun, if its output is sent by the line.
+    pub partial_line: Option<Vec<u8>>,
 }
 
 pub(super) fn check(request: Exec, streaming: bool) -> Result<Plan, Error> {
@@ -62,6 +68,7 @@ pub(super) fn check(request: Exec, streaming: bool) -> Result<Plan, Error> {
         name: (*name).to_owned(),
         room: (![Stream::STDOUT, Stream::STDERR].contains(&Stream(number))).then_some(DEFAULT_BUFFER),
         is_open: Stream(number) != Stream::STDIN,
+        partial_line: Some(Vec::new()),
     };
     let mut streams: Vec<_> = names.iter().enumerate().map(stream).collect();
     for (option, value) in &command.opts {
@@ -70,7 +77,7 @@ pub(super) fn check(request: Exec, streaming: bool) -> Result<Plan, Error> {
     Ok(Plan { command, flags, own_group: local_flags & Exec::SHARED_GROUP == 0, background: !streaming, streams })
 }
 
-/// The buffering of output, by size or by line, is for the client's library: output is sent as it comes.
+/// Output needs no buffer of a chosen size, since the process is held back for a slow reader.
 fn apply(streams: &mut [StreamPlan], option: &str, value: &str) -> Result<(), Error> {
     let mut named = streams.iter_mut().filter_map(|stream| Some((option.strip_prefix(&stream.name)?, stream)));
     match named.find(|(rest, _)| ["_BUFSIZE", "_LINE_BUFFER"].contains(rest)) {
@@ -79,8 +86,32 @@ fn apply(streams: &mut [StreamPlan], option: &str, value: &str) -> Result<(), Er
             *room = bytes.clamp(SMALLEST_BUFFER, LARGEST_BUFFER);
             Ok(())
         }
+        Some(("_LINE_BUFFER", stream)) => {
+            let by_line: bool = value.parse().map_err(|_| Error::invalid("expected true or false"))?;
+            stream.partial_line = by_line.then(Vec::new);
+            Ok(())
+        }
         Some(_) => Ok(()),
         None => Err(Error::invalid("expected STREAM_BUFSIZE or STREAM_LINE_BUFFER")),
+    }
+}
+
+impl StreamPlan {
+    /// Cuts what the process wrote into the pieces to send. No bytes end the stream, and so does the last piece then.
+    pub fn pieces(&mut self, bytes: Bytes) -> Vec<Bytes> {
+        let Some(partial) = &mut self.partial_line else { return vec![bytes] };
+        let mut pieces = Vec::new();
+        for part in bytes.split_inclusive(|byte| *byte == b'\n') {
+            partial.extend_from_slice(part);
+            if part.ends_with(b"\n") || partial.len() >= LONGEST_LINE {
+                pieces.push(mem::take(partial).into());
+            }
+        }
+        if bytes.is_empty() {
+            pieces.extend((!partial.is_empty()).then(|| mem::take(partial).into()));
+            pieces.push(bytes);
+        }
+        pieces
     }
 }
 

@@ -24,7 +24,8 @@ pub struct Command {
     pub cmdline: Vec<String>,
     /// The environment; if empty, the broker's. `FLUX_URI` is always set to the broker's address.
     pub env: BTreeMap<String, String>,
-    /// Options: `STREAM_BUFSIZE` is how much input the server holds for a stream.
+    /// Options: `STREAM_BUFSIZE` is how much input the server holds for a stream, and `STREAM_LINE_BUFFER=false`
+    /// has output sent as it comes, not a line to a response.
     pub opts: BTreeMap<String, String>,
     /// Further streams: each is a socket, whose number is in the variable of its name.
     pub channels: Vec<String>,
@@ -282,7 +283,7 @@ pub enum Action {
 }
 
 /// Internal: how much of a process's output may be on its way to the caller.
-pub const OUTPUT_WINDOW: usize = 1 << 20;
+pub const OUTPUT_WINDOW: usize = 256 << 10;
 
 /// Internal: the parts of a [`Command`] that the helper needs.
 #[derive(Clone, Debug, Serialize, Deserialize)]

@@ -118,7 +118,10 @@ impl Exec {
             }
         };
         let (cmdline, label) = (self.command.clone(), self.label.clone());
-        let cmd = Command { cwd, cmdline, env: environment()?, label, ..Command::default() };
+        // Lines are put together here, so output can come in large pieces. A background process logs its lines.
+        let unbuffered = ["stdout", "stderr"].map(|stream| (format!("{stream}_LINE_BUFFER"), "false".to_owned()));
+        let opts = unbuffered.into_iter().filter(|_| !self.bg).collect();
+        let cmd = Command { cwd, cmdline, env: environment()?, opts, label, ..Command::default() };
         Ok(rexec::Exec { cmd, flags, local_flags: 0, signature: None })
     }
 
