@@ -126,10 +126,11 @@ impl Broker {
     fn await_quorum(&mut self, cx: &mut Cx) {
         self.open_to_clients();
         self.admit_children(cx);
-        self.come_online(cx);
+        // Before coming online, which may complete the quorum and end this stage.
         if self.rank == Rank::LEADER {
             self.warn_while("broker.quorum-warn", Broker::missing_brokers, cx);
         }
+        self.come_online(cx);
         self.check_progress(cx);
     }
 
