@@ -86,9 +86,19 @@ fn choose_method(config: &Config, named: Option<&str>, may_nest: bool) -> Result
         _ if !may_nest => Ok(Method::Single),
         _ => match launched::Launcher::from_env()? {
             None if named.is_some() => Err(Error::invalid("broker.boot-method is simple, but PMI_FD is not set")),
+            None if is_one_of_several_slurm_tasks() => Err(Error::invalid(
+                "srun started several brokers without PMI, so they cannot find each other; use `srun --mpi=pmi2`, \
+                 or -Sbroker.boot-method=single for an instance in each task",
+            )),
             launcher => Ok(launcher.map_or(Method::Single, Method::Launched)),
         },
     }
+}
+
+/// Whether `srun` started this very process, beside others. Each would run the initial program by itself.
+fn is_one_of_several_slurm_tasks() -> bool {
+    let number = |name| env::var(name).ok()?.parse::<u32>().ok();
+    number("SLURM_TASK_PID") == Some(std::process::id()) && number("SLURM_STEP_NUM_TASKS") > Some(1)
 }
 
 fn choose_tree(method: &Method, size: u32, tbon: Tbon, attributes: &mut Attributes) -> Result<Tree, Error> {
