@@ -5,6 +5,7 @@
 mod harness;
 
 mod control;
+mod cluster;
 mod instance;
 mod listing;
 mod pmi;

@@ -1,0 +1,31 @@
+// SPDX-License-Identifier: MPL-2.0
+//! MPI programs as jobs across three brokers.
+
+use super::isolated;
+
+/// Runs the program across nodes, aborts it, and runs it in a nested instance.
+fn run_with(compiler: &str, more: &str) -> String {
+    isolated(&format!(
+        r#"{compiler} sum.c -o sum
+        flux start -s3 -Stbon.topo=kary:1 bash -ec '
+            flux run -N3 --tasks-per-node=2 ./sum
+            flux run -N3 ./sum abort >/dev/null 2>&1 || echo exit $?
+            flux alloc -N2 flux run -N2 ./sum </dev/null
+            {more}'"#
+    ))
+}
+
+const COMMON: &str = "6 ranks, 2 on a node, sum to 15\nexit 7\n2 ranks, 1 on a node, sum to 1";
+
+#[test]
+#[ignore = "needs root and MPICH"]
+fn mpich_runs_across_brokers() {
+    let out = run_with("mpicc.mpich", "flux run -N3 ./sum names; flux alloc -N1 ./sum </dev/null");
+    assert_eq!(out, format!("{COMMON}\nharbour\n1 ranks, 1 on a node, sum to 0"));
+}
+
+#[test]
+#[ignore = "needs root and Open MPI 4"]
+fn open_mpi_runs_across_brokers() {
+    assert_eq!(run_with("mpicc.openmpi", ""), COMMON);
+}
