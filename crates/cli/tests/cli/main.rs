@@ -4,8 +4,8 @@
 #[allow(dead_code)]
 mod harness;
 
-mod control;
 mod cluster;
+mod control;
 mod instance;
 mod listing;
 mod pmi;
