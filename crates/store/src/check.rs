@@ -1,16 +1,21 @@
 // SPDX-License-Identifier: MPL-2.0
 //! Finds what is damaged in a store, and makes a sound one of the rest.
 
+use std::collections::BTreeSet;
 use std::sync::Arc;
 
-use ferroflux_wire::Error;
-use ferroflux_wire::proto::kvs::{CheckReport, Key};
+use ferroflux_wire::proto::kvs::{CheckReport, Key, PRIMARY};
+use ferroflux_wire::{Errno, Error};
 
 use crate::disk::Disk;
+use crate::draft::Draft;
+use crate::edit::Edit;
 use crate::log::{self, Scan, Scanned};
 use crate::tree::{Directory, Entry, Nodes};
 use crate::view::View;
-use crate::{Options, Writer, path};
+use crate::{OWNER, Options, Writer, path};
+
+const LOST_AND_FOUND: &str = "lost+found";
 
 /// The check of a store that is in use.
 pub struct LiveCheck {
@@ -44,6 +49,15 @@ impl LiveCheck {
         drop_unreadable(&mut self.snapshot, &mut self.report);
         Ok(self.report)
     }
+}
+
+/// What a repair does with the record of a job that has lost a key (RFC 16).
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum DamagedJobs {
+    /// The rest stays where it is.
+    Stay,
+    /// The rest moves below `lost+found`, so that no service takes it for a job.
+    SetAside,
 }
 
 /// A store that no broker has open, read as far as its damage allows.
@@ -82,8 +96,8 @@ impl Salvage {
     }
 
     /// Reads every key, and if anything is damaged, replaces the store by one that holds all that could be read.
-    pub fn repair(mut self) -> Result<CheckReport, Error> {
-        drop_unreadable(&mut self.writer.head, &mut self.report);
+    pub fn repair(mut self, jobs: DamagedJobs) -> Result<CheckReport, Error> {
+        let lost = drop_unreadable(&mut self.writer.head, &mut self.report);
         if self.report.damage.is_empty() {
             return Ok(self.report);
         }
@@ -91,23 +105,47 @@ impl Salvage {
             // A wrong id or generation in the manifest looks like this, and the files may well be whole.
             return Err(log::damaged("no key can be read, so a repair would keep nothing; the files are untouched"));
         }
+        if jobs == DamagedJobs::SetAside {
+            for job in lost.iter().filter_map(job_directory).collect::<BTreeSet<_>>() {
+                set_aside(&mut self.writer.head, job)?;
+            }
+        }
         self.writer.collect().map(|()| self.report)
     }
 }
 
-fn drop_unreadable(view: &mut View, report: &mut CheckReport) {
+/// The directory of the job that a key belongs to: `job` and the four parts of its id.
+fn job_directory(key: &Key) -> Option<String> {
+    let names: Vec<_> = key.path.split('.').take(5).collect();
+    (key.namespace == PRIMARY && matches!(names[..], ["job", _, _, _, _])).then(|| names.join("."))
+}
+
+/// This is not logged: the collection that follows writes the whole tree.
+fn set_aside(view: &mut View, job: String) -> Result<(), Error> {
+    let (mut draft, aside) = (Draft::new(OWNER, 2), path::join(LOST_AND_FOUND, &job));
+    match draft.apply(view, Edit::Copy(job.as_str().into(), aside.into())) {
+        Err(error) if error.errno == Errno::ENOENT => Ok(()),
+        copied => copied.and_then(|()| draft.apply(view, Edit::Prune(job.into()))),
+    }
+}
+
+/// Gives the keys that were dropped, or are directories that have lost entries.
+fn drop_unreadable(view: &mut View, report: &mut CheckReport) -> Vec<Key> {
+    let mut lost = Vec::new();
     for (name, namespace) in &mut view.namespaces {
-        let mut walk = Walk { nodes: &view.reader.0, namespace: name, report, buffer: Vec::new() };
+        let mut walk = Walk { nodes: &view.reader.0, namespace: name, report, lost: &mut lost, buffer: Vec::new() };
         if let Some(root) = walk.directory(&namespace.root, "") {
             namespace.root = root;
         }
     }
+    lost
 }
 
 struct Walk<'a> {
     nodes: &'a Nodes,
     namespace: &'a str,
     report: &'a mut CheckReport,
+    lost: &'a mut Vec<Key>,
     buffer: Vec<u8>,
 }
 
@@ -153,5 +191,6 @@ impl Walk<'_> {
     fn note(&mut self, path: &str, error: &Error) {
         let key = Key::new(self.namespace.to_owned(), if path.is_empty() { "." } else { path });
         self.report.damage.push(format!("key {key}: {}", log::describe(error)));
+        self.lost.push(key);
     }
 }

@@ -28,11 +28,13 @@ mod objects;
 mod open;
 mod path;
 mod stage;
+#[cfg(test)]
+mod tests;
 mod tree;
 mod view;
 mod writer;
 
-pub use check::{LiveCheck, Salvage};
+pub use check::{DamagedJobs, LiveCheck, Salvage};
 pub use collect::Collection;
 pub use draft::{Commit, Touch};
 pub use export::Export;

@@ -230,7 +230,7 @@ impl Writer {
     /// Applies a transaction to the head, and adds it to the record.
     fn stage(&mut self, Transaction { ops, cred }: Transaction, undo: &mut Undo) -> Result<Commit, Error> {
         let (mark, mut draft) = (self.appender.mark(), Draft::new(cred, ops.len()));
-        let mut encoded = Vec::with_capacity(ops.len() * 64);
+        let (mut encoded, edits_before) = (Vec::with_capacity(ops.len() * 64), self.edits_since_spill);
         let staged = ops.into_iter().try_for_each(|op| {
             check_allowed(&op, cred)?;
             self.edits_for(op)?.into_iter().flatten().try_for_each(|edit| {
@@ -241,6 +241,7 @@ impl Writer {
         });
         if let Err(error) = staged {
             draft.abandon(&mut self.head);
+            self.edits_since_spill = edits_before;
             self.appender.rewind(mark);
             self.shared.forget_from(mark);
             return Err(error);

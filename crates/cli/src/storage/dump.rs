@@ -2,7 +2,6 @@
 //! `flux dump`.
 
 use std::io::{self, IsTerminal};
-use std::iter;
 use std::path::PathBuf;
 use std::process::ExitCode;
 
@@ -10,10 +9,10 @@ use anyhow::{Result, bail, ensure};
 use ferroflux_client::Client;
 use ferroflux_format::Timestamp;
 use ferroflux_store::archive::{self, Progress};
-use ferroflux_wire::proto::kvs::{Export, ExportedItem};
+use ferroflux_wire::proto::kvs::ExportedItem;
 use ferroflux_wire::{Errno, Error};
 
-use super::{Tally, Tuning, needs_ferroflux, open_offline, warn};
+use super::{Tally, Tuning, open_offline, snapshot, warn};
 use crate::command::Run;
 
 /// Write one snapshot of the primary namespace to an archive that flux-core can read too
@@ -49,15 +48,7 @@ impl Run for Dump {
             }
             self.write(&mut ferroflux_store::Export::new(store.view())?)?;
         } else {
-            let mut flux = Client::connect()?;
-            let export = flux.send(&Export)?;
-            let first = flux.next(&export).map_err(needs_ferroflux)?;
-            let rest = iter::from_fn(|| first.as_ref().and_then(|_| flux.next(&export).transpose()));
-            let parts = first.clone().map(Ok).into_iter().chain(rest);
-            self.write(&mut parts.flat_map(|part| match part {
-                Ok(part) => part.items.into_iter().map(Ok).collect(),
-                Err(error) => vec![Err(error)],
-            }))?;
+            self.write(&mut snapshot::export(&mut Client::connect()?)?)?;
         }
         self.tally.finish("flux-dump: archived");
         Ok(ExitCode::SUCCESS)

@@ -7,6 +7,7 @@ mod fsck;
 mod gc;
 mod kvs;
 mod restore;
+mod snapshot;
 
 use std::io::{self, IsTerminal, Write};
 use std::path::Path;

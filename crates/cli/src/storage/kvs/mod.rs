@@ -71,7 +71,7 @@ fn write_object(object: &TreeObject, out: &mut impl Write) -> Result<()> {
 }
 
 /// The key of an entry of a directory.
-fn child(directory: &str, name: &str) -> String {
+pub fn child(directory: &str, name: &str) -> String {
     match directory.trim_end_matches('.') {
         "" => name.to_owned(),
         directory => format!("{directory}.{name}"),

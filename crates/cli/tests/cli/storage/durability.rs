@@ -1,0 +1,97 @@
+// SPDX-License-Identifier: MPL-2.0
+//! Restarts, dumps, garbage collection and damage.
+
+use crate::harness::{Sandbox, assert_mentions, inside, outside};
+
+#[test]
+fn an_answered_commit_survives_a_killed_broker() {
+    let output = outside(
+        "start() { flux start -Sstatedir=state \"$@\"; }
+        start sh -c 'flux kvs namespace create n; flux kvs put -N n k=kept; flux kvs getroot -N n >root
+            kill -9 $(flux getattr broker.pid)' || true
+        start flux kvs get -N n k; start flux kvs get --at=\"$(cat root)\" k
+        start bash -c 'fails flux fsck --statedir=state'",
+    );
+    assert_mentions(&output, &["kept\nkept\n", "in use"]);
+}
+
+#[test]
+fn a_dump_carries_keys_and_jobs_to_a_new_instance() {
+    let output = outside(
+        "flux start -Scontent.dump=all.tgz sh -c 'flux kvs put a.b=dumped; flux run --job-name=old echo out >/dev/null'
+        flux start -Scontent.restore=all.tgz sh -c 'flux kvs get a.b; flux jobs -ano {name}; flux job attach $(flux job last)'
+        tar xOf all.tgz a/b; echo
+        flux start -Sstatedir=state -Scontent.restore=auto -Scontent.dump=auto flux kvs put k=auto
+        rm -r state/store; flux start -Sstatedir=state -Scontent.restore=auto flux kvs get k; ls state/dump | grep -c RESTORE || true
+        fails flux start -Scontent.dump=all.zip true; fails flux start -Scontent.restore=missing.tgz true",
+    );
+    assert_mentions(&output, &["dumped\nold\nout\ndumped\nauto\n0\n", "must end in .tar", "missing.tgz"]);
+}
+
+#[test]
+fn a_restore_is_whole_or_nothing() {
+    let output = inside(
+        "flux kvs put a.small=1 a.large=$(printf %0999d 0); flux kvs link a l; flux dump -q all.tar
+        flux dump -q - | flux restore --key=copy --size-limit=900 - 2>&1 | grep a.large; flux kvs get copy.a.small
+        head -c 2000 all.tar | fails flux restore --key=copy -; flux kvs readlink copy.l
+        eventually '! flux kvs namespace list | grep scratch'
+        fails flux restore --checkpoint all.tar; fails flux restore --key=. all.tar",
+    );
+    assert_mentions(&output, &["999 bytes\n1\n", "damaged", "\na\n", "job manager", "names the root"]);
+}
+
+#[test]
+fn space_comes_back_with_gc_and_at_a_restart() {
+    let script = r#"size() { du -sb state/store | cut -f1; }
+        litter() { head -c 3000000 /dev/urandom | flux kvs put --raw big=-; flux kvs put big=small; test $(size) -gt 3000000; }
+        flux kvs get --watch --waitcreate --append --count=2 log >seen & watcher=$!
+        flux kvs put --append log=before; eventually 'test -s seen'
+        litter; flux gc >/dev/null; test $(size) -lt 500000
+        flux kvs put --append log=after; wait $watcher; xargs <seen; flux fsck -q; litter"#;
+    let sandbox = Sandbox::new();
+    assert_eq!(sandbox.inside("-Sstatedir=state", script), "before after");
+    assert_eq!(sandbox.inside("-Sstatedir=state", "test $(du -sb state/store | cut -f1) -lt 500000; flux kvs get big"), "small");
+}
+
+#[test]
+fn a_damaged_store_is_named_dumped_and_repaired() {
+    let output = outside(
+        r#"flux start -Sstatedir=state flux kvs put rotten=$(printf 'R%.0s' $(seq 99)) sound=kept
+        sed -i s/RRRRRRRR/RRRRxRRR/ state/store/*.log; sum=$(cat state/store/* | cksum)
+        fails flux start -Sstatedir=state true; fails flux fsck --statedir=state; fails flux dump --statedir=state d.tar
+        flux dump -q --statedir=state --ignore-failed-read - | tar t | grep -E 'sound|rotten'
+        test "$sum" = "$(cat state/store/* | cksum)"; test ! -e d.tar
+        fails flux fsck --statedir=state --repair; flux start -Sstatedir=state sh -c 'flux fsck -q && flux kvs get sound'"#,
+    );
+    assert_mentions(&output, &["flux fsck", "key rotten:", "--ignore-failed-read", "\nsound\n", "used again\nkept"]);
+}
+
+#[test]
+fn fsck_walks_a_snapshot_and_names_what_dangles() {
+    let output = inside(
+        r#"flux kvs namespace create n; flux fsck --verbose --rootref=$(flux kvs put -N n --blobref a.b=1 empty=) 2>&1
+        dangling='{"ver":1,"type":"valref","data":["sha1-'$(printf %040d 0)'"]}'
+        fails flux fsck --rootref=$(echo '{"ver":1,"type":"dir","data":{"lost":'$dangling'}}' | flux content store)"#,
+    );
+    assert_mentions(&output, &["a.b\nempty\n2 keys", "key lost:", "not in the content store"]);
+}
+
+#[test]
+fn the_state_of_flux_core_is_not_mistaken_for_none() {
+    let output = outside("mkdir state; touch state/content.sqlite; fails flux start -Sstatedir=state true");
+    assert_mentions(&output, &["state of flux-core", "content.restore"]);
+}
+
+#[test]
+#[ignore = "needs flux-core, whose flux command FLUX_CORE names"]
+fn dumps_go_both_ways_with_flux_core() {
+    let peer = std::env::var("FLUX_CORE").expect("FLUX_CORE names the flux command of flux-core");
+    let output = outside(&format!(
+        r#"ours=$(command -v flux); theirs() {{ FLUX_URI_RESOLVE_LOCAL=t {peer} "$@"; }}
+        theirs start -Scontent.dump=$PWD/theirs.tgz sh -c 'flux run --job-name=first echo one; flux kvs link -T n a.b l' >/dev/null
+        show='flux jobs -ano "{{name}} {{status}}"; flux job attach $(flux jobs -ano {{id}} | head -1); flux kvs readlink l'
+        $ours start -Scontent.restore=theirs.tgz -Scontent.dump=ours.tgz sh -c "$show; flux run --job-name=second echo two >/dev/null"
+        theirs start -Scontent.restore=$PWD/ours.tgz sh -c "$show; $ours dump -q - | tar t | grep -x l""#
+    ));
+    assert_mentions(&output, &["first COMPLETED\none\nn::a.b", "second COMPLETED\nfirst COMPLETED\ntwo\nn::a.b\nl"]);
+}

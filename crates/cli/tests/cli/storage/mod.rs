@@ -1,0 +1,6 @@
+// SPDX-License-Identifier: MPL-2.0
+//! The key-value store, the content store and their files.
+
+mod commands;
+mod durability;
+mod protocol;
