@@ -122,10 +122,10 @@ fn job_directory(key: &Key) -> Option<String> {
 
 /// This is not logged: the collection that follows writes the whole tree.
 fn set_aside(view: &mut View, job: String) -> Result<(), Error> {
-    let (mut draft, aside) = (Draft::new(OWNER, 2), path::join(LOST_AND_FOUND, &job));
-    match draft.apply(view, Edit::Copy(job.as_str().into(), aside.into())) {
+    let (mut draft, aside) = (Draft::default(), path::join(LOST_AND_FOUND, &job));
+    match draft.apply(view, Edit::Copy(job.as_str().into(), aside.into()), OWNER) {
         Err(error) if error.errno == Errno::ENOENT => Ok(()),
-        copied => copied.and_then(|()| draft.apply(view, Edit::Prune(job.into()))),
+        copied => copied.and_then(|()| draft.apply(view, Edit::Prune(job.into()), OWNER)),
     }
 }
 

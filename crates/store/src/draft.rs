@@ -14,7 +14,7 @@ use smol_str::SmolStr;
 use crate::edit::Edit;
 use crate::tree::{Directory, Entry, Nodes, Value};
 use crate::view::{self, LastLink, Namespace, View};
-use crate::{OWNER, path};
+use crate::path;
 
 /// What a transaction did.
 #[derive(Debug, Default)]
@@ -55,8 +55,8 @@ impl Undo {
     }
 }
 
+#[derive(Default)]
 pub(crate) struct Draft {
-    cred: Cred,
     undo: Undo,
     /// The last states of the namespaces that were removed.
     removed: BTreeMap<SmolStr, Namespace>,
@@ -64,24 +64,24 @@ pub(crate) struct Draft {
 }
 
 impl Draft {
-    pub fn new(cred: Cred, edits: usize) -> Draft {
-        Draft { cred, undo: Undo::default(), removed: BTreeMap::new(), touched: Vec::with_capacity(edits) }
+    pub fn touched(&self) -> &[(Key, Touch)] {
+        &self.touched
     }
 
     /// After an error the draft must be abandoned.
-    pub fn apply(&mut self, view: &mut View, edit: Edit) -> Result<(), Error> {
+    pub fn apply(&mut self, view: &mut View, edit: Edit, cred: Cred) -> Result<(), Error> {
         match edit {
-            Edit::Set(key, entry) => self.write(view, key, Action::Set(entry)),
-            Edit::Append(key, value) => self.write(view, key, Action::Append(value)),
-            Edit::Unlink(key) => self.write(view, key, Action::Unlink { prune: false }),
-            Edit::Prune(key) => self.write(view, key, Action::Unlink { prune: true }),
-            Edit::Copy(from, to) => match view.find(&from, LastLink::Keep, self.cred)? {
+            Edit::Set(key, entry) => self.write(view, key, Action::Set(entry), cred),
+            Edit::Append(key, value) => self.write(view, key, Action::Append(value), cred),
+            Edit::Unlink(key) => self.write(view, key, Action::Unlink { prune: false }, cred),
+            Edit::Prune(key) => self.write(view, key, Action::Unlink { prune: true }, cred),
+            Edit::Copy(from, to) => match view.find(&from, LastLink::Keep, cred)? {
                 Entry::Directory(root) if path::normalize(&to.path)?.is_empty() => {
-                    *self.open(view, &to.namespace)?.0 = root;
+                    *self.open(view, &to.namespace, cred)?.0 = root;
                     self.touched.push((Key::new(to.namespace, ""), Touch::Set));
                     Ok(())
                 }
-                entry => self.write(view, to, Action::Set(entry)),
+                entry => self.write(view, to, Action::Set(entry), cred),
             },
             Edit::CreateNamespace(name, owner) => self.create(view, name, owner),
             Edit::RemoveNamespace(name) => self.remove(view, name),
@@ -92,7 +92,7 @@ impl Draft {
         self.undo.restore(view);
     }
 
-    /// Ends the transaction, and adds what undoes it to `batch`.
+    /// Ends the transaction, and adds what undoes it to `batch`. The version is left for the caller to fill in.
     pub fn finish(mut self, view: &View, batch: &mut Undo) -> Commit {
         let mut commit = Commit { touched: self.touched, ..Commit::default() };
         for (name, before) in self.undo.0 {
@@ -103,8 +103,6 @@ impl Draft {
             }
             commit.changed.extend(now.or_else(|| self.removed.remove(&name)).map(|namespace| (name, namespace)));
         }
-        let last = commit.touched.last().and_then(|(key, _)| view.namespace(&key.namespace, OWNER).ok());
-        commit.version = last.or_else(|| view.namespaces.get(PRIMARY)).map_or(0, |namespace| namespace.version);
         commit
     }
 
@@ -134,17 +132,17 @@ impl Draft {
     }
 
     /// The root of a namespace, to be changed.
-    fn open<'a>(&mut self, view: &'a mut View, name: &str) -> Result<(&'a mut Directory, &'a Nodes), Error> {
+    fn open<'a>(&mut self, view: &'a mut View, name: &str, cred: Cred) -> Result<(&'a mut Directory, &'a Nodes), Error> {
         let namespace = view.namespaces.get_mut(name).ok_or_else(|| view::no_namespace(name))?;
-        view::admit(self.cred, name, namespace)?;
+        view::admit(cred, name, namespace)?;
         if self.undo.save(name, Some(namespace)) {
             namespace.version += 1;
         }
         Ok((&mut namespace.root, &view.reader.0))
     }
 
-    fn write(&mut self, view: &mut View, mut key: Key, action: Action) -> Result<(), Error> {
-        let (root, nodes) = self.open(view, &key.namespace)?;
+    fn write(&mut self, view: &mut View, mut key: Key, action: Action, cred: Cred) -> Result<(), Error> {
+        let (root, nodes) = self.open(view, &key.namespace, cred)?;
         let (touch, depth) = match &action {
             Action::Set(entry) => (Touch::Set, entry.depth()),
             Action::Append(_) => (Touch::Append, 0),

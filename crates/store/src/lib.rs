@@ -46,7 +46,7 @@ pub use open::Options;
 pub use path::{MAX_KEY_DEPTH, MAX_KEY_SIZE, normalize};
 pub use tree::{Directory, Entry, Value};
 pub use view::{LastLink, Namespace, Reader, View, no_namespace};
-pub use writer::{Transaction, Writer};
+pub use writer::{Transaction, Versions, Writer};
 
 /// The credentials of the instance owner, whoever that is.
 pub const OWNER: Cred = Cred { userid: UserId::UNKNOWN, roles: Roles::OWNER };

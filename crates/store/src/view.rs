@@ -20,7 +20,7 @@ use crate::tree::{Directory, Encoder, Entry, Nodes, Value};
 pub struct Namespace {
     /// The guest who may use it, or [`UserId::UNKNOWN`] if only the instance owner may.
     pub owner: UserId,
-    /// How many transactions have changed it.
+    /// Rises with every change.
     pub version: u64,
     /// Its root directory.
     pub root: Directory,

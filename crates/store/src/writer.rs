@@ -7,7 +7,7 @@ use std::mem;
 use std::sync::Arc;
 
 use ferroflux_wire::proto::content::HashAlgorithm;
-use ferroflux_wire::proto::kvs::{Key, Op, TreeObject};
+use ferroflux_wire::proto::kvs::{Key, Op, PRIMARY, TreeObject};
 use ferroflux_wire::{Cred, Error};
 use smol_str::SmolStr;
 
@@ -52,6 +52,16 @@ impl Transaction {
     pub(crate) fn objects(&self) -> impl Iterator<Item = &TreeObject> {
         self.ops.iter().filter_map(|op| if let Op::PutObject(_, object) = op { Some(object) } else { None })
     }
+}
+
+/// Which of the states that a group of transactions passes through must be seen.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Versions {
+    /// Each transaction makes a version.
+    Each,
+    /// They may share one, which saves copying the path to its keys for each. The first [`Commit`] then has all the
+    /// changes.
+    Last,
 }
 
 /// An open store.
@@ -138,10 +148,14 @@ impl Writer {
 
     /// Commits transactions in order, with one write and one sync. Each succeeds or fails by itself, unless the disk
     /// fails them all.
-    pub fn commit(&mut self, transactions: Vec<Transaction>) -> Vec<Result<Commit, Error>> {
-        self.recover_blobs(&transactions);
+    pub fn commit(&mut self, transactions: &[Transaction], versions: Versions) -> Vec<Result<Commit, Error>> {
+        self.recover_blobs(transactions);
         let mut undo = Undo::default();
-        let mut results: Vec<_> = transactions.into_iter().map(|each| self.stage(each, &mut undo)).collect();
+        let is_joined = versions == Versions::Last && transactions.len() > 1;
+        let mut results: Vec<_> = match is_joined.then(|| self.stage(transactions, &mut undo)) {
+            Some(Ok(commits)) => commits.into_iter().map(Ok).collect(),
+            None | Some(Err(_)) => transactions.chunks(1).map(|one| Ok(self.stage(one, &mut undo)?.remove(0))).collect(),
+        };
         let spill = self.edits_since_spill >= SPILL_EDITS;
         match if spill { self.spill(undo) } else { self.flush_or_undo(undo).map(|()| Vec::new()) } {
             Ok(spilled) => {
@@ -158,7 +172,7 @@ impl Writer {
 
     /// Commits one transaction of the instance owner.
     pub fn apply(&mut self, ops: Vec<Op>) -> Result<Commit, Error> {
-        self.commit(vec![Transaction { ops, cred: crate::OWNER }]).remove(0)
+        self.commit(&[Transaction { ops, cred: crate::OWNER }], Versions::Each).remove(0)
     }
 
     /// Records the present state, so that the next start replays nothing.
@@ -227,56 +241,67 @@ impl Writer {
         Ok(spilled)
     }
 
-    /// Applies a transaction to the head, and adds it to the record.
-    fn stage(&mut self, Transaction { ops, cred }: Transaction, undo: &mut Undo) -> Result<Commit, Error> {
-        let (mark, mut draft) = (self.appender.mark(), Draft::new(cred, ops.len()));
-        let (mut encoded, edits_before) = (Vec::with_capacity(ops.len() * 64), self.edits_since_spill);
-        let staged = ops.into_iter().try_for_each(|op| {
-            check_allowed(&op, cred)?;
-            self.edits_for(op)?.into_iter().flatten().try_for_each(|edit| {
-                edit.encode(&mut Encoder { placer: &mut Spill::new(&mut self.appender), out: &mut encoded })?;
-                self.edits_since_spill += 1;
-                draft.apply(&mut self.head, edit)
-            })
-        });
-        if let Err(error) = staged {
-            draft.abandon(&mut self.head);
-            self.edits_since_spill = edits_before;
-            self.appender.rewind(mark);
-            self.shared.forget_from(mark);
-            return Err(error);
-        }
+    /// Applies transactions to the head as one, and adds them to the record. The first gets all the changes.
+    fn stage(&mut self, group: &[Transaction], undo: &mut Undo) -> Result<Vec<Commit>, Error> {
+        let (mark, edits_before) = (self.appender.mark(), self.edits_since_spill);
+        let (mut draft, mut encoded) = (Draft::default(), Vec::new());
+        let staged = group.iter().map(|transaction| self.stage_ops(transaction, &mut draft, &mut encoded));
+        let versions = match staged.collect::<Result<Vec<_>, _>>() {
+            Ok(versions) => versions,
+            Err(error) => {
+                draft.abandon(&mut self.head);
+                self.edits_since_spill = edits_before;
+                self.appender.rewind(mark);
+                self.shared.forget_from(mark);
+                return Err(error);
+            }
+        };
         if !encoded.is_empty() {
             self.appender.add(Item::Transaction, &encoded);
         }
-        Ok(draft.finish(&self.head, undo))
+        let mut changes = draft.finish(&self.head, undo);
+        Ok(versions.into_iter().map(|version| Commit { version, ..mem::take(&mut changes) }).collect())
     }
 
-    fn edits_for(&mut self, op: Op) -> Result<[Option<Edit>; 2], Error> {
+    /// Gives the version that answers the transaction.
+    fn stage_ops(&mut self, Transaction { ops, cred }: &Transaction, draft: &mut Draft, out: &mut Vec<u8>) -> Result<u64, Error> {
+        let earlier = draft.touched().len();
+        for op in ops {
+            check_allowed(op, *cred)?;
+            for edit in self.edits_for(op)?.into_iter().flatten() {
+                edit.encode(&mut Encoder { placer: &mut Spill::new(&mut self.appender), out })?;
+                self.edits_since_spill += 1;
+                draft.apply(&mut self.head, edit, *cred)?;
+            }
+        }
+        let last = draft.touched()[earlier..].last().and_then(|(key, _)| self.head.namespaces.get(&*key.namespace));
+        Ok(last.or_else(|| self.head.namespaces.get(PRIMARY)).map_or(0, |namespace| namespace.version))
+    }
+
+    fn edits_for(&mut self, op: &Op) -> Result<[Option<Edit>; 2], Error> {
         let mut parts = |value| self.shared.stage(&mut self.appender, value);
         let edit = match op {
-            Op::Put(key, ref value) => Edit::Set(key, Entry::Value(Value::default().extended(&parts(value)))),
-            Op::Append(key, ref value) => Edit::Append(key, Value(parts(value).into_iter().collect())),
-            Op::Unlink(key) => Edit::Unlink(key),
-            Op::Prune(key) => Edit::Prune(key),
-            Op::Mkdir(key) => Edit::Set(key, Entry::Directory(Directory::default())),
+            Op::Put(key, value) => Edit::Set(key.clone(), Entry::Value(Value::default().extended(&parts(value)))),
+            Op::Append(key, value) => Edit::Append(key.clone(), Value(parts(value).as_slice().into())),
+            Op::Unlink(key) => Edit::Unlink(key.clone()),
+            Op::Prune(key) => Edit::Prune(key.clone()),
+            Op::Mkdir(key) => Edit::Set(key.clone(), Entry::Directory(Directory::default())),
             Op::Symlink(key, link) => {
-                path::check_link(&link)?;
-                Edit::Set(key, Entry::Symlink(Arc::new(link)))
+                path::check_link(link)?;
+                Edit::Set(key.clone(), Entry::Symlink(Arc::new(link.clone())))
             }
             Op::PutObject(key, object) => {
-                let entry = self.import(object).map_err(|error| error.context(&key))?;
-                Edit::Set(key, entry)
+                Edit::Set(key.clone(), self.import(object.clone()).map_err(|error| error.context(key))?)
             }
-            Op::Copy(from, to) => Edit::Copy(from, to),
-            Op::EnsureNamespace(name, _) if self.head.namespaces.contains_key(&*name) => return Ok([None, None]),
+            Op::Copy(from, to) => Edit::Copy(from.clone(), to.clone()),
+            Op::EnsureNamespace(name, _) if self.head.namespaces.contains_key(name.as_str()) => return Ok([None, None]),
             Op::CreateNamespace(name, owner) | Op::EnsureNamespace(name, owner) => {
-                Edit::CreateNamespace(name.into(), owner)
+                Edit::CreateNamespace(name.into(), *owner)
             }
             Op::RemoveNamespace(name) => Edit::RemoveNamespace(name.into()),
             Op::Freeze(name, key) => {
-                let remove = Edit::RemoveNamespace(name.as_str().into());
-                return Ok([Some(Edit::Copy(Key::new(name, ""), key)), Some(remove)]);
+                let copy = Edit::Copy(Key::new(name.clone(), ""), key.clone());
+                return Ok([Some(copy), Some(Edit::RemoveNamespace(name.into()))]);
             }
         };
         Ok([Some(edit), None])

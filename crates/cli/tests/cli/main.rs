@@ -16,3 +16,4 @@ mod sched;
 mod shell;
 mod submit;
 mod submit;
+mod storage;

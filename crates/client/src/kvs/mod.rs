@@ -23,6 +23,7 @@ mod write;
 
 use ferroflux_format::UserId;
 pub use ferroflux_wire::Bytes;
+use ferroflux_wire::proto::content;
 pub use ferroflux_wire::proto::content::Blobref;
 pub use ferroflux_wire::proto::kvs::{
     Committed, EntryKind, ListEntry, LookupFlags, NamespaceInfo, PRIMARY, Root, Symlink, TreeObject,
@@ -57,8 +58,10 @@ impl Client {
 
     /// Makes a namespace, which is empty unless it has a `root`. Only the instance owner and `guest` may use it.
     pub fn create_namespace(&mut self, name: &str, guest: Option<UserId>, root: Option<Blobref>) -> Result<(), Error> {
+        // flux-core requires a root.
+        let root = root.map_or_else(|| self.call(&content::Store(TreeObject::EMPTY_DIRECTORY.into())), Ok)?;
         let owner = guest.unwrap_or(UserId::UNKNOWN);
-        self.call(&CreateNamespace { namespace: name.to_owned(), owner, rootref: root, flags: 0 }).map(drop)
+        self.call(&CreateNamespace { namespace: name.to_owned(), owner, rootref: Some(root), flags: 0 }).map(drop)
     }
 
     /// Removes a namespace and all that it holds, if it exists.

@@ -54,7 +54,7 @@ impl Kvs<'_> {
         self.flux.call(&GetRoot { namespace: self.namespace.clone() })
     }
 
-    /// The version of the namespace, which every transaction that changes it raises (RFC 9).
+    /// The version of the namespace, which rises with every change (RFC 9).
     pub fn version(&mut self) -> Result<u64, Error> {
         let ours = self.try_ours(&Version { namespace: self.namespace.clone(), at_least: 0 })?;
         ours.map_or_else(|| Ok(self.root()?.rootseq), |applied| Ok(applied.rootseq))

@@ -55,7 +55,7 @@ impl Transaction {
         Transaction { flags: self.flags | Commit::SYNC, ..self }
     }
 
-    /// Asks flux-core not to join it with others, whose failure it would share. Ferroflux never does.
+    /// Asks flux-core not to join it with others, whose failure it would share. With Ferroflux each fails by itself.
     pub fn unmerged(self) -> Transaction {
         Transaction { flags: self.flags | Commit::NO_MERGE, ..self }
     }

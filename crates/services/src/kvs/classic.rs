@@ -115,6 +115,7 @@ fn commit(
     }
     let ops = ops.into_iter().map(|op| op.into_op(&namespace)).collect::<Result<_, _>>()?;
     let (cred, caller) = (caller.cred(), caller.clone());
+    kvs.rounds.keeps_versions = true;
     kvs.rounds.commit(Transaction { ops, cred }, move |kvs, result, cx| {
         match result.and_then(|_| kvs.view.namespace(&namespace, cred).cloned()) {
             Ok(version) => hash_root(&mut kvs.rounds, namespace, Some(version), cred, move |root, cx| {

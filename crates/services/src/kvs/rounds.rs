@@ -9,7 +9,7 @@ use std::collections::VecDeque;
 use std::mem;
 use std::task::Poll;
 
-use ferroflux_store::{Collection, Commit, Transaction, Writer};
+use ferroflux_store::{Collection, Commit, Transaction, Versions, Writer};
 use ferroflux_wire::Error;
 use ferroflux_wire::proto::log::Level;
 
@@ -37,6 +37,8 @@ pub(super) struct Rounds {
     /// Absent during a round.
     writer: Option<Box<Writer>>,
     transactions: Vec<(Transaction, Then<u64>)>,
+    /// One of the transactions needs a version of its own.
+    pub keeps_versions: bool,
     tasks: VecDeque<Task>,
     /// The copy that garbage collection has made, and what follows the switch to it.
     switch: Option<(Result<Collection, Error>, Then<u64>)>,
@@ -60,6 +62,7 @@ impl Rounds {
             log_size: writer.log_size(),
             writer: Some(Box::new(writer)),
             transactions: Vec::new(),
+            keeps_versions: false,
             tasks: VecDeque::new(),
             switch: None,
             is_failing: false,
@@ -67,7 +70,8 @@ impl Rounds {
         }
     }
 
-    /// Commits a transaction. `then` gets the new version, while the view is at exactly that.
+    /// Commits a transaction. `then` gets the new version. With [`Rounds::keeps_versions`], the view is at exactly
+    /// that meanwhile.
     pub fn commit(
         &mut self,
         transaction: Transaction,
@@ -133,10 +137,13 @@ impl Kvs {
                 return cx.offload(move || switch(writer, tasks, copied, then), Kvs::end_round);
             }
             let transactions = mem::take(&mut self.rounds.transactions);
+            let is_each_seen = mem::take(&mut self.rounds.keeps_versions) || self.waiting.has_watchers();
+            let versions = if is_each_seen { Versions::Each } else { Versions::Last };
+            let work = move || round(writer, transactions, versions, tasks);
             if is_quick {
-                self.end_round(round(writer, transactions, tasks), cx);
+                self.end_round(work(), cx);
             } else {
-                cx.offload(move || round(writer, transactions, tasks), Kvs::end_round);
+                cx.offload(work, Kvs::end_round);
             }
         }
         self.end_if_closed(cx);
@@ -169,9 +176,9 @@ impl Kvs {
     }
 }
 
-fn round(mut writer: Box<Writer>, transactions: Vec<(Transaction, Then<u64>)>, mut tasks: VecDeque<Task>) -> Done {
+fn round(mut writer: Box<Writer>, transactions: Vec<(Transaction, Then<u64>)>, versions: Versions, mut tasks: VecDeque<Task>) -> Done {
     let (transactions, thens): (Vec<_>, Vec<_>) = transactions.into_iter().unzip();
-    let commits = writer.commit(transactions).into_iter().zip(thens).collect();
+    let commits = writer.commit(&transactions, versions).into_iter().zip(thens).collect();
     let mut sequels = Vec::new();
     while let Some(sequel) = tasks.front_mut().and_then(|task| task(&mut writer)) {
         tasks.pop_front();

@@ -1,8 +1,8 @@
 // SPDX-License-Identifier: MPL-2.0
 //! The requests that wait for the tree to change.
 //!
-//! Commits enter the view one at a time, and each request that one concerns looks again before the next. So none
-//! misses a version, however commits are grouped.
+//! Commits enter the view one at a time, and each request that one concerns looks again before the next. While there
+//! is a watch, every transaction makes a version of its own, so a watch misses none however commits are grouped.
 
 use std::collections::BTreeMap;
 
@@ -50,6 +50,8 @@ pub(super) struct Waiting {
     interests: Interests,
     /// How many watches there have been.
     pub watches: u64,
+    /// How many of the waiters are watches.
+    watchers: usize,
 }
 
 /// Finds a key, and notes the places on the way.
@@ -69,6 +71,10 @@ impl Waiting {
         self.waiters.len()
     }
 
+    pub fn has_watchers(&self) -> bool {
+        self.watchers > 0
+    }
+
     pub fn get(&self, call: &CallKey) -> Option<&Request> {
         self.waiters.get(call).map(|waiter| &waiter.request)
     }
@@ -76,13 +82,14 @@ impl Waiting {
     pub fn take(&mut self, call: &CallKey) -> Option<Request> {
         let Waiter { request, places } = self.waiters.remove(call)?;
         places.iter().for_each(|place| self.interests.remove(place, call));
+        self.watchers -= usize::from(matches!(request, Request::Watch(_)));
         Some(request)
     }
 
     pub fn remove_all_of(&mut self, sender: &Sender) {
         let key = |tag| CallKey { sender: sender.clone(), tag: Matchtag(tag) };
-        for (call, waiter) in self.waiters.extract_if(key(0)..=key(u32::MAX), |_, _| true) {
-            waiter.places.iter().for_each(|place| self.interests.remove(place, &call));
+        while let Some((call, _)) = self.waiters.range(key(0)..=key(u32::MAX)).next() {
+            self.take(&call.clone());
         }
     }
 
@@ -122,6 +129,7 @@ impl Kvs {
             // A caller that gives two requests one tag cannot tell their answers apart, and keeps the later.
             self.waiting.take(&call);
             finder.places.iter().for_each(|place| self.waiting.interests.add(place, reach, &call));
+            self.waiting.watchers += usize::from(matches!(request, Request::Watch(_)));
             self.waiting.waiters.insert(call, Waiter { request, places: finder.places });
         }
     }

@@ -19,7 +19,7 @@ pub use lookup::{Query, Wanted};
 use sha1::Digest;
 
 use crate::log::{self, Appender, Item};
-use crate::tree::Value;
+use crate::tree::{Content, Part, Value};
 use crate::{Transaction, Writer, catalog, stage};
 
 fn digest(algorithm: HashAlgorithm, bytes: &[u8]) -> Blobref {
@@ -46,7 +46,7 @@ impl Writer {
             return Err(Error::new(Errno::EFBIG, cause));
         }
         let blobref = digest(self.hash(), bytes);
-        if self.catalog.blob(blobref)?.is_none() {
+        if self.blob(blobref)?.is_none() {
             let value = Value(stage::store(&mut self.appender, bytes).into_iter().collect());
             log_blob(&mut self.appender, blobref, &value)?;
             self.flush()?;
@@ -62,9 +62,16 @@ impl Writer {
         Poll::Ready(self.read_blob(blobref))
     }
 
+    /// Every store has the empty directory, since flux-core's clients refer to it without storing it.
+    fn blob(&self, blobref: Blobref) -> Result<Option<Value>, Error> {
+        let stored = self.catalog.blob(blobref)?;
+        let text = TreeObject::EMPTY_DIRECTORY.as_bytes();
+        let implied = || Value([Part::Bytes { begins_write: true, content: Content::Inline(text.into()) }].into());
+        Ok(stored.or_else(|| (digest(self.hash(), text) == blobref).then(implied)))
+    }
+
     fn find_blob(&self, blobref: Blobref) -> Result<Value, Error> {
-        self.catalog
-            .blob(blobref)?
+        self.blob(blobref)?
             .ok_or_else(|| Error::not_found(format_args!("{blobref} is not in the content store")))
     }
 
@@ -88,7 +95,7 @@ impl Writer {
     /// If a blob is missing, hashes the trees that were live when garbage was collected, in case it is theirs.
     fn recover_blob(&mut self, blobref: Blobref) -> Poll<Result<(), Error>> {
         while let Some(root) = self.unhashed.last().cloned()
-            && self.catalog.blob(blobref)?.is_none()
+            && self.blob(blobref)?.is_none()
         {
             ready!(self.hash_directory(&root))?;
             self.unhashed.pop();

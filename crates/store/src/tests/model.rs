@@ -8,12 +8,12 @@ use proptest::prelude::*;
 use proptest::test_runner::RngSeed;
 
 use super::*;
-use crate::{Collection, Transaction};
+use crate::{Collection, Transaction, Versions};
 
 #[derive(Clone, Debug)]
 enum Step {
     /// Transactions that share one write.
-    Commit(Vec<Vec<Op>>),
+    Commit(Vec<Vec<Op>>, Versions),
     /// The disk fails after some changes, during a transaction or a collection, and then the power is cut.
     Crash(Option<Vec<Op>>, u32, u64),
     Snapshot,
@@ -51,8 +51,9 @@ fn transaction() -> impl Strategy<Value = Vec<Op>> {
 }
 
 fn step() -> impl Strategy<Value = Step> {
+    let versions = prop_oneof![Just(Versions::Each), Just(Versions::Last)];
     prop_oneof![
-        14 => vec(transaction(), 1..4).prop_map(Step::Commit),
+        14 => (vec(transaction(), 1..4), versions).prop_map(|(group, versions)| Step::Commit(group, versions)),
         2 => (proptest::option::of(transaction()), 0..12u32, any::<u64>()).prop_map(|(ops, life, luck)| Step::Crash(ops, life, luck)),
         1 => Just(Step::Snapshot),
         2 => Just(Step::Hash),
@@ -140,7 +141,7 @@ impl World {
 
     fn take(&mut self, step: Step) {
         match step {
-            Step::Commit(group) => self.commit(group),
+            Step::Commit(group, versions) => self.commit(group, versions),
             Step::Crash(ops, life, luck) => self.crash(ops, life, luck),
             Step::Snapshot => self.snapshots.push((self.follower.clone(), self.map.clone())),
             Step::Hash => self.roots.push((root(&mut self.writer), self.map.clone())),
@@ -157,17 +158,19 @@ impl World {
         assert_eq!(contents(self.writer.view(), PRIMARY), self.map);
     }
 
-    fn commit(&mut self, group: Vec<Vec<Op>>) {
-        let results = self.writer.commit(group.iter().map(|ops| Transaction { ops: ops.clone(), cred: OWNER }).collect());
+    fn commit(&mut self, group: Vec<Vec<Op>>, versions: Versions) {
+        let transactions: Vec<_> = group.iter().map(|ops| Transaction { ops: ops.clone(), cred: OWNER }).collect();
+        let results = self.writer.commit(&transactions, versions);
         for (ops, result) in group.iter().zip(results) {
             let expected = after(&self.map, ops);
             assert_eq!(result.is_ok(), expected.is_some(), "{ops:?}: {result:?}");
             if let (Ok(commit), Some(map)) = (result, expected) {
                 commit.changed.into_iter().for_each(|(name, namespace)| self.follower.set(name, Some(namespace)));
-                assert_eq!(contents(&self.follower, PRIMARY), map);
+                assert!(versions == Versions::Last || contents(&self.follower, PRIMARY) == map);
                 self.map = map;
             }
         }
+        assert_eq!(contents(&self.follower, PRIMARY), self.map);
     }
 
     /// What was acknowledged must be there afterwards. What was not may be there, but only whole.
@@ -192,6 +195,8 @@ impl World {
         // The catalog is locked for as long as its writer lives.
         self.writer = new_store().1;
         self.writer = open(&self.disk);
+        let version = |view: &View| view.namespace(PRIMARY, OWNER).unwrap().version;
+        assert!(version(self.writer.view()) >= version(&self.follower));
         self.follower = self.writer.view().clone();
     }
 

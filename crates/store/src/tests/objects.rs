@@ -25,7 +25,9 @@ fn val(text: &'static str) -> TreeObject {
 #[test]
 fn small_trees_hash_as_in_flux_core() {
     let (_, mut writer) = new_store();
-    assert_eq!(root(&mut writer).to_string(), "sha1-c0a9faf907dda6216fd73bf81d0b3b21a1a8cb91");
+    let empty = "sha1-c0a9faf907dda6216fd73bf81d0b3b21a1a8cb91".parse().unwrap();
+    assert_eq!(load(&mut writer, empty), Ok(TreeObject::Dir(BTreeMap::new())));
+    assert_eq!(root(&mut writer), empty);
     let puts = [("a.b", "1"), ("a.c.d", "two"), ("e", ""), ("nl", "a\nb")].map(|(key, value)| Op::put(key, value));
     writer.apply(puts.into()).unwrap();
     writer.apply(vec![Op::put("long", "x".repeat(100)), Op::append("a.b", "23")]).unwrap();

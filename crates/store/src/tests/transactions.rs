@@ -6,7 +6,7 @@ use ferroflux_wire::proto::kvs::{Op, Piece, Symlink, Value};
 use ferroflux_wire::{Cred, Errno, Roles};
 
 use super::*;
-use crate::{MAX_KEY_DEPTH, MAX_KEY_SIZE, Transaction};
+use crate::{MAX_KEY_DEPTH, MAX_KEY_SIZE, Transaction, Versions};
 
 fn link(key: &str, target: &str) -> Op {
     Op::Symlink(key.into(), Symlink { namespace: None, target: target.into() })
@@ -73,7 +73,7 @@ fn a_guest_has_only_plain_keys_in_their_own_namespace() {
     let (guest, mine) = (Cred { userid: UserId(7), roles: Roles::USER }, |path| Key::new("mine", path));
     let create = |name: &str, owner| Op::CreateNamespace(name.into(), UserId(owner));
     writer.apply(vec![create("mine", 7), create("theirs", 8), Op::put("secret", "s"), Op::link_namespace(mine("up"), PRIMARY)]).unwrap();
-    let mut attempt = |op| writer.commit(vec![Transaction { ops: vec![op], cred: guest }]).remove(0).map(drop);
+    let mut attempt = |op| writer.commit(&[Transaction { ops: vec![op], cred: guest }], Versions::Each).remove(0).map(drop);
     assert_eq!(attempt(Op::put(mine("k"), "v")), Ok(()));
     for op in [
         Op::put("k", "v"),

@@ -78,7 +78,7 @@ fn snapshots_keep_the_past_and_seed_namespaces() {
 
 #[test]
 fn every_rank_reads_its_own_writes_and_sees_every_append() {
-    let script = r#"on() { FLUX_URI=${FLUX_URI%-0}-$1 flux "${@:2}"; }
+    let script = r#"on() { flux exec -r $1 flux "${@:2}"; }
         on 2 kvs eventlog get --waitcreate --watch --count=10 log >seen & watcher=$!
         for i in $(seq 10); do on 1 kvs eventlog append log e$i; done; wait $watcher; cut -d' ' -f2 seen | xargs
         on 2 kvs put k=far; on 2 kvs get k; flux kvs get k

@@ -84,6 +84,24 @@ fn the_state_of_flux_core_is_not_mistaken_for_none() {
 
 #[test]
 #[ignore = "needs flux-core, whose flux command FLUX_CORE names"]
+fn either_command_works_with_the_other_broker() {
+    let peer = std::env::var("FLUX_CORE").expect("FLUX_CORE names the flux command of flux-core");
+    let script = r#"kvs() { "$command" kvs "$@"; }; command=$1
+        kvs namespace create n; export FLUX_KVS_NAMESPACE=n
+        kvs put a.b=1; kvs put --append a.b=2; kvs link a l; kvs copy a z; kvs move z.b z.c; kvs mkdir m
+        kvs dir -R; kvs get --watch --append --count=2 l.b; kvs getroot; kvs wait 1; kvs namespace remove n"#;
+    let sandbox = Sandbox::new();
+    sandbox.write("script", script);
+    let run = |broker: &str, command: &str| {
+        sandbox.outside(&format!("FLUX_URI_RESOLVE_LOCAL=t {broker} start bash -e script {command}"))
+    };
+    let output = run("flux", &peer);
+    assert_mentions(&output, &["a.b = 12\nl -> a\nm.\nz.c = 12\n1\n2\n", "dirref"]);
+    assert_eq!(run(&peer, env!("CARGO_BIN_EXE_flux")), output);
+}
+
+#[test]
+#[ignore = "needs flux-core, whose flux command FLUX_CORE names"]
 fn dumps_go_both_ways_with_flux_core() {
     let peer = std::env::var("FLUX_CORE").expect("FLUX_CORE names the flux command of flux-core");
     let output = outside(&format!(

@@ -34,6 +34,11 @@ pub enum TreeObject {
     Symlink(Symlink),
 }
 
+impl TreeObject {
+    /// The blob of a directory that holds nothing.
+    pub const EMPTY_DIRECTORY: &str = r#"{"data":{},"type":"dir","ver":1}"#;
+}
+
 /// The data of an `hdir`.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Hdir {
