@@ -105,7 +105,10 @@ fn compare_puts(label: &str, durability: Durability, count: u32, hashes: bool) -
     }
     let ([small, large], ratio) = (best, best[1].div_duration_f64(best[0]));
     let is_met = ratio <= MAX_RATIO;
-    println!("put, {label}: {small:.1?} among {SMALL} keys, {large:.1?} among {LARGE}: {ratio:.2} times, {}", verdict(is_met));
+    println!(
+        "put, {label}: {small:.1?} among {SMALL} keys, {large:.1?} among {LARGE}: {ratio:.2} times, {}",
+        verdict(is_met)
+    );
     Ok(is_met)
 }
 
@@ -132,7 +135,9 @@ fn measure_space(kept: u64) -> Outcome<bool> {
     let is_met = after <= live * 1.1 + SLACK_BYTES;
     let [before, after, live] = [before, after, live].map(|bytes| bytes / 1e6);
     let outcome = verdict(is_met);
-    println!("{JOBS} jobs: {before:.1} MB; purged to {kept} and collected: {after:.1} MB for {live:.1} MB of values, {outcome}");
+    println!(
+        "{JOBS} jobs: {before:.1} MB; purged to {kept} and collected: {after:.1} MB for {live:.1} MB of values, {outcome}"
+    );
     Ok(is_met)
 }
 

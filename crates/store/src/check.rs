@@ -40,9 +40,9 @@ impl LiveCheck {
     /// Reads the whole log and every key. This takes long, and may run beside the writer.
     pub fn run(mut self) -> Result<CheckReport, Error> {
         let log = self.snapshot.nodes().log.clone();
-        let mut scan = Scan::new(&log, self.end)?;
-        while scan.position() < self.end {
-            if let Some(Scanned::Damage(error)) = scan.next()? {
+        let mut scan = Scan::new(&log, self.end)?.up_to_synced();
+        while let Some(scanned) = scan.next()? {
+            if let Scanned::Damage(error) = scanned {
                 self.report.damage.push(log::describe(&error));
             }
         }

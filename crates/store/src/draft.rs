@@ -12,9 +12,9 @@ use ferroflux_wire::{Cred, Errno, Error};
 use smol_str::SmolStr;
 
 use crate::edit::Edit;
+use crate::path;
 use crate::tree::{Directory, Entry, Nodes, Value};
 use crate::view::{self, LastLink, Namespace, View};
-use crate::path;
 
 /// What a transaction did.
 #[derive(Debug, Default)]
@@ -132,7 +132,12 @@ impl Draft {
     }
 
     /// The root of a namespace, to be changed.
-    fn open<'a>(&mut self, view: &'a mut View, name: &str, cred: Cred) -> Result<(&'a mut Directory, &'a Nodes), Error> {
+    fn open<'a>(
+        &mut self,
+        view: &'a mut View,
+        name: &str,
+        cred: Cred,
+    ) -> Result<(&'a mut Directory, &'a Nodes), Error> {
         let namespace = view.namespaces.get_mut(name).ok_or_else(|| view::no_namespace(name))?;
         view::admit(cred, name, namespace)?;
         if self.undo.save(name, Some(namespace)) {

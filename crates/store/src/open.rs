@@ -135,7 +135,9 @@ fn replay(body: &[u8], head: &mut View, catalog: &mut Catalog, on_damage: OnDama
 fn replay_transaction(edits: &[u8], head: &mut View) -> Result<(), Error> {
     let (mut input, mut draft) = (Unpacker::new(edits), Draft::default());
     while !input.rest().is_empty() {
-        if let Err(error) = Edit::unpack(&mut input).map_err(Error::from).and_then(|edit| draft.apply(head, edit, OWNER)) {
+        if let Err(error) =
+            Edit::unpack(&mut input).map_err(Error::from).and_then(|edit| draft.apply(head, edit, OWNER))
+        {
             draft.abandon(head);
             return Err(error.context("a transaction cannot be replayed"));
         }

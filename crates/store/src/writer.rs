@@ -154,7 +154,9 @@ impl Writer {
         let is_joined = versions == Versions::Last && transactions.len() > 1;
         let mut results: Vec<_> = match is_joined.then(|| self.stage(transactions, &mut undo)) {
             Some(Ok(commits)) => commits.into_iter().map(Ok).collect(),
-            None | Some(Err(_)) => transactions.chunks(1).map(|one| Ok(self.stage(one, &mut undo)?.remove(0))).collect(),
+            None | Some(Err(_)) => {
+                transactions.chunks(1).map(|one| Ok(self.stage(one, &mut undo)?.remove(0))).collect()
+            }
         };
         let spill = self.edits_since_spill >= SPILL_EDITS;
         match if spill { self.spill(undo) } else { self.flush_or_undo(undo).map(|()| Vec::new()) } {
@@ -264,7 +266,12 @@ impl Writer {
     }
 
     /// Gives the version that answers the transaction.
-    fn stage_ops(&mut self, Transaction { ops, cred }: &Transaction, draft: &mut Draft, out: &mut Vec<u8>) -> Result<u64, Error> {
+    fn stage_ops(
+        &mut self,
+        Transaction { ops, cred }: &Transaction,
+        draft: &mut Draft,
+        out: &mut Vec<u8>,
+    ) -> Result<u64, Error> {
         let earlier = draft.touched().len();
         for op in ops {
             check_allowed(op, *cred)?;
@@ -294,7 +301,9 @@ impl Writer {
                 Edit::Set(key.clone(), self.import(object.clone()).map_err(|error| error.context(key))?)
             }
             Op::Copy(from, to) => Edit::Copy(from.clone(), to.clone()),
-            Op::EnsureNamespace(name, _) if self.head.namespaces.contains_key(name.as_str()) => return Ok([None, None]),
+            Op::EnsureNamespace(name, _) if self.head.namespaces.contains_key(name.as_str()) => {
+                return Ok([None, None]);
+            }
             Op::CreateNamespace(name, owner) | Op::EnsureNamespace(name, owner) => {
                 Edit::CreateNamespace(name.into(), *owner)
             }

@@ -54,7 +54,9 @@ impl Run for Fsck {
         match damage.len() {
             0 => Ok(ExitCode::SUCCESS),
             faults if self.repair => bail!("damage found: {faults}; it is gone, and the store can be used again"),
-            faults => bail!("damage found: {faults}; with the instance down, --statedir=DIR --repair drops what is lost"),
+            faults => {
+                bail!("damage found: {faults}; with the instance down, --statedir=DIR --repair drops what is lost")
+            }
         }
     }
 }
@@ -70,7 +72,8 @@ impl Fsck {
     }
 
     fn check_instance(&self) -> Result<CheckReport> {
-        let mut flux = Client::connect().map_err(|error| error.context("without --statedir this checks an instance"))?;
+        let mut flux =
+            Client::connect().map_err(|error| error.context("without --statedir this checks an instance"))?;
         if let Some(root) = self.rootref {
             return self.tally(Walk::new(flux.kvs_in(PRIMARY).at(root)));
         }

@@ -77,7 +77,7 @@ pub(super) fn build(setup: &Setup) -> Result<Box<dyn Module>, Error> {
     let settings = Settings::read(&setup.config)?;
     let attribute = |name| setup.attributes.get(name).map(String::as_str);
     if let Some(name) = attribute(DUMP_ATTRIBUTE).filter(|&name| name != AUTO) {
-        Dump::is_compressed(name.as_ref()).map_err(|error| error.context(DUMP_ATTRIBUTE))?;
+        Dump::check_path(name.as_ref()).map_err(|error| error.context(DUMP_ATTRIBUTE))?;
     }
     let hash =
         attribute(HASH_ATTRIBUTE).map(str::parse).transpose().map_err(|error: Error| error.context(HASH_ATTRIBUTE))?;

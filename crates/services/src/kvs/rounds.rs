@@ -176,7 +176,12 @@ impl Kvs {
     }
 }
 
-fn round(mut writer: Box<Writer>, transactions: Vec<(Transaction, Then<u64>)>, versions: Versions, mut tasks: VecDeque<Task>) -> Done {
+fn round(
+    mut writer: Box<Writer>,
+    transactions: Vec<(Transaction, Then<u64>)>,
+    versions: Versions,
+    mut tasks: VecDeque<Task>,
+) -> Done {
     let (transactions, thens): (Vec<_>, Vec<_>) = transactions.into_iter().unzip();
     let commits = writer.commit(&transactions, versions).into_iter().zip(thens).collect();
     let mut sequels = Vec::new();

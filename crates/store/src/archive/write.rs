@@ -38,8 +38,16 @@ pub struct Dump<'a> {
 }
 
 impl Dump<'_> {
+    /// Checks the name and the directory of a file that will be saved later, when a mistake would cost the dump.
+    pub fn check_path(path: &Path) -> Result<(), Error> {
+        Dump::is_compressed(path)?;
+        let directory = std::path::absolute(path)?.with_file_name(".");
+        let access = rustix::fs::access(&directory, rustix::fs::Access::WRITE_OK);
+        access.map_err(|errno| Error::from(io::Error::from(errno)).context(path.display()))
+    }
+
     /// Whether the name of an archive asks for gzip. Any other format than tar is refused.
-    pub fn is_compressed(path: &Path) -> Result<bool, Error> {
+    fn is_compressed(path: &Path) -> Result<bool, Error> {
         let name = path.as_os_str().as_encoded_bytes();
         match () {
             () if name.ends_with(b".tgz") || name.ends_with(b".tar.gz") => Ok(true),

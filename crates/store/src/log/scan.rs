@@ -41,6 +41,13 @@ impl<'a> Scan<'a> {
         Ok(Scan { log, segments, synced: synced.max(1), position: 0, window: Vec::new(), window_start: 0 })
     }
 
+    /// Leaves out what is past the address that was synced, where a writer may be at work.
+    pub fn up_to_synced(mut self) -> Scan<'a> {
+        self.segments.retain(|(segment, _)| segment.base < self.synced);
+        self.segments.iter_mut().for_each(|(_, end)| *end = self.synced.min(*end));
+        self
+    }
+
     /// The address after what has been scanned.
     pub fn position(&self) -> u64 {
         self.position

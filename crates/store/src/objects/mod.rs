@@ -71,8 +71,7 @@ impl Writer {
     }
 
     fn find_blob(&self, blobref: Blobref) -> Result<Value, Error> {
-        self.blob(blobref)?
-            .ok_or_else(|| Error::not_found(format_args!("{blobref} is not in the content store")))
+        self.blob(blobref)?.ok_or_else(|| Error::not_found(format_args!("{blobref} is not in the content store")))
     }
 
     fn read_blob(&self, blobref: Blobref) -> Result<Bytes, Error> {

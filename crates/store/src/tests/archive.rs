@@ -57,6 +57,8 @@ fn an_archive_that_is_cut_short_or_altered_is_refused() {
     assert!(restore(&zeroed).unwrap_err().text.contains("damaged"));
     let scratch = tempfile::tempdir().unwrap();
     with_dump(&writer, |dump| dump.save(&scratch.path().join("dump.tgz"))).unwrap();
+    assert_eq!(Dump::check_path(&scratch.path().join("next.tar")), Ok(()));
+    assert!(Dump::check_path(&scratch.path().join("missing/dump.tgz")).unwrap_err().text.contains("No such file"));
     let mut compressed = std::fs::read(scratch.path().join("dump.tgz")).unwrap();
     assert_eq!(restore(&compressed), restore(&plain));
     let checksum = compressed.len() - 8;

@@ -5,8 +5,8 @@ use ferroflux_wire::Errno;
 use ferroflux_wire::proto::kvs::{Op, Piece, Value};
 
 use super::*;
-use crate::{DamagedJobs, Salvage};
 use crate::disk::{Directory, Disk, Durability};
+use crate::{DamagedJobs, Salvage};
 
 fn read(disk: &MemoryDisk, name: &str) -> Vec<u8> {
     let file = disk.open(name).unwrap();
@@ -55,7 +55,8 @@ fn a_full_disk_refuses_changes_and_recovers() {
     let rootref = root(&mut writer);
     assert!(writer.failure().is_none() && finish(|| writer.load_blob(rootref)).is_ok());
     drop(writer);
-    let expected = [("after", vec![b'x'; 200]), ("before", b"1".into())].map(|(key, value)| (key.into(), Plain::Value(value)));
+    let expected =
+        [("after", vec![b'x'; 200]), ("before", b"1".into())].map(|(key, value)| (key.into(), Plain::Value(value)));
     assert_eq!(contents(open(&disk).view(), PRIMARY), expected.into());
 }
 
@@ -167,7 +168,9 @@ fn fsck_names_the_damaged_key_and_a_repair_keeps_the_rest() {
     assert!(error.errno == Errno::EIO && error.text.contains("flux fsck"), "{error}");
     assert_eq!(writer.collect().unwrap_err().errno, Errno::EIO);
     let live = writer.start_check().run().unwrap();
-    assert!(matches!(&live.damage[..], [file, key] if file.starts_with(FIRST_SEGMENT) && key.starts_with("key dir.rotten:")));
+    assert!(
+        matches!(&live.damage[..], [file, key] if file.starts_with(FIRST_SEGMENT) && key.starts_with("key dir.rotten:"))
+    );
     drop(writer);
     let salvage = || Salvage::open(Arc::new(disk.clone())).unwrap();
     assert_eq!(salvage().check(), live);

@@ -105,7 +105,8 @@ fn apply(map: &mut Map, op: &Op) -> Option<()> {
         Op::Symlink(key, link) => set(map, &key.path, Plain::Link(link.to_string())),
         Op::Copy(from, to) => {
             let source = map.iter().filter(|(path, _)| is_within(path, &from.path));
-            let copies: Map = source.map(|(path, plain)| (path.replacen(&from.path, &to.path, 1), plain.clone())).collect();
+            let copies: Map =
+                source.map(|(path, plain)| (path.replacen(&from.path, &to.path, 1), plain.clone())).collect();
             set(map, &to.path, copies.get(&to.path)?.clone())?;
             map.extend(copies);
             Some(())
@@ -178,7 +179,10 @@ impl World {
         self.check_roots();
         self.disk.fail_after(Some(if ops.is_some() { life % 4 } else { life }));
         let changed = ops.as_ref().and_then(|ops| after(&self.map, ops));
-        let is_acknowledged = match ops { Some(ops) => self.writer.apply(ops).is_ok(), None => self.writer.collect().is_ok() };
+        let is_acknowledged = match ops {
+            Some(ops) => self.writer.apply(ops).is_ok(),
+            None => self.writer.collect().is_ok(),
+        };
         self.disk.cut_power(|| {
             luck = luck.rotate_left(1);
             luck & 3 != 0

@@ -32,7 +32,8 @@ fn small_trees_hash_as_in_flux_core() {
     writer.apply(puts.into()).unwrap();
     writer.apply(vec![Op::put("long", "x".repeat(100)), Op::append("a.b", "23")]).unwrap();
     assert_eq!(root(&mut writer).to_string(), "sha1-987d26c489a38cf579bb6b3f329da0a0c6711501");
-    let link = |namespace: Option<&str>, target: &str| Symlink { namespace: namespace.map(Into::into), target: target.into() };
+    let link =
+        |namespace: Option<&str>, target: &str| Symlink { namespace: namespace.map(Into::into), target: target.into() };
     let links = [Op::Symlink("l".into(), link(None, "a.c")), Op::Symlink("l2".into(), link(Some(PRIMARY), "x.y"))];
     writer.apply(links.into_iter().chain([Op::Mkdir("m".into())]).collect()).unwrap();
     assert_eq!(root(&mut writer).to_string(), "sha1-e7f6f687cf1ed7e4629948ba19b335a3c9e1b23c");
@@ -57,7 +58,9 @@ fn a_large_directory_is_an_hdir_whose_buckets_nest() {
         let Some(TreeObject::Dirref(first)) = bucket[0] else { panic!() };
         assert!(func == "city32" && matches!(load(&mut writer, first), Ok(TreeObject::Hdir(_))));
         for root in [None, Some(rootref)] {
-            assert!(matches!(look_up(&mut writer, root, ".", Wanted::Directory), Ok(TreeObject::Dir(all)) if all.len() == 400));
+            assert!(
+                matches!(look_up(&mut writer, root, ".", Wanted::Directory), Ok(TreeObject::Dir(all)) if all.len() == 400)
+            );
             assert_eq!(look_up(&mut writer, root, "k399", Wanted::Value), Ok(val("v")));
             assert_eq!(look_up(&mut writer, root, "k400", Wanted::Value).unwrap_err().errno, Errno::ENOENT);
         }

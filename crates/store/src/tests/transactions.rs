@@ -56,7 +56,9 @@ fn a_bad_transaction_changes_nothing() {
 fn a_guest_namespace_is_linked_and_then_frozen() {
     let (disk, mut writer) = new_store();
     let output = Key::new("job-1", "output");
-    writer.apply(vec![Op::CreateNamespace("job-1".into(), UserId(7)), Op::link_namespace("job.guest", "job-1")]).unwrap();
+    writer
+        .apply(vec![Op::CreateNamespace("job-1".into(), UserId(7)), Op::link_namespace("job.guest", "job-1")])
+        .unwrap();
     assert_eq!(writer.apply(vec![Op::append(&output, "a")]).unwrap().version, 1);
     drop(writer);
     let mut writer = open(&disk);
@@ -72,8 +74,16 @@ fn a_guest_has_only_plain_keys_in_their_own_namespace() {
     let (_, mut writer) = new_store();
     let (guest, mine) = (Cred { userid: UserId(7), roles: Roles::USER }, |path| Key::new("mine", path));
     let create = |name: &str, owner| Op::CreateNamespace(name.into(), UserId(owner));
-    writer.apply(vec![create("mine", 7), create("theirs", 8), Op::put("secret", "s"), Op::link_namespace(mine("up"), PRIMARY)]).unwrap();
-    let mut attempt = |op| writer.commit(&[Transaction { ops: vec![op], cred: guest }], Versions::Each).remove(0).map(drop);
+    writer
+        .apply(vec![
+            create("mine", 7),
+            create("theirs", 8),
+            Op::put("secret", "s"),
+            Op::link_namespace(mine("up"), PRIMARY),
+        ])
+        .unwrap();
+    let mut attempt =
+        |op| writer.commit(&[Transaction { ops: vec![op], cred: guest }], Versions::Each).remove(0).map(drop);
     assert_eq!(attempt(Op::put(mine("k"), "v")), Ok(()));
     for op in [
         Op::put("k", "v"),
@@ -97,7 +107,8 @@ fn a_guest_has_only_plain_keys_in_their_own_namespace() {
 fn a_repeated_environment_is_written_once_and_stays_shared() {
     let (_, mut writer) = new_store();
     let environment = "E".repeat(90);
-    let put = |job| Op::put(format!("job.{job}"), Value::from_iter([Piece::shared(environment.clone()), Piece::plain("!")]));
+    let put =
+        |job| Op::put(format!("job.{job}"), Value::from_iter([Piece::shared(environment.clone()), Piece::plain("!")]));
     // The piece is first staged by a transaction that fails.
     writer.apply(vec![put(0), Op::unlink(".")]).unwrap_err();
     (0..30).for_each(|job| drop(writer.apply(vec![put(job)]).unwrap()));

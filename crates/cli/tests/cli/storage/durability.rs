@@ -50,7 +50,10 @@ fn space_comes_back_with_gc_and_at_a_restart() {
         flux kvs put --append log=after; wait $watcher; xargs <seen; flux fsck -q; litter"#;
     let sandbox = Sandbox::new();
     assert_eq!(sandbox.inside("-Sstatedir=state", script), "before after");
-    assert_eq!(sandbox.inside("-Sstatedir=state", "test $(du -sb state/store | cut -f1) -lt 500000; flux kvs get big"), "small");
+    assert_eq!(
+        sandbox.inside("-Sstatedir=state", "test $(du -sb state/store | cut -f1) -lt 500000; flux kvs get big"),
+        "small"
+    );
 }
 
 #[test]
@@ -83,9 +86,9 @@ fn the_state_of_flux_core_is_not_mistaken_for_none() {
 }
 
 #[test]
-#[ignore = "needs flux-core, whose flux command FLUX_CORE names"]
-fn either_command_works_with_the_other_broker() {
-    let peer = std::env::var("FLUX_CORE").expect("FLUX_CORE names the flux command of flux-core");
+#[ignore = "needs flux-core, with the path of its flux in FERROFLUX_PEER"]
+fn our_commands_and_brokers_work_with_the_peers() {
+    let peer = std::env::var("FERROFLUX_PEER").unwrap();
     let script = r#"kvs() { "$command" kvs "$@"; }; command=$1
         kvs namespace create n; export FLUX_KVS_NAMESPACE=n
         kvs put a.b=1; kvs put --append a.b=2; kvs link a l; kvs copy a z; kvs move z.b z.c; kvs mkdir m
@@ -101,9 +104,9 @@ fn either_command_works_with_the_other_broker() {
 }
 
 #[test]
-#[ignore = "needs flux-core, whose flux command FLUX_CORE names"]
-fn dumps_go_both_ways_with_flux_core() {
-    let peer = std::env::var("FLUX_CORE").expect("FLUX_CORE names the flux command of flux-core");
+#[ignore = "needs flux-core, with the path of its flux in FERROFLUX_PEER"]
+fn dumps_go_both_ways_with_the_peer() {
+    let peer = std::env::var("FERROFLUX_PEER").unwrap();
     let output = outside(&format!(
         r#"ours=$(command -v flux); theirs() {{ FLUX_URI_RESOLVE_LOCAL=t {peer} "$@"; }}
         theirs start -Scontent.dump=$PWD/theirs.tgz sh -c 'flux run --job-name=first echo one; flux kvs link -T n a.b l' >/dev/null
