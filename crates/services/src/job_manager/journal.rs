@@ -99,7 +99,7 @@ fn live(change: &Change, jobspecs: &FxHashMap<JobId, &Bytes>, now: Timestamp) ->
     match change {
         Change::Event { id, index, event, detail } => {
             let mut message = message(*id, event.clone());
-            if event.event == Event::Validate {
+            if matches!(event.event, Event::Submit { .. }) {
                 message.jobspec = jobspecs.get(id).and_then(|jobspec| record::from_json(jobspec).ok());
             }
             if let Detail::Resources(resources) = detail {

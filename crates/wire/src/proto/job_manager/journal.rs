@@ -105,7 +105,7 @@ pub struct JobEvents {
     pub id: JobId,
     /// The events, in order.
     pub events: Vec<JobEvent>,
-    /// The jobspec, with the `validate` event.
+    /// The jobspec, with the `submit` event.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub jobspec: Option<Box<RawValue>>,
     /// R, with the `alloc` event.
