@@ -30,6 +30,8 @@ mod restart;
 mod settings;
 mod shutdown;
 mod submit;
+#[cfg(test)]
+mod tests;
 mod update;
 mod wait;
 

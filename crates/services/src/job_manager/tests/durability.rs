@@ -1,0 +1,227 @@
+// SPDX-License-Identifier: MPL-2.0
+//! What is acknowledged is durable: slow and full disks, crashes, and the ledger.
+
+use ferroflux_wire::proto::job_manager::{GetInfo, Purge, QueueStart, QueueStatus, Wait};
+use proptest::prelude::*;
+
+use super::*;
+
+#[test]
+fn nothing_is_told_before_it_is_committed() {
+    let mut rig = Rig::new("");
+    rig.disk = Disk::Slow;
+    let tag = rig.send_as(CLIENT, SubmitJobs { jobs: vec![plain(1)] });
+    assert!(rig.answers(tag).is_empty() && rig.sent.is_empty());
+    rig.sync();
+    assert_eq!((rig.answers(tag).len(), rig.take_sent()), (1, vec!["sched.alloc 1".into()]));
+    rig.grant(1, "0");
+    assert!(rig.sent.is_empty());
+    rig.sync();
+    assert_eq!(rig.take_sent(), ["runner.start 1"]);
+}
+
+#[test]
+fn a_full_disk_refuses_new_jobs_and_loses_no_event() {
+    let mut rig = Rig::new("");
+    rig.submit([plain(1)]);
+    rig.grant(1, "0");
+    rig.disk = Disk::Full;
+    let jobs = vec![dependent(2, &["string:a?type=out", "afterok:1"]), dependent(3, &["string:a", "singleton"])];
+    for jobs in [jobs, vec![plain(4)]] {
+        assert_eq!(rig.call(SubmitJobs { jobs }).unwrap_err().errno, Errno::ENOSPC);
+    }
+    rig.finish(1, 0);
+    rig.pass(5);
+    assert_eq!(rig.states([1]), "R");
+
+    rig.disk = Disk::Working;
+    rig.pass(1);
+    rig.submit([dependent(5, &["string:a", "singleton"])]);
+    assert_eq!(rig.states(1..=5), "INNNS");
+    rig.crash();
+    assert_eq!(rig.manager.service.stats()["active_jobs"], 1);
+}
+
+#[test]
+fn dependencies_survive_a_restart() {
+    let mut rig = Rig::new("");
+    rig.submit([
+        dependent(1, &["string:a?type=out"]),
+        dependent(2, &["afterok:1"]),
+        dependent(3, &["string:a"]),
+        dependent(4, &["singleton"]),
+        job(5, json!({"duration": 0, "dependencies": [{"scheme": "begin-time", "value": "1060"}]})),
+    ]);
+    rig.crash();
+    rig.connect(json!({"mode": "unlimited"}));
+    rig.submit([dependent(6, &["string:a"])]);
+    assert_eq!(rig.states(1..=6), "SDDDDD");
+    rig.complete(1);
+    assert_eq!(rig.states(1..=6), "ISSDDS");
+    [2, 3, 6].into_iter().for_each(|id| rig.complete(id));
+    rig.pass(60);
+    assert_eq!(rig.states(1..=6), "IIISSI");
+}
+
+#[test]
+fn a_restart_finds_the_same_with_the_ledger_and_without() {
+    for damage in [Some(&b""[..]), Some(b"nonsense\n"), None] {
+        let mut rig = Rig::new("");
+        rig.submit((1..=4).map(plain));
+        for id in [3, 1] {
+            rig.now += Duration::from_secs(1);
+            rig.complete(id);
+        }
+        match damage {
+            Some(text) => rig.kvs.get_mut(ledger::KEY).unwrap().extend(text),
+            None => _ = rig.kvs.remove(ledger::KEY),
+        }
+        rig.kvs.insert(JobId(4).kvs_key("eventlog"), b"torn".into());
+        for _ in 0..2 {
+            rig.crash();
+            assert_eq!(rig.manager.service.history.ids(), [JobId(3), JobId(1)]);
+            assert_eq!(rig.manager.service.select(|_| true), [JobId(2)]);
+        }
+        assert!(rig.log.iter().any(|line| line.contains("job.0000.0000.0000.0004")), "{:?}", rig.log);
+    }
+}
+
+#[test]
+fn purging_empties_the_store_but_ids_still_grow() {
+    let mut rig = Rig::bare("");
+    rig.submit((1..=3000).map(|id| NewJob { flags: if id <= 2 { Flags::WAITABLE } else { Flags::NONE }, ..plain(id) }));
+    (1..=3000).for_each(|id| _ = rig.call(cancel(id)).unwrap());
+    assert_eq!(rig.call(Wait { id: JobId::ANY }).unwrap()["id"], 1);
+    rig.crash();
+    assert_eq!(rig.call(Wait { id: JobId::ANY }).unwrap()["id"], 2);
+    assert_eq!(rig.call(Wait { id: JobId::ANY }).unwrap_err().errno, Errno::ECHILD);
+
+    let purge = Purge { age_limit: -1.0, num_limit: 0, batch: usize::MAX, force: true };
+    assert_eq!(rig.call(purge).unwrap()["count"], 3000);
+    assert!(rig.kvs.values().map(Vec::len).sum::<usize>() < 200, "{:?}", rig.kvs.keys());
+    rig.crash();
+    assert_eq!(rig.call(GetInfo).unwrap()["max_jobid"], 3000);
+}
+
+#[test]
+fn the_configured_limits_purge_the_oldest_jobs() {
+    let mut rig = Rig::new("[job-manager]\ninactive-num-limit = 2\ninactive-age-limit = '1h'");
+    rig.submit((1..=3).map(plain));
+    [2, 1, 3].into_iter().for_each(|id| rig.complete(id));
+    for (seconds, states) in [(1, "III"), (2, "INI"), (3000, "INI"), (600, "NNN")] {
+        rig.pass(seconds);
+        assert_eq!(rig.states(1..=3), states);
+    }
+}
+
+#[test]
+fn the_switches_of_queues_are_kept_unless_asked_not_to_be() {
+    for (config, expected) in [
+        ("[queues.a]\n[queues.b]", [true, false]),
+        ("[queues.a]\n[queues.b]\n[job-manager]\nstop-queues-on-restart = true", [false, false]),
+    ] {
+        let mut rig = Rig::new(config);
+        for (name, nocheckpoint) in [("a", false), ("b", true)] {
+            rig.call(QueueStart { name: Some(name.into()), all: false, start: true, reason: None, nocheckpoint })
+                .unwrap();
+        }
+        rig.crash();
+        rig.connect(json!({"mode": "unlimited"}));
+        let started =
+            ["a", "b"].map(|name| rig.call(QueueStatus { name: Some(name.into()) }).unwrap()["start"] == true);
+        assert_eq!(started, expected);
+    }
+}
+
+#[derive(Clone, Debug)]
+enum Move {
+    Submit(&'static [&'static str]),
+    Cancel(u64),
+    /// The scheduler or the execution service handles the oldest request.
+    Serve,
+    Sync,
+    FailOnce,
+    Crash,
+}
+
+fn any_move() -> impl Strategy<Value = Move> {
+    const DEPENDENCIES: &[&[&str]] = &[&[], &["singleton"], &["string:a?type=inout"], &["afterok:1", "string:a"]];
+    prop_oneof![
+        3 => proptest::sample::select(DEPENDENCIES).prop_map(Move::Submit),
+        1 => (1..8u64).prop_map(Move::Cancel),
+        6 => Just(Move::Serve),
+        6 => Just(Move::Sync),
+        1 => Just(Move::FailOnce),
+        1 => Just(Move::Crash),
+    ]
+}
+
+/// Handles the oldest request as a scheduler with endless resources would, or a service whose jobs end at once.
+fn serve(rig: &mut Rig, started: &mut BTreeSet<u64>) {
+    let Some(request) = rig.sent.pop_front() else { return };
+    let body: Json = request.body().unwrap();
+    let id = body["id"].as_u64().unwrap_or_default();
+    match &*request.topic {
+        "sched.alloc" => rig.grant(id, "0"),
+        "runner.start" => {
+            assert!(rig.fold(id).was_allocated(), "job {id} was started before its allocation was committed");
+            assert!(started.insert(id) || body["reattach"] == true, "job {id} was started twice");
+            rig.finish(id, 0);
+        }
+        _ => {}
+    }
+}
+
+proptest! {
+    #![proptest_config(ProptestConfig {
+        cases: 64,
+        rng_seed: proptest::test_runner::RngSeed::Fixed(21),
+        failure_persistence: None,
+        ..ProptestConfig::default()
+    })]
+
+    #[test]
+    fn every_accepted_job_ends_once_whatever_happens(moves in proptest::collection::vec(any_move(), 0..80)) {
+        let (mut rig, mut started) = (Rig::new(""), BTreeSet::new());
+        let (mut submissions, mut accepted) = (Vec::new(), Vec::new());
+        for next in moves {
+            rig.disk = Disk::Slow;
+            match next {
+                Move::Submit(dependencies) => {
+                    let jobs = vec![dependent(submissions.len() as u64 + 1, dependencies)];
+                    submissions.push(rig.send_as(CLIENT, SubmitJobs { jobs }));
+                }
+                Move::Cancel(id) => _ = rig.send_as(CLIENT, cancel(id)),
+                Move::Serve => serve(&mut rig, &mut started),
+                Move::Sync => rig.sync(),
+                Move::FailOnce => {
+                    rig.disk = Disk::Full;
+                    rig.sync();
+                    rig.disk = Disk::Slow;
+                    rig.pass(1);
+                }
+                Move::Crash => {
+                    rig.crash();
+                    rig.connect(json!({"mode": "limited", "limit": 2}));
+                }
+            }
+            for (id, &tag) in (1..).zip(&submissions) {
+                accepted.extend(rig.answers(tag).contains(&Ok(json!({"refused": []}))).then_some(id));
+            }
+        }
+        rig.disk = Disk::Working;
+        rig.sync();
+        while !rig.sent.is_empty() {
+            serve(&mut rig, &mut started);
+        }
+        prop_assert!(rig.manager.service.jobs.is_empty() && rig.manager.service.leases.0.is_empty());
+        prop_assert_eq!(rig.manager.service.running, 0);
+        for id in accepted {
+            let events = rig.events(id);
+            prop_assert!(events.ends_with("clean"), "job {}: {}", id, events);
+            for name in ["submit", "alloc", "start", "finish", "free", "clean"] {
+                prop_assert!(events.split(' ').filter(|event| *event == name).count() <= 1, "job {}: {}", id, events);
+            }
+        }
+    }
+}
