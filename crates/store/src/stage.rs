@@ -1,6 +1,8 @@
 // SPDX-License-Identifier: MPL-2.0
 //! Puts the bytes of values, and the nodes that are in memory, into the next record of the log.
 
+use std::sync::Arc;
+
 use bytes::Bytes;
 use ferroflux_wire::Error;
 use ferroflux_wire::proto::content::Blobref;
@@ -107,14 +109,15 @@ impl Placer for Spill<'_> {
             Link::Stored(stored) => return Ok(*stored),
             Link::Memory(node) => node,
         };
-        if let Some(stored) = self.placed.get(&link.id()) {
+        let is_shared = Arc::strong_count(node) > 1;
+        if is_shared && let Some(stored) = self.placed.get(&link.id()) {
             return Ok(*stored);
         }
         let start = scratch.len();
         let depth = Encoder { placer: self, out: scratch }.node(node)?;
         let stored = Stored { extent: self.appender.add_data(&scratch[start..]), depth };
         scratch.truncate(start);
-        self.placed.insert(link.id(), stored);
+        self.placed.extend(is_shared.then(|| (link.id(), stored)));
         self.digests.extend(node.digest.get().map(|digest| (stored.extent.address, *digest)));
         Ok(stored)
     }

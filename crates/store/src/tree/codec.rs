@@ -172,6 +172,11 @@ impl Directory {
 
 impl Value {
     pub(crate) fn unpack(input: &mut Unpacker) -> Result<Value, Malformed> {
+        // Most values have one part, which is worth an allocation less.
+        if input.rest().first() == Some(&1) {
+            input.byte()?;
+            return Ok(Value([Part::unpack(input)?].into()));
+        }
         list(input, Part::unpack).map(|parts| Value(parts.into()))
     }
 }
