@@ -21,22 +21,14 @@ use command::Command;
 
 /// Every command.
 const AREAS: &[&[Command]] = &[
-    // Instances and brokers.
     instance::COMMANDS,
     remote::COMMANDS,
-    // Submission.
     submit::COMMANDS,
-    // Job control.
     control::COMMANDS,
-    // Listing.
     listing::COMMANDS,
-    // Running jobs.
     running::COMMANDS,
-    // Resources.
     resource::COMMANDS,
-    // Scheduling.
     sched::COMMANDS,
-    // Storage.
     storage::COMMANDS,
 ];
 

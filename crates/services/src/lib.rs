@@ -5,6 +5,7 @@
 
 mod content;
 mod exec;
+mod ingest;
 mod job_info;
 mod job_list;
 pub mod job_manager;
@@ -14,8 +15,6 @@ mod relay;
 mod resource;
 mod rexec;
 mod sched;
-
-mod ingest;
 
 use ferroflux_broker::ModuleSpec;
 

@@ -1,11 +1,9 @@
 // SPDX-License-Identifier: MPL-2.0
 //! Tests through the real `flux` command, a module for each area.
 
-#[allow(dead_code)]
-mod harness;
-
 mod cluster;
 mod control;
+mod harness;
 mod instance;
 mod listing;
 mod pmi;
@@ -15,6 +13,4 @@ mod resources;
 mod sched;
 mod shell;
 mod storage;
-mod submit;
-mod submit;
 mod submit;
