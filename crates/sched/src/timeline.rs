@@ -5,13 +5,15 @@
 //! start and at the start of each reservation within it, and only those moments are kept.
 //!
 //! A job that endless ones block is given a reservation at the horizon, when all jobs are over. That holds off other
-//! endless jobs and no timed one.
+//! endless jobs and no timed one. Since one amount of a pool is as good as another, what such a reservation takes of a
+//! pool is kept out of what is free, and not only out of the pool's size.
 
 use std::borrow::Cow;
 use std::time::Duration;
 
 use ferroflux_format::{JobId, Timestamp};
 
+use crate::grant::Grant;
 use crate::machine::Machine;
 use crate::matcher::{Bias, Matcher, has_enough};
 use crate::pattern::Pattern;
@@ -45,11 +47,13 @@ pub(crate) struct Timeline {
     reservations: Vec<Reservation>,
     /// What the reservations at the horizon leave, if there are any.
     last: Option<Vacancy>,
+    /// The amounts of pools that those reservations take.
+    kept: Vec<Claim>,
 }
 
 impl Timeline {
     pub fn new(now: Timestamp, horizon: Timestamp) -> Timeline {
-        Timeline { now, horizon, reservations: Vec::new(), last: None }
+        Timeline { now, horizon, reservations: Vec::new(), last: None, kept: Vec::new() }
     }
 
     /// When a job that starts at `start` is over.
@@ -62,11 +66,11 @@ impl Timeline {
         self.reservations.iter().find(|reservation| reservation.job == job).map(|reservation| reservation.start)
     }
 
-    /// What is free at each moment after `start` that a job lasting until `end` must fit.
+    /// What is free at the start of each reservation between `start` and `end`.
     fn moments(&self, start: Timestamp, end: Timestamp) -> impl Iterator<Item = &Vacancy> {
         let within =
             self.reservations.iter().skip_while(move |it| it.start <= start).take_while(move |it| it.start < end);
-        within.map(|reservation| &reservation.vacancy).chain(self.last.as_ref().filter(|_| end >= self.horizon))
+        within.map(|reservation| &reservation.vacancy)
     }
 
     /// What stays free from `start` until `end`, given what is free at `start`. `None` if that is too little for
@@ -78,12 +82,16 @@ impl Timeline {
         at_start: &'v Vacancy,
         pattern: &Pattern,
     ) -> Option<Cow<'v, Vacancy>> {
-        if !has_enough(pattern, at_start) || !self.moments(start, end).all(|vacancy| has_enough(pattern, vacancy)) {
+        let last = self.last.as_ref().filter(|_| end >= self.horizon);
+        let suffices = |vacancy: &Vacancy| has_enough(pattern, vacancy);
+        if !suffices(at_start) || !self.moments(start, end).chain(last).all(suffices) {
             return None;
         }
-        self.moments(start, end).try_fold(Cow::Borrowed(at_start), |free, later| {
-            Some(free.intersection(machine, later)).filter(|free| has_enough(pattern, free)).map(Cow::Owned)
-        })
+        let narrow = |free: Cow<Vacancy>, later| Some(free.intersection(machine, later)).filter(suffices).map(Cow::Owned);
+        let mut free = self.moments(start, end).try_fold(Cow::Borrowed(at_start), narrow)?;
+        let Some(last) = last else { return Some(free) };
+        self.kept.iter().for_each(|&claim| free.to_mut().take_up_to(machine, claim));
+        narrow(free, last)
     }
 
     /// Takes note that claims, which lie in the [window](Self::window), are held from `start` until `end`.
@@ -109,7 +117,8 @@ impl Timeline {
             None => {
                 // Nothing says which job will end first, so it is the free resources that must be kept.
                 let matcher = Matcher { bias: Some(Bias::Free(present)), ..wish.matcher };
-                matcher.take(wish.pattern, self.last.get_or_insert_with(|| site.fresh.clone()));
+                let grant = matcher.take(wish.pattern, self.last.get_or_insert_with(|| site.fresh.clone()));
+                self.kept.extend(grant.iter().flat_map(Grant::claims).filter(|claim| claim.is_amount()));
             }
         }
     }

@@ -42,6 +42,11 @@ impl Claim {
         }
     }
 
+    /// Whether the claim is an amount of a pool.
+    pub fn is_amount(self) -> bool {
+        matches!(self, Claim::Inside { take: Take::Amount { .. }, .. } | Claim::Above(Take::Amount { .. }))
+    }
+
     /// Whether the claim keeps anything from other jobs.
     pub fn withholds(self) -> bool {
         !matches!(self, Claim::Inside { take: Take::Visit(_), .. } | Claim::Above(Take::Visit(_)))
@@ -170,6 +175,19 @@ impl Vacancy {
     pub fn take(&mut self, machine: &Machine, claim: Claim) {
         debug_assert!(self.has(machine, claim), "{claim:?} is not free");
         self.change(machine, claim, false);
+    }
+
+    /// Removes as much of an [amount](Claim::is_amount) as the vacancy has.
+    pub fn take_up_to(&mut self, machine: &Machine, mut claim: Claim) {
+        let (stock, take) = match &mut claim {
+            Claim::Nodes(_) => return,
+            Claim::Inside { node, take } => (self.stock(machine, *node), take),
+            Claim::Above(take) => (Some(&self.above), take),
+        };
+        if let (Some(stock), Take::Amount { pool, amount }) = (stock, take) {
+            *amount = stock.free_amount(*pool).min(*amount);
+            self.take(machine, claim);
+        }
     }
 
     /// Undoes [`Self::take`].

@@ -64,6 +64,26 @@ fn an_endless_job_cannot_take_what_a_blocked_one_waits_for() {
 }
 
 #[test]
+fn endless_jobs_cannot_nibble_at_a_pool_that_a_blocked_one_waits_for() {
+    for kind in ["memory", "ssd", "power"] {
+        let mut site = Blueprint { gigabytes: 16, storage: 16, watts: (16, 16), ..Blueprint::flat(1, 8) }.site();
+        let ask = |site: &mut Site, amount, seconds| site.submit(&format!("slot/[core;{kind}={amount}]"), seconds);
+        let [first, blocked, endless, timed] = [(6, 0), (12, 0), (1, 0), (4, 60)].map(|(n, t)| ask(&mut site, n, t));
+        assert_eq!([blocked, endless, timed].map(|id| site.runs(id)), [false, false, true], "{kind}");
+        site.end(first);
+        assert!(site.runs(blocked), "{kind}");
+    }
+}
+
+#[test]
+fn an_endless_job_may_have_the_rest_of_a_pool() {
+    let mut site = Blueprint { gigabytes: 16, gpus: 1, ..Blueprint::flat(1, 8) }.site();
+    site.place("slot/[core;gpu;memory=6]");
+    site.submit("slot/[core;gpu;memory=7]", 0);
+    assert!(site.fits("slot/[core;memory=3]") && !site.fits("slot/[core;memory=4]"));
+}
+
+#[test]
 fn the_end_of_the_instance_limits_jobs_and_starves_none() {
     let mut site = Blueprint::flat(1, 2).site();
     let end = EPOCH + Duration::from_secs(1000);
