@@ -114,7 +114,8 @@ impl Graph {
     /// The selection that a subgraph of this graph stands for: the reverse of [`Self::subgraph`].
     ///
     /// Nodes are found by rank, and other vertices by path. With `shorthand`, a vertex that is taken and has nothing
-    /// below it in the subgraph stands for all that it contains.
+    /// below it in the subgraph stands for all that it contains. One that is not taken and leads to nothing is shared,
+    /// and has the amount 0, unless it is a node.
     pub fn locate(&self, subgraph: &Self, shorthand: bool) -> Result<Selection, GraphError> {
         let mut found: FxHashMap<Place, Place> = FxHashMap::default();
         let mut amounts = BTreeMap::new();
@@ -127,10 +128,14 @@ impl Graph {
                 .ok_or_else(|| GraphError::NotInInventory(subgraph.path(theirs)))?;
             found.insert(theirs, ours);
             nodes.extend(self.rank(ours).map(|_| ours.vertex));
+            let is_empty = || subgraph.children(theirs, super::CONTAINMENT).next().is_none();
+            let is_node = ours.part.is_none() && self.rank(ours).is_some();
             if pool.exclusive {
                 amounts.insert(ours, pool.size);
+            } else if !is_node && is_empty() && subgraph.edges_below(theirs).next().is_none() {
+                amounts.entry(ours).or_insert(0);
             }
-            if pool.exclusive && shorthand && subgraph.children(theirs, super::CONTAINMENT).next().is_none() {
+            if pool.exclusive && shorthand && is_empty() {
                 let mut pending: Vec<Place> = self.children(ours, super::CONTAINMENT).collect();
                 while let Some(place) = pending.pop() {
                     amounts.insert(place, self.pool(place).size);

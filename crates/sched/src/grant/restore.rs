@@ -116,11 +116,11 @@ impl Restorer<'_> {
             match (cell.kind, amount) {
                 (Kind::CORE, _) if !listed(&children.cores) => {}
                 (Kind::GPU, _) if !listed(&children.gpus) => {}
-                (Kind::CORE | Kind::GPU, Some(None)) => takes.push(Take::Share(number)),
+                (Kind::CORE | Kind::GPU, Some(None | Some(0))) => takes.push(Take::Share(number)),
                 (Kind::CORE | Kind::GPU, _) => held.push(number),
-                (_, Some(Some(amount))) => match pool_take(layout, number, amount) {
-                    Some(take) => takes.push(take),
-                    None => held.push(number),
+                (_, Some(Some(amount))) => match take_of(layout, number, amount) {
+                    Take::Cells(_) => held.push(number),
+                    take => takes.push(take),
                 },
                 _ => {}
             }
@@ -139,10 +139,9 @@ impl Restorer<'_> {
 
     fn restore_above(&mut self, cells: Vec<(u32, u64)>, freed: &Idset) -> Result<(), RestoreError> {
         let (machine, freed) = (self.machine, self.machine.nodes_at(freed));
-        for &(cell, amount) in &cells {
-            self.take(Claim::Above(pool_take(&machine.above, cell, amount).unwrap_or(Take::Cells(Span::of(cell)))))?;
-        }
-        for (cell, _) in cells.into_iter().filter(|&(cell, _)| machine.above.pool_at(cell).is_none()) {
+        let takes = || cells.iter().map(|&(cell, amount)| (cell, take_of(&machine.above, cell, amount)));
+        takes().try_for_each(|(_, take)| self.take(Claim::Above(take)))?;
+        for (cell, _) in takes().filter(|(_, take)| matches!(take, Take::Cells(_))) {
             let rest = self.vacancy.remainder(machine, cell).into_iter();
             rest.filter_map(|claim| claim.split(&freed).1).try_for_each(|claim| self.take(claim))?;
         }
@@ -150,7 +149,11 @@ impl Restorer<'_> {
     }
 }
 
-/// An amount in a vertex's own unit, if its cell is a pool.
-fn pool_take(layout: &Layout, cell: u32, amount: u64) -> Option<Take> {
-    layout.pool_at(cell).map(|pool| Take::Amount { pool, amount: amount.saturating_mul(layout.pool(pool).grain) })
+/// What it is to have an amount of a cell, in its vertex's own unit. To have none of it is to share it.
+fn take_of(layout: &Layout, cell: u32, amount: u64) -> Take {
+    match layout.pool_at(cell) {
+        Some(pool) => Take::Amount { pool, amount: amount.saturating_mul(layout.pool(pool).grain) },
+        None if amount == 0 => Take::Share(cell),
+        None => Take::Cells(Span::of(cell)),
+    }
 }

@@ -109,7 +109,7 @@ impl Attempt<'_> {
             return false;
         }
         let (own_role, role_of_rest) = pick.roles();
-        match (pick.exclusive, pick.with.parts.is_empty()) {
+        match (pick.exclusive, self.items.len() == mark.items) {
             (true, _) => self.take(Claim::Above(Take::Cells(Span::of(cell))), own_role),
             (false, true) => self.take(Claim::Above(Take::Share(cell)), own_role),
             (false, false) => self.take(Claim::Above(Take::Visit(cell)), own_role),

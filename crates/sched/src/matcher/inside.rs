@@ -208,14 +208,14 @@ impl Filling<'_> {
     }
 
     fn try_cell(&mut self, pick: &Pick, cell: u32) -> bool {
-        let (layout, is_leaf) = (self.room.layout, pick.with.parts.is_empty());
-        let mark = (self.stock.clone(), self.taken.len());
+        let (layout, before) = (self.room.layout, self.taken.len());
+        let mark = (self.stock.clone(), before);
         if !self.place(&pick.with, 1, layout.below(cell)) {
             self.undo(mark);
             return false;
         }
         let (own_role, role_of_rest) = pick.roles();
-        match (pick.exclusive, is_leaf) {
+        match (pick.exclusive, self.taken.len() == before) {
             (true, _) => self.take(Take::Cells(Span::of(cell)), own_role),
             (false, true) => self.take(Take::Share(cell), own_role),
             (false, false) => self.take(Take::Visit(cell), own_role),

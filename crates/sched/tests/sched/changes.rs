@@ -33,6 +33,23 @@ fn a_reload_keeps_what_is_withheld_and_what_is_shared() {
 }
 
 #[test]
+fn a_reload_keeps_shared_devices_and_containers_from_being_held() {
+    let machine = Blueprint { racks: 2, cards: true, sockets: 2, ..Blueprint::flat(2, 2) };
+    for (shared, exclusive) in [
+        ("node{id:\"1\"}/slot/[core;ib10g{-x}]", "node{id:\"1\"}/slot/[core;ib10g]"),
+        ("node{id:\"0\"}/slot/[core;socket{-x,id:\"1\"}]", "node{id:\"0\"}/slot/socket"),
+        ("[rack{-x,id:\"1\"};slot/core]", "slot/rack"),
+    ] {
+        let mut site = machine.site();
+        let job = site.submit(shared, 0);
+        site.reload();
+        assert!(site.fits(shared) && !site.fits(exclusive), "{shared}");
+        site.end(job);
+        assert!(site.fits(exclusive) && site.fits("slot=2/rack"), "{shared}");
+    }
+}
+
+#[test]
 fn a_restore_leaves_out_freed_ranks_and_refuses_what_cannot_be() {
     let resources = Blueprint::flat(3, 4).site().place("slot=3/node");
     let mut site = Blueprint::flat(2, 4).site();

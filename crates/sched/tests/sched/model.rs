@@ -73,7 +73,7 @@ impl<'a> Ledger<'a> {
         let mut ledger = Ledger { site, used: BTreeMap::new() };
         for resources in jobs {
             let selection = site.graph.locate(resources.graph().unwrap(), false).unwrap();
-            let mut own: BTreeMap<Place, u64> = selection.amounts().collect();
+            let mut own: BTreeMap<Place, u64> = selection.amounts().filter(|(_, amount)| *amount > 0).collect();
             let contents = own.keys().flat_map(|&place| ledger.below(place)).collect::<Vec<_>>();
             own.extend(contents.into_iter().map(|place| (place, site.graph.pool(place).size)));
             for (place, amount) in own {
