@@ -43,7 +43,7 @@ struct Compiler<'a> {
 pub(crate) fn compile(machine: &Machine, resources: &[Resource]) -> Result<Pattern, Refusal> {
     let mut compiler = Compiler { machine, labels: Vec::new(), owners: Vec::new() };
     let scope = Scope { instances: 1, exclusive: false, labels: SmallVec::new() };
-    let (with, unplaced) = compiler.above(resources, &scope)?;
+    let (with, unplaced) = compiler.above(resources, &scope, false)?;
     if !unplaced.is_empty() {
         return Err(Refusal::Nowhere);
     }
@@ -215,24 +215,26 @@ impl Compiler<'_> {
     }
 
     /// Compiles what no node encloses. It also returns what must flow to nodes, if there are none in here.
-    fn above(&mut self, vertices: &[Resource], scope: &Scope) -> Result<(Contents, Needs), Refusal> {
+    ///
+    /// With `for_node`, they are the contents of a slot of one node, and its pools are those that serve that node.
+    fn above(&mut self, vertices: &[Resource], scope: &Scope, for_node: bool) -> Result<(Contents, Needs), Refusal> {
         let (mut parts, mut flows) = (Vec::new(), Needs::new());
         for vertex in vertices {
             match self.level(vertex, false)? {
                 Level::Inside => parts.push(self.packed(vertex, scope)?),
                 _ if vertex.is_slot() => {
                     let scope = self.enter_slot(vertex, scope);
-                    let (with, unplaced) = self.above(&vertex.with, &scope)?;
+                    let (with, unplaced) = self.above(&vertex.with, &scope, self.is_one_node(&vertex.with)?)?;
                     add_needs(&mut flows, &unplaced, vertex.count.min());
                     parts.push(Part::Slots(Slots { count: vertex.count.min(), with }));
                 }
                 Level::Node => parts.push(self.node(vertex, scope)?),
-                Level::Pool if self.is_flow(vertex)? => {
+                Level::Pool if self.is_drawn(vertex, for_node)? => {
                     let kind = self.kind(vertex)?;
                     add_needs(&mut flows, &[(kind, self.amount(vertex, kind)?)], 1);
                 }
                 Level::Pool | Level::Above => {
-                    let (with, unplaced) = self.above(&vertex.with, &scope.within(vertex))?;
+                    let (with, unplaced) = self.above(&vertex.with, &scope.within(vertex), false)?;
                     add_needs(&mut flows, &unplaced, vertex.count.min());
                     parts.push(self.pick(vertex, scope, with)?);
                 }
@@ -248,9 +250,19 @@ impl Compiler<'_> {
         Ok((contents, flows))
     }
 
-    fn is_flow(&self, vertex: &Resource) -> Result<bool, Refusal> {
-        let has_conduits = self.machine.supply(self.kind(vertex)?).is_some_and(|supply| supply.has_conduits);
-        Ok(has_conduits && vertex.with.is_empty() && vertex.id.is_none())
+    /// Whether a pool beside nodes is drawn through them, and not from anywhere.
+    fn is_drawn(&self, vertex: &Resource, for_node: bool) -> Result<bool, Refusal> {
+        let drawn = self.machine.supply(self.kind(vertex)?).is_some_and(|supply| for_node || supply.has_conduits);
+        Ok(drawn && vertex.with.is_empty() && vertex.id.is_none())
+    }
+
+    /// Whether `vertices` are one node and pools.
+    fn is_one_node(&self, vertices: &[Resource]) -> Result<bool, Refusal> {
+        let mut others = Vec::new();
+        for vertex in vertices {
+            others.extend(Some((self.level(vertex, false)?, vertex)).filter(|(level, _)| *level != Level::Pool));
+        }
+        Ok(matches!(others[..], [(Level::Node, node)] if !node.is_slot() && node.count.min() == 1))
     }
 }
 

@@ -3,7 +3,9 @@
 
 use std::sync::Arc;
 
-use ferroflux_resource::{Children, Graph, ResourceSet};
+use ferroflux_format::Rank;
+use ferroflux_resource::graph::{GraphBuilder, Pool};
+use ferroflux_resource::{Children, Graph, ResourceSet, Shape};
 use ferroflux_sched::{MatchFormat, MatchPolicy, Settings};
 
 use crate::support::{Blueprint, Site, held, ids};
@@ -142,6 +144,30 @@ fn pools_above_the_nodes_are_drawn_from() {
     // A rack's storage serves its own nodes.
     assert_eq!(site.place("slot=2/[core;ssd=60{unit:GB}]").ranks(), &ids("0,2"));
     assert!(site.fits("rack/[ssd=40;slot/core]") && !site.fits("rack/[ssd=41;slot/core]"));
+}
+
+#[test]
+fn storage_in_a_slot_is_that_of_the_slots_node() {
+    let mut site = SMALL.site();
+    assert!(site.refusal("slot/[node;ssd=101]").contains("no node that it may use has more than 100G of ssd"));
+    assert_eq!(site.place("slot=2/[node;ssd=60]").ranks(), &ids("0,2"));
+    assert!(!site.fits("slot/[node;ssd=41]") && site.fits("[slot/node;ssd=80]"));
+}
+
+#[test]
+fn a_store_for_all_racks_goes_to_the_nodes_that_need_least_of_it() {
+    let mut graph = GraphBuilder::default();
+    let shape = graph.shape(Shape::flat(&Children { cores: ids("0"), gpus: ids("") }, 0));
+    let ssd = |size| Pool { size, ..Pool::new("ssd", None) };
+    let cluster = graph.vertex(Pool::new("cluster", None), None);
+    graph.vertex(ssd(10), Some(cluster));
+    for rank in 0..3 {
+        let rack = graph.vertex(Pool::new("rack", Some(rank.into())), Some(cluster));
+        (rank > 0).then(|| graph.vertex(ssd(5), Some(rack)));
+        graph.node(Pool::new("node", Some(rank.into())), Some(rack), Rank(rank), shape);
+    }
+    let mut site = Site::new(Arc::new(graph.finish().unwrap()), Settings::default());
+    assert_eq!(site.place("slot=2/[core;ssd=10]").ranks(), &ids("1-2"));
 }
 
 #[test]
