@@ -26,6 +26,9 @@ pub enum Refusal {
     /// The `id` of a vertex of this type is not a set of ids.
     #[error("the id {1:?} of {0:?} is not a set of numbers such as \"0-3\"")]
     BadId(String, String),
+    /// A slot has this `id`.
+    #[error("the job gives a slot the id {0:?}, but slots have none; give it to a resource in the slot")]
+    SlotId(String),
     /// The first type is asked for inside the second, which holds none.
     #[error("the job asks for {0:?} inside {1:?}, but no {1} contains any")]
     NotInside(String, String),

@@ -43,6 +43,7 @@ struct Compiler<'a> {
 pub(crate) fn compile(machine: &Machine, resources: &[Resource]) -> Result<Pattern, Refusal> {
     let mut compiler = Compiler { machine, labels: Vec::new(), owners: Vec::new() };
     let scope = Scope { instances: 1, exclusive: false, labels: SmallVec::new() };
+    Resource::walk(resources).filter(|vertex| vertex.is_slot()).try_for_each(check_slot)?;
     let (with, unplaced) = compiler.above(resources, &scope, false)?;
     if !unplaced.is_empty() {
         return Err(Refusal::Nowhere);
@@ -66,6 +67,15 @@ pub(crate) fn compile(machine: &Machine, resources: &[Resource]) -> Result<Patte
         owners: compiler.owners,
         with,
     })
+}
+
+/// A slot is not a vertex of the graph, so it has no id or unit to match.
+fn check_slot(slot: &Resource) -> Result<(), Refusal> {
+    match (&slot.id, slot.unit.as_deref()) {
+        (Some(id), _) => Err(Refusal::SlotId(id.clone())),
+        (None, None | Some("")) => Ok(()),
+        (None, Some(unit)) => Err(Refusal::Unit(slot.kind.clone(), unit.to_owned())),
+    }
 }
 
 /// Only slots of cores, GPUs and amounts, perhaps on nodes, can go without saying.

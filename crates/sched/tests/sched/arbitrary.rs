@@ -38,7 +38,7 @@ fn vertex(kind: impl Strategy<Value = &'static str>) -> impl Strategy<Value = Re
     (kind, count, exclusive, id).prop_map(|(kind, count, exclusive, id)| Resource {
         count: count.parse().unwrap(),
         exclusive,
-        id: id.map(String::from),
+        id: id.filter(|_| kind != Resource::SLOT).map(String::from),
         ..Resource::new(kind, 1, Vec::new())
     })
 }

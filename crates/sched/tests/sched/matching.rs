@@ -4,11 +4,12 @@
 use std::sync::Arc;
 
 use ferroflux_format::Rank;
+use ferroflux_jobspec::{Demand, Resource};
 use ferroflux_resource::graph::{GraphBuilder, Pool};
 use ferroflux_resource::{Children, Graph, ResourceSet, Shape};
 use ferroflux_sched::{MatchFormat, MatchPolicy, Settings};
 
-use crate::support::{Blueprint, Site, held, ids};
+use crate::support::{Blueprint, Site, demand, held, ids};
 
 /// Two racks of two nodes, each with two sockets of 4 cores, 1 GPU and 16 GB.
 const SMALL: Blueprint = Blueprint {
@@ -254,6 +255,14 @@ fn refusals_give_the_numbers() {
         let refusal = site.refusal(resources);
         assert!(refusal.contains(words), "{resources}: {refusal}");
     }
+}
+
+#[test]
+fn a_slot_has_no_id_or_unit() {
+    let (mut site, slot) = (SMALL.site(), demand("slot/core", 0).resources.remove(0));
+    let mut refusal = |slot| site.try_submit(Demand::new(vec![slot])).unwrap_err();
+    assert!(refusal(Resource { id: Some("7".into()), ..slot.clone() }).contains("gives a slot the id \"7\""));
+    assert!(refusal(Resource { unit: Some("GB".into()), ..slot }).contains("counts \"slot\" in \"GB\""));
 }
 
 #[test]
