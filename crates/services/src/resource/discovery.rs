@@ -6,11 +6,16 @@ use std::sync::Arc;
 use ferroflux_format::{Idset, Rank};
 use ferroflux_resource::graph::kind;
 use ferroflux_resource::{Children, MemorySizes, ResourceSet, Topology};
-use ferroflux_wire::Error;
+use ferroflux_wire::proto::kvs::{Apply, Op};
 use ferroflux_wire::proto::resource::{Hardware, Method, Surveyed};
+use ferroflux_wire::{Empty, Error};
+use serde_json::json;
 
 use super::inventory::Inventory;
-use super::{Cx, ResourceService};
+use super::{Cx, ResourceService, journal};
+
+/// Where the KVS holds what the brokers reported, which has the memory and sockets that R lacks.
+pub const HARDWARE_KEY: &str = "resource.hardware";
 
 /// What is known while the inventory is not.
 #[derive(Default)]
@@ -20,6 +25,8 @@ pub struct Discovery {
     share: Option<Share>,
     /// The inventory of an earlier run, which speaks for brokers that have not joined once the instance is running.
     pub earlier: Option<ResourceSet>,
+    /// What the brokers of that run reported.
+    pub earlier_hardware: Surveyed,
     /// Whether the instance has stopped waiting for brokers.
     pub running: bool,
 }
@@ -73,6 +80,19 @@ impl Discovery {
         self.earlier.as_ref().filter(|earlier| earlier.host(rank) == roster.host(rank))?.children(rank)
     }
 
+    /// Gives the brokers that have not reported the hardware that they had in the earlier run.
+    fn recall(&mut self, roster: &ResourceSet) {
+        let missing = self.missing(roster);
+        for Hardware { ranks, topology } in std::mem::take(&mut self.earlier_hardware.kinds) {
+            let children = topology.children();
+            let is_same = |&rank: &Rank| self.remembered(rank, roster) == Some(&children);
+            let ranks: Idset = ranks.intersection(&missing).ranks().filter(is_same).collect();
+            if !ranks.is_empty() {
+                self.found.add(Hardware { ranks, topology });
+            }
+        }
+    }
+
     /// Those of `ranks` whose cores and GPUs are known.
     fn resources(&self, ranks: &Idset, roster: &ResourceSet) -> ResourceSet {
         let mut builder = ResourceSet::builder();
@@ -115,10 +135,17 @@ impl ResourceService {
     /// Defines the inventory if enough has been discovered.
     pub(super) fn conclude_discovery(&mut self, cx: &mut Cx) {
         let roster = &self.inventory.resources;
-        let complete = |discovery: &&Discovery| discovery.is_complete(roster, self.monitor.lost());
-        let Some(discovery) = self.discovery.as_ref().filter(|_| self.monitor.is_settled()).filter(complete) else {
+        let complete = |discovery: &&mut Discovery| discovery.is_complete(roster, self.monitor.lost());
+        let Some(discovery) = self.discovery.as_mut().filter(|_| self.monitor.is_settled()).filter(complete) else {
             return;
         };
+        if !discovery.is_nested() && roster.node_count() > 1 {
+            discovery.recall(roster);
+            let ops = vec![Op::put(HARDWARE_KEY, json!(discovery.found).to_string())];
+            cx.call(Apply { ops }, |_, result, cx| {
+                journal::log_failure(result.map(|_| Empty).map_err(|error| error.context(HARDWARE_KEY)), cx);
+            });
+        }
         match discovery.inventory(roster) {
             Ok(inventory) => self.define(inventory, cx),
             Err(error) => cx.fail(error.context("discovery")),

@@ -11,6 +11,7 @@ use ferroflux_wire::proto::resource::DrainEvent;
 use ferroflux_wire::{Bytes, Empty, Errno, Error};
 use serde_json::json;
 
+use super::discovery::HARDWARE_KEY;
 use super::journal::{self, EVENTLOG_KEY};
 use super::ledger::{Checkpoint, Ledger};
 use super::{Cx, INVENTORY_KEY, ResourceService};
@@ -19,7 +20,7 @@ const CHECKPOINT_KEY: &str = "checkpoint.resource";
 
 /// Reads the KVS, and then finishes the start.
 pub fn begin(cx: &mut Cx) {
-    cx.call(ReadMany::from_iter([CHECKPOINT_KEY, EVENTLOG_KEY, INVENTORY_KEY]), |service, result, cx| {
+    cx.call(ReadMany::from_iter([CHECKPOINT_KEY, EVENTLOG_KEY, INVENTORY_KEY, HARDWARE_KEY]), |service, result, cx| {
         match result.and_then(|stored| service.restore(stored, cx)) {
             Ok(()) => cx.done(),
             Err(error) => cx.fail(error),
@@ -35,6 +36,7 @@ impl ResourceService {
             value => Ok(value.and_then(Result::ok).unwrap_or_default()),
         };
         let (checkpoint, log, earlier) = (next(CHECKPOINT_KEY)?, next(EVENTLOG_KEY)?, next(INVENTORY_KEY)?);
+        let hardware = next(HARDWARE_KEY)?;
         if !self.settings.table.exclude.is_empty() {
             let excluded = self.inventory.resolve(&self.settings.table.exclude);
             self.excluded = excluded.map_err(|error| error.context("configuration: resource.exclude"))?;
@@ -52,7 +54,10 @@ impl ResourceService {
         }
         self.restored = true;
         match &mut self.discovery {
-            Some(discovery) => discovery.earlier = json::parse(&earlier).ok(),
+            Some(discovery) => {
+                discovery.earlier = json::parse(&earlier).ok();
+                discovery.earlier_hardware = json::parse(&hardware).unwrap_or_default();
+            }
             None => self.record_inventory("resource-define", &json!({"method": self.inventory.method}), cx),
         }
         self.watch_brokers(cx);

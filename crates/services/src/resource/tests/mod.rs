@@ -71,6 +71,20 @@ fn an_earlier_run_speaks_for_a_broker_that_is_late() {
 }
 
 #[test]
+fn a_broker_that_is_late_keeps_its_memory_over_any_number_of_restarts() {
+    let mut bench = discovered(LISTED).0;
+    for _ in 0..2 {
+        bench = Bench::start("n[0-1]", LISTED, bench.world);
+        let tag = bench.send(Acquire);
+        bench.report("0", 4);
+        bench.group(ONLINE, "0");
+        bench.answer(StateWait::TOPIC, Empty);
+        let sizes = MemorySizes::of_graph(&bench.acquired(tag).graph.unwrap());
+        assert_eq!([Rank(0), Rank(1)].map(|rank| sizes.of(rank)), [4 << 30, 2 << 30]);
+    }
+}
+
+#[test]
 fn a_lost_broker_shrinks_the_instance_unless_it_can_come_back() {
     for (config, update) in [("", json!({"down": "1", "shrink": "1"})), (LISTED, json!({"down": "1"}))] {
         let (mut bench, tag) = discovered(config);
