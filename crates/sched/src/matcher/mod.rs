@@ -6,6 +6,7 @@
 mod above;
 mod compact;
 mod inside;
+mod memo;
 mod nodes;
 mod script;
 
@@ -15,6 +16,7 @@ use crate::grant::{Grant, Item, Role};
 use crate::machine::{Cell, Machine};
 use crate::pattern::{Pattern, Pick};
 use crate::vacancy::{Claim, Vacancy};
+use memo::Memo;
 use script::{Script, search};
 
 pub(crate) use inside::{Locality, Room};
@@ -57,8 +59,8 @@ impl<'a> Matcher<'a> {
             return None;
         }
         let mut attempt = |matcher, fussy, script: &mut Script| {
-            let (items, named) = (Vec::new(), Vec::new());
-            Attempt { matcher, pattern, vacancy, fussy, script, items, named, is_named: None }.run()
+            let (items, named, memo) = Default::default();
+            Attempt { matcher, pattern, vacancy, fussy, script, items, named, is_named: None, memo }.run()
         };
         let plain = Matcher { policy: MatchPolicy::First, bias: None, ..self };
         let budget = if let Some(Bias::Busy(_)) = self.bias { RESERVATION_BUDGET } else { BUDGET };
@@ -100,6 +102,7 @@ struct Attempt<'a> {
     named: Vec<u32>,
     /// The same as a set.
     is_named: Option<NodeSet>,
+    memo: Memo,
 }
 
 /// A moment of an [`Attempt`] to go back to.

@@ -171,7 +171,8 @@ impl<'a> Attempt<'a> {
         }
         let descending = self.matcher.policy == MatchPolicy::High;
         let room = Room { layout, stock, preferred: preferred.as_ref(), descending, locality: round.locality };
-        let (units, taken) = (most > 0).then(|| room.fill_up_to(placement, most))??;
+        let model = machine.node(node).model;
+        let (units, taken) = (most > 0).then(|| self.memo.fill_up_to(room, model, placement, most))??;
 
         if placement.tenure == Tenure::Shared {
             self.is_named.get_or_insert_with(|| NodeSet::none(machine.node_count())).set(Span::of(node), true);

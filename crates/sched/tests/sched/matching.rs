@@ -232,6 +232,14 @@ fn settings_can_give_whole_nodes_and_a_graph() {
 }
 
 #[test]
+fn a_wide_job_fills_each_node_by_what_is_free_in_it() {
+    let mut site = Blueprint { sockets: 2, gpus: 1, ..Blueprint::flat(500, 4) }.site();
+    site.place("node{id:\"7\"}/slot/core=2");
+    let resources = site.place("slot=500/[socket/core;gpu]");
+    assert_eq!(resources.to_string(), "rank[0-6,8-499]/core0,gpu1 rank7/core4,gpu0");
+}
+
+#[test]
 fn refusals_give_the_numbers() {
     let mut site = SMALL.site();
     for (resources, words) in [
