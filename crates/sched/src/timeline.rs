@@ -15,7 +15,7 @@ use ferroflux_format::{JobId, Timestamp};
 
 use crate::grant::Grant;
 use crate::machine::Machine;
-use crate::matcher::{Bias, Matcher, has_enough};
+use crate::matcher::{Bias, Matcher, Tally, has_enough};
 use crate::pattern::Pattern;
 use crate::site::Site;
 use crate::vacancy::{Claim, Vacancy};
@@ -87,7 +87,8 @@ impl Timeline {
         if !suffices(at_start) || !self.moments(start, end).chain(last).all(suffices) {
             return None;
         }
-        let narrow = |free: Cow<Vacancy>, later| Some(free.intersection(machine, later)).filter(suffices).map(Cow::Owned);
+        let narrow =
+            |free: Cow<Vacancy>, later| Some(free.intersection(machine, later)).filter(suffices).map(Cow::Owned);
         let mut free = self.moments(start, end).try_fold(Cow::Borrowed(at_start), narrow)?;
         let Some(last) = last else { return Some(free) };
         self.kept.iter().for_each(|&claim| free.to_mut().take_up_to(machine, claim));
@@ -138,19 +139,28 @@ impl Timeline {
         ends.sort_by_key(|reservation| reservation.end);
         let mut ends = ends.into_iter().peekable();
         let mut vacancy = Cow::Borrowed(present);
+        // There is none until a match has failed in spite of the totals.
+        let mut tally: Option<Tally> = None;
         loop {
             let next =
                 [running.peek().map(|(end, _)| *end), ends.peek().map(|it| it.end), starts.peek().map(|it| it.start)];
             let start = next.into_iter().flatten().min().filter(|&time| time < self.horizon)?;
             let vacancy = vacancy.to_mut();
+            let mut change = |apply: fn(&mut Vacancy, &Machine, &[Claim]), claims: &[Claim]| {
+                apply(vacancy, machine, claims);
+                tally.iter_mut().for_each(|tally| tally.update(claims, vacancy));
+            };
             while let Some((_, claims)) = running.next_if(|(end, _)| *end == start) {
-                vacancy.give_all(machine, claims);
+                change(Vacancy::give_all, claims);
             }
             while let Some(over) = ends.next_if(|reservation| reservation.end == start) {
-                vacancy.give_all(machine, &over.claims);
+                change(Vacancy::give_all, &over.claims);
             }
             while let Some(begun) = starts.next_if(|reservation| reservation.start == start) {
-                vacancy.take_all(machine, &begun.claims);
+                change(Vacancy::take_all, &begun.claims);
+            }
+            if !has_enough(pattern, vacancy) || tally.as_ref().is_some_and(Tally::is_short) {
+                continue;
             }
             let end = self.end_of(start, duration);
             let grant = match self.window(machine, (start, end), vacancy, pattern) {
@@ -162,6 +172,7 @@ impl Timeline {
                 vacancy.take_all(machine, &claims);
                 return Some(Reservation { job, start, end, claims, vacancy: vacancy.clone() });
             }
+            tally = tally.or_else(|| Tally::new(matcher, pattern, vacancy));
         }
     }
 }

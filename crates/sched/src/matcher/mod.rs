@@ -9,6 +9,7 @@ mod inside;
 mod memo;
 mod nodes;
 mod script;
+mod tally;
 
 use crate::MatchPolicy;
 use crate::bits::{NodeSet, Span};
@@ -20,6 +21,7 @@ use memo::Memo;
 use script::{Script, search};
 
 pub(crate) use inside::{Locality, Room};
+pub(crate) use tally::Tally;
 
 /// How many choices of nodes and containers a search may make.
 const BUDGET: u32 = 20_000;

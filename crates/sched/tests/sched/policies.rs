@@ -44,6 +44,17 @@ fn conservative_protects_every_job_and_easy_only_the_first() {
 }
 
 #[test]
+fn reservations_among_partly_used_nodes_start_at_the_first_moment_with_room() {
+    let mut site = Blueprint::flat(40, 4).site_under(QueuePolicy::Conservative);
+    for seconds in 101..=140 {
+        site.submit("node/slot/core=3", seconds);
+    }
+    let asked = [("node=5/slot/core=2", 1000), ("slot=6/core=4", 3), ("slot=8/core=4", 1000)];
+    let jobs = asked.map(|(resources, seconds)| site.submit(resources, seconds));
+    assert_eq!(jobs.map(|id| site.estimate(id)), [105, 111, 114].map(Some));
+}
+
+#[test]
 fn shortest_first_reorders_only_the_backfill() {
     let mut site = Blueprint::flat(4, 1).site_under(QueuePolicy::EasyShortest);
     let [_, last_core, head, long, short] =

@@ -1,0 +1,55 @@
+// SPDX-License-Identifier: MPL-2.0
+//! Counting the room for a placement while a vacancy changes.
+//!
+//! Totals say little of a machine whose nodes are all partly used, and a match looks at every node. A count that
+//! follows only the nodes that change tells a reservation which moments are worth a match.
+
+use super::Matcher;
+use crate::bits::NodeSet;
+use crate::machine::Machine;
+use crate::pattern::{Pattern, Placement, Tenure};
+use crate::vacancy::{Claim, Vacancy};
+
+/// How many units of one placement the nodes could take at most.
+pub(crate) struct Tally<'a> {
+    machine: &'a Machine,
+    placement: &'a Placement,
+    wanted: u64,
+    /// The nodes that the placement may use.
+    nodes: NodeSet,
+    /// For each node of the machine.
+    rooms: Vec<u64>,
+    total: u128,
+}
+
+impl<'a> Tally<'a> {
+    /// Counts for the choosiest placement of a pattern that takes parts of nodes. Whole ones are matched quickly.
+    pub fn new(matcher: Matcher<'a>, pattern: &'a Pattern, vacancy: &Vacancy) -> Option<Self> {
+        let (placement, wanted) = pattern.with.placements().find(|(it, _)| it.tenure != Tenure::Whole)?;
+        let (machine, nodes) = (matcher.machine, placement.hosts.intersection(matcher.nodes));
+        let rooms = vec![0; machine.node_count() as usize];
+        let mut tally = Tally { machine, placement, wanted, nodes, rooms, total: 0 };
+        vacancy.idle().union(vacancy.partial()).members().for_each(|node| tally.recount(node, vacancy));
+        Some(tally)
+    }
+
+    /// Takes note that `claims` have been given to `vacancy`, or taken from it.
+    pub fn update(&mut self, claims: &[Claim], vacancy: &Vacancy) {
+        let nodes = claims.iter().filter_map(|claim| claim.nodes()).flat_map(|span| span.members());
+        nodes.for_each(|node| self.recount(node, vacancy));
+    }
+
+    /// Whether a match is sure to fail.
+    pub fn is_short(&self) -> bool {
+        self.total < self.wanted.into()
+    }
+
+    fn recount(&mut self, node: u32, vacancy: &Vacancy) {
+        let layout = self.machine.layout_of(node);
+        let most = if self.placement.tenure == Tenure::Packed { self.wanted } else { 1 };
+        let stock = vacancy.stock(self.machine, node).filter(|_| self.nodes.contains(node));
+        let room = stock.map_or(0, |it| it.times_free(layout, &self.placement.with.needs, &layout.whole()).min(most));
+        let before = std::mem::replace(&mut self.rooms[node as usize], room);
+        self.total = self.total + u128::from(room) - u128::from(before);
+    }
+}
