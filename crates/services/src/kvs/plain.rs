@@ -6,7 +6,7 @@ use ferroflux_store::{LastLink, OWNER, Transaction, Value, View};
 use ferroflux_wire::proto::kvs::{
     Applied, Apply, Data, Key, List, Listing, Read, ReadCancel, ReadMany, Stat, Values, Version, WaitVersion,
 };
-use ferroflux_wire::{Bytes, Cred, Errno, Error};
+use ferroflux_wire::{Bytes, Cred, Errno, Error, Hop, Sender};
 
 use super::rounds::Rounds;
 use super::waiting::{Cause, Fate, Finder, Request};
@@ -31,7 +31,9 @@ pub(super) fn methods(methods: &mut Methods<Kvs>) {
         }
         Ok(())
     });
-    methods.answer(Access::Anyone, |kvs, ReadMany { keys }, caller, _| Ok(read_many(&kvs.view, &keys, caller.cred())));
+    methods.answer(Access::Anyone, |kvs, ReadMany { keys }, caller, _| {
+        Ok(read_many(&kvs.view, &keys, caller.cred(), room_for(caller.sender())))
+    });
     methods.answer(Access::Anyone, |kvs, List { key }, caller, _| {
         Ok(Listing { entries: kvs.view.list(&key, caller.cred())? })
     });
@@ -72,8 +74,12 @@ fn data(view: &View, value: &Value, Read { key, offset, limit, .. }: &Read) -> R
     Ok(Data { bytes: view.reader.read(value, *offset, *limit).map_err(|error| error.context(key))?, size })
 }
 
-fn read_many(view: &View, keys: &[Key], cred: Cred) -> Values {
-    let mut room = MAX_ANSWER;
+/// An answer to a module of this broker never becomes a message. To cut it short would lose the jobs that it is about.
+fn room_for(sender: &Sender) -> u64 {
+    if matches!(sender.0[..], [Hop::Module(..)]) { u64::MAX } else { MAX_ANSWER }
+}
+
+fn read_many(view: &View, keys: &[Key], cred: Cred, mut room: u64) -> Values {
     let read = |key: &Key| -> Result<Bytes, Error> {
         let value = view.value(key, cred)?;
         check_size(key, value.size(), room)?;

@@ -42,3 +42,16 @@ fn the_jobs_of_a_nested_instance_share_its_new_time_limit() {
         for left in $(inner flux job timeleft $job) $(inner flux job timeleft); do echo $((left / 3600)); done"#;
     assert_eq!(on_nodes(1, "", script), "2\n2");
 }
+
+/// The first eight records fill the 512 MiB of a message. They share one value, in a key that a pending job ignores.
+#[test]
+fn jobs_are_found_again_however_large_their_records_are() {
+    let script = r#"
+        flux submit --cc=1-9 --urgency=hold true | flux job id --to=kvs >keys
+        taken=$(flux kvs get --raw $(head -1 keys).{eventlog,jobspec} | wc -c)
+        head -c $(((64 << 20) - taken - 16)) /dev/zero | flux kvs put --raw ballast=-
+        for key in $(head -8 keys); do flux kvs copy ballast $key.R; done
+        flux module remove job-list; flux module reload job-manager
+        flux cancel --all 2>&1"#;
+    assert_mentions(&on_nodes(1, "", script), &["Canceled 9 jobs"]);
+}
