@@ -173,6 +173,11 @@ impl Readers {
         let is_last = record.is_final(&reader.key) && seen >= size.unwrap_or(0);
         let past = match reader.follower.see(Sight { record, key: &reader.key, bytes, size, is_last }, ticket, cx) {
             Ok(Next::AwaitBytes(past)) if size.is_some_and(|size| size > past) => return self.look(ticket, cx),
+            // So would one that waits past the start of a missing key.
+            Ok(Next::AwaitBytes(1..)) if size.is_none() && can_wait_for_key => {
+                let error = Error::not_found(format_args!("the key {} of job {} was removed", reader.key, reader.id));
+                return self.end(ticket, error, cx);
+            }
             Ok(Next::AwaitBytes(past)) => Some(past).filter(|_| can_wait_for_key && reader.key != MAIN_LOG),
             Ok(Next::AwaitEvent) => None,
             Ok(Next::Paused) => return,

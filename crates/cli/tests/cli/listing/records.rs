@@ -93,3 +93,13 @@ fn watch_copies_the_output_of_past_and_present_jobs() {
     );
     assert_mentions(&printed, &["4\npast\npresent\npresent\n", "99zz"]);
 }
+
+#[test]
+fn a_follower_is_told_when_its_log_is_removed() {
+    let printed = inside(
+        r#"id=$(flux submit sh -c 'flux kvs eventlog append steps first
+            until test -s seen; do sleep 0.02; done; flux kvs unlink steps; exec sleep 300')
+        fails sh -c "flux job wait-event -v --waitcreate -p guest.steps $id second >seen""#,
+    );
+    assert_mentions(&printed, &["guest.steps", "was removed"]);
+}
