@@ -26,6 +26,7 @@ pub(crate) use self::life::HASH_ATTRIBUTE;
 type Cx = Context<Kvs>;
 
 pub const MODULE: ModuleSpec = ModuleSpec {
+    permanent: true,
     tables: &["kvs"],
     attributes: &[HASH_ATTRIBUTE, life::DUMP_ATTRIBUTE, life::RESTORE_ATTRIBUTE],
     live_attributes: &[life::DUMP_ATTRIBUTE],

@@ -116,3 +116,12 @@ fn dumps_go_both_ways_with_the_peer() {
     ));
     assert_mentions(&output, &["first COMPLETED\none\nn::a.b", "second COMPLETED\nfirst COMPLETED\ntwo\nn::a.b\nl"]);
 }
+
+#[test]
+fn the_store_cannot_be_taken_from_under_a_running_instance() {
+    let script = r#"
+        flux start flux dump -q old.tar
+        flux start -Scontent.restore=old.tar bash -ec '
+            flux kvs put new=kept; fails flux module reload kvs; fails flux module remove kvs; flux kvs get new'"#;
+    assert_mentions(&outside(script), &["kvs stays loaded", "kvs stays loaded", "kept"]);
+}
