@@ -7,8 +7,9 @@ use std::process::ExitCode;
 use anyhow::Result;
 use ferroflux_client::Client;
 use ferroflux_format::{JobId, text};
-use ferroflux_wire::Errno;
 use ferroflux_wire::proto::job_manager::{self, Reaped};
+use ferroflux_wire::proto::module::Ping;
+use ferroflux_wire::{Errno, Error, Target};
 
 use crate::command::Run;
 
@@ -38,6 +39,7 @@ impl Run for Wait {
         loop {
             let Reaped { id, success, errstr } =
                 match flux.call(&job_manager::Wait { id: self.id.unwrap_or(JobId::ANY) }) {
+                    Err(error) if was_reloaded(&mut flux, &error) => continue,
                     Err(error) if error.errno == Errno::ECHILD && self.all => return Ok(code),
                     Err(error) if error.errno == Errno::ECHILD => {
                         writeln!(io::stderr(), "flux-job: {error}")?;
@@ -59,4 +61,10 @@ impl Run for Wait {
             }
         }
     }
+}
+
+/// Whether a wait failed only because the job manager was reloaded, so that the new one can be asked.
+pub(super) fn was_reloaded(flux: &mut Client, error: &Error) -> bool {
+    error.errno == Errno::ENOSYS
+        && flux.send_to_service(Target::Any, "job-manager", &Ping::default()).and_then(|ping| flux.wait(&ping)).is_ok()
 }

@@ -3,6 +3,7 @@
 
 use std::io::{self, Write};
 use std::process::ExitCode;
+use std::time::Instant;
 
 use anyhow::{Context, Result, bail};
 use ferroflux_client::Client;
@@ -11,6 +12,7 @@ use ferroflux_wire::proto::job_manager;
 use ferroflux_wire::{Errno, Rpc};
 
 use crate::command::Run;
+use crate::control::wait::was_reloaded;
 
 #[derive(clap::Args)]
 struct Patience {
@@ -21,13 +23,17 @@ struct Patience {
 
 impl Patience {
     fn call<R: Rpc>(&self, request: &R, awaited: &str) -> Result<R::Reply> {
-        let mut flux = Client::connect()?;
-        let pending = flux.send(request)?;
-        match (flux.next_within(&pending, self.timeout.and_then(Fsd::limit)), self.timeout) {
-            (Err(error), Some(timeout)) if error.errno == Errno::ETIMEDOUT => {
-                bail!("timed out: the queues are not {awaited} after {timeout}")
+        let (mut flux, began) = (Client::connect()?, Instant::now());
+        loop {
+            let pending = flux.send(request)?;
+            let left = self.timeout.and_then(Fsd::limit).map(|limit| limit.saturating_sub(began.elapsed()));
+            match (flux.next_within(&pending, left), self.timeout) {
+                (Err(error), Some(timeout)) if error.errno == Errno::ETIMEDOUT => {
+                    bail!("timed out: the queues are not {awaited} after {timeout}")
+                }
+                (Err(error), _) if was_reloaded(&mut flux, &error) => {}
+                (reply, _) => return reply?.context("the job manager gave no answer"),
             }
-            (reply, _) => reply?.context("the job manager gave no answer"),
         }
     }
 }

@@ -55,3 +55,14 @@ fn jobs_are_found_again_however_large_their_records_are() {
         flux cancel --all 2>&1"#;
     assert_mentions(&on_nodes(1, "", script), &["Canceled 9 jobs"]);
 }
+
+#[test]
+fn waits_outlast_a_reload_but_not_a_removal() {
+    let script = r#"
+        id=$(flux submit --flags=waitable sh -c 'until test -e go; do sleep 0.02; done'); event $id start
+        flux queue drain & drain=$!; flux queue idle & idle=$!; flux job wait $id & waiter=$!
+        for _ in $(seq 20); do flux module reload job-manager; done
+        touch go; wait $drain; wait $idle; wait $waiter
+        flux module remove job-manager; fails flux queue drain; fails flux job wait"#;
+    assert_mentions(&on_nodes(1, "", script), &["0 jobs", "no service named", "no service named"]);
+}
