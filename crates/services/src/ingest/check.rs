@@ -6,6 +6,7 @@ use std::rc::Rc;
 use std::sync::Arc;
 
 use bytes::Bytes;
+use ferroflux_format::taskmap::MAX_TASKS;
 use ferroflux_format::{JobId, UserId};
 use ferroflux_jobspec::{Demand, Dependency, Jobspec, Summary, redact};
 use ferroflux_sign::parts;
@@ -60,8 +61,10 @@ impl Kind {
         }
         let changed = site.apply_defaults(&mut jobspec)?;
         let validated = !flags.contains(Flags::NOVALIDATE);
+        let summary = Summary::of(&jobspec);
         if validated {
             site.validate(&jobspec)?;
+            check_task_count(&summary)?;
         }
         let feasible = OnceCell::new();
         if !(validated && site.checks_feasibility()) {
@@ -73,7 +76,7 @@ impl Kind {
             flags,
             jobspec: if changed { jobspec.to_json() } else { json }.into_boxed_slice().into(),
             demand: Arc::new(Demand::of(&jobspec)),
-            summary: Arc::new(Summary::of(&jobspec)),
+            summary: Arc::new(summary),
             dependencies: jobspec.attributes.system.dependencies,
             feasible,
         }))
@@ -82,6 +85,15 @@ impl Kind {
     /// Whether the job could ever run, if that is known.
     pub fn verdict(&self) -> Option<&Result<(), Error>> {
         self.feasible.get()?.get()
+    }
+}
+
+fn check_task_count(summary: &Summary) -> Result<(), Error> {
+    match summary.ntasks {
+        Some(tasks) if tasks > MAX_TASKS.into() => {
+            Err(Error::invalid(format_args!("the job asks for {tasks} tasks, but a job may have {MAX_TASKS}")))
+        }
+        _ => Ok(()),
     }
 }
 

@@ -164,3 +164,9 @@ END
     );
     assert_mentions(&output, &["warning", "colour", "\nfrom yaml\n3"]);
 }
+
+#[test]
+fn more_tasks_than_a_job_may_have_are_refused() {
+    let refusal = inside("fails flux submit --cores=1 --tasks-per-core=4000000000 true");
+    assert_mentions(&refusal, &["4000000000 tasks", "may have 67108864"]);
+}
