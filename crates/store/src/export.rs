@@ -79,6 +79,11 @@ impl Iterator for Export {
             let item = match entry {
                 _ if key == PRIVATE_DIRECTORY => None,
                 Entry::Directory(directory) => self.enter(key, &directory),
+                // A copy can put a key this far down, as the end of a job does. No restore would take the archive.
+                _ if key.len() > path::MAX_KEY_SIZE => {
+                    let cause = format!("its name has over {} bytes", path::MAX_KEY_SIZE);
+                    Some(ExportedItem::Unreadable(format!("{key:.80}..."), cause))
+                }
                 Entry::Value(value) => Some(self.announce(key, value)),
                 Entry::Symlink(link) => Some(ExportedItem::Symlink(key, Symlink::clone(&link))),
             };

@@ -125,3 +125,12 @@ fn the_store_cannot_be_taken_from_under_a_running_instance() {
             flux kvs put new=kept; fails flux module reload kvs; fails flux module remove kvs; flux kvs get new'"#;
     assert_mentions(&outside(script), &["kvs stays loaded", "kvs stays loaded", "kept"]);
 }
+
+#[test]
+fn a_key_that_no_restore_would_take_is_kept_out_of_a_dump() {
+    let script = r#"
+        flux run flux kvs put $(printf 'x%.0s' $(seq 4090))=1; flux kvs put short=kept
+        fails flux dump all.tar; flux dump -q --ignore-failed-read all.tar
+        flux restore -q --key=old all.tar; flux kvs get old.short"#;
+    assert_mentions(&inside(script), &[".guest.xxx", "over 4096 bytes", "kept"]);
+}
