@@ -82,14 +82,15 @@ impl Writer {
     /// Reads a store without changing it.
     pub(crate) fn load(disk: Arc<dyn Disk>, options: Options, on_damage: OnDamage) -> Result<Writer, Error> {
         let files = disk.list()?;
-        let exists = |wanted: &str| files.iter().any(|(name, _)| name == wanted);
-        if !exists(manifest::NAME) {
+        if !files.iter().any(|(name, _)| name == manifest::NAME) {
             return Err(Error::new(Errno::EIO, format_args!("{} is missing", manifest::NAME)));
         }
         let manifest = Manifest::read(&*disk)?;
         let log = Log::open(&*disk, manifest, &files)?;
         let (mut head, mut catalog) = (View::new(log.clone()), Catalog::new(disk.clone(), manifest.catalog_name()));
-        let checkpoint = if exists(&manifest.catalog_name()) { catalog.load() } else { Ok(None) };
+        // A full disk can leave the catalog empty, and to open that would write to it.
+        let has_catalog = files.iter().any(|(name, size)| *name == manifest.catalog_name() && *size > 0);
+        let checkpoint = if has_catalog { catalog.load() } else { Ok(None) };
         let checkpoint = checkpoint.or_else(|error| on_damage(error).map(|()| None))?;
         let checkpointed = checkpoint.as_ref().map_or(0, |checkpoint| checkpoint.position);
         if let Some(checkpoint) = checkpoint {

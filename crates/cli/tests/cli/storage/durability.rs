@@ -134,3 +134,12 @@ fn a_key_that_no_restore_would_take_is_kept_out_of_a_dump() {
         flux restore -q --key=old all.tar; flux kvs get old.short"#;
     assert_mentions(&inside(script), &[".guest.xxx", "over 4096 bytes", "kept"]);
 }
+
+#[test]
+fn a_catalog_that_a_full_disk_left_empty_is_not_written_by_a_reader() {
+    let script = r#"
+        flux start -Sstatedir=state flux kvs put k=kept; catalog=$(echo state/store/*catalog.sqlite); : >$catalog
+        flux fsck -q --statedir=state; flux dump -q --statedir=state all.tar; wc -c <$catalog
+        flux start -Sstatedir=state flux kvs get k"#;
+    assert_eq!(outside(script), "0\nkept");
+}
