@@ -44,6 +44,7 @@ enum Method {
 #[derive(clap::Subcommand)]
 enum Action {
     /// Pass a barrier
+    #[command(after_help = "Example:\n  flux run -n4 flux pmi barrier")]
     Barrier {
         /// Pass this many
         #[arg(long, alias = "count", default_value_t = 1, value_name = "N")]
@@ -56,12 +57,14 @@ enum Action {
         test_abort: Option<u32>,
     },
     /// Have each task put a key and get everyone's
+    #[command(after_help = "Example:\n  flux run -n4 flux pmi exchange")]
     Exchange {
         /// Do it this many times
         #[arg(long, default_value_t = 1, value_name = "N")]
         count: u32,
     },
     /// Print keys that the launcher has set
+    #[command(after_help = "Example:\n  flux run -n4 flux pmi get PMI_process_mapping")]
     Get {
         /// The ranks that print, or `all`
         #[arg(long, default_value = "0", value_name = "IDSET")]
@@ -71,6 +74,7 @@ enum Action {
         keys: Vec<String>,
     },
     /// Write libpmi.so and libpmi2.so to PREFIX/lib, and their headers to PREFIX/include
+    #[command(after_help = "Example:\n  flux pmi install ~/.local")]
     Install {
         /// Where to install
         prefix: PathBuf,
