@@ -54,7 +54,7 @@ impl Sched {
         if !update.property_add.is_empty() || !update.property_remove.is_empty() {
             denied.extend(scheduler.change_properties(&update.property_add, &update.property_remove));
         }
-        mem::take(&mut self.awaiting_resources).into_iter().for_each(|task| task(scheduler, cx));
+        self.checks.answer(Some(scheduler), cx);
         denied.into_iter().for_each(|(id, refusal)| self.deny(id, &refusal));
     }
 

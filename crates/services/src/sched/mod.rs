@@ -6,6 +6,7 @@
 //! from the job manager. So it can be reloaded, and starts over when either of those is.
 
 mod alloc;
+mod feasibility;
 mod handshake;
 mod query;
 mod settings;
@@ -17,6 +18,7 @@ use ferroflux_wire::{Json, Matchtag};
 use serde_json::json;
 
 use alloc::Outbox;
+use feasibility::Checks;
 use settings::Configured;
 
 pub const MODULE: ModuleSpec = ModuleSpec {
@@ -39,7 +41,7 @@ struct Sched {
     ready: bool,
     /// The hello that is under way.
     hello: Option<Matchtag>,
-    awaiting_resources: Vec<Task>,
+    checks: Checks,
     awaiting_jobs: Vec<Task>,
     outbox: Outbox,
     counters: Counters,
@@ -58,18 +60,10 @@ impl Sched {
             scheduler: None,
             ready: false,
             hello: None,
-            awaiting_resources: Vec::new(),
+            checks: Checks::default(),
             awaiting_jobs: Vec::new(),
             outbox: Outbox::default(),
             counters: Counters::default(),
-        }
-    }
-
-    /// Runs `task` once the resources are known.
-    fn with_resources(&mut self, cx: &mut Cx, task: impl FnOnce(&mut Scheduler, &mut Cx) + 'static) {
-        match &mut self.scheduler {
-            Some(scheduler) => task(scheduler, cx),
-            None => self.awaiting_resources.push(Box::new(task)),
         }
     }
 }

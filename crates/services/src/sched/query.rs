@@ -8,16 +8,14 @@ use ferroflux_wire::proto::sched::{
     Explain, Explanation, Feasibility, GetPoolUsage, GetReasons, PoolUsage, Reason, Reasons, ResourceStatus,
     ResourceView, RuledOut, Supply,
 };
-use ferroflux_wire::{Empty, Error, Rpc};
+use ferroflux_wire::{Error, Rpc};
 
 use super::{Cx, Sched};
 
 pub(super) fn serve(methods: &mut Methods<Sched>) {
     methods.defer(Access::Anyone, |sched, request: Feasibility, caller, cx| {
-        let caller = caller.clone();
-        sched.with_resources(cx, move |scheduler, cx| {
-            cx.respond(&caller, scheduler.check(&request.jobspec).map(|()| Empty).map_err(Error::invalid));
-        });
+        sched.checks.push(request, caller);
+        sched.checks.answer(sched.scheduler.as_mut(), cx);
         Ok(())
     });
     methods.defer(Access::Anyone, |sched, ResourceStatus, caller, cx| {

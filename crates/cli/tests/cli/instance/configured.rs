@@ -71,3 +71,13 @@ fn a_taken_port_stops_the_broker() {
     let script = format!("{CHAIN}fails flux broker $(options a) --conf=bootstrap.default_bind=tcp://{address}");
     assert_mentions(&outside(&script), &[&format!("cannot listen at tcp://{address}"), "in use"]);
 }
+
+#[test]
+fn jobs_are_taken_before_a_late_host_has_reported_its_resources() {
+    let script = r#"
+        broker a; eventually 'flux getattr size'
+        fits=$(flux submit -N3 true); too_big=$(flux submit -N4 true)
+        broker b; broker c; flux queue drain
+        field $fits result; field $too_big result; flux shutdown --quiet"#;
+    assert_eq!(outside(&format!("{CHAIN}{script}")), "COMPLETED\nFAILED");
+}
