@@ -28,6 +28,11 @@ pub struct Summary {
     pub tasks_per_node: Option<u64>,
     /// Likewise.
     pub tasks_per_core: Option<u64>,
+    /// Likewise, if the job has one kind of slot and one program.
+    pub tasks_per_slot: Option<u64>,
+    /// Whether its tasks are the brokers of an instance, as with `flux batch` and `flux alloc`.
+    #[serde(default)]
+    pub runs_brokers: bool,
 }
 
 /// The total of the vertices that `wanted` selects, if there are any and the scheduler has no choice in it.
@@ -47,6 +52,16 @@ fn task_count(resources: &[Resource], task: &Task) -> Option<u64> {
         }
     };
     Some(exact_total(resources, is_its_slot)?.saturating_mul(per_slot))
+}
+
+fn tasks_per_slot(jobspec: &Jobspec) -> Option<u64> {
+    let [Task { count: TaskCount::PerSlot(each), .. }] = jobspec.tasks[..] else { return None };
+    (Resource::walk(&jobspec.resources).filter(|vertex| vertex.is_slot()).count() == 1).then_some(each)
+}
+
+fn is_broker(task: &Task) -> bool {
+    let [program, subcommand, ..] = &task.command[..] else { return false };
+    program.as_str().rsplit('/').next() == Some("flux") && subcommand.as_str() == "broker"
 }
 
 impl Summary {
@@ -69,6 +84,8 @@ impl Summary {
             ntasks: None,
             tasks_per_node: tasks_per(Resource::NODE),
             tasks_per_core: tasks_per(Resource::CORE),
+            tasks_per_slot: tasks_per_slot(jobspec),
+            runs_brokers: jobspec.tasks.iter().any(is_broker),
         };
         summary.ntasks = match (summary.tasks_per_node, summary.tasks_per_core) {
             (Some(each), _) => summary.nnodes.map(|nodes| nodes.saturating_mul(each)),
@@ -83,6 +100,7 @@ impl Summary {
     /// The number of tasks, once the job has been given so many nodes, cores and slots (R's `nslots`).
     pub fn tasks_given(&self, nodes: u64, cores: u64, slots: Option<u64>) -> Option<u64> {
         let by_node = self.tasks_per_node.map(|each| each.saturating_mul(nodes));
-        by_node.or(self.tasks_per_core.map(|each| each.saturating_mul(cores))).or(self.ntasks).or(slots)
+        let by_slot = self.tasks_per_slot.zip(slots).map(|(each, slots)| each.saturating_mul(slots));
+        by_node.or(self.tasks_per_core.map(|each| each.saturating_mul(cores))).or(self.ntasks).or(by_slot)
     }
 }

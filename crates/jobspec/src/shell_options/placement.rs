@@ -81,7 +81,8 @@ impl TryFrom<SchemeTable> for TaskmapScheme {
     type Error = String;
 
     fn try_from(table: SchemeTable) -> Result<TaskmapScheme, String> {
-        TaskmapScheme::new(&table.scheme, table.value.as_deref())
+        // flux-core's commands send an empty value for none.
+        TaskmapScheme::new(&table.scheme, table.value.as_deref().filter(|value| !value.is_empty()))
     }
 }
 

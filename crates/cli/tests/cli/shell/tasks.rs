@@ -155,3 +155,23 @@ fn a_mock_job_starts_nothing() {
         test ! -e ran; fails mock 1ms -S exec.test.typo=1"#;
     assert_mentions(&cluster(1, script), &["0\n3\nTIMEOUT\nCANCELED\ninit starting complete done\n", "typo"]);
 }
+
+#[test]
+fn a_task_map_may_have_an_empty_value_as_flux_core_sends_it() {
+    let script = r#"
+        for scheme in block cyclic; do
+            id=$(flux submit -N2 -n4 -o "taskmap={\"scheme\": \"$scheme\", \"value\": \"\"}" true)
+            event $id clean; flux job taskmap $id
+        done"#;
+    assert_eq!(cluster(2, script), "[[0,2,2,1]]\n[[0,2,1,2]]");
+}
+
+#[test]
+fn a_listing_counts_the_tasks_of_a_count_range_or_shows_none() {
+    let script = r#"
+        ranged() { flux run --dry-run --resources-shape="$1" true | sed 's/"per_slot": *1/"per_slot": 3/' | flux job submit; }
+        for shape in 'slot=1-2/core' '[slot{a}/core;slot=1-2{b}/core]'; do
+            id=$(ranged "$shape"); event $id clean; echo "[$(field $id ntasks)]"
+        done"#;
+    assert_eq!(cluster(2, script), "[6]\n[]");
+}
