@@ -10,12 +10,12 @@ use std::time::Duration;
 use ferroflux_broker::Caller;
 use ferroflux_format::{Idset, Timestamp};
 use ferroflux_resource::ResourceSet;
-use ferroflux_wire::Empty;
 use ferroflux_wire::job::{Exception, Severity, WaitStatus};
 use ferroflux_wire::proto::exec::{Progress, Reshape};
 use ferroflux_wire::proto::log::Level;
 use ferroflux_wire::proto::resource::{Drain, DrainMode};
 use ferroflux_wire::proto::shell::{Action, Loss};
+use ferroflux_wire::{Empty, Error};
 use serde::{Deserialize, Serialize};
 
 use super::job::{EXEC, Job, Turn};
@@ -53,9 +53,26 @@ impl Job {
         self.steps().for_each(|(step, active)| turn.order(step, active.intersection(ranks), Action::Terminate(signum)));
     }
 
+    /// Refuses resources without which the job would end, and pass for completed since no ended task counts.
+    pub(super) fn check_survives(&self, resources: &ResourceSet) -> Result<(), Error> {
+        let (id, taken) = (self.id, self.resources.ranks().difference(resources.ranks()));
+        let vital = self.run.critical.as_ref().map(|critical| critical.intersection(&taken)).unwrap_or_default();
+        if !vital.is_empty() {
+            let hosts = self.resources.hosts_of(&vital);
+            Err(Error::invalid(format_args!("the tree of brokers of job {id} depends on {hosts}: choose other nodes")))
+        } else if !self.run.active.is_disjoint(&taken) && self.run.active.is_disjoint(resources.ranks()) {
+            Err(Error::invalid(format_args!("that would leave job {id} none of its tasks: cancel it instead")))
+        } else {
+            Ok(())
+        }
+    }
+
     /// Gives the job other resources. Its tasks on the ranks that it loses are ended, and their status does not count.
     pub(super) fn reshape(&mut self, resources: Arc<ResourceSet>, caller: &Caller<Reshape>, turn: &mut Turn) {
         let taken = self.run.busy_ranks().difference(resources.ranks());
+        let gained = resources.ranks().difference(self.resources.ranks());
+        self.run.lost.remove_all(&gained);
+        self.run.grown = self.run.grown.union(&gained).intersection(resources.ranks());
         self.resources = resources;
         let spared = taken.difference(&self.run.ending.doomed);
         if !spared.is_empty() {

@@ -106,7 +106,10 @@ impl Exec {
     fn reshape(&mut self, request: Reshape, caller: &Caller<Reshape>, cx: &mut Context<Self>) -> Result<(), Error> {
         self.for_caller(request.id, caller, cx, |job, turn| {
             match job.stage {
-                Stage::Running => job.reshape(request.resources, caller, turn),
+                Stage::Running => {
+                    job.check_survives(&request.resources)?;
+                    job.reshape(request.resources, caller, turn);
+                }
                 Stage::Pretending(..) => {
                     job.resources = request.resources;
                     turn.cx.reply(caller, Empty);
@@ -122,7 +125,7 @@ impl Exec {
     /// The relays report the loss of nodes that run tasks. That of a node which a job has grown by is found here.
     pub(super) fn watch_grown_jobs(&mut self, cx: &mut Context<Self>) {
         let grown_by = |job: &Job| match job.stage {
-            Stage::Running => job.resources.ranks().difference(&job.run.ranks),
+            Stage::Running => job.run.grown.clone(),
             _ => Idset::new(),
         };
         if self.watches_brokers || self.jobs.values().all(|job| grown_by(job).is_empty()) {

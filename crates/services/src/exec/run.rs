@@ -23,6 +23,8 @@ pub(super) struct Run {
     pub ranks: Idset,
     /// Those of them that have neither finished nor been lost.
     pub active: Idset,
+    /// The ranks that it holds by having grown. It may have been launched on one, and shrunk by it since.
+    pub grown: Idset,
     /// The ranks whose loss ends the job, if not all do.
     pub critical: Option<Idset>,
     pub lost: Idset,

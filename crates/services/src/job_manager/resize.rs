@@ -19,6 +19,7 @@ use ferroflux_wire::{Cred, Errno, Error, Rpc, Target};
 use serde_json::json;
 
 use super::exec::Launch;
+use super::job::Job;
 use super::{Cx, JobManager, Topics};
 
 pub(super) const EVENT: &str = "resize";
@@ -31,6 +32,11 @@ pub(super) fn serve(topics: &mut Topics) {
 
 fn unsupported(cause: &str) -> Error {
     Error::new(Errno::ENOTSUP, cause)
+}
+
+/// Whether a job has given its address, as an instance does once its brokers have found each other.
+fn has_address(job: &Job) -> bool {
+    job.annotations.as_ref().and_then(|all| all.get("user")?.get("uri")).is_some()
 }
 
 impl JobManager {
@@ -54,7 +60,7 @@ impl JobManager {
         let job = &self.jobs[&id];
         if nnodes == 0 {
             return Err(Error::invalid("a job must grow by at least one node"));
-        } else if job.annotations.as_ref().and_then(|all| all.get("user")?.get("uri")).is_some() {
+        } else if job.summary.runs_brokers || has_address(job) {
             return Err(unsupported("a job that is an instance cannot grow, since its tree of brokers is fixed"));
         } else if !self.scheduler.is_ready() || !self.queues.is_scheduling(job.demand.queue.as_deref()) {
             return Err(Error::new(Errno::EAGAIN, "scheduling is stopped"));
@@ -116,6 +122,8 @@ impl JobManager {
             return Err(Error::invalid(format_args!("job {id} is not on rank {foreign}: it has {}", old.ranks())));
         } else if ranks == *old.ranks() {
             return Err(Error::invalid(format_args!("that would leave job {id} no node: cancel it instead")));
+        } else if self.jobs[&id].summary.runs_brokers && !has_address(&self.jobs[&id]) {
+            return Err(Error::new(Errno::EAGAIN, format_args!("the instance of job {id} is still starting")));
         } else if self.scheduler.is_ready() && !self.scheduler.partial_ok {
             return Err(unsupported("this scheduler cannot take back part of a job"));
         }

@@ -41,3 +41,23 @@ fn an_instance_shrinks_but_does_not_grow() {
         flux proxy $id flux run -N2 true; flux run -N2 echo free"#;
     assert_mentions(&on_nodes(4, "", script), &["is an instance cannot grow", "free\nfree"]);
 }
+
+#[test]
+fn a_shrink_that_would_end_the_job_is_refused() {
+    let script = r#"
+        id=$(flux alloc --bg -N3 --broker-opts=-Stbon.topo=kary:1)
+        fails flux job shrink $id n0; fails flux job shrink $id n1
+        flux proxy $id flux run -N3 true; flux cancel $id; event $id clean
+        id=$(flux submit -N1 sleep 300); event $id start; flux job grow $id -N1
+        fails flux job shrink $id n0; flux job shrink $id n1; flux jobs -no '{state} {nodelist}' $id"#;
+    assert_mentions(&on_nodes(3, "", script), &["depends on n0", "depends on n1", "none of its tasks", "RUN n0"]);
+}
+
+#[test]
+fn an_instance_is_not_resized_while_it_starts() {
+    let script = r#"
+        printf '#!/bin/sh\nexec sleep 300\n' >flux; chmod +x flux
+        id=$(flux submit -N2 ./flux broker); event $id start
+        fails flux job grow $id -N1; fails flux job shrink $id n1"#;
+    assert_mentions(&on_nodes(3, "", script), &["is an instance cannot grow", "is still starting"]);
+}

@@ -45,3 +45,12 @@ fn a_job_uses_and_depends_on_the_nodes_that_it_grows_by() {
         kill -9 $(flux exec -r 1 flux getattr broker.pid); exception $id"#;
     assert_mentions(&cluster(2, script), &["0 1\n", "node-failure"]);
 }
+
+#[test]
+fn a_job_depends_on_a_node_that_it_gave_back_and_took_again() {
+    let script = r#"
+        id=$(submit -N2 sleep 300); event $id start
+        flux job shrink $id 1; eventually "flux job grow $id -N1"
+        kill -9 $(flux exec -r 1 flux getattr broker.pid); exception $id"#;
+    assert_mentions(&cluster(2, script), &["node-failure"]);
+}
