@@ -63,7 +63,7 @@ impl Uri {
 
     /// The shortest way there: the socket itself if it is on this host or `FLUX_URI_RESOLVE_LOCAL` is set.
     pub fn nearest(&self) -> Uri {
-        let here = matches!(self, Uri::Ssh { host, port: None, path } if *host == hostname() && path.exists());
+        let here = matches!(self, Uri::Ssh { host, port: None, .. } if *host == hostname());
         if here || env::var_os("FLUX_URI_RESOLVE_LOCAL").is_some() { self.to_local() } else { self.clone() }
     }
 

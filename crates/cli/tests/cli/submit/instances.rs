@@ -82,3 +82,11 @@ END
     );
     assert_mentions(&output, &["interrupted", "code 6", "restored"]);
 }
+
+#[test]
+fn an_instance_on_this_host_is_not_sought_by_ssh_once_its_socket_has_gone() {
+    let script = r#"
+        id=$(flux submit sleep 300); event $id start
+        flux job memo $id uri=ssh://$(uname -n)/no/such/socket; flux uri $id"#;
+    assert_eq!(crate::harness::inside(script), "local:///no/such/socket");
+}
