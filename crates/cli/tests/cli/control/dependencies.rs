@@ -64,3 +64,9 @@ fn a_fan_out_joins_again() {
         flux job urgency $first default; flux queue drain; xargs <order"#;
     assert_eq!(on_nodes(3, "", script), "string=B\nA B B B C");
 }
+
+#[test]
+fn singleton_takes_no_value() {
+    let refusal = on_nodes(1, "", "fails flux submit --job-name=a --dependency=singleton:b true");
+    assert_mentions(&refusal, &["takes no value"]);
+}

@@ -150,7 +150,8 @@ impl Plan {
             "afterok" => after(Trigger::Success)?,
             "afternotok" => after(Trigger::Failure)?,
             "afterexcept" => after(Trigger::Except)?,
-            "singleton" => Condition::Singleton,
+            "singleton" if value.is_empty() => Condition::Singleton,
+            "singleton" => return Err(Error::invalid("it takes no value: give the name with --job-name")),
             "begin-time" => match value.parse::<f64>() {
                 Ok(seconds) if seconds.is_finite() && seconds >= 0.0 => {
                     Condition::BeginTime(Timestamp::from_secs_f64(seconds))
