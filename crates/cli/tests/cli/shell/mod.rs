@@ -6,6 +6,7 @@ mod faults;
 mod resize;
 mod stdio;
 mod tasks;
+mod use_cases;
 
 use crate::harness::configured;
 
