@@ -181,7 +181,8 @@ fn the_separate_requests_of_rfc_27_are_served() {
     let error = flux.call_json("feasibility.check", json!({"jobspec": jobspec(3)})).unwrap_err();
     assert_mentions(&error.text, &["3 nodes", "has 2"]);
 
-    let [first, second, third, too_big] = [(1, 2), (2, 1), (3, 1), (4, 3)].map(|(id, nodes)| {
+    // These responses have no matchtag, so they are taken in the order in which they come.
+    let [too_big, first, second, third] = [(4, 3), (1, 2), (2, 1), (3, 1)].map(|(id, nodes)| {
         let request = json!({"id": id, "priority": 16, "userid": 0, "jobspec": jobspec(nodes)});
         flux.send(&serde_json::from_value::<Alloc>(request).unwrap()).unwrap()
     });
