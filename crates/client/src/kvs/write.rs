@@ -109,7 +109,8 @@ impl Kvs<'_> {
         if namespace == self.namespace && names(to).starts_with(&names(from)) {
             return Err(Error::invalid(format_args!("cannot move {from} into itself")));
         }
-        self.transfer(from, Key::new(namespace.to_owned(), to), true)
+        let moved = self.transfer(from, Key::new(namespace.to_owned(), to), true);
+        moved.map_err(|error| error.context(format_args!("cannot move {from} to {to}")))
     }
 
     fn transfer(&mut self, from: &str, to: Key, unlink: bool) -> Result<(), Error> {
@@ -118,8 +119,12 @@ impl Kvs<'_> {
         }
         // A key that is moved over a directory above it is gone already, and its name may be in use again.
         let unlink = unlink && !(to.namespace == self.namespace && names(from).starts_with(&names(&to.path)));
-        let ops = [Op::Copy(self.key(from), to.clone())].into_iter().chain(unlink.then(|| Op::Unlink(self.key(from))));
-        if self.try_ours(&Apply { ops: ops.collect() })?.is_some() {
+        let mut ops = vec![Op::Copy(self.key(from), to.clone())];
+        if unlink {
+            // The last copy fails the transaction if a link led `to` into what has just been unlinked.
+            ops.extend([Op::Unlink(self.key(from)), Op::Copy(to.clone(), to.clone())]);
+        }
+        if self.try_ours(&Apply { ops })?.is_some() {
             return Ok(());
         }
         let object = self.lookup(from, LookupFlags::TREEOBJ)?;

@@ -108,3 +108,13 @@ fn a_directory_past_maxdirent_is_stored_as_an_hdir_and_read_as_a_dir() {
         flux kvs dir --at="$root" d | wc -l"#;
     assert_eq!(configured("", "[kvs]\nmaxdirent = 8\n", script), "\"type\":\"hdir\"\n50");
 }
+
+#[test]
+fn a_move_into_itself_through_a_link_loses_nothing() {
+    let output = inside(
+        r#"flux kvs put m.x=1; flux kvs link m l
+        fails flux kvs move m.x l.x; fails flux kvs move m l.inner; flux kvs dir -R m"#,
+    );
+    assert_mentions(&output, &["cannot move m.x to l.x", "cannot move m to l.inner"]);
+    assert!(output.ends_with("\nm.x = 1"), "{output}");
+}
