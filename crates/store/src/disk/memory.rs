@@ -100,7 +100,12 @@ impl Disk for MemoryDisk {
         let state = self.state();
         let files =
             state.names.iter().map(|(name, &number)| (name.clone(), state.contents[number].current.len() as u64));
-        Ok(files.chain(state.databases.keys().map(|name| (name.clone(), 0))).collect())
+        let size = |database: &Connection| {
+            let query = "SELECT page_count * page_size FROM pragma_page_count, pragma_page_size";
+            // Only a database that is being written cannot be asked, and that one is not empty.
+            database.query_row(query, [], |row| row.get(0)).map_or(1, i64::cast_unsigned)
+        };
+        Ok(files.chain(state.databases.iter().map(|(name, (_, keeper))| (name.clone(), size(keeper)))).collect())
     }
 
     fn open(&self, name: &str) -> io::Result<Arc<dyn File>> {

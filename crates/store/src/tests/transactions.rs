@@ -128,6 +128,7 @@ fn a_start_gives_back_the_space_of_what_was_removed() {
     drop(writer);
     let mut writer = open(&disk);
     writer.tidy(|name| name == "leftover");
-    assert!(writer.disk_size().unwrap() < 1000);
+    // Most of what is left is the empty catalog.
+    assert!(writer.disk_size().unwrap() < 32_000);
     assert_eq!((get(&writer, "small"), writer.view().namespaces().len()), ("kept".into(), 1));
 }
