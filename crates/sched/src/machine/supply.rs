@@ -78,7 +78,7 @@ impl Supply {
         let has_conduits = paths.iter().any(|path| !path.conduits.is_empty());
         // A node with little in its nearest store can empty a farther one that several others needed a little of.
         let stores_nest = paths.iter().any(|path| path.stores.len() > 1);
-        let is_tree = !(has_conduits && has_stores) && !stores_nest && conduits_nest(&paths);
+        let is_tree = !(stores_nest || has_conduits && has_stores) && conduits_nest(&paths);
         Supply { groups, paths, sources, has_conduits, is_tree }
     }
 
