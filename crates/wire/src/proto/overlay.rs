@@ -89,6 +89,8 @@ pub enum Signal {
     Stage(Stage),
     /// A child leaves in good order.
     Goodbye,
+    /// Another broker has joined under the child's rank.
+    Replaced,
 }
 
 impl Signal {
@@ -96,7 +98,7 @@ impl Signal {
     pub fn of(message: &Message) -> Option<Signal> {
         let Kind::Control { signal, status } = message.kind else { return None };
         let healths = [Health::Full, Health::Partial, Health::Degraded].map(Signal::Health);
-        let others = [Signal::Heartbeat, Signal::Disconnect, Signal::Goodbye];
+        let others = [Signal::Heartbeat, Signal::Disconnect, Signal::Goodbye, Signal::Replaced];
         let mut all = others.into_iter().chain(healths).chain([Stage::Run, Stage::Shutdown].map(Signal::Stage));
         all.find(|candidate| candidate.numbers() == (signal, status))
     }
@@ -108,6 +110,7 @@ impl Signal {
             Signal::Disconnect => (2, 0),
             Signal::Stage(stage) => (3, stage as u32),
             Signal::Goodbye => (4, 0),
+            Signal::Replaced => (5, 0),
         }
     }
 }

@@ -128,6 +128,8 @@ impl Broker {
     }
 
     fn open_link(&mut self, rank: Rank, identity: Identity, cx: &mut Cx) {
+        // If the earlier broker still lives, it must stop, or the two would take the rank from each other for ever.
+        self.send_to_peer(rank, Signal::Replaced.into(), cx);
         self.drop_child(rank, "it has started again", cx);
         let Some(child) = self.overlay.children.get_mut(&rank) else { return };
         (child.link, child.error) = (Some((identity.clone(), Link::new(cx.now()))), None);

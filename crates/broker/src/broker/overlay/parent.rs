@@ -80,6 +80,7 @@ impl Broker {
         match (Signal::of(&message), message.kind) {
             (Some(Signal::Stage(stage)), _) => self.follow_stage(stage, cx),
             (Some(Signal::Disconnect), _) => self.lose_parent("it has dropped this broker", cx),
+            (Some(Signal::Replaced), _) => self.leave_parent("another broker has joined as this host", false, cx),
             (_, Kind::Control { .. }) => {}
             (_, Kind::Response { .. }) if self.life.stage == Stage::Join && message.topic == Hello::TOPIC => {
                 if let Err(error) = message.into_result().and_then(|greeting| self.join(greeting, cx)) {
@@ -139,17 +140,17 @@ impl Broker {
 
     /// A launcher will not start this broker again, but a configured one does that itself.
     fn lose_parent(&mut self, cause: impl Display, cx: &mut Cx) {
+        self.leave_parent(cause, !self.place.is_launched() && self.life.stage < Stage::Cleanup, cx);
+    }
+
+    fn leave_parent(&mut self, cause: impl Display, restarts: bool, cx: &mut Cx) {
         let Some(parent) = &mut self.overlay.parent else { return };
         match (parent.rank, parent.link.take()) {
             (rank, Some(link)) => self.mourn(rank, link),
             (_, None) if self.life.stage != Stage::Join => return,
             (_, None) => {}
         }
-        let is_leaving = self.life.stage >= Stage::Cleanup;
-        let (ending, next) = match self.place.is_launched() {
-            false if !is_leaving => (Ending::Restart, "restarts"),
-            _ => (Ending::Exit(1), "stops"),
-        };
+        let (ending, next) = if restarts { (Ending::Restart, "restarts") } else { (Ending::Exit(1), "stops") };
         cx.log(Level::Critical, format_args!("lost {}: {cause}; this broker {next}", self.describe_parent()));
         self.drop_children(cx);
         self.end_with(ending, cx);

@@ -50,6 +50,16 @@ fn all_rejoin_a_leader_that_was_killed() {
 }
 
 #[test]
+fn of_two_brokers_for_one_host_the_earlier_stops() {
+    let script = r#"
+        broker a; broker b; broker c; first=$!; eventually 'flux overlay status --wait=full'
+        flux broker $(options c) -Slocal-uri=local://$PWD/second.sock &
+        wait $first || echo $?; grep -c 'another broker has joined as this host; this broker stops' c.log
+        flux overlay status --wait=full --summary; flux shutdown --quiet"#;
+    assert_eq!(outside(&format!("{CHAIN}{script}")), "1\n1\n0 a: full");
+}
+
+#[test]
 fn a_broker_that_cannot_join_says_why() {
     let script = r#"
         broker a; eventually 'flux getattr size'
