@@ -8,6 +8,7 @@ use std::process::{Child, Command};
 use std::str::FromStr;
 use std::{env, fmt};
 
+use ferroflux_sys::hostname;
 use ferroflux_wire::Error;
 
 /// Where a system instance listens.
@@ -82,10 +83,6 @@ impl Uri {
         let child = ssh.spawn().map_err(|error| Error::from(error).context(program.display()))?;
         Ok((ours, Some(child)))
     }
-}
-
-fn hostname() -> String {
-    rustix::system::uname().nodename().to_string_lossy().into_owned()
 }
 
 /// Hosts of a cluster share their software, but a remote shell often lacks the user's `PATH`.

@@ -20,7 +20,7 @@ impl Nest {
     fn new(setup: &Setup) -> Result<Nest, Error> {
         let attribute = |name| setup.attributes.get(name).map_or("", String::as_str);
         let socket = attribute("local-uri").trim_start_matches("local://");
-        let host = rustix::system::uname().nodename().to_string_lossy().into_owned();
+        let host = ferroflux_sys::hostname();
         let critical_ranks = attribute("broker.critical-ranks").parse().map_err(Error::invalid)?;
         Ok(Nest { job: setup.enclosing_job, uri: format!("ssh://{host}{socket}"), critical_ranks })
     }

@@ -11,3 +11,8 @@ pub mod signal;
 pub mod spawn;
 pub mod topology;
 pub mod user;
+
+/// The name of this host.
+pub fn hostname() -> String {
+    rustix::system::uname().nodename().to_string_lossy().into_owned()
+}

@@ -40,7 +40,7 @@ fn default_interface(routes: &str) -> Option<String> {
 }
 
 fn address_of_host() -> Option<String> {
-    let host = rustix::system::uname().nodename().to_string_lossy().into_owned();
+    let host = ferroflux_sys::hostname();
     let addresses = (host, 0).to_socket_addrs().ok()?.map(|address| address.ip()).filter(IpAddr::is_ipv4);
     addresses.min_by_key(IpAddr::is_loopback).map(|address| address.to_string())
 }

@@ -122,6 +122,6 @@ impl Launcher {
 
 fn machine() -> String {
     let boot = fs::read_to_string("/proc/sys/kernel/random/boot_id");
-    let boot = boot.unwrap_or_else(|_| rustix::system::uname().nodename().to_string_lossy().into_owned());
+    let boot = boot.unwrap_or_else(|_| ferroflux_sys::hostname());
     format!("{}{}", boot.trim(), fs::read_link("/proc/self/ns/net").unwrap_or_default().display())
 }

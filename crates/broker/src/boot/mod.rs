@@ -59,7 +59,7 @@ pub struct Boot {
 
 /// Learns the rank and the tree, without waiting for another broker.
 pub fn begin(config: &Config, attributes: &mut Attributes, may_nest: bool) -> Result<Boot, Error> {
-    attributes.set_default("hostname", rustix::system::uname().nodename().to_string_lossy());
+    attributes.set_default("hostname", ferroflux_sys::hostname());
     let hostname = attributes.get("hostname").unwrap_or_default().to_owned();
     let method = choose_method(config, attributes.get("broker.boot-method"), may_nest)?;
     let (name, rank, hosts, size) = match &method {

@@ -26,7 +26,7 @@ pub struct Keygen {
 impl Run for Keygen {
     fn run(self) -> Result<ExitCode> {
         let mut certificate = Certificate::new(KeyPair::generate()?);
-        let host = rustix::system::uname().nodename().to_string_lossy().into_owned();
+        let host = ferroflux_sys::hostname();
         certificate.set_metadata("name", self.name.as_ref().unwrap_or(&host))?;
         certificate.set_metadata("keygen.hostname", &host)?;
         certificate.set_metadata("keygen.time", &format!("{:.0}", jiff::Timestamp::now()))?;

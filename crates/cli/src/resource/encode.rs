@@ -60,7 +60,7 @@ impl Run for Encode {
         }
         let ranks = self.ranks.unwrap_or_else(|| Idset::below(self.hosts.as_ref().map_or(1, Hostlist::len) as u32));
         let mut resources = ResourceSet::uniform(ranks, Hostlist::new(), children)?;
-        let this_host = || rustix::system::uname().nodename().to_string_lossy().into_owned();
+        let this_host = ferroflux_sys::hostname;
         let count = resources.node_count();
         resources.set_hosts(self.hosts.unwrap_or_else(|| std::iter::repeat_n(this_host(), count).collect()))?;
         assign_properties(&mut resources, &self.properties)?;
