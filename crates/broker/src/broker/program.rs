@@ -16,6 +16,7 @@ use ferroflux_sys::limits::Limit;
 use ferroflux_sys::signal;
 use ferroflux_sys::spawn::{Command, Environment, Group, Strings};
 use ferroflux_wire::Error;
+use ferroflux_wire::job::WaitStatus;
 
 use super::{Broker, Cx};
 use crate::Level;
@@ -156,9 +157,8 @@ impl Broker {
 
     fn program_exited(&mut self, status: i32, cx: &mut Cx) {
         self.program.running = None;
-        let status = ExitStatus::from_raw(status);
-        cx.log(Level::Info, format_args!("the initial program has ended ({status})"));
-        self.end(status.code().unwrap_or_else(|| 128 + status.signal().unwrap_or(0)) as u8, cx);
+        cx.log(Level::Info, format_args!("the initial program has ended ({})", ExitStatus::from_raw(status)));
+        self.end(WaitStatus(status).exit_code(), cx);
     }
 
     /// Asks the program to end, and kills it if it does not. Says whether it runs.

@@ -16,6 +16,7 @@ use ferroflux_pmi::{Action, Config, Scope, Server, mapping};
 use ferroflux_sys::limits;
 use ferroflux_sys::signal::{self, SignalQueue};
 use ferroflux_sys::spawn::{Child, Command, Environment, Group, Strings};
+use ferroflux_wire::job::WaitStatus;
 use rustix::event::{PollFd, PollFlags, poll};
 
 const PMI_FD: i32 = 3;
@@ -95,7 +96,7 @@ impl Launcher {
                     writeln!(io::stderr(), "flux-start: broker {rank} was killed by signal {signum}")?;
                 }
                 if counts && (rank == 0 || brokers.processes[0].is_some() || status.code().is_some()) {
-                    code = code.max(status.code().unwrap_or_else(|| 128 + status.signal().unwrap_or(0)));
+                    code = code.max(WaitStatus(status.into_raw()).exit_code());
                     deadline = deadline.or_else(|| Instant::now().checked_add(self.exit_timeout));
                 }
                 // Those that are left when rank 0 has exited never joined, and would wait for it.
@@ -107,10 +108,10 @@ impl Launcher {
             }
             if deadline.is_some_and(|deadline| deadline <= Instant::now()) {
                 writeln!(io::stderr(), "flux-start: killing the brokers that are left after --test-exit-timeout")?;
-                return Ok(ExitCode::from(code.max(128 + libc::SIGKILL) as u8));
+                return Ok(ExitCode::from(code.max(WaitStatus(libc::SIGKILL).exit_code())));
             }
         }
-        Ok(ExitCode::from(code as u8))
+        Ok(ExitCode::from(code))
     }
 
     fn server(&self, size: u32) -> Server {
