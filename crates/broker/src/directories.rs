@@ -78,6 +78,13 @@ impl Directories {
         Ok(Directories { run, state, socket, bin, _lock: lock })
     }
 
+    /// Those of a simulated broker, which do not exist.
+    pub fn simulated(is_durable: bool) -> Directories {
+        let directory = |name| Directory { path: Path::new("/dev/null").join(name), is_removed: false };
+        let (run, state) = (directory("run"), is_durable.then(|| directory("state")));
+        Directories { socket: run.path.join("local"), bin: run.path.join("bin"), run, state, _lock: None }
+    }
+
     pub fn run(&self) -> &Path {
         &self.run.path
     }

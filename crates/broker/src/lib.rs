@@ -13,7 +13,7 @@ mod settings;
 mod sockets;
 mod tree;
 
-pub use broker::{Ending, run};
+pub use broker::{Ending, run, simulated};
 pub use config::Config;
 pub use ferroflux_wire::proto::log::Level;
 pub use options::Options;

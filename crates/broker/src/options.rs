@@ -26,6 +26,7 @@ pub struct Options {
 }
 
 /// The parts of a configuration. The settings of the command line hold over a reload.
+#[derive(Default)]
 pub struct ConfigSource {
     path: Option<PathBuf>,
     overrides: Config,

@@ -37,6 +37,18 @@ pub enum Arrival {
     Refused(String),
 }
 
+/// What carries messages to a broker's neighbours: its [`Sockets`], or a simulation.
+pub trait Transport {
+    /// Sends to a child, or else to the parent, and says whether the peer is still there.
+    fn send(&mut self, child: Option<&Identity>, message: &Message) -> bool;
+
+    /// Takes what has arrived, and says whether there may be more. A loss is told only after the last message.
+    fn receive(&mut self, arrivals: &mut Vec<Arrival>) -> bool;
+
+    /// Lets what is queued for the parent leave before the process ends.
+    fn linger(&self) {}
+}
+
 pub struct Sockets {
     parent: Option<Socket>,
     children: Option<(Socket, Authenticator)>,
@@ -116,14 +128,14 @@ impl Sockets {
         let mut descriptors = self.sockets().map(AsRawFd::as_raw_fd).chain(monitors).chain(authenticator);
         descriptors.try_for_each(|descriptor| registry.register(&mut SourceFd(&descriptor), token, Interest::READABLE))
     }
+}
 
-    /// Lets what is queued for the parent leave before the process ends.
-    pub fn linger(&self) {
+impl Transport for Sockets {
+    fn linger(&self) {
         self.parent.iter().for_each(|socket| _ = socket.set_linger(LINGER));
     }
 
-    /// Sends to a child, or else to the parent, and says whether the peer is still there.
-    pub fn send(&mut self, child: Option<&Identity>, message: &Message) -> bool {
+    fn send(&mut self, child: Option<&Identity>, message: &Message) -> bool {
         let socket =
             if child.is_some() { self.children.as_ref().map(|(socket, _)| socket) } else { self.parent.as_ref() };
         let mut frames: Vec<Vec<u8>> = child.iter().map(|identity| identity.to_vec()).collect();
@@ -131,8 +143,7 @@ impl Sockets {
         socket.is_some_and(|socket| socket.send(frames).is_ok())
     }
 
-    /// Takes what has arrived, and says whether there may be more. A loss is told only after the last message.
-    pub fn receive(&mut self, arrivals: &mut Vec<Arrival>) -> bool {
+    fn receive(&mut self, arrivals: &mut Vec<Arrival>) -> bool {
         let mut has_more = false;
         if let Some(socket) = &self.parent {
             let events = events_of(socket);

@@ -17,6 +17,8 @@ mod rexec;
 mod sched;
 
 use ferroflux_broker::ModuleSpec;
+pub use job_list::build_on as job_list_on;
+pub use kvs::build_on as kvs_on;
 
 /// The built-in modules. They start in this order, and stop in the reverse.
 pub const MODULES: &[ModuleSpec] = &[

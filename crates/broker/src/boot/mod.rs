@@ -16,6 +16,7 @@ use ferroflux_wire::Error;
 
 use crate::attributes::Attributes;
 use crate::settings::{Tbon, Timing};
+use crate::simulated::Role;
 use crate::sockets::Sockets;
 use crate::{COMPATIBLE_VERSION, Config, Tree};
 
@@ -76,6 +77,17 @@ pub fn begin(config: &Config, attributes: &mut Attributes, may_nest: bool) -> Re
     let place = Place { tree, hosts: Arc::new(hosts), hostname, enclosing_job, is_launched };
     describe(rank, &place.tree, attributes)?;
     Ok(Boot { rank, place, enclosing, method })
+}
+
+/// Takes the place that a simulation gives.
+pub fn simulate(role: &Role, attributes: &mut Attributes) -> Result<Place, Error> {
+    let hostname = role.hosts.get(role.rank.index()).unwrap_or_default();
+    attributes.set("hostname", &hostname);
+    attributes.set("hostlist", &role.hosts);
+    attributes.set("broker.boot-method", if role.is_launched { "simple" } else { "config" });
+    describe(role.rank, &role.tree, attributes)?;
+    let (tree, hosts, is_launched) = (role.tree.clone(), role.hosts.clone(), role.is_launched);
+    Ok(Place { tree, hosts, hostname, enclosing_job: None, is_launched })
 }
 
 fn choose_method(config: &Config, named: Option<&str>, may_nest: bool) -> Result<Method, Error> {

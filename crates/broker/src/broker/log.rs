@@ -37,6 +37,11 @@ impl Log {
         self.mourners.push((caller.clone(), level.unwrap_or(Level::Info as i32)));
     }
 
+    /// Empties the ring.
+    pub fn take_records(&mut self) -> VecDeque<Record> {
+        std::mem::take(&mut self.ring)
+    }
+
     pub(super) fn end_shutdown(&mut self, cx: &mut Cx) {
         self.mourners.drain(..).for_each(|(caller, _)| cx.end(&caller));
     }

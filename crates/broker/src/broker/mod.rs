@@ -17,6 +17,7 @@ mod overlay;
 mod program;
 mod reactor;
 mod route;
+pub mod simulated;
 pub(crate) mod tracking;
 
 use std::collections::VecDeque;

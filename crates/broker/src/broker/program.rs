@@ -95,6 +95,11 @@ impl InitialProgram {
         InitialProgram { plan, environment, limits: limit.into_iter().collect(), running: None }
     }
 
+    /// That of a broker which starts no process.
+    pub fn none() -> InitialProgram {
+        InitialProgram { plan: Plan::Nothing, environment: Environment::default(), limits: Vec::new(), running: None }
+    }
+
     /// A child of the broker.
     pub fn command<'a>(&'a self, arguments: &'a Strings) -> Command<'a> {
         Command { limits: &self.limits, ..Command::new(arguments, &self.environment) }

@@ -48,9 +48,9 @@ const MAX_STRIDES: usize = 1024;
 
 /// Runs a broker with these built-in modules until its end. Call it before the process has other threads.
 pub fn run(options: Options, specs: &'static [ModuleSpec]) -> Result<Ending, Error> {
-    let poll = Poll::new()?;
+    let mut poll = Poll::new()?;
     let (broker, signals) = assemble(options, specs, &poll)?;
-    let mut reactor = Reactor { poll, signals, hosted: Hosted::new(broker), effects: Vec::new() };
+    let mut reactor = Reactor::new(broker, None);
     reactor.start()?;
     let mut events = Events::with_capacity(256);
     loop {
@@ -58,9 +58,9 @@ pub fn run(options: Options, specs: &'static [ModuleSpec]) -> Result<Ending, Err
         if reactor.hosted.service.life.stage == Stage::Exit {
             return Ok(reactor.finish());
         }
-        match reactor.poll.poll(&mut events, reactor.patience()) {
+        match poll.poll(&mut events, reactor.patience()) {
             Err(error) if error.kind() != io::ErrorKind::Interrupted => return Err(error.into()),
-            _ => reactor.take_input(&events),
+            _ => reactor.take_input(&events, &signals),
         }
     }
 }
@@ -90,8 +90,8 @@ fn assemble(options: Options, specs: &'static [ModuleSpec], poll: &Poll) -> Resu
         program: InitialProgram::new(plan, uri, directories.bin(), place.enclosing_job, open_files),
         clients: Clients::new(registry.try_clone()?, Listener::bind(directories.socket(), registry, LISTENER)?),
         log: Log::new(rank, &attributes)?,
-        modules: Modules::new(Waker::new(registry, THREADS)?),
-        overlay: Overlay::new(rank, &place.tree, sockets, timing, now),
+        modules: Modules::new(Some(Waker::new(registry, THREADS)?)),
+        overlay: Overlay::new(rank, &place.tree, sockets.map(|sockets| Box::new(sockets) as _), timing, now),
         life: Life::new(now),
         config: Arc::new(config),
         queue: Default::default(),
@@ -115,26 +115,34 @@ fn assemble(options: Options, specs: &'static [ModuleSpec], poll: &Poll) -> Resu
     Ok((broker, signals))
 }
 
-struct Reactor {
-    poll: Poll,
-    signals: SignalQueue,
-    hosted: Hosted<Broker>,
+pub(super) struct Reactor {
+    pub hosted: Hosted<Broker>,
+    /// In a simulation, the time.
+    pub simulated_time: Option<Timestamp>,
     /// Those of the built-in methods.
     effects: Vec<Effect>,
 }
 
 impl Reactor {
-    fn start(&mut self) -> Result<(), Error> {
+    pub fn new(broker: Broker, simulated_time: Option<Timestamp>) -> Reactor {
+        Reactor { hosted: Hosted::new(broker), simulated_time, effects: Vec::new() }
+    }
+
+    fn now(&self) -> Timestamp {
+        self.simulated_time.unwrap_or_else(Timestamp::now)
+    }
+
+    pub fn start(&mut self) -> Result<(), Error> {
         let interface = self.hosted.attach(self.hosted.service.rank);
         let services = interface.topics.iter().filter_map(|(topic, _)| topic.split('.').next());
         let routes = &mut self.hosted.service.routes;
         services.filter(|service| *service != "*").try_for_each(|service| routes.add(service, Provider::Own))?;
-        self.hosted.handle(Input::Phase(Phase::Start), Timestamp::now(), &mut self.effects);
+        self.hosted.handle(Input::Phase(Phase::Start), self.now(), &mut self.effects);
         Ok(())
     }
 
-    fn with<T>(&mut self, work: impl FnOnce(&mut Broker, &mut Cx) -> T) -> T {
-        let result = self.hosted.with(Timestamp::now(), &mut self.effects, work);
+    pub fn with<T>(&mut self, work: impl FnOnce(&mut Broker, &mut Cx) -> T) -> T {
+        let result = self.hosted.with(self.now(), &mut self.effects, work);
         self.carry_out();
         result
     }
@@ -147,14 +155,14 @@ impl Reactor {
         }
     }
 
-    fn take_input(&mut self, events: &Events) {
+    fn take_input(&mut self, events: &Events, signals: &SignalQueue) {
         for event in events {
             match event.token() {
                 LISTENER => self.with(Broker::accept),
                 THREADS => self.with(Broker::take_notices),
                 OVERLAY => self.hosted.service.overlay.wake(),
                 SIGNALS => {
-                    for signum in self.signals.take().filter(|signum| *signum != libc::SIGXFSZ) {
+                    for signum in signals.take().filter(|signum| *signum != libc::SIGXFSZ) {
                         self.with(|broker, cx| broker.take_signal(signum, cx));
                     }
                 }
@@ -191,16 +199,16 @@ impl Reactor {
 
     /// Does what is ready. The modules are flushed from the last to the first, so that the store, which is first,
     /// finds the writes of all the others in one batch.
-    fn settle(&mut self) {
+    pub fn settle(&mut self) {
         for _ in 0..MAX_ROUNDS {
             self.drain();
-            let (mut last, now) = (usize::MAX, Timestamp::now());
+            let (mut last, now) = (usize::MAX, self.now());
             while let Some(place) = self.hosted.service.modules.due_before(last, now) {
                 self.with(|broker, cx| broker.flush_module(place, cx));
                 self.drain();
                 last = place;
             }
-            self.hosted.flush(Timestamp::now(), &mut self.effects);
+            self.hosted.flush(self.now(), &mut self.effects);
             self.drain();
             if !self.hosted.service.modules.has_input() {
                 break;
@@ -210,7 +218,7 @@ impl Reactor {
     }
 
     /// How long the loop may sleep.
-    fn patience(&self) -> Option<Duration> {
+    pub fn patience(&self) -> Option<Duration> {
         let broker = &self.hosted.service;
         if !broker.queue.is_empty()
             || broker.modules.has_input()
@@ -220,10 +228,10 @@ impl Reactor {
             return Some(Duration::ZERO);
         }
         let deadline = broker.modules.deadline().into_iter().chain(self.hosted.deadline()).min();
-        deadline.map(|deadline| deadline.since(Timestamp::now()))
+        deadline.map(|deadline| deadline.since(self.now()))
     }
 
-    fn finish(mut self) -> Ending {
+    pub fn finish(&mut self) -> Ending {
         self.with(|broker, cx| broker.log.end_shutdown(cx));
         self.settle();
         self.with(Broker::say_goodbye);

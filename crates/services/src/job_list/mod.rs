@@ -25,7 +25,7 @@ use active::ActiveJobs;
 use archive::Archive;
 use ferroflux_broker::{Access, CallKey, Config, Context, Hosted, Methods, Module, ModuleSpec, Service, Setup, Step};
 use ferroflux_format::UserId;
-use ferroflux_store::index::SqliteIndex;
+use ferroflux_store::index::{JobIndex, SqliteIndex};
 use ferroflux_wire::proto::job_list::{AttributeNames, Attributes, ListAttributes};
 use ferroflux_wire::proto::job_manager::Started;
 use ferroflux_wire::{Cred, Error, Json, Sender};
@@ -54,8 +54,12 @@ struct JobList {
 
 fn build(setup: &Setup) -> Result<Box<dyn Module>, Error> {
     let path = setup.statedir.as_ref().unwrap_or(&setup.rundir).join(INDEX_FILE);
-    let archive = Archive::new(Box::new(SqliteIndex::new(path, setup.statedir.is_some())));
-    Ok(Hosted::boxed(JobList::new(archive, &setup.config)))
+    build_on(setup, Box::new(SqliteIndex::new(path, setup.statedir.is_some())))
+}
+
+/// Builds the module `job-list` on an index that stands in for its file.
+pub fn build_on(setup: &Setup, index: Box<dyn JobIndex + Send>) -> Result<Box<dyn Module>, Error> {
+    Ok(Hosted::boxed(JobList::new(Archive::new(index), &setup.config)))
 }
 
 fn is_private(config: &Config) -> bool {

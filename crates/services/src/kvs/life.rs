@@ -12,7 +12,7 @@ use ferroflux_broker::{Config, Hosted, Module, Setup, Timer};
 use ferroflux_format::duration::Fsd;
 use ferroflux_format::{Timestamp, UserId};
 use ferroflux_store::archive::{Dump, Progress, Restore};
-use ferroflux_store::disk::{Directory, Durability};
+use ferroflux_store::disk::{Directory, Disk, Durability};
 use ferroflux_store::{Export, Options, Writer};
 use ferroflux_wire::Error;
 use ferroflux_wire::proto::broker::{AttrGet, AttrSet};
@@ -74,6 +74,15 @@ impl Life {
 }
 
 pub(super) fn build(setup: &Setup) -> Result<Box<dyn Module>, Error> {
+    build_with(setup, |options| open(setup, options))
+}
+
+/// Builds the module `kvs` on a disk that stands in for its directory.
+pub fn build_on(setup: &Setup, disk: Arc<dyn Disk>) -> Result<Box<dyn Module>, Error> {
+    build_with(setup, |options| Writer::open(disk, options))
+}
+
+fn build_with(setup: &Setup, open: impl FnOnce(Options) -> Result<Writer, Error>) -> Result<Box<dyn Module>, Error> {
     let settings = Settings::read(&setup.config)?;
     let attribute = |name| setup.attributes.get(name).map(String::as_str);
     if let Some(name) = attribute(DUMP_ATTRIBUTE).filter(|&name| name != AUTO) {
@@ -82,7 +91,7 @@ pub(super) fn build(setup: &Setup) -> Result<Box<dyn Module>, Error> {
     let hash =
         attribute(HASH_ATTRIBUTE).map(str::parse).transpose().map_err(|error: Error| error.context(HASH_ATTRIBUTE))?;
     let dumps = setup.statedir.as_deref().unwrap_or(".".as_ref()).join("dump");
-    let mut writer = open(setup, Options { hash, maxdirent: settings.maxdirent() })?;
+    let mut writer = open(Options { hash, maxdirent: settings.maxdirent() })?;
     match attribute(RESTORE_ATTRIBUTE) {
         Some(AUTO) => restore_latest(&mut writer, &dumps.join(LATEST_DUMP)),
         Some(path) => restore(&mut writer, path.as_ref()),

@@ -22,6 +22,7 @@ use ferroflux_wire::{Json, Sender};
 use serde_json::json;
 
 pub(crate) use self::life::HASH_ATTRIBUTE;
+pub use self::life::build_on;
 
 type Cx = Context<Kvs>;
 

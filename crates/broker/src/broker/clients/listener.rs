@@ -19,9 +19,10 @@ use crate::broker::{Broker, Cx};
 /// How soon to accept again when the process is out of descriptors.
 const RETRY: Duration = Duration::from_millis(100);
 
-/// A listening socket. Its file goes when it does.
+/// A listening socket. Its file goes when it does. The default one listens nowhere.
+#[derive(Default)]
 pub struct Listener {
-    socket: UnixListener,
+    socket: Option<UnixListener>,
     path: PathBuf,
     failing: bool,
 }
@@ -34,9 +35,9 @@ impl Listener {
             if is_socket && UnixStream::connect(path).is_err_and(|error| error.kind() == ErrorKind::ConnectionRefused) {
                 fs::remove_file(path)?;
             }
-            let mut listener = Listener { socket: UnixListener::bind(path)?, path: path.into(), failing: false };
+            let mut listener = Listener { socket: Some(UnixListener::bind(path)?), path: path.into(), failing: false };
             fs::set_permissions(path, fs::Permissions::from_mode(0o700))?;
-            registry.register(&mut listener.socket, token, Interest::READABLE)?;
+            listener.socket.iter_mut().try_for_each(|socket| registry.register(socket, token, Interest::READABLE))?;
             Ok(listener)
         };
         bind().map_err(|error: Error| error.context(format_args!("cannot listen at {}", path.display())))
@@ -45,7 +46,7 @@ impl Listener {
 
 impl Drop for Listener {
     fn drop(&mut self) {
-        let _ = fs::remove_file(&self.path);
+        let _ = self.socket.as_ref().map(|_| fs::remove_file(&self.path));
     }
 }
 
@@ -64,8 +65,8 @@ pub fn connect(path: &Path) -> Result<UnixStream, Error> {
 impl Broker {
     /// Takes every connection that waits.
     pub(in crate::broker) fn accept(&mut self, cx: &mut Cx) {
-        loop {
-            match self.clients.listener.socket.accept().map(|(socket, _)| self.greet(socket)) {
+        while let Some(listener) = &self.clients.listener.socket {
+            match listener.accept().map(|(socket, _)| self.greet(socket)) {
                 Ok(Ok(())) => self.clients.listener.failing = false,
                 Ok(Err(error)) => cx.log(Level::Warning, format_args!("refused a connection: {error}")),
                 Err(error) if error.kind() == ErrorKind::WouldBlock => return,

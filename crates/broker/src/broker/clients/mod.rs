@@ -89,7 +89,8 @@ impl Connection {
 
 /// All connections.
 pub struct Clients {
-    registry: Registry,
+    /// A simulated broker has none.
+    registry: Option<Registry>,
     listener: Listener,
     connections: FxHashMap<ClientId, Connection>,
     next: ClientId,
@@ -104,8 +105,14 @@ pub struct Clients {
 
 impl Clients {
     pub fn new(registry: Registry, listener: Listener) -> Clients {
+        Clients { registry: Some(registry), scratch: vec![0; READ_BYTES], listener, ..Clients::none() }
+    }
+
+    /// Those of a simulated broker, to which nothing can connect.
+    pub fn none() -> Clients {
+        let (registry, listener) = (None, Listener::default());
         let (connections, readable, dirty) = Default::default();
-        let (scratch, early) = (vec![0; READ_BYTES], Some(VecDeque::new()));
+        let (scratch, early) = (Vec::new(), Some(VecDeque::new()));
         Clients { registry, listener, connections, next: ClientId::FIRST, readable, dirty, scratch, early }
     }
 
@@ -121,7 +128,8 @@ impl Clients {
     pub fn add(&mut self, mut socket: UnixStream, party: Party, cred: Cred) -> io::Result<ClientId> {
         let id = self.next;
         self.next.0 += 1;
-        self.registry.register(&mut socket, Token(id.0 as usize), Interest::READABLE | Interest::WRITABLE)?;
+        let registry = self.registry.as_ref().ok_or(io::ErrorKind::Unsupported)?;
+        registry.register(&mut socket, Token(id.0 as usize), Interest::READABLE | Interest::WRITABLE)?;
         let greeting: &[u8] = if matches!(party, Party::Process(_)) { &[0] } else { &[] };
         let stream = Stream::new(socket, greeting);
         let connection = Connection {
@@ -279,7 +287,7 @@ impl Broker {
     pub(super) fn close_client(&mut self, id: ClientId, fault: Option<String>, cx: &mut Cx) {
         let Some(mut connection) = self.clients.connections.remove(&id) else { return };
         // A child that is being spawned shares the descriptor for a moment, so closing it may not be enough.
-        let _ = self.clients.registry.deregister(&mut connection.stream.socket);
+        let _ = self.clients.registry.as_ref().map(|registry| registry.deregister(&mut connection.stream.socket));
         if let Some(fault) = fault {
             cx.log(Level::Warning, format_args!("dropped {}: {fault}", describe(connection.party, self.rank, id)));
         }

@@ -79,7 +79,7 @@ pub struct Modules {
 }
 
 impl Modules {
-    pub fn new(waker: Waker) -> Modules {
+    pub fn new(waker: Option<Waker>) -> Modules {
         Modules { slots: Vec::new(), last_id: ModuleId::OWN, threads: Threads::new(waker), spare_effects: Vec::new() }
     }
 

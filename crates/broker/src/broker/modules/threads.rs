@@ -25,15 +25,15 @@ pub enum Notice {
     Worked(Outcome),
 }
 
-/// The way to the loop.
+/// The way to the loop. A simulated one is never asleep.
 #[derive(Clone)]
-struct Post(Sender<(ModuleId, Notice)>, Arc<Waker>);
+struct Post(Sender<(ModuleId, Notice)>, Option<Arc<Waker>>);
 
 impl Post {
     fn send(&self, id: ModuleId, notice: Notice) {
         // Either fails only when the loop has ended.
         let _ = self.0.send((id, notice));
-        let _ = self.1.wake();
+        let _ = self.1.as_deref().map(Waker::wake);
     }
 }
 
@@ -51,9 +51,9 @@ pub struct Threads {
 }
 
 impl Threads {
-    pub fn new(waker: Waker) -> Threads {
+    pub fn new(waker: Option<Waker>) -> Threads {
         let (sender, notices) = mpsc::channel();
-        Threads { post: Post(sender, Arc::new(waker)), notices, pool: Arc::default(), workers: 0 }
+        Threads { post: Post(sender, waker.map(Arc::new)), notices, pool: Arc::default(), workers: 0 }
     }
 
     pub fn notices(&self) -> Vec<(ModuleId, Notice)> {

@@ -20,7 +20,7 @@ use rustc_hash::FxHashMap;
 use super::tracking::Traffic;
 use super::{Broker, Cx};
 use crate::settings::Timing;
-use crate::sockets::{Arrival, Identity, Sockets};
+use crate::sockets::{Arrival, Identity, Transport};
 use crate::{Caller, Tree};
 
 /// A link that is up.
@@ -37,7 +37,7 @@ impl Link {
 }
 
 pub struct Overlay {
-    sockets: Option<Sockets>,
+    sockets: Option<Box<dyn Transport>>,
     /// The sockets may have input. A send can use up the sign of that, so it sets this too.
     is_ready: bool,
     pub timing: Timing,
@@ -57,7 +57,13 @@ pub struct Overlay {
 }
 
 impl Overlay {
-    pub fn new(rank: Rank, tree: &Tree, sockets: Option<Sockets>, timing: Timing, now: Timestamp) -> Overlay {
+    pub fn new(
+        rank: Rank,
+        tree: &Tree,
+        sockets: Option<Box<dyn Transport>>,
+        timing: Timing,
+        now: Timestamp,
+    ) -> Overlay {
         let mut children = BTreeMap::new();
         for below in (0..tree.size()).map(Rank) {
             if let Some(child) = tree.child_toward(rank, below) {
