@@ -1,10 +1,17 @@
 // SPDX-License-Identifier: MPL-2.0
 //! The header of J: typed keys and values (RFC 38), in any order, in base64.
 
+use std::fmt::Display;
+use std::str::FromStr;
+use std::time::Duration;
+
 use base64::Engine;
-use ferroflux_format::UserId;
+use ferroflux_format::{Hostlist, JobId, UserId};
+use uuid::Uuid;
 
 use crate::{BASE64, NONE, SignError};
+
+const TERMS: [&str; 6] = ["uuid", "ttl", "recipient", "shell", "hosts", "job"];
 
 /// What an envelope says of itself.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -13,16 +20,53 @@ pub struct Header {
     pub userid: UserId,
     /// How it is signed.
     pub mechanism: String,
+    /// Absent from what the owner and flux-core's commands write.
+    pub terms: Option<Terms>,
+}
+
+/// What a guest allows to be done with a request (RFC 15). flux-security passes over these keys.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Terms {
+    /// Tells this request from all others, so that a replay shows in the audit trail.
+    pub uuid: Uuid,
+    /// For how long after its signing it may be started, in whole seconds.
+    pub ttl: Duration,
+    /// The only instance owner who may start it.
+    pub recipient: UserId,
+    /// The job shell, if not the IMP's default.
+    pub shell: Option<String>,
+    /// The nodes where it may run, if not all.
+    pub hosts: Option<Hostlist>,
+    /// The running job that it adds tasks to. Then it starts no job of its own.
+    pub job: Option<JobId>,
 }
 
 impl Header {
     pub(crate) fn unsigned(userid: UserId) -> Header {
-        Header { userid, mechanism: NONE.to_owned() }
+        Header { userid, mechanism: NONE.to_owned(), terms: None }
+    }
+
+    /// The header of a whole envelope, with nothing checked.
+    pub fn of(envelope: &[u8]) -> Result<Header, SignError> {
+        Header::decode(&envelope[..memchr::memchr(b'.', envelope).ok_or(SignError::Shape)?])
+    }
+
+    /// Whether the mechanism is `none`.
+    pub fn is_unsigned(&self) -> bool {
+        self.mechanism == NONE
     }
 
     /// The first part of an envelope.
     pub fn encode(&self) -> String {
-        BASE64.encode(format!("version\0i1\0userid\0i{}\0mechanism\0s{}\0", self.userid, self.mechanism))
+        let mut text = format!("version\0i1\0userid\0i{}\0mechanism\0s{}\0", self.userid, self.mechanism);
+        if let Some(Terms { uuid, ttl, recipient, shell, hosts, job }) = &self.terms {
+            text += &format!("uuid\0s{uuid}\0ttl\0i{}\0recipient\0i{recipient}\0", ttl.as_secs());
+            let mut add = |key: &str, value: &dyn Display| text += &format!("{key}\0s{value}\0");
+            shell.iter().for_each(|shell| add("shell", shell));
+            hosts.iter().for_each(|hosts| add("hosts", hosts));
+            job.iter().for_each(|job| add("job", &job.0));
+        }
+        BASE64.encode(text)
     }
 
     /// Reads the first part of an envelope. Keys that belong to a mechanism are passed over.
@@ -31,19 +75,45 @@ impl Header {
         let text = String::from_utf8(crate::decode(part, "header")?).map_err(|_| malformed())?;
         let fields: Vec<&str> = text.strip_suffix('\0').ok_or_else(malformed)?.split('\0').collect();
         let (pairs, []) = fields.as_chunks::<2>() else { return Err(malformed()) };
-        let value = |key: &'static str, type_letter: char| {
-            let mut values = pairs.iter().filter(|[name, _]| *name == key).map(|[_, value]| *value);
-            let only = values.next().filter(|_| values.next().is_none());
-            only.and_then(|value| value.strip_prefix(type_letter)).ok_or(SignError::Header(key))
-        };
-        if value("version", 'i')? != "1" {
+        let pairs = Pairs(pairs);
+        if pairs.required::<String>("version", 'i')? != "1" {
             return Err(SignError::Header("version"));
         }
-        let userid = value("userid", 'i')?.parse().or(Err(SignError::Header("userid")))?;
-        Ok(Header { userid, mechanism: value("mechanism", 's')?.to_owned() })
+        let has_terms = pairs.0.iter().any(|[name, _]| TERMS.contains(name));
+        Ok(Header {
+            userid: pairs.required("userid", 'i')?,
+            mechanism: pairs.required("mechanism", 's')?,
+            terms: has_terms.then(|| pairs.terms()).transpose()?,
+        })
     }
 
     pub(crate) fn user_if_unsigned(self) -> Result<UserId, SignError> {
-        if self.mechanism == NONE { Ok(self.userid) } else { Err(SignError::Mechanism(self.mechanism)) }
+        if self.is_unsigned() { Ok(self.userid) } else { Err(SignError::Mechanism(self.mechanism, NONE)) }
+    }
+}
+
+struct Pairs<'a>(&'a [[&'a str; 2]]);
+
+impl Pairs<'_> {
+    fn optional<T: FromStr>(&self, key: &'static str, type_letter: char) -> Result<Option<T>, SignError> {
+        let mut values = self.0.iter().filter(|[name, _]| *name == key).map(|[_, value]| *value);
+        let Some(first) = values.next() else { return Ok(None) };
+        let only = first.strip_prefix(type_letter).filter(|_| values.next().is_none());
+        only.and_then(|value| value.parse().ok()).map(Some).ok_or(SignError::Header(key))
+    }
+
+    fn required<T: FromStr>(&self, key: &'static str, type_letter: char) -> Result<T, SignError> {
+        self.optional(key, type_letter)?.ok_or(SignError::Header(key))
+    }
+
+    fn terms(&self) -> Result<Terms, SignError> {
+        Ok(Terms {
+            uuid: self.required("uuid", 's')?,
+            ttl: Duration::from_secs(self.required("ttl", 'i')?),
+            recipient: self.required("recipient", 'i')?,
+            shell: self.optional("shell", 's')?,
+            hosts: self.optional("hosts", 's')?,
+            job: self.optional("job", 's')?.map(JobId),
+        })
     }
 }

@@ -1,22 +1,31 @@
 // SPDX-License-Identifier: MPL-2.0
 //! Internal to Ferroflux: J, the signed envelope of a job request (RFC 39).
 //!
-//! J is `HEADER.PAYLOAD.SIGNATURE`, the first two in base64. The only mechanism is `none`, which proves nothing: it is
-//! sound only where the broker's own credentials say who sent the request.
+//! J is `HEADER.PAYLOAD.SIGNATURE`, the first two in base64. The mechanism `none` proves nothing: it is sound only
+//! where the broker's own credentials say that the instance owner sent the request. [`wrap`], [`unwrap`] and [`parts`]
+//! deal in it. Everyone else signs with `munge`, through [`Settings`], and states the [`Terms`] of RFC 15.
 
 mod header;
+#[allow(unsafe_code)]
+mod munge;
 pub mod parts;
+mod settings;
+mod signed;
+pub mod site;
 #[cfg(test)]
 mod tests;
 
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD as BASE64;
-use ferroflux_format::UserId;
+use ferroflux_format::{JobId, UserId};
 
-pub use header::Header;
+pub use header::{Header, Terms};
+pub use settings::Settings;
+pub use signed::{Purpose, Verified};
 
 /// The mechanism, which is also its whole signature.
 const NONE: &str = "none";
+const MUNGE: &str = "munge";
 
 /// Why an envelope is refused.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
@@ -30,12 +39,46 @@ pub enum SignError {
     /// The header lacks this key, or has it twice or with a wrong type or value.
     #[error("invalid J: the header needs one valid {0}")]
     Header(&'static str),
-    /// The mechanism is not one that we have.
-    #[error("J is signed with the mechanism {0:?}, and this instance has only \"none\"")]
-    Mechanism(String),
+    /// The mechanism is the first, and must be the second.
+    #[error("J is signed with the mechanism {0:?}, where only {1:?} is accepted")]
+    Mechanism(String, &'static str),
     /// The signature is not that of the header and payload.
     #[error("invalid J: the signature is wrong")]
     Signature,
+    /// MUNGE is not there, or refuses the credential.
+    #[error("MUNGE: {0}")]
+    Munge(String),
+    /// The signature is another user's than the header claims.
+    #[error("J claims to be from user {claimed}, but user {signer} signed it")]
+    Signer {
+        /// The user in the header.
+        claimed: UserId,
+        /// The user whom MUNGE vouches for.
+        signer: UserId,
+    },
+    /// It has no [`Terms`], and the site requires them.
+    #[error("J names no recipient or time to live; to accept flux-core's requests, a site sets terms.required = false")]
+    NoTerms,
+    /// It is for another instance owner.
+    #[error("J is addressed to user {recipient}, not to user {owner}")]
+    Recipient {
+        /// Whom it is for.
+        recipient: UserId,
+        /// Who presents it.
+        owner: UserId,
+    },
+    /// Its time to live, which is this long, is over.
+    #[error("J has expired: its signature was good for {0}")]
+    Expired(String),
+    /// It adds tasks to this job, and was presented for something else.
+    #[error("J was signed only to add tasks to the job {0}")]
+    OnlyAddsTo(JobId),
+    /// It asks for a job, and was presented to add tasks to one.
+    #[error("J was signed for a job of its own, not to add tasks to another")]
+    OnlyAJob,
+    /// The site's configuration or a variable is wrong.
+    #[error("{0}")]
+    Settings(String),
 }
 
 /// Wraps a payload for a user.

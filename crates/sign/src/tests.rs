@@ -1,6 +1,9 @@
 // SPDX-License-Identifier: MPL-2.0
 //! Envelopes, whole and in parts.
 
+use std::fs;
+use std::os::unix::fs::PermissionsExt;
+
 use super::*;
 
 fn with_header(header: &str, signature: &str) -> Result<(UserId, Vec<u8>), SignError> {
@@ -38,7 +41,7 @@ fn a_broken_envelope_is_refused_with_the_cause() {
     }
     assert_eq!(with_header("version\0i1\0userid\0i7\0mechanism\0snone\0", "some"), Err(SignError::Signature));
     let munge = "version\0i1\0userid\0i7\0mechanism\0smunge\0";
-    assert_eq!(with_header(munge, "MUNGE:x:"), Err(SignError::Mechanism("munge".into())));
+    assert_eq!(with_header(munge, "MUNGE:x:"), Err(SignError::Mechanism("munge".into(), "none")));
 }
 
 #[test]
@@ -54,4 +57,54 @@ fn parts_of_any_length_join_into_an_envelope() {
         assert_eq!(unwrap((first + &second + &third).as_bytes()), Ok((user, whole)));
     }
     assert_eq!(parts::read_middle(b"eQ=="), Err(SignError::Base64("payload")));
+}
+
+#[test]
+fn terms_survive_the_header_and_come_all_or_not_at_all() {
+    let plain = Settings::default().terms(UserId(500)).unwrap();
+    assert_eq!(plain.ttl.as_secs(), 14 * 86400);
+    assert_ne!(plain.uuid, Settings::default().terms(UserId(500)).unwrap().uuid);
+    let hosts = Some("node[1-4]".parse().unwrap());
+    let full = Terms { shell: Some("/bin/x".into()), hosts, job: Some(JobId(u64::MAX)), ..plain.clone() };
+    for terms in [None, Some(plain), Some(full)] {
+        let header = Header { userid: UserId(7), mechanism: "munge".into(), terms };
+        assert_eq!(Header::decode(header.encode().as_bytes()), Ok(header));
+    }
+    let header = "version\0i1\0userid\0i7\0mechanism\0snone\0recipient\0i5\0";
+    assert_eq!(with_header(header, "none"), Err(SignError::Header("uuid")));
+}
+
+#[test]
+fn none_is_never_verified() {
+    let envelope = wrap(b"{}", UserId(7));
+    let verified = Settings::default().verify(envelope.as_bytes(), Purpose::Job, UserId(7), std::time::UNIX_EPOCH);
+    assert_eq!(verified.unwrap_err(), SignError::Mechanism("none".into(), "munge"));
+}
+
+#[test]
+fn settings_are_merged_and_a_wrong_one_is_named() {
+    let read = |second: &str| {
+        let directory = tempfile::tempdir().unwrap();
+        fs::write(directory.path().join("a.toml"), "[sign]\nmax-ttl = 60\nallowed-types = ['munge']").unwrap();
+        fs::write(directory.path().join("b.toml"), second).unwrap();
+        Settings::from_directory(directory.path()).map_err(|error| error.to_string())
+    };
+    let terms = read("sign.munge.socket-path = '/s'\nterms.shell = '/bin/x'").unwrap().terms(UserId(1)).unwrap();
+    assert_eq!((terms.ttl.as_secs(), terms.shell.as_deref()), (60, Some("/bin/x")));
+    for (text, cause) in
+        [("sign.default-type = 'curve'", "curve"), ("sign.ttl = 1", "unknown field `ttl`"), ("[sign", "b.toml")]
+    {
+        assert!(read(text).unwrap_err().contains(cause), "{:?}", read(text));
+    }
+}
+
+#[test]
+fn a_path_that_others_can_change_is_not_trusted() {
+    assert_eq!(site::check_path("/bin/sh".as_ref()), Ok(()));
+    assert!(site::check_path("bin/sh".as_ref()).unwrap_err().to_string().contains("absolute"));
+    let directory = tempfile::tempdir().unwrap();
+    fs::set_permissions(directory.path(), fs::Permissions::from_mode(0o777)).unwrap();
+    std::os::unix::fs::symlink("/bin/sh", directory.path().join("sh")).unwrap();
+    let refusal = site::check_path(&directory.path().join("sh")).unwrap_err().to_string();
+    assert!(refusal.contains("not trusted"), "{refusal}");
 }

@@ -1,0 +1,118 @@
+// SPDX-License-Identifier: MPL-2.0
+//! How a site signs: flux-security's table `[sign]`, and our `[terms]`, which flux-security does not read.
+
+use std::env;
+use std::fmt::Display;
+use std::path::Path;
+use std::str::FromStr;
+use std::time::Duration;
+
+use ferroflux_format::UserId;
+use ferroflux_format::duration::Fsd;
+use serde::Deserialize;
+use uuid::Uuid;
+
+use crate::{SignError, Terms, site};
+
+const FORTNIGHT: u32 = 14 * 24 * 3600;
+
+/// The site's rules for signed requests.
+#[derive(Clone, Debug, Default, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct Settings {
+    sign: SignTable,
+    terms: TermsTable,
+}
+
+#[derive(Clone, Debug, Default, Deserialize)]
+#[serde(default, deny_unknown_fields, rename_all = "kebab-case")]
+struct SignTable {
+    max_ttl: Option<u32>,
+    /// There is one choice, so reading these two is all the checking that they need.
+    #[serde(rename = "default-type")]
+    _default_type: Option<Mechanism>,
+    #[serde(rename = "allowed-types")]
+    _allowed_types: Option<[Mechanism; 1]>,
+    munge: MungeTable,
+}
+
+#[derive(Clone, Copy, Debug, Deserialize)]
+#[serde(rename_all = "lowercase")]
+enum Mechanism {
+    Munge,
+}
+
+#[derive(Clone, Debug, Default, Deserialize)]
+#[serde(default, deny_unknown_fields, rename_all = "kebab-case")]
+struct MungeTable {
+    socket_path: Option<String>,
+}
+
+#[derive(Clone, Debug, Default, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+struct TermsTable {
+    required: Option<bool>,
+    ttl: Option<Fsd>,
+    shell: Option<String>,
+}
+
+impl Settings {
+    /// Where the site keeps them.
+    pub const DIRECTORY: &str = "/etc/flux/security/conf.d";
+
+    /// For code without privilege: those in `$FLUX_SECURITY_CONF_DIR`, or else the site's.
+    pub fn load() -> Result<Settings, SignError> {
+        match env::var_os("FLUX_SECURITY_CONF_DIR") {
+            Some(directory) => Settings::from_directory(directory.as_ref()),
+            None => Settings::of_site(),
+        }
+    }
+
+    /// The site's, which only root may be able to change. They are the defaults if it has none.
+    pub fn of_site() -> Result<Settings, SignError> {
+        let directory = Path::new(Settings::DIRECTORY);
+        if matches!(directory.try_exists(), Ok(false)) {
+            Ok(Settings::default())
+        } else {
+            site::read_trusted(directory)
+        }
+    }
+
+    /// Those of a directory that the caller trusts.
+    pub fn from_directory(directory: &Path) -> Result<Settings, SignError> {
+        site::read(directory, |_| Ok(()))
+    }
+
+    /// The terms of a new request to an instance of `recipient`. The user's `FLUX_SIGN_TTL`, `FLUX_SIGN_SHELL` and
+    /// `FLUX_SIGN_HOSTS` come before the site's defaults.
+    pub fn terms(&self, recipient: UserId) -> Result<Terms, SignError> {
+        let ttl =
+            variable("FLUX_SIGN_TTL")?.or(self.terms.ttl).map_or(Duration::from_secs(FORTNIGHT.into()), |ttl| ttl.0);
+        Ok(Terms {
+            uuid: Uuid::new_v4(),
+            ttl: Duration::from_secs(ttl.min(self.max_ttl()).as_secs_f64().ceil() as u64),
+            recipient,
+            shell: variable("FLUX_SIGN_SHELL")?.or_else(|| self.terms.shell.clone()),
+            hosts: variable("FLUX_SIGN_HOSTS")?,
+            job: None,
+        })
+    }
+
+    pub(crate) fn max_ttl(&self) -> Duration {
+        Duration::from_secs(self.sign.max_ttl.unwrap_or(FORTNIGHT).into())
+    }
+
+    pub(crate) fn socket(&self) -> Option<&str> {
+        self.sign.munge.socket_path.as_deref()
+    }
+
+    pub(crate) fn requires_terms(&self) -> bool {
+        self.terms.required.unwrap_or(true)
+    }
+}
+
+fn variable<T: FromStr<Err: Display>>(name: &str) -> Result<Option<T>, SignError> {
+    let value = env::var_os(name).filter(|value| !value.is_empty());
+    let parsed = value.map(|value| value.to_string_lossy().parse()).transpose();
+    parsed.map_err(|error| SignError::Settings(format!("{name}: {error}")))
+}
