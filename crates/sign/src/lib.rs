@@ -67,6 +67,9 @@ pub enum SignError {
         /// Who presents it.
         owner: UserId,
     },
+    /// It allows only the first hosts, and this is the second.
+    #[error("J allows only the nodes {0}, not {1}")]
+    Host(String, String),
     /// Its time to live, which is this long, is over.
     #[error("J has expired: its signature was good for {0}")]
     Expired(String),

@@ -34,6 +34,16 @@ pub struct Verified {
     pub expires: SystemTime,
 }
 
+impl Verified {
+    /// Checks that the request may run on the node of this name.
+    pub fn check_host(&self, host: &str) -> Result<(), SignError> {
+        match self.terms.as_ref().and_then(|terms| terms.hosts.as_ref()) {
+            Some(hosts) if !hosts.contains(host) => Err(SignError::Host(hosts.to_string(), host.to_owned())),
+            _ => Ok(()),
+        }
+    }
+}
+
 impl Settings {
     /// Wraps a payload and signs it as the effective user. It waits for MUNGE's daemon.
     pub fn sign(&self, payload: &[u8], terms: &Terms) -> Result<String, SignError> {

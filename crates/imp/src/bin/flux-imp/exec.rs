@@ -1,0 +1,128 @@
+// SPDX-License-Identifier: MPL-2.0
+//! `flux-imp exec`: runs a job shell as the user who signed J, in a cgroup that ends with it.
+//!
+//! The shell's standard input is the checked request. Its standard output and error are the caller's.
+
+use std::fs::File;
+use std::io::{PipeReader, Seek, Write};
+use std::path::Path;
+use std::time::SystemTime;
+
+use ferroflux_format::{JobId, UserId, size};
+use ferroflux_imp::cgroup::{Cgroup, Home};
+use ferroflux_imp::gpus;
+use ferroflux_imp::input::{Handover, Limits, SHELL_ARGUMENT};
+use ferroflux_sign::{Header, Settings, site};
+use rustix::fs::{MemfdFlags, memfd_create};
+
+use crate::audit::Audit;
+use crate::keeper::{self, Orphan};
+use crate::system::Account;
+use crate::{Result, complain, config, front};
+
+/// What the name of a job's cgroup says. Only the IMP makes cgroups that belong to root and are named so.
+pub struct Label {
+    pub owner: UserId,
+    pub user: UserId,
+    pub job: JobId,
+}
+
+impl Label {
+    pub fn parse(name: &str) -> Option<Label> {
+        let ["flux-imp", owner, user, job, _] = name.split('.').collect::<Vec<_>>()[..] else { return None };
+        Some(Label { owner: owner.parse().ok()?, user: user.parse().ok()?, job: JobId(job.parse().ok()?) })
+    }
+
+    /// Our process id tells apart the brokers that share a node.
+    fn name(&self) -> String {
+        format!("flux-imp.{}.{}.{}.{}", self.owner, self.user, self.job.0, std::process::id())
+    }
+}
+
+pub fn exec(config: &config::Exec, owner: UserId, mut front: PipeReader, audit: &mut Audit) -> Result<u8> {
+    let home = owned_home(config, owner)?;
+    let request = front::receive(&mut front)?;
+    audit.note("job", request.job.0);
+    audit.note("R", serde_json::to_string(&request.limits)?);
+    // These are only claims, unless the request is granted.
+    let header = Header::of(request.signed.as_bytes())?;
+    audit.note("user", header.userid);
+    header.terms.iter().for_each(|terms| audit.note("uuid", terms.uuid));
+
+    let verified =
+        Settings::of_site()?.verify(request.signed.as_bytes(), request.purpose(), owner, SystemTime::now())?;
+    if verified.userid == UserId(0) {
+        return Err("a guest's job may not run as root".into());
+    }
+    let account = Account::of(verified.userid)?;
+    verified.check_host(&rustix::system::uname().nodename().to_string_lossy())?;
+    let shell = choose_shell(config, verified.terms.as_ref().and_then(|terms| terms.shell.as_deref()))?;
+    audit.note("shell", shell.display());
+    check_ownership(&home, &request.limits)?;
+    audit.grant()?;
+
+    let name = Label { owner, user: account.id, job: request.job }.name();
+    let mut cgroup = home.create(&name, &request.limits).map_err(|error| format!("can't contain the job: {error}"))?;
+    let gauge = cgroup.gauge(&request.limits);
+    let code = run_shell(shell, &account, &mut cgroup, &Handover { request, owner, gauge: gauge.clone() }, front);
+    // A shell that lives says this itself.
+    let complaint = gauge.filter(|_| !matches!(code, Ok(0))).and_then(|gauge| gauge.complaint());
+    cgroup.destroy();
+    complaint.as_deref().into_iter().for_each(complain);
+    code
+}
+
+/// The caller's cgroups, if it may give away what is in them: it is a system owner, or they are its own job's.
+pub fn owned_home(config: &config::Exec, owner: UserId) -> Result<Home> {
+    let (account, home) = (Account::of(owner)?, Home::find(owner));
+    if !config.allowed_users.include(&account) {
+        if !config.nested_users.include(&account) && !config.nested_users.has_wildcard() {
+            return Err(format!("the user {:?} is not in exec.allowed-users or exec.nested-users", account.name).into());
+        }
+        if home.enclosing().find_map(Label::parse).is_none_or(|label| label.user != owner) {
+            return Err(format!("the user {:?} owns no resources outside a job of their own", account.name).into());
+        }
+    }
+    if home.is_empty() { Err("can't contain a job, since no cgroup file system is writable".into()) } else { Ok(home) }
+}
+
+fn choose_shell<'a>(config: &'a config::Exec, wanted: Option<&str>) -> Result<&'a Path> {
+    let mut shells = config.allowed_shells.iter();
+    let shell = match wanted {
+        Some(path) => shells.find(|shell| *shell == path).ok_or(format!("{path:?} is not in exec.allowed-shells"))?,
+        None => shells.next().ok_or("exec.allowed-shells is empty")?,
+    };
+    site::check_path(shell)?;
+    Ok(shell)
+}
+
+/// The kernel would hold the job to what its owner has in any case. This names the cause.
+fn check_ownership(home: &Home, limits: &Limits) -> Result<()> {
+    let lacks = |what: String| Err(format!("the caller does not own {what}").into());
+    if let Some(cpus) = &limits.cpus {
+        let foreign = home.cpus().map(|own| cpus.difference(&own)).unwrap_or_default();
+        if cpus.is_empty() {
+            return Err("R has no processor".into());
+        } else if !foreign.is_empty() {
+            return lacks(format!("the processors {foreign}"));
+        }
+    }
+    if let Some((wanted, own)) = limits.memory.zip(home.memory()).filter(|(wanted, own)| wanted > own) {
+        return lacks(format!("{} of memory, but {}", size::format(wanted), size::format(own)));
+    }
+    let all = gpus::all();
+    match limits.gpus.iter().flatten().find(|path| !all.contains_key(*path) || gpus::is_withheld(path)) {
+        Some(path) => lacks(format!("the GPU {path:?}")),
+        None => Ok(()),
+    }
+}
+
+fn run_shell(shell: &Path, user: &Account, cgroup: &mut Cgroup, handover: &Handover, front: PipeReader) -> Result<u8> {
+    cgroup.delegate(user.id)?;
+    let mut input = File::from(memfd_create("request", MemfdFlags::CLOEXEC)?);
+    input.write_all(&serde_json::to_vec(handover)?)?;
+    input.rewind()?;
+    let child = user.command(shell, cgroup.entrances()?).arg(SHELL_ARGUMENT).stdin(input).spawn();
+    let child = child.map_err(|error| format!("can't start {} as user {}: {error}", shell.display(), user.id))?;
+    keeper::watch(child, front, Orphan::Warned)
+}

@@ -1,0 +1,108 @@
+// SPDX-License-Identifier: MPL-2.0
+//! `flux-imp`, which is installed setuid root so that an unprivileged instance can run the jobs of guests (RFC 15).
+//!
+//! It forks at once. The *front* gives up root for good, parses the caller's input and takes the caller's signals. The
+//! *keeper* becomes wholly root, so that the caller can't touch it, and believes nothing that the front says: it checks
+//! the request, writes the audit record, starts the program and cleans up after it. One pipe leads from the first to
+//! the second.
+
+mod audit;
+mod config;
+mod exec;
+mod front;
+mod keeper;
+mod kill;
+mod run;
+#[allow(unsafe_code)]
+mod system;
+
+use std::error::Error;
+use std::ffi::OsString;
+use std::io::{self, PipeReader, Write};
+use std::process::ExitCode;
+
+use ferroflux_format::{JobId, UserId, text};
+use rustix::process::{getegid, geteuid, getgid, getuid};
+
+use audit::Audit;
+use config::Config;
+
+const USAGE: &str = "usage: flux-imp exec | kill SIGNAL JOBID | run NAME | whoami | version";
+
+/// An error is the cause of a refusal, in words.
+type Result<T> = std::result::Result<T, Box<dyn Error>>;
+
+enum Command {
+    Exec,
+    Kill(i32, JobId),
+    Run(String),
+}
+
+fn main() -> ExitCode {
+    ExitCode::from(start().unwrap_or_else(|error| {
+        complain(&error.to_string());
+        1
+    }))
+}
+
+fn complain(message: &str) {
+    let _ = writeln!(io::stderr(), "flux-imp: {}", text::escape(&message.replace('\n', " ")));
+}
+
+fn start() -> Result<u8> {
+    let environment: Vec<_> = std::env::vars_os().collect();
+    system::forget_caller()?;
+    let arguments: Vec<String> = std::env::args_os().skip(1).map(|word| word.to_string_lossy().into()).collect();
+    let print = |line: String| Ok(writeln!(io::stdout(), "flux-imp{line}").map(|()| 0)?);
+    let command = match arguments.iter().map(String::as_str).collect::<Vec<_>>()[..] {
+        ["version"] => return print(format!(" v{}", env!("CARGO_PKG_VERSION"))),
+        ["whoami"] => {
+            let (uid, euid, gid, egid) = (getuid().as_raw(), geteuid().as_raw(), getgid().as_raw(), getegid().as_raw());
+            return print(format!(": uid={uid} euid={euid} gid={gid} egid={egid}"));
+        }
+        ["exec"] => Command::Exec,
+        ["kill", signal, job] => Command::Kill(signal.parse().or(Err("the signal must be a number"))?, job.parse()?),
+        ["run", name] => Command::Run(name.to_owned()),
+        _ => return Err(USAGE.into()),
+    };
+    if !geteuid().is_root() {
+        return Err("this program is not installed setuid root".into());
+    }
+    let caller = UserId(getuid().as_raw());
+    let (from_front, to_keeper) = io::pipe()?;
+    match system::fork()? {
+        Some(keeper) => {
+            drop(from_front);
+            front::serve(keeper, to_keeper, matches!(command, Command::Exec))
+        }
+        None => {
+            drop(to_keeper);
+            keep(command, caller, from_front, environment)
+        }
+    }
+}
+
+/// The life of the keeper.
+fn keep(command: Command, caller: UserId, front: PipeReader, environment: Vec<(OsString, OsString)>) -> Result<u8> {
+    system::become_root()?;
+    let mut audit = Audit::new(command.name(), caller);
+    let outcome = Config::read().and_then(|config| {
+        audit.file.clone_from(&config.audit_log);
+        match command {
+            Command::Exec => exec::exec(&config.exec, caller, front, &mut audit),
+            Command::Kill(signal, job) => kill::kill(&config.exec, caller, signal, job, &mut audit),
+            Command::Run(name) => run::run(&config, &name, caller, environment, front, &mut audit),
+        }
+    });
+    outcome.inspect_err(|cause| audit.refuse(cause))
+}
+
+impl Command {
+    fn name(&self) -> &'static str {
+        match self {
+            Command::Exec => "exec",
+            Command::Kill(..) => "kill",
+            Command::Run(_) => "run",
+        }
+    }
+}

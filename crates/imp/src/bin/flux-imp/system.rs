@@ -1,0 +1,126 @@
+// SPDX-License-Identifier: MPL-2.0
+//! The calls that need `unsafe`. Each relies on the process having one thread.
+
+use std::ffi::{CStr, CString, OsStr};
+use std::fs::{self, File};
+use std::io::{self, Write};
+use std::mem::MaybeUninit;
+use std::os::unix::ffi::OsStrExt;
+use std::os::unix::process::CommandExt;
+use std::path::PathBuf;
+use std::process::Command;
+use std::ptr;
+
+use ferroflux_format::UserId;
+use rustix::fs::Mode;
+use rustix::process::{Gid, Pid, Signal, Uid, set_parent_process_death_signal, setsid, umask};
+use rustix::thread::{set_thread_groups, set_thread_res_gid, set_thread_res_uid};
+
+use crate::Result;
+
+/// Drops what the caller could have arranged: variables, descriptors, the directory, the umask and signals.
+pub fn forget_caller() -> io::Result<()> {
+    let open = fs::read_dir("/proc/self/fd")?.map(|entry| Ok(entry?.file_name())).collect::<io::Result<Vec<_>>>()?;
+    // SAFETY: nothing in this process yet owns a descriptor above 2, or holds a pointer into the environment.
+    unsafe {
+        for number in open.iter().filter_map(|name| name.to_str()?.parse().ok()).filter(|number| *number > 2) {
+            libc::close(number);
+        }
+        libc::clearenv();
+        for signal in (1..=libc::SIGRTMAX()).filter(|signal| *signal != libc::SIGPIPE) {
+            libc::signal(signal, libc::SIG_DFL);
+        }
+    }
+    Blocked::only(&[]);
+    umask(Mode::from_raw_mode(0o022));
+    std::env::set_current_dir("/")
+}
+
+/// The child's id, or in the child `None`.
+pub fn fork() -> io::Result<Option<Pid>> {
+    // SAFETY: with one thread, the child may go on as the parent would.
+    let pid = unsafe { libc::fork() };
+    if pid < 0 { Err(io::Error::last_os_error()) } else { Ok(Pid::from_raw(pid)) }
+}
+
+/// Sets the real, effective and saved ids. For a user other than root there is no way back.
+pub fn take_ids(user: Uid, group: Gid) -> io::Result<()> {
+    set_thread_res_gid(group, group, group)?;
+    Ok(set_thread_res_uid(user, user, user)?)
+}
+
+/// Leaves the caller's ids, groups and terminal behind.
+pub fn become_root() -> io::Result<()> {
+    take_ids(Uid::ROOT, Gid::ROOT)?;
+    set_thread_groups(&[])?;
+    Ok(setsid().map(drop)?)
+}
+
+/// The signals that are held until they are asked for.
+pub struct Blocked(libc::sigset_t);
+
+impl Blocked {
+    pub fn only(signals: &[i32]) -> Blocked {
+        let mut set = MaybeUninit::uninit();
+        // SAFETY: the set is emptied before it is read.
+        unsafe {
+            libc::sigemptyset(set.as_mut_ptr());
+            signals.iter().for_each(|signal| _ = libc::sigaddset(set.as_mut_ptr(), *signal));
+            libc::sigprocmask(libc::SIG_SETMASK, set.as_ptr(), ptr::null_mut());
+            Blocked(set.assume_init())
+        }
+    }
+
+    pub fn wait(&self) -> i32 {
+        let mut signal = 0;
+        // SAFETY: both pointers are to our own variables.
+        unsafe { libc::sigwait(&raw const self.0, &raw mut signal) };
+        signal
+    }
+}
+
+/// A user of the system's database.
+#[derive(Clone)]
+pub struct Account {
+    pub id: UserId,
+    pub name: CString,
+    pub home: PathBuf,
+    group: u32,
+}
+
+impl Account {
+    pub fn of(id: UserId) -> Result<Account> {
+        // SAFETY: the result is null, or an entry with C strings that lasts until the next such call.
+        unsafe {
+            let entry =
+                libc::getpwuid(id.0).as_ref().ok_or_else(|| format!("user {id} has no account on this node"))?;
+            let home = OsStr::from_bytes(CStr::from_ptr(entry.pw_dir).to_bytes()).into();
+            Ok(Account { id, name: CStr::from_ptr(entry.pw_name).into(), home, group: entry.pw_gid })
+        }
+    }
+
+    /// A command that enters a cgroup, starts a session and takes this user's groups and ids for good. Its
+    /// environment has only what a login would give, and it dies with us.
+    pub fn command(&self, program: impl AsRef<OsStr>, entrances: Vec<File>) -> Command {
+        let (mut command, name) = (Command::new(program), OsStr::from_bytes(self.name.to_bytes()));
+        let path = if self.id.0 == 0 { "/usr/sbin:/usr/bin:/sbin:/bin" } else { "/usr/local/bin:/usr/bin:/bin" };
+        command.env_clear().env("PATH", path).env("HOME", &self.home).env("USER", name).env("LOGNAME", name);
+        let account = self.clone();
+        let prepare = move || {
+            // SAFETY: the name is a C string.
+            if unsafe { libc::initgroups(account.name.as_ptr(), account.group) } != 0 {
+                return Err(io::Error::last_os_error());
+            }
+            entrances.iter().try_for_each(|mut entrance| entrance.write_all(b"0"))?;
+            setsid()?;
+            take_ids(Uid::from_raw(account.id.0), Gid::from_raw(account.group))?;
+            if account.id.0 != 0 && take_ids(Uid::ROOT, Gid::from_raw(account.group)).is_ok() {
+                return Err(io::ErrorKind::PermissionDenied.into());
+            }
+            Ok(set_parent_process_death_signal(Some(Signal::KILL))?)
+        };
+        // SAFETY: the child of a process with one thread may do anything before it execs.
+        unsafe { command.pre_exec(prepare) };
+        command
+    }
+}

@@ -1,0 +1,264 @@
+// SPDX-License-Identifier: MPL-2.0
+//! A job's cgroup: one directory of the same name below our own in each hierarchy.
+//!
+//! Each controller is taken from version 1 or 2, wherever the machine has it. A limit whose controller is missing is
+//! not enforced, and [`Home::enforces`] tells beforehand.
+
+mod devices;
+mod home;
+#[cfg(test)]
+mod tests;
+
+use std::fmt::Display;
+use std::fs::{self, DirBuilder, File};
+use std::io::{self, Write};
+use std::os::unix::fs::{DirBuilderExt, chown};
+use std::path::{Path, PathBuf};
+use std::thread;
+use std::time::Duration;
+
+use ferroflux_format::{UserId, size};
+use rustix::process::{Pid, PidfdFlags, Signal, geteuid, pidfd_open, pidfd_send_signal};
+use serde::{Deserialize, Serialize};
+
+use crate::gpus::{self, Device};
+use crate::input::Limits;
+pub use home::Home;
+use home::Place;
+
+/// The child that is a guest's own.
+const DELEGATED: &str = "user";
+/// With these, no path that a guest can make is too long, and no tree too large, to be removed.
+const MOST_LEVELS: u32 = 12;
+const MOST_DESCENDANTS: u32 = 4096;
+const LONGEST_PAUSE: Duration = Duration::from_millis(500);
+
+/// What a cgroup can do.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Controller {
+    /// Confine to hardware threads.
+    Cores,
+    /// Limit memory.
+    Memory,
+    /// Withhold devices.
+    Devices,
+    /// Stop all its processes at once, on a machine without version 2.
+    Freezer,
+}
+
+impl Controller {
+    const ALL: [Controller; 4] = [Controller::Cores, Controller::Memory, Controller::Devices, Controller::Freezer];
+
+    fn name(self) -> &'static str {
+        ["cpuset", "memory", "devices", "freezer"][self as usize]
+    }
+}
+
+/// A job's cgroup. It stays until it is destroyed.
+#[derive(Debug)]
+pub struct Cgroup {
+    name: String,
+    places: Vec<Place>,
+    is_delegated: bool,
+}
+
+impl Home {
+    /// Makes a cgroup, or fails and leaves nothing.
+    pub fn create(&self, name: &str, limits: &Limits) -> io::Result<Cgroup> {
+        let mut cgroup = Cgroup { name: name.to_owned(), places: Vec::new(), is_delegated: false };
+        let made = self.0.iter().try_for_each(|parent| {
+            if parent.is_v2 {
+                parent.hand_down()?;
+            }
+            let place = Place { directory: make(&parent.directory, name)?, ..parent.clone() };
+            let limited = place.limit(&parent.directory, limits);
+            cgroup.places.push(place);
+            limited
+        });
+        made.inspect_err(|_| cgroup.destroy()).map(|()| cgroup)
+    }
+
+    /// The cgroups right below ours that our effective user made, and whose names are `wanted`.
+    pub fn children(&self, wanted: impl Fn(&str) -> bool) -> Vec<Cgroup> {
+        let mut found: Vec<Cgroup> = Vec::new();
+        for parent in &self.0 {
+            for directory in children(&parent.directory) {
+                let Some(name) = directory.file_name().and_then(|name| name.to_str()).map(str::to_owned) else {
+                    continue;
+                };
+                if wanted(&name) && home::is_owned_by(&directory, UserId(geteuid().as_raw())) {
+                    let place = Place { directory, ..parent.clone() };
+                    match found.iter_mut().find(|cgroup| cgroup.name == name) {
+                        Some(cgroup) => cgroup.places.push(place),
+                        None => found.push(Cgroup { name, places: vec![place], is_delegated: false }),
+                    }
+                }
+            }
+        }
+        found
+    }
+}
+
+impl Place {
+    fn limit(&self, parent: &Path, limits: &Limits) -> io::Result<()> {
+        let set = |file, value: &dyn Display| write(&self.directory, file, value);
+        // A kernel that does not account for swap lacks these files.
+        let set_swap = |file, value| if self.directory.join(file).exists() { set(file, &value) } else { Ok(()) };
+        self.controllers.iter().try_for_each(|controller| match (controller, self.is_v2, limits) {
+            (Controller::Cores, false, Limits { cpus, .. }) => {
+                set("cpuset.mems", &read(parent, "cpuset.mems"))?;
+                set("cpuset.cpus", &cpus.as_ref().map_or_else(|| read(parent, "cpuset.cpus"), ToString::to_string))
+            }
+            (Controller::Cores, true, Limits { cpus: Some(cpus), .. }) => set("cpuset.cpus", cpus),
+            (Controller::Memory, false, Limits { memory: Some(bytes), .. }) => {
+                // Old kernels let the cgroups below escape the limit without this.
+                let _ = set("memory.use_hierarchy", &1);
+                set("memory.limit_in_bytes", bytes)?;
+                set_swap("memory.memsw.limit_in_bytes", *bytes)
+            }
+            (Controller::Memory, true, Limits { memory: Some(bytes), .. }) => {
+                set("memory.max", bytes)?;
+                set_swap("memory.swap.max", 0)
+            }
+            (Controller::Devices, is_v2, Limits { gpus: Some(granted), .. }) => {
+                let others = gpus::all().into_iter().filter(|(path, _)| !granted.contains(path));
+                let denied: Vec<Device> = others.map(|(_, device)| device).collect();
+                if is_v2 && !denied.is_empty() {
+                    return devices::deny(&self.directory, &denied).map_err(|error| at(&self.directory, error));
+                }
+                denied.iter().try_for_each(|(major, minor)| set("devices.deny", &format!("c {major}:{minor} rwm")))
+            }
+            _ => Ok(()),
+        })
+    }
+}
+
+impl Cgroup {
+    /// Puts the job's processes in a child that belongs to `user`, who can then contain jobs of their own within the
+    /// limits. That is done only in version 2: in version 1 a user could move a process between two of their jobs.
+    pub fn delegate(&mut self, user: UserId) -> io::Result<()> {
+        let Some(place) = self.places.iter().find(|place| place.is_v2) else { return Ok(()) };
+        write(&place.directory, "cgroup.max.depth", MOST_LEVELS)?;
+        write(&place.directory, "cgroup.max.descendants", MOST_DESCENDANTS)?;
+        place.hand_down()?;
+        let child = make(&place.directory, DELEGATED)?;
+        for file in ["", "cgroup.procs", "cgroup.subtree_control", "cgroup.threads"] {
+            chown(child.join(file), Some(user.0), None).map_err(|error| at(&child, error))?;
+        }
+        self.is_delegated = true;
+        Ok(())
+    }
+
+    /// The files to which a process writes `0` to enter.
+    pub fn entrances(&self) -> io::Result<Vec<File>> {
+        let open = |place: &Place| {
+            let child = if place.is_v2 && self.is_delegated { DELEGATED } else { "" };
+            let path = place.directory.join(child).join("cgroup.procs");
+            File::options().write(true).open(&path).map_err(|error| at(&path, error))
+        };
+        self.places.iter().map(open).collect()
+    }
+
+    /// Where to see whether it has run out of memory.
+    pub fn gauge(&self, limits: &Limits) -> Option<Gauge> {
+        let place = self.places.iter().find(|place| place.controllers.contains(&Controller::Memory))?;
+        let file = place.directory.join(if place.is_v2 { "memory.events" } else { "memory.oom_control" });
+        Some(Gauge { file, limit: limits.memory })
+    }
+
+    /// Sends a signal to each process in it and below it.
+    pub fn signal(&self, signal: Signal) {
+        let Some(place) = self.places.first() else { return };
+        for directory in tree(&place.directory) {
+            for pid in read(&directory, "cgroup.procs").lines().filter_map(|pid| Pid::from_raw(pid.parse().ok()?)) {
+                // The id may have passed to another process since it was listed. The descriptor pins one down.
+                let Ok(process) = pidfd_open(pid, PidfdFlags::empty()) else { continue };
+                let memberships = fs::read(format!("/proc/{}/cgroup", pid.as_raw_pid())).unwrap_or_default();
+                if memberships.split(|byte| b"/\n".contains(byte)).any(|part| part == self.name.as_bytes()) {
+                    let _ = pidfd_send_signal(process, signal);
+                }
+            }
+        }
+    }
+
+    /// Kills all in it, and removes it with every cgroup below. It waits for as long as a process can't be killed.
+    pub fn destroy(&self) {
+        let mut pause = Duration::from_millis(1);
+        while !self.remove() {
+            self.kill();
+            thread::sleep(pause);
+            pause = LONGEST_PAUSE.min(pause * 2);
+        }
+    }
+
+    fn kill(&self) {
+        let set = |file, value| self.places.iter().any(|place| write(&place.directory, file, value).is_ok());
+        if !set("cgroup.kill", "1") {
+            // A process that version 2 has frozen can die, and one that version 1 has frozen must thaw first.
+            let _ = set("cgroup.freeze", "1") || set("freezer.state", "FROZEN");
+            self.signal(Signal::KILL);
+            let below = self.places.iter().flat_map(|place| tree(&place.directory));
+            below.for_each(|directory| drop(write(&directory, "freezer.state", "THAWED")));
+        }
+    }
+
+    /// Removes what is empty, and tells whether no process is in the way. The first place, which tracks the
+    /// processes, goes last.
+    fn remove(&self) -> bool {
+        let is_busy = |path: &PathBuf| fs::remove_dir(path).is_err_and(|it| it.kind() == io::ErrorKind::ResourceBusy);
+        self.places.iter().rev().all(|place| !tree(&place.directory).iter().rev().any(is_busy))
+    }
+}
+
+/// The kernel's count of the processes of a job that it has killed for lack of memory. Anyone may read it.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Gauge {
+    file: PathBuf,
+    limit: Option<u64>,
+}
+
+impl Gauge {
+    /// What to tell the user, if there were any.
+    pub fn complaint(&self) -> Option<String> {
+        let counts = fs::read_to_string(&self.file).ok()?;
+        counts.lines().find_map(|line| line.strip_prefix("oom_kill ")).filter(|count| *count != "0")?;
+        let limit = self.limit.map(|bytes| format!(", of which the job may use {} on this node", size::format(bytes)));
+        Some(format!("a process was killed for lack of memory{}", limit.unwrap_or_default()))
+    }
+}
+
+fn make(parent: &Path, name: &str) -> io::Result<PathBuf> {
+    let directory = parent.join(name);
+    DirBuilder::new().mode(0o755).create(&directory).map_err(|error| at(&directory, error))?;
+    Ok(directory)
+}
+
+fn children(directory: &Path) -> impl Iterator<Item = PathBuf> + use<> {
+    let entries = fs::read_dir(directory).into_iter().flatten().flatten();
+    entries.filter(|entry| entry.file_type().is_ok_and(|kind| kind.is_dir())).map(|entry| entry.path())
+}
+
+/// A cgroup and all below it, parents first.
+fn tree(top: &Path) -> Vec<PathBuf> {
+    let (mut all, mut next) = (vec![top.to_owned()], 0);
+    while let Some(below) = all.get(next).map(|directory| children(directory)) {
+        all.extend(below);
+        next += 1;
+    }
+    all
+}
+
+/// The text of a file, which is empty if there is none.
+fn read(directory: &Path, file: &str) -> String {
+    fs::read_to_string(directory.join(file)).unwrap_or_default().trim_end().to_owned()
+}
+
+fn write(directory: &Path, file: &str, value: impl Display) -> io::Result<()> {
+    let path = directory.join(file);
+    let written = File::options().write(true).open(&path).and_then(|mut it| it.write_all(value.to_string().as_bytes()));
+    written.map_err(|error| at(&path, error))
+}
+
+fn at(path: &Path, error: io::Error) -> io::Error {
+    io::Error::new(error.kind(), format!("{}: {error}", path.display()))
+}
