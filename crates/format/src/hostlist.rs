@@ -129,6 +129,11 @@ impl Hostlist {
         self.len == 0
     }
 
+    /// The number of runs of consecutive names. Memory and most work follow this, and not the number of hosts.
+    pub fn range_count(&self) -> usize {
+        self.runs.len()
+    }
+
     /// The names, in order.
     pub fn iter(&self) -> impl DoubleEndedIterator<Item = String> + Clone + '_ {
         self.runs.iter().flat_map(|run| (0..run.len()).map(|index| run.host(index)))
@@ -204,8 +209,8 @@ impl Hostlist {
     }
 
     /// Appends an expression of the form `prefix[ranges]suffix`, where the suffix may hold further brackets.
-    /// `spelled` counts the names that suffixes made us write out one by one.
-    fn push_expression(&mut self, expression: &str, spelled: &mut u64) -> Result<(), HostlistError> {
+    /// `room` is how many more names suffixes may make us write out one by one.
+    fn push_expression(&mut self, expression: &str, room: &mut u64) -> Result<(), HostlistError> {
         let Some((prefix, rest)) = expression.split_once('[') else {
             if expression.len() > MAX_AFFIX {
                 return Err(HostlistError::NameTooLong);
@@ -221,9 +226,9 @@ impl Hostlist {
         for range in ranges.split(',') {
             let numbers @ Numbers { first, last, width } = Numbers::parse(range)?;
             if !suffix.is_empty() {
-                *spelled += numbers.len() as u64;
+                *room = room.checked_sub(numbers.len() as u64).ok_or(HostlistError::TooManyHosts)?;
             }
-            if self.len + numbers.len() > MAX_HOSTS || *spelled > MAX_RANGE {
+            if self.len + numbers.len() > MAX_HOSTS {
                 return Err(HostlistError::TooManyHosts);
             }
             if suffix.is_empty() {
@@ -231,7 +236,7 @@ impl Hostlist {
                 continue;
             }
             for number in first..=last {
-                self.push_expression(&format!("{prefix}{number:0width$}{suffix}"), spelled)?;
+                self.push_expression(&format!("{prefix}{number:0width$}{suffix}"), room)?;
             }
         }
         Ok(())
@@ -242,15 +247,22 @@ impl FromStr for Hostlist {
     type Err = HostlistError;
 
     fn from_str(text: &str) -> Result<Hostlist, HostlistError> {
+        Hostlist::parse_within(text, MAX_RANGE)
+    }
+}
+
+impl Hostlist {
+    /// Parses text that may spell out no more than `room` names through suffixes, as `a[0-9]b` does ten.
+    pub fn parse_within(text: &str, mut room: u64) -> Result<Hostlist, HostlistError> {
         let mut list = Hostlist::new();
-        let (mut start, mut bracketed, mut spelled) = (0, false, 0);
+        let (mut start, mut bracketed) = (0, false);
         for (index, character) in text.char_indices().chain([(text.len(), ',')]) {
             match character {
                 '[' | ']' if bracketed == (character == ']') => bracketed = !bracketed,
                 '[' | ']' => return Err(HostlistError::Brackets(text[start..=index].to_owned())),
                 ',' | ' ' | '\t' | '\n' | '\r' if !bracketed => {
                     if index > start {
-                        list.push_expression(&text[start..index], &mut spelled)?;
+                        list.push_expression(&text[start..index], &mut room)?;
                     }
                     start = index + 1;
                 }

@@ -5,19 +5,15 @@
 //! a whole resource set. [`FromStr`](std::str::FromStr) and [`Display`](std::fmt::Display) use the syntax of RFC 35.
 
 mod query;
-
-use std::fmt;
+mod read;
 
 use ferroflux_format::{Hostlist, Idset};
-use serde::de::{Error as _, MapAccess, Visitor};
 use serde::ser::SerializeMap;
-use serde::{Deserialize, Deserializer, Serialize, Serializer};
+use serde::{Serialize, Serializer};
 
 use crate::{ResourceSet, check_property};
 
 pub use query::QueryError;
-
-const OPERATORS: &[&str] = &["properties", "hostlist", "ranks", "and", "or", "not"];
 
 /// A condition on execution targets.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
@@ -77,6 +73,17 @@ impl Constraint {
         }
     }
 
+    /// How many properties and ranges of hosts and ranks it names, which its memory follows.
+    pub fn size(&self) -> usize {
+        match self {
+            Self::Any => 0,
+            Self::Properties(names) => names.len(),
+            Self::Hostlist(lists) => lists.iter().map(Hostlist::range_count).sum(),
+            Self::Ranks(sets) => sets.iter().map(|set| set.ranges().len()).sum(),
+            Self::And(terms) | Self::Or(terms) | Self::Not(terms) => terms.iter().map(Self::size).sum(),
+        }
+    }
+
     /// The ranks of `resources` that meet the constraint.
     pub fn matching(&self, resources: &ResourceSet) -> Idset {
         let all = resources.ranks();
@@ -120,40 +127,5 @@ impl Serialize for Constraint {
             Self::Not(terms) => map.serialize_entry("not", terms)?,
         }
         map.end()
-    }
-}
-
-impl<'de> Deserialize<'de> for Constraint {
-    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
-        deserializer.deserialize_map(ConstraintVisitor)
-    }
-}
-
-struct ConstraintVisitor;
-
-impl<'de> Visitor<'de> for ConstraintVisitor {
-    type Value = Constraint;
-
-    fn expecting(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
-        formatter.write_str(r#"a constraint such as {"properties": ["ssd"]}"#)
-    }
-
-    fn visit_map<A: MapAccess<'de>>(self, mut map: A) -> Result<Constraint, A::Error> {
-        let mut terms = Vec::new();
-        while let Some(operator) = map.next_key::<String>()? {
-            terms.push(match operator.as_str() {
-                "properties" => Constraint::properties(map.next_value()?).map_err(A::Error::custom)?,
-                "hostlist" => Constraint::Hostlist(map.next_value()?),
-                "ranks" => Constraint::Ranks(map.next_value()?),
-                "and" => Constraint::And(map.next_value()?),
-                "or" => Constraint::Or(map.next_value()?),
-                "not" => Constraint::Not(map.next_value()?),
-                _ => {
-                    let choices = OPERATORS.join(", ");
-                    return Err(A::Error::custom(format!("unknown constraint operator {operator:?}; use {choices}")));
-                }
-            });
-        }
-        Ok(if terms.len() > 1 { Constraint::And(terms) } else { terms.pop().unwrap_or_default() })
     }
 }

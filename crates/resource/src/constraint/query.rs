@@ -8,6 +8,7 @@ use std::iter::Peekable;
 use std::str::{Chars, FromStr};
 
 use super::Constraint;
+use super::read::Room;
 
 /// Deeper nesting than this would make JSON that readers refuse.
 const MAX_DEPTH: usize = 24;
@@ -59,11 +60,11 @@ impl FromStr for Constraint {
 }
 
 fn tokenize(text: &str) -> Result<Vec<Token>, QueryError> {
-    let mut tokens = Vec::new();
+    let (mut tokens, room) = (Vec::new(), Room::new());
     let mut characters = text.chars().peekable();
     while let Some(&first) = characters.peek() {
         if !ends_word(first) {
-            tokens.push(word(&mut characters)?);
+            tokens.push(word(&mut characters, &room)?);
             continue;
         }
         characters.next();
@@ -84,7 +85,7 @@ fn ends_word(character: char) -> bool {
     character.is_whitespace() || "()&|".contains(character)
 }
 
-fn word(characters: &mut Peekable<Chars<'_>>) -> Result<Token, QueryError> {
+fn word(characters: &mut Peekable<Chars<'_>>, room: &Room) -> Result<Token, QueryError> {
     let negated = characters.next_if_eq(&'-').is_some();
     let (mut operator, mut operand, mut quoted) = (None, String::new(), false);
     while let Some(character) = characters.next_if(|&next| !ends_word(next)) {
@@ -104,12 +105,12 @@ fn word(characters: &mut Peekable<Chars<'_>>) -> Result<Token, QueryError> {
         (true, false, "and") => Token::And,
         (true, false, "or") => Token::Or,
         (true, false, "not") => Token::Not,
-        (_, true, _) => Token::Term(Constraint::Not(vec![term(operator, &operand)?])),
-        (_, false, _) => Token::Term(term(operator, &operand)?),
+        (_, true, _) => Token::Term(Constraint::Not(vec![term(operator, &operand, room)?])),
+        (_, false, _) => Token::Term(term(operator, &operand, room)?),
     })
 }
 
-fn term(operator: Option<String>, operand: &str) -> Result<Constraint, QueryError> {
+fn term(operator: Option<String>, operand: &str, room: &Room) -> Result<Constraint, QueryError> {
     let invalid = |error: &dyn fmt::Display| QueryError::Operand(error.to_string());
     let operator = operator.as_deref().unwrap_or("properties");
     match operator {
@@ -120,9 +121,9 @@ fn term(operator: Option<String>, operand: &str) -> Result<Constraint, QueryErro
             Err(QueryError::Operand(format!("nothing follows '{operator}:'")))
         }
         "hostlist" | "hosts" | "host" => {
-            Ok(Constraint::Hostlist(vec![operand.parse().map_err(|error| invalid(&error))?]))
+            Ok(Constraint::Hostlist(vec![room.hosts(operand).map_err(QueryError::Operand)?]))
         }
-        "ranks" | "rank" => Ok(Constraint::Ranks(vec![operand.parse().map_err(|error| invalid(&error))?])),
+        "ranks" | "rank" => Ok(Constraint::Ranks(vec![room.ranks(operand).map_err(QueryError::Operand)?])),
         _ => Err(QueryError::UnknownOperator(operator.to_owned())),
     }
 }
