@@ -7,6 +7,7 @@
 //! A vertex comes after the one that contains it. No node contains another, and no two nodes have one rank.
 
 mod builder;
+pub(crate) mod divide;
 mod draw;
 mod edge;
 mod fit;

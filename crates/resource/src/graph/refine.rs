@@ -53,6 +53,15 @@ impl Graph {
             });
             builder.push(Vertex { node, ..vertex.clone() });
         }
+        self.finish_with_moved_parts(builder, &moved)
+    }
+
+    /// Finishes a copy of this graph's vertices with its edges. `moved` has the parts that changed places or went.
+    pub(super) fn finish_with_moved_parts(
+        &self,
+        mut builder: GraphBuilder,
+        moved: &FxHashMap<Place, Option<PartId>>,
+    ) -> Self {
         let new_place = |place: Place| match moved.get(&place) {
             Some(part) => part.map(|part| Place::part(place.vertex, part)),
             None => Some(place),

@@ -12,6 +12,7 @@ use rustc_hash::FxHashMap;
 use super::builder::Grouper;
 use super::{Children, Group, ResourceSet, Scheduling, SetError, Slots};
 use crate::Graph;
+use crate::graph::divide::Keep;
 
 impl ResourceSet {
     /// The same set without its `scheduling` key, as the job manager and the execution system pass it about.
@@ -30,7 +31,7 @@ impl ResourceSet {
         for group in &self.groups {
             *grouper.ranks_with(&group.children) = group.ranks.intersection(ranks);
         }
-        self.subset(grouper.finish())
+        self.subset(grouper.finish(), |graph| graph)
     }
 
     /// All that the set has on other ranks than `ranks`.
@@ -42,18 +43,20 @@ impl ResourceSet {
     /// What is in this set and not in `other`. A rank with nothing left is left out.
     #[must_use]
     pub fn difference(&self, other: &Self) -> Self {
-        self.subset(self.sweep(other, |ours, theirs| match theirs {
+        let part = self.sweep(other, |ours, theirs| match theirs {
             None => ours.cloned(),
             Some(theirs) => Some(ours?.combine(theirs, Idset::difference)).filter(|left| !left.is_empty()),
-        }))
+        });
+        self.subset(part, |graph| graph.divide(self, other, Keep::Rest))
     }
 
     /// What is in both sets.
     #[must_use]
     pub fn intersection(&self, other: &Self) -> Self {
-        self.subset(self.sweep(other, |ours, theirs| {
+        let part = self.sweep(other, |ours, theirs| {
             Some(ours?.combine(theirs?, Idset::intersection)).filter(|both| !both.is_empty() || ours == theirs)
-        }))
+        });
+        self.subset(part, |graph| graph.divide(self, other, Keep::Common))
     }
 
     /// What is in either set. It is valid while both are.
@@ -128,8 +131,8 @@ impl ResourceSet {
         result
     }
 
-    /// Completes `part`, which holds some of our cores and GPUs and nothing else yet.
-    fn subset(&self, mut part: Self) -> Self {
+    /// Completes `part`, which holds some of our cores and GPUs and nothing else yet. `trim` finishes its graph.
+    fn subset(&self, mut part: Self, trim: impl FnOnce(Graph) -> Graph) -> Self {
         part.hosts = self.hosts_of(&part.ranks);
         self.properties.iter().for_each(|(name, ranks)| part.adopt_property(name, ranks));
         part.starttime = self.starttime;
@@ -137,7 +140,7 @@ impl ResourceSet {
         part.attributes = self.attributes.clone();
         part.slots = self.slots_within(&part);
         part.nslots = Some(part.slots.values().map(Vec::len).sum::<usize>() as u32).filter(|&count| count > 0);
-        part.scheduling = self.with_graph(|graph| graph.follow(self, &part, Some));
+        part.scheduling = self.with_graph(|graph| trim(graph.follow(self, &part, Some)));
         part
     }
 
