@@ -9,6 +9,7 @@
 //! - `timeline` holds reservations, and `backlog` the jobs that wait.
 //! - [`Scheduler`] applies the queue policies to those, and explains its decisions. A [`Trace`] replays a log through it.
 
+mod arrangement;
 mod backlog;
 mod bits;
 mod grant;

@@ -49,6 +49,12 @@ pub enum Refusal {
     /// There is enough of everything, but not arranged as the job asks.
     #[error("the instance has enough of each resource, but not in the arrangement that the job asks for")]
     Shape,
+    /// A container of this type would take the nodes that the job asks for beside it.
+    #[error(
+        "the job asks for {0:?} beside nodes, but it would take the nodes that it serves and leave too few; \
+         put the nodes inside it, or ask for it as not exclusive"
+    )]
+    Beside(String),
     /// The scheduler has a job with this id already.
     #[error("the scheduler has the job already")]
     Duplicate,
@@ -69,7 +75,7 @@ pub(crate) fn check(site: &Site, pattern: &Pattern, constraint: &Constraint, all
         Some(_) => Ok(()),
         None => {
             pattern.with.placements().try_for_each(|(placement, units)| judge.check_room(placement, units))?;
-            if pattern.exact { Err(Refusal::Shape) } else { Ok(()) }
+            if pattern.exact { Err(Refusal::Shape) } else { crate::arrangement::check(&site.machine, &pattern.with) }
         }
     }
 }

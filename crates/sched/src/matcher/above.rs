@@ -5,7 +5,7 @@ use super::Attempt;
 use crate::MatchPolicy;
 use crate::bits::{Span, common};
 use crate::grant::Role;
-use crate::machine::Kind;
+use crate::machine::{Kind, Machine};
 use crate::pattern::{Contents, Part, Pick};
 use crate::stock::Take;
 use crate::vacancy::Claim;
@@ -16,6 +16,20 @@ pub(super) struct Scope<'a> {
     /// The cell that it must be below, if any.
     pub cell: Option<u32>,
     pub nodes: &'a [Span],
+}
+
+impl Pick {
+    /// The cells that it could have below the cell `scope`, or anywhere.
+    pub(crate) fn cells_in(&self, machine: &Machine, scope: Option<u32>) -> Vec<u32> {
+        let above = &machine.above;
+        let range = scope.map_or(above.whole(), |cell| above.below(cell));
+        let mut cells: Vec<u32> = above.cells_of(self.kind, range.clone()).flat_map(Span::members).collect();
+        cells.extend(above.pools_of(self.kind, range).iter().map(|&pool| above.pool(pool).cell));
+        let served = scope.into_iter().flat_map(|cell| &machine.reach(cell).cells);
+        cells.extend(served.filter(|&&cell| above.cell(cell).kind == self.kind && above.cell(cell).up));
+        cells.retain(|&cell| self.accepts(above.cell(cell)));
+        cells
+    }
 }
 
 impl Attempt<'_> {
@@ -41,13 +55,7 @@ impl Attempt<'_> {
 
     /// The cells in a scope that a pick could have, in the order in which to try them.
     fn cells_in(&self, pick: &Pick, scope: Scope) -> Vec<u32> {
-        let (machine, above) = (self.matcher.machine, &self.matcher.machine.above);
-        let range = scope.cell.map_or(above.whole(), |cell| above.below(cell));
-        let mut cells: Vec<u32> = above.cells_of(pick.kind, range.clone()).flat_map(Span::members).collect();
-        cells.extend(above.pools_of(pick.kind, range).iter().map(|&pool| above.pool(pool).cell));
-        let served = scope.cell.into_iter().flat_map(|cell| &machine.reach(cell).cells);
-        cells.extend(served.filter(|&&cell| above.cell(cell).kind == pick.kind && above.cell(cell).up));
-        cells.retain(|&cell| pick.accepts(above.cell(cell)));
+        let mut cells = pick.cells_in(self.matcher.machine, scope.cell);
         if self.matcher.policy == MatchPolicy::High {
             cells.reverse();
         }

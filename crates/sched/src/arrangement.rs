@@ -1,0 +1,79 @@
+// SPDX-License-Identifier: MPL-2.0
+//! Proving that the containers above the nodes cannot be arranged as a request asks, where a search would give up.
+//!
+//! Each container is judged as if the rest of the job took nothing, so a "no" is certain and a "yes" is not.
+
+use crate::Refusal;
+use crate::bits::{Span, common};
+use crate::machine::Machine;
+use crate::pattern::{Contents, Part, Pick, Tenure};
+
+/// How many containers are looked at before the rest are assumed to do.
+const BUDGET: u32 = 100_000;
+
+/// Checks that each container of a request has enough counterparts that could hold what it asks of them.
+pub(crate) fn check(machine: &Machine, contents: &Contents) -> Result<(), Refusal> {
+    let mut judge = Judge { machine, budget: BUDGET, greedy: None };
+    if judge.could_hold(contents, None, &machine.nodes) {
+        return Ok(());
+    }
+    Err(judge.greedy.map_or(Refusal::Shape, |pick| Refusal::Beside(machine.kinds[pick.kind].name.to_string())))
+}
+
+struct Judge<'a> {
+    machine: &'a Machine,
+    budget: u32,
+    /// A pick that would leave too few nodes for what is beside it.
+    greedy: Option<&'a Pick>,
+}
+
+/// The parts of `contents` and of the slots in it, each with how many times the scope has it.
+fn flattened(contents: &Contents, times: u64) -> Vec<(&Part, u64)> {
+    let mut parts = Vec::new();
+    for part in &contents.parts {
+        match part {
+            Part::Slots(slots) => parts.extend(flattened(&slots.with, times.saturating_mul(slots.count))),
+            _ => parts.push((part, times.saturating_mul(part.count()))),
+        }
+    }
+    parts
+}
+
+/// The fewest nodes that some parts can do with.
+fn least_nodes<'a>(parts: impl Iterator<Item = &'a (&'a Part, u64)>) -> u64 {
+    let (mut distinct, mut any) = (0u64, false);
+    for &(part, units) in parts {
+        any |= matches!(part, Part::Nodes(_)) || part.contents().placements().next().is_some();
+        if matches!(part, Part::Nodes(placement) if placement.tenure != Tenure::Packed) {
+            distinct = distinct.saturating_add(units);
+        }
+    }
+    distinct.max(any.into())
+}
+
+fn count(nodes: &[Span]) -> u64 {
+    nodes.iter().map(|span| span.len()).sum()
+}
+
+impl<'a> Judge<'a> {
+    fn could_hold(&mut self, contents: &'a Contents, scope: Option<u32>, nodes: &[Span]) -> bool {
+        let (machine, parts) = (self.machine, flattened(contents, 1));
+        let could_pick = |(index, &(part, _)): (usize, &(&'a Part, u64))| {
+            let Part::Cells(pick) = part else { return true };
+            let beside = least_nodes(parts[..index].iter().chain(&parts[index + 1..]));
+            let would_do = |&cell: &u32| {
+                let Some(left) = self.budget.checked_sub(1) else { return true };
+                self.budget = left;
+                let served = common(&machine.reach(cell).nodes, nodes);
+                if pick.exclusive && count(nodes) - count(&served) < beside {
+                    self.greedy = Some(pick);
+                    return false;
+                }
+                self.could_hold(&pick.with, Some(cell), &served)
+            };
+            let wanted = usize::try_from(pick.count).unwrap_or(usize::MAX);
+            pick.cells_in(machine, scope).into_iter().filter(would_do).take(wanted).count() == wanted
+        };
+        least_nodes(parts.iter()) <= count(nodes) && parts.iter().enumerate().all(could_pick)
+    }
+}
