@@ -54,6 +54,7 @@ impl Client {
             match Errno(verdict[0].into()) {
                 Errno(0) => Ok(client),
                 Errno::EPERM => Err(Error::denied("the instance belongs to another user")),
+                Errno::EDQUOT => Err(Error::new(Errno::EDQUOT, "you have as many connections to it as a guest may")),
                 errno => Err(errno.into()),
             }
         };

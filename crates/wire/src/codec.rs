@@ -16,6 +16,8 @@ pub const MAX_MESSAGE_BYTES: usize = (1 << 30) + (1 << 20);
 pub const MAX_FRAMES: usize = 20_000;
 /// The longest topic or route frame.
 pub const MAX_NAME_BYTES: usize = 4096;
+/// A message of up to this size is never skipped.
+pub const SMALL_BYTES: usize = 16 << 10;
 
 const STREAM_MAGIC: u32 = 0xffee_0012;
 const PREFIX_BYTES: usize = 8;
@@ -159,10 +161,28 @@ pub fn encode(message: &Message, out: &mut Vec<u8>) -> Result<(), CodecError> {
     Ok(())
 }
 
+/// What a [`Decoder`] cut from a stream.
+#[derive(Debug, PartialEq)]
+pub enum Arrival {
+    /// A message.
+    Whole(Message),
+    /// A message of so many bytes, for which there was no room. It has no payload, but it can be answered.
+    Skipped(Message, usize),
+}
+
+/// A message that is being passed over.
+#[derive(Debug)]
+struct Skip {
+    total: usize,
+    left: usize,
+}
+
 /// Cuts a byte stream into messages. Its memory follows the bytes that arrived, never a length that was announced.
 #[derive(Debug, Default)]
 pub struct Decoder {
+    /// The start of a message; of one that is skipped, only enough for its topic, and its header.
     partial: BytesMut,
+    skip: Option<Skip>,
 }
 
 impl Decoder {
@@ -170,13 +190,28 @@ impl Decoder {
     ///
     /// Each message has an allocation of its own, so a service that keeps a payload keeps nothing else alive. After
     /// an error the stream is of no further use.
-    pub fn feed(&mut self, mut bytes: &[u8], mut sink: impl FnMut(Message)) -> Result<(), CodecError> {
+    pub fn feed(&mut self, bytes: &[u8], mut sink: impl FnMut(Message)) -> Result<(), CodecError> {
+        self.feed_within(bytes, usize::MAX, |(Arrival::Whole(message) | Arrival::Skipped(message, _))| sink(message))
+    }
+
+    /// Like [`Decoder::feed`], but skips a message that begins here and has over `room` and [`SMALL_BYTES`] bytes.
+    pub fn feed_within(
+        &mut self,
+        mut bytes: &[u8],
+        room: usize,
+        mut sink: impl FnMut(Arrival),
+    ) -> Result<(), CodecError> {
+        let room = room.max(SMALL_BYTES);
         while !bytes.is_empty() {
+            if self.skip.is_some() {
+                self.pass_over(&mut bytes)?.into_iter().for_each(&mut sink);
+                continue;
+            }
             if self.partial.is_empty()
-                && let Some(total) = announced_bytes(bytes)?
+                && let Some(total) = announced_bytes(bytes)?.filter(|&total| total <= room)
                 && let Some((whole, rest)) = bytes.split_at_checked(total)
             {
-                sink(decode_body(Bytes::copy_from_slice(&whole[PREFIX_BYTES..]))?);
+                sink(Arrival::Whole(decode_body(Bytes::copy_from_slice(&whole[PREFIX_BYTES..]))?));
                 bytes = rest;
                 continue;
             }
@@ -185,11 +220,51 @@ impl Decoder {
             self.partial.reserve(wanted.min(1 << 20));
             self.partial.extend_from_slice(taken);
             bytes = rest;
-            if announced_bytes(&self.partial)? == Some(self.partial.len()) {
-                sink(decode_body(std::mem::take(&mut self.partial).freeze().slice(PREFIX_BYTES..))?);
+            match announced_bytes(&self.partial)? {
+                Some(total) if total == self.partial.len() => {
+                    sink(Arrival::Whole(decode_body(
+                        std::mem::take(&mut self.partial).freeze().slice(PREFIX_BYTES..),
+                    )?));
+                }
+                Some(total) if total > room && self.partial.len() == PREFIX_BYTES => {
+                    self.skip = Some(Skip { total, left: total - PREFIX_BYTES });
+                }
+                _ => {}
             }
         }
         Ok(())
+    }
+
+    /// The size of the message that has begun to arrive, if it is being kept.
+    pub fn expected(&self) -> usize {
+        announced_bytes(&self.partial).ok().flatten().filter(|_| self.skip.is_none()).unwrap_or(0)
+    }
+
+    /// Takes bytes of the message that is being skipped, and gives what is kept of it at its end.
+    fn pass_over(&mut self, bytes: &mut &[u8]) -> Result<Option<Arrival>, CodecError> {
+        let Some(Skip { total, left }) = &mut self.skip else { return Ok(None) };
+        let (count, is_kept) = match (SMALL_BYTES / 2).saturating_sub(self.partial.len()) {
+            0 if *left > HEADER_BYTES => (*left - HEADER_BYTES, false),
+            0 => (*left, true),
+            start => (start, true),
+        };
+        let (taken, rest) = bytes.split_at(count.min(bytes.len()));
+        self.partial.extend_from_slice(if is_kept { taken } else { &[] });
+        (*bytes, *left) = (rest, *left - taken.len());
+        if *left > 0 {
+            return Ok(None);
+        }
+        let total = *total;
+        let mut start = std::mem::take(self).partial.split_off(PREFIX_BYTES);
+        let mut header = start.split_off(start.len() - HEADER_BYTES);
+        header[3] &= !HAS_PAYLOAD;
+        // The frames before the payload, which is the first that is cut short.
+        let (mut start, mut frames) = (start.freeze(), Vec::new());
+        while let Ok(Some(frame)) = next_frame(&mut start) {
+            frames.push(frame);
+        }
+        frames.push(header.freeze());
+        Ok(Some(Arrival::Skipped(from_frames(&frames)?, total)))
     }
 }
 
@@ -208,18 +283,20 @@ fn announced_bytes(mut bytes: &[u8]) -> Result<Option<usize>, CodecError> {
     Ok(Some(PREFIX_BYTES + length))
 }
 
-fn decode_body(mut body: Bytes) -> Result<Message, CodecError> {
+fn next_frame(body: &mut Bytes) -> Result<Option<Bytes>, CodecError> {
     const CUT: CodecError = CodecError::Malformed("a frame is longer than the message");
+    let Ok(short) = body.try_get_u8() else { return Ok(None) };
+    let length = if short == 0xff { body.try_get_u32().map_err(|_| CUT)? as usize } else { short.into() };
+    if length > body.len() { Err(CUT) } else { Ok(Some(body.split_to(length))) }
+}
+
+fn decode_body(mut body: Bytes) -> Result<Message, CodecError> {
     let mut frames = SmallVec::<[Bytes; 6]>::new();
-    while let Ok(short) = body.try_get_u8() {
-        let length = if short == 0xff { body.try_get_u32().map_err(|_| CUT)? as usize } else { short.into() };
-        if length > body.len() {
-            return Err(CUT);
-        }
+    while let Some(frame) = next_frame(&mut body)? {
         if frames.len() == MAX_FRAMES {
             return Err(CodecError::Malformed("it has too many frames"));
         }
-        frames.push(body.split_to(length));
+        frames.push(frame);
     }
     from_frames(&frames)
 }

@@ -41,6 +41,10 @@ const TAKEN_SIGNALS: [i32; 9] = {
 
 /// How many times the modules are flushed before the sockets get a turn, when they keep each other busy.
 const MAX_ROUNDS: usize = 8;
+/// After this long no further round begins, nor a further turn of a guest.
+const SLICE: Duration = Duration::from_millis(5);
+/// How many turns guests get before the sockets do.
+const MAX_GUEST_TURNS: usize = 256;
 /// How many messages are routed between two looks at the clock.
 const STRIDE: usize = 32;
 /// How many strides are taken before the modules are flushed.
@@ -190,16 +194,38 @@ impl Reactor {
                     }
                 }
             });
-            if let Some(message) = self.hosted.service.inbox.take() {
-                self.hosted.handle(Input::Message(message), Timestamp::ZERO, &mut self.effects);
-                self.carry_out();
-            }
+            self.empty_inbox();
         }
     }
 
-    /// Does what is ready. The modules are flushed from the last to the first, so that the store, which is first,
-    /// finds the writes of all the others in one batch.
+    fn empty_inbox(&mut self) {
+        if let Some(message) = self.hosted.service.inbox.take() {
+            self.hosted.handle(Input::Message(message), Timestamp::ZERO, &mut self.effects);
+            self.carry_out();
+        }
+    }
+
+    /// Does what is ready, gives guests their turns, and writes to the connections.
     pub fn settle(&mut self) {
+        let mut now = self.work();
+        if self.hosted.service.clients.review_guests(now) {
+            let end = now + SLICE;
+            for _ in 0..MAX_GUEST_TURNS {
+                let next = self.hosted.service.clients.next_turn();
+                let Some((_, guest)) = next.filter(|&(from, _)| from <= now && now < end) else { break };
+                self.with(|broker, cx| broker.serve_guest(guest, cx));
+                self.empty_inbox();
+                let start = mem::replace(&mut now, self.work());
+                self.hosted.service.clients.charge(guest, start, now);
+            }
+        }
+        self.with(Broker::write_clients);
+    }
+
+    /// Routes what is ready, and gives the time after that. The modules are flushed from the last to the first, so
+    /// that the store, which is first, finds the writes of all the others in one batch.
+    fn work(&mut self) -> Timestamp {
+        let mut end = None;
         for _ in 0..MAX_ROUNDS {
             self.drain();
             let (mut last, now) = (usize::MAX, self.now());
@@ -210,11 +236,11 @@ impl Reactor {
             }
             self.hosted.flush(self.now(), &mut self.effects);
             self.drain();
-            if !self.hosted.service.modules.has_input() {
+            if !self.hosted.service.modules.has_input() || now >= *end.get_or_insert(now + SLICE) {
                 break;
             }
         }
-        self.with(Broker::write_clients);
+        self.now()
     }
 
     /// How long the loop may sleep.
@@ -227,7 +253,8 @@ impl Reactor {
         {
             return Some(Duration::ZERO);
         }
-        let deadline = broker.modules.deadline().into_iter().chain(self.hosted.deadline()).min();
+        let next_turn = broker.clients.next_turn().map(|(from, _)| from);
+        let deadline = [broker.modules.deadline(), self.hosted.deadline(), next_turn].into_iter().flatten().min();
         deadline.map(|deadline| deadline.since(self.now()))
     }
 

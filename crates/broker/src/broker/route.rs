@@ -8,7 +8,7 @@ use ferroflux_wire::proto::broker::{GroupGet, Publish};
 use ferroflux_wire::{Errno, Error, Hop, Kind, Message, Rpc, Target};
 use rustc_hash::FxHashMap;
 
-use super::clients::ClientId;
+use super::clients::{ClientId, takes_turns};
 use super::modules::ModuleId;
 use super::{Broker, Cx};
 use crate::Input;
@@ -75,11 +75,20 @@ impl Broker {
     /// Lets the requests that were held for these services go, ahead of any that came later.
     pub(super) fn release(&mut self, services: &[String]) {
         let held = services.iter().filter_map(|service| self.routes.held.remove(service)).flatten();
-        held.rev().for_each(|request| self.queue.push_front(request));
+        for request in held.rev() {
+            if takes_turns(&request) { self.clients.put_back(request) } else { self.queue.push_front(request) }
+        }
     }
 
-    /// Takes a message one step on.
+    /// Takes a message one step on, unless it must wait for its guest's turn.
     pub(super) fn route(&mut self, message: Message, cx: &mut Cx) {
+        match message.kind {
+            Kind::Request { .. } if takes_turns(&message) => self.line_up(message),
+            _ => self.route_at_once(message, cx),
+        }
+    }
+
+    pub(super) fn route_at_once(&mut self, message: Message, cx: &mut Cx) {
         self.routes.routed += 1;
         match message.kind {
             Kind::Request { target, .. } => self.route_request(message, target, cx),

@@ -61,6 +61,10 @@ impl<S: 'static> Methods<S> {
         handler: impl Fn(&mut S, R, &Caller<R>, &mut Context<S>) -> Result<(), Error> + 'static,
     ) {
         self.serve(access, move |service, request, caller, cx| {
+            // Nothing would bound such a request of a guest, or end it when the guest goes.
+            if !caller.wants_response() && R::MODE != Mode::NoReply && !caller.cred().is_owner() {
+                return Ok(());
+            }
             cx.open(caller);
             handler(service, request, caller, cx)
         });

@@ -18,6 +18,7 @@ use crate::broker::{Broker, Cx};
 
 /// How soon to accept again when the process is out of descriptors.
 const RETRY: Duration = Duration::from_millis(100);
+const ACCEPTS_IN_A_TURN: usize = 128;
 
 /// A listening socket. Its file goes when it does. The default one listens nowhere.
 #[derive(Default)]
@@ -63,9 +64,10 @@ pub fn connect(path: &Path) -> Result<UnixStream, Error> {
 }
 
 impl Broker {
-    /// Takes every connection that waits.
+    /// Takes the connections that wait, some in each turn of the loop.
     pub(in crate::broker) fn accept(&mut self, cx: &mut Cx) {
-        while let Some(listener) = &self.clients.listener.socket {
+        for _ in 0..ACCEPTS_IN_A_TURN {
+            let Some(listener) = &self.clients.listener.socket else { return };
             match listener.accept().map(|(socket, _)| self.greet(socket)) {
                 Ok(Ok(())) => self.clients.listener.failing = false,
                 Ok(Err(error)) => cx.log(Level::Warning, format_args!("refused a connection: {error}")),
@@ -79,6 +81,7 @@ impl Broker {
                 }
             }
         }
+        cx.after(Duration::ZERO, Broker::accept);
     }
 
     fn greet(&mut self, mut socket: UnixStream) -> Result<(), Error> {

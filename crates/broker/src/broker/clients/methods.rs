@@ -1,24 +1,33 @@
 // SPDX-License-Identifier: MPL-2.0
 //! What a client asks about its own connection: events and services.
 
+use ferroflux_wire::codec::MAX_NAME_BYTES;
 use ferroflux_wire::proto::broker::{Drained, ServiceAdd, ServiceRemove, Subscribe, Unsubscribe};
 use ferroflux_wire::{Empty, Errno, Error, Hop, Rpc};
 
-use super::{ClientId, Connection, DRAINED_BYTES};
+use super::{ClientId, Clients, Connection, DRAINED_BYTES};
 use crate::broker::Broker;
 use crate::broker::route::Provider;
 use crate::{Access, Caller, Methods};
 
-/// The most subscriptions of one connection.
+/// The most subscriptions of one connection, or of all those of a guest.
 const MAX_SUBSCRIPTIONS: usize = 10_000;
 
 pub(in crate::broker) fn methods(methods: &mut Methods<Broker>) {
     methods.answer(Access::Anyone, |broker, Subscribe { topic }, caller, _| {
-        let subscriptions = &mut broker.connection_of(caller)?.1.subscriptions;
-        if subscriptions.len() == MAX_SUBSCRIPTIONS {
+        let (id, _) = broker.connection_of(caller)?;
+        let Clients { connections, accounts, .. } = &mut broker.clients;
+        let connection = connections.get_mut(&id).ok_or(Errno::ECONNRESET)?;
+        if topic.len() > MAX_NAME_BYTES {
+            return Err(Error::invalid(format_args!("a topic may have {MAX_NAME_BYTES} bytes")));
+        }
+        if accounts.update(connection).map_or(connection.subscriptions.len(), |all| all.subscriptions)
+            >= MAX_SUBSCRIPTIONS
+        {
             return Err(Error::invalid(format_args!("a client may have {MAX_SUBSCRIPTIONS} subscriptions")));
         }
-        subscriptions.push(topic);
+        connection.subscriptions.push(topic);
+        accounts.update(connection);
         Ok(Empty)
     });
     methods.answer(Access::Anyone, |broker, Unsubscribe { topic }, caller, _| {

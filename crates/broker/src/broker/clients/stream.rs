@@ -4,12 +4,12 @@
 use std::io::{self, ErrorKind, Read};
 
 use ferroflux_wire::Message;
-use ferroflux_wire::codec::{self, CodecError, Decoder};
+use ferroflux_wire::codec::{self, Arrival, CodecError, Decoder};
 use mio::net::UnixStream;
 use rustix::io::Errno;
 use rustix::net::{SendFlags, send};
 
-/// An emptied buffer larger than this is given back.
+/// How much of an emptied buffer is kept, unless a stream says otherwise.
 const KEPT_BYTES: usize = 4 << 20;
 
 /// What a read found.
@@ -31,22 +31,46 @@ pub struct Stream {
     sent: usize,
     /// The other end is closing, so a short read is not the last one.
     pub closing: bool,
+    /// How much of an emptied buffer is kept.
+    pub kept_bytes: usize,
 }
 
 impl Stream {
     /// A stream whose first bytes are `greeting`.
     pub fn new(socket: UnixStream, greeting: &[u8]) -> Stream {
-        Stream { socket, decoder: Decoder::default(), unsent: greeting.into(), sent: 0, closing: false }
+        Stream {
+            socket,
+            decoder: Decoder::default(),
+            unsent: greeting.into(),
+            sent: 0,
+            closing: false,
+            kept_bytes: KEPT_BYTES,
+        }
     }
 
     /// Reads once, through `scratch`.
-    pub fn read(&mut self, scratch: &mut [u8], sink: impl FnMut(Message)) -> Result<Progress, CodecError> {
+    pub fn read(&mut self, scratch: &mut [u8], mut sink: impl FnMut(Message)) -> Result<Progress, CodecError> {
+        self.read_within(scratch, usize::MAX, |(Arrival::Whole(message) | Arrival::Skipped(message, _))| sink(message))
+    }
+
+    /// The size of the message that has begun to arrive.
+    pub fn expected(&self) -> usize {
+        self.decoder.expected()
+    }
+
+    /// Reads once, skipping any message that is larger than `room`.
+    pub fn read_within(
+        &mut self,
+        scratch: &mut [u8],
+        room: usize,
+        sink: impl FnMut(Arrival),
+    ) -> Result<Progress, CodecError> {
         match self.socket.read(scratch) {
             Err(error) if error.kind() == ErrorKind::WouldBlock => Ok(Progress::Exhausted),
             Err(error) if error.kind() == ErrorKind::Interrupted => Ok(Progress::More),
             Ok(0) | Err(_) => Ok(Progress::Closed),
             Ok(count) => {
-                self.decoder.feed(&scratch[..count], sink)?;
+                self.decoder.feed_within(&scratch[..count], room, sink)?;
                 Ok(if count == scratch.len() || self.closing { Progress::More } else { Progress::Exhausted })
             }
         }
@@ -60,6 +84,11 @@ impl Stream {
     /// The bytes that the other end has not taken.
     pub fn backlog(&self) -> usize {
         self.unsent.len() - self.sent
+    }
+
+    /// Forgets what has not been written, after which the stream is of no further use.
+    pub fn discard(&mut self) {
+        (self.unsent, self.sent) = (Vec::new(), 0);
     }
 
     /// Writes as much as the socket takes. After an error nothing is left to write.
@@ -76,8 +105,8 @@ impl Stream {
         if self.sent >= self.backlog() {
             self.unsent.drain(..std::mem::take(&mut self.sent));
         }
-        if self.unsent.is_empty() && self.unsent.capacity() > KEPT_BYTES {
-            self.unsent = Vec::new();
+        if self.unsent.capacity() > self.kept_bytes.max(4 * self.unsent.len()) {
+            self.unsent.shrink_to_fit();
         }
         result
     }
