@@ -24,7 +24,7 @@ impl Config {
     pub fn from_path(path: &Path) -> Result<Config, Error> {
         let at_path = |error: Error| error.context(path.display());
         if !path.is_dir() {
-            let bytes = fs::read(path).map_err(|error| at_path(error.into()))?;
+            let bytes = ferroflux_sys::input::read(path).map_err(|error| at_path(error.into()))?;
             let text = text::decode(&bytes).map_err(|error| at_path(Error::invalid(error)))?;
             let parse =
                 if path.extension() == Some("json".as_ref()) { Config::from_json_text } else { Config::from_toml };

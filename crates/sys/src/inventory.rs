@@ -4,7 +4,7 @@
 //! JGF can run to hundreds of megabytes, so JSON is held in memory only if it is short.
 
 use std::fmt::Display;
-use std::fs::{self, File};
+use std::fs::File;
 use std::io::{BufReader, Read};
 use std::path::Path;
 
@@ -69,7 +69,7 @@ pub fn read_json<T: DeserializeOwned>(path: &Path) -> Result<T, ReadError> {
 
 /// Reads a file of hwloc XML.
 pub fn read_hwloc(path: &Path) -> Result<Topology, ReadError> {
-    let bytes = fs::read(path).map_err(|error| at(path, error))?;
+    let bytes = crate::input::read(path).map_err(|error| at(path, error))?;
     Topology::from_hwloc(&text::decode(&bytes).map_err(|error| at(path, error))?).map_err(|error| at(path, error))
 }
 

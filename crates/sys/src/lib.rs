@@ -2,6 +2,7 @@
 //! Internal to Ferroflux: processes, signals and hardware on Linux.
 
 pub mod inherited;
+pub mod input;
 pub mod inventory;
 pub mod limits;
 pub mod process;

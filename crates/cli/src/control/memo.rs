@@ -34,8 +34,9 @@ impl Run for Memo {
         let mut memo = Json::Object(Object::new());
         for (key, mut value) in self.values {
             if value == "-" {
-                let text = io::read_to_string(io::stdin()).context("standard input")?;
-                value = serde_json::from_str(&text).unwrap_or(Json::String(text));
+                let bytes = ferroflux_sys::input::read_from(io::stdin()).context("standard input")?;
+                let text = ferroflux_format::text::decode(&bytes).context("standard input")?;
+                value = serde_json::from_str(&text).unwrap_or(Json::String(text.into_owned()));
             }
             object::set_path(&mut memo, &key, value)?;
         }

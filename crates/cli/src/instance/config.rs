@@ -1,7 +1,7 @@
 // SPDX-License-Identifier: MPL-2.0
 //! `flux config`.
 
-use std::io::{self, Read, Write};
+use std::io::{self, Write};
 use std::path::PathBuf;
 use std::process::ExitCode;
 
@@ -175,8 +175,7 @@ impl Run for Load {
         let config = match &self.path {
             Some(path) => Config::from_path(path)?,
             None => {
-                let mut bytes = Vec::new();
-                io::stdin().read_to_end(&mut bytes)?;
+                let bytes = ferroflux_sys::input::read_from(io::stdin()).context("standard input")?;
                 Config::from_text(&text::decode(&bytes)?)?
             }
         };

@@ -1,7 +1,7 @@
 // SPDX-License-Identifier: MPL-2.0
 //! `flux dmesg` and `flux logger`.
 
-use std::io::{self, Read, Write};
+use std::io::{self, Write};
 use std::process::ExitCode;
 
 use anyhow::Result;
@@ -104,7 +104,7 @@ impl Run for Logger {
         let mut flux = Client::connect()?;
         let (rank, mut text) = (flux.attr("rank")?.parse()?, self.message.join(" ").into_bytes());
         if self.message.is_empty() {
-            io::stdin().read_to_end(&mut text)?;
+            text = ferroflux_sys::input::read_from(io::stdin())?;
         }
         for line in String::from_utf8_lossy(&text).lines().filter(|line| !line.is_empty()) {
             flux.call(&Record::new(self.severity, Timestamp::now(), rank, self.appname.clone(), line.into()))?;

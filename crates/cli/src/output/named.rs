@@ -3,9 +3,9 @@
 //! configuration directories. The files are read only when a name is not built in.
 
 use std::collections::BTreeMap;
+use std::env;
 use std::io::{self, ErrorKind, Write};
 use std::path::{Path, PathBuf};
-use std::{env, fs};
 
 use anyhow::{Context, Result, bail};
 use ferroflux_format::text;
@@ -122,7 +122,7 @@ impl NamedFormats {
     }
 
     fn read(&self, path: &Path, extension: &str) -> Result<BTreeMap<String, serde_json::Value>> {
-        let bytes = match fs::read(path) {
+        let bytes = match ferroflux_sys::input::read(path) {
             Err(error) if matches!(error.kind(), ErrorKind::NotFound | ErrorKind::NotADirectory) => Vec::new(),
             bytes => bytes?,
         };

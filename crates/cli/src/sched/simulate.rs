@@ -16,6 +16,8 @@ use crate::command::Run;
 use crate::output::short_duration;
 
 const GZIP_MAGIC: &[u8] = &[0x1f, 0x8b];
+/// Some five million jobs.
+const MAX_TRACE_BYTES: u64 = 512 << 20;
 
 /// Replay a workload log through the scheduler, to compare queue policies
 ///
@@ -61,11 +63,8 @@ impl Run for Simulate {
 }
 
 fn read_trace(path: &Path, cores: Option<u64>) -> Result<Trace> {
-    let read_all = |source: &mut dyn Read| {
-        let mut bytes = Vec::new();
-        source.read_to_end(&mut bytes).map(|_| bytes)
-    };
-    let mut bytes = if path == "-" { read_all(&mut io::stdin()) } else { fs::read(path) }?;
+    let read_all = |source: &mut dyn Read| ferroflux_sys::input::read_within(source, MAX_TRACE_BYTES);
+    let mut bytes = if path == "-" { read_all(&mut io::stdin()) } else { read_all(&mut fs::File::open(path)?) }?;
     if bytes.starts_with(GZIP_MAGIC) {
         bytes = read_all(&mut MultiGzDecoder::new(&bytes[..]))?;
     }

@@ -43,8 +43,7 @@ pub struct Load {
 impl Run for Load {
     fn run(mut self) -> Result<ExitCode> {
         if self.blobrefs.is_empty() {
-            let mut input = Vec::new();
-            io::stdin().read_to_end(&mut input)?;
+            let input = ferroflux_sys::input::read_from(io::stdin())?;
             self.blobrefs = text::decode(&input)?.split_whitespace().map(str::parse).collect::<Result<_, _>>()?;
             ensure!(!self.blobrefs.is_empty(), "expected blobrefs, as arguments or on standard input");
         }

@@ -13,7 +13,6 @@ mod tests;
 
 use std::error::Error;
 use std::ffi::OsStr;
-use std::fs;
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 
@@ -264,7 +263,7 @@ fn resolve(directory: Option<&Path>, path: &[u8]) -> PathBuf {
 /// Reads a file that has hostlists on its lines.
 fn read_hosts(path: &Path) -> Result<Hostlist, String> {
     let fault = |why: &dyn std::fmt::Display| format!("the host file {path:?}: {why}");
-    let bytes = fs::read(path).map_err(|error| fault(&describe(&error)))?;
+    let bytes = ferroflux_sys::input::read(path).map_err(|error| fault(&describe(&error)))?;
     let mut hosts = Hostlist::new();
     for line in text::decode(&bytes).map_err(|error| fault(&error))?.lines().map(str::trim) {
         if !line.is_empty() && !line.starts_with('#') {

@@ -4,28 +4,22 @@
 use std::cell::RefCell;
 use std::collections::BTreeMap;
 use std::fs;
-use std::io::{self, Read};
+use std::io;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, ensure};
 use ferroflux_jobspec::{ByteString, File};
+use ferroflux_sys::input;
 
-/// A jobspec travels in one message and is held by every node of its job, so it has to be small.
-const MAX_FILE_BYTES: u64 = 64 << 20;
 /// The names of a batch job's script and configuration (RFC 14).
 pub const SCRIPT: &str = "script";
 pub const CONFIGURATION: &str = "conf.json";
 
 /// Reads a file that describes a job, or standard input for `-`.
 pub fn read_file(path: &Path) -> Result<Vec<u8>> {
-    let mut bytes = Vec::new();
-    let mut read = |source: &mut dyn Read| source.take(MAX_FILE_BYTES + 1).read_to_end(&mut bytes);
-    let result =
-        if path == "-" { read(&mut io::stdin()) } else { fs::File::open(path).and_then(|mut file| read(&mut file)) };
-    let size = result.with_context(|| format!("cannot read {}", path.display()))?;
-    ensure!(size as u64 <= MAX_FILE_BYTES, "{} is larger than {} MiB", path.display(), MAX_FILE_BYTES >> 20);
-    Ok(bytes)
+    if path == "-" { input::read_from(io::stdin()) } else { input::read(path) }
+        .with_context(|| format!("cannot read {}", path.display()))
 }
 
 /// The path that the text of an option stands for.
