@@ -7,9 +7,11 @@ use std::io::{self, Write};
 use std::process::ExitCode;
 
 use anyhow::bail;
+use clap::CommandFactory;
 use ferroflux_format::text;
 
 use crate::command::Command;
+use crate::front::{Options, external};
 
 /// What a shell reports for a process that a closed pipe has killed.
 const CLOSED_PIPE: u8 = 128 + libc::SIGPIPE as u8;
@@ -17,13 +19,13 @@ const CLOSED_PIPE: u8 = 128 + libc::SIGPIPE as u8;
 /// Runs `flux ARGUMENTS`.
 pub fn run(areas: &[&[Command]], mut arguments: Vec<OsString>) -> ExitCode {
     let commands: Vec<&Command> = areas.iter().copied().flatten().collect();
-    match arguments.first().and_then(|word| word.to_str()) {
-        Some("-V" | "--version") => arguments[0] = "version".into(),
-        Some("help") => {
-            arguments.remove(0);
-            arguments.push("--help".into());
-        }
-        _ => {}
+    let options = match Options::take(&mut arguments) {
+        Ok(options) => options,
+        Err(error) => return report("flux", &error),
+    };
+    if arguments.first().is_some_and(|word| word == "help") {
+        arguments.remove(0);
+        arguments.push("--help".into());
     }
     let typed = |command: &&&Command| {
         let mut words = arguments.iter();
@@ -31,12 +33,24 @@ pub fn run(areas: &[&[Command]], mut arguments: Vec<OsString>) -> ExitCode {
     };
     match commands.iter().filter(typed).max_by_key(|command| command.name.len()) {
         Some(command) => {
+            options.announce(format_args!("{} is built in", command.name));
             let rest = arguments.split_off(command.name.split(' ').count());
             let program = command.name.split(' ').next().unwrap_or_default();
             command.run(rest).unwrap_or_else(|error| report(&format!("flux-{program}"), &error))
         }
-        None => explain(&commands, &arguments).unwrap_or_else(|error| report("flux", &error)),
+        None => run_other(&commands, &arguments, &options).unwrap_or_else(|error| report("flux", &error)),
     }
+}
+
+/// Runs a program from outside, unless the first word begins a command of ours.
+fn run_other(commands: &[&Command], arguments: &[OsString], options: &Options) -> anyhow::Result<ExitCode> {
+    let is_ours = |word: &OsString| commands.iter().any(|command| command.name.split(' ').next() == word.to_str());
+    if let Some((name, rest)) = arguments.split_first().filter(|(name, _)| !is_ours(name))
+        && let Some(program) = external::find(name, options)
+    {
+        return Err(external::run(&program, rest));
+    }
+    explain(commands, arguments)
 }
 
 fn report(program: &str, error: &anyhow::Error) -> ExitCode {
@@ -73,19 +87,29 @@ fn explain(commands: &[&Command], arguments: &[OsString]) -> anyhow::Result<Exit
     match stray.as_deref() {
         None => list(&mut io::stderr(), &group, &members).map(|()| ExitCode::FAILURE),
         Some("-h" | "--help") => list(&mut io::stdout(), &group, &members).map(|()| ExitCode::SUCCESS),
-        Some(word) => {
-            let likeness = |name: &&&str| strsim::jaro_winkler(word, name);
-            match members.keys().filter(|name| likeness(name) > 0.8).max_by(|a, b| likeness(a).total_cmp(&likeness(b)))
-            {
-                Some(name) => bail!("`flux {group}{word}` is not a command; did you mean `flux {group}{name}`?"),
-                None => bail!("`flux {group}{word}` is not a command; `flux {group}--help` lists them"),
-            }
-        }
+        Some(word) => match nearest(commands, &group, word) {
+            Some(name) => bail!("`flux {group}{word}` is not a command; did you mean `flux {name}`?"),
+            None => bail!("`flux {group}{word}` is not a command; `flux {group}--help` lists them"),
+        },
+    }
+}
+
+/// The command that `word` in `group` was most likely meant to be: one of that name elsewhere, or a like one here.
+fn nearest(commands: &[&Command], group: &str, word: &str) -> Option<String> {
+    let shown: Vec<_> = commands.iter().copied().filter(|command| !command.definition().is_hide_set()).collect();
+    let elsewhere = shown.iter().map(|command| command.name).filter(|name| name.rsplit(' ').next() == Some(word));
+    let elsewhere = elsewhere.min_by_key(|name| (name.matches(' ').count(), !name.starts_with("job ")));
+    let likeness = |name: &str| (strsim::damerau_levenshtein(word, name), -strsim::jaro_winkler(word, name));
+    let alike = members(&shown, group).into_keys().map(|name| (likeness(name), name));
+    let alike = alike.filter(|((edits, score), name)| *edits == 1 && name.len() > 2 || *score < -0.8);
+    match alike.min_by(|(a, _), (b, _)| a.0.cmp(&b.0).then(a.1.total_cmp(&b.1))) {
+        Some(((edits, _), name)) if edits == 1 || elsewhere.is_none() => Some(format!("{group}{name}")),
+        _ => elsewhere.map(str::to_owned),
     }
 }
 
 /// The commands of a group, by their next word.
-fn members<'a>(commands: &[&'a Command], group: &str) -> BTreeMap<&'a str, Vec<&'a Command>> {
+pub fn members<'a>(commands: &[&'a Command], group: &str) -> BTreeMap<&'a str, Vec<&'a Command>> {
     let mut members = BTreeMap::<_, Vec<_>>::new();
     for command in commands {
         if let Some(rest) = command.name.strip_prefix(group) {
@@ -105,6 +129,10 @@ fn list(out: &mut impl Write, group: &str, members: &BTreeMap<&str, Vec<&Command
             None => self::members(commands, &prefix).into_keys().collect::<Vec<_>>().join(" | "),
         };
         writeln!(out, "  {word:<14}{about}")?;
+    }
+    if group.is_empty() {
+        let mut options = Options::command().help_template("{options}");
+        writeln!(out, "\nOptions, before the command:\n{}", options.render_help().to_string().trim_end())?;
     }
     let example = if group.is_empty() { "run" } else { members.keys().next().copied().unwrap_or_default() };
     Ok(writeln!(out, "\nExample:\n  flux {group}{example} --help")?)

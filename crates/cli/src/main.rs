@@ -5,6 +5,7 @@
 mod command;
 mod control;
 mod dispatch;
+mod front;
 mod instance;
 mod listing;
 mod output;
@@ -30,6 +31,7 @@ const AREAS: &[&[Command]] = &[
     resource::COMMANDS,
     sched::COMMANDS,
     storage::COMMANDS,
+    front::COMMANDS,
 ];
 
 fn main() -> ExitCode {

@@ -17,7 +17,7 @@ use super::filter::{self, Statuses};
 use super::nested::{DEFAULT_THREADS, Instance, Survey};
 use super::row::JobRow;
 use crate::command::Run;
-use crate::output::{ColorOption, Format, NamedFormats, Style, terminal_width};
+use crate::output::{ColorOption, Format, NamedFormats, Style, terminal_width, warning};
 
 const FORMATS: NamedFormats = NamedFormats {
     file: "flux-jobs",
@@ -142,7 +142,7 @@ impl Jobs {
         let recursive = self.recursive || self.recurse_all;
         let chooses = !self.filter.is_empty() || self.user.is_some() || self.name.is_some() || self.since.is_some();
         if !self.ids.is_empty() && !recursive && (chooses || self.include.is_some() || !queues.is_empty()) {
-            eprintln!("flux-jobs: warning: the options that choose jobs don't apply to jobs that are named by id");
+            warning!("flux-jobs: warning: the options that choose jobs don't apply to jobs that are named by id");
         }
         let since = self.since.unwrap_or(Timestamp::ZERO);
         let filter = JobFilter { max_entries: self.count, since, constraint: self.constraint(queues)? };
@@ -157,7 +157,7 @@ impl Jobs {
 
     fn constraint(&self, queues: &BTreeSet<String>) -> Result<JobConstraint> {
         if self.all_states && !self.filter.is_empty() {
-            eprintln!("flux-jobs: warning: --filter chooses the states, so -a has no effect");
+            warning!("flux-jobs: warning: --filter chooses the states, so -a has no effect");
         }
         let default = if self.all_states || self.since.is_some() { Statuses::ALL } else { Statuses::ACTIVE };
         let everyone = self.all_users || (self.include.is_some() && self.user.is_none());
@@ -204,7 +204,7 @@ impl Jobs {
 pub fn named_jobs(flux: &mut Client, ids: &[JobId], survey: &Survey) -> Result<Vec<JobRow>> {
     let jobs = flux.fetch_jobs(Wanted::Ids(ids.to_vec()), survey.reasons)?;
     let found: BTreeSet<_> = jobs.iter().map(|job| job.id).collect();
-    ids.iter().filter(|id| !found.contains(id)).for_each(|id| eprintln!("JobID {id} unknown"));
+    ids.iter().filter(|id| !found.contains(id)).for_each(|id| warning!("JobID {id} unknown"));
     Ok(survey.look_inside(jobs))
 }
 
@@ -234,7 +234,7 @@ impl Table<'_> {
         self.format.write(rows, self.options.style(header), out)?;
         if truncated && !no_header {
             out.flush()?;
-            eprintln!("flux-jobs: warning: output truncated at {count} jobs; --count=0 lists them all");
+            warning!("flux-jobs: warning: output truncated at {count} jobs; --count=0 lists them all");
         }
         for row in rows {
             let Some(Instance { jobs: Some(jobs), stats, truncated, .. }) = row.instance.as_deref_mut() else {

@@ -18,7 +18,7 @@ use super::filter::{self, Statuses};
 use super::nested::Survey;
 use super::row::JobRow;
 use crate::command::Run;
-use crate::output::{Builtin, NamedFormats, Style};
+use crate::output::{Builtin, NamedFormats, Style, warning};
 
 /// Exit code 1 means that no job matched.
 const USAGE_EXIT_CODE: u8 = 2;
@@ -111,7 +111,7 @@ impl Search {
         let (mut rows, _) = Survey::for_fields(filter, fields).list(flux)?;
         rows.retain(|row| self.expressions.iter().all(|expression| expression.matches(&row.job)));
         if self.count > 0 && rows.len() > self.count {
-            eprintln!("{program}: warning: taking {} of {} jobs; --count=0 takes them all", self.count, rows.len());
+            warning!("{program}: warning: taking {} of {} jobs; --count=0 takes them all", self.count, rows.len());
             rows.truncate(self.count);
         }
         Ok(rows)
@@ -179,13 +179,13 @@ impl Run for Pkill {
                 // It has ended meanwhile, perhaps with a job that it depended on.
                 Err(error) if error.errno == Errno::ENOENT => {}
                 Err(error) => {
-                    eprintln!("flux-pkill: {id}: {error}");
+                    warning!("flux-pkill: {id}: {error}");
                     refused = true;
                 }
             }
         }
         if !ids.is_empty() {
-            eprintln!("flux-pkill: Canceled {} job{}", canceled.len(), if canceled.len() == 1 { "" } else { "s" });
+            warning!("flux-pkill: Canceled {} job{}", canceled.len(), if canceled.len() == 1 { "" } else { "s" });
         }
         for &id in canceled.iter().filter(|_| self.wait) {
             match flux.job_outcome(id) {

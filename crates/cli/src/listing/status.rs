@@ -14,6 +14,7 @@ use ferroflux_wire::{Json, Kind};
 use serde_json::json;
 
 use crate::command::Run;
+use crate::output::warning;
 
 /// Wait for jobs to end, and exit with the largest of their exit codes
 #[derive(clap::Parser)]
@@ -45,8 +46,8 @@ impl Run for Status {
             }
             match (&outcome.exception, outcome.status) {
                 _ if self.verbose == 0 => {}
-                (Some(exception), _) => eprintln!("flux-job: {id}: exception type={}", text::escape(&exception.kind)),
-                (None, status) => eprintln!("flux-job: {id}: {}", status.unwrap_or_default()),
+                (Some(exception), _) => warning!("flux-job: {id}: exception type={}", text::escape(&exception.kind)),
+                (None, status) => warning!("flux-job: {id}: {}", status.unwrap_or_default()),
             }
         }
         Ok(largest.into())

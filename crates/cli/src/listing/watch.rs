@@ -11,6 +11,7 @@ use ferroflux_wire::proto::job_list::{JobConstraint, JobFilter};
 use super::filter::{self, Statuses};
 use super::nested::Survey;
 use crate::command::Run;
+use crate::output::warning;
 use crate::submit::console::{Console, Sinks};
 use crate::submit::watcher::{Goal, Watcher};
 
@@ -60,7 +61,7 @@ impl Run for Watch {
         let (mut flux, mut console) = (Client::connect()?, Console::new());
         let ids = if self.ids.is_empty() { self.search(&mut flux)? } else { self.ids };
         if self.verbose > 0 {
-            eprintln!("flux-watch: Watching {} job{}", ids.len(), if ids.len() == 1 { "" } else { "s" });
+            warning!("flux-watch: Watching {} job{}", ids.len(), if ids.len() == 1 { "" } else { "s" });
         }
         if self.progress {
             console.show_progress(ids.len() as u64, self.jps);
@@ -80,7 +81,7 @@ impl Watch {
         let filter = JobFilter { max_entries: self.count, since: self.since.unwrap_or(Timestamp::ZERO), constraint };
         let (rows, truncated) = Survey::for_fields(filter, []).list(flux)?;
         if truncated {
-            eprintln!("flux-watch: warning: watching only {} jobs; --count=0 watches them all", self.count);
+            warning!("flux-watch: warning: watching only {} jobs; --count=0 watches them all", self.count);
         }
         Ok(rows.iter().map(|row| row.job.id).collect())
     }

@@ -22,3 +22,12 @@ pub use format::{Column, Format, FormatError, Row};
 pub use named::{Builtin, NamedFormats};
 pub use table::{Style, terminal_width};
 pub use value::Value;
+
+/// Writes a line to standard error. Unlike `eprintln!`, it does not panic if nobody reads that any more.
+macro_rules! warning {
+    ($($argument:tt)*) => {
+        _ = std::io::Write::write_fmt(&mut std::io::stderr(), format_args!("{}\n", format_args!($($argument)*)))
+    };
+}
+
+pub(crate) use warning;

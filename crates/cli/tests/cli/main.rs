@@ -3,6 +3,7 @@
 
 mod cluster;
 mod control;
+mod front;
 mod harness;
 mod instance;
 mod listing;

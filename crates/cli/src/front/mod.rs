@@ -1,0 +1,19 @@
+// SPDX-License-Identifier: MPL-2.0
+//! What belongs to `flux` as a whole: its own options, commands from outside, manual pages and completions.
+
+mod env;
+pub mod external;
+mod generate;
+mod manual;
+mod options;
+
+pub use options::Options;
+
+use crate::command::Command;
+
+/// The commands of this area.
+pub const COMMANDS: &[Command] = &[
+    Command::new::<env::Env>("env"),
+    Command::new::<generate::Completions>("completions"),
+    Command::new::<generate::Generate>("generate"),
+];
