@@ -18,6 +18,7 @@ use rustix::io::Errno as Os;
 use rustix::net::{self, RecvFlags, SendFlags};
 
 use crate::Uri;
+use crate::probe::Probe;
 
 const READ_BYTES: usize = 256 << 10;
 
@@ -28,6 +29,7 @@ pub struct Client {
     decoder: Decoder,
     scratch: Vec<u8>,
     unsent: Vec<u8>,
+    probe: Probe,
     pub(crate) inbox: VecDeque<Message>,
     pub(crate) last_tag: Matchtag,
 }
@@ -49,6 +51,7 @@ impl Client {
         let connect = || {
             let (socket, carrier) = uri.open()?;
             let mut client = Client::over(socket, carrier);
+            client.probe = Probe::from_env()?;
             let mut verdict = [0];
             client.socket.read_exact(&mut verdict).map_err(|_| lost())?;
             match Errno(verdict[0].into()) {
@@ -63,9 +66,9 @@ impl Client {
 
     /// A client on a socket that needs no greeting.
     pub(crate) fn over(socket: UnixStream, carrier: Option<Child>) -> Client {
-        let (decoder, unsent, inbox) = Default::default();
+        let (decoder, unsent, probe, inbox) = Default::default();
         let (scratch, last_tag) = (Vec::with_capacity(READ_BYTES), Matchtag::NONE);
-        Client { socket, carrier, decoder, scratch, unsent, inbox, last_tag }
+        Client { socket, carrier, decoder, scratch, unsent, probe, inbox, last_tag }
     }
 
     /// Sends a message, after any that were queued.
@@ -76,7 +79,8 @@ impl Client {
 
     /// Holds a message back, so that many go out in one write. Sending, receiving and [`Client::flush`] release it.
     pub fn queue_message(&mut self, message: &Message) -> Result<(), Error> {
-        codec::encode(message, &mut self.unsent).map_err(|error| Error::new(Errno::EMSGSIZE, error))
+        codec::encode(&self.probe.outgoing(message), &mut self.unsent)
+            .map_err(|error| Error::new(Errno::EMSGSIZE, error))
     }
 
     /// Sends the messages that were queued.
@@ -162,7 +166,10 @@ impl Client {
         match net::recv(&self.socket, spare_capacity(&mut self.scratch), flags) {
             Err(Os::AGAIN | Os::INTR) => Ok(()),
             Ok((0, _)) | Err(_) => Err(lost()),
-            Ok(_) => self.decoder.feed(&self.scratch, |message| self.inbox.push_back(message)).map_err(Error::protocol),
+            Ok(_) => self
+                .decoder
+                .feed(&self.scratch, |message| self.inbox.push_back(self.probe.incoming(message)))
+                .map_err(Error::protocol),
         }
     }
 }

@@ -34,6 +34,7 @@ mod job_log;
 mod job_output;
 pub mod kvs;
 mod module;
+mod probe;
 mod resolve;
 mod rpc;
 mod service;

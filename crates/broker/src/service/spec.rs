@@ -34,6 +34,8 @@ pub enum Placement {
 pub struct ModuleSpec {
     /// Its name. It serves this name, and the first word of each of its topics.
     pub name: &'static str,
+    /// Other names by which it can be loaded and removed, unless an outside module has them.
+    pub aliases: &'static [&'static str],
     /// The brokers that load it.
     pub ranks: Ranks,
     /// Where it runs.
@@ -58,6 +60,7 @@ impl ModuleSpec {
         let (ranks, placement) = (Ranks::Leader, Placement::Loop);
         ModuleSpec {
             name,
+            aliases: &[],
             ranks,
             placement,
             permanent: false,

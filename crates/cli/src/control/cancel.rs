@@ -8,7 +8,7 @@ use anyhow::Result;
 use ferroflux_client::Client;
 use ferroflux_format::{JobId, UserId};
 use ferroflux_wire::job::{Exception, Severity, StateSet};
-use ferroflux_wire::proto::job_manager::{Raise, RaiseAll};
+use ferroflux_wire::proto::job_manager::{Matched, Raise, RaiseAll};
 
 use super::targets::{count_of_jobs, myself, parse_user, request_each};
 use crate::command::Run;
@@ -46,7 +46,7 @@ pub struct Cancel {
 
 impl Run for Cancel {
     fn run(self) -> Result<ExitCode> {
-        let count = if self.ids.is_empty() {
+        let Matched { count, errors } = if self.ids.is_empty() {
             let request = RaiseAll {
                 dry_run: self.dry_run,
                 userid: self.user.unwrap_or_else(myself),
@@ -55,20 +55,20 @@ impl Run for Cancel {
                 severity: Severity::FATAL,
                 note: self.message,
             };
-            Client::connect()?.call(&request)?.count
+            Client::connect()?.call(&request)?
         } else if self.dry_run {
-            self.ids.len()
+            Matched { count: self.ids.len(), errors: 0 }
         } else {
             let exception = Exception::fatal(Exception::CANCEL, self.message.unwrap_or_default());
             return request_each("flux-cancel", &self.ids, |id| Raise { id, exception: exception.clone() });
         };
-        let verb = match count {
-            0 if self.quiet => return Ok(ExitCode::SUCCESS),
-            0 => "Matched",
-            _ if self.dry_run => "Would cancel",
-            _ => "Canceled",
-        };
-        writeln!(io::stderr(), "flux-cancel: {verb} {}", count_of_jobs(count))?;
-        Ok(ExitCode::SUCCESS)
+        let jobs = count_of_jobs(count);
+        match count {
+            0 if self.quiet => {}
+            0 => writeln!(io::stderr(), "flux-cancel: Matched {jobs}")?,
+            _ if self.dry_run => writeln!(io::stderr(), "flux-cancel: Would cancel {jobs}")?,
+            _ => writeln!(io::stderr(), "flux-cancel: Canceled {jobs} ({errors} errors)")?,
+        }
+        Ok(u8::from(errors > 0).into())
     }
 }

@@ -10,7 +10,7 @@ mod purge;
 mod queue;
 mod raise;
 mod resize;
-mod targets;
+pub mod targets;
 mod timeleft;
 mod update;
 mod urgency;

@@ -41,6 +41,8 @@ pub struct Update {
 }
 
 impl Run for Update {
+    const USAGE_EXIT_CODE: u8 = 2;
+
     fn run(self) -> Result<ExitCode> {
         let (mut flux, mut updates, id) = (Client::connect()?, Object::new(), self.id);
         for update in &self.updates {

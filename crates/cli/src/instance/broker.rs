@@ -33,10 +33,10 @@ pub struct Broker {
 pub struct Settings {
     /// Set an attribute, such as statedir=DIR
     #[arg(short = 'S', long, value_name = "NAME=VALUE")]
-    setattr: Vec<String>,
+    pub(super) setattr: Vec<String>,
     /// Read the configuration from a TOML or JSON file, or from the *.toml files of a directory
     #[arg(short, long, value_name = "PATH")]
-    config_path: Option<PathBuf>,
+    pub(super) config_path: Option<PathBuf>,
     /// Add to the configuration: KEY=VALUE, a file, a named configuration, or lines of TOML or JSON
     #[arg(long, value_name = "CONFIG")]
     conf: Vec<String>,

@@ -13,6 +13,7 @@ use ferroflux_format::{duration, json, text};
 use ferroflux_wire::Json;
 use ferroflux_wire::proto::broker::{ConfigGet, ConfigLoad, ConfigReload};
 
+use super::system;
 use crate::command::Run;
 
 #[derive(Clone, Copy, PartialEq, Eq, ValueEnum)]
@@ -86,7 +87,7 @@ pub struct Get {
     /// Require this type
     #[arg(short = 't', long = "type", value_name = "TYPE", default_value = "any")]
     kind: Type,
-    /// Read this file or directory, rather than ask the instance
+    /// Read this file or directory, rather than ask the instance; system, security and imp are those of /etc/flux
     #[arg(short, long, value_name = "PATH")]
     config_path: Option<PathBuf>,
     /// A dotted key
@@ -96,7 +97,7 @@ pub struct Get {
 impl Run for Get {
     fn run(self) -> Result<ExitCode> {
         let config = match &self.config_path {
-            Some(path) => Config::from_path(path)?,
+            Some(path) => Config::from_path(&system::configuration_path(path))?,
             None => current(&mut Client::connect()?)?,
         };
         let key = self.key.as_deref().unwrap_or_default();

@@ -12,6 +12,7 @@ mod overlay;
 mod ping;
 mod shutdown;
 mod start;
+mod system;
 mod uptime;
 mod version;
 
@@ -42,6 +43,7 @@ pub const COMMANDS: &[Command] = &[
     Command::new::<module::Load>("module load"),
     Command::new::<module::Reload>("module reload"),
     Command::new::<module::Remove>("module remove"),
+    Command::new::<module::Remove>("module unload"),
     Command::new::<module::List>("module list"),
     Command::new::<module::Stats>("module stats"),
     Command::new::<module::Debug>("module debug"),
@@ -54,6 +56,11 @@ pub const COMMANDS: &[Command] = &[
     Command::new::<uptime::Uptime>("uptime"),
     Command::new::<version::Version>("version"),
 ];
+
+/// The level that `-v`, `-vv` or `--verbose=LEVEL` ask for.
+fn verbosity(levels: &[u8]) -> u8 {
+    levels.iter().copied().fold(0, u8::saturating_add)
+}
 
 /// The host of each rank.
 fn hosts_of(flux: &mut Client) -> Result<Hostlist> {

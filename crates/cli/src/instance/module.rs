@@ -217,7 +217,9 @@ pub struct Debug {
 }
 
 fn mask(text: &str) -> Result<i32, std::num::ParseIntError> {
-    text.strip_prefix("0x").map_or_else(|| text.parse(), |digits| u32::from_str_radix(digits, 16)).map(u32::cast_signed)
+    let radix = if text.starts_with('0') { 8 } else { 10 };
+    let (digits, radix) = text.strip_prefix("0x").map_or((text, radix), |digits| (digits, 16));
+    u32::from_str_radix(digits, radix).map(u32::cast_signed)
 }
 
 impl Run for Debug {

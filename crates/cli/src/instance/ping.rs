@@ -1,13 +1,14 @@
 // SPDX-License-Identifier: MPL-2.0
 //! `flux ping`.
 
+use std::collections::VecDeque;
 use std::io::{self, Write};
 use std::process::ExitCode;
 use std::thread;
 use std::time::Instant;
 
-use anyhow::{Context, Result, ensure};
-use ferroflux_client::{Client, Pending, Target};
+use anyhow::{Context, Result, anyhow, ensure};
+use ferroflux_client::{Client, Message, Pending, Rpc, Target};
 use ferroflux_format::duration::Fsd;
 use ferroflux_format::{Rank, size, text};
 use ferroflux_wire::proto::module;
@@ -53,22 +54,21 @@ impl Run for Ping {
             "upstream" => Target::Upstream(flux.attr("rank")?.parse()?),
             place => rank_of(&mut flux, place)?.into(),
         };
-        writeln!(io::stdout(), "flux-ping {place}!{service}")?;
-        let mut open = Vec::new();
-        for seq in 0..self.count.unwrap_or(u64::MAX) {
-            if seq > 0 && !self.batch {
-                thread::sleep(self.interval.0);
-            }
-            let echo = [("seq".into(), seq.into()), ("pad".into(), "p".repeat(self.pad as usize).into())];
-            let (request, sent) = (module::Ping { echo: echo.into_iter().collect() }, Instant::now());
-            open.push((seq, sent, flux.send_to_service(target, service, &request)?));
-            if !self.batch || Some(seq + 1) == self.count {
-                let reported = open.drain(..).try_for_each(|ping| self.report(&mut flux, service, ping));
-                reported.with_context(|| format!("{place}!{service}"))?;
-            }
-        }
+        let rank = match target {
+            Target::Rank(rank) if place.parse::<Rank>().is_err() => format!(" (rank {rank})"),
+            _ => String::new(),
+        };
+        writeln!(io::stdout(), "flux-ping {}{rank}", text::escape(&format!("{place}!{service}")))?;
+        self.exchange(&mut flux, target, service).with_context(|| format!("{place}!{service}"))?;
         Ok(ExitCode::SUCCESS)
     }
+}
+
+/// A request that has not been answered.
+struct Open {
+    seq: u64,
+    sent: Instant,
+    pending: Pending<module::Ping>,
 }
 
 impl Ping {
@@ -90,14 +90,35 @@ impl Ping {
         })
     }
 
-    fn report(
-        &self,
-        flux: &mut Client,
-        service: &str,
-        (seq, sent, ping): (u64, Instant, Pending<module::Ping>),
-    ) -> Result<()> {
-        let pong = flux.wait(&ping)?;
+    /// A late answer does not hold up the next request, unless there is no interval.
+    fn exchange(&self, flux: &mut Client, target: Target, service: &str) -> Result<()> {
+        let mut open = VecDeque::new();
+        for seq in 0..self.count.unwrap_or(u64::MAX) {
+            let echo = [("seq".into(), seq.into()), ("pad".into(), "p".repeat(self.pad as usize).into())];
+            let (request, sent) = (module::Ping { echo: echo.into_iter().collect() }, Instant::now());
+            open.push_back(Open { seq, sent, pending: flux.send_to_service(target, service, &request)? });
+            let is_last = Some(seq + 1) == self.count;
+            if self.batch && !is_last {
+                continue;
+            }
+            let left = || self.interval.limit().filter(|_| !is_last).map(|time| time.saturating_sub(sent.elapsed()));
+            while let Some(first) = open.front()
+                && let Some(response) = flux.recv_within(left(), |message| first.pending.matches(message))?
+            {
+                self.report(service, first, response)?;
+                open.pop_front();
+            }
+            thread::sleep(left().unwrap_or_default());
+        }
+        Ok(())
+    }
+
+    fn report(&self, service: &str, Open { seq, sent, .. }: &Open, response: Message) -> Result<()> {
         let milliseconds = sent.elapsed().as_secs_f64() * 1e3;
+        let pong: <module::Ping as Rpc>::Reply = response.into_result().map_err(|error| {
+            let (cause, class) = (error.to_string(), error.errno.to_string());
+            if cause == class { anyhow!(cause) } else { anyhow!("{class}: {cause}") }
+        })?;
         let user =
             if self.userid { format!(" userid={} rolemask={:#x}", pong.userid, pong.rolemask) } else { String::new() };
         let (rank, pad, route) = (pong.rank, self.pad, text::escape(&pong.route));

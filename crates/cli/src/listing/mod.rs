@@ -10,6 +10,7 @@ mod json;
 mod nested;
 mod pgrep;
 mod pstree;
+mod records;
 mod row;
 mod stats;
 mod status;
@@ -27,6 +28,7 @@ pub const COMMANDS: &[Command] = &[
     Command::new::<eventlog::Eventlog>("job eventlog"),
     Command::new::<eventlog::WaitEvent>("job wait-event"),
     Command::new::<info::Info>("job info"),
+    Command::new::<records::List>("job list"),
     Command::new::<stats::Stats>("job stats"),
     Command::new::<status::Status>("job status"),
 ];

@@ -54,11 +54,16 @@ pub struct Filter {
 impl Filter {
     /// The ranks of `resources` that pass.
     pub fn ranks(&self, flux: &mut Client, resources: &ResourceSet) -> Result<Idset> {
+        let queues = if self.queues.is_empty() { Queues::default() } else { Queues::fetch(flux, resources)? };
+        self.ranks_among(&queues, resources)
+    }
+
+    /// The same, where the queues are known.
+    pub fn ranks_among(&self, queues: &Queues, resources: &ResourceSet) -> Result<Idset> {
         let included = self.include.as_ref().map_or_else(|| resources.ranks().clone(), |only| only.among(resources));
         if self.queues.is_empty() {
             return Ok(included);
         }
-        let queues = Queues::fetch(flux, resources)?;
         let mut served = Idset::new();
         for name in &self.queues {
             match queues.0.get(name) {
@@ -72,6 +77,7 @@ impl Filter {
 }
 
 /// The named queues of an instance.
+#[derive(Default)]
 pub struct Queues(pub BTreeMap<String, QueueNodes>);
 
 pub struct QueueNodes {
@@ -82,7 +88,10 @@ pub struct QueueNodes {
 
 impl Queues {
     pub fn fetch(flux: &mut Client, resources: &ResourceSet) -> Result<Self> {
-        let config = Config::from_json(flux.call(&ConfigGet)?)?;
+        Self::new(&Config::from_json(flux.call(&ConfigGet)?)?, resources)
+    }
+
+    pub fn new(config: &Config, resources: &ResourceSet) -> Result<Self> {
         let policies = Policies::new(config.table("policy")?, config.table("queues")?)?;
         let queues = policies.named().iter().map(|(name, queue)| {
             (name.clone(), QueueNodes { ranks: queue.requires.matching(resources), is_virtual: queue.parent.is_some() })
@@ -96,7 +105,7 @@ impl Queues {
 }
 
 #[derive(clap::Args)]
-#[command(about = None, long_about = None)]
+#[command(about = None, long_about = None, mut_arg("color", |color| color.short('L')))]
 pub struct Layout {
     /// A format string, or the name of one; `help` lists the names
     #[arg(short = 'o', long, value_name = "FORMAT")]

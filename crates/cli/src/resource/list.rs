@@ -6,13 +6,13 @@ use std::io::{self, Write};
 use std::process::ExitCode;
 
 use anyhow::Result;
-use ferroflux_client::Client;
-use ferroflux_format::{Idset, Rank};
+use ferroflux_format::Idset;
 use ferroflux_resource::ResourceSet;
-use ferroflux_wire::proto::resource::{SchedStatus, SchedStatusGet};
+use ferroflux_wire::proto::resource::SchedStatus;
 
 use super::filter::{Filter, Layout, Queues, merge_lines};
 use super::stream::print_json;
+use super::view::Source;
 use crate::command::Run;
 use crate::output::{Builtin, Column, NamedFormats, Row, Value};
 
@@ -59,12 +59,6 @@ impl State {
     }
 }
 
-/// The scheduler's view of the nodes that pass a filter.
-fn fetch(flux: &mut Client, filter: &Filter) -> Result<SchedStatus> {
-    let status = flux.call_to(Rank::LEADER, &SchedStatusGet)?;
-    Ok(SchedStatus { all: status.all.restrict(&filter.ranks(flux, &status.all)?), ..status })
-}
-
 /// Resources that are alike in all that the format shows.
 struct Line {
     state: State,
@@ -102,7 +96,16 @@ pub struct List {
     filter: Filter,
     #[command(flatten)]
     layout: Layout,
-    /// Leave out lines with no resources, as --include does
+    #[command(flatten)]
+    empty: EmptyLines,
+    #[command(flatten)]
+    source: Source,
+}
+
+#[derive(clap::Args)]
+#[command(about = None, long_about = None)]
+struct EmptyLines {
+    /// Leave out lines with no resources, as a list does with --include
     #[arg(long, overrides_with = "no_skip_empty")]
     skip_empty: bool,
     /// Keep lines with no resources
@@ -113,11 +116,9 @@ pub struct List {
 impl Run for List {
     fn run(self) -> Result<ExitCode> {
         let Some(format) = FORMATS.select::<Line>(self.layout.format.as_deref())? else { return Ok(ExitCode::SUCCESS) };
-        let mut flux = Client::connect()?;
-        let status = fetch(&mut flux, &self.filter)?;
-        let queues = Queues::fetch(&mut flux, &status.all)?;
+        let (status, queues) = self.source.read(&self.filter, true)?;
         let shown = self.shown_queues(&queues)?;
-        let keep_empty = self.no_skip_empty || !(self.skip_empty || self.filter.include.is_some());
+        let keep_empty = self.empty.no_skip_empty || !(self.empty.skip_empty || self.filter.include.is_some());
         let mut lines = Vec::new();
         for &state in &self.states {
             let found = lines_of(state, &state.select(&status), &queues, &shown);
@@ -207,11 +208,13 @@ struct Selection {
     states: Vec<State>,
     #[command(flatten)]
     filter: Filter,
+    #[command(flatten)]
+    source: Source,
 }
 
 impl Selection {
     fn fetch(&self) -> Result<ResourceSet> {
-        let status = fetch(&mut Client::connect()?, &self.filter)?;
+        let (status, _) = self.source.read(&self.filter, false)?;
         let parts = self.states.iter().map(|state| state.select(&status));
         Ok(parts.reduce(|left, right| union(&left, &right)).unwrap_or_default())
     }
@@ -223,11 +226,16 @@ impl Selection {
 pub struct Info {
     #[command(flatten)]
     selection: Selection,
+    #[command(flatten)]
+    empty: EmptyLines,
 }
 
 impl Run for Info {
     fn run(self) -> Result<ExitCode> {
         let resources = self.selection.fetch()?;
+        if resources.is_empty() && self.empty.skip_empty {
+            return Ok(ExitCode::SUCCESS);
+        }
         let counts =
             [(resources.node_count(), "Node"), (resources.core_count(), "Core"), (resources.gpu_count(), "GPU")];
         let counts = counts.map(|(count, noun)| format!("{count} {noun}{}", if count == 1 { "" } else { "s" }));

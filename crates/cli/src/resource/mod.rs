@@ -12,6 +12,7 @@ mod graph;
 mod list;
 mod status;
 mod stream;
+mod view;
 
 use crate::command::Command;
 

@@ -3,6 +3,7 @@
 
 mod exec;
 mod host;
+mod multi_prog;
 mod tasks;
 
 use std::time::Duration;
@@ -18,6 +19,7 @@ pub const COMMANDS: &[Command] = &[
     Command::new::<exec::Exec>("job exec"),
     Command::new::<tasks::Hostpids>("job hostpids"),
     Command::new::<tasks::Tasks>("job tasks"),
+    Command::new::<multi_prog::MultiProg>("multi-prog"),
     Command::new::<host::ShellHost>(ferroflux_wire::proto::shell::HostSettings::COMMAND),
 ];
 

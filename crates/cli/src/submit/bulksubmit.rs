@@ -106,7 +106,7 @@ impl BulkSubmit {
         // Names that NUL separates are exact, and may look like UTF-16 or hold a CR.
         let contents = ByteString::from_bytes(&if separator == "\0" { bytes.into() } else { text::normalize(&bytes)? });
         let inputs: Vec<_> = match separator.as_str() {
-            "none" => contents.as_str().split_ascii_whitespace().collect(),
+            "none" | "None" => contents.as_str().split_ascii_whitespace().collect(),
             "\0" => contents.as_str().split('\0').collect(),
             separator => contents.as_str().trim_end_matches('\n').split(separator).collect(),
         };

@@ -7,6 +7,7 @@ mod front;
 mod harness;
 mod instance;
 mod listing;
+mod manuals;
 mod pmi;
 mod remote;
 mod resource_set;

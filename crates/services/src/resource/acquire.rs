@@ -45,7 +45,7 @@ impl ResourceService {
 
     /// Brings the scheduler up to date on which ranks there are, and which are up.
     pub(super) fn announce(&mut self, cx: &mut Cx) {
-        let ready = self.restored && self.discovery.is_none();
+        let ready = self.restored && self.discovery.is_none() && !self.is_in_recovery;
         let Some(acquirer) = self.acquirer.as_ref().filter(|acquirer| ready && !acquirer.muted) else { return };
         let now = Told { ranks: self.offered(), up: self.up() };
         let some = |ranks: Idset| (!ranks.is_empty()).then_some(ranks);

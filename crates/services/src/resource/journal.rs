@@ -103,7 +103,7 @@ pub trait Then: FnOnce(Result<Empty, Error>, &mut Cx) + 'static {}
 impl<F: FnOnce(Result<Empty, Error>, &mut Cx) + 'static> Then for F {}
 
 /// Appends an event to the eventlog, in one transaction with `also`.
-pub fn commit(entry: &Entry, also: Option<Op>, cx: &mut Cx, then: impl Then) {
+pub fn commit(entry: &Entry, also: impl IntoIterator<Item = Op>, cx: &mut Cx, then: impl Then) {
     let mut line = Vec::new();
     entry.append_to(&mut line);
     let ops = also.into_iter().chain([Op::append(EVENTLOG_KEY, line)]).collect();

@@ -46,12 +46,17 @@ pub use topology::MODULE as TOPOLOGY;
 /// The module.
 pub const MODULE: ModuleSpec = ModuleSpec {
     tables: &["resource", "fake-resources"],
+    attributes: &[RECOVERY_MODE],
     check: |config| Settings::read(config).map(drop),
     ..ModuleSpec::new("resource", build)
 };
 
 /// Where the KVS holds the inventory, without its graph.
 const INVENTORY_KEY: &str = "resource.R";
+/// What this service last put there, by which it knows when the owner has put another inventory in its place.
+const RECORDED_KEY: &str = "resource.R-recorded";
+/// The attribute of an instance that is started to be looked at: its nodes are down, and no scheduler gets them.
+const RECOVERY_MODE: &str = "broker.recovery-mode";
 
 type Cx = Context<ResourceService>;
 
@@ -68,6 +73,7 @@ struct ResourceService {
     discovery: Option<Discovery>,
     /// Whether `excluded` and `ledger` are known.
     restored: bool,
+    is_in_recovery: bool,
     excluded: Idset,
     ledger: Ledger,
     monitor: Monitor,
@@ -202,6 +208,7 @@ impl ResourceService {
             hosts: setup.hosts.clone(),
             enclosing_job: setup.enclosing_job,
             restored: false,
+            is_in_recovery: setup.attributes.get(RECOVERY_MODE).is_some_and(|value| value != "0"),
             excluded: Idset::new(),
             ledger: Ledger::default(),
             acquirer: None,
@@ -218,6 +225,9 @@ impl ResourceService {
 
     /// The ranks that may be allocated.
     fn up(&self) -> Idset {
+        if self.is_in_recovery {
+            return Idset::new();
+        }
         let withheld = self.ledger.drained().union(&self.excluded).union(self.monitor.lost());
         let ranks = self.inventory.resources.ranks().difference(&withheld);
         if self.settings.fake.is_some() { ranks } else { ranks.intersection(&self.monitor.usable()) }
@@ -250,7 +260,9 @@ impl ResourceService {
         let resources = &self.inventory.resources;
         let text = json!(resources.without_scheduling()).to_string();
         let entry = self.journal.post(event, context, resources, cx);
-        journal::commit(&entry, Some(Op::put(INVENTORY_KEY, text)), cx, journal::log_failure);
+        // The machine on which an instance is recovered says nothing of the one that it ran on.
+        let keys = [INVENTORY_KEY, RECORDED_KEY].into_iter().filter(|_| !self.is_in_recovery);
+        journal::commit(&entry, keys.map(|key| Op::put(key, text.clone())), cx, journal::log_failure);
     }
 
     fn reload(&mut self, request: Reload, caller: &Caller<Reload>, cx: &mut Cx) -> Result<(), Error> {

@@ -12,15 +12,17 @@ use ferroflux_wire::{Bytes, Empty, Errno, Error};
 use serde_json::json;
 
 use super::discovery::HARDWARE_KEY;
+use super::inventory::Inventory;
 use super::journal::{self, EVENTLOG_KEY};
 use super::ledger::{Checkpoint, Ledger};
-use super::{Cx, INVENTORY_KEY, ResourceService};
+use super::{Cx, INVENTORY_KEY, RECORDED_KEY, ResourceService};
 
 const CHECKPOINT_KEY: &str = "checkpoint.resource";
 
 /// Reads the KVS, and then finishes the start.
 pub fn begin(cx: &mut Cx) {
-    cx.call(ReadMany::from_iter([CHECKPOINT_KEY, EVENTLOG_KEY, INVENTORY_KEY, HARDWARE_KEY]), |service, result, cx| {
+    let keys = [CHECKPOINT_KEY, EVENTLOG_KEY, INVENTORY_KEY, HARDWARE_KEY, RECORDED_KEY];
+    cx.call(ReadMany::from_iter(keys), |service, result, cx| {
         match result.and_then(|stored| service.restore(stored, cx)) {
             Ok(()) => cx.done(),
             Err(error) => cx.fail(error),
@@ -36,7 +38,14 @@ impl ResourceService {
             value => Ok(value.and_then(Result::ok).unwrap_or_default()),
         };
         let (checkpoint, log, earlier) = (next(CHECKPOINT_KEY)?, next(EVENTLOG_KEY)?, next(INVENTORY_KEY)?);
-        let hardware = next(HARDWARE_KEY)?;
+        let (hardware, recorded) = (next(HARDWARE_KEY)?, next(RECORDED_KEY)?);
+        let is_discovered = self.discovery.is_some() && self.enclosing_job.is_none();
+        if is_discovered && !recorded.is_empty() && !earlier.is_empty() && earlier != recorded {
+            match Inventory::supplied(&earlier, &self.hosts) {
+                Ok(inventory) => (self.inventory, self.discovery) = (inventory, None),
+                Err(error) => cx.log(Level::Error, format_args!("{INVENTORY_KEY} was passed over: {error}")),
+            }
+        }
         if !self.settings.table.exclude.is_empty() {
             let excluded = self.inventory.resolve(&self.settings.table.exclude);
             self.excluded = excluded.map_err(|error| error.context("configuration: resource.exclude"))?;

@@ -22,6 +22,7 @@ use feasibility::Checks;
 use settings::Configured;
 
 pub const MODULE: ModuleSpec = ModuleSpec {
+    aliases: &["sched-simple"],
     placement: Placement::Thread,
     tables: settings::TABLES,
     check: |config| Configured::read(config).map(drop),

@@ -80,6 +80,12 @@ impl Tags<'_> {
             "node.cores" => (self.children.cores.to_string(), Scope::Node),
             "node.gpus" => (self.children.gpus.to_string(), Scope::Node),
             "node.ncores" => (self.children.cores.len().to_string(), Scope::Node),
+            "node.ngpus" => (self.children.gpus.len().to_string(), Scope::Node),
+            "node.resources" => {
+                let Children { cores, gpus } = self.children;
+                let (ncores, ngpus) = (cores.len(), gpus.len());
+                (format!(r#"{{"ncores":{ncores},"cores":"{cores}","ngpus":{ngpus},"gpus":"{gpus}"}}"#), Scope::Node)
+            }
             "taskid" | "task.id" | "task.rank" => (self.task.0.to_string(), Scope::Task),
             "task.index" | "task.localid" => (self.task.1.to_string(), Scope::Task),
             other => {

@@ -60,7 +60,10 @@ fn respond_to<R: Rpc<Reply = Empty>>(caller: &Caller<R>, name: &str) -> Then {
 impl Broker {
     fn named(&mut self, name: &str) -> Result<&mut Slot, Error> {
         let missing = || Error::not_found(format_args!("no module named {name} is loaded"));
-        self.modules.slots.iter_mut().find(|slot| *slot.name == *name).ok_or_else(missing)
+        let slots = &mut self.modules.slots;
+        let by_alias = || slots.iter().position(|slot| slot.spec().is_some_and(|spec| spec.aliases.contains(&name)));
+        let index = slots.iter().position(|slot| *slot.name == *name).or_else(by_alias).ok_or_else(missing)?;
+        Ok(&mut slots[index])
     }
 
     fn removable(&mut self, name: &str) -> Result<&mut Slot, Error> {
@@ -75,7 +78,8 @@ impl Broker {
     /// The name that a module will have, and where it comes from.
     fn resolve(&self, request: &Load) -> Result<(String, Source), Error> {
         let Load { path, name, args, exec } = request;
-        let Some(spec) = self.specs.iter().find(|spec| spec.name == path) else {
+        let is_alias = |spec: &ModuleSpec| spec.aliases.contains(&path.as_str()) && outside::find(path).is_none();
+        let Some(spec) = self.specs.iter().find(|spec| spec.name == path || is_alias(spec)) else {
             let program = outside::find(path).ok_or_else(|| self.no_such_module(path))?;
             let stem = || Path::new(path).file_stem().unwrap_or_default().to_string_lossy().into_owned();
             let name = name.clone().unwrap_or_else(stem);
@@ -91,7 +95,7 @@ impl Broker {
         } else if spec.ranks == Ranks::Leader && self.rank != Rank::LEADER {
             "runs only on rank 0"
         } else {
-            return Ok((path.clone(), Source::BuiltIn(spec)));
+            return Ok((spec.name.to_owned(), Source::BuiltIn(spec)));
         };
         Err(Error::invalid(format_args!("the built-in module {path} {fault}")))
     }
@@ -103,7 +107,8 @@ impl Broker {
 
     fn load(&mut self, name: &str, source: Source, request: Load, then: Then, cx: &mut Cx) {
         let is_loaded = || Error::new(Errno::EEXIST, "it is loaded already");
-        match (self.require_steady().and_then(|()| self.named(name).map_or(Ok(()), |_| Err(is_loaded()))), source) {
+        let is_taken = self.modules.slots.iter().any(|slot| *slot.name == *name);
+        match (self.require_steady().and_then(|()| if is_taken { Err(is_loaded()) } else { Ok(()) }), source) {
             (Err(error), _) => then(self, Err(error), cx),
             (Ok(()), Source::BuiltIn(spec)) => self.load_built_in(spec, then, cx),
             (Ok(()), Source::Program(path)) => self.load_program(name, &path, request, then, cx),

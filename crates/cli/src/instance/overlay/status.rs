@@ -1,18 +1,20 @@
 // SPDX-License-Identifier: MPL-2.0
 //! `flux overlay status` and `flux overlay errors`.
 
+use std::collections::BTreeMap;
 use std::io::{self, Write};
 use std::process::ExitCode;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, ensure};
 use ferroflux_client::Client;
 use ferroflux_format::duration::{self, Fsd};
-use ferroflux_format::{Hostlist, Rank, text};
+use ferroflux_format::{Hostlist, Idset, Rank, text};
 use ferroflux_wire::proto::overlay::{Health, HealthGet, HealthReport, Topology, TopologyGet};
 
 use crate::command::Run;
-use crate::instance::hosts_of;
+use crate::control::targets;
+use crate::instance::{hosts_of, verbosity};
 use crate::output::{Color, ColorOption};
 
 /// One broker, as far as it can be reached.
@@ -21,7 +23,30 @@ struct Node {
     /// Unknown for one that is behind a broker which cannot be reached.
     health: Option<(Health, f64)>,
     error: Option<String>,
+    round_trip: Option<Duration>,
     children: Vec<Node>,
+}
+
+impl Node {
+    fn new(rank: Rank, health: Option<(Health, f64)>, error: Option<String>) -> Node {
+        Node { rank, health, error, round_trip: None, children: Vec::new() }
+    }
+
+    fn is_up(&self) -> bool {
+        self.health.is_some_and(|(health, _)| health < Health::Lost)
+    }
+
+    /// Whether it or a broker below it is one of `ranks`.
+    fn leads_to(&self, ranks: &Idset) -> bool {
+        ranks.contains(self.rank.0) || self.children.iter().any(|child| child.leads_to(ranks))
+    }
+
+    /// Asks it and every broker below it that is up, one at a time.
+    fn time(&mut self, flux: &mut Client, timeout: Option<Duration>) {
+        let began = Instant::now();
+        self.round_trip = (self.is_up() && ask(flux, self.rank, timeout).is_ok()).then(|| began.elapsed());
+        self.children.iter_mut().for_each(|child| child.time(flux, timeout));
+    }
 }
 
 fn ask(flux: &mut Client, rank: Rank, timeout: Option<Duration>) -> Result<HealthReport> {
@@ -31,18 +56,12 @@ fn ask(flux: &mut Client, rank: Rank, timeout: Option<Duration>) -> Result<Healt
 
 /// Asks only brokers that have children, and learns of the others from their parents.
 fn survey(flux: &mut Client, shape: &Topology, mut node: Node, timeout: Option<Duration>) -> Node {
-    let is_up = node.health.is_some_and(|(health, _)| health < Health::Lost);
-    let report = (is_up && !shape.children.is_empty()).then(|| ask(flux, shape.rank, timeout));
+    let report = (node.is_up() && !shape.children.is_empty()).then(|| ask(flux, shape.rank, timeout));
     let report = report.and_then(|report| report.map_err(|error| node.error = Some(error.to_string())).ok());
     for below in &shape.children {
         let known = report.iter().flat_map(|report| &report.children).find(|child| child.rank == below.rank);
         let (health, error) = (known.map(|c| (c.status, c.duration)), known.and_then(|child| child.error.clone()));
-        node.children.push(survey(
-            flux,
-            below,
-            Node { rank: below.rank, health, error, children: Vec::new() },
-            timeout,
-        ));
+        node.children.push(survey(flux, below, Node::new(below.rank, health, error), timeout));
     }
     node
 }
@@ -50,7 +69,7 @@ fn survey(flux: &mut Client, shape: &Topology, mut node: Node, timeout: Option<D
 fn survey_from(flux: &mut Client, rank: Rank, timeout: Option<Duration>) -> Result<Node> {
     let report = ask(flux, rank, timeout).with_context(|| format!("rank {rank}"))?;
     let shape = flux.call_to(rank, &TopologyGet { rank })?;
-    let top = Node { rank, health: Some((report.status, report.duration)), error: None, children: Vec::new() };
+    let top = Node::new(rank, Some((report.status, report.duration)), None);
     Ok(survey(flux, &shape, top, timeout))
 }
 
@@ -65,9 +84,9 @@ pub struct Status {
     /// Start at this rank
     #[arg(short, long, default_value = "0")]
     rank: Rank,
-    /// Show how long each has been in its state
+    /// Show how long each has been in its state; twice, also the time that it takes to answer
     #[arg(short, long, value_name = "LEVEL", num_args = 0..=1, require_equals = true, default_missing_value = "1")]
-    verbose: Option<u8>,
+    verbose: Vec<u8>,
     /// How long each broker has to answer; 0 for no limit
     #[arg(short, long, value_name = "DURATION")]
     timeout: Option<Fsd>,
@@ -83,6 +102,9 @@ pub struct Status {
     /// Leave out the brokers behind one that cannot be reached
     #[arg(long)]
     no_ghost: bool,
+    /// Pick out these ranks or hosts, and the brokers above them
+    #[arg(short = 'H', long, value_name = "TARGETS")]
+    highlight: Option<String>,
     /// First wait until the subtree is full, partial or degraded
     #[arg(short, long, value_name = "STATE", value_parser = |name: &str| serde_json::from_value::<Health>(name.into()))]
     wait: Option<Health>,
@@ -101,15 +123,25 @@ impl Run for Status {
                 || flux.next_within(&stream, timeout).with_context(|| format!("waiting until it is {wanted}"));
             while next()?.context("the broker has stopped reporting")?.status != wanted {}
         }
-        let top = survey_from(&mut flux, self.rank, self.timeout.map_or(Some(DEFAULT_TIMEOUT), Fsd::limit))?;
-        self.draw(&top, ["", ""], &hosts_of(&mut flux)?, &mut io::stdout().lock())?;
+        let (hosts, timeout) = (hosts_of(&mut flux)?, self.timeout.map_or(Some(DEFAULT_TIMEOUT), Fsd::limit));
+        let marked = self.highlight.as_ref().map_or(Ok(Idset::new()), |targets| {
+            let (ranks, all_known) = targets::ranks_of(targets, &hosts)?;
+            let are_brokers = all_known && ranks.last().is_none_or(|last| (last as usize) < hosts.len());
+            ensure!(are_brokers, "--highlight: the instance lacks one of {targets}");
+            Ok(ranks)
+        })?;
+        let mut top = survey_from(&mut flux, self.rank, timeout)?;
+        if verbosity(&self.verbose) > 1 {
+            top.time(&mut flux, timeout);
+        }
+        self.draw(&top, ["", ""], &hosts, &marked, &mut io::stdout().lock())?;
         Ok(ExitCode::SUCCESS)
     }
 }
 
 impl Status {
     /// `lead` is what stands before this line, and before the lines below it.
-    fn draw(&self, node: &Node, lead: [&str; 2], hosts: &Hostlist, out: &mut impl Write) -> Result<()> {
+    fn draw(&self, node: &Node, lead: [&str; 2], hosts: &Hostlist, marked: &Idset, out: &mut impl Write) -> Result<()> {
         let (state, color) = match node.health {
             Some((Health::Full, _)) => ("full".into(), Color::Green),
             Some((health @ (Health::Partial | Health::Offline), _)) => (health.to_string(), Color::Yellow),
@@ -117,9 +149,17 @@ impl Status {
             None => ("unreachable".into(), Color::Gray),
         };
         let first = if self.no_pretty { "" } else { lead[0] };
-        write!(out, "{first}{}: {}", name(hosts, node.rank), color.paint(state, self.color.enabled()))?;
-        if let Some((_, seconds)) = node.health.filter(|_| self.verbose > Some(0)) {
+        let name = match name(hosts, node.rank) {
+            name if marked.is_empty() || !node.leads_to(marked) => name,
+            name if self.color.enabled() => Color::Blue.paint(name, true).to_string(),
+            name => format!("<<{name}>>"),
+        };
+        write!(out, "{first}{name}: {}", color.paint(state, self.color.enabled()))?;
+        if let Some((_, seconds)) = node.health.filter(|_| verbosity(&self.verbose) > 0) {
             write!(out, " for {}", duration::format(seconds))?;
+        }
+        if let Some(time) = node.round_trip {
+            write!(out, " ({:.3} ms)", time.as_secs_f64() * 1e3)?;
         }
         writeln!(out, "{}", node.error.as_ref().map_or_else(String::new, |error| format!(" {}", text::escape(error))))?;
         let is_shown = |child: &&Node| match child.health {
@@ -131,13 +171,13 @@ impl Status {
         while let Some(child) = children.next() {
             let branch = if children.peek().is_some() { ["├─ ", "│  "] } else { ["└─ ", "   "] };
             let [own, below] = branch.map(|part| format!("{}{part}", lead[1]));
-            self.draw(child, [&own, &below], hosts, out)?;
+            self.draw(child, [&own, &below], hosts, marked, out)?;
         }
         Ok(())
     }
 }
 
-/// List the brokers that were lost, with the cause
+/// List the hosts whose brokers were lost, a line for each cause
 #[derive(clap::Parser)]
 #[command(after_help = "Example:\n  flux overlay errors")]
 pub struct Errors {
@@ -150,12 +190,18 @@ impl Run for Errors {
     fn run(self) -> Result<ExitCode> {
         let mut flux = Client::connect()?;
         let top = survey_from(&mut flux, Rank::LEADER, self.timeout.map_or(Some(DEFAULT_TIMEOUT), Fsd::limit))?;
-        let (hosts, mut nodes) = (hosts_of(&mut flux)?, vec![&top]);
-        while let Some(node) = nodes.pop() {
-            if let Some(error) = &node.error {
-                writeln!(io::stdout(), "{}: {}", name(&hosts, node.rank), text::escape(error))?;
+        let (mut causes, mut nodes) = (BTreeMap::<&str, Idset>::new(), vec![(&top, false)]);
+        while let Some((node, is_cut_off)) = nodes.pop() {
+            if let Some(cause) = node.error.as_deref().or(is_cut_off.then_some("lost parent")) {
+                causes.entry(cause).or_default().insert(node.rank.0);
             }
-            nodes.extend(node.children.iter().rev());
+            let is_lost = is_cut_off || node.health.is_some_and(|(health, _)| health == Health::Lost);
+            nodes.extend(node.children.iter().map(|child| (child, is_lost)));
+        }
+        let (hosts, mut causes) = (hosts_of(&mut flux)?, Vec::from_iter(causes));
+        causes.sort_by_key(|(_, ranks)| ranks.first());
+        for (cause, ranks) in causes {
+            writeln!(io::stdout(), "{}", text::escape(&format!("{}: {cause}", targets::hosts_of(&ranks, &hosts))))?;
         }
         Ok(ExitCode::SUCCESS)
     }

@@ -9,15 +9,19 @@ use std::os::unix::ffi::OsStrExt;
 use std::os::unix::net::UnixStream;
 use std::os::unix::process::ExitStatusExt;
 use std::process::{ExitCode, ExitStatus};
+use std::str::FromStr;
 use std::time::{Duration, Instant};
 
-use anyhow::{Result, bail};
+use anyhow::{Context, Result, bail};
+use ferroflux_format::{Taskmap, text};
 use ferroflux_pmi::{Action, Config, Scope, Server, mapping};
 use ferroflux_sys::limits;
 use ferroflux_sys::signal::{self, SignalQueue};
 use ferroflux_sys::spawn::{Child, Command, Environment, Group, Strings};
 use ferroflux_wire::job::WaitStatus;
 use rustix::event::{PollFd, PollFlags, poll};
+
+use crate::output::warning;
 
 const PMI_FD: i32 = 3;
 
@@ -29,20 +33,35 @@ pub enum ExitMode {
     Leader,
 }
 
-#[derive(Clone, Copy, clap::ValueEnum)]
+/// Which brokers are told that they share a node.
+#[derive(Clone)]
 pub enum Clique {
-    /// All
     Single,
-    /// None of them
     PerBroker,
-    /// They are told nothing
+    /// They are told nothing.
     None,
+    Map(Taskmap),
+}
+
+impl FromStr for Clique {
+    type Err = anyhow::Error;
+
+    fn from_str(text: &str) -> Result<Clique> {
+        Ok(match text {
+            "single" => Clique::Single,
+            "per-broker" => Clique::PerBroker,
+            "none" => Clique::None,
+            map => Clique::Map(map.parse().context("expected single, per-broker, none or a task map")?),
+        })
+    }
 }
 
 pub struct Launcher {
     pub exit_timeout: Duration,
     pub exit_mode: ExitMode,
     pub clique: Clique,
+    /// Whether each line of PMI is shown.
+    pub traces: bool,
 }
 
 /// The brokers. Any that still runs when this is dropped is killed.
@@ -87,7 +106,7 @@ impl Launcher {
         let (mut code, mut deadline) = (0, None::<Instant>);
         while brokers.processes.iter().any(Option::is_some) {
             for rank in wait(&signals, &brokers.sockets, deadline) {
-                serve(&mut server, rank, &mut brokers.sockets)?;
+                serve(&mut server, rank, &mut brokers.sockets, self.traces)?;
             }
             signals.take().filter(|signum| *signum != SIGCHLD).for_each(|signum| brokers.signal([0], signum));
             for (rank, status) in brokers.collect() {
@@ -117,9 +136,10 @@ impl Launcher {
     fn server(&self, size: u32) -> Server {
         let (kvs_name, appnums) = ("-".into(), vec![0; size as usize]);
         let mut server = Server::new(Config { kvs_name, universe_size: size, appnums, scope: Scope::Whole });
-        match self.clique {
+        match &self.clique {
             Clique::Single => server.preset(mapping::KEY, &format!("(vector,(0,1,{size}))")),
             Clique::PerBroker => server.preset(mapping::KEY, &format!("(vector,(0,{size},1))")),
+            Clique::Map(map) => server.preset(mapping::KEY, &map.to_pmi()),
             Clique::None => {}
         }
         server
@@ -159,16 +179,25 @@ fn wait(signals: &SignalQueue, sockets: &[Option<UnixStream>], deadline: Option<
     open.zip(&polled).filter(|(_, polled)| !polled.revents().is_empty()).map(|((rank, _), _)| rank).collect()
 }
 
-fn serve(server: &mut Server, rank: usize, sockets: &mut [Option<UnixStream>]) -> Result<()> {
+fn serve(server: &mut Server, rank: usize, sockets: &mut [Option<UnixStream>], traces: bool) -> Result<()> {
+    let trace = |rank: usize, speaker: char, bytes: &[u8]| {
+        if traces {
+            warning!("flux-start: {rank}: {speaker}: {}", text::escape(String::from_utf8_lossy(bytes).trim_end()));
+        }
+    };
     let mut bytes = [0; 4096];
     match sockets[rank].as_mut().map(|socket| socket.read(&mut bytes)) {
-        Some(Ok(count @ 1..)) => server.receive(rank, &bytes[..count]),
+        Some(Ok(count @ 1..)) => {
+            trace(rank, 'C', &bytes[..count]);
+            server.receive(rank, &bytes[..count]);
+        }
         _ => sockets[rank] = None,
     }
     while let Some(action) = server.poll() {
         match action {
             // A broker that has gone is noticed by its exit.
             Action::Send { process, line } => {
+                trace(process, 'S', line.as_bytes());
                 sockets[process].iter_mut().for_each(|s| _ = s.write_all(line.as_bytes()))
             }
             Action::Abort { process, message, .. } => {

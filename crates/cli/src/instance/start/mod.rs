@@ -5,6 +5,7 @@ mod launcher;
 
 use std::ffi::OsString;
 use std::io::{self, Write};
+use std::os::unix::fs::DirBuilderExt;
 use std::os::unix::process::CommandExt;
 use std::path::PathBuf;
 use std::process::{Command, ExitCode};
@@ -18,6 +19,7 @@ use ferroflux_format::duration::Fsd;
 use launcher::{Clique, ExitMode, Launcher};
 
 use super::broker::{Broker, Settings};
+use super::{system, verbosity};
 use crate::command::Run;
 
 /// The most brokers on one machine.
@@ -45,15 +47,24 @@ pub struct Start {
     /// Pass options, separated by commas, to each broker
     #[arg(short = 'o', long, value_name = "OPTIONS", value_delimiter = ',', allow_hyphen_values = true)]
     broker_opts: Vec<OsString>,
-    /// Print each broker's command line
+    /// Print each broker's command line; twice, also the PMI that --test-size serves them
     #[arg(short, long, value_name = "LEVEL", num_args = 0..=1, require_equals = true, default_missing_value = "1")]
-    verbose: Option<u8>,
+    verbose: Vec<u8>,
     /// Start nothing; useful with --verbose
     #[arg(short = 'X', long)]
     noexec: bool,
     /// Run each broker under this program, whose words are separated by commas
     #[arg(long, value_name = "WORDS", value_delimiter = ',', allow_hyphen_values = true)]
     wrap: Vec<OsString>,
+    /// Open a state directory or a dump to look at it, with no node up [default: that of the system instance]
+    #[arg(short, long, value_name = "PATH", require_equals = true)]
+    recovery: Option<Option<PathBuf>>,
+    /// Read the configuration of the system instance
+    #[arg(long, conflicts_with = "config_path")]
+    sysconfig: bool,
+    /// Use this directory for the brokers' sockets; if it has to be made, it is removed at the end
+    #[arg(long, value_name = "PATH", requires = "test_size", conflicts_with = "test_rundir")]
+    rundir: Option<PathBuf>,
     /// Start this many brokers, all on this machine
     #[arg(short = 's', long, value_name = "N", value_parser = clap::value_parser!(u32).range(1..=MAX_TEST_SIZE))]
     test_size: Option<u32>,
@@ -75,7 +86,7 @@ pub struct Start {
     /// Remove that directory at the end
     #[arg(long, requires = "test_rundir")]
     test_rundir_cleanup: bool,
-    /// Which brokers are told that they share a node [default: single]
+    /// Which brokers are told that they share a node: single (all), per-broker, none, or a task map [default: single]
     #[arg(long, value_name = "MODE", requires = "test_size")]
     test_pmi_clique: Option<Clique>,
     /// The initial program and its arguments
@@ -84,11 +95,15 @@ pub struct Start {
 }
 
 impl Run for Start {
-    fn run(self) -> Result<ExitCode> {
+    fn run(mut self) -> Result<ExitCode> {
+        self.expand_shorthands()?;
         let size = self.test_size.unwrap_or(1);
         let count = self.test_hosts.as_ref().map_or(size as usize, Hostlist::len);
         ensure!(count == size as usize, "--test-hosts names {count} hosts, but --test-size is {size}");
-        if let Some(path) = &self.test_rundir {
+        if let Some(Clique::Map(map)) = &self.test_pmi_clique {
+            ensure!(map.task_count() == size, "--test-pmi-clique maps {} brokers, not {size}", map.task_count());
+        }
+        if let Some(path) = self.test_rundir.as_ref().filter(|path| self.rundir.is_none() || path.exists()) {
             ensure!(path.is_dir(), "--test-rundir: {} is not a directory", path.display());
         }
         let program = [env::current_exe()?.into(), "broker".into()];
@@ -98,8 +113,13 @@ impl Run for Start {
         // A mistake is told once, and not by every broker.
         let leader = Broker::try_parse_from(["flux broker".into()].iter().chain(&arguments[0]))?;
         let lines: Vec<Vec<OsString>> = arguments.into_iter().map(|own| [prefix.clone(), own].concat()).collect();
-        for (rank, line) in lines.iter().enumerate().filter(|_| self.verbose > Some(0)) {
+        for (rank, line) in lines.iter().enumerate().filter(|_| verbosity(&self.verbose) > 0) {
             writeln!(io::stderr(), "flux-start: {rank}: {}", line.join(" ".as_ref()).display())?;
+        }
+        if let Some(path) = self.rundir.as_ref().filter(|path| !self.noexec && !path.exists()) {
+            let made = fs::DirBuilder::new().mode(0o700).create(path);
+            made.with_context(|| format!("--rundir: cannot make {}", path.display()))?;
+            self.test_rundir_cleanup = true;
         }
         let result = match (self.test_size, &self.wrap[..]) {
             _ if self.noexec => return Ok(ExitCode::SUCCESS),
@@ -117,6 +137,22 @@ impl Run for Start {
 }
 
 impl Start {
+    /// Turns `--recovery`, `--sysconfig` and `--rundir` into the options that they stand for.
+    fn expand_shorthands(&mut self) -> Result<()> {
+        self.test_rundir = self.test_rundir.take().or(self.rundir.clone());
+        if self.sysconfig || self.recovery == Some(None) {
+            self.settings.config_path.get_or_insert_with(|| system::CONFIGURATION.into());
+        }
+        let Some(target) = &self.recovery else { return Ok(()) };
+        ensure!(self.test_size.is_none_or(|size| size == 1), "--recovery starts only one broker");
+        let path = target.as_deref().unwrap_or(system::STATEDIR.as_ref());
+        let is_directory = fs::metadata(path).with_context(|| format!("--recovery: {}", path.display()))?.is_dir();
+        let path = path.to_str().context("--recovery: the path is not UTF-8")?;
+        let source = format!("{}={path}", if is_directory { "statedir" } else { "content.restore" });
+        self.settings.setattr.splice(..0, [source, "broker.recovery-mode=1".into(), "broker.quorum=1".into()]);
+        Ok(())
+    }
+
     fn starts_only_leader(&self) -> bool {
         self.test_start_mode == Some(StartMode::Leader)
     }
@@ -138,7 +174,8 @@ impl Start {
         Launcher {
             exit_timeout: self.test_exit_timeout.map_or(Duration::from_secs(20), |time| time.0),
             exit_mode: self.test_exit_mode.unwrap_or(ExitMode::Any),
-            clique: self.test_pmi_clique.unwrap_or(Clique::Single),
+            clique: self.test_pmi_clique.clone().unwrap_or(Clique::Single),
+            traces: verbosity(&self.verbose) > 1,
         }
     }
 }

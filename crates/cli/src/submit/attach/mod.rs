@@ -56,7 +56,7 @@ pub struct AttachOptions {
     #[arg(long, value_name = "N", num_args = 0..=1, require_equals = true, default_missing_value = "10")]
     pub tail: Option<usize>,
     /// Send the job no input and no signals
-    #[arg(long)]
+    #[arg(short, long)]
     pub read_only: bool,
     /// Exit only after this event, such as clean [default: finish]
     #[arg(short, long, value_name = "NAME")]

@@ -59,9 +59,12 @@ impl FileReader {
         let (name, permissions) = name.rsplit_once(':').and_then(octal).unwrap_or((name, None));
         ensure!(permissions.unwrap_or(0) <= 0o777, "permissions go from 0 to 777");
         ensure!(![SCRIPT, CONFIGURATION].contains(&name), "the name {name} is reserved: write OTHERNAME={source}");
-        if source.contains('\n') {
+        // A shell's double quotes leave `\n` as it is, which is a newline here unless a file has that name.
+        let is_escaped = source.contains("\\n") && !source.contains('\n') && !path_of(source).exists();
+        if source.contains('\n') || is_escaped {
             ensure!(source != argument, "text needs a name for its file: write NAME=TEXT");
-            return Ok((name.to_owned(), File::regular(&ByteString::decode(source), permissions.unwrap_or(0o600))));
+            let text = if is_escaped { &source.replace("\\n", "\n") } else { source };
+            return Ok((name.to_owned(), File::regular(&ByteString::decode(text), permissions.unwrap_or(0o600))));
         }
         let own_permissions = || fs::metadata(path_of(source)).map_or(0o600, |metadata| metadata.mode());
         Ok((name.to_owned(), File::regular(&self.read(source)?, permissions.unwrap_or_else(own_permissions))))

@@ -58,9 +58,11 @@ impl<'a> Fill<'a> {
         self.used_copy.get()
     }
 
-    /// The options that had a field, as they would be typed for this job.
+    /// The options that had a field, as they would be typed for this job. The counts come first.
     pub fn into_filled_options(self) -> Vec<String> {
-        self.filled_options.into_inner()
+        let (mut options, counts) = (self.filled_options.into_inner(), ["-n", "-N", "-c", "-g"]);
+        options.sort_by_key(|option| counts.iter().take_while(|count| !option.starts_with(**count)).count());
+        options
     }
 
     /// The words of a command.

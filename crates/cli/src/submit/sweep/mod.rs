@@ -104,6 +104,11 @@ impl Sweep {
         command: &[Template],
         rows: impl Iterator<Item = Option<Row<'a>>> + Clone,
     ) -> Result<ExitCode> {
+        Fill::default().optional("--input", &self.job.input, |text| {
+            let names_ranks = text.parse::<Idset>().is_ok_and(|ranks| !ranks.is_empty()) && !path_of(text).exists();
+            ensure!(!names_ranks, "only `flux run` sends input to chosen tasks; for a file, write ./{text}");
+            Ok(())
+        })?;
         let (mut builder, mut console) = (Builder::new(&self.job), Console::new());
         let total = self.check(&mut builder, command, rows.clone())?;
         if self.job.dry_run {

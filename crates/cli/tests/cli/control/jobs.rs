@@ -32,8 +32,13 @@ fn cancel_selects_by_id_or_by_state() {
         fails flux cancel f1111zzz $running; results $running
         flux cancel --quiet --all 2>&1
         fails flux cancel; fails flux cancel --all $running; fails flux cancel --user=no-such-user"#;
-    let expected =
-        ["Would cancel 4 jobs", "Canceled 3 jobs\nno time\nRUN\n", "unknown job id", "CANCELED\nerror", "no such user"];
+    let expected = [
+        "Would cancel 4 jobs",
+        "Canceled 3 jobs (0 errors)\nno time\nRUN\n",
+        "unknown job id",
+        "CANCELED\nerror",
+        "no such user",
+    ];
     assert_mentions(&on_nodes(1, "", script), &expected);
 }
 

@@ -58,7 +58,10 @@ fn a_lost_broker_takes_its_subtree_and_fails_open_requests() {
         eventually "! test -e /proc/$three""#;
     let output = Sandbox::new().inside("-s4 --test-hosts='n[0-3]' -Stbon.topo=kary:2 --test-exit-mode=leader", script);
     let status = "0 n0: degraded\n├─ 1 n1: lost the connection has closed\n│  └─ 3 n3: unreachable\n└─ 2 n2: full\n";
-    assert_mentions(&output, &["n1 (rank 1) is not connected", status, "1 n1: the", "not connected", "2 offline\n1"]);
+    assert_mentions(
+        &output,
+        &["n1 (rank 1) is not connected", status, "n1: the", "n3: lost parent", "not connected", "2 offline\n1"],
+    );
 }
 
 #[test]

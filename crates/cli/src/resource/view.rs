@@ -1,0 +1,84 @@
+// SPDX-License-Identifier: MPL-2.0
+//! The scheduler's view of the resources, from an instance or from a saved copy.
+
+use std::path::PathBuf;
+use std::{env, io};
+
+use anyhow::{Context, Result};
+use ferroflux_broker::Config;
+use ferroflux_client::Client;
+use ferroflux_format::{Rank, json};
+use ferroflux_resource::ResourceSet;
+use ferroflux_sys::inventory::read_json;
+use ferroflux_wire::proto::resource::{SchedStatus, SchedStatusGet};
+use ferroflux_wire::proto::sched::ResourceStatus;
+use ferroflux_wire::{Errno, Error, Json};
+use serde::Deserialize;
+use serde_json::json;
+
+use super::filter::{Filter, Queues};
+
+/// Names another topic to ask.
+const TOPIC_VARIABLE: &str = "FLUX_RESOURCE_LIST_RPC";
+
+#[derive(clap::Args)]
+#[command(about = None, long_about = None)]
+pub struct Source {
+    /// Ask no instance, and read a JSON object with the resource sets all, down and allocated
+    #[arg(long)]
+    from_stdin: bool,
+    /// Take the queues from this file, as `flux config get` prints it
+    #[arg(long, value_name = "FILE")]
+    config_file: Option<PathBuf>,
+}
+
+/// A set that is null or missing is empty.
+#[derive(Deserialize)]
+#[serde(expecting = "an object with the keys all, down and allocated")]
+struct Saved {
+    all: ResourceSet,
+    down: Option<ResourceSet>,
+    allocated: Option<ResourceSet>,
+}
+
+impl From<Saved> for SchedStatus {
+    fn from(Saved { all, down, allocated }: Saved) -> Self {
+        let all = all.without_scheduling();
+        SchedStatus { all, down: down.unwrap_or_default(), allocated: allocated.unwrap_or_default() }
+    }
+}
+
+impl Source {
+    /// The view of the nodes that pass `filter`. The queues are fetched only if it or `needs_queues` asks for them.
+    pub fn read(&self, filter: &Filter, needs_queues: bool) -> Result<(SchedStatus, Queues)> {
+        let mut flux = (!self.from_stdin).then(Client::connect).transpose()?;
+        let status = match &mut flux {
+            Some(flux) => ask(flux)?,
+            None => json::parse::<Saved>(io::read_to_string(io::stdin())?.as_bytes()).context("standard input")?.into(),
+        };
+        let queues = match (&self.config_file, &mut flux) {
+            (Some(path), _) => Queues::new(&Config::from_json(read_json::<Json>(path)?)?, &status.all)?,
+            (None, Some(flux)) if needs_queues || !filter.queues.is_empty() => Queues::fetch(flux, &status.all)?,
+            (None, _) => Queues::default(),
+        };
+        let all = status.all.restrict(&filter.ranks_among(&queues, &status.all)?);
+        Ok((SchedStatus { all, ..status }, queues))
+    }
+}
+
+/// Where the resource service lacks the topic, the scheduler is asked.
+fn ask(flux: &mut Client) -> Result<SchedStatus, Error> {
+    let answer = match env::var(TOPIC_VARIABLE).ok().filter(|topic| !topic.is_empty()) {
+        Some(topic) => flux
+            .call_json(&topic, json!({}))
+            .and_then(|answer| json::from_value::<Saved>(&answer).map(SchedStatus::from).map_err(Error::protocol)),
+        None => flux.call_to(Rank::LEADER, &SchedStatusGet),
+    };
+    match answer {
+        Err(error) if error.errno == Errno::ENOSYS => {
+            let view = flux.call_to(Rank::LEADER, &ResourceStatus).map_err(|_| error)?;
+            Ok(SchedStatus { all: view.all, down: view.down, allocated: view.allocated })
+        }
+        answer => answer,
+    }
+}
