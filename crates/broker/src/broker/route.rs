@@ -115,7 +115,9 @@ impl Broker {
             (Some(Provider::Client(client)), _) => self.clients.send(client, request),
             (None, Some(parent)) if target != Target::Rank(self.rank) => self.send_to_peer(parent, request, cx),
             (None, _) => {
-                let error = Error::new(Errno::ENOSYS, format_args!("no service named {} is loaded", request.service()));
+                // Maestro looks for these words of flux-core's.
+                let error =
+                    Error::new(Errno::ENOSYS, format_args!("No service matching {} is registered", request.topic));
                 self.refuse(request, error);
             }
         }

@@ -64,5 +64,5 @@ fn waits_outlast_a_reload_but_not_a_removal() {
         for _ in $(seq 20); do flux module reload job-manager; done
         touch go; wait $drain; wait $idle; wait $waiter
         flux module remove job-manager; fails flux queue drain; fails flux job wait"#;
-    assert_mentions(&on_nodes(1, "", script), &["0 jobs", "no service named", "no service named"]);
+    assert_mentions(&on_nodes(1, "", script), &["0 jobs", "No service matching", "No service matching"]);
 }

@@ -44,7 +44,7 @@ fn a_bad_request_gets_an_error_that_names_the_field() {
         ("attr.get", "{\"name\": 5}\0", Errno::EPROTO, "name: invalid type"),
         ("attr.get", "{", Errno::EPROTO, "bad payload"),
         ("attr.frob", "{}", Errno::ENOSYS, "no method attr.frob"),
-        ("", "{}", Errno::ENOSYS, "no service"),
+        ("", "{}", Errno::ENOSYS, "No service"),
         ("log.dmesg", "{}", Errno::EPROTO, "streaming flag"),
     ] {
         flux.send_message(&request(topic, Target::Any, payload)).unwrap();

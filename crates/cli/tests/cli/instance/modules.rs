@@ -18,7 +18,7 @@ fn a_built_in_module_is_removed_and_loaded() {
         flux module remove job-list; fails flux ping -c1 job-list; fails flux module remove job-list
         flux module remove -f job-list; flux module reload -f job-list; fails flux module load job-list
         fails flux module load no-such; fails flux module reload job-list an-argument; flux ping -c1 job-list"#;
-    let causes = ["R\n", "no service named job-list", "no module named job-list", "loaded already", "one of", "kvs"];
+    let causes = ["R\n", "No service matching job-list", "no module named job-list", "loaded already", "one of", "kvs"];
     assert_mentions(&inside(script), &[&causes[..], &["takes no arguments", "job-list.ping"]].concat());
 }
 

@@ -81,6 +81,6 @@ fn subscribers_get_the_events_that_they_asked_for() {
 #[test]
 fn ping_names_who_answered() {
     let output = inside("flux ping -c2 -b -u -p1K kvs; fails flux ping -c1 nobody; fails flux ping -c1 5");
-    let expected = ["0!kvs.ping pad=1024", "rolemask=0x5 seq=0", "seq=1", "no service named nobody", "no rank 5"];
+    let expected = ["0!kvs.ping pad=1024", "rolemask=0x5 seq=0", "seq=1", "No service matching nobody", "no rank 5"];
     assert_mentions(&output, &expected);
 }
