@@ -9,6 +9,7 @@ mod front;
 mod instance;
 mod listing;
 mod output;
+mod python;
 mod remote;
 mod resource;
 mod running;
@@ -27,6 +28,7 @@ const AREAS: &[&[Command]] = &[
     submit::COMMANDS,
     control::COMMANDS,
     listing::COMMANDS,
+    python::COMMANDS,
     running::COMMANDS,
     resource::COMMANDS,
     sched::COMMANDS,

@@ -70,18 +70,24 @@ impl Uri {
 
     /// Opens a byte stream to the broker, with the process that carries it if there is one.
     pub(crate) fn open(&self) -> Result<(UnixStream, Option<Child>), Error> {
-        let Uri::Ssh { host, port, path } = self else { return Ok((UnixStream::connect(self.path())?, None)) };
-        let program = env::var_os("FLUX_SSH").unwrap_or_else(|| "ssh".into());
-        let mut ssh = Command::new(&program);
+        let Some(mut ssh) = self.carrier()? else { return Ok((UnixStream::connect(self.path())?, None)) };
+        let (ours, theirs) = UnixStream::pair()?;
+        ssh.stdin(OwnedFd::from(theirs.try_clone()?)).stdout(OwnedFd::from(theirs));
+        let child = ssh.spawn().map_err(|error| Error::from(error).context(ssh.get_program().display()))?;
+        Ok((ours, Some(child)))
+    }
+
+    /// Internal: the command whose standard input and output lead to the broker, if that is on another host.
+    #[doc(hidden)]
+    pub fn carrier(&self) -> Result<Option<Command>, Error> {
+        let Uri::Ssh { host, port, path } = self else { return Ok(None) };
+        let mut ssh = Command::new(env::var_os("FLUX_SSH").unwrap_or_else(|| "ssh".into()));
         ssh.args(port.iter().flat_map(|port| ["-p".to_owned(), port.to_string()])).arg(host);
         // ssh hands its arguments to a shell on the other host.
         let quote = |path: &Path| shlex::try_quote(&path.to_string_lossy()).map(String::from).map_err(Error::invalid);
         let flux = env::var_os("FLUX_SSH_RCMD").map(PathBuf::from).or_else(find_flux).unwrap_or_else(|| "flux".into());
         ssh.args([quote(&flux)?, "relay".into(), quote(path)?]);
-        let (ours, theirs) = UnixStream::pair()?;
-        ssh.stdin(OwnedFd::from(theirs.try_clone()?)).stdout(OwnedFd::from(theirs));
-        let child = ssh.spawn().map_err(|error| Error::from(error).context(program.display()))?;
-        Ok((ours, Some(child)))
+        Ok(Some(ssh))
     }
 }
 

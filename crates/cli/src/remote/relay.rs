@@ -1,16 +1,18 @@
 // SPDX-License-Identifier: MPL-2.0
-//! `flux relay`: the far end of an `ssh://` connection.
+//! `flux relay`: the far end of an `ssh://` connection, and the near end of the Python package's.
 
 use std::fs::File;
 use std::io::{self, Read, Write};
 use std::net::Shutdown;
 use std::os::fd::AsFd;
 use std::os::unix::net::UnixStream;
+use std::os::unix::process::CommandExt;
 use std::path::PathBuf;
 use std::process::ExitCode;
 use std::thread;
 
-use anyhow::Result;
+use anyhow::{Context, Result};
+use ferroflux_client::Uri;
 
 use crate::command::Run;
 
@@ -18,15 +20,19 @@ use crate::command::Run;
 #[derive(clap::Parser)]
 #[command(hide = true)]
 pub struct Relay {
-    /// The socket, or its local:// address
+    /// The socket, or its address
     socket: PathBuf,
 }
 
 impl Run for Relay {
     fn run(self) -> Result<ExitCode> {
-        let path = self.socket.to_str().and_then(|text| text.strip_prefix("local://")).map(PathBuf::from);
+        let address = self.socket.to_str().filter(|text| text.starts_with("local://") || text.starts_with("ssh://"));
+        let uri = address.map(str::parse::<Uri>).transpose()?.map_or(Uri::Local(self.socket), |uri| uri.nearest());
+        if let Some(mut ssh) = uri.carrier()? {
+            return Err(ssh.exec()).with_context(|| format!("cannot run {}", ssh.get_program().display()));
+        }
         let mut output = File::from(io::stdout().as_fd().try_clone_to_owned()?);
-        let broker = match UnixStream::connect(path.unwrap_or(self.socket)) {
+        let broker = match UnixStream::connect(uri.path()) {
             Ok(broker) => broker,
             // A client reads an error number in place of the broker's greeting, and reports it.
             Err(error) => {

@@ -1,0 +1,116 @@
+// SPDX-License-Identifier: MPL-2.0
+//! What the Python package asks of the Rust code. No function keeps anything from one call to the next.
+
+use anyhow::{Result, ensure};
+use ferroflux_broker::Config;
+use ferroflux_client::job::{OutputDecoder, OutputItem};
+use ferroflux_format::{Hostlist, Idset, JobId, duration};
+use ferroflux_jobspec::{ByteString, Jobspec, Slots};
+use ferroflux_resource::ResourceSet;
+use serde::Deserialize;
+use serde_json::{Value, json};
+
+use super::seal::Lot;
+
+/// The most output that is gathered into one answer.
+const MAX_OUTPUT_BYTES: u64 = 1 << 30;
+
+/// The first and the last id of each range of an idset.
+type Ranges = Vec<(u32, u32)>;
+
+/// A function, and its argument.
+#[derive(Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Call {
+    ParseJobId(String),
+    FormatJobId(JobId, String),
+    ParseDuration(String),
+    ParseIdset(String),
+    FormatIdset(Ranges),
+    IdsetUnion(Ranges, Ranges),
+    IdsetIntersection(Ranges, Ranges),
+    IdsetDifference(Ranges, Ranges),
+    ParseHostlist(String),
+    FormatHostlist(Vec<String>),
+    SortHostlist(Vec<String>),
+    SummarizeResources(Box<ResourceSet>),
+    ResourcesUnion(Box<[ResourceSet; 2]>),
+    ResourcesIntersection(Box<[ResourceSet; 2]>),
+    ResourcesDifference(Box<[ResourceSet; 2]>),
+    LayOutSlots { count: u64, cores: u64, gpus: u64, nodes: u64, exclusive: bool },
+    CheckJobspec(Value),
+    ParseJobspec(ByteString),
+    ReadConfig(String),
+    ReadOutput(Vec<Value>),
+    SealJobs(Lot),
+}
+
+impl Call {
+    pub fn answer(self) -> Result<Value> {
+        Ok(match self {
+            Call::ParseJobId(text) => json!(text.parse::<JobId>()?),
+            Call::FormatJobId(id, encoding) => json!(id.encode(encoding.parse()?)),
+            // JSON has null for infinity.
+            Call::ParseDuration(text) => json!(duration::parse(&text)?),
+            Call::ParseIdset(text) => ranges(&text.parse()?),
+            Call::FormatIdset(ids) => json!(idset(ids).to_string()),
+            Call::IdsetUnion(left, right) => ranges(&idset(left).union(&idset(right))),
+            Call::IdsetIntersection(left, right) => ranges(&idset(left).intersection(&idset(right))),
+            Call::IdsetDifference(left, right) => ranges(&idset(left).difference(&idset(right))),
+            Call::ParseHostlist(text) => text.parse::<Hostlist>()?.iter().collect(),
+            Call::FormatHostlist(names) => json!(Hostlist::from_iter(names).to_string()),
+            Call::SortHostlist(names) => Hostlist::from_iter(names).sorted().iter().collect(),
+            Call::SummarizeResources(set) => json!({
+                "nnodes": set.node_count(),
+                "ncores": set.core_count(),
+                "ngpus": set.gpu_count(),
+                "ranks": set.ranks().to_string(),
+                "nodelist": set.hosts().to_string(),
+                "rlist": set.to_string(),
+            }),
+            Call::ResourcesUnion(sets) => serde_json::to_value(sets[0].union(&sets[1])?)?,
+            Call::ResourcesIntersection(sets) => serde_json::to_value(sets[0].intersection(&sets[1]))?,
+            Call::ResourcesDifference(sets) => serde_json::to_value(sets[0].difference(&sets[1]))?,
+            Call::LayOutSlots { count, cores, gpus, nodes, exclusive } => {
+                let slots = Slots { count, cores, gpus, nodes, exclusive, ..Slots::default() };
+                serde_json::to_value(Jobspec::from_command([""], slots))?
+            }
+            Call::CheckJobspec(document) => json!(Jobspec::from_value(&document)?.version),
+            Call::ParseJobspec(text) => {
+                let document = Jobspec::parse_document(&text.to_bytes())?;
+                Jobspec::from_value(&document)?;
+                document
+            }
+            Call::ReadConfig(option) => Config::from_option(&option)?.to_json(),
+            Call::ReadOutput(events) => read_output(&events)?,
+            Call::SealJobs(lot) => serde_json::to_value(lot.seal()?)?,
+        })
+    }
+}
+
+fn idset(ranges: Ranges) -> Idset {
+    ranges.into_iter().map(|(first, last)| first..=last).collect()
+}
+
+fn ranges(ids: &Idset) -> Value {
+    ids.ranges().map(|range| json!([range.start(), range.end()])).collect()
+}
+
+/// The standard output, the standard error and the shell's messages in the events of an output log.
+fn read_output(events: &[Value]) -> Result<Value> {
+    let (mut decoder, mut total) = (OutputDecoder::default(), 0_u64);
+    let [mut stdout, mut stderr, mut log] = [const { Vec::new() }; 3];
+    for event in events {
+        match decoder.read(&serde_json::to_vec(event)?)? {
+            Some(OutputItem::Data(data, times)) => {
+                total = total.saturating_add(times.saturating_mul(data.bytes.len() as u64));
+                ensure!(total <= MAX_OUTPUT_BYTES, "the output is over 1 GiB: follow it with event_watch");
+                let stream = if data.is_stderr { &mut stderr } else { &mut stdout };
+                (0..times).for_each(|_| stream.extend_from_slice(&data.bytes));
+            }
+            Some(OutputItem::Log(line) | OutputItem::Redirect(line)) => log.extend((line + "\n").bytes()),
+            None => {}
+        }
+    }
+    Ok([stdout, stderr, log].iter().map(|bytes| json!(String::from_utf8_lossy(bytes))).collect())
+}

@@ -1,0 +1,2 @@
+# SPDX-License-Identifier: MPL-2.0
+"""The connection to an instance."""

@@ -1,0 +1,51 @@
+# SPDX-License-Identifier: MPL-2.0
+"""What the KVS keeps of a job: its keys and its output."""
+
+from __future__ import annotations
+
+import json
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+from flux import _native
+from flux.core.handle import Flux
+from flux.job.event import event_watch
+from flux.job.JobID import JobID
+from flux.kvs import KVSDir
+
+_CURRENT = 2
+
+
+def job_kvs(flux_handle: Flux, jobid: int | str) -> KVSDir:
+    """Give the directory of a job. Only the owner of the instance can read it."""
+    return KVSDir(flux_handle, JobID(jobid).kvs, namespace="primary")
+
+
+def job_kvs_guest(flux_handle: Flux, jobid: int | str) -> KVSDir:
+    """Give the directory that the tasks of a job can write."""
+    return KVSDir(flux_handle, f"{JobID(jobid).kvs}.guest", namespace="primary")
+
+
+def job_kvs_lookup(
+    flux_handle: Flux, jobid: int | str, keys: Sequence[str] = ("jobspec",), decode: bool = True
+) -> dict[str, Any] | None:
+    """Read keys of a job, or give None if the job or one of them is missing. `decode` parses `jobspec` and `R`."""
+    request = {"id": JobID(jobid), "keys": list(keys), "flags": _CURRENT}
+    try:
+        values = flux_handle.rpc("job-info.lookup", request).get()
+    except FileNotFoundError:
+        return None
+    return {key: json.loads(value) if decode and key in ("jobspec", "R") else value for key, value in values.items()}
+
+
+class JobOutput(NamedTuple):
+    """What the tasks of a job wrote, and the messages of its shell. Bytes that are not UTF-8 read as U+FFFD."""
+
+    stdout: str
+    stderr: str
+    log: str
+
+
+def job_output(flux_handle: Flux, jobid: int | str) -> JobOutput:
+    """Wait until a job has ended, and give its output, apart from what went to files."""
+    return JobOutput(*_native.call("read-output", list(event_watch(flux_handle, jobid, "guest.output"))))
