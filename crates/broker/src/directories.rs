@@ -97,6 +97,16 @@ impl Directories {
         &self.socket
     }
 
+    /// Lets other users reach the socket, or no longer. A run directory that is to outlast the broker is the site's,
+    /// and keeps its mode.
+    pub fn admit_guests(&self, is_open: bool) -> Result<(), Error> {
+        use std::os::unix::fs::PermissionsExt;
+        let set =
+            |path: &Path, mode| fs::set_permissions(path, fs::Permissions::from_mode(mode)).map_err(|e| at(e, path));
+        set(&self.socket, if is_open { 0o777 } else { 0o700 })?;
+        if self.run.is_removed && is_open { set(&self.run.path, 0o711) } else { Ok(()) }
+    }
+
     pub fn bin(&self) -> &Path {
         &self.bin
     }

@@ -1,6 +1,7 @@
 // SPDX-License-Identifier: MPL-2.0
 //! Internal to Ferroflux: the broker, which routes messages and hosts modules. It knows nothing of jobs.
 
+mod access;
 mod attributes;
 mod boot;
 mod broker;
@@ -13,6 +14,7 @@ mod settings;
 mod sockets;
 mod tree;
 
+pub use access::{AccessPolicy, GuestLimits};
 pub use broker::{Ending, run, simulated};
 pub use config::Config;
 pub use ferroflux_wire::proto::log::Level;

@@ -9,9 +9,9 @@ use serde::Deserialize;
 
 use crate::attributes::Attributes;
 use crate::boot::Bootstrap;
-use crate::{Config, ModuleSpec, Tree};
+use crate::{AccessPolicy, Config, ModuleSpec, Tree};
 
-const OWN_TABLES: [&str; 3] = ["bootstrap", "heartbeat", "tbon"];
+const OWN_TABLES: [&str; 4] = ["access", "bootstrap", "heartbeat", "tbon"];
 
 /// `[tbon]`. The attribute of the same name goes before each key.
 #[derive(Default, Deserialize)]
@@ -95,5 +95,6 @@ pub fn check(config: &Config, specs: &[ModuleSpec]) -> Result<(), Error> {
         Tree::named(&name, 1).map_err(|error| Error::invalid(format_args!("configuration: tbon.topo: {error}")))?;
     }
     config.optional::<Bootstrap>("bootstrap")?;
+    AccessPolicy::read(config)?;
     specs.iter().try_for_each(|spec| (spec.check)(config))
 }

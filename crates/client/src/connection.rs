@@ -24,7 +24,7 @@ const READ_BYTES: usize = 256 << 10;
 
 /// A connection to a broker. When it is lost, every method fails with `ECONNRESET`.
 pub struct Client {
-    socket: UnixStream,
+    pub(crate) socket: UnixStream,
     carrier: Option<Child>,
     decoder: Decoder,
     scratch: Vec<u8>,
@@ -56,7 +56,7 @@ impl Client {
             client.socket.read_exact(&mut verdict).map_err(|_| lost())?;
             match Errno(verdict[0].into()) {
                 Errno(0) => Ok(client),
-                Errno::EPERM => Err(Error::denied("the instance belongs to another user")),
+                Errno::EPERM => Err(Error::denied("the instance belongs to another user, and allows no guests")),
                 Errno::EDQUOT => Err(Error::new(Errno::EDQUOT, "you have as many connections to it as a guest may")),
                 errno => Err(errno.into()),
             }

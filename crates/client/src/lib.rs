@@ -38,6 +38,7 @@ mod probe;
 mod resolve;
 mod rpc;
 mod service;
+mod sign;
 mod submit;
 mod uri;
 
@@ -49,5 +50,6 @@ pub use ferroflux_wire::{json_body, proto, rpc};
 pub use module::Module;
 pub use resolve::{Form, Locator, PROXY_REMOTE};
 pub use rpc::{Pending, Untyped};
+pub use sign::Signer;
 pub use submit::{Batch, SentBatch, SubmitOptions};
 pub use uri::Uri;

@@ -9,8 +9,8 @@ use crate::Client;
 impl Client {
     /// Has the requests whose topics begin with `service.` sent here; [`Client::next_request`] gives them.
     ///
-    /// The broker establishes who sent each request, as [`Message::cred`], and leaves it to the service to refuse
-    /// guests. When a caller goes away the service gets `SERVICE.disconnect`, which takes no response.
+    /// The broker establishes who sent each request, as [`Message::cred`]. It refuses guests, unless the topic is among
+    /// `access.guest-topics` in its configuration. When a caller goes away the service gets `SERVICE.disconnect`, which takes no response.
     ///
     /// ```
     /// use ferroflux_client::{Client, Empty, Errno, Error, Json};

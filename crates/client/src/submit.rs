@@ -1,18 +1,21 @@
 // SPDX-License-Identifier: MPL-2.0
 //! Submitting jobs, one at a time or in batches.
 
-use ferroflux_format::{JobId, UserId};
+use ferroflux_format::JobId;
 use ferroflux_jobspec::{Environment, Jobspec, redact};
 use ferroflux_sign::parts;
 use ferroflux_wire::job::{Flags, Urgency};
 use ferroflux_wire::proto::ingest::{JobKind, Submit, SubmitBatch};
 use ferroflux_wire::{Errno, Error, Message};
 
-use crate::{Client, Pending};
+use crate::sign::this_user;
+use crate::{Client, Pending, Signer};
 
 /// A batch of this size amortizes a commit, and is still too small to delay the broker's other clients.
 const FULL_JOBS: usize = 512;
 const FULL_BYTES: usize = 1 << 20;
+/// A guest's jobs each carry the whole environment, and must still fit in one message.
+const FULL_SIGNED_BYTES: usize = 8 << 20;
 
 /// How a job is submitted, apart from what its jobspec says.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -56,8 +59,18 @@ pub struct SentBatch {
     request: SubmitBatch,
 }
 
-fn this_user() -> UserId {
-    UserId(rustix::process::getuid().as_raw())
+/// The jobs of a batch, each with a whole J that is signed.
+fn signed(batch: SubmitBatch, signer: &Signer) -> Result<SubmitBatch, Error> {
+    let sign = |(kind, middle): &(usize, String)| {
+        let JobKind { ref closing, urgency, flags } = batch.kinds[*kind];
+        let jobspec = ferroflux_sign::payload(format!("{}{middle}{closing}", batch.opening).as_bytes());
+        Ok(JobKind { closing: signer.sign(&jobspec.map_err(Error::invalid)?)?, urgency, flags })
+    };
+    let kinds = batch.jobs.iter().map(sign).collect::<Result<Vec<_>, Error>>()?;
+    let jobs = (0..kinds.len()).map(|kind| (kind, String::new())).collect();
+    let mut signed = batch;
+    (signed.opening, signed.kinds, signed.jobs) = (String::new(), kinds, jobs);
+    Ok(signed)
 }
 
 impl Batch {
@@ -101,7 +114,9 @@ impl Batch {
 
     /// Whether it is time to send the batch.
     pub fn is_full(&self) -> bool {
-        self.request.jobs.len() >= FULL_JOBS || self.bytes >= FULL_BYTES
+        let SubmitBatch { opening, kinds, jobs, .. } = &self.request;
+        let each = opening.len() + kinds.last().map_or(0, |kind| kind.closing.len());
+        jobs.len() >= FULL_JOBS || self.bytes >= FULL_BYTES || jobs.len() * each >= FULL_SIGNED_BYTES
     }
 }
 
@@ -135,16 +150,18 @@ impl Client {
 
     /// Submits a jobspec that is already JSON, byte for byte.
     pub fn submit_json(&mut self, jobspec: &[u8], options: SubmitOptions) -> Result<JobId, Error> {
-        let envelope = ferroflux_sign::wrap(jobspec, this_user());
+        let envelope = self.signer()?.sign(jobspec)?;
         Ok(self.call(&Submit { envelope, urgency: options.urgency, flags: options.flags })?.id)
     }
 
     /// Sends the jobs of a batch without waiting. The batch is left empty, and can be filled again.
     pub fn send_batch(&mut self, batch: &mut Batch) -> Result<SentBatch, Error> {
+        let signer = self.signer()?;
         let empty = SubmitBatch { opening: batch.request.opening.clone(), ..Default::default() };
         let request = std::mem::replace(&mut batch.request, empty);
         batch.last_sent = request.kinds.last().cloned().or(batch.last_sent.take());
         batch.bytes = 0;
+        let request = if signer.is_owner() { request } else { signed(request, &signer)? };
         Ok(SentBatch { pending: self.send(&request)?, request })
     }
 

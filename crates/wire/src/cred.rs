@@ -16,6 +16,8 @@ impl Roles {
     pub const USER: Roles = Roles(2);
     /// The sender is connected to this very broker.
     pub const LOCAL: Roles = Roles(4);
+    /// A guest who may list every job, even in private mode.
+    pub const ADMIN: Roles = Roles(8);
 
     /// Whether every role of `other` is in this set.
     pub fn contains(self, other: Roles) -> bool {
@@ -49,6 +51,11 @@ impl Cred {
     /// The instance owner, on this broker.
     pub fn owner(userid: UserId) -> Cred {
         Cred { userid, roles: Roles::OWNER.with(Roles::LOCAL) }
+    }
+
+    /// A guest, on this broker.
+    pub fn guest(userid: UserId) -> Cred {
+        Cred { userid, roles: Roles::USER.with(Roles::LOCAL) }
     }
 
     /// Whether this is the instance owner.

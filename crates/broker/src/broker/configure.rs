@@ -36,6 +36,7 @@ impl Broker {
         settings::check(&config, self.specs)?;
         self.overlay.timing = Timing::new(&config, &self.attributes)?;
         self.config = Arc::new(config);
+        self.adopt_access(cx);
         self.reconfigure_modules(cx);
         Ok(())
     }

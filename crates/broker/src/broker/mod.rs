@@ -49,6 +49,7 @@ struct Broker {
     inbox: Option<Message>,
     attributes: crate::attributes::Attributes,
     clients: clients::Clients,
+    door: clients::Door,
     events: events::Events,
     groups: groups::Groups,
     helpers: helpers::Helpers,
@@ -75,6 +76,7 @@ impl Service for Broker {
     }
 
     fn start(&mut self, cx: &mut Cx) -> Step {
+        self.adopt_access(cx);
         self.begin(cx);
         Step::Done
     }

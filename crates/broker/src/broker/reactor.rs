@@ -100,6 +100,7 @@ fn assemble(options: Options, specs: &'static [ModuleSpec], poll: &Poll) -> Resu
         config: Arc::new(config),
         queue: Default::default(),
         inbox: Default::default(),
+        door: Default::default(),
         events: Default::default(),
         groups: Default::default(),
         helpers: Default::default(),
@@ -141,6 +142,7 @@ impl Reactor {
         let services = interface.topics.iter().filter_map(|(topic, _)| topic.split('.').next());
         let routes = &mut self.hosted.service.routes;
         services.filter(|service| *service != "*").try_for_each(|service| routes.add(service, Provider::Own))?;
+        self.hosted.service.modules.own_topics = interface.topics;
         self.hosted.handle(Input::Phase(Phase::Start), self.now(), &mut self.effects);
         Ok(())
     }

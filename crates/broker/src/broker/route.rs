@@ -112,6 +112,11 @@ impl Broker {
         match (self.routes.provider(request.service()).filter(|_| may_stay), parent) {
             (Some(Provider::Own), _) => self.inbox = Some(request),
             (Some(Provider::Module(module)), _) => self.give(module, Input::Message(request), cx),
+            // A program may not know of roles, and the enclosing instance takes every request for the owner's.
+            (Some(Provider::Client(_)), _) if !request.cred.is_owner() && !self.door.policy.opens(&request.topic) => {
+                let error = Error::denied(format_args!("{} is only for the instance owner", request.topic));
+                self.refuse(request, error);
+            }
             (Some(Provider::Client(client)), _) => self.clients.send(client, request),
             (None, Some(parent)) if target != Target::Rank(self.rank) => self.send_to_peer(parent, request, cx),
             (None, _) => {

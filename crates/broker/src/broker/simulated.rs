@@ -119,6 +119,7 @@ impl Simulated {
             config_source: Default::default(),
             queue: Default::default(),
             inbox: Default::default(),
+            door: Default::default(),
             events: Default::default(),
             groups: Default::default(),
             helpers: Default::default(),

@@ -24,13 +24,14 @@ struct Callee {
 pub struct Callees(FxHashMap<Callee, Cred>);
 
 impl Callees {
-    /// Notes a request that came from the party.
+    /// Notes a request that came from the party. A guest's counts even if it wants no response, since a service may
+    /// keep it all the same.
     pub fn note(&mut self, request: &Message) {
         let Kind::Request { target, .. } = request.kind else { return };
         let callee = || Callee { route: request.route.clone(), target, service: request.service().as_bytes().into() };
         if request.method() == DISCONNECT {
             self.0.remove(&callee());
-        } else if !request.flags.contains(Flags::NO_RESPONSE) {
+        } else if !request.flags.contains(Flags::NO_RESPONSE) || !request.cred.is_owner() {
             self.0.insert(callee(), request.cred);
         }
     }
@@ -66,6 +67,12 @@ impl OpenRequests {
         } else if tag != Matchtag::NONE && !request.flags.contains(Flags::NO_RESPONSE) {
             self.0.insert(key(tag), (request.topic.clone(), target));
         }
+    }
+
+    /// Whether a message is a response to one of them.
+    pub fn awaits(&self, message: &Message) -> bool {
+        let Kind::Response { tag, .. } = message.kind else { return false };
+        self.0.contains_key(&CallKey { sender: Sender(message.route.clone()), tag })
     }
 
     /// Notes a response that came from the party.

@@ -3,8 +3,11 @@
 
 use std::fmt;
 use std::marker::PhantomData;
+use std::sync::Arc;
 
 use ferroflux_wire::{Cred, Error, Flags, Matchtag, Message, Payload, Rpc, Sender, Topic};
+
+use super::shares::Charge;
 
 /// Names one open request in the whole instance, as a cancellation does (RFC 6). Keys sort by sender.
 #[derive(Clone, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
@@ -21,21 +24,36 @@ pub struct Caller<R> {
     cred: Cred,
     flags: Flags,
     topic: Topic,
+    charge: Option<Arc<Charge>>,
     request: PhantomData<fn(R)>,
 }
 
 impl<R: Rpc> Caller<R> {
     /// Splits a request into its caller and its payload.
-    pub(crate) fn split(request: Message) -> (Self, Payload) {
+    pub(super) fn split(request: Message, charge: Option<Arc<Charge>>) -> (Self, Payload) {
         let tag = request.tag();
         let Message { flags, cred, route, topic, payload, .. } = request;
         let topic = if topic == R::TOPIC { R::TOPIC.into() } else { topic };
-        (Caller { key: CallKey { sender: Sender(route), tag }, cred, flags, topic, request: PhantomData }, payload)
+        (
+            Caller { key: CallKey { sender: Sender(route), tag }, cred, flags, topic, charge, request: PhantomData },
+            payload,
+        )
     }
 
     /// The caller's credentials, as the broker has established them.
     pub fn cred(&self) -> Cred {
         self.cred
+    }
+
+    /// The size of the request in bytes, if it is a guest's.
+    pub fn guest_size(&self) -> Option<usize> {
+        self.charge.as_ref().map(|charge| charge.size)
+    }
+
+    /// Says that the service is about to hold so many bytes for this request, besides the request itself. They count
+    /// against a guest until the last clone of the caller is dropped, and the error is that they are too many.
+    pub fn hold(&self, bytes: impl FnOnce() -> usize) -> Result<(), Error> {
+        self.charge.as_ref().map_or(Ok(()), |charge| charge.raise_to(bytes()))
     }
 
     /// The caller's identity, which a disconnect names.
@@ -78,7 +96,7 @@ impl<R: Rpc> Caller<R> {
 
 impl<R> Clone for Caller<R> {
     fn clone(&self) -> Self {
-        Caller { key: self.key.clone(), topic: self.topic.clone(), ..*self }
+        Caller { key: self.key.clone(), topic: self.topic.clone(), charge: self.charge.clone(), ..*self }
     }
 }
 

@@ -4,14 +4,18 @@
 use std::any::Any;
 use std::collections::BTreeMap;
 use std::fmt::Display;
+use std::sync::Arc;
 use std::time::Duration;
 
-use ferroflux_format::{Rank, Timestamp};
+use ferroflux_format::{Rank, Timestamp, UserId};
 use ferroflux_wire::proto::broker::{Drained, ENCLOSING_SERVICE};
 use ferroflux_wire::proto::log::Level;
-use ferroflux_wire::{Errno, Error, Event, Flags, Hop, Matchtag, Message, Payload, Rpc, Sender, Target, Topic};
+use ferroflux_wire::{
+    Cred, Errno, Error, Event, Flags, Hop, Matchtag, Message, Payload, Roles, Rpc, Sender, Target, Topic,
+};
 use rustc_hash::FxHashMap;
 
+use super::shares::Charge;
 use super::{CallKey, Caller, Effect, Outcome, Phase, Work};
 
 type Once<S, T> = Box<dyn FnOnce(&mut S, T, &mut Context<S>)>;
@@ -34,6 +38,8 @@ pub struct Context<S> {
     pub(super) now: Timestamp,
     pub(super) effects: Vec<Effect>,
     pub(super) phase: Option<Phase>,
+    /// What the request at hand counts for, if it is a guest's.
+    pub(super) charge: Option<Arc<Charge>>,
     last_tag: Matchtag,
     calls: FxHashMap<Matchtag, Continuation<S>>,
     timers_set: u64,
@@ -51,6 +57,7 @@ impl<S: 'static> Context<S> {
             now: Timestamp::default(),
             effects: Vec::new(),
             phase: None,
+            charge: None,
             last_tag: Matchtag::NONE,
             calls: FxHashMap::default(),
             timers_set: 0,
@@ -117,12 +124,20 @@ impl<S: 'static> Context<S> {
 
     /// Addresses the next request to a rank, or upstream.
     pub fn to(&mut self, target: impl Into<Target>) -> Dispatch<'_, S> {
-        Dispatch { cx: self, target: target.into(), topic: None }
+        Dispatch { cx: self, target: target.into(), topic: None, cred: Cred::UNKNOWN }
     }
 
     /// Addresses the next request to the instance that this one is a job of. It fails with `ENOSYS` if there is none.
     pub fn enclosing(&mut self) -> Dispatch<'_, S> {
-        Dispatch { cx: self, target: Target::Any, topic: Some(Rename::Enclosing) }
+        Dispatch { cx: self, target: Target::Any, topic: Some(Rename::Enclosing), cred: Cred::UNKNOWN }
+    }
+
+    /// Makes the next request for a caller. It has the owner's rights all the same, but what it costs the service that
+    /// gets it comes out of a guest's share of that service's time, and it keeps its order only with that guest's.
+    pub fn on_behalf_of(&mut self, caller: Cred) -> Dispatch<'_, S> {
+        let cred =
+            if caller.is_owner() { Cred::UNKNOWN } else { Cred { roles: Roles::OWNER.with(Roles::USER), ..caller } };
+        Dispatch { cred, ..self.to(Target::Any) }
     }
 
     /// Stops listening for the responses to a request. It does not tell the service: send its cancel topic for that.
@@ -146,6 +161,12 @@ impl<S: 'static> Context<S> {
     /// Publishes an event to every rank.
     pub fn publish<E: Event>(&mut self, event: E) {
         self.emit(Message::event(E::TOPIC, event.encode().into()));
+    }
+
+    /// Publishes an event that only the owner and `user` may see.
+    pub fn publish_to<E: Event>(&mut self, user: UserId, event: E) {
+        let (flags, cred) = (Flags::PRIVATE, Cred::owner(user));
+        self.emit(Message { flags, cred, ..Message::event(E::TOPIC, event.encode().into()) });
     }
 
     /// Routes a message that was built by hand.
@@ -242,7 +263,7 @@ impl<S: 'static> Context<S> {
         }
     }
 
-    pub(super) fn collect(&mut self, service: &mut S, Outcome(number, result): Outcome) {
+    pub(crate) fn collect(&mut self, service: &mut S, Outcome(number, result): Outcome) {
         if let Some(then) = self.works.remove(&number) {
             then(service, result, self);
         }
@@ -282,6 +303,7 @@ pub struct Dispatch<'a, S> {
     cx: &'a mut Context<S>,
     target: Target,
     topic: Option<Rename>,
+    cred: Cred,
 }
 
 impl<S: 'static> Dispatch<'_, S> {
@@ -325,6 +347,7 @@ impl<S: 'static> Dispatch<'_, S> {
     }
 
     fn post(self, mut message: Message) {
+        message.cred = self.cred;
         match self.topic {
             Some(Rename::Service(name)) if name != message.service() => {
                 message.topic = format!("{name}.{}", message.method()).into();

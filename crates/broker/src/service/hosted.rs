@@ -1,10 +1,13 @@
 // SPDX-License-Identifier: MPL-2.0
 //! Runs a [`Service`] as a [`Module`], and adds the methods that every module has (RFC 5).
 
+use std::time::Instant;
+
 use ferroflux_format::{Rank, Timestamp};
 use ferroflux_wire::proto::module::{Disconnect, Ping, Pong, Rusage, StatsClear, StatsGet, Who};
-use ferroflux_wire::{Empty, Errno, Error, Json, Kind, Matchtag, Message};
+use ferroflux_wire::{Empty, Errno, Error, Json, Kind, Matchtag, Message, Roles};
 
+use super::shares::{Admission, Charged, Shares};
 use super::{Access, Context, Effect, Input, Interface, Methods, Module, Phase, Service, Step};
 
 /// A service with its methods and its context.
@@ -13,6 +16,7 @@ pub struct Hosted<S> {
     pub service: S,
     methods: Methods<S>,
     cx: Context<S>,
+    shares: Shares,
 }
 
 impl<S: Service> Hosted<S> {
@@ -21,7 +25,7 @@ impl<S: Service> Hosted<S> {
         let mut methods = Methods::new();
         add_common_methods(&mut methods);
         S::methods(&mut methods);
-        Hosted { service, methods, cx: Context::new() }
+        Hosted { service, methods, cx: Context::new(), shares: Shares::default() }
     }
 
     /// Hosts a service, as [`super::ModuleSpec::build`] returns it.
@@ -42,8 +46,32 @@ impl<S: Service> Hosted<S> {
         result
     }
 
+    fn take_from_guest(&mut self, request: Message) {
+        match self.shares.admit(request, self.cx.now) {
+            Admission::Now(request) => self.serve_guest(request),
+            Admission::Later => {}
+            Admission::Refused(request, error) => self.cx.effects.extend(request.answer(Err(error)).map(Effect::Send)),
+        }
+    }
+
+    /// What a request costs is measured, since no handler could tell beforehand. No service sees this clock.
+    fn serve_guest(&mut self, (request, charge): Charged) {
+        let (user, began) = (request.cred.userid, Instant::now());
+        self.cx.charge = charge;
+        self.deliver(request);
+        self.cx.charge = None;
+        self.shares.spend(user, began.elapsed(), self.cx.now);
+    }
+
+    /// Serves the guests' requests whose wait is over by `now`; with `None`, all.
+    fn serve_guests(&mut self, now: Option<Timestamp>) {
+        while let Some(request) = self.shares.next(now) {
+            self.serve_guest(request);
+        }
+    }
+
     fn deliver(&mut self, message: Message) {
-        let Hosted { service, methods, cx } = self;
+        let Hosted { service, methods, cx, .. } = self;
         match message.kind {
             Kind::Request { .. } => {
                 let common = || methods.requests.get(format!("*.{}", message.topic.rsplit('.').next()?).as_str());
@@ -69,6 +97,7 @@ impl<S: Service> Hosted<S> {
     }
 
     fn enter(&mut self, phase: Phase) {
+        self.serve_guests(None);
         let Hosted { service, cx, .. } = self;
         cx.phase = Some(phase);
         let step = match phase {
@@ -91,6 +120,11 @@ impl<S: Service> Module for Hosted<S> {
     fn handle(&mut self, input: Input, now: Timestamp, effects: &mut Vec<Effect>) {
         self.cx.now = self.cx.now.max(now);
         match input {
+            Input::Message(request @ Message { kind: Kind::Request { .. }, .. })
+                if request.cred.roles.contains(Roles::USER) =>
+            {
+                self.take_from_guest(request)
+            }
             Input::Message(message) => self.deliver(message),
             Input::Phase(phase) => self.enter(phase),
             Input::Config(config) => self.service.reconfigure(&config, &mut self.cx),
@@ -100,6 +134,8 @@ impl<S: Service> Module for Hosted<S> {
     }
 
     fn flush(&mut self, now: Timestamp, effects: &mut Vec<Effect>) {
+        self.cx.now = self.cx.now.max(now);
+        self.serve_guests(Some(self.cx.now));
         self.with(now, effects, |service, cx| {
             cx.run_timers(service);
             service.flush(cx);
@@ -107,7 +143,7 @@ impl<S: Service> Module for Hosted<S> {
     }
 
     fn deadline(&self) -> Option<Timestamp> {
-        self.cx.deadline()
+        self.cx.deadline().into_iter().chain(self.shares.deadline()).min()
     }
 }
 

@@ -76,7 +76,7 @@ impl<S: 'static> Methods<S> {
         handler: impl Fn(&mut S, R, &Caller<R>, &mut Context<S>) -> Result<(), Error> + 'static,
     ) {
         let checked = move |service: &mut S, message, cx: &mut Context<S>| {
-            let (caller, payload) = Caller::<R>::split(message);
+            let (caller, payload) = Caller::<R>::split(message, cx.charge.take());
             let caller = if R::MODE == Mode::Reply { caller.without_streaming() } else { caller };
             let result = match admit(access, caller.cred(), R::MODE, caller.is_streaming(), caller.topic()) {
                 Ok(()) => payload.into_body().and_then(|request| handler(service, request, &caller, cx)),

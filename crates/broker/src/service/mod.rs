@@ -11,6 +11,7 @@ mod context;
 mod hosted;
 mod methods;
 mod module;
+mod shares;
 mod spec;
 
 pub use caller::{CallKey, Caller};

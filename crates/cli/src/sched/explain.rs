@@ -100,7 +100,8 @@ fn write_explanation(out: &mut impl Write, explanation: &Explanation) -> io::Res
     writeln!(out, "{left:>6}  could take a part of the job now\n")?;
     let named = ahead.iter().map(JobId::to_string).collect::<Vec<_>>().join(" ");
     match ahead_count.saturating_sub(ahead.len() as u64) {
-        _ if ahead.is_empty() => writeln!(out, "No job is ahead of it.")?,
+        0 if ahead.is_empty() => writeln!(out, "No job is ahead of it.")?,
+        count if ahead.is_empty() => writeln!(out, "Jobs ahead of it: {count}")?,
         0 => writeln!(out, "Ahead of it: {named}")?,
         more => writeln!(out, "Ahead of it: {named} and {more} more")?,
     }

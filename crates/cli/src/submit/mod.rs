@@ -9,6 +9,7 @@ pub mod console;
 mod describe;
 mod hostlist;
 mod job_id;
+mod job_sign;
 mod job_submit;
 mod output;
 mod run;
@@ -27,6 +28,7 @@ pub const COMMANDS: &[Command] = &[
     Command::new::<alloc::Alloc>("alloc"),
     Command::new::<attach::Attach>("job attach"),
     Command::new::<job_submit::JobSubmit>("job submit"),
+    Command::new::<job_sign::JobSign>("job sign"),
     Command::new::<job_id::ConvertIds>("job id"),
     Command::new::<taskmap::ShowTaskmap>("job taskmap"),
     Command::new::<hostlist::Hosts>("hostlist"),

@@ -13,6 +13,7 @@ mod remote;
 mod resource_set;
 mod resources;
 mod sched;
+mod security;
 mod shell;
 mod storage;
 mod submit;

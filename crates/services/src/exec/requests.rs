@@ -1,13 +1,14 @@
 // SPDX-License-Identifier: MPL-2.0
 //! Requests about a running job, from the job manager and from the job's user.
 
-use ferroflux_broker::{Access, Caller, Context, Methods};
+use ferroflux_broker::{Access, Caller, Context, Methods, Service};
 use ferroflux_format::{Idset, JobId, Timestamp};
 use ferroflux_wire::job::WaitStatus;
 use ferroflux_wire::proto::broker::GroupGet;
 use ferroflux_wire::proto::exec::{
     CriticalRanks, Expiration, Kill, ListTasks, Reshape, Resize, RunTasks, ShellStdin, Stdin, job_of_shell_topic,
 };
+use ferroflux_wire::proto::module::StatsGet;
 use ferroflux_wire::proto::shell::{Action, Loss};
 use ferroflux_wire::{Empty, Errno, Error, Rpc};
 
@@ -41,6 +42,8 @@ pub(super) fn declare(methods: &mut Methods<Exec>) {
         exec.for_caller(id, caller, cx, |job, turn| job.take_signal(signum, turn))
     });
     methods.defer(Access::Owner, Exec::reshape);
+    // They name the jobs of every user.
+    methods.answer(Access::Owner, |exec: &mut Exec, StatsGet, _, _| Ok(exec.stats()));
     methods.answer(Access::Anyone, |exec: &mut Exec, CriticalRanks { id, ranks }, caller, cx| {
         exec.for_caller(id, caller, cx, |job, _| job.set_critical(&ranks))
     });
@@ -63,10 +66,12 @@ pub(super) fn declare(methods: &mut Methods<Exec>) {
         })
     });
     methods.defer(Access::Anyone, |exec: &mut Exec, request: RunTasks, caller, cx| {
-        exec.with_added_steps.insert(request.id);
-        exec.for_caller(request.id, caller, cx, |job, turn| {
+        let id = request.id;
+        exec.for_caller(id, caller, cx, |job, turn| {
             job.require_tasks().and_then(|()| job.add_step(request, caller, turn))
-        })
+        })?;
+        exec.with_added_steps.insert(id);
+        Ok(())
     });
 }
 

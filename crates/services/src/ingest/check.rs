@@ -9,26 +9,42 @@ use bytes::Bytes;
 use ferroflux_format::taskmap::MAX_TASKS;
 use ferroflux_format::{JobId, UserId};
 use ferroflux_jobspec::{Demand, Dependency, Jobspec, Summary, redact};
-use ferroflux_sign::parts;
-use ferroflux_wire::Error;
+use ferroflux_sign::{Header, parts};
 use ferroflux_wire::job::{Flags, Urgency};
 use ferroflux_wire::proto::ingest::{JobKind, Submit, SubmitBatch};
 use ferroflux_wire::proto::job_manager::NewJob;
 use ferroflux_wire::proto::kvs::Piece;
+use ferroflux_wire::{Cred, Error};
 
 use super::Feasible;
 use super::settings::Settings;
+
+/// The most jobs in a batch that a guest can send. Each costs an answer, however few bytes it has.
+const MAX_WHOLE_JOBS: usize = 10_000;
+
+/// The most that the constraints of such a batch may come to. A few bytes of one can name many hosts.
+const MAX_CONSTRAINT_SIZE: usize = 1 << 20;
+
+/// Who sent a request.
+#[derive(Clone, Copy)]
+pub struct Submitter {
+    pub cred: Cred,
+    /// Whether their jobs run as the user of the instance. Root may have the owner's role, and is still another user.
+    pub runs_as_owner: bool,
+}
 
 /// A job that has passed the checks.
 pub struct Candidate {
     pub kind: Rc<Kind>,
     /// Its J.
     signed: Vec<Piece>,
+    /// Whether that has a signature which proves something, once it is verified.
+    has_signature: bool,
 }
 
 /// What is known of a job but its environment. The copies of a job share it.
 pub struct Kind {
-    userid: UserId,
+    pub userid: UserId,
     urgency: Urgency,
     flags: Flags,
     /// The jobspec as it is stored: with the site's defaults and without the environment.
@@ -41,6 +57,11 @@ pub struct Kind {
 }
 
 impl Candidate {
+    /// Its J, if that has a signature to verify.
+    pub fn to_verify(&self) -> Option<Bytes> {
+        self.has_signature.then(|| self.signed[0].bytes.clone())
+    }
+
     pub fn into_job(self, id: JobId) -> NewJob {
         let Kind { userid, urgency, flags, ref jobspec, ref demand, ref summary, ref dependencies, .. } = *self.kind;
         let (jobspec, dependencies) = (jobspec.clone(), dependencies.clone());
@@ -97,36 +118,89 @@ fn check_task_count(summary: &Summary) -> Result<(), Error> {
     }
 }
 
-fn check_signer(signer: UserId, sender: UserId) -> Result<(), Error> {
-    if signer == sender {
-        return Ok(());
+impl Submitter {
+    /// Checks who a J claims to be from. The `none` signature proves nothing, so it serves the owner alone.
+    fn check_signer(self, signer: UserId, has_signature: bool, site: &Settings) -> Result<(), Error> {
+        let sender = self.cred.userid;
+        if signer != sender {
+            Err(Error::denied(format_args!("the job is signed by user {signer}, but was sent by user {sender}")))
+        } else if !has_signature && !self.cred.is_owner() {
+            Err(Error::denied("a guest's job must be signed with MUNGE: \"none\" is only for the instance owner"))
+        } else if has_signature && !self.runs_as_owner && !site.runs_guests_jobs {
+            Err(Error::denied("this instance runs only the jobs of its owner: exec.imp is not configured"))
+        } else {
+            Ok(())
+        }
     }
-    Err(Error::denied(format_args!("the job is signed by user {signer}, but was sent by user {sender}")))
+
+    /// A guest can't wait for a waitable job, since the results of all are one pool.
+    fn check_options(self, urgency: Urgency, flags: Flags) -> Result<(), Error> {
+        let what = match () {
+            () if self.cred.is_owner() => return Ok(()),
+            () if urgency > Urgency::DEFAULT => &format!("an urgency above {}", Urgency::DEFAULT),
+            () if flags.contains(Flags::NOVALIDATE) => "the flag novalidate",
+            () if flags.contains(Flags::WAITABLE) => "the flag waitable",
+            () => return Ok(()),
+        };
+        Err(Error::denied(format_args!("only the instance owner may submit a job with {what}")))
+    }
 }
 
-/// Checks a job that came by flux-core's topic.
-pub fn single(request: Submit, sender: UserId, site: &Settings) -> Result<Candidate, Error> {
-    let (signer, payload) = ferroflux_sign::unwrap(request.envelope.as_bytes()).map_err(Error::invalid)?;
-    check_signer(signer, sender)?;
+/// Checks a job that came with its whole J, but for the signature.
+pub fn single(request: Submit, sender: Submitter, site: &Settings) -> Result<Candidate, Error> {
+    let envelope = request.envelope.as_bytes();
+    let header = Header::of(envelope).map_err(Error::invalid)?;
+    let has_signature = !header.is_unsigned();
+    sender.check_signer(header.userid, has_signature, site)?;
+    sender.check_options(request.urgency, request.flags)?;
+    let payload = match has_signature {
+        true => ferroflux_sign::payload(envelope),
+        false => ferroflux_sign::unwrap(envelope).map(|(_, payload)| payload),
+    };
+    let payload = payload.map_err(Error::invalid)?;
     let split = redact::split(&payload).map_err(Error::invalid)?;
     if let Some(environment) = split.environment {
         redact::parse_environment(environment.get().as_bytes()).map_err(Error::invalid)?;
     }
-    let kind = Kind::new(split.redacted, sender, request.urgency, request.flags, site)?;
-    Ok(Candidate { kind, signed: vec![Piece::plain(request.envelope)] })
+    let kind = Kind::new(split.redacted, header.userid, request.urgency, request.flags, site)?;
+    Ok(Candidate { kind, signed: vec![Piece::plain(request.envelope)], has_signature })
+}
+
+/// Checks a batch in which each kind is the whole J of one job.
+fn whole(request: SubmitBatch, sender: Submitter, site: &Settings) -> Result<Vec<Result<Candidate, Error>>, Error> {
+    if request.jobs.len() > MAX_WHOLE_JOBS {
+        return Err(Error::invalid(format_args!("a batch of signed jobs may have {MAX_WHOLE_JOBS}")));
+    }
+    let mut kinds: Vec<_> = request.kinds.into_iter().map(Some).collect();
+    let mut room = MAX_CONSTRAINT_SIZE;
+    let check_job = |(index, middle): (usize, String)| {
+        if room == 0 {
+            return Err(Error::invalid("the constraints of the batch are too large in all: send fewer jobs at once"));
+        }
+        let kind = kinds.get_mut(index).filter(|_| middle.is_empty()).and_then(Option::take);
+        let JobKind { closing, urgency, flags } =
+            kind.ok_or_else(|| Error::protocol("in a batch with no opening, each job must be a kind of its own"))?;
+        let job = single(Submit { envelope: closing, urgency, flags }, sender, site)?;
+        room = room.saturating_sub(job.kind.demand.constraints.size());
+        Ok(job)
+    };
+    Ok(request.jobs.into_iter().map(check_job).collect())
 }
 
 /// Checks each job of a batch. An error is one in what they all share.
-pub fn batch(request: SubmitBatch, sender: UserId, site: &Settings) -> Result<Vec<Result<Candidate, Error>>, Error> {
+pub fn batch(request: SubmitBatch, sender: Submitter, site: &Settings) -> Result<Vec<Result<Candidate, Error>>, Error> {
+    if request.opening.is_empty() {
+        return whole(request, sender, site);
+    }
     let (signer, head) = parts::read_opening(request.opening.as_bytes()).map_err(Error::invalid)?;
-    check_signer(signer, sender)?;
+    sender.check_signer(signer, false, site)?;
     let has_variables = redact::read_head(&head).map_err(Error::invalid)?;
     let opening = Piece { bytes: request.opening.into(), shared: true };
     let shared = request.kinds.len() < request.jobs.len();
     let check_kind = |JobKind { closing, urgency, flags }| {
         let body = parts::read_closing(closing.as_bytes()).map_err(Error::invalid)?;
         let json = redact::read_body(&body).map_err(Error::invalid)?;
-        Ok::<_, Error>((Kind::new(json, sender, urgency, flags, site)?, Piece { bytes: closing.into(), shared }))
+        Ok::<_, Error>((Kind::new(json, signer, urgency, flags, site)?, Piece { bytes: closing.into(), shared }))
     };
     let kinds: Vec<_> = request.kinds.into_iter().map(check_kind).collect();
     let check_job = |(index, middle): (usize, String)| {
@@ -134,7 +208,7 @@ pub fn batch(request: SubmitBatch, sender: UserId, site: &Settings) -> Result<Ve
         let (kind, closing) = kinds.get(index).ok_or_else(unknown)?.clone()?;
         let variables = parts::read_middle(middle.as_bytes()).map_err(Error::invalid)?;
         redact::read_variables(&variables, has_variables).map_err(Error::invalid)?;
-        Ok(Candidate { kind, signed: vec![opening.clone(), Piece::plain(middle), closing] })
+        Ok(Candidate { kind, signed: vec![opening.clone(), Piece::plain(middle), closing], has_signature: false })
     };
     Ok(request.jobs.into_iter().map(check_job).collect())
 }

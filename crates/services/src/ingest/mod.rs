@@ -1,9 +1,10 @@
 // SPDX-License-Identifier: MPL-2.0
 //! `job-ingest`: checks the jobs that are submitted to a rank, gives them ids and hands them to the job manager.
 //!
-//! A submission is [checked](check) when it arrives, and then waits in line for the scheduler to say whether its jobs
-//! could ever run. Submissions leave the line in order, so ids and queue positions follow the order of submission.
-//! The submitter is answered once the job manager has recorded the jobs.
+//! A submission is [checked](check) when it arrives, has its signatures [verified](verify) if it has any, and then
+//! waits in line for the scheduler to say whether its jobs could ever run. Submissions leave the line in order, so
+//! ids and queue positions follow the order of submission. The submitter is answered once the job manager has
+//! recorded the jobs.
 
 mod check;
 mod ids;
@@ -11,6 +12,7 @@ mod settings;
 mod submission;
 #[cfg(test)]
 mod tests;
+mod verify;
 
 use std::cell::OnceCell;
 use std::collections::VecDeque;
@@ -18,13 +20,13 @@ use std::rc::Rc;
 use std::sync::Arc;
 
 use ferroflux_broker::{Access, Caller, Config, Context, Hosted, Methods, ModuleSpec, Ranks, Service, Step};
-use ferroflux_format::Rank;
+use ferroflux_format::{Rank, UserId};
 use ferroflux_jobspec::Demand;
 use ferroflux_wire::proto::ingest::{Submit, SubmitBatch};
 use ferroflux_wire::proto::job_manager::SubmitJobs;
 use ferroflux_wire::proto::log::Level;
 use ferroflux_wire::proto::sched::Feasibility;
-use ferroflux_wire::{Errno, Error, Json};
+use ferroflux_wire::{Cred, Errno, Error, Json};
 use rustc_hash::FxHashMap;
 
 use self::ids::Ids;
@@ -36,7 +38,7 @@ pub const MODULE: ModuleSpec = ModuleSpec {
     ranks: Ranks::All,
     tables: &["ingest"],
     check: |config| Settings::new(config).map(drop),
-    ..ModuleSpec::new("job-ingest", |setup| Ok(Hosted::boxed(Ingest::new(setup.rank, &setup.config)?)))
+    ..ModuleSpec::new("job-ingest", |setup| Ok(Hosted::boxed(Ingest::new(setup.rank, setup.owner, &setup.config)?)))
 };
 
 /// The scheduler's verdict on a demand, once it has come.
@@ -44,8 +46,10 @@ type Feasible = Rc<OnceCell<Result<(), Error>>>;
 
 struct Ingest {
     rank: Rank,
+    owner: UserId,
     settings: Settings,
     ids: Ids,
+    verifier: verify::Verifier,
     /// Submissions that wait for a verdict or for ids. Their senders wait too, which is what bounds it.
     line: VecDeque<Submission>,
     /// The demands that the scheduler is judging. Verdicts are not kept, since resources and properties change.
@@ -58,9 +62,8 @@ struct Ingest {
 
 impl Service for Ingest {
     fn methods(methods: &mut Methods<Self>) {
-        // The `none` signature proves nothing, so it serves the owner alone.
-        methods.defer(Access::Owner, Ingest::submit);
-        methods.defer(Access::Owner, Ingest::submit_batch);
+        methods.defer(Access::Anyone, Ingest::submit);
+        methods.defer(Access::Anyone, Ingest::submit_batch);
         methods.defer(Access::Owner, Ingest::get_clock);
     }
 
@@ -77,6 +80,7 @@ impl Service for Ingest {
     }
 
     fn flush(&mut self, cx: &mut Context<Self>) {
+        self.verify_next(cx);
         if !self.line.is_empty() {
             self.start_ids(cx);
             self.hand_over(cx);
@@ -103,10 +107,12 @@ impl Service for Ingest {
 }
 
 impl Ingest {
-    fn new(rank: Rank, config: &Config) -> Result<Ingest, Error> {
+    fn new(rank: Rank, owner: UserId, config: &Config) -> Result<Ingest, Error> {
         Ok(Ingest {
             rank,
+            owner,
             settings: Settings::new(config)?,
+            verifier: verify::Verifier::default(),
             ids: Ids::Unknown,
             line: VecDeque::new(),
             judging: FxHashMap::default(),
@@ -117,11 +123,11 @@ impl Ingest {
     }
 
     fn is_idle(&self) -> bool {
-        self.line.is_empty() && self.handed_over == 0
+        self.line.is_empty() && self.handed_over == 0 && self.verifier.is_idle()
     }
 
     fn submit(&mut self, request: Submit, caller: &Caller<Submit>, cx: &mut Context<Self>) -> Result<(), Error> {
-        let job = check::single(request, caller.cred().userid, &self.settings);
+        let job = check::single(request, self.submitter(caller.cred()), &self.settings);
         self.enqueue(Submission::new(Client::Single(caller.clone()), vec![job]), cx);
         Ok(())
     }
@@ -132,12 +138,23 @@ impl Ingest {
         caller: &Caller<SubmitBatch>,
         cx: &mut Context<Self>,
     ) -> Result<(), Error> {
-        let jobs = check::batch(request, caller.cred().userid, &self.settings)?;
+        let jobs = check::batch(request, self.submitter(caller.cred()), &self.settings)?;
         self.enqueue(Submission::new(Client::Batch(caller.clone()), jobs), cx);
         Ok(())
     }
 
-    fn enqueue(&mut self, mut submission: Submission, cx: &mut Context<Self>) {
+    fn submitter(&self, cred: Cred) -> check::Submitter {
+        check::Submitter { cred, runs_as_owner: cred.userid == self.owner }
+    }
+
+    fn enqueue(&mut self, submission: Submission, cx: &mut Context<Self>) {
+        match submission.signatures() {
+            Some((user, envelopes)) => self.verifier.push(user, submission, envelopes),
+            None => self.line_up(submission, cx),
+        }
+    }
+
+    fn line_up(&mut self, mut submission: Submission, cx: &mut Context<Self>) {
         submission.ask_feasibility(|demand| self.judge(demand, cx));
         self.line.push_back(submission);
     }

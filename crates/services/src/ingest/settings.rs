@@ -75,6 +75,8 @@ pub struct Settings {
     threshold: InstanceThreshold,
     /// The site runs a job shell of its own, whose options we cannot judge.
     has_own_shell: bool,
+    /// Whether a job of a user other than the owner could run, if only as a mock.
+    pub runs_guests_jobs: bool,
 }
 
 impl Settings {
@@ -85,6 +87,8 @@ impl Settings {
             validators: if validator.disable { Vec::new() } else { validator.plugins },
             threshold: validator.require_instance,
             has_own_shell: config.get("exec.job-shell").is_some(),
+            runs_guests_jobs: config.get("exec.imp").is_some()
+                || config.get("exec.testexec.allow-guests") == Some(&true.into()),
         })
     }
 

@@ -1,10 +1,12 @@
 // SPDX-License-Identifier: MPL-2.0
 //! The jobs of one request, from the time that they are checked until their submitter is answered.
 
+use std::collections::VecDeque;
 use std::sync::Arc;
 
+use bytes::Bytes;
 use ferroflux_broker::{Caller, Context};
-use ferroflux_format::JobId;
+use ferroflux_format::{JobId, UserId};
 use ferroflux_jobspec::Demand;
 use ferroflux_wire::proto::ingest::{Accepted, Submit, SubmitBatch, Verdict, Verdicts};
 use ferroflux_wire::proto::job_manager::NewJob;
@@ -34,6 +36,19 @@ pub struct Receipt {
 impl Submission {
     pub fn new(client: Client, jobs: Vec<Result<Candidate, Error>>) -> Submission {
         Submission { client, jobs }
+    }
+
+    /// Its user and the place and J of each job whose signature must be verified, unless there is none.
+    pub fn signatures(&self) -> Option<(UserId, VecDeque<(usize, Bytes)>)> {
+        let jobs = self.jobs.iter().enumerate();
+        let envelopes: VecDeque<_> =
+            jobs.filter_map(|(index, job)| Some((index, job.as_ref().ok()?.to_verify()?))).collect();
+        let user = self.jobs[envelopes.front()?.0].as_ref().ok()?.kind.userid;
+        Some((user, envelopes))
+    }
+
+    pub fn refuse_job(&mut self, index: usize, error: Error) {
+        self.jobs[index] = Err(error);
     }
 
     /// Has `judge` start on each demand that needs a verdict.

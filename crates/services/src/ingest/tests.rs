@@ -5,13 +5,13 @@ use std::collections::VecDeque;
 
 use ferroflux_broker::{Effect, Input, Module, Phase};
 use ferroflux_format::jobid::Generator;
-use ferroflux_format::{JobId, Timestamp, UserId};
+use ferroflux_format::{JobId, Timestamp};
 use ferroflux_jobspec::{Environment, Jobspec, Slots, redact};
 use ferroflux_sign::parts;
 use ferroflux_wire::job::{Flags, Urgency};
 use ferroflux_wire::proto::ingest::{Accepted, Clock, GetClock, JobKind, Verdicts};
 use ferroflux_wire::proto::job_manager::{GetInfo, Info, NewJob, Refusal, Submitted};
-use ferroflux_wire::{Body, Cred, Empty, Matchtag, Message, Payload, Rpc, Target};
+use ferroflux_wire::{Body, Empty, Matchtag, Message, Payload, Rpc, Target};
 
 use super::*;
 
@@ -26,7 +26,7 @@ struct Rig {
 
 impl Rig {
     fn on(rank: Rank, config: &str) -> Rig {
-        let ingest = Hosted::new(Ingest::new(rank, &Config::from_text(config).unwrap()).unwrap());
+        let ingest = Hosted::new(Ingest::new(rank, OWNER, &Config::from_text(config).unwrap()).unwrap());
         let mut rig = Rig { ingest, sent: VecDeque::new(), stopped: false };
         rig.give(Input::Phase(Phase::Start));
         rig

@@ -107,6 +107,7 @@ impl Follower for Watcher {
         if self.line.len() as u64 > LARGEST_RESPONSE {
             return Err(Error::new(Errno::EFBIG, format_args!("{} has a line too long for a message", sight.key)));
         }
+        self.caller.hold(|| self.line.len())?;
         if self.unread < WINDOW_BYTES {
             return Ok(Next::AwaitBytes(self.offset));
         }

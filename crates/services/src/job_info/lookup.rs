@@ -17,13 +17,15 @@ pub fn begin(_: &mut JobInfoService, request: Lookup, caller: &Caller<Lookup>, c
     keys.sort_unstable_by(|a, b| b.cmp(a));
     keys.dedup();
     let caller = caller.clone();
-    cx.call(Record::request(id), move |_, answer, cx| match Record::admit(id, caller.cred(), answer) {
-        Ok(record) => {
-            let found = Values { id, values: BTreeMap::new(), json_decode: flags & Lookup::JSON_DECODE != 0 };
-            let current = flags & Lookup::CURRENT != 0;
-            Gathering { caller, record, keys, current, found, room: LARGEST_RESPONSE }.go_on(cx);
+    cx.on_behalf_of(caller.cred()).call(Record::request(id), move |_, answer, cx| {
+        match Record::admit(id, caller.cred(), answer) {
+            Ok(record) => {
+                let found = Values { id, values: BTreeMap::new(), json_decode: flags & Lookup::JSON_DECODE != 0 };
+                let current = flags & Lookup::CURRENT != 0;
+                Gathering { caller, record, keys, current, found, room: LARGEST_RESPONSE }.go_on(cx);
+            }
+            Err(error) => cx.reject(&caller, error),
         }
-        Err(error) => cx.reject(&caller, error),
     });
     Ok(())
 }
@@ -42,7 +44,7 @@ impl Gathering {
     fn go_on(mut self, cx: &mut Cx) {
         let Some(key) = self.keys.pop() else { return cx.reply(&self.caller, self.found) };
         let read = Read::range(self.record.id.kvs_key(&key), 0, self.room);
-        cx.call(read, move |_, answer, cx| match self.take(key, answer) {
+        cx.on_behalf_of(self.caller.cred()).call(read, move |_, answer, cx| match self.take(key, answer) {
             Ok(()) => self.go_on(cx),
             Err(error) => cx.reject(&self.caller, error),
         });
@@ -53,6 +55,7 @@ impl Gathering {
         self.room = self.room.checked_sub(data.size).ok_or_else(|| {
             Error::new(Errno::EFBIG, format_args!("{key} has {} bytes, too many for one lookup: watch it", data.size))
         })?;
+        self.caller.hold(|| (LARGEST_RESPONSE - self.room) as usize + self.record.eventlog.len())?;
         let value = if self.current { self.record.current(&key, data.bytes)? } else { data.bytes };
         self.found.values.insert(key, value);
         Ok(())

@@ -74,14 +74,14 @@ impl Reader {
     fn stop_waiting(&mut self, cx: &mut Cx) {
         for matchtag in self.waits.iter_mut().filter_map(Option::take) {
             cx.forget(matchtag);
-            cx.send(ReadCancel { matchtag });
+            cx.on_behalf_of(self.cred).send(ReadCancel { matchtag });
         }
     }
 
     fn wait(&mut self, slot: usize, key: String, past: u64, ticket: Ticket, cx: &mut Cx) {
         let then =
             move |service: &mut JobInfoService, answer, cx: &mut Cx| service.readers.wake(ticket, slot, answer, cx);
-        self.waits[slot] = Some(cx.call(Read::range(key, past, 1).waiting(), then));
+        self.waits[slot] = Some(cx.on_behalf_of(self.cred).call(Read::range(key, past, 1).waiting(), then));
     }
 }
 
@@ -137,7 +137,7 @@ impl Readers {
     /// Begins a round of the loop.
     pub fn look(&mut self, ticket: Ticket, cx: &mut Cx) {
         if let Some(reader) = self.by_ticket.get(&ticket) {
-            cx.call(Record::request(reader.id), move |service, answer, cx| {
+            cx.on_behalf_of(reader.cred).call(Record::request(reader.id), move |service, answer, cx| {
                 service.readers.read_key(ticket, answer, cx)
             });
         }
@@ -157,7 +157,8 @@ impl Readers {
             return self.show(ticket, &record, Ok(Data { bytes, size }), cx);
         }
         let read = Read::range(reader.id.kvs_key(&reader.key), offset, limit);
-        cx.call(read, move |service, answer, cx| service.readers.show(ticket, &record, answer, cx));
+        cx.on_behalf_of(reader.cred)
+            .call(read, move |service, answer, cx| service.readers.show(ticket, &record, answer, cx));
     }
 
     fn show(&mut self, ticket: Ticket, record: &Record, answer: Result<Data, Error>, cx: &mut Cx) {

@@ -44,6 +44,7 @@ impl Follower for Watcher {
         if size.is_some() && (key != "R" || record.fold.was_allocated()) {
             let current = record.current(key, bytes)?;
             if self.sent.as_ref() != Some(&current) {
+                self.caller.hold(|| current.len())?;
                 cx.reply(&self.caller, json!({ key: record.parse(key, &current)? }));
                 self.sent = Some(current);
             }

@@ -29,6 +29,9 @@ const MOST_IN_ONE_RESPONSE: usize = 100_000;
 
 pub fn list(list: &mut JobList, request: List, caller: &Caller<List>, cx: &mut Cx) -> Result<(), Error> {
     let attributes = Attributes::named(&request.attrs)?;
+    let most_held = if request.filter.max_entries == 0 { usize::MAX } else { request.filter.max_entries };
+    let held = if caller.is_streaming() { 0 } else { most_held.min(MOST_IN_ONE_RESPONSE) };
+    caller.hold(|| bytes_held(list, held))?;
     let sink = Sink::Classic { caller: caller.clone(), attributes, held: Vec::new() };
     Listing::begin(list, sink, caller.cred(), Wanted::Filter(request.filter), attributes.has("annotations"), cx);
     Ok(())
@@ -38,8 +41,17 @@ pub fn fetch(list: &mut JobList, request: Fetch, caller: &Caller<Fetch>, cx: &mu
     if request.version != JobInfo::RECORD_VERSION {
         return Err(Error::new(Errno::ENOSYS, format_args!("job records of version {} are unknown", request.version)));
     }
+    caller.hold(|| bytes_held(list, 0))?;
     Listing::begin(list, Sink::Compact(caller.clone()), caller.cred(), request.wanted, request.reasons, cx);
     Ok(())
+}
+
+/// About what a listing takes while its caller does not read: two lists of ids, a page, and up to `held` whole jobs.
+fn bytes_held(list: &JobList, held: usize) -> usize {
+    let active = list.active.tally().all;
+    let active = (active.pending() + active.running()) as usize;
+    let all = active + list.finished.count() as usize;
+    2 * active * size_of::<JobId>() + all.min(held + PAGE_JOBS) * size_of::<JobInfo>()
 }
 
 /// Where the pages go.

@@ -23,11 +23,14 @@ use std::collections::BTreeSet;
 
 use active::ActiveJobs;
 use archive::Archive;
-use ferroflux_broker::{Access, CallKey, Config, Context, Hosted, Methods, Module, ModuleSpec, Service, Setup, Step};
+use ferroflux_broker::{
+    Access, AccessPolicy, CallKey, Config, Context, Hosted, Methods, Module, ModuleSpec, Service, Setup, Step,
+};
 use ferroflux_format::UserId;
 use ferroflux_store::index::{JobIndex, SqliteIndex};
 use ferroflux_wire::proto::job_list::{AttributeNames, Attributes, ListAttributes};
 use ferroflux_wire::proto::job_manager::Started;
+use ferroflux_wire::proto::module::StatsGet;
 use ferroflux_wire::{Cred, Error, Json, Sender};
 use finished::FinishedJobs;
 use journal::Follower;
@@ -48,8 +51,7 @@ struct JobList {
     listings: BTreeSet<CallKey>,
     waiters: one::Waiters,
     stats_watchers: stats::Watchers,
-    /// Whether guests see only their own jobs.
-    private: bool,
+    access: AccessPolicy,
 }
 
 fn build(setup: &Setup) -> Result<Box<dyn Module>, Error> {
@@ -62,10 +64,6 @@ pub fn build_on(setup: &Setup, index: Box<dyn JobIndex + Send>) -> Result<Box<dy
     Ok(Hosted::boxed(JobList::new(Archive::new(index), &setup.config)))
 }
 
-fn is_private(config: &Config) -> bool {
-    config.get("access.private-mode") == Some(&Json::Bool(true))
-}
-
 impl JobList {
     fn new(archive: Archive, config: &Config) -> Self {
         JobList {
@@ -75,13 +73,13 @@ impl JobList {
             listings: BTreeSet::new(),
             waiters: one::Waiters::default(),
             stats_watchers: stats::Watchers::default(),
-            private: is_private(config),
+            access: AccessPolicy::read(config).unwrap_or_default(),
         }
     }
 
     /// The only user whose jobs a caller may see, if there is such a limit.
     fn confinement(&self, cred: Cred) -> Option<UserId> {
-        (self.private && !cred.is_owner()).then_some(cred.userid)
+        self.access.confinement(cred)
     }
 }
 
@@ -93,6 +91,9 @@ impl Service for JobList {
         methods.defer(Access::Anyone, stats::begin);
         methods.answer(Access::Anyone, |_, ListAttributes, _, _| {
             Ok(AttributeNames { attrs: Attributes::NAMES.iter().chain(&["all"]).map(|&name| name.into()).collect() })
+        });
+        methods.answer(Access::Anyone, |list: &mut Self, StatsGet, caller, _| {
+            stats::check_may_count(list, caller.cred()).map(|()| list.stats())
         });
         methods.event(|list: &mut Self, Started, cx| {
             if !list.follower.is_following() {
@@ -123,7 +124,7 @@ impl Service for JobList {
     }
 
     fn reconfigure(&mut self, config: &Config, _: &mut Cx) {
-        self.private = is_private(config);
+        self.access = AccessPolicy::read(config).unwrap_or_default();
     }
 
     fn stats(&self) -> Json {

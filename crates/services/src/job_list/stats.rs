@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use ferroflux_broker::Caller;
 use ferroflux_wire::proto::job_list::{GetJobStats, JobStats};
-use ferroflux_wire::{Error, Sender};
+use ferroflux_wire::{Cred, Error, Sender};
 
 use super::archive::{Archive, Broken};
 use super::{Cx, JobList};
@@ -13,10 +13,15 @@ use super::{Cx, JobList};
 /// The least time between two responses to a watcher.
 const INTERVAL: Duration = Duration::from_millis(200);
 
-pub fn begin(list: &mut JobList, _: GetJobStats, caller: &Caller<GetJobStats>, cx: &mut Cx) -> Result<(), Error> {
-    if list.confinement(caller.cred()).is_some() {
-        return Err(Error::denied("the instance is in private mode, so only its owner may count jobs"));
+pub fn check_may_count(list: &JobList, cred: Cred) -> Result<(), Error> {
+    match list.confinement(cred) {
+        Some(_) => Err(Error::denied("the instance is in private mode, so only its owner and admins may count jobs")),
+        None => Ok(()),
     }
+}
+
+pub fn begin(list: &mut JobList, _: GetJobStats, caller: &Caller<GetJobStats>, cx: &mut Cx) -> Result<(), Error> {
+    check_may_count(list, caller.cred())?;
     if caller.is_streaming() {
         list.stats_watchers.watchers.push(Watcher { caller: caller.clone(), sent: None });
         report(list, cx);

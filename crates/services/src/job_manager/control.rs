@@ -6,7 +6,7 @@ use std::sync::Arc;
 
 use ferroflux_broker::{Access, Caller};
 use ferroflux_format::{JobId, UserId};
-use ferroflux_wire::job::{Event, Exception, State, StateSet, Urgency};
+use ferroflux_wire::job::{Event, Exception, Severity, State, StateSet, Urgency};
 use ferroflux_wire::proto::broker::Signalled;
 use ferroflux_wire::proto::exec;
 use ferroflux_wire::proto::job_manager::{Kill, KillAll, Matched, Memo, OldUrgency, Raise, RaiseAll, SetUrgency};
@@ -33,6 +33,7 @@ impl JobManager {
     fn raise_one(&mut self, request: Raise, caller: &Caller<Raise>, cx: &mut Cx) -> Result<Empty, Error> {
         check_type(&request.exception.kind)?;
         self.active_job(request.id, caller.cred())?;
+        self.charge(&[request.id], caller, request.exception.is_fatal())?;
         self.raise(request.id, Exception { userid: Some(caller.cred().userid), ..request.exception }, cx);
         Ok(Empty)
     }
@@ -42,6 +43,7 @@ impl JobManager {
         check_type(&kind)?;
         let ids = self.jobs_of(userid, states, caller.cred())?;
         if !dry_run {
+            self.charge(&ids, caller, severity == Severity::FATAL)?;
             let userid = Some(caller.cred().userid);
             self.raise_on_each(
                 &ids,
@@ -109,6 +111,7 @@ impl JobManager {
             return Err(Error::invalid(format_args!("job {id} is no longer pending, so its urgency has no effect")));
         }
         if urgency != old_urgency {
+            self.charge(&[id], caller, false)?;
             self.post(id, Event::Urgency { urgency, userid: cred.userid }, cx);
             self.advance(id, cx);
         }
@@ -116,6 +119,8 @@ impl JobManager {
     }
 
     fn memo(&mut self, Memo { id, volatile, memo }: Memo, caller: &Caller<Memo>, cx: &mut Cx) -> Result<Empty, Error> {
+        self.active_job(id, caller.cred())?;
+        self.charge(&[id], caller, false)?;
         let changed = self.active_job(id, caller.cred())?.annotate(&job::as_annotations(&memo));
         if !volatile {
             self.post(id, Event::Memo(Arc::new(memo)), cx);

@@ -135,8 +135,11 @@ impl JobManager {
 
     /// Tells the execution service of an exception on one of its jobs. It ends the job if that is fatal.
     pub(super) fn pass_on_exception(&self, id: JobId, exception: &Exception, cx: &mut Cx) {
-        if self.jobs.get(&id).is_some_and(|job| job.launch == Launch::Open) {
-            cx.publish(JobException { id, kind: exception.kind.clone(), severity: exception.severity });
+        if let Some(job) = self.jobs.get(&id).filter(|job| job.launch == Launch::Open) {
+            cx.publish_to(
+                job.fold.userid,
+                JobException { id, kind: exception.kind.clone(), severity: exception.severity },
+            );
         }
     }
 

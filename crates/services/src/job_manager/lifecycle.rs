@@ -127,6 +127,7 @@ impl JobManager {
             Event::Clean => {
                 let Some(job) = self.jobs.remove(&id) else { return };
                 self.running -= 1;
+                self.discount_job(id, job.fold.userid);
                 self.report_end(id, &job.fold, cx);
                 self.history.add(id, Finished::of(&job.fold, event.timestamp));
             }

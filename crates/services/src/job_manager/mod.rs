@@ -24,6 +24,7 @@ mod plugin;
 mod process;
 mod purge;
 mod queue;
+mod quota;
 mod record;
 mod resize;
 mod restart;
@@ -79,6 +80,7 @@ struct JobManager {
     commits: commit::Commits,
     intake: submit::Intake,
     accounts: access::Accounts,
+    quotas: quota::Quotas,
     dependencies: depend::Dependencies,
     queues: queue::Queues,
     scheduler: alloc::Scheduler,
@@ -106,6 +108,7 @@ impl JobManager {
             commits: commit::Commits::default(),
             intake: submit::Intake::default(),
             accounts: access::Accounts::default(),
+            quotas: quota::Quotas::default(),
             dependencies: depend::Dependencies::default(),
             queues: queue::Queues::new(&settings.policies),
             scheduler: alloc::Scheduler::default(),

@@ -67,6 +67,7 @@ impl JobManager {
         }
         let (request, generation) =
             (sched::Grow { id, nnodes, jobspec: job.demand.clone() }, self.scheduler.generation);
+        self.charge(&[id], caller, false)?;
         self.active_job(id, caller.cred())?.begin_change(id)?;
         let caller = caller.clone();
         cx.call(request, move |manager, grown, cx| {
@@ -127,6 +128,7 @@ impl JobManager {
         } else if self.scheduler.is_ready() && !self.scheduler.partial_ok {
             return Err(unsupported("this scheduler cannot take back part of a job"));
         }
+        self.charge(&[id], caller, false)?;
         self.active_job(id, caller.cred())?.begin_change(id)?;
         self.reshape(id, Arc::new(old.without(&ranks)), caller.clone(), cx, move |manager, cx| {
             // A job that has ended meanwhile gives back all of its nodes anyway.

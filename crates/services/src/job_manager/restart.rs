@@ -175,6 +175,7 @@ impl JobManager {
             return Ok(());
         }
         let past = Past::of(&events);
+        let size = jobspec.as_ref().map_or(0, Bytes::len);
         let jobspec = jobspec.and_then(|stored| record::with_updates(stored, past.updates.as_deref()));
         let (demand, summary, declared) =
             jobspec.and_then(|jobspec| self.outline(jobspec)).map_err(|error| error.context("jobspec"))?;
@@ -193,6 +194,7 @@ impl JobManager {
         (job.fold, job.updates, job.recorded) = (fold, past.updates, true);
         (job.had_epilog, job.was_resized) = (past.had_epilog, past.was_resized);
         job.annotate(&past.annotations);
+        self.count_job(id, job.fold.userid, size);
         self.jobs.insert(id, job);
         let survivor = Survivor { id, declared, unmet: past.unmet, released: past.released };
         self.restart.get_or_insert_default().active.push(survivor);

@@ -4,7 +4,7 @@
 use std::collections::BTreeMap;
 use std::time::Duration;
 
-use ferroflux_broker::Config;
+use ferroflux_broker::{AccessPolicy, Config, GuestLimits};
 use ferroflux_format::duration::Fsd;
 use ferroflux_jobspec::policy::Policies;
 use ferroflux_wire::Error;
@@ -22,6 +22,7 @@ pub fn policies(config: &Config) -> Result<Policies, Error> {
 
 pub(super) struct Settings {
     pub policies: Policies,
+    pub guest_limits: GuestLimits,
     pub inactive_age_limit: Option<Duration>,
     pub inactive_num_limit: Option<usize>,
     pub stop_queues_on_restart: bool,
@@ -134,6 +135,7 @@ impl Settings {
         let table: Table = config.table("job-manager")?;
         Ok(Settings {
             policies: policies(config)?,
+            guest_limits: AccessPolicy::read(config)?.limits,
             inactive_age_limit: table.inactive_age_limit.map(|limit| limit.0),
             inactive_num_limit: table.inactive_num_limit,
             stop_queues_on_restart: table.stop_queues_on_restart,

@@ -106,12 +106,14 @@ impl JobManager {
         }
         self.check_queue(new.userid, new.demand.queue.as_deref())?;
         self.check_limits(&new.demand)?;
+        self.check_quota(new.userid, new.jobspec.len())?;
         let plan = self.plan_dependencies(&new)?;
 
         let NewJob { userid, urgency, flags, signed, jobspec, demand, summary, .. } = new;
         let (demand, summary) = (self.intake.demands.intern(demand), self.intake.summaries.intern(summary));
         self.intake.max_id = self.intake.max_id.max(id);
         self.jobs.insert(id, Job::new(demand.clone(), summary.clone()));
+        self.count_job(id, userid, jobspec.len());
         self.waiters.expect(flags);
         self.commits.next.records.push(NewRecord { id, signed, jobspec });
         self.post_with(id, Event::Submit { userid, urgency, flags }, Detail::Jobspec(demand, summary), cx);
@@ -143,6 +145,7 @@ impl JobManager {
         }
         if let Some(job) = self.jobs.remove(&id) {
             self.running -= usize::from(job.fold.state >= State::Run);
+            self.discount_job(id, job.fold.userid);
             self.waiters.retract(id, job.fold.flags, cx);
         }
     }

@@ -89,7 +89,8 @@ impl JobManager {
             return Err(Error::denied("only the instance owner may change the time limit of a running job"));
         }
         let user = job.fold.userid;
-        job.begin_change(id)?;
+        self.charge(&[id], caller, false)?;
+        self.active_job(id, caller.cred())?.begin_change(id)?;
         let destination = updates.get(QUEUE).map(|queue| (user, queue.as_str()));
         let strangers = self.strangers(destination.into_iter(), cx);
         let update = Update { id, updates, caller: caller.clone(), pending };

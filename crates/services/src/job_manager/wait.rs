@@ -154,7 +154,14 @@ impl JobManager {
         waiters.streams_opened += 1;
         let stream = Stream { caller: caller.clone(), remaining: active.len(), ready: Outcomes::default() };
         waiters.streams.insert(waiters.streams_opened, stream);
-        active.into_iter().for_each(|id| waiters.watched.entry(id).or_default().push(waiters.streams_opened));
+        for id in active {
+            let numbers = waiters.watched.entry(id).or_default();
+            // Before the list grows, so that callers who come and go leave nothing behind.
+            if numbers.len() == numbers.capacity() {
+                numbers.retain(|number| waiters.streams.contains_key(number));
+            }
+            numbers.push(waiters.streams_opened);
+        }
         Ok(())
     }
 

@@ -16,7 +16,7 @@ use ferroflux_wire::{Cred, Empty, Error, Raw, Rpc};
 use super::plain::{self, VersionCaller, WaitingVersion};
 use super::rounds::Rounds;
 use super::waiting::{Cause, Request};
-use super::{Cx, Kvs};
+use super::{Cx, Kvs, guests};
 
 pub(super) fn methods(methods: &mut Methods<Kvs>) {
     methods.defer(Access::Anyone, commit);
@@ -115,8 +115,10 @@ fn commit(
     }
     let ops = ops.into_iter().map(|op| op.into_op(&namespace)).collect::<Result<_, _>>()?;
     let (cred, caller) = (caller.cred(), caller.clone());
+    let transaction = Transaction { ops, cred };
+    kvs.quotas.charge(&transaction, &kvs.view)?;
     kvs.rounds.keeps_versions = true;
-    kvs.rounds.commit(Transaction { ops, cred }, move |kvs, result, cx| {
+    kvs.rounds.commit(transaction, move |kvs, result, cx| {
         match result.and_then(|_| kvs.view.namespace(&namespace, cred).cloned()) {
             Ok(version) => hash_root(&mut kvs.rounds, namespace, Some(version), cred, move |root, cx| {
                 let unhashed = |error: Error| error.context("the commit was made, but its root cannot be hashed");
@@ -144,7 +146,8 @@ fn lookup(
         (None, None) => return Err(Error::protocol("a lookup needs a namespace or a rootdir")),
     };
     if rootdir.is_none()
-        && let Some(object) = answer_at_once(&kvs.view, &kvs.view.find(&key, wanted.last_link(), cred)?, &key, wanted)?
+        && let Some(object) =
+            answer_at_once(&kvs.view, &kvs.view.find(&key, wanted.last_link(), cred)?, &key, wanted, cred)?
     {
         cx.reply(caller, Found { val: Some(object) });
         return Ok(());
@@ -160,9 +163,10 @@ pub(super) fn answer_at_once(
     entry: &Entry,
     key: &Key,
     wanted: Wanted,
+    cred: Cred,
 ) -> Result<Option<TreeObject>, Error> {
     if let (Wanted::Value, Entry::Value(value)) = (wanted, entry) {
-        plain::check_size(key, value.size(), plain::MAX_ANSWER)?;
+        plain::check_size(key, value.size(), guests::room_of(cred))?;
     }
     wanted.answer(entry, key, &view.reader)
 }

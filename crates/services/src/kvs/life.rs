@@ -100,7 +100,9 @@ fn build_with(setup: &Setup, open: impl FnOnce(Options) -> Result<Writer, Error>
     .map_err(|error| error.context(RESTORE_ATTRIBUTE))?;
     writer.tidy(|namespace| namespace.starts_with(SCRATCH_PREFIX));
     let life = Life::new(&writer, settings, setup.owner, dumps);
-    Ok(Hosted::boxed(Kvs::new(writer, life)))
+    let mut kvs = Kvs::new(writer, life);
+    kvs.quotas.configure(&setup.config);
+    Ok(Hosted::boxed(kvs))
 }
 
 fn open(setup: &Setup, options: Options) -> Result<Writer, Error> {

@@ -9,6 +9,7 @@
 
 mod admin;
 mod classic;
+mod guests;
 mod interest;
 mod life;
 mod plain;
@@ -42,6 +43,7 @@ struct Kvs {
     waiting: waiting::Waiting,
     admin: admin::Admin,
     life: life::Life,
+    quotas: guests::Quotas,
 }
 
 impl Kvs {
@@ -52,6 +54,7 @@ impl Kvs {
             rounds: rounds::Rounds::new(writer),
             waiting: waiting::Waiting::default(),
             admin: admin::Admin::default(),
+            quotas: guests::Quotas::default(),
         }
     }
 }
@@ -84,6 +87,7 @@ impl Service for Kvs {
     }
 
     fn reconfigure(&mut self, config: &Config, cx: &mut Cx) {
+        self.quotas.configure(config);
         self.adopt(config, cx);
     }
 

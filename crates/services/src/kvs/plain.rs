@@ -6,8 +6,9 @@ use ferroflux_store::{LastLink, OWNER, Transaction, Value, View};
 use ferroflux_wire::proto::kvs::{
     Applied, Apply, Data, Key, List, Listing, Read, ReadCancel, ReadMany, Stat, Values, Version, WaitVersion,
 };
-use ferroflux_wire::{Bytes, Cred, Errno, Error, Hop, Sender};
+use ferroflux_wire::{Bytes, Cred, Errno, Error, Hop};
 
+use super::guests::room_of;
 use super::rounds::Rounds;
 use super::waiting::{Cause, Fate, Finder, Request};
 use super::{Cx, Kvs, classic};
@@ -18,6 +19,7 @@ pub(super) const MAX_ANSWER: u64 = 1 << 29;
 pub(super) fn methods(methods: &mut Methods<Kvs>) {
     methods.defer(Access::Anyone, |kvs, Apply { ops }, caller, _| {
         let (transaction, caller) = (Transaction { ops, cred: caller.cred() }, caller.clone());
+        kvs.quotas.charge(&transaction, &kvs.view)?;
         kvs.rounds
             .commit(transaction, move |_, version, cx| cx.respond(&caller, version.map(|rootseq| Applied { rootseq })));
         Ok(())
@@ -32,7 +34,7 @@ pub(super) fn methods(methods: &mut Methods<Kvs>) {
         Ok(())
     });
     methods.answer(Access::Anyone, |kvs, ReadMany { keys }, caller, _| {
-        Ok(read_many(&kvs.view, &keys, caller.cred(), room_for(caller.sender())))
+        Ok(read_many(&kvs.view, &keys, caller.cred(), room_for(caller)))
     });
     methods.answer(Access::Anyone, |kvs, List { key }, caller, _| {
         Ok(Listing { entries: kvs.view.list(&key, caller.cred())? })
@@ -60,23 +62,25 @@ pub(super) fn check_size(key: &Key, size: u64, room: u64) -> Result<(), Error> {
 
 fn read(kvs: &mut Kvs, request: Read, caller: &Caller<Read>, cx: &mut Cx) -> Result<(), Error> {
     if request.wait {
+        // One write may end many waits at once.
+        caller.hold(|| request.limit.min(room_of(caller.cred())) as usize)?;
         let read = WaitingRead { request, caller: caller.clone() };
         kvs.serve(caller.key().clone(), Request::Read(read), Cause::default(), cx);
     } else {
-        cx.reply(caller, data(&kvs.view, &kvs.view.value(&request.key, caller.cred())?, &request)?);
+        cx.reply(caller, data(&kvs.view, &kvs.view.value(&request.key, caller.cred())?, &request, caller.cred())?);
     }
     Ok(())
 }
 
-fn data(view: &View, value: &Value, Read { key, offset, limit, .. }: &Read) -> Result<Data, Error> {
+fn data(view: &View, value: &Value, Read { key, offset, limit, .. }: &Read, cred: Cred) -> Result<Data, Error> {
     let size = value.size();
-    check_size(key, size.saturating_sub(*offset).min(*limit), MAX_ANSWER)?;
+    check_size(key, size.saturating_sub(*offset).min(*limit), room_of(cred))?;
     Ok(Data { bytes: view.reader.read(value, *offset, *limit).map_err(|error| error.context(key))?, size })
 }
 
 /// An answer to a module of this broker never becomes a message. To cut it short would lose the jobs that it is about.
-fn room_for(sender: &Sender) -> u64 {
-    if matches!(sender.0[..], [Hop::Module(..)]) { u64::MAX } else { MAX_ANSWER }
+fn room_for(caller: &Caller<ReadMany>) -> u64 {
+    if matches!(caller.sender().0[..], [Hop::Module(..)]) { u64::MAX } else { room_of(caller.cred()) }
 }
 
 fn read_many(view: &View, keys: &[Key], cred: Cred, mut room: u64) -> Values {
@@ -101,7 +105,10 @@ impl WaitingRead {
         match finder.find(key, LastLink::Follow, self.caller.cred()).and_then(|entry| entry.into_value(key)) {
             Ok(value) if value.size() <= *offset => return Fate::Waits,
             Err(error) if error.errno == Errno::ENOENT && !cause.unlinked && *offset == 0 => return Fate::Waits,
-            found => cx.respond(&self.caller, found.and_then(|value| data(finder.view, &value, &self.request))),
+            found => cx.respond(
+                &self.caller,
+                found.and_then(|value| data(finder.view, &value, &self.request, self.caller.cred())),
+            ),
         }
         Fate::Ended
     }

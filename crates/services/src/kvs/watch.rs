@@ -8,7 +8,7 @@
 use ferroflux_broker::{Access, Caller, Methods};
 use ferroflux_store::{Entry, Query, Reader, Touch, Value, Wanted};
 use ferroflux_wire::proto::kvs::{Found, Key, LookupFlags as Flags, TreeObject, Watch, WatchCancel};
-use ferroflux_wire::{Bytes, Errno, Error};
+use ferroflux_wire::{Body, Bytes, Errno, Error};
 
 use super::interest::Reach;
 use super::rounds::Rounds;
@@ -19,12 +19,16 @@ use super::{Cx, Kvs, classic};
 const WINDOW: u64 = 1 << 20;
 const MESSAGE_COST: u64 = 128;
 
+/// What a watch counts for against a guest at least. Each write is sent to every watch, so there must be few.
+const WATCH_BYTES: usize = 256 << 10;
+
 /// Every flag but 32, which is for commits.
 const KNOWN_FLAGS: u32 = 2047 & !32;
 
 pub(super) fn methods(methods: &mut Methods<Kvs>) {
     methods.defer(Access::Anyone, |kvs, Watch { key, namespace, flags }, caller, cx| {
         check_flags(flags, caller.is_streaming())?;
+        caller.hold(|| WATCH_BYTES)?;
         kvs.waiting.watches += 1;
         let watcher = Watcher {
             caller: caller.clone(),
@@ -109,7 +113,9 @@ impl Watcher {
                 Err(error) => self.miss(error, cx),
             };
         }
-        match found.and_then(|entry| classic::answer_at_once(finder.view, &entry, &self.key, wanted)) {
+        match found
+            .and_then(|entry| classic::answer_at_once(finder.view, &entry, &self.key, wanted, self.caller.cred()))
+        {
             Ok(Some(object)) => self.send_whole(object, cause, cx),
             Ok(None) => self.ask_writer(cause, rounds),
             Err(error) => self.miss(error, cx),
@@ -137,7 +143,11 @@ impl Watcher {
     fn send_whole(&mut self, object: TreeObject, cause: Cause, cx: &mut Cx) -> Fate {
         let repeats = cause.direct.is_some() && !self.flags.has(Flags::UNIQ) && !self.flags.has(Flags::FULL);
         if repeats || !matches!(&self.state, State::Whole(last) if *last == object) {
-            cx.reply(&self.caller, Found { val: Some(object.clone()) });
+            let found = Found { val: Some(object.clone()) };
+            if let Err(error) = self.caller.hold(|| found.encode().map_or(0, |bytes| bytes.len())) {
+                return self.reject(error, cx);
+            }
+            cx.reply(&self.caller, found);
             self.state = State::Whole(object);
         }
         match (self.flags.has(Flags::WATCH), self.caller.is_streaming()) {

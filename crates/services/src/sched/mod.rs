@@ -11,10 +11,10 @@ mod handshake;
 mod query;
 mod settings;
 
-use ferroflux_broker::{Config, Context, Hosted, Methods, ModuleSpec, Placement, Service, Step};
+use ferroflux_broker::{AccessPolicy, Config, Context, Hosted, Methods, ModuleSpec, Placement, Service, Step};
 use ferroflux_sched::Scheduler;
 use ferroflux_wire::proto::job_manager::Started;
-use ferroflux_wire::{Json, Matchtag};
+use ferroflux_wire::{Error, Json, Matchtag};
 use serde_json::json;
 
 use alloc::Outbox;
@@ -26,7 +26,7 @@ pub const MODULE: ModuleSpec = ModuleSpec {
     placement: Placement::Thread,
     tables: settings::TABLES,
     check: |config| Configured::read(config).map(drop),
-    ..ModuleSpec::new("sched", |setup| Ok(Hosted::boxed(Sched::new(Configured::read(&setup.config)?))))
+    ..ModuleSpec::new("sched", |setup| Ok(Hosted::boxed(Sched::new(&setup.config)?)))
 };
 
 type Cx = Context<Sched>;
@@ -35,6 +35,7 @@ type Task = Box<dyn FnOnce(&mut Scheduler, &mut Cx)>;
 
 struct Sched {
     configured: Configured,
+    access: AccessPolicy,
     /// `None` until the resources have been acquired.
     scheduler: Option<Scheduler>,
     /// Whether the scheduler knows all that jobs hold. Until it does, the job manager's requests are meant for its
@@ -55,9 +56,10 @@ struct Counters {
 }
 
 impl Sched {
-    fn new(configured: Configured) -> Sched {
-        Sched {
-            configured,
+    fn new(config: &Config) -> Result<Sched, Error> {
+        Ok(Sched {
+            configured: Configured::read(config)?,
+            access: AccessPolicy::read(config)?,
             scheduler: None,
             ready: false,
             hello: None,
@@ -65,7 +67,7 @@ impl Sched {
             awaiting_jobs: Vec::new(),
             outbox: Outbox::default(),
             counters: Counters::default(),
-        }
+        })
     }
 }
 
@@ -87,6 +89,7 @@ impl Service for Sched {
     }
 
     fn reconfigure(&mut self, config: &Config, cx: &mut Cx) {
+        self.access = AccessPolicy::read(config).unwrap_or_default();
         let Ok(configured) = Configured::read(config) else { return };
         let before = std::mem::replace(&mut self.configured, configured);
         if let Some(scheduler) = &mut self.scheduler {

@@ -2,8 +2,9 @@
 //! Questions to the scheduler: feasibility, its view of the resources, and why jobs wait.
 
 use ferroflux_broker::{Access, Caller, Methods};
-use ferroflux_format::Timestamp;
+use ferroflux_format::{JobId, Timestamp};
 use ferroflux_sched::Scheduler;
+use ferroflux_wire::proto::job_list::ListId;
 use ferroflux_wire::proto::sched::{
     Explain, Explanation, Feasibility, GetPoolUsage, GetReasons, PoolUsage, Reason, Reasons, ResourceStatus,
     ResourceView, RuledOut, Supply,
@@ -27,17 +28,35 @@ pub(super) fn serve(methods: &mut Methods<Sched>) {
         sched.answer_with_jobs(caller, cx, |scheduler, _| Ok(PoolUsage { pools: scheduler.pools_in_use() }))
     });
     // A listing does not wait for a scheduler that is not ready: no job waits there yet.
-    methods.answer(Access::Anyone, |sched, GetReasons { ids }, _, cx| {
+    methods.answer(Access::Owner, |sched, GetReasons { ids }, _, cx| {
         let reasons = sched.settled(cx).map_or(Vec::new(), |scheduler| scheduler.reasons(&ids, cx.now()));
         Ok(Reasons { jobs: reasons.into_iter().map(reason).collect() })
     });
-    methods.answer(Access::Anyone, |sched, Explain { id }, _, cx| {
-        let found = sched.settled(cx).and_then(|scheduler| scheduler.explain(id, cx.now()));
-        found.map(explanation).ok_or_else(|| Error::not_found(format_args!("job {id} is not waiting at the scheduler")))
+    methods.defer(Access::Anyone, |sched, Explain { id }, caller, cx| {
+        let Some(user) = sched.access.confinement(caller.cred()) else {
+            return sched.explain(id, cx).map(|found| cx.reply(caller, found));
+        };
+        // The scheduler does not know whose a job is. It explains first, so that this is what the guest's share pays.
+        let found = sched.explain(id, cx).map(|found| Explanation { ahead: Vec::new(), ..found })?;
+        let caller = caller.clone();
+        cx.call(ListId { id, attrs: vec!["userid".into()], state: None }, move |_, listed, cx| match listed {
+            Ok(listed) if listed.job.userid == user => cx.reply(&caller, found),
+            _ => cx.reject(&caller, not_waiting(id)),
+        });
+        Ok(())
     });
 }
 
+fn not_waiting(id: JobId) -> Error {
+    Error::not_found(format_args!("job {id} is not waiting at the scheduler"))
+}
+
 impl Sched {
+    fn explain(&mut self, id: JobId, cx: &mut Cx) -> Result<Explanation, Error> {
+        let found = self.settled(cx).and_then(|scheduler| scheduler.explain(id, cx.now()));
+        found.map(explanation).ok_or_else(|| not_waiting(id))
+    }
+
     /// Responds with what `answer` gives once the running jobs are known.
     pub(super) fn answer_with_jobs<R: Rpc>(
         &mut self,

@@ -5,6 +5,7 @@
 
 use std::fs;
 use std::io::ErrorKind;
+use std::os::unix::fs::{OpenOptionsExt, PermissionsExt};
 use std::path::PathBuf;
 
 use ferroflux_format::{JobId, Timestamp};
@@ -57,6 +58,10 @@ impl SqliteIndex {
     }
 
     fn open(&self) -> Result<Connection, IndexError> {
+        // Guests may be able to enter the directory. SQLite gives its other files the mode of this one, and reports a
+        // file that cannot be made.
+        let file = fs::File::options().append(true).create(true).mode(0o600).open(&self.path);
+        let _ = file.and_then(|file| file.set_permissions(fs::Permissions::from_mode(0o600)));
         let connection = Connection::open(&self.path)?;
         let (journal, sync) = if self.survives_power_cuts { ("WAL", "NORMAL") } else { ("MEMORY", "OFF") };
         connection.execute_batch(&format!(

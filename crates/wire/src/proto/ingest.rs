@@ -30,6 +30,8 @@ pub struct Accepted {
 ///
 /// The J of each job is `opening`, its own `middle`, and the `closing` of its kind, joined. The parts are cut as
 /// `ferroflux_jobspec::redact` says, so what is common is sent, checked and stored once. An error refuses every job.
+///
+/// Signed jobs share nothing. Their batch has no `opening` and no middles, and each job has a kind that is its whole J.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct SubmitBatch {
     /// The header, and the environment that all the jobs have.

@@ -203,9 +203,18 @@ pub enum Who {
     Thread,
 }
 
+/// The answer to [`ListTopics`].
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Topics {
+    /// Each topic of each module, `broker` among them. One that begins with `*` stands under the module's name.
+    pub modules: BTreeMap<String, Vec<String>>,
+}
+
 empty_body! {
     /// Lists the modules of a broker.
     List,
+    /// Ours: lists the topics of a broker and of its built-in modules.
+    ListTopics,
     /// Reads a module's statistics.
     StatsGet,
     /// Resets a module's counters.
@@ -214,12 +223,13 @@ empty_body! {
     Disconnect,
 }
 
-json_body!(Ping, Pong, Load, Reload, Remove, Report, Welcome, Listing, Debug, DebugFlags, Rusage);
+json_body!(Ping, Pong, Load, Reload, Remove, Report, Welcome, Listing, Topics, Debug, DebugFlags, Rusage);
 rpc!(Load => Empty, "module.load");
 rpc!(Reload => Empty, "module.reload");
 rpc!(Remove => Empty, "module.remove");
 rpc!(Report => Empty, "module.status");
 rpc!(List => Listing, "module.list");
+rpc!(ListTopics => Topics, "module.topics");
 rpc!(Debug => DebugFlags, "module.debug");
 rpc!(Rusage => Json, "*.rusage");
 rpc!(Ping => Pong, "*.ping");

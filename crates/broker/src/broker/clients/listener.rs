@@ -2,17 +2,15 @@
 //! The local socket, and the one byte with which a broker answers a new connection.
 
 use std::fs;
-use std::io::{ErrorKind, Read, Write};
+use std::io::{ErrorKind, Read};
 use std::os::unix::fs::{FileTypeExt, PermissionsExt};
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
-use ferroflux_format::UserId;
-use ferroflux_wire::{Cred, Errno, Error};
+use ferroflux_wire::{Errno, Error};
 use mio::net::{UnixListener, UnixStream};
 use mio::{Interest, Registry, Token};
 
-use super::Party;
 use crate::Level;
 use crate::broker::{Broker, Cx};
 
@@ -68,7 +66,7 @@ impl Broker {
     pub(in crate::broker) fn accept(&mut self, cx: &mut Cx) {
         for _ in 0..ACCEPTS_IN_A_TURN {
             let Some(listener) = &self.clients.listener.socket else { return };
-            match listener.accept().map(|(socket, _)| self.greet(socket)) {
+            match listener.accept().map(|(socket, _)| self.greet(socket, cx)) {
                 Ok(Ok(())) => self.clients.listener.failing = false,
                 Ok(Err(error)) => cx.log(Level::Warning, format_args!("refused a connection: {error}")),
                 Err(error) if error.kind() == ErrorKind::WouldBlock => return,
@@ -82,15 +80,5 @@ impl Broker {
             }
         }
         cx.after(Duration::ZERO, Broker::accept);
-    }
-
-    fn greet(&mut self, mut socket: UnixStream) -> Result<(), Error> {
-        let peer = ferroflux_sys::process::peer_of(&socket)?;
-        if UserId(peer.uid) != self.owner {
-            let _ = socket.write(&[Errno::EPERM.0 as u8]);
-            return Err(Error::denied(format_args!("user {} is not the instance owner", peer.uid)));
-        }
-        self.clients.add(socket, Party::Process(peer.pid), Cred::owner(self.owner))?;
-        Ok(())
     }
 }

@@ -8,6 +8,7 @@ mod accounts;
 mod calls;
 mod listener;
 mod methods;
+mod roles;
 pub(crate) mod stream;
 mod turns;
 
@@ -24,6 +25,7 @@ pub use listener::{Listener, connect};
 pub(super) use methods::methods;
 use mio::net::UnixStream;
 use mio::{Interest, Registry, Token};
+pub(super) use roles::Door;
 use rustc_hash::FxHashMap;
 use stream::{Progress, Stream};
 pub(super) use turns::takes_turns;
@@ -329,6 +331,9 @@ impl Broker {
             };
             if let Err(error) = verdict {
                 refusals.extend(message.answer(Err(error)));
+                continue;
+            }
+            if !connection.may_send(&message) {
                 continue;
             }
             message.cred = connection.vouch(message.cred);

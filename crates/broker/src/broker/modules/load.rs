@@ -67,7 +67,19 @@ impl Broker {
     pub(super) fn add_slot(&mut self, id: ModuleId, name: &str, body: Body, then: Then, cx: &Cx) {
         let (events, callees, dirty, debug_flags) = Default::default();
         let (name, status, last_input, waiters) = (name.into(), Status::Init, cx.now(), vec![(Phase::Start, then)]);
-        let slot = Slot { id, name, body, status, events, callees, dirty, last_input, debug_flags, waiters };
+        let slot = Slot {
+            id,
+            name,
+            body,
+            status,
+            topics: Vec::new(),
+            events,
+            callees,
+            dirty,
+            last_input,
+            debug_flags,
+            waiters,
+        };
         let order = |slot: &Slot| {
             let is_it = |spec: &ModuleSpec| slot.spec().is_some_and(|own| own.name == spec.name);
             self.specs.iter().position(is_it).unwrap_or(usize::MAX)
@@ -80,7 +92,7 @@ impl Broker {
     pub(super) fn attach(&mut self, id: ModuleId, interface: Result<Interface, Error>, cx: &mut Cx) {
         let Some(slot) = self.modules.get(id) else { return };
         let registered = interface.and_then(|Interface { topics, events }| {
-            slot.events = events;
+            (slot.topics, slot.events) = (topics.clone(), events);
             let services = topics.iter().filter_map(|(topic, _)| topic.split('.').next()).filter(|name| *name != "*");
             services.chain([&*slot.name]).try_for_each(|service| self.routes.add(service, Provider::Module(id)))
         });

@@ -4,7 +4,9 @@
 use std::path::{Path, PathBuf};
 
 use ferroflux_format::Rank;
-use ferroflux_wire::proto::module::{Debug, DebugFlags, DebugOp, Entry, List, Listing, Load, Reload, Remove, Report};
+use ferroflux_wire::proto::module::{
+    Debug, DebugFlags, DebugOp, Entry, List, ListTopics, Listing, Load, Reload, Remove, Report, Topics,
+};
 use ferroflux_wire::{Empty, Errno, Error, Rpc};
 
 use super::{Body, Slot, Then, outside};
@@ -39,6 +41,11 @@ pub(in crate::broker) fn methods(methods: &mut Methods<Broker>) {
     });
     methods.answer(Access::Anyone, |broker, List, _, cx| {
         Ok(Listing { mods: broker.modules.slots.iter().map(|slot| broker.entry(slot, cx)).collect() })
+    });
+    methods.answer(Access::Owner, |broker, ListTopics, _, _| {
+        let names = |topics: &[(&str, Access)]| topics.iter().map(|(topic, _)| (*topic).to_owned()).collect();
+        let loaded = broker.modules.slots.iter().map(|slot| (slot.name.to_string(), names(&slot.topics)));
+        Ok(Topics { modules: loaded.chain([("broker".into(), names(&broker.modules.own_topics))]).collect() })
     });
     methods.answer(Access::Owner, |broker, Debug { name, op, flags }, _, _| {
         let own = &mut broker.named(&name)?.debug_flags;

@@ -17,7 +17,7 @@ use threads::{Notice, Threads};
 
 use super::tracking::Callees;
 use super::{Broker, Cx};
-use crate::{Effect, Input, Module, ModuleSpec, Phase};
+use crate::{Access, Effect, Input, Module, ModuleSpec, Phase};
 
 /// The number of one load of a module. It is never used again.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -43,6 +43,7 @@ struct Slot {
     name: Arc<str>,
     body: Body,
     status: Status,
+    topics: Vec<(&'static str, Access)>,
     events: Vec<&'static str>,
     callees: Callees,
     /// It has had input since its last flush.
@@ -72,6 +73,8 @@ impl Slot {
 /// The modules of a broker, in the order in which they start.
 pub struct Modules {
     slots: Vec<Slot>,
+    /// Those of the broker's built-in methods.
+    pub own_topics: Vec<(&'static str, Access)>,
     last_id: ModuleId,
     threads: Threads,
     /// Kept for its allocation.
@@ -80,7 +83,13 @@ pub struct Modules {
 
 impl Modules {
     pub fn new(waker: Option<Waker>) -> Modules {
-        Modules { slots: Vec::new(), last_id: ModuleId::OWN, threads: Threads::new(waker), spare_effects: Vec::new() }
+        Modules {
+            slots: Vec::new(),
+            own_topics: Vec::new(),
+            last_id: ModuleId::OWN,
+            threads: Threads::new(waker),
+            spare_effects: Vec::new(),
+        }
     }
 
     fn get(&mut self, id: ModuleId) -> Option<&mut Slot> {
@@ -165,6 +174,7 @@ impl Broker {
             match notice {
                 Notice::Built(result) => self.attach(id, result, cx),
                 Notice::Effects(mut effects) => self.carry_out(id, &mut effects, cx),
+                Notice::Worked(outcome) if id == ModuleId::OWN => cx.collect(self, outcome),
                 Notice::Worked(outcome) => self.give(id, Input::Worked(outcome), cx),
             }
         }

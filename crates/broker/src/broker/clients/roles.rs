@@ -1,0 +1,115 @@
+// SPDX-License-Identifier: MPL-2.0
+//! Who may connect, the credentials that the socket gives them, and what a party other than the owner may send (RFC 12).
+
+use std::io::Write;
+
+use ferroflux_format::UserId;
+use ferroflux_wire::{Cred, Errno, Error, Kind, Message, Roles};
+use mio::net::UnixStream;
+use rustc_hash::FxHashMap;
+
+use super::{Connection, Party};
+use crate::broker::{Broker, Cx};
+use crate::{AccessPolicy, Level};
+
+/// The most connections of one guest that wait for the user database.
+const MAX_WAITING: usize = 256;
+
+/// The site's policy, and the connections whose roles are being looked up.
+#[derive(Default)]
+pub struct Door {
+    pub policy: AccessPolicy,
+    /// Each with its process.
+    waiting: FxHashMap<UserId, Vec<(UnixStream, u32)>>,
+}
+
+impl Connection {
+    /// Whether the broker takes a message from this party, whose credentials it has not yet been given.
+    ///
+    /// A response or an event is believed by whoever gets it, so a guest sends only requests. The enclosing instance
+    /// may be another user's, and is only heard when it has been asked.
+    pub(super) fn may_send(&self, message: &Message) -> bool {
+        match self.party {
+            Party::Enclosing => self.traffic.open.awaits(message),
+            Party::Process(_) | Party::Module => self.cred.is_owner() || matches!(message.kind, Kind::Request { .. }),
+        }
+    }
+}
+
+fn turn_away(mut socket: UnixStream, error: Error) -> Error {
+    let _ = socket.write(&[error.errno.0 as u8]);
+    error
+}
+
+impl Broker {
+    /// The credentials of a user, but for the roles that the user database decides.
+    fn cred_of(&self, user: UserId) -> Result<Cred, Error> {
+        let policy = &self.door.policy;
+        if user == self.owner || (user == UserId(0) && policy.allow_root_owner) {
+            Ok(Cred::owner(user))
+        } else if policy.allow_guest_user {
+            Ok(Cred::guest(user))
+        } else {
+            Err(Error::denied(format_args!("user {user} is not the instance owner, and guests are not allowed")))
+        }
+    }
+
+    /// Admits or refuses a new connection.
+    pub(super) fn greet(&mut self, socket: UnixStream, cx: &mut Cx) -> Result<(), Error> {
+        let peer = ferroflux_sys::process::peer_of(&socket)?;
+        let user = UserId(peer.uid);
+        let Some(admins) = self.door.policy.admins().filter(|_| self.cred_of(user) == Ok(Cred::guest(user))) else {
+            return self.let_in(socket, peer.pid, user, Roles::NONE);
+        };
+        let (admins, waiting) = (admins.clone(), self.door.waiting.entry(user).or_default());
+        if waiting.len() == MAX_WAITING {
+            let cause = format_args!("the user database has not said which roles user {user} has");
+            return Err(turn_away(socket, Error::new(Errno::EAGAIN, cause)));
+        }
+        waiting.push((socket, peer.pid));
+        if waiting.len() == 1 {
+            cx.offload(
+                move || if admins.include(user) { Roles::ADMIN } else { Roles::NONE },
+                move |broker, roles, cx| {
+                    for (socket, pid) in broker.door.waiting.remove(&user).unwrap_or_default() {
+                        if let Err(error) = broker.let_in(socket, pid, user, roles) {
+                            cx.log(Level::Warning, format_args!("refused a connection: {error}"));
+                        }
+                    }
+                },
+            );
+        }
+        Ok(())
+    }
+
+    fn let_in(&mut self, socket: UnixStream, pid: u32, user: UserId, more: Roles) -> Result<(), Error> {
+        match self.cred_of(user) {
+            Ok(cred) => self.clients.add(socket, Party::Process(pid), Cred { roles: cred.roles.with(more), ..cred })?,
+            Err(error) => return Err(turn_away(socket, error)),
+        };
+        Ok(())
+    }
+
+    /// Follows the `[access]` table of the configuration, and ends the connections that it no longer allows.
+    pub(in crate::broker) fn adopt_access(&mut self, cx: &mut Cx) {
+        let policy = AccessPolicy::read(&self.config).unwrap_or_default();
+        if policy == self.door.policy {
+            return;
+        }
+        let before = std::mem::replace(&mut self.door.policy, policy);
+        let admins_changed = before.admins() != self.door.policy.admins();
+        if before.allow_guest_user != self.door.policy.allow_guest_user
+            && let Err(error) = self.directories.admit_guests(self.door.policy.allow_guest_user)
+        {
+            cx.log(Level::Error, error.context("cannot change who may reach the socket"));
+        }
+        let is_void = |cred: Cred| {
+            self.cred_of(cred.userid) != Ok(Cred { roles: cred.roles.without(Roles::ADMIN), ..cred })
+                || (admins_changed && cred.roles.contains(Roles::ADMIN))
+        };
+        let void = self.clients.connections.iter().filter(|(_, connection)| is_void(connection.cred));
+        for id in void.map(|(id, _)| *id).collect::<Vec<_>>() {
+            self.close_client(id, Some("[access] no longer gives it its roles".into()), cx);
+        }
+    }
+}

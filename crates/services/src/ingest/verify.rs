@@ -1,0 +1,84 @@
+// SPDX-License-Identifier: MPL-2.0
+//! Checks signatures, which means asking MUNGE, on another thread.
+//!
+//! Each user has a line of their own, and the users take turns, so nobody waits for many signatures of another's and
+//! the owner's unsigned jobs wait for none. One turn runs at a time: a MUNGE that hangs then holds only one thread.
+
+use std::collections::VecDeque;
+use std::time::SystemTime;
+
+use bytes::Bytes;
+use ferroflux_broker::{Context, Level};
+use ferroflux_format::UserId;
+use ferroflux_sign::{Purpose, SignError};
+use ferroflux_wire::Error;
+
+use super::Ingest;
+use super::submission::Submission;
+
+/// The most signatures in one turn.
+const TURN: usize = 64;
+
+/// The submissions of one user that have signatures to check.
+struct Line {
+    user: UserId,
+    /// Each with the jobs that are still to be checked: their places in it, and their J.
+    submissions: VecDeque<(Submission, VecDeque<(usize, Bytes)>)>,
+}
+
+/// The lines, which a guest's share of the service bounds.
+#[derive(Default)]
+pub struct Verifier {
+    /// While `is_busy`, it is the turn of the first.
+    lines: VecDeque<Line>,
+    is_busy: bool,
+}
+
+impl Verifier {
+    pub fn is_idle(&self) -> bool {
+        self.lines.is_empty()
+    }
+
+    pub fn push(&mut self, user: UserId, submission: Submission, envelopes: VecDeque<(usize, Bytes)>) {
+        match self.lines.iter_mut().find(|line| line.user == user) {
+            Some(line) => line.submissions.push_back((submission, envelopes)),
+            None => self.lines.push_back(Line { user, submissions: [(submission, envelopes)].into() }),
+        }
+    }
+}
+
+/// The site's settings are read each time, so a change to them needs no reload.
+fn verify(envelopes: &[Bytes], owner: UserId) -> Vec<Result<(), SignError>> {
+    let settings = ferroflux_sign::Settings::load();
+    let one = |envelope: &Bytes| {
+        settings.as_ref().map_err(Clone::clone)?.verify(envelope, Purpose::Job, owner, SystemTime::now()).map(drop)
+    };
+    envelopes.iter().map(one).collect()
+}
+
+impl Ingest {
+    /// Begins the next turn, unless one is under way.
+    pub(super) fn verify_next(&mut self, cx: &mut Context<Self>) {
+        let Some(line) = self.verifier.lines.front().filter(|_| !self.verifier.is_busy) else { return };
+        let unchecked = line.submissions.iter().flat_map(|(_, envelopes)| envelopes);
+        let (envelopes, owner): (Vec<_>, _) = (unchecked.take(TURN).map(|(_, j)| j.clone()).collect(), self.owner);
+        self.verifier.is_busy = true;
+        cx.offload(move || verify(&envelopes, owner), Ingest::end_turn);
+    }
+
+    fn end_turn(&mut self, verdicts: Vec<Result<(), SignError>>, cx: &mut Context<Self>) {
+        self.verifier.is_busy = false;
+        let Some(mut line) = self.verifier.lines.pop_front() else { return };
+        for verdict in verdicts {
+            let Some((submission, envelopes)) = line.submissions.front_mut() else { break };
+            if let (Some((index, _)), Err(cause)) = (envelopes.pop_front(), verdict) {
+                cx.log(Level::Notice, format_args!("refused a job of user {}: {cause}", line.user));
+                submission.refuse_job(index, Error::denied(cause));
+            }
+            if let Some((submission, _)) = line.submissions.pop_front_if(|(_, envelopes)| envelopes.is_empty()) {
+                self.line_up(submission, cx);
+            }
+        }
+        self.verifier.lines.extend((!line.submissions.is_empty()).then_some(line));
+    }
+}
