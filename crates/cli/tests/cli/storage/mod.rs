@@ -3,4 +3,5 @@
 
 mod commands;
 mod durability;
+mod formats;
 mod protocol;
