@@ -9,6 +9,7 @@ mod front;
 mod instance;
 mod listing;
 mod output;
+mod patience;
 mod python;
 mod remote;
 mod resource;

@@ -19,10 +19,12 @@ use rustix::net::{self, RecvFlags, SendFlags};
 
 use crate::Uri;
 use crate::probe::Probe;
+use crate::vigil::Vigil;
 
 const READ_BYTES: usize = 256 << 10;
 
-/// A connection to a broker. When it is lost, every method fails with `ECONNRESET`.
+/// A connection to a broker. When it is lost, every method fails with `ECONNRESET`, but see
+/// [`Client::outlast_restarts`].
 pub struct Client {
     pub(crate) socket: UnixStream,
     carrier: Option<Child>,
@@ -32,6 +34,10 @@ pub struct Client {
     probe: Probe,
     pub(crate) inbox: VecDeque<Message>,
     pub(crate) last_tag: Matchtag,
+    /// The next byte is a broker's greeting.
+    awaits_greeting: bool,
+    pub(crate) uri: Option<Uri>,
+    pub(crate) vigil: Option<Box<Vigil>>,
 }
 
 impl Client {
@@ -52,6 +58,7 @@ impl Client {
             let (socket, carrier) = uri.open()?;
             let mut client = Client::over(socket, carrier);
             client.probe = Probe::from_env()?;
+            client.uri = Some(uri.clone());
             let mut verdict = [0];
             client.socket.read_exact(&mut verdict).map_err(|_| lost())?;
             match Errno(verdict[0].into()) {
@@ -68,7 +75,33 @@ impl Client {
     pub(crate) fn over(socket: UnixStream, carrier: Option<Child>) -> Client {
         let (decoder, unsent, probe, inbox) = Default::default();
         let (scratch, last_tag) = (Vec::with_capacity(READ_BYTES), Matchtag::NONE);
-        Client { socket, carrier, decoder, scratch, unsent, probe, inbox, last_tag }
+        Client {
+            socket,
+            carrier,
+            decoder,
+            scratch,
+            unsent,
+            probe,
+            inbox,
+            last_tag,
+            awaits_greeting: false,
+            uri: None,
+            vigil: None,
+        }
+    }
+
+    /// Goes on over a new socket, without waiting for its greeting.
+    pub(crate) fn redial(&mut self, socket: UnixStream, carrier: Option<Child>) {
+        (self.socket, self.carrier, self.decoder, self.awaits_greeting) = (socket, carrier, Decoder::default(), true);
+    }
+
+    /// Ends the connection, with all that was not sent.
+    pub(crate) fn hang_up(&mut self) {
+        self.unsent.clear();
+        let _ = self.socket.shutdown(std::net::Shutdown::Both);
+        if let Some(mut carrier) = self.carrier.take() {
+            let _ = carrier.kill().and_then(|()| carrier.wait());
+        }
     }
 
     /// Sends a message, after any that were queued.
@@ -79,12 +112,33 @@ impl Client {
 
     /// Holds a message back, so that many go out in one write. Sending, receiving and [`Client::flush`] release it.
     pub fn queue_message(&mut self, message: &Message) -> Result<(), Error> {
+        if !self.is_away() {
+            self.encode(message)?;
+        }
+        if let Some(vigil) = &mut self.vigil {
+            vigil.note(message);
+            self.fail_if_away(message.tag());
+        }
+        Ok(())
+    }
+
+    pub(crate) fn encode(&mut self, message: &Message) -> Result<(), Error> {
         codec::encode(&self.probe.outgoing(message), &mut self.unsent)
             .map_err(|error| Error::new(Errno::EMSGSIZE, error))
     }
 
     /// Sends the messages that were queued.
     pub fn flush(&mut self) -> Result<(), Error> {
+        while !self.unsent.is_empty() {
+            let result = self.write();
+            // What the broker said last decides whether it can come back, and what must be repeated.
+            while result.is_err() && self.vigil.is_some() && self.read(RecvFlags::DONTWAIT) == Ok(true) {}
+            self.settle(result)?;
+        }
+        Ok(())
+    }
+
+    fn write(&mut self) -> Result<(), Error> {
         let mut sent = 0;
         let result = loop {
             if sent == self.unsent.len() {
@@ -137,17 +191,20 @@ impl Client {
                 return Ok(None);
             }
             seen = self.inbox.len();
-            let Some(deadline) = deadline else {
-                self.read(RecvFlags::empty())?;
-                continue;
-            };
-            let left = deadline.saturating_duration_since(Instant::now());
-            expired = left.is_zero();
-            if !expired {
-                self.poll(PollFlags::IN, Some(left));
-            }
-            self.read(RecvFlags::DONTWAIT)?;
+            let left = deadline.map(|deadline| deadline.saturating_duration_since(Instant::now()));
+            expired = left.is_some_and(|left| left.is_zero());
+            if self.is_away() { self.await_return(left) } else { self.read_within(left) }?;
+            self.flush()?;
         }
+    }
+
+    /// Reads once.
+    pub(crate) fn read_within(&mut self, timeout: Option<Duration>) -> Result<(), Error> {
+        if timeout.is_some_and(|timeout| !timeout.is_zero()) {
+            self.poll(PollFlags::IN, timeout);
+        }
+        let result = self.read(if timeout.is_some() { RecvFlags::DONTWAIT } else { RecvFlags::empty() });
+        self.settle(result.map(drop))
     }
 
     /// Whether a message has been read from the descriptor and not yet received.
@@ -161,20 +218,27 @@ impl Client {
         let _ = poll(&mut [PollFd::new(&self.socket, events)], timeout.as_ref());
     }
 
-    fn read(&mut self, flags: RecvFlags) -> Result<(), Error> {
+    /// Gives whether there was anything to read.
+    fn read(&mut self, flags: RecvFlags) -> Result<bool, Error> {
         self.scratch.clear();
         match net::recv(&self.socket, spare_capacity(&mut self.scratch), flags) {
-            Err(Os::AGAIN | Os::INTR) => Ok(()),
-            Ok((0, _)) | Err(_) => Err(lost()),
-            Ok(_) => self
-                .decoder
-                .feed(&self.scratch, |message| self.inbox.push_back(self.probe.incoming(message)))
-                .map_err(Error::protocol),
+            Err(Os::AGAIN | Os::INTR) => return Ok(false),
+            Ok((0, _)) | Err(_) => return Err(lost()),
+            Ok(_) => {}
         }
+        let (greeting, bytes) = self.scratch.split_at(std::mem::take(&mut self.awaits_greeting).into());
+        if greeting.iter().any(|&verdict| verdict != 0) {
+            return Err(lost());
+        }
+        let take = |message| match &mut self.vigil {
+            Some(vigil) => vigil.arrivals.push(self.probe.incoming(message)),
+            None => self.inbox.push_back(self.probe.incoming(message)),
+        };
+        self.decoder.feed(bytes, take).map(|()| true).map_err(Error::protocol)
     }
 }
 
-fn lost() -> Error {
+pub(crate) fn lost() -> Error {
     Error::new(Errno::ECONNRESET, "the connection to the instance was lost")
 }
 
@@ -187,7 +251,7 @@ impl AsFd for Client {
 
 impl Drop for Client {
     fn drop(&mut self) {
-        let _ = self.flush();
+        let _ = self.write();
         if let Some(mut carrier) = self.carrier.take() {
             // The relay ends when its input does, after it has passed on what was sent.
             let _ = self.socket.shutdown(std::net::Shutdown::Both);

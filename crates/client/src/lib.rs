@@ -18,6 +18,7 @@
 //! | Publish and receive events | [`Client::subscribe`] |
 //! | Offer a service | [`Client::offer`] |
 //! | Reach another instance | [`Locator`], [`Client::connect_to`] |
+//! | Go on through a restart of the instance | [`Client::outlast_restarts`] |
 //! | Share an event loop with other sources | [`Client::try_recv`] |
 //!
 //! The examples need an instance: `flux start cargo test --doc -p ferroflux-client` runs them.
@@ -41,6 +42,7 @@ mod service;
 mod sign;
 mod submit;
 mod uri;
+mod vigil;
 
 pub use connection::Client;
 pub use ferroflux_format::Rank;

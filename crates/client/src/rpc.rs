@@ -182,6 +182,7 @@ impl Client {
 
     /// Sends a service's cancel request for a stream, and discards what the stream still brings.
     pub fn cancel<R: Rpc>(&mut self, pending: &Pending<R>, cancel: &impl Rpc) -> Result<(), Error> {
+        self.abandon(pending.tag);
         self.send(cancel)?;
         while !self.recv_matching(|message| pending.matches(message))?.is_last_response() {}
         Ok(())

@@ -45,7 +45,8 @@ impl Signer {
 
 /// Whether a socket leads straight to a broker of this user's, and not to `flux proxy` or to ssh.
 fn is_own_broker(socket: &UnixStream) -> bool {
-    let is_proxy = |path: &std::path::Path| path.to_string_lossy().contains("/flux-proxy-");
+    let is_proxy =
+        |path: &std::path::Path| path.to_string_lossy().contains(&format!("/{}", crate::Uri::PROXY_DIRECTORY));
     socket.peer_addr().is_ok_and(|address| address.as_pathname().is_some_and(|path| !is_proxy(path)))
         && ferroflux_sys::process::peer_of(socket).is_ok_and(|peer| UserId(peer.uid) == this_user())
 }

@@ -1,11 +1,14 @@
 // SPDX-License-Identifier: MPL-2.0
 //! Submitting jobs, one at a time or in batches.
 
-use ferroflux_format::JobId;
+use std::hash::{BuildHasher, RandomState};
+
+use ferroflux_format::{JobId, Timestamp};
 use ferroflux_jobspec::{Environment, Jobspec, redact};
 use ferroflux_sign::parts;
 use ferroflux_wire::job::{Flags, Urgency};
-use ferroflux_wire::proto::ingest::{JobKind, Submit, SubmitBatch};
+use ferroflux_wire::proto::ingest::{JobKind, Submit, SubmitBatch, Ticket};
+use ferroflux_wire::proto::job_manager::GetReceipt;
 use ferroflux_wire::{Errno, Error, Message};
 
 use crate::sign::this_user;
@@ -57,6 +60,8 @@ pub struct Batch {
 pub struct SentBatch {
     pending: Pending<SubmitBatch>,
     request: SubmitBatch,
+    /// How often the instance had gone away before.
+    outages: u32,
 }
 
 /// The jobs of a batch, each with a whole J that is signed.
@@ -161,21 +166,51 @@ impl Client {
         let request = std::mem::replace(&mut batch.request, empty);
         batch.last_sent = request.kinds.last().cloned().or(batch.last_sent.take());
         batch.bytes = 0;
-        let request = if signer.is_owner() { request } else { signed(request, &signer)? };
-        Ok(SentBatch { pending: self.send(&request)?, request })
+        self.send_request(if signer.is_owner() { request } else { signed(request, &signer)? })
+    }
+
+    fn send_request(&mut self, mut request: SubmitBatch) -> Result<SentBatch, Error> {
+        let outages = self.outages();
+        request.ticket = outages.map(|_| Ticket(Timestamp::now(), RandomState::new().hash_one(std::process::id())));
+        Ok(SentBatch { pending: self.send(&request)?, request, outages: outages.unwrap_or(0) })
     }
 
     /// Waits for what became of each job of a batch, in order. Wait for batches in the order in which they were sent.
-    pub fn wait_batch(
+    pub fn wait_batch(&mut self, sent: SentBatch) -> Result<Vec<Result<JobId, Error>>, Error> {
+        let verdicts = self.wait_verdicts(&sent);
+        let is_whole = verdicts.as_ref().is_ok_and(|verdicts| verdicts.iter().all(Result::is_ok));
+        match sent.request.ticket {
+            Some(ticket) if !is_whole && self.was_interrupted(sent.outages)? => self.complete(sent.request, ticket),
+            _ => verdicts,
+        }
+    }
+
+    /// Learns which jobs of a batch were accepted before the instance went away, and submits the others.
+    fn complete(&mut self, mut request: SubmitBatch, ticket: Ticket) -> Result<Vec<Result<JobId, Error>>, Error> {
+        let in_doubt = |error: Error| error.context("cannot tell whether the last jobs were submitted");
+        let mut known = self.call(&GetReceipt { ticket }).map_err(in_doubt)?.ids;
+        known.resize(request.jobs.len(), None);
+        request.jobs =
+            request.jobs.into_iter().zip(&known).filter(|(_, id)| id.is_none()).map(|(job, _)| job).collect();
+        let mut rest = Vec::new().into_iter();
+        if !request.jobs.is_empty() {
+            let sent = self.send_request(request)?;
+            rest = self.wait_batch(sent)?.into_iter();
+        }
+        Ok(known.into_iter().filter_map(|id| id.map(Ok).or_else(|| rest.next())).collect())
+    }
+
+    fn wait_verdicts(
         &mut self,
-        SentBatch { pending, request }: SentBatch,
+        SentBatch { pending, request, .. }: &SentBatch,
     ) -> Result<Vec<Result<JobId, Error>>, Error> {
-        match self.wait(&pending) {
+        match self.wait(pending) {
             Ok(verdicts) if verdicts.jobs.len() == request.jobs.len() => {
                 Ok(verdicts.jobs.into_iter().map(Into::into).collect())
             }
             Ok(_) => Err(Error::protocol("the instance did not answer for every job of a batch")),
-            Err(error) if error.errno == Errno::ENOSYS => self.submit_singly(&request),
+            // Jobs that go one by one have no ticket, so they must not go to an instance that may restart.
+            Err(error) if error.errno == Errno::ENOSYS && !self.is_durable() => self.submit_singly(request),
             Err(error) => Err(error),
         }
     }

@@ -31,6 +31,10 @@ pub enum Uri {
 }
 
 impl Uri {
+    /// How the name of the directory that holds the socket of a `flux proxy` begins.
+    #[doc(hidden)]
+    pub const PROXY_DIRECTORY: &str = "flux-proxy-";
+
     /// The address in `FLUX_URI`, if that is set.
     pub fn from_env() -> Result<Option<Uri>, Error> {
         let text = env::var_os("FLUX_URI").filter(|text| !text.is_empty());
@@ -47,6 +51,12 @@ impl Uri {
         match self {
             Uri::Local(path) | Uri::Ssh { path, .. } => path,
         }
+    }
+
+    /// Whether it is the socket of a `flux proxy`, which is never made a second time.
+    pub(crate) fn is_proxy(&self) -> bool {
+        let directory = self.path().parent().and_then(Path::file_name);
+        directory.is_some_and(|name| name.to_string_lossy().starts_with(Uri::PROXY_DIRECTORY))
     }
 
     /// The same socket, taken to be on this host.

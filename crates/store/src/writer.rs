@@ -7,7 +7,7 @@ use std::mem;
 use std::sync::Arc;
 
 use ferroflux_wire::proto::content::HashAlgorithm;
-use ferroflux_wire::proto::kvs::{Key, Op, PRIMARY, TreeObject};
+use ferroflux_wire::proto::kvs::{Identity, Key, Op, PRIMARY, TreeObject};
 use ferroflux_wire::{Cred, Error};
 use smol_str::SmolStr;
 
@@ -18,7 +18,7 @@ use crate::log::{Appender, Item};
 use crate::stage::{SharedPieces, Spill};
 use crate::tree::{Directory, Encoder, Entry, Link, Value, Verbatim};
 use crate::view::{Namespace, View};
-use crate::{Options, catalog, path};
+use crate::{Options, catalog, objects, path};
 
 /// The tree is spilled after this many edits, which bounds the memory that it takes.
 const SPILL_EDITS: usize = if cfg!(test) { 20 } else { 1 << 13 };
@@ -109,6 +109,12 @@ impl Writer {
     /// The hash that names blobs. It is fixed when the store is made.
     pub fn hash(&self) -> HashAlgorithm {
         self.appender.log.manifest.hash
+    }
+
+    /// What tells this store from any other. It gives away nothing of the id, which salts the log's checksums.
+    pub fn identity(&self) -> Identity {
+        let store = objects::digest(HashAlgorithm::Sha256, self.appender.log.manifest.id.as_bytes()).to_string();
+        Identity { store, durable: self.is_durable() }
     }
 
     /// Whether commits are synced.

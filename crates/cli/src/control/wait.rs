@@ -35,7 +35,7 @@ pub struct Wait {
 
 impl Run for Wait {
     fn run(self) -> Result<ExitCode> {
-        let (mut flux, mut code) = (Client::connect()?, ExitCode::SUCCESS);
+        let (mut flux, mut code) = (crate::patience::connect()?, ExitCode::SUCCESS);
         loop {
             let Reaped { id, success, errstr } =
                 match flux.call(&job_manager::Wait { id: self.id.unwrap_or(JobId::ANY) }) {

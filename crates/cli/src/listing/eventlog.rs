@@ -70,8 +70,11 @@ pub struct Eventlog {
 impl Run for Eventlog {
     fn run(self) -> Result<ExitCode> {
         let Eventlog { log, follow } = self;
-        let (mut flux, mut printer, mut out) =
-            (Client::connect()?, log.events.printer(), BufWriter::new(io::stdout().lock()));
+        let (mut flux, mut printer, mut out) = (
+            if follow { crate::patience::connect()? } else { Client::connect()? },
+            log.events.printer(),
+            BufWriter::new(io::stdout().lock()),
+        );
         let mut print = |lines: &[u8]| -> Result<()> {
             eventlog::lines(lines)
                 .try_for_each(|line| printer.write(line, &mut out))
@@ -126,7 +129,7 @@ impl Run for WaitEvent {
         let deadline = self.timeout.and_then(|timeout| Instant::now().checked_add(timeout.0));
         let timed_out =
             |error: &anyhow::Error| error.downcast_ref::<Error>().is_some_and(|error| error.errno == Errno::ETIMEDOUT);
-        match self.wait(&mut Client::connect()?, deadline) {
+        match self.wait(&mut crate::patience::connect()?, deadline) {
             Ok(true) => Ok(ExitCode::SUCCESS),
             Ok(false) => bail!("event '{}' never received: the eventlog has ended", self.event),
             Err(error) if timed_out(&error) => bail!("wait-event timeout on event '{}'", self.event),

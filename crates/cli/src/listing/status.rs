@@ -37,7 +37,7 @@ pub struct Status {
 impl Run for Status {
     fn run(self) -> Result<ExitCode> {
         let mut largest = 0;
-        for (&id, history) in self.ids.iter().zip(follow_to_the_end(&mut Client::connect()?, &self.ids)?) {
+        for (&id, history) in self.ids.iter().zip(follow_to_the_end(&mut crate::patience::connect()?, &self.ids)?) {
             let outcome = &history.fold.outcome;
             let chosen_code = self.exception_exit_code.filter(|_| outcome.exception.is_some());
             largest = largest.max(chosen_code.unwrap_or(outcome.exit_code()));

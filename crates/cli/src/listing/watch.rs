@@ -58,7 +58,7 @@ impl Run for Watch {
     const USAGE_EXIT_CODE: u8 = 2;
 
     fn run(self) -> Result<ExitCode> {
-        let (mut flux, mut console) = (Client::connect()?, Console::new());
+        let (mut flux, mut console) = (crate::patience::connect()?, Console::new());
         let ids = if self.ids.is_empty() { self.search(&mut flux)? } else { self.ids };
         if self.verbose > 0 {
             warning!("flux-watch: Watching {} job{}", ids.len(), if ids.len() == 1 { "" } else { "s" });

@@ -57,7 +57,7 @@ impl Run for Alloc {
         if self.job.dry_run {
             return job.print().map(|()| ExitCode::SUCCESS);
         }
-        let mut flux = Client::connect()?;
+        let mut flux = crate::patience::connect()?;
         let id = job.submit(&mut flux)?;
         if !self.bg {
             return AttachOptions::for_submitter(&self.job).attach(&mut flux, id);

@@ -4,7 +4,6 @@
 use std::process::ExitCode;
 
 use anyhow::Result;
-use ferroflux_client::Client;
 use ferroflux_format::Idset;
 
 use super::attach::AttachOptions;
@@ -42,7 +41,7 @@ impl Run for RunJob {
         if self.job.dry_run {
             return job.print().map(|()| ExitCode::SUCCESS);
         }
-        let mut flux = Client::connect()?;
+        let mut flux = crate::patience::connect()?;
         let id = job.submit(&mut flux)?;
         AttachOptions { stdin_ranks, wait_event: self.wait_event, ..AttachOptions::for_submitter(&self.job) }
             .attach(&mut flux, id)

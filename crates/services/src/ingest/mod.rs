@@ -138,8 +138,9 @@ impl Ingest {
         caller: &Caller<SubmitBatch>,
         cx: &mut Context<Self>,
     ) -> Result<(), Error> {
+        let ticket = request.ticket;
         let jobs = check::batch(request, self.submitter(caller.cred()), &self.settings)?;
-        self.enqueue(Submission::new(Client::Batch(caller.clone()), jobs), cx);
+        self.enqueue(Submission::new(Client::Batch(caller.clone(), ticket), jobs), cx);
         Ok(())
     }
 
@@ -189,7 +190,8 @@ impl Ingest {
             return self.answer(receipts, |_| None, cx);
         }
         self.handed_over += 1;
-        cx.to(Rank::LEADER).call(SubmitJobs { jobs }, |ingest, answer, cx| {
+        let tickets = receipts.iter().filter_map(submission::Receipt::ticket).collect();
+        cx.to(Rank::LEADER).call(SubmitJobs { jobs, tickets }, |ingest, answer, cx| {
             ingest.handed_over -= 1;
             match answer {
                 Ok(submitted) => {

@@ -8,8 +8,8 @@ use bytes::Bytes;
 use ferroflux_broker::{Caller, Context};
 use ferroflux_format::{JobId, UserId};
 use ferroflux_jobspec::Demand;
-use ferroflux_wire::proto::ingest::{Accepted, Submit, SubmitBatch, Verdict, Verdicts};
-use ferroflux_wire::proto::job_manager::NewJob;
+use ferroflux_wire::proto::ingest::{Accepted, Submit, SubmitBatch, Ticket, Verdict, Verdicts};
+use ferroflux_wire::proto::job_manager::{self, NewJob};
 use ferroflux_wire::{Errno, Error};
 
 use super::check::Candidate;
@@ -18,7 +18,7 @@ use super::{Feasible, Ingest};
 /// Who waits for the answer, and in which form.
 pub enum Client {
     Single(Caller<Submit>),
-    Batch(Caller<SubmitBatch>),
+    Batch(Caller<SubmitBatch>, Option<Ticket>),
 }
 
 /// A request whose jobs have been checked.
@@ -31,6 +31,15 @@ pub struct Submission {
 pub struct Receipt {
     client: Client,
     jobs: Vec<Result<JobId, Error>>,
+}
+
+impl Receipt {
+    /// What the job manager is to remember of the request, if its submitter may ask again.
+    pub fn ticket(&self) -> Option<(UserId, Ticket, job_manager::Receipt)> {
+        let Client::Batch(caller, Some(ticket)) = &self.client else { return None };
+        let ids = self.jobs.iter().map(|job| job.as_ref().ok().copied()).collect();
+        Some((caller.cred().userid, *ticket, job_manager::Receipt { ids }))
+    }
 }
 
 impl Submission {
@@ -98,7 +107,7 @@ impl Ingest {
                 Client::Single(caller) => {
                     results.for_each(|result| cx.respond(&caller, result.map(|id| Accepted { id })))
                 }
-                Client::Batch(caller) => cx.reply(&caller, Verdicts { jobs: results.map(Verdict::from).collect() }),
+                Client::Batch(caller, _) => cx.reply(&caller, Verdicts { jobs: results.map(Verdict::from).collect() }),
             }
         }
     }

@@ -70,7 +70,7 @@ impl Rig {
 
     fn record(&mut self) -> Vec<NewJob> {
         let mut recorded = Vec::new();
-        self.serve(|SubmitJobs { jobs }| {
+        self.serve(|SubmitJobs { jobs, .. }| {
             recorded = jobs;
             Ok(Submitted::default())
         });
@@ -114,6 +114,7 @@ fn batch(kinds: &[Jobspec]) -> SubmitBatch {
         opening: parts::opening(&redact::head(&variable("HOME", "/h")), OWNER),
         kinds: kinds.iter().map(kind).collect(),
         jobs: (0..kinds.len()).map(|index| (index, middle(index))).collect(),
+        ticket: None,
     }
 }
 
@@ -145,7 +146,7 @@ fn equal_demands_are_judged_once_and_each_job_has_its_own_verdict() {
     rig.judge(Ok(Empty));
     rig.judge(Err(Error::invalid("too big")));
     let mut recorded = Vec::new();
-    rig.serve(|SubmitJobs { jobs }| {
+    rig.serve(|SubmitJobs { jobs, .. }| {
         recorded = jobs;
         Ok(Submitted { refused: vec![Refusal::new(recorded[2].id, Error::invalid("over a limit"))] })
     });

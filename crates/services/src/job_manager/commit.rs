@@ -12,12 +12,13 @@ use std::time::Duration;
 use bytes::Bytes;
 use ferroflux_broker::Caller;
 use ferroflux_format::JobId;
-use ferroflux_wire::proto::job_manager::{Change, Detail, SubmitJobs, Submitted};
+use ferroflux_wire::proto::job_manager::{Change, Detail, Receipt, SubmitJobs, Submitted};
 use ferroflux_wire::proto::kvs::{Apply, Op, Piece, Value};
 use ferroflux_wire::proto::log::Level;
 use ferroflux_wire::{Error, Rpc};
 use rustc_hash::FxHashSet;
 
+use super::receipt::Claim;
 use super::{Cx, JobManager, Task, ledger, record};
 
 const RETRY_DELAY: Duration = Duration::from_secs(1);
@@ -33,6 +34,7 @@ pub(super) struct NewRecord {
 #[derive(Default)]
 pub(super) struct Batch {
     pub records: Vec<NewRecord>,
+    pub receipts: Vec<(Claim, Receipt)>,
     pub changes: Vec<Change>,
     /// Writes that follow from no event.
     pub ops: Vec<Op>,
@@ -46,12 +48,13 @@ pub(super) struct Batch {
 
 impl Batch {
     fn is_empty(&self) -> bool {
-        let Batch { records: _, changes, ops, reaped, chores, submissions, tasks } = self;
+        let Batch { records: _, receipts: _, changes, ops, reaped, chores, submissions, tasks } = self;
         changes.len() + ops.len() + reaped.len() + chores.len() + submissions.len() + tasks.len() == 0
     }
 
     fn append(&mut self, later: Batch) {
         self.records.extend(later.records);
+        self.receipts.extend(later.receipts);
         self.changes.extend(later.changes);
         self.ops.extend(later.ops);
         self.reaped.extend(later.reaped);
@@ -146,6 +149,7 @@ impl JobManager {
         }
         batch.append(mem::take(&mut self.commits.next));
         let refused: Vec<JobId> = batch.records.drain(..).map(|record| record.id).collect();
+        batch.receipts.drain(..).for_each(|(claim, _)| self.receipts.take_back(claim));
         batch.submissions.drain(..).for_each(|(caller, _)| cx.reject(&caller, error.clone()));
         self.commits.next = batch;
         refused.iter().rev().for_each(|&id| self.take_back(id, cx));

@@ -2,15 +2,15 @@
 //! The ledger: one KVS value that lists every job, and how each inactive one ended.
 //!
 //! With it a restart reads only the records of active jobs. It changes in the same transactions as the eventlogs, and
-//! says nothing that they don't, but for which results have been reaped and what housekeeping holds. If it is missing,
-//! as after a restore, it is rebuilt from them. It is a row of JSON on each line, and is written afresh once most of
-//! it is out of date.
+//! says nothing that they don't, but for which results have been reaped, what housekeeping holds and which batch made
+//! which jobs. If it is missing, as after a restore, it is rebuilt from them. It is a row of JSON on each line, and is
+//! written afresh once most of it is out of date.
 
 use std::borrow::Cow;
 
-use ferroflux_format::{JobId, eventlog};
+use ferroflux_format::{JobId, Timestamp, eventlog};
 use ferroflux_wire::job::{Event, Flags};
-use ferroflux_wire::proto::job_manager::Change;
+use ferroflux_wire::proto::job_manager::{Change, Receipt};
 use ferroflux_wire::proto::kvs::Op;
 use serde::{Deserialize, Serialize};
 
@@ -18,6 +18,7 @@ use super::JobManager;
 use super::commit::Batch;
 use super::history::Finished;
 use super::lease::Lease;
+use super::receipt::Claim;
 
 pub(super) const KEY: &str = "ferroflux.job-manager.ledger";
 
@@ -35,6 +36,10 @@ pub(super) enum Row<'a> {
     Purged(Cow<'a, [JobId]>),
     /// This is now what housekeeping holds after this job.
     Chore(JobId, Option<Lease>),
+    /// This batch made these jobs.
+    Receipt(Claim, Cow<'a, Receipt>),
+    /// Receipts up to this time may be missing.
+    Horizon(Timestamp),
 }
 
 impl Row<'_> {
@@ -84,9 +89,17 @@ impl JobManager {
                 Row::Done(id, Cow::Borrowed(finished), self.waiters.has_result(id)).write(&mut text);
             }
             Row::New(self.jobs.keys().copied().collect()).write(&mut text);
+            Row::Horizon(self.receipts.horizon).write(&mut text);
+            self.receipts
+                .iter()
+                .for_each(|(claim, receipt)| Row::Receipt(claim, Cow::Borrowed(receipt)).write(&mut text));
         } else {
             Row::New(batch.records.iter().map(|record| record.id).collect()).write(&mut text);
             Row::Reaped(Cow::Borrowed(&batch.reaped)).write(&mut text);
+            batch
+                .receipts
+                .iter()
+                .for_each(|(claim, receipt)| Row::Receipt(*claim, Cow::Borrowed(receipt)).write(&mut text));
         }
         let chores = if afresh { &self.hooks.chores.keys().copied().collect() } else { &batch.chores };
         chores.iter().for_each(|&id| Row::Chore(id, self.lease_of_chore(id)).write(&mut text));

@@ -25,6 +25,7 @@ mod process;
 mod purge;
 mod queue;
 mod quota;
+mod receipt;
 mod record;
 mod resize;
 mod restart;
@@ -79,6 +80,7 @@ struct JobManager {
     ending: shutdown::Ending,
     commits: commit::Commits,
     intake: submit::Intake,
+    receipts: receipt::Receipts,
     accounts: access::Accounts,
     quotas: quota::Quotas,
     dependencies: depend::Dependencies,
@@ -107,6 +109,7 @@ impl JobManager {
             ending: shutdown::Ending::new(setup),
             commits: commit::Commits::default(),
             intake: submit::Intake::default(),
+            receipts: receipt::Receipts::new(setup.statedir.is_some()),
             accounts: access::Accounts::default(),
             quotas: quota::Quotas::default(),
             dependencies: depend::Dependencies::default(),
@@ -129,6 +132,7 @@ impl Service for JobManager {
     fn methods(methods: &mut Methods<Self>) {
         let topics = &mut Topics(methods);
         submit::serve(topics);
+        receipt::serve(topics);
         control::serve(topics);
         update::serve(topics);
         resize::serve(topics);

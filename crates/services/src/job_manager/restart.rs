@@ -96,6 +96,8 @@ impl JobManager {
                     self.intake.max_id = self.intake.max_id.max(id);
                     self.history.add(id, finished.into_owned());
                 }
+                Ok(Row::Receipt(claim, receipt)) => self.receipts.keep(claim, receipt.into_owned()),
+                Ok(Row::Horizon(time)) => self.receipts.horizon = self.receipts.horizon.max(time),
                 Ok(Row::Reaped(ids)) => ids.iter().for_each(|&id| self.waiters.drop_result(id)),
                 Ok(Row::Purged(ids)) => {
                     ids.iter().for_each(|&id| self.history.remove(id));
@@ -134,6 +136,7 @@ impl JobManager {
                 } else if let Ok(id) = below.parse() {
                     manager.restart.get_or_insert_default().unread.insert(id);
                     manager.commits.ledger.invalidate();
+                    manager.receipts.horizon = cx.now();
                 }
             }
             let restart = manager.restart.get_or_insert_default();

@@ -10,8 +10,10 @@ use ferroflux_broker::{Access, Caller};
 use ferroflux_format::{JobId, Timestamp, UserId};
 use ferroflux_jobspec::{Demand, Summary};
 use ferroflux_wire::job::{Event, State};
-use ferroflux_wire::proto::job_manager::{Detail, GetInfo, Info, NewJob, Refusal, SubmitJobs, Submitted};
+use ferroflux_wire::proto::ingest::Ticket;
+use ferroflux_wire::proto::job_manager::{Detail, GetInfo, Info, NewJob, Receipt, Refusal, SubmitJobs, Submitted};
 use ferroflux_wire::{Errno, Error};
+use rustc_hash::FxHashSet;
 
 use super::commit::NewRecord;
 use super::job::{Interner, Job};
@@ -35,12 +37,14 @@ pub(super) struct Intake {
 struct Submission {
     caller: Caller<SubmitJobs>,
     jobs: Vec<NewJob>,
+    tickets: Vec<(UserId, Ticket, Receipt)>,
 }
 
 pub(super) fn serve(topics: &mut Topics) {
     topics.query(Access::Anyone, |manager, GetInfo, _, _| Ok(Info { max_jobid: manager.intake.max_id }));
-    topics.defer(Access::Owner, |manager, SubmitJobs { jobs }, caller, cx| {
-        manager.intake.waiting.push_back(Submission { caller: caller.clone(), jobs });
+    topics.defer(Access::Owner, |manager, SubmitJobs { jobs, mut tickets }, caller, cx| {
+        tickets.retain(|_| manager.receipts.are_wanted());
+        manager.intake.waiting.push_back(Submission { caller: caller.clone(), jobs, tickets });
         manager.take_submissions(cx);
         Ok(())
     });
@@ -84,17 +88,27 @@ impl JobManager {
         }
     }
 
-    fn admit(&mut self, Submission { caller, jobs }: Submission, mut refusals: Refusals, cx: &mut Cx) {
+    fn admit(&mut self, Submission { caller, jobs, mut tickets }: Submission, mut refusals: Refusals, cx: &mut Cx) {
         if let Err(error) = self.ending.check_open().and_then(|()| self.commits.check_writable()) {
             return cx.reject(&caller, error);
         }
         self.intake.last_arrival = cx.now().max(self.intake.last_arrival + Duration::from_micros(1));
+        for (.., late) in tickets.extract_if(.., |(user, ticket, _)| self.receipts.get((*ticket, *user)).is_some()) {
+            let error = Error::new(Errno::EALREADY, "the ticket of this submission has been used");
+            refusals.extend(late.ids.into_iter().flatten().map(|id| (id, error.clone())));
+        }
         let mut refused = Vec::new();
         for job in jobs {
             let id = job.id;
             if let Some(error) = refusals.remove(&id).or_else(|| self.admit_job(job, cx).err()) {
                 refused.push(Refusal::new(id, error));
             }
+        }
+        let refused_ids: FxHashSet<_> = refused.iter().map(|refusal| refusal.id).collect();
+        for (user, ticket, mut receipt) in tickets {
+            receipt.ids.iter_mut().for_each(|id| _ = id.take_if(|id| refused_ids.contains(id)));
+            self.receipts.keep((ticket, user), receipt.clone());
+            self.commits.next.receipts.push(((ticket, user), receipt));
         }
         self.commits.next.submissions.push((caller, Submitted { refused }));
     }

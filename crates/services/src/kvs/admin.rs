@@ -11,7 +11,7 @@ use ferroflux_format::UserId;
 use ferroflux_store::{Collection, LiveCheck, OWNER, Transaction, Writer};
 use ferroflux_wire::proto::content;
 use ferroflux_wire::proto::kvs::{
-    Check, Collect, Collected, CreateScratch, Export, Exported, ExportedItem, Op, Scratch,
+    Check, Collect, Collected, CreateScratch, Export, Exported, ExportedItem, Identify, Op, Scratch,
 };
 use ferroflux_wire::{Errno, Error, Sender};
 
@@ -40,6 +40,7 @@ pub(super) fn methods(methods: &mut Methods<Kvs>) {
         kvs.export(walk, caller.clone(), cx);
         Ok(())
     });
+    methods.answer(Access::Anyone, |kvs, Identify, _, _| Ok(kvs.life.identity.clone()));
     methods.defer(Access::Owner, create_scratch);
     methods.defer(Access::Owner, collect);
     methods.defer(Access::Owner, |kvs, Check, caller, _| {

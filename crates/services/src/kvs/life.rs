@@ -17,7 +17,7 @@ use ferroflux_store::{Export, Options, Writer};
 use ferroflux_wire::Error;
 use ferroflux_wire::proto::broker::{AttrGet, AttrSet};
 use ferroflux_wire::proto::content::HashAlgorithm;
-use ferroflux_wire::proto::kvs::{Op, PRIMARY};
+use ferroflux_wire::proto::kvs::{Identity, Op, PRIMARY};
 use ferroflux_wire::proto::log::Level;
 use serde::Deserialize;
 
@@ -52,6 +52,7 @@ impl Settings {
 
 pub(super) struct Life {
     pub owner: UserId,
+    pub identity: Identity,
     hash: HashAlgorithm,
     settings: Settings,
     /// Where `auto` dumps are kept.
@@ -69,7 +70,15 @@ enum Ending {
 
 impl Life {
     pub fn new(writer: &Writer, settings: Settings, owner: UserId, dumps: PathBuf) -> Life {
-        Life { owner, hash: writer.hash(), settings, dumps, checkpoint_timer: None, ending: Ending::Running }
+        Life {
+            owner,
+            identity: writer.identity(),
+            hash: writer.hash(),
+            settings,
+            dumps,
+            checkpoint_timer: None,
+            ending: Ending::Running,
+        }
     }
 }
 

@@ -22,7 +22,7 @@ use crate::log::{self, Appender, Item};
 use crate::tree::{Content, Part, Value};
 use crate::{Transaction, Writer, catalog, stage};
 
-fn digest(algorithm: HashAlgorithm, bytes: &[u8]) -> Blobref {
+pub(crate) fn digest(algorithm: HashAlgorithm, bytes: &[u8]) -> Blobref {
     match algorithm {
         HashAlgorithm::Sha1 => Blobref::Sha1(sha1::Sha1::digest(bytes).into()),
         HashAlgorithm::Sha256 => Blobref::Sha256(sha2::Sha256::digest(bytes).into()),

@@ -1,7 +1,7 @@
 // SPDX-License-Identifier: MPL-2.0
 //! Submitting jobs: the topics of `job-ingest`.
 
-use ferroflux_format::JobId;
+use ferroflux_format::{JobId, Timestamp};
 use serde::{Deserialize, Serialize};
 
 use crate::job::{Flags, Urgency};
@@ -40,7 +40,14 @@ pub struct SubmitBatch {
     pub kinds: Vec<JobKind>,
     /// Each job: an index into `kinds`, and the middle of its J, which holds its own variables.
     pub jobs: Vec<(usize, String)>,
+    /// With this, the submitter can ask what became of the jobs if the answer is lost.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub ticket: Option<Ticket>,
 }
+
+/// Names one [`SubmitBatch`] among all of a user's: the time by the submitter's clock, and a random number.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub struct Ticket(pub Timestamp, pub u64);
 
 /// What some jobs of a [`SubmitBatch`] have in common.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]

@@ -6,7 +6,6 @@ use std::process::ExitCode;
 use std::time::Instant;
 
 use anyhow::{Context, Result, bail};
-use ferroflux_client::Client;
 use ferroflux_format::duration::Fsd;
 use ferroflux_wire::proto::job_manager;
 use ferroflux_wire::{Errno, Rpc};
@@ -23,7 +22,7 @@ struct Patience {
 
 impl Patience {
     fn call<R: Rpc>(&self, request: &R, awaited: &str) -> Result<R::Reply> {
-        let (mut flux, began) = (Client::connect()?, Instant::now());
+        let (mut flux, began) = (crate::patience::connect()?, Instant::now());
         loop {
             let pending = flux.send(request)?;
             let left = self.timeout.and_then(Fsd::limit).map(|limit| limit.saturating_sub(began.elapsed()));

@@ -24,6 +24,8 @@ pub struct Forwarder {
     /// The job's shell, once the instance has been found to lack our topic.
     shell: Option<Shell>,
     unanswered: Option<(Matchtag, Stdin)>,
+    /// The piece whose answer was lost when the instance went away.
+    in_doubt: Option<Stdin>,
     has_ended: bool,
 }
 
@@ -31,7 +33,7 @@ impl Forwarder {
     /// Begins by closing the input of the tasks that are not among `ranks`.
     pub fn start(flux: &mut Client, id: JobId, ranks: Option<Idset>, task_count: u32) -> Result<Forwarder, Error> {
         let others = ranks.as_ref().map(|ranks| Idset::below(task_count).difference(ranks));
-        let mut forwarder = Forwarder { id, ranks, shell: None, unanswered: None, has_ended: false };
+        let mut forwarder = Forwarder { id, ranks, shell: None, unanswered: None, in_doubt: None, has_ended: false };
         if others.as_ref().is_some_and(|others| !others.is_empty()) {
             forwarder.send(flux, Stdin { id, ranks: others, data: Bytes::new(), eof: true })?;
         }
@@ -40,7 +42,7 @@ impl Forwarder {
 
     /// Whether the next piece should be read.
     pub fn is_hungry(&self) -> bool {
-        !self.has_ended && self.unanswered.is_none()
+        !self.has_ended && self.unanswered.is_none() && self.in_doubt.is_none()
     }
 
     /// Reads and sends what standard input has ready. One that can't be read has ended.
@@ -64,6 +66,11 @@ impl Forwarder {
         let (Some((_, piece)), Err(error)) = (self.unanswered.take(), answer.into_result::<Empty>()) else {
             return Ok(());
         };
+        if error.errno == Errno::ECONNRESET {
+            let is_safe = piece.data.is_empty();
+            self.in_doubt = is_safe.then_some(piece);
+            return if is_safe { Ok(()) } else { Err(error.context("the last piece may not have arrived")) };
+        }
         if error.errno == Errno::ENOSYS && self.shell.is_none() && shell.is_some() {
             self.shell = shell.cloned();
             return self.send(flux, piece);
@@ -72,6 +79,11 @@ impl Forwarder {
         // The job is over, or reads a file, or has had the end of its input from someone else.
         let is_expected = [Errno::ENOENT, Errno::ENOSYS, Errno::EROFS, Errno::EPIPE].contains(&error.errno);
         if is_expected || piece.data.is_empty() { Ok(()) } else { Err(error) }
+    }
+
+    /// Sends again what was cut off by a restart of the instance.
+    pub fn repeat(&mut self, flux: &mut Client) -> Result<(), Error> {
+        self.in_doubt.take().map_or(Ok(()), |piece| self.send(flux, piece))
     }
 
     fn send(&mut self, flux: &mut Client, piece: Stdin) -> Result<(), Error> {

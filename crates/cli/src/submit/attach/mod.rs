@@ -36,7 +36,7 @@ pub struct Attach {
 
 impl Run for Attach {
     fn run(self) -> Result<ExitCode> {
-        self.options.attach(&mut Client::connect()?, self.id)
+        self.options.attach(&mut crate::patience::connect()?, self.id)
     }
 }
 

@@ -27,6 +27,8 @@ use crate::submit::taskmap::ShellStart;
 
 /// How often to redraw the status line, and to look whether we have come to the foreground.
 const TICK: Timespec = Timespec { tv_sec: 1, tv_nsec: 0 };
+/// How often to look for an instance that is away.
+const QUICK_TICK: Timespec = Timespec { tv_sec: 0, tv_nsec: 50_000_000 };
 
 /// One attachment to one job.
 pub struct Session<'a> {
@@ -48,6 +50,8 @@ pub struct Session<'a> {
     printer: Printer,
     console: Console,
     raw_mode: Option<RawMode>,
+    /// The terminal is to be raw again once the instance is back.
+    was_raw: bool,
 }
 
 impl<'a> Session<'a> {
@@ -68,6 +72,7 @@ impl<'a> Session<'a> {
             printer: Printer::new(options.label_io.then(String::new), !options.quiet),
             console: Console::new(),
             raw_mode: None,
+            was_raw: false,
         })
     }
 
@@ -75,8 +80,10 @@ impl<'a> Session<'a> {
     pub fn run(mut self) -> Result<u8> {
         while !self.is_over() {
             // Signals and input get their turn after each read of the socket, however much output there is.
-            if !self.flux.has_buffered() && self.wait()? == Reaction::Detach {
-                return self.say(format!("flux-job: detached; job {} goes on", self.id)).map(|()| 0);
+            if !self.flux.has_buffered()
+                && let Reaction::Detach(code) = self.wait()?
+            {
+                return self.say(format!("flux-job: detached; job {} goes on", self.id)).map(|()| code);
             }
             if let Some(message) = self.flux.try_recv()? {
                 self.accept(message)?;
@@ -106,20 +113,22 @@ impl<'a> Session<'a> {
     fn wait(&mut self) -> Result<Reaction> {
         self.status.draw(self.flux, self.id, &self.job, &mut self.console)?;
         self.console.flush()?;
+        self.follow_outage(self.flux.is_away())?;
         self.flux.flush()?;
         if self.flux.has_buffered() {
             return Ok(Reaction::None);
         }
-        let wants_input = self.input.as_ref().is_some_and(Forwarder::is_hungry);
+        let is_away = self.flux.is_away();
+        let wants_input = !is_away && self.input.as_ref().is_some_and(Forwarder::is_hungry);
         let stdin = io::stdin();
         let sources = [
             (wants_input && !terminal::is_in_background()).then(|| stdin.as_fd()),
             self.signals.as_ref().map(AsFd::as_fd),
-            Some(self.flux.as_fd()),
+            (!is_away).then(|| self.flux.as_fd()),
         ];
         let mut polled: Vec<_> = sources.iter().flatten().map(|source| PollFd::new(source, PollFlags::IN)).collect();
         let ticks = self.status.is_active() || (wants_input && sources[0].is_none());
-        match poll(&mut polled, ticks.then_some(&TICK)) {
+        match poll(&mut polled, if is_away { Some(&QUICK_TICK) } else { ticks.then_some(&TICK) }) {
             Ok(_) | Err(rustix::io::Errno::INTR) => {}
             Err(error) => return Err(error.into()),
         }
@@ -131,13 +140,27 @@ impl<'a> Session<'a> {
         if has_signal { self.take_signals() } else { Ok(Reaction::None) }
     }
 
+    /// Gives the terminal back while the instance is away, so that Ctrl-C works, and sends input that has waited.
+    fn follow_outage(&mut self, is_away: bool) -> Result<()> {
+        if is_away {
+            self.was_raw |= self.raw_mode.take().is_some();
+        } else {
+            if std::mem::take(&mut self.was_raw) {
+                self.raw_mode = RawMode::enter();
+                self.send_size()?;
+            }
+            self.input.as_mut().map_or(Ok(()), |input| input.repeat(self.flux))?;
+        }
+        Ok(())
+    }
+
     fn take_signals(&mut self) -> Result<Reaction> {
         let Some(signals) = &mut self.signals else { return Ok(Reaction::None) };
         for reaction in signals.serve(self.flux, self.id, self.job.has_started()) {
             match reaction {
                 Reaction::Say(message) => self.say(format!("flux-job: {message}"))?,
                 Reaction::Resize if self.raw_mode.is_some() => self.send_size()?,
-                Reaction::Detach => return Ok(Reaction::Detach),
+                Reaction::Detach(_) => return Ok(reaction),
                 Reaction::Resize | Reaction::None => {}
             }
         }

@@ -23,8 +23,8 @@ pub enum Reaction {
     Say(String),
     /// The terminal has another size.
     Resize,
-    /// Exit, and leave the job as it is.
-    Detach,
+    /// Exit with this code, and leave the job as it is.
+    Detach(u8),
 }
 
 /// Cancels a job.
@@ -56,7 +56,9 @@ impl Signals {
         let is_second_key = self.last_interrupt.is_some_and(|time| time.elapsed() < SECOND_KEY_WITHIN);
         let done = match signum {
             SIGWINCH => return Reaction::Resize,
-            SIGTSTP if is_second_key => return Reaction::Detach,
+            SIGTSTP if is_second_key => return Reaction::Detach(0),
+            // Nothing can reach the job, and the user must be able to stop waiting.
+            SIGINT | SIGTERM | SIGHUP | SIGALRM if flux.is_away() => return Reaction::Detach(128 + signum as u8),
             SIGTSTP => signal::kill(std::process::id(), SIGSTOP).map_err(Error::from),
             SIGINT if is_second_key => cancel(flux, id, "interrupted by ctrl-C"),
             SIGINT => {

@@ -124,7 +124,9 @@ impl Sweep {
             console.show_progress(total, self.many.jps);
         }
         let settings = sender::Settings { program, quiet: self.job.quiet, numbered: self.many.cc.is_some() };
-        let mut sender = Sender::new(Client::connect()?, console, settings, self.goal());
+        let goal = self.goal();
+        let flux = if goal.is_some() { crate::patience::connect()? } else { Client::connect()? };
+        let mut sender = Sender::new(flux, console, settings, goal);
         let sent = rows.into_iter().try_for_each(|row| {
             self.each_copy(&mut builder, command, row.as_ref(), |Member { job, row, copy, .. }| {
                 let sinks = self.sinks(&Fill::new(row, copy), sender.console())?;

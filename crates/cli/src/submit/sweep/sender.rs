@@ -76,6 +76,8 @@ pub struct Sender {
     /// Where to report each job of the batch.
     sinks: Vec<Sinks>,
     under_way: VecDeque<(SentBatch, Vec<Sinks>)>,
+    /// How often the instance had gone away when no batch was left from before that.
+    outages: u32,
     waits: bool,
     watcher: Watcher,
 }
@@ -92,6 +94,7 @@ impl Sender {
             environments,
             sinks: Vec::new(),
             under_way: VecDeque::new(),
+            outages: 0,
             waits: goal.is_some(),
             watcher: Watcher::new(goal.unwrap_or_default()),
         }
@@ -138,7 +141,13 @@ impl Sender {
         if !self.batch.is_empty() {
             self.under_way.push_back((self.flux.send_batch(&mut self.batch)?, std::mem::take(&mut self.sinks)));
         }
-        self.collect(BATCHES_UNDER_WAY - 1)
+        self.collect(BATCHES_UNDER_WAY - 1)?;
+        // The batches that a restart has cut off must be sent again before a later one is.
+        if self.flux.outages().is_some_and(|outages| outages > self.outages) {
+            self.collect(0)?;
+            self.outages = self.flux.outages().unwrap_or(0);
+        }
+        Ok(())
     }
 
     /// Reports the oldest batches until only `left` are under way.

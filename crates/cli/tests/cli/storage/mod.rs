@@ -5,3 +5,4 @@ mod commands;
 mod durability;
 mod formats;
 mod protocol;
+mod restarts;

@@ -1,7 +1,8 @@
 // SPDX-License-Identifier: MPL-2.0
 //! What is acknowledged is durable: slow and full disks, crashes, and the ledger.
 
-use ferroflux_wire::proto::job_manager::{GetInfo, Purge, QueueStart, QueueStatus, Wait};
+use ferroflux_wire::proto::ingest::Ticket;
+use ferroflux_wire::proto::job_manager::{GetInfo, GetReceipt, Purge, QueueStart, QueueStatus, Receipt, Wait};
 use proptest::prelude::*;
 
 use super::*;
@@ -10,7 +11,7 @@ use super::*;
 fn nothing_is_told_before_it_is_committed() {
     let mut rig = Rig::new("");
     rig.disk = Disk::Slow;
-    let tag = rig.send_as(CLIENT, SubmitJobs { jobs: vec![plain(1)] });
+    let tag = rig.send_as(CLIENT, SubmitJobs { jobs: vec![plain(1)], ..Default::default() });
     assert!(rig.answers(tag).is_empty() && rig.sent.is_empty());
     rig.sync();
     assert_eq!((rig.answers(tag).len(), rig.take_sent()), (1, vec!["sched.alloc 1".into()]));
@@ -28,7 +29,7 @@ fn a_full_disk_refuses_new_jobs_and_loses_no_event() {
     rig.disk = Disk::Full;
     let jobs = vec![dependent(2, &["string:a?type=out", "afterok:1"]), dependent(3, &["string:a", "singleton"])];
     for jobs in [jobs, vec![plain(4)]] {
-        assert_eq!(rig.call(SubmitJobs { jobs }).unwrap_err().errno, Errno::ENOSPC);
+        assert_eq!(rig.call(SubmitJobs { jobs, ..Default::default() }).unwrap_err().errno, Errno::ENOSPC);
     }
     rig.finish(1, 0);
     rig.pass(5);
@@ -40,6 +41,37 @@ fn a_full_disk_refuses_new_jobs_and_loses_no_event() {
     assert_eq!(rig.states(1..=5), "INNNS");
     rig.crash();
     assert_eq!(rig.manager.service.stats()["active_jobs"], 1);
+}
+
+#[test]
+fn a_receipt_tells_exactly_which_jobs_a_batch_made_or_that_it_cannot() {
+    let ticket = |id| Ticket(Timestamp::from_secs(id), 7);
+    let batch = |id| SubmitJobs {
+        jobs: vec![plain(id), dependent(id + 1, &["afterok:9999"])],
+        tickets: vec![(OWNER, ticket(id), Receipt { ids: vec![None, Some(JobId(id)), Some(JobId(id + 1))] })],
+    };
+    let ask = |rig: &mut Rig, id| rig.call(GetReceipt { ticket: ticket(id) }).map(|receipt| receipt["ids"].clone());
+    let mut rig = Rig::new("");
+    rig.call(batch(10)).unwrap();
+    rig.disk = Disk::Slow;
+    rig.send_as(CLIENT, batch(20));
+    rig.crash();
+    assert_eq!((ask(&mut rig, 10), ask(&mut rig, 20)), (Ok(json!([null, 10, null])), Ok(json!([]))));
+
+    // The batch that was asked about arrives late, and another meets a full disk.
+    rig.call(batch(20)).unwrap();
+    rig.disk = Disk::Full;
+    rig.call(batch(30)).unwrap_err();
+    rig.disk = Disk::Working;
+    rig.pass(1);
+    assert_eq!((rig.states([10, 20, 30]).as_str(), ask(&mut rig, 30)), ("SNN", Ok(json!([]))));
+
+    (4..20).for_each(|number| drop(rig.call(batch(number * 10)).unwrap()));
+    rig.manager.service.commits.ledger.invalidate();
+    rig.submit([plain(500)]);
+    rig.crash();
+    assert_eq!(ask(&mut rig, 190), Ok(json!([null, 190, null])));
+    assert_eq!(ask(&mut rig, 10).unwrap_err().errno, Errno::ERANGE);
 }
 
 #[test]
@@ -189,7 +221,7 @@ proptest! {
             match next {
                 Move::Submit(dependencies) => {
                     let jobs = vec![dependent(submissions.len() as u64 + 1, dependencies)];
-                    submissions.push(rig.send_as(CLIENT, SubmitJobs { jobs }));
+                    submissions.push(rig.send_as(CLIENT, SubmitJobs { jobs, ..Default::default() }));
                 }
                 Move::Cancel(id) => _ = rig.send_as(CLIENT, cancel(id)),
                 Move::Serve => serve(&mut rig, &mut started),

@@ -67,7 +67,7 @@ fn host(config: &str) -> Hosted<JobManager> {
         attributes: Arc::default(),
         config: Config::from_text(config).unwrap().into(),
     };
-    Hosted::new(JobManager::new(&setup).unwrap())
+    Hosted::new(JobManager { receipts: receipt::Receipts::new(true), ..JobManager::new(&setup).unwrap() })
 }
 
 /// A job of one core, with these system attributes.
@@ -275,7 +275,8 @@ impl Rig {
     /// Submits jobs, and returns why each that was refused was.
     #[track_caller]
     fn submit(&mut self, jobs: impl IntoIterator<Item = NewJob>) -> Vec<String> {
-        let submitted: Submitted = from_value(self.call(SubmitJobs { jobs: Vec::from_iter(jobs) }).unwrap()).unwrap();
+        let submitted: Submitted =
+            from_value(self.call(SubmitJobs { jobs: Vec::from_iter(jobs), ..Default::default() }).unwrap()).unwrap();
         submitted.refused.into_iter().map(|refusal| refusal.into_error().text).collect()
     }
 

@@ -9,16 +9,37 @@ use ferroflux_jobspec::{Demand, Dependency, Summary};
 use serde::{Deserialize, Serialize};
 
 use crate::job::{Flags, Urgency};
+use crate::proto::ingest::Ticket;
 use crate::proto::kvs::Piece;
 use crate::{Errno, Error, empty_body, json_body, rpc};
 
 /// Ours: takes jobs that ingest has validated. It is answered once those that were not refused are committed. An
 /// error refuses them all.
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct SubmitJobs {
     /// The jobs, in the order in which they were submitted.
     pub jobs: Vec<NewJob>,
+    /// The batches among them that came with a ticket, each with its submitter.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub tickets: Vec<(UserId, Ticket, Receipt)>,
 }
+
+/// Ours: asks which jobs of the caller's batch were accepted. From then on the batch is refused, should it still be on
+/// its way, so the others can be sent again. It fails with `ERANGE` if the batch is too old to tell.
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+pub struct GetReceipt {
+    /// The ticket of the batch.
+    pub ticket: Ticket,
+}
+
+/// What a batch came to.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Receipt {
+    /// For each of its jobs, the id if it was accepted. It is empty if the batch never arrived.
+    pub ids: Vec<Option<JobId>>,
+}
+json_body!(GetReceipt, Receipt);
+rpc!(GetReceipt => Receipt, "job-manager.receipt");
 
 /// A job on its way from ingest.
 #[derive(Clone, Debug, Serialize, Deserialize)]

@@ -17,11 +17,24 @@ empty_body! {
     Check,
     /// `kvs.scratch`: makes an empty namespace that is removed when the caller goes, or at the next start.
     CreateScratch,
+    /// `kvs.identify`: asks which store the instance has.
+    Identify,
 }
+rpc!(Identify => Identity, "kvs.identify");
 rpc!(Export => stream Exported, "kvs.export");
 rpc!(Collect => Collected, "kvs.collect");
 rpc!(Check => CheckReport, "kvs.check");
 rpc!(CreateScratch => Scratch, "kvs.scratch");
+
+/// The answer to [`Identify`].
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Identity {
+    /// A name that no other store has, and that this one keeps.
+    pub store: String,
+    /// Whether it outlives the instance, so that the instance can be started again.
+    pub durable: bool,
+}
+json_body!(Identity);
 
 /// The answer to [`CreateScratch`].
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]

@@ -20,7 +20,9 @@ mod key;
 mod read;
 mod treeobj;
 
-pub use admin::{Check, CheckReport, Collect, Collected, CreateScratch, Export, Exported, ExportedItem, Scratch};
+pub use admin::{
+    Check, CheckReport, Collect, Collected, CreateScratch, Export, Exported, ExportedItem, Identify, Identity, Scratch,
+};
 pub use apply::{Applied, Apply, Op, Piece, Value};
 pub use classic::{
     Commit, CommitOp, Committed, CreateNamespace, DropCache, Found, GetRoot, ListNamespaces, Lookup, LookupFlags,

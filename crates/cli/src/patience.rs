@@ -1,0 +1,28 @@
+// SPDX-License-Identifier: MPL-2.0
+//! The connection of a command that waits for jobs, which outlasts a restart of the instance.
+
+use std::io::{self, Write};
+use std::time::Duration;
+
+use anyhow::{Context, Result};
+use ferroflux_client::Client;
+use ferroflux_format::duration::Fsd;
+
+const VARIABLE: &str = "FLUX_RESTART_TIMEOUT";
+const DEFAULT: Duration = Duration::from_secs(300);
+
+/// Connects to the instance. If that has a `statedir` and goes away, the command says so and waits for it.
+pub fn connect() -> Result<Client> {
+    let patience = match std::env::var_os(VARIABLE).filter(|text| !text.is_empty()) {
+        Some(text) => text.to_string_lossy().parse::<Fsd>().context(VARIABLE)?.0,
+        None => DEFAULT,
+    };
+    let mut flux = Client::connect()?;
+    flux.outlast_restarts(patience, announce)?;
+    Ok(flux)
+}
+
+fn announce(patience: Duration) {
+    let limit = if patience == Duration::MAX { String::new() } else { format!(" up to {}", Fsd(patience)) };
+    let _ = writeln!(io::stderr(), "flux: the instance has gone away; waiting{limit} for it to restart");
+}
