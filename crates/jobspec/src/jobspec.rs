@@ -8,6 +8,9 @@ use serde_json::Value;
 use crate::attributes::null_as_default;
 use crate::{Attributes, JobspecError, Resource, System, Task, TaskCount};
 
+/// The most scalars, and starts and ends of lists and maps, that aliases may repeat.
+const MAX_ALIASED_ITEMS: usize = 20_000;
+
 /// A request to run programs on resources.
 ///
 /// Its constructors also [validate](Jobspec::validate) it. `Deserialize` checks only the shape, which is enough for a
@@ -92,7 +95,8 @@ impl Jobspec {
 
 /// The parser's own budgets bound the depth, the number of nodes and what aliases may expand to.
 fn parse_yaml(text: &str) -> Result<Value, JobspecError> {
-    let options = serde_saphyr::options! { strict_booleans: true, with_snippet: false };
+    let alias_limits = serde_saphyr::alias_limits! { max_total_replayed_events: MAX_ALIASED_ITEMS };
+    let options = serde_saphyr::options! { strict_booleans: true, with_snippet: false, alias_limits: alias_limits };
     serde_saphyr::from_str_with_options(text, options).map_err(|error| JobspecError::Yaml(error.to_string()))
 }
 

@@ -115,6 +115,9 @@ fn check_task(task: &Task, labels: &Labels) -> Result<(), (&'static str, String)
         return Err(("command", "an argument cannot contain NUL".into()));
     }
     let Some(slot) = labels.get(task.slot.as_str()).filter(|vertex| vertex.is_slot()) else {
+        if let Some(Resource { kind, .. }) = labels.get(task.slot.as_str()) {
+            return Err(("slot", format!("no slot has the label {:?}: its type is {kind:?}, not \"slot\"", task.slot)));
+        }
         let slots: Vec<_> = labels.iter().filter(|(_, vertex)| vertex.is_slot()).map(|(label, _)| label).collect();
         return Err(("slot", format!("no slot has the label {:?}; the slots are {slots:?}", task.slot)));
     };
