@@ -114,6 +114,10 @@ impl FromStr for Uri {
 
     fn from_str(text: &str) -> Result<Uri, Error> {
         let parse = || {
+            // A job can name any address as its own, and another user may print it or connect to it.
+            if text.contains(ferroflux_format::text::is_unsafe) {
+                return None;
+            }
             if let Some(path) = text.strip_prefix("local://") {
                 return (!path.is_empty()).then(|| Uri::Local(path.into()));
             }
@@ -123,8 +127,10 @@ impl FromStr for Uri {
                 Some((host, port)) => (host, Some(port.parse().ok()?)),
                 None => (authority, None),
             };
-            // ssh would take a leading dash for an option.
-            (!host.is_empty() && !host.starts_with('-')).then(|| Uri::Ssh {
+            // ssh would take a leading dash for an option, and may put the host and the user into a shell command.
+            let is_word = |word: &str| !word.is_empty() && !word.starts_with('-');
+            let is_plain = |letter: char| letter.is_alphanumeric() || "-_.@:[]%+".contains(letter);
+            (host.split('@').all(is_word) && host.chars().all(is_plain)).then(|| Uri::Ssh {
                 host: host.into(),
                 port,
                 path: path.into(),

@@ -71,6 +71,7 @@ impl Tags<'_> {
         let (text, scope) = match str::from_utf8(tag).ok()? {
             "name" => return Some((ByteString::decode(self.name).into_owned(), Scope::Job)),
             "tmpdir" => return Some((self.tmpdir.as_os_str().as_bytes().to_vec(), Scope::Node)),
+            "lbrace" => ("{".to_owned(), Scope::Job),
             "id" | "jobid" => (self.job.to_string(), Scope::Job),
             "nnodes" => (self.node_count.to_string(), Scope::Job),
             "size" | "ntasks" => (self.task_count.to_string(), Scope::Job),
@@ -120,6 +121,7 @@ mod tests {
             ("plain {} }} {{", "plain {} }} {{", Scope::Job),
             ("{{id.dec}}.{{jobid.hex}}/{{size}}", "255.0xff/8", Scope::Job),
             ("{{name}}", "{{id}}", Scope::Job),
+            ("{{lbrace}}{id}}", "{{id}}", Scope::Job),
             ("{{nope}}{{id.nope}}{{{nnodes}}}", "{{nope}}{{id.nope}}{2}", Scope::Job),
             ("{{tmpdir}}/{{node.name}}-{{node.cores}}", "/t/n7-2-3", Scope::Node),
             ("{{taskid}}.{{task.index}}.{{node.id}}", "5.1.1", Scope::Task),

@@ -137,7 +137,13 @@ impl<'a> Editor<'a> {
                 bail!("only $NAME and ${{NAME}} are replaced; write $$ for a dollar sign");
             }
             let known = self.variables.value(name).or_else(|| self.inherited.value(name));
-            value.push_str(known.with_context(|| format!("${name} is not set"))?.as_str());
+            let text = known.with_context(|| format!("${name} is not set"))?.as_str();
+            // Only what a rule wrote may have tags.
+            value.push_str(&if known == self.inherited.value(name) {
+                super::template::without_tags(text)
+            } else {
+                text.into()
+            });
         }
         Ok(value + rest)
     }

@@ -24,6 +24,27 @@ impl From<OsString> for Template {
     }
 }
 
+/// The options whose values the job's shell searches for tags, as it does the command.
+const TAGGED_OPTIONS: [&str; 3] = ["--input", "--output", "--error"];
+
+/// Who reads a text after its fields are filled. An input must reach the job as it is, so it is quoted for them.
+#[derive(Clone, Copy, PartialEq)]
+enum Reader {
+    Nobody,
+    /// The job's shell, which expands `{{tags}}`.
+    Shell,
+    /// `--env`, which expands `$NAME` after the `=`, and then the shell.
+    Environment,
+}
+
+/// Text in which the job's shell finds no tag, and which it turns back into `text`.
+pub fn without_tags(text: &str) -> Cow<'_, str> {
+    if !text.split_once("{{").is_some_and(|(_, after)| after.contains("}}")) {
+        return text.into();
+    }
+    text.replace('{', "{{lbrace}}").into()
+}
+
 /// What each `--define` makes of each input, by name.
 pub type Definitions = BTreeMap<String, BTreeMap<String, String>>;
 
@@ -67,12 +88,17 @@ impl<'a> Fill<'a> {
 
     /// The words of a command.
     pub fn command(&self, words: &[Template]) -> Result<Vec<ByteString>> {
-        words.iter().map(|word| self.expand(&word.0).map(ByteString::from_encoded)).collect()
+        words.iter().map(|word| self.expand(&word.0, Reader::Shell).map(ByteString::from_encoded)).collect()
     }
 
     /// Reads the value of an option with `read`, whose error is given the option's name.
     pub fn read<T>(&self, option: &str, value: &Template, read: impl FnOnce(&str) -> Result<T>) -> Result<T> {
-        let text = self.expand(&value.0).with_context(|| option.to_owned())?;
+        let reader = match option {
+            "--env" => Reader::Environment,
+            _ if TAGGED_OPTIONS.contains(&option) => Reader::Shell,
+            _ => Reader::Nobody,
+        };
+        let text = self.expand(&value.0, reader).with_context(|| option.to_owned())?;
         if text != value.0 {
             let joint = if option.starts_with("--") { "=" } else { "" };
             self.filled_options.borrow_mut().push(format!("{option}{joint}{text}"));
@@ -95,7 +121,7 @@ impl<'a> Fill<'a> {
         self.optional(option, value, |text| text.parse().map_err(|error| anyhow!("{error}")))
     }
 
-    fn expand<'t>(&self, text: &'t str) -> Result<Cow<'t, str>> {
+    fn expand<'t>(&self, text: &'t str, reader: Reader) -> Result<Cow<'t, str>> {
         if !self.is_sweep || !text.contains('{') {
             return Ok(text.into());
         }
@@ -109,7 +135,13 @@ impl<'a> Fill<'a> {
                 _ => None,
             };
             let (value, beyond) = value.unwrap_or(("{".into(), after));
-            filled.push_str(&value);
+            match reader {
+                Reader::Shell => filled.push_str(&without_tags(&value)),
+                Reader::Environment if filled.contains('=') => {
+                    filled.push_str(&without_tags(&value).replace('$', "$$"))
+                }
+                Reader::Environment | Reader::Nobody => filled.push_str(&value),
+            }
             rest = beyond;
         }
         Ok((filled + rest).into())
@@ -194,7 +226,7 @@ mod tests {
 
     fn bulk(text: &str, inputs: &[&str]) -> Result<String> {
         let row = Row { sequence: 4, inputs: inputs.to_vec(), definitions: &Definitions::new() };
-        Fill::new(Some(&row), Some(7)).expand(text).map(Cow::into_owned)
+        Fill::new(Some(&row), Some(7)).expand(text, Reader::Nobody).map(Cow::into_owned)
     }
 
     #[test]
@@ -216,8 +248,8 @@ mod tests {
             assert_eq!(bulk(text, &["x"]).unwrap(), text);
         }
         assert_eq!(bulk("{lbrace}print} {}", &["{seq}"]).unwrap(), "{print} {seq}");
-        assert_eq!(Fill::new(None, Some(2)).expand("{} {seq} {cc}").unwrap(), "{} {seq} 2");
-        assert_eq!(Fill::default().expand("{cc}").unwrap(), "{cc}");
+        assert_eq!(Fill::new(None, Some(2)).expand("{} {seq} {cc}", Reader::Nobody).unwrap(), "{} {seq} 2");
+        assert_eq!(Fill::default().expand("{cc}", Reader::Nobody).unwrap(), "{cc}");
     }
 
     #[test]
