@@ -42,7 +42,7 @@ impl Run for Info {
             flux.job_key(id, &key)?
         };
         let mut out = io::stdout().lock();
-        out.write_all(&value)?;
+        out.write_all(&crate::output::safe::stored(&value))?;
         if !value.ends_with(b"\n") {
             writeln!(out)?;
         }

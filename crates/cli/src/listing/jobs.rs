@@ -4,20 +4,23 @@
 use std::collections::BTreeSet;
 use std::io::{self, BufWriter, Write};
 use std::num::NonZeroUsize;
+use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 
-use anyhow::Result;
+use anyhow::{Context, Result};
 use ferroflux_client::Client;
 use ferroflux_format::{JobId, Timestamp};
-use ferroflux_wire::proto::job_list::{Counts, JobConstraint, JobFilter, JobStats, Wanted};
+use ferroflux_wire::proto::job_list::{Comparison, Counts, JobConstraint, JobFilter, JobStats, Moment, Wanted};
+use ferroflux_wire::proto::resource::SchedStatusGet;
 use serde::Serialize;
 
 use super::columns::{CUTE, DEFAULT, DEPS, END_REASON, LONG};
 use super::filter::{self, Statuses};
 use super::nested::{DEFAULT_THREADS, Instance, Survey};
 use super::row::JobRow;
+use super::timeline::Timeline;
 use crate::command::Run;
-use crate::output::{ColorOption, Format, NamedFormats, Style, terminal_width, warning};
+use crate::output::{ColorOption, Format, NamedFormats, Style, safe, terminal_width, warning};
 
 const FORMATS: NamedFormats = NamedFormats {
     file: "flux-jobs",
@@ -77,6 +80,9 @@ pub struct Jobs {
     /// Print JSON
     #[arg(long, conflicts_with_all = ["stats", "stats_only"])]
     json: bool,
+    /// Draw the jobs over nodes and time, and print nothing; implies -a
+    #[arg(long, value_name = "FILE.svg", conflicts_with_all = ["json", "format", "stats", "stats_only", "recursive", "recurse_all"])]
+    timeline: Option<PathBuf>,
     /// Print the numbers of jobs first
     #[arg(long)]
     stats: bool,
@@ -118,6 +124,9 @@ impl Run for Jobs {
             }
         }
         let survey = self.survey(&format, &queues)?;
+        if let Some(path) = &self.timeline {
+            return self.draw_timeline(&mut flux, &survey, path).map(|()| ExitCode::SUCCESS);
+        }
         if self.count == 0 && self.ids.is_empty() && !self.json && survey.levels == 0 && format.can_stream() {
             self.stream(&mut flux, &survey, &format, &mut out)?;
             out.flush()?;
@@ -159,7 +168,11 @@ impl Jobs {
         if self.all_states && !self.filter.is_empty() {
             warning!("flux-jobs: warning: --filter chooses the states, so -a has no effect");
         }
-        let default = if self.all_states || self.since.is_some() { Statuses::ALL } else { Statuses::ACTIVE };
+        let default = if self.all_states || self.since.is_some() || self.timeline.is_some() {
+            Statuses::ALL
+        } else {
+            Statuses::ACTIVE
+        };
         let everyone = self.all_users || (self.include.is_some() && self.user.is_none());
         let user = filter::of_user(if everyone { Some("all") } else { self.user.as_deref() })?;
         let mut terms = vec![user, Statuses::union_or(&self.filter, default).constraint()];
@@ -172,6 +185,24 @@ impl Jobs {
     fn style(&self, header: bool) -> Style {
         let width = self.width.and_then(|width| if width == 0 { terminal_width() } else { width.try_into().ok() });
         Style { header: header && !self.no_header, color: self.color.enabled(), width }
+    }
+
+    fn draw_timeline(&self, flux: &mut Client, survey: &Survey, path: &Path) -> Result<()> {
+        let mut survey = survey.clone();
+        // Jobs that wait are not drawn, so they must not use up the count.
+        let has_started = JobConstraint::Time(Moment::Run, Comparison::After, Timestamp::ZERO);
+        survey.filter.constraint = JobConstraint::And(vec![survey.filter.constraint, has_started]);
+        let (rows, truncated) = match self.ids.as_slice() {
+            [] => survey.list(flux)?,
+            ids => (named_jobs(flux, ids, &survey)?, false),
+        };
+        if truncated {
+            writeln!(io::stderr(), "flux-jobs: warning: drawing only {} jobs; --count=0 draws them all", self.count)?;
+        }
+        let machine = flux.call(&SchedStatusGet)?.all;
+        let timeline =
+            Timeline::new(&rows, &machine).context("there is nothing to draw: none of the jobs has started")?;
+        std::fs::write(path, timeline.to_string()).with_context(|| path.display().to_string())
     }
 
     /// Prints jobs as they arrive, so that any number take little memory.
@@ -192,11 +223,11 @@ impl Jobs {
             format.sort(rows);
         }
         match (self.ids.len(), &*rows) {
-            (1, []) => return Ok(()),
-            (1, [only]) => serde_json::to_writer(&mut *out, only)?,
-            (_, jobs) => serde_json::to_writer(&mut *out, &Listing { jobs })?,
+            (1, []) => {}
+            (1, [only]) => safe::write_json(out, only)?,
+            (_, jobs) => safe::write_json(out, &Listing { jobs })?,
         }
-        Ok(writeln!(out)?)
+        Ok(())
     }
 }
 

@@ -14,6 +14,8 @@ mod records;
 mod row;
 mod stats;
 mod status;
+mod timeline;
+mod top;
 mod watch;
 
 use crate::command::Command;
@@ -24,6 +26,7 @@ pub const COMMANDS: &[Command] = &[
     Command::new::<pgrep::Pgrep>("pgrep"),
     Command::new::<pgrep::Pkill>("pkill"),
     Command::new::<pstree::Pstree>("pstree"),
+    Command::new::<top::Top>("top"),
     Command::new::<watch::Watch>("watch"),
     Command::new::<eventlog::Eventlog>("job eventlog"),
     Command::new::<eventlog::WaitEvent>("job wait-event"),

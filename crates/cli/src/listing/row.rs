@@ -23,6 +23,8 @@ static NOW: LazyLock<Timestamp> = LazyLock::new(Timestamp::now);
 
 pub struct JobRow {
     pub job: JobInfo,
+    /// The moment that it is shown for.
+    pub now: Timestamp,
     /// What was learnt of the instance that the job runs.
     pub instance: Option<Box<Instance>>,
     annotations: OnceCell<Json>,
@@ -30,7 +32,7 @@ pub struct JobRow {
 
 impl From<JobInfo> for JobRow {
     fn from(job: JobInfo) -> Self {
-        JobRow { job, instance: None, annotations: OnceCell::new() }
+        JobRow { job, now: *NOW, instance: None, annotations: OnceCell::new() }
     }
 }
 
@@ -65,13 +67,13 @@ impl JobRow {
 
     /// For how many seconds it ran, or has run.
     pub fn runtime(&self) -> Option<f64> {
-        Some(self.job.t_cleanup.unwrap_or(*NOW).since(self.job.t_run?).as_secs_f64())
+        Some(self.job.t_cleanup.unwrap_or(self.now).since(self.job.t_run?).as_secs_f64())
     }
 
     /// The seconds until its time limit, while it runs.
     pub fn remaining(&self) -> Option<f64> {
         let expiration = self.job.expiration.filter(|&time| time != Timestamp::ZERO && self.job.state == State::Run);
-        Some(expiration?.since(*NOW).as_secs_f64())
+        Some(expiration?.since(self.now).as_secs_f64())
     }
 
     /// Its time limit while it waits, and then its run time.
@@ -108,7 +110,7 @@ impl JobRow {
     /// The scheduler's estimate and its reason.
     fn outlook(&self) -> String {
         let estimate = self.annotation("sched.t_estimate").and_then(Json::as_f64).filter(|&time| time > 0.0);
-        let estimate = estimate.map(|time| match Timestamp::from_secs_f64(time).since(*NOW).as_secs_f64() {
+        let estimate = estimate.map(|time| match Timestamp::from_secs_f64(time).since(self.now).as_secs_f64() {
             ..1.0 => "eta:now".to_owned(),
             wait => format!("eta:{}", short_duration(wait)),
         });

@@ -2,7 +2,7 @@
 //! `flux job status`.
 
 use std::collections::HashMap;
-use std::io::{self, Write};
+use std::io;
 use std::process::ExitCode;
 
 use anyhow::Result;
@@ -42,7 +42,7 @@ impl Run for Status {
             let chosen_code = self.exception_exit_code.filter(|_| outcome.exception.is_some());
             largest = largest.max(chosen_code.unwrap_or(outcome.exit_code()));
             if self.json {
-                writeln!(io::stdout(), "{}", history.to_json(id))?;
+                crate::output::safe::write_json(&mut io::stdout(), &history.to_json(id))?;
             }
             match (&outcome.exception, outcome.status) {
                 _ if self.verbose == 0 => {}

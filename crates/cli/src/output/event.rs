@@ -85,7 +85,7 @@ impl EventPrinter {
     pub fn write(&mut self, line: &[u8], out: &mut impl Write) -> Result<()> {
         let entry = RawEntry::parse(line).context("not an eventlog entry")?;
         if self.encoding == Encoding::Json {
-            out.write_all(line.trim_ascii_end())?;
+            out.write_all(&super::safe::json_text(line.trim_ascii_end()))?;
             return Ok(writeln!(out)?);
         }
         let (time, color) = (self.time(entry.timestamp), self.color);

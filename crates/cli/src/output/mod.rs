@@ -10,6 +10,8 @@ mod event;
 mod format;
 mod named;
 mod number;
+pub mod progress;
+pub mod safe;
 mod spec;
 mod table;
 mod value;

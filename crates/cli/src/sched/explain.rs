@@ -17,7 +17,7 @@ use ferroflux_wire::proto::sched::{self, Explanation, Supply};
 use serde_json::json;
 
 use crate::command::Run;
-use crate::output::{short_duration, when};
+use crate::output::{safe, short_duration, when};
 
 /// Say why a job waits: which resource is short, which nodes are ruled out, and which jobs are ahead
 #[derive(clap::Parser)]
@@ -38,14 +38,16 @@ impl Run for Explain {
             Ok(explanation) if self.json => {
                 let mut object = serde_json::to_value(explanation)?;
                 object["state"] = State::Sched.to_string().into();
-                writeln!(out, "{object}")?;
+                safe::write_json(&mut out, &object)?;
             }
             Ok(explanation) => write_explanation(&mut out, &explanation)?,
             Err(error) if matches!(error.errno, Errno::ENOENT | Errno::ENOSYS) => {
                 let job = flux.job(id)?;
                 let (state, reason) = (job.state.to_string(), reason_elsewhere(&mut flux, &job, error.errno)?);
                 match reason {
-                    _ if self.json => writeln!(out, "{}", json!({"id": id, "state": state, "reason_pending": reason}))?,
+                    _ if self.json => {
+                        safe::write_json(&mut out, &json!({"id": id, "state": state, "reason_pending": reason}))?
+                    }
                     Some(reason) => writeln!(out, "{id} waits: {}", escape(&reason))?,
                     None => writeln!(out, "{id} is not waiting: its state is {state}")?,
                 }

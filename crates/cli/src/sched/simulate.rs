@@ -13,6 +13,7 @@ use flate2::read::MultiGzDecoder;
 
 use super::plot;
 use crate::command::Run;
+use crate::output::progress::Meter;
 use crate::output::short_duration;
 
 const GZIP_MAGIC: &[u8] = &[0x1f, 0x8b];
@@ -46,7 +47,11 @@ pub struct Simulate {
 impl Run for Simulate {
     fn run(self) -> Result<ExitCode> {
         let trace = read_trace(&self.trace, self.cores).with_context(|| self.trace.display().to_string())?;
-        let reports: Vec<Report> = self.policy.iter().map(|&policy| trace.replay(policy)).collect();
+        let replay = |&policy: &QueuePolicy| {
+            let meter = Meter::counting(&policy.to_string(), "jobs", Some(trace.jobs().len() as u64));
+            trace.replay_with(policy, || meter.step())
+        };
+        let reports: Vec<Report> = self.policy.iter().map(replay).collect();
         let mut out = io::stdout().lock();
         if self.json {
             reports

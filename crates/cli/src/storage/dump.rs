@@ -14,6 +14,7 @@ use ferroflux_wire::{Errno, Error};
 
 use super::{Tally, Tuning, open_offline, snapshot, warn};
 use crate::command::Run;
+use crate::output::progress::Meter;
 
 /// Write one snapshot of the primary namespace to an archive that flux-core can read too
 #[derive(clap::Parser)]
@@ -57,9 +58,13 @@ impl Run for Dump {
 
 impl Dump {
     fn write(&mut self, items: &mut dyn Iterator<Item = Result<ExportedItem, Error>>) -> Result<()> {
+        let meter = self.tally.meter(|| Meter::counting("archiving", "keys", None));
         let progress = &mut |progress: Progress| {
             match progress {
-                Progress::Dumped(key) => self.tally.add(key),
+                Progress::Dumped(key) => {
+                    meter.step();
+                    self.tally.add(key);
+                }
                 Progress::Unreadable(key, cause) if self.ignore_failed_read => {
                     warn(&format!("flux-dump: {key}: {cause}"))
                 }

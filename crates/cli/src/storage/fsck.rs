@@ -16,6 +16,7 @@ use ferroflux_wire::proto::kvs::{Check, CheckReport, ExportedItem};
 use super::snapshot::{self, Walk};
 use super::{needs_ferroflux, open_offline, warn};
 use crate::command::Run;
+use crate::output::progress::Meter;
 
 /// Check a store, and name each key and each place in its files that is damaged
 #[derive(clap::Parser)]
@@ -43,10 +44,12 @@ pub struct Fsck {
 
 impl Run for Fsck {
     fn run(self) -> Result<ExitCode> {
+        let meter = (!self.quiet && !self.verbose).then(|| Meter::waiting("checking"));
         let CheckReport { keys, bytes, damage } = match &self.statedir {
             Some(statedir) => self.check_files(statedir)?,
             None => self.check_instance()?,
         };
+        drop(meter);
         if !self.quiet {
             damage.iter().for_each(|line| warn(line));
             writeln!(io::stdout(), "{keys} keys with {} of values are sound", size::format(bytes))?;

@@ -11,6 +11,7 @@ use ferroflux_wire::proto::kvs::{Collect, Collected};
 
 use super::{Tuning, needs_ferroflux};
 use crate::command::Run;
+use crate::output::progress::Meter;
 
 /// Give back the disk space of all that no key refers to, while jobs go on
 ///
@@ -28,7 +29,9 @@ pub struct Gc {
 
 impl Run for Gc {
     fn run(self) -> Result<ExitCode> {
+        let meter = Meter::waiting("collecting");
         let Collected { size_before, size_after } = Client::connect()?.call(&Collect).map_err(needs_ferroflux)?;
+        drop(meter);
         let show =
             |bytes| if self.verbose { format!("{} ({bytes} bytes)", size::format(bytes)) } else { size::format(bytes) };
         writeln!(io::stdout(), "the store took {}, and now takes {}", show(size_before), show(size_after))?;

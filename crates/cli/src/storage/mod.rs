@@ -9,7 +9,7 @@ mod kvs;
 mod restore;
 mod snapshot;
 
-use std::io::{self, IsTerminal, Write};
+use std::io::{self, Write};
 use std::path::Path;
 use std::sync::Arc;
 
@@ -21,6 +21,7 @@ use ferroflux_wire::{Errno, Error};
 
 use self::kvs::{change, eventlog, get, list, namespace, version};
 use crate::command::Command;
+use crate::output::progress::{self, Meter};
 
 /// The commands of this area.
 pub const COMMANDS: &[Command] = &[
@@ -100,15 +101,15 @@ struct Tally {
 }
 
 impl Tally {
-    /// A terminal sees the count after each so many keys.
-    const STEP: u64 = 10_000;
+    /// The meter that `start` makes, unless the options ask for more or for less.
+    fn meter(&self, start: impl FnOnce() -> Meter) -> Meter {
+        if self.quiet || self.verbose { Meter::default() } else { start() }
+    }
 
     fn add(&mut self, key: &str) {
         self.keys += 1;
         if self.verbose {
             warn(key);
-        } else if !self.quiet && self.keys.is_multiple_of(Tally::STEP) && io::stderr().is_terminal() {
-            let _ = write!(io::stderr(), "{} keys\r", self.keys);
         }
     }
 
@@ -121,5 +122,5 @@ impl Tally {
 
 /// Writes a line to standard error, whose failure is no reason to stop.
 fn warn(line: &str) {
-    let _ = writeln!(io::stderr(), "{}", text::escape(line));
+    let _ = progress::aside(|| writeln!(io::stderr(), "{}", text::escape(line)));
 }

@@ -17,6 +17,7 @@ use ferroflux_wire::proto::module::Ping;
 
 use super::{Tally, Tuning, needs_ferroflux, warn};
 use crate::command::Run;
+use crate::output::progress::Meter;
 
 /// Read an archive that `flux dump` wrote into the key-value store, all of it or none
 ///
@@ -50,6 +51,8 @@ impl Run for Restore {
         let mut flux = Client::connect()?;
         let destination = self.destination(&mut flux)?;
         let namespace = flux.call(&CreateScratch).map_err(needs_ferroflux)?.namespace;
+        let size = self.infile.metadata().ok().filter(|file| file.is_file()).map(|file| file.len());
+        let meter = self.tally.meter(|| Meter::reading("restoring", size));
         let progress = &mut |member: Member| match member {
             Member::Restored(key) => self.tally.add(key),
             Member::Skipped(key, size) => warn(&format!("flux-restore: {key} is left out: it has {size} bytes")),
@@ -61,8 +64,9 @@ impl Run for Restore {
             commit,
             progress,
         };
-        restore.read(input).with_context(|| self.infile.display().to_string())?;
+        restore.read(meter.watch(input)).with_context(|| self.infile.display().to_string())?;
         flux.call(&Apply { ops: vec![Op::Freeze(namespace, destination)] })?;
+        drop(meter);
         self.tally.finish("flux-restore: restored");
         Ok(ExitCode::SUCCESS)
     }

@@ -2,7 +2,7 @@
 //! Commands that submit jobs and attach to them, and two that convert what they print.
 
 mod alloc;
-mod attach;
+pub mod attach;
 mod batch;
 mod bulksubmit;
 pub mod console;

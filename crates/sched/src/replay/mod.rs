@@ -60,7 +60,12 @@ pub struct Waits {
 impl Trace {
     /// Runs the jobs under a policy.
     pub fn replay(&self, policy: QueuePolicy) -> Report {
-        let starts = self.starts(policy);
+        self.replay_with(policy, || {})
+    }
+
+    /// Like [`Trace::replay`], calling `started` for each job.
+    pub fn replay_with(&self, policy: QueuePolicy, started: impl FnMut()) -> Report {
+        let starts = self.starts_with(policy, started);
         let jobs = || self.jobs.iter().zip(&starts);
         let mut waits: Vec<f64> = jobs().map(|(job, start)| (start - job.submit).max(0.0)).collect();
         let slowdown = |(job, wait): (&TraceJob, _)| f64::max(1.0, (wait + job.run) / job.run.max(SLOWDOWN_BOUND));
@@ -86,6 +91,10 @@ impl Trace {
 
     /// When each job starts under a policy.
     pub fn starts(&self, policy: QueuePolicy) -> Vec<f64> {
+        self.starts_with(policy, || {})
+    }
+
+    fn starts_with(&self, policy: QueuePolicy, mut started: impl FnMut()) -> Vec<f64> {
         let mut scheduler = self.scheduler(policy);
         let mut arrivals = (0..).map(JobId).zip(&self.jobs).map(|(id, job)| submission(id, job)).peekable();
         let mut ends: BinaryHeap<Reverse<(Timestamp, JobId)>> = BinaryHeap::new();
@@ -101,6 +110,7 @@ impl Trace {
                 scheduler.submit(job).expect("each job of a trace fits its machine");
             }
             scheduler.schedule(now, |start| {
+                started();
                 let index = start.id.0 as usize;
                 starts[index] = now.as_secs_f64();
                 ends.push(Reverse((now + duration::saturating(self.jobs[index].run), start.id)));

@@ -152,11 +152,12 @@ impl Run for Readlink {
             let EntryKind::Symlink(link) = self.source.open(&mut flux).kind(key)? else {
                 bail!("{key} is not a symbolic link");
             };
-            match &link.namespace {
-                Some(namespace) if self.namespace_only => writeln!(out, "{namespace}"),
-                Some(_) if self.key_only => writeln!(out, "{}", link.target),
-                _ => writeln!(out, "{link}"),
-            }?;
+            let line = match &link.namespace {
+                Some(namespace) if self.namespace_only => format!("{namespace}\n"),
+                Some(_) if self.key_only => format!("{}\n", link.target),
+                _ => format!("{link}\n"),
+            };
+            out.write_all(&crate::output::safe::stored(line.as_bytes()))?;
         }
         Ok(ExitCode::SUCCESS)
     }

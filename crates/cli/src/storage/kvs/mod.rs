@@ -66,8 +66,7 @@ fn parse_root(text: &str) -> Result<Blobref> {
 }
 
 fn write_object(object: &TreeObject, out: &mut impl Write) -> Result<()> {
-    serde_json::to_writer(&mut *out, object)?;
-    Ok(writeln!(out)?)
+    Ok(crate::output::safe::write_json(out, object)?)
 }
 
 /// The key of an entry of a directory.

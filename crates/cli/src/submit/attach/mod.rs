@@ -7,7 +7,7 @@ mod session;
 mod signals;
 mod status;
 mod tail;
-mod terminal;
+pub mod terminal;
 
 use std::io::{self, Write};
 use std::process::ExitCode;

@@ -7,6 +7,7 @@ mod peer;
 mod records;
 mod search;
 mod topics;
+mod views;
 
 /// Shell functions for these tests: `held` submits a job that waits, and `ended` one that is then waited for.
 const HELPERS: &str = r#"
