@@ -111,3 +111,22 @@ fn a_log_record_has_its_severity_where_flux_core_puts_it() {
     assert_eq!(record.to_string(), "2026-01-02T03:04:05.000006Z app.err[1]: a b");
     assert_eq!(record.encode(), Some(text));
 }
+
+#[test]
+fn a_message_with_no_room_is_skipped_but_for_its_address() {
+    use ferroflux_wire::codec::Arrival;
+    let kind = Kind::Request { target: Target::Any, tag: Matchtag(7) };
+    let bare = Message { route: [Hop::parse(b"r")].into_iter().collect(), ..Message::new(kind, "a.b", Payload::None) };
+    let mut bytes = Vec::new();
+    encode(&Message { payload: Payload::Bytes(vec![1; 100_000].into()), ..bare.clone() }, &mut bytes).unwrap();
+    let size = bytes.len();
+    encode(&bare, &mut bytes).unwrap();
+    for chunk_size in [1, 4099, bytes.len()] {
+        let (mut decoder, mut arrivals) = (Decoder::default(), Vec::new());
+        for chunk in bytes.chunks(chunk_size) {
+            decoder.feed_within(chunk, size - 1, |arrival| arrivals.push(arrival)).unwrap();
+            assert!(decoder.expected() < 100);
+        }
+        assert_eq!(arrivals, [Arrival::Skipped(bare.clone(), size), Arrival::Whole(bare.clone())]);
+    }
+}

@@ -6,6 +6,7 @@ mod control;
 mod front;
 mod harness;
 mod instance;
+mod limits;
 mod listing;
 mod manuals;
 mod pmi;

@@ -82,3 +82,14 @@ proptest! {
         }
     }
 }
+
+#[test]
+fn the_limits_hold_for_the_whole_constraint() {
+    let spelled = json!({"hostlist": ["n[0-39999]x"]});
+    assert_eq!(read::<Constraint>(&spelled).unwrap().size(), 40_000);
+    assert!(read::<Constraint>(&json!({"or": [spelled, spelled]})).unwrap_err().contains("65536 ranges"));
+    assert!(
+        "host:n[0-39999]x host:m[0-39999]x".parse::<Constraint>().unwrap_err().to_string().contains("65536 ranges")
+    );
+    assert!(read::<Constraint>(&json!({"and": vec![json!({}); 4096]})).unwrap_err().contains("4096 terms"));
+}

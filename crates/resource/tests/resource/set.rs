@@ -159,3 +159,29 @@ proptest! {
         prop_assert_eq!(remapped.graph().unwrap().execution(), remapped.without_scheduling());
     }
 }
+
+#[test]
+fn memory_is_in_the_difference_or_the_intersection_and_not_in_both() {
+    let memory = |set: &ResourceSet| {
+        let graph = set.graph().unwrap();
+        graph
+            .places()
+            .map(|place| graph.pool(place))
+            .filter(|pool| pool.is("memory"))
+            .map(|pool| pool.size)
+            .sum::<u64>()
+    };
+    let node = site_resources().restrict(&ids("0"));
+    let divided = |other: &ResourceSet| (memory(&node.intersection(other)), memory(&node.difference(other)));
+    assert_eq!(divided(&set(&[("0", "0", "")])), (0, 8));
+    assert_eq!(divided(&set(&[("0", "0-3", "")])), (8, 0));
+
+    let graph = node.graph().unwrap();
+    let part = |path: &str| crate::fixture::place(graph, &format!("/site/rack0/n0/socket0/{path}"));
+    let parts = [(part("core0").part.unwrap(), 1), (part("memory0").part.unwrap(), 3)].into();
+    let nodes = vec![ferroflux_resource::graph::NodeSelection { node: part("core0").vertex, parts }];
+    let mut job = set(&[("0", "0", "")]);
+    job.scheduling =
+        Some(Arc::new(graph.subgraph(&ferroflux_resource::Selection { vertices: Vec::new(), nodes }).into()));
+    assert_eq!(divided(&job), (3, 5));
+}

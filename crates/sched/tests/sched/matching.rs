@@ -285,3 +285,22 @@ fn hosts_follow_ranks_that_have_gaps() {
         assert_eq!((resources.ranks(), resources.hosts().to_string()), (&ids(ranks), hosts.into()));
     }
 }
+
+#[test]
+fn a_container_that_would_take_the_nodes_beside_it_is_refused() {
+    let mut graph = GraphBuilder::default();
+    let shape = graph.shape(Shape::flat(&Children { cores: ids("0"), ..Children::default() }, 0));
+    let feeds = Arc::new(ferroflux_resource::graph::Relation::new("power", "feeds"));
+    for id in 0..2 {
+        let rack = graph.vertex(Pool::new("rack", Some(id.into())), None);
+        let pdu = graph.vertex(Pool::new("pdu", Some(id.into())), Some(rack));
+        for rank in 20 * id..20 * (id + 1) {
+            let node = graph.node(Pool::new("node", Some(rank.into())), Some(rack), Rank(rank), shape);
+            graph.connect(pdu, node, &feeds);
+        }
+    }
+    let mut site = Site::new(Arc::new(graph.finish().unwrap()), Settings::default());
+    assert!(site.refusal("rack/[slot/node;pdu]").contains("\"pdu\" beside nodes"));
+    assert!(site.refusal("[slot=21/node;pdu]").contains("\"pdu\" beside nodes"));
+    assert!(site.fits("rack/[slot/node;pdu{-x}]") && site.fits("[slot=20/node;pdu]"));
+}

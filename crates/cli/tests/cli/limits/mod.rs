@@ -1,0 +1,6 @@
+// SPDX-License-Identifier: MPL-2.0
+//! The limits of docs/limits.md, and users' text.
+
+mod guests;
+mod input;
+mod text;
