@@ -17,7 +17,7 @@ use crate::attributes::Attributes;
 const MAX_PARENT_BYTES: usize = 60;
 const STICKY: u32 = 0o1000;
 
-/// A directory that may be removed when it is dropped.
+/// A directory that may be removed when it is dropped, unless it [`is_kept`].
 struct Directory {
     path: PathBuf,
     is_removed: bool,
@@ -25,7 +25,7 @@ struct Directory {
 
 impl Drop for Directory {
     fn drop(&mut self) {
-        if self.is_removed {
+        if self.is_removed && !is_kept(&self.path) {
             let _ = fs::remove_dir_all(&self.path);
         }
     }
@@ -41,8 +41,14 @@ pub struct Directories {
 }
 
 impl Directories {
-    /// Makes those that are missing, and notes them all in the attributes.
-    pub fn new(rank: Rank, owner: UserId, attributes: &mut Attributes) -> Result<Directories, Error> {
+    /// Makes those that are missing, and notes them all in the attributes. `cluster` is a file that stands for the
+    /// instance, on a rank that can come back without a `statedir` of its own.
+    pub fn new(
+        rank: Rank,
+        owner: UserId,
+        cluster: Option<&Path>,
+        attributes: &mut Attributes,
+    ) -> Result<Directories, Error> {
         let given = |name: &str| attributes.get(name).map(path::absolute).transpose().map_err(|e| at(e, name.as_ref()));
         let is_removed = |name, default| attributes.get(name).map_or(default, |flag| flag == "1");
         let state = match given("statedir")? {
@@ -61,7 +67,10 @@ impl Directories {
             (None, Some(state)) => {
                 lock_stable(&state.path, rank, owner).map(|(path, lock)| (path, true, Some(lock)))?
             }
-            (None, None) => (scratch_in(&temporary_root())?, true, None),
+            (None, None) => match cluster.and_then(|cluster| lock_stable(cluster, rank, owner).ok()) {
+                Some((path, lock)) => (path, true, Some(lock)),
+                None => (scratch_in(&temporary_root())?, true, None),
+            },
         };
         let run = Directory { path, is_removed: is_removed("rundir-cleanup", is_new) };
         let socket = match attributes.get("local-uri") {
@@ -93,6 +102,10 @@ impl Directories {
         self.state.as_ref().map(|state| state.path.as_path())
     }
 
+    pub fn has_lasting_state(&self) -> bool {
+        self.state.as_ref().is_some_and(|state| !state.is_removed)
+    }
+
     pub fn socket(&self) -> &Path {
         &self.socket
     }
@@ -114,6 +127,12 @@ impl Directories {
     pub fn executable(&self) -> PathBuf {
         self.bin.join("flux")
     }
+}
+
+/// Whether a helper that outlives its broker has a file `*.keep` in a run directory.
+pub fn is_kept(run: &Path) -> bool {
+    let mut entries = fs::read_dir(run).into_iter().flatten().flatten();
+    entries.any(|entry| entry.path().extension().is_some_and(|extension| extension == "keep"))
 }
 
 fn at(error: io::Error, path: &Path) -> Error {

@@ -18,9 +18,9 @@ pub enum NameRequest {
 /// The port that the service has, or had until it was unpublished.
 pub type NameResult = Result<String, Code>;
 
-/// The published names.
+/// The published names, each with its port.
 #[derive(Debug, Default)]
-pub struct Names(BTreeMap<String, String>);
+pub struct Names(pub BTreeMap<String, String>);
 
 impl Names {
     pub fn apply(&mut self, request: NameRequest) -> NameResult {

@@ -5,7 +5,7 @@ use ferroflux_broker::{Context, Hosted, Level, Methods, ModuleSpec, Service, Set
 use ferroflux_format::{Idset, JobId};
 use ferroflux_wire::proto::exec::CriticalRanks;
 use ferroflux_wire::proto::job_manager::Memo;
-use ferroflux_wire::{Empty, Error};
+use ferroflux_wire::{Empty, Errno, Error};
 
 /// The module.
 pub const MODULE: ModuleSpec = ModuleSpec::new("nest", |setup| Ok(Hosted::boxed(Nest::new(setup)?)));
@@ -31,21 +31,37 @@ impl Service for Nest {
 
     /// The instance runs whatever the answers are.
     fn start(&mut self, cx: &mut Context<Self>) -> Step {
-        let Some(id) = self.job else { return Step::Done };
-        let memo = Memo { id, volatile: false, memo: [("uri".into(), self.uri.clone().into())].into_iter().collect() };
-        cx.enclosing().call(CriticalRanks { id, ranks: self.critical_ranks.clone() }, |_, result, cx| {
-            warn("cannot tell the enclosing instance which nodes are critical", result, cx);
-            cx.enclosing().call(memo, |_, result, cx| {
-                warn("cannot give the enclosing instance this one's address", result, cx);
-                cx.done();
-            });
-        });
-        Step::Later
+        self.job.map_or(Step::Done, |id| {
+            self.introduce(id, cx);
+            Step::Later
+        })
     }
 }
 
-fn warn(doing: &str, result: Result<Empty, Error>, cx: &mut Context<Nest>) {
-    if let Err(error) = result {
-        cx.log(Level::Warning, error.context(doing));
+impl Nest {
+    /// It begins again if the enclosing instance is restarted meanwhile.
+    fn introduce(&self, id: JobId, cx: &mut Context<Self>) {
+        let memo = Memo { id, volatile: false, memo: [("uri".into(), self.uri.clone().into())].into_iter().collect() };
+        cx.enclosing().call(CriticalRanks { id, ranks: self.critical_ranks.clone() }, move |nest, result, cx| {
+            if !is_answer("cannot tell the enclosing instance which nodes are critical", result, cx) {
+                return nest.introduce(id, cx);
+            }
+            cx.enclosing().call(memo, move |nest, result, cx| {
+                match is_answer("cannot give the enclosing instance this one's address", result, cx) {
+                    true => cx.done(),
+                    false => nest.introduce(id, cx),
+                }
+            });
+        });
     }
+}
+
+/// Tells whether the enclosing instance has answered, and warns if it has refused.
+fn is_answer(doing: &str, result: Result<Empty, Error>, cx: &mut Context<Nest>) -> bool {
+    match result {
+        Err(error) if error.errno == Errno::ECONNRESET => return false,
+        Err(error) => cx.log(Level::Warning, error.context(doing)),
+        Ok(Empty) => {}
+    }
+    true
 }

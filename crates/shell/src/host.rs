@@ -1,25 +1,22 @@
 // SPDX-License-Identifier: MPL-2.0
 //! The host's main loop. One wake-up takes all that is ready, and sends the broker one message.
 //!
-//! When the broker goes, or its relay stops, the host kills all that it runs and exits.
+//! When the broker goes, or its relay stops, the host kills all that it runs and exits. In a resumable instance it
+//! waits for the next broker instead; see [`Uplink`].
 
 use std::collections::BTreeMap;
 use std::ops::RangeInclusive;
 use std::os::fd::{AsFd, AsRawFd};
+use std::rc::Rc;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
-use std::{env, io, mem};
+use std::{io, mem};
 
-use ferroflux_client::{Client, Pending};
 use ferroflux_format::{Idset, JobId, Rank};
-use ferroflux_sys::limits::{self, LimitKind};
 use ferroflux_sys::reap;
 use ferroflux_sys::signal::SignalQueue;
 use ferroflux_wire::Error;
-use ferroflux_wire::proto::resource::TopologyGet;
-use ferroflux_wire::proto::shell::{
-    Action, FollowOrders, HostSettings, Launch, News, Notice, Notices, Order, Orders, Phase, StepId, Tally,
-};
+use ferroflux_wire::proto::shell::{Action, HostSettings, Launch, News, Notice, Order, Phase, StepId, Tally};
 use mio::unix::SourceFd;
 use mio::{Events, Interest, Poll, Registry, Token, Waker};
 use rustc_hash::FxHashMap;
@@ -28,7 +25,8 @@ use crate::job_directory::JobDirectory;
 use crate::launch::{self, Failure, Gate, Launched};
 use crate::node::Node;
 use crate::orphans::Orphans;
-use crate::step::{Serial, Source, Step};
+use crate::step::{Serial, Source, SpoolSpace, Step};
+use crate::uplink::Uplink;
 use crate::workers::Workers;
 
 const BROKER: Token = Token(0);
@@ -46,6 +44,7 @@ pub(crate) struct World {
     pub workers: Workers<Done>,
     /// Where output is read to.
     pub buffer: Box<[u8]>,
+    pub spool_space: Rc<SpoolSpace>,
     notices: Vec<Notice>,
 }
 
@@ -86,37 +85,20 @@ struct Host {
     is_exiting: bool,
 }
 
-/// Serves the broker in `FLUX_URI` for as long as it lives. The process must have no other thread.
+/// Serves the broker in `FLUX_URI`, and in a resumable instance its successors. The process must have no other thread.
 pub fn run(settings: HostSettings) -> Result<(), Error> {
+    let mut poll = Poll::new()?;
+    let Some(mut uplink) = Uplink::open(settings, poll.registry(), BROKER)? else { return Ok(()) };
     let signals = SignalQueue::new(&[libc::SIGCHLD, libc::SIGTERM, libc::SIGINT, libc::SIGHUP])?;
     reap::adopt_orphans()?;
-    let mut poll = Poll::new()?;
-    let mut broker = Client::connect()?;
-    let mut host = Host::new(describe_node(settings, &mut broker)?, poll.registry())?;
-    for (descriptor, token) in [(broker.as_fd(), BROKER), (signals.as_fd(), SIGNALS)] {
-        poll.registry().register(&mut SourceFd(&descriptor.as_raw_fd()), token, Interest::READABLE)?;
-    }
-    let orders = broker.send(&FollowOrders)?;
-    let result = host.serve(&mut poll, &signals, &mut broker, &orders);
+    let mut host = Host::new(uplink.take_node().expect("an uplink begins with a broker"), poll.registry())?;
+    poll.registry().register(&mut SourceFd(&signals.as_fd().as_raw_fd()), SIGNALS, Interest::READABLE)?;
+    let has_retired = host.serve(&mut poll, &signals, &mut uplink);
     host.end_all(&mut poll, &signals);
-    result
-}
-
-fn describe_node(settings: HostSettings, broker: &mut Client) -> Result<Node, Error> {
-    // Without a resource service there is nothing to bind to, and each job's output says so.
-    let topology = broker.call_to(settings.rank, &TopologyGet).map(|local| local.topology).unwrap_or_default();
-    let open_files = limits::raise_open_files()?;
-    let limits = LimitKind::all().map(|kind| (kind, kind.current())).collect();
-    let (interface_hint, pmi_libraries) = (broker.optional_attr("tbon.interface-hint")?, Default::default());
-    Ok(Node {
-        settings,
-        uri: env::var("FLUX_URI").unwrap_or_default(),
-        topology,
-        limits,
-        open_files,
-        interface_hint,
-        pmi_libraries,
-    })
+    if !has_retired? {
+        uplink.close();
+    }
+    Ok(())
 }
 
 impl Host {
@@ -126,6 +108,7 @@ impl Host {
             registry: registry.try_clone()?,
             workers: Workers::new(Waker::new(registry, WORKERS)?)?,
             buffer: vec![0; READ_BYTES].into(),
+            spool_space: SpoolSpace::new(node.settings.rundir.clone()),
             notices: Vec::new(),
         };
         Ok(Host {
@@ -142,40 +125,31 @@ impl Host {
         })
     }
 
-    fn serve(
-        &mut self,
-        poll: &mut Poll,
-        signals: &SignalQueue,
-        broker: &mut Client,
-        stream: &Pending<FollowOrders>,
-    ) -> Result<(), Error> {
+    /// Tells whether it has left its ledger to a later host.
+    fn serve(&mut self, poll: &mut Poll, signals: &SignalQueue, uplink: &mut Uplink) -> Result<bool, Error> {
         let mut events = Events::with_capacity(256);
-        while !self.is_exiting {
-            // Sending may have read messages, and then no event tells of them.
-            let timeout = if broker.has_buffered() { Some(Duration::ZERO) } else { self.world.workers.relieve() };
-            wait(poll, &mut events, timeout)?;
+        while !self.is_exiting && !uplink.is_dismissed() {
+            if self.serials.is_empty() && uplink.retire() {
+                return Ok(true);
+            }
+            wait(poll, &mut events, uplink.patience().into_iter().chain(self.world.workers.relieve()).min())?;
             self.take_events(&events, signals);
-            if broker.has_buffered() || events.iter().any(|event| event.token() == BROKER) {
-                while let Some(message) = broker.try_recv()? {
-                    let Some(Orders(orders)) = stream.decode(message)? else { return Ok(()) };
-                    orders.into_iter().for_each(|order| self.obey(order));
-                }
+            let orders = uplink.receive(events.iter().any(|event| event.token() == BROKER));
+            if let Some(node) = uplink.take_node() {
+                (self.orphans, self.node) = (Orphans::new(node.uri.clone()), Arc::new(node));
             }
+            orders.into_iter().for_each(|order| self.obey(order));
             self.advance();
-            if !self.world.notices.is_empty() {
-                broker.send(&Notices(mem::take(&mut self.world.notices)))?;
-            }
+            uplink.send(self.world.notices.drain(..));
         }
-        Ok(())
+        Ok(false)
     }
 
     /// Kills every task and orphan, and waits a little for them, so that their children are found too.
     fn end_all(&mut self, poll: &mut Poll, signals: &SignalQueue) {
         self.is_exiting = true;
         for step in self.serials.keys().copied().collect::<Vec<_>>() {
-            for action in [Action::Terminate(libc::SIGKILL), Action::Close] {
-                self.obey(Order { step, ranks: Idset::new(), query: None, action });
-            }
+            self.obey(Order { step, ranks: Idset::new(), query: None, action: Action::Abandon });
         }
         let (mut events, deadline) = (Events::with_capacity(256), Instant::now() + LAST_WAIT);
         loop {
@@ -247,7 +221,7 @@ impl Host {
         let Some(launching) = self.launching.get_mut(&serial) else {
             return self.with_step(serial, |step, world| step.obey(order, world));
         };
-        let is_abandoned = matches!(order.action, Action::Terminate(_)) && launching.gate.close();
+        let is_abandoned = matches!(order.action, Action::Terminate(_) | Action::Abandon) && launching.gate.close();
         launching.orders.push(order);
         if is_abandoned {
             self.adopt(serial, Launched::default());

@@ -5,15 +5,19 @@
 //! thread takes orders from the broker, moves standard I/O and collects exits. All that may block, from opening a file
 //! to starting a task, is done by a worker thread, so one job's hung directory delays no other job.
 
+mod home;
 mod host;
 mod job_directory;
 mod launch;
+mod ledger;
 mod node;
 mod orphans;
 mod plan;
 pub mod rexec;
 mod step;
+mod uplink;
 mod workers;
 
 pub use host::run;
+pub use ledger::Ledger;
 pub use orphans::sweep_session;

@@ -5,8 +5,11 @@ use std::collections::BTreeMap;
 use std::path::PathBuf;
 use std::sync::{Arc, OnceLock};
 
+use ferroflux_client::Client;
 use ferroflux_resource::Topology;
-use ferroflux_sys::limits::{Limit, LimitKind};
+use ferroflux_sys::limits::{self, Limit, LimitKind};
+use ferroflux_wire::Error;
+use ferroflux_wire::proto::resource::TopologyGet;
 use ferroflux_wire::proto::shell::HostSettings;
 
 /// The host's view of its broker and its machine.
@@ -24,4 +27,18 @@ pub struct Node {
     pub interface_hint: Option<String>,
     /// The directory of `libpmi.so`, once that has been written.
     pub pmi_libraries: OnceLock<PathBuf>,
+}
+
+impl Node {
+    /// Asks the broker at `uri`.
+    pub fn describe(settings: HostSettings, uri: String, broker: &mut Client) -> Result<Node, Error> {
+        static FIRST_OPEN_FILES: OnceLock<Limit> = OnceLock::new();
+        // Without a resource service there is nothing to bind to, and each job's output says so.
+        let topology = broker.call_to(settings.rank, &TopologyGet).map(|local| local.topology).unwrap_or_default();
+        let open_files = limits::raise_open_files()?;
+        let open_files = *FIRST_OPEN_FILES.get_or_init(|| open_files);
+        let limits = LimitKind::all().map(|kind| (kind, kind.current())).collect();
+        let (interface_hint, pmi_libraries) = (broker.optional_attr("tbon.interface-hint")?, Default::default());
+        Ok(Node { settings, uri, topology, limits, open_files, interface_hint, pmi_libraries })
+    }
 }

@@ -47,11 +47,21 @@ fn origin_of(pid: u32, uri: &str) -> Option<JobId> {
 
 /// Kills what is left in the session of a host that has died.
 pub fn sweep_session(host: u32) {
+    sweep(host, |_| true);
+}
+
+/// The same for a host that died unseen. Its id may have gone to another process since, so only what can be traced to
+/// a job of the broker at `uri` is killed.
+pub fn sweep_jobs_of(host: u32, uri: &str) {
+    sweep(host, |pid| origin_of(pid, uri).is_some());
+}
+
+fn sweep(session: u32, is_wanted: impl Fn(u32) -> bool) {
     // A process may start another while it is being found. Those that can't be collected stay in the list.
     const ROUNDS: usize = 8;
     for _ in 0..ROUNDS {
-        let members = reap::session_members(host);
-        if members.into_iter().filter(|&pid| signal::kill(pid, libc::SIGKILL).is_ok()).count() == 0 {
+        let members = reap::session_members(session).into_iter().filter(|&pid| is_wanted(pid));
+        if members.filter(|&pid| signal::kill(pid, libc::SIGKILL).is_ok()).count() == 0 {
             break;
         }
     }

@@ -1,7 +1,7 @@
 // SPDX-License-Identifier: MPL-2.0
 //! Bootstrap from the `[bootstrap]` table: every broker has the list of hosts, and the same certificate.
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use ferroflux_format::{Hostlist, Rank};
 use ferroflux_wire::Error;
@@ -72,6 +72,10 @@ impl Bootstrap {
 impl Hosts {
     pub fn size(&self) -> u32 {
         self.hosts.len() as u32
+    }
+
+    pub fn certificate(&self) -> Option<&Path> {
+        self.table.curve_cert.as_deref()
     }
 
     pub fn names(&self) -> Hostlist {

@@ -6,7 +6,7 @@ mod configured;
 mod launched;
 
 use std::env;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 pub use configured::Bootstrap;
@@ -163,6 +163,14 @@ fn describe(rank: Rank, tree: &Tree, attributes: &mut Attributes) -> Result<(), 
 }
 
 impl Boot {
+    /// On a rank that joins by configuration, a file that stands for its instance.
+    pub fn shared_file(&self) -> Option<&Path> {
+        match &self.method {
+            Method::Configured(hosts) if self.rank != Rank::LEADER => hosts.certificate(),
+            _ => None,
+        }
+    }
+
     /// Opens the sockets to the neighbours, if there are any. Under a launcher this waits for all brokers.
     pub fn connect(&mut self, timing: Timing, attributes: &mut Attributes) -> Result<Option<Sockets>, Error> {
         let sockets = match std::mem::replace(&mut self.method, Method::Single) {

@@ -4,11 +4,18 @@
 use std::time::Duration;
 
 use ferroflux_format::{Idset, Rank, Timestamp};
-use ferroflux_wire::proto::broker::{Shutdown, Signalled, Stage, State, StateGet, StateWait};
-use ferroflux_wire::{Empty, Errno, Error, Sender};
+use ferroflux_wire::proto::broker::{
+    AttrGet, KeepJobs, RESUMABLE, Shutdown, ShutdownKeepsJobs, Signalled, Stage, State, StateGet, StateWait,
+};
+use ferroflux_wire::{Cred, Empty, Errno, Error, Event, Message, Payload, Sender};
 
 use super::{Broker, Cx};
 use crate::{Access, Caller, Level, Methods, Ranks};
+
+/// The attribute that rank 0 sets when it gets `SIGTERM`.
+const TERMINATED: &str = "broker.terminated";
+/// How far apart the ranks may get a signal that their launcher sends to all.
+const SIGNAL_SPREAD: Duration = Duration::from_secs(1);
 
 /// Why a broker's loop has ended.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -26,15 +33,25 @@ pub struct Life {
     /// The first cause of the end decides, unless that was no failure.
     pub ending: Ending,
     waiters: Vec<Caller<StateWait>>,
+    /// Who has asked that their shutdown leave the jobs running.
+    keepers: Vec<Sender>,
 }
 
 impl Life {
     pub fn new(now: Timestamp) -> Life {
-        Life { stage: Stage::Join, since: now, began: now, ending: Ending::Exit(0), waiters: Vec::new() }
+        Life {
+            stage: Stage::Join,
+            since: now,
+            began: now,
+            ending: Ending::Exit(0),
+            waiters: Vec::new(),
+            keepers: Vec::new(),
+        }
     }
 
     pub fn forget(&mut self, sender: &Sender) {
         self.waiters.retain(|waiter| waiter.sender() != sender);
+        self.keepers.retain(|keeper| keeper != sender);
     }
 }
 
@@ -47,10 +64,25 @@ pub(super) fn methods(methods: &mut Methods<Broker>) {
         broker.answer_waiters(cx);
         Ok(())
     });
+    methods.answer(Access::Owner, |broker, ShutdownKeepsJobs, caller, _| {
+        broker.require_leader("an instance is shut down")?;
+        match broker.attributes.get(RESUMABLE) {
+            None if broker.place.enclosing_job.is_some() => Err(Error::invalid("a nested instance's jobs end with it")),
+            None => Err(Error::invalid("jobs can be kept only by an instance with a lasting statedir")),
+            Some(_) if broker.life.stage >= Stage::Cleanup => Err(Error::invalid("the instance is shutting down")),
+            Some(_) => {
+                broker.life.keepers.push(caller.sender().clone());
+                Ok(Empty)
+            }
+        }
+    });
     methods.defer(Access::Owner, |broker, request: Shutdown, caller, cx| {
         broker.require_leader("an instance is shut down")?;
         broker.log.follow_shutdown(caller, request.loglevel);
         cx.log(Level::Info, format_args!("user {} has asked for a shutdown", caller.cred().userid));
+        if broker.life.keepers.contains(caller.sender()) {
+            broker.keep_jobs(cx);
+        }
         if !broker.hang_up_program(cx) {
             broker.end(0, cx);
         }
@@ -65,7 +97,12 @@ impl Broker {
 
     pub(super) fn begin(&mut self, cx: &mut Cx) {
         self.start_overlay(cx);
+        self.await_enclosing(cx);
         if self.rank == Rank::LEADER {
+            // The resources of a nested instance go to others when it ends.
+            if self.directories.has_lasting_state() && self.place.enclosing_job.is_none() {
+                self.attributes.set(RESUMABLE, 1);
+            }
             self.enter(Stage::Init, cx);
         }
     }
@@ -193,6 +230,9 @@ impl Broker {
         if self.life.ending == Ending::Exit(0) {
             self.life.ending = ending;
         }
+        if self.life.stage < if self.rank == Rank::LEADER { Stage::Run } else { Stage::Quorum } {
+            self.keep_jobs(cx);
+        }
         if self.life.stage < Stage::Cleanup {
             self.hang_up_program(cx);
             self.go_offline(cx);
@@ -200,9 +240,19 @@ impl Broker {
         }
     }
 
+    /// Tells the modules, here and below, that the end which is about to begin is not that of the jobs.
+    pub(super) fn keep_jobs(&mut self, cx: &mut Cx) {
+        if self.life.stage < Stage::Cleanup && self.attributes.get(RESUMABLE).is_some() {
+            let event = Message { cred: Cred::owner(self.owner), ..Message::event(KeepJobs::TOPIC, Payload::None) };
+            self.send_to_children(&event, cx);
+            self.give_event(&event, cx);
+        }
+    }
+
     /// Ends the broker for a cause that its user must see.
     pub(super) fn fail(&mut self, cause: Error, cx: &mut Cx) {
         cx.log(Level::Critical, cause);
+        self.keep_jobs(cx);
         self.end(1, cx);
     }
 
@@ -213,6 +263,9 @@ impl Broker {
         let uptime = cx.now().since(self.life.began).as_secs_f64();
         cx.log(Level::Info, format_args!("signal {signum} after {uptime:.3}s"));
         let is_passed_on = self.program.signal(signum);
+        if signum == libc::SIGTERM && self.rank == Rank::LEADER {
+            self.attributes.set(TERMINATED, cx.now());
+        }
         match self.life.stage {
             _ if [libc::SIGUSR1, libc::SIGUSR2].contains(&signum) => {
                 if self.rank == Rank::LEADER {
@@ -220,13 +273,19 @@ impl Broker {
                 }
             }
             // The launcher signals every rank, and this one would take its jobs from under a program that goes on.
-            _ if self.rank != Rank::LEADER
-                && self.place.is_launched()
-                && self.life.stage >= Stage::Quorum
-                && signum != libc::SIGTERM => {}
+            _ if self.rank != Rank::LEADER && self.place.is_launched() && self.life.stage >= Stage::Quorum => {
+                if signum == libc::SIGTERM {
+                    cx.after(SIGNAL_SPREAD, Broker::end_unless_all_do);
+                }
+            }
+            Stage::Quorum | Stage::Run if self.rank != Rank::LEADER => {
+                // It may be started again, and its jobs wait for that.
+                self.keep_jobs(cx);
+                self.end(0, cx);
+            }
             Stage::Run if is_passed_on => {}
             Stage::Run => self.end(0, cx),
-            Stage::Join | Stage::Init | Stage::Quorum if self.rank != Rank::LEADER => self.end(0, cx),
+            Stage::Join | Stage::Init if self.rank != Rank::LEADER => self.end(0, cx),
             Stage::Join | Stage::Init | Stage::Quorum => self.end(128 + signum as u8, cx),
             // Ctrl-C during a slow end cuts the wait short, but the modules still stop in order.
             Stage::Cleanup | Stage::Shutdown if signum == libc::SIGINT && self.has_waited(cx) => {
@@ -234,6 +293,15 @@ impl Broker {
             }
             Stage::Cleanup | Stage::Shutdown | Stage::Finalize | Stage::Exit => {}
         }
+    }
+
+    /// Leaves for a `SIGTERM`, unless rank 0 has had one too. Then that ends the instance in good order.
+    fn end_unless_all_do(&mut self, cx: &mut Cx) {
+        cx.to(Rank::LEADER).call(AttrGet { name: TERMINATED.into() }, |broker, terminated, cx| {
+            if terminated.is_err() {
+                broker.end(0, cx);
+            }
+        });
     }
 
     /// Whether this stage has lasted so long that a signal is not an echo of the one that began it.

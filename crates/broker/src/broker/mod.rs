@@ -7,6 +7,7 @@
 mod attributes;
 pub(crate) mod clients;
 mod configure;
+mod enclosing;
 mod events;
 mod groups;
 mod helpers;

@@ -14,7 +14,7 @@ use ferroflux_wire::proto::broker::Stage;
 use mio::unix::SourceFd;
 use mio::{Events, Interest, Poll, Token, Waker};
 
-use super::clients::{self, Clients, Listener};
+use super::clients::{Clients, Listener};
 use super::life::{Ending, Life};
 use super::log::Log;
 use super::modules::{ModuleId, Modules};
@@ -79,7 +79,7 @@ fn assemble(options: Options, specs: &'static [ModuleSpec], poll: &Poll) -> Resu
     let mut boot = boot::begin(&config, &mut attributes, options.may_nest)?;
     let plan = Plan::new(options.command, boot.rank == Rank::LEADER && attributes.get("broker.rc2_none").is_none())?;
     let owner = UserId(rustix::process::geteuid().as_raw());
-    let directories = Directories::new(boot.rank, owner, &mut attributes)?;
+    let directories = Directories::new(boot.rank, owner, boot.shared_file(), &mut attributes)?;
     let sockets = boot.connect(timing, &mut attributes)?;
     let Boot { rank, place, enclosing, .. } = boot;
     attributes.set("security.owner", owner);
@@ -113,10 +113,7 @@ fn assemble(options: Options, specs: &'static [ModuleSpec], poll: &Poll) -> Resu
         config_source,
         attributes,
     };
-    if let Some(path) = enclosing {
-        let connected = clients::connect(&path).and_then(|socket| broker.add_enclosing(socket));
-        connected.map_err(|error| error.context("cannot reach the enclosing instance"))?;
-    }
+    enclosing.into_iter().try_for_each(|path| broker.reach_enclosing(&path))?;
     Ok((broker, signals))
 }
 

@@ -8,7 +8,7 @@ use std::process::ExitCode;
 use anyhow::{Context, Result};
 use ferroflux_client::{Client, Errno, Locator};
 use ferroflux_format::Rank;
-use ferroflux_wire::proto::broker::{self, AttrSet};
+use ferroflux_wire::proto::broker::{self, AttrSet, ShutdownKeepsJobs};
 use ferroflux_wire::proto::kvs::Collect;
 use ferroflux_wire::proto::log::Level;
 
@@ -17,13 +17,18 @@ use crate::command::Run;
 /// End an instance in good order
 ///
 /// Its initial program gets SIGHUP and its running jobs are canceled. With a statedir, pending jobs stay for the next
-/// start.
+/// start, and with --keep-jobs the running ones do too.
 #[derive(clap::Parser)]
-#[command(after_help = "Examples:\n  flux shutdown\n  flux shutdown --dump=history.tgz ƒ2Wqn1P")]
+#[command(
+    after_help = "Examples:\n  flux shutdown\n  flux shutdown --keep-jobs\n  flux shutdown --dump=history.tgz ƒ2Wqn1P"
+)]
 pub struct Shutdown {
     /// Return once the shutdown has begun
     #[arg(long)]
     background: bool,
+    /// Leave the running jobs running, for the next start to take up, as for an upgrade; needs a statedir
+    #[arg(long)]
+    keep_jobs: bool,
     /// Show only warnings and errors of the instance's log
     #[arg(short, long)]
     quiet: bool,
@@ -47,6 +52,9 @@ impl Run for Shutdown {
     fn run(self) -> Result<ExitCode> {
         let mut flux =
             self.target.as_ref().map_or_else(Client::connect, |target| Client::connect_to(&target.resolve()?))?;
+        if self.keep_jobs {
+            flux.call_to(Rank::LEADER, &ShutdownKeepsJobs).context("--keep-jobs")?;
+        }
         let dump = self.dump.as_ref().filter(|path| *path != "auto");
         if let Some(path) = dump {
             let value = path::absolute(path)?.to_str().context("--dump: the path is not UTF-8")?.into();

@@ -13,6 +13,7 @@ mod pmi;
 mod remote;
 mod resource_set;
 mod resources;
+mod restart;
 mod sched;
 mod security;
 mod shell;

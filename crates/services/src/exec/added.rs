@@ -10,14 +10,17 @@ use ferroflux_jobspec::{Jobspec, shell_options};
 use ferroflux_wire::job::WaitStatus;
 use ferroflux_wire::proto::exec::{RunTasks, TasksProgress};
 use ferroflux_wire::proto::shell::{Action, Launch, Loss, News, Order, Phase, StepId};
-use ferroflux_wire::{Bytes, Error, Sender};
+use ferroflux_wire::{Bytes, Errno, Error, Sender};
 
 use super::job::{Job, Turn};
+use super::pmi::Pmi;
 use super::start::for_hosts;
 
 /// A step other than that of the jobspec.
 pub(super) struct AddedStep {
+    ranks: Idset,
     pub active: Idset,
+    pmi: Pmi,
     /// `None` once it has gone.
     caller: Option<Caller<RunTasks>>,
     status: WaitStatus,
@@ -60,6 +63,10 @@ impl Job {
         if ranks.is_empty() || !ranks.is_subset(&held) {
             return Err(Error::invalid(format_args!("expected some of the job's ranks, {held}, not {ranks}")));
         }
+        let absent = turn.nodes.absent(&ranks);
+        if !absent.is_empty() {
+            return Err(Error::new(Errno::EHOSTUNREACH, format_args!("rank {absent} can't be reached for now")));
+        }
         let (signer, jobspec) = ferroflux_sign::unwrap(request.signed.as_bytes()).map_err(Error::invalid)?;
         if signer != self.userid {
             return Err(Error::denied("only a job's user may add tasks to it"));
@@ -71,13 +78,20 @@ impl Job {
         let launch =
             Launch { signed: request.signed.into(), jobspec: None, resources: for_hosts(&resources), job_shell: None };
         self.run.last_step = self.run.last_step.checked_add(1).ok_or_else(|| Error::invalid("too many steps"))?;
+        self.unsaved.note();
         let id = StepId { job: self.id, number: self.run.last_step };
         turn.order(id, ranks.clone(), Action::Launch(Arc::new(launch)));
         turn.order(id, ranks.clone(), Action::Input { tasks: None, data: Bytes::new(), eof: true });
         // Their files are written by their own nodes only, so none is kept open for others.
         turn.order(id, ranks.lowest(1), Action::Close);
-        let step =
-            AddedStep { active: ranks, caller: Some(caller.clone()), status: WaitStatus::SUCCESS, has_failed: false };
+        let step = AddedStep {
+            active: ranks.clone(),
+            ranks,
+            pmi: Pmi::default(),
+            caller: Some(caller.clone()),
+            status: WaitStatus::SUCCESS,
+            has_failed: false,
+        };
         self.run.added.insert(id.number, step);
         Ok(())
     }
@@ -95,8 +109,11 @@ impl Job {
                     turn.cx.when_drained(caller, |exec, _| exec.orders.push(credit));
                 });
             }
-            News::Reached(Phase::Barrier, tally) => {
-                turn.order(id, tally.ranks, Action::LeaveBarrier(tally.pairs.into()))
+            News::Reached(Phase::Started, tally) => step.pmi.excuse(id, &step.ranks, &tally.idle, turn),
+            News::Reached(Phase::Barrier, tally) => step.pmi.enter(id, &step.ranks, tally, turn),
+            News::Name { rank, local_id, request } => {
+                let result = step.pmi.serve_name(&request, true);
+                turn.order(id, Idset::single(rank.0), Action::Named { local_id, result });
             }
             News::Reached(Phase::Finished, tally) => {
                 step.active.remove_all(&tally.ranks);
@@ -107,7 +124,7 @@ impl Job {
                 step.active.remove_all(&ranks);
                 step.fail(id, format!("on rank {ranks}: {why}"), WaitStatus(libc::SIGKILL), turn);
             }
-            News::Opened(_) | News::Redirect { .. } | News::Exited { .. } | News::Reached(..) | News::Name { .. } => {}
+            _ => {}
         }
         self.conclude_added(turn);
     }
@@ -116,6 +133,7 @@ impl Job {
     pub(super) fn write_off_added(&mut self, ranks: &Idset, turn: &mut Turn) {
         for (&number, step) in self.run.added.iter_mut().filter(|(_, step)| !step.active.is_disjoint(ranks)) {
             let note = format!("the tasks on rank {} were lost", step.active.intersection(ranks));
+            turn.order(StepId { job: self.id, number }, step.active.intersection(ranks), Action::Abandon);
             step.active.remove_all(ranks);
             step.fail(StepId { job: self.id, number }, note, WaitStatus(libc::SIGKILL), turn);
         }

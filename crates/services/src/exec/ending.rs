@@ -25,6 +25,7 @@ use super::run::Run;
 #[derive(Default, Serialize, Deserialize)]
 pub(super) struct Ending {
     doomed: Idset,
+    signum: i32,
     since: Timestamp,
     kills: u32,
     next_kill: Option<Timestamp>,
@@ -45,8 +46,13 @@ impl Job {
         self.order_termination(&ranks, signum, turn);
         let ending = &mut self.run.ending;
         ending.doomed.insert_all(&ranks);
-        (ending.since, ending.kills) = (turn.now(), 0);
+        (ending.signum, ending.since, ending.kills) = (signum, turn.now(), 0);
         ending.next_kill = turn.settings.next_kill(0, Duration::ZERO).map(|delay| turn.now() + delay);
+    }
+
+    /// Does so again for ranks that may have missed the signal.
+    pub(super) fn repeat_termination(&self, ranks: &Idset, turn: &mut Turn) {
+        self.order_termination(&self.run.ending.doomed.intersection(ranks), self.run.ending.signum, turn);
     }
 
     fn order_termination(&self, ranks: &Idset, signum: i32, turn: &mut Turn) {
@@ -74,6 +80,7 @@ impl Job {
         self.run.lost.remove_all(&gained);
         self.run.grown = self.run.grown.union(&gained).intersection(resources.ranks());
         self.resources = resources;
+        self.unsaved.note();
         let spared = taken.difference(&self.run.ending.doomed);
         if !spared.is_empty() {
             self.doom(spared, turn.settings.term_signal, turn);
@@ -109,6 +116,10 @@ impl Job {
             self.release_idle_ranks(turn);
         }
         let ending = &mut self.run.ending;
+        if !self.run.tether.is_whole() {
+            // A node that is away has had no signal, and has a time limit of its own.
+            (ending.since, ending.kills) = (turn.now(), 0);
+        }
         ending.kills += 1;
         let delay = turn.settings.next_kill(ending.kills, turn.now().since(ending.since));
         ending.next_kill = delay.map(|delay| turn.now() + delay);
@@ -135,12 +146,16 @@ impl Job {
     fn write_off(&mut self, ranks: &Idset, turn: &mut Turn) {
         self.run.active.remove_all(ranks);
         self.write_off_added(ranks, turn);
+        self.abandon(ranks, turn);
+        self.excuse_from_queries(ranks, turn);
     }
 
     /// Takes the loss of some ranks. It ends the job, unless none of them is critical.
     pub(super) fn lose(&mut self, ranks: &Idset, cause: &Loss, turn: &mut Turn) {
         let news = ranks.intersection(self.resources.ranks()).difference(&self.run.lost);
         self.run.lost.insert_all(&news);
+        self.run.grown.remove_all(&news);
+        self.unsaved.note();
         self.write_off(ranks, turn);
         if news.is_empty() {
             return;

@@ -33,7 +33,7 @@ impl Exec {
                 return cx.fail(error.context("can't take over the running jobs"));
             }
             cx.stream(FollowNotices, |exec, notices, cx| match notices {
-                Ok(Notices(notices)) => notices.into_iter().for_each(|notice| exec.hear(notice, cx)),
+                Ok(Notices(notices)) => exec.hear(notices, cx),
                 Err(_) if exec.life == Life::Pausing => exec.life = Life::Settling,
                 Err(error) => cx.fail(error.context("the shell relay")),
             });
@@ -43,7 +43,9 @@ impl Exec {
 
     fn restore(&mut self, Raw(deposit): &Raw, cx: &mut Context<Self>) -> Result<(), Error> {
         if !deposit.is_empty() {
-            for job in serde_json::from_slice::<Vec<Job>>(deposit).map_err(Error::protocol)? {
+            let (jobs, hosts): (Vec<Job>, Vec<_>) = serde_json::from_slice(deposit).map_err(Error::protocol)?;
+            hosts.into_iter().for_each(|(rank, host)| self.nodes.add(rank, host));
+            for job in jobs {
                 let id = job.id;
                 self.jobs.insert(id, Box::new(job));
                 self.with_job(id, cx, |_, _| {});
@@ -79,12 +81,13 @@ impl Exec {
                 job.drop_queries(turn);
             });
         }
+        self.orders.append(&mut self.idle_orders);
         self.send_batch(cx);
         if !self.jobs.values().all(|job| job.is_at_rest()) {
             return;
         }
         let jobs: Vec<_> = std::mem::take(&mut self.jobs).into_values().collect();
-        cx.send(Deposit(serde_json::to_vec(&jobs).expect("a job's keys are strings").into()));
+        cx.send(Deposit(serde_json::to_vec(&(jobs, self.nodes.hosts())).expect("a job's keys are strings").into()));
         self.life = Life::Stopped;
         match &self.refusal {
             Some(error) => cx.fail(error),

@@ -15,8 +15,10 @@ use ferroflux_wire::proto::exec::{Progress, Start, StartResponse};
 use ferroflux_wire::proto::shell::{Action, Launch, Order, StepId};
 use serde::{Deserialize, Serialize};
 
+use super::nodes::Nodes;
 use super::record::Record;
 use super::run::Run;
+use super::saved::Unsaved;
 use super::{Exec, Settings};
 
 /// The type of the exceptions that the execution service raises for faults in starting or running tasks.
@@ -26,6 +28,7 @@ pub(super) const EXEC: &str = "exec";
 pub(super) struct Turn<'a> {
     pub cx: &'a mut Context<Exec>,
     pub settings: &'a Settings,
+    pub nodes: &'a Nodes,
     pub orders: &'a mut Vec<Order>,
 }
 
@@ -59,6 +62,7 @@ pub(super) struct Job {
     pub early_signals: Vec<i32>,
     pub run: Run,
     pub record: Record,
+    pub unsaved: Unsaved,
     /// The responses that wait for a job manager.
     unsent: Vec<Progress>,
     #[serde(skip)]
@@ -71,7 +75,9 @@ pub(super) struct Job {
 pub(super) enum Stage {
     /// Its J is being read.
     Reading,
-    /// Its namespace is being made. Once that is durable the job counts as started, and is never launched again.
+    /// Some of its nodes can't be reached yet.
+    Waiting(Arc<Launch>),
+    /// Its namespace is being made. Once that is durable the job counts as started.
     Opening(Arc<Launch>),
     Running,
     /// It is a mock job that will finish at this time, with this status.
@@ -95,6 +101,7 @@ impl Job {
             early_signals: Vec::new(),
             run: Run::default(),
             record: Record::default(),
+            unsaved: Unsaved::default(),
             unsent: Vec::new(),
             manager: Some(manager.clone()),
             timer: None,
@@ -125,6 +132,7 @@ impl Job {
         Arc::make_mut(&mut self.resources).expiration = expiration;
         self.expiration = expiration;
         self.run.was_warned = false;
+        self.unsaved.note();
     }
 
     /// Tells the job manager of the start. A short job that waited long for it, as for a prolog, gets that time back.
@@ -133,6 +141,7 @@ impl Job {
             let (delay, limit) = (turn.now().since(allocated), expiration.since(allocated));
             if delay.as_secs_f64() > limit.as_secs_f64() * turn.settings.max_start_delay_percent / 100.0 {
                 self.expiration = Some(expiration + delay);
+                self.unsaved.note();
             }
         }
         self.status = Some(WaitStatus::SUCCESS);
@@ -163,7 +172,7 @@ impl Job {
                 self.remark(exception, turn);
                 self.doom(self.run.busy_ranks(), signum, turn);
             }
-            Stage::Reading | Stage::Opening(_) | Stage::Closing | Stage::Released => {}
+            Stage::Reading | Stage::Waiting(_) | Stage::Opening(_) | Stage::Closing | Stage::Released => {}
         }
     }
 
@@ -179,6 +188,7 @@ impl Job {
         }
 
         self.status.into_iter().for_each(|status| self.record.event(turn.now(), "complete", &Complete { status }));
+        self.discard_saved();
         self.record.close(self.id, turn.now());
         self.stage = Stage::Closing;
     }
@@ -199,7 +209,12 @@ impl Job {
 
     /// Whether it waits for no answer from the KVS, and so can be handed over.
     pub fn is_at_rest(&self) -> bool {
-        !(matches!(self.stage, Stage::Reading) || self.record.is_writing || self.record.is_dirty())
+        !(matches!(self.stage, Stage::Reading) || self.record.is_writing || self.is_dirty())
+    }
+
+    /// Whether it has something to write.
+    pub fn is_dirty(&self) -> bool {
+        self.record.is_dirty() || self.unsaved.is_changed()
     }
 
     /// Does what is due, and sets the timer for what is next. It is called after whatever has happened to the job.
@@ -207,10 +222,14 @@ impl Job {
         let is_due = |time: Option<Timestamp>, turn: &Turn| time.is_some_and(|time| time <= turn.now());
         let is_done_pretending =
             |job: &Job, turn: &Turn| matches!(job.stage, Stage::Pretending(end, _) if end <= turn.now());
+        if turn.nodes.is_resumable && matches!(self.stage, Stage::Waiting(_) | Stage::Running) {
+            self.settle_tether(turn);
+        }
         if is_due(self.time_limit(), turn) && !is_done_pretending(self, turn) {
-            self.raise(Exception::fatal(Exception::TIMEOUT, "the time limit was reached"), turn);
+            self.time_out(turn);
         }
         match self.stage {
+            Stage::Waiting(_) => self.open(turn),
             Stage::Pretending(_, status) if is_done_pretending(self, turn) => {
                 self.status = Some(status);
                 self.close(turn);
@@ -221,9 +240,14 @@ impl Job {
         self.set_timer(turn);
     }
 
+    pub fn time_out(&mut self, turn: &mut Turn) {
+        self.raise(Exception::fatal(Exception::TIMEOUT, "the time limit was reached"), turn);
+    }
+
+    /// Hosts that can't be reached keep the limit themselves, and their tasks may have ended in time.
     fn time_limit(&self) -> Option<Timestamp> {
         let is_limited = self.ended_by.is_none() && matches!(self.stage, Stage::Running | Stage::Pretending(..));
-        self.expiration.filter(|_| is_limited)
+        self.expiration.filter(|_| is_limited && !self.run.tether.doubts(&self.run.active))
     }
 
     /// When the signal of `--signal` is to be sent, and which it is.
@@ -238,7 +262,8 @@ impl Job {
             Stage::Running => [self.warning().map(|(time, _)| time), self.exit_deadline(), self.run.next_kill()],
             _ => [None; 3],
         };
-        let next = others.into_iter().chain([self.time_limit()]).flatten().min();
+        let absence = self.absence_deadline(turn).filter(|_| matches!(self.stage, Stage::Waiting(_) | Stage::Running));
+        let next = others.into_iter().chain([self.time_limit(), absence]).flatten().min();
         if next == self.timer.map(|(time, _)| time) {
             return;
         }

@@ -3,15 +3,21 @@
 //!
 //! It has the shell hosts of a job's nodes start its tasks, by way of the relays, and follows them to their end. It
 //! keeps the job's time limit, and writes its guest namespace. A mock job ends here, on a timer.
+//!
+//! In a resumable instance jobs outlive it, and any other broker: see `resume` and `saved`.
 
 mod added;
 mod ending;
 mod handover;
 mod job;
+mod nodes;
+mod pmi;
 mod queries;
 mod record;
 mod requests;
+mod resume;
 mod run;
+mod saved;
 mod settings;
 mod start;
 mod stdio;
@@ -20,16 +26,20 @@ mod writing;
 use std::collections::{BTreeMap, BTreeSet};
 use std::mem;
 use std::sync::Arc;
+use std::time::Duration;
 
 use ferroflux_broker::{Access, Config, Context, Hosted, Methods, ModuleSpec, Service, Setup, Step};
 use ferroflux_format::{JobId, UserId};
 use ferroflux_wire::job::{Exception, Severity};
+use ferroflux_wire::proto::broker::KeepJobs;
 use ferroflux_wire::proto::exec::SERVICE;
 use ferroflux_wire::proto::job_manager::{JobException, Started};
-use ferroflux_wire::proto::shell::{Notice, Order, Orders};
+use ferroflux_wire::proto::shell::{News, Notice, Order, Orders};
 use ferroflux_wire::{Error, Json, Sender};
 use handover::Life;
 use job::{Job, Stage, Turn};
+use nodes::Nodes;
+pub(crate) use nodes::Patience;
 use serde_json::value::RawValue;
 use settings::Settings;
 use start::Method;
@@ -40,6 +50,12 @@ pub const MODULE: ModuleSpec = ModuleSpec {
     check: |config| Settings::read(config).map(drop),
     ..ModuleSpec::new(SERVICE, |setup| Ok(Hosted::boxed(Exec::new(setup)?)))
 };
+
+/// How long an order that can wait does so, for others to share its message.
+const LINGER: Duration = Duration::from_millis(100);
+
+/// A request that waits for its job to be reattached.
+type Held = Box<dyn FnOnce(&mut Exec, &mut Context<Exec>)>;
 
 struct Exec {
     owner: UserId,
@@ -52,13 +68,16 @@ struct Exec {
     /// Who last sent a start request.
     manager: Option<Sender>,
     orders: Vec<Order>,
+    /// Those that are not worth a message of their own.
+    idle_orders: Vec<Order>,
+    is_lingering: bool,
+    nodes: Nodes,
+    held: BTreeMap<JobId, Vec<Held>>,
     last_method: Option<(Arc<RawValue>, Method)>,
     watches_brokers: bool,
     life: Life,
     /// Why the service is stopping, if it was not told to.
     refusal: Option<Error>,
-    /// Whether the instance is ending, and so can't wait for a disk to recover.
-    is_ending: bool,
     started: u64,
 }
 
@@ -76,11 +95,14 @@ impl Exec {
             with_added_steps: BTreeSet::new(),
             manager: None,
             orders: Vec::new(),
+            idle_orders: Vec::new(),
+            is_lingering: false,
+            nodes: Nodes::new(setup),
+            held: BTreeMap::new(),
             last_method: None,
             watches_brokers: false,
             life: Life::Serving,
             refusal: None,
-            is_ending: false,
             started: 0,
         })
     }
@@ -93,23 +115,39 @@ impl Exec {
         action: impl FnOnce(&mut Job, &mut Turn) -> T,
     ) -> Option<T> {
         let job = self.jobs.get_mut(&id)?;
-        let mut turn = Turn { cx, settings: &self.settings, orders: &mut self.orders };
+        let mut turn = Turn { cx, settings: &self.settings, nodes: &self.nodes, orders: &mut self.orders };
         let result = action(job, &mut turn);
         job.settle(&mut turn);
         if job.is_over() {
             self.jobs.remove(&id);
-        } else if job.record.is_dirty() && self.dirty.last() != Some(&id) {
+        } else if job.is_dirty() && self.dirty.last() != Some(&id) {
             self.dirty.push(id);
         }
         Some(result)
     }
 
-    fn hear(&mut self, Notice { step, news }: Notice, cx: &mut Context<Self>) {
-        self.with_job(step.job, cx, |job, turn| match job.stage {
-            Stage::Running if step.is_main() => job.hear(news, turn),
-            Stage::Running => job.hear_added(step, news, turn),
-            _ => {}
-        });
+    fn job_ids(&self, wanted: impl Fn(&Job) -> bool) -> Vec<JobId> {
+        self.jobs.values().filter(|job| wanted(job)).map(|job| job.id).collect()
+    }
+
+    fn hear(&mut self, notices: Vec<Notice>, cx: &mut Context<Self>) {
+        for Notice { step, news } in notices {
+            if let News::Here { rank, incarnation, jobs } = news {
+                self.nodes.arrive(rank, incarnation, jobs);
+                continue;
+            }
+            self.welcome(cx);
+            if let News::Gone { ranks, is_starting } = &news {
+                self.miss(ranks, *is_starting, cx);
+                continue;
+            }
+            self.with_job(step.job, cx, |job, turn| match job.stage {
+                Stage::Running if step.is_main() => job.hear(news, turn),
+                Stage::Running => job.hear_added(step, news, turn),
+                _ => {}
+            });
+        }
+        self.welcome(cx);
     }
 
     /// From now on responses wait for the next start request.
@@ -121,7 +159,13 @@ impl Exec {
     fn send_batch(&mut self, cx: &mut Context<Self>) {
         self.write_records(cx);
         if !self.orders.is_empty() {
+            self.orders.append(&mut self.idle_orders);
             cx.send(Orders(mem::take(&mut self.orders)));
+        } else if !self.idle_orders.is_empty() && !mem::replace(&mut self.is_lingering, true) {
+            cx.after(LINGER, |exec, _| {
+                exec.is_lingering = false;
+                exec.orders.append(&mut exec.idle_orders);
+            });
         }
     }
 }
@@ -140,16 +184,22 @@ impl Service for Exec {
                 exec.say_hello(cx);
             }
         });
+        methods.event(|exec: &mut Exec, KeepJobs, cx| {
+            exec.nodes.keeps_jobs = true;
+            exec.review_deadlines(cx);
+        });
         requests::declare(methods);
     }
 
     fn start(&mut self, cx: &mut Context<Self>) -> Step {
         self.take_over(cx);
+        self.await_quorum(cx);
         Step::Later
     }
 
-    fn quiesce(&mut self, _: &mut Context<Self>) -> Step {
-        self.is_ending = true;
+    fn quiesce(&mut self, cx: &mut Context<Self>) -> Step {
+        self.nodes.ending_since = Some(cx.now());
+        self.review_deadlines(cx);
         Step::Done
     }
 
@@ -175,15 +225,18 @@ impl Service for Exec {
         }
     }
 
-    fn reconfigure(&mut self, config: &Config, _: &mut Context<Self>) {
+    fn reconfigure(&mut self, config: &Config, cx: &mut Context<Self>) {
         if let Ok(settings) = Settings::read(config) {
             self.settings = settings;
+            self.review_deadlines(cx);
         }
     }
 
     fn stats(&self) -> Json {
-        let describe =
-            |job: &Job| serde_json::json!({"active_ranks": job.run.busy_ranks(), "ending": job.ended_by.is_some()});
+        let describe = |job: &Job| {
+            let (active, away) = (job.run.busy_ranks(), job.run.tether.away());
+            serde_json::json!({"active_ranks": active, "absent_ranks": away, "ending": job.ended_by.is_some()})
+        };
         let jobs: serde_json::Map<_, _> = self.jobs.values().map(|job| (job.id.to_string(), describe(job))).collect();
         serde_json::json!({
             "started": self.started,

@@ -50,8 +50,16 @@ const LOG_KEYS: [&str; 3] = [EVENTLOG, "output", "input"];
 pub(super) struct Transaction {
     pub ops: Vec<Op>,
     /// The hosts that get credit.
-    pub creditors: Vec<Rank>,
+    pub creditors: Vec<Creditor>,
     pub milestone: Option<Milestone>,
+}
+
+/// A host that waits for credit.
+#[derive(Clone, Copy)]
+pub(super) struct Creditor {
+    pub rank: Rank,
+    /// The last of its numbered news that it need not keep then, or 0.
+    pub heard: u64,
 }
 
 /// A write that a job's progress waits for.
@@ -117,8 +125,21 @@ impl Record {
     }
 
     /// Gives a host credit once all that was recorded so far is stored.
-    pub fn owe(&mut self, host: Rank) {
+    pub fn owe(&mut self, host: Creditor) {
         self.next.creditors.push(host);
+    }
+
+    pub fn add(&mut self, op: Op) {
+        self.next.ops.push(op);
+    }
+
+    /// Whether the output and the input have begun.
+    pub fn headers(&self) -> [bool; 2] {
+        [self.has_output, self.has_input]
+    }
+
+    pub fn set_headers(&mut self, headers: [bool; 2]) {
+        [self.has_output, self.has_input] = headers;
     }
 
     pub fn put(&mut self, job: JobId, name: &str, value: Vec<u8>) {

@@ -6,8 +6,10 @@ use ferroflux_format::{Idset, JobId, Timestamp};
 use ferroflux_wire::job::WaitStatus;
 use ferroflux_wire::proto::broker::GroupGet;
 use ferroflux_wire::proto::exec::{
-    CriticalRanks, Expiration, Kill, ListTasks, Reshape, Resize, RunTasks, ShellStdin, Stdin, job_of_shell_topic,
+    CriticalRanks, Expiration, Kill, ListTasks, Reshape, Resize, RunTasks, ShellStdin, Stdin, StdinOnce,
+    job_of_shell_topic,
 };
+use ferroflux_wire::proto::kvs::ReadMany;
 use ferroflux_wire::proto::module::StatsGet;
 use ferroflux_wire::proto::shell::{Action, Loss};
 use ferroflux_wire::{Empty, Errno, Error, Rpc};
@@ -15,7 +17,7 @@ use ferroflux_wire::{Empty, Errno, Error, Rpc};
 use super::job::{Job, Stage, Turn};
 use super::queries::Query;
 use super::stdio::Writer;
-use super::{Exec, not_running};
+use super::{Exec, not_running, saved};
 
 /// The signals whose default action is not to end a process.
 const HARMLESS: [i32; 9] = [
@@ -44,12 +46,19 @@ pub(super) fn declare(methods: &mut Methods<Exec>) {
     methods.defer(Access::Owner, Exec::reshape);
     // They name the jobs of every user.
     methods.answer(Access::Owner, |exec: &mut Exec, StatsGet, _, _| Ok(exec.stats()));
-    methods.answer(Access::Anyone, |exec: &mut Exec, CriticalRanks { id, ranks }, caller, cx| {
-        exec.for_caller(id, caller, cx, |job, _| job.set_critical(&ranks))
+    methods.defer(Access::Anyone, |exec: &mut Exec, CriticalRanks { id, ranks }, caller, cx| {
+        exec.once_reattached(id, caller, cx, move |job, caller, turn| {
+            job.set_critical(&ranks).map(|reply| turn.cx.reply(caller, reply))
+        })
     });
     methods.defer(Access::Anyone, |exec: &mut Exec, input: Stdin, caller, cx| {
-        exec.for_caller(input.id, caller, cx, |job, turn| {
+        exec.once_reattached(input.id, caller, cx, |job, caller, turn| {
             job.require_tasks().map(|()| job.input(input, Writer::Ours(caller.clone()), turn))
+        })
+    });
+    methods.defer(Access::Anyone, |exec: &mut Exec, StdinOnce { writer, number, input }, caller, cx| {
+        exec.once_reattached(input.id, caller, cx, move |job, caller, turn| {
+            job.require_tasks().map(|()| job.input(input, Writer::Numbered(caller.clone(), writer, number), turn))
         })
     });
     methods.defer(Access::Anyone, Exec::classic_input);
@@ -60,7 +69,7 @@ pub(super) fn declare(methods: &mut Methods<Exec>) {
         })
     });
     methods.defer(Access::Anyone, |exec: &mut Exec, ListTasks { id }, caller, cx| {
-        exec.for_caller(id, caller, cx, |job, turn| {
+        exec.once_reattached(id, caller, cx, |job, caller, turn| {
             let query = Query::Tasks(caller.clone());
             job.require_tasks().map(|()| job.ask(job.run.active.clone(), Action::ListTasks, query, turn))
         })
@@ -89,6 +98,31 @@ impl Exec {
             false => Err(Error::denied(format_args!("job {id} belongs to another user"))),
         };
         self.with_job(id, cx, checked).unwrap_or_else(|| Err(not_running(id)))
+    }
+
+    /// Like [`Exec::for_caller`], but waits for a job that the job manager is about to reattach.
+    fn once_reattached<R: Rpc>(
+        &mut self,
+        id: JobId,
+        caller: &Caller<R>,
+        cx: &mut Context<Self>,
+        action: impl FnOnce(&mut Job, &Caller<R>, &mut Turn) -> Result<(), Error> + 'static,
+    ) -> Result<(), Error> {
+        let is_known = move |exec: &Exec| exec.jobs.get(&id).is_some_and(|job| !matches!(job.stage, Stage::Reading));
+        if !self.nodes.is_resumable || is_known(self) {
+            return self.for_caller(id, caller, cx, |job, turn| action(job, caller, turn));
+        }
+        let caller = caller.clone();
+        self.held.entry(id).or_default().push(Box::new(move |exec, cx| {
+            let result = exec.for_caller(id, &caller, cx, |job, turn| action(job, &caller, turn));
+            result.unwrap_or_else(|error| cx.reject(&caller, error));
+        }));
+        cx.call(ReadMany { keys: vec![saved::key(id)] }, move |exec, found, cx| {
+            if !found.is_ok_and(|found| found.values.iter().all(Result::is_ok)) || is_known(exec) {
+                exec.held.remove(&id).into_iter().flatten().for_each(|request| request(exec, cx));
+            }
+        });
+        Ok(())
     }
 
     fn classic_input(
@@ -133,7 +167,7 @@ impl Exec {
             Stage::Running => job.run.grown.clone(),
             _ => Idset::new(),
         };
-        if self.watches_brokers || self.jobs.values().all(|job| grown_by(job).is_empty()) {
+        if self.nodes.is_resumable || self.watches_brokers || self.jobs.values().all(|job| grown_by(job).is_empty()) {
             return;
         }
         self.watches_brokers = true;
@@ -163,7 +197,7 @@ impl Job {
         match self.stage {
             Stage::Pretending(..) if HARMLESS.contains(&signum) => {}
             Stage::Pretending(..) => self.stage = Stage::Pretending(turn.now(), WaitStatus(signum)),
-            Stage::Reading | Stage::Opening(_) => self.early_signals.push(signum),
+            Stage::Reading | Stage::Waiting(_) | Stage::Opening(_) => self.early_signals.push(signum),
             _ => self.signal(signum, turn),
         }
         Ok(Empty)
@@ -179,6 +213,7 @@ impl Job {
         }
         let critical = (0..).zip(ranks.iter()).filter(|(position, _)| positions.contains(*position));
         self.run.critical = Some(critical.map(|(_, rank)| rank).collect());
+        self.unsaved.note();
         Ok(Empty)
     }
 }

@@ -1,8 +1,10 @@
 // SPDX-License-Identifier: MPL-2.0
-//! Following the tasks of a job, by what its hosts tell.
+//! Following the tasks of a job, by what its hosts tell. They may tell anything but output more than once.
 
 use std::collections::BTreeMap;
+use std::mem;
 
+use ferroflux_format::eventlog::{self, RawEntry};
 use ferroflux_format::{Idset, Rank, Timestamp, duration};
 use ferroflux_wire::job::{Exception, WaitStatus};
 use ferroflux_wire::proto::exec::{TaskList, shell_service};
@@ -13,7 +15,9 @@ use serde_json::value::RawValue;
 use super::added::AddedStep;
 use super::ending::Ending;
 use super::job::{EXEC, Job, Turn};
+use super::pmi::Pmi;
 use super::queries::Queries;
+use super::resume::Tether;
 use super::stdio::Stdio;
 
 /// What is known of a job's tasks.
@@ -23,6 +27,7 @@ pub(super) struct Run {
     pub ranks: Idset,
     /// Those of them that have neither finished nor been lost.
     pub active: Idset,
+    started: Idset,
     /// The ranks that it holds by having grown. It may have been launched on one, and shrunk by it since.
     pub grown: Idset,
     /// The ranks whose loss ends the job, if not all do.
@@ -38,9 +43,30 @@ pub(super) struct Run {
     pub stdio: Stdio,
     pub ending: Ending,
     pub queries: Queries,
+    pub pmi: Pmi,
+    pub tether: Tether,
+    pub logged: Logged,
     pub last_step: u32,
     #[serde(skip)]
     pub added: BTreeMap<u32, AddedStep>,
+}
+
+/// Which events the execution eventlog has, of those that come once.
+#[derive(Clone, Copy, Default, Serialize, Deserialize)]
+pub(super) struct Logged {
+    pub init: bool,
+    pub start: bool,
+    task_exit: bool,
+    shell_exit: bool,
+}
+
+impl Logged {
+    pub fn in_eventlog(text: &[u8]) -> Logged {
+        let events: Vec<RawEntry> = eventlog::lines(text).filter_map(|line| RawEntry::parse(line).ok()).collect();
+        let [init, start, task_exit, shell_exit] = ["shell.init", "shell.start", "shell.task-exit", "shell-exit"]
+            .map(|name| events.iter().any(|event| event.name == name));
+        Logged { init, start, task_exit, shell_exit }
+    }
 }
 
 #[derive(Serialize)]
@@ -109,12 +135,10 @@ impl Job {
     pub(super) fn hear(&mut self, news: News, turn: &mut Turn) {
         match news {
             News::Opened(outline) => self.opened(*outline, turn),
-            News::Reached(Phase::Started, _) => self.started(turn),
-            News::Reached(Phase::Barrier, tally) => {
-                turn.order(self.step(), tally.ranks, Action::LeaveBarrier(tally.pairs.into()));
-            }
+            News::Reached(Phase::Started, tally) => self.started(&tally, turn),
+            News::Reached(Phase::Barrier, tally) => self.run.pmi.enter(self.step(), &self.run.ranks, tally, turn),
             News::Reached(Phase::Finished, tally) => self.finished(tally, turn),
-            News::Reached(Phase::Answer(query), tally) => self.answered(query, tally.tasks, turn),
+            News::Reached(Phase::Answer(query), tally) => self.answered(query, tally, turn),
             News::Output(output) => self.output(output, turn),
             News::Redirect { stream, tasks, path } => self.redirected(stream, &tasks, &path, turn),
             News::WantCredit(host) => self.wants_credit(host, turn),
@@ -126,8 +150,27 @@ impl Job {
                 self.raise(Exception { wait_status, ..Exception::fatal(EXEC, note) }, turn);
             }
             News::Lost { ranks, cause } => self.lose(&ranks, &cause, turn),
-            News::Name { .. } => {}
+            News::Name { rank, local_id, request } => {
+                let result = self.serve_name(&request, true);
+                turn.order(self.step(), Idset::single(rank.0), Action::Named { local_id, result });
+            }
+            News::Numbered(rank, number, news) => self.hear_numbered(rank, number, *news, turn),
+            News::Replaying(rank, round) => self.run.tether.begin_replay(rank, round),
+            News::Resumed(rank, round) => self.run.tether.end_replay(rank, round),
+            News::Spooling(rank) => _ = self.run.tether.spooling.insert(rank.0),
+            News::Warned => self.run.was_warned = true,
+            News::Expired => self.time_out(turn),
+            News::Here { .. } | News::Gone { .. } => {}
         }
+    }
+
+    pub(super) fn serve_name(&mut self, request: &str, is_new: bool) -> Result<String, i32> {
+        let count = self.run.pmi.names.len();
+        let result = self.run.pmi.serve_name(request, is_new);
+        if self.run.pmi.names.len() != count {
+            self.unsaved.note_names();
+        }
+        result
     }
 
     fn opened(&mut self, outline: Outline, turn: &mut Turn) {
@@ -136,7 +179,8 @@ impl Job {
         }
         let pty = outline.interactive.then_some("terminus.0");
         self.run.outline = Some(outline);
-        if self.runs_built_in_shell() {
+        if self.runs_built_in_shell() && !mem::replace(&mut self.run.logged.init, true) {
+            self.begin_logs(turn);
             let (service, leader_rank) = (shell_service(self.id), Rank::LEADER);
             let init = ShellInit { service, leader_rank, size: self.run.ranks.len(), pty };
             self.record.event(turn.now(), "shell.init", &init);
@@ -144,7 +188,13 @@ impl Job {
         self.begin_stdio(turn);
     }
 
-    fn started(&mut self, turn: &mut Turn) {
+    fn started(&mut self, tally: &Tally, turn: &mut Turn) {
+        self.run.started.insert_all(&tally.ranks);
+        self.run.pmi.excuse(self.step(), &self.run.ranks, &tally.idle, turn);
+        if !self.run.active.is_subset(&self.run.started) || mem::replace(&mut self.run.logged.start, true) {
+            return;
+        }
+        self.run.tether.launch = None;
         let outline = self.run.outline.as_ref().filter(|_| self.runs_built_in_shell() && self.run.failure.is_none());
         if let Some(map) = outline.and_then(|outline| serde_json::from_str(&outline.taskmap).ok()) {
             self.record.event(turn.now(), "shell.start", &ShellStart { taskmap: WrappedMap { version: 1, map } });
@@ -157,7 +207,7 @@ impl Job {
             return;
         }
         let ends_the_job = outline.exit_on_error && outline.task_count > 1 && status != WaitStatus::SUCCESS;
-        if self.run.first_exit.is_none() && self.runs_built_in_shell() {
+        if self.runs_built_in_shell() && !mem::replace(&mut self.run.logged.task_exit, true) {
             let (signaled, exitcode) = (status.signal().unwrap_or(0), status.exit_code());
             let Task { rank, pid, .. } = task;
             let exit =
@@ -188,7 +238,8 @@ impl Job {
 
     /// A node's status is that of a shell which exits with the greatest exit code of its tasks. The job's is the
     /// greatest of its nodes' (RFC 32).
-    fn finished(&mut self, tally: Tally, turn: &mut Turn) {
+    fn finished(&mut self, mut tally: Tally, turn: &mut Turn) {
+        tally.tasks.retain(|task| self.run.active.contains(task.broker.0));
         self.run.active.remove_all(&tally.ranks);
         for tasks in tally.tasks.chunk_by(|one, next| one.broker == next.broker) {
             let status = tasks.iter().filter_map(|task| task.status).max_by_key(|status| status.exit_code());
@@ -197,7 +248,7 @@ impl Job {
             if self.holds(rank) {
                 self.worsen_status(wait_status);
             }
-            if rank == self.run.leader() {
+            if rank == self.run.leader() && !mem::replace(&mut self.run.logged.shell_exit, true) {
                 let exit = ShellExit { rank, wait_status, active_ranks: self.run.active.clone() };
                 self.record.event(turn.now(), "shell-exit", &exit);
             }
@@ -209,6 +260,7 @@ impl Job {
     pub(super) fn exit_deadline(&self) -> Option<Timestamp> {
         let outline = self.run.outline.as_ref().filter(|outline| outline.task_count > 1)?;
         let (exited, _) = self.run.first_exit.filter(|_| self.ended_by.is_none() && !self.run.active.is_empty())?;
+        (!self.run.tether.doubts(&self.run.active)).then_some(())?;
         Some(exited + duration::saturating(outline.exit_timeout?))
     }
 
@@ -227,13 +279,18 @@ impl Job {
             self.raise(Exception::fatal(EXEC, note), turn);
         }
         self.settle_ending(turn);
-        if self.run.active.is_empty() && self.close_shared_files(turn) && self.run.added.is_empty() {
+        if self.run.active.is_empty()
+            && self.has_all_output()
+            && self.close_shared_files(turn)
+            && self.run.added.is_empty()
+        {
             self.conclude(turn);
         }
     }
 
     /// Sends a signal to every task.
-    pub(super) fn signal(&self, signum: i32, turn: &mut Turn) {
+    pub(super) fn signal(&mut self, signum: i32, turn: &mut Turn) {
+        self.run.tether.hold_signal(signum);
         self.steps().for_each(|(step, ranks)| turn.order(step, ranks.clone(), Action::Signal(signum)));
     }
 
@@ -250,7 +307,7 @@ impl Job {
         if self.run.tasks.is_empty() {
             self.worsen_status(WaitStatus::exited(WaitStatus(self.ended_by.unwrap_or(0)).exit_code()));
         } else {
-            let list = TaskList { tasks: std::mem::take(&mut self.run.tasks) };
+            let list = TaskList { tasks: mem::take(&mut self.run.tasks) };
             self.record.put(self.id, TaskList::KEY, serde_json::to_vec(&list).expect("a task's keys are strings"));
         }
         self.status = self.run.failure.or(self.status);

@@ -24,6 +24,8 @@ pub(super) struct Settings {
     #[serde(deserialize_with = "signal")]
     pub kill_signal: i32,
     pub max_start_delay_percent: f64,
+    /// How long a node may be away before its jobs fail, if they outlive its broker.
+    pub node_timeout: Option<Fsd>,
     pub testexec: MockSettings,
 }
 
@@ -43,6 +45,7 @@ impl Default for Settings {
             term_signal: libc::SIGTERM,
             kill_signal: libc::SIGKILL,
             max_start_delay_percent: 25.0,
+            node_timeout: None,
             testexec: MockSettings::default(),
         }
     }

@@ -1,8 +1,8 @@
 // SPDX-License-Identifier: MPL-2.0
 //! From a start request to the launch.
 //!
-//! A job is launched only after its execution eventlog is durable, and only if it had none. So no job starts twice,
-//! whatever was restarted in between.
+//! A job is launched only after its execution eventlog is durable, and only if it had none. One that has is resumed, or
+//! else is lost. So no job starts twice, whatever was restarted in between.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -22,9 +22,10 @@ use ferroflux_wire::{Errno, Error};
 use serde::Deserialize;
 use serde_json::value::RawValue;
 
-use super::Exec;
 use super::job::{EXEC, Job, Stage, Turn};
 use super::record::{self, Milestone};
+use super::run::Logged;
+use super::{Exec, saved};
 
 /// What runs a job, as its jobspec says.
 #[derive(Clone)]
@@ -85,9 +86,11 @@ impl Exec {
                 self.with_job(id, cx, |job, turn| job.pretend(mock, duration, turn));
             }
             Ok(method) => {
-                let keys = ReadMany { keys: vec![id.kvs_key("J").into(), record::guest_key(id, record::EVENTLOG)] };
-                cx.call(keys, move |exec, values, cx| {
+                let mut keys = vec![id.kvs_key("J").into(), record::guest_key(id, record::EVENTLOG)];
+                keys.extend((request.reattach && self.nodes.is_resumable).then(|| saved::key(id)));
+                cx.call(ReadMany { keys }, move |exec, values, cx| {
                     exec.with_job(id, cx, |job, turn| job.proceed(&request, method, values, turn));
+                    exec.held.remove(&id).into_iter().flatten().for_each(|request| request(exec, cx));
                 });
             }
         }
@@ -131,28 +134,48 @@ impl Job {
         }
     }
 
-    /// Goes on with the job's J and execution eventlog, as far as they exist.
+    /// Goes on with the job's J, its execution eventlog and what was saved of it, as far as they exist.
     fn proceed(&mut self, request: &Start, method: Method, values: Result<Values, Error>, turn: &mut Turn) {
-        let pair = |values: Values| values.values.try_into().map_err(|_| Error::protocol("expected two values"));
-        let [signed, events] = match values.and_then(pair) {
-            Ok(pair) => pair,
+        let mut values = match values {
+            Ok(Values { values, .. }) => values.into_iter(),
             Err(error) => return self.refuse(format!("can't read the job's record: {error}"), turn),
         };
+        let [signed, events, saved] = [(); 3].map(|()| values.next().unwrap_or_else(|| Err(Errno::ENOENT.into())));
         match (method, signed, events) {
+            (Method::Shell(job_shell), signed, events) if saved.is_ok() => {
+                let launch = signed.ok().map(|signed| self.describe_launch(request, signed, job_shell, turn));
+                self.reattach(&saved.unwrap_or_default(), &events.unwrap_or_default(), launch, turn);
+            }
             (method, _, Ok(events)) => self.recover(method, &events, turn),
             (method, _, Err(error)) if error.errno != Errno::ENOENT => self.recover(method, b"", turn),
             (Method::Mock(mock, duration), ..) => self.pretend(mock, duration, turn),
             (_, Err(error), _) => self.refuse(format!("can't read the job's J: {error}"), turn),
             (Method::Shell(job_shell), Ok(signed), _) => {
-                let jobspec = Some(Bytes::copy_from_slice(request.jobspec.get().as_bytes()));
-                let job_shell = job_shell.or_else(|| turn.settings.job_shell.clone());
-                let launch = Launch { signed, jobspec, resources: for_hosts(&self.resources), job_shell };
-                self.record.create_namespace(self.id, self.userid);
-                self.record.event(turn.now(), "init", &());
-                self.record.event(turn.now(), "starting", &());
-                self.record.mark(Milestone::Opened);
-                self.stage = Stage::Opening(Arc::new(launch));
+                self.stage = Stage::Waiting(self.describe_launch(request, signed, job_shell, turn));
             }
+        }
+    }
+
+    fn describe_launch(&self, request: &Start, signed: Bytes, job_shell: Option<String>, turn: &Turn) -> Arc<Launch> {
+        let jobspec = Some(Bytes::copy_from_slice(request.jobspec.get().as_bytes()));
+        let job_shell = job_shell.or_else(|| turn.settings.job_shell.clone());
+        Arc::new(Launch { signed, jobspec, resources: for_hosts(&self.resources), job_shell })
+    }
+
+    /// Begins the record of a job that waits, if its nodes can be reached or it has ended.
+    pub(super) fn open(&mut self, turn: &mut Turn) {
+        let Stage::Waiting(launch) = &self.stage else { return };
+        let launch = launch.clone();
+        if !self.awaits_nodes(turn) {
+            self.record.create_namespace(self.id, self.userid);
+            self.record.event(turn.now(), "init", &());
+            self.record.event(turn.now(), "starting", &());
+            if self.ended_by.is_some() {
+                return self.close(turn);
+            }
+            self.tie(&launch, turn);
+            self.record.mark(Milestone::Opened);
+            self.stage = Stage::Opening(launch);
         }
     }
 
@@ -162,14 +185,48 @@ impl Job {
             Stage::Opening(launch) if self.ended_by.is_none() => {
                 self.run.begin(self.resources.ranks());
                 turn.order(StepId::main(self.id), self.resources.ranks().clone(), Action::Launch(launch));
-                self.early_signals.iter().for_each(|&signum| self.signal(signum, turn));
+                self.send_early_signals(turn);
                 self.announce_start(turn);
             }
             _ => self.close(turn),
         }
     }
 
-    /// Deals with a job that an execution service started, which did not hand it over.
+    fn send_early_signals(&mut self, turn: &mut Turn) {
+        std::mem::take(&mut self.early_signals).into_iter().for_each(|signum| self.signal(signum, turn));
+    }
+
+    /// Takes up a job that an earlier broker has left to its hosts.
+    fn reattach(&mut self, saved: &[u8], events: &[u8], launch: Option<Arc<Launch>>, turn: &mut Turn) {
+        let logged = Logged::in_eventlog(events);
+        self.record.create_namespace(self.id, self.userid);
+        self.record.event(turn.now(), "reattach", &());
+        self.respond(Progress::Reattached {}, turn);
+        if let Err(error) = self.restore(saved, logged.init) {
+            return self.give_up(format!("the job was lost in a restart: {}: {error}", self.id.kvs_key("exec")), turn);
+        }
+        self.run.tether.launch = launch.filter(|_| !logged.start && self.run.ranks == *self.resources.ranks());
+        (self.run.logged, self.stage) = (logged, Stage::Running);
+        self.resume(&self.run.active.clone(), turn);
+        self.miss(&self.run.grown.difference(turn.nodes.present()), true, turn);
+        self.send_early_signals(turn);
+        let taken = self.run.active.difference(self.resources.ranks());
+        match self.ended_by {
+            Some(signum) => self.doom(self.run.active.clone(), signum, turn),
+            None if !taken.is_empty() => self.doom(taken, turn.settings.term_signal, turn),
+            None => {}
+        }
+    }
+
+    fn give_up(&mut self, why: String, turn: &mut Turn) {
+        self.status = Some(WaitStatus(libc::SIGKILL));
+        self.run.ranks = self.resources.ranks().clone();
+        turn.order(self.step(), self.run.ranks.clone(), Action::Abandon);
+        self.raise(Exception::fatal(EXEC, why), turn);
+        self.close(turn);
+    }
+
+    /// Deals with a job that an execution service started, which neither handed it over nor saved it.
     fn recover(&mut self, method: Method, events: &[u8], turn: &mut Turn) {
         #[derive(Deserialize)]
         struct Complete {
@@ -181,6 +238,9 @@ impl Job {
         if find("done").is_some() {
             self.status = find("complete").and_then(|event| event.context_as().ok()).map(|Complete { status }| status);
             self.status.into_iter().for_each(|_| self.respond(Progress::Reattached {}, turn));
+            if turn.nodes.is_resumable {
+                turn.order(self.step(), turn.nodes.present().intersection(self.resources.ranks()), Action::Forget);
+            }
             return self.release(turn);
         }
         self.record.event(turn.now(), "reattach", &());
@@ -193,11 +253,8 @@ impl Job {
                 None => Stage::Pretending(began + duration, WaitStatus(mock.wait_status.into())),
             };
         } else {
-            self.status = Some(WaitStatus(libc::SIGKILL));
-            turn.order(StepId::main(self.id), self.resources.ranks().clone(), Action::Terminate(libc::SIGKILL));
-            self.raise(Exception::fatal(EXEC, "the job was lost in a restart"), turn);
             self.record.create_namespace(self.id, self.userid);
-            self.close(turn);
+            self.give_up("the job was lost in a restart".to_owned(), turn);
         }
     }
 }

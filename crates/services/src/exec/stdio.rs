@@ -1,33 +1,48 @@
 // SPDX-License-Identifier: MPL-2.0
 //! A job's standard I/O at rank 0: where output goes, its limits and credit, and input on its way to the tasks.
 
+use std::collections::BTreeMap;
 use std::mem;
 
 use ferroflux_broker::Caller;
 use ferroflux_format::{Idset, Rank, size};
 use ferroflux_wire::job::Exception;
-use ferroflux_wire::proto::exec::{ShellStdin, Stdin};
+use ferroflux_wire::proto::exec::{ShellStdin, Stdin, StdinOnce};
 use ferroflux_wire::proto::log::Level;
-use ferroflux_wire::proto::shell::{Action, Output, Sink, Stream};
+use ferroflux_wire::proto::shell::{Action, Output, Series, Sink, Stream};
 use ferroflux_wire::{Empty, Errno, Error};
 use serde::{Deserialize, Serialize};
 use serde_json::json;
 
 use super::job::{EXEC, Job, Turn};
 use super::queries::Query;
+use super::record::Creditor;
 
 /// The job's record keeps so much of its input. The tasks get all of it.
 const RECORDED_INPUT: u64 = 10 << 20;
+/// The record is kept free of the doubled input of so many writers. The tasks are of all.
+const MOST_WRITERS: usize = 16;
 
 #[derive(Default, Serialize, Deserialize)]
 pub(super) struct Stdio {
-    /// The bytes that the tasks have written to each stream, for the KVS.
-    written: [u64; 2],
-    read: u64,
+    pub counts: Counts,
+    /// The series and the last number of the input whose writers number none.
+    own_series: Option<(u64, u64)>,
     shared_files: SharedFiles,
     /// Input that came before the outline, which says whether it is taken.
     #[serde(skip)]
     early_input: Vec<(Stdin, Writer)>,
+}
+
+/// How much has passed.
+#[derive(Clone, Default, Serialize, Deserialize)]
+#[serde(default)]
+pub(super) struct Counts {
+    /// The bytes that the tasks have written to each stream, for the KVS.
+    written: [u64; 2],
+    read: u64,
+    /// The last number of each writer who numbers their input.
+    writers: BTreeMap<u64, u64>,
 }
 
 /// The files that the leader writes for all nodes.
@@ -42,6 +57,8 @@ enum SharedFiles {
 /// Someone who waits for their input to be taken.
 pub(super) enum Writer {
     Ours(Caller<Stdin>),
+    /// With who they are, and the number of the piece.
+    Numbered(Caller<StdinOnce>, u64, u64),
     Classic(Caller<ShellStdin>),
 }
 
@@ -49,13 +66,14 @@ impl Writer {
     pub fn respond(self, result: Result<Empty, Error>, turn: &mut Turn) {
         match self {
             Writer::Ours(caller) => turn.cx.respond(&caller, result),
+            Writer::Numbered(caller, ..) => turn.cx.respond(&caller, result),
             Writer::Classic(caller) => turn.cx.respond(&caller, result),
         }
     }
 }
 
 impl Job {
-    fn sinks(&self) -> [Sink; 2] {
+    pub(super) fn sinks(&self) -> [Sink; 2] {
         self.run.outline.as_ref().map(|outline| outline.sinks).unwrap_or_default()
     }
 
@@ -63,16 +81,35 @@ impl Job {
         !self.sinks().contains(&Sink::ExecLog)
     }
 
-    fn leader(&self) -> Idset {
+    pub(super) fn leader(&self) -> Idset {
         Idset::single(self.run.leader().0)
+    }
+
+    /// The rank that has shared files open, if any does.
+    pub(super) fn file_writer(&self) -> Idset {
+        if self.run.stdio.shared_files == SharedFiles::None { Idset::new() } else { self.leader() }
+    }
+
+    /// Whether no host that has finished has output to send again.
+    pub(super) fn has_all_output(&self) -> bool {
+        self.run.stdio.shared_files == SharedFiles::None || self.run.tether.is_whole()
+    }
+
+    /// Takes back all that was asked of the shared files.
+    pub(super) fn reopen_shared_files(&mut self) {
+        self.run.stdio.shared_files = SharedFiles::Open;
+        self.retract_file_queries();
+    }
+
+    pub(super) fn begin_logs(&mut self, turn: &mut Turn) {
+        if let Some(outline) = &self.run.outline {
+            self.record.begin_output(turn.now(), outline.task_count);
+            outline.input_path.iter().for_each(|path| self.record.redirect_input(turn.now(), Some(path)));
+        }
     }
 
     /// Acts on the outline.
     pub(super) fn begin_stdio(&mut self, turn: &mut Turn) {
-        if let Some(outline) = self.run.outline.as_ref().filter(|_| self.runs_built_in_shell()) {
-            self.record.begin_output(turn.now(), outline.task_count);
-            outline.input_path.iter().for_each(|path| self.record.redirect_input(turn.now(), Some(path)));
-        }
         if self.sinks().contains(&Sink::SharedFile) {
             self.run.stdio.shared_files = SharedFiles::Open;
         }
@@ -86,7 +123,7 @@ impl Job {
         if sink == Sink::SharedFile {
             return turn.order(self.step(), self.leader(), Action::Write(output));
         }
-        let (limit, written) = (self.output_limit(), &mut self.run.stdio.written[stream as usize]);
+        let (limit, written) = (self.output_limit(), &mut self.run.stdio.counts.written[stream as usize]);
         let room = limit.checked_sub(mem::replace(written, *written + output.data.len() as u64));
         let Some(room) = room.map(|room| usize::try_from(room).unwrap_or(usize::MAX)) else { return };
         let kept = &output.data[..output.data.len().min(room)];
@@ -111,7 +148,11 @@ impl Job {
         self.run.outline.as_ref().and_then(|outline| outline.output_limit).unwrap_or(u64::MAX)
     }
 
-    pub(super) fn wants_credit(&mut self, host: Rank, turn: &mut Turn) {
+    pub(super) fn wants_credit(&mut self, rank: Rank, turn: &mut Turn) {
+        if self.run.tether.will_repeat(rank) {
+            return;
+        }
+        let host = Creditor { rank, heard: self.run.tether.heard.get(&rank).copied().unwrap_or(0) };
         if self.run.stdio.shared_files == SharedFiles::Open {
             self.ask(self.leader(), Action::Flush, Query::Room(host), turn);
         } else {
@@ -157,20 +198,42 @@ impl Job {
             let error = Error::invalid(format_args!("the job has {} tasks, and no task {last}", outline.task_count));
             return writer.respond(Err(error), turn);
         }
-        let (before, after) = (self.run.stdio.read, self.run.stdio.read + input.data.len() as u64);
+        let counts = &mut self.run.stdio.counts;
+        let is_new = !matches!(writer, Writer::Numbered(_, id, number) if counts.writers.get(&id) >= Some(&number));
+        let (before, after) = (counts.read, counts.read + if is_new { input.data.len() as u64 } else { 0 });
         if let Some(limit) = outline.input_limit.filter(|limit| after > *limit) {
             let note = format!("stdin has exceeded the input.limit of {}", size::format(limit));
             writer.respond(Err(Error::new(Errno::EFBIG, &note)), turn);
             return self.raise(Exception::fatal(EXEC, note), turn);
         }
-        self.run.stdio.read = after;
-        if after <= RECORDED_INPUT {
+        counts.read = after;
+        if let (Writer::Numbered(_, id, number), true) = (&writer, is_new) {
+            if counts.writers.len() >= MOST_WRITERS && !counts.writers.contains_key(id) {
+                counts.writers.pop_first();
+            }
+            counts.writers.insert(*id, *number);
+        }
+        if !is_new {
+        } else if after <= RECORDED_INPUT {
             let ranks = input.ranks.as_ref().map_or("all".to_owned(), Idset::to_string);
             self.record.input(turn.now(), &ranks, &input.data, input.eof);
         } else if before <= RECORDED_INPUT {
             self.record.redirect_input(turn.now(), None);
         }
-        let action = Action::Input { tasks: input.ranks, data: input.data, eof: input.eof };
+        if before <= RECORDED_INPUT || outline.input_limit.is_some() {
+            self.unsaved.note();
+        }
+        let mut action = Action::Input { tasks: input.ranks, data: input.data, eof: input.eof };
+        let (series, number) = match writer {
+            Writer::Numbered(_, id, number) => (id, number),
+            Writer::Ours(_) | Writer::Classic(_) => {
+                let (series, last) = self.run.stdio.own_series.unwrap_or((turn.now().as_micros(), 0));
+                *self.run.stdio.own_series.insert((series, last + 1))
+            }
+        };
+        if turn.nodes.is_resumable {
+            action = Action::Once(Series::Input(series), number, Box::new(action));
+        }
         self.ask(self.run.active.clone(), action, Query::Input(writer), turn);
     }
 
@@ -192,7 +255,7 @@ impl Job {
         if self.run.stdio.shared_files != SharedFiles::None && !self.run.active.contains(self.run.leader().0) {
             turn.order(self.step(), self.leader(), Action::Terminate(libc::SIGKILL));
         }
-        if self.run.stdio.shared_files == SharedFiles::Closing {
+        if self.run.stdio.shared_files == SharedFiles::Closing && self.run.tether.is_whole() {
             self.shared_files_closed();
         }
     }
@@ -205,7 +268,7 @@ impl Job {
         let Some(outline) = &self.run.outline else { return self.record.begin_output(turn.now(), 0) };
         let (tasks, sinks) = (Idset::below(outline.task_count).to_string(), outline.sinks);
         for stream in Stream::BOTH.into_iter().filter(|&stream| sinks[stream as usize] == Sink::Kvs) {
-            let written = self.run.stdio.written[stream as usize];
+            let written = self.run.stdio.counts.written[stream as usize];
             if let Some(dropped) = written.checked_sub(self.output_limit()).filter(|dropped| *dropped > 0) {
                 let message = format!("{}: {dropped} of {written} bytes were dropped", stream.name());
                 self.log(None, Level::Warning as u8, &message, turn);

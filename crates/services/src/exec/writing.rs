@@ -8,12 +8,12 @@ use ferroflux_format::{Idset, JobId};
 use ferroflux_wire::job::Exception;
 use ferroflux_wire::proto::kvs::{Apply, Op};
 use ferroflux_wire::proto::log::Level;
-use ferroflux_wire::proto::shell::Action;
+use ferroflux_wire::proto::shell::{Action, Order, StepId};
 use ferroflux_wire::{Errno, Error};
 
 use super::Exec;
 use super::job::EXEC;
-use super::record::{Milestone, Transaction};
+use super::record::{Creditor, Milestone, Transaction};
 
 /// The errors of a disk, which may pass.
 const PASSING: [Errno; 2] = [Errno::ENOSPC, Errno::EIO];
@@ -24,7 +24,11 @@ type Batch = Vec<(JobId, Transaction)>;
 impl Exec {
     /// Writes what the jobs have recorded since the last time.
     pub(super) fn write_records(&mut self, cx: &mut Context<Self>) {
-        let take = |id: JobId| Some((id, self.jobs.get_mut(&id)?.record.take(id)?));
+        let take = |id: JobId| {
+            let job = self.jobs.get_mut(&id).filter(|job| !job.record.is_writing)?;
+            job.save();
+            Some((id, job.record.take(id)?))
+        };
         let batch: Batch = self.dirty.drain(..).filter_map(take).collect();
         if !batch.is_empty() {
             self.write(batch, cx);
@@ -39,7 +43,7 @@ impl Exec {
         }
         cx.call(Apply { ops }, move |exec, result, cx| match result {
             Ok(_) => exec.written(batch, cx),
-            Err(error) if PASSING.contains(&error.errno) && !exec.is_ending => {
+            Err(error) if PASSING.contains(&error.errno) && exec.nodes.ending_since.is_none() => {
                 cx.after(RETRY_DELAY, |exec, cx| exec.write(batch, cx));
             }
             Err(error) => match <[_; 1]>::try_from(batch) {
@@ -56,16 +60,28 @@ impl Exec {
         cx.log(Level::Warning, format_args!("job {id}: {note}"));
         self.with_job(id, cx, |job, turn| job.raise(Exception::fatal(EXEC, note), turn));
         // The namespace must not outlive the job, whatever it holds.
-        let was_alone = transaction.ops.len() == 1;
-        transaction.ops.retain(|op| matches!(op, Op::Freeze(..)) && !was_alone);
+        let count = transaction.ops.len();
+        transaction.ops.retain(|op| matches!(op, Op::Freeze(..) | Op::Unlink(_)));
+        if transaction.ops.len() == count {
+            transaction.ops.clear();
+        }
         self.write(vec![(id, transaction)], cx);
     }
 
     fn written(&mut self, batch: Batch, cx: &mut Context<Self>) {
-        for (id, Transaction { creditors, milestone, .. }) in batch {
+        for (id, Transaction { ops, creditors, milestone }) in batch {
+            // While what was saved of a job is stored, a host that forgot the job would launch it again.
+            let is_unsaved = milestone == Some(Milestone::Closed) && ops.iter().any(|op| matches!(op, Op::Unlink(_)));
+            if let Some(job) = self.jobs.get(&id).filter(|job| is_unsaved && !job.run.ranks.is_empty()) {
+                let (step, ranks) = (StepId::main(id), job.run.ranks.intersection(self.nodes.present()));
+                self.idle_orders.push(Order { step, ranks, query: None, action: Action::Forget });
+            }
             self.with_job(id, cx, |job, turn| {
                 job.record.is_writing = false;
-                creditors.iter().for_each(|host| turn.order(job.step(), Idset::single(host.0), Action::Credit));
+                for Creditor { rank, heard } in creditors {
+                    let actions = (heard > 0).then_some(Action::Stored(heard)).into_iter().chain([Action::Credit]);
+                    actions.for_each(|action| turn.order(job.step(), Idset::single(rank.0), action));
+                }
                 match milestone {
                     Some(Milestone::Opened) => job.launch(turn),
                     Some(Milestone::Closed) => job.release(turn),

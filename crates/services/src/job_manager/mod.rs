@@ -41,6 +41,7 @@ use std::collections::{BTreeMap, VecDeque};
 
 use ferroflux_broker::{Access, Caller, Config, Context, Hosted, Methods, ModuleSpec, Service, Setup, Step};
 use ferroflux_format::{JobId, UserId};
+use ferroflux_wire::proto::broker::KeepJobs;
 use ferroflux_wire::proto::job_manager::Stats;
 use ferroflux_wire::proto::log::Level;
 use ferroflux_wire::{Error, Json, Rpc, Sender};
@@ -117,7 +118,7 @@ impl JobManager {
             scheduler: alloc::Scheduler::default(),
             leases: lease::Leases::default(),
             executor: exec::Executor::default(),
-            hooks: hooks::Hooks::default(),
+            hooks: hooks::Hooks::new(setup),
             plugins: plugin::Plugins::default(),
             waiters: wait::Waiters::default(),
             history: history::History::default(),
@@ -146,6 +147,7 @@ impl Service for JobManager {
         history::serve(topics);
         purge::serve(topics);
         journal::serve(topics);
+        methods.event(|manager: &mut JobManager, KeepJobs, _| manager.ending.keeps_all_jobs = true);
     }
 
     fn start(&mut self, cx: &mut Cx) -> Step {
@@ -195,6 +197,7 @@ impl Service for JobManager {
             Err(error) => return cx.log(Level::Error, error),
         }
         self.accounts = access::Accounts::default();
+        self.hooks.configure(config);
         self.queues.configure(&self.settings.policies);
         self.review_requests();
         self.supervise_plugins(cx);

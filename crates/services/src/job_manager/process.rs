@@ -8,7 +8,7 @@ use ferroflux_format::{Rank, text};
 use ferroflux_wire::job::WaitStatus;
 use ferroflux_wire::proto::log::Level;
 use ferroflux_wire::proto::rexec::{Command, Exec, Io, Kill, Progress, Write};
-use ferroflux_wire::{Error, Matchtag};
+use ferroflux_wire::{Errno, Error, Matchtag};
 
 use super::{Cx, JobManager};
 
@@ -34,6 +34,8 @@ pub struct Exit {
     pub status: WaitStatus,
     /// What went wrong, if anything did, to follow its name: `exited with exit code 1: no such file`.
     pub failure: Option<String>,
+    /// Whether that was the absence of its broker.
+    pub is_cut_off: bool,
 }
 
 /// Where the job manager keeps a [`Process`], and what it does when that ends.
@@ -53,6 +55,11 @@ impl Process {
         Process { rank, tag, pid: None, early_signal: None, status: None, last_words: String::new() }
     }
 
+    /// For a process that has gone with its broker. Tells whether it had started.
+    pub fn forget_pid(&mut self) -> bool {
+        self.pid.take().is_some()
+    }
+
     /// Signals the process and its group.
     pub fn signal(&mut self, signum: i32, cx: &mut Cx) {
         match self.pid {
@@ -70,13 +77,15 @@ impl Process {
 
     /// How it ended, given the error that ended its stream.
     fn exit(&self, error: Option<Error>) -> Exit {
+        let is_absence = |error: &Error| [Errno::EHOSTUNREACH, Errno::ENOSYS].contains(&error.errno);
+        let is_cut_off = self.status.is_none() && error.as_ref().is_some_and(is_absence);
         let failure = match self.status {
             Some(WaitStatus::SUCCESS) => None,
             Some(status) if self.last_words.is_empty() => Some(status.to_string()),
             Some(status) => Some(format!("{status}: {}", self.last_words)),
             None => error.map(|error| format!("could not be run: {error}")),
         };
-        Exit { status: self.status.unwrap_or(WaitStatus::exited(1)), failure }
+        Exit { status: self.status.unwrap_or(WaitStatus::exited(1)), failure, is_cut_off }
     }
 }
 

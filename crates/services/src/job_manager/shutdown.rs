@@ -2,7 +2,7 @@
 //! The end of an instance, and the unloading of the job manager.
 //!
 //! When the instance ends, its jobs are canceled and waited for. If it has a state directory, the pending ones are
-//! kept for its next start. When only the job manager is unloaded, the jobs are left as they are.
+//! kept for its next start, and on request the running ones too. When only the job manager is unloaded, the jobs are left as they are.
 
 use ferroflux_broker::Setup;
 use ferroflux_wire::job::{Exception, State};
@@ -22,11 +22,13 @@ enum Phase {
 pub(super) struct Ending {
     phase: Phase,
     keeps_pending_jobs: bool,
+    /// Whether the broker has said that the running jobs are to run on without it.
+    pub keeps_all_jobs: bool,
 }
 
 impl Ending {
     pub fn new(setup: &Setup) -> Ending {
-        Ending { phase: Phase::Open, keeps_pending_jobs: setup.statedir.is_some() }
+        Ending { phase: Phase::Open, keeps_pending_jobs: setup.statedir.is_some(), keeps_all_jobs: false }
     }
 
     /// Fails once new jobs are no longer taken.
@@ -44,7 +46,7 @@ impl JobManager {
         self.ending.phase = Phase::Quiescing;
         self.queues.halted = true;
         let first = if self.ending.keeps_pending_jobs { State::Run } else { State::New };
-        let ids = self.select(|job| (first..=State::Run).contains(&job.fold.state));
+        let ids = self.select(|job| !self.ending.keeps_all_jobs && (first..=State::Run).contains(&job.fold.state));
         if self.is_nested && !ids.is_empty() {
             cx.log(Level::Error, left_behind(ids.len()));
         }
@@ -68,7 +70,10 @@ impl JobManager {
         let written = self.commits.is_idle();
         let stuck = || self.commits.check_writable().is_err();
         match self.ending.phase {
-            Phase::Quiescing if written && (self.is_idle() || self.executor.service().is_none()) || stuck() => {
+            Phase::Quiescing
+                if written && (self.ending.keeps_all_jobs || self.is_idle() || self.executor.service().is_none())
+                    || stuck() =>
+            {
                 self.ending.phase = Phase::Quiet;
                 cx.done();
             }

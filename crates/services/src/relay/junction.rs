@@ -2,13 +2,15 @@
 //! Splitting orders among a broker's children and its host, and merging their notices.
 //!
 //! Each rank that is sent a launch or a query is waited for until it contributes or is lost, so every gathering ends.
+//!
+//! Gathering only saves work: the execution service takes contributions in any parts, and more than once. So when a
+//! link breaks under a step whose tasks run on, the junction passes up what it holds, and gathers no more for that step.
 
 use std::collections::BTreeMap;
 use std::mem;
 
 use ferroflux_broker::Tree;
 use ferroflux_format::{Idset, Rank};
-use ferroflux_pmi::{Code, Names, Request};
 use ferroflux_wire::job::WaitStatus;
 use ferroflux_wire::proto::shell::{Action, Loss, News, Notice, Order, Phase, StepId, Tally};
 
@@ -32,8 +34,6 @@ struct Passage {
     members: Idset,
     /// The ranks whose tasks have been told to end.
     terminated: Idset,
-    /// On rank 0, what the tasks have published by PMI.
-    names: Names,
     passed_outline: bool,
     passed_exit: bool,
     passed_failure: bool,
@@ -80,17 +80,21 @@ impl Junction {
     }
 
     fn prepare_for(&mut self, order: &Order) {
-        let passage = self.steps.entry(order.step).or_default();
         match order.action {
-            Action::Launch(_) if passage.find(Phase::Finished).is_none() => {
+            Action::Launch(_) => {
+                let passage = self.steps.entry(order.step).or_default();
                 passage.members = order.ranks.clone();
                 passage.gather(Phase::Started, &order.ranks, false);
                 passage.gather(Phase::Finished, &order.ranks, false);
             }
-            Action::Terminate(_) => passage.terminated.insert_all(&order.ranks),
+            Action::Terminate(_) => {
+                self.steps.entry(order.step).and_modify(|passage| passage.terminated.insert_all(&order.ranks));
+            }
+            Action::Resume(_) | Action::Abandon | Action::Forget => self.dissolve(order.step),
             _ => {}
         }
         if let Some(query) = order.query {
+            let passage = self.steps.entry(order.step).or_default();
             passage.gather(Phase::Answer(query), &order.ranks, matches!(order.action, Action::ListTasks));
         }
         self.settle(order.step);
@@ -98,13 +102,15 @@ impl Junction {
 
     /// Takes a notice from the host or a child.
     pub(super) fn notice(&mut self, Notice { step, news }: Notice) {
-        let Some(passage) = self.steps.get_mut(&step) else {
-            // A host that writes the output of other nodes can fail after its own finish.
-            return self.notices.extend(matches!(news, News::Failed { .. }).then_some(Notice { step, news }));
-        };
+        if let News::Gone { ranks, .. } = &news {
+            let broken = self.awaited().into_iter().filter(|(_, awaited)| !awaited.is_disjoint(ranks));
+            broken.for_each(|(step, _)| self.dissolve(step));
+        }
+        let Some(passage) = self.steps.get_mut(&step) else { return self.notices.push(Notice { step, news }) };
         let passes = match news {
             News::Reached(phase, tally) => {
-                passage.contribute(phase, tally);
+                let ungathered = passage.contribute(phase, tally);
+                self.notices.extend(ungathered.map(|tally| Notice { step, news: News::Reached(phase, tally) }));
                 return self.settle(step);
             }
             News::Lost { ref ranks, .. } => {
@@ -112,14 +118,6 @@ impl Junction {
                 unblocked.for_each(|gathering| gathering.waiting.remove_all(ranks));
                 self.notices.push(Notice { step, news });
                 return self.settle(step);
-            }
-            News::Name { rank, local_id, request } if self.rank == Rank::LEADER => {
-                let result = match Request::parse(&request) {
-                    Ok(Request::Name(request)) => passage.names.apply(request),
-                    _ => Err(Code::FAIL),
-                };
-                let action = Action::Named { local_id, result: result.map_err(|code| code.0) };
-                return self.order(Order { step, ranks: Idset::single(rank.0), query: None, action });
             }
             News::Opened(_) => !mem::replace(&mut passage.passed_outline, true),
             News::Exited { task, .. } if passage.terminated.contains(task.broker.0) => {
@@ -137,19 +135,49 @@ impl Junction {
         }
     }
 
-    /// Gives up on a child and all below it, or on the host if `branch` is this rank.
-    pub(super) fn lose(&mut self, branch: Rank, cause: Loss) {
-        self.child_orders.remove(&branch);
-        if branch == self.rank {
-            self.host_orders.clear();
-        }
-        let reached = self.branches.get(&branch).cloned().unwrap_or_default();
+    /// Gives up on a child and all below it.
+    pub(super) fn lose_child(&mut self, child: Rank) {
+        let ranks = self.cut_off(child);
+        self.lose(&ranks, &Loss::Node);
+    }
+
+    /// Notes that a child and all below it can't be reached, until they come back.
+    pub(super) fn miss_child(&mut self, child: Rank) {
+        let ranks = self.cut_off(child);
+        self.notice(Notice { step: StepId::NODE, news: News::Gone { ranks, is_starting: false } });
+    }
+
+    fn cut_off(&mut self, child: Rank) -> Idset {
+        self.child_orders.remove(&child);
+        self.branches.get(&child).cloned().unwrap_or_default()
+    }
+
+    /// Gives up on this rank's host.
+    pub(super) fn lose_host(&mut self, reason: String) {
+        self.host_orders.clear();
+        self.lose(&Idset::single(self.rank.0), &Loss::Host(reason));
+    }
+
+    fn lose(&mut self, lost: &Idset, cause: &Loss) {
         for (step, awaited) in self.awaited() {
-            let ranks = awaited.intersection(&reached);
+            let ranks = awaited.intersection(lost);
             if !ranks.is_empty() {
                 self.notice(Notice { step, news: News::Lost { ranks, cause: cause.clone() } });
             }
         }
+    }
+
+    /// Passes up what has been gathered for a step, and forgets it.
+    fn dissolve(&mut self, step: StepId) {
+        let gatherings = self.steps.remove(&step).into_iter().flat_map(|passage| passage.gatherings);
+        for Gathering { phase, tally, .. } in gatherings.filter(|gathering| !gathering.tally.ranks.is_empty()) {
+            self.notices.push(Notice { step, news: News::Reached(phase, tally) });
+        }
+    }
+
+    /// The child that a rank is reached through.
+    pub(super) fn child_toward(&self, rank: Rank) -> Option<Rank> {
+        self.tree.child_toward(self.rank, rank)
     }
 
     fn awaited(&self) -> Vec<(StepId, Idset)> {
@@ -186,10 +214,6 @@ impl Junction {
         mem::take(&mut self.child_orders)
     }
 
-    pub(super) fn has_host_orders(&self) -> bool {
-        !self.host_orders.is_empty()
-    }
-
     pub(super) fn take_host_orders(&mut self) -> Vec<Order> {
         mem::take(&mut self.host_orders)
     }
@@ -209,24 +233,30 @@ impl Junction {
 
 impl Passage {
     fn gather(&mut self, phase: Phase, ranks: &Idset, lists_tasks: bool) {
-        self.gatherings.push(Gathering { phase, waiting: ranks.clone(), tally: Tally::default(), lists_tasks });
+        match self.find(phase) {
+            Some(gathering) => gathering.waiting.insert_all(ranks),
+            None => {
+                self.gatherings.push(Gathering { phase, waiting: ranks.clone(), tally: Tally::default(), lists_tasks })
+            }
+        }
     }
 
     fn find(&mut self, phase: Phase) -> Option<&mut Gathering> {
         self.gatherings.iter_mut().find(|gathering| gathering.phase == phase)
     }
 
-    fn contribute(&mut self, phase: Phase, tally: Tally) {
-        if phase == Phase::Barrier && self.find(phase).is_none() {
+    /// Gives the tally back if nothing gathers it.
+    fn contribute(&mut self, phase: Phase, tally: Tally) -> Option<Tally> {
+        if phase == Phase::Barrier && !self.members.is_empty() && self.find(phase).is_none() {
             self.gather(phase, &self.members.clone(), false);
         }
         if phase == Phase::Started && !tally.idle.is_empty() {
             self.members.remove_all(&tally.idle);
             self.find(Phase::Barrier).into_iter().for_each(|barrier| barrier.waiting.remove_all(&tally.idle));
         }
-        if let Some(gathering) = self.find(phase) {
-            gathering.waiting.remove_all(&tally.ranks);
-            gathering.tally.merge(tally);
-        }
+        let Some(gathering) = self.find(phase) else { return Some(tally) };
+        gathering.waiting.remove_all(&tally.ranks);
+        gathering.tally.merge(tally);
+        None
     }
 }

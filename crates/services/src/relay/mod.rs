@@ -2,8 +2,9 @@
 //! The service `shell-relay`, on every rank: it carries orders from the execution service down the tree to the shell
 //! hosts, and their notices back up, so that no broker does work for more than its own children.
 //!
-//! It starts this broker's host when the first order for it comes. [`Junction`] decides what goes where.
+//! [`Junction`] decides what goes where, and `host` starts or finds the shell host.
 
+mod host;
 mod junction;
 #[cfg(test)]
 mod tests;
@@ -14,15 +15,15 @@ use std::time::Duration;
 
 use ferroflux_broker::{Access, Caller, Context, Hosted, Methods, ModuleSpec, Ranks, Service, Setup, Step};
 use ferroflux_format::Rank;
-use ferroflux_wire::job::WaitStatus;
-use ferroflux_wire::proto::broker::{Helper, HelperStart};
+use ferroflux_wire::proto::broker::{KeepJobs, RESUMABLE};
 use ferroflux_wire::proto::shell::{
-    Deposit, FollowNotices, FollowOrders, HostSettings, Loss, Notices, Orders, PauseNotices, WatchRelay, Withdraw,
+    Deposit, FollowNotices, HostSettings, News, Notice, Notices, Orders, PauseNotices, WatchRelay, Withdraw,
 };
 use ferroflux_wire::{Errno, Error, Json, Raw, Sender};
+use host::Host;
 use junction::Junction;
 
-/// The module. The tasks of its rank live only as long as it does, so it can't be reloaded.
+/// The module. It holds the tie to the host of its rank, so it can't be reloaded.
 pub const MODULE: ModuleSpec = ModuleSpec {
     ranks: Ranks::All,
     permanent: true,
@@ -38,18 +39,28 @@ struct Relay {
     junction: Junction,
     /// The children whose loss will be noticed.
     watched: BTreeSet<Rank>,
+    is_resumable: bool,
     host_settings: String,
     host: Option<Host>,
+    hosts_started: u64,
+    /// Whether the host has failed to start, which is logged once.
+    is_host_failing: bool,
+    life: Life,
+    /// Whether the host is to run on when the broker ends.
+    keeps_jobs: bool,
     /// On rank 0, the execution service and what its predecessor left for it.
     exec: Option<Caller<FollowNotices>>,
     deposit: Raw,
 }
 
-/// A host that has been asked for.
-#[derive(Default)]
-struct Host {
-    pid: Option<u32>,
-    follower: Option<Caller<FollowOrders>>,
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Life {
+    Serving,
+    /// It waits for a host that is starting, so that it can be dismissed.
+    Quiescing,
+    Quiet,
+    /// It waits for the host to exit.
+    Stopping,
 }
 
 impl Relay {
@@ -61,59 +72,60 @@ impl Relay {
             jobid_path: attribute("jobid-path").trim_end_matches('/').to_owned(),
             enclosing_job: setup.enclosing_job,
             instance_level: attribute("instance-level").parse().unwrap_or(0),
+            is_resumable: setup.attributes.contains_key(RESUMABLE),
         };
+        let host_settings =
+            serde_json::to_string(&settings).map_err(|error| Error::invalid(error).context("the run directory"))?;
         Ok(Relay {
             rank: setup.rank,
             parent: setup.tree.parent(setup.rank),
             junction: Junction::new(setup.rank, setup.tree.clone()),
             watched: BTreeSet::new(),
-            host_settings: serde_json::to_string(&settings)
-                .map_err(|error| Error::invalid(error).context("the run directory"))?,
+            is_resumable: settings.is_resumable,
+            host_settings,
             host: None,
+            hosts_started: 0,
+            is_host_failing: false,
+            life: Life::Serving,
+            keeps_jobs: false,
             exec: None,
             deposit: Raw::default(),
         })
     }
 
-    fn follow(&mut self, _: FollowOrders, caller: &Caller<FollowOrders>, _: &mut Context<Self>) -> Result<(), Error> {
-        match &mut self.host {
-            Some(Host { follower: follower @ None, .. }) => *follower = Some(caller.clone()),
-            _ => return Err(Error::new(Errno::EBUSY, "this broker is not waiting for a shell host")),
+    /// Ends a wait for the host, if that has done its part.
+    fn check_host(&mut self, cx: &mut Context<Self>) {
+        match self.life {
+            Life::Quiescing if self.host.as_ref().is_none_or(|host| host.follower.is_some()) => self.be_quiet(cx),
+            Life::Stopping if self.host.is_none() => cx.done(),
+            _ => {}
         }
-        Ok(())
     }
 
-    fn start_host(&mut self, cx: &mut Context<Self>) {
-        self.host = Some(Host::default());
-        let arguments = vec![HostSettings::COMMAND.to_owned(), self.host_settings.clone()];
-        cx.stream(HelperStart { program: None, arguments }, |relay, helper, cx| match helper {
-            Ok(Helper::Started { pid }) => relay.host.iter_mut().for_each(|host| host.pid = Some(pid)),
-            Ok(Helper::Exited { status }) => {
-                // A host that was killed has taken its tasks along, but not what they started.
-                if let Some(pid) = relay.host.as_ref().and_then(|host| host.pid).filter(|_| status != 0) {
-                    let arguments = [HostSettings::COMMAND, HostSettings::SWEEP, &pid.to_string()].map(String::from);
-                    cx.stream(HelperStart { program: None, arguments: arguments.into() }, |_, _, _| {});
-                }
-                relay.lose_host(format!("the shell host {}", WaitStatus(status)), cx);
-            }
-            Err(error) if error.is_end() => {}
-            Err(error) => relay.lose_host(format!("can't start the shell host: {error}"), cx),
-        });
-    }
-
-    fn lose_host(&mut self, reason: String, cx: &mut Context<Self>) {
-        self.host = None;
-        self.junction.lose(self.rank, Loss::Host(reason));
-        cx.done();
+    fn be_quiet(&mut self, cx: &mut Context<Self>) {
+        if self.life == Life::Quiescing {
+            self.life = Life::Quiet;
+            cx.done();
+        }
     }
 
     fn watch(&mut self, child: Rank, cx: &mut Context<Self>) {
         if self.watched.insert(child) {
             cx.to(child).call(WatchRelay, move |relay, _, _| {
                 relay.watched.remove(&child);
-                relay.junction.lose(child, Loss::Node);
+                match relay.is_resumable {
+                    true => relay.junction.miss_child(child),
+                    false => relay.junction.lose_child(child),
+                }
             });
         }
+    }
+
+    fn hear(&mut self, notice: Notice, cx: &mut Context<Self>) {
+        if let News::Here { rank, .. } = notice.news {
+            self.junction.child_toward(rank).into_iter().for_each(|child| self.watch(child, cx));
+        }
+        self.junction.notice(notice);
     }
 }
 
@@ -123,10 +135,11 @@ impl Service for Relay {
             orders.into_iter().for_each(|order| relay.junction.order(order));
             Ok(())
         });
-        methods.defer(Access::Owner, |relay: &mut Relay, Notices(notices), _, _| {
-            notices.into_iter().for_each(|notice| relay.junction.notice(notice));
+        methods.defer(Access::Owner, |relay: &mut Relay, Notices(notices), _, cx| {
+            notices.into_iter().for_each(|notice| relay.hear(notice, cx));
             Ok(())
         });
+        methods.event(|relay: &mut Relay, KeepJobs, _| relay.keeps_jobs = true);
         methods.defer(Access::Owner, |_, WatchRelay, _, _| Ok(()));
         methods.defer(Access::Owner, Relay::follow);
         methods.defer(Access::Owner, |relay: &mut Relay, FollowNotices, caller, _| match relay.exec {
@@ -147,7 +160,15 @@ impl Service for Relay {
         methods.answer(Access::Owner, |relay: &mut Relay, Withdraw, _, _| Ok(mem::take(&mut relay.deposit)));
     }
 
-    fn disconnect(&mut self, sender: &Sender, _: &mut Context<Self>) {
+    fn start(&mut self, cx: &mut Context<Self>) -> Step {
+        if self.is_resumable {
+            self.start_host(cx);
+        }
+        Step::Done
+    }
+
+    fn disconnect(&mut self, sender: &Sender, cx: &mut Context<Self>) {
+        self.miss_follower(sender, cx);
         self.exec.take_if(|exec| exec.sender() == sender);
     }
 
@@ -156,13 +177,7 @@ impl Service for Relay {
             self.watch(child, cx);
             cx.to(child).send(Orders(orders));
         }
-        if self.junction.has_host_orders() {
-            match &self.host {
-                None => self.start_host(cx),
-                Some(Host { follower: None, .. }) => {}
-                Some(Host { follower: Some(host), .. }) => cx.reply(host, Orders(self.junction.take_host_orders())),
-            }
-        }
+        self.flush_host(cx);
         match (self.parent, &self.exec) {
             _ if !self.junction.has_notices() => {}
             (Some(parent), _) => cx.to(parent).send(Notices(self.junction.take_notices())),
@@ -171,20 +186,26 @@ impl Service for Relay {
         }
     }
 
-    /// Has the host end its tasks and exit. Its directories are gone before the broker's is removed.
+    fn quiesce(&mut self, cx: &mut Context<Self>) -> Step {
+        self.life = Life::Quiescing;
+        cx.after(HOST_PATIENCE, Relay::be_quiet);
+        self.check_host(cx);
+        Step::Later
+    }
+
+    /// Has the host end its tasks and exit, unless they are to run on. Its directories are gone before the
+    /// broker's is removed.
     fn stop(&mut self, cx: &mut Context<Self>) -> Step {
-        match self.host.as_mut().and_then(|host| host.follower.take()) {
-            Some(host) => {
-                cx.end(&host);
-                cx.after(HOST_PATIENCE, |_, cx| cx.done());
-                Step::Later
-            }
-            None => Step::Done,
-        }
+        self.life = Life::Stopping;
+        let Some(host) = self.host.as_mut().filter(|_| !self.keeps_jobs).and_then(|host| host.follower.take()) else {
+            return Step::Done;
+        };
+        cx.end(&host);
+        cx.after(HOST_PATIENCE, |_, cx| cx.done());
+        Step::Later
     }
 
     fn stats(&self) -> Json {
-        let host = self.host.as_ref().and_then(|host| host.pid);
-        serde_json::json!({"steps": self.junction.step_count(), "host-pid": host})
+        serde_json::json!({"steps": self.junction.step_count(), "host-pid": self.host.as_ref().and_then(|host| host.pid)})
     }
 }

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use ferroflux_broker::Tree;
 use ferroflux_format::{Idset, JobId, Rank};
 use ferroflux_wire::job::WaitStatus;
-use ferroflux_wire::proto::shell::{Action, Launch, Loss, News, Notice, Order, Phase, StepId, Tally, Task};
+use ferroflux_wire::proto::shell::{Action, Launch, News, Notice, Order, Phase, StepId, Tally, Task};
 
 use super::Junction;
 
@@ -60,6 +60,7 @@ impl Instance {
             News::Reached(phase, tally) => format!("{phase:?} {} with {}", tally.ranks, tally.tasks.len()),
             News::Lost { ranks, .. } => format!("Lost {ranks}"),
             News::Exited { task, .. } => format!("Exited {}", task.rank),
+            News::Gone { ranks, .. } => format!("Gone {ranks}"),
             other => panic!("unexpected {other:?}"),
         };
         self.junctions[0].take_notices().into_iter().map(describe).collect()
@@ -89,8 +90,17 @@ fn a_lost_child_takes_its_subtree_and_blocks_nothing() {
     instance.reach("0,2,5-6", Phase::Started);
     instance.reach("0,2,5-6", Phase::Finished);
     assert!(instance.report().is_empty());
-    instance.junctions[0].lose(Rank(1), Loss::Node);
+    instance.junctions[0].lose_child(Rank(1));
     assert_eq!(instance.report(), ["Lost 1,3-4", "Started 0,2,5-6 with 4", "Finished 0,2,5-6 with 4"]);
+}
+
+#[test]
+fn nothing_is_held_for_a_child_that_may_come_back() {
+    let mut instance = Instance::running(3, "0-2");
+    instance.reach("0", Phase::Started);
+    instance.junctions[0].miss_child(Rank(1));
+    instance.reach("2", Phase::Started);
+    assert_eq!(instance.report(), ["Started 0 with 1", "Gone 1", "Started 2 with 1"]);
 }
 
 #[test]

@@ -40,6 +40,7 @@ fn watch(job: JobId, mut ranks: Option<Idset>, cx: &mut Cx) {
                 service.adopt(resources, cx);
             }
             (Ok(Update { resources }), Some(ranks)) => service.update(ranks, &resources, cx),
+            (Err(error), _) if error.errno == Errno::ECONNRESET => watch(job, ranks.clone(), cx),
             (Err(error), None) => cx.fail(format_args!("can't read the R of the enclosing job {job}: {error}")),
             (Err(error), Some(_)) if error.errno == Errno::ENOSYS => {
                 let ranks = ranks.clone();
@@ -72,10 +73,7 @@ impl ResourceService {
         }
         ours.scheduling.take_if(|scheduling| scheduling.is_shorthand());
         self.inventory = Inventory::roster(ours);
-        cx.enclosing().call(StatusGet, move |service: &mut Self, status, cx| {
-            service.discovery = Some(Discovery::of_share(share(&job, status.ok())));
-            restore::begin(cx);
-        });
+        discover_share(job, cx);
     }
 
     /// A subgraph is used as it is, but for whole nodes of which it says little.
@@ -99,6 +97,16 @@ impl ResourceService {
         }
         self.set_expiration(job.expiration, cx);
     }
+}
+
+fn discover_share(job: ResourceSet, cx: &mut Cx) {
+    cx.enclosing().call(StatusGet, move |service, status, cx| match status {
+        Err(error) if error.errno == Errno::ECONNRESET => discover_share(job, cx),
+        status => {
+            service.discovery = Some(Discovery::of_share(share(&job, status.ok())));
+            restore::begin(cx);
+        }
+    });
 }
 
 /// Works out from the enclosing instance's inventory which nodes the job has in full.

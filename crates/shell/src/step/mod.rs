@@ -11,6 +11,7 @@ mod outlet;
 mod pmi;
 mod process;
 mod source;
+mod spool;
 mod streams;
 
 use std::collections::VecDeque;
@@ -36,6 +37,8 @@ pub use pmi::Pmi;
 pub use process::Process;
 use source::Channel;
 pub use source::{Serial, Source};
+use spool::Spool;
+pub use spool::SpoolSpace;
 
 /// This node's share of a step.
 pub struct Step {
@@ -49,6 +52,12 @@ pub struct Step {
     /// The outlets that have something to read, in turn.
     ready: VecDeque<(usize, Stream)>,
     credit: Credit,
+    /// Output that waits for credit. More is added only while the broker is away.
+    spool: Spool,
+    may_spool: bool,
+    /// Whether it has told that only its spool is left.
+    is_spooling: bool,
+    is_abandoned: bool,
     files: Option<Files>,
     pmi: Option<Box<Pmi>>,
     /// The queries that are answered when the tasks have taken enough input, and how much may be left then.
@@ -97,6 +106,10 @@ impl Step {
             processes,
             ready: VecDeque::new(),
             credit: Credit::new(launched.node_count),
+            spool: Spool::new(&world.spool_space),
+            may_spool: false,
+            is_spooling: false,
+            is_abandoned: false,
             files: launched.files,
             pmi: launched.pmi,
             input_queries: Vec::new(),
@@ -157,10 +170,20 @@ impl Step {
         }
     }
 
-    pub fn obey(&mut self, Order { query, action, .. }: Order, world: &mut World) {
-        let mut answer = Tally::of(world.rank);
-        match action {
+    pub fn obey(&mut self, order: Order, world: &mut World) {
+        let (query, mut answer) = (order.query, Tally::of(world.rank));
+        match order.action {
             Action::Launch(_) => {}
+            // These go no further than the ledger.
+            Action::Welcome(_) | Action::Resume(_) | Action::Limit(_) | Action::Stored(_) | Action::Forget => {}
+            Action::Once(..) => {}
+            Action::Spool(may_spool) => self.may_spool = may_spool,
+            Action::Abandon => {
+                self.is_abandoned = true;
+                self.spool.clear();
+                self.terminate(libc::SIGKILL, world);
+                return self.obey(Order { query, action: Action::Close, ..order }, world);
+            }
             Action::LeaveBarrier(entries) => self.leave_barrier(&entries, world),
             Action::Named { local_id, result } => self.answer_name(local_id, result, world),
             Action::Signal(signum) => self.signal(signum),
@@ -247,8 +270,10 @@ impl Step {
             if self.is_killed {
                 self.close_outlets(world);
             }
-            if self.open_outlets == 0 {
+            if self.open_outlets == 0 && self.spool.is_empty() {
                 self.finish(world);
+            } else if self.open_outlets == 0 && !mem::replace(&mut self.is_spooling, true) {
+                world.tell(self.id, News::Spooling(world.rank));
             }
         }
         if matches!(self.stage, Stage::Closing(_)) && !self.files.as_ref().is_some_and(Files::is_writing) {

@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: MPL-2.0
 //! Moving a step's standard I/O. Output is read only while there is credit for it, so a task that writes faster than
-//! its output is stored waits.
+//! its output is stored waits. While the broker is away, the spool takes the place of credit.
 
 use bytes::Bytes;
 use ferroflux_format::Idset;
@@ -10,6 +10,7 @@ use mio::event::Event;
 use super::outlet::Rest;
 use super::{Channel, Files, Inlet, Source, Step, watch};
 use crate::host::World;
+use crate::launch::Failure;
 
 /// Reads that empty any pipe, and leave one that a stray process keeps filling.
 const LAST_READS: usize = 64;
@@ -54,7 +55,13 @@ impl Step {
 
     /// Reads the outlets that are ready, in turn, while there is room for their output.
     pub(super) fn pump(&mut self, world: &mut World) {
-        while !self.credit.is_exhausted()
+        while !self.credit.is_exhausted() && !self.spool.is_empty() {
+            match self.spool.pop() {
+                Ok(output) => output.into_iter().for_each(|output| self.send(output, world)),
+                Err(error) => self.fail(Failure::new(format_args!("can't read the spooled output: {error}")), world),
+            }
+        }
+        while (!self.credit.is_exhausted() || self.may_spool && self.spool.has_room())
             && !self.files.as_ref().is_some_and(Files::is_full)
             && let Some((task, stream)) = self.ready.pop_front()
         {
@@ -81,7 +88,16 @@ impl Step {
         if let Some(files) = &mut self.files {
             output = output.and_then(|output| files.accept(output));
         }
-        let Some(output) = output else { return };
+        match output.filter(|_| !self.is_abandoned) {
+            Some(output) if !self.spool.is_empty() || self.may_spool && self.credit.is_exhausted() => {
+                self.spool.push(output);
+            }
+            Some(output) => self.send(output, world),
+            None => {}
+        }
+    }
+
+    fn send(&mut self, output: Output, world: &mut World) {
         let wants_credit = self.credit.spend(output.data.len());
         world.tell(self.id, News::Output(output));
         if wants_credit {

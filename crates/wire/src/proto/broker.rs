@@ -176,6 +176,13 @@ impl Event for Signalled {
     const TOPIC: &'static str = "broker.signal";
 }
 
+/// Ours: the attribute that is set if the instance's jobs outlive its brokers.
+pub const RESUMABLE: &str = "broker.resumable";
+
+impl Event for KeepJobs {
+    const TOPIC: &'static str = "broker.keep-jobs";
+}
+
 /// The stages of a broker's life, in order.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
@@ -241,6 +248,10 @@ empty_body! {
     StateGet,
     /// Answered once the broker is in its `run` state.
     StateWait,
+    /// Ours: the event that a broker's modules get before they quiesce, if its jobs are to run on without it.
+    KeepJobs,
+    /// Ours: makes the caller's next [`Shutdown`] leave the running jobs to the next start.
+    ShutdownKeepsJobs,
 }
 
 json_body!(AttrGet, AttrValue, AttrSet, AttrNames, ConfigLoad, Subscribe, Unsubscribe, Publish, Published);
@@ -264,4 +275,5 @@ rpc!(HelperStart => stream Helper, "broker.helper-start");
 rpc!(HelperSignal => Empty, "broker.helper-signal");
 rpc!(StateGet => State, "state-machine.get");
 rpc!(StateWait => Empty, "state-machine.wait");
+rpc!(ShutdownKeepsJobs => Empty, "shutdown.keep-jobs");
 rpc!(Shutdown => stream super::log::Record, "shutdown.start");

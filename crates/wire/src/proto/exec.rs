@@ -119,6 +119,17 @@ pub struct Stdin {
     pub eof: bool,
 }
 
+/// [`Stdin`] from a writer who sends it again if the answer is lost, as in a restart. The tasks get it once.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct StdinOnce {
+    /// A random number that stands for the writer.
+    pub writer: u64,
+    /// The number of this piece among the writer's, from 1.
+    pub number: u64,
+    /// The piece.
+    pub input: Stdin,
+}
+
 /// [`Stdin`] as flux-core's commands send it, to the service that the job's `shell.init` event names.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct ShellStdin(pub super::rexec::Io);
@@ -188,13 +199,14 @@ pub enum TasksProgress {
 
 json_body!(Start, StartResponse, Expiration, Kill, Reshape, CriticalRanks, Resize, ListTasks, TaskList, RunTasks);
 json_body!(ShellStdin);
-binary_body!(Stdin, TasksProgress);
+binary_body!(Stdin, StdinOnce, TasksProgress);
 rpc!(Start => keyed StartResponse, "job-exec.start");
 rpc!(Expiration => Empty, "job-exec.expiration");
 rpc!(Kill => Empty, "job-exec.kill");
 rpc!(Reshape => Empty, "job-exec.reshape");
 rpc!(CriticalRanks => Empty, "job-exec.critical-ranks");
 rpc!(Stdin => Empty, "job-exec.stdin");
+rpc!(StdinOnce => Empty, "job-exec.stdin-once");
 rpc!(ShellStdin => Empty, "*.stdin");
 rpc!(Resize => Empty, "job-exec.resize");
 rpc!(ListTasks => TaskList, "job-exec.tasks");

@@ -2,18 +2,26 @@
 //! Internal: what the execution service, the relays and the shell hosts of one instance say to each other.
 //!
 //! [`Order`]s go from rank 0 down the tree to the hosts, and [`Notice`]s come back up. Each link keeps its messages in
-//! order. The encoding is binary, and may change in any version.
+//! order. The encoding is binary. A host can outlive its broker's version, so any change needs a new [`PROTOCOL`].
+//!
+//! In a resumable instance hosts outlive their brokers, and whatever is on its way when a link breaks is lost. The
+//! relays remember nothing that matters. A host comes back with [`News::Here`], and the execution service has it
+//! [`Resume`] each of its jobs, which makes it say again all that may have been lost.
 
 use std::collections::HashSet;
 use std::path::PathBuf;
 use std::sync::Arc;
+use std::time::Duration;
 
 use bytes::Bytes;
-use ferroflux_format::{Idset, JobId, Rank};
+use ferroflux_format::{Idset, JobId, Rank, Timestamp};
 use serde::{Deserialize, Serialize};
 
 use crate::job::WaitStatus;
 use crate::{Empty, Raw, empty_body, rpc};
+
+/// The version of what a host and its broker say to each other.
+pub const PROTOCOL: u32 = 1;
 
 /// Implements [`Body`](crate::Body) with a compact binary encoding.
 macro_rules! binary_body {
@@ -43,6 +51,9 @@ pub struct StepId {
 }
 
 impl StepId {
+    /// In place of a step, for what is about whole nodes.
+    pub const NODE: StepId = StepId { job: JobId(u64::MAX), number: u32::MAX };
+
     /// The tasks of a job's jobspec.
     pub fn main(job: JobId) -> StepId {
         StepId { job, number: 0 }
@@ -53,6 +64,10 @@ impl StepId {
         self.number == 0
     }
 }
+
+/// Names an unbroken memory of what a node has launched. A host that exits cleanly leaves it to the next.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Incarnation(pub u64);
 
 /// The name of a job's guest namespace in the KVS (RFC 16).
 pub fn guest_namespace(job: JobId) -> String {
@@ -145,6 +160,53 @@ pub enum Action {
     },
     /// Answer with the tasks.
     ListTasks,
+    /// Kill the tasks, and drop what they have written. The step is never launched again.
+    Abandon,
+    /// The answer to [`News::Here`]. The orders before it were dropped, and each job now waits for a [`Resume`].
+    Welcome(Incarnation),
+    /// Say again all that may have been lost, and go on.
+    Resume(Resume),
+    /// The time limit, which the host keeps by itself while its broker is away.
+    Limit(Option<TimeLimit>),
+    /// The [`News::Numbered`] up to this number are stored.
+    Stored(u64),
+    /// The job's end is stored. Abandon what is left of it, and forget it.
+    Forget,
+    /// Do the action, unless one with this number or a later one of the series has been done.
+    Once(Series, u64, Box<Action>),
+    /// Whether output that has no credit goes to the spool. Only a host's own ledger orders this.
+    Spool(bool),
+}
+
+/// See [`Action::Resume`].
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Resume {
+    /// Tells the answer from those to earlier orders.
+    pub round: u32,
+    /// What to launch if the host knows nothing of the job. Without it, the job is lost then.
+    pub launch: Option<Arc<Launch>>,
+}
+
+/// See [`Action::Limit`].
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+pub struct TimeLimit {
+    /// When the tasks get `SIGALRM`.
+    pub expiration: Timestamp,
+    /// How much later they are killed.
+    pub kill_timeout: Duration,
+}
+
+/// A series of orders that must not be done twice.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub enum Series {
+    /// The writes of this rank's output to the shared files.
+    Output(Rank),
+    /// The input from one writer.
+    Input(u64),
+    /// The ends of PMI barriers.
+    Barrier,
+    /// The answers to the task at this position among those of its node.
+    Name(u32),
 }
 
 /// All that a host needs to start its share of a step.
@@ -205,7 +267,7 @@ pub enum News {
         /// Its position among the tasks of its node.
         local_id: u32,
     },
-    /// A task publishes, unpublishes or looks up a name by PMI. The relay of rank 0 answers.
+    /// A task publishes, unpublishes or looks up a name by PMI.
     Name {
         /// The host's rank.
         rank: Rank,
@@ -228,6 +290,34 @@ pub enum News {
         /// What was lost.
         cause: Loss,
     },
+    /// A node's host can be reached. It takes no order before [`Action::Welcome`].
+    Here {
+        /// Its rank.
+        rank: Rank,
+        /// Its memory.
+        incarnation: Incarnation,
+        /// The jobs that the node knows of.
+        jobs: Vec<JobId>,
+    },
+    /// These ranks can't be reached for now.
+    Gone {
+        /// The broker ranks.
+        ranks: Idset,
+        /// Whether only a host is missing, which its broker is starting.
+        is_starting: bool,
+    },
+    /// News that must not be taken twice, with its number among those of this rank for the step. The first is 1.
+    Numbered(Rank, u64, Box<News>),
+    /// The answer of this rank to the [`Resume`] of this round begins.
+    Replaying(Rank, u32),
+    /// That answer is complete.
+    Resumed(Rank, u32),
+    /// The tasks of this rank have all exited, but their output is still in the spool.
+    Spooling(Rank),
+    /// The tasks have had the signal of [`Outline::warning`].
+    Warned,
+    /// Some tasks still ran at the time limit.
+    Expired,
 }
 
 /// Why ranks can't be reached.
@@ -336,6 +426,8 @@ pub struct Tally {
     pub tasks: Vec<Task>,
     /// The keys and values that their tasks put before a barrier.
     pub pairs: Vec<(String, String)>,
+    /// In a resumable instance, which barrier it is. The first is 1.
+    pub barrier: u64,
 }
 
 impl Tally {
@@ -350,6 +442,7 @@ impl Tally {
         self.idle.insert_all(&other.idle);
         self.tasks.extend(other.tasks);
         self.pairs.extend(other.pairs);
+        self.barrier = self.barrier.max(other.barrier);
     }
 }
 
@@ -364,14 +457,22 @@ pub struct Notices(pub Vec<Notice>);
 empty_body! {
     /// Asks a child's relay for nothing. The request fails when the child is lost.
     WatchRelay,
-    /// A host asks its broker's relay for orders. It ends its tasks and exits when the stream does.
-    FollowOrders,
     /// The execution service asks the relay of rank 0 for notices, which it holds while nobody does.
     FollowNotices,
     /// Ends that stream.
     PauseNotices,
     /// Takes the last [`Deposit`].
     Withdraw,
+}
+
+/// A host asks its broker's relay for orders. At the stream's orderly end it ends its tasks and exits. After any other,
+/// a host with an incarnation waits for the next broker.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct FollowOrders {
+    /// Its memory, in a resumable instance.
+    pub incarnation: Option<Incarnation>,
+    /// The jobs that it knows of.
+    pub jobs: Vec<JobId>,
 }
 
 /// What an execution service that stops leaves with the relay, which lives as long as the tasks do, for its successor.
@@ -391,6 +492,8 @@ pub struct HostSettings {
     pub enclosing_job: Option<JobId>,
     /// How deeply the instance is nested.
     pub instance_level: u32,
+    /// Whether the host outlives its broker.
+    pub is_resumable: bool,
 }
 
 impl HostSettings {
@@ -400,7 +503,7 @@ impl HostSettings {
     pub const SWEEP: &str = "--sweep";
 }
 
-binary_body!(Orders, Notices, Deposit);
+binary_body!(Orders, Notices, Deposit, FollowOrders);
 rpc!(Orders => none, "shell-relay.orders");
 rpc!(Notices => none, "shell-relay.notices");
 rpc!(WatchRelay => Empty, "shell-relay.watch");

@@ -49,10 +49,11 @@ impl Drop for Listener {
     }
 }
 
-/// Connects to another broker as a client.
-pub fn connect(path: &Path) -> Result<UnixStream, Error> {
+/// Connects to another broker as a client, and waits so long for it to answer.
+pub fn connect(path: &Path, patience: Option<Duration>) -> Result<UnixStream, Error> {
     let mut socket = std::os::unix::net::UnixStream::connect(path)?;
     let mut verdict = [0];
+    socket.set_read_timeout(patience)?;
     socket.read_exact(&mut verdict)?;
     if verdict != [0] {
         return Err(Errno(verdict[0].into()).into());

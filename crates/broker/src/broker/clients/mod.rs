@@ -402,7 +402,12 @@ impl Broker {
             self.await_exit(id, cx);
         }
         connection.drain_waiters.iter().for_each(|waiter| cx.reply(waiter, Empty));
-        let farewells = connection.traffic.farewells(Error::new(Errno::ENOSYS, "the service has gone"));
+        let mut errno = Errno::ENOSYS;
+        if connection.party == Party::Enclosing {
+            errno = Errno::ECONNRESET;
+            self.await_enclosing(cx);
+        }
+        let farewells = connection.traffic.farewells(Error::new(errno, "the service has gone"));
         match &mut self.clients.early {
             Some(early) if matches!(connection.party, Party::Process(pid) if !self.helpers.contains(pid)) => {
                 early.extend(farewells);

@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use ferroflux_format::{Idset, Rank, Timestamp};
 use ferroflux_wire::codec::CodecError;
-use ferroflux_wire::proto::broker::Stage;
+use ferroflux_wire::proto::broker::{RESUMABLE, Stage};
 use ferroflux_wire::proto::overlay::{Greeting, Health, Hello, PROTOCOL, Signal};
 use ferroflux_wire::{Error, Hop, Kind, Message, Payload, Rpc, Sender};
 use ferroflux_zmq::{EventKind, HandshakeFailure};
@@ -21,7 +21,7 @@ use crate::sockets::Identity;
 const PROBE_DELAYS: [Duration; 3] = [Duration::from_millis(2), Duration::from_millis(30), Duration::from_millis(400)];
 
 /// Attributes that rank 0 decides for all.
-const SHARED_ATTRIBUTES: [&str; 3] = ["broker.mapping", "broker.critical-ranks", "broker.quorum"];
+const SHARED_ATTRIBUTES: [&str; 4] = ["broker.mapping", "broker.critical-ranks", "broker.quorum", RESUMABLE];
 
 pub struct Child {
     pub link: Option<(Identity, Link)>,

@@ -153,6 +153,7 @@ impl Broker {
         let (ending, next) = if restarts { (Ending::Restart, "restarts") } else { (Ending::Exit(1), "stops") };
         cx.log(Level::Critical, format_args!("lost {}: {cause}; this broker {next}", self.describe_parent()));
         self.drop_children(cx);
+        self.keep_jobs(cx);
         self.end_with(ending, cx);
     }
 

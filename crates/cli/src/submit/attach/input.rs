@@ -2,14 +2,16 @@
 //! Sends standard input to a job's tasks.
 //!
 //! Each piece is answered when the tasks have taken it, and only then is the next one read. So a task that does not
-//! read holds up the writer of our input, and nothing else.
+//! read holds up the writer of our input, and nothing else. The pieces are numbered, so one whose answer was lost in a
+//! restart can be sent again.
 
+use std::hash::{BuildHasher, RandomState};
 use std::io;
 
 use bytes::Bytes;
 use ferroflux_client::{Client, Errno, Error, Message};
 use ferroflux_format::{Idset, JobId};
-use ferroflux_wire::proto::exec::Stdin;
+use ferroflux_wire::proto::exec::{Stdin, StdinOnce};
 use ferroflux_wire::{Empty, Matchtag};
 use rustix::buffer::spare_capacity;
 
@@ -23,6 +25,9 @@ pub struct Forwarder {
     ranks: Option<Idset>,
     /// The job's shell, once the instance has been found to lack our topic.
     shell: Option<Shell>,
+    /// Who we are to the job, and how many pieces it has answered.
+    writer: u64,
+    answered: u64,
     unanswered: Option<(Matchtag, Stdin)>,
     /// The piece whose answer was lost when the instance went away.
     in_doubt: Option<Stdin>,
@@ -33,7 +38,17 @@ impl Forwarder {
     /// Begins by closing the input of the tasks that are not among `ranks`.
     pub fn start(flux: &mut Client, id: JobId, ranks: Option<Idset>, task_count: u32) -> Result<Forwarder, Error> {
         let others = ranks.as_ref().map(|ranks| Idset::below(task_count).difference(ranks));
-        let mut forwarder = Forwarder { id, ranks, shell: None, unanswered: None, in_doubt: None, has_ended: false };
+        let writer = RandomState::new().hash_one(id);
+        let mut forwarder = Forwarder {
+            id,
+            ranks,
+            shell: None,
+            writer,
+            answered: 0,
+            unanswered: None,
+            in_doubt: None,
+            has_ended: false,
+        };
         if others.as_ref().is_some_and(|others| !others.is_empty()) {
             forwarder.send(flux, Stdin { id, ranks: others, data: Bytes::new(), eof: true })?;
         }
@@ -64,10 +79,11 @@ impl Forwarder {
     /// Takes the answer to a piece. After an error nothing more is sent.
     pub fn accept(&mut self, flux: &mut Client, answer: Message, shell: Option<&Shell>) -> Result<(), Error> {
         let (Some((_, piece)), Err(error)) = (self.unanswered.take(), answer.into_result::<Empty>()) else {
+            self.answered += 1;
             return Ok(());
         };
         if error.errno == Errno::ECONNRESET {
-            let is_safe = piece.data.is_empty();
+            let is_safe = self.shell.is_none() || piece.data.is_empty();
             self.in_doubt = is_safe.then_some(piece);
             return if is_safe { Ok(()) } else { Err(error.context("the last piece may not have arrived")) };
         }
@@ -89,7 +105,9 @@ impl Forwarder {
     fn send(&mut self, flux: &mut Client, piece: Stdin) -> Result<(), Error> {
         let tag = match &self.shell {
             Some(shell) => shell.send(flux, &piece)?,
-            None => flux.send(&piece)?.tag(),
+            None => {
+                flux.send(&StdinOnce { writer: self.writer, number: self.answered + 1, input: piece.clone() })?.tag()
+            }
         };
         self.unanswered = Some((tag, piece));
         Ok(())

@@ -7,6 +7,21 @@ use crate::harness::assert_mentions;
 const IMPATIENT: &str = "kill-timeout = '0.2s'\nmax-kill-count = 100";
 
 #[test]
+fn a_signal_to_a_batch_job_is_no_failure_of_its_nodes() {
+    let script = r#"
+        cat >script <<'END'
+#!/bin/bash
+trap 'touch go' TERM
+flux submit -o cpu-affinity=off -N2 sh -c 'echo >up.$FLUX_TASK_RANK; until test -e go; do sleep 0.05; done; sleep 2' >inner
+until test -e go; do sleep 0.05; done
+event $(cat inner) clean; field $(cat inner) result >result
+END
+        id=$(flux batch -N2 -o cpu-affinity=off --output=out script); written up.0 up.1 inner
+        flux job kill $id; event $id clean; cat result"#;
+    assert_eq!(cluster(2, script), "COMPLETED");
+}
+
+#[test]
 fn the_worst_status_is_that_of_the_job() {
     let script = r#"
         code run -N3 sh -c 'exit $FLUX_TASK_RANK'

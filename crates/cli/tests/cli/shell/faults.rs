@@ -78,18 +78,6 @@ fn every_job_runs_once_through_reloads_under_load() {
 }
 
 #[test]
-fn a_job_that_ran_when_the_instance_was_killed_does_not_run_again() {
-    let script = r#"
-        mkdir state
-        flux start -Sstatedir=state bash -c '
-            flux submit sh -c "echo ran >>ran; exec sleep 300" >id
-            eventually "test -s ran"; kill -9 $(flux getattr broker.pid)' 2>/dev/null || true
-        flux start -Sstatedir=state bash -c 'event $(cat id) clean; field $(cat id) exception.note'
-        cat ran"#;
-    assert_eq!(outside(script), "the job was lost in a restart\nran");
-}
-
-#[test]
 fn a_job_that_damages_its_namespace_fails_alone() {
     let script = r#"
         id=$(submit sh -c 'flux kvs unlink -f output; flux kvs mkdir output; echo lost; sleep 300')

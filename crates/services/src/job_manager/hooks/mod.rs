@@ -3,15 +3,17 @@
 //!
 //! This file runs one command on many ranks. A command that fails or passes its time limit on a job's node drains the
 //! node, and the rank counts as done only once the drain is in effect, so no other job can get it in between.
+//! One whose broker is away is run again when that is back, for as long as the node's jobs would wait.
 
 mod housekeeping;
 mod perilog;
 
 use std::collections::BTreeMap;
 use std::fmt;
+use std::sync::Arc;
 use std::time::Duration;
 
-use ferroflux_broker::Timer;
+use ferroflux_broker::{Config, Setup, Timer};
 use ferroflux_format::{Idset, JobId, Rank, Timestamp, UserId, text};
 use ferroflux_wire::job::WaitStatus;
 use ferroflux_wire::proto::log::Level;
@@ -20,6 +22,10 @@ pub(super) use housekeeping::{Chore, serve};
 
 use super::process::{Exit, Owner, Process};
 use super::{Cx, JobManager};
+use crate::exec::Patience;
+
+/// How often a broker that is away is tried.
+const RETRY_DELAY: Duration = Duration::from_secs(1);
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(super) enum Kind {
@@ -62,7 +68,9 @@ impl Owner for Place {
     }
 
     fn ended(&self, manager: &mut JobManager, exit: Exit, cx: &mut Cx) {
-        manager.end_attempt(*self, Some(exit), cx);
+        if !(exit.is_cut_off && manager.pause_attempt(*self, cx)) {
+            manager.end_attempt(*self, Some(exit), cx);
+        }
     }
 }
 
@@ -75,6 +83,12 @@ enum Stop {
 
 struct Attempt {
     process: Process,
+    /// With its environment.
+    cmdline: Arc<[String]>,
+    /// Since when its broker has been away.
+    missed_since: Option<Timestamp>,
+    /// Whether it waits to be run again, and so has no process.
+    is_paused: bool,
     stop: Option<Stop>,
     /// Its time limit, or once it was told to end, the time at which it is given up.
     timer: Option<Timer>,
@@ -93,10 +107,22 @@ struct Run {
     failure: Option<(String, Idset)>,
 }
 
-#[derive(Default)]
 pub(super) struct Hooks {
     runs: BTreeMap<(JobId, Kind), Run>,
     pub chores: BTreeMap<JobId, Chore>,
+    patience: Patience,
+    node_timeout: Duration,
+}
+
+impl Hooks {
+    pub fn new(setup: &Setup) -> Hooks {
+        let (runs, chores, patience) = (BTreeMap::new(), BTreeMap::new(), Patience::new(setup));
+        Hooks { runs, chores, patience, node_timeout: patience.configured(&setup.config) }
+    }
+
+    pub fn configure(&mut self, config: &Config) {
+        self.node_timeout = self.patience.configured(config);
+    }
 }
 
 impl JobManager {
@@ -106,16 +132,18 @@ impl JobManager {
         let variables = variables.into_iter().chain([("FLUX_JOB_RANKS", ranks.to_string())]);
         // A request can only replace a broker's environment, so `env` adds to it.
         let assignments = variables.map(|(name, value)| format!("{name}={value}"));
-        let cmdline: Vec<_> = ["env".to_owned()].into_iter().chain(assignments).chain(hook.command.clone()).collect();
+        let cmdline: Arc<[_]> = ["env".to_owned()].into_iter().chain(assignments).chain(hook.command.clone()).collect();
         let (timeout, targets) = (hook.timeout, if hook.per_rank { ranks } else { &Idset::single(Rank::LEADER.0) });
         let (attempts, pending, status) = (BTreeMap::new(), Idset::new(), WaitStatus::SUCCESS);
         let fresh = Run { hook, t_start: cx.now(), attempts, pending, status, failure: None };
         let run = self.hooks.runs.entry((id, kind)).or_insert(fresh);
         for rank in targets.difference(&run.pending).ranks() {
             let place = Place(id, kind, rank);
-            let process = Process::start(rank, cmdline.clone(), place, cx);
+            let process = Process::start(rank, cmdline.to_vec(), place, cx);
             let time_out = move |manager: &mut Self, cx: &mut Cx| manager.stop_attempt(place, Stop::TimedOut, cx);
-            run.attempts.insert(rank, Attempt { process, stop: None, timer: timeout.map(|it| cx.after(it, time_out)) });
+            let (cmdline, timer) = (cmdline.clone(), timeout.map(|it| cx.after(it, time_out)));
+            run.attempts
+                .insert(rank, Attempt { process, cmdline, missed_since: None, is_paused: false, stop: None, timer });
             run.pending.insert(rank.0);
         }
     }
@@ -124,15 +152,46 @@ impl JobManager {
         let Some(run) = self.hooks.runs.get_mut(&(id, kind)) else { return };
         let Some(attempt) = run.attempts.get_mut(&rank).filter(|attempt| attempt.stop.is_none()) else { return };
         attempt.stop = Some(stop);
+        if attempt.is_paused {
+            let exit = Exit { status: WaitStatus(libc::SIGTERM), failure: None, is_cut_off: false };
+            return self.end_attempt(place, Some(exit), cx);
+        }
         attempt.process.signal(libc::SIGTERM, cx);
         let give_up = cx.after(run.hook.kill_timeout, move |manager, cx| manager.end_attempt(place, None, cx));
         attempt.timer.replace(give_up).inspect(|&timer| cx.cancel(timer));
     }
 
+    fn attempt(&mut self, Place(id, kind, rank): Place) -> Option<&mut Attempt> {
+        self.hooks.runs.get_mut(&(id, kind))?.attempts.get_mut(&rank)
+    }
+
+    /// Has a process whose broker is away run again, and tells whether there is time for that.
+    fn pause_attempt(&mut self, place: Place, cx: &mut Cx) -> bool {
+        let timeout = if self.ending.check_open().is_ok() { self.hooks.node_timeout } else { Duration::ZERO };
+        let Some(attempt) = self.attempt(place).filter(|attempt| attempt.stop.is_none()) else { return false };
+        let has_started = attempt.process.forget_pid();
+        let since = attempt.missed_since.filter(|_| !has_started).unwrap_or(cx.now());
+        if cx.now().since(since) >= timeout {
+            return false;
+        }
+        (attempt.missed_since, attempt.is_paused) = (Some(since), true);
+        cx.after(RETRY_DELAY, move |manager, cx| {
+            if let Some(attempt) = manager.attempt(place).filter(|attempt| attempt.is_paused) {
+                (attempt.process, attempt.is_paused) =
+                    (Process::start(place.2, attempt.cmdline.to_vec(), place, cx), false);
+            }
+        });
+        true
+    }
+
     /// Takes the end of a process, or with no `exit` gives up on it.
     fn end_attempt(&mut self, place @ Place(id, kind, rank): Place, exit: Option<Exit>, cx: &mut Cx) {
+        // A hook that ends because its broker does is no failure. The next start runs it again.
+        if self.ending.keeps_all_jobs && exit.as_ref().is_none_or(|exit| exit.failure.is_some()) {
+            return;
+        }
         let Some(run) = self.hooks.runs.get_mut(&(id, kind)) else { return };
-        let Some(Attempt { process, stop, timer }) = run.attempts.remove(&rank) else { return };
+        let Some(Attempt { process, stop, timer, .. }) = run.attempts.remove(&rank) else { return };
         timer.inspect(|&timer| cx.cancel(timer));
         if exit.is_none() {
             process.abandon(cx);

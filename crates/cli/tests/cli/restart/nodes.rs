@@ -1,0 +1,69 @@
+// SPDX-License-Identifier: MPL-2.0
+//! Single brokers of a configured instance that go, and come back or don't.
+
+use super::cluster;
+use crate::harness::assert_mentions;
+
+#[test]
+fn a_job_outlives_each_broker_in_turn() {
+    let script = r#"
+        up a b c d; full
+        task='for turn in a b c d; do hold $turn.go; seq -f "$turn%.0f" 40000; echo >$turn.$FLUX_TASK_RANK; done; exit 5'
+        kept=$(submit -N4 -n4 bash -c "$task"); filed=$(submit -N4 -n4 -l --output=file bash -c "$task")
+        for job in $kept $filed; do event -p exec $job shell.start; done
+        for host in a b c d; do touch $host.go; down $host; up $host; full; written $host.{0..3}; done
+        flux job attach -l $kept >out 2>/dev/null || echo $?; code flux job status $filed
+        for turn in a b c d; do seq -f "$turn%.0f" 40000; done >expected
+        for task in 0 1 2 3; do for file in out file; do sed -n "s/^$task: //p" $file | cmp - expected; done; done
+        flux shutdown --quiet"#;
+    assert_eq!(cluster(script), "5\n5");
+}
+
+#[test]
+fn a_node_that_stays_away_fails_its_jobs_and_ends_them_when_it_is_back() {
+    let script = r#"
+        OPTIONS=--conf=exec.node-timeout=0.1s; up a b c d; full
+        id=$(submit --requires=host:d bash -c 'echo $$ >pid; exec sleep 300'); written pid
+        down d; event $id clean; field $id exception.type; kill -0 $(cat pid)
+        up d; gone $(cat pid); flux run -o cpu-affinity=off --requires=host:d echo again; flux shutdown --quiet"#;
+    assert_eq!(cluster(script), "node-failure\nagain");
+}
+
+#[test]
+fn what_is_sent_to_a_node_that_is_away_waits_for_it() {
+    let script = r#"
+        up a b c d; full
+        reader=$(submit --requires=host:c bash -c 'echo >up.0; cat'); doomed=$(submit --requires=host:c sleep 300)
+        signaled=$(submit --requires=host:b bash -c 'trap "exit 7" USR1; echo >up.1; hold never')
+        written up.{0,1}; event -p exec $doomed shell.start
+        kill -TERM $(cat b.pid); gone $(cat b.pid); gone $(cat c.pid)
+        eventually 'test $(flux module stats job-exec | grep -c "absent_ranks.*[12]") = 3'
+        echo hello | flux job attach $reader >out & attach=$!
+        eventually 'flux job eventlog -p input $reader | grep hello'
+        flux cancel $doomed; flux job kill -s USR1 $signaled; flux module reload job-manager; field $doomed state
+        up b c; wait $attach; cat out; event $doomed clean; code flux job status $signaled; flux shutdown --quiet"#;
+    assert_eq!(cluster(script), "CLEANUP\nhello\n7");
+}
+
+#[test]
+fn a_hook_waits_for_its_broker() {
+    let script = r#"
+        printf '%s\n' '[job-manager.prolog]' 'per-rank = true' \
+            'command = ["bash", "-c", "echo >>prologs; hold go"]' >>conf.toml
+        up a b c d; full; id=$(submit --requires=host:c echo ran); written prologs
+        down c; up c; eventually 'test $(wc -l <prologs) = 2'
+        down a c; up a; eventually 'flux uptime'; touch go; up c
+        flux job attach $id; flux resource drain -n; flux shutdown --quiet"#;
+    assert_eq!(cluster(script), "ran");
+}
+
+#[test]
+fn a_host_that_dies_is_replaced() {
+    let script = r#"
+        up a b c d; full
+        id=$(submit --requires=host:b bash -c 'sleep 300 & echo $PPID $! >pids; wait'); written pids; read host child <pids
+        down b; up b; full; flux job tasks $id >/dev/null
+        kill -9 $host; event $id clean; field $id exception.note; gone $child
+        flux run -o cpu-affinity=off --requires=host:b echo alive; flux shutdown --quiet"#;
+    assert_mentions(&cluster(script), &["shell host has died", "alive"]);
+}

@@ -1,0 +1,133 @@
+// SPDX-License-Identifier: MPL-2.0
+//! The relay's tie to the shell host of its rank.
+//!
+//! The host is started when the first order for it comes. In a resumable instance it is started at once, since it may
+//! have jobs from before, and it gets no order until rank 0 has welcomed it.
+
+use std::mem;
+use std::time::Duration;
+
+use ferroflux_broker::{Caller, Context, Level};
+use ferroflux_format::Idset;
+use ferroflux_wire::job::WaitStatus;
+use ferroflux_wire::proto::broker::{Helper, HelperStart};
+use ferroflux_wire::proto::shell::{
+    Action, FollowOrders, HostSettings, Incarnation, News, Notice, Order, Orders, StepId,
+};
+use ferroflux_wire::{Errno, Error, Sender};
+
+use super::{Life, Relay};
+
+/// How soon a host that has failed to start is started again.
+const RETRY_DELAY: Duration = Duration::from_secs(1);
+
+type Cx = Context<Relay>;
+
+/// A host that has been asked for.
+#[derive(Default)]
+pub(super) struct Host {
+    /// Tells it from earlier ones.
+    serial: u64,
+    pub pid: Option<u32>,
+    pub follower: Option<Caller<FollowOrders>>,
+    incarnation: Option<Incarnation>,
+    is_welcome: bool,
+    orders: Vec<Order>,
+}
+
+impl Relay {
+    /// Starts a host, or the process that finds the one which an earlier broker has started.
+    pub(super) fn start_host(&mut self, cx: &mut Cx) {
+        self.hosts_started += 1;
+        let (serial, mut pid) = (self.hosts_started, None);
+        self.host = Some(Host { serial, is_welcome: !self.is_resumable, ..Host::default() });
+        let arguments = vec![HostSettings::COMMAND.to_owned(), self.host_settings.clone()];
+        cx.stream(HelperStart { program: None, arguments }, move |relay, helper, cx| {
+            let host = relay.host.as_mut().filter(|host| host.serial == serial);
+            let reason = match helper {
+                Ok(Helper::Started { pid: started }) => {
+                    pid = Some(started);
+                    return host.into_iter().for_each(|host| host.pid = pid);
+                }
+                Ok(Helper::Exited { status }) => {
+                    // A host that was killed has taken its tasks along, but not what they started.
+                    if let Some(pid) = pid.filter(|_| status != 0) {
+                        let arguments =
+                            [HostSettings::COMMAND, HostSettings::SWEEP, &pid.to_string()].map(String::from);
+                        cx.stream(HelperStart { program: None, arguments: arguments.into() }, |_, _, _| {});
+                    }
+                    format!("the shell host {}", WaitStatus(status))
+                }
+                Err(error) if error.is_end() => return,
+                Err(error) => format!("can't start the shell host: {error}"),
+            };
+            if host.is_some() {
+                relay.lose_host(reason, cx);
+            }
+        });
+    }
+
+    pub(super) fn follow(
+        &mut self,
+        request: FollowOrders,
+        caller: &Caller<FollowOrders>,
+        cx: &mut Cx,
+    ) -> Result<(), Error> {
+        let Some(host) = self.host.as_mut().filter(|host| host.follower.is_none()) else {
+            return Err(Error::new(Errno::EBUSY, "this broker is not waiting for a shell host"));
+        };
+        (host.follower, host.incarnation, self.is_host_failing) = (Some(caller.clone()), request.incarnation, false);
+        if let Some(incarnation) = request.incarnation {
+            let news = News::Here { rank: self.rank, incarnation, jobs: request.jobs };
+            self.junction.notice(Notice { step: StepId::NODE, news });
+        }
+        self.check_host(cx);
+        Ok(())
+    }
+
+    /// Takes the end of a connection. A host that outlives its broker may only have been dropped, and is called again.
+    pub(super) fn miss_follower(&mut self, sender: &Sender, cx: &mut Cx) {
+        let follower = self.host.as_ref().and_then(|host| host.follower.as_ref());
+        if self.is_resumable && follower.is_some_and(|follower| follower.sender() == sender) {
+            self.lose_host("the shell host has gone".to_owned(), cx);
+        }
+    }
+
+    fn lose_host(&mut self, reason: String, cx: &mut Cx) {
+        let had_followed = self.host.take().is_some_and(|host| host.follower.is_some());
+        if self.is_resumable {
+            let news = News::Gone { ranks: Idset::single(self.rank.0), is_starting: true };
+            self.junction.notice(Notice { step: StepId::NODE, news });
+            if !had_followed && self.life == Life::Serving && !mem::replace(&mut self.is_host_failing, true) {
+                cx.log(Level::Error, format_args!("no job can run on this node for now: {reason}"));
+            }
+            // Rank 0 may be waiting for a job here while the instance ends.
+            cx.after(if had_followed { Duration::ZERO } else { RETRY_DELAY }, |relay, cx| {
+                if relay.life != Life::Stopping {
+                    relay.start_host(cx);
+                }
+            });
+        } else {
+            self.junction.lose_host(reason);
+        }
+        self.check_host(cx);
+    }
+
+    /// Sends the host its orders.
+    pub(super) fn flush_host(&mut self, cx: &mut Cx) {
+        let orders = self.junction.take_host_orders();
+        if self.host.is_none() && !self.is_resumable && !orders.is_empty() {
+            self.start_host(cx);
+        }
+        let Some(host) = &mut self.host else { return };
+        for order in orders {
+            if let Action::Welcome(incarnation) = order.action {
+                host.is_welcome = host.incarnation == Some(incarnation);
+            }
+            host.orders.extend(host.is_welcome.then_some(order));
+        }
+        if let Some(follower) = host.follower.as_ref().filter(|_| !host.orders.is_empty()) {
+            cx.reply(follower, Orders(mem::take(&mut host.orders)));
+        }
+    }
+}

@@ -1,0 +1,104 @@
+// SPDX-License-Identifier: MPL-2.0
+//! A ledger between made-up orders and made-up steps.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use ferroflux_wire::proto::shell::{Launch, Output, Series, Stream, Tally, TimeLimit};
+
+use super::*;
+
+const STEP: StepId = StepId { job: JobId(1), number: 0 };
+
+fn launch() -> Arc<Launch> {
+    Arc::new(Launch { signed: "".into(), jobspec: None, resources: "".into(), job_shell: None })
+}
+
+fn resume(launch: Option<Arc<Launch>>) -> Action {
+    Action::Resume(Resume { round: 1, launch })
+}
+
+fn first_word(value: impl std::fmt::Debug) -> String {
+    format!("{value:?}").chars().take_while(char::is_ascii_alphabetic).collect()
+}
+
+fn names(orders: Vec<Order>) -> Vec<String> {
+    orders.into_iter().map(|order| first_word(order.action)).collect()
+}
+
+impl Ledger {
+    fn running() -> Ledger {
+        let mut ledger = Ledger::new(Rank(0), Some(Incarnation(1)));
+        assert_eq!(ledger.obey(Action::Launch(launch())), ["Launch"]);
+        ledger
+    }
+
+    fn obey(&mut self, action: Action) -> Vec<String> {
+        names(self.admit(own_order(STEP, action)))
+    }
+
+    fn write(&mut self) {
+        self.tell(STEP, News::Output(Output { stream: Stream::Stdout, task: 0, data: "x".into() }));
+    }
+
+    fn said(&mut self) -> String {
+        let describe = |notice: Notice| match notice.news {
+            News::Numbered(_, number, _) => number.to_string(),
+            News::Reached(Phase::Barrier, tally) => format!("Barrier{}", tally.barrier),
+            News::Reached(phase, _) => first_word(phase),
+            other => first_word(other),
+        };
+        self.take_notices().into_iter().map(describe).collect::<Vec<_>>().join(" ")
+    }
+}
+
+#[test]
+fn what_is_not_stored_is_said_again() {
+    let mut ledger = Ledger::running();
+    (0..3).for_each(|_| ledger.write());
+    (0..3).for_each(|_| ledger.tell(STEP, News::Reached(Phase::Barrier, Tally::default())));
+    assert_eq!(ledger.said(), "1 2 3 Barrier1 Barrier2 Barrier3");
+    ledger.obey(Action::Stored(2));
+    ledger.detach(Timestamp::ZERO);
+    ledger.write();
+    ledger.tell(STEP, News::WantCredit(Rank(0)));
+    ledger.tell(STEP, News::Reached(Phase::Finished, Tally::default()));
+    assert_eq!((ledger.said(), ledger.obey(Action::Signal(1))), (String::new(), vec![]));
+    assert_eq!(ledger.obey(resume(Some(launch()))), ["Spool"]);
+    assert_eq!(ledger.said(), "Replaying 3 4 WantCredit Barrier2 Barrier3 Finished Resumed");
+    ledger.obey(Action::Forget);
+    assert!(ledger.follow().jobs.is_empty());
+}
+
+#[test]
+fn nothing_is_done_twice() {
+    let mut ledger = Ledger::running();
+    assert!(ledger.obey(Action::Launch(launch())).is_empty());
+    let once = |number| Action::Once(Series::Barrier, number, Box::new(Action::LeaveBarrier([].into())));
+    assert_eq!([1, 1, 2, 1].map(|number| ledger.obey(once(number)).len()), [1, 0, 1, 0]);
+    ledger.obey(Action::Abandon);
+    assert_eq!(ledger.obey(resume(Some(launch()))), ["Spool"]);
+    assert_eq!(ledger.said(), "Replaying Lost Resumed");
+}
+
+#[test]
+fn an_unknown_job_is_launched_only_if_it_never_was() {
+    let fresh = || Ledger::new(Rank(0), Some(Incarnation(1)));
+    assert_eq!(fresh().obey(resume(Some(launch()))), ["Launch"]);
+    let mut other = fresh();
+    assert_eq!(other.obey(resume(None)), ["Spool"]);
+    assert_eq!(other.said(), "Replaying Lost Resumed");
+}
+
+#[test]
+fn the_time_limit_is_kept_only_while_the_broker_is_away() {
+    let mut ledger = Ledger::running();
+    let at = Timestamp::from_secs;
+    ledger.obey(Action::Limit(Some(TimeLimit { expiration: at(10), kill_timeout: Duration::from_secs(5) })));
+    assert_eq!(ledger.deadline(), None);
+    ledger.detach(at(1));
+    assert!(ledger.expire(at(9)).is_empty());
+    assert_eq!((names(ledger.expire(at(10))), ledger.deadline()), (vec!["Terminate".to_owned()], Some(at(15))));
+    ledger.obey(resume(None));
+    assert_eq!((ledger.said().as_str(), ledger.deadline()), ("Replaying Expired Resumed", None));
+}
