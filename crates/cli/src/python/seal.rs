@@ -1,10 +1,11 @@
 // SPDX-License-Identifier: MPL-2.0
 //! Signs the jobs of a Python program, and packs those with the same environment into batches.
 
-use anyhow::{Context, Result};
+use anyhow::Result;
+use ferroflux_client::Signer;
 use ferroflux_format::UserId;
 use ferroflux_jobspec::redact;
-use ferroflux_sign::{Settings, parts};
+use ferroflux_sign::parts;
 use ferroflux_wire::Rpc;
 use ferroflux_wire::job::{Flags, Urgency};
 use ferroflux_wire::proto::ingest::{JobKind, Submit, SubmitBatch};
@@ -42,26 +43,18 @@ impl Request {
 impl Lot {
     /// The requests that submit the jobs in order. A jobspec that is wrong is left for the instance to refuse.
     pub fn seal(self) -> Result<Vec<Request>> {
-        let user = UserId(rustix::process::geteuid().as_raw());
-        let settings = (user != self.owner).then(Settings::load).transpose()?;
-        let cut = |job| Cut::of(job).filter(|_| self.in_batches && settings.is_none());
+        let signer = Signer::for_owner(self.owner)?;
+        let cut = |job| Cut::of(job).filter(|_| self.in_batches && signer.is_owner());
         let jobs: Vec<_> = self.jobs.iter().map(|job| (job, cut(job))).collect();
         let mut requests = Vec::new();
         for run in jobs.chunk_by(|a, b| a.1.as_ref().zip(b.1.as_ref()).is_some_and(|(a, b)| a.variables == b.variables))
         {
-            if let Some(batch) = batch(run, user) {
+            if let Some(batch) = batch(run, self.owner) {
                 requests.push(Request::new(&batch, run.len())?);
                 continue;
             }
             for &(&Job { ref text, urgency, flags, is_signed }, _) in run {
-                let envelope = match &settings {
-                    _ if is_signed => text.clone(),
-                    Some(settings) => settings
-                        .terms(self.owner)
-                        .and_then(|terms| settings.sign(text.as_bytes(), &terms))
-                        .context("cannot sign the job, as a guest must")?,
-                    None => ferroflux_sign::wrap(text.as_bytes(), user),
-                };
+                let envelope = if is_signed { text.clone() } else { signer.sign(text.as_bytes())? };
                 requests.push(Request::new(&Submit { envelope, urgency, flags }, 1)?);
             }
         }

@@ -193,3 +193,22 @@ print(call("job-ingest.submit", {"J": sys.argv[1], "urgency": 16, "flags": 0}))'
     ];
     assert_mentions(&run(MUNGE, MOCKS, script), &expected);
 }
+
+#[test]
+#[ignore = "needs root, MUNGE and Python"]
+fn a_guest_s_python_signs_its_jobs_and_follows_them_without_the_journal() {
+    let script = r#"
+        mkdir -m 1777 tmp
+        cat >jobs.py <<'END'
+import flux, flux.job
+jobspec = flux.job.JobspecV1.from_command(["true"])
+jobspec.setattr("exec.test.run_duration", "1ms")
+with flux.job.FluxExecutor() as executor:
+    futures = [executor.submit(jobspec) for _ in range(100)]
+print({future.exception() or future.result() for future in futures})
+print(flux.job.result(handle := flux.Flux(), flux.job.submit(handle, jobspec)).userid)
+END
+        TMPDIR=$PWD/tmp as 60001 flux python jobs.py
+        mv munge.socket gone; TMPDIR=$PWD/tmp as 60001 flux python jobs.py 2>&1 | tail -1"#;
+    assert_mentions(&run(MUNGE, MOCKS, script), &["{0}\n60001\n", "cannot sign the job"]);
+}
