@@ -54,6 +54,7 @@ def test_events_signals_and_exceptions(handle):
             flux.job.event_wait(other, held, "start", raiseJobException=False)
         assert caught.value.errno == errno.ENODATA
         assert flux.job.result(other, held).returncode == -128
+        assert flux.job.job_output(other, held) == ("", "", "")
 
 
 def test_callbacks(handle):

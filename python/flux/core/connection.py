@@ -12,7 +12,7 @@ import socket
 from flux import _native
 from flux.message import Message, take_message
 
-_READ_BYTES = 256 << 10
+_READ_BYTES = 64 << 10
 _LONGEST_POLL_SECONDS = 86400.0
 
 

@@ -13,7 +13,6 @@ from flux.job.JobID import JobID
 from flux.rpc import Stream
 
 MAIN_LOG = "eventlog"
-_WAIT_CREATE = 1
 
 
 class JobException(Exception):
@@ -46,7 +45,7 @@ class JobEventWatchFuture(Stream):
 
 def event_watch_async(flux_handle: Flux, jobid: int | str, eventlog: str = MAIN_LOG) -> JobEventWatchFuture:
     """Start to follow an eventlog of a job, such as `guest.output`, from its first event."""
-    request = {"id": JobID(jobid), "path": eventlog, "flags": 0 if eventlog == MAIN_LOG else _WAIT_CREATE}
+    request = {"id": JobID(jobid), "path": eventlog, "flags": 0}
     return JobEventWatchFuture(flux_handle, "job-info.eventlog-watch", request, "job-info.eventlog-watch-cancel")
 
 

@@ -11,6 +11,7 @@ from flux import _native
 from flux.core.handle import Flux
 from flux.job.event import event_watch
 from flux.job.JobID import JobID
+from flux.job.wait import result
 from flux.kvs import KVSDir
 
 _CURRENT = 2
@@ -48,4 +49,9 @@ class JobOutput(NamedTuple):
 
 def job_output(flux_handle: Flux, jobid: int | str) -> JobOutput:
     """Wait until a job has ended, and give its output, apart from what went to files."""
-    return JobOutput(*_native.call("read-output", list(event_watch(flux_handle, jobid, "guest.output"))))
+    result(flux_handle, jobid)
+    try:
+        events = list(event_watch(flux_handle, jobid, "guest.output"))
+    except FileNotFoundError:
+        events = []
+    return JobOutput(*_native.call("read-output", events))
