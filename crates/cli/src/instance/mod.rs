@@ -7,6 +7,7 @@ mod config;
 mod event;
 mod keygen;
 mod log;
+mod metrics;
 mod module;
 mod overlay;
 mod ping;
@@ -52,6 +53,7 @@ pub const COMMANDS: &[Command] = &[
     Command::new::<overlay::Lookup>("overlay lookup"),
     Command::new::<overlay::ParentOf>("overlay parentof"),
     Command::new::<overlay::Disconnect>("overlay disconnect"),
+    Command::new::<metrics::Metrics>("metrics"),
     Command::new::<ping::Ping>("ping"),
     Command::new::<uptime::Uptime>("uptime"),
     Command::new::<version::Version>("version"),

@@ -16,6 +16,7 @@ mod stats;
 mod status;
 mod timeline;
 mod top;
+mod usage;
 mod watch;
 
 use crate::command::Command;
@@ -27,6 +28,7 @@ pub const COMMANDS: &[Command] = &[
     Command::new::<pgrep::Pkill>("pkill"),
     Command::new::<pstree::Pstree>("pstree"),
     Command::new::<top::Top>("top"),
+    Command::new::<usage::Usage>("usage"),
     Command::new::<watch::Watch>("watch"),
     Command::new::<eventlog::Eventlog>("job eventlog"),
     Command::new::<eventlog::WaitEvent>("job wait-event"),

@@ -1,6 +1,7 @@
 // SPDX-License-Identifier: MPL-2.0
 //! Tests through the real `flux` command, a module for each area.
 
+mod accounting;
 mod cluster;
 mod control;
 mod front;

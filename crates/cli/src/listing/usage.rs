@@ -1,0 +1,226 @@
+// SPDX-License-Identifier: MPL-2.0
+//! `flux usage`: the node, core and GPU hours of jobs, summed by group.
+
+use std::collections::BTreeMap;
+use std::io::{self, Write};
+use std::process::ExitCode;
+
+use anyhow::{Context, Result, ensure};
+use ferroflux_client::{Client, Pending};
+use ferroflux_format::{Timestamp, eventlog, json};
+use ferroflux_resource::ResourceSet;
+use ferroflux_wire::job::{State, StateSet};
+use ferroflux_wire::proto::job_info::Lookup;
+use ferroflux_wire::proto::job_list::{JobConstraint, JobFilter, JobInfo, Wanted};
+use ferroflux_wire::{Bytes, Errno};
+
+use super::filter;
+use super::row::JobRow;
+use crate::command::Run;
+use crate::output::{Builtin, Column, NamedFormats, Row, Style};
+
+const FORMATS: NamedFormats = NamedFormats {
+    file: "flux-usage",
+    table: None,
+    variable: "FLUX_USAGE_FORMAT_DEFAULT",
+    builtin: &[Builtin {
+        name: "default",
+        description: "Jobs and hours",
+        format: "?+:{user:<8} ?+:{queue:<8} ?+:{bank:<8} ?+:{name:<8} {njobs:>8} {node_hours:>12.2f} \
+                 {core_hours:>12.2f} {gpu_hours:>12.2f}",
+    }],
+};
+
+const HISTORY_KEY: &str = "R-history";
+/// How many jobs' records are asked for at a time.
+const LOOKUP_SLICE: usize = 512;
+
+/// Sum the node, core and GPU hours of jobs that run or have run
+///
+/// A job counts from its allocation until its tasks have ended. Jobs that were purged are not counted.
+#[derive(clap::Parser)]
+#[command(after_help = "Examples:\n  flux usage\n  flux usage --by=queue,name --since=-7d")]
+pub struct Usage {
+    /// What to group jobs by
+    #[arg(short, long, value_name = "KEY,...", value_delimiter = ',', default_value = "user")]
+    by: Vec<Key>,
+    /// Count only the time after this, such as -7d or 2031-01-01
+    #[arg(long, value_name = "WHEN", allow_hyphen_values = true, value_parser = filter::past_time)]
+    since: Option<Timestamp>,
+    /// Count only the time before this
+    #[arg(long, value_name = "WHEN", allow_hyphen_values = true, value_parser = filter::past_time)]
+    until: Option<Timestamp>,
+    /// Count only this user's jobs
+    #[arg(short, long, default_value = "all")]
+    user: String,
+    /// Count only the jobs of these queues
+    #[arg(short, long, value_name = "QUEUE,...", value_delimiter = ',')]
+    queue: Vec<String>,
+    /// A format string, or the name of one; `help` lists the names
+    #[arg(short = 'o', long)]
+    format: Option<String>,
+    /// Leave out the headings
+    #[arg(short, long)]
+    no_header: bool,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq, clap::ValueEnum)]
+enum Key {
+    User,
+    Queue,
+    Bank,
+    Name,
+    /// One total
+    None,
+}
+
+/// What the jobs of a line have in common. What they are not grouped by is `None`.
+#[derive(Clone, Default, PartialEq, Eq, PartialOrd, Ord)]
+struct Group {
+    user: Option<&'static str>,
+    queue: Option<String>,
+    bank: Option<String>,
+    name: Option<String>,
+}
+
+#[derive(Default)]
+struct Line {
+    group: Group,
+    jobs: u64,
+    /// Of nodes, cores and GPUs.
+    hours: [f64; 3],
+}
+
+impl Row for Line {
+    const COLUMNS: &'static [Column<Self>] = &[
+        Column::new("user", "USER", |line| line.group.user.into()),
+        Column::new("queue", "QUEUE", |line| line.group.queue.as_deref().into()),
+        Column::new("bank", "BANK", |line| line.group.bank.as_deref().into()),
+        Column::new("name", "NAME", |line| line.group.name.as_deref().into()),
+        Column::new("njobs", "JOBS", |line| line.jobs.into()),
+        Column::new("node_hours", "NODE-HOURS", |line| line.hours[0].into()),
+        Column::new("core_hours", "CORE-HOURS", |line| line.hours[1].into()),
+        Column::new("gpu_hours", "GPU-HOURS", |line| line.hours[2].into()),
+    ];
+}
+
+/// From when a job held how many nodes, cores and GPUs.
+type Holding = (Timestamp, [u64; 3]);
+
+/// The sums so far.
+struct Sums<'a> {
+    by: &'a [Key],
+    since: Timestamp,
+    until: Timestamp,
+    lines: BTreeMap<Group, Line>,
+    /// Jobs whose R the caller may not read.
+    unread: u64,
+}
+
+impl Sums<'_> {
+    /// The part of a job's run that counts, unless it has none.
+    fn span(&self, job: &JobInfo) -> Option<(Timestamp, Timestamp)> {
+        let (start, end) = (job.t_run?.max(self.since), job.t_cleanup.unwrap_or(self.until).min(self.until));
+        (start <= end).then_some((start, end))
+    }
+
+    /// A listing has neither a job's GPUs nor what it held before a resize, so those are read from its record.
+    fn add_all(&mut self, flux: &mut Client, jobs: &[JobInfo]) -> Result<()> {
+        let mut asked = Vec::with_capacity(jobs.len());
+        for job in jobs {
+            if let Some(span) = self.span(job) {
+                let mut ask = |key| flux.queue(&Lookup::one(job.id, key, 0));
+                asked.push((job, span, ask("R")?, ask(HISTORY_KEY)?));
+            }
+        }
+        for (job, span, resources, history) in asked {
+            let holdings = match (read(flux, &resources, "R")?, read(flux, &history, HISTORY_KEY)?) {
+                (_, Some(history)) => holdings_of(&history),
+                (Some(resources), None) => holding_of(&resources),
+                (None, None) => {
+                    self.unread += 1;
+                    Ok(vec![(Timestamp::ZERO, [job.nnodes.unwrap_or(0), job.ncores.unwrap_or(0), 0])])
+                }
+            };
+            self.add(job, span, &holdings.with_context(|| format!("the R of job {} is damaged", job.id))?);
+        }
+        Ok(())
+    }
+
+    fn add(&mut self, job: &JobInfo, (start, end): (Timestamp, Timestamp), holdings: &[Holding]) {
+        let wanted = |key, value: &Option<String>| value.as_ref().filter(|_| self.by.contains(&key)).cloned();
+        let user = || JobRow::from(JobInfo { userid: job.userid, ..JobInfo::default() }).username();
+        let group = Group {
+            user: self.by.contains(&Key::User).then(user),
+            queue: wanted(Key::Queue, &job.queue),
+            bank: wanted(Key::Bank, &job.bank),
+            name: wanted(Key::Name, &job.name),
+        };
+        let line = self.lines.entry(group.clone()).or_insert_with(|| Line { group, ..Line::default() });
+        line.jobs += 1;
+        let ends = holdings.iter().skip(1).map(|&(from, _)| from).chain([end]);
+        for (&(from, counts), to) in holdings.iter().zip(ends) {
+            let hours = to.min(end).since(from.max(start)).as_secs_f64() / 3600.0;
+            line.hours.iter_mut().zip(counts).for_each(|(sum, count)| *sum += hours * count as f64);
+        }
+    }
+}
+
+/// The answer to a lookup, unless the key is missing or is not the caller's to read.
+fn read(flux: &mut Client, lookup: &Pending<Lookup>, key: &str) -> Result<Option<Bytes>> {
+    match flux.wait(lookup) {
+        Err(error) if matches!(error.errno, Errno::ENOENT | Errno::EPERM) => Ok(None),
+        found => Ok(Some(found?.take(key)?)),
+    }
+}
+
+fn counts(set: &ResourceSet) -> [u64; 3] {
+    [set.node_count(), set.core_count(), set.gpu_count()].map(|count| count as u64)
+}
+
+fn holding_of(resources: &[u8]) -> Result<Vec<Holding>> {
+    Ok(vec![(Timestamp::ZERO, counts(&json::parse(resources.strip_suffix(b"\0").unwrap_or(resources))?))])
+}
+
+fn holdings_of(history: &[u8]) -> Result<Vec<Holding>> {
+    #[derive(serde::Deserialize)]
+    struct Held {
+        #[serde(rename = "R")]
+        resources: ResourceSet,
+    }
+    let holding = |line| {
+        let entry = eventlog::RawEntry::parse(line)?;
+        Ok((entry.timestamp, counts(&entry.context_as::<Held>()?.resources)))
+    };
+    eventlog::lines(history).map(holding).collect()
+}
+
+impl Run for Usage {
+    fn run(self) -> Result<ExitCode> {
+        let Some(format) = FORMATS.select(self.format.as_deref())? else { return Ok(ExitCode::SUCCESS) };
+        let (since, until) = (self.since.unwrap_or(Timestamp::ZERO), self.until.unwrap_or_else(Timestamp::now));
+        ensure!(since <= until, "--since is later than --until");
+        let (mut listing, mut records) = (Client::connect()?, Client::connect()?);
+        let states = JobConstraint::States(StateSet::RUNNING | State::Inactive.into());
+        let mut terms = vec![states, filter::of_user(Some(&self.user))?];
+        if !self.queue.is_empty() {
+            terms.push(JobConstraint::Queues(filter::with_virtual_queues(&mut listing, &self.queue)?));
+        }
+        let mut sums = Sums { by: &self.by, since, until, lines: BTreeMap::new(), unread: 0 };
+        let wanted = Wanted::Filter(JobFilter { max_entries: 0, since, constraint: JobConstraint::And(terms) });
+        listing.fetch_job_pages(wanted, false, |page| {
+            page.chunks(LOOKUP_SLICE).try_for_each(|jobs| sums.add_all(&mut records, jobs))
+        })?;
+        let mut lines: Vec<_> = sums.lines.into_values().collect();
+        lines.sort_by(|a, b| b.hours[1].total_cmp(&a.hours[1]));
+        format.print(&mut lines, Style { header: !self.no_header, ..Style::default() })?;
+        if sums.unread > 0 {
+            writeln!(
+                io::stderr(),
+                "flux-usage: the GPUs of {} jobs are left out: you cannot read their R",
+                sums.unread
+            )?;
+        }
+        Ok(ExitCode::SUCCESS)
+    }
+}
