@@ -20,3 +20,4 @@ mod security;
 mod shell;
 mod storage;
 mod submit;
+mod workflow_tools;
