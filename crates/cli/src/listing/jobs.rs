@@ -199,9 +199,10 @@ impl Jobs {
         if truncated {
             writeln!(io::stderr(), "flux-jobs: warning: drawing only {} jobs; --count=0 draws them all", self.count)?;
         }
-        let machine = flux.call(&SchedStatusGet)?.all;
+        let machine = flux.call(&SchedStatusGet)?.all.without_scheduling();
+        let read_r = |id| serde_json::from_slice(&flux.job_key(id, "R").ok()?).ok();
         let timeline =
-            Timeline::new(&rows, &machine).context("there is nothing to draw: none of the jobs has started")?;
+            Timeline::new(&rows, &machine, read_r).context("there is nothing to draw: none of the jobs has started")?;
         std::fs::write(path, timeline.to_string()).with_context(|| path.display().to_string())
     }
 

@@ -7,7 +7,7 @@
 use std::collections::BTreeMap;
 use std::fmt::{self, Display, Formatter};
 
-use ferroflux_format::{Hostlist, Idset, Rank, Timestamp, text};
+use ferroflux_format::{Hostlist, Idset, JobId, Rank, Timestamp, text};
 use ferroflux_resource::{Children, ResourceSet};
 use ferroflux_wire::job::JobResult;
 use unicode_width::UnicodeWidthStr;
@@ -91,7 +91,12 @@ pub struct Timeline<'a> {
 
 impl<'a> Timeline<'a> {
     /// Lays out the jobs that have started, unless none has. `machine` says how many cores the nodes have.
-    pub fn new(rows: &'a [JobRow], machine: &ResourceSet) -> Option<Timeline<'a>> {
+    /// `read_r` is asked only about jobs on parts of several nodes; without an answer their cores are spread evenly.
+    pub fn new(
+        rows: &'a [JobRow],
+        machine: &ResourceSet,
+        mut read_r: impl FnMut(JobId) -> Option<ResourceSet>,
+    ) -> Option<Timeline<'a>> {
         let bar = |row: &'a JobRow| {
             let start = row.job.t_run?;
             Some(Bar { row, start, end: row.job.t_cleanup.unwrap_or(row.now).max(start), cores: Vec::new() })
@@ -103,6 +108,8 @@ impl<'a> Timeline<'a> {
             let ranks: Idset = job.ranks.as_deref().and_then(|ranks| ranks.parse().ok()).unwrap_or_default();
             let hosts: Hostlist = job.nodelist.as_deref().and_then(|hosts| hosts.parse().ok()).unwrap_or_default();
             let (cores, count) = (job.ncores.unwrap_or(0) as usize, ranks.len());
+            let whole = || Some(machine.restrict(&ranks)).filter(|whole| whole.core_count() == cores);
+            let held = (count > 1).then(|| whole().or_else(|| read_r(job.id))).flatten();
             for (place, rank) in ranks.iter().enumerate() {
                 let node = nodes.entry(rank).or_insert_with(|| Node {
                     host: hosts.get(place).unwrap_or_default(),
@@ -110,7 +117,9 @@ impl<'a> Timeline<'a> {
                     taken: Vec::new(),
                     free: Idset::below(Children::MAX),
                 });
-                let share = node.place(bar.start, bar.end, (cores / count + usize::from(place < cores % count)).max(1));
+                let known = held.as_ref().and_then(|held| held.children(Rank(rank))).map(|held| held.cores.len());
+                let share = known.unwrap_or(cores / count + usize::from(place < cores % count));
+                let share = node.place(bar.start, bar.end, share.max(1));
                 match bar.cores.last_mut() {
                     Some((_, last, same)) if *last + 1 == rank && *same == share => *last = rank,
                     _ => bar.cores.push((rank, rank, share)),
@@ -177,13 +186,13 @@ impl<'a> Timeline<'a> {
         let about =
             format!("{} {name}: {}, {}, {time}, {}", job.id, row.username(), row.status(), row.contextual_info());
         writeln!(f, "<g><title>{}</title>", markup(&about))?;
-        let mut name = Some(text::escape(name));
+        let name = text::escape(name);
         for (top, bottom) in self.extents(bar, places) {
             let height = bottom - top;
             let edge = (width.min(height) / 8.0).min(1.0);
             write!(f, r#"<rect x="{x:.2}" y="{top:.2}" width="{width:.2}" height="{height:.2}" "#)?;
             writeln!(f, r#"fill="{colour}" stroke="white" stroke-width="{edge:.2}"/>"#)?;
-            if let Some(name) = name.take_if(|name| height >= LINE && width >= LETTER * (name.width() + 1) as f64) {
+            if height >= LINE && width >= LETTER * (name.width() + 1) as f64 {
                 label(f, (x + width / 2.0, top + height / 2.0 + 4.0), "middle", &name)?;
             }
         }
