@@ -6,6 +6,7 @@ use std::fs;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Component, Path, PathBuf};
 
+use ferroflux_format::text;
 use serde::de::DeserializeOwned;
 use toml::{Table, Value};
 
@@ -33,7 +34,8 @@ pub(crate) fn read<T: DeserializeOwned>(
     let mut all = Table::new();
     for file in files {
         check(&file)?;
-        let text = fs::read_to_string(&file).map_err(|error| at(&file, error))?;
+        let bytes = fs::read(&file).map_err(|error| at(&file, error))?;
+        let text = text::decode(&bytes).map_err(|error| at(&file, error))?;
         merge(&mut all, text.parse().map_err(|error| at(&file, error))?);
     }
     all.try_into().map_err(|error| at(directory, error))

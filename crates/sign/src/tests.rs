@@ -99,6 +99,18 @@ fn settings_are_merged_and_a_wrong_one_is_named() {
 }
 
 #[test]
+fn settings_are_the_same_however_they_were_saved() {
+    let utf16: Vec<u8> = "\u{feff}[sign]\r\nmax-ttl = 60\r\n".encode_utf16().flat_map(u16::to_le_bytes).collect();
+    let read = |saved: &[u8]| {
+        let directory = tempfile::tempdir().unwrap();
+        fs::write(directory.path().join("a.toml"), saved).unwrap();
+        Settings::from_directory(directory.path()).map(|settings| settings.terms(UserId(1)).unwrap().ttl.as_secs())
+    };
+    assert_eq!([read(&utf16), read(b"[sign]\rmax-ttl = 60\r")], [Ok(60), Ok(60)]);
+    assert!(read(b"[sign]\n# caf\xe9").unwrap_err().to_string().contains("a.toml: line 2 is not valid UTF-8"));
+}
+
+#[test]
 fn a_path_that_others_can_change_is_not_trusted() {
     assert_eq!(site::check_path("/bin/sh".as_ref()), Ok(()));
     assert!(site::check_path("bin/sh".as_ref()).unwrap_err().to_string().contains("absolute"));

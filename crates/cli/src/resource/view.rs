@@ -4,12 +4,12 @@
 use std::path::PathBuf;
 use std::{env, io};
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, anyhow};
 use ferroflux_broker::Config;
 use ferroflux_client::Client;
 use ferroflux_format::{Rank, json};
 use ferroflux_resource::ResourceSet;
-use ferroflux_sys::inventory::read_json;
+use ferroflux_sys::inventory::{read_documents, read_json};
 use ferroflux_wire::proto::resource::{SchedStatus, SchedStatusGet};
 use ferroflux_wire::proto::sched::ResourceStatus;
 use ferroflux_wire::{Errno, Error, Json};
@@ -41,6 +41,13 @@ struct Saved {
     allocated: Option<ResourceSet>,
 }
 
+impl Saved {
+    fn read() -> Result<Saved> {
+        let documents = <[Saved; 1]>::try_from(read_documents(io::stdin())?);
+        documents.map(|[saved]| saved).map_err(|all| anyhow!("expected one JSON document, found {}", all.len()))
+    }
+}
+
 impl From<Saved> for SchedStatus {
     fn from(Saved { all, down, allocated }: Saved) -> Self {
         let all = all.without_scheduling();
@@ -54,7 +61,7 @@ impl Source {
         let mut flux = (!self.from_stdin).then(Client::connect).transpose()?;
         let status = match &mut flux {
             Some(flux) => ask(flux)?,
-            None => json::parse::<Saved>(io::read_to_string(io::stdin())?.as_bytes()).context("standard input")?.into(),
+            None => Saved::read().context("standard input")?.into(),
         };
         let queues = match (&self.config_file, &mut flux) {
             (Some(path), _) => Queues::new(&Config::from_json(read_json::<Json>(path)?)?, &status.all)?,

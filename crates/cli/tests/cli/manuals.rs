@@ -13,7 +13,7 @@ fn a_saved_view_of_the_resources_is_listed_without_an_instance() {
         flux resource list --from-stdin --skip-empty -no '{state} {nodelist}' <view
         flux resource list --from-stdin --config-file=config -q large -s free -no '{queue} {nodelist}' <view
         flux resource info --from-stdin -s up <view; flux resource info --from-stdin -s allocated --skip-empty <view
-        flux resource R --from-stdin -i n1 <view | flux R decode --short
+        iconv -t UTF-16 view | flux resource R --from-stdin -i n1 | flux R decode --short
         fails flux resource list --from-stdin -q large <view; fails flux resource R --from-stdin <config"#,
     );
     let listed = "free n[0-2]\ndown n3\nlarge n2\n3 Nodes, 6 Cores, 0 GPUs\nrank1/core[0-1]\n";
