@@ -92,3 +92,13 @@ fn a_damaged_file_says_so_and_can_be_cleared() {
     index.insert(&mut [job(1, 1, 0, JobResult::Timeout)].iter()).unwrap();
     assert_eq!(surveyed(&mut index).unwrap(), [(JobId(1), JobResult::Timeout)]);
 }
+
+#[test]
+fn the_file_is_for_its_owner_alone() {
+    use std::os::unix::fs::PermissionsExt;
+    let directory = tempfile::tempdir().unwrap();
+    let path = directory.path().join("index");
+    fs::write(&path, "").unwrap();
+    SqliteIndex::new(path.clone(), false).get(JobId(1)).unwrap();
+    assert_eq!(path.metadata().unwrap().permissions().mode() & 0o777, 0o600);
+}
