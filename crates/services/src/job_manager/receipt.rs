@@ -5,6 +5,7 @@
 //! latest receipts are kept. Of a ticket as old as one that was dropped nothing can be said, and nothing is guessed.
 
 use std::collections::BTreeMap;
+use std::time::Duration;
 
 use ferroflux_broker::Access;
 use ferroflux_format::{Timestamp, UserId};
@@ -12,12 +13,14 @@ use ferroflux_wire::proto::ingest::Ticket;
 use ferroflux_wire::proto::job_manager::{GetReceipt, Receipt};
 use ferroflux_wire::{Errno, Error};
 
-use super::Topics;
+use super::{JobManager, Topics};
 
 /// How many ids are kept, at 16 bytes each.
 const CAPACITY: usize = if cfg!(test) { 100 } else { 1 << 18 };
 /// What a receipt takes beside its ids, counted in ids.
 const OVERHEAD: usize = 8;
+/// How far a guest's clock may be ahead of ours.
+const CLOCK_SKEW: Duration = Duration::from_secs(300);
 
 /// A batch, and who submitted it.
 pub(super) type Claim = (Ticket, UserId);
@@ -74,9 +77,19 @@ impl Receipts {
     }
 }
 
+impl JobManager {
+    /// Whether a ticket may have a receipt. Guests' tickets from the far future would push out all others for good.
+    pub(super) fn takes_ticket(&self, (Ticket(time, _), user): Claim, now: Timestamp) -> bool {
+        user == self.owner || time <= now + CLOCK_SKEW
+    }
+}
+
 pub(super) fn serve(topics: &mut Topics) {
-    topics.defer(Access::Anyone, |manager, GetReceipt { ticket }, caller, _| {
+    topics.defer(Access::Anyone, |manager, GetReceipt { ticket }, caller, cx| {
         let (claim, caller) = ((ticket, caller.cred().userid), caller.clone());
+        if !manager.takes_ticket(claim, cx.now()) {
+            return Err(Error::new(Errno::ERANGE, "the ticket is from the future: a clock is wrong"));
+        }
         // An empty receipt shuts out a batch that is still on its way.
         let receipt = manager.receipts.look_up(claim)?;
         manager.receipts.keep(claim, receipt);

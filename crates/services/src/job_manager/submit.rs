@@ -43,7 +43,8 @@ struct Submission {
 pub(super) fn serve(topics: &mut Topics) {
     topics.query(Access::Anyone, |manager, GetInfo, _, _| Ok(Info { max_jobid: manager.intake.max_id }));
     topics.defer(Access::Owner, |manager, SubmitJobs { jobs, mut tickets }, caller, cx| {
-        tickets.retain(|_| manager.receipts.are_wanted());
+        let is_taken = |ticket, user| manager.receipts.are_wanted() && manager.takes_ticket((ticket, user), cx.now());
+        tickets.retain(|(user, ticket, _)| is_taken(*ticket, *user));
         manager.intake.waiting.push_back(Submission { caller: caller.clone(), jobs, tickets });
         manager.take_submissions(cx);
         Ok(())

@@ -1,9 +1,11 @@
 // SPDX-License-Identifier: MPL-2.0
 //! What a guest can make the services hold, and what private mode hides.
 
+use std::time::Duration;
+
 use ferroflux_client::job::{Flags, Urgency};
 use ferroflux_client::jobspec::{Jobspec, Slots};
-use ferroflux_format::{JobId, Rank, UserId};
+use ferroflux_format::{JobId, Rank, Timestamp, UserId};
 use ferroflux_wire::proto::ingest::{Accepted, Submit};
 use ferroflux_wire::proto::kvs::{Apply, Key, Op};
 use ferroflux_wire::{Cred, Errno, Error, Json, Message, Payload, Roles};
@@ -112,4 +114,12 @@ fn private_mode_hides_the_jobs_of_others_from_all_but_admins() {
         flux.send_message(&message).unwrap();
         flux.recv().unwrap().into_result::<Json>().unwrap();
     }
+}
+
+#[test]
+fn a_guest_cannot_push_out_receipts_with_tickets_from_the_future() {
+    let instance = Instance::start("-Sstatedir=state");
+    let receipt = |time: Timestamp| call(&instance, "job-manager.receipt", json!({"ticket": [time, 1]}));
+    receipt(Timestamp::now()).unwrap();
+    assert_fails(receipt(Timestamp::now() + Duration::from_secs(86400)), Errno::ERANGE, "future");
 }
