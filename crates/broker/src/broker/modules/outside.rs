@@ -1,6 +1,7 @@
 // SPDX-License-Identifier: MPL-2.0
 //! Modules that are programs (RFC 5). Each has a connection of its own, which it finds in `FLUX_MODULE_URI`.
 
+use std::io::Write;
 use std::os::fd::AsFd;
 use std::os::unix::ffi::OsStrExt;
 use std::os::unix::net::UnixStream;
@@ -45,6 +46,19 @@ pub fn find(name: &str) -> Option<PathBuf> {
     env::split_paths(&env::var_os("FLUX_MODULE_PATH")?).find_map(search)
 }
 
+/// How to run a module of flux-core's, which is no program by itself: the `flux` of the installation that it is part
+/// of, and its command for that kind of file.
+fn loader_of(path: &Path) -> Option<(PathBuf, &'static str)> {
+    let command = match path.extension()?.to_str()? {
+        "so" => "module-exec",
+        "py" if rustix::fs::access(path, rustix::fs::Access::EXEC_OK).is_err() => "module-python-exec",
+        _ => return None,
+    };
+    let path = path.canonicalize().ok()?;
+    let prefix = path.ancestors().find(|prefix| prefix.join("libexec/flux/cmd/flux-module-exec").is_file())?;
+    Some((prefix.join("bin/flux"), command))
+}
+
 impl Broker {
     /// Starts a program as the module `name`. `then` runs when it says that it runs, or has exited.
     pub(super) fn load_program(&mut self, name: &str, path: &Path, request: Load, then: Then, cx: &mut Cx) {
@@ -67,15 +81,22 @@ impl Broker {
     }
 
     fn spawn_module(&mut self, id: ModuleId, name: &str, path: &Path) -> Result<(ClientId, u32), Error> {
-        if path.extension() == Some("so".as_ref()) {
-            return Err(Error::new(Errno::ENOTSUP, "a module must be a program; C libraries cannot be loaded"));
+        let loader = loader_of(path);
+        if path.extension() == Some("so".as_ref()) && loader.is_none() {
+            let cause = "C libraries cannot be loaded, except from an installation of flux-core, which then runs them";
+            return Err(Error::new(Errno::ENOTSUP, cause));
         }
         if self.routes.provider(name).is_some() {
             return Err(Error::new(Errno::EEXIST, format_args!("the service {name} exists already")));
         }
         let ((ours, theirs), null) = (UnixStream::pair()?, fs::File::open("/dev/null")?);
         ours.set_nonblocking(true)?;
-        let arguments = Strings::from_iter([path.as_os_str().as_bytes()]);
+        if loader.is_some() {
+            // flux-core's library waits for the byte with which a broker accepts a client.
+            (&ours).write_all(&[0])?;
+        }
+        let loader = loader.iter().flat_map(|(flux, command)| [flux.as_os_str().as_bytes(), command.as_bytes()]);
+        let arguments = Strings::from_iter(loader.chain([path.as_os_str().as_bytes()]));
         let command = self.program.command(&arguments);
         let mut environment = command.environment.clone();
         environment.set("FLUX_MODULE_URI", format!("fd://{CHANNEL}"));
