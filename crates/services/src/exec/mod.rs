@@ -7,6 +7,7 @@
 //! In a resumable instance jobs outlive it, and any other broker: see `resume` and `saved`.
 
 mod added;
+mod barrier;
 mod ending;
 mod handover;
 mod job;
@@ -21,6 +22,7 @@ mod saved;
 mod settings;
 mod start;
 mod stdio;
+mod terminal;
 mod writing;
 
 use std::collections::{BTreeMap, BTreeSet};
@@ -79,6 +81,8 @@ struct Exec {
     /// Why the service is stopping, if it was not told to.
     refusal: Option<Error>,
     started: u64,
+    barriers: barrier::Barriers,
+    viewers: terminal::Viewers,
 }
 
 fn not_running(id: JobId) -> Error {
@@ -104,6 +108,8 @@ impl Exec {
             life: Life::Serving,
             refusal: None,
             started: 0,
+            barriers: Default::default(),
+            viewers: Default::default(),
         })
     }
 
@@ -189,6 +195,8 @@ impl Service for Exec {
             exec.review_deadlines(cx);
         });
         requests::declare(methods);
+        barrier::declare(methods);
+        terminal::declare(methods);
     }
 
     fn start(&mut self, cx: &mut Context<Self>) -> Step {
@@ -216,6 +224,7 @@ impl Service for Exec {
         if self.manager.as_ref() == Some(sender) {
             self.forget_manager();
         }
+        self.viewers.forget(sender);
         for id in mem::take(&mut self.with_added_steps) {
             let has_steps = self.with_job(id, cx, |job, turn| {
                 job.orphan_added(Some(sender), turn);

@@ -78,6 +78,9 @@ struct ShellInit {
     size: usize,
     #[serde(skip_serializing_if = "Option::is_none")]
     pty: Option<&'static str>,
+    /// Set with `pty`, since the output has what the terminal shows too.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    capture: Option<u8>,
 }
 
 #[derive(Serialize)]
@@ -177,12 +180,12 @@ impl Job {
         if self.run.outline.is_some() {
             return;
         }
-        let pty = outline.interactive.then_some("terminus.0");
+        let pty = outline.interactive.then_some(super::terminal::METHOD);
         self.run.outline = Some(outline);
         if self.runs_built_in_shell() && !mem::replace(&mut self.run.logged.init, true) {
             self.begin_logs(turn);
             let (service, leader_rank) = (shell_service(self.id), Rank::LEADER);
-            let init = ShellInit { service, leader_rank, size: self.run.ranks.len(), pty };
+            let init = ShellInit { service, leader_rank, size: self.run.ranks.len(), pty, capture: pty.map(|_| 1) };
             self.record.event(turn.now(), "shell.init", &init);
         }
         self.begin_stdio(turn);

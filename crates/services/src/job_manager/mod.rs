@@ -15,6 +15,7 @@ mod exec;
 mod expiration;
 mod history;
 mod hooks;
+mod inspect;
 mod job;
 mod journal;
 mod lease;
@@ -145,6 +146,7 @@ impl Service for JobManager {
         exec::serve(topics);
         wait::serve(topics);
         history::serve(topics);
+        inspect::serve(topics);
         purge::serve(topics);
         journal::serve(topics);
         methods.event(|manager: &mut JobManager, KeepJobs, _| manager.ending.keeps_all_jobs = true);

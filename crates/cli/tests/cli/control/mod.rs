@@ -3,6 +3,7 @@
 
 mod dependencies;
 mod hooks;
+mod inspect;
 mod jobs;
 mod lifetime;
 mod plugins;

@@ -65,6 +65,8 @@ fn about(id: JobId, topic: &str) -> Payload {
         "kvs.apply" => return Payload::of(Apply { ops: vec![Op::put(key, "x")] }),
         "kvs.read-many" => return Payload::of(ReadMany { keys: vec![key] }),
         "kvs.read" | "kvs.list" | "kvs.stat" => fields["key"] = json!(key),
+        "job-exec.shell-barrier" => fields["rank"] = json!(0),
+        "job-exec.terminal" => fields["type"] = json!("detach"),
         _ => {}
     }
     Payload::of(fields)
@@ -92,7 +94,9 @@ fn each_topic_treats_a_guest_as_the_manual_says() {
 
     let personal = table.iter().filter(|(_, who)| **who == Who::ForTheirOwn).map(|(topic, _)| topic.clone());
     for topic in personal.chain([format!("{}.stdin", shell_service(id))]) {
-        let outcome = match ask(instance.client(), GUEST, &topic, about(id, &topic)) {
+        let address =
+            if topic == "job-exec.terminal" { format!("{}.terminal", shell_service(id)) } else { topic.clone() };
+        let outcome = match ask(instance.client(), GUEST, &address, about(id, &topic)) {
             Ok(response) if topic == "kvs.read-many" => response.body::<Values>().unwrap().values.remove(0).map(drop),
             other => other.map(drop),
         };

@@ -3,6 +3,7 @@
 
 mod ending;
 mod faults;
+mod foreign;
 mod resize;
 mod stdio;
 mod tasks;

@@ -1,0 +1,66 @@
+// SPDX-License-Identifier: MPL-2.0
+//! The barrier at which flux-core's job shell, when a job names it, waits for those on the job's other nodes.
+
+use std::collections::BTreeMap;
+
+use ferroflux_broker::{Access, Caller, Context, Methods};
+use ferroflux_format::{JobId, Rank};
+use ferroflux_wire::{Empty, Error, Flags, Matchtag, Message, Payload, Rpc, json_body, rpc};
+use serde::{Deserialize, Serialize};
+
+use super::{Exec, not_running};
+
+#[derive(Serialize, Deserialize)]
+struct Enter {
+    id: JobId,
+    rank: Rank,
+}
+json_body!(Enter);
+rpc!(Enter => Empty, "job-exec.shell-barrier");
+
+/// The shells of each job that wait. If one of a job's shells fails, the others are ended.
+#[derive(Default)]
+pub(super) struct Barriers(BTreeMap<JobId, BTreeMap<Rank, Caller<Enter>>>);
+
+/// The shell says that it wants no response, and waits for one all the same.
+fn answer(shell: &Caller<Enter>, result: Result<Payload, Error>, cx: &mut Context<Exec>) {
+    if shell.key().tag == Matchtag::NONE {
+        cx.emit(Message::response(shell.sender().0.clone(), Enter::TOPIC.into(), shell.key().tag, Flags::NONE, result));
+    } else {
+        cx.respond(shell, result.map(|_| Empty));
+    }
+}
+
+pub(super) fn declare(methods: &mut Methods<Exec>) {
+    methods.defer(Access::Anyone, |exec: &mut Exec, Enter { id, rank }, caller, cx| {
+        match exec.enter_barrier(id, rank, caller) {
+            Ok(released) => released.values().for_each(|shell| answer(shell, Ok(Payload::None), cx)),
+            Err(error) => answer(caller, Err(error), cx),
+        }
+        Ok(())
+    });
+}
+
+impl Exec {
+    /// Gives the shells that may go on.
+    fn enter_barrier(
+        &mut self,
+        id: JobId,
+        rank: Rank,
+        caller: &Caller<Enter>,
+    ) -> Result<BTreeMap<Rank, Caller<Enter>>, Error> {
+        let job = self.jobs.get(&id).ok_or_else(|| not_running(id))?;
+        if !caller.cred().acts_for(job.userid) {
+            return Err(Error::denied(format_args!("job {id} belongs to another user")));
+        }
+        if !self.barriers.0.contains_key(&id) {
+            self.barriers.0.retain(|id, _| self.jobs.contains_key(id));
+        }
+        let waiting = self.barriers.0.entry(id).or_default();
+        if !job.run.ranks.contains(rank.0) || waiting.contains_key(&rank) {
+            return Err(Error::invalid(format_args!("the barrier of job {id} does not wait for rank {rank}")));
+        }
+        waiting.insert(rank, caller.clone());
+        Ok(if waiting.len() == job.run.ranks.len() { std::mem::take(waiting) } else { BTreeMap::new() })
+    }
+}
