@@ -19,6 +19,7 @@ mod program;
 mod reactor;
 mod route;
 pub mod simulated;
+mod trace;
 pub(crate) mod tracking;
 
 use std::collections::VecDeque;
@@ -60,6 +61,7 @@ struct Broker {
     overlay: overlay::Overlay,
     program: program::InitialProgram,
     routes: route::Routes,
+    tracer: trace::Tracer,
 }
 
 impl Service for Broker {
@@ -74,6 +76,7 @@ impl Service for Broker {
         log::methods(methods);
         modules::methods(methods);
         overlay::methods(methods);
+        trace::methods(methods);
     }
 
     fn start(&mut self, cx: &mut Cx) -> Step {
@@ -87,6 +90,7 @@ impl Service for Broker {
         self.life.forget(sender);
         self.log.forget(sender);
         self.overlay.forget(sender);
+        self.tracer.forget(sender);
     }
 
     fn stats(&self) -> Json {

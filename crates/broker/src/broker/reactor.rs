@@ -105,6 +105,7 @@ fn assemble(options: Options, specs: &'static [ModuleSpec], poll: &Poll) -> Resu
         groups: Default::default(),
         helpers: Default::default(),
         routes: Default::default(),
+        tracer: Default::default(),
         rank,
         owner,
         place,

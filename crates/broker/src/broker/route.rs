@@ -90,6 +90,9 @@ impl Broker {
 
     pub(super) fn route_at_once(&mut self, message: Message, cx: &mut Cx) {
         self.routes.routed += 1;
+        if self.tracer.follows_modules() {
+            self.trace_programs(&message, cx);
+        }
         match message.kind {
             Kind::Request { target, .. } => self.route_request(message, target, cx),
             Kind::Response { .. } => self.route_response(message, cx),
@@ -119,6 +122,7 @@ impl Broker {
             }
             (Some(Provider::Client(client)), _) => self.clients.send(client, request),
             (None, Some(parent)) if target != Target::Rank(self.rank) => self.send_to_peer(parent, request, cx),
+            (None, None) if !may_stay => self.refuse(request, Error::new(Errno::EHOSTUNREACH, "rank 0 has no parent")),
             (None, _) => {
                 // Maestro looks for these words of flux-core's.
                 let error =

@@ -124,6 +124,7 @@ impl Simulated {
             groups: Default::default(),
             helpers: Default::default(),
             routes: Default::default(),
+            tracer: Default::default(),
             rank,
             owner,
             place,

@@ -45,6 +45,8 @@ pub struct Cancel {
 }
 
 impl Run for Cancel {
+    const USAGE_EXIT_CODE: u8 = 2;
+
     fn run(self) -> Result<ExitCode> {
         let Matched { count, errors } = if self.ids.is_empty() {
             let request = RaiseAll {

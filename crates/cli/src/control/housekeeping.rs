@@ -80,6 +80,8 @@ pub struct List {
 }
 
 impl Run for List {
+    const USAGE_EXIT_CODE: u8 = 2;
+
     fn run(self) -> Result<ExitCode> {
         let Some(format) = FORMATS.select(self.format.as_deref())? else { return Ok(ExitCode::SUCCESS) };
         let mut flux = Client::connect()?;
@@ -121,6 +123,8 @@ pub struct Kill {
 }
 
 impl Run for Kill {
+    const USAGE_EXIT_CODE: u8 = 2;
+
     fn run(self) -> Result<ExitCode> {
         let (mut flux, mut ranks) = (Client::connect()?, None);
         if let Some(text) = &self.targets {

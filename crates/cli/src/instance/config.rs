@@ -8,7 +8,7 @@ use std::process::ExitCode;
 use anyhow::{Context, Result, bail, ensure};
 use clap::ValueEnum;
 use ferroflux_broker::Config;
-use ferroflux_client::Client;
+use ferroflux_client::{Client, Uri};
 use ferroflux_format::{duration, json, text};
 use ferroflux_wire::Json;
 use ferroflux_wire::proto::broker::{ConfigGet, ConfigLoad, ConfigReload};
@@ -109,6 +109,33 @@ impl Run for Get {
             (None, None) => bail!("{key} is not set"),
         };
         writeln!(io::stdout(), "{text}")?;
+        Ok(ExitCode::SUCCESS)
+    }
+}
+
+#[derive(Clone, Copy, ValueEnum)]
+enum Directory {
+    /// The configuration
+    Confdir,
+    /// The socket of the system instance
+    Rundir,
+}
+
+/// Print a directory that is fixed in this program
+#[derive(clap::Parser)]
+#[command(after_help = "Example:\n  ls $(flux config builtin confdir)/system/conf.d")]
+pub struct Builtin {
+    /// Which one
+    name: Directory,
+}
+
+impl Run for Builtin {
+    fn run(self) -> Result<ExitCode> {
+        let path = match self.name {
+            Directory::Confdir => system::CONFDIR.into(),
+            Directory::Rundir => Uri::system().path().parent().map(PathBuf::from).unwrap_or_default(),
+        };
+        writeln!(io::stdout(), "{}", path.display())?;
         Ok(ExitCode::SUCCESS)
     }
 }

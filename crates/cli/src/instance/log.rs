@@ -63,11 +63,7 @@ impl Run for Dmesg {
 impl Dmesg {
     fn human_time(&self, text: &str, origin: &mut Option<f64>) -> Option<String> {
         let time = text.parse::<jiff::Timestamp>().ok()?.as_duration().as_secs_f64();
-        let same_minute = origin.filter(|origin| (origin / 60.0).floor() == (time / 60.0).floor());
-        if same_minute.is_none() || self.delta {
-            *origin = Some(time);
-        }
-        same_minute.map(|origin| format!("[{:+11.6}]", time - origin)).or_else(|| when::format(time, "[%b%d %H:%M]"))
+        when::relative(time, origin, self.delta)
     }
 }
 

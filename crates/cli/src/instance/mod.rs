@@ -14,6 +14,7 @@ mod ping;
 mod shutdown;
 mod start;
 mod system;
+mod trace;
 mod uptime;
 mod version;
 
@@ -33,6 +34,7 @@ pub const COMMANDS: &[Command] = &[
     Command::new::<attr::List>("lsattr"),
     Command::new::<attr::Set>("setattr"),
     Command::new::<config::Get>("config get"),
+    Command::new::<config::Builtin>("config builtin"),
     Command::new::<config::Set>("config set"),
     Command::new::<config::Unset>("config unset"),
     Command::new::<config::Load>("config load"),
@@ -48,6 +50,8 @@ pub const COMMANDS: &[Command] = &[
     Command::new::<module::List>("module list"),
     Command::new::<module::Stats>("module stats"),
     Command::new::<module::Debug>("module debug"),
+    Command::new::<trace::Modules>("module trace"),
+    Command::new::<trace::Links>("overlay trace"),
     Command::new::<overlay::Status>("overlay status"),
     Command::new::<overlay::Errors>("overlay errors"),
     Command::new::<overlay::Lookup>("overlay lookup"),

@@ -107,6 +107,8 @@ pub struct Jobs {
 }
 
 impl Run for Jobs {
+    const USAGE_EXIT_CODE: u8 = 2;
+
     fn run(self) -> Result<ExitCode> {
         let Some(mut format) = FORMATS.select::<JobRow>(self.format.as_deref())? else { return Ok(ExitCode::SUCCESS) };
         if let Some(keys) = &self.sort {

@@ -108,6 +108,8 @@ pub struct Pstree {
 }
 
 impl Run for Pstree {
+    const USAGE_EXIT_CODE: u8 = 2;
+
     fn run(self) -> Result<ExitCode> {
         let details = self.details.or(self.extended.then_some(Details::Default)).map(Details::format);
         let details = self.detail_format.as_deref().or(details).map(Format::parse).transpose()?;

@@ -8,7 +8,7 @@ use std::process::ExitCode;
 use anyhow::Result;
 use ferroflux_client::Client;
 use ferroflux_format::{JobId, Timestamp, text};
-use ferroflux_wire::job::{Event, Fold, JobEvent, parse_eventlog};
+use ferroflux_wire::job::{Event, Exception, Fold, JobEvent, parse_eventlog};
 use ferroflux_wire::proto::job_info::MAIN_LOG;
 use ferroflux_wire::{Json, Kind};
 use serde_json::json;
@@ -59,12 +59,19 @@ struct History {
     fold: Fold,
     t_run: Option<Timestamp>,
     t_cleanup: Option<Timestamp>,
+    /// The first of the most severe, fatal or not.
+    exception: Option<Exception>,
 }
 
 impl History {
     fn apply(&mut self, event: &JobEvent) {
         self.fold.apply(event);
-        match event.event {
+        match &event.event {
+            Event::Exception(raised)
+                if self.exception.as_ref().is_none_or(|it| raised.severity.get() < it.severity.get()) =>
+            {
+                self.exception = Some(Exception::clone(raised));
+            }
             Event::Alloc { .. } => self.t_run = Some(event.timestamp),
             Event::Finish(_) => self.t_cleanup = Some(event.timestamp),
             _ => {}
@@ -72,7 +79,7 @@ impl History {
     }
 
     fn to_json(&self, id: JobId) -> Json {
-        let (outcome, exception) = (&self.fold.outcome, self.fold.outcome.exception.as_deref());
+        let (outcome, exception) = (&self.fold.outcome, self.exception.as_ref());
         let mut json = json!({
             "id": id, "result": outcome.result(), "waitstatus": outcome.status,
             "t_submit": self.fold.t_submit, "t_run": self.t_run, "t_cleanup": self.t_cleanup,

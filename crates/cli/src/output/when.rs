@@ -55,6 +55,15 @@ pub fn format(seconds: f64, pattern: &str) -> Option<String> {
     strftime(&zoned(seconds, &LOCAL_ZONE)?, pattern).ok()
 }
 
+/// The clock once a minute, and in between the seconds since `origin`, which with `delta` is the time before.
+pub fn relative(time: f64, origin: &mut Option<f64>, delta: bool) -> Option<String> {
+    let same_minute = origin.filter(|origin| (origin / 60.0).floor() == (time / 60.0).floor());
+    if same_minute.is_none() || delta {
+        *origin = Some(time);
+    }
+    same_minute.map(|origin| format!("[{:+11.6}]", time - origin)).or_else(|| format(time, "[%b%d %H:%M]"))
+}
+
 /// Says what is wrong with a `strftime` pattern, if anything.
 pub(super) fn check_pattern(pattern: &str) -> Result<(), String> {
     let epoch = jiff::Timestamp::UNIX_EPOCH.to_zoned_datetime(TimeZone::UTC);

@@ -58,6 +58,8 @@ impl Row for Line {
 }
 
 impl Run for Ps {
+    const USAGE_EXIT_CODE: u8 = 2;
+
     fn run(self) -> Result<ExitCode> {
         let format = Format::<Line>::parse(&self.format)?;
         let listing = self.server.call(&mut Client::connect()?, &rexec::List)?;
@@ -84,6 +86,8 @@ pub struct Kill {
 }
 
 impl Run for Kill {
+    const USAGE_EXIT_CODE: u8 = 2;
+
     fn run(self) -> Result<ExitCode> {
         let (mut flux, which) = (Client::connect()?, Which::from(self.process.as_str()));
         let killed = self.server.call(&mut flux, &rexec::Kill { which: which.clone(), signum: self.signum });
@@ -113,6 +117,8 @@ pub struct Wait {
 }
 
 impl Run for Wait {
+    const USAGE_EXIT_CODE: u8 = 2;
+
     fn run(self) -> Result<ExitCode> {
         let request = rexec::Wait(self.process.as_str().into());
         let Waited { status, output } = self.server.call(&mut Client::connect()?, &request)?;

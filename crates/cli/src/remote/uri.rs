@@ -35,6 +35,8 @@ pub struct Resolve {
 }
 
 impl Run for Resolve {
+    const USAGE_EXIT_CODE: u8 = 2;
+
     fn run(self) -> Result<ExitCode> {
         let mut locator: Locator = self.target.parse()?;
         locator.wait |= self.wait;

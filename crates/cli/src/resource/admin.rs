@@ -29,6 +29,8 @@ pub struct AddProperty {
 }
 
 impl Run for AddProperty {
+    const USAGE_EXIT_CODE: u8 = 2;
+
     fn run(self) -> Result<ExitCode> {
         call(&PropertyAdd { name: self.name, targets: self.targets })
     }
@@ -45,6 +47,8 @@ pub struct RemoveProperty {
 }
 
 impl Run for RemoveProperty {
+    const USAGE_EXIT_CODE: u8 = 2;
+
     fn run(self) -> Result<ExitCode> {
         call(&PropertyRemove(PropertyAdd { name: self.name, targets: self.targets }))
     }
@@ -65,6 +69,8 @@ pub struct ReloadInventory {
 }
 
 impl Run for ReloadInventory {
+    const USAGE_EXIT_CODE: u8 = 2;
+
     fn run(self) -> Result<ExitCode> {
         call(&Reload { path: std::path::absolute(self.path)?, xml: self.xml, force: self.force })
     }
@@ -76,6 +82,8 @@ impl Run for ReloadInventory {
 pub struct Mute {}
 
 impl Run for Mute {
+    const USAGE_EXIT_CODE: u8 = 2;
+
     fn run(self) -> Result<ExitCode> {
         call(&AcquireMute)
     }

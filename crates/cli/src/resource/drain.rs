@@ -74,6 +74,8 @@ pub struct DrainNodes {
 }
 
 impl Run for DrainNodes {
+    const USAGE_EXIT_CODE: u8 = 2;
+
     fn run(self) -> Result<ExitCode> {
         let Some(targets) = self.targets else {
             return status::print(&FORMATS, &self.layout, &self.filter, &[State::Drain], false);
@@ -96,6 +98,8 @@ pub struct UndrainNodes {
 }
 
 impl Run for UndrainNodes {
+    const USAGE_EXIT_CODE: u8 = 2;
+
     fn run(self) -> Result<ExitCode> {
         Client::connect()?.call_to(Rank::LEADER, &Undrain(self.insistence.request(self.targets, &self.reason)))?;
         Ok(ExitCode::SUCCESS)

@@ -61,6 +61,8 @@ pub struct Eventlog {
 }
 
 impl Run for Eventlog {
+    const USAGE_EXIT_CODE: u8 = 2;
+
     fn run(self) -> Result<ExitCode> {
         let mut flux = Client::connect()?;
         let only = match &self.include {

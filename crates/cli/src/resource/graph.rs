@@ -52,6 +52,8 @@ pub struct Draw {
 }
 
 impl Run for Draw {
+    const USAGE_EXIT_CODE: u8 = 2;
+
     fn run(self) -> Result<ExitCode> {
         ensure!(self.format != Form::Jgf || self.subsystem.is_none(), "JGF always has every subsystem");
         let (mut graph, usage) = match &self.from {

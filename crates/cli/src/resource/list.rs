@@ -114,6 +114,8 @@ struct EmptyLines {
 }
 
 impl Run for List {
+    const USAGE_EXIT_CODE: u8 = 2;
+
     fn run(self) -> Result<ExitCode> {
         let Some(format) = FORMATS.select::<Line>(self.layout.format.as_deref())? else { return Ok(ExitCode::SUCCESS) };
         let (status, queues) = self.source.read(&self.filter, true)?;
@@ -231,6 +233,8 @@ pub struct Info {
 }
 
 impl Run for Info {
+    const USAGE_EXIT_CODE: u8 = 2;
+
     fn run(self) -> Result<ExitCode> {
         let resources = self.selection.fetch()?;
         if resources.is_empty() && self.empty.skip_empty {
@@ -253,6 +257,8 @@ pub struct Emit {
 }
 
 impl Run for Emit {
+    const USAGE_EXIT_CODE: u8 = 2;
+
     fn run(self) -> Result<ExitCode> {
         print_json(&self.selection.fetch()?)
     }

@@ -214,6 +214,8 @@ pub struct ShowStatus {
 }
 
 impl Run for ShowStatus {
+    const USAGE_EXIT_CODE: u8 = 2;
+
     fn run(self) -> Result<ExitCode> {
         let keep_empty = !self.states.is_empty() && !self.skip_empty && self.filter.include.is_none();
         print(&FORMATS, &self.layout, &self.filter, &self.states, keep_empty)

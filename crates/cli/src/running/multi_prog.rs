@@ -29,6 +29,8 @@ pub struct MultiProg {
 }
 
 impl Run for MultiProg {
+    const USAGE_EXIT_CODE: u8 = 2;
+
     fn run(self) -> Result<ExitCode> {
         let read = || Programs::parse(&text::decode(&fs::read(&self.config)?)?);
         let programs = read().with_context(|| self.config.display().to_string())?;

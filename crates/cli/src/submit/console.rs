@@ -56,17 +56,25 @@ impl Console {
     /// Shows a bar that counts to `total` jobs, if standard error is a terminal.
     pub fn show_progress(&mut self, total: u64, with_rate: bool) {
         let rate = if with_rate { " {per_sec:0}" } else { "" };
-        let style =
-            ProgressStyle::with_template(&format!("{{pos}}/{{len}} {{msg}} {{wide_bar}} {{elapsed_precise}}{rate}"));
-        self.progress = style.ok().map(|style| ProgressBar::new(total).with_style(style));
+        let template = format!("{{pos}}/{{len}} {{msg}} {{wide_bar}} {{percent:>3}}% {{elapsed_precise}}{rate}");
+        let bar = ProgressStyle::with_template(&template).ok().map(|style| ProgressBar::new(total).with_style(style));
+        self.progress = bar.filter(|bar| !bar.is_hidden());
     }
 
-    /// Moves the bar, if there is one.
-    pub fn set_progress(&self, done: u64, failed: u64) {
-        if let Some(bar) = &self.progress {
-            bar.set_position(done);
-            bar.set_message(format!("({failed} failed)"));
-        }
+    /// Whether there is a bar.
+    pub fn shows_progress(&self) -> bool {
+        self.progress.is_some()
+    }
+
+    /// Moves the bar, if there is one. `running` is known only for jobs that are waited for.
+    pub fn set_progress(&self, done: u64, failed: u64, running: Option<u64>) {
+        let Some(bar) = &self.progress else { return };
+        let active = bar.length().unwrap_or_default().saturating_sub(done);
+        bar.set_position(done);
+        bar.set_message(match running.map(|running| running.min(active)) {
+            Some(running) => format!("PD:{} R:{running} CD:{} F:{failed}", active - running, done - failed),
+            None => format!("({failed} failed)"),
+        });
     }
 
     /// Leaves the bar as it stands, and writes what is left.

@@ -1,5 +1,5 @@
 // SPDX-License-Identifier: MPL-2.0
-//! `flux job id`: converts job ids between the encodings of RFC 19.
+//! `flux job id`, which converts job ids between the encodings of RFC 19, and `flux job namespace`.
 
 use std::io::{self, BufRead, Write};
 use std::process::ExitCode;
@@ -7,6 +7,7 @@ use std::process::ExitCode;
 use anyhow::Result;
 use ferroflux_format::JobId;
 use ferroflux_format::jobid::Encoding;
+use ferroflux_wire::proto::shell::guest_namespace;
 
 use crate::command::Run;
 
@@ -23,17 +24,35 @@ pub struct ConvertIds {
 
 impl Run for ConvertIds {
     fn run(self) -> Result<ExitCode> {
-        let mut out = io::stdout().lock();
-        for id in &self.ids {
-            writeln!(out, "{}", id.encode(self.to))?;
-        }
-        if self.ids.is_empty() {
-            for line in io::stdin().lock().lines() {
-                for word in line?.trim_start_matches('\u{feff}').split_whitespace() {
-                    writeln!(out, "{}", word.parse::<JobId>()?.encode(self.to))?;
-                }
+        print_each(&self.ids, |id| id.encode(self.to))
+    }
+}
+
+/// Print the names of jobs' KVS namespaces
+#[derive(clap::Parser)]
+#[command(after_help = "Example:\n  flux kvs dir -N $(flux job namespace $(flux job last))")]
+pub struct Namespace {
+    /// The ids, in any encoding [default: those on standard input]
+    ids: Vec<JobId>,
+}
+
+impl Run for Namespace {
+    fn run(self) -> Result<ExitCode> {
+        print_each(&self.ids, guest_namespace)
+    }
+}
+
+fn print_each(ids: &[JobId], convert: impl Fn(JobId) -> String) -> Result<ExitCode> {
+    let mut out = io::stdout().lock();
+    for &id in ids {
+        writeln!(out, "{}", convert(id))?;
+    }
+    if ids.is_empty() {
+        for line in io::stdin().lock().lines() {
+            for word in line?.trim_start_matches('\u{feff}').split_whitespace() {
+                writeln!(out, "{}", convert(word.parse()?))?;
             }
         }
-        Ok(ExitCode::SUCCESS)
     }
+    Ok(ExitCode::SUCCESS)
 }

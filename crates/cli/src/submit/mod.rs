@@ -30,6 +30,7 @@ pub const COMMANDS: &[Command] = &[
     Command::new::<job_submit::JobSubmit>("job submit"),
     Command::new::<job_sign::JobSign>("job sign"),
     Command::new::<job_id::ConvertIds>("job id"),
+    Command::new::<job_id::Namespace>("job namespace"),
     Command::new::<taskmap::ShowTaskmap>("job taskmap"),
     Command::new::<hostlist::Hosts>("hostlist"),
 ];

@@ -6,6 +6,7 @@
 
 use std::collections::{BTreeMap, HashMap};
 use std::fmt::Display;
+use std::time::{Duration, Instant};
 
 use anyhow::Result;
 use ferroflux_client::job::{EXEC_LOG, LogReader, MAIN_LOG, OUTPUT_LOG};
@@ -13,7 +14,8 @@ use ferroflux_client::{Client, Errno, Message};
 use ferroflux_format::JobId;
 use ferroflux_format::eventlog::{self, RawEntry};
 use ferroflux_wire::Matchtag;
-use ferroflux_wire::job::{Fold, JobEvent, Outcome};
+use ferroflux_wire::job::{Fold, JobEvent, Outcome, State, StateSet};
+use ferroflux_wire::proto::job_list::{JobConstraint, JobFilter, Wanted};
 use ferroflux_wire::proto::job_manager::{Outcomes, WaitOutcomes};
 
 use super::console::{Console, Sink, Sinks};
@@ -21,6 +23,8 @@ use super::output::Printer;
 
 /// Failures beyond this many, and those that repeat the last, are only counted, unless they go to a log file.
 const FAILURES_SHOWN: u64 = 10;
+/// How often a bar learns how many jobs run.
+const CENSUS_INTERVAL: Duration = Duration::from_secs(1);
 const LAST_EVENT: &str = "clean";
 
 /// What to wait for, and what to show meanwhile.
@@ -47,6 +51,8 @@ enum Subject {
 pub struct Tally {
     done: u64,
     failed: u64,
+    /// How many ran when they were last counted for a bar.
+    running: Option<u64>,
     exit_code: u8,
     /// How many messages have been shown, and the last of them.
     shown: (u64, String),
@@ -56,7 +62,7 @@ impl Tally {
     /// Counts a job that did what was asked of it.
     pub fn succeed(&mut self, console: &Console) {
         self.done += 1;
-        console.set_progress(self.done, self.failed);
+        console.set_progress(self.done, self.failed, self.running);
     }
 
     /// Counts a job that did not, and says why.
@@ -120,14 +126,34 @@ impl Watcher {
 
     /// Waits for every job, and gives the largest exit code.
     pub fn finish(mut self, flux: &mut Client, console: &mut Console) -> Result<u8> {
+        let mut census = console.shows_progress().then(Instant::now);
         while !self.subjects.is_empty() {
+            if census.is_some_and(|due| due <= Instant::now()) {
+                self.count_running(flux, console);
+                census = Some(Instant::now() + CENSUS_INTERVAL);
+            }
             if !flux.has_buffered() {
                 console.flush()?;
             }
-            let message = flux.recv()?;
-            self.accept(flux, message, console)?;
+            let left = census.map(|due| due.saturating_duration_since(Instant::now()));
+            if let Some(message) = flux.recv_within(left, |_| true)? {
+                self.accept(flux, message, console)?;
+            }
         }
         self.tally.finish(console)
+    }
+
+    /// One listing of the running jobs costs far less than following the events of all that wait.
+    fn count_running(&mut self, flux: &mut Client, console: &Console) {
+        let filter = JobFilter { constraint: JobConstraint::States(StateSet::RUNNING), ..JobFilter::default() };
+        let Ok(jobs) = flux.fetch_jobs(Wanted::Filter(filter), false) else { return };
+        let count = |subject: &Subject| match subject {
+            Subject::Outcomes(ours) => jobs.iter().filter(|job| ours.contains_key(&job.id)).count(),
+            Subject::Events(_, _, fold) => matches!(fold.state, State::Run | State::Cleanup).into(),
+            Subject::Output(..) => 0,
+        };
+        self.tally.running = Some(self.subjects.values().map(count).sum::<usize>() as u64);
+        console.set_progress(self.tally.done, self.tally.failed, self.tally.running);
     }
 
     /// Takes a response to one of its requests.

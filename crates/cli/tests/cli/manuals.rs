@@ -62,9 +62,9 @@ fn job_list_prints_a_line_of_json_for_each_job() {
         flux run true; flux submit --cc=1-2 --urgency=hold --quiet false
         for options in '' -a -c1 '-s inactive' '-u 4242'; do flux job list $options | wc -l; done | xargs
         flux job list -s completed | grep -o '"name":"true"'; flux cancel --all 2>&1
-        flux update 2>/dev/null || echo $?"#,
+        for words in update 'jobs --bad' 'job kill'; do flux $words 2>/dev/null || echo $?; done | xargs"#,
     );
-    assert_eq!(output, "2 3 1 1 0\n\"name\":\"true\"\nflux-cancel: Canceled 2 jobs (0 errors)\n2");
+    assert_eq!(output, "2 3 1 1 0\n\"name\":\"true\"\nflux-cancel: Canceled 2 jobs (0 errors)\n2 2 1");
 }
 
 #[test]
@@ -116,11 +116,12 @@ fn start_takes_a_run_directory_and_a_task_map() {
 fn overlay_status_and_ping_name_their_brokers() {
     let script = r#"
         flux overlay status --no-pretty -H n3; flux overlay status -vv | grep -c ' ms)$'; fails flux overlay status -H 4
-        flux ping -c2 -i1ms n2 | cut -d' ' -f1-4 | sed 's/ time.*//'; fails flux ping -c1 nothing"#;
+        flux ping -c2 -i1ms n2 | cut -d' ' -f1-4 | sed 's/ time.*//'; fails flux ping -c1 nothing
+        fails flux ping -c1 upstream"#;
     let output = Sandbox::new().inside("-s4 --test-hosts='n[0-3]' -Stbon.topo=kary:2", script);
     let status = "<<0 n0>>: full\n<<1 n1>>: full\n<<3 n3>>: full\n2 n2: full\n4\n";
     let pings = "flux-ping n2!broker (rank 2)\n2!broker.ping pad=0 seq=0\n2!broker.ping pad=0 seq=1\n";
-    assert_mentions(&output, &[status, "lacks one of 4", pings, "Function not implemented: no service named nothing"]);
+    assert_mentions(&output, &[status, "lacks one of 4", pings, "Function not implemented: ", "No route to host"]);
 }
 
 #[test]
@@ -133,4 +134,48 @@ fn submission_reads_escaped_text_and_refuses_ranks_for_input() {
     );
     let planned = "file\nbulksubmit: submit -n1 --job-name=a true\nbulksubmit: submit -n2 --job-name=b true";
     assert_mentions(&output, &["one\ntwo\n0 {\"ncores\":1,", "write ./0-1\n", planned]);
+}
+
+#[test]
+fn status_reports_the_most_severe_exception_though_the_job_went_on() {
+    let output = inside(
+        r#"
+        id=$(flux submit --urgency=hold sh -c 'echo $FLUX_KVS_NAMESPACE')
+        for raised in '-s3 -t mild' '-s1 -t grave' '-s1 -t later'; do flux job raise $raised $id; done
+        flux job urgency $id default; flux job status -e9 --json $id
+        test "$(flux job attach $id 2>/dev/null)" = "$(flux job namespace $id)"; flux config builtin rundir"#,
+    );
+    assert_mentions(&output, &[r#"occurred":true"#, r#"severity":1"#, r#"type":"grave""#, "}\n/run/flux"]);
+}
+
+#[test]
+fn traces_show_the_messages_of_modules_and_links() {
+    let script = r#"
+        flux module trace -f -T 'kvs.p*' kvs >module & first=$!
+        flux overlay trace -H -r1 -t response '*.ping' >link & second=$!
+        eventually 'flux ping -c1 -p3 kvs; flux ping -c1 1!nothing; grep "tx <" module && grep ping link'
+        fails flux module trace -T '['; kill $first $second; cut -d' ' -f2- module; cat link"#;
+    let output = Sandbox::new().inside("-s2", script);
+    let module = ["kvs rx > kvs.ping [", r#""pad": "ppp""#, "kvs tx < kvs.ping [", "] success"];
+    assert_mentions(&output, &[&["the topic"][..], &module, &["] rx 1 < nothing.ping [", "not implemented"]].concat());
+    assert!(!output.contains("tx 1 >"), "{output}");
+}
+
+#[test]
+fn exec_puts_the_imp_before_the_command() {
+    assert_mentions(&inside("fails flux exec --with-imp prolog"), &["no exec.imp"]);
+}
+
+#[test]
+#[ignore = "needs script, of util-linux"]
+fn the_bar_counts_jobs_by_state() {
+    let output = inside(
+        r#"
+        export TERM=xterm; flux submit --quiet --urgency=hold true; flux submit --quiet --wait-event=start sleep 600
+        flux run true; flux run false 2>/dev/null || true
+        script -fqc 'stty cols 100; flux watch --all --progress' screen >/dev/null & watcher=$!
+        eventually 'grep -a "PD:1 R:1 CD:1 F:1" screen'; flux cancel --all 2>/dev/null; wait $watcher || true
+        grep -ao 'PD:0 R:0 CD:1 F:3.*100%' screen | wc -l"#,
+    );
+    assert_ne!(output, "0");
 }

@@ -16,3 +16,4 @@ pub mod resource;
 pub mod rexec;
 pub mod sched;
 pub mod shell;
+pub mod trace;

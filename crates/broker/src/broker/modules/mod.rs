@@ -10,6 +10,7 @@ use std::sync::Arc;
 
 use ferroflux_format::Timestamp;
 use ferroflux_wire::proto::module::Status;
+use ferroflux_wire::proto::trace::Direction;
 use ferroflux_wire::{Cred, Error, Flags, Hop, Kind, Matchtag, Message, Payload, Target};
 pub(super) use methods::methods;
 use mio::Waker;
@@ -122,6 +123,9 @@ impl Broker {
     pub(super) fn give(&mut self, id: ModuleId, input: Input, cx: &mut Cx) {
         let Some(slot) = self.modules.slots.iter_mut().find(|slot| slot.id == id) else { return };
         (slot.dirty, slot.last_input) = (true, cx.now());
+        if let Input::Message(message) = &input {
+            self.tracer.at_module(&slot.name, Direction::Received, message, cx);
+        }
         match &mut slot.body {
             Body::Loop(_, module) => {
                 let mut effects = std::mem::take(&mut self.modules.spare_effects);
@@ -131,6 +135,25 @@ impl Broker {
             }
             Body::Thread(_, thread) => thread.push(input),
             Body::Process(_) => {}
+        }
+    }
+
+    /// Traces a request or response that is about to be routed, if a program that is a module is at one of its ends.
+    pub(super) fn trace_programs(&self, message: &Message, cx: &mut Cx) {
+        let (at_caller, at_server) = match message.kind {
+            Kind::Request { .. } => (Direction::Sent, Direction::Received),
+            Kind::Response { .. } => (Direction::Received, Direction::Sent),
+            Kind::Event { .. } | Kind::Control { .. } => return,
+        };
+        let is_passing = matches!(message.kind, Kind::Request { target: Target::Rank(rank), .. } if rank != self.rank);
+        for slot in &self.modules.slots {
+            let Body::Process(process) = &slot.body else { continue };
+            if message.route.last() == Some(&Hop::Client(self.rank, process.client.0)) {
+                self.tracer.at_module(&slot.name, at_caller, message, cx);
+            }
+            if !is_passing && self.routes.provider(message.service()) == Some(slot.provider()) {
+                self.tracer.at_module(&slot.name, at_server, message, cx);
+            }
         }
     }
 
@@ -188,6 +211,7 @@ impl Broker {
             }
             match effect {
                 Effect::Send(mut message) => {
+                    slot.iter().for_each(|slot| self.tracer.at_module(&slot.name, Direction::Sent, &message, cx));
                     if message.cred == Cred::UNKNOWN {
                         message.cred = Cred::owner(self.owner);
                     }

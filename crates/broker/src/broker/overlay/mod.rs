@@ -13,6 +13,7 @@ use std::collections::BTreeMap;
 use ferroflux_format::{Idset, Rank, Timestamp};
 use ferroflux_wire::proto::broker::Stage;
 use ferroflux_wire::proto::overlay::{Health, HealthGet, Pulse, Signal};
+use ferroflux_wire::proto::trace::Direction;
 use ferroflux_wire::{Errno, Error, Hop, Kind, Message, Roles, Sender};
 pub(super) use methods::methods;
 use rustc_hash::FxHashMap;
@@ -136,6 +137,7 @@ impl Broker {
             Some((identity, link)) => {
                 link.last_sent = cx.now();
                 link.traffic.open.sent(&message);
+                self.tracer.at_link(rank, Direction::Sent, &message, cx);
                 self.overlay.transmit(identity.as_ref(), &message);
             }
             None => self.refuse(message, self.unreachable(rank)),
@@ -195,6 +197,7 @@ impl Broker {
             message.route.push(Hop::Broker(rank));
         }
         link.traffic.received(&message);
+        self.tracer.at_link(rank, Direction::Received, &message, cx);
         if matches!(message.kind, Kind::Event { .. }) {
             // The hop tells the router that the event has its place, and is on its way down.
             message.route = is_from_parent.then_some(Hop::Broker(rank)).into_iter().collect();

@@ -172,6 +172,8 @@ pub struct List {
 }
 
 impl Run for List {
+    const USAGE_EXIT_CODE: u8 = 2;
+
     fn run(self) -> Result<ExitCode> {
         let Some(format) = FORMATS.select(self.format.as_deref())? else { return Ok(ExitCode::SUCCESS) };
         let mut flux = Client::connect()?;

@@ -107,6 +107,8 @@ pub struct Status {
 }
 
 impl Run for Status {
+    const USAGE_EXIT_CODE: u8 = 2;
+
     fn run(self) -> Result<ExitCode> {
         self.selection.print(&mut Client::connect()?, &[submission, scheduling])
     }
@@ -121,6 +123,8 @@ pub struct Enable {
 }
 
 impl Run for Enable {
+    const USAGE_EXIT_CODE: u8 = 2;
+
     fn run(self) -> Result<ExitCode> {
         self.change.set_submission(true, None)
     }
@@ -138,6 +142,8 @@ pub struct Disable {
 }
 
 impl Run for Disable {
+    const USAGE_EXIT_CODE: u8 = 2;
+
     fn run(self) -> Result<ExitCode> {
         self.change.set_submission(false, Some(self.message))
     }
@@ -152,6 +158,8 @@ pub struct Start {
 }
 
 impl Run for Start {
+    const USAGE_EXIT_CODE: u8 = 2;
+
     fn run(self) -> Result<ExitCode> {
         self.change.set_scheduling(true, None)
     }
@@ -169,6 +177,8 @@ pub struct Stop {
 }
 
 impl Run for Stop {
+    const USAGE_EXIT_CODE: u8 = 2;
+
     fn run(self) -> Result<ExitCode> {
         self.change.set_scheduling(false, self.message)
     }

@@ -46,6 +46,8 @@ pub struct Drain {
 }
 
 impl Run for Drain {
+    const USAGE_EXIT_CODE: u8 = 2;
+
     fn run(self) -> Result<ExitCode> {
         self.patience.call(&job_manager::Drain, "empty")?;
         Ok(ExitCode::SUCCESS)
@@ -64,6 +66,8 @@ pub struct Idle {
 }
 
 impl Run for Idle {
+    const USAGE_EXIT_CODE: u8 = 2;
+
     fn run(self) -> Result<ExitCode> {
         let pending = self.patience.call(&job_manager::Idle, "idle")?.pending;
         if pending > 0 || !self.quiet {

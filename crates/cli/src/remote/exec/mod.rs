@@ -13,6 +13,7 @@ use anyhow::{Context, Result, bail, ensure};
 use ferroflux_client::Client;
 use ferroflux_client::job::{JobId, State};
 use ferroflux_format::Idset;
+use ferroflux_wire::proto::broker::ConfigGet;
 use ferroflux_wire::proto::rexec::{self, Command, Progress};
 use session::{Options, Session, Start};
 
@@ -62,14 +63,22 @@ pub struct Exec {
     /// Follow a background process, given by PID or LABEL in place of the command
     #[arg(long, conflicts_with_all = ["bg", "label", "dir"])]
     attach: bool,
+    /// Run `flux-imp run COMMAND`, with the IMP that exec.imp names
+    #[arg(long, conflicts_with_all = ["attach", "jobid"])]
+    with_imp: bool,
     /// The command and its arguments
     #[arg(required = true, trailing_var_arg = true)]
     command: Vec<String>,
 }
 
 impl Run for Exec {
-    fn run(self) -> Result<ExitCode> {
+    fn run(mut self) -> Result<ExitCode> {
         let mut flux = Client::connect()?;
+        if self.with_imp {
+            let config = flux.call(&ConfigGet)?;
+            let imp = config["exec"]["imp"].as_str().context("--with-imp: the instance has no exec.imp")?;
+            self.command.splice(..0, [imp.to_owned(), "run".to_owned()]);
+        }
         let ranks = self.ranks(&mut flux)?;
         if self.verbose {
             writeln!(io::stderr(), "flux-exec: running {} on {ranks}", self.command[0])?;
