@@ -3,6 +3,7 @@
 
 mod accounting;
 mod cluster;
+mod compatibility;
 mod control;
 mod front;
 mod harness;
