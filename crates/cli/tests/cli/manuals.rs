@@ -162,7 +162,7 @@ fn traces_show_the_messages_of_modules_and_links() {
 }
 
 #[test]
-fn exec_puts_the_imp_before_the_command() {
+fn exec_with_imp_is_refused_without_an_imp() {
     assert_mentions(&inside("fails flux exec --with-imp prolog"), &["no exec.imp"]);
 }
 
