@@ -24,8 +24,9 @@ type Labels<'a> = BTreeMap<&'a str, &'a Resource>;
 impl Jobspec {
     /// Checks the whole jobspec. The error names the first field that is wrong.
     pub fn validate(&self) -> Result<(), JobspecError> {
-        if !(1..=9999).contains(&self.version) {
-            return Err(JobspecError::at("version", "expected a number from 1 to 9999"));
+        // Fluxion's examples have 9999. Any other number may one day name a format that means something else.
+        if ![1, Jobspec::GENERAL_VERSION, 9999].contains(&self.version) {
+            return Err(JobspecError::at("version", "expected 1 (RFC 25), or 999 for all of RFC 14"));
         }
         let labels = check_resources(&self.resources)?;
         if self.tasks.is_empty() || self.tasks.len() > MAX_VERTICES {

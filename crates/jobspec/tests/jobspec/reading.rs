@@ -39,7 +39,8 @@ fn all_of_rfc_14_survives_being_written() {
 fn an_error_names_the_field() {
     let file = |mode: u32| json!({"mode": mode, "data": "x", "encoding": "utf-8"});
     for (pointer, value, expected) in [
-        ("/version", json!(0), "version: expected a number"),
+        ("/version", json!(0), "version: expected 1"),
+        ("/version", json!(2), "version: expected 1"),
         ("/resources", json!([]), "resources: expected from 1"),
         ("/resources/0/count", json!(-1), "resources[0].count: "),
         ("/resources/0/count/operand", json!(1), "resources[0].count: the range never advances"),

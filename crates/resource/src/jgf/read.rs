@@ -253,6 +253,11 @@ impl ReadObject for MetadataReader<'_> {
         if pool.kind.is_empty() {
             return Err(Error::missing_field("type"));
         }
+        // As a type of its own it would be accepted, and then no job would be given it.
+        let mut counted = [kind::NODE, kind::CORE, kind::GPU, kind::MEMORY].into_iter();
+        if let Some(meant) = counted.find(|name| pool.kind.eq_ignore_ascii_case(name) && !pool.is(name)) {
+            return Err(Error::custom(format!("type: write {meant:?}, not {:?}", pool.kind)));
+        }
         Ok(Metadata { pool, has_id, number, uuid, rank, paths, other })
     }
 }

@@ -106,7 +106,7 @@ fn pooled_cores_are_numbered_for_r() {
 #[test]
 fn a_broken_graph_is_refused_with_the_place_and_the_cause() {
     type Damage = fn(&mut Jgf);
-    let cases: [(Damage, &str); 9] = [
+    let cases: [(Damage, &str); 10] = [
         (|jgf| jgf.edge("rack0", "ghost", "power", "supplies"), "dangling edge: no vertex has the id \"ghost\""),
         (|jgf| jgf.vertex("rack1", None, json!({"type": "rack"})), "graph.nodes[43]: duplicate id \"rack1\""),
         (|jgf| jgf.edge("n0", "site", "containment", "contains"), "containment cycle"),
@@ -114,6 +114,7 @@ fn a_broken_graph_is_refused_with_the_place_and_the_cause() {
         (|jgf| jgf.edge("rack1", "n0", "containment", "contains"), "contained in both \"rack0\" and \"rack1\""),
         (|jgf| jgf.vertex("x", Some("n0"), json!({"type": "node"})), "inside another node"),
         (|jgf| jgf.vertex("x", None, json!({"name": "x"})), "nodes[43].metadata: missing field `type`"),
+        (|jgf| jgf.vertex("x", Some("n0"), json!({"type": "CORE"})), "type: write \"core\", not \"CORE\""),
         (|jgf| jgf.vertex("x", None, json!({"type": "x", "size": -1})), "nodes[43].metadata"),
         (|jgf| jgf.vertex("x", Some("n0"), json!({"type": "core", "size": 1u64 << 60})), "more than 1048576 cores"),
     ];
