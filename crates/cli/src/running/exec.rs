@@ -16,13 +16,15 @@ use ferroflux_wire::proto::exec::{RunTasks, TasksProgress};
 use ferroflux_wire::proto::shell::{Labeller, Output, Stream};
 use serde_json::json;
 
+use super::input::Feeder;
 use super::wait_for_start;
 use crate::command::Run;
 
 /// Run a command inside the resources of a job, on each of its nodes
 ///
 /// The tasks are bound to the job's cores, see its GPUs and share its FLUX_JOB_TMPDIR. They get this environment and
-/// directory, and no input. They end with this command or with the job. The exit code is the greatest of theirs.
+/// directory, and each gets a copy of standard input. They end with this command or with the job. The exit code is the
+/// greatest of theirs.
 #[derive(clap::Parser)]
 #[command(after_help = "Example:\n  flux job exec -l $(flux job last) nvidia-smi")]
 pub struct Exec {
@@ -35,6 +37,9 @@ pub struct Exec {
     /// Begin each line of output with the rank of its task
     #[arg(short, long)]
     label_io: bool,
+    /// Give the tasks no input, and leave standard input unread
+    #[arg(short, long)]
+    noinput: bool,
     /// The working directory
     #[arg(long, value_name = "DIR")]
     cwd: Option<PathBuf>,
@@ -51,10 +56,12 @@ impl Run for Exec {
         let signed = ferroflux_sign::wrap(&self.jobspec()?.to_json(), UserId(rustix::process::getuid().as_raw()));
         let mut flux = Client::connect()?;
         wait_for_start(&mut flux, self.id, None)?;
-        let progress = flux.send(&RunTasks { id: self.id, ranks: self.ranks, signed })?;
+        let progress = flux.send(&RunTasks { id: self.id, ranks: self.ranks, signed, input: !self.noinput })?;
         let mut labeller = self.label_io.then(Labeller::default);
+        let mut feeder = Feeder::new(self.id);
         loop {
-            match flux.next(&progress)? {
+            match progress.decode(feeder.feed_until(&mut flux, progress.tag())?)? {
+                Some(TasksProgress::Listening(step)) => feeder.begin(step),
                 Some(TasksProgress::Output(output)) => print(output, labeller.as_mut())?,
                 Some(TasksProgress::Note(note)) => writeln!(io::stderr(), "flux-job: {}", text::escape(&note))?,
                 Some(TasksProgress::Finish(status)) => return Ok(status.exit_code().into()),

@@ -3,6 +3,7 @@
 
 mod exec;
 mod host;
+mod input;
 mod multi_prog;
 mod tasks;
 

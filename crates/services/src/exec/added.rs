@@ -8,9 +8,9 @@ use ferroflux_broker::Caller;
 use ferroflux_format::Idset;
 use ferroflux_jobspec::{Jobspec, shell_options};
 use ferroflux_wire::job::WaitStatus;
-use ferroflux_wire::proto::exec::{RunTasks, TasksProgress};
+use ferroflux_wire::proto::exec::{RunTasks, TasksInput, TasksProgress};
 use ferroflux_wire::proto::shell::{Action, Launch, Loss, News, Order, Phase, StepId};
-use ferroflux_wire::{Bytes, Errno, Error, Sender};
+use ferroflux_wire::{Bytes, Empty, Errno, Error, Sender};
 
 use super::job::{Job, Turn};
 use super::pmi::Pmi;
@@ -25,6 +25,10 @@ pub(super) struct AddedStep {
     caller: Option<Caller<RunTasks>>,
     status: WaitStatus,
     has_failed: bool,
+    /// How many pieces of input have come. It numbers the query about the last.
+    pieces: u32,
+    /// The writer of the last piece, and the ranks that have not taken it.
+    writer: Option<(Caller<TasksInput>, Idset)>,
 }
 
 impl AddedStep {
@@ -81,7 +85,11 @@ impl Job {
         self.unsaved.note();
         let id = StepId { job: self.id, number: self.run.last_step };
         turn.order(id, ranks.clone(), Action::Launch(Arc::new(launch)));
-        turn.order(id, ranks.clone(), Action::Input { tasks: None, data: Bytes::new(), eof: true });
+        if request.input {
+            turn.cx.reply(caller, TasksProgress::Listening(id.number));
+        } else {
+            turn.order(id, ranks.clone(), Action::Input { tasks: None, data: Bytes::new(), eof: true });
+        }
         // Their files are written by their own nodes only, so none is kept open for others.
         turn.order(id, ranks.lowest(1), Action::Close);
         let step = AddedStep {
@@ -91,8 +99,31 @@ impl Job {
             caller: Some(caller.clone()),
             status: WaitStatus::SUCCESS,
             has_failed: false,
+            pieces: 0,
+            writer: None,
         };
         self.run.added.insert(id.number, step);
+        Ok(())
+    }
+
+    /// Passes a piece of input to the tasks of an added step.
+    pub(super) fn feed_added(
+        &mut self,
+        TasksInput { step: number, data, .. }: TasksInput,
+        caller: &Caller<TasksInput>,
+        turn: &mut Turn,
+    ) -> Result<(), Error> {
+        let is_callers =
+            |step: &&mut AddedStep| step.caller.as_ref().is_some_and(|first| first.sender() == caller.sender());
+        let Some(step) = self.run.added.get_mut(&number).filter(is_callers) else {
+            return Err(Error::not_found(format_args!("this connection has no step {number} in job {}", self.id)));
+        };
+        if step.writer.is_some() {
+            return Err(Error::new(Errno::EBUSY, "the tasks have not taken the last piece of input"));
+        }
+        (step.pieces, step.writer) = (step.pieces.wrapping_add(1), Some((caller.clone(), step.active.clone())));
+        let (id, action) = (StepId { job: self.id, number }, Action::Input { tasks: None, eof: data.is_empty(), data });
+        turn.orders.push(Order { step: id, ranks: step.active.clone(), query: Some(step.pieces), action });
         Ok(())
     }
 
@@ -111,6 +142,9 @@ impl Job {
             }
             News::Reached(Phase::Started, tally) => step.pmi.excuse(id, &step.ranks, &tally.idle, turn),
             News::Reached(Phase::Barrier, tally) => step.pmi.enter(id, &step.ranks, tally, turn),
+            News::Reached(Phase::Answer(piece), tally) if piece == step.pieces => {
+                step.writer.iter_mut().for_each(|(_, waiting)| waiting.remove_all(&tally.ranks));
+            }
             News::Name { rank, local_id, request } => {
                 let result = step.pmi.serve_name(&request, true);
                 turn.order(id, Idset::single(rank.0), Action::Named { local_id, result });
@@ -150,6 +184,11 @@ impl Job {
     }
 
     fn conclude_added(&mut self, turn: &mut Turn) {
+        for step in self.run.added.values_mut() {
+            if let Some((writer, _)) = step.writer.take_if(|(_, waiting)| waiting.is_disjoint(&step.active)) {
+                turn.cx.reply(&writer, Empty);
+            }
+        }
         for (_, step) in self.run.added.extract_if(.., |_, step| step.active.is_empty()) {
             step.tell(TasksProgress::Finish(step.status), turn);
             step.caller.iter().for_each(|caller| turn.cx.end(caller));

@@ -6,7 +6,7 @@ use ferroflux_format::{Idset, JobId, Timestamp};
 use ferroflux_wire::job::WaitStatus;
 use ferroflux_wire::proto::broker::GroupGet;
 use ferroflux_wire::proto::exec::{
-    CriticalRanks, Expiration, Kill, ListTasks, Reshape, Resize, RunTasks, ShellStdin, Stdin, StdinOnce,
+    CriticalRanks, Expiration, Kill, ListTasks, Reshape, Resize, RunTasks, ShellStdin, Stdin, StdinOnce, TasksInput,
     job_of_shell_topic,
 };
 use ferroflux_wire::proto::kvs::ReadMany;
@@ -81,6 +81,9 @@ pub(super) fn declare(methods: &mut Methods<Exec>) {
         })?;
         exec.with_added_steps.insert(id);
         Ok(())
+    });
+    methods.defer(Access::Anyone, |exec: &mut Exec, input: TasksInput, caller, cx| {
+        exec.for_caller(input.id, caller, cx, |job, turn| job.feed_added(input, caller, turn))
     });
 }
 

@@ -184,6 +184,21 @@ pub struct RunTasks {
     /// A signed jobspec (RFC 39) that describes the tasks.
     #[serde(rename = "J")]
     pub signed: String,
+    /// Whether the caller will send [`TasksInput`]. If not, the input of the tasks is empty.
+    #[serde(default)]
+    pub input: bool,
+}
+
+/// Writes to the standard input of all tasks of the caller's own [`RunTasks`]. The answer comes when they have taken
+/// the data or have ended, and the next piece must wait for it.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct TasksInput {
+    /// The job.
+    pub id: JobId,
+    /// The number from [`TasksProgress::Listening`].
+    pub step: u32,
+    /// The data. Nothing is the end of the input.
+    pub data: Bytes,
 }
 
 /// A response to [`RunTasks`].
@@ -195,11 +210,13 @@ pub enum TasksProgress {
     Note(String),
     /// Every task has ended, and this is the greatest wait status.
     Finish(WaitStatus),
+    /// The tasks take [`TasksInput`] with this number. It comes first, if input was asked for.
+    Listening(u32),
 }
 
 json_body!(Start, StartResponse, Expiration, Kill, Reshape, CriticalRanks, Resize, ListTasks, TaskList, RunTasks);
 json_body!(ShellStdin);
-binary_body!(Stdin, StdinOnce, TasksProgress);
+binary_body!(Stdin, StdinOnce, TasksInput, TasksProgress);
 rpc!(Start => keyed StartResponse, "job-exec.start");
 rpc!(Expiration => Empty, "job-exec.expiration");
 rpc!(Kill => Empty, "job-exec.kill");
@@ -211,6 +228,7 @@ rpc!(ShellStdin => Empty, "*.stdin");
 rpc!(Resize => Empty, "job-exec.resize");
 rpc!(ListTasks => TaskList, "job-exec.tasks");
 rpc!(RunTasks => stream TasksProgress, "job-exec.run");
+rpc!(TasksInput => Empty, "job-exec.run-input");
 
 #[cfg(test)]
 mod tests {

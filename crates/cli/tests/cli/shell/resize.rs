@@ -17,6 +17,17 @@ fn added_tasks_run_inside_the_job() {
 }
 
 #[test]
+fn added_tasks_each_get_the_input_of_their_command() {
+    let script = r#"
+        id=$(submit -N2 sleep 300); seq 400000 >numbers
+        flux job exec $id cmp - numbers <numbers && echo whole
+        yes | flux job exec $id head -1 | xargs
+        echo kept | { flux job exec -n $id wc -c | xargs; cat; }
+        coproc flux job exec -r1 $id cat; echo turn >&${COPROC[1]}; head -1 <&${COPROC[0]}"#;
+    assert_eq!(cluster(2, script), "whole\ny y\n0 0\nkept\nturn");
+}
+
+#[test]
 fn added_tasks_end_with_their_command_or_with_the_job() {
     let script = r#"
         id=$(submit sh -c 'until test -e go; do sleep 0.05; done')
