@@ -77,6 +77,11 @@ impl LogReader {
         self.id
     }
 
+    /// Which of its eventlogs is read.
+    pub fn path(&self) -> &str {
+        &self.path
+    }
+
     /// Whether the whole log has been given. No message matches the reader then.
     pub fn has_ended(&self) -> bool {
         matches!(self.source, Source::Ended)

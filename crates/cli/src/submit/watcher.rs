@@ -6,6 +6,7 @@
 
 use std::collections::{BTreeMap, HashMap};
 use std::fmt::Display;
+use std::rc::Rc;
 use std::time::{Duration, Instant};
 
 use anyhow::Result;
@@ -42,7 +43,8 @@ pub struct Goal {
 
 enum Subject {
     Outcomes(BTreeMap<JobId, Sinks>),
-    Events(LogReader, Sinks, Fold),
+    /// With the name of the event that is waited for.
+    Events(LogReader, Sinks, Fold, Rc<str>),
     Output(LogReader, Sinks, Printer),
 }
 
@@ -109,6 +111,11 @@ impl Watcher {
         Watcher { goal, subjects: HashMap::new(), tally: Tally::default() }
     }
 
+    /// The event of the jobs that are added from now on.
+    pub fn event_mut(&mut self) -> &mut Option<String> {
+        &mut self.goal.event
+    }
+
     /// Starts to wait for more jobs.
     pub fn add(&mut self, flux: &mut Client, jobs: BTreeMap<JobId, Sinks>) -> Result<()> {
         for (&id, sinks) in jobs.iter().filter(|_| self.goal.output) {
@@ -117,7 +124,8 @@ impl Watcher {
             self.subjects.extend(log.tag().zip(Some(Subject::Output(log, sinks.clone(), printer))));
         }
         if jobs.is_empty() || self.goal.events || self.wanted() != (MAIN_LOG, LAST_EVENT) {
-            return self.follow_events(flux, jobs);
+            let (path, event) = self.wanted();
+            return self.follow_events(flux, jobs, path, event.into());
         }
         let stream = flux.send(&WaitOutcomes { ids: jobs.keys().copied().collect() })?;
         self.subjects.insert(stream.tag(), Subject::Outcomes(jobs));
@@ -149,7 +157,7 @@ impl Watcher {
         let Ok(jobs) = flux.fetch_jobs(Wanted::Filter(filter), false) else { return };
         let count = |subject: &Subject| match subject {
             Subject::Outcomes(ours) => jobs.iter().filter(|job| ours.contains_key(&job.id)).count(),
-            Subject::Events(_, _, fold) => matches!(fold.state, State::Run | State::Cleanup).into(),
+            Subject::Events(_, _, fold, _) => matches!(fold.state, State::Run | State::Cleanup).into(),
             Subject::Output(..) => 0,
         };
         self.tally.running = Some(self.subjects.values().map(count).sum::<usize>() as u64);
@@ -167,21 +175,23 @@ impl Watcher {
                     }
                     self.subjects.extend((!jobs.is_empty()).then_some((tag, Subject::Outcomes(jobs))));
                 }
-                Err(error) if error.errno == Errno::ENOSYS || error.is_end() => self.follow_events(flux, jobs)?,
+                Err(error) if error.errno == Errno::ENOSYS || error.is_end() => {
+                    self.follow_events(flux, jobs, MAIN_LOG, LAST_EVENT.into())?
+                }
                 Err(error) => return Err(error.into()),
             },
             Some(Subject::Output(mut log, sinks, mut printer)) => {
                 printer.print(&log.accept(flux, message)?, &sinks, console)?;
                 self.subjects.extend(log.tag().zip(Some(Subject::Output(log, sinks, printer))));
             }
-            Some(Subject::Events(mut log, sinks, mut fold)) => {
+            Some(Subject::Events(mut log, sinks, mut fold, event)) => {
                 let (id, lines) = (log.id(), log.accept(flux, message)?);
-                let arrived = self.read_events(id, &lines, &mut fold, &sinks, console)?;
+                let arrived = self.read_events(&log, &lines, &event, &mut fold, &sinks, console)?;
                 if arrived || log.has_ended() {
                     log.close(flux)?;
-                    self.conclude(id, arrived, &fold.outcome, &sinks, console)?;
+                    self.conclude(id, &event, arrived, &fold.outcome, &sinks, console)?;
                 } else {
-                    self.subjects.extend(log.tag().zip(Some(Subject::Events(log, sinks, fold))));
+                    self.subjects.extend(log.tag().zip(Some(Subject::Events(log, sinks, fold, event))));
                 }
             }
             None => {}
@@ -195,10 +205,16 @@ impl Watcher {
         event.strip_prefix("exec.").map_or((MAIN_LOG, event), |event| (EXEC_LOG, event))
     }
 
-    fn follow_events(&mut self, flux: &mut Client, jobs: BTreeMap<JobId, Sinks>) -> Result<()> {
+    fn follow_events(
+        &mut self,
+        flux: &mut Client,
+        jobs: BTreeMap<JobId, Sinks>,
+        path: &'static str,
+        event: Rc<str>,
+    ) -> Result<()> {
         for (id, sinks) in jobs {
-            let log = flux.follow_log(id, self.wanted().0)?;
-            self.subjects.extend(log.tag().zip(Some(Subject::Events(log, sinks, Fold::default()))));
+            let log = flux.follow_log(id, path)?;
+            self.subjects.extend(log.tag().zip(Some(Subject::Events(log, sinks, Fold::default(), event.clone()))));
         }
         Ok(())
     }
@@ -206,20 +222,21 @@ impl Watcher {
     /// Reads up to the event that is waited for, and tells whether it was there.
     fn read_events(
         &self,
-        id: JobId,
+        log: &LogReader,
         lines: &[u8],
+        wanted: &str,
         fold: &mut Fold,
         sinks: &Sinks,
         console: &mut Console,
     ) -> Result<bool> {
-        let (path, wanted) = self.wanted();
+        let id = log.id();
         for line in eventlog::lines(lines) {
             let RawEntry { name, context, .. } = RawEntry::parse(line)?;
             if self.goal.events {
                 let context = context.map(|context| format!(" {context}")).unwrap_or_default();
                 console.say(&sinks.err, format_args!("{id}: {name}{context}"))?;
             }
-            if path == MAIN_LOG {
+            if log.path() == MAIN_LOG {
                 fold.apply(&JobEvent::parse(line)?);
             }
             if name == wanted {
@@ -232,6 +249,7 @@ impl Watcher {
     fn conclude(
         &mut self,
         id: JobId,
+        event: &str,
         arrived: bool,
         outcome: &Outcome,
         sinks: &Sinks,
@@ -245,7 +263,7 @@ impl Watcher {
             Ok(())
         } else {
             let why = if is_known && !outcome.is_success() { format!(": {outcome}") } else { String::new() };
-            let message = format!("{id}: the job ended with no {} event{why}", self.wanted().1);
+            let message = format!("{id}: the job ended with no {event} event{why}");
             self.tally.fail(outcome.exit_code(), message, &sinks.err, console)
         }
     }

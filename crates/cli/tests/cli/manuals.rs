@@ -137,6 +137,20 @@ fn submission_reads_escaped_text_and_refuses_ranks_for_input() {
 }
 
 #[test]
+fn each_job_of_a_sweep_may_have_its_own_resources_and_event() {
+    let output = inside(
+        r#"
+        flux run --dry-run -n3 -c2 true >whole; echo '[{"type": "slot", "count": 5, "label": "a", "with": [{"type": "core", "count": 1}]}]' >list
+        for file in whole list; do flux run --dry-run --resources-json=$file true | grep -o '"count":[2-9]' | sort | xargs; done
+        echo '[{"type": "slot"}]' >bad; fails flux run --resources-json=bad true; fails flux run --resources-json=list -c2 true
+        flux bulksubmit -v --wait-event={} --log-stderr={}.log --quiet true ::: start exec.shell.init clean
+        tail -qn1 start.log exec.shell.init.log clean.log | cut -d' ' -f2"#,
+    );
+    let parts = ["count:2 count:3\ncount:5\n", "--resources-json: missing field", "cannot be used with"];
+    assert_mentions(&output, &[&parts[..], &["\nstart\nshell.init\nclean"]].concat());
+}
+
+#[test]
 fn status_reports_the_most_severe_exception_though_the_job_went_on() {
     let output = inside(
         r#"

@@ -18,10 +18,10 @@ pub struct InstanceOptions {
     #[arg(short, long, value_name = "N")]
     nslots: Option<Template>,
     /// Cores in each slot [default: 1]
-    #[arg(short, long, value_name = "N", conflicts_with = "resources_shape")]
+    #[arg(short, long, value_name = "N", conflicts_with = "tree")]
     cores_per_slot: Option<Template>,
     /// GPUs in each slot
-    #[arg(short, long, value_name = "N", conflicts_with = "resources_shape")]
+    #[arg(short, long, value_name = "N", conflicts_with = "tree")]
     gpus_per_slot: Option<Template>,
     #[command(flatten)]
     common: NodeOptions,

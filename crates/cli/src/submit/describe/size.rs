@@ -4,11 +4,12 @@
 use anyhow::{Context, Result, anyhow, bail, ensure};
 use ferroflux_format::size;
 use ferroflux_jobspec::shell_options::TaskmapScheme;
-use ferroflux_jobspec::{ByteString, Jobspec, Slots, TaskCount, shape};
+use ferroflux_jobspec::{ByteString, Jobspec, Resource, Slots, TaskCount, shape};
+use serde::Deserialize;
 use serde_json::json;
 
 use super::setting::set;
-use super::{Fill, Template};
+use super::{Fill, Template, path_of, read_file};
 
 /// The options of size that jobs of tasks and instances have in common.
 #[derive(clap::Args)]
@@ -27,9 +28,14 @@ pub struct NodeOptions {
     #[arg(long, value_name = "SIZE", requires = "nodes", conflicts_with = "mem")]
     mem_per_node: Option<Template>,
     /// Any other resources (RFC 46), such as 'slot=4/socket/[core=2;memory=4{unit:GB}]'
-    #[arg(long, value_name = "SHAPE", conflicts_with_all = ["nodes", "exclusive", "mem", "mem_per_node"])]
+    #[arg(long, value_name = "SHAPE", group = "tree", conflicts_with_all = PER_NODE)]
     resources_shape: Option<Template>,
+    /// The same from a file that holds a jobspec, or its list of resources
+    #[arg(long, value_name = "FILE", group = "tree", conflicts_with_all = PER_NODE)]
+    resources_json: Option<Template>,
 }
+
+const PER_NODE: [&str; 4] = ["nodes", "exclusive", "mem", "mem_per_node"];
 
 /// The number and size of slots, as far as the options give them.
 pub struct SlotCounts {
@@ -51,10 +57,15 @@ fn memory(text: &str) -> Result<u64> {
     Some(size::parse(text)?).filter(|&bytes| bytes > 0).context("expected more than 0")
 }
 
+fn read_resources(path: &str) -> Result<Vec<Resource>> {
+    let document = Jobspec::parse_document(&read_file(&path_of(path))?)?;
+    Ok(Vec::deserialize(document.get("resources").unwrap_or(&document))?)
+}
+
 impl NodeOptions {
     /// Whether these options alone give the job a size.
     pub fn has_size(&self) -> bool {
-        self.nodes.is_some() || self.resources_shape.is_some()
+        self.nodes.is_some() || self.resources_shape.is_some() || self.resources_json.is_some()
     }
 
     /// A jobspec with resources and tasks. `counts` is given the number of nodes.
@@ -66,14 +77,13 @@ impl NodeOptions {
     ) -> Result<Jobspec> {
         let nodes = count(fill, "-N", &self.nodes, 1)?;
         let SlotCounts { slots, cores, gpus } = counts(nodes)?;
-        if let Some(resources) =
-            fill.optional("--resources-shape", &self.resources_shape, |text| Ok(shape::parse(text)?))?
-        {
+        let shaped = fill.optional("--resources-shape", &self.resources_shape, |text| Ok(shape::parse(text)?))?;
+        if let Some(resources) = shaped.or(fill.optional("--resources-json", &self.resources_json, read_resources)?) {
             let mut jobspec = Jobspec::from_resources(&command, resources);
             match (&mut jobspec.tasks[..], slots) {
-                ([], _) => bail!("--resources-shape: tasks need a slot to run in, as in slot=2/node"),
+                ([], _) => bail!("tasks need a slot to run in, as in slot=2/node"),
                 ([task], Some(total)) => task.count = TaskCount::Total(total),
-                (_, Some(_)) => bail!("-n cannot be shared among the several slots of --resources-shape"),
+                (_, Some(_)) => bail!("-n cannot be shared among slots of several kinds"),
                 (_, None) => {}
             }
             return Ok(jobspec);
@@ -94,7 +104,7 @@ impl NodeOptions {
     }
 }
 
-const PER_TASK: [&str; 5] = ["ntasks", "cores_per_task", "gpus_per_task", "mem", "resources_shape"];
+const PER_TASK: [&str; 5] = ["ntasks", "cores_per_task", "gpus_per_task", "mem", "tree"];
 
 /// The size of a job that runs a command, by task or by resource.
 #[derive(clap::Args)]
@@ -104,10 +114,10 @@ pub struct TaskOptions {
     #[arg(short, long, value_name = "N")]
     ntasks: Option<Template>,
     /// Cores for each task [default: 1]
-    #[arg(short, long, value_name = "N", conflicts_with = "resources_shape")]
+    #[arg(short, long, value_name = "N", conflicts_with = "tree")]
     cores_per_task: Option<Template>,
     /// GPUs for each task
-    #[arg(short, long, value_name = "N", conflicts_with = "resources_shape")]
+    #[arg(short, long, value_name = "N", conflicts_with = "tree")]
     gpus_per_task: Option<Template>,
     #[command(flatten)]
     common: NodeOptions,

@@ -68,7 +68,7 @@ struct ManyOptions {
     wait: bool,
     /// Wait until each job has this event, such as start or exec.shell.init
     #[arg(long, value_name = "NAME")]
-    wait_event: Option<String>,
+    wait_event: Option<Template>,
     /// Wait, and show the jobs' output
     #[arg(long)]
     watch: bool,
@@ -129,7 +129,9 @@ impl Sweep {
         let mut sender = Sender::new(flux, console, settings, goal);
         let sent = rows.into_iter().try_for_each(|row| {
             self.each_copy(&mut builder, command, row.as_ref(), |Member { job, row, copy, .. }| {
-                let sinks = self.sinks(&Fill::new(row, copy), sender.console())?;
+                let fill = Fill::new(row, copy);
+                let sinks = self.sinks(&fill, sender.console())?;
+                sender.wait_for(fill.parse("--wait-event", &self.many.wait_event)?)?;
                 sender.push(job, copy, sinks).map(ControlFlow::Continue)
             })
         });
@@ -139,8 +141,7 @@ impl Sweep {
 
     fn goal(&self) -> Option<Goal> {
         let ManyOptions { wait, ref wait_event, watch, .. } = self.many;
-        let goal =
-            Goal { event: wait_event.clone(), output: watch, label: self.job.label_io, events: self.job.verbose > 0 };
+        let goal = Goal { event: None, output: watch, label: self.job.label_io, events: self.job.verbose > 0 };
         (wait || watch || wait_event.is_some()).then_some(goal)
     }
 
@@ -156,6 +157,7 @@ impl Sweep {
             total += self.copies(row.as_ref())?.map_or(1, |copies| copies.len() as u64);
             ensure!(total <= MAX_JOBS, "that is more than {MAX_JOBS} jobs, the most for one command");
             self.each_copy(builder, command, row.as_ref(), |member| {
+                Fill::new(member.row, member.copy).parse::<String>("--wait-event", &self.many.wait_event)?;
                 Ok(if member.job.is_some() { ControlFlow::Continue(()) } else { ControlFlow::Break(()) })
             })?;
         }

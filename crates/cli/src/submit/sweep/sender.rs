@@ -104,6 +104,15 @@ impl Sender {
         &mut self.console
     }
 
+    /// Names the event that the jobs from now on are waited for.
+    pub fn wait_for(&mut self, event: Option<String>) -> Result<()> {
+        if *self.watcher.event_mut() != event {
+            self.drain()?;
+            *self.watcher.event_mut() = event;
+        }
+        Ok(())
+    }
+
     /// Adds a job, or with `None` another copy of the last.
     pub fn push(&mut self, job: Option<Job>, copy: Option<u32>, sinks: Sinks) -> Result<()> {
         if job

@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use ferroflux_client::Client;
 use ferroflux_format::{JobId, Rank};
-use ferroflux_wire::proto::exec::{Stdin, shell_service};
+use ferroflux_wire::proto::exec::{Stdin, TasksInput, shell_service};
 use ferroflux_wire::proto::kvs::{Apply, Key, Op, ReadMany, Values};
 use ferroflux_wire::proto::module::ListTopics;
 use ferroflux_wire::proto::shell::guest_namespace;
@@ -62,6 +62,7 @@ fn about(id: JobId, topic: &str) -> Payload {
     });
     match topic {
         "job-exec.stdin" => return Payload::of(Stdin { id, ranks: None, data: "x".into(), eof: true }),
+        "job-exec.run-input" => return Payload::of(TasksInput { id, step: 1, data: "x".into() }),
         "kvs.apply" => return Payload::of(Apply { ops: vec![Op::put(key, "x")] }),
         "kvs.read-many" => return Payload::of(ReadMany { keys: vec![key] }),
         "kvs.read" | "kvs.list" | "kvs.stat" => fields["key"] = json!(key),
