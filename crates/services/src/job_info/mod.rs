@@ -1,8 +1,8 @@
 // SPDX-License-Identifier: MPL-2.0
 //! The `job-info` service (RFC 41): lets a job's user read its keys and follow its eventlogs.
 //!
-//! It holds nothing but open requests. All that it answers comes from the KVS, so a job that nobody reads costs it
-//! nothing, and a reader that stalls costs one offset.
+//! It holds open requests, and its place in a few long eventlogs. All that it answers comes from the KVS, so a job that
+//! nobody reads costs it nothing, and a reader that stalls costs one offset.
 
 mod events;
 mod lookup;

@@ -19,6 +19,9 @@ use super::{Cx, JobInfoService};
 
 /// How much of an eventlog is read at a time.
 pub const PORTION_BYTES: u64 = 1 << 20;
+/// Of so many eventlogs that are longer than this, it is remembered what they said, and only what is new is read.
+const REMEMBERED_RECORDS: usize = 256;
+const LONG_EVENTLOG: u64 = 4 << 10;
 
 /// Names a reader. Unlike a matchtag it is never used again, so a late answer can't reach the wrong reader.
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
@@ -91,6 +94,7 @@ pub struct Readers {
     by_ticket: FxHashMap<Ticket, Reader>,
     by_call: BTreeMap<CallKey, Ticket>,
     issued: u64,
+    long_records: FxHashMap<JobId, Record>,
 }
 
 impl Readers {
@@ -137,23 +141,33 @@ impl Readers {
     /// Begins a round of the loop.
     pub fn look(&mut self, ticket: Ticket, cx: &mut Cx) {
         if let Some(reader) = self.by_ticket.get(&ticket) {
-            cx.on_behalf_of(reader.cred).call(Record::request(reader.id), move |service, answer, cx| {
-                service.readers.read_key(ticket, answer, cx)
+            let known = self.long_records.get(&reader.id).cloned().unwrap_or_else(|| Record::unread(reader.id));
+            cx.on_behalf_of(reader.cred).call(known.request_more(), move |service, answer, cx| {
+                service.readers.read_key(ticket, known, answer, cx)
             });
         }
     }
 
-    fn read_key(&mut self, ticket: Ticket, eventlog: Result<Data, Error>, cx: &mut Cx) {
+    fn read_key(&mut self, ticket: Ticket, known: Record, eventlog: Result<Data, Error>, cx: &mut Cx) {
         let Some(reader) = self.by_ticket.get(&ticket) else { return };
-        let record = match Record::admit(reader.id, reader.cred, eventlog) {
+        if eventlog.as_ref().is_ok_and(|eventlog| eventlog.size < known.size) {
+            self.long_records.remove(&reader.id);
+            return self.look(ticket, cx);
+        }
+        let record = match known.extended(reader.cred, eventlog) {
             Ok(record) => record,
             Err(error) => return self.end(ticket, error, cx),
         };
+        if record.size > LONG_EVENTLOG && record.eventlog.ends_with(b"\n") {
+            if self.long_records.len() == REMEMBERED_RECORDS {
+                self.long_records.clear();
+            }
+            self.long_records.insert(record.id, record.digest());
+        }
         let (offset, limit) = reader.follower.wanted();
-        if reader.key == MAIN_LOG {
-            let size = record.eventlog.len() as u64;
-            let bytes =
-                record.eventlog.slice(offset.min(size) as usize..offset.saturating_add(limit).min(size) as usize);
+        let (size, held) = (record.size, record.eventlog.len() as u64);
+        if let Some(from) = offset.checked_sub(size - held).filter(|_| reader.key == MAIN_LOG) {
+            let bytes = record.eventlog.slice(from.min(held) as usize..from.saturating_add(limit).min(held) as usize);
             return self.show(ticket, &record, Ok(Data { bytes, size }), cx);
         }
         let read = Read::range(reader.id.kvs_key(&reader.key), offset, limit);
@@ -185,7 +199,7 @@ impl Readers {
             Ok(Next::Done) => return drop(self.remove(ticket, cx)),
             Err(error) => return self.end(ticket, error, cx),
         };
-        reader.wait(0, reader.id.kvs_key(MAIN_LOG), record.eventlog.len() as u64, ticket, cx);
+        reader.wait(0, reader.id.kvs_key(MAIN_LOG), record.size, ticket, cx);
         if let Some(past) = past {
             reader.wait(1, reader.id.kvs_key(&reader.key), past, ticket, cx);
         }

@@ -10,9 +10,13 @@ use ferroflux_wire::proto::kvs::{Data, Read};
 use ferroflux_wire::{Cred, Errno, Error, Json};
 
 /// A job's main eventlog, read for a caller who may see it.
+#[derive(Clone)]
 pub struct Record {
     pub id: JobId,
+    /// The end of the eventlog, as much as was read last.
     pub eventlog: Bytes,
+    /// The size of all of it.
+    pub size: u64,
     pub fold: Fold,
     updates: Vec<Event>,
 }
@@ -25,8 +29,24 @@ impl Record {
 
     /// Fails unless the job exists and `cred` may read it.
     pub fn admit(id: JobId, cred: Cred, answer: Result<Data, Error>) -> Result<Self, Error> {
-        let eventlog = answer.map_err(|error| if is_absence(&error) { no_such_job(id) } else { error })?.bytes;
-        let (mut fold, mut updates) = (Fold::default(), Vec::new());
+        Record::unread(id).extended(cred, answer)
+    }
+
+    /// A record of which nothing has been read.
+    pub fn unread(id: JobId) -> Self {
+        Record { id, eventlog: Bytes::new(), size: 0, fold: Fold::default(), updates: Vec::new() }
+    }
+
+    /// The request whose answer [`Record::extended`] takes.
+    pub fn request_more(&self) -> Read {
+        Read::range(self.id.kvs_key(MAIN_LOG), self.size, u64::MAX)
+    }
+
+    /// The record with the events that have been added since. It fails as [`Record::admit`] does.
+    pub fn extended(self, cred: Cred, answer: Result<Data, Error>) -> Result<Self, Error> {
+        let Record { id, mut fold, mut updates, .. } = self;
+        let Data { bytes: eventlog, size } =
+            answer.map_err(|error| if is_absence(&error) { no_such_job(id) } else { error })?;
         // A damaged line is passed over, so that the log can still be read to find it.
         for event in parse_eventlog(&eventlog).flatten() {
             fold.apply(&event);
@@ -37,7 +57,12 @@ impl Record {
         if !cred.acts_for(fold.userid) {
             return Err(Error::denied(format_args!("job {id} belongs to another user")));
         }
-        Ok(Record { id, eventlog, fold, updates })
+        Ok(Record { id, eventlog, size, fold, updates })
+    }
+
+    /// The record without any bytes of the eventlog.
+    pub fn digest(&self) -> Self {
+        Record { eventlog: Bytes::new(), ..self.clone() }
     }
 
     /// Whether `key` will change no more. The guest namespace is frozen before the final release (RFC 16).

@@ -103,3 +103,14 @@ fn a_follower_is_told_when_its_log_is_removed() {
     );
     assert_mentions(&printed, &["guest.steps", "was removed"]);
 }
+
+#[test]
+fn a_long_eventlog_is_followed_whole_from_wherever_others_have_come() {
+    let script = r#"id=$(flux submit --urgency=hold echo out)
+        for n in 1 2 3 4; do
+            flux job memo $id k$n=$(printf %03000d 0); flux job eventlog --follow $id >seen$n & eventually "grep k$n seen$n"
+        done
+        flux job urgency $id default >/dev/null; flux job attach $id; wait
+        for n in 1 2 3 4; do flux job eventlog $id | cmp - seen$n; done; flux job eventlog --follow $id | cmp - seen1"#;
+    assert_eq!(inside(script), "out");
+}
