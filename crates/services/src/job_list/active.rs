@@ -98,7 +98,7 @@ impl ActiveJobs {
     }
 
     /// In order, the jobs that `constraint` can't rule out at a glance.
-    pub fn candidates(&self, constraint: &JobConstraint) -> Vec<JobId> {
+    pub fn candidates(&self, constraint: &JobConstraint) -> impl Iterator<Item = JobId> {
         let wants = |group: fn(State) -> bool| {
             State::ALL.into_iter().any(|state| group(state) && constraint.may_match(state, None))
         };
@@ -106,6 +106,6 @@ impl ActiveJobs {
         let running = wants(State::is_running).then(|| self.order.range(Place::FIRST_RUNNING..));
         let user = constraint.sole_user();
         let jobs = pending.into_iter().chain(running).flatten();
-        jobs.filter(|&(_, &owner)| user.is_none_or(|user| user == owner)).map(|(place, _)| place.id()).collect()
+        jobs.filter(move |&(_, &owner)| user.is_none_or(|user| user == owner)).map(|(place, _)| place.id())
     }
 }

@@ -143,10 +143,7 @@ impl Listing {
     fn step(mut self, list: &mut JobList, cx: &mut Cx) {
         match mem::replace(&mut self.stage, Stage::Over) {
             Stage::Named(ids, done) => self.read_named(ids, done, list, cx),
-            Stage::Fresh => {
-                let ids = list.active.candidates(&self.constraint).into_iter();
-                self.read_active(ids, list, cx);
-            }
+            Stage::Fresh => self.begin_active(list, cx),
             Stage::Active(ids) => self.read_active(ids, list, cx),
             Stage::Inactive(before) => self.read_inactive(before, list, cx),
             Stage::Over => self.close(Ok(()), list, cx),
@@ -169,9 +166,26 @@ impl Listing {
         });
     }
 
-    fn read_active(mut self, mut ids: vec::IntoIter<JobId>, list: &mut JobList, cx: &mut Cx) {
-        let infos = ids.by_ref().take(PAGE_JOBS).filter_map(|id| Some(list.active.get(id)?.info(id)));
-        let jobs: Vec<_> = infos.filter(|job| self.constraint.matches(job)).take(self.room).collect();
+    /// Most listings are full with their first page, and need not note the ids of a million jobs behind it.
+    fn begin_active(self, list: &mut JobList, cx: &mut Cx) {
+        let mut ids = list.active.candidates(&self.constraint);
+        let jobs = self.matching(&mut ids, list);
+        let rest: Vec<_> = ids.take(if jobs.len() < self.room { usize::MAX } else { 0 }).collect();
+        self.send_active(jobs, rest.into_iter(), list, cx);
+    }
+
+    /// The jobs to send among the next page of `ids`.
+    fn matching(&self, ids: impl Iterator<Item = JobId>, list: &JobList) -> Vec<JobInfo> {
+        let infos = ids.take(PAGE_JOBS).filter_map(|id| Some(list.active.get(id)?.info(id)));
+        infos.filter(|job| self.constraint.matches(job)).take(self.room).collect()
+    }
+
+    fn read_active(self, mut ids: vec::IntoIter<JobId>, list: &mut JobList, cx: &mut Cx) {
+        let jobs = self.matching(&mut ids, list);
+        self.send_active(jobs, ids, list, cx);
+    }
+
+    fn send_active(mut self, jobs: Vec<JobInfo>, ids: vec::IntoIter<JobId>, list: &mut JobList, cx: &mut Cx) {
         let reaches_archive = self.results() != ResultSet::default();
         if reaches_archive {
             self.sent.extend(jobs.iter().map(|job| job.id));

@@ -20,13 +20,14 @@ const SCHEMA_VERSION: u32 = 1;
 /// The file's `user_version`.
 const VERSION: u32 = SCHEMA_VERSION << 16 | JobInfo::RECORD_VERSION;
 
+/// The index by user also answers a survey, which then reads no record.
 const SCHEMA: &str = "
     CREATE TABLE jobs (
         ended INTEGER NOT NULL, id INTEGER NOT NULL, userid INTEGER NOT NULL, result INTEGER NOT NULL, queue TEXT,
         record BLOB NOT NULL, PRIMARY KEY (ended, id)
     ) WITHOUT ROWID;
     CREATE UNIQUE INDEX jobs_by_id ON jobs (id);
-    CREATE INDEX jobs_by_user ON jobs (userid, ended, id, result);";
+    CREATE INDEX jobs_by_user ON jobs (userid, ended, id, result, queue);";
 
 const LATEST: &str = "SELECT record FROM jobs
     WHERE (ended, id) < (?1, ?2) AND ended > ?3 AND result & ?4 AND ?6 IS NULL ORDER BY ended DESC, id DESC LIMIT ?5";
