@@ -13,8 +13,9 @@ use rusqlite::{Connection, ErrorCode, OptionalExtension};
 use rustc_hash::FxHashMap;
 
 use crate::disk::Disk;
-use crate::log;
+use crate::edit::Edit;
 use crate::tree::{Encoder, Value, Verbatim};
+use crate::{log, path};
 
 const SETUP: &str = "
     PRAGMA locking_mode = EXCLUSIVE;
@@ -67,12 +68,27 @@ pub(crate) struct Catalog {
     pub blobs: FxHashMap<Blobref, Value>,
     /// The digests since the last checkpoint. The blob of each, and all that it refers to, is in the store.
     pub digests: FxHashMap<Subject, Blobref>,
+    /// About how many keys have been removed since the garbage was measured. It is the database's `user_version`.
+    pub removals: i32,
 }
 
 impl Catalog {
     /// One whose database is not open, and counts as empty.
     pub fn new(disk: Arc<dyn Disk>, name: String) -> Catalog {
-        Catalog { disk, name, connection: None, blobs: FxHashMap::default(), digests: FxHashMap::default() }
+        Catalog {
+            disk,
+            name,
+            connection: None,
+            blobs: FxHashMap::default(),
+            digests: FxHashMap::default(),
+            removals: 0,
+        }
+    }
+
+    pub fn count_removal(&mut self, edit: &Edit) {
+        if matches!(edit, Edit::Unlink(key) | Edit::Prune(key) if path::may_hold_much(key)) {
+            self.removals = self.removals.saturating_add(1);
+        }
     }
 
     /// Opens the database, and reads its checkpoint.
@@ -83,6 +99,9 @@ impl Catalog {
                 row.get::<_, u32>(2)?,
             ))
         };
+        let removals =
+            self.connect().and_then(|connection| connection.pragma_query_value(None, "user_version", |row| row.get(0)));
+        self.removals = removals.map_err(|error| self.error(error))?;
         let query = "SELECT position, namespaces, checksum FROM checkpoint";
         let row = self.connect().and_then(|connection| connection.query_row(query, [], read).optional());
         match row.map_err(|error| self.error(error))? {
@@ -98,7 +117,8 @@ impl Catalog {
         let blobs = self.blobs.iter().map(blob).collect::<Result<_, Error>>()?;
         let digests = self.digests.iter().map(|(subject, blobref)| (subject.to_bytes(), blobref.digest().to_vec()));
         let tables = [("blob", blobs), ("hashed", digests.collect())];
-        let saved = self.connect().and_then(|connection| write(connection, checkpoint, tables));
+        let removals = self.removals;
+        let saved = self.connect().and_then(|connection| write(connection, checkpoint, removals, tables));
         saved.map_err(|error| self.error(error))?;
         (self.blobs, self.digests) = Default::default();
         Ok(())
@@ -167,7 +187,12 @@ pub(crate) fn encode_parts(value: &Value) -> Result<Vec<u8>, Error> {
 
 type Rows = Vec<(Vec<u8>, Vec<u8>)>;
 
-fn write(connection: &mut Connection, checkpoint: &Checkpoint, tables: [(&str, Rows); 2]) -> rusqlite::Result<()> {
+fn write(
+    connection: &mut Connection,
+    checkpoint: &Checkpoint,
+    removals: i32,
+    tables: [(&str, Rows); 2],
+) -> rusqlite::Result<()> {
     let transaction = connection.transaction()?;
     for (table, mut rows) in tables {
         rows.sort_unstable();
@@ -176,5 +201,6 @@ fn write(connection: &mut Connection, checkpoint: &Checkpoint, tables: [(&str, R
     }
     let row = (checkpoint.position.cast_signed(), &checkpoint.namespaces, checkpoint.checksum());
     transaction.execute("REPLACE INTO checkpoint VALUES (0, ?, ?, ?)", row)?;
+    transaction.pragma_update(None, "user_version", removals)?;
     transaction.commit()
 }

@@ -2,20 +2,25 @@
 //! Finds what is damaged in a store, and makes a sound one of the rest.
 
 use std::collections::BTreeSet;
+use std::mem;
 use std::sync::Arc;
 
 use ferroflux_wire::proto::kvs::{CheckReport, Key, PRIMARY};
 use ferroflux_wire::{Errno, Error};
+use rustc_hash::FxHashMap;
 
 use crate::disk::Disk;
 use crate::draft::Draft;
 use crate::edit::Edit;
 use crate::log::{self, Scan, Scanned};
-use crate::tree::{Directory, Entry, Nodes};
+use crate::open::Verify;
+use crate::tree::{Content, Directory, Entry, Link, NodeId, Nodes, Part, Value};
 use crate::view::View;
 use crate::{OWNER, Options, Writer, path};
 
 const LOST_AND_FOUND: &str = "lost+found";
+/// What took more reads than this is remembered, so that its copies are not read again.
+const REMEMBERED_READS: u64 = 64;
 
 /// The check of a store that is in use.
 pub struct LiveCheck {
@@ -74,7 +79,7 @@ impl Salvage {
             report.damage.push(log::describe(&error));
             Ok(())
         };
-        let writer = Writer::load(disk, Options::default(), &mut note)?;
+        let writer = Writer::load(disk, Options::default(), Verify::All, &mut note)?;
         writer.catalog.check().or_else(note)?;
         Ok(Salvage { writer, report })
     }
@@ -131,27 +136,84 @@ fn set_aside(view: &mut View, job: String) -> Result<(), Error> {
 
 /// Gives the keys that were dropped, or are directories that have lost entries.
 fn drop_unreadable(view: &mut View, report: &mut CheckReport) -> Vec<Key> {
-    let mut lost = Vec::new();
+    let (lost, buffer, directories, values) = Default::default();
+    let mut walk = Walk { nodes: &view.reader.0, namespace: "", report, lost, buffer, reads: 0, directories, values };
     for (name, namespace) in &mut view.namespaces {
-        let mut walk = Walk { nodes: &view.reader.0, namespace: name, report, lost: &mut lost, buffer: Vec::new() };
+        walk.namespace = name;
         if let Some(root) = walk.directory(&namespace.root, "") {
             namespace.root = root;
         }
     }
-    lost
+    walk.lost
 }
 
 struct Walk<'a> {
     nodes: &'a Nodes,
     namespace: &'a str,
     report: &'a mut CheckReport,
-    lost: &'a mut Vec<Key>,
+    lost: Vec<Key>,
     buffer: Vec<u8>,
+    /// How many entries and pieces of values it has read.
+    reads: u64,
+    directories: FxHashMap<NodeId, Checked>,
+    /// The long values that are sound, by their parts. Each is held so that those keep their ids.
+    values: FxHashMap<Vec<NodeId>, Value>,
+}
+
+/// What was found in a directory.
+#[derive(Clone)]
+struct Checked {
+    /// It is held so that it keeps its id.
+    _directory: Directory,
+    keys: u64,
+    bytes: u64,
+    rest: Option<Directory>,
 }
 
 impl Walk<'_> {
-    /// Gives what is left of a directory, if any of it is lost.
-    fn directory(&mut self, directory: &Directory, parent: &str) -> Option<Directory> {
+    /// Gives what is left of a directory, if any of it is lost. Copies share their nodes, and a few of them can make
+    /// more keys than could ever be walked.
+    fn directory(&mut self, directory: &Directory, path: &str) -> Option<Directory> {
+        let id = directory.link.as_ref().map(Link::id)?;
+        let (keys, bytes) = (mem::take(&mut self.report.keys), mem::take(&mut self.report.bytes));
+        let checked = if let Some(checked) = self.directories.get(&id).cloned() {
+            if checked.rest.is_some() {
+                self.note(path, &Error::new(Errno::EIO, "it is a copy of a damaged directory"));
+            }
+            checked
+        } else {
+            let (reads, rest) = (self.reads, self.entries(directory, path));
+            let checked =
+                Checked { _directory: directory.clone(), keys: self.report.keys, bytes: self.report.bytes, rest };
+            self.directories.extend((self.reads - reads > REMEMBERED_READS).then(|| (id, checked.clone())));
+            checked
+        };
+        (self.report.keys, self.report.bytes) =
+            (keys.saturating_add(checked.keys), bytes.saturating_add(checked.bytes));
+        checked.rest
+    }
+
+    fn value(&mut self, value: &Value) -> Result<(), Error> {
+        let id = |part: &Part| match part {
+            Part::Run { link, .. } => Some(link.id()),
+            Part::Bytes { content: Content::Stored(extent), .. } => Some(NodeId::Stored(extent.address)),
+            Part::Bytes { content: Content::Inline(_), .. } => None,
+        };
+        let (parts, reads) = (value.0.iter().filter_map(id).collect(), self.reads);
+        if self.values.contains_key(&parts) {
+            return Ok(());
+        }
+        for piece in value.pieces(0, self.nodes) {
+            self.reads += 1;
+            self.buffer.clear();
+            piece?.content.read(self.nodes, &mut self.buffer)?;
+        }
+        self.values.extend((self.reads - reads > REMEMBERED_READS).then(|| (parts, value.clone())));
+        Ok(())
+    }
+
+    fn entries(&mut self, directory: &Directory, parent: &str) -> Option<Directory> {
+        self.reads += directory.length as u64;
         let (mut entries, lost) = directory.readable_entries(self.nodes);
         let reported = self.report.damage.len();
         if let Some(error) = lost {
@@ -172,19 +234,15 @@ impl Walk<'_> {
                 return true;
             }
             Entry::Value(value) => {
-                let read = value.pieces(0, self.nodes).try_for_each(|piece| {
-                    self.buffer.clear();
-                    piece?.content.read(self.nodes, &mut self.buffer)
-                });
-                if let Err(error) = read {
+                if let Err(error) = self.value(value) {
                     self.note(path, &error);
                     return false;
                 }
-                self.report.bytes += value.size();
+                self.report.bytes = self.report.bytes.saturating_add(value.size());
             }
             Entry::Symlink(_) => {}
         }
-        self.report.keys += 1;
+        self.report.keys = self.report.keys.saturating_add(1);
         true
     }
 

@@ -10,7 +10,7 @@ use rustc_hash::{FxHashMap, FxHashSet};
 
 use crate::Writer;
 use crate::catalog::Catalog;
-use crate::log::{Appender, Extent, Item, Log};
+use crate::log::{self, Appender, Extent, Item, Log};
 use crate::tree::{Encoder, Link, NodeId, Nodes, Placer, Stored};
 use crate::view::{Namespace, View};
 
@@ -19,6 +19,10 @@ const RECORD_SIZE: usize = if cfg!(test) { 1 << 12 } else { 1 << 22 };
 
 /// A collection is worth its time at a start if it frees this many bytes, and a quarter of the log.
 const WORTHWHILE_BYTES: u64 = 1 << 20;
+/// Measuring the garbage reads every directory. In a log longer than this, a start does so only if the keys that were
+/// removed could have held a quarter of it, at this many bytes each.
+const MEASURED_BYTES: u64 = 1 << 26;
+const REMOVAL_BYTES: u64 = 1 << 16;
 
 /// A garbage collection that is under way. There may be only one at a time.
 pub struct Collection {
@@ -51,14 +55,14 @@ impl Writer {
         self.warnings.extend(tidied.err().map(|error| error.context("cannot collect garbage")));
     }
 
-    /// Whether enough of the log is garbage for a collection to be worth its time. This reads every directory.
-    fn is_worth_collecting(&self) -> Result<bool, Error> {
-        if self.log_size() < WORTHWHILE_BYTES {
+    /// Whether enough of the log is garbage for a collection to be worth its time.
+    fn is_worth_collecting(&mut self) -> Result<bool, Error> {
+        let (size, removed) = (self.log_size(), u64::from(self.catalog.removals.unsigned_abs()) * REMOVAL_BYTES);
+        if size < WORTHWHILE_BYTES || (size > MEASURED_BYTES && removed < size / 4) {
             return Ok(false);
         }
-        let mut tally = Tally { nodes: self.head.nodes(), seen: FxHashSet::default(), bytes: 0 };
-        encode_all(&self.head, &mut tally)?;
-        Ok(self.log_size().saturating_sub(tally.bytes) >= WORTHWHILE_BYTES.max(self.log_size() / 4))
+        self.catalog.removals = 0;
+        Ok(size.saturating_sub(Tally::of(&self.head, &mut |_| {})?) >= WORTHWHILE_BYTES.max(size / 4))
     }
 
     /// Begins a collection. Give the result of [`Collection::copy`] to [`Writer::finish_collection`].
@@ -82,6 +86,8 @@ impl Writer {
     pub fn finish_collection(&mut self, copied: Result<Collection, Error>) -> Result<(), Error> {
         let switched = copied.and_then(|mut collection| self.switch(&mut collection.copier));
         let swept = self.settle_manifest().and_then(|()| Ok(self.appender.log.manifest.sweep(&*self.appender.disk)?));
+        self.reserve_due = 0;
+        self.tend_reserve();
         switched.and(swept)
     }
 
@@ -104,14 +110,14 @@ impl Writer {
     /// Makes sure that the manifest names this generation, since nothing written to another would be found again.
     pub(crate) fn settle_manifest(&mut self) -> Result<(), Error> {
         if self.manifest_in_doubt {
-            self.appender.log.manifest.write(&*self.appender.disk)?;
+            self.appender.log.manifest.write(&*self.appender.disk).map_err(log::unwritten)?;
             self.manifest_in_doubt = false;
         }
         Ok(())
     }
 }
 
-fn encode_all(view: &View, placer: &mut dyn Placer) -> Result<Vec<u8>, Error> {
+pub(crate) fn encode_all(view: &View, placer: &mut dyn Placer) -> Result<Vec<u8>, Error> {
     let mut out = Vec::new();
     for (name, namespace) in view.namespaces() {
         namespace.encode(name, &mut Encoder { placer, out: &mut out })?;
@@ -161,15 +167,27 @@ impl Placer for Copier {
 }
 
 /// Adds up what a [`Copier`] would copy.
-struct Tally<'a> {
+pub(crate) struct Tally<'a> {
     nodes: &'a Nodes,
     seen: FxHashSet<NodeId>,
+    visit: &'a mut dyn FnMut(Extent),
     bytes: u64,
+}
+
+impl Tally<'_> {
+    /// Gives the number of bytes that a view refers to, and shows `visit` those that are in the log.
+    pub fn of(view: &View, visit: &mut dyn FnMut(Extent)) -> Result<u64, Error> {
+        let mut tally = Tally { nodes: view.nodes(), seen: FxHashSet::default(), visit, bytes: 0 };
+        encode_all(view, &mut tally).map(|_| tally.bytes)
+    }
 }
 
 impl Placer for Tally<'_> {
     fn place_node(&mut self, link: &Link, scratch: &mut Vec<u8>) -> Result<Stored, Error> {
         if self.seen.insert(link.id()) {
+            if let Link::Stored(stored) = link {
+                (self.visit)(stored.extent);
+            }
             let (node, start) = (self.nodes.load(link)?, scratch.len());
             Encoder { placer: self, out: scratch }.node(&node)?;
             self.bytes += scratch.drain(start..).len() as u64;
@@ -180,6 +198,7 @@ impl Placer for Tally<'_> {
 
     fn place_data(&mut self, extent: Extent) -> Result<Extent, Error> {
         if self.seen.insert(NodeId::Stored(extent.address)) {
+            (self.visit)(extent);
             self.bytes += u64::from(extent.length);
         }
         Ok(extent)

@@ -11,9 +11,12 @@
 //! | `manifest.json` | The format version, the hash and the current generation |
 //! | `GENERATION-ADDRESS.log` | A segment of the log |
 //! | `GENERATION-catalog.sqlite` | The last checkpoint, and the index of blobs |
+//! | `reserve` | Nothing; it holds room back for a full disk |
+//! | `damaged` | Nothing; the next start is to verify the whole log |
 //! | `lock` | Nothing; whoever uses the store locks it |
 
 pub mod archive;
+mod audit;
 mod catalog;
 mod check;
 mod collect;
@@ -27,6 +30,7 @@ mod manifest;
 mod objects;
 mod open;
 mod path;
+mod room;
 mod stage;
 #[cfg(test)]
 mod tests;
@@ -34,6 +38,7 @@ mod tree;
 mod view;
 mod writer;
 
+pub use audit::Audit;
 pub use check::{DamagedJobs, LiveCheck, Salvage};
 pub use collect::Collection;
 pub use draft::{Commit, Touch};

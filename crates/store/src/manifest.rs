@@ -27,11 +27,18 @@ pub(crate) struct Manifest {
     pub id: Uuid,
     pub hash: HashAlgorithm,
     generation: u32,
+    /// The address of the first record. Before it the log has holes, and only what the tree refers to is sure to be there.
+    #[serde(default, skip_serializing_if = "is_zero")]
+    pub start: u64,
+}
+
+fn is_zero(number: &u64) -> bool {
+    *number == 0
 }
 
 impl Manifest {
     pub fn new(hash: HashAlgorithm) -> Manifest {
-        Manifest { format: FORMAT_VERSION, id: Uuid::new_v4(), hash, generation: 0 }
+        Manifest { format: FORMAT_VERSION, id: Uuid::new_v4(), hash, generation: 0, start: 0 }
     }
 
     pub fn read(disk: &dyn Disk) -> Result<Manifest, Error> {
@@ -63,11 +70,15 @@ impl Manifest {
 
     /// Whether garbage has ever been collected.
     pub fn is_collected(&self) -> bool {
-        self.generation > 0
+        self.generation > 0 || self.start > 0
     }
 
     pub fn next_generation(&self) -> Manifest {
-        Manifest { generation: self.generation.wrapping_add(1), ..*self }
+        Manifest { generation: self.generation.wrapping_add(1), start: 0, ..*self }
+    }
+
+    pub fn starting_at(&self, start: u64) -> Manifest {
+        Manifest { start, ..*self }
     }
 
     pub fn catalog_name(&self) -> String {

@@ -1,5 +1,5 @@
 // SPDX-License-Identifier: MPL-2.0
-//! Makes a store, or opens one: checks the whole log, and replays what is past the last checkpoint.
+//! Makes a store, or opens one: verifies the log or its latest part, and replays what is past the last checkpoint.
 //!
 //! Nothing is written until the store has been found sound.
 
@@ -19,7 +19,7 @@ use crate::log::{Appender, Item, Log, Scan, Scanned};
 use crate::manifest::{self, Manifest};
 use crate::tree::{Encoder, Value, Verbatim};
 use crate::view::{Namespace, View};
-use crate::{OWNER, Writer};
+use crate::{OWNER, Writer, audit};
 
 /// More than the first record takes, which is all that a store holds before it has a manifest.
 const UNBORN_SIZE: u64 = 40;
@@ -39,6 +39,13 @@ impl Default for Options {
     }
 }
 
+/// How much of the log is verified; see [`audit`].
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Verify {
+    All,
+    Latest,
+}
+
 /// Decides whether damage ends the opening of a store.
 pub(crate) type OnDamage<'a> = &'a mut dyn FnMut(Error) -> Result<(), Error>;
 
@@ -53,7 +60,8 @@ impl Writer {
         if files.iter().all(is_unborn) {
             return Writer::create(disk, options);
         }
-        let mut writer = Writer::load(disk, options, &mut Err)?;
+        let is_marked = files.iter().any(|(name, _)| name == audit::MARK);
+        let mut writer = Writer::load(disk, options, if is_marked { Verify::All } else { Verify::Latest }, &mut Err)?;
         if let Some(wanted) = options.hash.filter(|&wanted| wanted != writer.hash()) {
             let cause = format_args!(
                 "the store uses {}; to change to {wanted}, restore a dump of it into a new one",
@@ -63,6 +71,9 @@ impl Writer {
         }
         writer.appender.trim()?;
         writer.appender.log.manifest.sweep(&*writer.appender.disk)?;
+        if is_marked {
+            writer.appender.disk.remove(audit::MARK)?;
+        }
         Ok(writer)
     }
 
@@ -80,7 +91,12 @@ impl Writer {
     }
 
     /// Reads a store without changing it.
-    pub(crate) fn load(disk: Arc<dyn Disk>, options: Options, on_damage: OnDamage) -> Result<Writer, Error> {
+    pub(crate) fn load(
+        disk: Arc<dyn Disk>,
+        options: Options,
+        verify: Verify,
+        on_damage: OnDamage,
+    ) -> Result<Writer, Error> {
         let files = disk.list()?;
         if !files.iter().any(|(name, _)| name == manifest::NAME) {
             return Err(Error::new(Errno::EIO, format_args!("{} is missing", manifest::NAME)));
@@ -96,7 +112,14 @@ impl Writer {
         if let Some(checkpoint) = checkpoint {
             head.namespaces.extend(Namespace::unpack_all(&checkpoint.namespaces)?);
         }
-        let mut scan = Scan::new(&log, checkpointed)?;
+        let segments = log.spans()?;
+        let ends = std::iter::once(0).chain(segments.iter().map(|segment| segment.end));
+        // The scan finds the later gaps.
+        if let Some((end, _)) = ends.zip(&segments).find(|(end, next)| *end < next.start.min(manifest.start)) {
+            on_damage(log.damaged(end, "a part of the log is missing"))?;
+        }
+        let unverified = if verify == Verify::All { 0 } else { audit::first_verified(&segments, checkpointed) };
+        let mut scan = Scan::new(&log, checkpointed)?.skip_to(unverified);
         while let Some(scanned) = scan.next()? {
             match scanned {
                 Scanned::Record(address, _) if address < checkpointed => {}
@@ -112,7 +135,7 @@ impl Writer {
         let appender = Appender::new(disk, log.clone(), scan.position());
         // The first commit spills what was replayed.
         let edits_since_spill = usize::MAX / 2;
-        Ok(Writer { checkpointed, edits_since_spill, ..Writer::new(options, head, appender, catalog) })
+        Ok(Writer { checkpointed, unverified, edits_since_spill, ..Writer::new(options, head, appender, catalog) })
     }
 }
 
@@ -122,7 +145,7 @@ fn replay(body: &[u8], head: &mut View, catalog: &mut Catalog, on_damage: OnDama
         let replayed = match Item::unpack(&mut input) {
             Err(cause) => return on_damage(cause.into()),
             Ok((Item::Data, _)) => Ok(()),
-            Ok((Item::Transaction, edits)) => replay_transaction(edits, head),
+            Ok((Item::Transaction, edits)) => replay_transaction(edits, head, catalog),
             Ok((Item::Namespaces, all)) => {
                 Namespace::unpack_all(all).map(|all| head.namespaces.extend(all)).map_err(Error::from)
             }
@@ -133,12 +156,11 @@ fn replay(body: &[u8], head: &mut View, catalog: &mut Catalog, on_damage: OnDama
     Ok(())
 }
 
-fn replay_transaction(edits: &[u8], head: &mut View) -> Result<(), Error> {
+fn replay_transaction(edits: &[u8], head: &mut View, catalog: &mut Catalog) -> Result<(), Error> {
     let (mut input, mut draft) = (Unpacker::new(edits), Draft::default());
     while !input.rest().is_empty() {
-        if let Err(error) =
-            Edit::unpack(&mut input).map_err(Error::from).and_then(|edit| draft.apply(head, edit, OWNER))
-        {
+        let edit = Edit::unpack(&mut input).inspect(|edit| catalog.count_removal(edit));
+        if let Err(error) = edit.map_err(Error::from).and_then(|edit| draft.apply(head, edit, OWNER)) {
             draft.abandon(head);
             return Err(error.context("a transaction cannot be replayed"));
         }

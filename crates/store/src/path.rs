@@ -63,6 +63,12 @@ pub(crate) fn missing(key: &Key) -> Error {
     Error::not_found(format_args!("{key}: no such key"))
 }
 
+/// Whether removing a key can free much. The services remove a small key from the record of every job (RFC 16).
+pub(crate) fn may_hold_much(key: &Key) -> bool {
+    let in_record = key.path.strip_prefix("job.").and_then(|rest| rest.splitn(5, '.').nth(4));
+    !matches!(in_record, Some("exec" | "R"))
+}
+
 /// The first name of a normal path, and the rest.
 pub(crate) fn split_first(path: &str) -> (&str, &str) {
     path.bytes().position(|byte| byte == b'.').map_or((path, ""), |dot| (&path[..dot], &path[dot + 1..]))

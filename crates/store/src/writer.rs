@@ -8,7 +8,7 @@ use std::sync::Arc;
 
 use ferroflux_wire::proto::content::HashAlgorithm;
 use ferroflux_wire::proto::kvs::{Identity, Key, Op, PRIMARY, TreeObject};
-use ferroflux_wire::{Cred, Error};
+use ferroflux_wire::{Cred, Errno, Error};
 use smol_str::SmolStr;
 
 use crate::catalog::{Catalog, Checkpoint};
@@ -28,6 +28,10 @@ const CHECKPOINT_BYTES: u64 = if cfg!(test) { 1 << 13 } else { 1 << 25 };
 
 /// Any store makes one when this many rows wait for the catalog.
 const CHECKPOINT_ROWS: usize = if cfg!(test) { 50 } else { 1 << 14 };
+
+/// How the names of jobs' namespaces begin, and how deep one may be below `job.A.B.C.D.guest` (RFC 16).
+const GUEST_PREFIX: &str = "job-";
+const MAX_GUEST_DEPTH: usize = path::MAX_KEY_DEPTH - 6;
 
 /// Changes that are made together or not at all.
 #[derive(Clone, Debug)]
@@ -77,6 +81,12 @@ pub struct Writer {
     pub(crate) manifest_in_doubt: bool,
     pub(crate) edits_since_spill: usize,
     pub(crate) checkpointed: u64,
+    /// The start has not verified the log before this address.
+    pub(crate) unverified: u64,
+    /// The size of the log at which the reserve is looked at again.
+    pub(crate) reserve_due: u64,
+    /// The size of the last record that the disk refused.
+    pub(crate) refused_size: u64,
     pub(crate) warnings: Vec<Error>,
     pub(crate) failure: Option<Error>,
 }
@@ -96,6 +106,9 @@ impl Writer {
             manifest_in_doubt: false,
             edits_since_spill: 0,
             checkpointed: 0,
+            unverified: 0,
+            reserve_due: 0,
+            refused_size: 0,
             warnings: Vec::new(),
             failure: None,
         }
@@ -142,9 +155,9 @@ impl Writer {
         self.appender.end()
     }
 
-    /// The size of all the store's files, in bytes.
+    /// The room that the store's files take, in bytes, apart from the reserve.
     pub fn disk_size(&self) -> Result<u64, Error> {
-        Ok(self.appender.disk.list()?.iter().map(|(_, size)| size).sum())
+        Ok(self.appender.disk.usage()?)
     }
 
     /// What has gone wrong since the last call without failing any request.
@@ -156,6 +169,19 @@ impl Writer {
     /// fails them all.
     pub fn commit(&mut self, transactions: &[Transaction], versions: Versions) -> Vec<Result<Commit, Error>> {
         self.recover_blobs(transactions);
+        let mut results = self.commit_group(transactions, versions);
+        if self.failure.is_some() {
+            self.retry_removals(transactions, &mut results);
+        }
+        self.checkpoint_if_due();
+        results
+    }
+
+    pub(crate) fn commit_group(
+        &mut self,
+        transactions: &[Transaction],
+        versions: Versions,
+    ) -> Vec<Result<Commit, Error>> {
         let mut undo = Undo::default();
         let is_joined = versions == Versions::Last && transactions.len() > 1;
         let mut results: Vec<_> = match is_joined.then(|| self.stage(transactions, &mut undo)) {
@@ -174,7 +200,6 @@ impl Writer {
             }
             Err(error) => results.fill_with(|| Err(error.clone())),
         }
-        self.checkpoint_if_due();
         results
     }
 
@@ -216,9 +241,12 @@ impl Writer {
         if self.appender.waiting() == 0 {
             return Ok(());
         }
+        self.tend_reserve();
+        let size = self.appender.waiting();
         let result = self.settle_manifest().and_then(|()| self.appender.flush());
         self.failure = result.clone().err();
         if result.is_err() {
+            self.note_refusal(size);
             self.appender.discard();
             self.shared.forget_from(self.appender.end());
         }
@@ -230,7 +258,7 @@ impl Writer {
     }
 
     /// Writes the record, with every node that is in memory. Gives the namespaces that had such nodes.
-    fn spill(&mut self, mut undo: Undo) -> Result<Vec<(SmolStr, Namespace)>, Error> {
+    pub(crate) fn spill(&mut self, mut undo: Undo) -> Result<Vec<(SmolStr, Namespace)>, Error> {
         let (mut spill, mut encoded) = (Spill::new(&mut self.appender), Vec::new());
         for (name, namespace) in self.head.namespaces() {
             if let Some(Link::Memory(_)) = namespace.root.link {
@@ -284,11 +312,30 @@ impl Writer {
             for edit in self.edits_for(op)?.into_iter().flatten() {
                 edit.encode(&mut Encoder { placer: &mut Spill::new(&mut self.appender), out })?;
                 self.edits_since_spill += 1;
+                self.catalog.count_removal(&edit);
                 draft.apply(&mut self.head, edit, *cred)?;
+                draft.touched()[earlier..].last().map_or(Ok(()), |(key, _)| self.check_freezable(op, key))?;
             }
         }
         let last = draft.touched()[earlier..].last().and_then(|(key, _)| self.head.namespaces.get(&*key.namespace));
         Ok(last.or_else(|| self.head.namespaces.get(PRIMARY)).map_or(0, |namespace| namespace.version))
+    }
+
+    /// The namespace of a job must fit below the job's directory, where it goes when the job ends.
+    fn check_freezable(&self, op: &Op, written: &Key) -> Result<(), Error> {
+        let may_be_deep = written.path.len() > 2 * MAX_GUEST_DEPTH || matches!(op, Op::Copy(..) | Op::PutObject(..));
+        if may_be_deep
+            && written.namespace.starts_with(GUEST_PREFIX)
+            && self
+                .head
+                .namespaces
+                .get(&*written.namespace)
+                .is_some_and(|guest| usize::from(guest.root.depth()) > MAX_GUEST_DEPTH)
+        {
+            let cause = format_args!("{:.80}: a job's directories may nest only {MAX_GUEST_DEPTH} deep", written.path);
+            return Err(Error::new(Errno::ENAMETOOLONG, cause));
+        }
+        Ok(())
     }
 
     fn edits_for(&mut self, op: &Op) -> Result<[Option<Edit>; 2], Error> {

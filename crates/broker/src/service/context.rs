@@ -227,6 +227,11 @@ impl<S: 'static> Context<S> {
         self.effects.push(Effect::Fail(cause.to_string()));
     }
 
+    /// Ends the broker as a failure, in good order: this service is stopped in its turn, and running jobs are kept.
+    pub fn halt(&mut self, cause: impl Display) {
+        self.effects.push(Effect::Halt(cause.to_string()));
+    }
+
     fn abandon_open_requests(&mut self) {
         for (CallKey { sender, tag }, topic) in std::mem::take(&mut self.open) {
             let error = Error::new(Errno::ENOSYS, format_args!("the service of {topic} has stopped"));

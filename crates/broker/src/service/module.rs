@@ -59,6 +59,8 @@ pub enum Effect {
     Done(Phase),
     /// The module cannot go on, for this reason.
     Fail(String),
+    /// The broker must not go on, for this reason.
+    Halt(String),
 }
 
 /// What a module answers and listens to.

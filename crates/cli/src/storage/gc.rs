@@ -16,7 +16,7 @@ use crate::output::progress::Meter;
 /// Give back the disk space of all that no key refers to, while jobs go on
 ///
 /// That includes earlier snapshots, and blobs that were stored but not linked. For a while it needs room for a second
-/// copy of what is kept.
+/// copy of what is kept. On a disk that lacks it, the garbage is punched out of the files instead.
 #[derive(clap::Parser)]
 #[command(after_help = "Example:\n  flux job purge --force --age-limit=30d; flux gc")]
 pub struct Gc {

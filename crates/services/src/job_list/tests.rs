@@ -64,7 +64,7 @@ impl Rig {
                 Effect::Send(message) if message.topic == Follow::TOPIC => self.journal = Some(message),
                 Effect::Send(message) => self.requests.push_back(message),
                 Effect::Work(work) => self.give(Input::Worked(work.run())),
-                Effect::Fail(cause) => panic!("{cause}"),
+                Effect::Fail(cause) | Effect::Halt(cause) => panic!("{cause}"),
                 Effect::Log(..) | Effect::Done(_) => {}
             }
         }

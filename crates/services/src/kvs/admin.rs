@@ -1,18 +1,14 @@
 // SPDX-License-Identifier: MPL-2.0
-//! The topics behind `flux dump`, `flux restore`, `flux gc` and `flux fsck`.
+//! The topics behind `flux dump` and `flux restore`.
 //!
-//! Each works on a snapshot on another thread, so jobs go on meanwhile.
+//! A dump reads a snapshot on another thread, so jobs go on meanwhile.
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::task::Poll;
 
 use ferroflux_broker::{Access, CallKey, Caller, Methods};
 use ferroflux_format::UserId;
-use ferroflux_store::{Collection, LiveCheck, OWNER, Transaction, Writer};
-use ferroflux_wire::proto::content;
-use ferroflux_wire::proto::kvs::{
-    Check, Collect, Collected, CreateScratch, Export, Exported, ExportedItem, Identify, Op, Scratch,
-};
+use ferroflux_store::{OWNER, Transaction};
+use ferroflux_wire::proto::kvs::{CreateScratch, Export, Exported, ExportedItem, Identify, Op, Scratch};
 use ferroflux_wire::{Errno, Error, Sender};
 
 use super::{Cx, Kvs};
@@ -29,8 +25,12 @@ pub(super) struct Admin {
     exports: BTreeSet<CallKey>,
     scratches: BTreeMap<Sender, Vec<String>>,
     scratches_made: u64,
-    /// Garbage is being collected.
-    pub is_collecting: bool,
+}
+
+impl Admin {
+    pub fn is_exporting(&self) -> bool {
+        !self.exports.is_empty()
+    }
 }
 
 pub(super) fn methods(methods: &mut Methods<Kvs>) {
@@ -42,15 +42,6 @@ pub(super) fn methods(methods: &mut Methods<Kvs>) {
     });
     methods.answer(Access::Anyone, |kvs, Identify, _, _| Ok(kvs.life.identity.clone()));
     methods.defer(Access::Owner, create_scratch);
-    methods.defer(Access::Owner, collect);
-    methods.defer(Access::Owner, |kvs, Check, caller, _| {
-        let caller = caller.clone();
-        let run = move |_: &mut Kvs, check: Result<LiveCheck, Error>, cx: &mut Cx| {
-            cx.offload(|| check?.run(), move |_, report, cx| cx.respond(&caller, report));
-        };
-        kvs.rounds.task(|writer| Poll::Ready(Ok(writer.start_check())), run);
-        Ok(())
-    });
 }
 
 impl Kvs {
@@ -103,24 +94,6 @@ fn create_scratch(kvs: &mut Kvs, _: CreateScratch, caller: &Caller<CreateScratch
     let caller = caller.clone();
     kvs.rounds.commit(Transaction { ops, cred: OWNER }, move |_, result, cx| {
         cx.respond(&caller, result.map(|_| Scratch { namespace }));
-    });
-    Ok(())
-}
-
-fn collect(kvs: &mut Kvs, _: Collect, caller: &Caller<Collect>, _: &mut Cx) -> Result<(), Error> {
-    if std::mem::replace(&mut kvs.admin.is_collecting, true) {
-        return Err(Error::new(Errno::EBUSY, "garbage is being collected already"));
-    }
-    let caller = caller.clone();
-    let start = |writer: &mut Writer| Poll::Ready(Ok((writer.disk_size()?, writer.start_collection()?)));
-    kvs.rounds.task(start, move |_, started: Result<(u64, Collection), Error>, cx| {
-        let size_before = started.as_ref().map_or(0, |(size, _)| *size);
-        let answer = move |kvs: &mut Kvs, size: Result<u64, Error>, cx: &mut Cx| {
-            kvs.admin.is_collecting = false;
-            cx.send(content::DropCache);
-            cx.respond(&caller, size.map(|size_after| Collected { size_before, size_after }));
-        };
-        cx.offload(|| started?.1.copy(), |kvs, copied, _| kvs.rounds.switch(copied, answer));
     });
     Ok(())
 }

@@ -109,7 +109,9 @@ fn build_with(setup: &Setup, open: impl FnOnce(Options) -> Result<Writer, Error>
     .map_err(|error| error.context(RESTORE_ATTRIBUTE))?;
     writer.tidy(|namespace| namespace.starts_with(SCRATCH_PREFIX));
     let life = Life::new(&writer, settings, setup.owner, dumps);
+    let audit = writer.take_audit();
     let mut kvs = Kvs::new(writer, life);
+    kvs.upkeep.audit = audit;
     kvs.quotas.configure(&setup.config);
     Ok(Hosted::boxed(kvs))
 }
@@ -195,7 +197,7 @@ impl Kvs {
 
     pub(super) fn end_if_closed(&mut self, cx: &mut Cx) {
         let Ending::Draining(dump) = &mut self.life.ending else { return };
-        let Some(mut writer) = (!self.admin.is_collecting).then(|| self.rounds.retire()).flatten() else { return };
+        let Some(mut writer) = (!self.upkeep.is_collecting).then(|| self.rounds.retire()).flatten() else { return };
         let (dump, dumps, now) = (dump.take(), self.life.dumps.clone(), cx.now());
         self.life.ending = Ending::Closing;
         if dump.is_none() && !writer.is_durable() {

@@ -14,6 +14,7 @@ mod interest;
 mod life;
 mod plain;
 mod rounds;
+mod upkeep;
 mod waiting;
 mod watch;
 
@@ -42,6 +43,7 @@ struct Kvs {
     rounds: rounds::Rounds,
     waiting: waiting::Waiting,
     admin: admin::Admin,
+    upkeep: upkeep::Upkeep,
     life: life::Life,
     quotas: guests::Quotas,
 }
@@ -54,6 +56,7 @@ impl Kvs {
             rounds: rounds::Rounds::new(writer),
             waiting: waiting::Waiting::default(),
             admin: admin::Admin::default(),
+            upkeep: upkeep::Upkeep::default(),
             quotas: guests::Quotas::default(),
         }
     }
@@ -65,10 +68,12 @@ impl Service for Kvs {
         classic::methods(methods);
         watch::methods(methods);
         admin::methods(methods);
+        upkeep::methods(methods);
     }
 
     fn start(&mut self, cx: &mut Cx) -> Step {
         self.announce(cx);
+        self.schedule_audit(cx);
         Step::Done
     }
 

@@ -9,7 +9,7 @@ use std::collections::VecDeque;
 use std::mem;
 use std::task::Poll;
 
-use ferroflux_store::{Collection, Commit, Transaction, Versions, Writer};
+use ferroflux_store::{Commit, Transaction, Versions, Writer};
 use ferroflux_wire::Error;
 use ferroflux_wire::proto::log::Level;
 
@@ -26,6 +26,9 @@ type Sequel = Box<dyn FnOnce(&mut Kvs, &mut Cx) + Send>;
 /// Work for the writer. It is called in each round until it gives its sequel.
 type Task = Box<dyn FnMut(&mut Writer) -> Option<Sequel> + Send>;
 
+/// Work for the writer after which nothing that was found in an earlier view may be given to it.
+type Switch = Box<dyn FnOnce(&mut Writer) -> Result<(), Error> + Send>;
+
 #[derive(Default)]
 pub(super) struct Counts {
     pub commits: u64,
@@ -40,8 +43,8 @@ pub(super) struct Rounds {
     /// One of the transactions needs a version of its own.
     pub keeps_versions: bool,
     tasks: VecDeque<Task>,
-    /// The copy that garbage collection has made, and what follows the switch to it.
-    switch: Option<(Result<Collection, Error>, Then<u64>)>,
+    /// What ends a garbage collection, and what follows that.
+    switch: Option<(Switch, Then<u64>)>,
     /// The last commit failed because of the disk.
     is_failing: bool,
     pub counts: Counts,
@@ -96,10 +99,10 @@ impl Rounds {
     /// Ends a garbage collection. `then` gets the size of the store.
     pub fn switch(
         &mut self,
-        copied: Result<Collection, Error>,
+        work: impl FnOnce(&mut Writer) -> Result<(), Error> + Send + 'static,
         then: impl FnOnce(&mut Kvs, Result<u64, Error>, &mut Cx) + Send + 'static,
     ) {
-        self.switch = Some((copied, Box::new(then)));
+        self.switch = Some((Box::new(work), Box::new(then)));
     }
 
     /// Gives up the writer for good, if it has nothing to do.
@@ -133,8 +136,8 @@ impl Kvs {
         {
             let is_quick = self.rounds.is_quick(&writer);
             let tasks = mem::take(&mut self.rounds.tasks);
-            if let Some((copied, then)) = self.rounds.switch.take() {
-                return cx.offload(move || switch(writer, tasks, copied, then), Kvs::end_round);
+            if let Some((work, then)) = self.rounds.switch.take() {
+                return cx.offload(move || switch(writer, tasks, work, then), Kvs::end_round);
             }
             let transactions = mem::take(&mut self.rounds.transactions);
             let is_each_seen = mem::take(&mut self.rounds.keeps_versions) || self.waiting.has_watchers();
@@ -194,10 +197,10 @@ fn round(
 
 /// Tasks hold parts of the old generation, so all must end first. A task that is made meanwhile holds none: only a
 /// commit's sequel gives one any, and this round has no commits.
-fn switch(mut writer: Box<Writer>, tasks: VecDeque<Task>, copied: Result<Collection, Error>, then: Then<u64>) -> Done {
+fn switch(mut writer: Box<Writer>, tasks: VecDeque<Task>, work: Switch, then: Then<u64>) -> Done {
     let finish = |mut task: Task| std::iter::repeat_with(|| task(&mut writer)).flatten().next();
     let mut sequels: Vec<Sequel> = tasks.into_iter().filter_map(finish).collect();
-    let size = writer.finish_collection(copied).and_then(|()| writer.disk_size());
+    let size = work(&mut writer).and_then(|()| writer.disk_size());
     let view = writer.view().clone();
     sequels.push(Box::new(move |kvs, cx| {
         kvs.view = view;

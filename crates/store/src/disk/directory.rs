@@ -3,18 +3,22 @@
 
 use std::fs::{self, DirBuilder, OpenOptions, TryLockError};
 use std::io;
-use std::os::unix::fs::{DirBuilderExt, FileExt, OpenOptionsExt};
+use std::ops::Range;
+use std::os::unix::fs::{DirBuilderExt, FileExt, MetadataExt, OpenOptionsExt};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::Duration;
 
 use ferroflux_wire::{Errno, Error};
+use rustix::fs::{FallocateFlags, fallocate};
 
 use super::{Disk, File};
 
 /// A process that was just killed may hold its lock a moment longer.
 const LOCK_ATTEMPTS: u32 = 50;
 const LOCK_PAUSE: Duration = Duration::from_millis(10);
+/// The file that takes the room that is held back.
+const RESERVE: &str = "reserve";
 
 /// Whether a store must outlive its machine.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -111,6 +115,23 @@ impl Disk for Directory {
         })?;
         Ok(connection)
     }
+
+    fn usage(&self) -> io::Result<u64> {
+        let files =
+            fs::read_dir(&self.path)?.filter(|entry| !entry.as_ref().is_ok_and(|entry| entry.file_name() == RESERVE));
+        files.map(|entry| entry?.metadata().map(|file| file.len().min(file.blocks() * 512))).sum()
+    }
+
+    fn reserve(&self) -> u64 {
+        fs::metadata(self.path.join(RESERVE)).map_or(0, |file| file.len())
+    }
+
+    fn set_reserve(&self, size: u64) -> io::Result<()> {
+        let file = private_file().create(true).open(self.path.join(RESERVE))?;
+        let before = file.metadata()?.len();
+        let grown = if size > before { fallocate(&file, FallocateFlags::empty(), 0, size) } else { Ok(()) };
+        file.set_len(if grown.is_ok() { size } else { before }).and(grown.map_err(Into::into))
+    }
 }
 
 struct OpenFile(fs::File, Durability);
@@ -134,5 +155,10 @@ impl File for OpenFile {
 
     fn sync(&self) -> io::Result<()> {
         if self.1 == Durability::Synced { self.0.sync_data() } else { Ok(()) }
+    }
+
+    fn punch(&self, range: Range<u64>) -> io::Result<()> {
+        let flags = FallocateFlags::PUNCH_HOLE | FallocateFlags::KEEP_SIZE;
+        Ok(fallocate(&self.0, flags, range.start, range.end - range.start)?)
     }
 }

@@ -182,4 +182,13 @@ impl File for MemoryFile {
         synced.clone_from(current);
         Ok(())
     }
+
+    /// The hole reaches the disk at once, which is the worst case, and frees no room.
+    fn punch(&self, range: std::ops::Range<u64>) -> io::Result<()> {
+        let Content { current, synced } = &mut self.0.change()?.contents[self.1];
+        for bytes in [current, synced] {
+            bytes.iter_mut().take(range.end as usize).skip(range.start as usize).for_each(|byte| *byte = 0);
+        }
+        Ok(())
+    }
 }

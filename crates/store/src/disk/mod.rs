@@ -6,6 +6,7 @@ mod directory;
 mod memory;
 
 use std::io;
+use std::ops::Range;
 use std::sync::Arc;
 
 pub use directory::{Directory, Durability};
@@ -33,6 +34,21 @@ pub trait Disk: Send + Sync {
 
     /// Opens or makes a SQLite database. It is listed and removed like a file.
     fn database(&self, name: &str) -> rusqlite::Result<rusqlite::Connection>;
+
+    /// The room that all files take, which their holes do not.
+    fn usage(&self) -> io::Result<u64> {
+        Ok(self.list()?.iter().map(|(_, size)| size).sum())
+    }
+
+    /// How much room is held back from all writers.
+    fn reserve(&self) -> u64 {
+        0
+    }
+
+    /// Holds back this much room, or changes nothing. It need not outlast a power cut.
+    fn set_reserve(&self, _size: u64) -> io::Result<()> {
+        Ok(())
+    }
 }
 
 /// An open file.
@@ -51,4 +67,9 @@ pub trait File: Send + Sync {
 
     /// Returns once all that was written would survive a power cut.
     fn sync(&self) -> io::Result<()>;
+
+    /// Gives back the room of a range, which then reads as zeros.
+    fn punch(&self, _range: Range<u64>) -> io::Result<()> {
+        Err(io::ErrorKind::Unsupported.into())
+    }
 }

@@ -7,7 +7,7 @@ use std::sync::Arc;
 use ferroflux_wire::Error;
 use ferroflux_wire::binary::Pack;
 
-use super::{Extent, HEADER_SIZE, Item, Log, MAGIC, Segment};
+use super::{Extent, HEADER_SIZE, Item, Log, MAGIC, Segment, unwritten};
 use crate::disk::Disk;
 
 /// A segment that has reached this size takes no more records.
@@ -84,7 +84,7 @@ impl Appender {
             let _ = self.trim();
         }
         self.discard();
-        result.map_err(|error| Error::from(error).context("cannot write to the store"))
+        result.map_err(unwritten)
     }
 
     /// Cuts off what a failed or torn write has left, and syncs the rest.

@@ -17,6 +17,8 @@ mod appender;
 mod scan;
 
 use std::fmt::Display;
+use std::io;
+use std::ops::Range;
 use std::sync::{Arc, RwLock};
 
 pub(crate) use appender::Appender;
@@ -111,6 +113,17 @@ impl Log {
         Ok(())
     }
 
+    /// The addresses of each segment, in order.
+    pub fn spans(&self) -> io::Result<Vec<Range<u64>>> {
+        self.segments().iter().map(|segment| Ok(segment.base..segment.base + segment.file.size()?)).collect()
+    }
+
+    /// Gives back the room of a range within one segment.
+    pub fn punch(&self, range: Range<u64>) -> io::Result<()> {
+        let punch = |Segment { base, file }| file.punch(range.start - base..range.end - base);
+        self.segment_of(range.start).map_or(Ok(()), punch)
+    }
+
     /// The error for damage at an address.
     pub fn damaged(&self, address: u64, cause: impl Display) -> Error {
         let base = self.segment_of(address).map_or(0, |segment| segment.base);
@@ -131,6 +144,15 @@ impl Log {
         [self.manifest.id.as_bytes(), &address.to_le_bytes()[..], body].iter().for_each(|bytes| hasher.update(bytes));
         hasher.finalize()
     }
+}
+
+/// The error for a write that the disk has refused. Whatever the cause, it is `ENOSPC` or `EIO`: by these the services
+/// know to keep what they have and try again.
+pub(crate) fn unwritten(error: io::Error) -> Error {
+    use io::ErrorKind::{FileTooLarge, QuotaExceeded, StorageFull};
+    let errno =
+        if matches!(error.kind(), StorageFull | QuotaExceeded | FileTooLarge) { Errno::ENOSPC } else { Errno::EIO };
+    Error { errno, ..Error::from(error).context("cannot write to the store") }
 }
 
 const DAMAGED: &str = "the store is damaged (see flux fsck)";

@@ -38,7 +38,13 @@ impl<'a> Scan<'a> {
     pub fn new(log: &'a Log, synced: u64) -> Result<Scan<'a>, Error> {
         let with_end = |segment: &Segment| Ok((segment.clone(), segment.base + segment.file.size()?));
         let segments = log.segments().iter().map(with_end).collect::<Result<_, Error>>()?;
-        Ok(Scan { log, segments, synced: synced.max(1), position: 0, window: Vec::new(), window_start: 0 })
+        let position = log.manifest.start;
+        Ok(Scan { log, segments, synced: synced.max(position + 1), position, window: Vec::new(), window_start: 0 })
+    }
+
+    /// Passes over what is before a record.
+    pub fn skip_to(self, address: u64) -> Scan<'a> {
+        Scan { position: self.position.max(address), ..self }
     }
 
     /// Leaves out what is past the address that was synced, where a writer may be at work.

@@ -196,6 +196,89 @@ fn a_repair_can_set_a_damaged_job_aside() {
 }
 
 #[test]
+fn damage_early_in_a_long_log_is_found_by_the_audit_and_stops_the_next_start() {
+    let (disk, mut writer) = new_store();
+    (0..12).for_each(|key| drop(writer.apply(vec![Op::put(format!("k{key}"), vec![0; 17_000])]).unwrap()));
+    drop(writer);
+    let audit = || {
+        let mut left = Some(open(&disk).take_audit().expect("the start read the whole log"));
+        while let Some(audit) = left {
+            left = audit.step()?;
+        }
+        Ok::<_, ferroflux_wire::Error>(())
+    };
+    audit().unwrap();
+    let segments: Vec<_> = files(&disk).into_keys().filter(|name| name.ends_with(".log")).collect();
+    // The last write could pass for a torn one.
+    for (number, segment) in segments.iter().enumerate().take(11) {
+        flip(&disk, segment, 20);
+        if number < 8 {
+            assert!(audit().unwrap_err().text.contains(segment));
+        }
+        assert!(refusal(&disk).contains("flux fsck"));
+        flip(&disk, segment, 20);
+        open(&disk);
+    }
+    disk.remove(&segments[1]).unwrap();
+    assert!(refusal(&disk).contains("flux fsck"));
+}
+
+#[test]
+fn hollowing_keeps_every_key_wherever_it_is_cut_short() {
+    for life in (0..24).map(Some).chain([None]) {
+        let (disk, mut writer) = new_store();
+        for round in 0..40 {
+            let junk = Op::put("junk", vec![b'J'; 999]);
+            writer
+                .apply(vec![
+                    junk,
+                    Op::put(format!("dir.k{round}"), vec![round; 70]),
+                    Op::append("log", vec![round; 60]),
+                ])
+                .unwrap();
+        }
+        writer.apply(vec![Op::unlink("junk"), Op::Copy("dir".into(), "copy".into())]).unwrap();
+        let rootref = root(&mut writer);
+        disk.fail_after(life);
+        let is_hollow = writer.hollow().is_ok();
+        disk.fail_after(None);
+        assert!(is_hollow || life.is_some());
+        assert!(finish(|| writer.load_blob(rootref)).is_ok());
+        writer.apply(vec![Op::put("after", "1")]).unwrap();
+        let expected = contents(writer.view(), PRIMARY);
+        drop(writer);
+        disk.cut_power(|| false);
+        assert_eq!(Salvage::open(Arc::new(disk.clone())).unwrap().check().damage, [""; 0], "after {life:?} changes");
+        let junk = files(&disk).into_values().flatten().filter(|&byte| byte == b'J').count();
+        assert!(!is_hollow || junk < 8000, "{junk} bytes of garbage are left");
+        let mut writer = open(&disk);
+        assert_eq!(contents(writer.view(), PRIMARY), expected);
+        writer.collect().unwrap();
+        assert_eq!(contents(open(&disk).view(), PRIMARY), expected);
+    }
+}
+
+#[test]
+fn a_check_reads_what_copies_share_once() {
+    let (disk, mut writer) = new_store();
+    writer.apply(vec![Op::put("tree.k", vec![b'R'; 80]), Op::put("tree.sound", "1")]).unwrap();
+    for _ in 0..50 {
+        let copy = |from: &str, to: &str| Op::Copy(from.into(), to.into());
+        writer
+            .apply(vec![copy("tree", "next.a"), copy("tree", "next.b"), copy("next", "tree"), Op::unlink("next")])
+            .unwrap();
+    }
+    let report = writer.start_check().run().unwrap();
+    assert_eq!((report.keys, report.bytes, report.damage.len()), (2 << 50, 81 << 50, 0));
+    writer.checkpoint().unwrap();
+    drop(writer);
+    flip(&disk, FIRST_SEGMENT, read(&disk, FIRST_SEGMENT).windows(8).position(|run| run == b"RRRRRRRR").unwrap());
+    Salvage::open(Arc::new(disk.clone())).unwrap().repair(DamagedJobs::Stay).unwrap();
+    let report = open(&disk).start_check().run().unwrap();
+    assert_eq!((report.keys, report.damage.len()), (1 << 50, 0));
+}
+
+#[test]
 fn a_directory_has_one_user_at_a_time() {
     let scratch = tempfile::tempdir().unwrap();
     let path = Directory::path_in(scratch.path());

@@ -228,6 +228,7 @@ impl Broker {
                 Effect::Work(work) => self.modules.threads.offload(id, work),
                 Effect::Done(phase) => self.finish_phase(id, phase, cx),
                 Effect::Fail(cause) => self.lose_module(id, Error::invalid(cause), cx),
+                Effect::Halt(cause) => self.fail(Error::invalid(cause), cx),
             }
         }
     }

@@ -165,7 +165,7 @@ impl Rig {
                     Effect::Send(message) => inputs.extend(self.route(message).map(Input::Message)),
                     Effect::Work(work) => inputs.push_back(Input::Worked(work.run())),
                     Effect::Log(_, text) => self.log.push(text),
-                    Effect::Fail(cause) => panic!("{cause}"),
+                    Effect::Fail(cause) | Effect::Halt(cause) => panic!("{cause}"),
                     Effect::Done(_) => {}
                 }
             }
@@ -192,8 +192,9 @@ impl Rig {
             }
             Apply::TOPIC => self.apply(message.body().unwrap()).map(Payload::of),
             Read::TOPIC => {
-                let value = self.value(&message.body::<Read>().unwrap().key.path);
-                value.map(|bytes| Payload::of(Data { size: bytes.len() as u64, bytes }))
+                let Read { key, offset, limit, .. } = message.body().unwrap();
+                let part = |all: &Bytes| all.iter().copied().skip(offset as usize).take(limit as usize).collect();
+                self.value(&key.path).map(|all| Payload::of(Data { size: all.len() as u64, bytes: part(&all) }))
             }
             ReadMany::TOPIC => {
                 let keys = message.body::<ReadMany>().unwrap().keys;

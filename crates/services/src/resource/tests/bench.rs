@@ -71,7 +71,7 @@ impl Bench {
             for effect in effects {
                 match effect {
                     Effect::Send(message) => inputs.extend(self.route(message).map(Input::Message)),
-                    Effect::Log(_, text) | Effect::Fail(text) => self.log.push(text),
+                    Effect::Log(_, text) | Effect::Fail(text) | Effect::Halt(text) => self.log.push(text),
                     Effect::Work(_) | Effect::Done(_) => {}
                 }
             }
