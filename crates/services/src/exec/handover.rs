@@ -83,7 +83,8 @@ impl Exec {
         }
         self.orders.append(&mut self.idle_orders);
         self.send_batch(cx);
-        if !self.jobs.values().all(|job| job.is_at_rest()) {
+        // An instance that keeps its jobs does not wait for a disk that may be full. Its next start needs no deposit.
+        if !self.nodes.keeps_jobs && !self.jobs.values().all(|job| job.is_at_rest()) {
             return;
         }
         let jobs: Vec<_> = std::mem::take(&mut self.jobs).into_values().collect();

@@ -43,7 +43,10 @@ impl Exec {
         }
         cx.call(Apply { ops }, move |exec, result, cx| match result {
             Ok(_) => exec.written(batch, cx),
-            Err(error) if PASSING.contains(&error.errno) && exec.nodes.ending_since.is_none() => {
+            // Jobs that outlive the instance lose nothing: their hosts keep what is not stored.
+            Err(error)
+                if PASSING.contains(&error.errno) && (exec.nodes.ending_since.is_none() || exec.nodes.keeps_jobs) =>
+            {
                 cx.after(RETRY_DELAY, |exec, cx| exec.write(batch, cx));
             }
             Err(error) => match <[_; 1]>::try_from(batch) {

@@ -3,19 +3,19 @@
 //!
 //! One transaction is under way at a time, and what happens meanwhile makes up the next. So the KVS always holds a
 //! state that the job manager has been in. If a transaction fails, its new jobs are refused, and the rest of it is
-//! tried again until the disk has room.
+//! tried again until the disk has room: every second, and whenever a request needs to know.
 
 use std::collections::BTreeSet;
 use std::mem;
 use std::time::Duration;
 
 use bytes::Bytes;
-use ferroflux_broker::Caller;
+use ferroflux_broker::{Caller, Timer};
 use ferroflux_format::JobId;
 use ferroflux_wire::proto::job_manager::{Change, Detail, Receipt, SubmitJobs, Submitted};
 use ferroflux_wire::proto::kvs::{Apply, Op, Piece, Value};
 use ferroflux_wire::proto::log::Level;
-use ferroflux_wire::{Error, Rpc};
+use ferroflux_wire::{Errno, Error, Rpc};
 use rustc_hash::FxHashSet;
 
 use super::receipt::Claim;
@@ -43,13 +43,17 @@ pub(super) struct Batch {
     /// Jobs of which housekeeping holds other ranks than before.
     pub chores: BTreeSet<JobId>,
     pub submissions: Vec<(Caller<SubmitJobs>, Submitted)>,
+    /// They answer the requests that made the changes.
+    answers: Vec<Answer>,
     tasks: Vec<Task>,
 }
 
+type Answer = Box<dyn FnOnce(Result<(), Error>, &mut Cx)>;
+
 impl Batch {
     fn is_empty(&self) -> bool {
-        let Batch { records: _, receipts: _, changes, ops, reaped, chores, submissions, tasks } = self;
-        changes.len() + ops.len() + reaped.len() + chores.len() + submissions.len() + tasks.len() == 0
+        let Batch { records: _, receipts: _, changes, ops, reaped, chores, submissions, answers, tasks } = self;
+        changes.len() + ops.len() + reaped.len() + chores.len() + submissions.len() + answers.len() + tasks.len() == 0
     }
 
     fn append(&mut self, later: Batch) {
@@ -60,6 +64,7 @@ impl Batch {
         self.reaped.extend(later.reaped);
         self.chores.extend(later.chores);
         self.submissions.extend(later.submissions);
+        self.answers.extend(later.answers);
         self.tasks.extend(later.tasks);
     }
 }
@@ -72,6 +77,11 @@ pub(super) struct Commits {
     busy: bool,
     /// Why the last transaction failed, if it did.
     failure: Option<Error>,
+    retry: Option<Timer>,
+    /// Requests that wait to learn whether the disk still fails.
+    hopeful: Vec<Task>,
+    /// What must go before the writes of the next transaction can succeed.
+    clearing: Vec<Op>,
     pub ledger: ledger::Ledger,
 }
 
@@ -99,7 +109,19 @@ impl JobManager {
 
     pub(super) fn reply_after_commit<R: Rpc>(&mut self, caller: &Caller<R>, reply: R::Reply) {
         let caller = caller.clone();
-        self.after_commit(move |_, cx| cx.reply(&caller, reply));
+        self.commits.next.answers.push(Box::new(move |result, cx| cx.respond(&caller, result.map(|()| reply))));
+    }
+
+    /// Runs `task` once [`Commits::check_writable`] tells the present, so that nothing is refused for a past failure.
+    pub(super) fn with_disk_tried(&mut self, cx: &mut Cx, task: impl FnOnce(&mut Self, &mut Cx) + 'static) {
+        if self.commits.failure.is_none() {
+            return task(self, cx);
+        }
+        self.commits.hopeful.push(Box::new(task));
+        if let Some(timer) = self.commits.retry.take() {
+            cx.cancel(timer);
+            self.commits.busy = false;
+        }
     }
 
     /// Starts the next transaction, unless one is under way.
@@ -109,6 +131,7 @@ impl JobManager {
         }
         let batch = mem::take(&mut self.commits.next);
         let mut ops = Vec::with_capacity(2 * batch.records.len() + batch.changes.len() / 2 + 2);
+        ops.append(&mut self.commits.clearing);
         write_records(&batch.records, &mut ops);
         write_changes(&batch.changes, &mut ops);
         ops.extend(batch.ops.iter().cloned());
@@ -119,7 +142,8 @@ impl JobManager {
         } else {
             cx.call(Apply { ops }, |manager, result, cx| match result {
                 Ok(_) => manager.committed(batch, cx),
-                Err(error) => manager.failed(batch, error, cx),
+                Err(error) if [Errno::ENOSPC, Errno::EIO].contains(&error.errno) => manager.failed(batch, error, cx),
+                Err(error) => manager.clear_obstacles(batch, error, cx),
             });
         }
     }
@@ -139,10 +163,18 @@ impl JobManager {
         }
         self.waiters.flush(cx);
         batch.submissions.into_iter().for_each(|(caller, reply)| cx.reply(&caller, reply));
-        batch.tasks.into_iter().for_each(|task| task(self, cx));
+        batch.answers.into_iter().for_each(|answer| answer(Ok(()), cx));
+        batch.tasks.into_iter().chain(mem::take(&mut self.commits.hopeful)).for_each(|task| task(self, cx));
     }
 
-    fn failed(&mut self, mut batch: Batch, error: Error, cx: &mut Cx) {
+    /// Has a transaction that failed tried again at once, after `first`.
+    pub(super) fn retry(&mut self, mut batch: Batch, first: Vec<Op>) {
+        batch.append(mem::take(&mut self.commits.next));
+        (self.commits.next, self.commits.busy) = (batch, false);
+        self.commits.clearing.extend(first);
+    }
+
+    pub(super) fn failed(&mut self, mut batch: Batch, error: Error, cx: &mut Cx) {
         let error = error.context("cannot record jobs");
         if self.commits.failure.replace(error.clone()).is_none() {
             cx.log(Level::Error, &error);
@@ -151,6 +183,9 @@ impl JobManager {
         let refused: Vec<JobId> = batch.records.drain(..).map(|record| record.id).collect();
         batch.receipts.drain(..).for_each(|(claim, _)| self.receipts.take_back(claim));
         batch.submissions.drain(..).for_each(|(caller, _)| cx.reject(&caller, error.clone()));
+        let delayed =
+            Error::new(error.errno, format_args!("{error}; the change is kept, and is recorded once that passes"));
+        batch.answers.drain(..).for_each(|answer| answer(Err(delayed.clone()), cx));
         self.commits.next = batch;
         refused.iter().rev().for_each(|&id| self.take_back(id, cx));
         let refused = FxHashSet::from_iter(refused);
@@ -162,7 +197,9 @@ impl JobManager {
             // Only a write can show that the disk works again.
             self.save_checkpoint();
         }
-        cx.after(RETRY_DELAY, |manager, _| manager.commits.busy = false);
+        let resume = |manager: &mut Self, _: &mut Cx| (manager.commits.busy, manager.commits.retry) = (false, None);
+        self.commits.retry = Some(cx.after(RETRY_DELAY, resume));
+        mem::take(&mut self.commits.hopeful).into_iter().for_each(|task| task(self, cx));
     }
 }
 

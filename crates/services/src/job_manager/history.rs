@@ -2,6 +2,8 @@
 //! The few bytes that stay in memory of an inactive job: what dependencies, waiting, purging and `flux job last` need.
 
 use std::collections::{BTreeMap, VecDeque};
+use std::hash::{Hash, Hasher};
+use std::sync::Arc;
 
 use ferroflux_broker::Access;
 use ferroflux_format::{JobId, Timestamp, UserId};
@@ -11,6 +13,7 @@ use ferroflux_wire::proto::job_manager::{self, Ids};
 use serde::{Deserialize, Serialize};
 
 use super::Topics;
+use super::job::Interner;
 
 /// How far a job came.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
@@ -45,11 +48,29 @@ impl Finished {
     }
 }
 
+/// What jobs of one user that ended alike have in common, which is most of them.
+#[derive(PartialEq, Eq)]
+pub(super) struct Fate {
+    pub userid: UserId,
+    pub reach: Reach,
+    pub outcome: Outcome,
+}
+
+impl Hash for Fate {
+    fn hash<H: Hasher>(&self, state: &mut H) {
+        let exception = self.outcome.exception.as_ref().map(|exception| (&exception.kind, &exception.note));
+        (self.userid, self.outcome.status, exception).hash(state);
+    }
+}
+
 #[derive(Default)]
 pub(super) struct History {
-    by_id: BTreeMap<JobId, Finished>,
-    /// In the order in which they became inactive.
-    order: VecDeque<JobId>,
+    by_id: BTreeMap<JobId, Arc<Fate>>,
+    /// In the order in which they became inactive, with the time of that.
+    order: VecDeque<(JobId, Timestamp)>,
+    fates: Interner<Fate>,
+    /// That of the latest job.
+    last_fate: Option<Arc<Fate>>,
 }
 
 impl History {
@@ -57,61 +78,87 @@ impl History {
         self.order.len()
     }
 
-    pub fn get(&self, id: JobId) -> Option<&Finished> {
-        self.by_id.get(&id)
+    pub fn get(&self, id: JobId) -> Option<&Fate> {
+        self.by_id.get(&id).map(|fate| &**fate)
     }
 
-    pub fn add(&mut self, id: JobId, finished: Finished) {
-        if self.by_id.insert(id, finished).is_none() {
-            self.order.push_back(id);
+    pub fn add(&mut self, id: JobId, Finished { userid, time, reach, outcome }: Finished) {
+        let fate = Fate { userid, reach, outcome };
+        let fate =
+            self.last_fate.take().filter(|last| **last == fate).unwrap_or_else(|| self.fates.intern(fate.into()));
+        if self.by_id.insert(id, self.last_fate.insert(fate).clone()).is_none() {
+            self.order.push_back((id, time));
         }
     }
 
     /// The older the job, the less this costs.
     pub fn remove(&mut self, id: JobId) {
         if self.by_id.remove(&id).is_some() {
-            self.order.iter().position(|other| *other == id).map(|position| self.order.remove(position));
+            self.order.iter().position(|(other, _)| *other == id).map(|position| self.order.remove(position));
         }
     }
 
     pub fn ids(&self) -> Vec<JobId> {
-        self.order.iter().copied().collect()
+        self.order.iter().map(|(id, _)| *id).collect()
     }
 
-    pub fn oldest_first(&self) -> impl Iterator<Item = (JobId, &Finished)> {
-        self.order.iter().map(|id| (*id, &self.by_id[id]))
+    /// Each job, and when it became inactive.
+    pub fn oldest_first(&self) -> impl Iterator<Item = (JobId, Timestamp)> {
+        self.order.iter().copied()
+    }
+
+    /// All that is known of each job, oldest first.
+    pub fn records(&self) -> impl Iterator<Item = (JobId, Finished)> {
+        self.oldest_first().map(|(id, time)| {
+            let Fate { userid, reach, ref outcome } = *self.by_id[&id];
+            (id, Finished { userid, time, reach, outcome: outcome.clone() })
+        })
     }
 }
 
 pub(super) fn serve(topics: &mut Topics) {
     topics.query(Access::Anyone, |manager, job_manager::History { slice }, caller, _| {
         let user = caller.cred().userid;
-        let mut ids = manager.select(|job| job.fold.userid == user && job.recorded);
-        ids.extend(manager.history.by_id.iter().filter(|(_, finished)| finished.userid == user).map(|(id, _)| *id));
-        ids.sort_by(|a, b| b.cmp(a));
         let invalid =
             || Error::invalid(format_args!("invalid slice {slice:?}: expected [START:STOP] or [START:STOP:STEP]"));
-        Ok(Ids { jobs: take_slice(&ids, &slice).ok_or_else(invalid)? })
+        let slice = parse_slice(&slice).ok_or_else(invalid)?;
+        // The usual request is for the latest few, and need not go through the rest.
+        let most = match slice {
+            (None | Some(0..), Some(stop), 1..) => usize::try_from(stop).unwrap_or(usize::MAX),
+            _ => usize::MAX,
+        };
+        let active = manager.jobs.iter().rev().filter(|(_, job)| job.fold.userid == user && job.recorded);
+        let inactive = manager.history.by_id.iter().rev().filter(|(_, fate)| fate.userid == user);
+        let mut ids: Vec<_> = active.take(most).map(|(id, _)| *id).collect();
+        ids.extend(inactive.take(most).map(|(id, _)| *id));
+        ids.sort_by(|a, b| b.cmp(a));
+        Ok(Ids { jobs: take_slice(&ids, slice) })
     });
 }
 
-/// The items that Python would select with `slice`.
-fn take_slice<T: Copy>(items: &[T], slice: &str) -> Option<Vec<T>> {
+/// A start, a stop and a step that is not zero.
+type Slice = (Option<i64>, Option<i64>, i64);
+
+fn parse_slice(slice: &str) -> Option<Slice> {
     let number = |part: &str| if part.is_empty() { Some(None) } else { part.parse::<i64>().ok().map(Some) };
     let parts: Vec<_> = slice.strip_prefix('[')?.strip_suffix(']')?.split(':').map(number).collect::<Option<_>>()?;
-    let (start, stop, step) = match parts[..] {
-        [start, stop] | [start, stop, None] => (start, stop, 1),
-        [start, stop, Some(step)] if step != 0 => (start, stop, step),
-        _ => return None,
-    };
-    let (length, stride) = (items.len() as i64, usize::try_from(step.unsigned_abs()).ok()?);
+    match parts[..] {
+        [start, stop] | [start, stop, None] => Some((start, stop, 1)),
+        [start, stop, Some(step)] if step != 0 => Some((start, stop, step)),
+        _ => None,
+    }
+}
+
+/// The items that Python would select.
+fn take_slice<T: Copy>(items: &[T], (start, stop, step): Slice) -> Vec<T> {
+    let (length, stride) = (items.len() as i64, usize::try_from(step.unsigned_abs()).unwrap_or(usize::MAX));
     // Going backwards, an index names the gap after its item rather than the one before.
     let gap = |index: i64| {
         (if index < 0 { index + length } else { index }).saturating_add((step < 0).into()).clamp(0, length) as usize
     };
     let (low, high) = if step > 0 { (start, stop) } else { (stop, start) };
     let range = items.get(low.map_or(0, gap)..high.map_or(items.len(), gap)).unwrap_or_default().iter().copied();
-    Some(if step > 0 { range.step_by(stride).collect() } else { range.rev().step_by(stride).collect() })
+    if step > 0 { range.step_by(stride).collect() } else { range.rev().step_by(stride).collect() }
 }
 
 #[cfg(test)]
@@ -133,10 +180,10 @@ mod tests {
             ("[-99::-1]", &[]),
         ];
         for (slice, expected) in cases {
-            assert_eq!(take_slice(&[0, 1, 2, 3, 4], slice).as_deref(), Some(expected), "{slice}");
+            assert_eq!(take_slice(&[0, 1, 2, 3, 4], parse_slice(slice).unwrap()), expected, "{slice}");
         }
         for bad in ["", "[1]", "[::0]", "[a:]", ":1", "[1:2:3:4]"] {
-            assert_eq!(take_slice(&[0], bad), None, "{bad}");
+            assert_eq!(parse_slice(bad), None, "{bad}");
         }
     }
 }

@@ -31,7 +31,7 @@ pub(super) enum Row<'a> {
     /// These jobs were submitted.
     New(Cow<'a, [JobId]>),
     /// This job became inactive. The last field says whether its result waits to be reaped.
-    Done(JobId, Cow<'a, Finished>, bool),
+    Done(JobId, Finished, bool),
     Reaped(Cow<'a, [JobId]>),
     Purged(Cow<'a, [JobId]>),
     /// This is now what housekeeping holds after this job.
@@ -85,8 +85,8 @@ impl JobManager {
         let afresh = invalid || waste > LEAST_WASTE.max(self.history.len() + self.jobs.len());
         self.commits.ledger.rewriting = afresh;
         if afresh {
-            for (id, finished) in self.history.oldest_first() {
-                Row::Done(id, Cow::Borrowed(finished), self.waiters.has_result(id)).write(&mut text);
+            for (id, finished) in self.history.records() {
+                Row::Done(id, finished, self.waiters.has_result(id)).write(&mut text);
             }
             Row::New(self.jobs.keys().copied().collect()).write(&mut text);
             Row::Horizon(self.receipts.horizon).write(&mut text);
@@ -108,7 +108,7 @@ impl JobManager {
             match change {
                 Change::Event { id, event, .. } if event.event == Event::Clean => {
                     let fold = &self.jobs[id].fold;
-                    let finished = Cow::Owned(Finished::of(fold, event.timestamp));
+                    let finished = Finished::of(fold, event.timestamp);
                     Row::Done(*id, finished, fold.flags.contains(Flags::WAITABLE)).write(&mut text);
                 }
                 Change::Purged(ids) if !afresh => Row::Purged(Cow::Borrowed(ids)).write(&mut text),

@@ -21,6 +21,7 @@ mod journal;
 mod lease;
 mod ledger;
 mod lifecycle;
+mod obstacles;
 mod plugin;
 mod process;
 mod purge;
@@ -246,8 +247,23 @@ impl Topics<'_> {
     /// Serves a request that is answered once what it changed is committed.
     fn command<R: Rpc>(&mut self, access: Access, handler: Handler<R, R::Reply>) {
         self.defer(access, move |manager, request, caller, cx| {
-            manager.commits.check_writable()?;
-            handler(manager, request, caller, cx).map(|reply| manager.reply_after_commit(caller, reply))
+            let caller = caller.clone();
+            manager.with_disk_tried(cx, move |manager, cx| {
+                match manager.commits.check_writable().and_then(|()| handler(manager, request, &caller, cx)) {
+                    Ok(reply) => manager.reply_after_commit(&caller, reply),
+                    Err(error) => cx.reject(&caller, error),
+                }
+            });
+            Ok(())
+        });
+    }
+
+    /// Like [`Topics::command`], for a request that makes room, and so is taken when the disk is full.
+    fn removal<R: Rpc>(&mut self, access: Access, handler: Handler<R, R::Reply>) {
+        self.defer(access, move |manager, request, caller, cx| {
+            handler(manager, request, caller, cx).map(|reply| manager.reply_after_commit(caller, reply))?;
+            manager.with_disk_tried(cx, |_, _| {});
+            Ok(())
         });
     }
 }

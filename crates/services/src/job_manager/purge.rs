@@ -24,8 +24,8 @@ pub(super) struct Purger {
 }
 
 pub(super) fn serve(topics: &mut Topics) {
-    topics.command(Access::Owner, JobManager::purge_oldest);
-    topics.command(Access::Owner, JobManager::purge_one);
+    topics.removal(Access::Owner, JobManager::purge_oldest);
+    topics.removal(Access::Owner, JobManager::purge_one);
 }
 
 impl JobManager {
@@ -55,7 +55,7 @@ impl JobManager {
         now: Timestamp,
     ) -> impl Iterator<Item = (JobId, Timestamp)> {
         let excess = num_limit.map_or(0, |limit| self.history.len().saturating_sub(limit));
-        let jobs = self.history.oldest_first().map(|(id, finished)| (id, finished.time)).enumerate();
+        let jobs = self.history.oldest_first().enumerate();
         jobs.take_while(move |(older, (_, time))| *older < excess || age_limit.is_some_and(|age| *time + age <= now))
             .map(|(_, job)| job)
     }
@@ -78,7 +78,7 @@ impl JobManager {
         let lifetime = if num_limit.is_some_and(|limit| self.history.len() > limit) { Some(GRACE) } else { age_limit };
         let Some(lifetime) = lifetime else { return };
         let Some((_, oldest)) = self.history.oldest_first().next() else { return };
-        let due = oldest.time + lifetime.max(GRACE);
+        let due = oldest + lifetime.max(GRACE);
         if self.purger.next.is_some_and(|(set_for, _)| set_for <= due) {
             return;
         }

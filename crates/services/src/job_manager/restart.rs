@@ -14,7 +14,7 @@ use ferroflux_resource::ResourceSet;
 use ferroflux_wire::job::{Event, Fold, JobEvent, Object, Released, State, object, parse_eventlog};
 use ferroflux_wire::proto::broker::StateWait;
 use ferroflux_wire::proto::job_manager::Started;
-use ferroflux_wire::proto::kvs::{EntryKind, List};
+use ferroflux_wire::proto::kvs::{Data, EntryKind, List, Read};
 use ferroflux_wire::proto::log::Level;
 use ferroflux_wire::{Errno, Error};
 
@@ -59,17 +59,47 @@ pub(super) struct Survivor {
 
 /// A job's directory is so many levels below `job`.
 const DIRECTORY_DEPTH: usize = 4;
+/// How many bytes of the ledger, and how many records, are held at a time. A jobspec may hold files of many megabytes.
+const LEDGER_PORTION: u64 = if cfg!(test) { 100 } else { 1 << 20 };
+const RECORDS_AT_A_TIME: usize = 16;
 
 impl JobManager {
     pub(super) fn begin_restart(&mut self, cx: &mut Cx) {
-        record::read_keys([CHECKPOINT_KEY, ledger::KEY], cx, |manager, values, cx| {
-            let (checkpoint, ledger) = (optional(values[0].clone()), optional(values[1].clone()));
-            match checkpoint.and_then(|checkpoint| manager.take_checkpoint(checkpoint)).and(ledger) {
-                Ok(Some(ledger)) if manager.take_ledger(&ledger, cx) => manager.read_records(cx),
-                Ok(_) => manager.list_directory("job".to_owned(), 1, cx),
+        record::read_keys([CHECKPOINT_KEY], cx, |manager, values, cx| {
+            match optional(values[0].clone()).and_then(|checkpoint| manager.take_checkpoint(checkpoint)) {
+                Ok(()) => manager.read_ledger(0, Vec::new(), cx),
                 Err(error) => cx.fail(error.context("cannot read the job manager's state")),
             }
         });
+    }
+
+    /// Reads the ledger from `offset` on, a portion at a time. `unread` is the start of the row that is cut there.
+    fn read_ledger(&mut self, offset: u64, mut unread: Vec<u8>, cx: &mut Cx) {
+        cx.call(Read::range(ledger::KEY, offset, LEDGER_PORTION), move |manager, portion, cx| {
+            let Data { bytes, size } = match portion {
+                Ok(portion) => portion,
+                Err(error) if error.errno == Errno::ENOENT => return manager.list_directory("job".to_owned(), 1, cx),
+                Err(error) if error.errno == Errno::EISDIR => return manager.rebuild_ledger(error, cx),
+                Err(error) => return cx.fail(error.context("cannot read the job manager's state")),
+            };
+            let (end, earlier) = (offset + bytes.len() as u64, unread.len());
+            unread.extend_from_slice(&bytes);
+            let whole = memchr::memrchr(b'\n', &bytes).map_or(0, |newline| earlier + newline + 1);
+            let whole = if end < size { whole } else { unread.len() };
+            match manager.take_ledger(&unread[..whole]) {
+                Ok(()) if end < size => manager.read_ledger(end, unread.split_off(whole), cx),
+                Ok(()) => manager.read_records(cx),
+                Err(error) => manager.rebuild_ledger(error, cx),
+            }
+        });
+    }
+
+    fn rebuild_ledger(&mut self, cause: impl std::fmt::Display, cx: &mut Cx) {
+        cx.log(Level::Error, format_args!("{} is damaged, and will be rebuilt: {cause}", ledger::KEY));
+        let restart = self.restart.get_or_insert_default();
+        (restart.unread, restart.chores, self.history, self.waiters) = Default::default();
+        self.commits.ledger.invalidate();
+        self.list_directory("job".to_owned(), 1, cx);
     }
 
     fn take_checkpoint(&mut self, stored: Option<Bytes>) -> Result<(), Error> {
@@ -82,43 +112,35 @@ impl JobManager {
         Ok(())
     }
 
-    /// Takes in the ledger, and says whether it was sound.
-    fn take_ledger(&mut self, ledger: &[u8], cx: &mut Cx) -> bool {
-        let (mut active, mut chores) = (BTreeSet::new(), BTreeMap::new());
-        for row in ledger::rows(ledger) {
-            match row {
-                Ok(Row::New(ids)) => active.extend(ids.iter()),
-                Ok(Row::Done(id, finished, has_result)) => {
+    /// Takes in whole rows of the ledger.
+    fn take_ledger(&mut self, rows: &[u8]) -> serde_json::Result<()> {
+        let Restart { unread: active, chores, .. } = self.restart.get_or_insert_default();
+        for row in ledger::rows(rows) {
+            match row? {
+                Row::New(ids) => active.extend(ids.iter()),
+                Row::Done(id, finished, has_result) => {
                     active.remove(&id);
                     if has_result {
                         self.waiters.keep_result(id, finished.outcome.clone());
                     }
                     self.intake.max_id = self.intake.max_id.max(id);
-                    self.history.add(id, finished.into_owned());
+                    self.history.add(id, finished);
                 }
-                Ok(Row::Receipt(claim, receipt)) => self.receipts.keep(claim, receipt.into_owned()),
-                Ok(Row::Horizon(time)) => self.receipts.horizon = self.receipts.horizon.max(time),
-                Ok(Row::Reaped(ids)) => ids.iter().for_each(|&id| self.waiters.drop_result(id)),
-                Ok(Row::Purged(ids)) => {
+                Row::Receipt(claim, receipt) => self.receipts.keep(claim, receipt.into_owned()),
+                Row::Horizon(time) => self.receipts.horizon = self.receipts.horizon.max(time),
+                Row::Reaped(ids) => ids.iter().for_each(|&id| self.waiters.drop_result(id)),
+                Row::Purged(ids) => {
                     ids.iter().for_each(|&id| self.history.remove(id));
                     self.commits.ledger.waste += ids.len();
                 }
-                Ok(Row::Chore(id, lease)) => {
-                    chores.insert(id, lease);
+                Row::Chore(id, lease) => {
+                    chores.remove(&id);
+                    chores.extend(lease.map(|lease| (id, lease)));
                     self.commits.ledger.waste += 1;
-                }
-                Err(error) => {
-                    cx.log(Level::Error, format_args!("{} is damaged, and will be rebuilt: {error}", ledger::KEY));
-                    (self.history, self.waiters) = Default::default();
-                    self.commits.ledger.invalidate();
-                    return false;
                 }
             }
         }
-        let restart = self.restart.get_or_insert_default();
-        restart.unread = active;
-        restart.chores = chores.into_iter().filter_map(|(id, lease)| Some((id, lease?))).collect();
-        true
+        Ok(())
     }
 
     /// Finds the jobs below a directory.
@@ -150,7 +172,7 @@ impl JobManager {
     /// Reads the next records, or ends the restart.
     fn read_records(&mut self, cx: &mut Cx) {
         let unread = &mut self.restart.get_or_insert_default().unread;
-        let ids: Vec<_> = std::iter::from_fn(|| unread.pop_first()).take(record::READ_SLICE).collect();
+        let ids: Vec<_> = std::iter::from_fn(|| unread.pop_first()).take(RECORDS_AT_A_TIME).collect();
         if ids.is_empty() {
             return self.end_restart(cx);
         }

@@ -45,8 +45,11 @@ pub(super) fn serve(topics: &mut Topics) {
     topics.defer(Access::Owner, |manager, SubmitJobs { jobs, mut tickets }, caller, cx| {
         let is_taken = |ticket, user| manager.receipts.are_wanted() && manager.takes_ticket((ticket, user), cx.now());
         tickets.retain(|(user, ticket, _)| is_taken(*ticket, *user));
-        manager.intake.waiting.push_back(Submission { caller: caller.clone(), jobs, tickets });
-        manager.take_submissions(cx);
+        let submission = Submission { caller: caller.clone(), jobs, tickets };
+        manager.with_disk_tried(cx, |manager, cx| {
+            manager.intake.waiting.push_back(submission);
+            manager.take_submissions(cx);
+        });
         Ok(())
     });
 }

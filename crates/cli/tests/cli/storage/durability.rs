@@ -143,3 +143,53 @@ fn a_catalog_that_a_full_disk_left_empty_is_not_written_by_a_reader() {
         flux start -Sstatedir=state flux kvs get k"#;
     assert_eq!(outside(script), "0\nkept");
 }
+
+#[test]
+fn a_record_that_is_replaced_by_a_directory_fails_only_its_job() {
+    let script = r#"
+        id=$(flux submit --urgency=hold true); flux kvs mkdir $(flux job id --to=kvs $id).eventlog ferroflux.job-manager.ledger
+        flux job urgency $id 1 >/dev/null; flux run echo others run; flux queue drain; field $id exception.note"#;
+    let sandbox = Sandbox::new();
+    assert_mentions(&sandbox.inside("-Sstatedir=state", script), &["others run", "eventlog was replaced"]);
+    assert_eq!(sandbox.inside("-Sstatedir=state", "flux job attach $(flux job last)"), "others run");
+}
+
+#[test]
+fn a_job_may_write_only_keys_that_fit_in_its_record() {
+    let script = r#"deep() { seq -s. $1; }
+        flux run bash -ec "flux kvs put $(deep 122)=kept; fails flux kvs put $(deep 123)=1; fails flux kvs copy 1 a.1"
+        event $(flux job last) clean; flux job info $(flux job last) guest.$(deep 122)"#;
+    assert_mentions(&inside(script), &["only 122 deep", "only 122 deep", "kept"]);
+}
+
+#[test]
+fn a_torn_end_is_dropped_and_what_is_refused_is_untouched() {
+    let output = outside(
+        r#"start() { flux start -Sstatedir=$PWD/state "$@"; }; sum() { cat state/store/* | cksum; }
+        start sh -c 'flux kvs put k=kept; flux kvs put torn=$(printf %0999d 0); kill -9 $(flux getattr broker.pid)' || true
+        truncate -s -500 state/store/*.log; start bash -ec 'flux kvs get k; fails flux kvs get torn'
+        start bash -ec 'before=$(cat state/store/* | cksum); fails env -u FLUX_URI flux start -Sstatedir=$PWD/state true
+            fails env -u FLUX_URI flux start -Sstatedir=$PWD/state -Srundir=$PWD/other true
+            test "$before" = "$(cat state/store/* | cksum)"; flux run echo first'
+        sed -i 's/"format":1/"format":2/' state/store/manifest.json; before=$(sum)
+        fails flux start -Sstatedir=state true; fails flux fsck --statedir=state --repair; test "$before" = "$(sum)""#,
+    );
+    assert_mentions(
+        &output,
+        &["kept\n", "no such key", "another broker", "another broker", "first", "format 2", "format 2"],
+    );
+}
+
+#[test]
+fn damage_early_in_a_long_log_ends_the_instance_and_spares_its_jobs() {
+    // The empty file begins a second segment, and a start verifies only that one if it has 256 MiB.
+    let script = r#"start() { flux start -Sstatedir=state "$@"; }
+        start flux kvs put rotten=$(printf 'R%.0s' $(seq 99)) sound=kept
+        first=$(echo state/store/*.log); touch state/store/000000-$(printf %012x $(wc -c <$first)).log
+        start bash -ec 'for n in $(seq 9); do head -c 30M /dev/zero | flux kvs put --raw big$n=-; done'
+        at=$(grep -abom1 RRRRRRRR $first | head -1 | cut -d: -f1); printf x | dd of=$first bs=1 seek=$at conv=notrunc status=none
+        start bash -ec 'flux submit sh -c "until test -e go; do sleep 0.02; done; echo spared" >job; sleep inf' 2>&1 || echo ended $?
+        fails flux start -Sstatedir=state true; fails flux fsck --statedir=state --repair; touch go
+        start sh -c 'flux kvs get sound; test ! -s job || flux job attach $(cat job)'; test ! -e state/store/damaged"#;
+    assert_mentions(&outside(script), &["flux fsck", "ended 1", "flux fsck", "key rotten:", "\nkept"]);
+}

@@ -4,5 +4,6 @@
 mod commands;
 mod durability;
 mod formats;
+mod full_disk;
 mod protocol;
 mod restarts;
