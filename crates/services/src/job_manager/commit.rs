@@ -175,6 +175,7 @@ impl JobManager {
     }
 
     pub(super) fn failed(&mut self, mut batch: Batch, error: Error, cx: &mut Cx) {
+        self.commits.ledger.failed();
         let error = error.context("cannot record jobs");
         if self.commits.failure.replace(error.clone()).is_none() {
             cx.log(Level::Error, &error);

@@ -10,10 +10,13 @@ use ferroflux_format::{JobId, Timestamp, UserId};
 use ferroflux_wire::Error;
 use ferroflux_wire::job::{Fold, Outcome};
 use ferroflux_wire::proto::job_manager::{self, Ids};
+use rustc_hash::FxHashMap;
 use serde::{Deserialize, Serialize};
 
 use super::Topics;
 use super::job::Interner;
+
+const PAGE_JOBS: usize = if cfg!(test) { 7 } else { 4096 };
 
 /// How far a job came.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
@@ -49,7 +52,7 @@ impl Finished {
 }
 
 /// What jobs of one user that ended alike have in common, which is most of them.
-#[derive(PartialEq, Eq)]
+#[derive(Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub(super) struct Fate {
     pub userid: UserId,
     pub reach: Reach,
@@ -61,6 +64,15 @@ impl Hash for Fate {
         let exception = self.outcome.exception.as_ref().map(|exception| (&exception.kind, &exception.note));
         (self.userid, self.outcome.status, exception).hash(state);
     }
+}
+
+/// Jobs in the order in which they became inactive, in a form that is short and quick to read.
+#[derive(Default, Serialize, Deserialize)]
+pub(super) struct Page {
+    /// Each with whether the results of its jobs wait to be reaped.
+    fates: Vec<(Fate, bool)>,
+    /// For each job, how far its id and its time in microseconds are from those of the job before, and which fate it had.
+    jobs: Vec<(i64, i64, usize)>,
 }
 
 #[derive(Default)]
@@ -86,7 +98,26 @@ impl History {
         let fate = Fate { userid, reach, outcome };
         let fate =
             self.last_fate.take().filter(|last| **last == fate).unwrap_or_else(|| self.fates.intern(fate.into()));
-        if self.by_id.insert(id, self.last_fate.insert(fate).clone()).is_none() {
+        self.last_fate = Some(fate.clone());
+        self.insert(id, time, fate);
+    }
+
+    /// Adds the jobs of a page. It shows `each` their ids, and their results if those wait to be reaped.
+    pub fn add_page(&mut self, page: Page, mut each: impl FnMut(JobId, Option<&Outcome>)) -> Result<(), Error> {
+        let share = |(fate, has_result): (Fate, bool)| (self.fates.intern(fate.into()), has_result);
+        let fates: Vec<_> = page.fates.into_iter().map(share).collect();
+        let (mut id, mut micros) = (0_u64, 0_u64);
+        for (id_step, time_step, fate) in page.jobs {
+            (id, micros) = (id.wrapping_add_signed(id_step), micros.wrapping_add_signed(time_step));
+            let (fate, has_result) = fates.get(fate).ok_or_else(|| Error::invalid("a job's fate is missing"))?;
+            each(JobId(id), has_result.then_some(&fate.outcome));
+            self.insert(JobId(id), Timestamp::from_micros(micros), fate.clone());
+        }
+        Ok(())
+    }
+
+    fn insert(&mut self, id: JobId, time: Timestamp, fate: Arc<Fate>) {
+        if self.by_id.insert(id, fate).is_none() {
             self.order.push_back((id, time));
         }
     }
@@ -107,11 +138,22 @@ impl History {
         self.order.iter().copied()
     }
 
-    /// All that is known of each job, oldest first.
-    pub fn records(&self) -> impl Iterator<Item = (JobId, Finished)> {
-        self.oldest_first().map(|(id, time)| {
-            let Fate { userid, reach, ref outcome } = *self.by_id[&id];
-            (id, Finished { userid, time, reach, outcome: outcome.clone() })
+    /// All that is known of the jobs, oldest first.
+    pub fn pages(&self, has_result: impl Fn(JobId) -> bool) -> impl Iterator<Item = Page> {
+        let mut jobs = self.oldest_first();
+        std::iter::from_fn(move || {
+            let (mut page, mut places, mut last) = (Page::default(), FxHashMap::default(), (0, 0));
+            for (id, time) in jobs.by_ref().take(PAGE_JOBS) {
+                let (fate, has_result) = (&self.by_id[&id], has_result(id));
+                let place = *places.entry((Arc::as_ptr(fate), has_result)).or_insert_with(|| {
+                    page.fates.push((Fate::clone(fate), has_result));
+                    page.fates.len() - 1
+                });
+                let step = |to: u64, from| to.wrapping_sub(from).cast_signed();
+                page.jobs.push((step(id.0, last.0), step(time.as_micros(), last.1), place));
+                last = (id.0, time.as_micros());
+            }
+            (!page.jobs.is_empty()).then_some(page)
         })
     }
 }

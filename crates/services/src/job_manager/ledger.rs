@@ -4,7 +4,7 @@
 //! With it a restart reads only the records of active jobs. It changes in the same transactions as the eventlogs, and
 //! says nothing that they don't, but for which results have been reaped, what housekeeping holds and which batch made
 //! which jobs. If it is missing, as after a restore, it is rebuilt from them. It is a row of JSON on each line, and is
-//! written afresh once most of it is out of date.
+//! written afresh once most of it is out of date, or many jobs have rows of their own, which are slow to read.
 
 use std::borrow::Cow;
 
@@ -16,7 +16,7 @@ use serde::{Deserialize, Serialize};
 
 use super::JobManager;
 use super::commit::Batch;
-use super::history::Finished;
+use super::history::{Finished, Page};
 use super::lease::Lease;
 use super::receipt::Claim;
 
@@ -24,6 +24,8 @@ pub(super) const KEY: &str = "ferroflux.job-manager.ledger";
 
 /// A ledger with less waste than this is not worth writing afresh.
 const LEAST_WASTE: usize = 1000;
+/// Nor is one in which no more inactive jobs than this, or than a quarter of all jobs, have rows of their own.
+const LEAST_LOOSE: usize = if cfg!(test) { 20 } else { 1 << 15 };
 
 #[derive(Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
@@ -32,6 +34,8 @@ pub(super) enum Row<'a> {
     New(Cow<'a, [JobId]>),
     /// This job became inactive. The last field says whether its result waits to be reaped.
     Done(JobId, Finished, bool),
+    /// These jobs were inactive when the ledger was written afresh.
+    Past(Page),
     Reaped(Cow<'a, [JobId]>),
     Purged(Cow<'a, [JobId]>),
     /// This is now what housekeeping holds after this job.
@@ -59,6 +63,8 @@ pub(super) fn rows(ledger: &[u8]) -> impl Iterator<Item = serde_json::Result<Row
 pub(super) struct Ledger {
     /// How many purged jobs and past chores it still lists.
     pub waste: usize,
+    /// How many [`Row::Done`] have been added to it.
+    pub loose: usize,
     invalid: bool,
     /// Whether the transaction that is under way writes all of it.
     rewriting: bool,
@@ -75,19 +81,25 @@ impl Ledger {
             *self = Ledger::default();
         }
     }
+
+    /// Puts off a rewriting that has failed, since the disk may have room for less.
+    pub fn failed(&mut self) {
+        if self.rewriting {
+            *self = Ledger { invalid: self.invalid, ..Ledger::default() };
+        }
+    }
 }
 
 impl JobManager {
     /// Brings the ledger up to date with `batch`, which holds all that is not committed.
     pub(super) fn write_ledger(&mut self, batch: &Batch) -> Option<Op> {
         let mut text = Vec::new();
-        let Ledger { waste, invalid, .. } = self.commits.ledger;
-        let afresh = invalid || waste > LEAST_WASTE.max(self.history.len() + self.jobs.len());
+        let Ledger { waste, loose, invalid, .. } = self.commits.ledger;
+        let jobs = self.history.len() + self.jobs.len();
+        let afresh = invalid || waste > LEAST_WASTE.max(jobs) || loose > LEAST_LOOSE.max(jobs / 4);
         self.commits.ledger.rewriting = afresh;
         if afresh {
-            for (id, finished) in self.history.records() {
-                Row::Done(id, finished, self.waiters.has_result(id)).write(&mut text);
-            }
+            self.history.pages(|id| self.waiters.has_result(id)).for_each(|page| Row::Past(page).write(&mut text));
             Row::New(self.jobs.keys().copied().collect()).write(&mut text);
             Row::Horizon(self.receipts.horizon).write(&mut text);
             self.receipts
@@ -110,6 +122,7 @@ impl JobManager {
                     let fold = &self.jobs[id].fold;
                     let finished = Finished::of(fold, event.timestamp);
                     Row::Done(*id, finished, fold.flags.contains(Flags::WAITABLE)).write(&mut text);
+                    self.commits.ledger.loose += 1;
                 }
                 Change::Purged(ids) if !afresh => Row::Purged(Cow::Borrowed(ids)).write(&mut text),
                 _ => {}

@@ -94,7 +94,7 @@ impl JobManager {
         });
     }
 
-    fn rebuild_ledger(&mut self, cause: impl std::fmt::Display, cx: &mut Cx) {
+    fn rebuild_ledger(&mut self, cause: Error, cx: &mut Cx) {
         cx.log(Level::Error, format_args!("{} is damaged, and will be rebuilt: {cause}", ledger::KEY));
         let restart = self.restart.get_or_insert_default();
         (restart.unread, restart.chores, self.history, self.waiters) = Default::default();
@@ -113,10 +113,10 @@ impl JobManager {
     }
 
     /// Takes in whole rows of the ledger.
-    fn take_ledger(&mut self, rows: &[u8]) -> serde_json::Result<()> {
+    fn take_ledger(&mut self, rows: &[u8]) -> Result<(), Error> {
         let Restart { unread: active, chores, .. } = self.restart.get_or_insert_default();
         for row in ledger::rows(rows) {
-            match row? {
+            match row.map_err(Error::invalid)? {
                 Row::New(ids) => active.extend(ids.iter()),
                 Row::Done(id, finished, has_result) => {
                     active.remove(&id);
@@ -125,7 +125,12 @@ impl JobManager {
                     }
                     self.intake.max_id = self.intake.max_id.max(id);
                     self.history.add(id, finished);
+                    self.commits.ledger.loose += 1;
                 }
+                Row::Past(page) => self.history.add_page(page, |id, result| {
+                    self.intake.max_id = self.intake.max_id.max(id);
+                    result.inspect(|&outcome| self.waiters.keep_result(id, outcome.clone()));
+                })?,
                 Row::Receipt(claim, receipt) => self.receipts.keep(claim, receipt.into_owned()),
                 Row::Horizon(time) => self.receipts.horizon = self.receipts.horizon.max(time),
                 Row::Reaped(ids) => ids.iter().for_each(|&id| self.waiters.drop_result(id)),

@@ -119,6 +119,34 @@ fn a_restart_finds_the_same_with_the_ledger_and_without() {
 }
 
 #[test]
+fn a_long_history_is_packed_and_a_restart_finds_all_of_it() {
+    let mut rig = Rig::new("");
+    rig.submit(
+        (1..=101).map(|id| NewJob { flags: if id % 9 == 0 { Flags::WAITABLE } else { Flags::NONE }, ..plain(id) }),
+    );
+    for id in (1..=100).map(|turn| turn * 37 % 101) {
+        rig.now += Duration::from_millis(id);
+        if id % 4 == 0 {
+            rig.call(cancel(id)).unwrap();
+            rig.answer_alloc(json!({"id": id, "type": 3}));
+        } else {
+            rig.grant(id, "0");
+            rig.finish(id, (id as i32 % 3) << 8);
+        }
+    }
+    let known = |rig: &Rig| {
+        let JobManager { history, waiters, .. } = &rig.manager.service;
+        let all = |(id, time)| json!([id, time, history.get(id), waiters.has_result(id)]);
+        (history.oldest_first().map(all).collect::<Vec<_>>(), rig.manager.service.select(|_| true))
+    };
+    let before = known(&rig);
+    let rows = ledger::rows(&rig.kvs[ledger::KEY]).filter(|row| matches!(row, Ok(ledger::Row::Done(..)))).count();
+    assert!(before.0.len() == 100 && rows <= 27, "{} jobs, {rows} rows", before.0.len());
+    rig.crash();
+    assert_eq!(known(&rig), before);
+}
+
+#[test]
 fn purging_empties_the_store_but_ids_still_grow() {
     let mut rig = Rig::bare("");
     rig.submit((1..=3000).map(|id| NewJob { flags: if id <= 2 { Flags::WAITABLE } else { Flags::NONE }, ..plain(id) }));
