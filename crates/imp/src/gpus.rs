@@ -26,7 +26,7 @@ pub fn all() -> BTreeMap<PathBuf, Device> {
 }
 
 /// The number of the device file of the GPU that has this directory in `/proc/driver/nvidia/gpus`.
-pub fn nvidia_minor(directory: &Path) -> Option<u32> {
+fn nvidia_minor(directory: &Path) -> Option<u32> {
     let information = fs::read_to_string(directory.join("information")).ok()?;
     information.lines().find_map(|line| line.strip_prefix("Device Minor:"))?.trim().parse().ok()
 }

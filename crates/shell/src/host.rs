@@ -21,6 +21,7 @@ use mio::unix::SourceFd;
 use mio::{Events, Interest, Poll, Registry, Token, Waker};
 use rustc_hash::FxHashMap;
 
+use crate::guests::{self, Guests};
 use crate::job_directory::JobDirectory;
 use crate::launch::{self, Failure, Gate, Launched};
 use crate::node::Node;
@@ -29,8 +30,8 @@ use crate::step::{Serial, Source, SpoolSpace, Step};
 use crate::uplink::Uplink;
 use crate::workers::Workers;
 
-const BROKER: Token = Token(0);
-const SIGNALS: Token = Token(1);
+pub(crate) const BROKER: Token = Token(0);
+pub(crate) const SIGNALS: Token = Token(1);
 const WORKERS: Token = Token(2);
 
 const READ_BYTES: usize = 256 << 10;
@@ -45,7 +46,7 @@ pub(crate) struct World {
     /// Where output is read to.
     pub buffer: Box<[u8]>,
     pub spool_space: Rc<SpoolSpace>,
-    notices: Vec<Notice>,
+    pub notices: Vec<Notice>,
 }
 
 impl World {
@@ -59,6 +60,7 @@ pub(crate) enum Done {
     Launched(Serial, Box<Launched>, Arc<JobDirectory>),
     Written(Serial, Result<(), Failure>),
     Cleaned(Serial, Result<(), Failure>),
+    Guest(JobId, guests::Started),
 }
 
 /// A step that a worker is starting.
@@ -70,9 +72,10 @@ struct Launching {
     orders: Vec<Order>,
 }
 
-struct Host {
+pub(crate) struct Host {
     node: Arc<Node>,
-    world: World,
+    pub world: World,
+    guests: Guests,
     last_serial: u32,
     /// Every step that is launching or has been launched.
     serials: BTreeMap<StepId, Serial>,
@@ -82,7 +85,7 @@ struct Host {
     touched: Vec<Serial>,
     orphans: Orphans,
     needs_sweep: bool,
-    is_exiting: bool,
+    pub is_exiting: bool,
 }
 
 /// Serves the broker in `FLUX_URI`, and in a resumable instance its successors. The process must have no other thread.
@@ -102,7 +105,7 @@ pub fn run(settings: HostSettings) -> Result<(), Error> {
 }
 
 impl Host {
-    fn new(node: Node, registry: &Registry) -> io::Result<Host> {
+    pub fn new(node: Node, registry: &Registry) -> io::Result<Host> {
         let world = World {
             rank: node.settings.rank,
             registry: registry.try_clone()?,
@@ -115,6 +118,7 @@ impl Host {
             orphans: Orphans::new(node.uri.clone()),
             node: Arc::new(node),
             world,
+            guests: Guests::default(),
             last_serial: 0,
             serials: BTreeMap::new(),
             launching: FxHashMap::default(),
@@ -129,7 +133,7 @@ impl Host {
     fn serve(&mut self, poll: &mut Poll, signals: &SignalQueue, uplink: &mut Uplink) -> Result<bool, Error> {
         let mut events = Events::with_capacity(256);
         while !self.is_exiting && !uplink.is_dismissed() {
-            if self.serials.is_empty() && uplink.retire() {
+            if self.serials.is_empty() && self.guests.is_empty() && uplink.retire() {
                 return Ok(true);
             }
             wait(poll, &mut events, uplink.patience().into_iter().chain(self.world.workers.relieve()).min())?;
@@ -146,8 +150,9 @@ impl Host {
     }
 
     /// Kills every task and orphan, and waits a little for them, so that their children are found too.
-    fn end_all(&mut self, poll: &mut Poll, signals: &SignalQueue) {
+    pub fn end_all(&mut self, poll: &mut Poll, signals: &SignalQueue) {
         self.is_exiting = true;
+        self.guests.end_all();
         for step in self.serials.keys().copied().collect::<Vec<_>>() {
             self.obey(Order { step, ranks: Idset::new(), query: None, action: Action::Abandon });
         }
@@ -155,7 +160,7 @@ impl Host {
         loop {
             self.advance();
             let left = deadline.saturating_duration_since(Instant::now());
-            let is_through = !self.orphans.sweep(|_| true) && self.serials.is_empty();
+            let is_through = !self.orphans.sweep(|_| true) && self.serials.is_empty() && self.guests.is_empty();
             if is_through || left.is_zero() || wait(poll, &mut events, Some(left)).is_err() {
                 return;
             }
@@ -163,7 +168,7 @@ impl Host {
         }
     }
 
-    fn take_events(&mut self, events: &Events, signals: &SignalQueue) {
+    pub fn take_events(&mut self, events: &Events, signals: &SignalQueue) {
         for event in events {
             match event.token() {
                 BROKER => {}
@@ -172,6 +177,7 @@ impl Host {
                     self.needs_sweep |= self.orphans.collect();
                 }
                 WORKERS => self.world.workers.take_results().into_iter().for_each(|done| self.take_result(done)),
+                token if self.guests.event(token) => {}
                 token => {
                     let source = Source::from(token);
                     self.with_step(source.step, |step, world| step.event(source, event, world));
@@ -182,6 +188,7 @@ impl Host {
 
     fn take_result(&mut self, done: Done) {
         match done {
+            Done::Guest(job, started) => self.guests.started(job, started, &self.world),
             Done::Written(serial, result) => self.with_step(serial, |step, world| step.written(result, world)),
             Done::Cleaned(serial, result) => self.with_step(serial, |step, world| step.cleaned(result, world)),
             Done::Launched(serial, launched, directory) if self.launching.contains_key(&serial) => {
@@ -204,7 +211,8 @@ impl Host {
         }
     }
 
-    fn obey(&mut self, order: Order) {
+    pub fn obey(&mut self, order: Order) {
+        let Some(order) = self.guests.obey(order, &self.node, &mut self.world) else { return };
         let Some(&serial) = self.serials.get(&order.step) else {
             if let Some(query) = order.query {
                 self.world.tell(order.step, News::Reached(Phase::Answer(query), Tally::of(self.world.rank)));
@@ -264,7 +272,12 @@ impl Host {
         self.touched.push(serial);
     }
 
-    fn advance(&mut self) {
+    pub fn advance(&mut self) {
+        while let Some(late) =
+            Some(self.guests.advance(&mut self.world)).filter(|late| !late.is_empty() && !self.is_exiting)
+        {
+            late.into_iter().for_each(|order| self.obey(order));
+        }
         self.touched.dedup();
         for serial in self.touched.drain(..) {
             let Some(step) = self.steps.get_mut(&serial) else { continue };
@@ -291,7 +304,7 @@ fn steps_of(job: JobId) -> RangeInclusive<StepId> {
     StepId::main(job)..=StepId { job, number: u32::MAX }
 }
 
-fn wait(poll: &mut Poll, events: &mut Events, timeout: Option<Duration>) -> io::Result<()> {
+pub(crate) fn wait(poll: &mut Poll, events: &mut Events, timeout: Option<Duration>) -> io::Result<()> {
     match poll.poll(events, timeout) {
         Err(error) if error.kind() == io::ErrorKind::Interrupted => Ok(()),
         other => other,

@@ -5,6 +5,7 @@ use std::fs::{self, DirBuilder, File, Permissions};
 use std::io::{self, Write};
 use std::os::unix::fs::{DirBuilderExt, PermissionsExt, symlink};
 use std::path::{Path, PathBuf};
+use std::sync::OnceLock;
 use std::time::{Duration, SystemTime};
 
 use ferroflux_format::JobId;
@@ -13,19 +14,29 @@ use ferroflux_jobspec::Files;
 use ferroflux_jobspec::files::{self, Content};
 use ferroflux_wire::proto::shell::HostSettings;
 
+use crate::containment::Contained;
 use crate::launch::Failure;
 
-/// The place of the directory. The steps of a job share it, and the last one removes it.
+/// The place of the directory, and the job's cgroup if it has one. The steps of a job share them, and the last one
+/// removes them.
 #[derive(Debug)]
-pub struct JobDirectory(PathBuf);
+pub struct JobDirectory(PathBuf, OnceLock<Option<Contained>>);
 
 impl JobDirectory {
     pub fn of(job: JobId, host: &HostSettings) -> JobDirectory {
-        JobDirectory(host.rundir.join(format!("jobtmp-{}-{}", host.rank, job.encode(Encoding::F58Plain))))
+        JobDirectory(
+            host.rundir.join(format!("jobtmp-{}-{}", host.rank, job.encode(Encoding::F58Plain))),
+            OnceLock::new(),
+        )
     }
 
     pub fn path(&self) -> &Path {
         &self.0
+    }
+
+    /// The job's cgroup, which the first step to ask makes with `create`.
+    pub fn cgroup(&self, create: impl FnOnce() -> Option<Contained>) -> Option<&Contained> {
+        self.1.get_or_init(create).as_ref()
     }
 
     /// Makes the directory, unless another step has, and puts `archive` in it.
@@ -70,11 +81,13 @@ impl JobDirectory {
 
     /// Removes the directory if that takes one system call, and tells whether it is gone.
     pub fn remove_if_empty(&self) -> bool {
-        fs::remove_dir(&self.0).map_or_else(|error| error.kind() == io::ErrorKind::NotFound, |()| true)
+        !matches!(self.1.get(), Some(Some(_)))
+            && fs::remove_dir(&self.0).map_or_else(|error| error.kind() == io::ErrorKind::NotFound, |()| true)
     }
 
     /// Removes the directory and all in it, as far as that is possible.
     pub fn remove(&self) {
+        self.1.get().into_iter().flatten().for_each(Contained::destroy);
         if fs::remove_dir_all(&self.0).is_err_and(|error| error.kind() == io::ErrorKind::PermissionDenied) {
             make_writable(&self.0);
             let _ = fs::remove_dir_all(&self.0);

@@ -12,6 +12,7 @@ use std::os::unix::net::UnixStream;
 use std::path::Path;
 use std::sync::Mutex;
 
+use ferroflux_imp::cgroup::Gauge;
 use ferroflux_sys::limits::Limit;
 use ferroflux_sys::pty::Pty;
 use ferroflux_sys::signal;
@@ -19,6 +20,7 @@ use ferroflux_sys::spawn::{Command, Group, SpawnError, Spawner, describe};
 use ferroflux_wire::proto::shell::{Launch, Outline, StepId, Stream};
 use rustix::pipe::{PipeFlags, pipe_with};
 
+use crate::containment::Contained;
 use crate::job_directory::JobDirectory;
 use crate::node::Node;
 use crate::plan::{Notes, PMI_FD, Plan, PlannedTask};
@@ -77,6 +79,7 @@ pub struct Launched {
     pub processes: Vec<Process>,
     pub pmi: Option<Box<Pmi>>,
     pub failure: Option<Failure>,
+    pub gauge: Option<Gauge>,
 }
 
 /// What a launch works from.
@@ -115,10 +118,14 @@ impl Launched {
         let inputs = (0..).zip(plan.ranks()).map(|(local_id, rank)| open_input(plan, rank, local_id));
         let inputs: Vec<Option<File>> = inputs.collect::<Result<_, _>>()?;
         let limits = plan.limits(&mut self.notes).map_err(Failure::new)?;
+        let cgroup = self.contain(plan, request);
+        self.gauge = cgroup.map_or(&request.node.gauge, |cgroup| &cgroup.gauge).clone();
+        let entrances = cgroup.map(Contained::entrances).transpose().map_err(Failure::new)?.unwrap_or_default();
+        let hides_gpus = cgroup.is_some_and(|cgroup| cgroup.hides_gpus);
         for (local_id, input) in (0..).zip(inputs).take_while(|_| request.gate.pass()) {
-            let task = plan.task(local_id, &mut self.notes).map_err(Failure::new)?;
+            let task = plan.task(local_id, hides_gpus, &mut self.notes).map_err(Failure::new)?;
             let rank = task.rank;
-            let process = start(plan, task, input, &limits, spawner)
+            let process = start(plan, task, input, &limits, &entrances, spawner)
                 .map_err(|error| Failure { note: format!("task {rank}: {error}"), exit_code: error.exit_code() })?;
             if plan.options.verbose.0 {
                 self.notes.inform(format!("task {rank} runs on {} as process {}", plan.host(), process.pid()));
@@ -126,6 +133,15 @@ impl Launched {
             self.processes.push(process);
         }
         Ok(())
+    }
+
+    /// The cgroup of one of the owner's jobs. A job that can't have it runs all the same.
+    fn contain<'a>(&mut self, plan: &Plan, request: &Request<'a>) -> Option<&'a Contained> {
+        let containment = request.launch.containment.as_ref()?;
+        request.directory.cgroup(|| {
+            let warn = |error: &io::Error| self.notes.warn(format!("{} can't enforce limits: {error}", plan.host()));
+            Contained::create(plan, containment).inspect_err(warn).ok()?
+        })
     }
 }
 
@@ -176,6 +192,7 @@ fn start(
     task: PlannedTask,
     input: Option<File>,
     limits: &[Limit],
+    cgroups: &[File],
     spawner: &mut Spawner,
 ) -> Result<Process, SpawnError> {
     let has_terminal = plan.options.pty.ranks.contains(task.rank);
@@ -190,6 +207,7 @@ fn start(
         directory: plan.directory.as_deref(),
         descriptors: &descriptors,
         limits,
+        cgroups,
         umask: plan.options.umask,
         affinity: task.processors.as_ref(),
         oom_adjustment: plan.options.oom.adjust,

@@ -5,6 +5,8 @@
 //! thread takes orders from the broker, moves standard I/O and collects exits. All that may block, from opening a file
 //! to starting a task, is done by a worker thread, so one job's hung directory delays no other job.
 
+mod containment;
+mod guests;
 mod home;
 mod host;
 mod job_directory;
@@ -18,6 +20,7 @@ mod step;
 mod uplink;
 mod workers;
 
+pub use guests::inside::run as run_guest;
 pub use host::run;
 pub use ledger::Ledger;
 pub use orphans::sweep_session;

@@ -27,6 +27,8 @@ pub struct Node {
     pub interface_hint: Option<String>,
     /// The directory of `libpmi.so`, once that has been written.
     pub pmi_libraries: OnceLock<PathBuf>,
+    /// In a guest's shell, where to see whether its job has run out of memory.
+    pub gauge: Option<ferroflux_imp::cgroup::Gauge>,
 }
 
 impl Node {
@@ -39,6 +41,6 @@ impl Node {
         let open_files = *FIRST_OPEN_FILES.get_or_init(|| open_files);
         let limits = LimitKind::all().map(|kind| (kind, kind.current())).collect();
         let (interface_hint, pmi_libraries) = (broker.optional_attr("tbon.interface-hint")?, Default::default());
-        Ok(Node { settings, uri, topology, limits, open_files, interface_hint, pmi_libraries })
+        Ok(Node { settings, uri, topology, limits, open_files, interface_hint, pmi_libraries, gauge: None })
     }
 }

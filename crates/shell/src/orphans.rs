@@ -65,4 +65,5 @@ fn sweep(session: u32, is_wanted: impl Fn(u32) -> bool) {
             break;
         }
     }
+    crate::containment::sweep(session);
 }

@@ -223,6 +223,8 @@ impl Selection {
 }
 
 /// Count the nodes, cores and GPUs
+///
+/// A limit that some of the nodes can't enforce is named on standard error.
 #[derive(clap::Parser)]
 #[command(after_help = "Example:\n  flux resource info --states=free")]
 pub struct Info {
@@ -244,6 +246,12 @@ impl Run for Info {
             [(resources.node_count(), "Node"), (resources.core_count(), "Core"), (resources.gpu_count(), "GPU")];
         let counts = counts.map(|(count, noun)| format!("{count} {noun}{}", if count == 1 { "" } else { "s" }));
         writeln!(io::stdout(), "{}", counts.join(", "))?;
+        for (limit, ranks) in self.selection.source.unenforced().limits {
+            let hosts = resources.hosts_of(&ranks.intersection(resources.ranks()));
+            if !hosts.is_empty() {
+                writeln!(io::stderr(), "flux-resource: on {hosts}, no cgroup can limit {limit}")?;
+            }
+        }
         Ok(ExitCode::SUCCESS)
     }
 }

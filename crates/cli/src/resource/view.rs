@@ -10,7 +10,7 @@ use ferroflux_client::Client;
 use ferroflux_format::{Rank, json};
 use ferroflux_resource::ResourceSet;
 use ferroflux_sys::inventory::{read_documents, read_json};
-use ferroflux_wire::proto::resource::{SchedStatus, SchedStatusGet};
+use ferroflux_wire::proto::resource::{SchedStatus, SchedStatusGet, Unenforced, UnenforcedGet};
 use ferroflux_wire::proto::sched::ResourceStatus;
 use ferroflux_wire::{Errno, Error, Json};
 use serde::Deserialize;
@@ -56,6 +56,12 @@ impl From<Saved> for SchedStatus {
 }
 
 impl Source {
+    /// The limits that nodes can't enforce. A saved view and flux-core's brokers tell of none.
+    pub fn unenforced(&self) -> Unenforced {
+        let ask = || Client::connect()?.call_to(ferroflux_format::Rank::LEADER, &UnenforcedGet);
+        if self.from_stdin { Unenforced::default() } else { ask().unwrap_or_default() }
+    }
+
     /// The view of the nodes that pass `filter`. The queues are fetched only if it or `needs_queues` asks for them.
     pub fn read(&self, filter: &Filter, needs_queues: bool) -> Result<(SchedStatus, Queues)> {
         let mut flux = (!self.from_stdin).then(Client::connect).transpose()?;

@@ -7,11 +7,13 @@ use std::io::{self, Write};
 use std::num::NonZeroU32;
 use std::path::PathBuf;
 use std::process::ExitCode;
+use std::time::Duration;
 
 use anyhow::{Context, Result, bail};
 use ferroflux_client::Client;
 use ferroflux_format::{Idset, JobId, UserId, text};
 use ferroflux_jobspec::{ByteString, Jobspec, Resource, Task, TaskCount};
+use ferroflux_sign::{Settings, Terms};
 use ferroflux_wire::proto::exec::{RunTasks, TasksProgress};
 use ferroflux_wire::proto::shell::{Labeller, Output, Stream};
 use serde_json::json;
@@ -53,9 +55,10 @@ pub struct Exec {
 
 impl Run for Exec {
     fn run(self) -> Result<ExitCode> {
-        let signed = ferroflux_sign::wrap(&self.jobspec()?.to_json(), UserId(rustix::process::getuid().as_raw()));
+        let jobspec = self.jobspec()?.to_json();
         let mut flux = Client::connect()?;
         wait_for_start(&mut flux, self.id, None)?;
+        let signed = self.sign(&jobspec, flux.attr("security.owner")?.parse()?)?;
         let progress = flux.send(&RunTasks { id: self.id, ranks: self.ranks, signed, input: !self.noinput })?;
         let mut labeller = self.label_io.then(Labeller::default);
         let mut feeder = Feeder::new(self.id);
@@ -72,6 +75,17 @@ impl Run for Exec {
 }
 
 impl Exec {
+    /// A guest's J is good only for this job, and only briefly, since it is used at once.
+    fn sign(&self, jobspec: &[u8], owner: UserId) -> Result<String> {
+        const TTL: Duration = Duration::from_secs(300);
+        if owner == UserId(rustix::process::geteuid().as_raw()) {
+            return Ok(ferroflux_sign::wrap(jobspec, owner));
+        }
+        let settings = Settings::load()?;
+        let terms = settings.terms(owner)?;
+        Ok(settings.sign(jobspec, &Terms { job: Some(self.id), ttl: terms.ttl.min(TTL), ..terms })?)
+    }
+
     fn jobspec(&self) -> Result<Jobspec> {
         let slot = Resource::slot("task", 1, vec![Resource::new(Resource::CORE, 1, Vec::new())]);
         let command = self.command.iter().map(ByteString::from_os_str).collect();

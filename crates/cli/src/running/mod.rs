@@ -2,6 +2,7 @@
 //! Commands for the tasks of running jobs.
 
 mod exec;
+mod guest;
 mod host;
 mod input;
 mod multi_prog;
@@ -21,6 +22,7 @@ pub const COMMANDS: &[Command] = &[
     Command::new::<tasks::Hostpids>("job hostpids"),
     Command::new::<tasks::Tasks>("job tasks"),
     Command::new::<multi_prog::MultiProg>("multi-prog"),
+    Command::new::<guest::GuestShell>("guest-shell"),
     Command::new::<host::ShellHost>(ferroflux_wire::proto::shell::HostSettings::COMMAND),
 ];
 

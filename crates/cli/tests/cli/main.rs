@@ -6,6 +6,7 @@ mod cluster;
 mod compatibility;
 mod control;
 mod front;
+mod guests;
 mod harness;
 mod instance;
 mod limits;

@@ -32,15 +32,19 @@ pub struct Home(pub(super) Vec<Place>);
 impl Home {
     /// Looks, and changes nothing. `owner` is the instance owner: the caller of the IMP, or else our own user.
     pub fn find(owner: UserId) -> Home {
-        let text = |path| String::from_utf8_lossy(&fs::read(path).unwrap_or_default()).into_owned();
-        Home::among(&text("/proc/self/cgroup"), &text("/proc/self/mountinfo"), owner)
+        Home::among(&about_us("cgroup"), &about_us("mountinfo"), owner, geteuid().is_root())
     }
 
-    pub(super) fn among(memberships: &str, mounts: &str, owner: UserId) -> Home {
-        let is_root = geteuid().is_root();
+    /// What the IMP would find if we called it.
+    pub fn of_imp(owner: UserId) -> Home {
+        Home::among(&about_us("cgroup"), &about_us("mountinfo"), owner, true)
+    }
+
+    pub(super) fn among(memberships: &str, mounts: &str, owner: UserId, is_root: bool) -> Home {
         let locate = |name| {
             let (mount, directory) = locate(name, memberships, mounts)?;
-            access(directory.join("cgroup.procs"), Access::WRITE_OK).ok().map(|()| (mount, directory))
+            let needed = if is_root { Access::EXISTS } else { Access::WRITE_OK };
+            access(directory.join("cgroup.procs"), needed).ok().map(|()| (mount, directory))
         };
         let mut home = Home::default();
         let unified = locate("");
@@ -130,6 +134,10 @@ impl Place {
     }
 }
 
+fn about_us(file: &str) -> String {
+    String::from_utf8_lossy(&fs::read(Path::new("/proc/self").join(file)).unwrap_or_default()).into_owned()
+}
+
 /// Where the hierarchy of a controller of version 1 is mounted, and our cgroup in it. The empty name is version 2.
 fn locate(name: &str, memberships: &str, mounts: &str) -> Option<(PathBuf, PathBuf)> {
     let has_name = |list: &str| list.split(',').any(|item| item == name);
@@ -141,10 +149,13 @@ fn locate(name: &str, memberships: &str, mounts: &str) -> Option<(PathBuf, PathB
     }
     mounts.lines().rev().find_map(|line| {
         let (mount, file_system) = line.split_once(" - ")?;
-        let [_, _, _, root, point, ..] = mount.split(' ').collect::<Vec<_>>()[..] else { return None };
+        let [_, _, _, root, point, flags, ..] = mount.split(' ').collect::<Vec<_>>()[..] else { return None };
         let [kind, _, options] = file_system.split(' ').collect::<Vec<_>>()[..] else { return None };
         let fits = if name.is_empty() { kind == "cgroup2" } else { kind == "cgroup" && has_name(options) };
-        Some((point.into(), Path::new(point).join(own.strip_prefix(root).ok().filter(|_| fits)?)))
+        Some((
+            point.into(),
+            Path::new(point).join(own.strip_prefix(root).ok().filter(|_| fits && flags.starts_with("rw"))?),
+        ))
     })
 }
 

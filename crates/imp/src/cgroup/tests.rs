@@ -23,7 +23,7 @@ fn home(root: &TempDir, memberships: &str, mounted: &str) -> Home {
         "1 0 0:1 {mounted} {root}/memory rw shared:1 - cgroup cgroup rw,memory\n\
          2 0 0:2 {mounted} {root}/unified rw - cgroup2 cgroup2 rw,nsdelegate\n"
     );
-    Home::among(memberships, &mounts, UserId(geteuid().as_raw()))
+    Home::among(memberships, &mounts, UserId(geteuid().as_raw()), false)
 }
 
 #[test]

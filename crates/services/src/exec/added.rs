@@ -71,16 +71,18 @@ impl Job {
         if !absent.is_empty() {
             return Err(Error::new(Errno::EHOSTUNREACH, format_args!("rank {absent} can't be reached for now")));
         }
-        let (signer, jobspec) = ferroflux_sign::unwrap(request.signed.as_bytes()).map_err(Error::invalid)?;
-        if signer != self.userid {
+        // A guest's signature is checked by the guest's own shell, which would not take our word.
+        let header = ferroflux_sign::Header::of(request.signed.as_bytes()).map_err(Error::invalid)?;
+        if header.userid != self.userid || (self.claim.is_guests && header.is_unsigned()) {
             return Err(Error::denied("only a job's user may add tasks to it"));
         }
+        let jobspec = ferroflux_sign::payload(request.signed.as_bytes()).map_err(Error::invalid)?;
         let jobspec = Jobspec::from_json(&jobspec).map_err(Error::invalid)?;
         shell_options::check(&jobspec).map_err(Error::invalid)?;
         let mut resources = self.resources.restrict(&ranks);
         (resources.nslots, resources.slots) = Default::default();
-        let launch =
-            Launch { signed: request.signed.into(), jobspec: None, resources: for_hosts(&resources), job_shell: None };
+        let (signed, containment) = (request.signed.into(), self.claim.containment(&self.resources, turn.settings));
+        let launch = Launch { signed, containment, resources: for_hosts(&resources), ..Launch::default() };
         self.run.last_step = self.run.last_step.checked_add(1).ok_or_else(|| Error::invalid("too many steps"))?;
         self.unsaved.note();
         let id = StepId { job: self.id, number: self.run.last_step };

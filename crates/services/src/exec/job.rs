@@ -15,6 +15,7 @@ use ferroflux_wire::proto::exec::{Progress, Start, StartResponse};
 use ferroflux_wire::proto::shell::{Action, Launch, Order, StepId};
 use serde::{Deserialize, Serialize};
 
+use super::containment::Claim;
 use super::nodes::Nodes;
 use super::record::Record;
 use super::run::Run;
@@ -48,6 +49,7 @@ impl Turn<'_> {
 pub(super) struct Job {
     pub id: JobId,
     pub userid: UserId,
+    pub claim: Claim,
     /// What it holds now.
     pub resources: Arc<ResourceSet>,
     pub expiration: Option<Timestamp>,
@@ -92,6 +94,7 @@ impl Job {
         Job {
             id: request.id,
             userid: request.userid,
+            claim: Claim::default(),
             resources: request.resources.clone(),
             expiration: request.resources.expiration,
             stage: Stage::Reading,

@@ -8,6 +8,7 @@
 
 mod added;
 mod barrier;
+mod containment;
 mod ending;
 mod handover;
 mod job;

@@ -305,6 +305,10 @@ impl Job {
 
     fn conclude(&mut self, turn: &mut Turn) {
         self.run.tasks.sort_unstable_by_key(|task| task.rank);
+        if self.claim.is_guests && self.run.ranks.len() > 1 {
+            // Whatever the guest's shell has claimed, it has no more files to write.
+            turn.order(self.step(), self.run.ranks.lowest(1), Action::Close);
+        }
         self.drop_queries(turn);
         self.end_stdio(turn);
         if self.run.tasks.is_empty() {

@@ -8,6 +8,8 @@ use ferroflux_format::duration::Fsd;
 use ferroflux_wire::Error;
 use serde::{Deserialize, Deserializer};
 
+use super::containment::CgroupSettings;
+
 /// The kills that follow each other at the plain `kill-timeout`, before those that `max-kill-count` counts.
 const EARLY_KILLS: u32 = 4;
 const LONGEST_KILL_DELAY: Duration = Duration::from_secs(300);
@@ -16,6 +18,8 @@ const LONGEST_KILL_DELAY: Duration = Duration::from_secs(300);
 #[serde(default, deny_unknown_fields, rename_all = "kebab-case")]
 pub(super) struct Settings {
     pub job_shell: Option<String>,
+    pub imp: Option<String>,
+    pub cgroup: CgroupSettings,
     pub kill_timeout: Fsd,
     pub max_kill_count: u32,
     pub max_kill_timeout: Option<Fsd>,
@@ -39,6 +43,8 @@ impl Default for Settings {
     fn default() -> Settings {
         Settings {
             job_shell: None,
+            imp: None,
+            cgroup: CgroupSettings::default(),
             kill_timeout: Fsd(Duration::from_secs(5)),
             max_kill_count: 8,
             max_kill_timeout: None,
@@ -64,7 +70,15 @@ impl Settings {
         if settings.max_start_delay_percent < 0.0 {
             return Err(Error::invalid("configuration: exec.max-start-delay-percent: expected 0 or more"));
         }
-        Ok(settings)
+        match &settings.imp {
+            Some(imp) if !imp.starts_with('/') => {
+                Err(Error::invalid("configuration: exec.imp: expected an absolute path"))
+            }
+            Some(_) if rustix::process::geteuid().is_root() => Err(Error::denied(
+                "configuration: exec.imp: an instance that has guests must not run as root: give it an account of its own",
+            )),
+            _ => Ok(settings),
+        }
     }
 
     /// How long to wait for tasks that have been killed `kills` times, over `elapsed`. `None` gives them up.

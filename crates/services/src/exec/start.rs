@@ -22,6 +22,7 @@ use ferroflux_wire::{Errno, Error};
 use serde::Deserialize;
 use serde_json::value::RawValue;
 
+use super::containment::Claim;
 use super::job::{EXEC, Job, Stage, Turn};
 use super::record::{self, Milestone};
 use super::run::Logged;
@@ -76,7 +77,8 @@ impl Exec {
         if self.with_job(id, cx, |job, turn| job.adopt(&request, manager, turn)).is_some() {
             return Ok(());
         }
-        self.jobs.insert(id, Box::new(Job::new(&request, manager)));
+        let job = self.jobs.entry(id).insert_entry(Box::new(Job::new(&request, manager))).into_mut();
+        job.claim = Claim::new(request.userid != self.owner, &request.jobspec);
         self.started += 1;
         match self.method_of(&request) {
             Err(why) => {
@@ -107,7 +109,11 @@ impl Exec {
             _ if request.userid == self.owner => Ok(method),
             Method::Mock(..) if self.settings.testexec.allow_guests => Ok(method),
             Method::Mock(..) => Err("only the instance owner may run mock jobs".into()),
-            Method::Shell(_) => Err("this instance can run only the jobs of its owner".into()),
+            Method::Shell(Some(_)) => {
+                Err("a guest chooses a job shell with FLUX_SIGN_SHELL, not in the jobspec".into())
+            }
+            Method::Shell(None) if self.settings.imp.is_some() => Ok(method),
+            Method::Shell(None) => Err("this instance can run only the jobs of its owner: exec.imp is not set".into()),
         }
     }
 }
@@ -159,7 +165,8 @@ impl Job {
     fn describe_launch(&self, request: &Start, signed: Bytes, job_shell: Option<String>, turn: &Turn) -> Arc<Launch> {
         let jobspec = Some(Bytes::copy_from_slice(request.jobspec.get().as_bytes()));
         let job_shell = job_shell.or_else(|| turn.settings.job_shell.clone());
-        Arc::new(Launch { signed, jobspec, resources: for_hosts(&self.resources), job_shell })
+        let containment = self.claim.containment(&self.resources, turn.settings);
+        Arc::new(Launch { signed, jobspec, containment, resources: for_hosts(&self.resources), job_shell })
     }
 
     /// Begins the record of a job that waits, if its nodes can be reached or it has ended.

@@ -50,7 +50,7 @@ struct Table {
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields, rename_all = "kebab-case", expecting = "a table")]
 struct PerilogTable {
-    command: CommandLine,
+    command: Option<CommandLine>,
     #[serde(default)]
     per_rank: bool,
     timeout: Option<Fsd>,
@@ -61,7 +61,7 @@ struct PerilogTable {
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields, rename_all = "kebab-case", expecting = "a table")]
 struct HousekeepingTable {
-    command: CommandLine,
+    command: Option<CommandLine>,
     timeout: Option<Fsd>,
     kill_timeout: Option<Fsd>,
     release_after: Option<Fsd>,
@@ -91,23 +91,26 @@ impl TryFrom<Vec<String>> for CommandLine {
 }
 
 impl PerilogTable {
-    fn into_hook(self, kind: Kind) -> Hook {
+    /// Without a command, it is the script that the IMP runs as root under the hook's name.
+    fn into_hook(self, kind: Kind, imp: Option<&str>) -> Result<Hook, Error> {
         let is_prolog = kind == Kind::Prolog;
-        Hook {
-            command: self.command.0,
+        let through_imp = || Some(vec![imp?.to_owned(), "run".to_owned(), kind.to_string()]);
+        let missing = || Error::invalid(format_args!("configuration: job-manager.{kind}: missing field `command`"));
+        Ok(Hook {
+            command: self.command.map(|command| command.0).or_else(through_imp).ok_or_else(missing)?,
             per_rank: self.per_rank,
             timeout: self.timeout.map_or(is_prolog.then_some(PROLOG_TIMEOUT), Fsd::limit),
             kill_timeout: self.kill_timeout.map_or(KILL_TIMEOUT, |timeout| timeout.0),
             cancel_on_exception: self.cancel_on_exception.unwrap_or(is_prolog),
-        }
+        })
     }
 }
 
 impl HousekeepingTable {
-    fn into_hook(self) -> Hook {
+    fn into_hook(self, imp: Option<&str>) -> Result<Hook, Error> {
         let Self { command, timeout, kill_timeout, .. } = self;
         PerilogTable { command, per_rank: true, timeout, kill_timeout, cancel_on_exception: None }
-            .into_hook(Kind::Housekeeping)
+            .into_hook(Kind::Housekeeping, imp)
     }
 }
 
@@ -133,16 +136,17 @@ fn plugins(tables: Vec<PluginTable>) -> Result<BTreeMap<String, Vec<String>>, Er
 impl Settings {
     pub fn read(config: &Config) -> Result<Settings, Error> {
         let table: Table = config.table("job-manager")?;
+        let imp = config.get("exec.imp").and_then(|path| path.as_str());
         Ok(Settings {
             policies: policies(config)?,
             guest_limits: AccessPolicy::read(config)?.limits,
             inactive_age_limit: table.inactive_age_limit.map(|limit| limit.0),
             inactive_num_limit: table.inactive_num_limit,
             stop_queues_on_restart: table.stop_queues_on_restart,
-            prolog: table.prolog.map(|prolog| prolog.into_hook(Kind::Prolog)),
-            epilog: table.epilog.map(|epilog| epilog.into_hook(Kind::Epilog)),
+            prolog: table.prolog.map(|prolog| prolog.into_hook(Kind::Prolog, imp)).transpose()?,
+            epilog: table.epilog.map(|epilog| epilog.into_hook(Kind::Epilog, imp)).transpose()?,
             release_after: table.housekeeping.as_ref().and_then(|table| Some(table.release_after?.0)),
-            housekeeping: table.housekeeping.map(HousekeepingTable::into_hook),
+            housekeeping: table.housekeeping.map(|table| table.into_hook(imp)).transpose()?,
             plugins: plugins(table.plugins)?,
         })
     }

@@ -23,7 +23,7 @@ impl Instance {
         let tree = Tree::named("kary:2", size).unwrap();
         let junctions = (0..size).map(|rank| Junction::new(Rank(rank), tree.clone())).collect();
         let mut instance = Instance { tree, junctions };
-        let launch = Launch { signed: "".into(), jobspec: None, resources: "".into(), job_shell: None };
+        let launch = Launch::default();
         instance.order(ranks, None, Action::Launch(Arc::new(launch)));
         instance
     }

@@ -7,6 +7,7 @@
 mod acquire;
 mod discovery;
 mod drain;
+mod enforcement;
 mod inventory;
 mod journal;
 mod ledger;

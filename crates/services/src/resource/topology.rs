@@ -12,14 +12,16 @@ use ferroflux_format::{Idset, Rank};
 use ferroflux_resource::Topology;
 use ferroflux_sys::topology::{Scope, discover};
 use ferroflux_wire::Error;
-use ferroflux_wire::proto::resource::{Hardware, LocalTopology, Survey, Surveyed, TopologyGet};
+use ferroflux_wire::proto::resource::{Hardware, LocalTopology, Survey, Surveyed, TopologyGet, UnenforcedGet};
 
+use super::enforcement::Enforcement;
 use super::settings::ResourceTable;
 
 /// The module.
 pub const MODULE: ModuleSpec = ModuleSpec { ranks: Ranks::All, ..ModuleSpec::new("topology", build) };
 
-struct TopologyService {
+pub(super) struct TopologyService {
+    pub enforcement: Enforcement,
     rank: Rank,
     tree: Tree,
     scope: Scope,
@@ -39,6 +41,7 @@ struct OpenSurvey {
 fn build(setup: &Setup) -> Result<Box<dyn Module>, Error> {
     let whole = setup.config.table::<ResourceTable>("resource")?.norestrict;
     Ok(Hosted::boxed(TopologyService {
+        enforcement: Enforcement::new(setup),
         rank: setup.rank,
         tree: setup.tree.clone(),
         scope: if whole { Scope::Whole } else { Scope::Given },
@@ -52,6 +55,11 @@ impl Service for TopologyService {
     fn methods(methods: &mut Methods<Self>) {
         methods.answer(Access::Anyone, |service, TopologyGet, _, _| Ok(LocalTopology { topology: service.local()? }));
         methods.defer(Access::Owner, Self::survey);
+        methods.defer(Access::Anyone, |service, UnenforcedGet, caller, cx| {
+            let has_gpus = service.local().is_ok_and(|topology| !topology.gpus.is_empty());
+            service.enforcement.ask(caller, service.tree.children(service.rank), has_gpus, cx);
+            Ok(())
+        });
     }
 }
 

@@ -11,7 +11,7 @@ use super::*;
 const STEP: StepId = StepId { job: JobId(1), number: 0 };
 
 fn launch() -> Arc<Launch> {
-    Arc::new(Launch { signed: "".into(), jobspec: None, resources: "".into(), job_shell: None })
+    Arc::new(Launch::default())
 }
 
 fn resume(launch: Option<Arc<Launch>>) -> Action {

@@ -36,12 +36,14 @@ impl Plan<'_> {
     }
 }
 
-/// Lets a task see `gpus` and no others. One that the topology lacks is taken for NVIDIA's.
-pub fn show_gpus(gpus: &Idset, topology: &Topology, environment: &mut Environment) {
+/// Lets a task see `gpus` and no others, where it can't open `hidden`. One that the topology lacks is taken for NVIDIA's.
+pub fn show_gpus(gpus: &Idset, hidden: &Idset, topology: &Topology, environment: &mut Environment) {
     let is_amd = |id: u32| topology.gpu(id).is_some_and(|gpu| gpu.vendor == Vendor::Amd);
     // R numbers all of a node's GPUs together, and each vendor's library numbers only its own.
     let list = |amd: bool| {
-        let others_below = |id: u32| topology.gpus.iter().filter(|gpu| gpu.id < id && is_amd(gpu.id) != amd).count();
+        let others = topology.gpus.iter().map(|gpu| gpu.id).filter(|&id| is_amd(id) != amd).collect();
+        let uncounted = hidden.union(&others);
+        let others_below = |id: u32| uncounted.intersection(&Idset::below(id)).len();
         let numbers = gpus.iter().filter(|&id| is_amd(id) == amd).map(|id| id as usize - others_below(id));
         let list = numbers.map(|number| number.to_string()).collect::<Vec<_>>().join(",");
         if list.is_empty() { "-1".to_owned() } else { list }
@@ -70,12 +72,19 @@ mod tests {
         let shown = |vendors: &[Vendor], gpus: &str| {
             let all = (0..).zip(vendors).map(|(id, &vendor)| Gpu { id, vendor, domain: None }).collect();
             let mut environment = Environment::default();
-            show_gpus(&gpus.parse().unwrap(), &Topology { gpus: all, ..Topology::default() }, &mut environment);
+            let (gpus, hidden) = gpus.split_once(" without ").unwrap_or((gpus, ""));
+            show_gpus(
+                &gpus.parse().unwrap(),
+                &hidden.parse().unwrap(),
+                &Topology { gpus: all, ..Topology::default() },
+                &mut environment,
+            );
             let value = |name| environment.get(name).map_or("unset".into(), String::from_utf8_lossy);
             format!("{} {}", value("CUDA_VISIBLE_DEVICES"), value("ROCR_VISIBLE_DEVICES"))
         };
         assert_eq!(shown(&[], ""), "-1 unset");
         assert_eq!(shown(&[], "1-2"), "1,2 unset");
+        assert_eq!(shown(&[], "1,3 without 0,2"), "0,1 unset");
         assert_eq!(shown(&[Vendor::Amd; 2], "1"), "unset 1");
         assert_eq!(shown(&[Vendor::Amd; 2], ""), "-1 -1");
         assert_eq!(shown(&[Vendor::Nvidia, Vendor::Amd, Vendor::Nvidia], "1-2"), "1 0");

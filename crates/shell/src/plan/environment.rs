@@ -3,8 +3,10 @@
 
 use std::os::unix::ffi::OsStrExt;
 
+use ferroflux_format::Idset;
 use ferroflux_jobspec::ByteString;
 use ferroflux_sys::spawn::Environment;
+use ferroflux_sys::topology::withheld_gpus;
 use ferroflux_wire::proto::shell::guest_namespace;
 
 use super::{Notes, Plan, Seat, binding};
@@ -62,6 +64,7 @@ impl Plan<'_> {
         &self,
         seat: &Seat,
         local_id: u32,
+        hides_gpus: bool,
         notes: &mut Notes,
     ) -> Result<Environment, String> {
         let mut environment = self.environment.clone();
@@ -78,7 +81,13 @@ impl Plan<'_> {
         let gpus = self.assigned(affinity, |children| &children.gpus, seat, local_id);
         if let Some(gpus) = gpus.map_err(|why| format!("gpu-affinity: {why}"))? {
             if !affinity.dry_run {
-                binding::show_gpus(&gpus, &self.node.topology, &mut environment);
+                // A vendor's library counts only the GPUs that it can open.
+                let hidden = match gpus.last() {
+                    Some(last) if hides_gpus => Idset::below(last).difference(&self.children.gpus),
+                    Some(_) => withheld_gpus(),
+                    None => Idset::new(),
+                };
+                binding::show_gpus(&gpus, &hidden, &self.node.topology, &mut environment);
             }
             if affinity.verbose {
                 notes.inform(format!("gpu-affinity: task {}: gpus: {gpus}", seat.rank));

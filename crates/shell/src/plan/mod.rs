@@ -123,8 +123,8 @@ impl<'a> Plan<'a> {
         self.layout.seats.iter().map(|seat| seat.rank)
     }
 
-    /// Plans this node's task number `local_id`.
-    pub fn task(&self, local_id: u32, notes: &mut Notes) -> Result<PlannedTask, String> {
+    /// Plans this node's task number `local_id`. A cgroup that `hides_gpus` shows it only the job's.
+    pub fn task(&self, local_id: u32, hides_gpus: bool, notes: &mut Notes) -> Result<PlannedTask, String> {
         let seat = &self.layout.seats[local_id as usize];
         let rank = seat.rank;
         if let Some(shell) = self.job_shell {
@@ -136,7 +136,12 @@ impl<'a> Plan<'a> {
         let arguments =
             self.jobspec.tasks[seat.program].command.iter().map(|word| tags.expand(word.as_str())).collect();
         let processors = self.processors(seat, local_id, notes).map_err(|why| format!("cpu-affinity: {why}"))?;
-        Ok(PlannedTask { rank, arguments, environment: self.task_environment(seat, local_id, notes)?, processors })
+        Ok(PlannedTask {
+            rank,
+            arguments,
+            environment: self.task_environment(seat, local_id, hides_gpus, notes)?,
+            processors,
+        })
     }
 
     fn processors(&self, seat: &Seat, local_id: u32, notes: &mut Notes) -> Result<Option<CpuSet>, String> {
@@ -249,7 +254,7 @@ impl Notes {
     }
 
     /// Adds a warning, unless it was given before.
-    fn warn(&mut self, message: String) {
+    pub fn warn(&mut self, message: String) {
         if self.0.iter().all(|(_, earlier)| *earlier != message) {
             self.0.push((Level::Warning, message));
         }

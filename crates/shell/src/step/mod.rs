@@ -21,6 +21,7 @@ use std::{io, mem};
 
 use ferroflux_format::Idset;
 use ferroflux_sys::pty;
+use ferroflux_wire::proto::log::Level;
 use ferroflux_wire::proto::shell::{Action, News, Order, Phase, StepId, Stream, Tally, Task};
 use mio::Interest;
 use mio::event::Event;
@@ -66,6 +67,7 @@ pub struct Step {
     /// The queries that are answered when the files have room again.
     file_queries: Vec<u32>,
     pub directory: Option<Arc<JobDirectory>>,
+    gauge: Option<ferroflux_imp::cgroup::Gauge>,
     has_failed: bool,
     is_killed: bool,
 }
@@ -116,6 +118,7 @@ impl Step {
             input_allowance: streams::input_allowance(task_count),
             file_queries: Vec::new(),
             directory: Some(directory),
+            gauge: launched.gauge,
             has_failed: false,
             is_killed: false,
         };
@@ -166,7 +169,21 @@ impl Step {
         let process = &mut self.processes[task];
         if process.notice_exit() {
             self.running_tasks -= 1;
-            world.tell(self.id, News::Exited { task: process.describe(world.rank), local_id: task as u32 });
+            let (local_id, task) = (task as u32, process.describe(world.rank));
+            if let Some(complaint) = self.gauge.as_ref().and_then(|gauge| gauge.complaint()) {
+                self.blame_memory(task, complaint, world);
+            }
+            world.tell(self.id, News::Exited { task, local_id });
+        }
+    }
+
+    /// Says once that the job has run out of memory. That ends the step, unless the task which has exited did well.
+    fn blame_memory(&mut self, task: Task, complaint: String, world: &mut World) {
+        let note = format!("task {} on {}: {complaint}", task.rank, ferroflux_sys::hostname());
+        match task.status.map_or(0, |status| status.exit_code()) {
+            0 if self.running_tasks > 0 || self.has_failed => {}
+            0 => world.tell(self.id, News::Log { rank: world.rank, level: Level::Warning as u8, message: note }),
+            exit_code => self.fail(Failure { note, exit_code }, world),
         }
     }
 

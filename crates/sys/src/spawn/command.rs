@@ -1,6 +1,7 @@
 // SPDX-License-Identifier: MPL-2.0
 //! The description of a process to start, and the ways in which starting it fails.
 
+use std::fs::File;
 use std::io;
 use std::os::fd::{BorrowedFd, RawFd};
 use std::path::{Path, PathBuf};
@@ -49,6 +50,8 @@ pub struct Command<'a> {
     pub descriptors: &'a [(BorrowedFd<'a>, RawFd)],
     /// The limits that differ from the caller's.
     pub limits: &'a [Limit],
+    /// The `cgroup.procs` files of the cgroups that it enters.
+    pub cgroups: &'a [File],
     /// The file creation mask, if not the caller's.
     pub umask: Option<u32>,
     /// The processors that it may run on, if not the calling thread's.
@@ -70,6 +73,7 @@ impl<'a> Command<'a> {
             directory: None,
             descriptors: &[],
             limits: &[],
+            cgroups: &[],
             umask: None,
             affinity: None,
             oom_adjustment: None,

@@ -145,7 +145,10 @@ fn check(result: c_int, step: Step) -> Result<c_int, (Step, c_int)> {
 
 impl Plan<'_> {
     fn set_up(&mut self) -> Result<(), (Step, c_int)> {
-        // Descriptors come first: a child that hangs in a directory must not hold the pipes of other children open.
+        for procs in self.command.cgroups {
+            rustix::io::write(procs, b"0").map_err(|error| (Step::Setup("enter the cgroup"), error.raw_os_error()))?;
+        }
+        // Descriptors come next: a child that hangs in a directory must not hold the pipes of other children open.
         self.move_descriptors()?;
         self.join_group()?;
         let command = self.command;

@@ -2,20 +2,58 @@
 //! Finding NVIDIA and AMD GPUs: the PCI devices that those vendors' drivers have bound.
 
 use std::fs;
-use std::path::Path;
+use std::path::{Path, PathBuf};
+use std::sync::LazyLock;
 
 use ferroflux_format::Idset;
 use ferroflux_resource::topology::{Gpu, Vendor};
+use rustix::fs::{Access, access};
+use rustix::io::Errno;
 
 use super::{text, value_after};
 
 /// The PCI classes of display controllers and of processing accelerators. The drivers bind bridges too.
 const CLASSES: [&str; 2] = ["0x03", "0x12"];
 
+/// The device files of each GPU, by its id.
+static FILES: LazyLock<Vec<Vec<PathBuf>>> = LazyLock::new(|| {
+    let (root, nvidia) = (Path::new("/sys"), |minor: u64| PathBuf::from(format!("/dev/nvidia{minor}")));
+    let files = |address: &String| {
+        let information = text(&Path::new("/proc/driver/nvidia/gpus").join(address).join("information"));
+        let drm = root.join("bus/pci/devices").join(address).join("drm");
+        let drm = names(&drm).map(|name| Path::new("/dev/dri").join(name)).filter(|file| file.exists());
+        information.and_then(|text| value_after(&text, "Minor:")).map(nvidia).into_iter().chain(drm).collect()
+    };
+    match addresses(root).1 {
+        // Without sysfs, the best guess is that NVIDIA's come in the order of their files.
+        none if none.is_empty() => (0..).map(nvidia).take_while(|file| file.exists()).map(|file| vec![file]).collect(),
+        addresses => addresses.iter().map(files).collect(),
+    }
+});
+
+/// The device files of some GPUs.
+pub fn gpu_files(gpus: &Idset) -> Vec<PathBuf> {
+    (0..).zip(&*FILES).filter(|(id, _)| gpus.contains(*id)).flat_map(|(_, files)| files.clone()).collect()
+}
+
+/// The GPUs that this process's cgroup keeps it from. A vendor's library does not count them.
+pub fn withheld_gpus() -> Idset {
+    let is_withheld = |file: &PathBuf| access(file, Access::READ_OK) == Err(Errno::PERM);
+    (0..).zip(&*FILES).filter(|(_, files)| files.iter().any(is_withheld)).map(|(id, _)| id).collect()
+}
+
 /// The GPUs of the node. NVIDIA's are numbered in PCI order, and AMD's in the order that ROCm uses.
 ///
 /// R has one list of GPUs, and each vendor's runtime counts from 0, so on a node with both only NVIDIA's count.
 pub fn find(root: &Path) -> Vec<Gpu> {
+    let (vendor, addresses) = addresses(root);
+    let domain =
+        |address: &str| text(&root.join("bus/pci/devices").join(address).join("numa_node"))?.trim().parse().ok();
+    addresses.iter().zip(0..).map(|(address, id)| Gpu { id, vendor, domain: domain(address) }).collect()
+}
+
+/// Their vendor and their PCI addresses, by id.
+fn addresses(root: &Path) -> (Vendor, Vec<String>) {
     let (mut vendor, mut addresses) = (Vendor::Nvidia, bound(root, "nvidia"));
     if addresses.is_empty() {
         (vendor, addresses) = (Vendor::Amd, bound(root, "amdgpu"));
@@ -24,12 +62,10 @@ pub fn find(root: &Path) -> Vec<Gpu> {
         let agents = rocm_agents(root);
         addresses = if agents.is_empty() { addresses } else { agents };
     }
-    let domain =
-        |address: &str| text(&root.join("bus/pci/devices").join(address).join("numa_node"))?.trim().parse().ok();
-    addresses.iter().zip(0..).map(|(address, id)| Gpu { id, vendor, domain: domain(address) }).collect()
+    (vendor, addresses)
 }
 
-/// Drops the GPUs that their vendor's variable hides. A list of UUIDs can't be matched, and hides none.
+/// Drops the GPUs that their vendor's variable hides, which counts them from 0. A list of UUIDs can't be matched, and hides none.
 pub fn keep_visible(gpus: &mut Vec<Gpu>, variable: impl Fn(&str) -> Option<String>) {
     let visible = |gpu: &Gpu| -> Option<Idset> {
         let ids = variable(gpu.vendor.visibility_variable())?;
@@ -37,7 +73,8 @@ pub fn keep_visible(gpus: &mut Vec<Gpu>, variable: impl Fn(&str) -> Option<Strin
         let named = ids.split(',').map(str::trim).take_while(|id| !id.is_empty() && !id.starts_with('-'));
         named.map(|id| id.parse::<u32>().ok()).collect()
     };
-    gpus.retain(|gpu| visible(gpu).is_none_or(|ids| ids.contains(gpu.id)));
+    let mut numbers = 0..;
+    gpus.retain(|gpu| numbers.next().zip(visible(gpu)).is_none_or(|(number, ids)| ids.contains(number)));
 }
 
 fn names(directory: &Path) -> impl Iterator<Item = String> {

@@ -15,6 +15,7 @@ use std::{env, fs, io};
 use ferroflux_format::Idset;
 use ferroflux_resource::Topology;
 use ferroflux_resource::topology::Core;
+pub use gpus::{gpu_files, withheld_gpus};
 use rustix::thread::{CpuSet, sched_getaffinity};
 
 /// How much of the node to report.
@@ -37,7 +38,9 @@ pub fn discover(scope: Scope) -> io::Result<Topology> {
         }
     };
     let mut topology = read(root, &cpus);
-    if scope == Scope::Given {
+    if scope == Scope::Given && !topology.gpus.is_empty() {
+        let withheld = withheld_gpus();
+        topology.gpus.retain(|gpu| !withheld.contains(gpu.id));
         gpus::keep_visible(&mut topology.gpus, |name| env::var(name).ok());
     }
     if topology.memory.is_empty() {

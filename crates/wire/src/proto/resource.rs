@@ -210,6 +210,13 @@ pub struct Reload {
     pub force: bool,
 }
 
+/// The answer to [`UnenforcedGet`]. Ranks that could not be reached are left out.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct Unenforced {
+    /// Each limit in words, such as "the memory of guests' jobs", with the ranks that have no cgroup for it.
+    pub limits: BTreeMap<String, Idset>,
+}
+
 /// Ours: asks a broker for the hardware of ranks at or below it.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Survey {
@@ -296,9 +303,12 @@ empty_body! {
     Journal,
     /// Ours: reads the hardware of the nearest broker.
     TopologyGet,
+    /// Ours: asks which limits can't be enforced at or below a broker.
+    UnenforcedGet,
 }
 
 json_body!(Acquired, AcquireCancel, Drain, Undrain, PropertyAdd, PropertyRemove, Status, SchedStatus, Inventory);
+json_body!(Unenforced);
 json_body!(Machine, JournalEvents, JournalCancel, WaitUp, ExpirationUpdate, Reload, Survey, Surveyed, LocalTopology);
 
 rpc!(Acquire => stream Acquired, "resource.acquire");
@@ -318,4 +328,5 @@ rpc!(WaitUp => Empty, "resource.monitor-waitup");
 rpc!(ExpirationUpdate => Empty, "resource.expiration-update");
 rpc!(Reload => Empty, "resource.reload");
 rpc!(Survey => Surveyed, "topology.survey");
+rpc!(UnenforcedGet => Unenforced, "topology.unenforced");
 rpc!(TopologyGet => LocalTopology, "topology.get");

@@ -209,13 +209,40 @@ pub enum Series {
     Name(u32),
 }
 
-/// All that a host needs to start its share of a step.
+/// What a job's cgroup holds it to, besides the cores and GPUs of R.
 #[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Containment {
+    /// Why it has one.
+    pub rule: Rule,
+    /// The memory that it was given.
+    pub memory: ferroflux_resource::MemorySizes,
+    /// The bytes that it may use for each core, where it was given none.
+    pub memory_per_core: Option<u64>,
+}
+
+/// Why a job is contained.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub enum Rule {
+    /// It is the owner's, and asks for memory.
+    Asked,
+    /// It is the owner's, and the site says so.
+    Required,
+    /// It is a guest's.
+    Guest {
+        /// The path of `flux-imp`.
+        imp: String,
+    },
+}
+
+/// All that a host needs to start its share of a step.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct Launch {
     /// The signed request, which holds the environment.
     pub signed: Bytes,
     /// The jobspec with its defaults and updates, in place of the one in `signed`.
     pub jobspec: Option<Bytes>,
+    /// How the job is contained, if it is.
+    pub containment: Option<Box<Containment>>,
     /// The step's R.
     pub resources: Bytes,
     /// A program to run once on each node in place of the built-in shell.

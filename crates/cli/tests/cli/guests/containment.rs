@@ -1,0 +1,89 @@
+// SPDX-License-Identifier: MPL-2.0
+//! What a cgroup holds a job to.
+
+use super::on_site;
+use crate::harness::assert_mentions;
+
+/// `check USER` prints what a job with one core and the second GPU can reach, and whether its daemon dies with it.
+const CHECK: &str = r#"
+    echo "resource = {noverify = true, config = [{hosts = '$(hostname)', cores = '0', gpus = '0-1', memory = '1G'}]}" \
+        >>instance.toml
+    check() {
+        first=$(as $1 flux submit --resources-shape='slot/gpu' -o cpu-affinity=off sleep infinity)
+        as $1 flux job wait-event -q $first start
+        as $1 flux run -g1 sh -c 'for n in 0 1; do head -c0 /dev/nvidia$n 2>/dev/null && echo gpu $n; done
+            echo number $CUDA_VISIBLE_DEVICES
+            setsid env -i sh -c "sleep infinity & echo \$! >pid" </dev/null >/dev/null 2>&1'
+        grep -s '^State:.[^Z]' /proc/$(<home/$1/pid)/status || echo daemon gone
+        as $1 flux cancel $first; as $1 flux job wait-event -q $first clean; leftovers
+    }
+"#;
+const CHECKED: &str = "gpu 1\nnumber 0\ndaemon gone";
+
+#[test]
+#[ignore = "needs root and MUNGE"]
+fn a_guest_has_only_its_gpus_and_leaves_no_process() {
+    assert_eq!(on_site(&format!("{CHECK} start; check alice")), CHECKED);
+}
+
+/// On a machine that has both versions, each is tried without the other. On any other, this repeats the test above.
+#[test]
+#[ignore = "needs root and MUNGE"]
+fn either_version_of_cgroups_serves() {
+    for kind in ["cgroup", "cgroup2"] {
+        let hide = format!(
+            r#"if [[ $(findmnt -nt cgroup) && $(findmnt -nt cgroup2) ]]; then
+                findmnt -lnt {kind} -o TARGET | xargs umount; CGROUPS=$(ls -d $CGROUPS 2>/dev/null || true)
+            fi"#
+        );
+        assert_eq!(on_site(&format!("{CHECK} {hide}; start; check alice")), CHECKED, "without {kind}");
+    }
+}
+
+#[test]
+#[ignore = "needs root and MUNGE"]
+fn a_site_can_contain_all_of_the_owners_jobs() {
+    // Only root may withhold devices, so this instance is root's, and has no guests.
+    let script = format!(
+        "{CHECK} sed -i 1,2d instance.toml; as() {{ (cd $site/home/$1; \"${{@:2}}\"); }}; start --conf=exec.cgroup.owner-jobs=all; check owner"
+    );
+    assert_eq!(on_site(&script), CHECKED);
+}
+
+#[test]
+#[ignore = "needs root and MUNGE"]
+fn cores_and_memory_are_limited() {
+    let output = on_site(
+        r#"
+        start -s2 --conf=exec.cgroup.memory-per-core=200M
+        eat() { echo "data = b'x' * ($1 << 20); print('ate', $1)"; }
+        for user in alice owner; do
+            as $user flux run --mem=100M python3 -c "$(eat 40)"
+            killed as $user flux run --mem=100M python3 -c "$(eat 150)"
+        done
+        as owner flux run python3 -c "$(eat 250)"
+        killed as bob flux run python3 -c "$(eat 250)"
+        as bob flux run --mem=50M sh -c 'python3 -c "$0"; true' "$(eat 150)" 2>&1
+        bound=$(as owner flux run grep Cpus_allowed_list /proc/self/status)
+        [[ $(as bob flux run -o cpu-affinity=off taskset -c 0-1023 grep Cpus_allowed_list /proc/self/status) == "$bound" ]]
+        [[ -z $(leftovers) && $(as bob flux resource info 2>&1) != *enforce* ]]"#,
+    );
+    let killed = |limit| format!("killed for lack of memory, of which the job may use {limit} on this node");
+    let [small, usual, large] = ["50M", "100M", "200M"].map(killed);
+    assert_mentions(&output, &["ate 40", &usual, "ate 40", &usual, "ate 250", &large, &small]);
+}
+
+#[test]
+#[ignore = "needs root and MUNGE"]
+fn a_limit_that_cannot_be_enforced_is_reported() {
+    let output = on_site(
+        r#"
+        findmnt -lnt cgroup,cgroup2 -o TARGET | xargs umount
+        start -s2
+        as bob flux resource info 2>&1 >/dev/null
+        as owner flux run --mem=1M echo unlimited
+        fails as bob flux run true"#,
+    );
+    let limits = ["the cores of guests' jobs", "the memory of guests' jobs", "the memory of the owner's jobs"];
+    assert_mentions(&output, &[&limits[..], &["unlimited", "no cgroup file system is writable"]].concat());
+}

@@ -1,0 +1,41 @@
+// SPDX-License-Identifier: MPL-2.0
+//! Guests' jobs, with a real MUNGE, a setuid `flux-imp` and the kernel's cgroups. `site.sh` describes the setting.
+//!
+//! `flux-imp` must have been built beside `flux`, as `cargo test --workspace` does.
+
+mod containment;
+mod imp;
+mod jobs;
+
+use std::fs;
+use std::os::fd::AsRawFd;
+
+use ferroflux_format::UserId;
+use ferroflux_imp::cgroup::{Cgroup, Home};
+use ferroflux_imp::input::Limits;
+
+use crate::harness::Sandbox;
+
+/// The cgroups of one test, below ours.
+struct Scope(Cgroup);
+
+impl Drop for Scope {
+    fn drop(&mut self) {
+        self.0.destroy();
+    }
+}
+
+/// Runs a script as root on a site of its own.
+#[track_caller]
+fn on_site(script: &str) -> String {
+    let sandbox = Sandbox::new();
+    let name = sandbox.path("").file_name().unwrap().to_str().unwrap().to_owned();
+    let scope = Scope(Home::find(UserId(0)).create(&name, &Limits::default()).unwrap());
+    let directory = |procs: &fs::File| {
+        let path = fs::read_link(format!("/proc/self/fd/{}", procs.as_raw_fd())).unwrap();
+        format!("{} ", path.parent().unwrap().display())
+    };
+    let cgroups: String = scope.0.entrances().unwrap().iter().map(directory).collect();
+    sandbox.write("test.sh", format!("{}\n{script}", include_str!("site.sh")));
+    sandbox.outside(&format!("CGROUPS='{cgroups}' exec unshare --mount-proc --pid --kill-child bash -e test.sh"))
+}

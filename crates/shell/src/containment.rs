@@ -1,0 +1,84 @@
+// SPDX-License-Identifier: MPL-2.0
+//! What a job is limited to on this node, and the cgroups of the instance owner's jobs. The IMP makes those of guests.
+
+use std::fs::File;
+use std::io;
+use std::sync::LazyLock;
+use std::sync::atomic::{AtomicU64, Ordering};
+
+use ferroflux_format::{JobId, UserId};
+use ferroflux_imp::cgroup::{Cgroup, Controller, Gauge, Home};
+use ferroflux_imp::input::Limits;
+use ferroflux_jobspec::shell_options::{Affinity, Binding};
+use ferroflux_resource::{Children, ResourceSet};
+use ferroflux_sys::topology::gpu_files;
+use ferroflux_wire::proto::shell::{Containment, Rule};
+
+use crate::node::Node;
+use crate::plan::Plan;
+
+static HOME: LazyLock<Home> = LazyLock::new(|| Home::find(UserId(rustix::process::geteuid().as_raw())));
+
+/// This node's part of R, in the kernel's terms. Cores that the node lacks, as made-up ones, limit nothing.
+pub fn limits(node: &Node, resources: &ResourceSet, containment: &Containment) -> Limits {
+    let rank = node.settings.rank;
+    let Children { cores, gpus } = resources.children(rank).cloned().unwrap_or_default();
+    let by_cores = containment.memory_per_core.map_or(0, |bytes| bytes.saturating_mul(cores.len() as u64));
+    // An instance that deals in whole nodes need not list what is in them.
+    let is_listed = !cores.is_empty() || !gpus.is_empty();
+    Limits {
+        cpus: node.topology.cpus(&cores).filter(|cpus| !cpus.is_empty()),
+        memory: [containment.memory.of(rank), by_cores].into_iter().find(|bytes| *bytes > 0),
+        gpus: is_listed.then(|| gpu_files(&gpus)),
+    }
+}
+
+/// The cgroup of one of the owner's jobs.
+#[derive(Debug)]
+pub struct Contained {
+    cgroup: Cgroup,
+    pub gauge: Option<Gauge>,
+    /// Whether its tasks can reach only their own GPUs.
+    pub hides_gpus: bool,
+}
+
+impl Contained {
+    /// Makes one, unless no cgroup was delegated to us.
+    pub fn create(plan: &Plan, containment: &Containment) -> io::Result<Option<Contained>> {
+        static MADE: AtomicU64 = AtomicU64::new(0);
+        let mut limits = limits(plan.node, &plan.resources, containment);
+        if let Rule::Asked = containment.rule {
+            // Such a job is held to its memory, and may still choose not to be bound.
+            let binds = |affinity: &Affinity| matches!(affinity.binding, Binding::On | Binding::PerTask);
+            limits.cpus.take_if(|_| !binds(&plan.options.cpu_affinity) || plan.options.cpu_affinity.dry_run);
+            limits.gpus.take_if(|_| !binds(&plan.options.gpu_affinity) || plan.options.gpu_affinity.dry_run);
+        }
+        if HOME.is_empty() {
+            return Ok(None);
+        }
+        let (JobId(job), serial) = (plan.step.job, MADE.fetch_add(1, Ordering::Relaxed));
+        let cgroup = HOME.create(&format!("{}{job}.{serial}", prefix(std::process::id())), &limits)?;
+        let hides_gpus = limits.gpus.is_some() && HOME.enforces(Controller::Devices);
+        Ok(Some(Contained { gauge: cgroup.gauge(&limits), cgroup, hides_gpus }))
+    }
+
+    pub fn entrances(&self) -> io::Result<Vec<File>> {
+        self.cgroup.entrances()
+    }
+
+    /// Kills what is left of the job, and waits until it is gone.
+    pub fn destroy(&self) {
+        self.cgroup.destroy();
+    }
+}
+
+fn prefix(host: u32) -> String {
+    format!("flux-job.{host}.")
+}
+
+/// Destroys the cgroups of a host that has died, unless its id has gone to another process, which may be a host too.
+pub fn sweep(host: u32) {
+    if ferroflux_sys::signal::kill(host, 0).is_err() {
+        HOME.children(|name| name.starts_with(&prefix(host))).iter().for_each(Cgroup::destroy);
+    }
+}

@@ -1,0 +1,143 @@
+// SPDX-License-Identifier: MPL-2.0
+//! A guest's shell, from the inside: a host for one job, which runs as the guest and takes orders from the owner.
+//!
+//! It runs only what its user has signed. So it checks each J again, ignores the owner's copy of the jobspec, keeps its
+//! files where the owner can't reach, and lets the owner's text into a command or an environment only in a plain form.
+
+use std::collections::BTreeSet;
+use std::error::Error;
+use std::fs::Permissions;
+use std::io;
+use std::os::fd::{AsFd, AsRawFd};
+use std::os::unix::fs::PermissionsExt;
+use std::sync::Arc;
+use std::time::SystemTime;
+
+use ferroflux_format::{JobId, UserId, json};
+use ferroflux_imp::input::Handover;
+use ferroflux_resource::ResourceSet;
+use ferroflux_sign::{Purpose, Settings};
+use ferroflux_sys::limits::{self, LimitKind};
+use ferroflux_sys::reap;
+use ferroflux_sys::signal::SignalQueue;
+use ferroflux_wire::Body;
+use ferroflux_wire::proto::shell::{Action, HostSettings, Launch, Notices, Order, Orders, StepId};
+use mio::unix::SourceFd;
+use mio::{Events, Interest, Poll};
+
+use super::channel::Channel;
+use super::{Briefing, refuse};
+use crate::host::{BROKER, Host, SIGNALS, wait};
+use crate::launch::Failure;
+use crate::node::Node;
+
+const LONGEST_ORDER: usize = 256 << 20;
+
+type Result<T> = std::result::Result<T, Box<dyn Error + Send + Sync>>;
+
+/// Decides which launches the user has asked for.
+struct Doorkeeper {
+    handover: Handover,
+    settings: Settings,
+    /// The UUIDs of those that have been let in, so that none runs twice.
+    admitted: BTreeSet<Option<u128>>,
+}
+
+/// Serves the owner's host, which is at the other end of standard output, until that hangs up. Standard input is the
+/// IMP's [`Handover`]. The process must have no other thread.
+pub fn run() -> Result<()> {
+    let signals = SignalQueue::new(&[libc::SIGCHLD, libc::SIGTERM, libc::SIGINT, libc::SIGHUP])?;
+    reap::adopt_orphans()?;
+    let handover: Handover = json::parse(io::read_to_string(io::stdin())?.as_bytes())?;
+    let mut poll = Poll::new()?;
+    let socket = io::stdout().as_fd().try_clone_to_owned()?.into();
+    let mut channel = Channel::new(socket, LONGEST_ORDER, poll.registry(), BROKER)?;
+    let (mut events, mut buffer) = (Events::with_capacity(256), vec![0; 64 << 10]);
+    let briefing = loop {
+        match channel.receive(&mut buffer)? {
+            Some(frame) => break json::parse(&frame)?,
+            None => wait(&mut poll, &mut events, None)?,
+        }
+    };
+    let private = Permissions::from_mode(0o700);
+    let directory = tempfile::Builder::new().prefix("flux-guest-").permissions(private).tempdir_in("/tmp")?;
+    let mut host = Host::new(describe_node(briefing, directory.path().into(), &handover)?, poll.registry())?;
+    poll.registry().register(&mut SourceFd(&signals.as_fd().as_raw_fd()), SIGNALS, Interest::READABLE)?;
+    let mut doorkeeper = Doorkeeper { handover, settings: Settings::of_site()?, admitted: BTreeSet::new() };
+    let mut serve = || -> Result<()> {
+        while !host.is_exiting {
+            loop {
+                let Ok(frame) = channel.receive(&mut buffer) else { return Ok(()) };
+                let Some(frame) = frame else { break };
+                Orders::decode(Some(frame))?.0.into_iter().for_each(|order| doorkeeper.pass(order, &mut host));
+            }
+            host.advance();
+            host.world.notices.drain(..).for_each(|it| channel.push(&Notices(vec![it]).encode().unwrap_or_default()));
+            channel.flush();
+            wait(&mut poll, &mut events, host.world.workers.relieve())?;
+            host.take_events(&events, &signals);
+        }
+        Err("it was told to end by a signal".into())
+    };
+    let outcome = serve();
+    host.end_all(&mut poll, &signals);
+    outcome
+}
+
+fn describe_node(briefing: Briefing, rundir: std::path::PathBuf, handover: &Handover) -> Result<Node> {
+    let Briefing { settings, uri, topology, interface_hint } = briefing;
+    // Any other kind of address would have the job's commands run ssh.
+    if !uri.starts_with("local:///") {
+        return Err(format!("the broker's address {uri:?} is not a local socket's").into());
+    }
+    if !settings.jobid_path.split('/').all(|id| id.is_empty() || id.parse::<JobId>().is_ok()) {
+        return Err("the path of enclosing jobs is malformed".into());
+    }
+    Ok(Node {
+        settings: HostSettings { rundir, ..settings },
+        uri,
+        topology,
+        open_files: limits::raise_open_files()?,
+        limits: LimitKind::all().map(|kind| (kind, kind.current())).collect(),
+        interface_hint,
+        pmi_libraries: Default::default(),
+        gauge: handover.gauge.clone(),
+    })
+}
+
+impl Doorkeeper {
+    fn pass(&mut self, mut order: Order, host: &mut Host) {
+        if let Action::Launch(launch) = &mut order.action {
+            match self.admit(order.step, launch) {
+                Ok(admitted) => *launch = Arc::new(admitted),
+                Err(cause) => return refuse(order.step, Failure::new(cause), &mut host.world),
+            }
+        }
+        host.obey(order);
+    }
+
+    /// The launch, with nothing of the owner's but R.
+    fn admit(&mut self, step: StepId, Launch { signed, resources, .. }: &Launch) -> Result<Launch> {
+        let Handover { request, owner, .. } = &self.handover;
+        if step.job != request.job || (step.is_main() && request.signed != *signed) {
+            return Err("this shell was started for another request".into());
+        }
+        let purpose = if step.is_main() { Purpose::Job } else { Purpose::AddTo(step.job) };
+        let verified = self.settings.verify(signed, purpose, *owner, SystemTime::now())?;
+        verified.check_host(&ferroflux_sys::hostname())?;
+        if verified.userid != UserId(rustix::process::getuid().as_raw()) {
+            return Err("only a job's user may add tasks to it".into());
+        }
+        if !self.admitted.insert(verified.terms.map(|terms| terms.uuid.as_u128())) {
+            return Err("this J has been used before".into());
+        }
+        // `{{node.name}}` puts these into paths and arguments.
+        let is_plain = |host: &str| {
+            host.starts_with(char::is_alphanumeric) && host.chars().all(|it| it.is_alphanumeric() || "-_.".contains(it))
+        };
+        if let Some(host) = json::parse::<ResourceSet>(resources)?.hosts().iter().find(|host| !is_plain(host)) {
+            return Err(format!("R has the malformed host name {host:?}").into());
+        }
+        Ok(Launch { signed: signed.clone(), resources: resources.clone(), ..Launch::default() })
+    }
+}

@@ -1,0 +1,211 @@
+// SPDX-License-Identifier: MPL-2.0
+//! One guest's shell, as the owner's host sees it: the IMP's process and a socket.
+//!
+//! Closing the socket ends the job whatever the guest does, since the IMP then empties its cgroup. The last finish is
+//! reported only after the IMP has exited, so no process of the job is left when its resources are given to the next.
+
+use std::error::Error;
+use std::fs::File;
+use std::io::{self, ErrorKind, Seek, Write};
+use std::mem;
+use std::os::fd::{AsFd, AsRawFd, OwnedFd};
+use std::os::unix::fs::FileExt;
+use std::os::unix::net::UnixStream;
+use std::os::unix::process::ExitStatusExt;
+
+use ferroflux_format::json;
+use ferroflux_imp::input::Request;
+use ferroflux_resource::ResourceSet;
+use ferroflux_sys::signal;
+use ferroflux_sys::spawn::{Child, Command, Environment, Group, Spawner, Strings};
+use ferroflux_wire::Body;
+use ferroflux_wire::job::WaitStatus;
+use ferroflux_wire::proto::shell::{Containment, Launch, Notice, Notices, Order, Orders, StepId};
+use mio::unix::SourceFd;
+use mio::{Interest, Token};
+use rustix::fs::{MemfdFlags, memfd_create};
+
+use super::Briefing;
+use super::channel::Channel;
+use super::vetting::{Patience, Vetting};
+use crate::containment;
+use crate::host::{Done, World};
+use crate::node::Node;
+
+const LONGEST_NOTICE: usize = 16 << 20;
+/// Input and the output of other nodes wait for answers, so only a shell that has stopped reading lets this much wait.
+const MOST_BACKLOG: usize = 256 << 20;
+/// How much of the end of its standard error is looked at.
+const LAST_BYTES: u64 = 1024;
+
+/// The IMP and the descriptor that tells of its exit, or why it did not start.
+pub type Started = Result<(Child, OwnedFd), String>;
+
+pub struct Shell {
+    token: Token,
+    host: String,
+    /// `None` until a worker has started it.
+    imp: Option<Started>,
+    /// `None` once the shell has been told to go.
+    channel: Option<Channel>,
+    errors: File,
+    vetting: Vetting,
+    /// What is told once the IMP has exited.
+    held: Vec<Notice>,
+    /// The orders that came after the shell was told to go.
+    late: Vec<Order>,
+    /// How the shell broke the protocol.
+    offence: Option<&'static str>,
+}
+
+impl Shell {
+    pub fn start(
+        imp: &str,
+        step: StepId,
+        launch: &Launch,
+        containment: &Containment,
+        token: Token,
+        node: &Node,
+        world: &mut World,
+    ) -> Result<Shell, Box<dyn Error>> {
+        let resources: ResourceSet = json::parse(&launch.resources)?;
+        let (signed, limits) =
+            (str::from_utf8(&launch.signed)?.into(), containment::limits(node, &resources, containment));
+        let request = serde_json::to_vec(&Request { signed, job: step.job, adds_tasks: !step.is_main(), limits })?;
+        let (ours, theirs) = UnixStream::pair()?;
+        let mut channel = Channel::new(ours, LONGEST_NOTICE, &world.registry, token)?;
+        let Node { settings, uri, topology, interface_hint, .. } = node;
+        let (settings, uri, topology) = (settings.clone(), uri.clone(), topology.clone());
+        channel.push(&serde_json::to_vec(&Briefing {
+            settings,
+            uri,
+            topology,
+            interface_hint: interface_hint.clone(),
+        })?);
+        let errors = File::from(memfd_create("errors", MemfdFlags::CLOEXEC)?);
+        let (arguments, their_errors, open_files) =
+            (Strings::from_iter([imp, "exec"]), errors.try_clone()?, node.open_files);
+        let spawn = move |spawner: &mut Spawner| -> Result<_, Box<dyn Error>> {
+            let mut input = File::from(memfd_create("request", MemfdFlags::CLOEXEC)?);
+            input.write_all(&request).and_then(|()| input.rewind())?;
+            let child = spawner.spawn(&Command {
+                descriptors: &[(input.as_fd(), 0), (theirs.as_fd(), 1), (their_errors.as_fd(), 2)],
+                limits: &[open_files],
+                group: Group::Own,
+                ..Command::new(&arguments, &Environment::default())
+            })?;
+            match child.pidfd() {
+                Ok(pidfd) => Ok((child, pidfd)),
+                Err(error) => {
+                    let _ = signal::kill(child.id(), libc::SIGKILL).and_then(|()| child.wait());
+                    Err(error.into())
+                }
+            }
+        };
+        world.workers.submit(move |spawner| {
+            Done::Guest(step.job, spawn(spawner).map_err(|error| format!("can't run the IMP: {error}")))
+        });
+        let rank = world.rank;
+        let leads_others = resources.node_count() > 1 && resources.ranks().first() == Some(rank.0);
+        Ok(Shell {
+            token,
+            host: resources.host(rank).unwrap_or_else(|| format!("rank {rank}")),
+            imp: None,
+            channel: Some(channel),
+            errors,
+            vetting: Vetting::new(step.job, rank, leads_others),
+            held: Vec::new(),
+            late: Vec::new(),
+            offence: None,
+        })
+    }
+
+    pub fn started(&mut self, started: Started, world: &World) {
+        let watch = |(child, pidfd): (Child, OwnedFd)| {
+            let watched = world.registry.register(&mut SourceFd(&pidfd.as_raw_fd()), self.token, Interest::READABLE);
+            watched.map(|()| (child, pidfd)).map_err(|error| format!("can't watch the IMP: {error}"))
+        };
+        self.imp = Some(started.and_then(watch));
+    }
+
+    pub fn obey(&mut self, order: Order) {
+        let patience = self.vetting.patience_after(&order);
+        match &mut self.channel {
+            Some(channel) => {
+                self.vetting.note(&order);
+                channel.push(&Orders(vec![order]).encode().unwrap_or_default());
+            }
+            None => self.late.push(order),
+        }
+        if let (Patience::None, Some(Ok((imp, _)))) = (patience, &self.imp) {
+            // The IMP takes this for `SIGKILL`.
+            let _ = signal::kill(imp.id(), libc::SIGUSR1);
+        }
+        if patience != Patience::Ample {
+            self.dismiss();
+        }
+    }
+
+    pub fn dismiss(&mut self) {
+        self.channel = None;
+    }
+
+    /// Does all that can be done now. Once the shell is gone, it gives the orders that came too late for it.
+    pub fn advance(&mut self, world: &mut World) -> Option<Vec<Order>> {
+        // This comes before the last read, which must find all that the shell sent.
+        let ending = match &self.imp {
+            Some(Ok((imp, _))) => imp.try_wait().ok().flatten().map(|status| Ok(WaitStatus(status.into_raw()))),
+            Some(Err(why)) => Some(Err(why.clone())),
+            None => None,
+        };
+        match self.exchange(world) {
+            Ok(()) if !self.vetting.is_through() => {}
+            outcome => {
+                self.offence = self.offence.or(outcome.err().flatten());
+                self.dismiss();
+            }
+        }
+        let ending = ending?;
+        let exit_code = ending.as_ref().map_or(1, |status| status.exit_code().max(1));
+        let note = match (ending, self.offence, self.last_words()) {
+            (Err(why), ..) => why,
+            (_, Some(offence), _) => format!("the guest's shell {offence}"),
+            (Ok(_), _, Some(words)) => words,
+            (Ok(status), ..) => format!("the guest's shell {status}"),
+        };
+        let rest = self.vetting.write_off(&format!("{}: {note}", self.host), exit_code);
+        self.held.drain(..).chain(rest).for_each(|Notice { step, news }| world.tell(step, news));
+        Some(mem::take(&mut self.late))
+    }
+
+    /// An error is the end of the channel, with the shell's offence if it had one.
+    fn exchange(&mut self, world: &mut World) -> Result<(), Option<&'static str>> {
+        let channel = self.channel.as_mut().ok_or(None)?;
+        channel.flush();
+        if channel.backlog() > MOST_BACKLOG {
+            return Err(Some("takes no orders"));
+        }
+        let offence = |error: io::Error| (error.kind() == ErrorKind::InvalidData).then_some("sent too long a notice");
+        while !self.vetting.is_through()
+            && let Some(frame) = channel.receive(&mut world.buffer).map_err(offence)?
+        {
+            let size = frame.len();
+            let notices = Notices::decode(Some(frame)).ok().and_then(|Notices(all)| all.try_into().ok());
+            let [notice]: [Notice; 1] = notices.ok_or(Some("sent a malformed notice"))?;
+            match self.vetting.vet(notice, size)? {
+                Some(notice) if self.vetting.is_through() => self.held.push(notice),
+                Some(Notice { step, news }) => world.tell(step, news),
+                None => {}
+            }
+        }
+        Ok(())
+    }
+
+    /// The last line that the IMP or the shell wrote to its standard error.
+    fn last_words(&self) -> Option<String> {
+        let mut end = [0; LAST_BYTES as usize];
+        let count =
+            self.errors.read_at(&mut end, self.errors.metadata().ok()?.len().saturating_sub(LAST_BYTES)).ok()?;
+        String::from_utf8_lossy(&end[..count]).lines().last().map(str::to_owned)
+    }
+}
