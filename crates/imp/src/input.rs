@@ -55,6 +55,8 @@ pub struct Handover {
     pub request: Request,
     /// Who called it.
     pub owner: UserId,
+    /// An empty directory of the guest's, which is removed when the shell has gone.
+    pub directory: PathBuf,
     /// Where to see whether the job ran out of memory.
     pub gauge: Option<Gauge>,
 }

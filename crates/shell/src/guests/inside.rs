@@ -6,10 +6,8 @@
 
 use std::collections::BTreeSet;
 use std::error::Error;
-use std::fs::Permissions;
 use std::io;
 use std::os::fd::{AsFd, AsRawFd};
-use std::os::unix::fs::PermissionsExt;
 use std::sync::Arc;
 use std::time::SystemTime;
 
@@ -59,9 +57,7 @@ pub fn run() -> Result<()> {
             None => wait(&mut poll, &mut events, None)?,
         }
     };
-    let private = Permissions::from_mode(0o700);
-    let directory = tempfile::Builder::new().prefix("flux-guest-").permissions(private).tempdir_in("/tmp")?;
-    let mut host = Host::new(describe_node(briefing, directory.path().into(), &handover)?, poll.registry())?;
+    let mut host = Host::new(describe_node(briefing, &handover)?, poll.registry())?;
     poll.registry().register(&mut SourceFd(&signals.as_fd().as_raw_fd()), SIGNALS, Interest::READABLE)?;
     let mut doorkeeper = Doorkeeper { handover, settings: Settings::of_site()?, admitted: BTreeSet::new() };
     let mut serve = || -> Result<()> {
@@ -84,7 +80,7 @@ pub fn run() -> Result<()> {
     outcome
 }
 
-fn describe_node(briefing: Briefing, rundir: std::path::PathBuf, handover: &Handover) -> Result<Node> {
+fn describe_node(briefing: Briefing, handover: &Handover) -> Result<Node> {
     let Briefing { settings, uri, topology, interface_hint } = briefing;
     // Any other kind of address would have the job's commands run ssh.
     if !uri.starts_with("local:///") {
@@ -94,7 +90,7 @@ fn describe_node(briefing: Briefing, rundir: std::path::PathBuf, handover: &Hand
         return Err("the path of enclosing jobs is malformed".into());
     }
     Ok(Node {
-        settings: HostSettings { rundir, ..settings },
+        settings: HostSettings { rundir: handover.directory.clone(), ..settings },
         uri,
         topology,
         open_files: limits::raise_open_files()?,

@@ -18,7 +18,6 @@ fn jobs_run_as_their_users() {
         as alice flux run -N2 flux pmi barrier >/dev/null
         as alice flux run -N2 --output=out echo shared; stat -c %U home/alice/out; cat home/alice/out
         as bob flux run sh -c 'exit 7' 2>/dev/null || echo $?
-        scratch=$(as bob flux run sh -c 'echo $FLUX_JOB_TMPDIR'); [[ ! -e ${scratch%/*} ]]
         leftovers
         grep -o '{.*' syslog | jq -r 'select(.outcome == "granted" and .caller == "64101" and .uuid) | .user' | uniq | xargs"#,
     );
@@ -110,7 +109,7 @@ fn a_guest_who_stops_or_kills_their_shell_harms_only_that_job() {
         start --conf=exec.kill-timeout=0.1s --conf=exec.max-kill-count=30
         killed as bob flux run sh -c 'setsid sleep infinity & echo $! >pid; kill -KILL $PPID; wait'
         fails kill -0 $(<home/bob/pid) >/dev/null
-        id=$(as bob flux submit sh -c 'kill -STOP $PPID; echo $FLUX_JOB_TMPDIR >stopped; sleep infinity')
+        id=$(as bob flux submit sh -c 'kill -STOP $PPID; echo >stopped; sleep infinity')
         eventually '[[ -s home/bob/stopped ]]'
         as bob flux cancel $id; as bob flux job wait-event -q $id clean
         [[ -z $(leftovers) && -z $(as owner flux resource drain -n) ]]
@@ -142,7 +141,7 @@ fn the_prolog_and_epilog_run_as_root() {
 #[ignore = "needs root and MUNGE"]
 fn the_files_of_a_system_install_run_a_guests_job() {
     let script = r#"
-        cp -r $ETC/flux /etc && chmod -R go-w /etc/flux && cp $ETC/systemd/flux.service .
+        cp -r shipped/flux /etc && chmod -R go-w /etc/flux && cp shipped/systemd/flux.service .
         sed -i "s|/usr/bin/flux|$site/bin/flux|; s|/usr/libexec/flux|$site/bin|; s|\"flux\"|\"owner\"|" \
             flux.service /etc/flux/*/conf.d/*.toml
         sed -i '/^#\[job-manager/,$s/^#//' /etc/flux/system/conf.d/system.toml
@@ -153,5 +152,5 @@ fn the_files_of_a_system_install_run_a_guests_job() {
         eventually 'flux uptime'
         as bob flux run id -un; cat prolog
         flux shutdown 2>/dev/null; wait $!"#;
-    assert_eq!(on_site(&format!("ETC={}/../../etc{script}", env!("CARGO_MANIFEST_DIR"))), "bob\nroot");
+    assert_eq!(on_site(script), "bob\nroot");
 }

@@ -37,5 +37,6 @@ fn on_site(script: &str) -> String {
     };
     let cgroups: String = scope.0.entrances().unwrap().iter().map(directory).collect();
     sandbox.write("test.sh", format!("{}\n{script}", include_str!("site.sh")));
-    sandbox.outside(&format!("CGROUPS='{cgroups}' exec unshare --mount-proc --pid --kill-child bash -e test.sh"))
+    let variables = format!("CGROUPS='{cgroups}' SHIPPED='{}/../../etc'", env!("CARGO_MANIFEST_DIR"));
+    sandbox.outside(&format!("{variables} exec unshare --mount-proc --pid --kill-child bash -e test.sh"))
 }

@@ -1,15 +1,19 @@
 # SPDX-License-Identifier: MPL-2.0
 # Sets up a site that has guests. It runs as root in mount and process namespaces of its own, and in cgroups of its
-# own, which $CGROUPS lists. So its accounts, /etc, /dev, munged and setuid flux-imp exist for nobody else.
+# own, which $CGROUPS lists. So its accounts, /etc, /dev, /tmp, munged and setuid flux-imp exist for nobody else.
 #
 # The accounts are `owner`, `alice`, who is also in the group `physics`, and `bob`. There are two GPUs, which are
-# harmless devices in disguise. All is under $site, and syslog is $site/syslog.
+# harmless devices in disguise. Syslog is $site/syslog, and $site/shipped is a copy of our etc/.
 
-chmod 755 .
-site=$PWD/site
-mkdir site && mount -t tmpfs -o mode=755 site site && cd site
-mkdir bin dev etc munge home
-mkdir -m 1777 tmp
+mkdir tmp && mount -t tmpfs scratch tmp
+mkdir -p tmp/site/{bin,dev,etc,munge,home}
+flux=$(command -v flux)
+touch tmp/site/bin/flux && mount --bind $flux tmp/site/bin/flux
+install -m 4755 $flux-imp tmp/site/bin/flux-imp
+cp -r "$SHIPPED" tmp/site/shipped
+mount --rbind tmp /tmp
+export site=/tmp/site HOME=/tmp/site TMPDIR=/tmp PATH=/tmp/site/bin:$PATH
+cd $site
 
 cp -a /etc/. etc && rm -rf etc/flux && mount --bind etc /etc
 echo physics:x:64100:alice >>/etc/group
@@ -40,11 +44,6 @@ for cgroup in $CGROUPS; do
     chown owner $cgroup $cgroup/cgroup.procs
     [[ ! -e $cgroup/cgroup.subtree_control ]] || chown owner $cgroup/cgroup.{subtree_control,threads}
 done
-
-flux=$(command -v flux)
-touch bin/flux && mount --bind $flux bin/flux
-install -m 4755 $flux-imp bin/flux-imp
-export site CGROUPS PATH=$site/bin:$PATH TMPDIR=$site/tmp
 
 mungekey -c -k munge/key
 munged -F --force --socket=$site/munge/socket --key-file=munge/key --pid-file=$site/munge/pid \
@@ -80,8 +79,8 @@ start() {
 # killed COMMAND…: requires the exit code of SIGKILL, and prints the messages.
 killed() { local code=0; "$@" 2>&1 || code=$?; ((code == 137)); }
 
-# Prints the cgroups that jobs have left.
-leftovers() { find $CGROUPS -mindepth 1 -type d -name 'flux-*.*'; }
+# Prints the cgroups and directories that jobs have left.
+leftovers() { find $CGROUPS -mindepth 1 -type d -name 'flux-*.*'; find /tmp -maxdepth 1 -name 'flux-guest-*'; }
 
 export -f as leftovers
 eventually "munge -n -S munge/socket && [[ -S /dev/log ]]"

@@ -3,9 +3,10 @@
 //!
 //! The shell's standard input is the checked request. Its standard output and error are the caller's.
 
-use std::fs::File;
+use std::fs::{self, DirBuilder, File};
 use std::io::{PipeReader, Seek, Write};
-use std::path::Path;
+use std::os::unix::fs::DirBuilderExt;
+use std::path::{Path, PathBuf};
 use std::time::SystemTime;
 
 use ferroflux_format::{JobId, UserId, size};
@@ -14,6 +15,7 @@ use ferroflux_imp::gpus;
 use ferroflux_imp::input::{Handover, Limits, SHELL_ARGUMENT};
 use ferroflux_sign::{Header, Settings, site};
 use rustix::fs::{MemfdFlags, memfd_create};
+use rustix::rand::{GetRandomFlags, getrandom};
 
 use crate::audit::Audit;
 use crate::keeper::{self, Orphan};
@@ -62,12 +64,16 @@ pub fn exec(config: &config::Exec, owner: UserId, mut front: PipeReader, audit: 
     audit.grant()?;
 
     let name = Label { owner, user: account.id, job: request.job }.name();
+    let mut random = [0; 8];
+    getrandom(&mut random[..], GetRandomFlags::empty())?;
+    let directory = PathBuf::from(format!("/tmp/flux-guest-{:016x}", u64::from_ne_bytes(random)));
     let mut cgroup = home.create(&name, &request.limits).map_err(|error| format!("can't contain the job: {error}"))?;
-    let gauge = cgroup.gauge(&request.limits);
-    let code = run_shell(shell, &account, &mut cgroup, &Handover { request, owner, gauge: gauge.clone() }, front);
+    let handover = Handover { gauge: cgroup.gauge(&request.limits), request, owner, directory };
+    let code = run_shell(shell, &account, &mut cgroup, &handover, front);
     // A shell that lives says this itself.
-    let complaint = gauge.filter(|_| !matches!(code, Ok(0))).and_then(|gauge| gauge.complaint());
+    let complaint = handover.gauge.filter(|_| !matches!(code, Ok(0))).and_then(|gauge| gauge.complaint());
     cgroup.destroy();
+    let _ = account.acting(|| fs::remove_dir_all(&handover.directory));
     complaint.as_deref().into_iter().for_each(complain);
     code
 }
@@ -119,6 +125,8 @@ fn check_ownership(home: &Home, limits: &Limits) -> Result<()> {
 
 fn run_shell(shell: &Path, user: &Account, cgroup: &mut Cgroup, handover: &Handover, front: PipeReader) -> Result<u8> {
     cgroup.delegate(user.id)?;
+    let made = user.acting(|| DirBuilder::new().mode(0o700).create(&handover.directory));
+    made.map_err(|error| format!("{}: {error}", handover.directory.display()))?;
     let mut input = File::from(memfd_create("request", MemfdFlags::CLOEXEC)?);
     input.write_all(&serde_json::to_vec(handover)?)?;
     input.rewind()?;

@@ -99,6 +99,14 @@ impl Account {
         }
     }
 
+    /// Acts on files with this user's rights. Our real id stays root's, so the user can't signal us meanwhile.
+    pub fn acting<T>(&self, action: impl FnOnce() -> io::Result<T>) -> io::Result<T> {
+        set_thread_res_gid(Gid::ROOT, Gid::from_raw(self.group), Gid::ROOT)?;
+        set_thread_res_uid(Uid::ROOT, Uid::from_raw(self.id.0), Uid::ROOT)?;
+        let outcome = action();
+        take_ids(Uid::ROOT, Gid::ROOT).and(outcome)
+    }
+
     /// A command that enters a cgroup, starts a session and takes this user's groups and ids for good. Its
     /// environment has only what a login would give, and it dies with us.
     pub fn command(&self, program: impl AsRef<OsStr>, entrances: Vec<File>) -> Command {
