@@ -154,3 +154,19 @@ fn the_files_of_a_system_install_run_a_guests_job() {
         flux shutdown 2>/dev/null; wait $!"#;
     assert_eq!(on_site(script), "bob\nroot");
 }
+
+#[test]
+#[ignore = "needs root and MUNGE"]
+fn a_guests_job_outlives_its_broker() {
+    let output = on_site(
+        r#"
+        start -Sstatedir=state
+        id=$(as alice flux submit sh -c 'echo before; touch began; until [ -e go ]; do sleep 0.02; done; id -un; exit 3')
+        eventually '[[ -e home/alice/began ]]'
+        kill -KILL $(as owner flux getattr broker.pid); wait $! || true
+        touch home/alice/go; rm home/owner/uri; start -Sstatedir=state
+        as alice flux job attach $id 2>/dev/null || echo $?
+        leftovers"#,
+    );
+    assert_eq!(output, "before\nalice\n3");
+}
