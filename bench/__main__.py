@@ -1,0 +1,107 @@
+# SPDX-License-Identifier: MPL-2.0
+"""Runs the benchmarks and prints their tables. It fails if a goal is missed."""
+
+import argparse
+import subprocess
+import sys
+from collections.abc import Iterable
+from pathlib import Path
+
+from . import everyday, hq, scale
+from .figures import Figure, rounded, spawn_floor
+from .instance import scratch
+
+MOST_GROWTH = 2
+
+
+def row(cells: Iterable[str]) -> None:
+    print("|", " | ".join(cells), "|", flush=True)
+
+
+def heading(*cells: str) -> None:
+    print()
+    row(cells)
+    row("---" for _ in cells)
+
+
+def plain(figure: Figure | None) -> str:
+    return f"{rounded(figure.value)} {figure.unit}" if figure else ""
+
+
+def relative(figure: Figure, floor: float) -> str:
+    ratio, unit = figure.against(floor)
+    return f"{rounded(ratio)} {unit}" if unit != figure.unit else ""
+
+
+def compare(names: list[str], options: argparse.Namespace, floor: float) -> None:
+    peers = dict(peer.split("=", 1) for peer in options.peer)
+    heading("Workload", "Ferroflux", "Against F", *peers, *(["HyperQueue"] if options.hyperqueue else []))
+    for name in names:
+        columns = []
+        for bindir in options.bin, *peers.values():
+            with scratch(Path(bindir).absolute()) as shell:
+                columns.append({figure.name: figure for figure in everyday.WORKLOADS[name](shell, options.factor)})
+        if options.hyperqueue:
+            with scratch(Path("/usr/sbin")) as shell:
+                figures = hq.measure(name, options.hyperqueue.absolute(), shell, options.factor)
+                columns.append({figure.name: figure for figure in figures})
+        for ours in columns[0].values():
+            row([ours.name, plain(ours), relative(ours, floor), *(plain(peer.get(ours.name)) for peer in columns[1:])])
+
+
+def grow(names: list[str], options: argparse.Namespace, floor: float) -> bool:
+    heading("Workload", "Figure", "A tenth", "Full size", "Against F", "Goal")
+    all_met = True
+    for name in names:
+        runs = []
+        for factor in options.factor / 10, options.factor:
+            with scratch(options.bin.absolute()) as shell:
+                runs.append(list(scale.WORKLOADS[name](shell, factor)))
+        for small, large in zip(*runs, strict=True):
+            goal, is_met = "", large.meets_goal(floor)
+            if large.unit == scale.COST:
+                goal, is_met = f"{MOST_GROWTH} times a tenth's", large.value <= MOST_GROWTH * small.value
+            elif large.goal is not None:
+                goal = f"{rounded(large.goal)} {large.against(floor)[1]}"
+            row(
+                [
+                    name,
+                    large.name,
+                    plain(small),
+                    plain(large),
+                    relative(large, floor),
+                    goal + ("" if is_met else ": MISSED"),
+                ]
+            )
+            all_met &= is_met
+    return all_met
+
+
+def main() -> None:
+    known = [*everyday.WORKLOADS, *scale.WORKLOADS]
+    parser = argparse.ArgumentParser(prog="python3 -m bench", description=__doc__)
+    parser.add_argument(
+        "workloads", nargs="*", help=f"all by default; 'everyday', 'scale', or any of {', '.join(known)}"
+    )
+    parser.add_argument("--bin", type=Path, help="the directory of the flux to measure, in place of a release build")
+    parser.add_argument("--peer", action="append", default=[], metavar="NAME=DIR", help="also measure this flux")
+    parser.add_argument("--hyperqueue", type=Path, metavar="PYTHON", help="a Python that has the hyperqueue package")
+    parser.add_argument("--factor", type=float, default=1, help="multiply each workload's size")
+    options = parser.parse_args()
+    wanted = set(options.workloads or known)
+    if unknown := wanted - {*known, "everyday", "scale"}:
+        parser.error(f"no workload is named {', '.join(sorted(unknown))}")
+    if options.bin is None:
+        root = Path(__file__).parent.parent
+        subprocess.run(["cargo", "build", "--release", "--locked", "-p", "ferroflux"], cwd=root, check=True)
+        options.bin = root / "target" / "release"
+
+    floor = spawn_floor()
+    print(f"F is {rounded(floor)}/s, and T is {rounded(1000 / floor)} ms.")
+    if names := [name for name in everyday.WORKLOADS if wanted & {name, "everyday"}]:
+        compare(names, options, floor)
+    if (names := [name for name in scale.WORKLOADS if wanted & {name, "scale"}]) and not grow(names, options, floor):
+        sys.exit("a goal was missed")
+
+
+main()
