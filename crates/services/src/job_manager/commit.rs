@@ -7,11 +7,13 @@
 
 use std::collections::BTreeSet;
 use std::mem;
+use std::sync::Arc;
 use std::time::Duration;
 
 use bytes::Bytes;
 use ferroflux_broker::{Caller, Timer};
 use ferroflux_format::JobId;
+use ferroflux_resource::ResourceSet;
 use ferroflux_wire::proto::job_manager::{Change, Detail, Receipt, SubmitJobs, Submitted};
 use ferroflux_wire::proto::kvs::{Apply, Op, Piece, Value};
 use ferroflux_wire::proto::log::Level;
@@ -133,18 +135,20 @@ impl JobManager {
         let mut ops = Vec::with_capacity(2 * batch.records.len() + batch.changes.len() / 2 + 2);
         ops.append(&mut self.commits.clearing);
         write_records(&batch.records, &mut ops);
-        write_changes(&batch.changes, &mut ops);
+        let graphs = write_changes(&batch.changes, &mut ops);
         ops.extend(batch.ops.iter().cloned());
         ops.extend(self.write_ledger(&batch));
         self.commits.busy = true;
         if ops.is_empty() {
             cx.at(cx.now(), |manager, cx| manager.committed(batch, cx));
+        } else if graphs.is_empty() {
+            apply(ops, batch, cx);
         } else {
-            cx.call(Apply { ops }, |manager, result, cx| match result {
-                Ok(_) => manager.committed(batch, cx),
-                Err(error) if [Errno::ENOSPC, Errno::EIO].contains(&error.errno) => manager.failed(batch, error, cx),
-                Err(error) => manager.clear_obstacles(batch, error, cx),
-            });
+            let render = move || {
+                graphs.into_iter().for_each(|(place, id, resources)| ops[place] = put_resources(id, &resources));
+                ops
+            };
+            cx.offload(render, |_, ops, cx| apply(ops, batch, cx));
         }
     }
 
@@ -204,6 +208,18 @@ impl JobManager {
     }
 }
 
+fn apply(ops: Vec<Op>, batch: Batch, cx: &mut Cx) {
+    cx.call(Apply { ops }, |manager, result, cx| match result {
+        Ok(_) => manager.committed(batch, cx),
+        Err(error) if [Errno::ENOSPC, Errno::EIO].contains(&error.errno) => manager.failed(batch, error, cx),
+        Err(error) => manager.clear_obstacles(batch, error, cx),
+    });
+}
+
+fn put_resources(id: JobId, resources: &ResourceSet) -> Op {
+    Op::put(id.kvs_key("R"), record::to_json(resources))
+}
+
 fn write_records(records: &[NewRecord], ops: &mut Vec<Op>) {
     for alike in records.chunk_by(|a, b| a.jobspec.as_ptr_range() == b.jobspec.as_ptr_range()) {
         for NewRecord { id, signed, jobspec } in alike {
@@ -215,14 +231,23 @@ fn write_records(records: &[NewRecord], ops: &mut Vec<Op>) {
 }
 
 /// Neighbouring events of one job make one append, and all appends share one buffer.
-fn write_changes(changes: &[Change], ops: &mut Vec<Op>) {
+///
+/// An R that has a graph may take seconds to write, which the broker's loop must not spend. Such are returned, each with
+/// the place in `ops` that is kept for it.
+fn write_changes(changes: &[Change], ops: &mut Vec<Op>) -> Vec<(usize, JobId, Arc<ResourceSet>)> {
+    let mut graphs = Vec::new();
     let mut lines = Vec::with_capacity(80 * changes.len());
     let mut runs: Vec<(JobId, usize)> = Vec::new();
     for change in changes {
         match change {
             Change::Event { id, event, detail, .. } => {
-                if let Detail::Resources(resources) = detail {
-                    ops.push(Op::put(id.kvs_key("R"), record::to_json(resources)));
+                match detail {
+                    Detail::Resources(resources) if resources.graph().is_some() => {
+                        graphs.push((ops.len(), *id, resources.clone()));
+                        ops.push(Op::unlink(id.kvs_key("R")));
+                    }
+                    Detail::Resources(resources) => ops.push(put_resources(*id, resources)),
+                    _ => {}
                 }
                 event.write(&mut lines);
                 runs.pop_if(|(last, _)| last == id);
@@ -236,4 +261,5 @@ fn write_changes(changes: &[Change], ops: &mut Vec<Op>) {
     for (id, end) in runs {
         ops.push(Op::append(id.kvs_key("eventlog"), lines.slice(mem::replace(&mut start, end)..end)));
     }
+    graphs
 }
