@@ -15,6 +15,7 @@ mod job;
 mod nodes;
 mod pmi;
 mod queries;
+mod quoting;
 mod record;
 mod requests;
 mod resume;

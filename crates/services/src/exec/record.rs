@@ -14,6 +14,8 @@ use ferroflux_wire::proto::shell::{Stream, guest_namespace};
 use serde::{Deserialize, Serialize};
 use serde_json::json;
 
+use super::quoting::quote;
+
 /// Output up to this size gets an event for each line, as readers that label events expect.
 const SPLIT_INTO_LINES: usize = 4 << 10;
 
@@ -212,7 +214,12 @@ impl Record {
         self.logs[log as usize].reserve(data.len() + data.len() / 16 + 128);
         match str::from_utf8(data) {
             Ok(data) if memchr::memchr(0, data.as_bytes()).is_none() => {
-                self.append(log, now, "data", &Data { stream, rank, encoding: None, data });
+                // The text comes last in its line, so it can take the place of an empty one.
+                self.append(log, now, "data", &Data { stream, rank, encoding: None, data: "" });
+                let lines = &mut self.logs[log as usize];
+                lines.truncate(lines.len() - b"\"\"}}\n".len());
+                quote(data, lines);
+                lines.extend_from_slice(b"}}\n");
             }
             _ => {
                 let data = Base64Display::new(data, &BASE64);
