@@ -5,6 +5,7 @@ mod binding;
 mod environment;
 mod layout;
 mod pmi;
+mod reading;
 mod share;
 mod slots;
 mod template;
@@ -15,6 +16,7 @@ use std::error::Error;
 use std::ffi::OsStr;
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
+use std::rc::Rc;
 
 use ferroflux_format::{Hostlist, Idset, json, text};
 use ferroflux_jobspec::shell_options::{Binding, BufferKind};
@@ -29,6 +31,7 @@ use rustix::thread::CpuSet;
 use crate::node::Node;
 use layout::{Layout, Request, Seat};
 pub use pmi::{PMI_FD, PmiPlan};
+use reading::Reading;
 pub use template::Scope;
 use template::Tags;
 
@@ -37,8 +40,8 @@ pub struct Plan<'a> {
     pub node: &'a Node,
     pub step: StepId,
     /// Without its environment.
-    pub jobspec: Jobspec,
-    pub options: ShellOptions,
+    pub jobspec: Rc<Jobspec>,
+    pub options: Rc<ShellOptions>,
     pub resources: ResourceSet,
     /// This node's position among the step's.
     pub position: usize,
@@ -68,7 +71,8 @@ impl<'a> Plan<'a> {
     pub fn new(node: &'a Node, step: StepId, launch: &'a Launch, tmpdir: &'a Path) -> Result<Self, Box<dyn Error>> {
         let signed = ferroflux_sign::payload(&launch.signed)?;
         let split = redact::split(&signed)?;
-        let jobspec: Jobspec = json::parse(launch.jobspec.as_deref().unwrap_or(&split.redacted))?;
+        let reading = Reading::of(launch.jobspec.as_deref().unwrap_or(&split.redacted))?;
+        let jobspec = reading.jobspec.clone();
         let resources: ResourceSet = json::parse(&launch.resources)?;
         let rank = node.settings.rank;
         let position = resources.ranks().position(rank.0).ok_or("R does not have this rank")?;
@@ -76,9 +80,9 @@ impl<'a> Plan<'a> {
         let cwd = jobspec.attributes.system.cwd.as_ref().filter(|_| job_shell.is_none());
         let directory = cwd.map(|cwd| PathBuf::from(cwd.to_os_string()));
         let (options, layout) = if job_shell.is_some() {
-            (ShellOptions::default(), Layout::one_on_each(resources.node_count(), position))
+            (Rc::default(), Layout::one_on_each(resources.node_count(), position))
         } else {
-            let options = ShellOptions::of(&jobspec)?;
+            let options = reading.options()?;
             let read_hosts = |path: &str| read_hosts(&resolve(directory.as_deref(), &ByteString::decode(path)));
             let request =
                 Request { jobspec: &jobspec, options: &options, resources: &resources, read_hosts: &read_hosts };

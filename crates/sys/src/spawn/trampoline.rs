@@ -191,15 +191,21 @@ impl Plan<'_> {
         let first_unused = self.moves.iter().map(|(_, target)| target.saturating_add(1)).fold(3, RawFd::max);
         // SAFETY: these calls take no pointer, and act on the child's own copy of the descriptor table.
         unsafe {
-            // A source that lies among the targets steps aside, or an earlier move could overwrite it.
-            for (source, _) in self.moves.iter_mut().filter(|(source, _)| *source < first_unused) {
+            // A source that is also a target steps aside, or an earlier move could overwrite it.
+            let is_target = |number| self.command.descriptors.iter().any(|(_, target)| *target == number);
+            for (source, _) in self.moves.iter_mut().filter(|(source, _)| is_target(*source)) {
                 *source = check(libc::fcntl(*source, libc::F_DUPFD_CLOEXEC, first_unused), STEP)?;
             }
             for &(source, target) in &self.moves {
                 check(libc::dup2(source, target), STEP)?;
             }
-            for unused in (3..first_unused).filter(|number| self.moves.iter().all(|(_, target)| target != number)) {
-                libc::close(unused);
+            let mut first: RawFd = 3;
+            while let Some(kept) = self.moves.iter().map(|(_, target)| *target).filter(|kept| *kept >= first).min() {
+                if first < kept && libc::syscall(libc::SYS_close_range, first, kept - 1, 0) < 0 {
+                    (first..kept).for_each(|unused| _ = libc::close(unused));
+                }
+                let Some(next) = kept.checked_add(1) else { break };
+                first = next;
             }
             // Before Linux 5.9 this fails, and close-on-exec does the work a little later.
             libc::syscall(libc::SYS_close_range, first_unused, c_int::MAX, 0);

@@ -1,0 +1,45 @@
+// SPDX-License-Identifier: MPL-2.0
+//! Parsing a jobspec once for all the copies of a job, which come one after another.
+
+use std::cell::{Cell, OnceCell};
+use std::error::Error;
+use std::rc::Rc;
+
+use ferroflux_format::json::{self, JsonError};
+use ferroflux_jobspec::{Jobspec, ShellOptions};
+
+/// A larger jobspec carries files, and is not worth the memory of each thread.
+const LARGEST_KEPT: usize = 64 << 10;
+
+thread_local! {
+    static LAST: Cell<Option<(Box<[u8]>, Rc<Reading>)>> = const { Cell::new(None) };
+}
+
+/// What the text of a jobspec says.
+pub(super) struct Reading {
+    pub jobspec: Rc<Jobspec>,
+    options: OnceCell<Rc<ShellOptions>>,
+}
+
+impl Reading {
+    pub fn of(text: &[u8]) -> Result<Rc<Reading>, JsonError> {
+        let (key, reading) = match LAST.take() {
+            Some((key, reading)) if *key == *text => (Some(key), reading),
+            _ => {
+                let reading = Reading { jobspec: Rc::new(json::parse(text)?), options: OnceCell::new() };
+                ((text.len() <= LARGEST_KEPT).then(|| text.into()), Rc::new(reading))
+            }
+        };
+        LAST.set(key.map(|key| (key, reading.clone())));
+        Ok(reading)
+    }
+
+    /// The options of the built-in shell. Another shell may have others, so they are read only when asked for.
+    pub fn options(&self) -> Result<Rc<ShellOptions>, Box<dyn Error>> {
+        if let Some(options) = self.options.get() {
+            return Ok(options.clone());
+        }
+        let options = Rc::new(ShellOptions::of(&self.jobspec)?);
+        Ok(self.options.get_or_init(|| options).clone())
+    }
+}
