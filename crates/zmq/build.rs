@@ -21,7 +21,7 @@ const PLATFORM: &[&str] = &[
 fn main() {
     println!("cargo::rerun-if-changed=build.rs");
     println!("cargo::rerun-if-env-changed=FERROFLUX_SYSTEM_ZMQ");
-    if cfg!(feature = "system") || env::var_os("FERROFLUX_SYSTEM_ZMQ").is_some_and(|value| value == "1") {
+    if env::var_os("FERROFLUX_SYSTEM_ZMQ").is_some_and(|value| value == "1") {
         link_system();
     } else {
         build_vendored();
