@@ -3,6 +3,7 @@
 //!
 //! Garbage collection writes a new generation beside the old. Replacing the manifest switches to it atomically.
 
+use std::fmt::Display;
 use std::io;
 
 use ferroflux_format::json;
@@ -12,6 +13,7 @@ use serde::{Deserialize, Serialize};
 use uuid::Uuid;
 
 use crate::disk::Disk;
+use crate::log;
 
 /// The version of the files that this build reads and writes.
 pub const FORMAT_VERSION: u32 = 1;
@@ -30,6 +32,11 @@ pub(crate) struct Manifest {
     /// The address of the first record. Before it the log has holes, and only what the tree refers to is sure to be there.
     #[serde(default, skip_serializing_if = "is_zero")]
     pub start: u64,
+}
+
+/// The error for a manifest that cannot be read. Without its id, no record can be verified.
+pub(crate) fn lost(how: impl Display) -> Error {
+    log::damaged(format_args!("{NAME} {how}; no repair can rebuild it, so put back a copy or restore a dump"))
 }
 
 fn is_zero(number: &u64) -> bool {
@@ -51,7 +58,7 @@ impl Manifest {
         let file = disk.open(NAME)?;
         let mut text = vec![0; file.size()?.min(MAX_SIZE) as usize];
         file.read_at(&mut text, 0)?;
-        let damaged = |cause| Error::new(Errno::EIO, format_args!("{NAME} is damaged: {cause}"));
+        let damaged = |cause| lost(format_args!("is damaged: {cause}"));
         match json::parse(&text).map_err(damaged)? {
             Version { format: FORMAT_VERSION } => json::parse(&text).map_err(damaged),
             Version { format } => Err(Error::new(

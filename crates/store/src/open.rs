@@ -6,10 +6,10 @@
 use std::sync::Arc;
 
 use ferroflux_format::UserId;
+use ferroflux_wire::Error;
 use ferroflux_wire::binary::{Malformed, Unpacker};
 use ferroflux_wire::proto::content::{Blobref, HashAlgorithm};
 use ferroflux_wire::proto::kvs::PRIMARY;
-use ferroflux_wire::{Errno, Error};
 
 use crate::catalog::Catalog;
 use crate::disk::Disk;
@@ -99,7 +99,7 @@ impl Writer {
     ) -> Result<Writer, Error> {
         let files = disk.list()?;
         if !files.iter().any(|(name, _)| name == manifest::NAME) {
-            return Err(Error::new(Errno::EIO, format_args!("{} is missing", manifest::NAME)));
+            return Err(manifest::lost("is missing"));
         }
         let manifest = Manifest::read(&*disk)?;
         let log = Log::open(&*disk, manifest, &files)?;

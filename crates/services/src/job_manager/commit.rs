@@ -188,8 +188,10 @@ impl JobManager {
         let refused: Vec<JobId> = batch.records.drain(..).map(|record| record.id).collect();
         batch.receipts.drain(..).for_each(|(claim, _)| self.receipts.take_back(claim));
         batch.submissions.drain(..).for_each(|(caller, _)| cx.reject(&caller, error.clone()));
-        let delayed =
-            Error::new(error.errno, format_args!("{error}; the change is kept, and is recorded once that passes"));
+        let delayed = Error::new(
+            error.errno,
+            format_args!("{error}; the change holds, but a restart before that passes will lose it"),
+        );
         batch.answers.drain(..).for_each(|answer| answer(Err(delayed.clone()), cx));
         self.commits.next = batch;
         refused.iter().rev().for_each(|&id| self.take_back(id, cx));

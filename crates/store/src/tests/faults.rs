@@ -126,6 +126,11 @@ fn damage_anywhere_else_stops_the_start_and_names_fsck() {
         assert!(error.contains("flux fsck") && error.contains(FIRST_SEGMENT), "byte {offset}: {error}");
         flip(&disk, FIRST_SEGMENT, offset);
     }
+    for offset in 0..read(&disk, "manifest.json").len() {
+        flip(&disk, "manifest.json", offset);
+        assert!(refusal(&disk).contains("flux fsck"), "byte {offset} of the manifest");
+        flip(&disk, "manifest.json", offset);
+    }
     // Once a checkpoint covers it, the end is not taken for torn either.
     open(&disk).checkpoint().unwrap();
     disk.open(FIRST_SEGMENT).unwrap().truncate(last as u64).unwrap();
@@ -146,7 +151,7 @@ fn a_missing_file_stops_the_start_unless_it_can_be_rebuilt() {
     disk.remove("000000-catalog.sqlite").unwrap();
     assert_eq!(get(&open(&disk), "b"), "2");
     disk.remove("manifest.json").unwrap();
-    assert!(refusal(&disk).contains("manifest.json is missing"));
+    assert!(refusal(&disk).contains("flux fsck): manifest.json is missing"));
 }
 
 #[test]

@@ -46,6 +46,18 @@ fn a_limit_on_the_size_of_files_is_borne_like_a_full_disk() {
 }
 
 #[test]
+fn a_job_can_be_killed_and_a_node_drained_while_nothing_can_be_written() {
+    let script = r#"limit() { prlimit --pid=$(flux getattr broker.pid) --fsize=$1:; }
+        id=$(flux submit sh -c 'echo $$ >pid; exec sleep inf'); event $id start; eventually "test -s pid"
+        limit 1; fails flux resource drain 0 why; fails flux submit true; fails flux cancel $id
+        flux job kill $id; eventually "! kill -0 $(cat pid)"; limit unlimited; event $id clean; field $id returncode
+        eventually "flux kvs eventlog get resource.eventlog | grep why""#;
+    let sandbox = Sandbox::new();
+    assert_mentions(&sandbox.inside("-Sstatedir=state", script), &["will lose it", "flux-cancel: ", "too large", "15"]);
+    assert_mentions(&sandbox.inside("-Sstatedir=state", "flux resource drain"), &["why"]);
+}
+
+#[test]
 #[ignore = "needs root, to mount a file system"]
 fn purge_and_gc_free_a_disk_that_is_full_and_has_no_room_for_a_copy() {
     let output = on_small_disk(
