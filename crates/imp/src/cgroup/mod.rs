@@ -9,6 +9,7 @@ mod home;
 #[cfg(test)]
 mod tests;
 
+use std::collections::BTreeSet;
 use std::fmt::Display;
 use std::fs::{self, DirBuilder, File};
 use std::io::{self, Write};
@@ -183,8 +184,22 @@ impl Cgroup {
 
     /// Kills all in it, and removes it with every cgroup below. It waits for as long as a process can't be killed.
     pub fn destroy(&self) {
+        self.destroy_with(|_| {});
+    }
+
+    /// Destroys it, and gives the names of the cgroups that root had made there, its own among them.
+    pub fn destroy_and_list(&self) -> BTreeSet<String> {
+        let mut names = BTreeSet::new();
+        self.destroy_with(|directory| {
+            let name = directory.file_name().filter(|_| home::is_owned_by(directory, UserId(0)));
+            names.extend(name.map(|name| name.to_string_lossy().into_owned()));
+        });
+        names
+    }
+
+    fn destroy_with(&self, mut visit: impl FnMut(&Path)) {
         let mut pause = Duration::from_millis(1);
-        while !self.remove() {
+        while !self.remove(&mut visit) {
             self.kill();
             thread::sleep(pause);
             pause = LONGEST_PAUSE.min(pause * 2);
@@ -204,9 +219,12 @@ impl Cgroup {
 
     /// Removes what is empty, and tells whether no process is in the way. The first place, which tracks the
     /// processes, goes last.
-    fn remove(&self) -> bool {
-        let is_busy = |path: &PathBuf| fs::remove_dir(path).is_err_and(|it| it.kind() == io::ErrorKind::ResourceBusy);
-        self.places.iter().rev().all(|place| !tree(&place.directory).iter().rev().any(is_busy))
+    fn remove(&self, visit: &mut impl FnMut(&Path)) -> bool {
+        let mut is_busy = |path: &PathBuf| {
+            visit(path);
+            fs::remove_dir(path).is_err_and(|it| it.kind() == io::ErrorKind::ResourceBusy)
+        };
+        self.places.iter().rev().all(|place| !tree(&place.directory).iter().rev().any(&mut is_busy))
     }
 }
 

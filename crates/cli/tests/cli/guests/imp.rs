@@ -122,3 +122,20 @@ fn kill_reaches_only_the_callers_jobs() {
     ));
     assert_eq!(output, "143\n137");
 }
+
+#[test]
+#[ignore = "needs root and MUNGE"]
+fn the_callers_limits_hold_its_jobs_but_no_script_or_record() {
+    let output = on_site(&format!(
+        r#"{FUNCTIONS}
+        echo "audit-log = '$site/audit'
+            run.x = {{path = '$site/bin/probe', allowed-users = ['owner']}}" >/etc/flux/imp/conf.d/run.toml
+        printf '#!/bin/bash\necho $(ulimit -f) $(ulimit -t) $(ulimit -n)' >bin/probe
+        request="{{\"J\": \"$(signed alice)\", \"job\": 5, \"R\": {{}}}}"
+        for command in 'run x' exec; do
+            echo "$request" | as owner prlimit --fsize=0: --cpu=50: --nofile=40: flux-imp $command | cat
+        done
+        jq -r .outcome audit"#
+    ));
+    assert_eq!(output, "unlimited unlimited 1024\n0 50 40\ngranted\ngranted");
+}

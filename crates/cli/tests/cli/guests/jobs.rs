@@ -40,14 +40,13 @@ fn a_batch_job_has_a_guest_of_its_own() {
         eventually '[[ -s home/bob/pid ]]'
         as alice flux job kill -s KILL $outer; as alice flux cancel $outer 2>/dev/null || true
         as alice flux job wait-event -q $outer clean
-        fails kill -0 $(<home/bob/pid) >/dev/null; leftovers
+        fails kill -0 $(<home/bob/pid) >/dev/null; leftovers; echo nothing left
 
         batch bob >/dev/null; eventually '[[ -s home/bob/inner ]]'
         FLUX_URI=$(<home/bob/inner) fails as alice flux run true"#,
     );
-    assert!(output.starts_with("bob\nflux-imp.64101.64102\nflux-imp.64102.64103\nflux-"), "{output}");
+    assert!(output.starts_with("bob\nflux-imp.64101.64102\nflux-imp.64102.64103\nnothing left\n"), "{output}");
     assert_mentions(&output, &[r#""bob" is not in exec.allowed-users or exec.nested-users"#]);
-    assert!(!output.contains("/sys/"), "{output}");
 }
 
 #[test]
@@ -116,6 +115,21 @@ fn a_guest_who_stops_or_kills_their_shell_harms_only_that_job() {
         as alice flux run echo fine"#,
     );
     assert_mentions(&output, &["the guest's shell", "137", "fine"]);
+}
+
+#[test]
+#[ignore = "needs root and MUNGE"]
+fn an_imp_that_is_killed_leaves_nothing_of_its_job() {
+    let output = on_site(
+        r#"
+        start
+        id=$(as bob flux submit sh -c 'cut -d" " -f4 /proc/$PPID/stat >keeper; echo $$ >pid; exec sleep infinity')
+        eventually '[[ -s home/bob/pid ]]'
+        kill -KILL $(<home/bob/keeper); fails as bob flux job attach $id
+        as bob flux job wait-event -q $id clean
+        [[ -z $(leftovers) ]] && ! grep -s '^State:.[^Z]' /proc/$(<home/bob/pid)/status"#,
+    );
+    assert_mentions(&output, &["the privileged process was killed"]);
 }
 
 #[test]

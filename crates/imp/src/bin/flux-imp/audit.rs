@@ -11,7 +11,7 @@ use std::time::{Duration, SystemTime};
 
 use ferroflux_format::UserId;
 use ferroflux_sign::site;
-use rustix::process::{Resource, Rlimit, setrlimit};
+use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use serde_json::{Map, Value};
 
 use crate::{Result, complain};
@@ -65,12 +65,14 @@ impl Audit {
 }
 
 fn append(path: &Path, line: String) -> Result<()> {
-    // The caller's limit could cut the line short.
-    setrlimit(Resource::Fsize, Rlimit { current: None, maximum: None })?;
     site::check_path(path.parent().ok_or("it is not a file")?)?;
     let mut file = File::options().append(true).create(true).mode(0o600).custom_flags(libc::O_NOFOLLOW).open(path)?;
     site::check_path(path)?;
-    Ok(file.write_all((line + "\n").as_bytes())?)
+    // The caller's limit could cut the line short. It is put back for the job.
+    let limit = getrlimit(Resource::Fsize);
+    setrlimit(Resource::Fsize, Rlimit { current: None, maximum: None })?;
+    file.write_all((line + "\n").as_bytes())?;
+    Ok(setrlimit(Resource::Fsize, limit)?)
 }
 
 fn send(line: String) -> Result<()> {

@@ -3,43 +3,24 @@
 //!
 //! The shell's standard input is the checked request. Its standard output and error are the caller's.
 
-use std::fs::{self, DirBuilder, File};
+use std::fs::{DirBuilder, File};
 use std::io::{PipeReader, Seek, Write};
 use std::os::unix::fs::DirBuilderExt;
-use std::path::{Path, PathBuf};
+use std::path::Path;
 use std::time::SystemTime;
 
-use ferroflux_format::{JobId, UserId, size};
+use ferroflux_format::{UserId, size};
 use ferroflux_imp::cgroup::{Cgroup, Home};
 use ferroflux_imp::gpus;
 use ferroflux_imp::input::{Handover, Limits, SHELL_ARGUMENT};
 use ferroflux_sign::{Header, Settings, site};
 use rustix::fs::{MemfdFlags, memfd_create};
-use rustix::rand::{GetRandomFlags, getrandom};
 
 use crate::audit::Audit;
 use crate::keeper::{self, Orphan};
+use crate::label::{self, Label};
 use crate::system::Account;
 use crate::{Result, complain, config, front};
-
-/// What the name of a job's cgroup says. Only the IMP makes cgroups that belong to root and are named so.
-pub struct Label {
-    pub owner: UserId,
-    pub user: UserId,
-    pub job: JobId,
-}
-
-impl Label {
-    pub fn parse(name: &str) -> Option<Label> {
-        let ["flux-imp", owner, user, job, _] = name.split('.').collect::<Vec<_>>()[..] else { return None };
-        Some(Label { owner: owner.parse().ok()?, user: user.parse().ok()?, job: JobId(job.parse().ok()?) })
-    }
-
-    /// Our process id tells apart the brokers that share a node.
-    fn name(&self) -> String {
-        format!("flux-imp.{}.{}.{}.{}", self.owner, self.user, self.job.0, std::process::id())
-    }
-}
 
 pub fn exec(config: &config::Exec, owner: UserId, mut front: PipeReader, audit: &mut Audit) -> Result<u8> {
     let home = owned_home(config, owner)?;
@@ -63,17 +44,19 @@ pub fn exec(config: &config::Exec, owner: UserId, mut front: PipeReader, audit: 
     check_ownership(&home, &request.limits)?;
     audit.grant()?;
 
-    let name = Label { owner, user: account.id, job: request.job }.name();
-    let mut random = [0; 8];
-    getrandom(&mut random[..], GetRandomFlags::empty())?;
-    let directory = PathBuf::from(format!("/tmp/flux-guest-{:016x}", u64::from_ne_bytes(random)));
-    let mut cgroup = home.create(&name, &request.limits).map_err(|error| format!("can't contain the job: {error}"))?;
+    let label = Label::new(owner, account.id, request.job)?;
+    let directory = label.directory();
+    let made = account.acting(|| DirBuilder::new().mode(0o700).create(&directory));
+    made.map_err(|error| format!("{}: {error}", directory.display()))?;
+    let cgroup = home.create(&label.to_string(), &request.limits).inspect_err(|_| label.remove_directory());
+    let mut cgroup = cgroup.map_err(|error| format!("can't contain the job: {error}"))?;
     let handover = Handover { gauge: cgroup.gauge(&request.limits), request, owner, directory };
     let code = run_shell(shell, &account, &mut cgroup, &handover, front);
     // A shell that lives says this itself.
     let complaint = handover.gauge.filter(|_| !matches!(code, Ok(0))).and_then(|gauge| gauge.complaint());
-    cgroup.destroy();
-    let _ = account.acting(|| fs::remove_dir_all(&handover.directory));
+    label::revoke(&cgroup);
+    // The owner may have removed the cgroup as soon as it was empty.
+    label.remove_directory();
     complaint.as_deref().into_iter().for_each(complain);
     code
 }
@@ -125,8 +108,6 @@ fn check_ownership(home: &Home, limits: &Limits) -> Result<()> {
 
 fn run_shell(shell: &Path, user: &Account, cgroup: &mut Cgroup, handover: &Handover, front: PipeReader) -> Result<u8> {
     cgroup.delegate(user.id)?;
-    let made = user.acting(|| DirBuilder::new().mode(0o700).create(&handover.directory));
-    made.map_err(|error| format!("{}: {error}", handover.directory.display()))?;
     let mut input = File::from(memfd_create("request", MemfdFlags::CLOEXEC)?);
     input.write_all(&serde_json::to_vec(handover)?)?;
     input.rewind()?;

@@ -6,6 +6,7 @@
 
 use std::io::{self, PipeReader, PipeWriter, Read, Write};
 use std::path::PathBuf;
+use std::process::Command;
 
 use ferroflux_format::{JobId, json};
 use ferroflux_imp::input::{Limits, Request};
@@ -21,8 +22,10 @@ const ABSENT: &str = "-";
 /// Returns the keeper's exit code.
 pub fn serve(keeper: Pid, mut pipe: PipeWriter, has_input: bool) -> Result<u8> {
     system::take_ids(getuid(), getgid())?;
+    let mut job = None;
     if has_input {
-        let text = read_input().map_or_else(|error| error.to_string().replace('\0', " "), |request| flatten(&request));
+        let request = read_input().inspect(|request| job = Some(request.job));
+        let text = request.map_or_else(|error| error.to_string().replace('\0', " "), |request| flatten(&request));
         // A keeper that has refused already does not listen.
         let _ = pipe.write_all(&(text.len() as u64).to_ne_bytes()).and_then(|()| pipe.write_all(text.as_bytes()));
     }
@@ -30,6 +33,7 @@ pub fn serve(keeper: Pid, mut pipe: PipeWriter, has_input: bool) -> Result<u8> {
     let signals = Blocked::only(&[SIGCHLD, SIGHUP, SIGINT, SIGTERM, SIGUSR1, SIGUSR2]);
     loop {
         if let Some((_, status)) = waitpid(Some(keeper), WaitOptions::NOHANG)? {
+            job.filter(|_| status.signaled()).into_iter().for_each(clean_up);
             return Ok(status.exit_status().ok_or("the privileged process was killed")? as u8);
         }
         let _ = match signals.wait() {
@@ -38,6 +42,12 @@ pub fn serve(keeper: Pid, mut pipe: PipeWriter, has_input: bool) -> Result<u8> {
             other => pipe.write_all(&[other as u8]),
         };
     }
+}
+
+/// Asks a new IMP, as the caller could, to end the job of a keeper that was killed.
+fn clean_up(job: JobId) {
+    let arguments = ["kill".into(), libc::SIGKILL.to_string(), job.0.to_string()];
+    let _ = Command::new("/proc/self/exe").args(arguments).status();
 }
 
 fn read_input() -> Result<Request> {

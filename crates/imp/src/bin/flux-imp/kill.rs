@@ -5,10 +5,11 @@ use ferroflux_format::{JobId, UserId};
 use rustix::process::Signal;
 
 use crate::audit::Audit;
-use crate::exec::{Label, owned_home};
+use crate::exec::owned_home;
+use crate::label::{self, Label};
 use crate::{Result, config};
 
-/// `SIGKILL` also removes the job's cgroup, so it cleans up after an IMP that was itself killed.
+/// `SIGKILL` also removes the job's cgroup and directory, so it cleans up after an IMP that was itself killed.
 pub fn kill(config: &config::Exec, owner: UserId, signal: i32, job: JobId, audit: &mut Audit) -> Result<u8> {
     audit.note("job", job.0);
     audit.note("signal", signal);
@@ -19,6 +20,8 @@ pub fn kill(config: &config::Exec, owner: UserId, signal: i32, job: JobId, audit
         return Err(format!("user {owner} has started no job {job} here").into());
     }
     audit.grant()?;
-    cgroups.iter().for_each(|cgroup| if signal == Signal::KILL { cgroup.destroy() } else { cgroup.signal(signal) });
+    cgroups
+        .iter()
+        .for_each(|cgroup| if signal == Signal::KILL { label::revoke(cgroup) } else { cgroup.signal(signal) });
     Ok(0)
 }

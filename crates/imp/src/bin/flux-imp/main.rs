@@ -12,6 +12,7 @@ mod exec;
 mod front;
 mod keeper;
 mod kill;
+mod label;
 mod run;
 #[allow(unsafe_code)]
 mod system;

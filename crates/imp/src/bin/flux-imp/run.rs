@@ -2,11 +2,12 @@
 //! `flux-imp run`: runs one of the site's scripts as root, with no arguments and no input.
 
 use std::ffi::OsString;
-use std::io::PipeReader;
+use std::io::{self, PipeReader};
 use std::process::Stdio;
 
 use ferroflux_format::UserId;
 use ferroflux_sign::site;
+use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 
 use crate::Result;
 use crate::audit::Audit;
@@ -42,7 +43,21 @@ pub fn run(
             command.env(name, value);
         }
     }
+    reset_limits().map_err(|error| format!("can't lift the caller's resource limits: {error}"))?;
     audit.grant()?;
     let child = command.env("FLUX_OWNER_USERID", caller.to_string()).stdin(Stdio::null()).spawn();
     keeper::watch(child.map_err(|error| format!("{}: {error}", script.path.display()))?, front, Orphan::Killed)
+}
+
+/// With a low limit the caller could stop a script at a point of their choice, or cut short a file that it writes.
+fn reset_limits() -> io::Result<()> {
+    use Resource::{As, Core, Cpu, Data, Fsize, Nofile, Stack};
+    let unlimited = [As, Cpu, Data, Fsize].map(|resource| (resource, None));
+    for (resource, current) in
+        unlimited.into_iter().chain([(Core, Some(0)), (Nofile, Some(1024)), (Stack, Some(8 << 20))])
+    {
+        let maximum = getrlimit(resource).maximum.zip(current).map(|(hard, soft)| hard.max(soft));
+        setrlimit(resource, Rlimit { current, maximum })?;
+    }
+    Ok(())
 }

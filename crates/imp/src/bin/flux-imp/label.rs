@@ -1,0 +1,58 @@
+// SPDX-License-Identifier: MPL-2.0
+//! The names of a job's cgroup and of its shell's directory, from which both can be removed by any later IMP.
+
+use std::fmt;
+use std::fs;
+use std::io;
+use std::path::PathBuf;
+
+use ferroflux_format::{JobId, UserId};
+use ferroflux_imp::cgroup::Cgroup;
+use rustix::rand::{GetRandomFlags, getrandom};
+
+use crate::system::Account;
+
+/// What the name of a job's cgroup says. Only the IMP makes cgroups that belong to root and are named so.
+pub struct Label {
+    pub owner: UserId,
+    pub user: UserId,
+    pub job: JobId,
+    /// Tells apart the brokers that share a node, and keeps others from taking the directory's name first.
+    random: u64,
+}
+
+impl Label {
+    pub fn new(owner: UserId, user: UserId, job: JobId) -> io::Result<Label> {
+        let mut random = [0; 8];
+        getrandom(&mut random[..], GetRandomFlags::empty())?;
+        Ok(Label { owner, user, job, random: u64::from_ne_bytes(random) })
+    }
+
+    pub fn parse(name: &str) -> Option<Label> {
+        let ["flux-imp", owner, user, job, random] = name.split('.').collect::<Vec<_>>()[..] else { return None };
+        let (job, random) = (JobId(job.parse().ok()?), u64::from_str_radix(random, 16).ok()?);
+        Some(Label { owner: owner.parse().ok()?, user: user.parse().ok()?, job, random })
+    }
+
+    pub fn directory(&self) -> PathBuf {
+        format!("/tmp/flux-guest-{:016x}", self.random).into()
+    }
+
+    /// It is done with the user's rights, since they decide what is in it.
+    pub fn remove_directory(&self) {
+        if let Ok(account) = Account::of(self.user) {
+            let _ = account.acting(|| fs::remove_dir_all(self.directory()));
+        }
+    }
+}
+
+impl fmt::Display for Label {
+    fn fmt(&self, out: &mut fmt::Formatter) -> fmt::Result {
+        write!(out, "flux-imp.{}.{}.{}.{:016x}", self.owner, self.user, self.job.0, self.random)
+    }
+}
+
+/// Ends a job and the jobs of its own guests, whose IMPs die with it, and removes all that was made for them.
+pub fn revoke(cgroup: &Cgroup) {
+    cgroup.destroy_and_list().iter().filter_map(|name| Label::parse(name)).for_each(|label| label.remove_directory());
+}
