@@ -50,7 +50,11 @@ impl Command {
 }
 
 fn parse_and_run<A: Run>(mut definition: clap::Command, arguments: Vec<OsString>) -> anyhow::Result<ExitCode> {
-    let mut matches = match definition.try_get_matches_from_mut(arguments) {
+    let parsed = definition.try_get_matches_from_mut(&arguments).or_else(|error| {
+        let again = with_equals(&definition, arguments).map(|arguments| definition.try_get_matches_from_mut(arguments));
+        again.and_then(Result::ok).ok_or(error)
+    });
+    let mut matches = match parsed {
         Err(usage) if usage.use_stderr() => {
             let _ = usage.print();
             return Ok(A::USAGE_EXIT_CODE.into());
@@ -58,4 +62,17 @@ fn parse_and_run<A: Run>(mut definition: clap::Command, arguments: Vec<OsString>
         matches => matches?,
     };
     A::from_arg_matches_mut(&mut matches).map_err(|error| error.format(&mut definition))?.run()
+}
+
+/// Turns the first word such as `-Lalways` into `-L=always`, which alone clap takes where a value may be left out.
+fn with_equals(definition: &clap::Command, mut arguments: Vec<OsString>) -> Option<Vec<OsString>> {
+    let options = definition.get_arguments().filter(|option| option.is_require_equals_set());
+    let shorts: Vec<_> = options.filter_map(|option| Some(format!("-{}", option.get_short()?))).collect();
+    let respell = |word: &str| {
+        let (short, value) = shorts.iter().find_map(|short| Some((short, word.strip_prefix(short)?)))?;
+        (!value.is_empty() && !value.starts_with('=')).then(|| format!("{short}={value}"))
+    };
+    let (word, respelt) = arguments.iter_mut().find_map(|word| respell(word.to_str()?).map(|new| (word, new)))?;
+    *word = respelt.into();
+    Some(arguments)
 }

@@ -8,6 +8,8 @@ use anyhow::{Context, Result};
 use ferroflux_client::Client;
 use ferroflux_format::duration::Fsd;
 
+use crate::output::progress::aside;
+
 const VARIABLE: &str = "FLUX_RESTART_TIMEOUT";
 const DEFAULT: Duration = Duration::from_secs(300);
 
@@ -24,5 +26,5 @@ pub fn connect() -> Result<Client> {
 
 fn announce(patience: Duration) {
     let limit = if patience == Duration::MAX { String::new() } else { format!(" up to {}", Fsd(patience)) };
-    let _ = writeln!(io::stderr(), "flux: the instance has gone away; waiting{limit} for it to restart");
+    let _ = aside(|| writeln!(io::stderr(), "flux: the instance has gone away; waiting{limit} for it to restart"));
 }

@@ -68,6 +68,9 @@ impl FromStr for Locator {
         let mut locator = Locator { place: target.parse()?, form: None, wait: false };
         for word in query.split('&').filter(|word| !word.is_empty()) {
             match word {
+                "local" | "remote" if locator.form.is_some() => {
+                    return Err(Error::invalid("only one of local and remote may follow the ?"));
+                }
                 "local" => locator.form = Some(Form::Local),
                 "remote" => locator.form = Some(Form::Remote),
                 "wait" => locator.wait = true,

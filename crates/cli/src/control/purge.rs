@@ -32,11 +32,7 @@ pub struct Purge {
     #[arg(short, long)]
     force: bool,
     /// Remove these jobs
-    #[arg(
-        value_name = "JOBID",
-        conflicts_with_all = ["age_limit", "num_limit"],
-        required_unless_present_any = ["age_limit", "num_limit"]
-    )]
+    #[arg(value_name = "JOBID", conflicts_with_all = ["age_limit", "num_limit"])]
     ids: Vec<JobId>,
 }
 

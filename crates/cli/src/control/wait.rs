@@ -12,6 +12,7 @@ use ferroflux_wire::proto::module::Ping;
 use ferroflux_wire::{Errno, Error, Target};
 
 use crate::command::Run;
+use crate::output::progress::{Meter, aside};
 
 /// The exit code that tells "there was nothing to wait for" from a job that failed.
 const NOTHING_TO_WAIT_FOR: u8 = 2;
@@ -36,6 +37,7 @@ pub struct Wait {
 impl Run for Wait {
     fn run(self) -> Result<ExitCode> {
         let (mut flux, mut code) = (crate::patience::connect()?, ExitCode::SUCCESS);
+        let meter = if self.all { Meter::counting("waited for", "jobs", None) } else { Meter::default() };
         loop {
             let Reaped { id, success, errstr } =
                 match flux.call(&job_manager::Wait { id: self.id.unwrap_or(JobId::ANY) }) {
@@ -50,11 +52,12 @@ impl Run for Wait {
             if self.id.is_none() && !self.all {
                 writeln!(io::stdout(), "{id}")?;
             }
+            meter.step();
             if !success {
-                writeln!(io::stderr(), "{id}: {}", text::escape(&errstr))?;
+                aside(|| writeln!(io::stderr(), "{id}: {}", text::escape(&errstr)))?;
                 code = ExitCode::FAILURE;
             } else if self.verbose {
-                writeln!(io::stderr(), "{id}: job completed successfully")?;
+                aside(|| writeln!(io::stderr(), "{id}: job completed successfully"))?;
             }
             if !self.all {
                 return Ok(code);

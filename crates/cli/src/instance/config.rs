@@ -125,6 +125,9 @@ enum Directory {
 #[derive(clap::Parser)]
 #[command(after_help = "Example:\n  ls $(flux config builtin confdir)/system/conf.d")]
 pub struct Builtin {
+    /// Give the paths of an installation; there are no others
+    #[arg(long = "installed")]
+    _installed: bool,
     /// Which one
     name: Directory,
 }

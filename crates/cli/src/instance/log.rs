@@ -44,7 +44,7 @@ impl Run for Dmesg {
         if !self.clear {
             let stream = flux.send(&log::Dmesg { follow: self.follow || self.new, nobacklog: self.new })?;
             while let Some(mut record) = flux.next(&stream)? {
-                if let Some(time) = self.human.then(|| self.human_time(&record.time, &mut origin)).flatten() {
+                if let Some(time) = self.local_time(&record.time, &mut origin) {
                     record.time = time;
                 }
                 match color_of(record.level) {
@@ -61,9 +61,12 @@ impl Run for Dmesg {
 }
 
 impl Dmesg {
-    fn human_time(&self, text: &str, origin: &mut Option<f64>) -> Option<String> {
+    fn local_time(&self, text: &str, origin: &mut Option<f64>) -> Option<String> {
         let time = text.parse::<jiff::Timestamp>().ok()?.as_duration().as_secs_f64();
-        when::relative(time, origin, self.delta)
+        if self.human {
+            return when::relative(time, origin, self.delta);
+        }
+        when::format(time, "%Y-%m-%dT%H:%M:%S%.6f%:z").map(|time| time.replace("+00:00", "Z"))
     }
 }
 

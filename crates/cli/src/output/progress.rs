@@ -1,7 +1,7 @@
 // SPDX-License-Identifier: MPL-2.0
 //! The progress of a long command: one line on standard error, if that is a terminal, which goes when the work ends.
 
-use std::io::{self, IsTerminal, Read};
+use std::io::{self, Read};
 use std::sync::{Mutex, PoisonError};
 use std::time::Duration;
 
@@ -14,6 +14,11 @@ static SHOWING: Mutex<Option<ProgressBar>> = Mutex::new(None);
 
 fn showing() -> std::sync::MutexGuard<'static, Option<ProgressBar>> {
     SHOWING.lock().unwrap_or_else(PoisonError::into_inner)
+}
+
+/// Whether standard error is our terminal, and no other job of the shell has it.
+fn is_in_foreground() -> bool {
+    rustix::termios::tcgetpgrp(io::stderr()).is_ok_and(|group| group == rustix::process::getpgrp())
 }
 
 /// Runs something that writes to the terminal, with the line out of its way.
@@ -32,7 +37,7 @@ pub struct Meter(Option<ProgressBar>);
 impl Meter {
     fn new(doing: &str, measure: &str, total: Option<u64>) -> Meter {
         let style = ProgressStyle::with_template(&format!("{{spinner}} {{msg}} {measure}{{elapsed_precise}}"));
-        let Some(style) = style.ok().filter(|_| io::stderr().is_terminal()) else { return Meter(None) };
+        let Some(style) = style.ok().filter(|_| is_in_foreground()) else { return Meter(None) };
         let bar = total
             .map_or_else(ProgressBar::no_length, ProgressBar::new)
             .with_style(style)

@@ -90,7 +90,7 @@ fn resolve(text: &str, now: &ZonedDateTime, looking: Looking) -> Option<f64> {
     }
     // A small number is more likely a duration that lacks its sign than a day in 1970.
     if let Ok(seconds) = text.parse::<f64>() {
-        return (seconds >= 1e8).then_some(seconds);
+        return (seconds == 0.0 || seconds >= 1e8).then_some(seconds);
     }
     if let Ok(exact) = text.parse() {
         return Some(seconds_of(exact));

@@ -15,6 +15,8 @@ use anyhow::{Context, Result};
 use ferroflux_format::text;
 use indicatif::{ProgressBar, ProgressStyle};
 
+use crate::output::warning;
+
 const BUFFER_BYTES: usize = 64 << 10;
 
 /// One destination.
@@ -53,12 +55,15 @@ impl Console {
         Console { sink: Sink::Stdout, buffer: Vec::new(), created: BTreeSet::new(), progress: None, is_raw: false }
     }
 
-    /// Shows a bar that counts to `total` jobs, if standard error is a terminal.
+    /// Shows a bar that counts to `total` jobs, or says why it can't.
     pub fn show_progress(&mut self, total: u64, with_rate: bool) {
         let rate = if with_rate { " {per_sec:0}" } else { "" };
         let template = format!("{{pos}}/{{len}} {{msg}} {{wide_bar}} {{percent:>3}}% {{elapsed_precise}}{rate}");
         let bar = ProgressStyle::with_template(&template).ok().map(|style| ProgressBar::new(total).with_style(style));
         self.progress = bar.filter(|bar| !bar.is_hidden());
+        if self.progress.is_none() {
+            warning!("flux: --progress shows nothing, as standard error is no terminal that can draw a bar");
+        }
     }
 
     /// Whether there is a bar.

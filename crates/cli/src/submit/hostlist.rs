@@ -95,7 +95,7 @@ impl Run for Hosts {
 impl Hosts {
     fn combine(&self, lists: &[Hostlist]) -> Hostlist {
         if let Some((first, others)) = lists.split_first().filter(|_| self.minus) {
-            return without(first, others);
+            return subtract(first, others);
         }
         if !self.intersect && !self.xor {
             let mut all = Hostlist::new();
@@ -114,7 +114,7 @@ impl Hosts {
         if let Some(excluded) = &self.exclude {
             hosts = match excluded.parse::<Idset>() {
                 Ok(positions) => at(&hosts, |position| !positions.contains(position)),
-                Err(_) => without(&hosts, &[excluded.parse().context("--exclude")?]),
+                Err(_) => without(&hosts, &excluded.parse().context("--exclude")?),
             };
         }
         if self.sort || self.union {
@@ -162,8 +162,16 @@ fn at(hosts: &Hostlist, wanted: impl Fn(u32) -> bool) -> Hostlist {
     (0..).zip(hosts.iter()).filter(|&(position, _)| wanted(position)).map(|(_, host)| host).collect()
 }
 
-fn without(hosts: &Hostlist, others: &[Hostlist]) -> Hostlist {
-    let unwanted: HashSet<_> = others.iter().flat_map(Hostlist::iter).collect();
+/// Each mention of a host in `others` takes away one in `hosts`.
+fn subtract(hosts: &Hostlist, others: &[Hostlist]) -> Hostlist {
+    let mut owed = BTreeMap::<String, usize>::new();
+    others.iter().flat_map(Hostlist::iter).for_each(|host| *owed.entry(host).or_default() += 1);
+    let mut take = |host: &String| owed.get_mut(host).filter(|count| **count > 0).map(|count| *count -= 1);
+    hosts.iter().filter(|host| take(host).is_none()).collect()
+}
+
+fn without(hosts: &Hostlist, others: &Hostlist) -> Hostlist {
+    let unwanted: HashSet<_> = others.iter().collect();
     hosts.iter().filter(|host| !unwanted.contains(host)).collect()
 }
 

@@ -2,6 +2,7 @@
 //! The tables of docs/compatibility.md say what the commands do.
 
 use std::collections::BTreeSet;
+use std::path::Path;
 use std::process::{Command, Output};
 
 use crate::harness::{assert_mentions, inside};
@@ -51,7 +52,7 @@ fn options(help: &Output) -> BTreeSet<String> {
     let lines = text.lines().filter(|line| line.len() - line.trim_start().len() <= 8).map(str::trim_start);
     let heads = lines.filter(|line| line.starts_with('-')).filter_map(|line| line.split("  ").next());
     let words = heads.flat_map(|head| head.split([' ', ',', '=', '[', '.']));
-    words.filter(|word| word.starts_with("--") && word.len() > 2).map(str::to_owned).collect()
+    words.filter(|word| word.starts_with('-') && !word.trim_matches('-').is_empty()).map(str::to_owned).collect()
 }
 
 #[test]
@@ -76,6 +77,20 @@ fn tables_and_keys_are_taken_or_refused_as_the_page_says() {
         }
     }
     assert_mentions(&inside(&script), &refusals.iter().map(String::as_str).collect::<Vec<_>>());
+}
+
+#[test]
+#[ignore = "needs flux-core, with the path of its flux in FERROFLUX_PEER"]
+fn each_command_of_the_peer_is_listed() {
+    let directory = Path::new(&std::env::var("FERROFLUX_PEER").unwrap()).with_file_name("../libexec/flux/cmd");
+    let files = std::fs::read_dir(directory).unwrap().map(|file| file.unwrap().file_name().into_string().unwrap());
+    let theirs = files.filter_map(|file| Some(file.strip_prefix("flux-")?.trim_end_matches(".py").to_owned()));
+    let mut theirs: BTreeSet<_> = theirs.filter(|name| !name.starts_with("python3")).collect();
+    assert!(theirs.contains("run"), "{theirs:?}");
+    for Entry { name, .. } in table("Commands") {
+        theirs.remove(name.split(' ').next().unwrap());
+    }
+    assert!(theirs.is_empty(), "these are not listed: {theirs:?}");
 }
 
 #[test]

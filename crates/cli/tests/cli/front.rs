@@ -139,6 +139,8 @@ dmesg
 uptime
 uri .
 sproc ps
+metrics
+usage
 END
         flux jobs -a --filter=failed 2>&3 >/dev/null && flux job status -v $id 2>&3 && echo warned"#,
     );

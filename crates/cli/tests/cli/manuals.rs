@@ -176,6 +176,55 @@ fn traces_show_the_messages_of_modules_and_links() {
 }
 
 #[test]
+fn an_optional_value_may_touch_its_short_option() {
+    let output = inside(
+        r#"
+        flux logger -s err oops 2>/dev/null
+        for option in -Lalways -L=always -LH -Lnever; do flux dmesg $option | grep -c $'\e.*oops' || true; done
+        flux start -Xv1 -s1 echo -v1 2>&1 | grep -o 'echo -v1'; fails flux dmesg -Lsometimes"#,
+    );
+    assert_mentions(&output, &["1\n1\n1\n0\necho -v1\n", "unexpected argument"]);
+}
+
+#[test]
+fn times_are_local_and_may_be_the_epoch() {
+    let output = inside(
+        r#"
+        flux logger hello; for zone in UTC0 EAST-5:30; do TZ=$zone flux dmesg | grep hello | cut -d' ' -f1 | cut -c27-; done
+        flux run true; flux jobs --since=0 -no {name}; fails flux jobs --since=5"#,
+    );
+    assert_mentions(&output, &["Z\n+05:30\ntrue\n", "is not a time"]);
+}
+
+#[test]
+fn options_that_stand_alone_in_flux_core_do_so_here() {
+    let output = inside(
+        r#"
+        flux run --cores=1 --tasks-per-node=3 echo task | wc -l; fails flux run --tasks-per-node=3 true
+        flux job purge --force; flux config builtin --installed confdir; fails flux uri '.?local&remote'
+        flux alloc -n1 --dry-run -- -odd | grep -o '"broker","--","-odd"'; flux submit --quiet --progress true 2>&1"#,
+    );
+    let parts =
+        ["3\n", "needs -N or --cores", "purged 0 inactive jobs", "/etc/flux", "only one of", "-odd", "no terminal"];
+    assert_mentions(&output, &parts);
+}
+
+#[test]
+fn minus_takes_a_host_once_for_each_mention() {
+    let output = outside("flux hostlist -m 'n[1,2,1,1,1]' n1 'n[1,9]'; flux hostlist -x n1 'n[1,2,1]'");
+    assert_eq!(output, "n[2,1,1]\nn2");
+}
+
+#[test]
+fn a_drain_without_a_reason_can_be_given_one() {
+    let output = inside(
+        "flux resource drain 0; fails flux resource drain 0; flux resource drain 0 first; fails flux resource drain 0 second
+        flux resource drain -no '{reason}'",
+    );
+    assert_mentions(&output, &["already drained", "already drained", "\nfirst"]);
+}
+
+#[test]
 fn exec_with_imp_is_refused_without_an_imp() {
     assert_mentions(&inside("fails flux exec --with-imp prolog"), &["no exec.imp"]);
 }

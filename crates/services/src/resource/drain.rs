@@ -12,7 +12,10 @@ pub fn drain(service: &mut ResourceService, request: Drain, caller: &Caller<Drai
     let event = service.drain_event(&request)?;
     service.refuse(&event.idset.intersection(&service.excluded), Errno::EINVAL, "excluded by the configuration")?;
     if request.mode.is_none() {
-        let again = event.idset.intersection(&service.ledger.drained());
+        // A drain that has no reason may be given one.
+        let drains = service.ledger.drains();
+        let settled = drains.iter().filter(|(_, old)| !old.reason.is_empty() || event.reason.is_none());
+        let again = event.idset.intersection(&settled.flat_map(|(ranks, _)| ranks.ranges()).collect());
         service.refuse(&again, Errno::EEXIST, "already drained; --force replaces the reason, --update keeps it")?;
     }
     service.apply_drain(&event, cx, journal::answer(caller));

@@ -12,6 +12,7 @@ use ferroflux_wire::{Errno, Rpc};
 
 use crate::command::Run;
 use crate::control::wait::was_reloaded;
+use crate::output::progress::Meter;
 
 #[derive(clap::Args)]
 struct Patience {
@@ -23,6 +24,7 @@ struct Patience {
 impl Patience {
     fn call<R: Rpc>(&self, request: &R, awaited: &str) -> Result<R::Reply> {
         let (mut flux, began) = (crate::patience::connect()?, Instant::now());
+        let _meter = Meter::waiting(&format!("waiting until the queues are {awaited}"));
         loop {
             let pending = flux.send(request)?;
             let left = self.timeout.and_then(Fsd::limit).map(|limit| limit.saturating_sub(began.elapsed()));

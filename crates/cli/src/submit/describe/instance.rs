@@ -72,7 +72,10 @@ impl InstanceOptions {
                 command.extend(arguments);
                 files.push((SCRIPT.to_owned(), File::regular(script, 0o700)));
             }
-            InitialProgram::Command(words) => command.extend(words),
+            InitialProgram::Command(words) => {
+                let is_like_option = words.first().is_some_and(|word| word.as_str().starts_with('-'));
+                command.extend(is_like_option.then(|| ByteString::from("--")).into_iter().chain(words));
+            }
             InitialProgram::None => command.push("-Sbroker.rc2_none=1".into()),
         }
         let fill = &Fill::default();

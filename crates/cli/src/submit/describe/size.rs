@@ -128,7 +128,7 @@ pub struct TaskOptions {
     #[arg(long, value_name = "N", conflicts_with_all = PER_TASK, requires = "nodes")]
     gpus_per_node: Option<Template>,
     /// Instead of sizing tasks: run this many on each node
-    #[arg(long, value_name = "N", conflicts_with_all = PER_TASK, requires = "nodes")]
+    #[arg(long, value_name = "N", conflicts_with_all = PER_TASK)]
     tasks_per_node: Option<Template>,
     /// Instead of sizing tasks: run this many on each core that the job gets
     #[arg(long, value_name = "N", conflicts_with_all = PER_TASK, conflicts_with = "tasks_per_node")]

@@ -79,6 +79,17 @@ fn a_long_command_shows_progress_and_then_clears_it() {
 }
 
 #[test]
+#[ignore = "needs tmux"]
+fn waiting_shows_progress_and_then_clears_it() {
+    let script = r#"
+        flux submit --quiet --flags=waitable false; held=$(flux submit --flags=waitable --urgency=hold true)
+        start 'flux job wait --all; flux queue drain'; sees 'waited for 1 jobs'
+        other=$(flux submit --urgency=hold true); flux job urgency $held default; sees 'until the queues are empty'
+        flux cancel $other; sees 'ended 0'; term capture-pane -p | grep . | sed 's/^[^ ]*: .*/failure/'; term kill-server"#;
+    assert!(inside(&format!("{TERMINAL}{script}")).starts_with("failure\nended 0"));
+}
+
+#[test]
 fn the_timeline_gives_each_job_its_share_of_its_nodes() {
     let sandbox = Sandbox::new();
     sandbox.write("machine.toml", MACHINE);
