@@ -26,8 +26,7 @@ impl Config {
         if !path.is_dir() {
             let bytes = ferroflux_sys::input::read(path).map_err(|error| at_path(error.into()))?;
             let text = text::decode(&bytes).map_err(|error| at_path(Error::invalid(error)))?;
-            let parse =
-                if path.extension() == Some("json".as_ref()) { Config::from_json_text } else { Config::from_toml };
+            let parse = if has_extension(path, "json") { Config::from_json_text } else { Config::from_toml };
             return parse(&text).map_err(at_path);
         }
         let entries = fs::read_dir(path).and_then(|entries| entries.map(|entry| Ok(entry?.path())).collect());
@@ -62,7 +61,7 @@ impl Config {
             Config::from_text(value)
         } else if let Some((key, value)) = value.split_once('=') {
             Config::from_key(key.trim(), serde_json::from_str(value).unwrap_or_else(|_| Json::from(value)))
-        } else if value.ends_with(".toml") || value.ends_with(".json") || value.contains('/') {
+        } else if ["toml", "json"].iter().any(|kind| has_extension(value.as_ref(), kind)) || value.contains('/') {
             Config::from_path(value.as_ref())
         } else {
             let missing = || {
@@ -83,12 +82,15 @@ impl Config {
     }
 
     fn from_toml(text: &str) -> Result<Config, Error> {
-        let table = text.parse::<toml::Table>().map_err(|error| Error::invalid(error.to_string().trim_end()))?;
+        let refuse = |error: toml::de::Error| Error::invalid(text::with_lookalike(error.to_string().trim_end(), text));
+        let table = text.parse::<toml::Table>().map_err(refuse)?;
         Config::from_json(toml_to_json(toml::Value::Table(table)))
     }
 
     fn from_json_text(text: &str) -> Result<Config, Error> {
-        Config::from_json(json::parse(text.as_bytes()).map_err(Error::invalid)?)
+        Config::from_json(
+            json::parse(text.as_bytes()).map_err(|error| Error::invalid(text::with_lookalike(error, text)))?,
+        )
     }
 
     /// Lays `other` over this one: tables are merged, and any other value is replaced.
@@ -133,6 +135,10 @@ impl Config {
     pub fn to_json(&self) -> Json {
         Json::Object(self.0.clone())
     }
+}
+
+fn has_extension(path: &Path, kind: &str) -> bool {
+    path.extension().is_some_and(|extension| extension.eq_ignore_ascii_case(kind))
 }
 
 fn find_named(name: &str) -> Option<PathBuf> {
@@ -187,6 +193,21 @@ mod tests {
             fs::write(directory.path().join(name), text).unwrap();
         }
         assert_eq!(Config::from_path(directory.path()).unwrap().to_json(), json!({"t": {"x": 2, "y": 1}}));
+    }
+
+    #[test]
+    fn a_file_is_known_by_its_extension_in_any_case() {
+        let file = tempfile::Builder::new().suffix(".JSON").tempfile().unwrap();
+        fs::write(&file, r#"{"a": 1}"#).unwrap();
+        assert_eq!(Config::from_path(file.path()).unwrap().to_json(), json!({"a": 1}));
+    }
+
+    #[test]
+    fn a_fault_that_cannot_be_seen_is_named() {
+        for text in ["[a]\nb =\u{a0}true", "{\n\"a\":\u{a0}true}"] {
+            let error = Config::from_text(text).unwrap_err().to_string();
+            assert!(error.ends_with("line 2 has an unusual space, U+00A0"), "{error}");
+        }
     }
 
     #[test]

@@ -2,6 +2,7 @@
 //! Text that comes from people: files as their editors save them, and strings that must be safe on a terminal.
 
 use std::borrow::Cow;
+use std::fmt::Display;
 
 /// A file that is not text.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
@@ -58,6 +59,21 @@ fn from_utf16(bytes: &[u8], to_unit: fn([u8; 2]) -> u16) -> Result<Cow<'static, 
     let (pairs, []) = bytes.as_chunks() else { return Err(TextError::NotUtf16) };
     let text: Result<String, _> = char::decode_utf16(pairs.iter().copied().map(to_unit)).collect();
     text.map(|text| Cow::Owned(text.into_bytes())).map_err(|_| TextError::NotUtf16)
+}
+
+/// A parser's complaint about `text`, with the first character in it that only looks like ASCII. Word processors and
+/// web pages put those in, and the place that a parser blames then looks right.
+pub fn with_lookalike(complaint: impl Display, text: &str) -> String {
+    let name = |character: char| match character {
+        '\u{2018}' | '\u{2019}' | '\u{201c}' | '\u{201d}' => Some("a curly quote"),
+        '\u{200b}' | '\u{feff}' => Some("an invisible character"),
+        _ => (character.is_whitespace() && !character.is_ascii()).then_some("an unusual space"),
+    };
+    let Some((at, character, name)) = text.char_indices().find_map(|(at, it)| Some((at, it, name(it)?))) else {
+        return complaint.to_string();
+    };
+    let line = 1 + text[..at].matches('\n').count();
+    format!("{complaint}; line {line} has {name}, U+{:04X}", u32::from(character))
 }
 
 /// Whether a character could move the cursor, start an escape sequence or reorder the text around it.

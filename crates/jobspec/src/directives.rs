@@ -42,7 +42,7 @@ const TAG_LENGTH: usize = "flux:".len();
 
 /// The prefix and tag with which a line begins, if it is a directive.
 fn sentinel_of(line: &[u8]) -> Option<&[u8]> {
-    let tag = line.iter().position(|&byte| byte.is_ascii_alphanumeric() || byte == b'_' || !byte.is_ascii())?;
+    let tag = line.utf8_chunks().next()?.valid().find(|letter: char| letter.is_alphanumeric() || letter == '_')?;
     matches!(line.get(tag..tag + TAG_LENGTH)?, b"flux:" | b"FLUX:").then(|| &line[..tag + TAG_LENGTH])
 }
 
@@ -172,7 +172,8 @@ mod tests {
         assert_eq!(words("#!/bin/sh\n#FLUX: -N4  # four\n\n# why:\n#FLUX: -c 2\nls"), ["-N4", "-c", "2"]);
         assert_eq!(words("--\n-- flux: -N1 -x\n--\n-- flux: # -n2\nrun()"), ["-N1", "-x"]);
         assert_eq!(words("\"\"\"\nflux: -N1\nprose\nflux: -n2\n\"\"\""), ["-N1", "-n2"]);
-        assert!(words("echo flux: -N1\n_flux: x").is_empty());
+        assert_eq!(words("#\u{a0}flux: -N1\n"), ["-N1"]);
+        assert!(words("echo flux: -N1\n_flux: x\n# éflux: x").is_empty());
     }
 
     #[test]

@@ -62,16 +62,14 @@ impl Jobspec {
     /// Parses a file as a user saved it, in JSON or YAML, and checks nothing more.
     pub fn parse_document(bytes: &[u8]) -> Result<Value, JobspecError> {
         let text = text::decode(bytes)?;
-        match serde_json::from_str(&text) {
-            Ok(document) => Ok(document),
-            // Only JSON opens with a quoted key, and its own parser describes its faults best.
-            Err(error)
-                if text.trim_start().strip_prefix('{').is_some_and(|rest| rest.trim_start().starts_with('"')) =>
-            {
-                parse_yaml(&text).map_err(|_| JobspecError::at("", error))
-            }
-            Err(_) => parse_yaml(&text),
-        }
+        let start = text.trim_start();
+        // Only JSON opens with a quoted key or with `//`, and its own parser describes its faults best.
+        let is_json =
+            start.starts_with("//") || start.strip_prefix('{').is_some_and(|rest| rest.trim_start().starts_with('"'));
+        serde_json::from_str(&text).or_else(|error| match parse_yaml(&text) {
+            Err(_) if is_json => Err(JobspecError::at("", text::with_lookalike(error, &text))),
+            parsed => parsed,
+        })
     }
 
     /// Writes compact JSON.
@@ -97,7 +95,8 @@ impl Jobspec {
 fn parse_yaml(text: &str) -> Result<Value, JobspecError> {
     let alias_limits = serde_saphyr::alias_limits! { max_total_replayed_events: MAX_ALIASED_ITEMS };
     let options = serde_saphyr::options! { strict_booleans: true, with_snippet: false, alias_limits: alias_limits };
-    serde_saphyr::from_str_with_options(text, options).map_err(|error| JobspecError::Yaml(error.to_string()))
+    serde_saphyr::from_str_with_options(text, options)
+        .map_err(|error| JobspecError::Yaml(text::with_lookalike(error, text)))
 }
 
 /// 1 if the resources have one of the shapes of RFC 25: slots of cores and perhaps GPUs, perhaps on nodes.

@@ -80,6 +80,18 @@ fn documents_past_reason_are_refused() {
 }
 
 #[test]
+fn a_fault_that_cannot_be_seen_is_named() {
+    for (text, cause) in [
+        ("version:\u{a0}1\nresources: []\n", "line 1 has an unusual space, U+00A0"),
+        ("{\"version\": 1,\n\u{201c}tasks\u{201d}: [}", "line 2 has a curly quote"),
+        ("// mine\n{\n  \"version\": 1\n}", "at line 1 column 1"),
+    ] {
+        let error = Jobspec::from_file_contents(text.as_bytes()).unwrap_err().to_string();
+        assert!(error.contains(cause), "{error}");
+    }
+}
+
+#[test]
 fn a_file_holds_any_bytes() {
     for bytes in [&b"text\n"[..], b"\xff\0", b""] {
         let file: File = serde_json::from_value(json!(File::regular(bytes, 0o4755))).unwrap();
