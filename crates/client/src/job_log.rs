@@ -2,26 +2,34 @@
 //! Following an eventlog of a job: its main one, its output, or any other.
 //!
 //! The reader pulls by offset, so it sets its own pace and can go on over a new connection. With flux-core, which
-//! has no such topic, it watches the log and passes over what it has had.
+//! has no such topic, it watches the log and passes over what it has had. It asks again for a log that is not there
+//! yet: flux-core's flag to wait for one never ends for a job that is over, and can abort its broker as a job ends.
 
 use std::thread;
 use std::time::{Duration, Instant};
 
 use bytes::Bytes;
 use ferroflux_format::JobId;
-use ferroflux_wire::proto::job_info::{Chunk, EventlogWatch, EventlogWatchCancel, MAIN_LOG, Pull, no_such_job};
+use ferroflux_format::eventlog::{self, RawEntry};
+use ferroflux_wire::proto::job_info::{
+    Chunk, EventlogWatch, EventlogWatchCancel, Lookup, MAIN_LOG, Pull, Values, no_such_job,
+};
 use ferroflux_wire::{Errno, Error, Matchtag, Message};
 
 use crate::{Client, Pending};
 
 /// The service may be away for a moment, to be reloaded. These are the pauses between the attempts to reach it.
 const PAUSES_MS: [u64; 9] = [0, 5, 5, 20, 20, 200, 200, 500, 500];
+/// How often flux-core is asked for a log that the job may still write.
+const RECHECK: Duration = Duration::from_millis(50);
 
 #[derive(Clone, Copy, Debug)]
 enum Source {
     Pull(Pending<Pull>),
     /// The stream, and how many bytes it has brought.
     Watch(Pending<EventlogWatch>, u64),
+    /// The log is missing, and this asks whether the job is over.
+    Check(Pending<Lookup>),
     Ended,
 }
 
@@ -35,6 +43,8 @@ pub struct LogReader {
     partial: Vec<u8>,
     source: Source,
     refusals: usize,
+    /// When a missing log is next looked for. `None` once its job is known to be over.
+    recheck: Option<Instant>,
 }
 
 impl Client {
@@ -64,8 +74,15 @@ impl Client {
 
     /// Like [`Client::follow_log`], but passes over the first `offset` bytes, which must be whole lines.
     pub fn follow_log_from(&mut self, id: JobId, path: &str, offset: u64) -> Result<LogReader, Error> {
-        let mut reader =
-            LogReader { id, path: path.to_owned(), offset, partial: Vec::new(), source: Source::Ended, refusals: 0 };
+        let mut reader = LogReader {
+            id,
+            path: path.to_owned(),
+            offset,
+            partial: Vec::new(),
+            source: Source::Ended,
+            refusals: 0,
+            recheck: Some(Instant::now()),
+        };
         reader.pull(self)?;
         Ok(reader)
     }
@@ -110,6 +127,7 @@ impl LogReader {
         match self.source {
             Source::Pull(pending) => Some(pending.tag()),
             Source::Watch(pending, _) => Some(pending.tag()),
+            Source::Check(pending) => Some(pending.tag()),
             Source::Ended => None,
         }
     }
@@ -119,6 +137,7 @@ impl LogReader {
         match self.source {
             Source::Pull(pending) => pending.matches(message),
             Source::Watch(pending, _) => pending.matches(message),
+            Source::Check(pending) => pending.matches(message),
             Source::Ended => false,
         }
     }
@@ -129,7 +148,8 @@ impl LogReader {
         let source = std::mem::replace(&mut self.source, Source::Ended);
         let chunk = match source {
             Source::Pull(_) => response.into_result(),
-            Source::Watch(pending, brought) => self.read_watch(pending, brought, response),
+            Source::Watch(pending, brought) => self.read_watch(flux, pending, brought, response),
+            Source::Check(_) => response.into_result::<Values>().and_then(|main| self.look_again(flux, &main)),
             Source::Ended => return Ok(Bytes::new()),
         };
         let Chunk { data, end } = match chunk {
@@ -159,6 +179,7 @@ impl LogReader {
         match self.source {
             Source::Pull(pending) => flux.cancel(&pending, &EventlogWatchCancel { matchtag: pending.tag() }),
             Source::Watch(pending, _) => flux.cancel(&pending, &EventlogWatchCancel { matchtag: pending.tag() }),
+            Source::Check(pending) => flux.recv_within(None, |message| pending.matches(message)).map(drop),
             Source::Ended => Ok(()),
         }
     }
@@ -169,11 +190,22 @@ impl LogReader {
         Ok(())
     }
 
-    fn read_watch(&mut self, pending: Pending<EventlogWatch>, brought: u64, response: Message) -> Result<Chunk, Error> {
+    fn read_watch(
+        &mut self,
+        flux: &mut Client,
+        pending: Pending<EventlogWatch>,
+        brought: u64,
+        response: Message,
+    ) -> Result<Chunk, Error> {
         let line = match pending.decode(response) {
             Ok(Some(line)) => Bytes::from(line.event.unwrap_or_default()),
             Err(error) if error.errno != Errno::ENOENT => return Err(error),
             Err(_) if self.path == MAIN_LOG => return Err(no_such_job(self.id)),
+            Err(_) if self.recheck.is_some() => {
+                let lookup = Lookup { id: self.id, keys: vec![MAIN_LOG.into()], flags: 0 };
+                self.source = Source::Check(flux.queue(&lookup)?);
+                return flux.flush().map(|()| Chunk { data: Bytes::new(), end: false });
+            }
             Ok(None) | Err(_) => return Ok(Chunk { data: Bytes::new(), end: true }),
         };
         self.source = Source::Watch(pending, brought + line.len() as u64);
@@ -181,13 +213,30 @@ impl LogReader {
         Ok(Chunk { data: line.slice(known as usize..), end: false })
     }
 
+    fn watch(&mut self, flux: &mut Client) -> Result<(), Error> {
+        self.source = Source::Watch(flux.queue(&EventlogWatch { id: self.id, path: self.path.clone(), flags: 0 })?, 0);
+        Ok(())
+    }
+
+    /// Asks again for a log that was missing, and for the last time if the job's `main` log has ended.
+    fn look_again(&mut self, flux: &mut Client, main: &Values) -> Result<Chunk, Error> {
+        let last = main.values.get(MAIN_LOG).and_then(|log| eventlog::lines(log).last());
+        if last.and_then(|line| RawEntry::parse(line).ok()).is_some_and(|entry| entry.name == "clean") {
+            self.recheck = None;
+        } else if let Some(due) = &mut self.recheck {
+            thread::sleep(due.saturating_duration_since(Instant::now()));
+            *due = Instant::now() + RECHECK;
+        }
+        self.watch(flux)?;
+        flux.flush().map(|()| Chunk { data: Bytes::new(), end: false })
+    }
+
     /// Tries the topic other than the one that was `refused`.
     fn try_again(&mut self, flux: &mut Client, refused: Source, error: Error) -> Result<Bytes, Error> {
         thread::sleep(Duration::from_millis(*PAUSES_MS.get(self.refusals).ok_or(error)?));
         self.refusals += 1;
         if let Source::Pull(_) = refused {
-            let flags = if self.path == MAIN_LOG { 0 } else { EventlogWatch::WAIT_CREATE };
-            self.source = Source::Watch(flux.queue(&EventlogWatch { id: self.id, path: self.path.clone(), flags })?, 0);
+            self.watch(flux)?;
         } else {
             self.pull(flux)?;
         }
