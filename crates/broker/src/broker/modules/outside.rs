@@ -46,14 +46,17 @@ pub fn find(name: &str) -> Option<PathBuf> {
     env::split_paths(&env::var_os("FLUX_MODULE_PATH")?).find_map(search)
 }
 
-/// How to run a module of flux-core's, which is no program by itself: the `flux` of the installation that it is part
-/// of, and its command for that kind of file.
+/// How to run a module of flux-core's, which is no program by itself: the `flux` in `FLUX_MODULE_LOADER` or else that
+/// of the installation that it is part of, and its command for that kind of file.
 fn loader_of(path: &Path) -> Option<(PathBuf, &'static str)> {
     let command = match path.extension()?.to_str()? {
         "so" => "module-exec",
         "py" if rustix::fs::access(path, rustix::fs::Access::EXEC_OK).is_err() => "module-python-exec",
         _ => return None,
     };
+    if let Some(flux) = env::var_os("FLUX_MODULE_LOADER").filter(|flux| !flux.is_empty()) {
+        return Some((flux.into(), command));
+    }
     let path = path.canonicalize().ok()?;
     let prefix = path.ancestors().find(|prefix| prefix.join("libexec/flux/cmd/flux-module-exec").is_file())?;
     Some((prefix.join("bin/flux"), command))
@@ -83,7 +86,7 @@ impl Broker {
     fn spawn_module(&mut self, id: ModuleId, name: &str, path: &Path) -> Result<(ClientId, u32), Error> {
         let loader = loader_of(path);
         if path.extension() == Some("so".as_ref()) && loader.is_none() {
-            let cause = "C libraries cannot be loaded, except from an installation of flux-core, which then runs them";
+            let cause = "C libraries cannot be loaded, except by flux-core: start the broker with its flux in FLUX_MODULE_LOADER";
             return Err(Error::new(Errno::ENOTSUP, cause));
         }
         if self.routes.provider(name).is_some() {
