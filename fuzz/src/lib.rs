@@ -9,6 +9,7 @@ mod messages;
 mod output;
 mod resources;
 mod storage;
+mod templates;
 mod text;
 
 /// One parser, or a few that take the same input.
@@ -30,6 +31,8 @@ pub const TARGETS: &[Target] = &[
     text::HOSTLIST,
     text::TASKMAP,
     text::SCALAR,
+    text::ADDRESS,
+    templates::TEMPLATE,
     output::FORMAT,
     resources::CONSTRAINT,
     resources::SET,

@@ -1,6 +1,7 @@
 // SPDX-License-Identifier: MPL-2.0
 //! The small text formats.
 
+use ferroflux_client::{Locator, Uri};
 use ferroflux_format::{Count, Hostlist, Idset, JobId, Taskmap, duration, size, text};
 use ferroflux_jobspec::Dependency;
 
@@ -85,4 +86,19 @@ fn scalar(input: &[u8]) -> bool {
     let id = word.parse::<JobId>().inspect(|id| assert_eq!(id.to_string().parse::<JobId>().ok(), Some(*id)));
     let (seconds, bytes) = (duration::parse(&word).map(duration::format), size::parse(&word).map(size::format));
     [count.is_ok(), id.is_ok(), seconds.is_ok(), bytes.is_ok(), word.parse::<Dependency>().is_ok()].contains(&true)
+}
+
+pub const ADDRESS: Target = Target {
+    name: "address",
+    run: address,
+    seeds: || texts(&["local:///tmp/local-0", "ssh://me@n1:22/tmp/local-0", "jobid:/ƒ2/../7?local&wait", "slurm:1_2"]),
+};
+
+/// What `flux uri` takes. Nothing is resolved or opened.
+fn address(input: &[u8]) -> bool {
+    if let Some(uri) = parse::<Uri>(input) {
+        assert!(!uri.to_string().contains(text::is_unsafe));
+        assert_eq!(uri.to_string().parse().ok(), Some(uri));
+    }
+    parse::<Locator>(input).is_some()
 }
