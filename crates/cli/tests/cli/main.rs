@@ -12,6 +12,7 @@ mod instance;
 mod limits;
 mod listing;
 mod manuals;
+mod peer;
 mod pmi;
 mod remote;
 mod resource_set;
