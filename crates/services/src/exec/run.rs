@@ -6,6 +6,7 @@ use std::mem;
 
 use ferroflux_format::eventlog::{self, RawEntry};
 use ferroflux_format::{Idset, Rank, Timestamp, duration};
+use ferroflux_pmi::{NameRequest, Request};
 use ferroflux_wire::job::{Exception, WaitStatus};
 use ferroflux_wire::proto::exec::{TaskList, shell_service};
 use ferroflux_wire::proto::shell::{Action, News, Outline, Phase, StepId, Tally, Task};
@@ -170,8 +171,11 @@ impl Job {
     pub(super) fn serve_name(&mut self, request: &str, is_new: bool) -> Result<String, i32> {
         let count = self.run.pmi.names.len();
         let result = self.run.pmi.serve_name(request, is_new);
-        if self.run.pmi.names.len() != count {
-            self.unsaved.note_names();
+        if self.run.pmi.names.len() != count
+            && let Ok(Request::Name(NameRequest::Publish { service, .. } | NameRequest::Unpublish { service })) =
+                Request::parse(request)
+        {
+            self.unsaved.note_name(service);
         }
         result
     }

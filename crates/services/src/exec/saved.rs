@@ -5,7 +5,7 @@
 //! written in the same transactions as the job's output, so it says exactly which output is stored. Each line is a
 //! [`Saved`] with what has changed, so a write costs no more for a job on many nodes.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeSet;
 use std::mem;
 
 use ferroflux_format::{Idset, JobId, Rank, Timestamp};
@@ -17,7 +17,7 @@ use serde::{Deserialize, Serialize};
 use super::job::Job;
 use super::stdio::Counts;
 
-/// The key is written afresh once it has so many lines more than the job has nodes.
+/// The key is written afresh once it has so many lines more than the job has nodes and PMI names.
 const SPARE_LINES: usize = 64;
 
 pub(super) fn key(job: JobId) -> Key {
@@ -31,8 +31,9 @@ struct Saved {
     hosts: Vec<(Rank, Incarnation)>,
     #[serde(skip_serializing_if = "Vec::is_empty")]
     heard: Vec<(Rank, u64)>,
-    #[serde(skip_serializing_if = "Option::is_none")]
-    names: Option<BTreeMap<String, String>>,
+    /// The PMI names, each with its port unless it was unpublished.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    names: Vec<(String, Option<String>)>,
     #[serde(skip_serializing_if = "Option::is_none")]
     state: Option<State>,
 }
@@ -59,7 +60,7 @@ pub(super) struct Unsaved {
     lines: usize,
     is_changed: bool,
     heard: BTreeSet<Rank>,
-    has_names: bool,
+    names: BTreeSet<String>,
 }
 
 impl Unsaved {
@@ -72,8 +73,8 @@ impl Unsaved {
         self.note();
     }
 
-    pub fn note_names(&mut self) {
-        self.has_names = true;
+    pub fn note_name(&mut self, service: String) {
+        self.names.extend((self.lines > 0).then_some(service));
         self.note();
     }
 
@@ -107,16 +108,20 @@ impl Job {
         if !self.unsaved.is_changed {
             return;
         }
-        let (Unsaved { lines, heard, has_names, .. }, run) = (mem::take(&mut self.unsaved), &self.run);
-        let is_whole = lines > SPARE_LINES + run.tether.hosts.len();
+        let (Unsaved { lines, heard, names, .. }, run) = (mem::take(&mut self.unsaved), &self.run);
+        let is_whole = lines > SPARE_LINES + run.tether.hosts.len() + run.pmi.names.len();
         let numbered = |rank: &Rank| Some((*rank, *run.tether.heard.get(rank)?));
+        let named = |service: &String| (service.clone(), run.pmi.names.get(service).cloned());
         let text = line(&Saved {
             hosts: if is_whole { self.hosts() } else { Vec::new() },
             heard: match is_whole {
                 true => run.tether.heard.keys().filter_map(numbered).collect(),
                 false => heard.iter().filter_map(numbered).collect(),
             },
-            names: (is_whole || has_names).then(|| run.pmi.names.clone()),
+            names: match is_whole {
+                true => run.pmi.names.keys().map(named).collect(),
+                false => names.iter().map(named).collect(),
+            },
             state: Some(State {
                 counts: run.stdio.counts.clone(),
                 headers: self.record.headers(),
@@ -147,7 +152,12 @@ impl Job {
             let Saved { hosts, heard, names, state } = saved?;
             run.tether.hosts.extend(hosts);
             run.tether.heard.extend(heard);
-            names.into_iter().for_each(|names| run.pmi.names = names);
+            for (service, port) in names {
+                match port {
+                    Some(port) => run.pmi.names.insert(service, port),
+                    None => run.pmi.names.remove(&service),
+                };
+            }
             last = state.unwrap_or(last);
         }
         run.begin(&run.tether.hosts.keys().copied().collect());

@@ -10,6 +10,9 @@ use ferroflux_wire::job::WaitStatus;
 use ferroflux_wire::proto::shell::{Action, News, Outline, Phase, Series, Tally, TimeLimit};
 use serde::{Deserialize, Serialize};
 
+/// So many writers of input are told apart. One that is forgotten may have a piece taken twice.
+const MOST_WRITERS: usize = 1024;
+
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub(super) struct Entry {
     /// Whether it waits to be resumed. Until then it takes no order and says nothing.
@@ -28,6 +31,8 @@ pub(super) struct Entry {
     has_failed_exit: bool,
     has_no_tasks: bool,
     done: BTreeMap<Series, u64>,
+    /// The series of input among those, the oldest first.
+    writers: VecDeque<Series>,
     limit: Option<TimeLimit>,
     /// What the host is to do next for the limit, while that is up to it.
     duty: Option<Duty>,
@@ -51,6 +56,11 @@ impl Entry {
         match action {
             _ if self.is_adrift => return None,
             Action::Once(series, number, action) => {
+                if matches!(series, Series::Input(_)) && !self.done.contains_key(&series) {
+                    self.writers.push_back(series);
+                    let excess = self.writers.len().saturating_sub(MOST_WRITERS);
+                    self.writers.drain(..excess).for_each(|oldest| _ = self.done.remove(&oldest));
+                }
                 let done = self.done.entry(series).or_default();
                 return match *action {
                     action if number > *done => {

@@ -82,6 +82,18 @@ fn nothing_is_done_twice() {
 }
 
 #[test]
+fn only_the_latest_writers_of_input_are_remembered() {
+    let mut ledger = Ledger::running();
+    let mut is_taken = |writer| {
+        let input = Box::new(Action::Input { tasks: None, data: "x".into(), eof: false });
+        let orders = ledger.admit(own_order(STEP, Action::Once(Series::Input(writer), 1, input)));
+        matches!(&orders[0].action, Action::Input { data, .. } if !data.is_empty())
+    };
+    assert!((0..2000).all(&mut is_taken));
+    assert_eq!([1999, 0].map(is_taken), [false, true]);
+}
+
+#[test]
 fn an_unknown_job_is_launched_only_if_it_never_was() {
     let fresh = || Ledger::new(Rank(0), Some(Incarnation(1)));
     assert_eq!(fresh().obey(resume(Some(launch()))), ["Launch"]);

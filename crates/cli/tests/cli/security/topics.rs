@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use ferroflux_client::Client;
 use ferroflux_format::{JobId, Rank};
-use ferroflux_wire::proto::exec::{Stdin, TasksInput, shell_service};
+use ferroflux_wire::proto::exec::{Stdin, StdinOnce, TasksInput, shell_service};
 use ferroflux_wire::proto::kvs::{Apply, Key, Op, ReadMany, Values};
 use ferroflux_wire::proto::module::ListTopics;
 use ferroflux_wire::proto::shell::guest_namespace;
@@ -60,8 +60,10 @@ fn about(id: JobId, topic: &str) -> Payload {
         "offset": 0, "limit": 9, "wait": false, "rows": 1, "cols": 1, "J": "", "stream": "stdin", "rank": "all",
         "namespace": key.namespace, "rootseq": 0, "at_least": 0, "ops": [{"key": "a", "flags": 0, "dirent": null}],
     });
+    let input = Stdin { id, ranks: None, data: "x".into(), eof: true };
     match topic {
-        "job-exec.stdin" => return Payload::of(Stdin { id, ranks: None, data: "x".into(), eof: true }),
+        "job-exec.stdin" => return Payload::of(input),
+        "job-exec.stdin-once" => return Payload::of(StdinOnce { writer: 1, number: 1, input }),
         "job-exec.run-input" => return Payload::of(TasksInput { id, step: 1, data: "x".into() }),
         "kvs.apply" => return Payload::of(Apply { ops: vec![Op::put(key, "x")] }),
         "kvs.read-many" => return Payload::of(ReadMany { keys: vec![key] }),
