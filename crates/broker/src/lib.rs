@@ -17,6 +17,7 @@ mod tree;
 pub use access::{AccessPolicy, GuestLimits};
 pub use broker::{Ending, run, simulated};
 pub use config::Config;
+pub use directories::is_kept;
 pub use ferroflux_wire::proto::log::Level;
 pub use options::Options;
 pub use proxy::Proxy;

@@ -173,11 +173,11 @@ impl Client {
         if let Some((_, question)) = vigil.question.take_if(|(asked, _)| asked == tag) {
             return self.hear(question, message);
         }
-        let is_repeated = vigil.store.is_some() && matches!(vigil.open.get(tag), Some(Fate::Repeat(_)));
+        let fate = vigil.open.get(tag).filter(|_| vigil.store.is_some());
         match *error {
             // A proxy says so for its own connection.
-            Some(Errno::ECONNRESET) if is_repeated => return Ok(false),
-            Some(Errno::ENOSYS | Errno::EHOSTUNREACH) if is_repeated => {
+            Some(Errno::ECONNRESET) if matches!(fate, Some(Fate::Repeat(_))) => return Ok(false),
+            Some(Errno::ENOSYS | Errno::EHOSTUNREACH) if fate.is_some() => {
                 vigil.suspects.push(message);
                 if vigil.question.is_none() {
                     self.ask(StateWait, Question::Health)?;

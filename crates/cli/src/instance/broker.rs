@@ -52,6 +52,11 @@ impl Settings {
 }
 
 impl Broker {
+    /// Whether it is given a `statedir`.
+    pub fn has_statedir(&self) -> bool {
+        self.settings.setattr.iter().any(|setting| setting.starts_with("statedir="))
+    }
+
     /// Runs the broker in this process. With `may_nest` false, it takes no notice of a job that it runs in.
     pub fn serve(self, may_nest: bool) -> Result<ExitCode> {
         let Settings { setattr, config_path, conf } = self.settings;

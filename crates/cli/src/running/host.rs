@@ -24,6 +24,8 @@ impl Run for ShellHost {
     fn run(self) -> Result<ExitCode> {
         self.sweep.into_iter().for_each(ferroflux_shell::sweep_session);
         if let Some(settings) = self.settings {
+            // `pkill flux` must spare the process that keeps the tasks, or else ends all that they have started.
+            rustix::thread::set_name(c"shell-host")?;
             ferroflux_shell::run(json::parse(settings.as_bytes())?)?;
         }
         Ok(ExitCode::SUCCESS)

@@ -124,13 +124,14 @@ impl Sandbox {
 impl Drop for Sandbox {
     fn drop(&mut self) {
         let marker = format!("SANDBOX={}", self.directory.path().display());
-        for process in fs::read_dir("/proc").into_iter().flatten().flatten() {
+        let kill_if_ours = |process: &fs::DirEntry| {
             let environment = fs::read(process.path().join("environ")).unwrap_or_default();
-            let ours = environment.split(|&byte| byte == 0).any(|entry| entry == marker.as_bytes());
-            if ours && let Some(pid) = process.file_name().to_str().and_then(|name| Pid::from_raw(name.parse().ok()?)) {
-                let _ = kill_process(pid, Signal::KILL);
-            }
-        }
+            let pid = process.file_name().to_str().and_then(|name| Pid::from_raw(name.parse().ok()?));
+            environment.split(|&byte| byte == 0).any(|entry| entry == marker.as_bytes())
+                && pid.is_some_and(|pid| kill_process(pid, Signal::KILL).is_ok())
+        };
+        // One that has not been reached yet may start another, as a broker does when its shell host dies.
+        while fs::read_dir("/proc").into_iter().flatten().flatten().filter(kill_if_ours).count() > 0 {}
     }
 }
 

@@ -33,6 +33,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use ferroflux_broker::{Access, Config, Context, Hosted, Methods, ModuleSpec, Service, Setup, Step};
+use ferroflux_format::duration::Fsd;
 use ferroflux_format::{JobId, UserId};
 use ferroflux_wire::job::{Exception, Severity};
 use ferroflux_wire::proto::broker::KeepJobs;
@@ -253,6 +254,7 @@ impl Service for Exec {
             "started": self.started,
             "kill-timeout": self.settings.kill_timeout.0.as_secs_f64(),
             "max-kill-count": self.settings.max_kill_count,
+            "node-timeout": Fsd(self.nodes.timeout(&self.settings)).to_string(),
             "jobs": jobs,
         })
     }

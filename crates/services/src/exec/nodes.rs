@@ -112,9 +112,14 @@ impl Nodes {
         jobs.into_iter().for_each(|job| _ = self.claims.entry(job).or_default().insert(rank.0));
     }
 
+    /// How long a node may be away.
+    pub fn timeout(&self, settings: &Settings) -> Duration {
+        self.patience.under(settings)
+    }
+
     /// When ranks that have been missed `since` then are given up. Those that are `starting` have not been seen to fail.
     pub fn deadline(&self, since: Timestamp, is_starting: bool, settings: &Settings) -> Option<Timestamp> {
-        let timeout = self.patience.under(settings);
+        let timeout = self.timeout(settings);
         let usual = match is_starting {
             true => self.running_since.map(|running| since.max(running) + timeout.max(HOST_START)),
             false => Some(since + timeout),

@@ -62,6 +62,8 @@ pub struct Launcher {
     pub clique: Clique,
     /// Whether each line of PMI is shown.
     pub traces: bool,
+    /// What the brokers get if this process is killed.
+    pub death_signal: i32,
 }
 
 /// The brokers. Any that still runs when this is dropped is killed.
@@ -102,7 +104,7 @@ impl Launcher {
     pub fn run(&self, lines: &[Vec<OsString>]) -> Result<ExitCode> {
         use libc::{SIGCHLD, SIGHUP, SIGINT, SIGQUIT, SIGTERM, SIGUSR1, SIGUSR2};
         let signals = SignalQueue::new(&[SIGCHLD, SIGHUP, SIGINT, SIGQUIT, SIGTERM, SIGUSR1, SIGUSR2])?;
-        let (mut server, mut brokers) = (self.server(lines.len() as u32), spawn(lines)?);
+        let (mut server, mut brokers) = (self.server(lines.len() as u32), spawn(lines, self.death_signal)?);
         let (mut code, mut deadline) = (0, None::<Instant>);
         while brokers.processes.iter().any(Option::is_some) {
             for rank in wait(&signals, &brokers.sockets, deadline) {
@@ -146,7 +148,7 @@ impl Launcher {
     }
 }
 
-fn spawn(lines: &[Vec<OsString>]) -> Result<Brokers> {
+fn spawn(lines: &[Vec<OsString>], death_signal: i32) -> Result<Brokers> {
     let (limits, null) = (Vec::from_iter(limits::raise_open_files().ok()), File::open("/dev/null")?);
     let mut environment = Environment::inherited();
     // These brokers are not the tasks of any job that this command runs in.
@@ -161,7 +163,7 @@ fn spawn(lines: &[Vec<OsString>]) -> Result<Brokers> {
         let descriptors = [(theirs.as_fd(), PMI_FD), (null.as_fd(), 0)];
         let (descriptors, group) =
             if rank == 0 { (&descriptors[..1], Group::Inherit) } else { (&descriptors[..], Group::Session) };
-        let (limits, death_signal) = (&limits, Some(libc::SIGTERM));
+        let (limits, death_signal) = (&limits, Some(death_signal));
         let command = Command { descriptors, limits, group, death_signal, ..Command::new(&arguments, &environment) };
         brokers.processes.push(Some(command.spawn()?));
         brokers.sockets.push(Some(ours));

@@ -127,9 +127,10 @@ impl Run for Start {
             (None, [wrapper, ..]) => {
                 Err(Command::new(wrapper).args(&lines[0][1..]).exec()).context(wrapper.display().to_string())
             }
-            (Some(_), _) => self.launcher().run(&lines),
+            (Some(_), _) => self.launcher(&leader).run(&lines),
         };
-        if let Some(path) = self.test_rundir.filter(|_| self.test_rundir_cleanup) {
+        if let Some(path) = self.test_rundir.filter(|path| self.test_rundir_cleanup && !ferroflux_broker::is_kept(path))
+        {
             fs::remove_dir_all(&path).with_context(|| format!("cannot remove {}", path.display()))?;
         }
         result
@@ -170,12 +171,14 @@ impl Start {
         arguments
     }
 
-    fn launcher(&self) -> Launcher {
+    fn launcher(&self, leader: &Broker) -> Launcher {
         Launcher {
             exit_timeout: self.test_exit_timeout.map_or(Duration::from_secs(20), |time| time.0),
             exit_mode: self.test_exit_mode.unwrap_or(ExitMode::Any),
             clique: self.test_pmi_clique.clone().unwrap_or(Clique::Single),
             traces: verbosity(&self.verbose) > 1,
+            // An orderly end would cancel the jobs that are to outlive a killed instance.
+            death_signal: if leader.has_statedir() { libc::SIGKILL } else { libc::SIGTERM },
         }
     }
 }

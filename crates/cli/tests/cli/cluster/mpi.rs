@@ -29,3 +29,24 @@ fn mpich_runs_across_brokers() {
 fn open_mpi_runs_across_brokers() {
     assert_eq!(run_with("mpicc.openmpi", ""), COMMON);
 }
+
+/// Two tasks wait in `MPI_Init` for the third while every broker is killed. That happens again during a reduction.
+fn restart_with(compiler: &str) -> String {
+    isolated(&format!(
+        r#"{compiler} sum.c -o sum
+        echo 'echo >up.$FLUX_TASK_RANK; while test $FLUX_TASK_RANK = 2 -a ! -e init; do sleep 0.02; done; exec ./sum hold' >task
+        start() {{ flux start -s3 -Sstatedir=state bash -ec "$1"; }}
+        crash='kill -9 $(flux exec -l flux getattr broker.pid | sort -n | cut -d" " -f2)'
+        start "flux submit -N3 -n3 sh task >id; eventually 'ls up.0 up.1 up.2'; $crash" || touch init
+        start "eventually 'ls up'; $crash" || touch go
+        start 'flux job attach $(cat id)'"#
+    ))
+}
+
+#[test]
+#[ignore = "needs root, MPICH and Open MPI 4"]
+fn mpi_runs_over_restarts_of_the_instance() {
+    for compiler in ["mpicc.mpich", "mpicc.openmpi"] {
+        assert_eq!(restart_with(compiler), "3 ranks, 1 on a node, sum to 3", "{compiler}");
+    }
+}

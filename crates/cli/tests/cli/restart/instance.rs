@@ -150,3 +150,75 @@ fn a_start_that_fails_harms_no_job() {
         touch go; start '' 'flux job attach $(cat id)'"#;
     assert_eq!(instances(script), "done");
 }
+
+#[test]
+fn jobs_run_on_when_only_the_first_broker_or_the_launcher_or_its_process_group_is_killed() {
+    let script = r#"
+        start -s3 'submit -N3 -n3 bash -c "echo >up.\$FLUX_TASK_RANK; hold go; echo done" >id; written up.{0..2}
+            flux exec -x0 flux getattr broker.pid >pids; kill -9 $(flux getattr broker.pid)' || true
+        for pid in $(cat pids); do gone $pid; done
+        for group in '' -; do
+            setsid bash -c 'echo $$ >launcher; exec "$@"' - flux start -Sstatedir=state -s3 bash -c \
+                'flux exec flux getattr broker.pid >brokers; mv brokers ready; exec sleep 300' &
+            written ready; kill -9 $group$(cat launcher); for pid in $(cat ready); do gone $pid; done; rm ready
+        done
+        touch go; start -s3 'flux job attach $(cat id) | xargs'"#;
+    assert_eq!(instances(script), "done done done");
+}
+
+#[test]
+fn a_run_directory_that_was_made_for_a_test_instance_stays_for_its_jobs() {
+    let script = r#"
+        start '-s2 --rundir=run' 'submit bash -c "echo >up; hold go; echo done" >id; written up; crash'
+        touch go; start '-s2 --rundir=run' 'flux job attach $(cat id)'"#;
+    assert_eq!(instances(script), "done");
+}
+
+#[test]
+fn a_job_keeps_its_namespace_its_files_and_its_resources() {
+    let script = r#"
+        cat >task <<'END'
+flux kvs put mine=key; echo file >$FLUX_JOB_TMPDIR/mine; read first; cat /proc/$PPID/comm; echo >up; hold go
+flux kvs get mine; cat $FLUX_JOB_TMPDIR/mine -; flux kvs put later=too; echo >over
+END
+        seq 2 >input
+        start '' 'submit -xN1 --input=input bash -e task >id; written up; submit -n1 test -e over >next
+            submit --dependency=afterok:$(cat id) echo dependent >last; crash'
+        start '' 'flux jobs -no {state} | sort | xargs; touch go; flux job attach $(cat id); flux job status $(cat next)
+            flux job attach $(cat last); flux job info $(cat id) guest.later'"#;
+    assert_eq!(instances(script), "DEPEND RUN SCHED\nshell-host\nkey\nfile\n2\ndependent\ntoo");
+}
+
+#[test]
+fn a_job_that_has_changed_size_runs_on() {
+    let script = r#"
+        start -s3 'submit -N2 -n2 --requires=rank:0-2 bash -c "echo >up.\$FLUX_TASK_RANK; hold go; echo \$FLUX_TASK_RANK" >id
+            written up.{0,1}; flux job grow $(cat id) -N1 >/dev/null; flux job shrink $(cat id) 1 >/dev/null; crash'
+        start -s3 'flux job tasks $(cat id) >/dev/null; flux job exec $(cat id) flux getattr rank 2>/dev/null | sort | xargs
+            flux run -o cpu-affinity=off -xN1 flux getattr rank; touch go; flux job attach $(cat id)'"#;
+    assert_eq!(instances(script), "0 2\n1\n0");
+}
+
+#[test]
+fn a_new_program_takes_up_the_jobs_and_a_plain_shutdown_ends_them() {
+    let script = r#"
+        mkdir bin; built=$(which flux); install $built bin; PATH=$PWD/bin:$PATH
+        start -s2 'submit bash -c "echo >up; hold go; flux getattr size" >id
+            submit bash -c "echo \$\$ >pid; exec sleep 300" >endless; written up pid
+            flux shutdown --keep-jobs --background; sleep 300'
+        install $built bin
+        start -s2 'touch go; flux job attach $(cat id); flux run -o cpu-affinity=off -N2 -n2 flux getattr size'
+        gone $(cat pid); start -s2 'field $(cat endless) result'"#;
+    assert_eq!(instances(script), "2\n2\n2\nCANCELED");
+}
+
+#[test]
+fn a_broker_that_cannot_come_back_fails_its_jobs_and_no_other() {
+    let script = r#"
+        start '-s3 --test-exit-mode=leader' 'submit --requires=rank:1 bash -c "echo >up.1; hold go; echo done" >safe
+            submit --requires=rank:2 bash -c "echo \$\$ >up.2; exec sleep 300" >id; written up.{1,2}
+            kill -9 $(flux exec -r2 flux getattr broker.pid); event $(cat id) clean; field $(cat id) exception.type
+            touch go; flux job attach $(cat safe)'
+        start -s3 'gone $(cat up.2)'"#;
+    assert_eq!(instances(script), "node-failure\ndone");
+}

@@ -9,18 +9,20 @@ use std::{env, fs};
 use super::{CLUSTER, FUNCTIONS};
 use crate::harness::Sandbox;
 
-/// Each task has a node to itself, and exits with the number of its job's nodes.
+/// Each task has a node to itself, and exits with the number of its job's nodes. With `$2` it expects input.
 const TASK: &str = r#"
 echo $FLUX_JOB_ID $FLUX_TASK_RANK >>ran
 node=held.${FLUX_URI##*/}; mkdir $node || echo $FLUX_JOB_ID >>clashes
 ask 'cmd=init pmi_version=1 pmi_subversion=1' >/dev/null
 for part in 0 1 2; do seq $((part * $1 + 1)) $((part * $1 + $1)); ask cmd=barrier_in >/dev/null; sleep 0.0$((RANDOM % 5)); done
+test -z "$2" || cmp - <(seq $2)
 rmdir $node; exit $FLUX_JOB_SIZE
 "#;
 
-/// Starts every broker again whenever it dies, and keeps a few jobs and commits coming.
+/// Starts every broker again whenever it dies, and keeps a few jobs and commits coming. On the first and the
+/// last level of the tree, one `flux run` follows another.
 const BEGIN: &str = r#"
-touch ran accepted committed clashes
+touch ran attached accepted committed clashes
 for host in a b c d; do
     until test -e end; do
         serve $host & echo $! >$host.pid; wait $! || true; rm $host.pid; sleep 0.$((RANDOM % 3))
@@ -33,6 +35,14 @@ until test -e stop; do
     id=$(submit -xN$nodes -n$nodes $(test $file = 0 && echo -l --output='out.{{id}}') bash task $lines) &&
         echo $id $nodes $lines >>accepted || sleep 0.05
 done >/dev/null 2>&1 && touch stopped &
+for host in a c; do
+    until test -e stop; do
+        seq 100000 | on $host flux run -v -l -o cpu-affinity=off -xN2 -n2 bash task 20 100000 >$host.out 2>$host.err &&
+            status=0 || status=$?
+        id=$(sed -n 's/^jobid: //p' $host.err); test -n "$id" || { sleep 0.1; continue; }
+        mv $host.out out.$id; mv $host.err err.$id; echo $id 2 20 >>accepted; echo $id $status >>attached
+    done >/dev/null 2>&1 && touch $host.stopped &
+done
 full
 "#;
 
@@ -44,7 +54,7 @@ victims=(a a b c d '[a-d]'); eventually "kill -9 \$(cat ${victims[RANDOM % 6]}.p
 "#;
 
 const END: &str = r#"
-touch stop; hold stopped; eventually 'flux queue drain'; full
+touch stop; hold stopped; hold a.stopped; hold c.stopped; eventually 'flux queue drain'; full
 flux jobs -ac0 -no '{id} {returncode} {exception.type}' >listed
 xargs -r flux kvs get <committed >kept
 "#;
@@ -72,20 +82,39 @@ fn real_kills_lose_nothing() {
     let results: BTreeMap<_, _> = listed.lines().filter_map(|line| line.trim().split_once(' ')).collect();
     let mut starts = BTreeMap::<_, usize>::new();
     ran.lines().for_each(|task| *starts.entry(task).or_default() += 1);
-    assert!(starts.values().all(|count| *count == 1), "a task has started twice: {starts:?}");
+    let twice: Vec<_> = starts.iter().filter(|(_, count)| **count > 1).collect();
+    let lost: Vec<_> = accepted.lines().filter_map(|line| fault_of(line, &results, &starts, read)).collect();
+    let [jobs, attached, commits] = ["accepted", "attached", "committed"].map(|name| read(name).lines().count());
+    eprintln!(
+        "{kills} kills, {commits} commits, {jobs} jobs ({attached} under flux run): {} lost or wrong, {} tasks run twice",
+        lost.len(),
+        twice.len()
+    );
+    assert!(jobs > 0 && lost.is_empty() && twice.is_empty(), "{lost:#?}\n{twice:#?}");
     assert_eq!(read("clashes"), "", "these jobs found their node in use");
-    assert_eq!(read("kept").lines().count(), read("committed").lines().count());
-    assert!(!accepted.is_empty());
-    for line in accepted.lines() {
-        let [id, nodes, lines] = line.split(' ').collect::<Vec<_>>()[..] else { panic!("{line}") };
-        assert_eq!(results.get(id), Some(&nodes), "the result of job {id}");
-        let output = read(&format!("out.{id}"));
-        for task in 0..nodes.parse().unwrap() {
-            assert!(starts.contains_key(&*format!("{id} {task}")), "task {task} of job {id} has not run");
-            let label = format!("{task}: ");
-            let numbers = output.lines().filter_map(|line| line.strip_prefix(&label)).map(|text| text.parse().ok());
-            assert!(numbers.eq((1..=3 * lines.parse::<u32>().unwrap()).map(Some)), "task {task} of job {id}: output");
-        }
+    assert_eq!(read("kept").lines().count(), commits);
+    for (id, status) in read("attached").lines().filter_map(|line| line.split_once(' ')) {
+        assert_eq!(status, "2", "flux run said:\n{}", read(&format!("err.{id}")));
     }
-    eprintln!("{kills} kills, {} jobs, {} commits", accepted.lines().count(), read("committed").lines().count());
+}
+
+/// What is wrong with the job of a line of `accepted`.
+fn fault_of(
+    line: &str,
+    results: &BTreeMap<&str, &str>,
+    starts: &BTreeMap<&str, usize>,
+    read: impl Fn(&str) -> String,
+) -> Option<String> {
+    let [id, nodes, lines] = line.split(' ').collect::<Vec<_>>()[..] else { panic!("{line}") };
+    if results.get(id) != Some(&nodes) {
+        return Some(format!("job {id} has the result {:?}", results.get(id)));
+    }
+    let output = read(&format!("out.{id}"));
+    let is_right = |task: &u32| {
+        let label = format!("{task}: ");
+        let numbers = output.lines().filter_map(|line| line.strip_prefix(&label)).map(|text| text.parse().ok());
+        starts.contains_key(&*format!("{id} {task}")) && numbers.eq((1..=3 * lines.parse::<u32>().unwrap()).map(Some))
+    };
+    let wrong = (0..nodes.parse().unwrap()).find(|task| !is_right(task))?;
+    Some(format!("task {wrong} of job {id} has not run, or its output is wrong"))
 }

@@ -67,3 +67,60 @@ fn a_host_that_dies_is_replaced() {
         flux run -o cpu-affinity=off --requires=host:b echo alive; flux shutdown --quiet"#;
     assert_mentions(&cluster(script), &["shell host has died", "alive"]);
 }
+
+#[test]
+fn a_batch_job_outlives_each_broker_in_turn() {
+    let script = r#"
+        echo '#!/bin/bash
+            for turn in a b c d; do
+                flux run -o cpu-affinity=off -N4 bash -c "echo >$turn.\$FLUX_TASK_RANK; hold $turn.go; echo $turn"
+            done; exit 3' >script
+        up a b c d; full; id=$(flux batch -N4 -o cpu-affinity=off --output=out script)
+        for host in a b c d; do written $host.{0..3}; down $host; touch $host.go; up $host; full; done
+        code flux job status $id; uniq -c out | xargs; flux shutdown --quiet"#;
+    assert_eq!(cluster(script), "3\n4 a 4 b 4 c 4 d");
+}
+
+#[test]
+fn a_node_that_is_away_keeps_the_time_limit_and_gets_no_job() {
+    let script = r#"
+        up a b c d; full
+        id=$(submit -N2 -n2 -t1h --requires=host:a,c bash -c 'echo $$ >pid.$FLUX_TASK_RANK; exec sleep 300')
+        written pid.{0,1}; flux update $id duration=$(field $id runtime | awk '{print $1 + 3}')s
+        event $id resource-update; flux job tasks $id >/dev/null
+        down c; gone $(cat pid.0); gone $(cat pid.1); eventually 'test $(flux resource list -s down -no {ranks}) = 2'
+        next=$(submit --requires=host:c echo ran); field $next state
+        up c; event $id clean; field $id result; flux job attach $next; flux shutdown --quiet"#;
+    assert_eq!(cluster(script), "SCHED\nTIMEOUT\nran");
+}
+
+#[test]
+fn a_shutdown_keeps_the_jobs_of_every_node() {
+    let script = r#"
+        up a b c d; full; id=$(submit -N4 -n4 bash -c 'echo $$ >pid.$FLUX_TASK_RANK; hold go; echo done'); written pid.{0..3}
+        flux shutdown --quiet --keep-jobs; for host in a b c d; do gone $(cat $host.pid); done
+        touch go; for task in 0 1 2 3; do gone $(cat pid.$task); done
+        up d c b a; full; flux job attach $id | xargs; flux shutdown --quiet"#;
+    assert_eq!(cluster(script), "done done done done");
+}
+
+#[test]
+fn a_new_timeout_counts_for_a_node_that_is_already_away() {
+    let script = r#"
+        up a b c d; full; id=$(submit --requires=host:d bash -c 'echo >up; exec sleep 300'); written up
+        down a d; up a; eventually 'flux job eventlog -p exec $id | grep reattach'; up d; full; flux job tasks $id >/dev/null
+        down d; eventually 'flux module stats job-exec | grep "absent_ranks.*3"'; field $id state
+        printf '%s\n' '[exec]' 'node-timeout = "0"' >>conf.toml; flux config reload
+        event $id clean; field $id exception.type; flux shutdown --quiet"#;
+    assert_eq!(cluster(script), "RUN\nnode-failure");
+}
+
+#[test]
+fn a_node_may_be_away_for_five_minutes_only_where_its_broker_can_come_back() {
+    let script = r#"
+        export timeout="flux module stats -p node-timeout job-exec"
+        up a; eventually "$timeout"; $timeout; flux shutdown --quiet; gone $(cat a.pid)
+        flux broker -c conf.toml -Shostname=a -Sbroker.quorum=1 $timeout
+        unset FLUX_URI; flux start -Sstatedir=other $timeout; flux start --conf=exec.node-timeout=1h $timeout"#;
+    assert_eq!(cluster(script).replace('"', ""), "5m\n0s\n1s\n0s");
+}

@@ -55,6 +55,22 @@ END
 }
 
 #[test]
+fn a_killed_instance_leaves_no_task_on_other_nodes_or_in_a_batch_job() {
+    let script = r#"
+        echo 'trap "" TERM HUP; setsid sleep 300 & echo $$ $! $PPID >pids.$1.$FLUX_TASK_RANK; wait' >task
+        cat >inside.sh <<'END'
+flux submit -o cpu-affinity=off -N2 -n2 sh task outer >/dev/null
+flux batch -o cpu-affinity=off -N2 -n2 --wrap flux run -o cpu-affinity=off -N2 sh task inner >/dev/null
+flux exec -r1 sh task exec &
+for file in pids.{outer,inner}.{0,1} pids.exec.; do eventually "test -s $file"; done; kill -9 $(flux getattr broker.pid)
+END
+        printf '%s\n' '[resource]' 'noverify = true' 'config = [{ hosts = "a,b", cores = "0-1" }]' >conf.toml
+        flux start -s2 --test-hosts=a,b -c conf.toml bash inside.sh 2>/dev/null || true
+        for pid in $(cat pids.{outer,inner}.*) $(cut -d' ' -f1 pids.exec.); do gone $pid; echo gone; done | wc -l"#;
+    assert_eq!(outside(&format!("{FUNCTIONS}{script}")), "13");
+}
+
+#[test]
 fn running_jobs_keep_their_output_status_and_limits_over_reloads() {
     let script = r#"
         id=$(submit -N2 -n2 sh -c 'echo before; echo >up.$FLUX_TASK_RANK; until test -e go; do sleep 0.05; done
