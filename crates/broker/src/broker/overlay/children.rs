@@ -13,7 +13,7 @@ use ferroflux_zmq::{EventKind, HandshakeFailure};
 
 use super::{Link, Overlay};
 use crate::Level;
-use crate::broker::{Broker, Cx};
+use crate::broker::{Broker, Cx, Ending};
 use crate::sockets::Identity;
 
 /// libzmq says that a connection has closed, but not whose, and the socket learns of it a moment later. So each
@@ -91,6 +91,10 @@ impl Broker {
         if self.life.stage < Stage::Quorum {
             self.overlay.early_hellos.retain(|(other, _)| *other != identity);
             return self.overlay.early_hellos.push((identity, request));
+        }
+        if self.life.ending == Ending::Restart {
+            // It would take this broker's end for that of the instance. It says hello again when its connection closes.
+            return;
         }
         let checked = request.payload.clone().into_body().and_then(|hello| self.check_hello(&hello));
         match &checked {
