@@ -2,8 +2,8 @@
 //! Events (RFC 3). Each goes up to rank 0, which gives it its place in the one order, and from there to every rank.
 
 use base64::prelude::{BASE64_STANDARD, Engine};
-use ferroflux_wire::proto::broker::{Publish, Published};
-use ferroflux_wire::{Bytes, Error, Flags, Kind, Message};
+use ferroflux_wire::proto::broker::{KeepJobs, Publish, Published};
+use ferroflux_wire::{Bytes, Error, Event, Flags, Kind, Message};
 
 use super::{Broker, Cx};
 use crate::{Access, Methods};
@@ -51,6 +51,7 @@ impl Broker {
     fn distribute(&mut self, event: Message, cx: &mut Cx) {
         // A copy holds the payload as bytes, which further copies share.
         let event = event.clone();
+        self.life.keeps_jobs |= event.topic == KeepJobs::TOPIC && event.cred.is_owner();
         self.send_to_children(&event, cx);
         self.clients.broadcast(&event);
         self.give_event(&event, cx);

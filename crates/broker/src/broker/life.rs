@@ -35,6 +35,8 @@ pub struct Life {
     waiters: Vec<Caller<StateWait>>,
     /// Who has asked that their shutdown leave the jobs running.
     keepers: Vec<Sender>,
+    /// Whether this broker, or one above it, has said that the jobs are to run on.
+    pub keeps_jobs: bool,
 }
 
 impl Life {
@@ -46,6 +48,7 @@ impl Life {
             ending: Ending::Exit(0),
             waiters: Vec::new(),
             keepers: Vec::new(),
+            keeps_jobs: false,
         }
     }
 
@@ -115,6 +118,10 @@ impl Broker {
         let took = cx.now().since(self.life.since).as_secs_f64();
         cx.log(Level::Info, format_args!("{} -> {stage} after {took:.3}s", self.life.stage));
         (self.life.stage, self.life.since) = (stage, cx.now());
+        if stage == Stage::Shutdown && self.life.keeps_jobs {
+            // Brokers that have joined during the cleanup have not heard.
+            self.say_jobs_are_kept(cx);
+        }
         self.announce_stage(cx);
         self.answer_waiters(cx);
         match stage {
@@ -243,10 +250,15 @@ impl Broker {
     /// Tells the modules, here and below, that the end which is about to begin is not that of the jobs.
     pub(super) fn keep_jobs(&mut self, cx: &mut Cx) {
         if self.life.stage < Stage::Cleanup && self.attributes.get(RESUMABLE).is_some() {
-            let event = Message { cred: Cred::owner(self.owner), ..Message::event(KeepJobs::TOPIC, Payload::None) };
-            self.send_to_children(&event, cx);
-            self.give_event(&event, cx);
+            self.life.keeps_jobs = true;
+            self.say_jobs_are_kept(cx);
         }
+    }
+
+    fn say_jobs_are_kept(&mut self, cx: &mut Cx) {
+        let event = Message { cred: Cred::owner(self.owner), ..Message::event(KeepJobs::TOPIC, Payload::None) };
+        self.send_to_children(&event, cx);
+        self.give_event(&event, cx);
     }
 
     /// Ends the broker for a cause that its user must see.
