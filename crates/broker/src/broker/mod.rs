@@ -94,11 +94,12 @@ impl Service for Broker {
     }
 
     fn stats(&self) -> Json {
-        serde_json::json!({"clients": self.clients.count(), "routed": self.routes.routed})
+        serde_json::json!({"clients": self.clients.count(), "routed": self.routes.routed, "overlay": self.overlay.counts})
     }
 
     fn clear_stats(&mut self) {
         self.routes.routed = 0;
+        self.overlay.counts = Default::default();
     }
 }
 

@@ -115,6 +115,15 @@ impl Signal {
     }
 }
 
+/// Whether a message says only that its sender lives.
+pub fn is_heartbeat(message: &Message) -> bool {
+    match message.kind {
+        Kind::Control { .. } => Signal::of(message) == Some(Signal::Heartbeat),
+        Kind::Event { .. } => message.topic == Pulse::TOPIC,
+        Kind::Request { .. } | Kind::Response { .. } => false,
+    }
+}
+
 impl From<Signal> for Message {
     fn from(signal: Signal) -> Message {
         let (signal, status) = signal.numbers();

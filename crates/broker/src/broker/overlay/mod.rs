@@ -12,7 +12,7 @@ use std::collections::BTreeMap;
 
 use ferroflux_format::{Idset, Rank, Timestamp};
 use ferroflux_wire::proto::broker::Stage;
-use ferroflux_wire::proto::overlay::{Health, HealthGet, Pulse, Signal};
+use ferroflux_wire::proto::overlay::{Health, HealthGet, Pulse, Signal, is_heartbeat};
 use ferroflux_wire::proto::trace::Direction;
 use ferroflux_wire::{Errno, Error, Hop, Kind, Message, Roles, Sender};
 pub(super) use methods::methods;
@@ -37,11 +37,19 @@ impl Link {
     }
 }
 
+/// The messages to and from all neighbours, without heartbeats.
+#[derive(Default, serde::Serialize)]
+pub struct Counts {
+    sent: u64,
+    received: u64,
+}
+
 pub struct Overlay {
     sockets: Option<Box<dyn Transport>>,
     /// The sockets may have input. A send can use up the sign of that, so it sets this too.
     is_ready: bool,
     pub timing: Timing,
+    pub counts: Counts,
     /// This rank and all below it.
     pub subtree: Idset,
     parent: Option<parent::Parent>,
@@ -75,6 +83,7 @@ impl Overlay {
             is_ready: sockets.is_some(),
             sockets,
             timing,
+            counts: Counts::default(),
             subtree: tree.subtree(rank),
             parent: tree.parent(rank).map(parent::Parent::new),
             health: (if children.is_empty() { Health::Full } else { Health::Partial }, now),
@@ -103,6 +112,7 @@ impl Overlay {
     fn transmit(&mut self, child: Option<&Identity>, message: &Message) {
         let Some(sockets) = &mut self.sockets else { return };
         self.is_ready = true;
+        self.counts.sent += u64::from(!is_heartbeat(message));
         if !sockets.send(child, message) {
             self.suspects.extend(child.cloned());
         }
@@ -173,6 +183,9 @@ impl Broker {
         let has_more = sockets.receive(&mut arrivals);
         self.overlay.is_ready = has_more;
         for arrival in arrivals {
+            if let Arrival::FromParent(Ok(message)) | Arrival::FromChild(_, Ok(message)) = &arrival {
+                self.overlay.counts.received += u64::from(!is_heartbeat(message));
+            }
             match arrival {
                 Arrival::FromParent(message) => self.hear_parent(message, cx),
                 Arrival::FromChild(identity, message) => self.hear_child(identity, message, cx),

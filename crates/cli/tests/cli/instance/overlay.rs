@@ -40,6 +40,16 @@ fn a_new_configuration_reaches_every_rank() {
 }
 
 #[test]
+fn a_broker_counts_the_messages_to_and_from_its_neighbours() {
+    let script = r#"
+        flux module stats --clear broker; flux ping -c30 -i0 1 >/dev/null
+        for count in sent received; do flux module stats -p overlay.$count -t int broker; done"#;
+    let output = Sandbox::new().inside("-s2", script);
+    let counts: Vec<u32> = output.lines().map(|count| count.parse().unwrap()).collect();
+    assert!(matches!(counts[..], [30..45, 30..45]), "{counts:?}");
+}
+
+#[test]
 fn brokers_on_one_machine_use_no_network() {
     let script = "flux getattr tbon.endpoint; flux exec -r 1 flux getattr tbon.parent-endpoint";
     assert_mentions(&Sandbox::new().inside("-s2 --test-hosts=a,b", script), &["ipc://", "ipc://"]);
