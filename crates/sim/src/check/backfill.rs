@@ -1,0 +1,199 @@
+// SPDX-License-Identifier: MPL-2.0
+//! A job that starts out of turn does not delay the first job that waits.
+//!
+//! The checker reads what the scheduler is told and what it answers. It counts free cores to find when the first job
+//! could start by the time limits of those that run, with and without the one that passes it.
+
+use std::cmp::Reverse;
+use std::collections::BTreeMap;
+use std::mem;
+
+use ferroflux_format::{Idset, JobId, Timestamp};
+use ferroflux_jobspec::{Demand, Resource};
+use ferroflux_resource::ResourceSet;
+use ferroflux_wire::proto::job_manager::{HeldResources, SchedHello, SchedReady};
+use ferroflux_wire::proto::resource::Acquired;
+use ferroflux_wire::proto::sched::{Alloc, Answer, Answers, Batch, Change, Free, Verdict};
+use ferroflux_wire::{Matchtag, Message};
+
+use crate::machine::modules::peek;
+
+/// What one scheduler knows.
+#[derive(Default)]
+pub struct Backfill {
+    /// The cores of each node.
+    cores: BTreeMap<u32, u64>,
+    up: Idset,
+    /// The tag of its last hello, and whether it has said since that it is ready.
+    hello: Option<Matchtag>,
+    is_ready: bool,
+    waiting: BTreeMap<JobId, Waiting>,
+    running: BTreeMap<JobId, Holding>,
+    findings: Vec<Result<(), String>>,
+}
+
+#[derive(Clone, Copy)]
+struct Waiting {
+    place: (Reverse<u32>, Timestamp, JobId),
+    need: Need,
+}
+
+#[derive(Clone, Copy)]
+enum Need {
+    /// So many cores, anywhere.
+    Cores(u64),
+    /// So many nodes, with so many cores on each.
+    Nodes(u64, u64),
+}
+
+struct Holding {
+    end: Timestamp,
+    /// By rank.
+    cores: BTreeMap<u32, u64>,
+}
+
+fn cores_of(resources: &ResourceSet) -> BTreeMap<u32, u64> {
+    resources.children_by_rank().map(|(rank, children)| (rank.0, children.cores.len() as u64)).collect()
+}
+
+impl Holding {
+    fn of(resources: &ResourceSet) -> Holding {
+        Holding { end: resources.expiration.unwrap_or(Timestamp::MAX), cores: cores_of(resources) }
+    }
+
+    fn give_back(&mut self, ranks: &Idset) {
+        self.cores.retain(|rank, _| !ranks.contains(*rank));
+    }
+}
+
+impl Need {
+    /// That of a script's job.
+    fn of(demand: &Demand) -> Need {
+        fn cores(resource: &Resource) -> u64 {
+            resource.count.min() * resource.with.first().map_or(1, cores)
+        }
+        match &demand.resources[0] {
+            node if node.kind == Resource::NODE => Need::Nodes(node.count.min(), cores(&node.with[0])),
+            slot => Need::Cores(cores(slot)),
+        }
+    }
+}
+
+impl Backfill {
+    /// One for each job that has passed another: whether that did no harm.
+    pub fn take_findings(&mut self) -> Vec<Result<(), String>> {
+        mem::take(&mut self.findings)
+    }
+
+    pub fn see_input(&mut self, message: &Message) {
+        if let Some(Acquired { resources, up, down, shrink, .. }) = peek(message) {
+            if let Some(resources) = resources {
+                (self.cores, self.up) = (cores_of(resources), Idset::new());
+            }
+            up.iter().for_each(|up| self.up.insert_all(up));
+            down.iter().chain(shrink).for_each(|down| self.up.remove_all(down));
+        } else if let Some(HeldResources { id, free, resources: Some(resources), .. }) = peek(message) {
+            let mut holding = Holding::of(resources);
+            free.iter().for_each(|free| holding.give_back(free));
+            self.running.extend((self.hello == Some(message.tag())).then_some((*id, holding)));
+        } else if let Some(Batch { changes }) = peek(message).filter(|_| self.is_ready) {
+            changes.iter().for_each(|change| self.change(change));
+        }
+    }
+
+    fn change(&mut self, change: &Change) {
+        match change {
+            Change::Alloc(Alloc { id, priority, t_submit, jobspec, .. }) => {
+                self.waiting
+                    .insert(*id, Waiting { place: (Reverse(priority.0), *t_submit, *id), need: Need::of(jobspec) });
+            }
+            Change::Cancel(id) => _ = self.waiting.remove(id),
+            Change::Prioritize(id, priority) => {
+                self.waiting.entry(*id).and_modify(|job| job.place.0 = Reverse(priority.0));
+            }
+            Change::Free(Free { id, last: false, resources: Some(resources) }) => {
+                self.running.entry(*id).and_modify(|holding| holding.give_back(resources.ranks()));
+            }
+            Change::Free(Free { id, .. }) => _ = self.running.remove(id),
+        }
+    }
+
+    pub fn see_output(&mut self, message: &Message, now: Timestamp) {
+        if peek::<SchedHello>(message).is_some() {
+            (self.hello, self.is_ready) = (Some(message.tag()), false);
+            (self.waiting, self.running) = Default::default();
+        } else if peek::<SchedReady>(message).is_some() {
+            self.is_ready = true;
+        } else if let Some(Answers { answers }) = peek(message) {
+            for Answer { id, verdict } in answers {
+                match verdict {
+                    Verdict::Success { resources: Some(resources), .. } => self.start(*id, resources, now),
+                    Verdict::Annotate(_) => {}
+                    _ => _ = self.waiting.remove(id),
+                }
+            }
+        }
+    }
+
+    fn start(&mut self, id: JobId, resources: &ResourceSet, now: Timestamp) {
+        let place = self.waiting.remove(&id).map(|job| job.place);
+        // A job that needs nodes that are down has no reservation.
+        let ahead = self.waiting.values().filter(|job| Some(job.place) < place && self.fits(job.need, Timestamp::MAX));
+        let first = ahead.min_by_key(|job| job.place).map(|job| (job.place.2, job.need, self.earliest(job.need, now)));
+        self.running.insert(id, Holding::of(resources));
+        if let Some((first, need, reserved)) = first {
+            let delay = self.earliest(need, now).since(reserved);
+            self.findings.push(match delay.is_zero() {
+                true => Ok(()),
+                false => Err(format!("job {id} has passed job {first}, and delays it by {delay:?}")),
+            });
+        }
+    }
+
+    fn earliest(&self, need: Need, now: Timestamp) -> Timestamp {
+        let ends = self.running.values().map(|holding| holding.end.max(now));
+        ends.chain([now]).filter(|&time| self.fits(need, time)).min().unwrap_or(Timestamp::MAX)
+    }
+
+    /// Whether a job fits once those that are to end by some time have.
+    fn fits(&self, need: Need, time: Timestamp) -> bool {
+        let running = || self.running.values().filter(|holding| holding.end > time);
+        let held = |rank| running().filter_map(|holding| holding.cores.get(rank)).sum();
+        let nodes = self.cores.iter().filter(|(rank, _)| self.up.contains(**rank));
+        let free = nodes.map(|(rank, cores)| cores.saturating_sub(held(rank)));
+        match need {
+            Need::Cores(count) => free.sum::<u64>() >= count,
+            Need::Nodes(count, each) => free.filter(|&free| free >= each).count() as u64 >= count,
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use ferroflux_resource::Children;
+
+    use super::*;
+
+    /// What is found if a job passes one that needs both cores of a node, of which one is busy for 10 seconds.
+    fn pass(until: u64) -> Vec<Result<(), String>> {
+        let core = |number, until| {
+            let children = Children { cores: Idset::single(number), gpus: Idset::new() };
+            let mut resources = ResourceSet::uniform(Idset::single(0), "node".parse().unwrap(), children).unwrap();
+            resources.expiration = Some(Timestamp::from_secs(until));
+            resources
+        };
+        let mut checker = Backfill { cores: [(0, 2)].into(), up: Idset::single(0), ..Backfill::default() };
+        for (id, cores) in [(JobId(1), 1), (JobId(2), 2), (JobId(3), 1)] {
+            checker.waiting.insert(id, Waiting { place: (Reverse(16), Timestamp::ZERO, id), need: Need::Cores(cores) });
+        }
+        checker.start(JobId(1), &core(0, 10), Timestamp::ZERO);
+        checker.start(JobId(3), &core(1, until), Timestamp::ZERO);
+        checker.take_findings()
+    }
+
+    #[test]
+    fn a_job_may_pass_only_if_it_ends_by_the_reservation() {
+        assert_eq!(pass(10), [Ok(())]);
+        assert!(matches!(&pass(11)[..], [Err(detail)] if detail.ends_with("delays it by 1s")));
+    }
+}

@@ -1,0 +1,194 @@
+// SPDX-License-Identifier: MPL-2.0
+//! A model of the shell host's process. What it remembers, repeats and refuses is up to the product's [`Ledger`].
+//!
+//! A host outlives its broker while it has tasks, and serves the next one. An idle one exits, and leaves its ledger to
+//! its successor. One that is killed leaves nothing, and takes its tasks along.
+
+use std::mem;
+
+use ferroflux_broker::Input;
+use ferroflux_format::{JobId, Rank};
+use ferroflux_shell::Ledger;
+use ferroflux_wire::job::WaitStatus;
+use ferroflux_wire::proto::broker::{Helper, HelperStart};
+use ferroflux_wire::proto::shell::{
+    Action, HostSettings, Incarnation, News, Notices, Order, Orders, Phase, Resume, StepId, Tally,
+};
+use ferroflux_wire::{Errno, Error, Kind, Matchtag, Message, Payload, Rpc, Target};
+
+use super::modules::{Mailbox, peek};
+use crate::Defect;
+use crate::clients::ClientId;
+use crate::world::World;
+
+/// A running host.
+pub struct Host {
+    ledger: Ledger,
+    broker: Option<(Starter, ClientId)>,
+    /// Whether it is about to send what its ledger has.
+    is_awake: bool,
+}
+
+/// A relay's request to start a host. It stays open for as long as the host serves that relay.
+struct Starter(Mailbox, Message);
+
+/// Whether a module's request is one that the simulation answers in place of the broker.
+pub fn is_served(message: &Message) -> bool {
+    matches!(message.kind, Kind::Request { .. }) && message.topic == HelperStart::TOPIC
+}
+
+/// Orders or notices, for a trace.
+pub fn describe(message: &Message) -> Option<String> {
+    let is_request = matches!(message.kind, Kind::Request { .. });
+    match &*message.topic {
+        Orders::TOPIC if is_request => message.body().ok().map(|Orders(orders)| list_orders(&orders)),
+        Notices::TOPIC if is_request => message.body().ok().map(|notices| list_notices(&notices)),
+        _ => peek(message).map(list_notices),
+    }
+}
+
+fn list_orders(orders: &[Order]) -> String {
+    let describe = |Order { step, ranks, action, .. }: &Order| match action {
+        Action::Launch(_) => format!("[{} on {ranks}: Launch]", step.job),
+        Action::Resume(resume) => format!("[{} on {ranks}: Resume, launch {}]", step.job, resume.launch.is_some()),
+        _ if *step == StepId::NODE => format!("[{ranks}: {action:?}]"),
+        _ => format!("[{} on {ranks}: {action:?}]", step.job),
+    };
+    orders.iter().map(describe).collect()
+}
+
+fn list_notices(Notices(notices): &Notices) -> String {
+    let describe = |step: StepId, news: &News| match news {
+        News::Opened(_) => format!("[{}: Opened]", step.job),
+        News::Reached(phase, tally) => format!("[{}: {phase:?} on {}]", step.job, tally.ranks),
+        _ if step == StepId::NODE => format!("[{news:?}]"),
+        _ => format!("[{}: {news:?}]", step.job),
+    };
+    notices.iter().map(|notice| describe(notice.step, &notice.news)).collect()
+}
+
+impl World {
+    pub(super) fn serve(&mut self, rank: Rank, number: u64, mailbox: Mailbox, request: Message) {
+        let is_sweep = |start: &HelperStart| start.arguments.iter().any(|word| word == HostSettings::SWEEP);
+        let (is_sweep, starter) = (peek(&request).is_some_and(is_sweep), Starter(mailbox, request));
+        self.report(rank, &starter, Ok(Helper::Started { pid: 100 }));
+        let delay = self.dice.millis(1..=30);
+        self.after(delay, move |world| match world.process(rank, number) {
+            Some(_) if !is_sweep => world.attach_host(rank, starter),
+            _ => world.report_exit(rank, &starter, 0),
+        });
+    }
+
+    fn report(&mut self, rank: Rank, Starter(mailbox, request): &Starter, result: Result<Helper, Error>) {
+        let response = request.clone().answer(result.map(Payload::of));
+        response.into_iter().for_each(|response| self.post(rank, mailbox, Input::Message(response)));
+    }
+
+    fn report_exit(&mut self, rank: Rank, starter: &Starter, status: i32) {
+        self.report(rank, starter, Ok(Helper::Exited { status }));
+        self.report(rank, starter, Err(Errno::ENODATA.into()));
+    }
+
+    /// Has the node's host serve a relay. If there is none, one is started.
+    fn attach_host(&mut self, rank: Rank, starter: Starter) {
+        self.detach_host(rank);
+        let (fresh, node) = (Incarnation(self.events), self.node(rank));
+        let ledger = node.host.take().map(|host| host.ledger).or(node.bequest.take());
+        let mut ledger = ledger.unwrap_or_else(|| Ledger::new(rank, Some(fresh)));
+        let connection = self.stream(rank, ledger.follow(), move |world, orders| match orders {
+            Ok(Orders(orders)) => orders.into_iter().for_each(|order| world.take_order(rank, order)),
+            Err(error) if error.is_end() => world.end_host(rank, 0),
+            Err(_) => world.detach_host(rank),
+        });
+        self.node(rank).host = Some(Host { ledger, broker: Some((starter, connection)), is_awake: false });
+    }
+
+    fn detach_host(&mut self, rank: Rank) {
+        let now = self.now;
+        let Some(host) = &mut self.node(rank).host else { return };
+        let Some((starter, connection)) = host.broker.take() else { return };
+        let orders = host.ledger.detach(now);
+        self.hang_up(connection);
+        self.report_exit(rank, &starter, 1 << 8);
+        self.obey(rank, orders);
+        self.keep_limits(rank);
+    }
+
+    /// Does what the ledger says is due, and comes back when more is.
+    fn keep_limits(&mut self, rank: Rank) {
+        let now = self.now;
+        let Some(host) = &mut self.node(rank).host else { return };
+        let (orders, deadline) = (host.ledger.expire(now), host.ledger.deadline());
+        if !orders.is_empty() {
+            self.history.mark("time limit kept by a host");
+        }
+        self.obey(rank, orders);
+        deadline.into_iter().for_each(|deadline| self.at(deadline, move |world| world.keep_limits(rank)));
+    }
+
+    /// Ends a host, and its tasks with it. It leaves no ledger.
+    pub fn end_host(&mut self, rank: Rank, status: i32) {
+        let Some(host) = self.node(rank).host.take() else { return };
+        for job in self.node(rank).jobs.clone() {
+            self.bury_task(rank, job, WaitStatus(libc::SIGKILL));
+        }
+        if let Some((starter, connection)) = host.broker {
+            self.hang_up(connection);
+            self.report_exit(rank, &starter, status);
+        }
+    }
+
+    fn take_order(&mut self, rank: Rank, mut order: Order) {
+        let is_careless = self.defect == Some(Defect::NoStartCheck);
+        let Some(host) = &mut self.node(rank).host else { return };
+        let mut orders = host.ledger.admit(order.clone());
+        if let (true, Action::Resume(Resume { launch: Some(launch), .. })) = (is_careless, order.action) {
+            order.action = Action::Launch(launch);
+            orders = vec![order];
+        }
+        self.obey(rank, orders);
+    }
+
+    fn obey(&mut self, rank: Rank, orders: Vec<Order>) {
+        for Order { step: StepId { job, .. }, query, action, .. } in orders {
+            match action {
+                Action::Launch(launch) => self.start_task(rank, job, &launch),
+                Action::Signal(signum) | Action::Terminate(signum) => self.signal_task(rank, job, signum),
+                Action::Abandon => _ = self.bury_task(rank, job, WaitStatus(libc::SIGKILL)),
+                Action::LeaveBarrier(pairs) => self.leave_barrier(rank, job, &pairs),
+                // The rest is about files, terminals and credit, for which the scripts have no use.
+                _ => {}
+            }
+            if let Some(query) = query {
+                self.tell(rank, job, News::Reached(Phase::Answer(query), Tally::of(rank)));
+            }
+        }
+        self.wake_host(rank);
+    }
+
+    /// Takes news of a task.
+    pub(super) fn tell(&mut self, rank: Rank, job: JobId, news: News) {
+        self.node(rank).host.iter_mut().for_each(|host| host.ledger.tell(StepId::main(job), news.clone()));
+        self.wake_host(rank);
+    }
+
+    fn wake_host(&mut self, rank: Rank) {
+        if self.node(rank).host.as_mut().is_some_and(|host| !mem::replace(&mut host.is_awake, true)) {
+            self.soon(move |world| world.host_turn(rank));
+        }
+    }
+
+    /// Sends what there is to send, or exits if there is no task and no broker.
+    fn host_turn(&mut self, rank: Rank) {
+        let node = self.node(rank);
+        let Some(host) = &mut node.host else { return };
+        host.is_awake = false;
+        match (host.ledger.take_notices(), &host.broker) {
+            (notices, &Some((_, connection))) if !notices.is_empty() => {
+                self.send(connection, Message::request(Notices(notices), Target::Any, Matchtag::NONE));
+            }
+            (_, None) if node.jobs.is_empty() => node.bequest = node.host.take().map(|host| host.ledger),
+            _ => {}
+        }
+    }
+}

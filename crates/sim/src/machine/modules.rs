@@ -1,0 +1,218 @@
+// SPDX-License-Identifier: MPL-2.0
+//! The product's modules, each in a wrapper that keeps it from the real world.
+//!
+//! What a broker would do on another thread or in another process becomes an [`Errand`] for the simulation, which does
+//! it at a time of its choosing. One more module, the port, stands for the broker's socket.
+
+use std::any::Any;
+use std::cell::RefCell;
+use std::mem;
+use std::rc::Rc;
+use std::sync::{Arc, LazyLock};
+
+use ferroflux_broker::{Effect, Input, Interface, Module, ModuleSpec, Phase, Placement, Ranks, Setup, Work};
+use ferroflux_format::{Rank, Timestamp};
+use ferroflux_services::{MODULES, job_list_on, kvs_on};
+use ferroflux_store::disk::{Disk, MemoryDisk};
+use ferroflux_store::index::MemoryIndex;
+use ferroflux_wire::{Error, Hop, Kind, Message, Payload};
+
+use super::disk::Unsynced;
+use super::host;
+use crate::Defect;
+use crate::check::Backfill;
+use crate::clients::ClientId;
+
+/// Inputs for one load of a module. It takes them when its broker next has a turn.
+pub type Mailbox = Rc<RefCell<Vec<Input>>>;
+
+/// What a broker leaves for the simulation to do.
+pub enum Errand {
+    /// Do a module's slow work, and post the outcome. The flag says that it is the store's.
+    Work(Mailbox, Work, bool),
+    /// Post this to a module that has a thread of its own.
+    Cross(Mailbox, Input),
+    /// Answer a module's request for something that only a real broker can do.
+    Serve(Mailbox, Message),
+    /// Hand a client a response.
+    Respond(ClientId, Message),
+    /// Add a line to the trace.
+    Note(String),
+}
+
+/// What the modules of one broker share with the simulation.
+pub struct Backstage {
+    pub errands: Vec<Errand>,
+    /// What clients have sent.
+    pub port: Vec<Message>,
+    pub disk: MemoryDisk,
+    pub backfill: Backfill,
+    pub defect: Option<Defect>,
+    pub is_traced: bool,
+}
+
+pub type Shared = Rc<RefCell<Backstage>>;
+
+thread_local! {
+    /// That of the broker whose turn it is. A module is built by a plain function, which can be given nothing else.
+    static CURRENT: RefCell<Option<Shared>> = const { RefCell::new(None) };
+}
+
+/// Runs `turn`, in which a broker may build modules.
+pub fn with_backstage<T>(backstage: &Shared, turn: impl FnOnce() -> T) -> T {
+    CURRENT.set(Some(backstage.clone()));
+    let result = turn();
+    CURRENT.set(None);
+    result
+}
+
+fn current() -> Shared {
+    CURRENT.with_borrow(|current| current.clone().expect("modules are built in their broker's turn"))
+}
+
+/// The port, which is the last to stop, and the product's modules.
+pub fn specs() -> &'static [ModuleSpec] {
+    static SPECS: LazyLock<Vec<ModuleSpec>> = LazyLock::new(|| {
+        macro_rules! builders {
+            ($($index:literal)+) => { [$(build::<$index>),+] };
+        }
+        let builders = builders!(0 1 2 3 4 5 6 7 8 9 10 11 12 13 14 15 16 17 18 19 20 21 22 23);
+        let port = ModuleSpec { ranks: Ranks::All, ..ModuleSpec::new("port", |_| Ok(Box::new(Port(current())))) };
+        let wrap = |index: usize| ModuleSpec { build: builders[index], placement: Placement::Loop, ..MODULES[index] };
+        [port].into_iter().chain((0..MODULES.len()).map(wrap)).collect()
+    });
+    &SPECS
+}
+
+fn build<const INDEX: usize>(setup: &Setup) -> Result<Box<dyn Module>, Error> {
+    let (spec, backstage) = (&MODULES[INDEX], current());
+    let disk = || match &*backstage.borrow() {
+        Backstage { disk, defect: Some(Defect::NoSync), .. } => Arc::new(Unsynced(disk.clone())) as Arc<dyn Disk>,
+        Backstage { disk, .. } => Arc::new(disk.clone()),
+    };
+    let inner = match spec.name {
+        "kvs" => kvs_on(setup, disk()),
+        "job-list" => job_list_on(setup, Box::new(MemoryIndex::default())),
+        _ => (spec.build)(setup),
+    }?;
+    Ok(Box::new(Wrapper { spec, inner, backstage, mailbox: Mailbox::default(), effects: Vec::new() }))
+}
+
+/// The payload of a message that has not left its process, if it is a `T`.
+pub fn peek<T: Any>(message: &Message) -> Option<&T> {
+    let Payload::Typed(body) = &message.payload else { return None };
+    (&**body as &dyn Any).downcast_ref()
+}
+
+struct Wrapper {
+    spec: &'static ModuleSpec,
+    inner: Box<dyn Module>,
+    backstage: Shared,
+    mailbox: Mailbox,
+    effects: Vec<Effect>,
+}
+
+impl Wrapper {
+    fn give(&mut self, input: Input, now: Timestamp, effects: &mut Vec<Effect>) {
+        if let Input::Message(message) = &input {
+            let backstage = &mut *self.backstage.borrow_mut();
+            if self.spec.name == "sched" {
+                backstage.backfill.see_input(message);
+            }
+            if backstage.is_traced {
+                backstage.errands.push(Errand::Note(format!("{} <- {}", self.spec.name, describe(message))));
+            }
+        }
+        self.inner.handle(input, now, &mut self.effects);
+        self.sort_effects(now, effects);
+    }
+
+    fn sort_effects(&mut self, now: Timestamp, effects: &mut Vec<Effect>) {
+        let backstage = &mut *self.backstage.borrow_mut();
+        for effect in self.effects.drain(..) {
+            match effect {
+                Effect::Work(work) => {
+                    backstage.errands.push(Errand::Work(self.mailbox.clone(), work, self.spec.name == "kvs"));
+                }
+                Effect::Send(request) if host::is_served(&request) => {
+                    backstage.errands.push(Errand::Serve(self.mailbox.clone(), request));
+                }
+                Effect::Send(message) if self.spec.name == "sched" => {
+                    backstage.backfill.see_output(&message, now);
+                    effects.push(Effect::Send(message));
+                }
+                other => effects.push(other),
+            }
+        }
+    }
+}
+
+impl Module for Wrapper {
+    fn attach(&mut self, rank: Rank) -> Interface {
+        self.inner.attach(rank)
+    }
+
+    fn handle(&mut self, input: Input, now: Timestamp, effects: &mut Vec<Effect>) {
+        match self.spec.placement {
+            Placement::Loop => self.give(input, now, effects),
+            Placement::Thread => self.backstage.borrow_mut().errands.push(Errand::Cross(self.mailbox.clone(), input)),
+        }
+    }
+
+    fn flush(&mut self, now: Timestamp, effects: &mut Vec<Effect>) {
+        for input in self.mailbox.take() {
+            self.give(input, now, effects);
+        }
+        self.inner.flush(now, &mut self.effects);
+        self.sort_effects(now, effects);
+    }
+
+    fn deadline(&self) -> Option<Timestamp> {
+        if self.mailbox.borrow().is_empty() { self.inner.deadline() } else { Some(Timestamp::ZERO) }
+    }
+}
+
+/// Sends the requests of clients. Each has its client's hop already, which its responses bring back.
+struct Port(Shared);
+
+impl Module for Port {
+    fn attach(&mut self, _: Rank) -> Interface {
+        Interface::default()
+    }
+
+    fn handle(&mut self, input: Input, _: Timestamp, effects: &mut Vec<Effect>) {
+        match input {
+            Input::Phase(phase @ (Phase::Start | Phase::Quiesce | Phase::Stop)) => effects.push(Effect::Done(phase)),
+            Input::Message(mut response) if matches!(response.kind, Kind::Response { .. }) => {
+                if let Some(Hop::Client(_, number)) = response.route.pop() {
+                    self.0.borrow_mut().errands.push(Errand::Respond(ClientId(number), response));
+                }
+            }
+            _ => {}
+        }
+    }
+
+    fn flush(&mut self, _: Timestamp, effects: &mut Vec<Effect>) {
+        effects.extend(mem::take(&mut self.0.borrow_mut().port).into_iter().map(Effect::Send));
+    }
+
+    fn deadline(&self) -> Option<Timestamp> {
+        (!self.0.borrow().port.is_empty()).then_some(Timestamp::ZERO)
+    }
+}
+
+/// A message in one line of a trace.
+fn describe(message: &Message) -> String {
+    const MOST_CHARACTERS: usize = 600;
+    let kind = match message.kind {
+        Kind::Request { tag, .. } => format!("request {}", tag.0),
+        Kind::Response { tag, error: None } => format!("response {}", tag.0),
+        Kind::Response { tag, error: Some(errno) } => format!("response {} errno {}", tag.0, errno.0),
+        Kind::Event { .. } | Kind::Control { .. } => "event".into(),
+    };
+    let payload = host::describe(message).unwrap_or_else(|| {
+        let bytes = message.payload.to_bytes().unwrap_or_default();
+        String::from_utf8_lossy(&bytes).replace(|it: char| it.is_control() || !it.is_ascii(), " ")
+    });
+    format!("{} {kind} {:.MOST_CHARACTERS$}", message.topic, payload.trim_end())
+}
