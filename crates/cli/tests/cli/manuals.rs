@@ -181,7 +181,7 @@ fn an_optional_value_may_touch_its_short_option() {
         r#"
         flux logger -s err oops 2>/dev/null
         for option in -Lalways -L=always -LH -Lnever; do flux dmesg $option | grep -c $'\e.*oops' || true; done
-        flux start -Xv1 -s1 echo -v1 2>&1 | grep -o 'echo -v1'; fails flux dmesg -Lsometimes"#,
+        flux start -X -v1 -s1 echo -v1 2>&1 | grep -o 'echo -v1'; fails flux dmesg -Lsometimes"#,
     );
     assert_mentions(&output, &["1\n1\n1\n0\necho -v1\n", "unexpected argument"]);
 }

@@ -24,6 +24,7 @@ fn flip(disk: &MemoryDisk, name: &str, offset: usize) {
 }
 
 /// Why a store cannot be opened. The attempt must leave it untouched.
+#[track_caller]
 fn refusal(disk: &MemoryDisk) -> String {
     let before = files(disk);
     let error = Writer::open(Arc::new(disk.clone()), Options::default()).err().expect("the store was opened");
@@ -215,9 +216,12 @@ fn damage_early_in_a_long_log_is_found_by_the_audit_and_stops_the_next_start() {
     audit().unwrap();
     let segments: Vec<_> = files(&disk).into_keys().filter(|name| name.ends_with(".log")).collect();
     // The last write could pass for a torn one.
-    for (number, segment) in segments.iter().enumerate().take(11) {
+    for (number, segment) in segments.iter().enumerate().take(segments.len() - 1) {
         flip(&disk, segment, 20);
-        if number < 8 {
+        let starts = Writer::open(Arc::new(disk.clone()), Options::default()).is_ok();
+        assert!(starts || number >= 8, "{segment} was read at the start");
+        assert!(!starts || number < segments.len() - 3, "{segment} was not read at the start");
+        if starts {
             assert!(audit().unwrap_err().text.contains(segment));
         }
         assert!(refusal(&disk).contains("flux fsck"));

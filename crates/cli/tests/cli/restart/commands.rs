@@ -41,9 +41,10 @@ fn those_who_wait_get_the_results_of_jobs_that_ended_meanwhile() {
 #[test]
 fn input_that_was_under_way_at_a_shutdown_arrives_once() {
     let script = r#"
-        start '' 'seq 300000 | setsid flux run bash -c "read first; echo >up; hold go; echo \$first; cat" >out &
+        seq 300000 >in
+        start '' 'setsid flux run bash -c "read first; echo >up; hold go; echo \$first; cat" <in >out &
             echo $! >pid; written up; flux shutdown --keep-jobs --background; sleep 300'
-        touch go; start '' 'gone $(cat pid)'; seq 300000 | cmp - out && echo same"#;
+        touch go; start '' 'gone $(cat pid)'; cmp in out && echo same"#;
     assert_eq!(instances(script), "same");
 }
 
