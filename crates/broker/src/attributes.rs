@@ -60,6 +60,7 @@ const SETTABLE: &[(&str, Settable, Form, Option<&str>)] = &[
     ("statedir", AtStart, Form::Text, None),
     ("statedir-cleanup", AtStart, FLAG, None),
     ("tbon.connect_timeout", AtStart, Form::Duration, None),
+    ("tbon.fanout", AtStart, Form::Count, None),
     ("tbon.interface-hint", AtStart, Form::Text, None),
     ("tbon.prefertcp", AtStart, FLAG, None),
     ("tbon.tcp_user_timeout", AtStart, Form::Duration, None),

@@ -115,7 +115,8 @@ fn is_one_of_several_slurm_tasks() -> bool {
 
 fn choose_tree(method: &Method, size: u32, tbon: Tbon, attributes: &mut Attributes) -> Result<Tree, Error> {
     let default = if matches!(method, Method::Configured(_)) { "custom" } else { "kary:32" };
-    attributes.set_default("tbon.topo", tbon.topo.as_deref().unwrap_or(default));
+    let topo = attributes.get("tbon.fanout").map(|fanout| format!("kary:{fanout}")).or(tbon.topo);
+    attributes.set_default("tbon.topo", topo.as_deref().unwrap_or(default));
     tbon.interface_hint.into_iter().for_each(|hint| attributes.set_default("tbon.interface-hint", hint));
     let tree = match (attributes.get("tbon.topo").unwrap_or(default), method) {
         ("custom", Method::Configured(hosts)) => Tree::from_parents(hosts.parents()?),

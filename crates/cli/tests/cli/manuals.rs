@@ -4,6 +4,15 @@
 use crate::harness::{Sandbox, assert_mentions, inside, outside};
 
 #[test]
+fn fanout_is_an_older_name_for_a_kary_tree() {
+    let output = outside(
+        "flux start -s4 -Stbon.fanout=2 flux overlay parentof 3
+        flux start -Stbon.fanout=2 -Stbon.topo=binomial flux getattr tbon.topo; fails flux start -Stbon.fanout=x true",
+    );
+    assert_mentions(&output, &["1\nbinomial\n", "tbon.fanout"]);
+}
+
+#[test]
 fn a_saved_view_of_the_resources_is_listed_without_an_instance() {
     let output = outside(
         r#"
