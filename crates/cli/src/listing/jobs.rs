@@ -7,7 +7,7 @@ use std::num::NonZeroUsize;
 use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, ensure};
 use ferroflux_client::Client;
 use ferroflux_format::{JobId, Timestamp};
 use ferroflux_wire::proto::job_list::{Comparison, Counts, JobConstraint, JobFilter, JobStats, Moment, Wanted};
@@ -80,7 +80,7 @@ pub struct Jobs {
     /// Print JSON
     #[arg(long, conflicts_with_all = ["stats", "stats_only"])]
     json: bool,
-    /// Draw the jobs over nodes and time, and print nothing; implies -a
+    /// Draw the jobs over nodes and time, in a file, or on standard output for -; implies -a
     #[arg(long, value_name = "FILE.svg", conflicts_with_all = ["json", "format", "stats", "stats_only", "recursive", "recurse_all"])]
     timeline: Option<PathBuf>,
     /// Print the numbers of jobs first
@@ -190,6 +190,8 @@ impl Jobs {
     }
 
     fn draw_timeline(&self, flux: &mut Client, survey: &Survey, path: &Path) -> Result<()> {
+        let is_svg = path.extension().is_none_or(|extension| extension.eq_ignore_ascii_case("svg"));
+        ensure!(is_svg, "{}: the timeline is drawn only as SVG, so name a .svg file", path.display());
         let mut survey = survey.clone();
         // Jobs that wait are not drawn, so they must not use up the count.
         let has_started = JobConstraint::Time(Moment::Run, Comparison::After, Timestamp::ZERO);
@@ -205,6 +207,9 @@ impl Jobs {
         let read_r = |id| serde_json::from_slice(&flux.job_key(id, "R").ok()?).ok();
         let timeline =
             Timeline::new(&rows, &machine, read_r).context("there is nothing to draw: none of the jobs has started")?;
+        if path == Path::new("-") {
+            return Ok(io::stdout().write_all(timeline.to_string().as_bytes())?);
+        }
         std::fs::write(path, timeline.to_string()).with_context(|| path.display().to_string())
     }
 

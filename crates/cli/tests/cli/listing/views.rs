@@ -100,10 +100,13 @@ fn the_timeline_gives_each_job_its_share_of_its_nodes() {
         flux run -n5 --job-name=uneven true
         flux submit --quiet --urgency=hold true
         eventually '! flux jobs -nf running | grep -q .'
-        flux jobs --timeline=jobs.svg; cat jobs.svg; flux cancel --all";
+        fails flux jobs --timeline=jobs.png
+        flux jobs --timeline=jobs.svg; flux jobs --timeline=- | cmp - jobs.svg; cat jobs.svg; flux cancel --all";
     let whole = ["&lt;a&amp;b&gt;", "COMPLETED", r#"y="56.00""#, r#"height="320.00""#];
     let half = ["false", "FAILED", r#"y="216.00""#, r#"height="80.00""#];
     let uneven = ["uneven", "COMPLETED", r#"y="56.00""#, r#"height="200.00""#];
-    let parts = [["nothing to draw", "3 jobs on 2 nodes", "n0 (0)", "n1 (1)"], whole, half, uneven].concat();
+    let parts =
+        [&["nothing to draw", "only as SVG", "3 jobs on 2 nodes", "n0 (0)", "n1 (1)"][..], &whole, &half, &uneven]
+            .concat();
     assert_mentions(&sandbox.inside(&format!("{OPTIONS} --config-path=machine.toml"), script), &parts);
 }
