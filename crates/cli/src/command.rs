@@ -4,7 +4,10 @@
 //! Only the definition of the command that was typed is ever built, which keeps the start of `flux` short.
 
 use std::ffi::OsString;
+use std::io::{self, IsTerminal};
 use std::process::ExitCode;
+
+use crate::output::warning;
 
 /// The parsed arguments of a command.
 ///
@@ -56,12 +59,21 @@ fn parse_and_run<A: Run>(mut definition: clap::Command, arguments: Vec<OsString>
     });
     let mut matches = match parsed {
         Err(usage) if usage.use_stderr() => {
-            let _ = usage.print();
+            print_usage(&usage);
             return Ok(A::USAGE_EXIT_CODE.into());
         }
         matches => matches?,
     };
     A::from_arg_matches_mut(&mut matches).map_err(|error| error.format(&mut definition))?.run()
+}
+
+/// Prints the help, or what is wrong with a command line. clap writes an error in pieces, which suits only a terminal.
+pub fn print_usage(usage: &clap::Error) {
+    if usage.use_stderr() && !io::stderr().is_terminal() {
+        warning!("{}", usage.to_string().trim_end());
+    } else {
+        _ = usage.print();
+    }
 }
 
 /// Turns the first word such as `-Lalways` into `-L=always`, which alone clap takes where a value may be left out.

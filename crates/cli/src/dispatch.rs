@@ -10,8 +10,9 @@ use anyhow::bail;
 use clap::CommandFactory;
 use ferroflux_format::text;
 
-use crate::command::Command;
+use crate::command::{Command, print_usage};
 use crate::front::{Options, external};
+use crate::output::warning;
 
 /// What a shell reports for a process that a closed pipe has killed.
 const CLOSED_PIPE: u8 = 128 + libc::SIGPIPE as u8;
@@ -55,7 +56,7 @@ fn run_other(commands: &[&Command], arguments: &[OsString], options: &Options) -
 
 fn report(program: &str, error: &anyhow::Error) -> ExitCode {
     if let Some(usage) = error.downcast_ref::<clap::Error>() {
-        let _ = usage.print();
+        print_usage(usage);
         return if usage.use_stderr() { ExitCode::FAILURE } else { ExitCode::SUCCESS };
     }
     let closed = |cause: &(dyn std::error::Error + 'static)| {
@@ -67,7 +68,7 @@ fn report(program: &str, error: &anyhow::Error) -> ExitCode {
     }
     let message = format!("{error:#}");
     let lines: Vec<_> = message.lines().map(text::escape).collect();
-    let _ = writeln!(io::stderr(), "{program}: {}", lines.join("\n"));
+    warning!("{program}: {}", lines.join("\n"));
     ExitCode::FAILURE
 }
 
@@ -131,7 +132,7 @@ fn list(out: &mut impl Write, group: &str, members: &BTreeMap<&str, Vec<&Command
         writeln!(out, "  {word:<14}{about}")?;
     }
     if group.is_empty() {
-        let mut options = Options::command().help_template("{options}");
+        let mut options = Options::command().long_about(None).help_template("{options}");
         writeln!(out, "\nOptions, before the command:\n{}", options.render_help().to_string().trim_end())?;
     }
     let example = if group.is_empty() { "run" } else { members.keys().next().copied().unwrap_or_default() };

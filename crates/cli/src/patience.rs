@@ -1,7 +1,6 @@
 // SPDX-License-Identifier: MPL-2.0
 //! The connection of a command that waits for jobs, which outlasts a restart of the instance.
 
-use std::io::{self, Write};
 use std::time::Duration;
 
 use anyhow::{Context, Result};
@@ -9,6 +8,7 @@ use ferroflux_client::Client;
 use ferroflux_format::duration::Fsd;
 
 use crate::output::progress::aside;
+use crate::output::warning;
 
 const VARIABLE: &str = "FLUX_RESTART_TIMEOUT";
 const DEFAULT: Duration = Duration::from_secs(300);
@@ -26,5 +26,5 @@ pub fn connect() -> Result<Client> {
 
 fn announce(patience: Duration) {
     let limit = if patience == Duration::MAX { String::new() } else { format!(" up to {}", Fsd(patience)) };
-    let _ = aside(|| writeln!(io::stderr(), "flux: the instance has gone away; waiting{limit} for it to restart"));
+    aside(|| warning!("flux: the instance has gone away; waiting{limit} for it to restart"));
 }

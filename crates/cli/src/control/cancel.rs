@@ -1,7 +1,6 @@
 // SPDX-License-Identifier: MPL-2.0
 //! `flux cancel`.
 
-use std::io::{self, Write};
 use std::process::ExitCode;
 
 use anyhow::Result;
@@ -12,6 +11,7 @@ use ferroflux_wire::proto::job_manager::{Matched, Raise, RaiseAll};
 
 use super::targets::{count_of_jobs, myself, parse_user, request_each};
 use crate::command::Run;
+use crate::output::warning;
 
 /// Cancel jobs, by id or by user and state
 #[derive(clap::Parser)]
@@ -67,9 +67,9 @@ impl Run for Cancel {
         let jobs = count_of_jobs(count);
         match count {
             0 if self.quiet => {}
-            0 => writeln!(io::stderr(), "flux-cancel: Matched {jobs}")?,
-            _ if self.dry_run => writeln!(io::stderr(), "flux-cancel: Would cancel {jobs}")?,
-            _ => writeln!(io::stderr(), "flux-cancel: Canceled {jobs} ({errors} errors)")?,
+            0 => warning!("flux-cancel: Matched {jobs}"),
+            _ if self.dry_run => warning!("flux-cancel: Would cancel {jobs}"),
+            _ => warning!("flux-cancel: Canceled {jobs} ({errors} errors)"),
         }
         Ok(u8::from(errors > 0).into())
     }

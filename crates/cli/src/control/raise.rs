@@ -1,7 +1,6 @@
 // SPDX-License-Identifier: MPL-2.0
 //! `flux job raise` and `flux job raiseall`.
 
-use std::io::{self, Write};
 use std::process::ExitCode;
 
 use anyhow::{Result, bail};
@@ -12,6 +11,7 @@ use ferroflux_wire::proto::job_manager::{self, Matched};
 
 use super::targets::{count_of_jobs, myself, parse_user, request_each};
 use crate::command::Run;
+use crate::output::warning;
 
 /// Raise an exception on jobs
 #[derive(clap::Parser)]
@@ -84,9 +84,9 @@ impl Run for RaiseAll {
 pub fn report(Matched { count, errors }: Matched, done: Option<&str>) -> Result<ExitCode> {
     let jobs = count_of_jobs(count);
     match done {
-        _ if count == 0 => writeln!(io::stderr(), "flux-job: Command matched {jobs}")?,
-        None => writeln!(io::stderr(), "flux-job: Command matched {jobs} (-f to confirm)")?,
-        Some(done) => writeln!(io::stderr(), "flux-job: {done} {jobs} ({errors} errors)")?,
+        _ if count == 0 => warning!("flux-job: Command matched {jobs}"),
+        None => warning!("flux-job: Command matched {jobs} (-f to confirm)"),
+        Some(done) => warning!("flux-job: {done} {jobs} ({errors} errors)"),
     }
     Ok(if errors == 0 { ExitCode::SUCCESS } else { ExitCode::FAILURE })
 }

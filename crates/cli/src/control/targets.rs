@@ -1,7 +1,6 @@
 // SPDX-License-Identifier: MPL-2.0
 //! What the commands of this area share: naming users, jobs and nodes, and acting on many jobs at once.
 
-use std::io::{self, Write};
 use std::process::ExitCode;
 
 use anyhow::{Context, Result, anyhow};
@@ -9,6 +8,8 @@ use ferroflux_client::Client;
 use ferroflux_format::{Hostlist, Idset, JobId, UserId, text};
 use ferroflux_sys::user;
 use ferroflux_wire::{Json, Rpc};
+
+use crate::output::warning;
 
 /// How many requests are open at a time.
 const WINDOW: usize = 256;
@@ -64,7 +65,7 @@ pub fn request_each<R: Rpc>(program: &str, ids: &[JobId], request: impl Fn(JobId
         for (id, pending) in ids.iter().zip(&pending) {
             if let Err(error) = flux.wait(pending) {
                 let subject = if ids_given > 1 { format!("{id}: ") } else { String::new() };
-                writeln!(io::stderr(), "{program}: {subject}{}", text::escape(&error.to_string()))?;
+                warning!("{program}: {subject}{}", text::escape(&error.to_string()));
                 code = ExitCode::FAILURE;
             }
         }

@@ -14,6 +14,7 @@ use ferroflux_wire::proto::job_info::MAIN_LOG;
 use ferroflux_wire::proto::job_manager;
 
 use crate::command::Run;
+use crate::output::warning;
 
 const SYSTEM: &str = "attributes.system.";
 
@@ -65,7 +66,7 @@ impl Run for Update {
             await_update(&mut flux, id, before)?;
         }
         for (key, value) in updates.iter().filter(|_| self.verbose) {
-            writeln!(io::stderr(), "flux-update: {id}: updated {key} to {value}")?;
+            warning!("flux-update: {id}: updated {key} to {value}");
         }
         Ok(ExitCode::SUCCESS)
     }

@@ -1,7 +1,6 @@
 // SPDX-License-Identifier: MPL-2.0
 //! `flux job urgency`.
 
-use std::io::{self, Write};
 use std::process::ExitCode;
 
 use anyhow::Result;
@@ -10,6 +9,7 @@ use ferroflux_format::JobId;
 use ferroflux_wire::job::Urgency;
 
 use crate::command::Run;
+use crate::output::warning;
 
 /// Hold, release or reorder a pending job
 #[derive(clap::Parser)]
@@ -34,7 +34,7 @@ impl Run for SetUrgency {
             number => number.to_string(),
         };
         if self.verbose {
-            writeln!(io::stderr(), "old urgency: {old}")?;
+            warning!("old urgency: {old}");
         }
         Ok(ExitCode::SUCCESS)
     }

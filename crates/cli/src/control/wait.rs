@@ -13,6 +13,7 @@ use ferroflux_wire::{Errno, Error, Target};
 
 use crate::command::Run;
 use crate::output::progress::{Meter, aside};
+use crate::output::warning;
 
 /// The exit code that tells "there was nothing to wait for" from a job that failed.
 const NOTHING_TO_WAIT_FOR: u8 = 2;
@@ -44,7 +45,7 @@ impl Run for Wait {
                     Err(error) if was_reloaded(&mut flux, &error) => continue,
                     Err(error) if error.errno == Errno::ECHILD && self.all => return Ok(code),
                     Err(error) if error.errno == Errno::ECHILD => {
-                        writeln!(io::stderr(), "flux-job: {error}")?;
+                        warning!("flux-job: {error}");
                         return Ok(ExitCode::from(NOTHING_TO_WAIT_FOR));
                     }
                     reaped => reaped?,
@@ -54,10 +55,10 @@ impl Run for Wait {
             }
             meter.step();
             if !success {
-                aside(|| writeln!(io::stderr(), "{id}: {}", text::escape(&errstr)))?;
+                aside(|| warning!("{id}: {}", text::escape(&errstr)));
                 code = ExitCode::FAILURE;
             } else if self.verbose {
-                aside(|| writeln!(io::stderr(), "{id}: job completed successfully"))?;
+                aside(|| warning!("{id}: job completed successfully"));
             }
             if !self.all {
                 return Ok(code);

@@ -1,7 +1,6 @@
 // SPDX-License-Identifier: MPL-2.0
 //! `flux shutdown`.
 
-use std::io::{self, Write};
 use std::path::{self, PathBuf};
 use std::process::ExitCode;
 
@@ -13,6 +12,7 @@ use ferroflux_wire::proto::kvs::Collect;
 use ferroflux_wire::proto::log::Level;
 
 use crate::command::Run;
+use crate::output::warning;
 
 /// End an instance in good order
 ///
@@ -72,7 +72,7 @@ impl Run for Shutdown {
         loop {
             match flux.next(&stream) {
                 Ok(Some(_)) if self.background => return Ok(ExitCode::SUCCESS),
-                Ok(Some(record)) => writeln!(io::stderr(), "{record}")?,
+                Ok(Some(record)) => warning!("{record}"),
                 Err(error) if error.errno != Errno::ECONNRESET => return Err(error.into()),
                 Ok(None) | Err(_) => break,
             }

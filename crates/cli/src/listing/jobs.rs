@@ -201,7 +201,7 @@ impl Jobs {
             ids => (named_jobs(flux, ids, &survey)?, false),
         };
         if truncated {
-            writeln!(io::stderr(), "flux-jobs: warning: drawing only {} jobs; --count=0 draws them all", self.count)?;
+            warning!("flux-jobs: warning: drawing only {} jobs; --count=0 draws them all", self.count);
         }
         let machine = flux.call(&SchedStatusGet)?.all.without_scheduling();
         let read_r = |id| serde_json::from_slice(&flux.job_key(id, "R").ok()?).ok();

@@ -2,7 +2,6 @@
 //! `flux usage`: the node, core and GPU hours of jobs, summed by group.
 
 use std::collections::BTreeMap;
-use std::io::{self, Write};
 use std::process::ExitCode;
 
 use anyhow::{Context, Result, ensure};
@@ -17,7 +16,7 @@ use ferroflux_wire::{Bytes, Errno};
 use super::filter;
 use super::row::JobRow;
 use crate::command::Run;
-use crate::output::{Builtin, Column, NamedFormats, Row, Style};
+use crate::output::{Builtin, Column, NamedFormats, Row, Style, warning};
 
 const FORMATS: NamedFormats = NamedFormats {
     file: "flux-usage",
@@ -215,11 +214,7 @@ impl Run for Usage {
         lines.sort_by(|a, b| b.hours[1].total_cmp(&a.hours[1]));
         format.print(&mut lines, Style { header: !self.no_header, ..Style::default() })?;
         if sums.unread > 0 {
-            writeln!(
-                io::stderr(),
-                "flux-usage: the GPUs of {} jobs are left out: you cannot read their R",
-                sums.unread
-            )?;
+            warning!("flux-usage: the GPUs of {} jobs are left out: you cannot read their R", sums.unread);
         }
         Ok(ExitCode::SUCCESS)
     }

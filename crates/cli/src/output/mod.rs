@@ -25,10 +25,11 @@ pub use named::{Builtin, NamedFormats};
 pub use table::{Style, terminal_width};
 pub use value::Value;
 
-/// Writes a line to standard error. Unlike `eprintln!`, it does not panic if nobody reads that any more.
+/// Writes a line to standard error. Unlike `eprintln!`, it does not panic if nobody reads that any more, and it is one
+/// write, so the lines of processes that share the stream do not mix.
 macro_rules! warning {
     ($($argument:tt)*) => {
-        _ = std::io::Write::write_fmt(&mut std::io::stderr(), format_args!("{}\n", format_args!($($argument)*)))
+        _ = std::io::Write::write_all(&mut std::io::stderr(), (format!($($argument)*) + "\n").as_bytes())
     };
 }
 

@@ -15,6 +15,7 @@ use ferroflux_format::duration::Fsd;
 use ferroflux_pmi::{Client, Launch, Singleton};
 
 use crate::command::Run;
+use crate::output::warning;
 
 /// Test the PMI service of a launcher, or install the PMI libraries
 #[derive(clap::Parser)]
@@ -89,7 +90,7 @@ impl Run for Pmi {
         if let Some(limit) = self.timeout.and_then(Fsd::limit) {
             thread::spawn(move || {
                 thread::sleep(limit);
-                let _ = writeln!(io::stderr(), "flux-pmi: timed out after {}", Fsd(limit));
+                warning!("flux-pmi: timed out after {}", Fsd(limit));
                 process::exit(1);
             });
         }

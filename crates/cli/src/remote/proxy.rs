@@ -3,7 +3,6 @@
 
 use std::env;
 use std::ffi::OsString;
-use std::io::{self, Write};
 use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::PermissionsExt;
 use std::os::unix::process::ExitStatusExt;
@@ -18,6 +17,7 @@ use ferroflux_sys::spawn::{Child, Command, Environment, SpawnError, Strings};
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 
 use crate::command::Run;
+use crate::output::warning;
 
 const RECONNECT_INTERVAL: Duration = Duration::from_secs(2);
 /// The most messages to take from the broker before the clients get a turn.
@@ -53,7 +53,7 @@ impl Run for Proxy {
         let child = match self.spawn(&uri, &Uri::Local(path)) {
             Ok(child) => child,
             Err(error) => {
-                writeln!(io::stderr(), "flux-proxy: {error}")?;
+                warning!("flux-proxy: {error}");
                 return Ok(error.exit_code().into());
             }
         };
@@ -153,12 +153,12 @@ impl Session {
         // What the broker said last, such as the end of a shutdown, still reaches the clients.
         clients.flush();
         if self.options.reconnect {
-            let _ = writeln!(io::stderr(), "flux-proxy: {error}; trying to connect again");
+            warning!("flux-proxy: {error}; trying to connect again");
             clients.reset(error);
             clients.flush();
             return Link::Retrying(Instant::now(), clients);
         }
-        let _ = writeln!(io::stderr(), "flux-proxy: {error}");
+        warning!("flux-proxy: {error}");
         if !self.options.nohup {
             [libc::SIGHUP, libc::SIGCONT].into_iter().for_each(|number| _ = signal::kill(self.child.id(), number));
         }

@@ -11,7 +11,7 @@ use ferroflux_wire::Rpc;
 use ferroflux_wire::proto::rexec::{self, Listed, Waited, Which};
 
 use crate::command::Run;
-use crate::output::{Column, Format, Row, Style, Value};
+use crate::output::{Column, Format, Row, Style, Value, warning};
 
 #[derive(clap::Args)]
 struct Server {
@@ -96,7 +96,7 @@ impl Run for Kill {
         }
         // A process that had already ended can still be collected.
         if let Err(error) = killed {
-            writeln!(io::stderr(), "flux-sproc: {error}")?;
+            warning!("flux-sproc: {error}");
         }
         Ok(self.server.call(&mut flux, &rexec::Wait(which))?.status.exit_code().into())
     }

@@ -11,6 +11,7 @@ use ferroflux_resource::{Constraint, ResourceSet};
 
 use super::stream::{print_json, read_sets, read_union};
 use crate::command::Run;
+use crate::output::warning;
 
 #[derive(Clone, Copy, clap::ValueEnum)]
 enum Counted {
@@ -93,7 +94,7 @@ impl Run for Verify {
             let wanted = Outfit { host: host.as_deref(), children, memory: 0 };
             let actual = Outfit { host: target.host.as_deref(), children: target.children, memory: 0 };
             if let Some(differences) = Policy::all(Mode::Strict).compare(wanted, actual) {
-                writeln!(io::stderr(), "flux-R: rank {rank}: {}", text::escape(&differences))?;
+                warning!("flux-R: rank {rank}: {}", text::escape(&differences));
                 sound &= Policy::all(Mode::AllowExtra).compare(wanted, actual).is_none();
             }
         }

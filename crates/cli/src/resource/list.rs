@@ -14,7 +14,7 @@ use super::filter::{Filter, Layout, Queues, merge_lines};
 use super::stream::print_json;
 use super::view::Source;
 use crate::command::Run;
-use crate::output::{Builtin, Column, NamedFormats, Row, Value};
+use crate::output::{Builtin, Column, NamedFormats, Row, Value, warning};
 
 const FORMATS: NamedFormats = NamedFormats {
     file: "flux-resource",
@@ -249,7 +249,7 @@ impl Run for Info {
         for (limit, ranks) in self.selection.source.unenforced().limits {
             let hosts = resources.hosts_of(&ranks.intersection(resources.ranks()));
             if !hosts.is_empty() {
-                writeln!(io::stderr(), "flux-resource: on {hosts}, no cgroup can limit {limit}")?;
+                warning!("flux-resource: on {hosts}, no cgroup can limit {limit}");
             }
         }
         Ok(ExitCode::SUCCESS)

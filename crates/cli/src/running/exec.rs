@@ -21,6 +21,7 @@ use serde_json::json;
 use super::input::Feeder;
 use super::wait_for_start;
 use crate::command::Run;
+use crate::output::warning;
 
 /// Run a command inside the resources of a job, on each of its nodes
 ///
@@ -66,7 +67,7 @@ impl Run for Exec {
             match progress.decode(feeder.feed_until(&mut flux, progress.tag())?)? {
                 Some(TasksProgress::Listening(step)) => feeder.begin(step),
                 Some(TasksProgress::Output(output)) => print(output, labeller.as_mut())?,
-                Some(TasksProgress::Note(note)) => writeln!(io::stderr(), "flux-job: {}", text::escape(&note))?,
+                Some(TasksProgress::Note(note)) => warning!("flux-job: {}", text::escape(&note)),
                 Some(TasksProgress::Finish(status)) => return Ok(status.exit_code().into()),
                 None => bail!("the tasks ended with no status"),
             }

@@ -9,7 +9,6 @@ mod kvs;
 mod restore;
 mod snapshot;
 
-use std::io::{self, Write};
 use std::path::Path;
 use std::sync::Arc;
 
@@ -22,6 +21,7 @@ use ferroflux_wire::{Errno, Error};
 use self::kvs::{change, eventlog, get, list, namespace, version};
 use crate::command::Command;
 use crate::output::progress::{self, Meter};
+use crate::output::warning;
 
 /// The commands of this area.
 pub const COMMANDS: &[Command] = &[
@@ -122,5 +122,5 @@ impl Tally {
 
 /// Writes a line to standard error, whose failure is no reason to stop.
 fn warn(line: &str) {
-    let _ = progress::aside(|| writeln!(io::stderr(), "{}", text::escape(line)));
+    progress::aside(|| warning!("{}", text::escape(line)));
 }

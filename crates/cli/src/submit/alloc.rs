@@ -19,6 +19,7 @@ use super::console::{Console, Sink, Sinks};
 use super::describe::{Builder, Fill, InitialProgram, InstanceOptions, JobOptions, set};
 use super::output::Printer;
 use crate::command::Run;
+use crate::output::warning;
 
 /// How long an instance that has stopped answering is given to finish as a job.
 const TIME_TO_END: Duration = Duration::from_secs(30);
@@ -63,7 +64,7 @@ impl Run for Alloc {
             return AttachOptions::for_submitter(&self.job).attach(&mut flux, id);
         }
         if self.job.verbose > 0 {
-            writeln!(io::stderr(), "jobid: {id}")?;
+            warning!("jobid: {id}");
         }
         name_job_if_interrupted(id)?;
         wait_until_ready(&mut flux, id)?;
@@ -79,7 +80,7 @@ fn name_job_if_interrupted(id: JobId) -> Result<()> {
     let mut signals = Signals::new([libc::SIGINT, libc::SIGTERM])?;
     std::thread::spawn(move || {
         if let Some(signal) = signals.forever().next() {
-            let _ = writeln!(io::stderr(), "flux-alloc: job {id} goes on; `flux cancel {id}` ends it");
+            warning!("flux-alloc: job {id} goes on; `flux cancel {id}` ends it");
             std::process::exit(128 + signal);
         }
     });

@@ -18,6 +18,7 @@ use serde_json::json;
 
 use super::describe::{Builder, Fill, InitialProgram, InstanceOptions, JobOptions, read_file, set};
 use crate::command::{Command, Run};
+use crate::output::warning;
 
 const NAME: &str = "batch";
 
@@ -58,7 +59,7 @@ impl Run for Batch {
                  `#flux: --nodes=2 --time-limit=30m --queue=NAME`, with the options of `flux batch --help`"
             );
             ensure!(batch.instance.has_size(), advice);
-            writeln!(io::stderr(), "flux-batch: warning: {}", text::escape(&advice))?;
+            warning!("flux-batch: warning: {}", text::escape(&advice));
         }
         let arguments = batch.words.iter().skip(1).map(ByteString::from_os_str).collect();
         let mut jobspec = batch.instance.jobspec(InitialProgram::Script(&script, arguments))?;
@@ -71,7 +72,7 @@ impl Run for Batch {
         }
         let id = job.submit(&mut Client::connect()?)?;
         if batch.job.verbose > 0 {
-            writeln!(io::stderr(), "jobid: {id}")?;
+            warning!("jobid: {id}");
         }
         if !batch.job.quiet {
             writeln!(io::stdout(), "{id}")?;

@@ -13,6 +13,7 @@ use ferroflux_jobspec::Jobspec;
 
 use super::describe::read_file;
 use crate::command::Run;
+use crate::output::warning;
 
 /// Submit a jobspec in JSON or YAML, and print the job's id
 #[derive(clap::Parser)]
@@ -33,7 +34,7 @@ impl Run for JobSubmit {
     fn run(self) -> Result<ExitCode> {
         let document = Jobspec::parse_document(&read_file(&self.file)?)?;
         for warning in Jobspec::from_value(&document)?.warnings() {
-            writeln!(io::stderr(), "flux-job: warning: {}", text::escape(&warning))?;
+            warning!("flux-job: warning: {}", text::escape(&warning));
         }
         let flags = self.flags.into_iter().fold(Flags::NONE, |all, more| all | more);
         let options = SubmitOptions { urgency: self.urgency, flags };

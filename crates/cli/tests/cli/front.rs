@@ -1,6 +1,10 @@
 // SPDX-License-Identifier: MPL-2.0
 //! What holds for `flux` as a whole: its options, outside commands, suggestions, pipes, colour and generated files.
 
+use std::os::fd::OwnedFd;
+use std::os::unix::net::UnixDatagram;
+use std::process::Command;
+
 use crate::harness::{assert_mentions, inside, outside};
 
 #[test]
@@ -40,6 +44,21 @@ fn a_wrong_word_gets_a_suggestion() {
     parts.extend(["`flux relai` is not a command".into(), "'--parent'".into()]);
     assert_mentions(&output, &parts.iter().map(String::as_str).collect::<Vec<_>>());
     assert!(!output.contains("flux relay"), "{output}");
+}
+
+/// The brokers of an instance share a standard error, and tend to fail at the same moment. Here each write is a datagram.
+#[test]
+fn a_failure_is_told_in_one_write() {
+    for (words, cause) in [("rnu", "did you mean"), ("hostlist a[", "brackets"), ("broker --nothing", "--nothing")] {
+        let (ours, theirs) = UnixDatagram::pair().unwrap();
+        let mut flux = Command::new(env!("CARGO_BIN_EXE_flux"));
+        assert!(!flux.args(words.split(' ')).env_clear().stderr(OwnedFd::from(theirs)).status().unwrap().success());
+        let mut buffer = [0; 4096];
+        ours.set_nonblocking(true).unwrap();
+        let length = ours.recv(&mut buffer).unwrap();
+        let said = String::from_utf8_lossy(&buffer[..length]).into_owned();
+        assert!(said.contains(cause) && said.ends_with('\n') && ours.recv(&mut buffer).is_err(), "{said}");
+    }
 }
 
 #[test]

@@ -3,7 +3,7 @@
 
 use std::ffi::OsString;
 use std::fs::File;
-use std::io::{self, Read, Write};
+use std::io::{Read, Write};
 use std::os::fd::AsFd;
 use std::os::unix::ffi::OsStrExt;
 use std::os::unix::net::UnixStream;
@@ -114,7 +114,7 @@ impl Launcher {
             for (rank, status) in brokers.collect() {
                 let counts = rank == 0 || self.exit_mode == ExitMode::Any;
                 if let Some(signum) = status.signal().filter(|_| brokers.processes[0].is_some() || rank == 0) {
-                    writeln!(io::stderr(), "flux-start: broker {rank} was killed by signal {signum}")?;
+                    warning!("flux-start: broker {rank} was killed by signal {signum}");
                 }
                 if counts && (rank == 0 || brokers.processes[0].is_some() || status.code().is_some()) {
                     code = code.max(WaitStatus(status.into_raw()).exit_code());
@@ -128,7 +128,7 @@ impl Launcher {
                 brokers.sockets.iter_mut().filter(|_| !status.success()).for_each(|socket| *socket = None);
             }
             if deadline.is_some_and(|deadline| deadline <= Instant::now()) {
-                writeln!(io::stderr(), "flux-start: killing the brokers that are left after --test-exit-timeout")?;
+                warning!("flux-start: killing the brokers that are left after --test-exit-timeout");
                 return Ok(ExitCode::from(code.max(WaitStatus(libc::SIGKILL).exit_code())));
             }
         }

@@ -4,7 +4,6 @@
 mod launcher;
 
 use std::ffi::OsString;
-use std::io::{self, Write};
 use std::os::unix::fs::DirBuilderExt;
 use std::os::unix::process::CommandExt;
 use std::path::PathBuf;
@@ -21,6 +20,7 @@ use launcher::{Clique, ExitMode, Launcher};
 use super::broker::{Broker, Settings};
 use super::{system, verbosity};
 use crate::command::Run;
+use crate::output::warning;
 
 /// The most brokers on one machine.
 const MAX_TEST_SIZE: i64 = 16_384;
@@ -114,7 +114,7 @@ impl Run for Start {
         let leader = Broker::try_parse_from(["flux broker".into()].iter().chain(&arguments[0]))?;
         let lines: Vec<Vec<OsString>> = arguments.into_iter().map(|own| [prefix.clone(), own].concat()).collect();
         for (rank, line) in lines.iter().enumerate().filter(|_| verbosity(&self.verbose) > 0) {
-            writeln!(io::stderr(), "flux-start: {rank}: {}", line.join(" ".as_ref()).display())?;
+            warning!("flux-start: {rank}: {}", line.join(" ".as_ref()).display());
         }
         if let Some(path) = self.rundir.as_ref().filter(|path| !self.noexec && !path.exists()) {
             let made = fs::DirBuilder::new().mode(0o700).create(path);

@@ -18,6 +18,7 @@ use ferroflux_wire::proto::rexec::{self, Command, Progress};
 use session::{Options, Session, Start};
 
 use crate::command::Run;
+use crate::output::warning;
 
 /// Run a command on brokers' nodes, outside any job
 #[derive(clap::Parser)]
@@ -81,7 +82,7 @@ impl Run for Exec {
         }
         let ranks = self.ranks(&mut flux)?;
         if self.verbose {
-            writeln!(io::stderr(), "flux-exec: running {} on {ranks}", self.command[0])?;
+            warning!("flux-exec: running {} on {ranks}", self.command[0]);
         }
         let start = if self.attach {
             ensure!(self.command.len() == 1, "--attach takes one process id or label");
@@ -97,7 +98,7 @@ impl Run for Exec {
             endings.statuses.iter().filter(|(status, _)| self.verbose || !self.quiet && status.0 != 0)
         {
             let noun = if ranks.len() == 1 { "rank" } else { "ranks" };
-            writeln!(io::stderr(), "flux-exec: {noun} {ranks}: {} {status}", self.command[0])?;
+            warning!("flux-exec: {noun} {ranks}: {} {status}", self.command[0]);
         }
         Ok(endings.exit_code.into())
     }
@@ -142,7 +143,7 @@ impl Exec {
             match flux.wait(&pending) {
                 Ok(Progress::Started { pid }) => writeln!(io::stdout(), "{rank}: {pid}")?,
                 Ok(_) => bail!("rank {rank} did not say that the command started"),
-                Err(error) => exit_code = exit_code.max(session::report_failure(rank, &error)?),
+                Err(error) => exit_code = exit_code.max(session::report_failure(rank, &error)),
             }
         }
         Ok(exit_code.into())
@@ -162,7 +163,7 @@ fn environment() -> Result<BTreeMap<String, String>> {
     for (name, value) in env::vars_os() {
         match name.to_str().zip(value.to_str()) {
             Some((name, value)) if !name.contains('=') => _ = variables.insert(name.to_owned(), value.to_owned()),
-            _ => writeln!(io::stderr(), "flux-exec: the variable {name:?} can't be passed on: it is not plain UTF-8")?,
+            _ => warning!("flux-exec: the variable {name:?} can't be passed on: it is not plain UTF-8"),
         }
     }
     // It describes the connection of `flux proxy`, and the command gets another.

@@ -16,6 +16,7 @@ use rustix::event::{PollFd, PollFlags, poll};
 use rustix::io::Errno as Os;
 
 use super::lines::Lines;
+use crate::output::warning;
 
 /// `EX_NOHOST` of sysexits.h.
 const NO_HOST: u8 = 68;
@@ -186,7 +187,7 @@ impl Session {
             Err(error) => {
                 [false, true].into_iter().try_for_each(|is_stderr| process.print(is_stderr, &[], true))?;
                 if !error.is_end() {
-                    self.endings.exit_code = self.endings.exit_code.max(report_failure(process.rank, &error)?);
+                    self.endings.exit_code = self.endings.exit_code.max(report_failure(process.rank, &error));
                 }
                 self.processes.remove(&tag);
             }
@@ -214,12 +215,12 @@ impl Process {
 }
 
 /// Says why a rank could not run the command, and gives the exit code for that.
-pub fn report_failure(rank: Rank, error: &Error) -> io::Result<u8> {
-    writeln!(io::stderr(), "flux-exec: rank {rank}: {}", text::escape(&error.to_string()))?;
-    Ok(match error.errno {
+pub fn report_failure(rank: Rank, error: &Error) -> u8 {
+    warning!("flux-exec: rank {rank}: {}", text::escape(&error.to_string()));
+    match error.errno {
         Errno::ENOENT => 127,
         Errno::EACCES | Errno::EPERM => 126,
         Errno::EHOSTUNREACH => NO_HOST,
         _ => 1,
-    })
+    }
 }

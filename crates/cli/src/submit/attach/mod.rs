@@ -9,7 +9,7 @@ mod status;
 mod tail;
 pub mod terminal;
 
-use std::io::{self, Write};
+use std::io;
 use std::process::ExitCode;
 
 use anyhow::Result;
@@ -19,6 +19,7 @@ use ferroflux_format::{Idset, JobId};
 use self::session::Session;
 use super::describe::JobOptions;
 use crate::command::Run;
+use crate::output::warning;
 
 /// Show a job's output, send it input and signals, and exit as it does
 #[derive(clap::Parser)]
@@ -102,7 +103,7 @@ impl AttachOptions {
     /// Stays with a job until it has finished and its output is shown, and gives its exit code.
     pub fn attach(&self, flux: &mut Client, id: JobId) -> Result<ExitCode> {
         if self.verbose {
-            writeln!(io::stderr(), "jobid: {id}")?;
+            warning!("jobid: {id}");
         }
         let result = Session::open(flux, id, self).and_then(Session::run);
         let is_closed_pipe = |error: &io::Error| error.kind() == io::ErrorKind::BrokenPipe;

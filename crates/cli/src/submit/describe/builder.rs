@@ -19,6 +19,7 @@ use super::files::{FileReader, path_of};
 use super::limits::Limits;
 use super::setting::{self, set};
 use super::{Fill, JobOptions};
+use crate::output::warning;
 use crate::output::when::{self, Looking};
 
 /// A job that is ready to be submitted.
@@ -102,7 +103,7 @@ impl<'a> Builder<'a> {
         self.set_attributes(&mut jobspec, fill)?;
         jobspec.validate()?;
         for warning in jobspec.warnings().into_iter().filter(|warning| self.warned.insert(warning.clone())) {
-            writeln!(io::stderr(), "flux: warning: {}", text::escape(&warning))?;
+            warning!("flux: warning: {}", text::escape(&warning));
         }
         let mut environment = Rc::clone(&self.derived.variables);
         if let Some(mut set_by_attribute) = jobspec.attributes.system.environment.take() {
