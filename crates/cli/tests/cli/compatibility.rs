@@ -52,7 +52,9 @@ fn options(help: &Output) -> BTreeSet<String> {
     let lines = text.lines().filter(|line| line.len() - line.trim_start().len() <= 8).map(str::trim_start);
     let heads = lines.filter(|line| line.starts_with('-')).filter_map(|line| line.split("  ").next());
     let words = heads.flat_map(|head| head.split([' ', ',', '=', '[', '.']));
-    words.filter(|word| word.starts_with('-') && !word.trim_matches('-').is_empty()).map(str::to_owned).collect()
+    let is_option =
+        |word: &&str| word.starts_with('-') && word.trim_start_matches('-').starts_with(char::is_alphanumeric);
+    words.filter(is_option).map(str::to_owned).collect()
 }
 
 #[test]
