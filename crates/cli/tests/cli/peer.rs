@@ -66,6 +66,7 @@ fn each_runs_as_a_job_of_the_other() {
 }
 
 /// Puts the modules at these paths in the place of our scheduler and back again, each time under a running job.
+/// No job waits for a drained node, since Fluxion denies such a job, under flux-core's broker too.
 fn replace_scheduler(start: &str, modules: &str) {
     let script = r#"
         held=$(flux submit -N1 -t1h --exclusive --wait-event=start sleep inf)
@@ -74,14 +75,14 @@ fn replace_scheduler(start: &str, modules: &str) {
         fails flux run -N3 true
         both=$(flux submit -N2 -t1m --wait-event=priority echo both)
         never=$(flux submit -N2 -t1m --wait-event=priority true); flux cancel $never; event $never clean
-        flux resource drain 1; flux cancel $held; event $held clean; field $both state
-        flux resource undrain 1; flux job attach $both | xargs
+        field $both state; flux cancel $held; flux job attach $both | xargs; event $both clean
+        for rank in 0 1; do flux resource drain $rank; flux run -N1 flux getattr rank; flux resource undrain $rank; done
         kept=$(flux submit -N1 -t1h --exclusive --wait-event=start sleep inf)
         for module in $(basename -a "${modules[@]%.*}" | tac); do flux module remove $module; done
         flux module load sched
         flux resource list -s allocated -no '{nnodes}'; flux run -N1 echo ours; flux cancel $kept"#;
     let output = under(start, &format!("modules=({modules}){script}"));
-    assert_mentions(&output, &["1\n", "unsatisfiable", "\nSCHED\nboth both\n1\nours"]);
+    assert_mentions(&output, &["1\n", "unsatisfiable", "\nSCHED\nboth both\n1\n0\n1\nours"]);
 }
 
 #[test]
