@@ -3,5 +3,6 @@
 //! instance owner's jobs without it.
 
 pub mod cgroup;
+pub mod directory;
 pub mod gpus;
 pub mod input;

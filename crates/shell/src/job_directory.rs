@@ -88,19 +88,6 @@ impl JobDirectory {
     /// Removes the directory and all in it, as far as that is possible.
     pub fn remove(&self) {
         self.1.get().into_iter().flatten().for_each(Contained::destroy);
-        if fs::remove_dir_all(&self.0).is_err_and(|error| error.kind() == io::ErrorKind::PermissionDenied) {
-            make_writable(&self.0);
-            let _ = fs::remove_dir_all(&self.0);
-        }
-    }
-}
-
-fn make_writable(top: &Path) {
-    let mut directories = vec![top.to_owned()];
-    while let Some(directory) = directories.pop() {
-        let _ = fs::set_permissions(&directory, Permissions::from_mode(0o700));
-        let entries = fs::read_dir(directory).into_iter().flatten().flatten();
-        let below = entries.filter(|entry| entry.file_type().is_ok_and(|kind| kind.is_dir()));
-        directories.extend(below.map(|entry| entry.path()));
+        let _ = ferroflux_imp::directory::remove(&self.0);
     }
 }

@@ -72,6 +72,8 @@ impl Settings {
     pub fn of_site() -> Result<Settings, SignError> {
         let directory = Path::new(Settings::DIRECTORY);
         if matches!(directory.try_exists(), Ok(false)) {
+            // Whoever could have removed it must not get the defaults that way.
+            directory.parent().filter(|parent| parent.exists()).map(site::check_path).transpose()?;
             Ok(Settings::default())
         } else {
             site::read_trusted(directory)

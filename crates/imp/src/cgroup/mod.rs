@@ -5,21 +5,19 @@
 //! not enforced, and [`Home::enforces`] tells beforehand.
 
 mod devices;
+mod ending;
 mod home;
 #[cfg(test)]
 mod tests;
 
-use std::collections::BTreeSet;
 use std::fmt::Display;
 use std::fs::{self, DirBuilder, File};
 use std::io::{self, Write};
 use std::os::unix::fs::{DirBuilderExt, chown};
 use std::path::{Path, PathBuf};
-use std::thread;
-use std::time::Duration;
 
 use ferroflux_format::{UserId, size};
-use rustix::process::{Pid, PidfdFlags, Signal, geteuid, pidfd_open, pidfd_send_signal};
+use rustix::process::geteuid;
 use serde::{Deserialize, Serialize};
 
 use crate::gpus::{self, Device};
@@ -29,10 +27,9 @@ use home::Place;
 
 /// The child that is a guest's own.
 const DELEGATED: &str = "user";
-/// With these, no path that a guest can make is too long, and no tree too large, to be removed.
+/// With these, no tree that a guest can make is too deep or too large to be removed.
 const MOST_LEVELS: u32 = 12;
 const MOST_DESCENDANTS: u32 = 4096;
-const LONGEST_PAUSE: Duration = Duration::from_millis(500);
 
 /// What a cgroup can do.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -166,66 +163,6 @@ impl Cgroup {
         let file = place.directory.join(if place.is_v2 { "memory.events" } else { "memory.oom_control" });
         Some(Gauge { file, limit: limits.memory })
     }
-
-    /// Sends a signal to each process in it and below it.
-    pub fn signal(&self, signal: Signal) {
-        let Some(place) = self.places.first() else { return };
-        for directory in tree(&place.directory) {
-            for pid in read(&directory, "cgroup.procs").lines().filter_map(|pid| Pid::from_raw(pid.parse().ok()?)) {
-                // The id may have passed to another process since it was listed. The descriptor pins one down.
-                let Ok(process) = pidfd_open(pid, PidfdFlags::empty()) else { continue };
-                let memberships = fs::read(format!("/proc/{}/cgroup", pid.as_raw_pid())).unwrap_or_default();
-                if memberships.split(|byte| b"/\n".contains(byte)).any(|part| part == self.name.as_bytes()) {
-                    let _ = pidfd_send_signal(process, signal);
-                }
-            }
-        }
-    }
-
-    /// Kills all in it, and removes it with every cgroup below. It waits for as long as a process can't be killed.
-    pub fn destroy(&self) {
-        self.destroy_with(|_| {});
-    }
-
-    /// Destroys it, and gives the names of the cgroups that root had made there, its own among them.
-    pub fn destroy_and_list(&self) -> BTreeSet<String> {
-        let mut names = BTreeSet::new();
-        self.destroy_with(|directory| {
-            let name = directory.file_name().filter(|_| home::is_owned_by(directory, UserId(0)));
-            names.extend(name.map(|name| name.to_string_lossy().into_owned()));
-        });
-        names
-    }
-
-    fn destroy_with(&self, mut visit: impl FnMut(&Path)) {
-        let mut pause = Duration::from_millis(1);
-        while !self.remove(&mut visit) {
-            self.kill();
-            thread::sleep(pause);
-            pause = LONGEST_PAUSE.min(pause * 2);
-        }
-    }
-
-    fn kill(&self) {
-        let set = |file, value| self.places.iter().any(|place| write(&place.directory, file, value).is_ok());
-        if !set("cgroup.kill", "1") {
-            // A process that version 2 has frozen can die, and one that version 1 has frozen must thaw first.
-            let _ = set("cgroup.freeze", "1") || set("freezer.state", "FROZEN");
-            self.signal(Signal::KILL);
-            let below = self.places.iter().flat_map(|place| tree(&place.directory));
-            below.for_each(|directory| drop(write(&directory, "freezer.state", "THAWED")));
-        }
-    }
-
-    /// Removes what is empty, and tells whether no process is in the way. The first place, which tracks the
-    /// processes, goes last.
-    fn remove(&self, visit: &mut impl FnMut(&Path)) -> bool {
-        let mut is_busy = |path: &PathBuf| {
-            visit(path);
-            fs::remove_dir(path).is_err_and(|it| it.kind() == io::ErrorKind::ResourceBusy)
-        };
-        self.places.iter().rev().all(|place| !tree(&place.directory).iter().rev().any(&mut is_busy))
-    }
 }
 
 /// The kernel's count of the processes of a job that it has killed for lack of memory. Anyone may read it.
@@ -254,16 +191,6 @@ fn make(parent: &Path, name: &str) -> io::Result<PathBuf> {
 fn children(directory: &Path) -> impl Iterator<Item = PathBuf> + use<> {
     let entries = fs::read_dir(directory).into_iter().flatten().flatten();
     entries.filter(|entry| entry.file_type().is_ok_and(|kind| kind.is_dir())).map(|entry| entry.path())
-}
-
-/// A cgroup and all below it, parents first.
-fn tree(top: &Path) -> Vec<PathBuf> {
-    let (mut all, mut next) = (vec![top.to_owned()], 0);
-    while let Some(below) = all.get(next).map(|directory| children(directory)) {
-        all.extend(below);
-        next += 1;
-    }
-    all
 }
 
 /// The text of a file, which is empty if there is none.

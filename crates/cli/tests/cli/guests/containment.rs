@@ -41,6 +41,28 @@ fn either_version_of_cgroups_serves() {
 }
 
 #[test]
+#[ignore = "needs root, MUNGE and cgroups of version 2"]
+fn a_guest_cannot_leave_their_cgroup_or_make_it_too_deep_to_remove() {
+    let output = on_site(
+        r#"
+        cat >job.sh <<'END'
+            for cgroup in $CGROUPS; do (echo 0 >$cgroup/cgroup.procs) 2>/dev/null && echo escaped; done
+            cd $(findmnt -lnt cgroup2 -o TARGET)$(sed -n 's/^0:://p' /proc/self/cgroup)
+            for file in ../cgroup.procs ../cgroup.max.depth; do (echo 0 >$file) 2>/dev/null && echo escaped; done
+            setsid env -i sleep infinity </dev/null >/dev/null 2>&1 &
+            # Some kernels allow a name that is longer than a file's.
+            python3 -c 'import os, sys
+name = "x" * (4095 if os.system("mkdir %s 2>/dev/null" % ("y" * 300)) == 0 else 255)
+for _ in range(3): os.mkdir(name); os.chdir(name)
+print(sys.argv[1], file=open("cgroup.procs", "w"), flush=True)' $! && echo buried
+END
+        start
+        as alice flux run bash $site/job.sh; leftovers"#,
+    );
+    assert_eq!(output, "buried");
+}
+
+#[test]
 #[ignore = "needs root and MUNGE"]
 fn a_site_can_contain_all_of_the_owners_jobs() {
     // Only root may withhold devices, so this instance is root's, and has no guests.
@@ -66,7 +88,7 @@ fn cores_and_memory_are_limited() {
         as bob flux run --mem=50M sh -c 'python3 -c "$0"; true' "$(eat 150)" 2>&1
         bound=$(as owner flux run grep Cpus_allowed_list /proc/self/status)
         [[ $(as bob flux run -o cpu-affinity=off taskset -c 0-1023 grep Cpus_allowed_list /proc/self/status) == "$bound" ]]
-        [[ -z $(leftovers) && $(as bob flux resource info 2>&1) != *enforce* ]]"#,
+        [[ -z $(leftovers) && $(as bob flux resource info 2>&1) != *'no cgroup can limit'* ]]"#,
     );
     let killed = |limit| format!("killed for lack of memory, of which the job may use {limit} on this node");
     let [small, usual, large] = ["50M", "100M", "200M"].map(killed);

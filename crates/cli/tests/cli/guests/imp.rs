@@ -6,10 +6,10 @@ use crate::harness::assert_mentions;
 
 /// `sign SIGNER USERID [KEY VALUE]…` prints a J, `signed USER [KEY VALUE]…` one for the owner that names the probe,
 /// and `imp CALLER J [R]` presents one for job 5.
-const FUNCTIONS: &str = r#"
+pub const FUNCTIONS: &str = r#"
     header() { printf '%s\0' version i1 mechanism smunge userid i"$@" | base64 -w0; }
     sign() {
-        local text=$(header "${@:2}").e30=
+        local text=$(header "${@:2}").${payload-e30=}
         local hash=$(printf %s $text | sha256sum | cut -c-64 | sed 's/../\\x&/g')
         echo $text.$(printf "\\x01$hash" | as $1 munge -S $site/munge/socket)
     }
@@ -56,6 +56,11 @@ fn a_bad_request_is_refused_and_audited() {
         ("imp bob $(to=bob signed alice)", "is not in exec.allowed-users"),
         ("imp alice $(to=alice signed bob)", "owns no resources outside a job"),
         ("imp owner $(signed alice) '{\"cpus\": \"4000\"}'", "does not own the processors 4000"),
+        (
+            r#"for file in $(find $CGROUPS -maxdepth 1 -name memory.max -o -name memory.limit_in_bytes); do echo 4G >$file; done
+            imp owner $(signed alice) '{"memory": 5368709120}'"#,
+            "does not own 5G of memory, but 4G",
+        ),
         ("imp owner $(signed alice) '{\"gpus\": [\"/dev/null\"]}'", "does not own the GPU"),
         (
             "as() { \"${@:2}\"; }; J=$(signed root); setpriv --reuid=owner flux-imp exec <<<'{\"J\":\"'$J'\",\"job\":5,\"R\":{}}'",
@@ -81,6 +86,13 @@ fn what_others_can_change_is_not_trusted() {
         (&spoiled("chmod 1777", "chmod 755", "/etc/flux/imp/conf.d", exec), written),
         (&spoiled("chown owner", "chown root", "/etc/flux/security/conf.d/sign.toml", exec), foreign),
         (&spoiled("chown owner", "chown root", "bin/probe", exec), foreign),
+        (
+            &format!(
+                "mv /etc/flux/security/conf.d .; {}",
+                spoiled("chown owner", "chown root", "/etc/flux/security", exec)
+            ),
+            foreign,
+        ),
         (&format!("{script}; as alice flux-imp run x"), "is not in run.x.allowed-users"),
         (&spoiled("chown owner", "chown root", "bin/probe", "as owner flux-imp run x"), foreign),
         (
@@ -138,4 +150,34 @@ fn the_callers_limits_hold_its_jobs_but_no_script_or_record() {
         jq -r .outcome audit"#
     ));
     assert_eq!(output, "unlimited unlimited 1024\n0 50 40\ngranted\ngranted");
+}
+
+#[test]
+#[ignore = "needs root and MUNGE"]
+fn a_shell_that_never_starts_or_is_traced_holds_up_nothing() {
+    let output = on_site(&format!(
+        r#"{FUNCTIONS}
+        J=$(signed alice)
+        chmod 700 bin/probe; fails imp owner $J; eventually 'grep "outcome.:.failed" syslog'; chmod 755 bin/probe
+
+        # A debugger that has attached to the shell, and does not collect its status.
+        cat >bin/probe <<'END'
+#!/usr/bin/python3
+import ctypes, os, signal
+PR_SET_PTRACER, PTRACE_SEIZE = 0x59616D61, 0x4206
+libc, (reader, writer) = ctypes.CDLL(None), os.pipe()
+libc.prctl(PR_SET_PTRACER, os.getpid(), 0, 0, 0)
+if os.fork() == 0:
+    os.write(writer, b"traced" if libc.ptrace(PTRACE_SEIZE, os.getppid(), 0, 0) == 0 else b"free")
+    signal.pause()
+print(os.read(reader, 9).decode())
+END
+        imp owner $J || true; leftovers
+
+        # A group database that does not answer.
+        echo 'group: files' >/etc/nsswitch.conf; rm /etc/group; mkfifo /etc/group
+        setpriv --reuid=64101 flux-imp exec <<<"{{\"J\": \"$J\", \"job\": 5, \"R\": {{}}}}" &
+        exec 8>/etc/group; kill -USR1 $!; wait $! || echo $?; leftovers"#
+    ));
+    assert_eq!(output, "flux-imp: can't start /tmp/site/bin/probe: Permission denied (os error 13)\ntraced\n137");
 }

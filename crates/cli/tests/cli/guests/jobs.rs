@@ -1,8 +1,10 @@
 // SPDX-License-Identifier: MPL-2.0
 //! Two guests on an instance of two brokers that a third account owns.
 
+use super::imp::FUNCTIONS;
 use super::on_site;
 use crate::harness::assert_mentions;
+use crate::security::RAW_CLIENT;
 
 #[test]
 #[ignore = "needs root and MUNGE"]
@@ -72,6 +74,29 @@ fn only_what_the_guest_signed_is_run() {
     assert_mentions(&output, &["alice\nalice\n", "flux-job", "only a job's user may add tasks", "\nsigned"]);
 }
 
+/// These requests pass the broker, and no IMP sees them.
+#[test]
+#[ignore = "needs root and MUNGE"]
+fn the_shell_takes_added_tasks_only_from_its_user_and_only_once() {
+    let output = on_site(&format!(
+        r#"{FUNCTIONS}
+        cat >add.py <<'END'
+{RAW_CLIENT}
+import sys
+print(call("job-exec.run", {{"id": int(sys.argv[1]), "J": sys.argv[2]}}, flags=0x40))
+END
+        start
+        id=$(as alice flux submit sleep infinity | flux job id); as alice flux job wait-event -q -p exec $id shell.start
+        payload=$(as alice flux run --dry-run id -un | base64 -w0)
+        good=$(signed alice job s$id)
+        for J in $good $good $(sign owner 64102 $(terms) job s$id) $(signed alice) $(signed alice job s5); do
+            as owner python3 $site/add.py $id $J
+        done"#
+    ));
+    let causes = ["has been used before", "user 64101 signed it", "a job of its own", "only to add tasks to the job"];
+    assert_mentions(&output, &[&["alice"], &causes[..]].concat());
+}
+
 #[test]
 #[ignore = "needs root and MUNGE"]
 fn a_refusal_fails_the_job_with_its_cause_and_drains_no_node() {
@@ -106,7 +131,8 @@ fn a_guest_who_stops_or_kills_their_shell_harms_only_that_job() {
     let output = on_site(
         r#"
         start --conf=exec.kill-timeout=0.1s --conf=exec.max-kill-count=30
-        killed as bob flux run sh -c 'setsid sleep infinity & echo $! >pid; kill -KILL $PPID; wait'
+        killed as bob flux run sh -c 'setsid sleep infinity & echo $! >pid
+            mkdir -p $FLUX_JOB_TMPDIR/cache/entry; chmod 500 $FLUX_JOB_TMPDIR/cache; kill -KILL $PPID; wait'
         fails kill -0 $(<home/bob/pid) >/dev/null
         id=$(as bob flux submit sh -c 'kill -STOP $PPID; echo >stopped; sleep infinity')
         eventually '[[ -s home/bob/stopped ]]'

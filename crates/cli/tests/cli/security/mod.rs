@@ -11,6 +11,8 @@ use ferroflux_client::Client;
 use ferroflux_format::{Rank, UserId};
 use ferroflux_wire::{Cred, Error, Flags, Json, Kind, Matchtag, Message, Payload, Target};
 
+pub use users::RAW_CLIENT;
+
 const GUEST: UserId = UserId(54321);
 
 fn request(user: UserId, rank: Rank, topic: &str, payload: Payload, tag: u32) -> Message {

@@ -19,7 +19,7 @@ export FLUX_SECURITY_CONF_DIR=$PWD/security
 "#;
 
 /// Speaks RFC 3 by itself, to send what no command would.
-const RAW_CLIENT: &str = r#"
+pub const RAW_CLIENT: &str = r#"
 import json, os, socket, struct
 peer = socket.socket(socket.AF_UNIX)
 peer.connect(os.environ["FLUX_URI"].removeprefix("local://"))

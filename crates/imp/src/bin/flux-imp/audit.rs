@@ -11,7 +11,6 @@ use std::time::{Duration, SystemTime};
 
 use ferroflux_format::UserId;
 use ferroflux_sign::site;
-use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use serde_json::{Map, Value};
 
 use crate::{Result, complain};
@@ -68,11 +67,7 @@ fn append(path: &Path, line: String) -> Result<()> {
     site::check_path(path.parent().ok_or("it is not a file")?)?;
     let mut file = File::options().append(true).create(true).mode(0o600).custom_flags(libc::O_NOFOLLOW).open(path)?;
     site::check_path(path)?;
-    // The caller's limit could cut the line short. It is put back for the job.
-    let limit = getrlimit(Resource::Fsize);
-    setrlimit(Resource::Fsize, Rlimit { current: None, maximum: None })?;
-    file.write_all((line + "\n").as_bytes())?;
-    Ok(setrlimit(Resource::Fsize, limit)?)
+    Ok(file.write_all((line + "\n").as_bytes())?)
 }
 
 fn send(line: String) -> Result<()> {

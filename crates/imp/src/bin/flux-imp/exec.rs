@@ -17,12 +17,19 @@ use ferroflux_sign::{Header, Settings, site};
 use rustix::fs::{MemfdFlags, memfd_create};
 
 use crate::audit::Audit;
-use crate::keeper::{self, Orphan};
+use crate::keeper::{self, Kind};
 use crate::label::{self, Label};
+use crate::limits::CallersLimits;
 use crate::system::Account;
 use crate::{Result, complain, config, front};
 
-pub fn exec(config: &config::Exec, owner: UserId, mut front: PipeReader, audit: &mut Audit) -> Result<u8> {
+pub fn exec(
+    config: &config::Exec,
+    owner: UserId,
+    limits: &CallersLimits,
+    mut front: PipeReader,
+    audit: &mut Audit,
+) -> Result<u8> {
     let home = owned_home(config, owner)?;
     let request = front::receive(&mut front)?;
     audit.note("job", request.job.0);
@@ -51,7 +58,7 @@ pub fn exec(config: &config::Exec, owner: UserId, mut front: PipeReader, audit: 
     let cgroup = home.create(&label.to_string(), &request.limits).inspect_err(|_| label.remove_directory());
     let mut cgroup = cgroup.map_err(|error| format!("can't contain the job: {error}"))?;
     let handover = Handover { gauge: cgroup.gauge(&request.limits), request, owner, directory };
-    let code = run_shell(shell, &account, &mut cgroup, &handover, front);
+    let code = run_shell(shell, &account, &mut cgroup, &handover, limits, front);
     // A shell that lives says this itself.
     let complaint = handover.gauge.filter(|_| !matches!(code, Ok(0))).and_then(|gauge| gauge.complaint());
     label::revoke(&cgroup);
@@ -106,12 +113,19 @@ fn check_ownership(home: &Home, limits: &Limits) -> Result<()> {
     }
 }
 
-fn run_shell(shell: &Path, user: &Account, cgroup: &mut Cgroup, handover: &Handover, front: PipeReader) -> Result<u8> {
+fn run_shell(
+    shell: &Path,
+    user: &Account,
+    cgroup: &mut Cgroup,
+    handover: &Handover,
+    limits: &CallersLimits,
+    front: PipeReader,
+) -> Result<u8> {
     cgroup.delegate(user.id)?;
     let mut input = File::from(memfd_create("request", MemfdFlags::CLOEXEC)?);
     input.write_all(&serde_json::to_vec(handover)?)?;
     input.rewind()?;
-    let child = user.command(shell, cgroup.entrances()?).arg(SHELL_ARGUMENT).stdin(input).spawn();
-    let child = child.map_err(|error| format!("can't start {} as user {}: {error}", shell.display(), user.id))?;
-    keeper::watch(child, front, Orphan::Warned)
+    let entrances = cgroup.entrances()?;
+    let prepare = || user.assume(&entrances).and_then(|()| limits.restore());
+    keeper::run(user.command(shell).arg(SHELL_ARGUMENT).stdin(input), prepare, front, Kind::Shell)
 }

@@ -1,53 +1,76 @@
 // SPDX-License-Identifier: MPL-2.0
-//! Watching the program that the keeper has started.
+//! Starting a program, and watching it.
+//!
+//! A user can stop or trace their process from the moment that it has their id. So the keeper waits neither for its
+//! `exec` nor for its status where it could not hear the caller.
 
-use std::io::{self, PipeReader, Read};
-use std::os::unix::process::ExitStatusExt;
-use std::process::Child;
+use std::io::{self, PipeReader, Read, Write};
+use std::os::unix::process::CommandExt;
+use std::process::{self, Command};
 
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use rustix::io::retry_on_intr;
-use rustix::process::{Pid, PidfdFlags, Signal, kill_process_group, pidfd_open};
+use rustix::process::{Pid, PidfdFlags, Signal, WaitOptions, kill_process, kill_process_group, pidfd_open, waitpid};
 
-use crate::Result;
+use crate::{Result, system};
 
 /// How long a program whose caller has gone may take to end by itself.
 const GRACE: Timespec = Timespec { tv_sec: 10, tv_nsec: 0 };
 
-/// What becomes of a program whose caller has gone.
-#[derive(PartialEq)]
-pub enum Orphan {
+/// What is started.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Kind {
     /// It is killed when the front is.
-    Killed,
+    Script,
     /// It gets `SIGTERM` and some time, also when the caller closes the other end of its standard output.
-    Warned,
+    Shell,
 }
 
-/// Passes the front's signals to a child's process group until the child exits, and returns its exit code as a shell
-/// would.
-pub fn watch(mut child: Child, mut front: PipeReader, orphan: Orphan) -> Result<u8> {
-    let (group, output) = (Pid::from_child(&child), io::stdout());
-    let exit = pidfd_open(group, PidfdFlags::empty())?;
-    // The child has not been collected, so its id is still its own.
-    let send = |signal| _ = kill_process_group(group, signal);
+/// Runs a command in a child that first does `prepare`, and returns its exit code as a shell would.
+pub fn run(
+    command: &mut Command,
+    prepare: impl FnOnce() -> io::Result<()>,
+    front: PipeReader,
+    kind: Kind,
+) -> Result<u8> {
+    let (failure, mut report) = io::pipe()?;
+    let Some(child) = system::fork()? else {
+        let _ = write!(report, "{}", prepare().err().unwrap_or_else(|| command.exec()));
+        process::exit(1);
+    };
+    drop(report);
+    watch(child, front, kind)?;
+    let options = if kind == Kind::Shell { WaitOptions::NOHANG } else { WaitOptions::empty() };
+    let Some((_, status)) = waitpid(Some(child), options)? else { return Ok(128 + libc::SIGKILL as u8) };
+    match io::read_to_string(failure)?.as_str() {
+        "" => Ok(status.exit_status().or(status.terminating_signal().map(|signal| 128 + signal)).unwrap_or(1) as u8),
+        cause => Err(format!("can't start {}: {cause}", command.get_program().display()).into()),
+    }
+}
+
+/// Passes the front's signals to a child's process group, until the child has exited or been killed.
+fn watch(child: Pid, mut front: PipeReader, kind: Kind) -> io::Result<()> {
+    let (exit, output) = (pidfd_open(child, PidfdFlags::empty())?, io::stdout());
+    // The child has not been collected, so its id is still its own. It may not have made its group yet.
+    let send = |signal| _ = kill_process_group(child, signal).or_else(|_| kill_process(child, signal));
     loop {
         let mut events = vec![PollFd::new(&exit, PollFlags::IN), PollFd::new(&front, PollFlags::IN)];
-        events.extend((orphan == Orphan::Warned).then(|| PollFd::new(&output, PollFlags::empty())));
+        events.extend((kind == Kind::Shell).then(|| PollFd::new(&output, PollFlags::empty())));
         retry_on_intr(|| poll(&mut events, None))?;
         let [has_exited, has_news] = [0, 1].map(|index| !events[index].revents().is_empty());
         let mut byte = [0];
         if has_exited {
-            break;
+            return Ok(());
         } else if has_news && front.read(&mut byte)? == 1 {
-            Signal::from_named_raw(byte[0].into()).into_iter().for_each(send);
-            continue;
-        } else if orphan == Orphan::Warned {
+            if let Some(signal) = Signal::from_named_raw(byte[0].into()).filter(|signal| *signal != Signal::KILL) {
+                send(signal);
+                continue;
+            }
+        } else if kind == Kind::Shell {
             send(Signal::TERM);
             retry_on_intr(|| poll(&mut [PollFd::new(&exit, PollFlags::IN)], Some(&GRACE)))?;
         }
         send(Signal::KILL);
-        break;
+        return Ok(());
     }
-    let status = child.wait()?;
-    Ok(status.code().or(status.signal().map(|signal| 128 + signal)).unwrap_or(1) as u8)
 }

@@ -4,10 +4,12 @@
 use std::fmt;
 use std::fs;
 use std::io;
+use std::os::unix::fs::MetadataExt;
 use std::path::PathBuf;
 
 use ferroflux_format::{JobId, UserId};
 use ferroflux_imp::cgroup::Cgroup;
+use ferroflux_imp::directory;
 use rustix::rand::{GetRandomFlags, getrandom};
 
 use crate::system::Account;
@@ -38,10 +40,12 @@ impl Label {
         format!("/tmp/flux-guest-{:016x}", self.random).into()
     }
 
-    /// It is done with the user's rights, since they decide what is in it.
+    /// It is done with the user's rights, since they decide what is in it. Once it has gone, anyone may take its name.
     pub fn remove_directory(&self) {
-        if let Ok(account) = Account::of(self.user) {
-            let _ = account.acting(|| fs::remove_dir_all(self.directory()));
+        let path = self.directory();
+        let is_theirs = fs::symlink_metadata(&path).is_ok_and(|status| status.is_dir() && status.uid() == self.user.0);
+        if is_theirs && let Ok(account) = Account::of(self.user) {
+            let _ = account.acting(|| directory::remove(&path));
         }
     }
 }

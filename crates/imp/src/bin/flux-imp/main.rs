@@ -13,6 +13,7 @@ mod front;
 mod keeper;
 mod kill;
 mod label;
+mod limits;
 mod run;
 #[allow(unsafe_code)]
 mod system;
@@ -27,6 +28,7 @@ use rustix::process::{getegid, geteuid, getgid, getuid};
 
 use audit::Audit;
 use config::Config;
+use limits::CallersLimits;
 
 const USAGE: &str = "usage: flux-imp exec | kill SIGNAL JOBID | run NAME | whoami | version";
 
@@ -87,10 +89,13 @@ fn start() -> Result<u8> {
 fn keep(command: Command, caller: UserId, front: PipeReader, environment: Vec<(OsString, OsString)>) -> Result<u8> {
     system::become_root()?;
     let mut audit = Audit::new(command.name(), caller);
-    let outcome = Config::read().and_then(|config| {
+    let limits =
+        CallersLimits::lift().map_err(|error| format!("can't lift the caller's resource limits: {error}").into());
+    let outcome = limits.and_then(|limits| {
+        let config = Config::read()?;
         audit.file.clone_from(&config.audit_log);
         match command {
-            Command::Exec => exec::exec(&config.exec, caller, front, &mut audit),
+            Command::Exec => exec::exec(&config.exec, caller, &limits, front, &mut audit),
             Command::Kill(signal, job) => kill::kill(&config.exec, caller, signal, job, &mut audit),
             Command::Run(name) => run::run(&config, &name, caller, environment, front, &mut audit),
         }

@@ -2,17 +2,16 @@
 //! `flux-imp run`: runs one of the site's scripts as root, with no arguments and no input.
 
 use std::ffi::OsString;
-use std::io::{self, PipeReader};
+use std::io::PipeReader;
 use std::process::Stdio;
 
 use ferroflux_format::UserId;
 use ferroflux_sign::site;
-use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 
 use crate::Result;
 use crate::audit::Audit;
 use crate::config::Config;
-use crate::keeper::{self, Orphan};
+use crate::keeper::{self, Kind};
 use crate::system::Account;
 
 /// The variables that every script gets from the caller, and their keys in the audit record.
@@ -33,7 +32,8 @@ pub fn run(
         return Err(format!("the user {:?} is not in run.{name}.allowed-users", account.name).into());
     }
     site::check_path(&script.path)?;
-    let mut command = Account::of(UserId(0))?.command(&script.path, Vec::new());
+    let root = Account::of(UserId(0))?;
+    let mut command = root.command(&script.path);
     for (name, value) in environment.iter().filter_map(|(name, value)| Some((name.to_str()?, value))) {
         let fits =
             |pattern: &String| pattern.strip_suffix('*').map_or(pattern == name, |start| name.starts_with(start));
@@ -43,21 +43,7 @@ pub fn run(
             command.env(name, value);
         }
     }
-    reset_limits().map_err(|error| format!("can't lift the caller's resource limits: {error}"))?;
     audit.grant()?;
-    let child = command.env("FLUX_OWNER_USERID", caller.to_string()).stdin(Stdio::null()).spawn();
-    keeper::watch(child.map_err(|error| format!("{}: {error}", script.path.display()))?, front, Orphan::Killed)
-}
-
-/// With a low limit the caller could stop a script at a point of their choice, or cut short a file that it writes.
-fn reset_limits() -> io::Result<()> {
-    use Resource::{As, Core, Cpu, Data, Fsize, Nofile, Stack};
-    let unlimited = [As, Cpu, Data, Fsize].map(|resource| (resource, None));
-    for (resource, current) in
-        unlimited.into_iter().chain([(Core, Some(0)), (Nofile, Some(1024)), (Stack, Some(8 << 20))])
-    {
-        let maximum = getrlimit(resource).maximum.zip(current).map(|(hard, soft)| hard.max(soft));
-        setrlimit(resource, Rlimit { current, maximum })?;
-    }
-    Ok(())
+    command.env("FLUX_OWNER_USERID", caller.to_string()).stdin(Stdio::null());
+    keeper::run(&mut command, || root.assume(&[]), front, Kind::Script)
 }

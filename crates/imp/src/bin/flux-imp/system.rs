@@ -6,7 +6,6 @@ use std::fs::{self, File};
 use std::io::{self, Write};
 use std::mem::MaybeUninit;
 use std::os::unix::ffi::OsStrExt;
-use std::os::unix::process::CommandExt;
 use std::path::PathBuf;
 use std::process::Command;
 use std::ptr;
@@ -80,7 +79,6 @@ impl Blocked {
 }
 
 /// A user of the system's database.
-#[derive(Clone)]
 pub struct Account {
     pub id: UserId,
     pub name: CString,
@@ -107,28 +105,27 @@ impl Account {
         take_ids(Uid::ROOT, Gid::ROOT).and(outcome)
     }
 
-    /// A command that enters a cgroup, starts a session and takes this user's groups and ids for good. Its
-    /// environment has only what a login would give, and it dies with us.
-    pub fn command(&self, program: impl AsRef<OsStr>, entrances: Vec<File>) -> Command {
+    /// A command whose environment has only what a login would give this user.
+    pub fn command(&self, program: impl AsRef<OsStr>) -> Command {
         let (mut command, name) = (Command::new(program), OsStr::from_bytes(self.name.to_bytes()));
         let path = if self.id.0 == 0 { "/usr/sbin:/usr/bin:/sbin:/bin" } else { "/usr/local/bin:/usr/bin:/bin" };
         command.env_clear().env("PATH", path).env("HOME", &self.home).env("USER", name).env("LOGNAME", name);
-        let account = self.clone();
-        let prepare = move || {
-            // SAFETY: the name is a C string.
-            if unsafe { libc::initgroups(account.name.as_ptr(), account.group) } != 0 {
-                return Err(io::Error::last_os_error());
-            }
-            entrances.iter().try_for_each(|mut entrance| entrance.write_all(b"0"))?;
-            setsid()?;
-            take_ids(Uid::from_raw(account.id.0), Gid::from_raw(account.group))?;
-            if account.id.0 != 0 && take_ids(Uid::ROOT, Gid::from_raw(account.group)).is_ok() {
-                return Err(io::ErrorKind::PermissionDenied.into());
-            }
-            Ok(set_parent_process_death_signal(Some(Signal::KILL))?)
-        };
-        // SAFETY: the child of a process with one thread may do anything before it execs.
-        unsafe { command.pre_exec(prepare) };
         command
+    }
+
+    /// Enters a cgroup, starts a session and takes this user's groups and ids for good. This process then dies with
+    /// its parent.
+    pub fn assume(&self, entrances: &[File]) -> io::Result<()> {
+        // SAFETY: the name is a C string.
+        if unsafe { libc::initgroups(self.name.as_ptr(), self.group) } != 0 {
+            return Err(io::Error::last_os_error());
+        }
+        entrances.iter().try_for_each(|mut entrance| entrance.write_all(b"0"))?;
+        setsid()?;
+        take_ids(Uid::from_raw(self.id.0), Gid::from_raw(self.group))?;
+        if self.id.0 != 0 && take_ids(Uid::ROOT, Gid::from_raw(self.group)).is_ok() {
+            return Err(io::ErrorKind::PermissionDenied.into());
+        }
+        Ok(set_parent_process_death_signal(Some(Signal::KILL))?)
     }
 }

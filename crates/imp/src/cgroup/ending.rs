@@ -1,0 +1,144 @@
+// SPDX-License-Identifier: MPL-2.0
+//! Signalling the processes of a cgroup, and removing it with all below.
+//!
+//! A job may make cgroups whose paths are longer than the kernel takes, so they are reached by descriptors.
+
+use std::collections::BTreeSet;
+use std::ffi::{CStr, CString};
+use std::fs::File;
+use std::io::{self, Write};
+use std::mem::MaybeUninit;
+use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
+use std::os::unix::ffi::OsStrExt;
+use std::thread;
+use std::time::Duration;
+
+use rustix::fs::{AtFlags, CWD, FileType, Mode, OFlags, RawDir, openat, statat, unlinkat};
+use rustix::io::Errno;
+use rustix::process::{Pid, PidfdFlags, Signal, pidfd_open, pidfd_send_signal};
+
+use super::{Cgroup, Place, write};
+
+const LONGEST_PAUSE: Duration = Duration::from_millis(500);
+/// So many processes are held by a descriptor at once.
+const BATCH: usize = 64;
+
+impl Cgroup {
+    /// Sends a signal to each process in it and below it.
+    pub fn signal(&self, signal: Signal) {
+        self.places.iter().take(1).for_each(|place| place.walk(&mut |entry| entry.signal(signal)));
+    }
+
+    /// Kills all in it, and removes it with every cgroup below. It waits for as long as a process can't be killed.
+    pub fn destroy(&self) {
+        self.destroy_with(|_| {});
+    }
+
+    /// Destroys it, and gives the names of the cgroups that root had made there, its own among them.
+    pub fn destroy_and_list(&self) -> BTreeSet<String> {
+        let mut names = BTreeSet::new();
+        self.destroy_with(|Entry { parent, name }| {
+            if statat(parent, name, AtFlags::empty()).is_ok_and(|status| status.st_uid == 0) {
+                names.extend(name.to_string_lossy().rsplit('/').next().map(str::to_owned));
+            }
+        });
+        names
+    }
+
+    fn destroy_with(&self, mut visit: impl FnMut(Entry)) {
+        let mut pause = Duration::from_millis(1);
+        // The first place, which tracks the processes, goes last.
+        while !self.places.iter().rev().all(|place| place.remove(&mut visit)) {
+            self.kill();
+            thread::sleep(pause);
+            pause = LONGEST_PAUSE.min(pause * 2);
+        }
+    }
+
+    fn kill(&self) {
+        let set = |file, value| self.places.iter().any(|place| write(&place.directory, file, value).is_ok());
+        if !set("cgroup.kill", "1") {
+            // A process that version 2 has frozen can die, and one that version 1 has frozen must thaw first.
+            let _ = set("cgroup.freeze", "1") || set("freezer.state", "FROZEN");
+            self.signal(Signal::KILL);
+            self.places.iter().for_each(|place| place.walk(&mut |entry| drop(entry.thaw())));
+        }
+    }
+}
+
+impl Place {
+    fn walk(&self, visit: &mut dyn FnMut(Entry)) {
+        if let Ok(name) = CString::new(self.directory.as_os_str().as_bytes()) {
+            Entry { parent: CWD, name: &name }.walk(visit);
+        }
+    }
+
+    /// Removes what is empty, and tells whether no process is in the way.
+    fn remove(&self, visit: &mut impl FnMut(Entry)) -> bool {
+        let mut is_busy = false;
+        self.walk(&mut |entry| {
+            visit(entry);
+            is_busy |= unlinkat(entry.parent, entry.name, AtFlags::REMOVEDIR) == Err(Errno::BUSY);
+        });
+        !is_busy
+    }
+}
+
+/// A cgroup, by its name in an open directory or by its whole path.
+#[derive(Clone, Copy)]
+struct Entry<'a> {
+    parent: BorrowedFd<'a>,
+    name: &'a CStr,
+}
+
+impl Entry<'_> {
+    /// Visits all below it, and then itself.
+    fn walk(self, visit: &mut dyn FnMut(Entry)) {
+        if let Ok(directory) = self.directory() {
+            children(&directory).iter().for_each(|name| Entry { parent: directory.as_fd(), name }.walk(visit));
+        }
+        visit(self);
+    }
+
+    fn directory(self) -> io::Result<OwnedFd> {
+        Ok(openat(self.parent, self.name, OFlags::DIRECTORY | OFlags::CLOEXEC, Mode::empty())?)
+    }
+
+    fn file(self, name: &str, access: OFlags) -> io::Result<File> {
+        Ok(openat(self.directory()?, name, access | OFlags::CLOEXEC, Mode::empty())?.into())
+    }
+
+    fn processes(self) -> Vec<Pid> {
+        let list = self.file("cgroup.procs", OFlags::RDONLY).and_then(io::read_to_string).unwrap_or_default();
+        list.lines().filter_map(|pid| Pid::from_raw(pid.parse().ok()?)).collect()
+    }
+
+    /// An id may pass to another process once it is listed. So a descriptor pins one down, which must then be listed
+    /// again.
+    fn signal(self, signal: Signal) {
+        for batch in self.processes().chunks(BATCH) {
+            let pin = |&pid: &Pid| Some((pid, pidfd_open(pid, PidfdFlags::empty()).ok()?));
+            let pinned: Vec<_> = batch.iter().filter_map(pin).collect();
+            let listed = self.processes();
+            for (_, process) in pinned.iter().filter(|(pid, _)| listed.contains(pid)) {
+                let _ = pidfd_send_signal(process, signal);
+            }
+        }
+    }
+
+    fn thaw(self) -> io::Result<()> {
+        self.file("freezer.state", OFlags::WRONLY)?.write_all(b"THAWED")
+    }
+}
+
+fn children(directory: &OwnedFd) -> Vec<CString> {
+    // A name may be as long as a path.
+    let mut buffer = vec![MaybeUninit::uninit(); 4 * libc::PATH_MAX as usize];
+    let (mut entries, mut names) = (RawDir::new(directory, &mut buffer), Vec::new());
+    while let Some(Ok(entry)) = entries.next() {
+        if entry.file_type() == FileType::Directory && ![c".", c".."].contains(&entry.file_name()) {
+            names.push(entry.file_name().to_owned());
+        }
+    }
+    names
+}
