@@ -128,6 +128,7 @@ impl Ingest {
 
     fn submit(&mut self, request: Submit, caller: &Caller<Submit>, cx: &mut Context<Self>) -> Result<(), Error> {
         let job = check::single(request, self.submitter(caller.cred()), &self.settings);
+        log_denial(caller.cred().userid, job.as_ref().err(), cx);
         self.enqueue(Submission::new(Client::Single(caller.clone()), vec![job]), cx);
         Ok(())
     }
@@ -138,8 +139,10 @@ impl Ingest {
         caller: &Caller<SubmitBatch>,
         cx: &mut Context<Self>,
     ) -> Result<(), Error> {
-        let ticket = request.ticket;
-        let jobs = check::batch(request, self.submitter(caller.cred()), &self.settings)?;
+        let (ticket, user) = (request.ticket, caller.cred().userid);
+        let jobs = check::batch(request, self.submitter(caller.cred()), &self.settings);
+        let jobs = jobs.inspect_err(|error| log_denial(user, [error], cx))?;
+        log_denial(user, jobs.iter().filter_map(|job| job.as_ref().err()), cx);
         self.enqueue(Submission::new(Client::Batch(caller.clone(), ticket), jobs), cx);
         Ok(())
     }
@@ -202,5 +205,12 @@ impl Ingest {
                 Err(error) => ingest.answer(receipts, |_| Some(error.clone()), cx),
             }
         });
+    }
+}
+
+/// Logs the first of a request's errors that is a lack of rights, as that of a bad signature is.
+fn log_denial<'a>(user: UserId, errors: impl IntoIterator<Item = &'a Error>, cx: &mut Context<Ingest>) {
+    if let Some(error) = errors.into_iter().find(|error| error.errno == Errno::EPERM) {
+        cx.log(Level::Notice, format_args!("refused a job of user {user}: {}", error.text));
     }
 }

@@ -21,13 +21,14 @@ const HIGHEST: JobId = JobId(1 << 40);
 struct Rig {
     ingest: Hosted<Ingest>,
     sent: VecDeque<Message>,
+    logged: Vec<String>,
     stopped: bool,
 }
 
 impl Rig {
     fn on(rank: Rank, config: &str) -> Rig {
         let ingest = Hosted::new(Ingest::new(rank, OWNER, &Config::from_text(config).unwrap()).unwrap());
-        let mut rig = Rig { ingest, sent: VecDeque::new(), stopped: false };
+        let mut rig = Rig { ingest, sent: VecDeque::new(), logged: Vec::new(), stopped: false };
         rig.give(Input::Phase(Phase::Start));
         rig
     }
@@ -46,7 +47,8 @@ impl Rig {
             match effect {
                 Effect::Send(message) => self.sent.push_back(message),
                 Effect::Done(phase) => self.stopped = phase == Phase::Stop,
-                _ => panic!("ingest only sends messages"),
+                Effect::Log(_, line) => self.logged.push(line),
+                _ => panic!("ingest only sends messages and logs"),
             }
         }
     }
@@ -185,6 +187,7 @@ fn bad_requests_are_refused_with_the_cause() {
     rig.assert_refuses(Submit { flags: Flags(1), ..single(&job(1)) }, "bad flags");
     rig.assert_refuses(single(&misspelt), "simpel");
     rig.assert_refuses(single(&queued), "nowhere");
+    assert_eq!(rig.logged, ["refused a job of user 1000: the job is signed by user 7, but was sent by user 1000"]);
 }
 
 #[test]

@@ -8,13 +8,13 @@ use std::collections::VecDeque;
 use std::time::SystemTime;
 
 use bytes::Bytes;
-use ferroflux_broker::{Context, Level};
+use ferroflux_broker::Context;
 use ferroflux_format::UserId;
 use ferroflux_sign::{Purpose, SignError};
 use ferroflux_wire::Error;
 
-use super::Ingest;
 use super::submission::Submission;
+use super::{Ingest, log_denial};
 
 /// The most signatures in one turn.
 const TURN: usize = 64;
@@ -72,8 +72,9 @@ impl Ingest {
         for verdict in verdicts {
             let Some((submission, envelopes)) = line.submissions.front_mut() else { break };
             if let (Some((index, _)), Err(cause)) = (envelopes.pop_front(), verdict) {
-                cx.log(Level::Notice, format_args!("refused a job of user {}: {cause}", line.user));
-                submission.refuse_job(index, Error::denied(cause));
+                let error = Error::denied(cause);
+                log_denial(line.user, [&error], cx);
+                submission.refuse_job(index, error);
             }
             if let Some((submission, _)) = line.submissions.pop_front_if(|(_, envelopes)| envelopes.is_empty()) {
                 self.line_up(submission, cx);

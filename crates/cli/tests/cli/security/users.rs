@@ -178,7 +178,7 @@ print(call("job-ingest.submit", {"J": sys.argv[1], "urgency": 16, "flags": 0}))'
         submit 60001 $(classic 60001 60001)
         submit 60001 $(classic 60001 60002)
         until submit 60001 $brief | grep expired; do sleep 0.2; done
-        flux dmesg | grep -c 'refused a job of user 60001'"#;
+        flux dmesg | grep -o 'refused a job of user [0-9]*' | cut -d' ' -f6 | xargs"#;
     let expected = [
         "{\"id\":",
         "signed by user 60001, but was sent by user 60002",
@@ -189,7 +189,7 @@ print(call("job-ingest.submit", {"J": sys.argv[1], "urgency": 16, "flags": 0}))'
         "{\"id\":",
         "but user 60002 signed it",
         "J has expired",
-        "\n5",
+        "\n60002 60001 60001 60001 60001 60001 60001",
     ];
     assert_mentions(&run(MUNGE, MOCKS, script), &expected);
 }
