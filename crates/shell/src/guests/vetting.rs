@@ -50,6 +50,7 @@ struct Account {
     has_opened: bool,
     has_started: bool,
     is_spooling: bool,
+    is_in_barrier: bool,
     /// What came before each request for credit that has not been granted, and what has come since.
     loans: VecDeque<usize>,
     unasked: usize,
@@ -94,6 +95,7 @@ impl Vetting {
         match (action, self.steps.get_mut(&step.number)) {
             (Action::Launch(_), None) => drop(self.steps.insert(step.number, Account::default())),
             (Action::Credit, Some(account)) => account.debt -= account.loans.pop_front().unwrap_or(0),
+            (Action::LeaveBarrier(_), Some(account)) => account.is_in_barrier = false,
             (Action::Close, _) if step.is_main() => self.files = query.map_or(SharedFiles::None, SharedFiles::Closing),
             _ => {}
         }
@@ -117,7 +119,10 @@ impl Vetting {
         }
         let is_ours = |tally: &Tally| {
             let own = Idset::single(rank.0);
-            tally.ranks == own && tally.idle.is_subset(&own) && tally.tasks.iter().all(|task| task.broker == rank)
+            tally.ranks == own
+                && tally.barrier == 0
+                && tally.idle.is_subset(&own)
+                && tally.tasks.iter().all(|task| task.broker == rank)
         };
         let is_allowed = match (&mut news, self.steps.get_mut(&step.number)) {
             (News::Reached(_, tally), _) if !is_ours(tally) => false,
@@ -130,7 +135,9 @@ impl Vetting {
             (News::Failed { .. }, _) => true,
             (_, None) => false,
             (News::Reached(Phase::Started, _), Some(account)) => !mem::replace(&mut account.has_started, true),
-            (News::Reached(Phase::Barrier, _), Some(account)) => account.has_started,
+            (News::Reached(Phase::Barrier, _), Some(account)) => {
+                account.has_started && !mem::replace(&mut account.is_in_barrier, true)
+            }
             (News::Reached(Phase::Finished, _), Some(account)) => {
                 account.has_started && self.steps.remove(&step.number).is_some()
             }
@@ -226,6 +233,18 @@ mod tests {
         for step in [StepId::main(JobId(8)), StepId { number: 1, ..STEP }] {
             assert!(running(false).vet(Notice { step, news: finished(HERE) }, 0).is_err());
         }
+    }
+
+    /// The brokers keep what is brought to a barrier until it ends.
+    #[test]
+    fn a_shell_is_in_one_barrier_at_a_time() {
+        let enter = |barrier| News::Reached(Phase::Barrier, Tally { barrier, ..Tally::of(HERE) });
+        let mut vetting = running(false);
+        assert_eq!(say(&mut vetting, enter(0)), Ok(true));
+        order(&mut vetting, None, Action::LeaveBarrier([].into()));
+        assert_eq!(say(&mut vetting, enter(0)), Ok(true));
+        order(&mut vetting, None, Action::Signal(0));
+        assert!(say(&mut vetting, enter(0)).is_err() && say(&mut running(false), enter(9)).is_err());
     }
 
     #[test]
