@@ -194,7 +194,7 @@ fn bin_directory(run: &Path) -> io::Result<PathBuf> {
         return Ok(directory.into());
     }
     let directory = run.join("bin");
-    fs::create_dir_all(&directory)?;
+    DirBuilder::new().recursive(true).mode(0o700).create(&directory)?;
     match symlink(program, directory.join("flux")) {
         Err(error) if error.kind() != ErrorKind::AlreadyExists => Err(error),
         _ => Ok(directory),

@@ -1,8 +1,10 @@
 // SPDX-License-Identifier: MPL-2.0
 //! What a step's tasks need for PMI (RFC 13): their variables, the C libraries, and the server's view of the step.
 
+use std::fs::DirBuilder;
 use std::os::fd::RawFd;
 use std::os::unix::ffi::OsStrExt;
+use std::os::unix::fs::DirBuilderExt;
 use std::path::Path;
 
 use ferroflux_format::Taskmap;
@@ -88,7 +90,9 @@ impl Plan<'_> {
             return Ok(directory);
         }
         let directory = self.node.settings.rundir.join("pmi");
-        ferroflux_libpmi::write_libraries(&directory)
+        // Guests may pass through the run directory, and tasks load what is here.
+        let made = DirBuilder::new().recursive(true).mode(0o700).create(&directory);
+        made.and_then(|()| ferroflux_libpmi::write_libraries(&directory))
             .map_err(|error| format!("can't write to {directory:?}: {}", describe(&error)))?;
         Ok(self.node.pmi_libraries.get_or_init(|| directory))
     }
