@@ -187,7 +187,7 @@ fn the_files_of_a_system_install_run_a_guests_job() {
         sed -i '/^#\[job-manager/,$s/^#//' /etc/flux/system/conf.d/system.toml
         echo "sign.munge.socket-path = '$site/munge/socket'" >/etc/flux/security/conf.d/socket.toml
         install -D <(printf '#!/bin/sh\nid -un >%s' $site/prolog) /etc/flux/system/prolog.d/check
-        for top in /run /var/lib; do mount -t tmpfs -o mode=755 scratch $top; install -d -o owner $top/flux; done
+        mount -t tmpfs -o mode=755 scratch /var/lib; install -d -o owner /run/flux /var/lib/flux
         as owner $(sed -n 's/^ExecStart=//p' flux.service) &
         eventually 'flux uptime'
         as bob flux run id -un; cat prolog

@@ -1,6 +1,6 @@
 # SPDX-License-Identifier: MPL-2.0
 # Sets up a site that has guests. It runs as root in mount and process namespaces of its own, and in cgroups of its
-# own, which $CGROUPS lists. So its accounts, /etc, /dev, /tmp, munged and setuid flux-imp exist for nobody else.
+# own, which $CGROUPS lists. So its accounts, /etc, /dev, /run, /tmp, munged and setuid flux-imp exist for nobody else.
 #
 # The accounts are `owner`, `alice`, who is also in the group `physics`, and `bob`. There are two GPUs, which are
 # harmless devices in disguise. Syslog is $site/syslog, and $site/shipped is a copy of our etc/.
@@ -12,6 +12,7 @@ touch tmp/site/bin/flux && mount --bind $flux tmp/site/bin/flux
 install -m 4755 $flux-imp tmp/site/bin/flux-imp
 cp -r "$SHIPPED" tmp/site/shipped
 mount --rbind tmp /tmp
+mount -t tmpfs -o mode=755 scratch /run
 export site=/tmp/site HOME=/tmp/site TMPDIR=/tmp PATH=/tmp/site/bin:$PATH
 cd $site
 
