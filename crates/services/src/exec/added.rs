@@ -143,7 +143,11 @@ impl Job {
                 });
             }
             News::Reached(Phase::Started, tally) => step.pmi.excuse(id, &step.ranks, &tally.idle, turn),
-            News::Reached(Phase::Barrier, tally) => step.pmi.enter(id, &step.ranks, tally, turn),
+            News::Reached(Phase::Barrier, tally) => {
+                if let Some(failure) = step.pmi.enter(id, &step.ranks, tally, turn) {
+                    return self.hear_added(id, failure, turn);
+                }
+            }
             News::Reached(Phase::Answer(piece), tally) if piece == step.pieces => {
                 step.writer.iter_mut().for_each(|(_, waiting)| waiting.remove_all(&tally.ranks));
             }

@@ -7,7 +7,7 @@ use std::sync::Arc;
 
 use ferroflux_format::Idset;
 use ferroflux_pmi::{Code, NameRequest, Names, Request};
-use ferroflux_wire::proto::shell::{Action, Series, StepId, Tally};
+use ferroflux_wire::proto::shell::{Action, News, Series, StepId, Tally};
 use serde::{Deserialize, Serialize};
 
 use super::job::Turn;
@@ -21,19 +21,33 @@ pub(super) struct Pmi {
     barriers: BTreeMap<u64, Tally>,
     /// The last barrier that has ended, for a node that was away then.
     last: Option<(u64, Arc<[(String, String)]>)>,
+    /// The size of what the barriers that have ended gave to every node.
+    spread_bytes: u64,
 }
 
 impl Pmi {
-    /// Takes the entry of some ranks into a barrier of a step that runs on `ranks`.
-    pub fn enter(&mut self, step: StepId, ranks: &Idset, tally: Tally, turn: &mut Turn) {
+    /// Takes the entry of some ranks into a barrier of a step that runs on `ranks`. If they bring too much, this
+    /// gives the step's failure.
+    pub fn enter(&mut self, step: StepId, ranks: &Idset, tally: Tally, turn: &mut Turn) -> Option<News> {
         match &self.last {
             Some((last, pairs)) if tally.barrier == *last => turn.order(step, tally.ranks, leave(*last, pairs.clone())),
             Some((last, _)) if tally.barrier < *last => {}
             _ => {
-                self.barriers.entry(tally.barrier).or_default().merge(tally);
+                let (number, room) = (tally.barrier, Tally::MAX_PAIR_BYTES.saturating_sub(self.spread_bytes));
+                let gathered = self.barriers.entry(number).or_default();
+                // A host that is resumed says it again.
+                if !tally.ranks.is_subset(&gathered.ranks) {
+                    gathered.merge(tally);
+                }
+                if gathered.pair_bytes > room {
+                    self.barriers.remove(&number);
+                    let note = format!("the tasks have put over {} MiB through PMI", Tally::MAX_PAIR_BYTES >> 20);
+                    return Some(News::Failed { note, exit_code: 1 });
+                }
                 self.settle(step, ranks, turn);
             }
         }
+        None
     }
 
     pub fn excuse(&mut self, step: StepId, ranks: &Idset, idle: &Idset, turn: &mut Turn) {
@@ -44,7 +58,8 @@ impl Pmi {
     fn settle(&mut self, step: StepId, ranks: &Idset, turn: &mut Turn) {
         let is_full = |tally: &Tally| ranks.difference(&self.idle).is_subset(&tally.ranks);
         while let Some(number) = self.barriers.iter().find(|(_, tally)| is_full(tally)).map(|(number, _)| *number) {
-            let Tally { ranks, pairs, .. } = self.barriers.remove(&number).unwrap_or_default();
+            let Tally { ranks, pairs, pair_bytes, .. } = self.barriers.remove(&number).unwrap_or_default();
+            self.spread_bytes += pair_bytes;
             let pairs: Arc<[_]> = pairs.into();
             self.barriers.retain(|other, _| *other > number);
             self.last = (number > 0).then(|| (number, pairs.clone()));

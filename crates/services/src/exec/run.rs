@@ -140,7 +140,11 @@ impl Job {
         match news {
             News::Opened(outline) => self.opened(*outline, turn),
             News::Reached(Phase::Started, tally) => self.started(&tally, turn),
-            News::Reached(Phase::Barrier, tally) => self.run.pmi.enter(self.step(), &self.run.ranks, tally, turn),
+            News::Reached(Phase::Barrier, tally) => {
+                if let Some(failure) = self.run.pmi.enter(self.step(), &self.run.ranks, tally, turn) {
+                    self.hear(failure, turn);
+                }
+            }
             News::Reached(Phase::Finished, tally) => self.finished(tally, turn),
             News::Reached(Phase::Answer(query), tally) => self.answered(query, tally, turn),
             News::Output(output) => self.output(output, turn),

@@ -13,7 +13,8 @@ use crate::world::World;
 
 /// What a task puts before its barrier, as an MPI library puts its address.
 fn card(rank: Rank, bytes: usize) -> Option<(String, String)> {
-    (bytes > 0).then(|| (format!("card-{rank}"), format!("{:0bytes$}", rank.0)))
+    let digits = rank.to_string();
+    (bytes > 0).then(|| (format!("card-{rank}"), "0".repeat(bytes.saturating_sub(digits.len())) + &digits))
 }
 
 impl World {

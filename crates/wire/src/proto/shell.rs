@@ -21,7 +21,7 @@ use crate::job::WaitStatus;
 use crate::{Empty, Raw, empty_body, rpc};
 
 /// The version of what a host and its broker say to each other.
-pub const PROTOCOL: u32 = 1;
+pub const PROTOCOL: u32 = 2;
 
 /// Implements [`Body`](crate::Body) with a compact binary encoding.
 macro_rules! binary_body {
@@ -453,11 +453,18 @@ pub struct Tally {
     pub tasks: Vec<Task>,
     /// The keys and values that their tasks put before a barrier.
     pub pairs: Vec<(String, String)>,
+    /// The size of all pairs that were merged into it. Past [`Tally::MAX_PAIR_BYTES`] it keeps none of them.
+    pub pair_bytes: u64,
     /// In a resumable instance, which barrier it is. The first is 1.
     pub barrier: u64,
 }
 
 impl Tally {
+    /// What all nodes of a step may put. Each gets it all in one message, and one that is too large breaks its link.
+    pub const MAX_PAIR_BYTES: u64 = 256 << 20;
+    /// What a pair counts for beside its text.
+    const PAIR_OVERHEAD: usize = 64;
+
     /// The contribution of a rank that brings nothing else.
     pub fn of(rank: Rank) -> Tally {
         Tally { ranks: Idset::single(rank.0), ..Tally::default() }
@@ -468,7 +475,13 @@ impl Tally {
         self.ranks.insert_all(&other.ranks);
         self.idle.insert_all(&other.idle);
         self.tasks.extend(other.tasks);
-        self.pairs.extend(other.pairs);
+        let bytes: usize = other.pairs.iter().map(|(key, value)| key.len() + value.len() + Self::PAIR_OVERHEAD).sum();
+        self.pair_bytes = self.pair_bytes.saturating_add(other.pair_bytes.max(bytes as u64));
+        if self.pair_bytes > Self::MAX_PAIR_BYTES {
+            self.pairs = Vec::new();
+        } else {
+            self.pairs.extend(other.pairs);
+        }
         self.barrier = self.barrier.max(other.barrier);
     }
 }
