@@ -16,6 +16,9 @@ use crate::attributes::Attributes;
 /// A socket's path has at most 107 bytes, and the run directory's name and the socket's need some of them.
 const MAX_PARENT_BYTES: usize = 60;
 const STICKY: u32 = 0o1000;
+const USUAL_ROOT: &str = "/tmp";
+/// The file in a `statedir` that says where the run directory was last made, unless that is [`USUAL_ROOT`].
+const ROOT_NOTE: &str = "rundir-parent";
 
 /// A directory that may be removed when it is dropped, unless it [`is_kept`].
 struct Directory {
@@ -65,9 +68,15 @@ impl Directories {
                 (path, is_scratch || !existed, None)
             }
             (None, Some(state)) => {
-                lock_stable(&state.path, rank, owner).map(|(path, lock)| (path, true, Some(lock)))?
+                let noted = fs::read_to_string(state.path.join(ROOT_NOTE)).unwrap_or_else(|_| USUAL_ROOT.into());
+                let (path, lock) = lock_stable(&state.path, Some(noted.as_ref()), rank, owner)?;
+                if let Some(root) = path.parent().filter(|root| rank == Rank::LEADER && *root != Path::new(&noted)) {
+                    // An instance must be able to start on a full disk.
+                    let _ = fs::write(state.path.join(ROOT_NOTE), root.as_os_str().as_bytes());
+                }
+                (path, true, Some(lock))
             }
-            (None, None) => match cluster.and_then(|cluster| lock_stable(cluster, rank, owner).ok()) {
+            (None, None) => match cluster.and_then(|cluster| lock_stable(cluster, None, rank, owner).ok()) {
                 Some((path, lock)) => (path, true, Some(lock)),
                 None => (scratch_in(&temporary_root())?, true, None),
             },
@@ -142,7 +151,7 @@ fn at(error: io::Error, path: &Path) -> Error {
 fn temporary_root() -> PathBuf {
     let root = env::temp_dir();
     let fits = root.is_absolute() && root.as_os_str().len() <= MAX_PARENT_BYTES && root.to_str().is_some();
-    if fits { root } else { "/tmp".into() }
+    if fits { root } else { USUAL_ROOT.into() }
 }
 
 fn scratch_in(parent: &Path) -> Result<PathBuf, Error> {
@@ -166,15 +175,18 @@ fn claim(path: PathBuf, owner: UserId) -> Result<(PathBuf, bool), Error> {
     }
 }
 
-/// The run directory of a durable instance has the same name after a restart, so that `FLUX_URI` stays valid.
-fn lock_stable(state: &Path, rank: Rank, owner: UserId) -> Result<(PathBuf, File), Error> {
+/// The run directory of a durable instance has the same name after a restart, so that `FLUX_URI` stays valid. One that
+/// is left in `last_root` may have running jobs, so it is taken whatever `TMPDIR` is now.
+fn lock_stable(state: &Path, last_root: Option<&Path>, rank: Rank, owner: UserId) -> Result<(PathBuf, File), Error> {
     let state = state.canonicalize().unwrap_or_else(|_| state.into());
     let name = cityhasher::hash::<u64>(state.as_os_str().as_bytes());
-    let path = temporary_root().join(format!("flux-{owner}-{name:016x}-{rank}"));
+    let name = format!("flux-{owner}-{name:016x}-{rank}");
+    let is_ours = |found: fs::Metadata| found.is_dir() && found.uid() == owner.0 && found.mode() & 0o022 == 0;
+    let left = last_root.map(|root| root.join(&name)).filter(|path| fs::symlink_metadata(path).is_ok_and(is_ours));
+    let path = left.unwrap_or_else(|| temporary_root().join(name));
     let _ = DirBuilder::new().mode(0o700).create(&path);
     // The name can be foreseen, so another user may have taken it.
-    let found = fs::symlink_metadata(&path).map_err(|error| at(error, &path))?;
-    if !found.is_dir() || found.uid() != owner.0 || found.mode() & 0o022 != 0 {
+    if !is_ours(fs::symlink_metadata(&path).map_err(|error| at(error, &path))?) {
         return Err(Error::denied(format_args!("{} is in the way: remove it, or set rundir", path.display())));
     }
     let lock = File::open(&path).map_err(|error| at(error, &path))?;

@@ -175,6 +175,16 @@ fn a_run_directory_that_was_made_for_a_test_instance_stays_for_its_jobs() {
 }
 
 #[test]
+fn jobs_are_found_by_a_start_with_another_tmpdir() {
+    let script = r#"
+        mkdir one two
+        TMPDIR=$PWD/one start -s2 'submit -N2 bash -c "echo >up.\$FLUX_TASK_RANK; hold go; echo done" >id; written up.{0,1}; crash'
+        touch go; TMPDIR=$PWD/two start -s2 'flux job attach $(cat id)'
+        TMPDIR=$PWD/two start -s2 'basename $(dirname $(flux getattr rundir))'"#;
+    assert_eq!(instances(script), "done\ndone\ntwo");
+}
+
+#[test]
 fn a_job_keeps_its_namespace_its_files_and_its_resources() {
     let script = r#"
         cat >task <<'END'
