@@ -64,6 +64,9 @@ pub enum GraphError {
     /// The vertex with the first id is contained in both of the others.
     #[error("the vertex with id {0:?} is contained in both {1:?} and {2:?}; containment must be a tree")]
     TwoContainers(String, String, String),
+    /// It has more than so many of these.
+    #[error("the graph has more than {0} {1}")]
+    TooLarge(usize, &'static str),
     /// The vertex with this id is too far from its root.
     #[error("the vertex with id {0:?} is contained more than {MAX_DEPTH} deep")]
     TooDeep(String),

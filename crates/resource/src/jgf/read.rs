@@ -363,8 +363,7 @@ impl ReadObject for EdgeReader<'_> {
             target: target.ok_or_else(|| A::Error::missing_field("target"))?,
             relation: stage.relation((subsystem, relationship, metadata.other, outer)),
         };
-        stage.edges.push(edge);
-        Ok(())
+        stage.add_edge(edge).map_err(A::Error::custom)
     }
 }
 

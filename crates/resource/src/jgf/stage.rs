@@ -15,6 +15,10 @@ use crate::graph::{CONTAINMENT, GraphError, Pool, Relation};
 /// Marks the absence of an index.
 pub(super) const NONE: u32 = u32::MAX;
 
+/// Enough for 100,000 nodes of 600 parts, and few enough that every index fits below [`NONE`].
+const MAX_VERTICES: usize = if cfg!(test) { 4 } else { 1 << 26 };
+const MAX_EDGES: usize = 4 * MAX_VERTICES;
+
 /// A JGF id, which stands for a vertex that may not have been read yet.
 #[derive(Clone, Copy)]
 pub(super) struct Key(u32);
@@ -158,10 +162,21 @@ impl Stage {
 
     pub fn add_vertex(&mut self, key: Key, vertex: StagedVertex) -> Result<(), GraphError> {
         let index = self.vertices.len();
+        if index == MAX_VERTICES {
+            return Err(GraphError::TooLarge(MAX_VERTICES, "vertices"));
+        }
         if std::mem::replace(&mut self.keys.vertices[key.0 as usize], index as u32) != NONE {
             return Err(GraphError::DuplicateId { index, key: self.keys.text(key) });
         }
         self.vertices.push(vertex);
+        Ok(())
+    }
+
+    pub fn add_edge(&mut self, edge: StagedEdge) -> Result<(), GraphError> {
+        if self.edges.len() == MAX_EDGES {
+            return Err(GraphError::TooLarge(MAX_EDGES, "edges"));
+        }
+        self.edges.push(edge);
         Ok(())
     }
 
@@ -174,5 +189,26 @@ impl Stage {
                 vertex.identity.paths()?.iter().find(|(name, _)| &**name == CONTAINMENT).map(|(_, path)| path.into())
             }
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+    use crate::Graph;
+
+    #[test]
+    fn a_graph_past_its_limits_is_refused() {
+        let read = |vertices: usize, edges: usize| {
+            let vertex = |id: usize| json!({"id": id.to_string(), "metadata": {"type": "rack", "id": id}});
+            let edge = json!({"source": "0", "target": "1", "metadata": {"subsystem": "power"}});
+            let graph = json!({"nodes": Vec::from_iter((0..vertices).map(vertex)), "edges": vec![edge; edges]});
+            serde_json::from_str::<Graph>(&graph.to_string()).err().map(|error| error.to_string()).unwrap_or_default()
+        };
+        assert_eq!(read(MAX_VERTICES, MAX_EDGES), "");
+        assert!(read(MAX_VERTICES + 1, 0).contains("the graph has more than 4 vertices"));
+        assert!(read(2, MAX_EDGES + 1).contains("the graph has more than 16 edges"));
     }
 }
