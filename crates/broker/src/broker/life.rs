@@ -5,7 +5,8 @@ use std::time::Duration;
 
 use ferroflux_format::{Idset, Rank, Timestamp};
 use ferroflux_wire::proto::broker::{
-    AttrGet, KeepJobs, RESUMABLE, Shutdown, ShutdownKeepsJobs, Signalled, Stage, State, StateGet, StateWait,
+    AttrGet, KeepJobs, RECOVERY_MODE, RESUMABLE, Shutdown, ShutdownKeepsJobs, Signalled, Stage, State, StateGet,
+    StateWait,
 };
 use ferroflux_wire::{Cred, Empty, Errno, Error, Event, Message, Payload, Sender};
 
@@ -153,10 +154,12 @@ impl Broker {
     }
 
     fn load_from(&mut self, index: usize, cx: &mut Cx) {
+        let is_in_recovery = self.attributes.get(RECOVERY_MODE).is_some_and(|value| value != "0");
         match self.specs.get(index) {
             _ if self.life.stage != Stage::Init => {}
             None => self.enter(Stage::Quorum, cx),
             Some(spec) if spec.ranks == Ranks::Leader && self.rank != Rank::LEADER => self.load_from(index + 1, cx),
+            Some(spec) if is_in_recovery && !spec.in_recovery => self.load_from(index + 1, cx),
             Some(spec) => {
                 let then = move |broker: &mut Broker, result: Result<(), Error>, cx: &mut Cx| match result {
                     Err(error) if broker.life.stage == Stage::Init => broker.fail(error.context(spec.name), cx),

@@ -7,6 +7,7 @@ use std::sync::Arc;
 
 use ferroflux_format::{Hostlist, JobId, Rank, UserId};
 use ferroflux_wire::Error;
+use ferroflux_wire::proto::broker::RECOVERY_MODE;
 
 use super::Module;
 use crate::{Config, Tree};
@@ -42,6 +43,8 @@ pub struct ModuleSpec {
     pub placement: Placement,
     /// Whether it cannot be removed or reloaded.
     pub permanent: bool,
+    /// Whether an instance that is started only to be looked at loads it.
+    pub in_recovery: bool,
     /// The top-level configuration tables that it reads. A table that nothing reads is refused.
     pub tables: &'static [&'static str],
     /// The attributes that `-S` may set for it. One that nothing takes is refused.
@@ -64,6 +67,7 @@ impl ModuleSpec {
             ranks,
             placement,
             permanent: false,
+            in_recovery: true,
             tables: &[],
             attributes: &[],
             live_attributes: &[],
@@ -96,4 +100,11 @@ pub struct Setup {
     pub attributes: Arc<BTreeMap<String, String>>,
     /// The configuration.
     pub config: Arc<Config>,
+}
+
+impl Setup {
+    /// Whether the instance is started only to be looked at.
+    pub fn is_in_recovery(&self) -> bool {
+        self.attributes.get(RECOVERY_MODE).is_some_and(|value| value != "0")
+    }
 }

@@ -51,6 +51,7 @@ use start::Method;
 
 /// The module.
 pub const MODULE: ModuleSpec = ModuleSpec {
+    in_recovery: false,
     tables: &["exec"],
     check: |config| Settings::read(config).map(drop),
     ..ModuleSpec::new(SERVICE, |setup| Ok(Hosted::boxed(Exec::new(setup)?)))

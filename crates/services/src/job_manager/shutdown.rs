@@ -22,13 +22,17 @@ enum Phase {
 pub(super) struct Ending {
     phase: Phase,
     keeps_pending_jobs: bool,
-    /// Whether the broker has said that the running jobs are to run on without it.
+    /// Whether the running jobs are to run on without the broker: it has said so, or only looks at them.
     pub keeps_all_jobs: bool,
 }
 
 impl Ending {
     pub fn new(setup: &Setup) -> Ending {
-        Ending { phase: Phase::Open, keeps_pending_jobs: setup.statedir.is_some(), keeps_all_jobs: false }
+        Ending {
+            phase: Phase::Open,
+            keeps_pending_jobs: setup.statedir.is_some(),
+            keeps_all_jobs: setup.is_in_recovery(),
+        }
     }
 
     /// Fails once new jobs are no longer taken.

@@ -27,6 +27,7 @@ use junction::Junction;
 pub const MODULE: ModuleSpec = ModuleSpec {
     ranks: Ranks::All,
     permanent: true,
+    in_recovery: false,
     ..ModuleSpec::new("shell-relay", |setup| Ok(Hosted::boxed(Relay::new(setup)?)))
 };
 

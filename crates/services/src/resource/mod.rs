@@ -29,6 +29,7 @@ use ferroflux_broker::{
 };
 use ferroflux_format::{Hostlist, Idset, JobId, Timestamp};
 use ferroflux_resource::{Children, ResourceSet};
+use ferroflux_wire::proto::broker::RECOVERY_MODE;
 use ferroflux_wire::proto::kvs::Op;
 use ferroflux_wire::proto::resource::{AcquireCancel, AcquireMute, Acquired, ExpirationUpdate, JournalCancel, Reload};
 use ferroflux_wire::{Empty, Errno, Error, Json, Rpc, Sender};
@@ -56,8 +57,6 @@ pub const MODULE: ModuleSpec = ModuleSpec {
 const INVENTORY_KEY: &str = "resource.R";
 /// What this service last put there, by which it knows when the owner has put another inventory in its place.
 const RECORDED_KEY: &str = "resource.R-recorded";
-/// The attribute of an instance that is started to be looked at: its nodes are down, and no scheduler gets them.
-const RECOVERY_MODE: &str = "broker.recovery-mode";
 
 type Cx = Context<ResourceService>;
 
@@ -209,7 +208,7 @@ impl ResourceService {
             hosts: setup.hosts.clone(),
             enclosing_job: setup.enclosing_job,
             restored: false,
-            is_in_recovery: setup.attributes.get(RECOVERY_MODE).is_some_and(|value| value != "0"),
+            is_in_recovery: setup.is_in_recovery(),
             excluded: Idset::new(),
             ledger: Ledger::default(),
             acquirer: None,

@@ -179,6 +179,9 @@ impl Event for Signalled {
 /// Ours: the attribute that is set if the instance's jobs outlive its brokers.
 pub const RESUMABLE: &str = "broker.resumable";
 
+/// The attribute of an instance that is started to be looked at. Its nodes are down, and its jobs are left as they are.
+pub const RECOVERY_MODE: &str = "broker.recovery-mode";
+
 impl Event for KeepJobs {
     const TOPIC: &'static str = "broker.keep-jobs";
 }

@@ -185,6 +185,17 @@ fn jobs_are_found_by_a_start_with_another_tmpdir() {
 }
 
 #[test]
+fn a_look_at_the_state_harms_no_running_job_and_skips_no_prolog() {
+    let script = r#"
+        echo 'job-manager.prolog.command = ["bash", "-c", "test ! -e slow || { echo >>prologs; hold go; }"]' >conf.toml
+        start '-s3 -c conf.toml' 'submit -N2 bash -c "echo >up.\$FLUX_TASK_RANK; hold go; echo done" >id; written up.{0,1}
+            touch slow; submit echo second >next; written prologs; crash'
+        flux start --recovery=state flux jobs -no {state}
+        touch go; start '-s3 -c conf.toml' 'for job in id next; do flux job attach $(cat $job); done; wc -l <prologs'"#;
+    assert_eq!(instances(script), "RUN\nRUN\ndone\ndone\nsecond\n2");
+}
+
+#[test]
 fn a_job_keeps_its_namespace_its_files_and_its_resources() {
     let script = r#"
         cat >task <<'END'

@@ -68,6 +68,7 @@ impl JobManager {
         self.hooks.chores.entry(id).or_default().ranks.insert_all(ranks);
         self.commits.next.chores.insert(id);
         match self.settings.housekeeping.clone() {
+            _ if self.hooks.is_in_recovery => {}
             Some(hook) => self.run_hook((id, Kind::Housekeeping), hook, user, ranks, cx),
             None => ranks.ranks().for_each(|rank| self.housekept(id, rank, cx)),
         }

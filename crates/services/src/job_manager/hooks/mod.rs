@@ -112,12 +112,20 @@ pub(super) struct Hooks {
     pub chores: BTreeMap<JobId, Chore>,
     patience: Patience,
     node_timeout: Duration,
+    /// Those that a crash has cut short are left to the next ordinary start.
+    is_in_recovery: bool,
 }
 
 impl Hooks {
     pub fn new(setup: &Setup) -> Hooks {
         let (runs, chores, patience) = (BTreeMap::new(), BTreeMap::new(), Patience::new(setup));
-        Hooks { runs, chores, patience, node_timeout: patience.configured(&setup.config) }
+        Hooks {
+            runs,
+            chores,
+            patience,
+            node_timeout: patience.configured(&setup.config),
+            is_in_recovery: setup.is_in_recovery(),
+        }
     }
 
     pub fn configure(&mut self, config: &Config) {

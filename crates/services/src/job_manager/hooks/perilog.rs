@@ -30,7 +30,7 @@ impl JobManager {
 
     /// Runs the prolog or the epilog whose start event is in a job's eventlog.
     pub(in crate::job_manager) fn run_perilog(&mut self, id: JobId, kind: Kind, cx: &mut Cx) {
-        let Some(job) = self.jobs.get(&id) else { return };
+        let Some(job) = self.jobs.get(&id).filter(|_| !self.hooks.is_in_recovery) else { return };
         let wanted = kind == Kind::Epilog || job.fold.state == State::Run;
         match (self.perilog(kind).filter(|_| wanted).cloned(), job.resources.clone()) {
             (Some(hook), Some(resources)) => self.run_hook((id, kind), hook, job.fold.userid, resources.ranks(), cx),
