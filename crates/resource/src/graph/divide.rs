@@ -43,7 +43,7 @@ impl Graph {
             let (ours, their_children) = (whole.children(rank)?, other.children(rank)?);
             let their_shape = theirs.and_then(|graph| graph.shape_of(graph.node(rank)?));
             let mut held: FxHashMap<String, u64> = FxHashMap::default();
-            for (_, part, name) in their_shape.into_iter().flat_map(|shape| amounts(shape)) {
+            for (_, part, name) in their_shape.into_iter().flat_map(amounts) {
                 let size = held.entry(name).or_default();
                 *size = size.saturating_add(if is_taken(part) || !is_allocation { part.pool.size } else { 0 });
             }

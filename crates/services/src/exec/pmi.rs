@@ -12,6 +12,8 @@ use serde::{Deserialize, Serialize};
 
 use super::job::Turn;
 
+type Entries = Arc<[(String, String)]>;
+
 #[derive(Default, Serialize, Deserialize)]
 pub(super) struct Pmi {
     pub names: BTreeMap<String, String>,
@@ -20,7 +22,7 @@ pub(super) struct Pmi {
     /// What has been brought to each barrier. After a restart the hosts tell of their last two.
     barriers: BTreeMap<u64, Tally>,
     /// The last barrier that has ended, for a node that was away then.
-    last: Option<(u64, Arc<[(String, String)]>)>,
+    last: Option<(u64, Entries)>,
     /// The size of what the barriers that have ended gave to every node.
     spread_bytes: u64,
 }

@@ -11,8 +11,10 @@ use ferroflux_jobspec::{Jobspec, ShellOptions};
 /// A larger jobspec carries files, and is not worth the memory of each thread.
 const LARGEST_KEPT: usize = 64 << 10;
 
+type Text = Box<[u8]>;
+
 thread_local! {
-    static LAST: Cell<Option<(Box<[u8]>, Rc<Reading>)>> = const { Cell::new(None) };
+    static LAST: Cell<Option<(Text, Rc<Reading>)>> = const { Cell::new(None) };
 }
 
 /// What the text of a jobspec says.

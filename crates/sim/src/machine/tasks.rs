@@ -65,7 +65,7 @@ impl World {
         let Some(task) = self.living(rank, job).filter(|task| task.is_in_barrier) else { return };
         task.is_in_barrier = false;
         let next = task.ranks.ranks().find(|&other| other > rank).or(task.ranks.ranks().next()).unwrap_or(rank);
-        let (script, count) = (task.script, task.ranks.len() as usize);
+        let (script, count) = (task.script, task.ranks.len());
         let card = card(next, self.history.scripts[script.0].card_bytes);
         if card.is_some_and(|card| pairs.len() < count || !pairs.contains(&card)) {
             return self.violate(Promise::Survival, format_args!("job {job} leaves its barrier without all its keys"));

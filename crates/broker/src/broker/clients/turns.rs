@@ -148,7 +148,7 @@ mod tests {
             let (from, guest) = clients.next_turn().unwrap();
             now = now.max(from);
             clients.charge(guest, now, now + cost);
-            now = now + cost;
+            now += cost;
         }
         assert_eq!(now.since(start), 199 * cost - SAVINGS);
         enqueue(&mut clients, cheap);
