@@ -4,6 +4,9 @@
 //! A target must not panic, hang or exhaust memory, whatever its input. Where the format can be written too, what was
 //! read must also come back the same.
 
+// `cargo test --lib` would build the tests of the included files, which belong to their own crates.
+#![cfg(not(test))]
+
 mod jobs;
 mod messages;
 mod output;
