@@ -20,9 +20,6 @@ pub struct Launch {
 }
 
 impl Launch {
-    /// The variables that this reads. A process that uses up the connection should keep them from its children.
-    pub const VARIABLES: [&str; 4] = ["PMI_FD", "PMI_RANK", "PMI_SIZE", "PMI_SPAWNED"];
-
     /// Reads the environment. `None` means that no launcher offers PMI.
     pub fn from_env() -> Result<Option<Self>, ClientError> {
         if env::var_os("PMI_FD").is_none() {

@@ -11,12 +11,6 @@ pub fn adopt_orphans() -> io::Result<()> {
     Ok(set_child_subreaper(Some(getpid()))?)
 }
 
-/// Collects one child that has exited, if there is one, and returns its id and wait status.
-pub fn reap_any() -> Option<(u32, i32)> {
-    let (pid, status) = wait(WaitOptions::NOHANG).ok()??;
-    Some((pid.as_raw_pid().cast_unsigned(), status.as_raw()))
-}
-
 /// Collects one of the [`main_thread_children`] that has exited, if there is one, and returns its id.
 pub fn reap_main_thread_child() -> Option<u32> {
     let this_thread = WaitOptions::from_bits_retain(libc::__WNOTHREAD.cast_unsigned());

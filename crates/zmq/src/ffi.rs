@@ -30,17 +30,12 @@ pub const SNDHWM: c_int = 23;
 pub const RCVHWM: c_int = 24;
 pub const LAST_ENDPOINT: c_int = 32;
 pub const ROUTER_MANDATORY: c_int = 33;
-pub const IMMEDIATE: c_int = 39;
 pub const IPV6: c_int = 42;
 pub const CURVE_SERVER: c_int = 47;
 pub const CURVE_PUBLICKEY: c_int = 48;
 pub const CURVE_SECRETKEY: c_int = 49;
 pub const CURVE_SERVERKEY: c_int = 50;
 pub const ZAP_DOMAIN: c_int = 55;
-pub const ROUTER_HANDOVER: c_int = 56;
-pub const HEARTBEAT_IVL: c_int = 75;
-pub const HEARTBEAT_TTL: c_int = 76;
-pub const HEARTBEAT_TIMEOUT: c_int = 77;
 pub const CONNECT_TIMEOUT: c_int = 79;
 pub const TCP_MAXRT: c_int = 80;
 /// zmq.h lists this as a draft, but every build of libzmq 4.3 has it.

@@ -27,6 +27,5 @@ pub use error::{Error, SendError};
 pub use frame::Frame;
 pub use key::{KeyError, KeyPair, PublicKey, SecretKey};
 pub use monitor::{Event, EventKind, HandshakeFailure, Monitor};
-pub use options::Heartbeat;
 pub use socket::{Events, Socket};
 pub use zap::{Authenticator, Verdict};

@@ -6,18 +6,6 @@ use std::time::Duration;
 
 use crate::{Error, KeyPair, PublicKey, Socket, ffi};
 
-/// ZMTP heartbeats, which libzmq's I/O thread sends and answers by itself.
-#[derive(Clone, Copy, Debug)]
-pub struct Heartbeat {
-    /// The time between pings.
-    pub interval: Duration,
-    /// How long after a ping the peer may stay silent before the connection is closed. The peer is asked to do the same.
-    pub timeout: Duration,
-}
-
-/// The longest time to live that a ping can carry.
-const MAX_TTL: Duration = Duration::from_millis(6_553_500);
-
 impl Socket {
     /// Sets the name, of 1 to 255 bytes, by which a ROUTER knows this socket.
     pub fn set_routing_id(&self, id: &[u8]) -> Result<(), Error> {
@@ -49,16 +37,6 @@ impl Socket {
         self.set_int(ffi::BACKLOG, saturate(connections))
     }
 
-    /// Lets a ROUTER give a routing id that is in use to the newer connection, which it would otherwise ignore.
-    pub fn set_router_handover(&self, enable: bool) -> Result<(), Error> {
-        self.set_int(ffi::ROUTER_HANDOVER, enable.into())
-    }
-
-    /// Queues messages only while a connection is up, and drops those queued when it is lost.
-    pub fn set_immediate(&self, enable: bool) -> Result<(), Error> {
-        self.set_int(ffi::IMMEDIATE, enable.into())
-    }
-
     /// Allows IPv6 as well as IPv4.
     pub fn set_ipv6(&self, enable: bool) -> Result<(), Error> {
         self.set_int(ffi::IPV6, enable.into())
@@ -73,12 +51,6 @@ impl Socket {
     /// Gives up one attempt to connect after this time. Zero leaves it to the system.
     pub fn set_connect_timeout(&self, time: Duration) -> Result<(), Error> {
         self.set_time(ffi::CONNECT_TIMEOUT, time)
-    }
-
-    pub fn set_heartbeat(&self, heartbeat: Heartbeat) -> Result<(), Error> {
-        self.set_time(ffi::HEARTBEAT_IVL, heartbeat.interval)?;
-        self.set_time(ffi::HEARTBEAT_TIMEOUT, heartbeat.timeout)?;
-        self.set_time(ffi::HEARTBEAT_TTL, heartbeat.interval.saturating_add(heartbeat.timeout).min(MAX_TTL))
     }
 
     /// Closes a TCP connection whose data stays unacknowledged for this long. Zero leaves it to the system.

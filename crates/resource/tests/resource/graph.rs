@@ -57,6 +57,8 @@ fn setting_a_part_leaves_other_nodes_alone() {
     let back: Graph = read(&json!(graph)).unwrap();
     assert!(back.pool(ours).is_down() && back.pool(ours).tags.contains("hot"));
     assert!(!back.pool(theirs).is_down() && back.pool(theirs).tags.is_empty());
+    graph.untag(ours, "hot");
+    assert!(graph.pool(ours).tags.is_empty());
 }
 
 /// Core 2 and 3 GB of n2, two licences and 100 W.
