@@ -13,11 +13,8 @@
 //!
 //! Each `read_` function checks that its part is well formed alone, so that no part can change what another means.
 
-use std::fmt;
-
-use ferroflux_format::json::{self, JsonError};
-use serde::de::{MapAccess, Visitor};
-use serde::{Deserialize, Deserializer};
+use ferroflux_format::json::{self, JsonError, Members};
+use serde::Deserialize;
 use serde_json::value::RawValue;
 
 use crate::{Environment, JobspecError};
@@ -70,30 +67,6 @@ fn copy_object<'a>(object: &'a [u8], level: usize, split: &mut Split<'a>) -> Res
     split.redacted.pop_if(|last| *last == b',');
     split.redacted.push(b'}');
     Ok(())
-}
-
-/// The members of an object in their order, with their values unparsed.
-struct Members<'a>(Vec<(String, &'a RawValue)>);
-
-impl<'de> Deserialize<'de> for Members<'de> {
-    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
-        deserializer.deserialize_map(Members(Vec::new()))
-    }
-}
-
-impl<'de> Visitor<'de> for Members<'de> {
-    type Value = Members<'de>;
-
-    fn expecting(&self, formatter: &mut fmt::Formatter) -> fmt::Result {
-        formatter.write_str("an object")
-    }
-
-    fn visit_map<A: MapAccess<'de>>(mut self, mut map: A) -> Result<Self, A::Error> {
-        while let Some(member) = map.next_entry()? {
-            self.0.push(member);
-        }
-        Ok(self)
-    }
 }
 
 /// Parses the value of `attributes.system.environment`.

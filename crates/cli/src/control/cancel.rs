@@ -9,9 +9,9 @@ use ferroflux_format::{JobId, UserId};
 use ferroflux_wire::job::{Exception, Severity, StateSet};
 use ferroflux_wire::proto::job_manager::{Matched, Raise, RaiseAll};
 
-use super::targets::{count_of_jobs, myself, parse_user, request_each};
+use super::targets::{myself, parse_user, request_each};
 use crate::command::Run;
-use crate::output::warning;
+use crate::output::{counted, warning};
 
 /// Cancel jobs, by id or by user and state
 #[derive(clap::Parser)]
@@ -64,7 +64,7 @@ impl Run for Cancel {
             let exception = Exception::fatal(Exception::CANCEL, self.message.unwrap_or_default());
             return request_each("flux-cancel", &self.ids, |id| Raise { id, exception: exception.clone() });
         };
-        let jobs = count_of_jobs(count);
+        let jobs = counted(count, "job");
         match count {
             0 if self.quiet => {}
             0 => warning!("flux-cancel: Matched {jobs}"),

@@ -9,9 +9,9 @@ use ferroflux_format::{JobId, UserId};
 use ferroflux_wire::job::{Exception, Severity, StateSet};
 use ferroflux_wire::proto::job_manager::{self, Matched};
 
-use super::targets::{count_of_jobs, myself, parse_user, request_each};
+use super::targets::{myself, parse_user, request_each};
 use crate::command::Run;
-use crate::output::warning;
+use crate::output::{counted, warning};
 
 /// Raise an exception on jobs
 #[derive(clap::Parser)]
@@ -82,7 +82,7 @@ impl Run for RaiseAll {
 
 /// Says what was `done` to how many jobs, or that they were only counted.
 pub fn report(Matched { count, errors }: Matched, done: Option<&str>) -> Result<ExitCode> {
-    let jobs = count_of_jobs(count);
+    let jobs = counted(count, "job");
     match done {
         _ if count == 0 => warning!("flux-job: Command matched {jobs}"),
         None => warning!("flux-job: Command matched {jobs} (-f to confirm)"),

@@ -1,5 +1,5 @@
 // SPDX-License-Identifier: MPL-2.0
-//! What the commands of this area share: naming users, jobs and nodes, and acting on many jobs at once.
+//! What commands act on: users, nodes, and many jobs at once.
 
 use std::process::ExitCode;
 
@@ -23,11 +23,6 @@ pub fn parse_user(text: &str) -> Result<UserId> {
 /// The user who runs the command.
 pub fn myself() -> UserId {
     UserId(rustix::process::getuid().as_raw())
-}
-
-/// `1 job` or `2 jobs`.
-pub fn count_of_jobs(count: usize) -> String {
-    format!("{count} job{}", if count == 1 { "" } else { "s" })
 }
 
 /// Reads `KEY=VALUE`. A value that is no JSON is a string.

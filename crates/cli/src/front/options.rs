@@ -10,12 +10,11 @@ use std::process::Command;
 use anyhow::{Context, Result};
 use clap::Parser;
 use clap::error::ErrorKind;
+use ferroflux_client::kvs::NAMESPACE_VARIABLE;
 use ferroflux_client::{Client, Locator, PROXY_REMOTE};
 use ferroflux_format::text;
 
 use crate::output::warning;
-
-const NAMESPACE: &str = "FLUX_KVS_NAMESPACE";
 
 /// Run jobs on a cluster, and manage the instances that schedule them
 ///
@@ -83,8 +82,8 @@ fn move_outwards(command: &mut Command, levels: usize) -> Result<()> {
             break;
         }
         match flux.optional_attr("parent-kvs-namespace")? {
-            Some(namespace) => command.env(NAMESPACE, namespace),
-            None => command.env_remove(NAMESPACE),
+            Some(namespace) => command.env(NAMESPACE_VARIABLE, namespace),
+            None => command.env_remove(NAMESPACE_VARIABLE),
         };
         path.push_str("/..");
         let uri = path.parse::<Locator>()?.resolve()?;

@@ -20,9 +20,10 @@ mod version;
 
 use anyhow::{Context, Result};
 use ferroflux_client::Client;
-use ferroflux_format::{Hostlist, Rank};
+use ferroflux_format::Rank;
 
 use crate::command::Command;
+use crate::control::targets;
 
 /// The commands of this area.
 pub const COMMANDS: &[Command] = &[
@@ -68,16 +69,12 @@ fn verbosity(levels: &[u8]) -> u8 {
     levels.iter().copied().fold(0, u8::saturating_add)
 }
 
-/// The host of each rank.
-fn hosts_of(flux: &mut Client) -> Result<Hostlist> {
-    Ok(flux.attr("hostlist")?.parse()?)
-}
-
 /// The rank that a number or a host's name stands for.
 fn rank_of(flux: &mut Client, name: &str) -> Result<Rank> {
     if let Ok(rank) = name.parse() {
         return Ok(rank);
     }
-    let position = hosts_of(flux)?.position(name).with_context(|| format!("{name} is neither a rank nor a host"))?;
+    let position =
+        targets::hosts(flux)?.position(name).with_context(|| format!("{name} is neither a rank nor a host"))?;
     Ok(Rank(position as u32))
 }

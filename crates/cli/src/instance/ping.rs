@@ -13,8 +13,9 @@ use ferroflux_format::duration::Fsd;
 use ferroflux_format::{Rank, size, text};
 use ferroflux_wire::proto::module;
 
-use super::{hosts_of, rank_of};
+use super::rank_of;
 use crate::command::Run;
+use crate::control::targets;
 
 const MAX_PAD_BYTES: u64 = 256 << 20;
 
@@ -79,7 +80,7 @@ impl Ping {
             anyhow::Ok(
                 ["any", "upstream"].contains(&target)
                     || target.parse::<Rank>().is_ok()
-                    || hosts_of(flux)?.contains(target),
+                    || targets::hosts(flux)?.contains(target),
             )
         };
         Ok(match (&self.rank, target.split_once('!')) {

@@ -6,17 +6,14 @@ use std::str::FromStr;
 
 use anyhow::{Context, Result, anyhow, bail, ensure};
 use ferroflux_client::Client;
-use ferroflux_format::{Hostlist, Idset, Timestamp, UserId};
+use ferroflux_format::{Hostlist, Idset, Timestamp};
 use ferroflux_sys::user;
 use ferroflux_wire::job::{JobResult, State, StateSet};
 use ferroflux_wire::proto::broker::ConfigGet;
 use ferroflux_wire::proto::job_list::{JobConstraint, ResultSet};
 
+use crate::control::targets::myself;
 use crate::output::when::{self, Looking};
-
-pub fn own_user() -> UserId {
-    UserId(rustix::process::getuid().as_raw())
-}
 
 /// States and results, of which a job must have one: the value of `--filter`.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -64,7 +61,7 @@ impl FromStr for Statuses {
 /// The jobs of the user with this name or number, of `all`, or without either of the caller.
 pub fn of_user(name: Option<&str>) -> Result<JobConstraint> {
     let userid = match name {
-        None => own_user(),
+        None => myself(),
         Some("all") => return Ok(JobConstraint::default()),
         Some(name) => {
             user::id_of(name).or_else(|| name.parse().ok()).with_context(|| format!("no user is named '{name}'"))?

@@ -10,8 +10,8 @@ use ferroflux_wire::job::State;
 use ferroflux_wire::proto::job_list::{JobFilter, JobInfo, JobStats, Wanted};
 use ferroflux_wire::proto::resource::{SchedStatus, SchedStatusGet};
 
-use super::filter::own_user;
 use super::row::JobRow;
+use crate::control::targets::myself;
 
 /// How many instances are visited at a time, unless the user says otherwise.
 pub const DEFAULT_THREADS: usize = 16;
@@ -155,7 +155,7 @@ impl Survey {
         if !self.stats && !self.resources && self.levels == 0 {
             return rows;
         }
-        let may_enter = |row: &JobRow| row.job.state == State::Run && (self.all_users || row.job.userid == own_user());
+        let may_enter = |row: &JobRow| row.job.state == State::Run && (self.all_users || row.job.userid == myself());
         let instances =
             rows.iter_mut().filter(|row| may_enter(row)).filter_map(|row| Some((row.uri()?.nearest(), row)));
         let instances: Vec<_> = instances.filter(|(uri, _)| !self.ancestors.contains(uri)).collect();

@@ -18,7 +18,7 @@ use super::filter::{self, Statuses};
 use super::nested::Survey;
 use super::row::JobRow;
 use crate::command::Run;
-use crate::output::{Builtin, NamedFormats, Style, warning};
+use crate::output::{Builtin, NamedFormats, Style, counted, warning};
 
 /// Exit code 1 means that no job matched.
 const USAGE_EXIT_CODE: u8 = 2;
@@ -185,7 +185,7 @@ impl Run for Pkill {
             }
         }
         if !ids.is_empty() {
-            warning!("flux-pkill: Canceled {} job{}", canceled.len(), if canceled.len() == 1 { "" } else { "s" });
+            warning!("flux-pkill: Canceled {}", counted(canceled.len(), "job"));
         }
         for &id in canceled.iter().filter(|_| self.wait) {
             match flux.job_outcome(id) {

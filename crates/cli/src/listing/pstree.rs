@@ -18,6 +18,7 @@ use super::jobs::named_jobs;
 use super::nested::{Instance, Survey};
 use super::row::JobRow;
 use crate::command::Run;
+use crate::control::targets::myself;
 use crate::output::{Format, Style, terminal_width};
 
 #[derive(Clone, Copy, clap::ValueEnum)]
@@ -202,10 +203,7 @@ fn root(flux: &mut Client, survey: &Survey, jobs: Vec<JobRow>) -> Result<JobRow>
     let mut root = JobRow::from(JobInfo {
         id: JobId::ANY,
         name: Some(".".into()),
-        userid: flux
-            .optional_attr("security.owner")?
-            .and_then(|owner| owner.parse().ok())
-            .unwrap_or_else(filter::own_user),
+        userid: flux.optional_attr("security.owner")?.and_then(|owner| owner.parse().ok()).unwrap_or_else(myself),
         state: State::Run,
         t_run: started.map(Timestamp::from_secs_f64),
         ntasks: size,

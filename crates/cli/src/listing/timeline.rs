@@ -13,7 +13,8 @@ use ferroflux_wire::job::JobResult;
 use unicode_width::UnicodeWidthStr;
 
 use super::row::JobRow;
-use crate::output::{short_duration, when};
+use crate::output::svg::{self, label, markup};
+use crate::output::{counted, short_duration, when};
 
 const WIDTH: f64 = 1200.0;
 const RIGHT: f64 = WIDTH - 30.0;
@@ -204,15 +205,12 @@ impl Display for Timeline<'_> {
     fn fmt(&self, f: &mut Formatter) -> fmt::Result {
         let longest = self.nodes.iter().map(|(rank, node)| node.host.len() + rank.to_string().len()).max().unwrap_or(0);
         let (left, height) = ((LETTER * (longest + 3) as f64 + 20.0).min(WIDTH / 3.0), (self.bottom() + 54.0).ceil());
-        write!(f, r#"<svg xmlns="http://www.w3.org/2000/svg" width="{WIDTH}" height="{height}" "#)?;
-        writeln!(f, r#"viewBox="0 0 {WIDTH} {height}" font-family="sans-serif" font-size="12">"#)?;
-        writeln!(f, r#"<rect width="100%" height="100%" fill="white"/>"#)?;
-        let count = |count: usize, noun| format!("{count} {noun}{}", if count == 1 { "" } else { "s" });
+        svg::begin(f, (WIDTH, height), 12)?;
         label(
             f,
             (left, 32.0),
             "start",
-            &format!("{} on {}", count(self.bars.len(), "job"), count(self.nodes.len(), "node")),
+            &format!("{} on {}", counted(self.bars.len(), "job"), counted(self.nodes.len(), "node")),
         )?;
         for (place, (_, name, colour)) in (1..).zip(LEGEND.iter().rev()) {
             let x = RIGHT - 95.0 * f64::from(place);
@@ -224,14 +222,4 @@ impl Display for Timeline<'_> {
         self.bars.iter().try_for_each(|bar| self.bar(f, bar, left, &places))?;
         writeln!(f, "</svg>")
     }
-}
-
-/// Any text as the content of an element.
-fn markup(text: &str) -> String {
-    let text = text::escape(text).replace(['\u{fffe}', '\u{ffff}'], "\u{fffd}");
-    text.replace('&', "&amp;").replace('<', "&lt;").replace('>', "&gt;")
-}
-
-fn label(f: &mut Formatter, (x, y): (f64, f64), anchor: &str, text: &str) -> fmt::Result {
-    writeln!(f, r#"<text x="{x:.1}" y="{y:.1}" text-anchor="{anchor}">{}</text>"#, markup(text))
 }

@@ -11,7 +11,7 @@ use ferroflux_wire::proto::job_list::{JobConstraint, JobFilter};
 use super::filter::{self, Statuses};
 use super::nested::Survey;
 use crate::command::Run;
-use crate::output::warning;
+use crate::output::{counted, warning};
 use crate::submit::console::{Console, Sinks};
 use crate::submit::watcher::{Goal, Watcher};
 
@@ -61,7 +61,7 @@ impl Run for Watch {
         let (mut flux, mut console) = (crate::patience::connect()?, Console::new());
         let ids = if self.ids.is_empty() { self.search(&mut flux)? } else { self.ids };
         if self.verbose > 0 {
-            warning!("flux-watch: Watching {} job{}", ids.len(), if ids.len() == 1 { "" } else { "s" });
+            warning!("flux-watch: Watching {}", counted(ids.len(), "job"));
         }
         if self.progress {
             console.show_progress(ids.len() as u64, self.jps);

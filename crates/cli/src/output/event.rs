@@ -1,16 +1,14 @@
 // SPDX-License-Identifier: MPL-2.0
 //! Printing the entries of an eventlog (RFC 18) as text or JSON.
 
-use std::fmt;
 use std::io::Write;
 use std::str::FromStr;
 
 use anyhow::{Context, Result};
 use ferroflux_format::eventlog::RawEntry;
+use ferroflux_format::json::Members;
 use ferroflux_format::{Timestamp, text};
 use ferroflux_wire::Json;
-use serde::de::{Deserialize, Deserializer, MapAccess, Visitor};
-use serde_json::value::RawValue;
 
 use super::color::When;
 use super::{Color, ColorOption, when};
@@ -139,30 +137,6 @@ impl ContextMatch {
         let is_equal =
             |found: &Json| *found == self.value || self.value.parse::<Json>().is_ok_and(|json| json == *found);
         context.get(&self.key).is_some_and(is_equal)
-    }
-}
-
-/// The members of a JSON object, in the order in which they were written.
-struct Members<'a>(Vec<(String, &'a RawValue)>);
-
-impl<'de> Deserialize<'de> for Members<'de> {
-    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
-        deserializer.deserialize_map(Members(Vec::new()))
-    }
-}
-
-impl<'de> Visitor<'de> for Members<'de> {
-    type Value = Self;
-
-    fn expecting(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
-        formatter.write_str("an object")
-    }
-
-    fn visit_map<A: MapAccess<'de>>(mut self, mut map: A) -> Result<Self, A::Error> {
-        while let Some(member) = map.next_entry()? {
-            self.0.push(member);
-        }
-        Ok(self)
     }
 }
 

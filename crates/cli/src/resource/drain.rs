@@ -9,7 +9,8 @@ use ferroflux_client::Client;
 use ferroflux_format::Rank;
 use ferroflux_wire::proto::resource::{Drain, DrainMode, Undrain};
 
-use super::filter::{Filter, Layout};
+use super::filter::Filter;
+use super::layout::Layout;
 use super::status::{self, State};
 use crate::command::Run;
 use crate::output::{Builtin, NamedFormats};

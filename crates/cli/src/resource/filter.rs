@@ -1,5 +1,5 @@
 // SPDX-License-Identifier: MPL-2.0
-//! The options that narrow a listing of resources, and those that lay it out.
+//! The options that narrow a listing of resources.
 
 use std::collections::BTreeMap;
 use std::str::FromStr;
@@ -12,8 +12,6 @@ use ferroflux_format::{Hostlist, Idset};
 use ferroflux_jobspec::policy::Policies;
 use ferroflux_resource::ResourceSet;
 use ferroflux_wire::proto::broker::ConfigGet;
-
-use crate::output::{ColorOption, Style};
 
 /// Nodes, by rank or by name. Those that do not exist match nothing.
 #[derive(Clone)]
@@ -102,37 +100,4 @@ impl Queues {
     fn names(&self) -> Vec<&str> {
         self.0.keys().map(String::as_str).collect()
     }
-}
-
-#[derive(clap::Args)]
-#[command(about = None, long_about = None, mut_arg("color", |color| color.short('L')))]
-pub struct Layout {
-    /// A format string, or the name of one; `help` lists the names
-    #[arg(short = 'o', long, value_name = "FORMAT")]
-    pub format: Option<String>,
-    /// Leave out the headings
-    #[arg(short, long)]
-    no_header: bool,
-    #[command(flatten)]
-    color: ColorOption,
-}
-
-impl Layout {
-    pub fn style(&self) -> Style {
-        Style { header: !self.no_header, color: self.color.enabled(), width: None }
-    }
-}
-
-/// Joins each line to the first before it that has the same key.
-pub fn merge_lines<L, K: Ord>(lines: Vec<L>, key: impl Fn(&L) -> K, absorb: impl Fn(&mut L, L)) -> Vec<L> {
-    let mut positions = BTreeMap::new();
-    let mut merged: Vec<L> = Vec::new();
-    for line in lines {
-        let position = *positions.entry(key(&line)).or_insert(merged.len());
-        match merged.get_mut(position) {
-            Some(first) => absorb(first, line),
-            None => merged.push(line),
-        }
-    }
-    merged
 }

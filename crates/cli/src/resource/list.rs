@@ -10,11 +10,12 @@ use ferroflux_format::Idset;
 use ferroflux_resource::ResourceSet;
 use ferroflux_wire::proto::resource::SchedStatus;
 
-use super::filter::{Filter, Layout, Queues, merge_lines};
+use super::filter::{Filter, Queues};
+use super::layout::{Layout, merge_lines};
 use super::stream::print_json;
 use super::view::Source;
 use crate::command::Run;
-use crate::output::{Builtin, Column, NamedFormats, Row, Value, warning};
+use crate::output::{Builtin, Column, NamedFormats, Row, Value, counted, warning};
 
 const FORMATS: NamedFormats = NamedFormats {
     file: "flux-resource",
@@ -244,7 +245,7 @@ impl Run for Info {
         }
         let counts =
             [(resources.node_count(), "Node"), (resources.core_count(), "Core"), (resources.gpu_count(), "GPU")];
-        let counts = counts.map(|(count, noun)| format!("{count} {noun}{}", if count == 1 { "" } else { "s" }));
+        let counts = counts.map(|(count, noun)| counted(count, noun));
         writeln!(io::stdout(), "{}", counts.join(", "))?;
         for (limit, ranks) in self.selection.source.unenforced().limits {
             let hosts = resources.hosts_of(&ranks.intersection(resources.ranks()));

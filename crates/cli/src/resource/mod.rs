@@ -9,6 +9,7 @@ mod encode;
 mod eventlog;
 mod filter;
 mod graph;
+mod layout;
 mod list;
 mod status;
 mod stream;

@@ -11,7 +11,8 @@ use ferroflux_wire::proto::job_manager::GetStats;
 use ferroflux_wire::proto::resource::{Drained, SchedStatusGet, Status, StatusGet};
 use ferroflux_wire::{Errno, Error};
 
-use super::filter::{Filter, Layout, merge_lines};
+use super::filter::Filter;
+use super::layout::{Layout, merge_lines};
 use crate::command::Run;
 use crate::output::{Builtin, Color, Column, NamedFormats, Row, Value};
 

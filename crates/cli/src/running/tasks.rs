@@ -8,7 +8,7 @@ use std::time::{Duration, Instant};
 use anyhow::{Context, Result, bail};
 use ferroflux_client::Client;
 use ferroflux_format::duration::Fsd;
-use ferroflux_format::{Hostlist, Idset, JobId, json, text};
+use ferroflux_format::{Idset, JobId, json, text};
 use ferroflux_wire::Errno;
 use ferroflux_wire::job::{Event, WaitStatus};
 use ferroflux_wire::proto::exec::{ListTasks, TaskList};
@@ -17,6 +17,7 @@ use serde_json::json;
 
 use super::wait_for_start;
 use crate::command::Run;
+use crate::control::targets;
 
 /// List the tasks of a job that runs or has run: rank, host, process id, state and exit status
 #[derive(clap::Parser)]
@@ -131,6 +132,6 @@ fn recorded_tasks(flux: &mut Client, id: JobId) -> Result<Vec<Task>> {
 }
 
 fn hosts_of(flux: &mut Client, tasks: &[Task]) -> Result<Vec<String>> {
-    let hosts: Hostlist = flux.attr("hostlist")?.parse()?;
+    let hosts = targets::hosts(flux)?;
     Ok(tasks.iter().map(|task| hosts.get(task.broker.index()).unwrap_or_else(|| task.broker.to_string())).collect())
 }

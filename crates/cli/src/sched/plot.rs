@@ -5,6 +5,8 @@ use std::fmt::{self, Display, Formatter};
 
 use ferroflux_sched::Report;
 
+use crate::output::svg::{self, label};
+
 const SIZE: (f64, f64) = (760.0, 480.0);
 /// The edges of the area that the curves are drawn in.
 const LEFT: f64 = 70.0;
@@ -46,7 +48,7 @@ impl Waits<'_> {
         for percent in (0..=100).step_by(20) {
             let y = height(f64::from(percent) / 100.0);
             writeln!(f, r##"<path d="M{LEFT} {y:.1}H{RIGHT}" stroke="#ddd"/>"##)?;
-            label(f, (LEFT - 8.0, y + 4.0), "end", format_args!("{percent}%"))?;
+            label(f, (LEFT - 8.0, y + 4.0), "end", &format!("{percent}%"))?;
         }
         label(f, (LEFT.midpoint(RIGHT), BOTTOM + 44.0), "middle", "Time from submission to start")
     }
@@ -64,16 +66,13 @@ impl Waits<'_> {
 
 impl Display for Waits<'_> {
     fn fmt(&self, f: &mut Formatter) -> fmt::Result {
-        let (width, height) = SIZE;
-        write!(f, r#"<svg xmlns="http://www.w3.org/2000/svg" width="{width}" height="{height}" "#)?;
-        writeln!(f, r#"viewBox="0 0 {width} {height}" font-family="sans-serif" font-size="13">"#)?;
-        writeln!(f, r#"<rect width="100%" height="100%" fill="white"/>"#)?;
+        svg::begin(f, SIZE, 13)?;
         if let Some(Report { jobs, cores, .. }) = self.0.first() {
             label(
                 f,
                 (LEFT, TOP - 20.0),
                 "start",
-                format_args!("Share of jobs that had started ({jobs} jobs, {cores} cores)"),
+                &format!("Share of jobs that had started ({jobs} jobs, {cores} cores)"),
             )?;
         }
         self.axes(f)?;
@@ -81,7 +80,7 @@ impl Display for Waits<'_> {
             self.curve(f, report, colour)?;
             let (x, y, slowdown) = (LEFT + 14.0, TOP + 20.0 * f64::from(row), report.mean_bounded_slowdown);
             writeln!(f, r#"<path d="M{x} {y}h22" stroke="{colour}" stroke-width="3"/>"#)?;
-            label(f, (x + 30.0, y + 4.0), "start", format_args!("{}: slowdown {slowdown:.1}", report.policy))?;
+            label(f, (x + 30.0, y + 4.0), "start", &format!("{}: slowdown {slowdown:.1}", report.policy))?;
         }
         writeln!(f, "</svg>")
     }
@@ -89,8 +88,4 @@ impl Display for Waits<'_> {
 
 fn height(share: f64) -> f64 {
     BOTTOM - (BOTTOM - TOP) * share
-}
-
-fn label(f: &mut Formatter, (x, y): (f64, f64), anchor: &str, text: impl Display) -> fmt::Result {
-    writeln!(f, r#"<text x="{x:.1}" y="{y:.1}" text-anchor="{anchor}">{text}</text>"#)
 }

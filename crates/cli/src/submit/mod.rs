@@ -1,5 +1,5 @@
 // SPDX-License-Identifier: MPL-2.0
-//! Commands that submit jobs and attach to them, and two that convert what they print.
+//! Commands that submit jobs and attach to them, and those that convert job ids, task maps and lists of hosts.
 
 mod alloc;
 pub mod attach;

@@ -11,7 +11,7 @@ mod tests;
 use std::collections::BTreeMap;
 use std::time::Duration;
 
-use ferroflux_resource::{Constraint, check_property};
+use ferroflux_resource::Constraint;
 pub use limits::{Bounds, Excess, Limits};
 pub use tables::{PolicyTable, QueueTable};
 
@@ -169,10 +169,6 @@ fn requirements(table: &QueueTable) -> Result<Constraint, String> {
         (None, Some(hosts)) => {
             hosts.parse().map(|hosts| Constraint::Hostlist(vec![hosts])).map_err(|error| format!("hosts: {error}"))
         }
-        (Some(names), None) => {
-            let check = |name: &String| check_property(name.strip_prefix('^').unwrap_or(name));
-            names.iter().try_for_each(check).map_err(|error| format!("requires: {error}"))?;
-            Ok(Constraint::Properties(names.to_vec()))
-        }
+        (Some(names), None) => Constraint::properties(names.to_vec()).map_err(|error| format!("requires: {error}")),
     }
 }

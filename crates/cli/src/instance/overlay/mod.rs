@@ -12,8 +12,9 @@ use ferroflux_format::{Hostlist, Idset, Rank};
 use ferroflux_wire::proto::overlay::{DisconnectSubtree, Topology, TopologyGet};
 pub use status::{Errors, Status};
 
-use super::{hosts_of, rank_of};
+use super::rank_of;
 use crate::command::Run;
+use crate::control::targets;
 
 /// Turn ranks into hosts, or hosts into ranks
 #[derive(clap::Parser)]
@@ -25,7 +26,7 @@ pub struct Lookup {
 
 impl Run for Lookup {
     fn run(self) -> Result<ExitCode> {
-        let hosts = hosts_of(&mut Client::connect()?)?;
+        let hosts = targets::hosts(&mut Client::connect()?)?;
         let host = |rank: Rank| hosts.get(rank.index()).with_context(|| format!("there is no rank {rank}"));
         let rank = |host: String| hosts.position(&host).with_context(|| format!("there is no host {host}"));
         let found = match self.target.parse::<Idset>() {

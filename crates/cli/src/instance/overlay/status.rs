@@ -14,7 +14,7 @@ use ferroflux_wire::proto::overlay::{Health, HealthGet, HealthReport, Topology, 
 
 use crate::command::Run;
 use crate::control::targets;
-use crate::instance::{hosts_of, verbosity};
+use crate::instance::verbosity;
 use crate::output::{Color, ColorOption};
 
 /// One broker, as far as it can be reached.
@@ -123,7 +123,7 @@ impl Run for Status {
                 || flux.next_within(&stream, timeout).with_context(|| format!("waiting until it is {wanted}"));
             while next()?.context("the broker has stopped reporting")?.status != wanted {}
         }
-        let (hosts, timeout) = (hosts_of(&mut flux)?, self.timeout.map_or(Some(DEFAULT_TIMEOUT), Fsd::limit));
+        let (hosts, timeout) = (targets::hosts(&mut flux)?, self.timeout.map_or(Some(DEFAULT_TIMEOUT), Fsd::limit));
         let marked = self.highlight.as_ref().map_or(Ok(Idset::new()), |targets| {
             let (ranks, all_known) = targets::ranks_of(targets, &hosts)?;
             let are_brokers = all_known && ranks.last().is_none_or(|last| (last as usize) < hosts.len());
@@ -198,7 +198,7 @@ impl Run for Errors {
             let is_lost = is_cut_off || node.health.is_some_and(|(health, _)| health == Health::Lost);
             nodes.extend(node.children.iter().map(|child| (child, is_lost)));
         }
-        let (hosts, mut causes) = (hosts_of(&mut flux)?, Vec::from_iter(causes));
+        let (hosts, mut causes) = (targets::hosts(&mut flux)?, Vec::from_iter(causes));
         causes.sort_by_key(|(_, ranks)| ranks.first());
         for (cause, ranks) in causes {
             writeln!(io::stdout(), "{}", text::escape(&format!("{}: {cause}", targets::hosts_of(&ranks, &hosts))))?;

@@ -21,8 +21,8 @@ use ferroflux_wire::job::State;
 use screen::{Key, Screen};
 use snapshot::{Query, Snapshot};
 
-use super::filter::own_user;
 use crate::command::Run;
+use crate::control::targets::myself;
 use crate::output::{ColorOption, terminal_width};
 
 const SHORTEST_INTERVAL: Duration = Duration::from_millis(100);
@@ -137,7 +137,7 @@ impl View {
     fn chosen_instance(&self) -> Result<(JobId, Uri), &'static str> {
         let row = self.jobs().get(self.cursor.0).ok_or("there is no job to open")?;
         match row.uri() {
-            Some(_) if row.job.userid != own_user() => Err("that instance belongs to another user"),
+            Some(_) if row.job.userid != myself() => Err("that instance belongs to another user"),
             Some(uri) if row.job.state == State::Run => Ok((row.job.id, uri.nearest())),
             _ => Err("that job is not a running instance"),
         }

@@ -18,6 +18,7 @@ use ferroflux_wire::proto::rexec::{self, Command, Progress};
 use session::{Options, Session, Start};
 
 use crate::command::Run;
+use crate::control::targets::myself;
 use crate::output::warning;
 
 /// Run a command on brokers' nodes, outside any job
@@ -153,7 +154,7 @@ impl Exec {
 fn job_ranks(flux: &mut Client, id: JobId) -> Result<Idset> {
     let job = flux.job(id)?;
     ensure!(job.state == State::Run, "job {id} is not running");
-    ensure!(job.userid.0 == rustix::process::getuid().as_raw(), "job {id} belongs to another user");
+    ensure!(job.userid == myself(), "job {id} belongs to another user");
     Ok(job.ranks.unwrap_or_default().parse()?)
 }
 

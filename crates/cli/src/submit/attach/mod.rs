@@ -109,7 +109,7 @@ impl AttachOptions {
         let is_closed_pipe = |error: &io::Error| error.kind() == io::ErrorKind::BrokenPipe;
         if self.owns_job && result.as_ref().is_err_and(|error| error.downcast_ref().is_some_and(is_closed_pipe)) {
             // The job may be over already, and nobody is left to tell.
-            let _ = signals::cancel(flux, id, "its output was closed");
+            let _ = flux.cancel_job(id, "its output was closed");
         }
         result.map(ExitCode::from)
     }

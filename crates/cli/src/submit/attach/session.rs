@@ -263,7 +263,7 @@ impl<'a> Session<'a> {
         let ranks = self.options.stdin_ranks.clone();
         let highest = ranks.as_ref().and_then(|ranks| ranks.last()).unwrap_or(0);
         if highest >= task_count && self.options.owns_job {
-            super::signals::cancel(self.flux, self.id, "its input was for a task that it does not have")?;
+            self.flux.cancel_job(self.id, "its input was for a task that it does not have")?;
         }
         ensure!(
             highest < task_count,

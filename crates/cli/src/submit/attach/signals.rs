@@ -5,11 +5,9 @@ use std::os::fd::{AsFd, BorrowedFd};
 use std::time::{Duration, Instant};
 
 use anyhow::Result;
-use ferroflux_client::job::Exception;
 use ferroflux_client::{Client, Error};
 use ferroflux_format::JobId;
 use ferroflux_sys::signal::{self, SignalQueue};
-use ferroflux_wire::proto::job_manager::{Kill, Raise};
 use libc::{SIGALRM, SIGHUP, SIGINT, SIGSTOP, SIGTERM, SIGTSTP, SIGUSR1, SIGUSR2, SIGWINCH};
 
 /// How soon after Ctrl-C a second key must come.
@@ -25,11 +23,6 @@ pub enum Reaction {
     Resize,
     /// Exit with this code, and leave the job as it is.
     Detach(u8),
-}
-
-/// Cancels a job.
-pub fn cancel(flux: &mut Client, id: JobId, note: &str) -> Result<(), Error> {
-    flux.call(&Raise { id, exception: Exception::fatal(Exception::CANCEL, note) }).map(drop)
 }
 
 /// The signals that have been caught.
@@ -60,13 +53,13 @@ impl Signals {
             // Nothing can reach the job, and the user must be able to stop waiting.
             SIGINT | SIGTERM | SIGHUP | SIGALRM if flux.is_away() => return Reaction::Detach(128 + signum as u8),
             SIGTSTP => signal::kill(std::process::id(), SIGSTOP).map_err(Error::from),
-            SIGINT if is_second_key => cancel(flux, id, "interrupted by ctrl-C"),
+            SIGINT if is_second_key => flux.cancel_job(id, "interrupted by ctrl-C"),
             SIGINT => {
                 self.last_interrupt = Some(Instant::now());
                 return Reaction::Say("one more ctrl-C within 2s cancels the job; ctrl-Z detaches from it".into());
             }
-            SIGTERM | SIGHUP | SIGALRM if !has_started => cancel(flux, id, &format!("its command got {name}")),
-            _ => flux.call(&Kill { id, signum }).map(drop),
+            SIGTERM | SIGHUP | SIGALRM if !has_started => flux.cancel_job(id, &format!("its command got {name}")),
+            _ => flux.signal_job(id, signum),
         };
         done.map_or_else(|error| Reaction::Say(format!("cannot act on {name}: {error}")), |()| Reaction::None)
     }
