@@ -1,9 +1,11 @@
 // SPDX-License-Identifier: MPL-2.0
 //! What `flux top` asks of an instance for one update. Its cost does not grow with the number of jobs.
 
+use ferroflux_broker::Config;
 use ferroflux_client::{Client, Error};
 use ferroflux_format::Timestamp;
-use ferroflux_resource::{Constraint, ResourceSet};
+use ferroflux_resource::ResourceSet;
+use ferroflux_services::job_manager::policies;
 use ferroflux_wire::job::{State, StateSet};
 use ferroflux_wire::proto::broker::ConfigGet;
 use ferroflux_wire::proto::job_list::{Counts, JobConstraint, JobFilter, Wanted};
@@ -81,9 +83,9 @@ impl Snapshot {
 fn gauges(flux: &mut Client, queue: Option<&Queue>) -> Result<[Gauge; 3], Error> {
     let status = flux.call(&SchedStatusGet)?;
     let mut all = status.all.without_scheduling();
-    if let Some(name) = queue.and_then(|queue| queue.state.parent.as_ref().or(queue.name.as_ref())) {
-        let requires = serde_json::from_value(flux.call(&ConfigGet)?["queues"][name]["requires"].clone());
-        all = all.restrict(&Constraint::Properties(requires.unwrap_or_default()).matching(&all));
+    if let Some(name) = queue.and_then(|queue| queue.name.as_deref()) {
+        let policies = policies(&Config::from_json(flux.call(&ConfigGet)?).map_err(Error::invalid)?)?;
+        all = all.restrict(&policies.queue(Some(name)).map_err(Error::not_found)?.requires.matching(&all));
     }
     let (used, down) = (all.intersection(&status.allocated), all.intersection(&status.down));
     // A node counts as used if any of it is.

@@ -29,6 +29,13 @@ const TERMINAL: &str = r#"
 "#;
 
 #[test]
+fn top_counts_only_the_hosts_of_a_queue() {
+    let machine = format!("{MACHINE}[queues.named]\nhosts = 'n0'\n[queues.inner]\nparent = 'named'\n");
+    let script = "for queue in named inner batch; do flux top --once -q $queue | grep -o '0/. used'; done | xargs";
+    assert_eq!(configured(OPTIONS, &machine, script), "0/1 used 0/4 used 0/1 used 0/4 used 0/2 used 0/8 used");
+}
+
+#[test]
 fn top_shows_the_resources_and_jobs_of_a_queue() {
     let script = "
         flux queue start --all >/dev/null
