@@ -10,6 +10,7 @@ use ferroflux_wire::proto::job_list::{Attributes, JobConstraint, JobFilter, Want
 
 use super::filter::{self, Statuses};
 use crate::command::Run;
+use crate::output::safe;
 
 /// Print jobs as the listing service has them (RFC 43), a line of JSON each
 #[derive(clap::Parser)]
@@ -40,10 +41,7 @@ impl Run for List {
         let wanted = Wanted::Filter(JobFilter { max_entries: self.count, constraint, ..JobFilter::default() });
         let mut out = BufWriter::new(io::stdout().lock());
         Client::connect()?.fetch_job_pages(wanted, false, |jobs| {
-            jobs.iter().try_for_each(|job| {
-                serde_json::to_writer(&mut out, &job.only(Attributes::default()))?;
-                anyhow::Ok(writeln!(out)?)
-            })
+            anyhow::Ok(jobs.iter().try_for_each(|job| safe::write_json(&mut out, &job.only(Attributes::default())))?)
         })?;
         out.flush()?;
         Ok(ExitCode::SUCCESS)

@@ -1,11 +1,11 @@
 // SPDX-License-Identifier: MPL-2.0
 //! `flux multi-prog`: each task of a job becomes the program that a file gives its rank.
 
+use std::env;
 use std::io::{self, Write};
 use std::os::unix::process::CommandExt;
 use std::path::PathBuf;
 use std::process::{Command, ExitCode};
-use std::{env, fs};
 
 use anyhow::{Context, Result, bail, ensure};
 use ferroflux_format::{Idset, text};
@@ -32,7 +32,7 @@ impl Run for MultiProg {
     const USAGE_EXIT_CODE: u8 = 2;
 
     fn run(self) -> Result<ExitCode> {
-        let read = || Programs::parse(&text::decode(&fs::read(&self.config)?)?);
+        let read = || Programs::parse(&text::decode(&ferroflux_sys::input::read(&self.config)?)?);
         let programs = read().with_context(|| self.config.display().to_string())?;
         if let Some(ranks) = &self.dry_run {
             for rank in ranks.iter() {

@@ -77,17 +77,23 @@ fn job_list_prints_a_line_of_json_for_each_job() {
 }
 
 #[test]
+fn job_list_escapes_what_could_steer_a_terminal() {
+    let output = inside(r#"flux run --job-name="$(printf 'a\302\233b\342\200\256')" true; flux job list -a"#);
+    assert_mentions(&output, &[r#""name":"a\u009bb\u202e""#]);
+}
+
+#[test]
 fn multi_prog_gives_each_task_its_own_command() {
     let output = inside(
         r#"
         printf '# roles\n1,3 echo "odd one" %%t %%o # note\n\n* echo rest %%t %%o\n' >good
         flux run -N1 --tasks-per-node=4 flux multi-prog good | sort; flux multi-prog -n 3 good
         for lines in '0 a\n0-1 b' '* a\n* b' 0 '0 "a' 'x y' '1 a'; do printf "$lines" >bad; fails flux multi-prog -n0 bad; done
-        fails flux multi-prog good"#,
+        fails flux multi-prog good; fails flux multi-prog -n0 /dev/zero"#,
     );
     let ran = "odd one 1 0\nodd one 3 1\nrest 0 0\nrest 2 1\n3: echo 'odd one' 3 1\n";
     let faults = ["line 2: task 0 has a line", "only one line", "expected a command", "quote", "line 1", "for task 0"];
-    assert_mentions(&output, &[&[ran][..], &faults, &["FLUX_TASK_RANK"]].concat());
+    assert_mentions(&output, &[&[ran][..], &faults, &["FLUX_TASK_RANK", "larger than 64 MiB"]].concat());
 }
 
 #[test]
