@@ -71,6 +71,24 @@ macro_rules! json_body {
     )+};
 }
 
+/// Implements [`Body`] with a compact binary encoding.
+macro_rules! binary_body {
+    ($($body:ty),+) => {$(
+        impl $crate::Body for $body {
+            fn encode(&self) -> Option<$crate::Bytes> {
+                let bytes = postcard::to_extend(self, Vec::with_capacity(256));
+                Some(bytes.expect("binary payloads have only sequences of known length").into())
+            }
+
+            fn decode(payload: Option<$crate::Bytes>) -> Result<Self, $crate::Error> {
+                postcard::from_bytes(&payload.unwrap_or_default())
+                    .map_err(|error| $crate::Error::protocol(format_args!("bad payload: {error}")))
+            }
+        }
+    )+};
+}
+pub(crate) use binary_body;
+
 /// Declares unit structs that are requests with no payload.
 #[macro_export]
 macro_rules! empty_body {

@@ -9,7 +9,8 @@ use ferroflux_resource::ResourceSet;
 use serde::{Deserialize, Serialize};
 use serde_json::value::RawValue;
 
-use super::shell::{Output, Task, binary_body};
+use super::shell::{Output, Task};
+use crate::body::binary_body;
 use crate::job::{Exception, WaitStatus};
 use crate::{Empty, json_body, rpc};
 

@@ -1,16 +1,17 @@
 // SPDX-License-Identifier: MPL-2.0
-//! The subprocess server of each broker (RFC 42), and what it says to the helper that holds its processes.
+//! The subprocess server of each broker (RFC 42).
+
+mod helper;
 
 use std::collections::BTreeMap;
 
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD as BASE64;
-use bytes::Bytes;
 use ferroflux_format::Rank;
 use serde::de::IgnoredAny;
 use serde::{Deserialize, Serialize};
 
-use super::shell::binary_body;
+pub use self::helper::*;
 use crate::job::WaitStatus;
 use crate::{Empty, Error, Json, Matchtag, empty_body, json_body, rpc};
 
@@ -242,107 +243,18 @@ pub struct Listed {
     pub state: String,
 }
 
-/// Internal: the service's number for a process. It is never used again.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
-pub struct Serial(pub u64);
-
-/// Internal: one of a process's streams: standard input, output and error, and then its channels in order.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
-pub struct Stream(pub usize);
-
-impl Stream {
-    /// Standard input.
-    pub const STDIN: Stream = Stream(0);
-    /// Standard output.
-    pub const STDOUT: Stream = Stream(1);
-    /// Standard error.
-    pub const STDERR: Stream = Stream(2);
-    /// The names of those three.
-    pub const STANDARD: [&str; 3] = ["stdin", "stdout", "stderr"];
-}
-
-/// Internal: something for the helper to do to a process.
-#[derive(Clone, Debug, Serialize, Deserialize)]
-pub struct Order(pub Serial, pub Action);
-
-/// Internal: what an [`Order`] asks for.
-#[derive(Clone, Debug, Serialize, Deserialize)]
-pub enum Action {
-    /// Start it.
-    Spawn(Spawn),
-    /// Write to one of its streams.
-    Write(Stream, Bytes),
-    /// End the input of a stream, after what was written.
-    Close(Stream),
-    /// Signal it.
-    Signal(i32),
-    /// Read this many more bytes of its output. It starts with [`OUTPUT_WINDOW`].
-    Credit(usize),
-    /// Kill it and say no more of it.
-    Abandon,
-}
-
-/// Internal: how much of a process's output may be on its way to the caller.
-pub const OUTPUT_WINDOW: usize = 256 << 10;
-
-/// Internal: the parts of a [`Command`] that the helper needs.
-#[derive(Clone, Debug, Serialize, Deserialize)]
-pub struct Spawn {
-    /// The working directory.
-    pub cwd: Option<String>,
-    /// The program and its arguments.
-    pub arguments: Vec<String>,
-    /// The environment.
-    pub environment: BTreeMap<String, String>,
-    /// The names of the channels.
-    pub channels: Vec<String>,
-    /// Whether the process leads a group.
-    pub own_group: bool,
-    /// Whether anything will be written to it. If not, its input is at an end from the start.
-    pub has_input: bool,
-}
-
-/// Internal: something that the helper saw of a process.
-#[derive(Clone, Debug, Serialize, Deserialize)]
-pub struct Report(pub Serial, pub News);
-
-/// Internal: what a [`Report`] says.
-#[derive(Clone, Debug, Serialize, Deserialize)]
-pub enum News {
-    /// It runs, with this id.
-    Started(u32),
-    /// It could not be started: an error number and the cause.
-    Failed(u32, String),
-    /// It wrote these bytes. None mean that the stream has ended.
-    Output(Stream, Bytes),
-    /// This many bytes of its input were written, or dropped because it had closed the stream.
-    Taken(Stream, usize),
-    /// A signal has stopped it.
-    Stopped,
-    /// It has ended.
-    Exited(WaitStatus),
-}
-
-/// Internal: the subcommand of `flux` that is the helper.
-pub const HELPER_COMMAND: &str = "rexec-host";
-
 empty_body! {
     /// Lists the processes.
     List,
-    /// Internal: the helper asks for orders. It ends its processes and exits when the stream does.
-    FollowOrders,
 }
 
 json_body!(Exec, Progress, Attach, Write, Kill, Wait, Waited, Listing);
-binary_body!(Order, Report);
 rpc!(Exec => either Progress, "rexec.exec");
 rpc!(Attach => stream Progress, "rexec.attach");
 rpc!(Write => none, "rexec.write");
 rpc!(Kill => Empty, "rexec.kill");
 rpc!(Wait => Waited, "rexec.wait");
 rpc!(List => Listing, "rexec.list");
-rpc!(FollowOrders => stream Order, "rexec.follow");
-rpc!(Report => none, "rexec.report");
 
 #[cfg(test)]
 mod tests {

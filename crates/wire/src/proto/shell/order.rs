@@ -1,0 +1,156 @@
+// SPDX-License-Identifier: MPL-2.0
+//! What rank 0 tells the hosts to do.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use bytes::Bytes;
+use ferroflux_format::{Idset, Rank, Timestamp};
+use serde::{Deserialize, Serialize};
+
+use super::{Incarnation, Output, StepId};
+#[cfg(doc)]
+use super::{News, Phase};
+
+/// Something for the hosts of some ranks to do.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Order {
+    /// The tasks that it is about.
+    pub step: StepId,
+    /// The broker ranks that it is for.
+    pub ranks: Idset,
+    /// If set, each host contributes to [`Phase::Answer`] with this number once it has done the action.
+    pub query: Option<u32>,
+    /// What to do.
+    pub action: Action,
+}
+
+/// What an [`Order`] asks for.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub enum Action {
+    /// Start the tasks, unless they are started. The host contributes to [`Phase::Started`] and [`Phase::Finished`].
+    Launch(Arc<Launch>),
+    /// Send them a signal.
+    Signal(i32),
+    /// Send them a signal that should end them. From now on no rank's finish waits for another's.
+    Terminate(i32),
+    /// Write to the standard input of some tasks, or of all. It is done when they have taken the data.
+    Input {
+        /// The task ranks.
+        tasks: Option<Idset>,
+        /// The data.
+        data: Bytes,
+        /// Whether to close the input afterwards.
+        eof: bool,
+    },
+    /// Set the size of their terminals, in rows and columns.
+    Resize(u16, u16),
+    /// Write another node's output to the file that all share.
+    Write(Output),
+    /// Add a line to the file that standard error goes to.
+    Remark(String),
+    /// Nothing; it is done when earlier writes are.
+    Flush,
+    /// Close the shared files, since no node has more to write.
+    Close,
+    /// The output that was sent before a [`News::WantCredit`] has been stored.
+    Credit,
+    /// Every task has entered the PMI barrier, and these are the pairs that they put.
+    LeaveBarrier(Arc<[(String, String)]>),
+    /// The answer to a [`News::Name`].
+    Named {
+        /// The task's position among those of its node.
+        local_id: u32,
+        /// The port, or a PMI error code.
+        result: Result<String, i32>,
+    },
+    /// Answer with the tasks.
+    ListTasks,
+    /// Kill the tasks, and drop what they have written. The step is never launched again.
+    Abandon,
+    /// The answer to [`News::Here`]. The orders before it were dropped, and each job now waits for a [`Resume`].
+    Welcome(Incarnation),
+    /// Say again all that may have been lost, and go on.
+    Resume(Resume),
+    /// The time limit, which the host keeps by itself while its broker is away.
+    Limit(Option<TimeLimit>),
+    /// The [`News::Numbered`] up to this number are stored.
+    Stored(u64),
+    /// The job's end is stored. Abandon what is left of it, and forget it.
+    Forget,
+    /// Do the action, unless one with this number or a later one of the series has been done.
+    Once(Series, u64, Box<Action>),
+    /// Whether output that has no credit goes to the spool. Only a host's own ledger orders this.
+    Spool(bool),
+}
+
+/// See [`Action::Resume`].
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Resume {
+    /// Tells the answer from those to earlier orders.
+    pub round: u32,
+    /// What to launch if the host knows nothing of the job. Without it, the job is lost then.
+    pub launch: Option<Arc<Launch>>,
+}
+
+/// See [`Action::Limit`].
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+pub struct TimeLimit {
+    /// When the tasks get `SIGALRM`.
+    pub expiration: Timestamp,
+    /// How much later they are killed.
+    pub kill_timeout: Duration,
+}
+
+/// A series of orders that must not be done twice.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub enum Series {
+    /// The writes of this rank's output to the shared files.
+    Output(Rank),
+    /// The input from one writer.
+    Input(u64),
+    /// The ends of PMI barriers.
+    Barrier,
+    /// The answers to the task at this position among those of its node.
+    Name(u32),
+}
+
+/// What a job's cgroup holds it to, besides the cores and GPUs of R.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Containment {
+    /// Why it has one.
+    pub rule: Rule,
+    /// The memory that it was given.
+    pub memory: ferroflux_resource::MemorySizes,
+    /// The bytes that it may use for each core, where it was given none.
+    pub memory_per_core: Option<u64>,
+}
+
+/// Why a job is contained.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub enum Rule {
+    /// It is the owner's, and asks for memory.
+    Asked,
+    /// It is the owner's, and the site says so.
+    Required,
+    /// It is a guest's.
+    Guest {
+        /// The path of `flux-imp`.
+        imp: String,
+    },
+}
+
+/// All that a host needs to start its share of a step.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct Launch {
+    /// The signed request, which holds the environment.
+    pub signed: Bytes,
+    /// The jobspec with its defaults and updates, in place of the one in `signed`.
+    pub jobspec: Option<Bytes>,
+    /// How the job is contained, if it is.
+    pub containment: Option<Box<Containment>>,
+    /// The step's R.
+    pub resources: Bytes,
+    /// A program to run once on each node in place of the built-in shell.
+    pub job_shell: Option<String>,
+}
