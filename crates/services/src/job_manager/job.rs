@@ -1,7 +1,6 @@
 // SPDX-License-Identifier: MPL-2.0
 //! What the job manager keeps of an active job. J and the jobspec stay in the KVS, and equal requests are shared.
 
-use std::hash::Hash;
 use std::sync::Arc;
 
 use ferroflux_format::{JobId, Timestamp};
@@ -9,7 +8,6 @@ use ferroflux_jobspec::{Demand, Summary};
 use ferroflux_resource::ResourceSet;
 use ferroflux_wire::job::{Fold, Object, State, object};
 use ferroflux_wire::{Cred, Errno, Error};
-use rustc_hash::FxHashSet;
 
 use super::JobManager;
 use super::alloc::Request;
@@ -112,50 +110,4 @@ pub(super) fn unknown(id: JobId) -> Error {
 
 pub(super) fn anothers(id: JobId) -> Error {
     Error::denied(format_args!("job {id} belongs to another user"))
-}
-
-/// Keeps one copy of each distinct value for as long as something else holds it.
-pub(super) struct Interner<T> {
-    values: FxHashSet<Arc<T>>,
-    /// What was returned last, which the next job of a batch most likely has too.
-    last: Option<(Arc<T>, Arc<T>)>,
-    sweep_at: usize,
-}
-
-impl<T> Default for Interner<T> {
-    fn default() -> Self {
-        Interner { values: FxHashSet::default(), last: None, sweep_at: 0 }
-    }
-}
-
-impl<T: Eq + Hash> Interner<T> {
-    pub fn intern(&mut self, value: Arc<T>) -> Arc<T> {
-        if let Some((_, shared)) = self.last.as_ref().filter(|(given, _)| Arc::ptr_eq(given, &value)) {
-            return shared.clone();
-        }
-        if self.values.len() >= self.sweep_at {
-            self.values.retain(|value| Arc::strong_count(value) > 1);
-            self.sweep_at = 2 * self.values.len() + 64;
-        }
-        let shared = self.values.get(&value).unwrap_or(&value).clone();
-        if Arc::ptr_eq(&shared, &value) {
-            self.values.insert(shared.clone());
-        }
-        self.last = Some((value, shared.clone()));
-        shared
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn equal_values_are_shared_and_unused_ones_dropped() {
-        let mut interner = Interner::default();
-        let kept = interner.intern(Arc::new(0));
-        (1..10_000).for_each(|number| drop(interner.intern(Arc::new(number))));
-        assert!(Arc::ptr_eq(&kept, &interner.intern(Arc::new(0))));
-        assert!(interner.values.len() < 100);
-    }
 }

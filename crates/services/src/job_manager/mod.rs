@@ -16,6 +16,7 @@ mod expiration;
 mod history;
 mod hooks;
 mod inspect;
+mod interner;
 mod job;
 mod journal;
 mod lease;
@@ -33,23 +34,26 @@ mod resize;
 mod restart;
 mod settings;
 mod shutdown;
+mod slice;
 mod submit;
 #[cfg(test)]
 mod tests;
+mod topics;
 mod update;
 mod wait;
 
 use std::collections::{BTreeMap, VecDeque};
 
-use ferroflux_broker::{Access, Caller, Config, Context, Hosted, Methods, ModuleSpec, Service, Setup, Step};
+use ferroflux_broker::{Config, Context, Hosted, Methods, ModuleSpec, Service, Setup, Step};
 use ferroflux_format::{JobId, UserId};
 use ferroflux_wire::proto::broker::KeepJobs;
 use ferroflux_wire::proto::job_manager::Stats;
 use ferroflux_wire::proto::log::Level;
-use ferroflux_wire::{Error, Json, Rpc, Sender};
+use ferroflux_wire::{Error, Json, Sender};
 use job::Job;
 use settings::Settings;
 pub use settings::policies;
+use topics::Topics;
 
 /// The module `job-manager`.
 pub const MODULE: ModuleSpec = ModuleSpec {
@@ -62,9 +66,6 @@ type Cx = Context<JobManager>;
 
 /// Something that is to be done later.
 type Task = Box<dyn FnOnce(&mut JobManager, &mut Cx)>;
-
-/// A function that takes a request of type `R`.
-type Handler<R, T> = fn(&mut JobManager, R, &Caller<R>, &mut Cx) -> Result<T, Error>;
 
 /// The state of the job manager. Each field belongs to the file of its type.
 struct JobManager {
@@ -214,56 +215,5 @@ impl Service for JobManager {
             journal: self.journal.stats(),
             housekeeping: self.housekeeping_stats(),
         })
-    }
-}
-
-/// The job manager's table of topics. A request that arrives while the jobs are being read from the KVS is held back.
-struct Topics<'a>(&'a mut Methods<JobManager>);
-
-impl Topics<'_> {
-    /// Serves a request whose handler responds by itself, unless it fails.
-    fn defer<R: Rpc>(
-        &mut self,
-        access: Access,
-        handler: impl Fn(&mut JobManager, R, &Caller<R>, &mut Cx) -> Result<(), Error> + Copy + 'static,
-    ) {
-        self.0.defer(access, move |manager, request, caller, cx| {
-            let Some(restart) = &mut manager.restart else { return handler(manager, request, caller, cx) };
-            let caller = caller.clone();
-            restart.held.push(Box::new(move |manager, cx| {
-                handler(manager, request, &caller, cx).unwrap_or_else(|error| cx.reject(&caller, error));
-            }));
-            Ok(())
-        });
-    }
-
-    /// Serves a request that writes nothing, and is answered at once.
-    fn query<R: Rpc>(&mut self, access: Access, handler: Handler<R, R::Reply>) {
-        self.defer(access, move |manager, request, caller, cx| {
-            handler(manager, request, caller, cx).map(|reply| cx.reply(caller, reply))
-        });
-    }
-
-    /// Serves a request that is answered once what it changed is committed.
-    fn command<R: Rpc>(&mut self, access: Access, handler: Handler<R, R::Reply>) {
-        self.defer(access, move |manager, request, caller, cx| {
-            let caller = caller.clone();
-            manager.with_disk_tried(cx, move |manager, cx| {
-                match manager.commits.check_writable().and_then(|()| handler(manager, request, &caller, cx)) {
-                    Ok(reply) => manager.reply_after_commit(&caller, reply),
-                    Err(error) => cx.reject(&caller, error),
-                }
-            });
-            Ok(())
-        });
-    }
-
-    /// Like [`Topics::command`], for a request that makes room, and so is taken when the disk is full.
-    fn removal<R: Rpc>(&mut self, access: Access, handler: Handler<R, R::Reply>) {
-        self.defer(access, move |manager, request, caller, cx| {
-            handler(manager, request, caller, cx).map(|reply| manager.reply_after_commit(caller, reply))?;
-            manager.with_disk_tried(cx, |_, _| {});
-            Ok(())
-        });
     }
 }

@@ -16,7 +16,8 @@ use ferroflux_wire::{Errno, Error};
 use rustc_hash::FxHashSet;
 
 use super::commit::NewRecord;
-use super::job::{Interner, Job};
+use super::interner::Interner;
+use super::job::Job;
 use super::plugin::Refusals;
 use super::{Cx, JobManager, Topics, record};
 

@@ -6,6 +6,7 @@
 
 mod accounts;
 mod calls;
+mod exchange;
 mod listener;
 mod methods;
 mod roles;
@@ -17,23 +18,20 @@ use std::io::{self, Write};
 
 use accounts::{Accounts, Usage};
 use calls::Calls;
-use ferroflux_format::{Rank, Timestamp, UserId};
-use ferroflux_wire::codec::Arrival;
-use ferroflux_wire::proto::broker::{Drained, ENCLOSING_SERVICE};
-use ferroflux_wire::{Cred, Empty, Errno, Error, Flags, Hop, Kind, Message, Roles};
+use ferroflux_format::{Timestamp, UserId};
+use ferroflux_wire::proto::broker::Drained;
+use ferroflux_wire::{Cred, Errno, Error, Flags, Message, Roles};
 pub use listener::{Listener, connect};
 pub(super) use methods::methods;
 use mio::net::UnixStream;
 use mio::{Interest, Registry, Token};
 pub(super) use roles::Door;
 use rustc_hash::FxHashMap;
-use stream::{Progress, Stream};
+use stream::Stream;
 pub(super) use turns::takes_turns;
 
-use super::route::Provider;
 use super::tracking::Traffic;
-use super::{Broker, Cx};
-use crate::{Caller, Level};
+use crate::Caller;
 
 const READ_BYTES: usize = 256 << 10;
 /// With less than this unread, a client counts as drained.
@@ -45,8 +43,6 @@ const GUEST_PAUSE_BYTES: usize = 4 << 20;
 const GUEST_KEPT_BYTES: usize = 16 << 10;
 /// With more than this unread, a client is dropped.
 const DROP_BYTES: usize = 256 << 20;
-/// The most pairs of a service and a rank that one client may call.
-const MAX_CALLEES: usize = 1 << 20;
 /// The most open requests of one client.
 const MAX_CALLS: usize = 1 << 21;
 
@@ -271,156 +267,5 @@ impl Clients {
         };
         let ids: Vec<_> = self.connections.iter().filter(|(_, c)| wants(c)).map(|(id, _)| *id).collect();
         ids.into_iter().for_each(|id| self.send(id, event.clone()));
-    }
-}
-
-impl Broker {
-    /// Has the requests under [`ENCLOSING_SERVICE`] sent through a connection.
-    pub(super) fn add_enclosing(&mut self, socket: UnixStream) -> Result<(), Error> {
-        let id = self.clients.add(socket, Party::Enclosing, Cred::owner(self.owner))?;
-        self.routes.add(ENCLOSING_SERVICE, Provider::Client(id))
-    }
-
-    /// Lets the requests through that clients made while the modules were starting.
-    pub(super) fn open_to_clients(&mut self) {
-        self.queue.extend(self.clients.early.take().into_iter().flatten());
-    }
-
-    /// Reads once from each of the owner's connections that has input.
-    pub(super) fn read_clients(&mut self, cx: &mut Cx) {
-        for id in std::mem::take(&mut self.clients.readable) {
-            if self.read_client(id, cx) {
-                self.clients.readable.push(id);
-            }
-        }
-    }
-
-    /// Reads once from a connection, and tells whether it may have more.
-    fn read_client(&mut self, id: ClientId, cx: &mut Cx) -> bool {
-        let Some(connection) = self.clients.connections.get_mut(&id) else { return false };
-        let room = self.clients.accounts.update(connection).map_or(usize::MAX, |account| account.room_for_message());
-        let mut arrivals = Vec::new();
-        let progress = if connection.is_paused() {
-            Ok(Progress::More)
-        } else {
-            connection.stream.read_within(&mut self.clients.scratch, room, |arrival| arrivals.push(arrival))
-        };
-        connection.last_heard = cx.now();
-        connection.readable = progress == Ok(Progress::More);
-        self.admit(id, arrivals);
-        match &progress {
-            Ok(Progress::Closed) => self.close_client(id, None, cx),
-            Err(error) => self.close_client(id, Some(error.to_string()), cx),
-            Ok(Progress::More | Progress::Exhausted) => {}
-        }
-        progress == Ok(Progress::More)
-    }
-
-    fn admit(&mut self, id: ClientId, arrivals: Vec<Arrival>) {
-        let Some(connection) = self.clients.connections.get_mut(&id) else { return };
-        // The broker's helpers serve modules that are starting, so they cannot wait for them.
-        let waits = matches!(connection.party, Party::Process(pid) if !self.helpers.contains(pid));
-        let mut refusals = Vec::new();
-        for arrival in arrivals {
-            let (verdict, mut message) = match arrival {
-                Arrival::Whole(message) => {
-                    let account = self.clients.accounts.update(connection);
-                    (connection.check(&message, account), message)
-                }
-                Arrival::Skipped(message, bytes) => (Err(accounts::no_room_for(bytes)), message),
-            };
-            if let Err(error) = verdict {
-                refusals.extend(message.answer(Err(error)));
-                continue;
-            }
-            if !connection.may_send(&message) {
-                continue;
-            }
-            message.cred = connection.vouch(message.cred);
-            let is_request = matches!(message.kind, Kind::Request { .. });
-            if is_request {
-                connection.calls.sent(&message);
-                message.route.push(Hop::Client(self.rank, id.0));
-            } else if matches!(message.kind, Kind::Event { .. }) {
-                message.route.clear();
-            }
-            connection.traffic.received(&message);
-            match &mut self.clients.early {
-                Some(early)
-                    if waits && is_request && self.routes.provider(message.service()) != Some(Provider::Own) =>
-                {
-                    early.push_back(message);
-                }
-                _ => self.queue.push_back(message),
-            }
-        }
-        let (callees, most) = match self.clients.accounts.update(connection) {
-            Some(account) => (account.callees, accounts::MAX_CALLEES),
-            None => (connection.traffic.callees.len(), MAX_CALLEES),
-        };
-        if callees > most {
-            connection.fault = Some(format!("it has called over {most} services"));
-            self.clients.dirty.push(id);
-        }
-        refusals.into_iter().for_each(|refusal| self.clients.push(id, refusal));
-    }
-
-    /// Writes to each connection that has output.
-    pub(super) fn write_clients(&mut self, cx: &mut Cx) {
-        for id in std::mem::take(&mut self.clients.dirty) {
-            let Some(connection) = self.clients.connections.get_mut(&id) else { continue };
-            connection.dirty = false;
-            // One that has closed is not dropped here: what it sent before that is still to be read.
-            let _ = connection.stream.write();
-            self.clients.accounts.update(connection);
-            if let Some(fault) = connection.fault.take() {
-                self.close_client(id, Some(fault), cx);
-            } else if connection.stream.backlog() < DRAINED_BYTES {
-                connection.drain_waiters.drain(..).for_each(|waiter| cx.reply(&waiter, Empty));
-            }
-        }
-    }
-
-    /// Ends a connection once what has arrived is read, even if another process still has the other end.
-    pub(super) fn close_when_read(&mut self, id: ClientId) {
-        if let Some(connection) = self.clients.connections.get(&id) {
-            let _ = connection.stream.socket.shutdown(std::net::Shutdown::Both);
-        }
-    }
-
-    /// Ends a connection, and speaks for it to those that it had dealings with.
-    pub(super) fn close_client(&mut self, id: ClientId, fault: Option<String>, cx: &mut Cx) {
-        let Some(mut connection) = self.clients.connections.remove(&id) else { return };
-        self.clients.accounts.release(&connection);
-        // A child that is being spawned shares the descriptor for a moment, so closing it may not be enough.
-        let _ = self.clients.registry.as_ref().map(|registry| registry.deregister(&mut connection.stream.socket));
-        if let Some(fault) = fault {
-            cx.log(Level::Warning, format_args!("dropped {}: {fault}", describe(connection.party, self.rank, id)));
-        }
-        self.routes.remove_all_of(Provider::Client(id));
-        if connection.party == Party::Module {
-            self.await_exit(id, cx);
-        }
-        connection.drain_waiters.iter().for_each(|waiter| cx.reply(waiter, Empty));
-        let mut errno = Errno::ENOSYS;
-        if connection.party == Party::Enclosing {
-            errno = Errno::ECONNRESET;
-            self.await_enclosing(cx);
-        }
-        let farewells = connection.traffic.farewells(Error::new(errno, "the service has gone"));
-        match &mut self.clients.early {
-            Some(early) if matches!(connection.party, Party::Process(pid) if !self.helpers.contains(pid)) => {
-                early.extend(farewells);
-            }
-            _ => self.queue.extend(farewells),
-        }
-    }
-}
-
-fn describe(party: Party, rank: Rank, id: ClientId) -> String {
-    match party {
-        Party::Process(pid) => format!("{} (process {pid})", Hop::Client(rank, id.0)),
-        Party::Module => "the connection of a module".into(),
-        Party::Enclosing => "the connection to the enclosing instance".into(),
     }
 }

@@ -21,7 +21,7 @@ use ferroflux_wire::proto::kvs::{
     Applied, Apply, Data, EntryKind, List, ListEntry, Listing, Op, Read, ReadMany, Values,
 };
 use ferroflux_wire::proto::sched::AllocWhole;
-use ferroflux_wire::{Body, Bytes, Cred, Empty, Errno, Hop, Kind, Matchtag, Message, Payload, Target};
+use ferroflux_wire::{Body, Bytes, Cred, Empty, Errno, Hop, Kind, Matchtag, Message, Payload, Rpc, Target};
 use serde_json::{from_value, json};
 
 use super::*;
