@@ -9,6 +9,7 @@ mod config;
 mod directories;
 mod options;
 mod proxy;
+mod request;
 mod service;
 mod settings;
 mod sockets;

@@ -34,7 +34,7 @@ pub struct Collection {
 impl Collection {
     /// Copies the snapshot. This takes long, and may run beside the writer.
     pub fn copy(mut self) -> Result<Collection, Error> {
-        encode_all(&self.snapshot, &mut self.copier)?;
+        self.snapshot.encode(&mut self.copier)?;
         self.copier.appender.flush().map(|()| self)
     }
 }
@@ -92,7 +92,7 @@ impl Writer {
     }
 
     fn switch(&mut self, copier: &mut Copier) -> Result<(), Error> {
-        let namespaces = encode_all(&self.head, copier)?;
+        let namespaces = self.head.encode(copier)?;
         copier.appender.add(Item::Namespaces, &namespaces);
         copier.appender.flush()?;
         let (disk, log, end) = (self.appender.disk.clone(), copier.appender.log.clone(), copier.appender.end());
@@ -115,14 +115,6 @@ impl Writer {
         }
         Ok(())
     }
-}
-
-pub(crate) fn encode_all(view: &View, placer: &mut dyn Placer) -> Result<Vec<u8>, Error> {
-    let mut out = Vec::new();
-    for (name, namespace) in view.namespaces() {
-        namespace.encode(name, &mut Encoder { placer, out: &mut out })?;
-    }
-    Ok(out)
 }
 
 /// Copies each node and extent once, so that what was shared stays shared.
@@ -178,7 +170,7 @@ impl Tally<'_> {
     /// Gives the number of bytes that a view refers to, and shows `visit` those that are in the log.
     pub fn of(view: &View, visit: &mut dyn FnMut(Extent)) -> Result<u64, Error> {
         let mut tally = Tally { nodes: view.nodes(), seen: FxHashSet::default(), visit, bytes: 0 };
-        encode_all(view, &mut tally).map(|_| tally.bytes)
+        view.encode(&mut tally).map(|_| tally.bytes)
     }
 }
 

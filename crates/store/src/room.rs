@@ -10,7 +10,7 @@ use ferroflux_wire::proto::kvs::Op;
 use ferroflux_wire::{Errno, Error};
 
 use crate::catalog::Catalog;
-use crate::collect::{Tally, encode_all};
+use crate::collect::Tally;
 use crate::draft::{Commit, Undo};
 use crate::log::{self, Appender, Item, Log};
 use crate::manifest::Manifest;
@@ -93,7 +93,7 @@ impl Writer {
         self.spill(Undo::default())?;
         let (disk, start) = (self.appender.disk.clone(), self.log_size());
         let manifest = self.appender.log.manifest.starting_at(start);
-        let namespaces = encode_all(&self.head, &mut Verbatim)?;
+        let namespaces = self.head.encode(&mut Verbatim)?;
         self.appender.add(Item::Namespaces, &namespaces);
         self.flush()?;
 

@@ -13,7 +13,7 @@ use smol_str::SmolStr;
 
 use crate::log::Log;
 use crate::path;
-use crate::tree::{Directory, Encoder, Entry, Nodes, Value};
+use crate::tree::{Directory, Encoder, Entry, Nodes, Placer, Value};
 
 /// One version of a namespace.
 #[derive(Clone, Debug)]
@@ -94,6 +94,15 @@ impl View {
 
     pub(crate) fn nodes(&self) -> &Nodes {
         &self.reader.0
+    }
+
+    /// Writes every namespace, for [`Namespace::unpack_all`].
+    pub(crate) fn encode(&self, placer: &mut dyn Placer) -> Result<Vec<u8>, Error> {
+        let mut out = Vec::new();
+        for (name, namespace) in self.namespaces() {
+            namespace.encode(name, &mut Encoder { placer, out: &mut out })?;
+        }
+        Ok(out)
     }
 
     /// Every namespace, by name.

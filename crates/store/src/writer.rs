@@ -214,10 +214,7 @@ impl Writer {
         if self.checkpointed == self.appender.end() && self.catalog.waiting_rows() == 0 {
             return Ok(());
         }
-        let mut namespaces = Vec::new();
-        for (name, namespace) in self.head.namespaces() {
-            namespace.encode(name, &mut Encoder { placer: &mut Verbatim, out: &mut namespaces })?;
-        }
+        let namespaces = self.head.encode(&mut Verbatim)?;
         self.catalog.save(&Checkpoint { position: self.appender.end(), namespaces })?;
         self.checkpointed = self.appender.end();
         Ok(())

@@ -74,14 +74,6 @@ impl Sender {
     pub fn entry(&self) -> Option<&Hop> {
         self.0.iter().rev().find(|hop| !matches!(hop, Hop::Broker(_)))
     }
-
-    /// The broker at which the request entered the instance.
-    pub fn rank(&self) -> Option<Rank> {
-        match self.entry()? {
-            Hop::Client(rank, _) | Hop::Module(rank, _) => Some(*rank),
-            _ => None,
-        }
-    }
 }
 
 impl fmt::Display for Sender {

@@ -100,7 +100,9 @@ impl Broker {
             | torpid.is_some_and(|torpid| self.groups.torpid.replace(scope, torpid, cx));
         let online = &self.groups.online.members;
         if !changed {
-        } else if self.rank == Rank::LEADER {
+            return;
+        }
+        if self.rank == Rank::LEADER {
             self.check_progress(cx);
         } else if *online == self.overlay.subtree || !had.is_subset(online) {
             self.report_groups(cx);

@@ -9,8 +9,7 @@ use rustc_hash::FxHashMap;
 use smallvec::SmallVec;
 
 use crate::CallKey;
-
-const DISCONNECT: &str = "disconnect";
+use crate::request::{DISCONNECT, is_disconnect};
 
 #[derive(PartialEq, Eq, Hash)]
 struct Callee {
@@ -29,7 +28,7 @@ impl Callees {
     pub fn note(&mut self, request: &Message) {
         let Kind::Request { target, .. } = request.kind else { return };
         let callee = || Callee { route: request.route.clone(), target, service: request.service().as_bytes().into() };
-        if request.method() == DISCONNECT {
+        if is_disconnect(request) {
             self.0.remove(&callee());
         } else if !request.flags.contains(Flags::NO_RESPONSE) || !request.cred.is_owner() {
             self.0.insert(callee(), request.cred);
@@ -58,14 +57,14 @@ impl OpenRequests {
     /// Notes a request that goes to the party.
     pub fn sent(&mut self, request: &Message) {
         let Kind::Request { target, tag } = request.kind else { return };
-        let key = |tag| CallKey { sender: Sender(request.route.clone()), tag };
-        if request.method() == DISCONNECT {
+        let sender = || Sender(request.route.clone());
+        if is_disconnect(request) {
             let ended = |_: &CallKey, (topic, to): &mut (Topic, Target)| {
                 *to == target && topic.split('.').next() == Some(request.service())
             };
-            self.0.extract_if(key(Matchtag(0))..=key(Matchtag(u32::MAX)), ended).for_each(drop);
+            self.0.extract_if(CallKey::all_of(sender()), ended).for_each(drop);
         } else if tag != Matchtag::NONE && !request.flags.contains(Flags::NO_RESPONSE) {
-            self.0.insert(key(tag), (request.topic.clone(), target));
+            self.0.insert(CallKey { sender: sender(), tag }, (request.topic.clone(), target));
         }
     }
 

@@ -96,21 +96,21 @@ impl Router {
     fn note_registration(&mut self, name: &Hop, request: &Message) -> Result<(), Error> {
         let subscriptions = &mut self.clients.entry(name.clone()).or_default().subscriptions;
         match &*request.topic {
-            Subscribe::TOPIC => subscriptions.push(request.payload.clone().into_body::<Subscribe>()?.topic),
+            Subscribe::TOPIC => subscriptions.push(request.body::<Subscribe>()?.topic),
             Unsubscribe::TOPIC => {
-                let Unsubscribe { topic } = request.payload.clone().into_body()?;
+                let Unsubscribe { topic } = request.body()?;
                 let missing = || Error::not_found(format_args!("there is no subscription to {topic:?}"));
                 subscriptions.swap_remove(subscriptions.iter().position(|own| *own == topic).ok_or_else(missing)?);
             }
             ServiceAdd::TOPIC => {
-                let ServiceAdd { service } = request.payload.clone().into_body()?;
+                let ServiceAdd { service } = request.body()?;
                 if self.services.contains_key(&service) {
                     return Err(Error::new(Errno::EEXIST, format_args!("the service {service} exists already")));
                 }
                 self.services.insert(service, (name.clone(), request.tag()));
             }
             ServiceRemove::TOPIC => {
-                let ServiceRemove { service } = request.payload.clone().into_body()?;
+                let ServiceRemove { service } = request.body()?;
                 if self.services.get(&service).is_none_or(|(provider, _)| provider != name) {
                     return Err(Error::not_found(format_args!("this client offers no service named {service}")));
                 }

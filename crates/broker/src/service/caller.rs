@@ -3,6 +3,7 @@
 
 use std::fmt;
 use std::marker::PhantomData;
+use std::ops::RangeInclusive;
 use std::sync::Arc;
 
 use ferroflux_wire::{Cred, Error, Flags, Matchtag, Message, Payload, Rpc, Sender, Topic};
@@ -16,6 +17,13 @@ pub struct CallKey {
     pub sender: Sender,
     /// The sender's tag for it.
     pub tag: Matchtag,
+}
+
+impl CallKey {
+    /// The keys of every request of one sender.
+    pub fn all_of(sender: Sender) -> RangeInclusive<CallKey> {
+        CallKey { sender: sender.clone(), tag: Matchtag(0) }..=CallKey { sender, tag: Matchtag(u32::MAX) }
+    }
 }
 
 /// Whoever made a request of type `R`. Clone it to answer later.

@@ -246,8 +246,7 @@ impl<S: 'static> Context<S> {
     }
 
     pub(super) fn close_all_of(&mut self, sender: &Sender) {
-        let key = |tag| CallKey { sender: sender.clone(), tag: Matchtag(tag) };
-        self.open.extract_if(key(0)..=key(u32::MAX), |_, _| true).for_each(drop);
+        self.open.extract_if(CallKey::all_of(sender.clone()), |_, _| true).for_each(drop);
     }
 
     /// Runs the continuation of the request that `response` answers.

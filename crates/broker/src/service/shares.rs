@@ -14,7 +14,9 @@ use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use std::time::Duration;
 
 use ferroflux_format::{Timestamp, UserId, size};
-use ferroflux_wire::{Errno, Error, Hop, Message, Payload};
+use ferroflux_wire::{Errno, Error, Message};
+
+use crate::request::{address_bytes, is_disconnect, payload_bytes};
 
 /// The most bytes that a service holds for one guest.
 const MAX_HELD: usize = 256 << 20;
@@ -84,22 +86,16 @@ pub(super) struct Shares {
     waiting: VecDeque<UserId>,
 }
 
-fn size_of(request: &Message) -> usize {
-    let hops = request.route.iter().map(|hop| if let Hop::Foreign(frame) = hop { frame.len() } else { 0 });
-    let payload = if let Payload::Bytes(bytes) = &request.payload { bytes.len() } else { 0 };
-    payload + request.topic.len() + hops.sum::<usize>()
-}
-
 impl Shares {
     /// Takes a request of a guest, or one that another service makes for a guest, which has been counted there.
     pub fn admit(&mut self, request: Message, now: Timestamp) -> Admission {
         let user = request.cred.userid;
-        let (share, size) = (self.by_user.entry(user).or_default(), size_of(&request));
+        let (share, size) = (self.by_user.entry(user).or_default(), payload_bytes(&request) + address_bytes(&request));
         let charge = match (!request.cred.is_owner()).then(|| take(&share.held, REQUEST_BYTES + size)) {
             None => None,
             Some(Ok(())) => Some(Arc::new(Charge { total: share.held.clone(), size, extra: 0.into() })),
             // A disconnect gives memory back, so it is never refused. Nothing of its sender's may come after it.
-            Some(Err(_)) if request.method() == "disconnect" => {
+            Some(Err(_)) if is_disconnect(&request) => {
                 share.line.retain(|(waiting, _)| waiting.route != request.route);
                 return Admission::Now((request, None));
             }
@@ -143,7 +139,7 @@ impl Shares {
 
 #[cfg(test)]
 mod tests {
-    use ferroflux_wire::{Cred, Kind, Matchtag, Target};
+    use ferroflux_wire::{Cred, Kind, Matchtag, Payload, Target};
 
     use super::*;
 

@@ -86,8 +86,6 @@ pub struct Setup {
     pub tree: Tree,
     /// The host of each rank, in order.
     pub hosts: Arc<Hostlist>,
-    /// This broker's host.
-    pub hostname: String,
     /// The user who runs the instance.
     pub owner: UserId,
     /// This broker's own directory. It is removed at the end.

@@ -9,6 +9,7 @@ use ferroflux_wire::{Empty, Error, Flags, Matchtag, Message, Payload, Rpc, json_
 use serde::{Deserialize, Serialize};
 
 use super::{Exec, not_running};
+use crate::common::anothers_job;
 
 #[derive(Serialize, Deserialize)]
 struct Enter {
@@ -51,7 +52,7 @@ impl Exec {
     ) -> Result<BTreeMap<Rank, Caller<Enter>>, Error> {
         let job = self.jobs.get(&id).ok_or_else(|| not_running(id))?;
         if !caller.cred().acts_for(job.userid) {
-            return Err(Error::denied(format_args!("job {id} belongs to another user")));
+            return Err(anothers_job(id));
         }
         if !self.barriers.0.contains_key(&id) {
             self.barriers.0.retain(|id, _| self.jobs.contains_key(id));

@@ -25,6 +25,12 @@ use super::{Exec, Settings};
 /// The type of the exceptions that the execution service raises for faults in starting or running tasks.
 pub(super) const EXEC: &str = "exec";
 
+/// The context of the `complete` event (RFC 50).
+#[derive(Serialize, Deserialize)]
+pub(super) struct Complete {
+    pub status: WaitStatus,
+}
+
 /// What a job acts on.
 pub(super) struct Turn<'a> {
     pub cx: &'a mut Context<Exec>,
@@ -185,11 +191,6 @@ impl Job {
 
     /// Writes the end of the record. The finish is reported when that is stored.
     pub fn close(&mut self, turn: &mut Turn) {
-        #[derive(Serialize)]
-        struct Complete {
-            status: WaitStatus,
-        }
-
         self.status.into_iter().for_each(|status| self.record.event(turn.now(), "complete", &Complete { status }));
         self.discard_saved();
         self.record.close(self.id, turn.now());

@@ -2,7 +2,7 @@
 //! Requests about a running job, from the job manager and from the job's user.
 
 use ferroflux_broker::{Access, Caller, Context, Methods, Service};
-use ferroflux_format::{Idset, JobId, Timestamp};
+use ferroflux_format::{Idset, JobId};
 use ferroflux_wire::job::WaitStatus;
 use ferroflux_wire::proto::broker::GroupGet;
 use ferroflux_wire::proto::exec::{
@@ -18,6 +18,7 @@ use super::job::{Job, Stage, Turn};
 use super::queries::Query;
 use super::stdio::Writer;
 use super::{Exec, not_running, saved};
+use crate::common::{anothers_job, unless_zero};
 
 /// The signals whose default action is not to end a process.
 const HARMLESS: [i32; 9] = [
@@ -34,7 +35,7 @@ const HARMLESS: [i32; 9] = [
 
 pub(super) fn declare(methods: &mut Methods<Exec>) {
     methods.answer(Access::Owner, |exec: &mut Exec, Expiration { id, expiration }, caller, cx| {
-        let expiration = Some(expiration).filter(|time| *time != Timestamp::ZERO);
+        let expiration = unless_zero(expiration);
         exec.for_caller(id, caller, cx, |job, _| {
             job.set_expiration(expiration);
             Ok(Empty)
@@ -98,7 +99,7 @@ impl Exec {
     ) -> Result<T, Error> {
         let checked = |job: &mut Job, turn: &mut Turn| match caller.cred().acts_for(job.userid) {
             true => action(job, turn),
-            false => Err(Error::denied(format_args!("job {id} belongs to another user"))),
+            false => Err(anothers_job(id)),
         };
         self.with_job(id, cx, checked).unwrap_or_else(|| Err(not_running(id)))
     }

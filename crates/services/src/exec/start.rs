@@ -23,7 +23,7 @@ use serde::Deserialize;
 use serde_json::value::RawValue;
 
 use super::containment::Claim;
-use super::job::{EXEC, Job, Stage, Turn};
+use super::job::{Complete, EXEC, Job, Stage, Turn};
 use super::record::{self, Milestone};
 use super::run::Logged;
 use super::{Exec, saved};
@@ -235,11 +235,6 @@ impl Job {
 
     /// Deals with a job that an execution service started, which neither handed it over nor saved it.
     fn recover(&mut self, method: Method, events: &[u8], turn: &mut Turn) {
-        #[derive(Deserialize)]
-        struct Complete {
-            status: WaitStatus,
-        }
-
         let events: Vec<RawEntry> = eventlog::lines(events).filter_map(|line| RawEntry::parse(line).ok()).collect();
         let find = |name: &str| events.iter().find(|event| event.name == name);
         if find("done").is_some() {

@@ -20,7 +20,8 @@ use super::record::Creditor;
 
 /// The job's record keeps so much of its input. The tasks get all of it.
 const RECORDED_INPUT: u64 = 10 << 20;
-/// The record is kept free of the doubled input of so many writers. The tasks are of all.
+/// The last number of so many writers is remembered, so that what they send again is recorded once. The hosts keep
+/// the tasks from getting any writer's input twice.
 const MOST_WRITERS: usize = 16;
 
 #[derive(Default, Serialize, Deserialize)]
@@ -213,11 +214,10 @@ impl Job {
             }
             counts.writers.insert(*id, *number);
         }
-        if !is_new {
-        } else if after <= RECORDED_INPUT {
+        if is_new && after <= RECORDED_INPUT {
             let ranks = input.ranks.as_ref().map_or("all".to_owned(), Idset::to_string);
             self.record.input(turn.now(), &ranks, &input.data, input.eof);
-        } else if before <= RECORDED_INPUT {
+        } else if is_new && before <= RECORDED_INPUT {
             self.record.redirect_input(turn.now(), None);
         }
         if before <= RECORDED_INPUT || outline.input_limit.is_some() {

@@ -17,6 +17,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::json;
 
 use super::Exec;
+use crate::common::anothers_job;
 
 /// The method of a job's service, which `shell.init` names.
 pub(super) const METHOD: &str = "terminal";
@@ -63,7 +64,7 @@ pub(super) fn declare(methods: &mut Methods<Exec>) {
         cx.call(ListId { id, attrs: vec!["userid".into()], state: None }, move |exec, listed, cx| {
             let served = listed.and_then(|listed| match caller.cred().acts_for(listed.job.userid) {
                 true => exec.serve_terminal(id, request, &caller, cx),
-                false => Err(Error::denied(format_args!("job {id} belongs to another user"))),
+                false => Err(anothers_job(id)),
             });
             served.unwrap_or_else(|error| cx.reject(&caller, error));
         });

@@ -131,8 +131,7 @@ impl Readers {
 
     /// Forgets the requests of a sender that has gone.
     pub fn drop_all_of(&mut self, sender: &Sender, cx: &mut Cx) {
-        let call = |tag| CallKey { sender: sender.clone(), tag: Matchtag(tag) };
-        let tickets: Vec<_> = self.by_call.range(call(0)..=call(u32::MAX)).map(|(_, &ticket)| ticket).collect();
+        let tickets: Vec<_> = self.by_call.range(CallKey::all_of(sender.clone())).map(|(_, &ticket)| ticket).collect();
         for ticket in tickets {
             self.remove(ticket, cx);
         }

@@ -9,6 +9,8 @@ use ferroflux_wire::proto::job_info::{MAIN_LOG, no_such_job};
 use ferroflux_wire::proto::kvs::{Data, Read};
 use ferroflux_wire::{Cred, Errno, Error, Json};
 
+use crate::common::anothers_job;
+
 /// A job's main eventlog, read for a caller who may see it.
 #[derive(Clone)]
 pub struct Record {
@@ -55,7 +57,7 @@ impl Record {
             }
         }
         if !cred.acts_for(fold.userid) {
-            return Err(Error::denied(format_args!("job {id} belongs to another user")));
+            return Err(anothers_job(id));
         }
         Ok(Record { id, eventlog, size, fold, updates })
     }

@@ -14,6 +14,8 @@ use ferroflux_wire::job::{Event, Exception, Fold, JobEvent, Object, State, objec
 use ferroflux_wire::proto::job_list::JobInfo;
 use ferroflux_wire::proto::job_manager::Detail;
 
+use crate::common::unless_zero;
+
 /// The key of the annotations under which memos are shown (RFC 27).
 const MEMOS: &str = "user";
 
@@ -134,8 +136,7 @@ impl Job {
     /// All that is known of the job.
     pub fn info(&self, id: JobId) -> JobInfo {
         let fold = &self.fold;
-        let [t_depend, t_priority, t_sched] =
-            self.queued.map(|time| Some(time).filter(|&time| time != Timestamp::ZERO));
+        let [t_depend, t_priority, t_sched] = self.queued.map(unless_zero);
         let mut info = JobInfo {
             id,
             userid: fold.userid,

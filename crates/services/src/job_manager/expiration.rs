@@ -14,6 +14,7 @@ use serde::Deserialize;
 
 use super::exec::Launch;
 use super::{Cx, JobManager};
+use crate::common::unless_zero;
 
 /// How soon the resource service is followed again after it has gone.
 const RETRY_DELAY: Duration = Duration::from_secs(1);
@@ -22,11 +23,6 @@ const RETRY_DELAY: Duration = Duration::from_secs(1);
 #[derive(Deserialize)]
 struct ResourceUpdate {
     expiration: Timestamp,
-}
-
-/// Messages and events write "never" as zero.
-fn unless_zero(time: Timestamp) -> Option<Timestamp> {
-    Some(time).filter(|time| *time != Timestamp::ZERO)
 }
 
 impl JobManager {

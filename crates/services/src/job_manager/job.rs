@@ -12,6 +12,7 @@ use ferroflux_wire::{Cred, Errno, Error};
 use super::JobManager;
 use super::alloc::Request;
 use super::exec::Launch;
+use crate::common::anothers_job;
 
 pub(super) struct Job {
     pub fold: Fold,
@@ -84,7 +85,7 @@ impl JobManager {
     pub(super) fn active_job(&mut self, id: JobId, cred: Cred) -> Result<&mut Job, Error> {
         let inactive = || Error::not_found(format_args!("job {id} is inactive"));
         match self.jobs.get_mut(&id) {
-            Some(job) if !cred.acts_for(job.fold.userid) => Err(anothers(id)),
+            Some(job) if !cred.acts_for(job.fold.userid) => Err(anothers_job(id)),
             Some(job) if job.fold.state == State::Inactive => Err(inactive()),
             Some(job) => Ok(job),
             None if self.history.get(id).is_some() => Err(inactive()),
@@ -106,8 +107,4 @@ impl JobManager {
 
 pub(super) fn unknown(id: JobId) -> Error {
     Error::not_found(format_args!("unknown job id {id}"))
-}
-
-pub(super) fn anothers(id: JobId) -> Error {
-    Error::denied(format_args!("job {id} belongs to another user"))
 }

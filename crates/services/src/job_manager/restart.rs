@@ -26,6 +26,7 @@ use super::lease::Lease;
 use super::ledger::{self, Row};
 use super::queue::{CHECKPOINT_KEY, Checkpoint};
 use super::{Cx, JobManager, Task, record, resize};
+use crate::common::unless_zero;
 
 #[derive(Default)]
 pub(super) struct Restart {
@@ -213,7 +214,7 @@ impl JobManager {
         if fold.was_allocated() {
             let resources = resources.and_then(|stored| record::from_json(&stored));
             let mut resources: ResourceSet = resources.map_err(|error| error.context("R"))?;
-            past.expiration.inspect(|&time| resources.expiration = Some(time).filter(|time| *time != Timestamp::ZERO));
+            past.expiration.inspect(|&time| resources.expiration = unless_zero(time));
             job.resources = Some(Arc::new(resources));
         }
         // A job that had neither started nor been held up by a prolog may have been started just before the end.

@@ -12,6 +12,7 @@ use rustc_hash::FxHashMap;
 use smallvec::SmallVec;
 
 use super::{Cx, JobManager, Topics, job};
+use crate::common::anothers_job;
 
 struct Stream {
     caller: Caller<WaitOutcomes>,
@@ -140,7 +141,7 @@ impl JobManager {
                 finished.userid
             };
             if !caller.cred().acts_for(userid) {
-                return Err(job::anothers(id));
+                return Err(anothers_job(id));
             }
         }
         if !ready.jobs.is_empty() {

@@ -9,7 +9,7 @@ use std::collections::BTreeMap;
 use ferroflux_broker::CallKey;
 use ferroflux_store::{Commit, Entry, LastLink, Touch, View, no_namespace};
 use ferroflux_wire::proto::kvs::Key;
-use ferroflux_wire::{Cred, Error, Matchtag, Sender};
+use ferroflux_wire::{Cred, Error, Sender};
 
 use super::interest::{Interests, Place, Reach, Relation};
 use super::plain::{WaitingRead, WaitingVersion};
@@ -87,8 +87,7 @@ impl Waiting {
     }
 
     pub fn remove_all_of(&mut self, sender: &Sender) {
-        let key = |tag| CallKey { sender: sender.clone(), tag: Matchtag(tag) };
-        while let Some((call, _)) = self.waiters.range(key(0)..=key(u32::MAX)).next() {
+        while let Some((call, _)) = self.waiters.range(CallKey::all_of(sender.clone())).next() {
             self.take(&call.clone());
         }
     }

@@ -43,6 +43,8 @@ use ledger::Ledger;
 use monitor::Monitor;
 use settings::Settings;
 
+use crate::common::unless_zero;
+
 pub use topology::MODULE as TOPOLOGY;
 
 /// The module.
@@ -110,7 +112,7 @@ impl Service for ResourceService {
             Ok(())
         });
         methods.answer(Access::Owner, |service, ExpirationUpdate { expiration }, _, cx| {
-            service.set_expiration(Some(expiration).filter(|&time| time != Timestamp::ZERO), cx);
+            service.set_expiration(unless_zero(expiration), cx);
             Ok(Empty)
         });
         methods.defer(Access::Owner, monitor::wait_up);

@@ -18,6 +18,7 @@ use ferroflux_wire::{Bytes, Empty, Errno, Error};
 use rustc_hash::FxHashMap;
 
 use super::{Cx, Sched};
+use crate::common::unless_zero;
 
 /// Answers that are yet to be sent, and who is to have them.
 #[derive(Default)]
@@ -52,11 +53,9 @@ pub(super) fn serve(methods: &mut Methods<Sched>) {
         sched.apply(jobs.into_iter().map(|(id, priority)| Change::Prioritize(id, priority)))
     });
     methods.defer(Access::Owner, |sched, Expiration { id, expiration }, caller, cx| {
-        sched.answer_with_jobs(caller, cx, move |scheduler, _| {
-            match scheduler.set_end(id, Some(expiration).filter(|&time| time != Timestamp::ZERO)) {
-                true => Ok(Empty),
-                false => Err(Error::not_found(format_args!("job {id} holds no resources"))),
-            }
+        sched.answer_with_jobs(caller, cx, move |scheduler, _| match scheduler.set_end(id, unless_zero(expiration)) {
+            true => Ok(Empty),
+            false => Err(Error::not_found(format_args!("job {id} holds no resources"))),
         })
     });
     methods.defer(Access::Owner, |sched, request: Grow, caller, cx| {

@@ -7,7 +7,6 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use ferroflux_broker::Level;
-use ferroflux_format::Timestamp;
 use ferroflux_resource::{Graph, GraphError, ResourceSet};
 use ferroflux_sched::Scheduler;
 use ferroflux_wire::job::Exception;
@@ -16,6 +15,7 @@ use ferroflux_wire::proto::resource::{Acquire, Acquired};
 use ferroflux_wire::{Errno, Error};
 
 use super::{Cx, Sched};
+use crate::common::unless_zero;
 
 /// How long to wait before asking again for a resource service that is not loaded.
 const RETRY: Duration = Duration::from_millis(250);
@@ -48,7 +48,7 @@ impl Sched {
             ranks.iter().for_each(|ranks| scheduler.set_up(ranks, up));
         }
         if let Some(expiration) = update.expiration {
-            scheduler.set_expiration(Some(expiration).filter(|&time| time != Timestamp::ZERO));
+            scheduler.set_expiration(unless_zero(expiration));
         }
         let mut denied = update.shrink.map_or(Vec::new(), |ranks| scheduler.shrink(&ranks));
         if !update.property_add.is_empty() || !update.property_remove.is_empty() {

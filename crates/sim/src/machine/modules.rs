@@ -10,7 +10,7 @@ use std::mem;
 use std::rc::Rc;
 use std::sync::{Arc, LazyLock};
 
-use ferroflux_broker::{Effect, Input, Interface, Module, ModuleSpec, Phase, Placement, Ranks, Setup, Work};
+use ferroflux_broker::{Effect, Input, Interface, Module, ModuleSpec, Placement, Ranks, Setup, Work};
 use ferroflux_format::{Rank, Timestamp};
 use ferroflux_services::{MODULES, job_list_on, kvs_on};
 use ferroflux_store::disk::{Disk, MemoryDisk};
@@ -182,7 +182,7 @@ impl Module for Port {
 
     fn handle(&mut self, input: Input, _: Timestamp, effects: &mut Vec<Effect>) {
         match input {
-            Input::Phase(phase @ (Phase::Start | Phase::Quiesce | Phase::Stop)) => effects.push(Effect::Done(phase)),
+            Input::Phase(phase) => effects.push(Effect::Done(phase)),
             Input::Message(mut response) if matches!(response.kind, Kind::Response { .. }) => {
                 if let Some(Hop::Client(_, number)) = response.route.pop() {
                     self.0.borrow_mut().errands.push(Errand::Respond(ClientId(number), response));

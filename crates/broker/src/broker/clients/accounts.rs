@@ -6,12 +6,13 @@
 use std::collections::BTreeMap;
 
 use ferroflux_format::UserId;
-use ferroflux_wire::{Errno, Error, Hop, Message};
+use ferroflux_wire::{Errno, Error, Message};
 use rustix::process::{Resource, getrlimit};
 
 use super::Connection;
-use super::calls::{opens_call, payload_bytes};
+use super::calls::opens_call;
 use super::turns::Line;
+use crate::request::{address_bytes, payload_bytes};
 
 const MAX_CONNECTIONS: usize = 4096;
 /// A guest's connections may also take no more than this part of the broker's descriptors.
@@ -71,10 +72,7 @@ impl Usage {
 
     /// Checks that there is room for a message that came through one of the guest's connections.
     pub fn check(&self, connection: &Connection, message: &Message) -> Result<(), Error> {
-        let hop_bytes = |hop: &Hop| if let Hop::Foreign(frame) = hop { frame.len() } else { 0 };
-        if message.route.len() > MAX_HOPS
-            || message.topic.len() + message.route.iter().map(hop_bytes).sum::<usize>() > MAX_ADDRESS_BYTES
-        {
+        if message.route.len() > MAX_HOPS || address_bytes(message) > MAX_ADDRESS_BYTES {
             let cause =
                 format_args!("a guest's topic and route may have {MAX_ADDRESS_BYTES} bytes and {MAX_HOPS} hops");
             return Err(Error::new(Errno::ENAMETOOLONG, cause));

@@ -3,10 +3,11 @@
 
 use std::collections::BTreeMap;
 
-use ferroflux_wire::{Flags, Kind, Matchtag, Message, Payload, Sender, Target};
+use ferroflux_wire::{Flags, Kind, Matchtag, Message, Sender, Target};
 use smallvec::SmallVec;
 
 use crate::CallKey;
+use crate::request::{is_disconnect, payload_bytes};
 
 struct Call {
     service: SmallVec<[u8; 24]>,
@@ -19,16 +20,6 @@ struct Call {
 pub struct Calls {
     open: BTreeMap<CallKey, Call>,
     bytes: usize,
-}
-
-/// The size of a payload that came from another process.
-pub fn payload_bytes(message: &Message) -> usize {
-    if let Payload::Bytes(bytes) = &message.payload { bytes.len() } else { 0 }
-}
-
-/// Whether a message ends its sender's dealings with a service.
-pub fn is_disconnect(message: &Message) -> bool {
-    message.method() == "disconnect"
 }
 
 /// Whether a message is a request that stays open until it is answered.
@@ -65,7 +56,7 @@ impl Calls {
             self.bytes += call.bytes;
             self.bytes -= self.open.insert(key_of(request, tag), call).map_or(0, |replaced| replaced.bytes);
         } else if is_disconnect(request) {
-            let all = key_of(request, Matchtag(0))..=key_of(request, Matchtag(u32::MAX));
+            let all = CallKey::all_of(Sender(request.route.clone()));
             let ended =
                 |_: &CallKey, call: &mut Call| call.target == target && *call.service == *request.service().as_bytes();
             self.bytes -= self.open.extract_if(all, ended).map(|(_, call)| call.bytes).sum::<usize>();
@@ -83,6 +74,8 @@ impl Calls {
 #[cfg(test)]
 mod tests {
     use ferroflux_wire::Errno;
+
+    use ferroflux_wire::Payload;
 
     use super::*;
 

@@ -53,7 +53,6 @@ impl Broker {
             rank: self.rank,
             tree: self.place.tree.clone(),
             hosts: self.place.hosts.clone(),
-            hostname: self.place.hostname.clone(),
             owner: self.owner,
             rundir: self.directories.run().into(),
             statedir: self.directories.state().map(Into::into),

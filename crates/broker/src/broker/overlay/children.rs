@@ -96,7 +96,7 @@ impl Broker {
             // It would take this broker's end for that of the instance. It says hello again when its connection closes.
             return;
         }
-        let checked = request.payload.clone().into_body().and_then(|hello| self.check_hello(&hello));
+        let checked = request.body().and_then(|hello| self.check_hello(&hello));
         match &checked {
             Ok(rank) => self.open_link(*rank, identity.clone(), cx),
             Err(error) => cx.log(Level::Error, format_args!("refused a broker: {error}")),

@@ -59,7 +59,6 @@ fn host(config: &str) -> Hosted<JobManager> {
         rank: Rank::LEADER,
         tree: Tree::named("kary:2", 1).unwrap(),
         hosts: Arc::default(),
-        hostname: String::new(),
         owner: OWNER,
         rundir: "/nonexistent".into(),
         statedir: None,

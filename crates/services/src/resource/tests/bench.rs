@@ -42,7 +42,6 @@ impl Bench {
         let setup = Setup {
             rank: Rank(0),
             tree: Tree::named("kary:2", hosts.len() as u32).unwrap(),
-            hostname: hosts.get(0).unwrap(),
             hosts: Arc::new(hosts),
             owner: UserId(1),
             rundir: "/nonexistent".into(),

@@ -1,0 +1,23 @@
+// SPDX-License-Identifier: MPL-2.0
+//! What the broker's accounts and a service's shares both read off a request.
+
+use ferroflux_wire::{Hop, Message, Payload};
+
+/// The method that tells a service that its caller has gone (RFC 6).
+pub const DISCONNECT: &str = "disconnect";
+
+/// The size of a payload that came from another process.
+pub fn payload_bytes(message: &Message) -> usize {
+    if let Payload::Bytes(bytes) = &message.payload { bytes.len() } else { 0 }
+}
+
+/// Whether a message ends its sender's dealings with a service.
+pub fn is_disconnect(message: &Message) -> bool {
+    message.method() == DISCONNECT
+}
+
+/// The size of a topic and of the hops that other programs have pushed.
+pub fn address_bytes(message: &Message) -> usize {
+    let hops = message.route.iter().map(|hop| if let Hop::Foreign(frame) = hop { frame.len() } else { 0 });
+    message.topic.len() + hops.sum::<usize>()
+}
