@@ -6,7 +6,7 @@
 use std::mem;
 use std::time::Duration;
 
-use ferroflux_broker::{Caller, Context, Setup};
+use ferroflux_broker::{Caller, Config, Context, Setup};
 use ferroflux_format::{Rank, Timestamp, UserId};
 use ferroflux_imp::cgroup::{Controller, Home};
 use ferroflux_wire::proto::resource::{Unenforced, UnenforcedGet};
@@ -22,33 +22,58 @@ type Cx = Context<TopologyService>;
 pub struct Enforcement {
     rank: Rank,
     owner: UserId,
-    has_guests: bool,
-    /// The limits that the owner's jobs should have.
-    owners: &'static [Controller],
+    wanted: Wanted,
     found: Unenforced,
     /// When the last round began, which also names it.
     round: Option<Timestamp>,
+    /// Whether other limits are wanted than when it began.
+    is_outdated: bool,
     outstanding: usize,
     waiting: Vec<Caller<UnenforcedGet>>,
 }
 
 const ALL: [Controller; 3] = [Controller::Cores, Controller::Memory, Controller::Devices];
 
-impl Enforcement {
-    pub fn new(setup: &Setup) -> Enforcement {
-        let owners: &[_] = match setup.config.get("exec.cgroup.owner-jobs").and_then(|value| value.as_str()) {
+/// The limits that the jobs of the owner and of guests should have.
+#[derive(Clone, Copy, PartialEq)]
+struct Wanted {
+    owners: &'static [Controller],
+    guests: &'static [Controller],
+}
+
+impl Wanted {
+    fn read(config: &Config) -> Wanted {
+        let owners: &[_] = match config.get("exec.cgroup.owner-jobs").and_then(|value| value.as_str()) {
             Some("all") => &ALL,
             Some("none") => &[],
             _ => &[Controller::Memory],
         };
-        let (has_guests, found) = (setup.config.get("exec.imp").is_some(), Unenforced::default());
-        let (rank, owner) = (setup.rank, setup.owner);
-        Enforcement { rank, owner, has_guests, owners, found, round: None, outstanding: 0, waiting: Vec::new() }
+        Wanted { owners, guests: if config.get("exec.imp").is_some() { &ALL } else { &[] } }
+    }
+}
+
+impl Enforcement {
+    pub fn new(setup: &Setup) -> Enforcement {
+        Enforcement {
+            rank: setup.rank,
+            owner: setup.owner,
+            wanted: Wanted::read(&setup.config),
+            found: Unenforced::default(),
+            round: None,
+            is_outdated: false,
+            outstanding: 0,
+            waiting: Vec::new(),
+        }
+    }
+
+    pub fn configure(&mut self, config: &Config) {
+        let wanted = Wanted::read(config);
+        self.is_outdated |= mem::replace(&mut self.wanted, wanted) != wanted;
     }
 
     pub fn ask(&mut self, caller: &Caller<UnenforcedGet>, children: Vec<Rank>, has_gpus: bool, cx: &mut Cx) {
         self.waiting.push(caller.clone());
-        if self.round.is_none_or(|began| cx.now().since(began) > FRESH) {
+        if mem::take(&mut self.is_outdated) || self.round.is_none_or(|began| cx.now().since(began) > FRESH) {
             let round = Some(cx.now());
             (self.round, self.found, self.outstanding) = (round, self.look(has_gpus), children.len());
             for child in children {
@@ -76,10 +101,10 @@ impl Enforcement {
     }
 
     fn look(&self, has_gpus: bool) -> Unenforced {
-        let guests: &[_] = if self.has_guests { &ALL } else { &[] };
+        let Wanted { owners, guests } = self.wanted;
         let mut found = Unenforced::default();
         for (home, wanted, whose) in
-            [(Home::find(self.owner), self.owners, "the owner's"), (Home::of_imp(self.owner), guests, "guests'")]
+            [(Home::find(self.owner), owners, "the owner's"), (Home::of_imp(self.owner), guests, "guests'")]
         {
             for &controller in
                 wanted.iter().filter(|&&it| !home.enforces(it) && (has_gpus || it != Controller::Devices))

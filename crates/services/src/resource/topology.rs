@@ -7,7 +7,9 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use ferroflux_broker::{Access, Caller, Context, Hosted, Methods, Module, ModuleSpec, Ranks, Service, Setup, Tree};
+use ferroflux_broker::{
+    Access, Caller, Config, Context, Hosted, Methods, Module, ModuleSpec, Ranks, Service, Setup, Tree,
+};
 use ferroflux_format::{Idset, Rank};
 use ferroflux_resource::Topology;
 use ferroflux_sys::topology::{Scope, discover};
@@ -60,6 +62,10 @@ impl Service for TopologyService {
             service.enforcement.ask(caller, service.tree.children(service.rank), has_gpus, cx);
             Ok(())
         });
+    }
+
+    fn reconfigure(&mut self, config: &Config, _: &mut Context<Self>) {
+        self.enforcement.configure(config);
     }
 }
 

@@ -109,3 +109,18 @@ fn a_limit_that_cannot_be_enforced_is_reported() {
     let limits = ["the cores of guests' jobs", "the memory of guests' jobs", "the memory of the owner's jobs"];
     assert_mentions(&output, &[&limits[..], &["unlimited", "no cgroup file system is writable"]].concat());
 }
+
+#[test]
+#[ignore = "needs root and MUNGE"]
+fn the_report_of_limits_follows_the_configuration() {
+    let output = on_site(
+        r#"
+        findmnt -lnt cgroup,cgroup2 -o TARGET | xargs umount
+        start -s2
+        owners() { as bob flux resource info 2>&1 | grep -c "of the owner's jobs" || true; }
+        owners
+        { cat instance.toml; echo 'exec.cgroup.owner-jobs = "none"'; } | as owner flux config load
+        owners"#,
+    );
+    assert_eq!(output, "1\n0");
+}
