@@ -26,6 +26,9 @@ use super::output::Printer;
 const FAILURES_SHOWN: u64 = 10;
 /// How often a bar learns how many jobs run.
 const CENSUS_INTERVAL: Duration = Duration::from_secs(1);
+/// While more jobs than this are left, outcomes gather for so long. To wake for each would take time from the jobs.
+const MANY_JOBS: usize = 100;
+const GATHERING: Duration = Duration::from_millis(4);
 const LAST_EVENT: &str = "clean";
 
 /// What to wait for, and what to show meanwhile.
@@ -142,6 +145,9 @@ impl Watcher {
             }
             if !flux.has_buffered() {
                 console.flush()?;
+                if self.awaited_outcomes() > MANY_JOBS {
+                    std::thread::sleep(GATHERING);
+                }
             }
             let left = census.map(|due| due.saturating_duration_since(Instant::now()));
             if let Some(message) = flux.recv_within(left, |_| true)? {
@@ -149,6 +155,12 @@ impl Watcher {
             }
         }
         self.tally.finish(console)
+    }
+
+    /// How many jobs are left, if nothing but their outcomes is followed.
+    fn awaited_outcomes(&self) -> usize {
+        let count = |subject: &Subject| if let Subject::Outcomes(jobs) = subject { Some(jobs.len()) } else { None };
+        self.subjects.values().map(count).sum::<Option<usize>>().unwrap_or(0)
     }
 
     /// One listing of the running jobs costs far less than following the events of all that wait.
