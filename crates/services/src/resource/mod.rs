@@ -158,7 +158,7 @@ impl Service for ResourceService {
         self.journal.set_capacity(new.table.journal_max);
         self.settings.table.journal_max = new.table.journal_max;
         if new != self.settings {
-            cx.log(Level::Warning, "the new resource settings apply after `flux module reload resource` or a restart");
+            cx.log(Level::Warning, "the new resource settings apply after a restart, or but for norestrict after `flux module reload resource`");
         }
     }
 
