@@ -6,7 +6,7 @@
 
 use std::collections::BTreeMap;
 use std::ops::RangeInclusive;
-use std::os::fd::{AsFd, AsRawFd};
+use std::os::fd::{AsFd, AsRawFd, OwnedFd};
 use std::rc::Rc;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
@@ -47,6 +47,8 @@ pub(crate) struct World {
     pub buffer: Box<[u8]>,
     pub spool_space: Rc<SpoolSpace>,
     pub notices: Vec<Notice>,
+    /// Directories that have been removed. The file system frees one when this is closed, which may wait for the disk.
+    pub removed: Vec<OwnedFd>,
 }
 
 impl World {
@@ -113,6 +115,7 @@ impl Host {
             buffer: vec![0; READ_BYTES].into(),
             spool_space: SpoolSpace::new(node.settings.rundir.clone()),
             notices: Vec::new(),
+            removed: Vec::new(),
         };
         Ok(Host {
             orphans: Orphans::new(node.uri.clone()),
@@ -145,6 +148,7 @@ impl Host {
             orders.into_iter().for_each(|order| self.obey(order));
             self.advance();
             uplink.send(self.world.notices.drain(..));
+            self.world.removed.clear();
         }
         Ok(false)
     }
@@ -246,9 +250,12 @@ impl Host {
         self.serials.insert(id, serial);
         self.launching
             .insert(serial, Launching { id, gate: gate.clone(), directory: directory.clone(), orders: Vec::new() });
-        self.world.workers.submit(move |spawner| {
+        let unbound = self.world.workers.processors();
+        let place = launch::place(&node, &launch).unwrap_or(unbound);
+        self.world.workers.submit_on(&place, move |spawner| {
+            let unbound = (place != unbound).then_some(unbound);
             let request =
-                launch::Request { node: &node, step: id, launch: &launch, directory: &directory, gate: &gate };
+                launch::Request { node: &node, step: id, launch: &launch, directory: &directory, gate: &gate, unbound };
             Done::Launched(serial, Box::new(launch::launch(&request, spawner)), directory)
         });
     }

@@ -3,6 +3,7 @@
 
 use std::fs::{self, DirBuilder, File, Permissions};
 use std::io::{self, Write};
+use std::os::fd::OwnedFd;
 use std::os::unix::fs::{DirBuilderExt, PermissionsExt, symlink};
 use std::path::{Path, PathBuf};
 use std::sync::OnceLock;
@@ -13,6 +14,7 @@ use ferroflux_format::jobid::Encoding;
 use ferroflux_jobspec::Files;
 use ferroflux_jobspec::files::{self, Content};
 use ferroflux_wire::proto::shell::HostSettings;
+use rustix::fs::{Mode, OFlags};
 
 use crate::containment::Contained;
 use crate::launch::Failure;
@@ -79,10 +81,13 @@ impl JobDirectory {
         fs::set_permissions(path, Permissions::from_mode(file.permissions()))
     }
 
-    /// Removes the directory if that takes one system call, and tells whether it is gone.
-    pub fn remove_if_empty(&self) -> bool {
-        !matches!(self.1.get(), Some(Some(_)))
-            && fs::remove_dir(&self.0).map_or_else(|error| error.kind() == io::ErrorKind::NotFound, |()| true)
+    /// Removes the directory if it is empty, and tells whether it is gone. Freeing it waits until `removed` is cleared.
+    pub fn remove_if_empty(&self, removed: &mut Vec<OwnedFd>) -> bool {
+        if matches!(self.1.get(), Some(Some(_))) {
+            return false;
+        }
+        removed.extend(rustix::fs::open(&self.0, OFlags::PATH | OFlags::NOFOLLOW | OFlags::CLOEXEC, Mode::empty()));
+        fs::remove_dir(&self.0).map_or_else(|error| error.kind() == io::ErrorKind::NotFound, |()| true)
     }
 
     /// Removes the directory and all in it, as far as that is possible.

@@ -12,18 +12,21 @@ use std::os::unix::net::UnixStream;
 use std::path::Path;
 use std::sync::Mutex;
 
+use ferroflux_format::json;
 use ferroflux_imp::cgroup::Gauge;
+use ferroflux_resource::ResourceSet;
 use ferroflux_sys::limits::Limit;
 use ferroflux_sys::pty::Pty;
 use ferroflux_sys::signal;
 use ferroflux_sys::spawn::{Command, Group, SpawnError, Spawner, describe};
 use ferroflux_wire::proto::shell::{Launch, Outline, StepId, Stream};
 use rustix::pipe::{PipeFlags, pipe_with};
+use rustix::thread::CpuSet;
 
 use crate::containment::Contained;
 use crate::job_directory::JobDirectory;
 use crate::node::Node;
-use crate::plan::{Notes, PMI_FD, Plan, PlannedTask};
+use crate::plan::{Notes, PMI_FD, Plan, PlannedTask, cpu_set};
 use crate::step::{Files, Inlet, Outlet, Pmi, Process};
 
 /// Why a step can't go on.
@@ -89,6 +92,17 @@ pub struct Request<'a> {
     pub launch: &'a Launch,
     pub directory: &'a JobDirectory,
     pub gate: &'a Gate,
+    /// The processors of a task that is not bound, if they may not be the calling thread's.
+    pub unbound: Option<CpuSet>,
+}
+
+/// The processors of a small job on this node. They are idle, so a launch on them disturbs no other job, and its task
+/// need not be moved.
+pub fn place(node: &Node, launch: &Launch) -> Option<CpuSet> {
+    const LARGEST_R: usize = 1 << 10;
+    let resources: ResourceSet = json::parse(Some(&launch.resources).filter(|text| text.len() <= LARGEST_R)?).ok()?;
+    let cpus = node.topology.cpus(&resources.children(node.settings.rank)?.cores)?;
+    cpu_set(&cpus).ok().filter(|_| !cpus.is_empty())
 }
 
 /// Starts this node's share of a step.
@@ -123,7 +137,8 @@ impl Launched {
         let entrances = cgroup.map(Contained::entrances).transpose().map_err(Failure::new)?.unwrap_or_default();
         let hides_gpus = cgroup.is_some_and(|cgroup| cgroup.hides_gpus);
         for (local_id, input) in (0..).zip(inputs).take_while(|_| request.gate.pass()) {
-            let task = plan.task(local_id, hides_gpus, &mut self.notes).map_err(Failure::new)?;
+            let mut task = plan.task(local_id, hides_gpus, &mut self.notes).map_err(Failure::new)?;
+            task.processors = task.processors.or(request.unbound);
             let rank = task.rank;
             let process = start(plan, task, input, &limits, &entrances, spawner)
                 .map_err(|error| Failure { note: format!("task {rank}: {error}"), exit_code: error.exit_code() })?;

@@ -70,6 +70,7 @@ pub fn run() -> Result<()> {
             host.advance();
             host.world.notices.drain(..).for_each(|it| channel.push(&Notices(vec![it]).encode().unwrap_or_default()));
             channel.flush();
+            host.world.removed.clear();
             wait(&mut poll, &mut events, host.world.workers.relieve())?;
             host.take_events(&events, &signals);
         }

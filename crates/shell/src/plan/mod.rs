@@ -282,7 +282,7 @@ fn read_hosts(path: &Path) -> Result<Hostlist, String> {
     if hosts.is_empty() { Err(fault(&"it names no host")) } else { Ok(hosts) }
 }
 
-fn cpu_set(cpus: &Idset) -> Result<CpuSet, String> {
+pub fn cpu_set(cpus: &Idset) -> Result<CpuSet, String> {
     if cpus.last().is_some_and(|last| last as usize >= CpuSet::MAX_CPU) {
         return Err(format!("processors must be numbered below {}", CpuSet::MAX_CPU));
     }

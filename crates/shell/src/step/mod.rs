@@ -317,8 +317,11 @@ impl Step {
 
     fn clean_up(&mut self, world: &mut World) {
         let batch = self.files.take().map(Files::last_batch);
-        let directory =
-            self.directory.take().and_then(Arc::into_inner).filter(|directory| !directory.remove_if_empty());
+        let directory = self
+            .directory
+            .take()
+            .and_then(Arc::into_inner)
+            .filter(|directory| !directory.remove_if_empty(&mut world.removed));
         if batch.is_none() && directory.is_none() {
             return self.conclude(world);
         }
