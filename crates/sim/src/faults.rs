@@ -295,13 +295,14 @@ impl World {
     /// Whether the faults so far give a broker cause to end by itself.
     pub fn may_end(&self, rank: Rank, ending: Ending, has_opened: bool) -> bool {
         let has_lost_brokers = self.history.upsets.iter().any(|upset| upset.harm != Harm::Delay);
+        // The store cannot be opened on a disk that takes no write.
+        let lacks_store = !has_opened && self.now <= self.faults.disk_mended_at + MOMENT;
         match ending {
             Ending::Restart => has_lost_brokers,
+            Ending::Exit(_) if lacks_store && (rank == Rank::LEADER || self.shape.is_launched) => true,
             Ending::Exit(0) => self.faults.has_shut_down || self.shape.is_launched && has_lost_brokers,
             Ending::Exit(_) if self.shape.is_launched && has_lost_brokers => true,
-            Ending::Exit(_) if rank != Rank::LEADER => self.faults.has_shut_down,
-            // The store cannot be opened on a disk that takes no write.
-            Ending::Exit(_) => !has_opened && self.now <= self.faults.disk_mended_at + MOMENT,
+            Ending::Exit(_) => rank != Rank::LEADER && self.faults.has_shut_down,
         }
     }
 }

@@ -23,17 +23,17 @@ fn submit_soon(world: &mut World, script: Script) {
     });
 }
 
-/// Runs a job on each of three listed brokers, and inflicts the faults one after another, with many timings. Some of
-/// those must reach `mark`.
-fn stage(fanout: u32, faults: &[Fault], mark: &str) {
+/// Runs a job on each of three listed brokers, from the first second on, and inflicts each fault at its time and for
+/// its duration, with many timings. Some of those must reach `mark`.
+fn play(fanout: u32, job: fn(Script) -> Script, faults: &[(Duration, Fault, Duration)], mark: &str) {
     let mut reached = 0;
     for seed in 0..16 {
         let shape = Shape { is_launched: false, quorum: 1, ..Shape::plain(3, fanout) };
-        let script = Script { slots: Slots::default(), work: 6 * SECOND, ..Script::everywhere(&shape) };
+        let script = job(Script { slots: Slots::default(), work: 6 * SECOND, ..Script::everywhere(&shape) });
         let mut world = World::new(shape, Dice::new(seed));
         world.ranks().for_each(|_| submit_soon(&mut world, script));
-        for (place, &fault) in (0..).zip(faults) {
-            world.after(2 * SECOND + INSTANT * place, move |world| world.inflict(fault, INSTANT));
+        for &(time, fault, duration) in faults {
+            world.after(time, move |world| world.inflict(fault, duration));
         }
         world.plan_audit();
         world.start_brokers();
@@ -42,6 +42,52 @@ fn stage(fanout: u32, faults: &[Fault], mark: &str) {
         reached += world.history.marks.get(mark).unwrap_or(&0);
     }
     assert!(reached > 0, "no timing has reached {mark:?}");
+}
+
+/// Plays short faults, one right after another.
+fn stage(fanout: u32, faults: &[Fault], mark: &str) {
+    let faults = (0..).zip(faults).map(|(place, &fault)| (2 * SECOND + INSTANT * place, fault, INSTANT));
+    play(fanout, |job| job, &faults.collect::<Vec<_>>(), mark);
+}
+
+#[test]
+fn an_exception_that_the_job_manager_could_not_record_is_raised_again() {
+    let limited = |job| Script { limit: Some(SECOND), ..job };
+    let full = (SECOND * 3 / 2, Fault::FullDisk, 2 * SECOND);
+    play(2, limited, &[full, (3 * SECOND, Fault::Reload("job-manager"), INSTANT)], "job timed out");
+    // The job's own record is complete before the crash.
+    let away = (3 * SECOND, Fault::Unload("job-manager"), 4 * SECOND);
+    play(2, limited, &[full, away, (SECOND * 49 / 10, Fault::KillAll, INSTANT)], "job timed out");
+}
+
+#[test]
+fn output_has_no_gap_if_the_disk_fails_for_a_part_of_a_shutdown() {
+    let faults = [(2 * SECOND, Fault::Shutdown, INSTANT), (SECOND * 21 / 10, Fault::FailingDisk, SECOND)];
+    play(2, |job| Script { lines: 20, is_stubborn: true, ..job }, &faults, "job canceled");
+}
+
+#[test]
+fn a_broker_does_not_end_for_good_with_a_parent_that_fails_to_start() {
+    let kills = (0..8).map(|number| (2 * SECOND + number * SECOND / 4, Fault::KillAll, SECOND / 5));
+    let faults: Vec<_> = [(2 * SECOND, Fault::FailingDisk, 3 * SECOND)].into_iter().chain(kills).collect();
+    play(2, |job| job, &faults, "job outlasted a broker");
+}
+
+#[test]
+fn a_job_manager_does_not_stop_while_it_tries_a_failed_write_again() {
+    // The jobs' ends can't be recorded, and are tried again once a second.
+    for delay in (0..20).map(|step| step * INSTANT / 2) {
+        let reload = (SECOND * 7 / 2 + delay, Fault::Reload("job-manager"), INSTANT);
+        let faults =
+            [(2 * SECOND, Fault::FullDisk, SECOND), (SECOND * 5 / 2, Fault::KillHost(Rank(1)), INSTANT), reload];
+        play(2, |job| job, &faults, "job failed by a fault");
+    }
+}
+
+#[test]
+fn a_stall_of_rank_0_does_not_count_against_hosts_that_are_starting() {
+    let stall = (2 * SECOND + 4 * INSTANT + SECOND / 10, Fault::Stall(Rank::LEADER), 400 * SECOND);
+    play(2, |job| job, &[(2 * SECOND, Fault::KillAll, SECOND / 10), stall], "job outlasted a broker");
 }
 
 #[test]

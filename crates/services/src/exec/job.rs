@@ -62,6 +62,8 @@ pub(super) struct Job {
     pub stage: Stage,
     /// The signal that it was told to end with, once it has had a fatal exception.
     pub ended_by: Option<i32>,
+    /// That exception. A job manager that could not record it may have lost it, so each new one is told again.
+    pub cause: Option<Exception>,
     /// The greatest wait status so far, from its start on.
     pub status: Option<WaitStatus>,
     /// The ranks that were released ahead of the others.
@@ -105,6 +107,7 @@ impl Job {
             expiration: request.resources.expiration,
             stage: Stage::Reading,
             ended_by: None,
+            cause: None,
             status: None,
             released: Idset::new(),
             early_signals: Vec::new(),
@@ -134,7 +137,8 @@ impl Job {
         if self.status.is_some() && !unsent.contains(&Progress::Start {}) {
             self.respond(Progress::Reattached {}, turn);
         }
-        unsent.into_iter().for_each(|progress| self.respond(progress, turn));
+        let cause = self.cause.clone().map(Progress::Exception).filter(|cause| !unsent.contains(cause));
+        cause.into_iter().chain(unsent).for_each(|progress| self.respond(progress, turn));
     }
 
     pub fn set_expiration(&mut self, expiration: Option<Timestamp>) {
@@ -175,6 +179,9 @@ impl Job {
         }
         let signum = if exception.kind == Exception::TIMEOUT { libc::SIGALRM } else { turn.settings.term_signal };
         self.ended_by = Some(signum);
+        if !matches!(self.stage, Stage::Closing | Stage::Released) {
+            self.save_cause(exception);
+        }
         match self.stage {
             Stage::Pretending(..) => self.stage = Stage::Pretending(turn.now(), WaitStatus(signum)),
             Stage::Running => {

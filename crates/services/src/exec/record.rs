@@ -260,6 +260,13 @@ impl Record {
         self.gather_logs(job);
         Some(mem::take(&mut self.next))
     }
+
+    /// Takes back a transaction that has failed and has no milestone. It begins the next.
+    pub fn put_back(&mut self, failed: Transaction) {
+        self.is_writing = false;
+        self.next.ops.splice(..0, failed.ops);
+        self.next.creditors.splice(..0, failed.creditors);
+    }
 }
 
 /// A key of a job's guest directory, by way of the primary namespace.

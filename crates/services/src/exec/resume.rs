@@ -8,6 +8,7 @@
 use std::collections::BTreeMap;
 use std::mem;
 use std::sync::Arc;
+use std::time::Duration;
 
 use ferroflux_format::{Idset, Rank, Timestamp};
 use ferroflux_wire::proto::shell::{Action, Incarnation, Launch, Loss, News, Resume, Series, Sink, TimeLimit};
@@ -17,6 +18,8 @@ use super::job::{Job, Stage, Turn};
 
 /// How many signals wait for nodes that are away.
 const MOST_MISSED_SIGNALS: usize = 64;
+/// A timer that is later than this has not merely waited for its turn.
+const STALL: Duration = Duration::from_millis(500);
 
 /// What is known of a job's hosts in a resumable instance.
 #[derive(Default, Serialize, Deserialize)]
@@ -237,6 +240,12 @@ impl Job {
 
     /// Gives up the nodes that have been away for too long, and tells the hosts of a new time limit.
     pub(super) fn settle_tether(&mut self, turn: &mut Turn) {
+        for absence in self.run.tether.absences.iter_mut().filter(|absence| absence.is_starting) {
+            // This broker has been stalled, and could not have heard of a host.
+            if absence.deadline(turn).is_some_and(|time| turn.now().since(time) > STALL) {
+                absence.since = turn.now();
+            }
+        }
         let is_overdue = |absence: &&Absence| absence.deadline(turn).is_some_and(|time| time <= turn.now());
         let overdue = self.run.tether.absences.iter().filter(is_overdue);
         let overdue = overdue.fold(Idset::new(), |ranks, absence| ranks.union(&absence.ranks));

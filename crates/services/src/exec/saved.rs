@@ -4,12 +4,15 @@
 //! It is the key `exec` of the job's directory, which exists from before the launch until the end is stored. It is
 //! written in the same transactions as the job's output, so it says exactly which output is stored. Each line is a
 //! [`Saved`] with what has changed, so a write costs no more for a job on many nodes.
+//!
+//! The key `exec-cause` has the exception for which the job was ended. The job manager records that too, but in another
+//! write, which may fail when this one does not.
 
 use std::collections::BTreeSet;
 use std::mem;
 
 use ferroflux_format::{Idset, JobId, Rank, Timestamp};
-use ferroflux_wire::job::WaitStatus;
+use ferroflux_wire::job::{Exception, WaitStatus};
 use ferroflux_wire::proto::kvs::{Key, Op};
 use ferroflux_wire::proto::shell::Incarnation;
 use serde::{Deserialize, Serialize};
@@ -22,6 +25,10 @@ const SPARE_LINES: usize = 64;
 
 pub(super) fn key(job: JobId) -> Key {
     job.kvs_key("exec").into()
+}
+
+pub(super) fn cause_key(job: JobId) -> Key {
+    job.kvs_key("exec-cause").into()
 }
 
 #[derive(Default, Serialize, Deserialize)]
@@ -83,7 +90,7 @@ impl Unsaved {
     }
 }
 
-fn line(saved: &Saved) -> Vec<u8> {
+fn line(saved: &impl Serialize) -> Vec<u8> {
     let mut line = serde_json::to_vec(saved).expect("its keys are all strings");
     line.push(b'\n');
     line
@@ -101,6 +108,11 @@ impl Job {
         if self.run.critical.is_some() {
             self.unsaved.note();
         }
+    }
+
+    pub(super) fn save_cause(&mut self, exception: &Exception) {
+        self.record.add(Op::put(cause_key(self.id), line(exception)));
+        self.cause = Some(exception.clone());
     }
 
     /// Adds the changes to the next transaction. That must be taken before anything else happens to the job.

@@ -89,6 +89,7 @@ impl Exec {
             }
             Ok(method) => {
                 let mut keys = vec![id.kvs_key("J").into(), record::guest_key(id, record::EVENTLOG)];
+                keys.extend(request.reattach.then(|| saved::cause_key(id)));
                 keys.extend((request.reattach && self.nodes.is_resumable).then(|| saved::key(id)));
                 cx.call(ReadMany { keys }, move |exec, values, cx| {
                     exec.with_job(id, cx, |job, turn| job.proceed(&request, method, values, turn));
@@ -146,7 +147,9 @@ impl Job {
             Ok(Values { values, .. }) => values.into_iter(),
             Err(error) => return self.refuse(format!("can't read the job's record: {error}"), turn),
         };
-        let [signed, events, saved] = [(); 3].map(|()| values.next().unwrap_or_else(|| Err(Errno::ENOENT.into())));
+        let [signed, events, cause, saved] =
+            [(); 4].map(|()| values.next().unwrap_or_else(|| Err(Errno::ENOENT.into())));
+        cause.iter().filter_map(|text| json::parse(text).ok()).for_each(|cause| self.raise(cause, turn));
         match (method, signed, events) {
             (Method::Shell(job_shell), signed, events) if saved.is_ok() => {
                 let launch = signed.ok().map(|signed| self.describe_launch(request, signed, job_shell, turn));

@@ -50,6 +50,12 @@ impl Exec {
                 cx.after(RETRY_DELAY, |exec, cx| exec.write(batch, cx));
             }
             Err(error) => match <[_; 1]>::try_from(batch) {
+                // The instance does not wait for the disk to end a job, but the job's output must have no gap.
+                Ok([(id, transaction)]) if PASSING.contains(&error.errno) && transaction.milestone.is_none() => {
+                    cx.after(RETRY_DELAY, move |exec, cx| {
+                        exec.with_job(id, cx, |job, _| job.record.put_back(transaction));
+                    });
+                }
                 Ok([(id, transaction)]) => exec.refused(id, transaction, &error, cx),
                 // One job's fault must fail no other.
                 Err(batch) => batch.into_iter().for_each(|alone| exec.write(vec![alone], cx)),

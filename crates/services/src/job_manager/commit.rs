@@ -97,6 +97,11 @@ impl Commits {
         !self.busy && self.next.is_empty()
     }
 
+    /// Whether the last transaction has failed, and no other is under way.
+    pub fn awaits_retry(&self) -> bool {
+        self.retry.is_some()
+    }
+
     /// Fails for as long as the KVS does.
     pub fn check_writable(&self) -> Result<(), Error> {
         self.failure.clone().map_or(Ok(()), Err)

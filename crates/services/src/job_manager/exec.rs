@@ -146,7 +146,10 @@ impl JobManager {
     fn take_progress(&mut self, StartResponse { id, progress }: StartResponse, cx: &mut Cx) {
         let Some(job) = self.jobs.get_mut(&id).filter(|job| job.launch == Launch::Open) else { return };
         let finished = job.fold.outcome.status.is_some();
+        let cause = job.fold.outcome.exception.as_ref();
         match progress {
+            // The service repeats why it ended a job, in case that was never recorded.
+            Progress::Exception(again) if again.is_fatal() && cause.is_some_and(|cause| cause.kind == again.kind) => {}
             Progress::Start {} | Progress::Reattached {} if job.fold.has_started() => {}
             Progress::Start {} | Progress::Reattached {} => {
                 self.post(id, Event::Start, cx);

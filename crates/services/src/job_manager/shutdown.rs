@@ -72,16 +72,16 @@ impl JobManager {
     /// Ends the present phase if nothing that can still happen remains to be waited for.
     pub(super) fn finish_phase(&mut self, cx: &mut Cx) {
         let written = self.commits.is_idle();
-        let stuck = || self.commits.check_writable().is_err();
         match self.ending.phase {
             Phase::Quiescing
                 if written && (self.ending.keeps_all_jobs || self.is_idle() || self.executor.service().is_none())
-                    || stuck() =>
+                    || self.commits.check_writable().is_err() =>
             {
                 self.ending.phase = Phase::Quiet;
                 cx.done();
             }
-            Phase::Stopping if written || stuck() => cx.done(),
+            // The next job manager would not read what a transaction that is under way may yet write.
+            Phase::Stopping if written || self.commits.awaits_retry() => cx.done(),
             _ => {}
         }
     }

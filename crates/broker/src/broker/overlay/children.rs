@@ -92,8 +92,7 @@ impl Broker {
             self.overlay.early_hellos.retain(|(other, _)| *other != identity);
             return self.overlay.early_hellos.push((identity, request));
         }
-        if self.life.ending == Ending::Restart {
-            // It would take this broker's end for that of the instance. It says hello again when its connection closes.
+        if self.may_come_back() {
             return;
         }
         let checked = request.body().and_then(|hello| self.check_hello(&hello));
@@ -103,6 +102,12 @@ impl Broker {
         }
         let response = request.answer(checked.map(|_| Payload::of(self.greeting())));
         response.iter().for_each(|response| self.overlay.transmit(Some(&identity), response));
+    }
+
+    /// Whether this broker is ending only to be started again. It leaves hellos unanswered, since a child would take
+    /// its end for that of the instance. The child says hello again when its connection closes.
+    pub(super) fn may_come_back(&self) -> bool {
+        self.life.ending != Ending::Exit(0) && !self.place.is_launched()
     }
 
     fn check_hello(&self, hello: &Hello) -> Result<Rank, Error> {

@@ -164,6 +164,9 @@ impl Broker {
         if matches!(self.life.stage, Stage::Run | Stage::Shutdown) {
             let signal = Signal::Stage(self.life.stage).into();
             self.send_to_children(&signal, cx);
+            if self.may_come_back() {
+                return;
+            }
             for (identity, _) in std::mem::take(&mut self.overlay.early_hellos) {
                 self.overlay.transmit(Some(&identity), &signal);
             }
