@@ -38,5 +38,6 @@ const AREAS: &[&[Command]] = &[
 ];
 
 fn main() -> ExitCode {
+    ferroflux_sys::heap::keep_buffers();
     dispatch::run(AREAS, std::env::args_os().skip(1).collect())
 }

@@ -147,6 +147,8 @@ impl Client {
             match net::send(&self.socket, &self.unsent[sent..], SendFlags::DONTWAIT | SendFlags::NOSIGNAL) {
                 Ok(count) => sent += count,
                 Err(Os::AGAIN | Os::INTR) => {
+                    // The system may refuse, which costs only speed.
+                    let _ = net::sockopt::set_socket_send_buffer_size(&self.socket, codec::SOCKET_BYTES);
                     self.poll(PollFlags::IN | PollFlags::OUT, None);
                     if let Err(error) = self.read(RecvFlags::DONTWAIT) {
                         break Err(error);

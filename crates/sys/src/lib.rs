@@ -1,6 +1,7 @@
 // SPDX-License-Identifier: MPL-2.0
 //! Internal to Ferroflux: processes, signals and hardware on Linux.
 
+pub mod heap;
 pub mod inherited;
 pub mod input;
 pub mod inventory;

@@ -18,6 +18,11 @@ pub trait Body: Any + Send {
     /// The payload as it goes on the wire, or `None` for no payload.
     fn encode(&self) -> Option<Bytes>;
 
+    /// Appends what [`Body::encode`] gives, and tells whether there is a payload. A type may spare a copy here.
+    fn append_to(&self, out: &mut Vec<u8>) -> bool {
+        self.encode().map(|bytes| out.extend_from_slice(&bytes)).is_some()
+    }
+
     /// Reads a payload from the wire.
     fn decode(payload: Option<Bytes>) -> Result<Self, Error>
     where
@@ -76,8 +81,14 @@ macro_rules! binary_body {
     ($($body:ty),+) => {$(
         impl $crate::Body for $body {
             fn encode(&self) -> Option<$crate::Bytes> {
-                let bytes = postcard::to_extend(self, Vec::with_capacity(256));
-                Some(bytes.expect("binary payloads have only sequences of known length").into())
+                let mut bytes = Vec::with_capacity(256);
+                self.append_to(&mut bytes).then(|| bytes.into())
+            }
+
+            fn append_to(&self, out: &mut Vec<u8>) -> bool {
+                let extended = postcard::to_extend(self, std::mem::take(out));
+                *out = extended.expect("binary payloads have only sequences of known length");
+                true
             }
 
             fn decode(payload: Option<$crate::Bytes>) -> Result<Self, $crate::Error> {
@@ -188,6 +199,18 @@ impl Payload {
             Payload::None => None,
             Payload::Bytes(bytes) => Some(bytes.clone()),
             Payload::Typed(body) => body.encode(),
+        }
+    }
+
+    /// Appends the payload as it goes on the wire, and tells whether there is one.
+    pub(crate) fn append_to(&self, out: &mut Vec<u8>) -> bool {
+        match self {
+            Payload::None => false,
+            Payload::Bytes(bytes) => {
+                out.extend_from_slice(bytes);
+                true
+            }
+            Payload::Typed(body) => body.append_to(out),
         }
     }
 

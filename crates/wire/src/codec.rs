@@ -6,9 +6,9 @@
 
 use bytes::{Buf, Bytes, BytesMut};
 use ferroflux_format::{Rank, UserId};
-use smallvec::SmallVec;
+use smallvec::{SmallVec, smallvec};
 
-use crate::{Cred, Errno, Flags, Hop, Kind, Matchtag, Message, Roles, Route, Target};
+use crate::{Cred, Errno, Flags, Hop, Kind, Matchtag, Message, Payload, Roles, Route, Target};
 
 /// The largest message: a blob of 1 GiB, and room for the rest.
 pub const MAX_MESSAGE_BYTES: usize = (1 << 30) + (1 << 20);
@@ -18,9 +18,12 @@ pub const MAX_FRAMES: usize = 20_000;
 pub const MAX_NAME_BYTES: usize = 4096;
 /// A message of up to this size is never skipped.
 pub const SMALL_BYTES: usize = 16 << 10;
+/// The send buffer to ask for on a busy socket, so that a portion of a job's output passes in one write.
+pub const SOCKET_BYTES: usize = 640 << 10;
 
 const STREAM_MAGIC: u32 = 0xffee_0012;
 const PREFIX_BYTES: usize = 8;
+const LONG_FRAME_PREFIX_BYTES: usize = 5;
 const HEADER_BYTES: usize = 20;
 const HEADER_MAGIC: u8 = 0x8e;
 const VERSION: u8 = 1;
@@ -47,7 +50,31 @@ pub enum CodecError {
 
 /// Hands each frame of a message to `sink`, in order.
 pub fn for_each_frame(message: &Message, mut sink: impl FnMut(&[u8])) {
-    let mut flags = message.flags.0;
+    let mut parts = route_and_topic(message, &mut sink);
+    if let Some(payload) = message.payload.to_bytes() {
+        parts |= HAS_PAYLOAD;
+        sink(&payload);
+    }
+    sink(&header(message, parts));
+}
+
+/// Hands the frames before the payload to `sink`, and gives the flags that announce them.
+fn route_and_topic(message: &Message, mut sink: impl FnMut(&[u8])) -> u8 {
+    let mut parts = 0;
+    if matches!(message.kind, Kind::Request { .. } | Kind::Response { .. }) {
+        parts |= HAS_ROUTE;
+        message.route.iter().rev().for_each(|hop| sink(&hop.to_frame()));
+        sink(&[]);
+    }
+    if !message.topic.is_empty() {
+        parts |= HAS_TOPIC;
+        sink(message.topic.as_bytes());
+    }
+    parts
+}
+
+fn header(message: &Message, parts: u8) -> [u8; HEADER_BYTES] {
+    let mut flags = message.flags.0 | parts;
     let (kind, first, second) = match message.kind {
         Kind::Request { target: Target::Any, tag } => (1, ANY_RANK, tag.0),
         Kind::Request { target: Target::Rank(rank), tag } => (1, rank.0, tag.0),
@@ -59,26 +86,13 @@ pub fn for_each_frame(message: &Message, mut sink: impl FnMut(&[u8])) {
         Kind::Event { sequence } => (4, sequence, 0),
         Kind::Control { signal, status } => (8, signal, status),
     };
-    if matches!(message.kind, Kind::Request { .. } | Kind::Response { .. }) {
-        flags |= HAS_ROUTE;
-        message.route.iter().rev().for_each(|hop| sink(&hop.to_frame()));
-        sink(&[]);
-    }
-    if !message.topic.is_empty() {
-        flags |= HAS_TOPIC;
-        sink(message.topic.as_bytes());
-    }
-    if let Some(payload) = message.payload.to_bytes() {
-        flags |= HAS_PAYLOAD;
-        sink(&payload);
-    }
     let mut header = [0; HEADER_BYTES];
     header[..4].copy_from_slice(&[HEADER_MAGIC, VERSION, kind, flags]);
     let words = [message.cred.userid.0, message.cred.roles.0, first, second];
     for (field, word) in header[4..].chunks_exact_mut(4).zip(words) {
         field.copy_from_slice(&word.to_be_bytes());
     }
-    sink(&header);
+    header
 }
 
 /// Reads a message from its frames.
@@ -142,16 +156,11 @@ pub fn encode(message: &Message, out: &mut Vec<u8>) -> Result<(), CodecError> {
     let start = out.len();
     out.extend_from_slice(&STREAM_MAGIC.to_ne_bytes());
     out.extend_from_slice(&[0; 4]);
-    for_each_frame(message, |frame| {
-        match u8::try_from(frame.len()) {
-            Ok(length) if length < 0xff => out.push(length),
-            _ => {
-                out.push(0xff);
-                out.extend_from_slice(&(frame.len() as u32).to_be_bytes());
-            }
-        }
-        out.extend_from_slice(frame);
-    });
+    let mut parts = route_and_topic(message, |frame| append_frame(frame, out));
+    if append_payload(&message.payload, out) {
+        parts |= HAS_PAYLOAD;
+    }
+    append_frame(&header(message, parts), out);
     let length = out.len() - start - PREFIX_BYTES;
     if length > MAX_MESSAGE_BYTES {
         out.truncate(start);
@@ -159,6 +168,28 @@ pub fn encode(message: &Message, out: &mut Vec<u8>) -> Result<(), CodecError> {
     }
     out[start + 4..start + PREFIX_BYTES].copy_from_slice(&(length as u32).to_be_bytes());
     Ok(())
+}
+
+fn append_frame(frame: &[u8], out: &mut Vec<u8>) {
+    out.extend_from_slice(&frame_prefix(frame.len()));
+    out.extend_from_slice(frame);
+}
+
+/// Encodes a payload in place. Its length is known only afterwards, so a short one moves up.
+fn append_payload(payload: &Payload, out: &mut Vec<u8>) -> bool {
+    let prefix = out.len()..out.len() + LONG_FRAME_PREFIX_BYTES;
+    out.resize(prefix.end, 0);
+    let is_present = payload.append_to(out);
+    let length = out.len() - prefix.end;
+    out.splice(prefix, if is_present { frame_prefix(length) } else { SmallVec::new() });
+    is_present
+}
+
+fn frame_prefix(length: usize) -> SmallVec<[u8; LONG_FRAME_PREFIX_BYTES]> {
+    match u8::try_from(length) {
+        Ok(short) if short < 0xff => smallvec![short],
+        _ => [0xff].into_iter().chain((length as u32).to_be_bytes()).collect(),
+    }
 }
 
 /// What a [`Decoder`] cut from a stream.

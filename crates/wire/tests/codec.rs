@@ -3,8 +3,11 @@
 
 use ferroflux_format::{Rank, UserId};
 use ferroflux_wire::codec::{CodecError, Decoder, encode};
+use ferroflux_wire::proto::job_info::Chunk;
 use ferroflux_wire::proto::log::Record;
-use ferroflux_wire::{Body, Bytes, Cred, Errno, Flags, Hop, Kind, Matchtag, Message, Payload, Roles, Route, Target};
+use ferroflux_wire::{
+    Body, Bytes, Cred, Empty, Errno, Flags, Hop, Kind, Matchtag, Message, Payload, Raw, Roles, Route, Target,
+};
 use proptest::prelude::*;
 use proptest::test_runner::RngSeed;
 
@@ -128,5 +131,25 @@ fn a_message_with_no_room_is_skipped_but_for_its_address() {
             assert!(decoder.expected() < 100);
         }
         assert_eq!(arrivals, [Arrival::Skipped(bare.clone(), size), Arrival::Whole(bare.clone())]);
+    }
+}
+
+#[test]
+fn a_typed_payload_of_any_length_is_sent_as_its_bytes_would_be() {
+    let sent = |payload: Payload| {
+        let mut stream = b"earlier".to_vec();
+        encode(&Message::new(Kind::Event { sequence: 1 }, "a.b".to_owned(), payload), &mut stream).unwrap();
+        stream
+    };
+    let mut payloads = vec![Payload::of(Empty)];
+    for length in [0, 1, 253, 254, 255, 70_000] {
+        let data = Bytes::from(vec![7; length]);
+        payloads.extend([Payload::of(Raw(data.clone())), Payload::of(Chunk { data, end: length == 1 })]);
+    }
+    for payload in payloads {
+        let bytes = payload.to_bytes();
+        let stream = sent(payload);
+        assert_eq!(stream, sent(bytes.clone().into()));
+        assert_eq!(decode(&[&stream[7..]]).unwrap()[0].payload.to_bytes(), bytes);
     }
 }

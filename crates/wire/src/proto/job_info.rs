@@ -188,7 +188,14 @@ pub struct Chunk {
 
 impl Body for Chunk {
     fn encode(&self) -> Option<Bytes> {
-        Some([&[u8::from(self.end)][..], &self.data].concat().into())
+        let mut bytes = Vec::with_capacity(1 + self.data.len());
+        self.append_to(&mut bytes).then(|| bytes.into())
+    }
+
+    fn append_to(&self, out: &mut Vec<u8>) -> bool {
+        out.push(self.end.into());
+        out.extend_from_slice(&self.data);
+        true
     }
 
     fn decode(payload: Option<Bytes>) -> Result<Self, Error> {

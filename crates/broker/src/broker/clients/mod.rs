@@ -172,7 +172,7 @@ impl Clients {
         let greeting: &[u8] = if matches!(party, Party::Process(_)) { &[0] } else { &[] };
         let mut stream = Stream::new(socket, greeting);
         if !cred.is_owner() {
-            stream.kept_bytes = GUEST_KEPT_BYTES;
+            (stream.kept_bytes, stream.may_grow) = (GUEST_KEPT_BYTES, false);
         }
         let mut connection = Connection {
             party,

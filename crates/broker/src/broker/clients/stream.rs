@@ -7,6 +7,7 @@ use ferroflux_wire::Message;
 use ferroflux_wire::codec::{self, Arrival, CodecError, Decoder};
 use mio::net::UnixStream;
 use rustix::io::Errno;
+use rustix::net::sockopt::set_socket_send_buffer_size;
 use rustix::net::{SendFlags, send};
 
 /// How much of an emptied buffer is kept, unless a stream says otherwise.
@@ -33,6 +34,8 @@ pub struct Stream {
     pub closing: bool,
     /// How much of an emptied buffer is kept.
     pub kept_bytes: usize,
+    /// Whether the socket gets a larger buffer when it is next full.
+    pub may_grow: bool,
 }
 
 impl Stream {
@@ -45,6 +48,7 @@ impl Stream {
             sent: 0,
             closing: false,
             kept_bytes: KEPT_BYTES,
+            may_grow: true,
         }
     }
 
@@ -97,6 +101,10 @@ impl Stream {
         while self.backlog() > 0 {
             match send(&self.socket, &self.unsent[self.sent..], SendFlags::NOSIGNAL) {
                 Ok(count) => self.sent += count,
+                Err(Errno::AGAIN) if std::mem::take(&mut self.may_grow) => {
+                    // The system may refuse, which costs only speed.
+                    let _ = set_socket_send_buffer_size(&self.socket, codec::SOCKET_BYTES);
+                }
                 Err(Errno::AGAIN) => break,
                 Err(Errno::INTR) => {}
                 Err(error) => (self.sent, result) = (self.unsent.len(), Err(error.into())),
