@@ -42,9 +42,8 @@ def compare(names: list[str], options: argparse.Namespace, floor: float) -> None
             with scratch(Path(bindir).absolute()) as shell:
                 columns.append({figure.name: figure for figure in everyday.WORKLOADS[name](shell, options.factor)})
         if options.hyperqueue:
-            with scratch(Path("/usr/sbin")) as shell:
-                figures = hq.measure(name, options.hyperqueue.absolute(), shell, options.factor)
-                columns.append({figure.name: figure for figure in figures})
+            with scratch(options.hyperqueue.absolute()) as shell:
+                columns.append({figure.name: figure for figure in hq.measure(name, shell, options.factor)})
         for ours in columns[0].values():
             row([ours.name, plain(ours), relative(ours, floor), *(plain(peer.get(ours.name)) for peer in columns[1:])])
 
@@ -85,7 +84,7 @@ def main() -> None:
     )
     parser.add_argument("--bin", type=Path, help="the directory of the flux to measure, in place of a release build")
     parser.add_argument("--peer", action="append", default=[], metavar="NAME=DIR", help="also measure this flux")
-    parser.add_argument("--hyperqueue", type=Path, metavar="PYTHON", help="a Python that has the hyperqueue package")
+    parser.add_argument("--hyperqueue", type=Path, metavar="DIR", help="also measure the hq in this directory")
     parser.add_argument("--factor", type=float, default=1, help="multiply each workload's size")
     options = parser.parse_args()
     wanted = set(options.workloads or known)

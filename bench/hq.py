@@ -1,44 +1,53 @@
 # SPDX-License-Identifier: MPL-2.0
-"""The workloads that HyperQueue has a counterpart of, run through its Python package.
+"""The workloads that HyperQueue has a counterpart of.
 
-Its server listens on every interface, so it gets a network namespace that has only loopback.
+Its server listens on every interface, so it gets a network namespace that has only loopback. A PID namespace ends
+whatever is left.
 """
 
+import json
 import os
+import shlex
+import statistics
 from collections.abc import Iterator
-from pathlib import Path
 
 from .everyday import REAL_JOBS
-from .figures import Figure
+from .figures import Figure, milliseconds
 from .instance import Shell
 
-# Prints the seconds that COUNT tasks take on a worker with CORES cores. The package's wait looks only once a second, so
-# the clock stops when the last task's output file is made.
-PROGRAM = """
-import pathlib, sys, time
-from hyperqueue import Job, LocalCluster
-from hyperqueue.cluster import WorkerConfig
-cores, count = map(int, sys.argv[1:])
-with LocalCluster(worker_config=WorkerConfig(cores=cores)) as cluster:
-    client = cluster.client()
-    for size in 1, count:
-        job = Job()
-        for _ in range(size):
-            job.program(["/bin/true"])
-        began = time.time()
-        assert client.wait_for_jobs([client.submit(job)])
-print(max(path.stat().st_mtime for path in pathlib.Path().rglob("*.stdout")) - began)
+# Starts a server and a worker with $1 cores. Then it runs the other arguments $2 times, and prints when each run begins
+# and ends.
+SCRIPT = """
+cores=$1 runs=$2; shift 2
+PATH=$PATH:/usr/sbin
+ip link set lo up; hostname localhost
+hq server start >server.log 2>&1 &
+until hq server info >/dev/null 2>&1; do kill -0 $!; sleep 0.05; done
+hq worker start --cpus="$cores" >worker.log 2>&1 &
+hq worker wait 1 >/dev/null
+for _ in $(seq "$runs"); do
+    began=$EPOCHREALTIME; "$@" >/dev/null; echo "$began $EPOCHREALTIME"
+done >times
+hq --output-mode=json job list --all
 """
 
 
-def measure(workload: str, python: Path, shell: Shell, factor: float) -> Iterator[Figure]:
-    def rate(cores: int) -> float:
-        count = int(REAL_JOBS * factor)
-        (shell.directory / "tasks.py").write_text(PROGRAM)
-        inside = f"ip link set lo up; hostname localhost; {python} tasks.py {cores} {count}"
-        return count / float(shell.output(f"unshare -run sh -ec '{inside}'").split()[-1])
+def seconds(shell: Shell, cores: int, tasks: int, runs: int = 1) -> float:
+    """How long an array of `true` takes. Each task's output is kept, as it is under Flux."""
+    command = f"hq submit --wait --array=1-{tasks} true"
+    namespaces = "unshare --map-root-user --uts --net --pid --kill-child --mount-proc"
+    jobs = json.loads(shell.output(f"{namespaces} bash -ec {shlex.quote(SCRIPT)} - {cores} {runs} {command}"))
+    if [job["task_stats"]["finished"] for job in jobs] != [tasks] * runs:
+        raise RuntimeError("not all of HyperQueue's tasks finished")
+    spans = (map(float, line.split()) for line in (shell.directory / "times").read_text().splitlines())
+    return statistics.median(end - began for began, end in spans)
 
-    if workload == "real":
-        yield Figure("real jobs", rate(os.cpu_count() or 1), "jobs/s")
+
+def measure(workload: str, shell: Shell, factor: float) -> Iterator[Figure]:
+    cores, count = os.cpu_count() or 1, int(REAL_JOBS * factor)
+    if workload == "latency":
+        yield milliseconds("one job", seconds(shell, cores, 1, runs=11))
+    elif workload == "real":
+        yield Figure("real jobs", count / seconds(shell, cores, count), "jobs/s")
     elif workload == "real-wide":
-        yield Figure("real jobs, 32 at once", rate(32), "jobs/s")
+        yield Figure("real jobs, 32 at once", count / seconds(shell, 32, count), "jobs/s")
