@@ -195,7 +195,13 @@ impl Client {
             seen = self.inbox.len();
             let left = deadline.map(|deadline| deadline.saturating_duration_since(Instant::now()));
             expired = left.is_some_and(|left| left.is_zero());
-            if self.is_away() { self.await_return(left) } else { self.read_within(left) }?;
+            if self.is_away() {
+                self.await_return(left)?;
+            } else {
+                self.read_within(left)?;
+                // A full read may have left the rest of a message, of which an edge-triggered poll would never tell.
+                expired &= self.inbox.len() > seen || self.scratch.len() < self.scratch.capacity();
+            }
             self.flush()?;
         }
     }
@@ -259,5 +265,29 @@ impl Drop for Client {
             let _ = self.socket.shutdown(std::net::Shutdown::Both);
             let _ = carrier.wait();
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::io::Write;
+
+    use ferroflux_wire::{Kind, Payload, Raw};
+
+    use super::*;
+
+    #[test]
+    fn a_message_that_has_arrived_is_given_though_it_takes_several_reads() {
+        let (socket, mut broker) = UnixStream::pair().unwrap();
+        let mut client = Client::over(socket, None);
+        client.scratch = Vec::with_capacity(100);
+        let message = Message::new(Kind::Event { sequence: 1 }, "a.b", Payload::of(Raw(vec![7; 1000].into())));
+        let mut stream = Vec::new();
+        codec::encode(&message, &mut stream).unwrap();
+        broker.write_all(&[&stream[..], &stream[..300]].concat()).unwrap();
+        assert_eq!(client.try_recv().unwrap().as_ref(), Some(&message));
+        assert_eq!(client.try_recv().unwrap(), None);
+        broker.write_all(&stream[300..]).unwrap();
+        assert_eq!(client.try_recv().unwrap(), Some(message));
     }
 }
