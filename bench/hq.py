@@ -15,8 +15,8 @@ from .everyday import REAL_JOBS
 from .figures import Figure, milliseconds
 from .instance import Shell
 
-# Starts a server and a worker with $1 cores. Then it runs the other arguments $2 times, and prints when each run begins
-# and ends.
+# Starts a server and a worker with $1 cores. Then it runs the other arguments $2 times, notes in the file `times`
+# when each run begins and ends, and lists the jobs.
 SCRIPT = """
 cores=$1 runs=$2; shift 2
 PATH=$PATH:/usr/sbin
