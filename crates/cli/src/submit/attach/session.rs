@@ -39,6 +39,8 @@ pub struct Session<'a> {
     /// The execution eventlog and the output. They are read only once we know how far the job has come.
     guest_logs: Option<(LogReader, LogReader)>,
     job: Fold,
+    /// Lines of the execution eventlog. They can overtake the job's `alloc` event, and then wait for it here.
+    unread_execution: Vec<u8>,
     /// Whether the event of `--wait-event` has come, or none is waited for.
     has_awaited: bool,
     shell: Option<Shell>,
@@ -63,6 +65,7 @@ impl<'a> Session<'a> {
             options,
             guest_logs: None,
             job: Fold::default(),
+            unread_execution: Vec::new(),
             has_awaited: options.wait_event.is_none(),
             shell: None,
             terminal: None,
@@ -171,6 +174,7 @@ impl<'a> Session<'a> {
         if self.events.matches(&message) {
             let lines = self.events.accept(self.flux, message)?;
             eventlog::lines(&lines).try_for_each(|line| self.read_event(line))?;
+            self.read_execution()?;
             return if self.guest_logs.is_none() && !lines.is_empty() { self.open_guest_logs() } else { Ok(()) };
         }
         if self.terminal == Some(message.tag()) {
@@ -180,8 +184,8 @@ impl<'a> Session<'a> {
         }
         match (&mut self.guest_logs, &mut self.input) {
             (Some((execution, _)), _) if execution.matches(&message) => {
-                let lines = execution.accept(self.flux, message)?;
-                eventlog::lines(&lines).try_for_each(|line| self.read_execution_event(line))
+                self.unread_execution.extend_from_slice(&execution.accept(self.flux, message)?);
+                self.read_execution()
             }
             (Some((_, output)), _) if output.matches(&message) => {
                 self.status.clear(&mut self.console)?;
@@ -222,6 +226,14 @@ impl<'a> Session<'a> {
             }
             _ => Ok(()),
         }
+    }
+
+    fn read_execution(&mut self) -> Result<()> {
+        if self.job.state < State::Run {
+            return Ok(());
+        }
+        let lines = std::mem::take(&mut self.unread_execution);
+        eventlog::lines(&lines).try_for_each(|line| self.read_execution_event(line))
     }
 
     fn read_execution_event(&mut self, line: &[u8]) -> Result<()> {

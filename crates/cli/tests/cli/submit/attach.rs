@@ -46,6 +46,19 @@ fn a_finished_job_replays_its_output_and_leaves_input_alone() {
     assert_mentions(&output, &["100000\nkept\n0: 99999\n0: 100000\n2\n", "not found"]);
 }
 
+/// The memos make the job's eventlog take many reads, so word of its tasks comes first. After a restart, any log may.
+#[test]
+fn input_is_sent_when_the_tasks_are_known_before_the_allocation() {
+    let output = inside(
+        "id=$(flux submit --urgency=hold cat)
+         for turn in {1..12}; do printf 'x%0500000d' 0 | flux job memo $id note=-; done
+         flux job urgency $id default; event -p exec $id shell.start
+         echo sent | flux job attach $id
+         echo kept | { flux job attach $id; cat; }",
+    );
+    assert_eq!(output, "sent\nsent\nkept");
+}
+
 #[test]
 fn tail_goes_on_with_what_comes_later() {
     let output = inside(
