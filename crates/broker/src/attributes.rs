@@ -2,9 +2,12 @@
 //! A broker's attributes: which there are, who may set each, and what its value must be.
 
 use std::collections::BTreeMap;
+use std::fs;
+use std::io::ErrorKind;
 use std::str::FromStr;
 use std::time::Duration;
 
+use ferroflux_format::peer_settings::{self, SettingKind, Treatment};
 use ferroflux_format::{Idset, duration};
 use ferroflux_wire::{Errno, Error};
 
@@ -70,13 +73,14 @@ const SETTABLE: &[(&str, Settable, Form, Option<&str>)] = &[
 ];
 
 /// Names that begin so are free for users.
-const FREE_PREFIX: &str = "test.";
+const FREE_PREFIXES: [&str; 2] = ["test.", "vendor."];
 
 /// The attributes of one broker.
 pub struct Attributes {
     values: BTreeMap<String, String>,
     /// Those that modules read, and those that a user has forced into being.
     others: BTreeMap<String, Settable>,
+    warnings: Vec<String>,
 }
 
 impl Attributes {
@@ -86,21 +90,48 @@ impl Attributes {
         let fixed = specs.iter().flat_map(|spec| spec.attributes).map(|name| (name.to_string(), AtStart));
         let live = specs.iter().flat_map(|spec| spec.live_attributes).map(|name| (name.to_string(), Always));
         let others = fixed.chain(live).collect();
-        let mut attributes = Attributes { values: defaults.collect(), others };
+        let mut attributes = Attributes { values: defaults.collect(), others, warnings: Vec::new() };
+        let mut faults = Vec::new();
         for (name, value) in given {
-            match attributes.rule(name) {
-                (Never, _) => return Err(attributes.unknown(name)),
-                (_, form) => check(name, value, form)?,
-            }
+            let checked = match attributes.rule(name) {
+                (Never, _) => attributes.take_from_peer(name, value),
+                (_, form) => check(name, value, form),
+            };
+            faults.extend(checked.err());
             attributes.set(name, value);
         }
-        Ok(attributes)
+        match faults.first() {
+            Some(first) => {
+                let lines: Vec<_> = faults.iter().map(Error::to_string).collect();
+                Err(Error::new(first.errno, lines.join("\n")))
+            }
+            None => Ok(attributes),
+        }
+    }
+
+    /// Takes an attribute that only flux-core has, if no result depends on it.
+    fn take_from_peer(&mut self, name: &str, value: &str) -> Result<(), Error> {
+        let setting = peer_settings::find(SettingKind::Attribute, name, value).ok_or_else(|| self.unknown(name))?;
+        match setting.treatment {
+            Treatment::Refuse => return Err(Error::invalid(format_args!("attribute {setting}"))),
+            Treatment::Warn => self.warnings.push(format!("attribute {setting}")),
+            Treatment::Silent => {}
+        }
+        if name == "cron.directory" {
+            require_no_crontabs(value).map_err(|error| error.context(name))?;
+        }
+        Ok(())
+    }
+
+    /// A warning for each attribute of the command line that has no effect.
+    pub fn warnings(&self) -> &[String] {
+        &self.warnings
     }
 
     fn rule(&self, name: &str) -> (Settable, Form) {
         match SETTABLE.iter().find(|rule| rule.0 == name) {
             Some(&(_, settable, form, _)) => (settable, form),
-            None if name.starts_with(FREE_PREFIX) => (Always, Form::Text),
+            None if FREE_PREFIXES.iter().any(|prefix| name.starts_with(prefix)) => (Always, Form::Text),
             None => (self.others.get(name).copied().unwrap_or(Never), Form::Text),
         }
     }
@@ -156,6 +187,23 @@ impl Attributes {
         self.values.insert(name, value);
         Ok(())
     }
+}
+
+/// Service files name a directory of crontabs that is usually empty or absent. One that holds a crontab, such as that of
+/// a nightly backup, must not seem to be obeyed.
+fn require_no_crontabs(directory: &str) -> Result<(), Error> {
+    let entries = match fs::read_dir(directory) {
+        Err(error) if error.kind() == ErrorKind::NotFound => return Ok(()),
+        entries => entries.map_err(|error| Error::from(error).context(directory))?,
+    };
+    for entry in entries {
+        let entry = entry?;
+        if !entry.file_name().as_encoded_bytes().starts_with(b".") {
+            let cause = "would never run, since there is no `flux cron`; move it to the system's cron";
+            return Err(Error::invalid(format_args!("{} {cause}", entry.path().display())));
+        }
+    }
+    Ok(())
 }
 
 fn check(name: &str, value: &str, form: Form) -> Result<(), Error> {

@@ -1,11 +1,13 @@
 // SPDX-License-Identifier: MPL-2.0
 //! The configuration: TOML or JSON from files and the command line, merged into one table.
 //!
-//! Each service reads its own tables into types that refuse unknown keys.
+//! Each service reads its own tables into types that refuse unknown keys. The keys of [`peer_settings`] stay in the
+//! configuration, so that users get back what they wrote, and are hidden from those types.
 
 use std::path::{Path, PathBuf};
 use std::{env, fs};
 
+use ferroflux_format::peer_settings::{self, Separated, SettingKind, Treatment};
 use ferroflux_format::{json, text};
 use ferroflux_wire::{Error, Json};
 use serde::de::DeserializeOwned;
@@ -98,12 +100,18 @@ impl Config {
         merge_tables(&mut self.0, other.0);
     }
 
-    /// Removes the value at a dotted key, if it is there.
-    pub fn remove(&mut self, key: &str) {
+    /// Removes the value at a dotted key, and tells whether it was there. The key may lead through an array, as
+    /// `resource.config[1].hosts` does.
+    pub fn remove(&mut self, key: &str) -> bool {
         let mut names = key.split('.');
         let last = names.next_back().unwrap_or_default();
-        let table = names.try_fold(&mut self.0, |table, name| table.get_mut(name)?.as_object_mut());
-        table.and_then(|table| table.remove(last));
+        let table = names.try_fold(&mut self.0, |table, name| {
+            match name.strip_suffix(']').and_then(|name| name.split_once('[')) {
+                Some((name, index)) => table.get_mut(name)?.get_mut(index.parse::<usize>().ok()?)?.as_object_mut(),
+                None => table.get_mut(name)?.as_object_mut(),
+            }
+        });
+        table.and_then(|table| table.remove(last)).is_some()
     }
 
     /// The value at a dotted key.
@@ -115,10 +123,23 @@ impl Config {
 
     /// Reads the table at a dotted key, if it is there. The error names the key that is wrong.
     pub fn optional<T: DeserializeOwned>(&self, key: &str) -> Result<Option<T>, Error> {
-        self.get(key).map(json::from_value).transpose().map_err(|error| {
+        let own = self.peer_keys().map(|separated| Config(separated.rest));
+        let value = own.as_ref().unwrap_or(self).get(key);
+        value.map(json::from_value).transpose().map_err(|error| {
             let dot = if error.path.is_empty() || error.path.starts_with('[') { "" } else { "." };
             Error::invalid(format_args!("configuration: {key}{dot}{}: {}", error.path, error.message))
         })
+    }
+
+    /// The keys of flux-core and Fluxion that Ferroflux does not implement, if there are any, and the rest.
+    pub(crate) fn peer_keys(&self) -> Option<Separated> {
+        peer_settings::separate(SettingKind::ConfigKey, &self.0)
+    }
+
+    /// A warning for each key that is taken and has no effect.
+    pub fn warnings(&self) -> Vec<String> {
+        let Some(keys) = self.peer_keys() else { return Vec::new() };
+        keys.with(Treatment::Warn).map(|key| format!("configuration: {key}")).collect()
     }
 
     /// Reads the table at a dotted key, or gives its default.

@@ -2,8 +2,9 @@
 //! Internal to Ferroflux: the small text formats of the Flux RFCs.
 //!
 //! Every parser here takes untrusted text: it returns an error that names the cause, never panics, and bounds what it
-//! allocates. Nothing here does I/O, and only [`Timestamp::now`] reads a clock.
+//! allocates. Nothing here does I/O, and only [`Timestamp::now`] and [`clock`] read a clock.
 
+pub mod clock;
 pub mod count;
 pub mod duration;
 pub mod eventlog;
@@ -11,6 +12,7 @@ pub mod hostlist;
 pub mod idset;
 pub mod jobid;
 pub mod json;
+pub mod peer_settings;
 pub mod size;
 pub mod taskmap;
 pub mod text;

@@ -6,6 +6,7 @@
 
 use std::collections::BTreeMap;
 
+use ferroflux_format::peer_settings::{self, SettingKind, Treatment};
 use serde_json::Value;
 
 use crate::{Jobspec, JobspecError, Resource, System, Task, TaskCount, files};
@@ -43,7 +44,13 @@ impl Jobspec {
     /// What is doubtful but allowed: RFC 14 lets an unknown system attribute earn no more than a warning.
     pub fn warnings(&self) -> Vec<String> {
         let unknown = self.attributes.system.unknown.keys().filter(|key| !RECOGNIZED_ELSEWHERE.contains(&key.as_str()));
-        unknown.map(|key| format!("the system attribute {key:?} is unknown and has no effect")).collect()
+        let mut warnings: Vec<_> =
+            unknown.map(|key| format!("the system attribute {key:?} is unknown and has no effect")).collect();
+        if let Some(options) = peer_settings::separate(SettingKind::ShellOption, &self.attributes.system.shell.options)
+        {
+            warnings.extend(options.with(Treatment::Warn).map(|option| format!("shell option {option}")));
+        }
+        warnings
     }
 
     fn check_depth(&self) -> Result<(), JobspecError> {

@@ -33,7 +33,7 @@ pub(super) fn methods(methods: &mut Methods<Broker>) {
 impl Broker {
     /// Takes a configuration if it passes every check.
     pub(super) fn adopt_config(&mut self, config: Config, cx: &mut Cx) -> Result<(), Error> {
-        settings::check(&config, self.specs)?;
+        settings::check(&config, &self.attributes, self.specs)?;
         self.overlay.timing = Timing::new(&config, &self.attributes)?;
         self.config = Arc::new(config);
         self.adopt_access(cx);

@@ -1,6 +1,7 @@
 // SPDX-License-Identifier: MPL-2.0
 //! The event loop: the only place where a broker waits.
 
+use std::io::Write;
 use std::os::fd::{AsFd, AsRawFd};
 use std::sync::Arc;
 use std::time::Duration;
@@ -73,10 +74,16 @@ fn assemble(options: Options, specs: &'static [ModuleSpec], poll: &Poll) -> Resu
     let (registry, now) = (poll.registry(), Timestamp::now());
     let mut attributes = Attributes::new(&options.attributes, specs)?;
     let (config_source, config) = options.read_config(&mut attributes)?;
-    settings::check(&config, specs)?;
+    settings::check(&config, &attributes, specs)?;
     let timing = Timing::new(&config, &attributes)?;
     let open_files = limits::raise_open_files().ok();
     let mut boot = boot::begin(&config, &mut attributes, options.may_nest)?;
+    if boot.rank == Rank::LEADER {
+        // The log would not show these: by default only its errors reach the terminal.
+        for warning in attributes.warnings().iter().chain(&config.warnings()) {
+            let _ = writeln!(io::stderr(), "flux: warning: {warning}");
+        }
+    }
     let plan = Plan::new(options.command, boot.rank == Rank::LEADER && attributes.get("broker.rc2_none").is_none())?;
     let owner = UserId(rustix::process::geteuid().as_raw());
     let directories = Directories::new(boot.rank, owner, boot.shared_file(), &mut attributes)?;

@@ -101,7 +101,7 @@ impl Simulated {
     /// Starts a broker.
     pub fn start(role: Role, now: Timestamp) -> Result<Simulated, Error> {
         let mut attributes = Attributes::new(&role.attributes, role.specs)?;
-        settings::check(&role.config, role.specs)?;
+        settings::check(&role.config, &attributes, role.specs)?;
         let timing = Timing::new(&role.config, &attributes)?;
         let place = boot::simulate(&role, &mut attributes)?;
         let Role { rank, owner, config, specs, .. } = role;

@@ -35,7 +35,7 @@ pub struct Settings {
     #[arg(short = 'S', long, value_name = "NAME=VALUE")]
     pub(super) setattr: Vec<String>,
     /// Read the configuration from a TOML or JSON file, or from the *.toml files of a directory
-    #[arg(short, long, value_name = "PATH")]
+    #[arg(short, long, alias = "config", value_name = "PATH")]
     pub(super) config_path: Option<PathBuf>,
     /// Add to the configuration: KEY=VALUE, a file, a named configuration, or lines of TOML or JSON
     #[arg(long, value_name = "CONFIG")]
@@ -52,6 +52,11 @@ impl Settings {
 }
 
 impl Broker {
+    /// The initial program and its arguments.
+    pub fn command(&self) -> &[OsString] {
+        &self.command
+    }
+
     /// Whether it is given a `statedir`.
     pub fn has_statedir(&self) -> bool {
         self.settings.setattr.iter().any(|setting| setting.starts_with("statedir="))

@@ -15,6 +15,7 @@ use ferroflux_wire::proto::broker::{ConfigGet, ConfigLoad, ConfigReload};
 
 use super::system;
 use crate::command::Run;
+use crate::output::warning;
 
 #[derive(Clone, Copy, PartialEq, Eq, ValueEnum)]
 enum Type {
@@ -71,7 +72,14 @@ fn current(flux: &mut Client) -> Result<Config> {
 
 fn install(flux: &mut Client, config: &Config) -> Result<ExitCode> {
     flux.call(&ConfigLoad(config.to_json())).context("nothing was changed")?;
+    warn_of_unused_keys(config);
     Ok(ExitCode::SUCCESS)
+}
+
+fn warn_of_unused_keys(config: &Config) {
+    for text in config.warnings() {
+        warning!("flux-config: warning: {text}");
+    }
 }
 
 /// Print the configuration as JSON, or one value of it
@@ -228,6 +236,7 @@ impl Run for Reload {
         let mut flux = Client::connect()?;
         if !self.follower_noop || flux.attr("rank")? == "0" {
             flux.call(&ConfigReload).context("nothing was changed")?;
+            warn_of_unused_keys(&current(&mut flux)?);
         }
         Ok(ExitCode::SUCCESS)
     }

@@ -1,7 +1,8 @@
 // SPDX-License-Identifier: MPL-2.0
 //! The options of the built-in job shell: `attributes.system.shell.options`, which `-o` sets.
 //!
-//! An option that the shell does not have is refused, so that a misspelling can't pass for a setting.
+//! An option that the shell does not have is refused, so that a misspelling can't pass for a setting. Those of
+//! flux-core's shell and its plug-ins that change no result are left out; see [`peer_settings`].
 
 mod exec;
 mod placement;
@@ -13,6 +14,7 @@ mod values;
 use std::collections::BTreeMap;
 
 use ferroflux_format::json::{self, JsonError};
+use ferroflux_format::peer_settings::{self, PeerSetting, SettingKind, Treatment};
 use serde::Deserialize;
 use serde_json::Value;
 
@@ -155,6 +157,9 @@ pub enum ShellOptionError {
     /// A value is out of range, or does not go with another.
     #[error("shell option {0}: {1}")]
     Value(&'static str, &'static str),
+    /// An option of flux-core's shell that a result depends on.
+    #[error("shell option {0}")]
+    Unsupported(&'static PeerSetting),
     /// `attributes.system.exec` is wrong.
     #[error("attributes.system.exec: {0}")]
     Exec(JsonError),
@@ -174,8 +179,17 @@ impl ShellOptions {
 
     /// Reads and checks the options. Null stands for none.
     pub fn parse(options: &Value) -> Result<ShellOptions, ShellOptionError> {
-        let options: ShellOptions =
-            if options.is_null() { ShellOptions::default() } else { json::from_value(options)? };
+        let separated = options.as_object().and_then(|all| peer_settings::separate(SettingKind::ShellOption, all));
+        let options: ShellOptions = match separated {
+            Some(separated) => {
+                if let Some(setting) = separated.with(Treatment::Refuse).next() {
+                    return Err(ShellOptionError::Unsupported(setting));
+                }
+                json::from_value(&separated.rest.into())?
+            }
+            None if options.is_null() => ShellOptions::default(),
+            None => json::from_value(options)?,
+        };
         let require =
             |holds, option, expected| if holds { Ok(()) } else { Err(ShellOptionError::Value(option, expected)) };
         require(options.umask.is_none_or(|mask| mask <= 0o777), "umask", "expected a mask from 0 to 511 (octal 777)")?;

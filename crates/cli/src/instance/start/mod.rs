@@ -96,6 +96,7 @@ pub struct Start {
 
 impl Run for Start {
     fn run(mut self) -> Result<ExitCode> {
+        self.complete_broker_options()?;
         self.expand_shorthands()?;
         let size = self.test_size.unwrap_or(1);
         let count = self.test_hosts.as_ref().map_or(size as usize, Hostlist::len);
@@ -138,6 +139,24 @@ impl Run for Start {
 }
 
 impl Start {
+    /// flux-core hands a broker the words of `-o` and the command as one line, and scripts rely on that. In
+    /// `-o --config DIR -Sa=b PROGRAM`, the broker's options go on among the words that look like the command.
+    fn complete_broker_options(&mut self) -> Result<()> {
+        // In `-o,-S,a=b` the list begins with a comma.
+        self.broker_opts.retain(|word| !word.is_empty());
+        if self.broker_opts.is_empty() {
+            return Ok(());
+        }
+        let name = ["flux broker".into()];
+        let line = name.iter().chain(&self.broker_opts).chain(&self.command);
+        let command = Broker::try_parse_from(line)?.command().to_vec();
+        self.broker_opts.append(&mut self.command);
+        self.broker_opts.truncate(self.broker_opts.len() - command.len());
+        self.broker_opts.pop_if(|word| word == "--");
+        self.command = command;
+        Ok(())
+    }
+
     /// Turns `--recovery`, `--sysconfig` and `--rundir` into the options that they stand for.
     fn expand_shorthands(&mut self) -> Result<()> {
         self.test_rundir = self.test_rundir.take().or(self.rundir.clone());

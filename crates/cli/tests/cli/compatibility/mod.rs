@@ -1,13 +1,13 @@
 // SPDX-License-Identifier: MPL-2.0
-//! The tables of docs/compatibility.md say what the commands do.
+//! The table of commands in docs/compatibility.md says what the commands do.
+
+mod settings;
 
 use std::collections::BTreeSet;
 use std::path::Path;
 use std::process::{Command, Output};
 
-use crate::harness::{assert_mentions, inside};
-
-const PAGE: &str = include_str!("../../../../docs/compatibility.md");
+const PAGE: &str = include_str!("../../../../../docs/compatibility.md");
 const OURS: &str = env!("CARGO_BIN_EXE_flux");
 
 struct Entry {
@@ -25,8 +25,8 @@ fn names(cell: &str) -> Vec<String> {
     cell.split('`').skip(1).step_by(2).flat_map(expand).collect()
 }
 
-fn table(heading: &str) -> Vec<Entry> {
-    let section = PAGE.split("\n## ").find(|section| section.lines().next() == Some(heading)).unwrap();
+fn commands() -> Vec<Entry> {
+    let section = PAGE.split("\n## ").find(|section| section.lines().next() == Some("Commands")).unwrap();
     let mut entries = Vec::new();
     for row in section.lines().filter(|line| line.starts_with("| `")) {
         let [_, subjects, status, absent, why, _] = row.split('|').map(str::trim).collect::<Vec<_>>()[..] else {
@@ -37,7 +37,7 @@ fn table(heading: &str) -> Vec<Entry> {
         let entry = |name| Entry { name, exists: status != "absent", absent: names(absent) };
         entries.extend(names(subjects).into_iter().map(entry));
     }
-    assert!(entries.len() > 10, "the table of {heading} was not read");
+    assert!(entries.len() > 10, "the table was not read");
     entries
 }
 
@@ -60,25 +60,11 @@ fn options(help: &Output) -> BTreeSet<String> {
 #[test]
 fn commands_and_options_exist_as_the_page_says() {
     // `flux python` hands its arguments to an interpreter.
-    for Entry { name, exists, absent } in table("Commands").into_iter().filter(|entry| entry.name != "python") {
+    for Entry { name, exists, absent } in commands().into_iter().filter(|entry| entry.name != "python") {
         let help = help(OURS, &name);
         assert_eq!(help.status.success(), exists, "flux {name}");
         assert!(absent.iter().all(|option| !options(&help).contains(option)), "flux {name} has one of {absent:?}");
     }
-}
-
-#[test]
-fn tables_and_keys_are_taken_or_refused_as_the_page_says() {
-    let (mut script, mut refusals) = (String::new(), Vec::new());
-    for Entry { name, exists, absent } in table("Configuration") {
-        script += &format!("echo '{name}.no-such-key = 1' | fails flux config load\n");
-        refusals.push(if exists { format!("{name}.no-such-key") } else { format!("[{name}] is not supported") });
-        for key in absent {
-            script += &format!("echo '{name}.{key} = 1' | fails flux config load\n");
-            refusals.push(format!("unknown field `{}`", key.rsplit('.').next().unwrap()));
-        }
-    }
-    assert_mentions(&inside(&script), &refusals.iter().map(String::as_str).collect::<Vec<_>>());
 }
 
 #[test]
@@ -89,7 +75,7 @@ fn each_command_of_the_peer_is_listed() {
     let theirs = files.filter_map(|file| Some(file.strip_prefix("flux-")?.trim_end_matches(".py").to_owned()));
     let mut theirs: BTreeSet<_> = theirs.filter(|name| !name.starts_with("python3")).collect();
     assert!(theirs.contains("run"), "{theirs:?}");
-    for Entry { name, .. } in table("Commands") {
+    for Entry { name, .. } in commands() {
         theirs.remove(name.split(' ').next().unwrap());
     }
     assert!(theirs.is_empty(), "these are not listed: {theirs:?}");
@@ -99,7 +85,7 @@ fn each_command_of_the_peer_is_listed() {
 #[ignore = "needs flux-core, with the path of its flux in FERROFLUX_PEER"]
 fn each_option_of_the_peer_is_ours_or_is_listed() {
     let (peer, mut compared, mut unlisted) = (std::env::var("FERROFLUX_PEER").unwrap(), 0, Vec::new());
-    for Entry { name, absent, .. } in table("Commands").iter().filter(|entry| entry.exists && entry.name != "python") {
+    for Entry { name, absent, .. } in commands().iter().filter(|entry| entry.exists && entry.name != "python") {
         let (theirs, ours) = (options(&help(&peer, name)), options(&help(OURS, name)));
         compared += theirs.len();
         // An alias is not in our help. It is known by the complaint that its use leaves out.

@@ -1,5 +1,7 @@
 // SPDX-License-Identifier: MPL-2.0
-//! The tables of the configuration that the broker reads itself, and the check of a whole configuration.
+//! The tables of the configuration that the broker reads itself.
+
+mod check;
 
 use std::time::Duration;
 
@@ -8,10 +10,9 @@ use ferroflux_wire::Error;
 use serde::Deserialize;
 
 use crate::attributes::Attributes;
-use crate::boot::Bootstrap;
-use crate::{AccessPolicy, Config, ModuleSpec, Tree};
+pub use check::check;
 
-const OWN_TABLES: [&str; 4] = ["access", "bootstrap", "heartbeat", "tbon"];
+use crate::Config;
 
 /// `[tbon]`. The attribute of the same name goes before each key.
 #[derive(Default, Deserialize)]
@@ -77,24 +78,4 @@ impl Timing {
         }
         Ok(timing)
     }
-}
-
-/// Refuses a configuration that has a table which nothing reads, or that its reader refuses.
-pub fn check(config: &Config, specs: &[ModuleSpec]) -> Result<(), Error> {
-    let mut known: Vec<&str> = specs.iter().flat_map(|spec| spec.tables).chain(&OWN_TABLES).copied().collect();
-    known.sort_unstable();
-    known.dedup();
-    if let Some(name) = config.names().find(|name| !known.contains(name)) {
-        let hint = match crate::nearest(name, known.iter().copied()) {
-            Some(near) => format!("did you mean [{near}]?"),
-            None => format!("expected one of {}", known.join(", ")),
-        };
-        return Err(Error::invalid(format_args!("configuration: [{name}] is not supported; {hint}")));
-    }
-    if let Some(name) = config.table::<Tbon>("tbon")?.topo.filter(|name| name != "custom") {
-        Tree::named(&name, 1).map_err(|error| Error::invalid(format_args!("configuration: tbon.topo: {error}")))?;
-    }
-    config.optional::<Bootstrap>("bootstrap")?;
-    AccessPolicy::read(config)?;
-    specs.iter().try_for_each(|spec| (spec.check)(config))
 }

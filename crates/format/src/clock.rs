@@ -1,0 +1,67 @@
+// SPDX-License-Identifier: MPL-2.0
+//! The steady clock, which delays and time limits follow.
+//!
+//! An administrator or an NTP daemon can step the wall clock by any amount, and a machine can be suspended. The steady
+//! clock shows the wall time at which the process first read it, and from then on only counts the time that passes.
+//! The difference between the two is the [`ClockOffset`]. It is zero until the wall clock is stepped.
+
+use std::sync::LazyLock;
+use std::sync::atomic::{AtomicI64, Ordering};
+use std::time::Instant;
+
+use crate::Timestamp;
+
+/// A smaller difference, in microseconds, is an error of measurement and no step.
+const SMALLEST_STEP: u64 = 100_000;
+
+static START: LazyLock<(Instant, Timestamp)> = LazyLock::new(|| (Instant::now(), Timestamp::now()));
+static OFFSET: AtomicI64 = AtomicI64::new(0);
+
+/// How far the wall clock is ahead of the steady clock, in microseconds.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct ClockOffset(i64);
+
+impl ClockOffset {
+    /// The offset as [`steady_now`] last measured it. This reads no clock.
+    pub fn last_measured() -> ClockOffset {
+        ClockOffset(OFFSET.load(Ordering::Relaxed))
+    }
+
+    /// What the wall clock shows at a time of the steady clock.
+    pub fn to_wall(self, steady: Timestamp) -> Timestamp {
+        shift(steady, self.0)
+    }
+
+    /// What the steady clock shows at a time of the wall clock.
+    pub fn to_steady(self, wall: Timestamp) -> Timestamp {
+        shift(wall, -self.0)
+    }
+
+    /// The offset in seconds.
+    pub fn as_secs_f64(self) -> f64 {
+        self.0 as f64 / 1e6
+    }
+}
+
+/// "Unset" and "never" are the same on both clocks.
+fn shift(time: Timestamp, micros: i64) -> Timestamp {
+    match time {
+        Timestamp::ZERO | Timestamp::MAX => time,
+        _ => Timestamp::from_micros(time.as_micros().saturating_add_signed(micros)),
+    }
+}
+
+/// Reads the steady clock, and notes any step of the wall clock since the last reading.
+pub fn steady_now() -> Timestamp {
+    let (started, start_time) = *START;
+    let before = start_time + started.elapsed();
+    let offset = Timestamp::now().as_micros().wrapping_sub(before.as_micros()).cast_signed();
+    if offset.abs_diff(ClockOffset::last_measured().0) >= SMALLEST_STEP {
+        // A thread that was preempted between the two readings sees a step where there is none.
+        let after = start_time + started.elapsed();
+        if after.as_micros() - before.as_micros() < SMALLEST_STEP / 100 {
+            OFFSET.store(offset, Ordering::Relaxed);
+        }
+    }
+    before
+}
