@@ -6,3 +6,7 @@ pub mod cgroup;
 pub mod directory;
 pub mod gpus;
 pub mod input;
+
+/// Before each script of a directory, `flux-imp run` writes this and the script's path to its standard error. The lines
+/// that follow are the script's own, and the caller can say whose they are.
+pub const SCRIPT_BEGINS: &str = "flux-imp: running ";

@@ -5,6 +5,7 @@ use std::fmt::Display;
 use std::time::Duration;
 
 use ferroflux_format::{Rank, text};
+use ferroflux_imp::SCRIPT_BEGINS;
 use ferroflux_wire::job::WaitStatus;
 use ferroflux_wire::proto::log::Level;
 use ferroflux_wire::proto::rexec::{Command, Exec, Io, Kill, Progress, Write};
@@ -27,6 +28,8 @@ pub struct Process {
     status: Option<WaitStatus>,
     /// The last line of its standard error.
     last_words: String,
+    /// The script that wrote that line, if the process is the IMP and runs a directory of them.
+    script: Option<String>,
 }
 
 /// How a process ended.
@@ -52,7 +55,7 @@ impl Process {
         let cmd = Command { cmdline, ..Command::default() };
         let exec = Exec { cmd, flags: Exec::STDOUT | Exec::STDERR, local_flags: 0, signature: None };
         let tag = cx.to(rank).stream(exec, move |manager, progress, cx| take_progress(&owner, manager, progress, cx));
-        Process { rank, tag, pid: None, early_signal: None, status: None, last_words: String::new() }
+        Process { rank, tag, pid: None, early_signal: None, status: None, last_words: String::new(), script: None }
     }
 
     /// For a process that has gone with its broker. Tells whether it had started.
@@ -75,14 +78,28 @@ impl Process {
         cx.forget(self.tag);
     }
 
+    /// Takes a line of its standard error, and tells whether that belongs in the log.
+    fn take_error_line(&mut self, line: &str) -> bool {
+        if let Some(path) = line.strip_prefix(SCRIPT_BEGINS) {
+            self.script = Some(path.chars().take(LONGEST_QUOTE).collect());
+            self.last_words.clear();
+            return false;
+        }
+        self.last_words = line.chars().take(LONGEST_QUOTE).collect();
+        true
+    }
+
     /// How it ended, given the error that ended its stream.
     fn exit(&self, error: Option<Error>) -> Exit {
         let is_absence = |error: &Error| [Errno::EHOSTUNREACH, Errno::ENOSYS].contains(&error.errno);
         let is_cut_off = self.status.is_none() && error.as_ref().is_some_and(is_absence);
         let failure = match self.status {
             Some(WaitStatus::SUCCESS) => None,
-            Some(status) if self.last_words.is_empty() => Some(status.to_string()),
-            Some(status) => Some(format!("{status}: {}", self.last_words)),
+            Some(status) => {
+                let place = self.script.as_ref().map(|script| format!(" in {script}")).unwrap_or_default();
+                let colon = if self.last_words.is_empty() { "" } else { ": " };
+                Some(format!("{status}{place}{colon}{}", self.last_words))
+            }
             None => error.map(|error| format!("could not be run: {error}")),
         };
         Exit { status: self.status.unwrap_or(WaitStatus::exited(1)), failure, is_cut_off }
@@ -92,14 +109,17 @@ impl Process {
 fn take_progress(owner: &impl Owner, manager: &mut JobManager, progress: Result<Progress, Error>, cx: &mut Cx) {
     let process = owner.process(manager);
     match (progress, process) {
-        (Ok(Progress::Output { mut io, .. }), process) => {
+        (Ok(Progress::Output { mut io, .. }), mut process) => {
             let bytes = io.take_bytes().unwrap_or_default();
             let output = String::from_utf8_lossy(&bytes);
-            let lines = output.lines().map(str::trim_end).filter(|line| !line.is_empty());
-            let last =
-                lines.inspect(|line| cx.log(Level::Info, format_args!("{owner}: {}", text::escape(line)))).last();
-            if let (Some(line), Some(process), "stderr") = (last, process, io.stream.as_str()) {
-                process.last_words = line.chars().take(LONGEST_QUOTE).collect();
+            for line in output.lines().map(str::trim_end).filter(|line| !line.is_empty()) {
+                let is_logged = match &mut process {
+                    Some(process) if io.stream == "stderr" => process.take_error_line(line),
+                    _ => true,
+                };
+                if is_logged {
+                    cx.log(Level::Info, format_args!("{owner}: {}", text::escape(line)));
+                }
             }
         }
         (Ok(Progress::Started { pid }), Some(process)) => {

@@ -6,6 +6,7 @@
 mod containment;
 mod imp;
 mod jobs;
+mod scripts;
 
 use std::fs;
 use std::os::fd::AsRawFd;

@@ -35,7 +35,10 @@ pub struct Exec {
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields, rename_all = "kebab-case")]
 pub struct Script {
-    pub path: PathBuf,
+    /// One script. Exactly one of this and `directory` is given.
+    pub path: Option<PathBuf>,
+    /// A directory whose scripts run in order of name.
+    pub directory: Option<PathBuf>,
     pub allowed_users: Users,
     /// Names, or beginnings of names followed by `*`.
     #[serde(default)]

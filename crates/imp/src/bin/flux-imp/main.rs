@@ -15,6 +15,7 @@ mod kill;
 mod label;
 mod limits;
 mod run;
+mod scripts;
 #[allow(unsafe_code)]
 mod system;
 
