@@ -82,9 +82,10 @@ impl AccessPolicy {
         Ok(policy)
     }
 
-    /// The only user whose jobs a caller may see, if there is such a limit.
-    pub fn confinement(&self, cred: Cred) -> Option<UserId> {
-        (self.private_mode && !cred.is_owner() && !cred.roles.contains(Roles::ADMIN)).then_some(cred.userid)
+    /// The credentials that a built-in module sees: with [`Roles::CONFINED`] if private mode applies to the caller.
+    pub fn confine(&self, cred: Cred) -> Cred {
+        let roles = cred.roles.without(Roles::CONFINED);
+        Cred { roles: if self.private_mode && !cred.sees_all() { roles.with(Roles::CONFINED) } else { roles }, ..cred }
     }
 
     /// Whether a guest's request may be passed to an outside program.

@@ -7,7 +7,7 @@ use std::sync::Arc;
 use bytes::Bytes;
 use ferroflux_format::UserId;
 use ferroflux_wire::binary::{Malformed, Pack, Unpacker};
-use ferroflux_wire::proto::kvs::{Key, ListEntry};
+use ferroflux_wire::proto::kvs::{Key, ListEntry, PRIMARY};
 use ferroflux_wire::{Cred, Errno, Error};
 use smol_str::SmolStr;
 
@@ -194,6 +194,10 @@ impl Entry {
 pub(crate) fn admit(cred: Cred, name: &str, namespace: &Namespace) -> Result<(), Error> {
     if cred.is_owner() || (namespace.owner != UserId::UNKNOWN && cred.acts_for(namespace.owner)) {
         return Ok(());
+    }
+    // A job's namespace has its id in its name, and would give the job away.
+    if cred.is_confined() && name != PRIMARY {
+        return Err(no_namespace(name));
     }
     Err(Error::denied(format_args!("the namespace {name} belongs to another user")))
 }

@@ -16,8 +16,11 @@ impl Roles {
     pub const USER: Roles = Roles(2);
     /// The sender is connected to this very broker.
     pub const LOCAL: Roles = Roles(4);
-    /// A guest who may list every job, even in private mode.
+    /// A guest who may list every job in full, even in private mode.
     pub const ADMIN: Roles = Roles(8);
+    /// A guest from whom private mode hides the jobs of other users. A broker sets this on a request as it hands the
+    /// request to a built-in module, so it follows the configuration and never crosses a connection.
+    pub const CONFINED: Roles = Roles(16);
 
     /// Whether every role of `other` is in this set.
     pub fn contains(self, other: Roles) -> bool {
@@ -61,6 +64,21 @@ impl Cred {
     /// Whether this is the instance owner.
     pub fn is_owner(self) -> bool {
         self.roles.contains(Roles::OWNER)
+    }
+
+    /// Whether this is the instance owner or an admin, from whom nothing is hidden.
+    pub fn sees_all(self) -> bool {
+        self.is_owner() || self.roles.contains(Roles::ADMIN)
+    }
+
+    /// Whether a job of another user must be answered for exactly as one that does not exist.
+    pub fn is_confined(self) -> bool {
+        self.roles.contains(Roles::CONFINED)
+    }
+
+    /// Whether private mode hides the jobs of `user`.
+    pub fn is_blind_to(self, user: UserId) -> bool {
+        self.is_confined() && self.userid != user
     }
 
     /// Whether this is the instance owner, or the guest `user`.

@@ -101,7 +101,7 @@ impl Broker {
         }
     }
 
-    fn route_request(&mut self, request: Message, target: Target, cx: &mut Cx) {
+    fn route_request(&mut self, mut request: Message, target: Target, cx: &mut Cx) {
         let parent = self.place.tree.parent(self.rank);
         let may_stay = match target {
             Target::Rank(rank) if rank != self.rank => return self.route_toward(rank, request, cx),
@@ -114,7 +114,10 @@ impl Broker {
         }
         match (self.routes.provider(request.service()).filter(|_| may_stay), parent) {
             (Some(Provider::Own), _) => self.inbox = Some(request),
-            (Some(Provider::Module(module)), _) => self.give(module, Input::Message(request), cx),
+            (Some(Provider::Module(module)), _) => {
+                request.cred = self.door.policy.confine(request.cred);
+                self.give(module, Input::Message(request), cx);
+            }
             // A program may not know of roles, and the enclosing instance takes every request for the owner's.
             (Some(Provider::Client(_)), _) if !request.cred.is_owner() && !self.door.policy.opens(&request.topic) => {
                 let error = Error::denied(format_args!("{} is only for the instance owner", request.topic));

@@ -152,7 +152,7 @@ fn add_common_methods<S: Service>(methods: &mut Methods<S>) {
     methods.answer(Access::Anyone, |_, ping: Ping, caller, cx| {
         Ok(Pong::new(ping, caller.sender(), caller.cred(), cx.rank))
     });
-    methods.answer(Access::Anyone, |service: &mut S, StatsGet, _, _| Ok(service.stats()));
+    methods.answer(Access::Unconfined, |service: &mut S, StatsGet, _, _| Ok(service.stats()));
     methods.answer(Access::Owner, |_, Rusage { who }, _, _| usage(who));
     methods.answer(Access::Owner, |service: &mut S, StatsClear, _, _| {
         service.clear_stats();

@@ -17,11 +17,13 @@ pub enum Access {
     Owner,
     /// Guests too. The handler decides what each may see or touch.
     Anyone,
+    /// Guests too, except in private mode, since the answer counts or names the jobs of all users.
+    Unconfined,
 }
 
 impl Access {
     fn admits(self, cred: Cred) -> bool {
-        cred.is_owner() || (self == Access::Anyone && cred.roles.contains(Roles::USER))
+        cred.is_owner() || (self != Access::Owner && cred.roles.contains(Roles::USER))
     }
 }
 
@@ -118,6 +120,9 @@ impl<S: 'static> Methods<S> {
 fn admit(access: Access, cred: Cred, mode: Mode, streaming: bool, topic: &str) -> Result<(), Error> {
     if !access.admits(cred) {
         return Err(Error::denied(format_args!("{topic} is only for the instance owner")));
+    }
+    if access == Access::Unconfined && cred.is_confined() {
+        return Err(Error::denied("the instance is in private mode, so only its owner and admins may count jobs"));
     }
     if mode == Mode::Stream && !streaming {
         return Err(Error::protocol(format_args!("{topic} answers with a stream: set the streaming flag")));

@@ -63,7 +63,8 @@ fn reason_elsewhere(flux: &mut Client, job: &JobInfo, errno: Errno) -> Result<Op
     Ok(Some(match job.state {
         State::Run | State::Cleanup | State::Inactive => return Ok(None),
         State::Depend if !job.dependencies.is_empty() => format!("it depends on {}", job.dependencies.join(", ")),
-        State::New | State::Depend | State::Priority => "it has no priority yet".to_owned(),
+        State::Depend => "it has a dependency that is not met".to_owned(),
+        State::New | State::Priority => "it has no priority yet".to_owned(),
         State::Sched if job.priority == Some(Priority::HELD) => {
             format!("it is held; `flux job urgency {} default` releases it", job.id)
         }
@@ -101,11 +102,11 @@ fn write_explanation(out: &mut impl Write, explanation: &Explanation) -> io::Res
     let left = nodes.saturating_sub(ruled_out.iter().map(|condition| condition.nodes).sum());
     writeln!(out, "{left:>6}  could take a part of the job now\n")?;
     let named = ahead.iter().map(JobId::to_string).collect::<Vec<_>>().join(" ");
-    match ahead_count.saturating_sub(ahead.len() as u64) {
-        0 if ahead.is_empty() => writeln!(out, "No job is ahead of it.")?,
-        count if ahead.is_empty() => writeln!(out, "Jobs ahead of it: {count}")?,
-        0 => writeln!(out, "Ahead of it: {named}")?,
-        more => writeln!(out, "Ahead of it: {named} and {more} more")?,
+    match ahead_count.map(|count| count.saturating_sub(ahead.len() as u64)) {
+        None => {}
+        Some(0) if ahead.is_empty() => writeln!(out, "No job is ahead of it.")?,
+        Some(0) => writeln!(out, "Ahead of it: {named}")?,
+        Some(more) => writeln!(out, "Ahead of it: {named} and {more} more")?,
     }
     writeln!(out, "The policy of its queue is {}.", escape(policy))
 }

@@ -48,7 +48,7 @@ impl Run for Batch {
 
     fn run(self) -> Result<ExitCode> {
         let name = self.words.first().map_or(NAME.into(), ByteString::from_os_str);
-        let script = self.script()?;
+        let (job_name, script) = (self.job_name(), self.script()?);
         let lines = text::normalize(&script)?;
         let directives = directives::parse(&lines).with_context(|| name.to_string())?;
         let batch =
@@ -64,7 +64,7 @@ impl Run for Batch {
         let arguments = batch.words.iter().skip(1).map(ByteString::from_os_str).collect();
         let mut jobspec = batch.instance.jobspec(InitialProgram::Script(&script, arguments))?;
         let system = &mut jobspec.attributes.system;
-        system.job.name = Some(name.into_string());
+        system.job.name = Some(job_name);
         set(&mut system.shell.options, "output.stdout", json!({"type": "file", "path": "flux-{{id}}.out"}));
         let job = Builder::new(&batch.job).build(jobspec, &Fill::default())?;
         if batch.job.dry_run {
@@ -82,6 +82,18 @@ impl Run for Batch {
 }
 
 impl Batch {
+    /// The base name of the script, or of the program that is wrapped. Other users see a job's name, so it must not
+    /// hold a directory, an argument or the value of a variable.
+    fn job_name(&self) -> String {
+        let first = self.words.first().map(ByteString::from_os_str).unwrap_or_default();
+        let mut path = first.as_str();
+        if self.wrap {
+            let is_plain = |word: &&str| word.chars().all(|it| it.is_alphanumeric() || "/._+-~".contains(it));
+            path = path.split_whitespace().next().filter(is_plain).unwrap_or_default();
+        }
+        path.rsplit('/').find(|part| !part.is_empty()).unwrap_or(NAME).to_owned()
+    }
+
     fn script(&self) -> Result<Vec<u8>> {
         let body = match self.words.first() {
             Some(_) if self.wrap => [self.words.join(" ".as_ref()).as_bytes(), b"\n"].concat(),

@@ -9,7 +9,7 @@ use ferroflux_wire::{Empty, Error, Flags, Matchtag, Message, Payload, Rpc, json_
 use serde::{Deserialize, Serialize};
 
 use super::{Exec, not_running};
-use crate::common::anothers_job;
+use crate::common::check_job_access;
 
 #[derive(Serialize, Deserialize)]
 struct Enter {
@@ -51,9 +51,7 @@ impl Exec {
         caller: &Caller<Enter>,
     ) -> Result<BTreeMap<Rank, Caller<Enter>>, Error> {
         let job = self.jobs.get(&id).ok_or_else(|| not_running(id))?;
-        if !caller.cred().acts_for(job.userid) {
-            return Err(anothers_job(id));
-        }
+        check_job_access(caller.cred(), id, job.userid, not_running)?;
         if !self.barriers.0.contains_key(&id) {
             self.barriers.0.retain(|id, _| self.jobs.contains_key(id));
         }

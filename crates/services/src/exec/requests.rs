@@ -18,7 +18,7 @@ use super::job::{Job, Stage, Turn};
 use super::queries::Query;
 use super::stdio::Writer;
 use super::{Exec, not_running, saved};
-use crate::common::{anothers_job, unless_zero};
+use crate::common::{check_job_access, unless_zero};
 
 /// The signals whose default action is not to end a process.
 const HARMLESS: [i32; 9] = [
@@ -97,9 +97,9 @@ impl Exec {
         cx: &mut Context<Self>,
         action: impl FnOnce(&mut Job, &mut Turn) -> Result<T, Error>,
     ) -> Result<T, Error> {
-        let checked = |job: &mut Job, turn: &mut Turn| match caller.cred().acts_for(job.userid) {
-            true => action(job, turn),
-            false => Err(anothers_job(id)),
+        let checked = |job: &mut Job, turn: &mut Turn| {
+            check_job_access(caller.cred(), id, job.userid, not_running)?;
+            action(job, turn)
         };
         self.with_job(id, cx, checked).unwrap_or_else(|| Err(not_running(id)))
     }

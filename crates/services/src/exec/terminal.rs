@@ -8,7 +8,7 @@ use ferroflux_broker::{Access, Caller, Context, Methods};
 use ferroflux_format::eventlog::{self, RawEntry};
 use ferroflux_format::{Idset, JobId};
 use ferroflux_wire::proto::exec::{Resize, Stdin, job_of_shell_topic};
-use ferroflux_wire::proto::job_info::{Chunk, OUTPUT_LOG, Pull};
+use ferroflux_wire::proto::job_info::{Chunk, OUTPUT_LOG, Pull, no_such_job};
 use ferroflux_wire::proto::job_list::ListId;
 use ferroflux_wire::proto::job_manager::WaitOutcomes;
 use ferroflux_wire::proto::rexec::Io;
@@ -17,7 +17,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::json;
 
 use super::Exec;
-use crate::common::anothers_job;
+use crate::common::check_job_access;
 
 /// The method of a job's service, which `shell.init` names.
 pub(super) const METHOD: &str = "terminal";
@@ -62,9 +62,9 @@ pub(super) fn declare(methods: &mut Methods<Exec>) {
         let (id, caller) = (job_of_shell_topic(caller.topic()).ok_or(Errno::ENOSYS)?, caller.clone());
         // A job may end before its user has attached, and then only the list still knows whose it was.
         cx.call(ListId { id, attrs: vec!["userid".into()], state: None }, move |exec, listed, cx| {
-            let served = listed.and_then(|listed| match caller.cred().acts_for(listed.job.userid) {
-                true => exec.serve_terminal(id, request, &caller, cx),
-                false => Err(anothers_job(id)),
+            let served = listed.and_then(|listed| {
+                check_job_access(caller.cred(), id, listed.job.userid, no_such_job)?;
+                exec.serve_terminal(id, request, &caller, cx)
             });
             served.unwrap_or_else(|error| cx.reject(&caller, error));
         });

@@ -4,11 +4,14 @@
 use std::cell::OnceCell;
 use std::rc::Rc;
 use std::sync::Arc;
+use std::time::{Duration, SystemTime};
 
 use bytes::Bytes;
+use ferroflux_format::duration::Fsd;
 use ferroflux_format::taskmap::MAX_TASKS;
-use ferroflux_format::{JobId, UserId};
+use ferroflux_format::{Hostlist, JobId, Timestamp, UserId};
 use ferroflux_jobspec::{Demand, Dependency, Jobspec, Summary, redact};
+use ferroflux_resource::Constraint;
 use ferroflux_sign::{Header, parts};
 use ferroflux_wire::job::{Flags, Urgency};
 use ferroflux_wire::proto::ingest::{JobKind, Submit, SubmitBatch};
@@ -40,6 +43,8 @@ pub struct Candidate {
     signed: Vec<Piece>,
     /// Whether that has a signature which proves something, once it is verified.
     has_signature: bool,
+    /// Whether private mode applies to its submitter.
+    is_confined: bool,
 }
 
 /// What is known of a job but its environment. The copies of a job share it.
@@ -62,17 +67,46 @@ impl Candidate {
         self.has_signature.then(|| self.signed[0].bytes.clone())
     }
 
+    /// Refuses a job whose begin time is not before `expires`, the end of its signature. It would wait until then,
+    /// and be refused by the IMP.
+    pub fn check_begins_before(&self, expires: SystemTime) -> Result<(), Error> {
+        let expires = Timestamp::ZERO + expires.duration_since(SystemTime::UNIX_EPOCH).unwrap_or_default();
+        for dependency in self.kind.dependencies.iter().filter(|dependency| dependency.scheme == "begin-time") {
+            // The job manager refuses a value that is no time.
+            let Some(seconds) = dependency.value.parse().ok().filter(|seconds: &f64| seconds.is_finite()) else {
+                continue;
+            };
+            let begins = Timestamp::from_secs_f64(seconds);
+            if begins >= expires {
+                let excess = Fsd(Duration::from_secs(begins.since(expires).as_secs() + 1));
+                return Err(Error::invalid(format_args!(
+                    "the job would begin {excess} after its signature expires: choose an earlier --begin-time, or a \
+                     longer FLUX_SIGN_TTL if the site's sign.max-ttl allows one"
+                )));
+            }
+        }
+        Ok(())
+    }
+
     pub fn into_job(self, id: JobId) -> NewJob {
         let Kind { userid, urgency, flags, ref jobspec, ref demand, ref summary, ref dependencies, .. } = *self.kind;
         let (jobspec, dependencies) = (jobspec.clone(), dependencies.clone());
         let (demand, summary) = (Arc::clone(demand), Arc::clone(summary));
-        NewJob { id, userid, urgency, flags, signed: self.signed, jobspec, demand, summary, dependencies }
+        let Candidate { signed, is_confined, .. } = self;
+        NewJob { id, userid, urgency, flags, signed, jobspec, demand, summary, dependencies, is_confined }
     }
 }
 
 impl Kind {
-    /// Checks the JSON of a jobspec that has no environment.
-    fn new(json: Vec<u8>, userid: UserId, urgency: Urgency, flags: Flags, site: &Settings) -> Result<Rc<Kind>, Error> {
+    /// Checks the JSON of a jobspec that has no environment. `hosts` are those to which its signature limits it.
+    fn new(
+        json: Vec<u8>,
+        userid: UserId,
+        urgency: Urgency,
+        flags: Flags,
+        hosts: Option<Hostlist>,
+        site: &Settings,
+    ) -> Result<Rc<Kind>, Error> {
         if !Flags::SUBMITTABLE.contains(flags) {
             return Err(Error::invalid(format_args!("bad flags {}: add debug 2, waitable 4, novalidate 8", flags.0)));
         }
@@ -80,7 +114,14 @@ impl Kind {
         if jobspec.attributes.system.environment.is_some() {
             return Err(Error::invalid("invalid jobspec: attributes.system: duplicate field `environment`"));
         }
-        let changed = site.apply_defaults(&mut jobspec)?;
+        let mut changed = false;
+        if let Some(hosts) = hosts {
+            // The IMP would refuse the job on any other host.
+            let constraints = &mut jobspec.attributes.system.constraints;
+            *constraints = std::mem::take(constraints).and(Constraint::Hostlist(vec![hosts]));
+            changed = true;
+        }
+        changed |= site.apply_defaults(&mut jobspec)?;
         let validated = !flags.contains(Flags::NOVALIDATE);
         let summary = Summary::of(&jobspec);
         if validated {
@@ -162,8 +203,10 @@ pub fn single(request: Submit, sender: Submitter, site: &Settings) -> Result<Can
     if let Some(environment) = split.environment {
         redact::parse_environment(environment.get().as_bytes()).map_err(Error::invalid)?;
     }
-    let kind = Kind::new(split.redacted, header.userid, request.urgency, request.flags, site)?;
-    Ok(Candidate { kind, signed: vec![Piece::plain(request.envelope)], has_signature })
+    let hosts = header.terms.and_then(|terms| terms.hosts);
+    let kind = Kind::new(split.redacted, header.userid, request.urgency, request.flags, hosts, site)?;
+    let is_confined = sender.cred.is_confined();
+    Ok(Candidate { kind, signed: vec![Piece::plain(request.envelope)], has_signature, is_confined })
 }
 
 /// Checks a batch in which each kind is the whole J of one job.
@@ -200,7 +243,7 @@ pub fn batch(request: SubmitBatch, sender: Submitter, site: &Settings) -> Result
     let check_kind = |JobKind { closing, urgency, flags }| {
         let body = parts::read_closing(closing.as_bytes()).map_err(Error::invalid)?;
         let json = redact::read_body(&body).map_err(Error::invalid)?;
-        Ok::<_, Error>((Kind::new(json, signer, urgency, flags, site)?, Piece { bytes: closing.into(), shared }))
+        Ok::<_, Error>((Kind::new(json, signer, urgency, flags, None, site)?, Piece { bytes: closing.into(), shared }))
     };
     let kinds: Vec<_> = request.kinds.into_iter().map(check_kind).collect();
     let check_job = |(index, middle): (usize, String)| {
@@ -208,7 +251,8 @@ pub fn batch(request: SubmitBatch, sender: Submitter, site: &Settings) -> Result
         let (kind, closing) = kinds.get(index).ok_or_else(unknown)?.clone()?;
         let variables = parts::read_middle(middle.as_bytes()).map_err(Error::invalid)?;
         redact::read_variables(&variables, has_variables).map_err(Error::invalid)?;
-        Ok(Candidate { kind, signed: vec![opening.clone(), Piece::plain(middle), closing], has_signature: false })
+        let signed = vec![opening.clone(), Piece::plain(middle), closing];
+        Ok(Candidate { kind, signed, has_signature: false, is_confined: false })
     };
     Ok(request.jobs.into_iter().map(check_job).collect())
 }

@@ -3,6 +3,7 @@
 
 use std::collections::VecDeque;
 use std::sync::Arc;
+use std::time::SystemTime;
 
 use bytes::Bytes;
 use ferroflux_broker::{Caller, Context};
@@ -58,6 +59,15 @@ impl Submission {
 
     pub fn refuse_job(&mut self, index: usize, error: Error) {
         self.jobs[index] = Err(error);
+    }
+
+    /// Refuses a job if it would begin after its signature `expires`.
+    pub fn limit_job(&mut self, index: usize, expires: SystemTime) {
+        if let Ok(job) = &self.jobs[index]
+            && let Err(error) = job.check_begins_before(expires)
+        {
+            self.refuse_job(index, error);
+        }
     }
 
     /// Has `judge` start on each demand that needs a verdict.

@@ -47,11 +47,13 @@ impl Verifier {
     }
 }
 
-/// The site's settings are read each time, so a change to them needs no reload.
-fn verify(envelopes: &[Bytes], owner: UserId) -> Vec<Result<(), SignError>> {
+/// Gives the time at which each good signature expires. The site's settings are read each time, so a change to them
+/// needs no reload.
+fn verify(envelopes: &[Bytes], owner: UserId) -> Vec<Result<SystemTime, SignError>> {
     let settings = ferroflux_sign::Settings::load();
     let one = |envelope: &Bytes| {
-        settings.as_ref().map_err(Clone::clone)?.verify(envelope, Purpose::Job, owner, SystemTime::now()).map(drop)
+        let settings = settings.as_ref().map_err(Clone::clone)?;
+        settings.verify(envelope, Purpose::Job, owner, SystemTime::now()).map(|verified| verified.expires)
     };
     envelopes.iter().map(one).collect()
 }
@@ -66,15 +68,21 @@ impl Ingest {
         cx.offload(move || verify(&envelopes, owner), Ingest::end_turn);
     }
 
-    fn end_turn(&mut self, verdicts: Vec<Result<(), SignError>>, cx: &mut Context<Self>) {
+    fn end_turn(&mut self, verdicts: Vec<Result<SystemTime, SignError>>, cx: &mut Context<Self>) {
         self.verifier.is_busy = false;
         let Some(mut line) = self.verifier.lines.pop_front() else { return };
         for verdict in verdicts {
             let Some((submission, envelopes)) = line.submissions.front_mut() else { break };
-            if let (Some((index, _)), Err(cause)) = (envelopes.pop_front(), verdict) {
-                let error = Error::denied(cause);
-                log_denial(line.user, [&error], cx);
-                submission.refuse_job(index, error);
+            let Some((index, _)) = envelopes.pop_front() else { break };
+            match verdict {
+                // The owner's jobs start without the IMP, so nothing looks at their signatures again.
+                Ok(_) if line.user == self.owner => {}
+                Ok(expires) => submission.limit_job(index, expires),
+                Err(cause) => {
+                    let error = Error::denied(cause);
+                    log_denial(line.user, [&error], cx);
+                    submission.refuse_job(index, error);
+                }
             }
             if let Some((submission, _)) = line.submissions.pop_front_if(|(_, envelopes)| envelopes.is_empty()) {
                 self.line_up(submission, cx);

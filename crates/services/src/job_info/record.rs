@@ -9,7 +9,7 @@ use ferroflux_wire::proto::job_info::{MAIN_LOG, no_such_job};
 use ferroflux_wire::proto::kvs::{Data, Read};
 use ferroflux_wire::{Cred, Errno, Error, Json};
 
-use crate::common::anothers_job;
+use crate::common::check_job_access;
 
 /// A job's main eventlog, read for a caller who may see it.
 #[derive(Clone)]
@@ -56,9 +56,7 @@ impl Record {
                 updates.push(event.event);
             }
         }
-        if !cred.acts_for(fold.userid) {
-            return Err(anothers_job(id));
-        }
+        check_job_access(cred, id, fold.userid, no_such_job)?;
         Ok(Record { id, eventlog, size, fold, updates })
     }
 

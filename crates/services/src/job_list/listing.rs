@@ -18,7 +18,7 @@ use ferroflux_wire::proto::job_list::{
 use ferroflux_wire::{Cred, Errno, Error};
 
 use super::archive::Found;
-use super::{Cx, JobList, reasons};
+use super::{Cx, JobList, privacy, reasons};
 
 /// The most jobs that one step looks at.
 const PAGE_JOBS: usize = 1024;
@@ -107,6 +107,7 @@ enum Stage {
 
 struct Listing {
     sink: Sink,
+    cred: Cred,
     constraint: Arc<JobConstraint>,
     since: Timestamp,
     with_reasons: bool,
@@ -123,12 +124,12 @@ impl Listing {
             Wanted::Ids(ids) => (JobFilter::default(), Stage::Named(ids, 0)),
             Wanted::Filter(filter) => (filter, Stage::Fresh),
         };
-        if let Some(user) = list.confinement(cred) {
-            constraint = JobConstraint::And(vec![JobConstraint::Users(BTreeSet::from([user])), constraint]);
+        if cred.is_confined() {
+            constraint = JobConstraint::And(vec![JobConstraint::Users(BTreeSet::from([cred.userid])), constraint]);
         }
         let room = if max_entries == 0 { usize::MAX } else { max_entries };
         list.listings.insert(sink.key().clone());
-        Listing { sink, constraint: constraint.into(), since, with_reasons, room, stage, sent: Vec::new() }
+        Listing { sink, cred, constraint: constraint.into(), since, with_reasons, room, stage, sent: Vec::new() }
             .go_on(list, cx);
     }
 
@@ -228,8 +229,11 @@ impl Listing {
         }
     }
 
-    fn deliver(mut self, jobs: Vec<JobInfo>, list: &mut JobList, cx: &mut Cx) {
+    fn deliver(mut self, mut jobs: Vec<JobInfo>, list: &mut JobList, cx: &mut Cx) {
         self.room -= jobs.len();
+        if !self.cred.sees_all() {
+            jobs = jobs.into_iter().map(|job| privacy::as_seen_by(self.cred, job)).collect();
+        }
         let sent = self.sink.send(jobs, cx);
         if sent.is_err() || self.room == 0 || matches!(self.stage, Stage::Over) {
             return self.close(sent, list, cx);

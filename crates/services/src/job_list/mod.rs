@@ -13,6 +13,7 @@ mod journal;
 mod listing;
 mod load;
 mod one;
+mod privacy;
 mod reasons;
 mod stats;
 mod tally;
@@ -26,12 +27,10 @@ use archive::Archive;
 use ferroflux_broker::{
     Access, AccessPolicy, CallKey, Config, Context, Hosted, Methods, Module, ModuleSpec, Service, Setup, Step,
 };
-use ferroflux_format::UserId;
 use ferroflux_store::index::{JobIndex, SqliteIndex};
 use ferroflux_wire::proto::job_list::{AttributeNames, Attributes, ListAttributes};
 use ferroflux_wire::proto::job_manager::Started;
-use ferroflux_wire::proto::module::StatsGet;
-use ferroflux_wire::{Cred, Error, Json, Sender};
+use ferroflux_wire::{Error, Json, Sender};
 use finished::FinishedJobs;
 use journal::Follower;
 use serde_json::json;
@@ -51,21 +50,20 @@ struct JobList {
     listings: BTreeSet<CallKey>,
     waiters: one::Waiters,
     stats_watchers: stats::Watchers,
-    access: AccessPolicy,
 }
 
 fn build(setup: &Setup) -> Result<Box<dyn Module>, Error> {
     let path = setup.statedir.as_ref().unwrap_or(&setup.rundir).join(INDEX_FILE);
-    build_on(setup, Box::new(SqliteIndex::new(path, setup.statedir.is_some())))
+    Ok(build_on(Box::new(SqliteIndex::new(path, setup.statedir.is_some()))))
 }
 
 /// Builds the module `job-list` on an index that stands in for its file.
-pub fn build_on(setup: &Setup, index: Box<dyn JobIndex + Send>) -> Result<Box<dyn Module>, Error> {
-    Ok(Hosted::boxed(JobList::new(Archive::new(index), &setup.config)))
+pub fn build_on(index: Box<dyn JobIndex + Send>) -> Box<dyn Module> {
+    Hosted::boxed(JobList::new(Archive::new(index)))
 }
 
 impl JobList {
-    fn new(archive: Archive, config: &Config) -> Self {
+    fn new(archive: Archive) -> Self {
         JobList {
             active: ActiveJobs::default(),
             finished: FinishedJobs::new(archive),
@@ -73,13 +71,7 @@ impl JobList {
             listings: BTreeSet::new(),
             waiters: one::Waiters::default(),
             stats_watchers: stats::Watchers::default(),
-            access: AccessPolicy::read(config).unwrap_or_default(),
         }
-    }
-
-    /// The only user whose jobs a caller may see, if there is such a limit.
-    fn confinement(&self, cred: Cred) -> Option<UserId> {
-        self.access.confinement(cred)
     }
 }
 
@@ -88,12 +80,9 @@ impl Service for JobList {
         methods.defer(Access::Anyone, listing::list);
         methods.defer(Access::Anyone, listing::fetch);
         methods.defer(Access::Anyone, one::begin);
-        methods.defer(Access::Anyone, stats::begin);
+        methods.defer(Access::Unconfined, stats::begin);
         methods.answer(Access::Anyone, |_, ListAttributes, _, _| {
             Ok(AttributeNames { attrs: Attributes::NAMES.iter().chain(&["all"]).map(|&name| name.into()).collect() })
-        });
-        methods.answer(Access::Anyone, |list: &mut Self, StatsGet, caller, _| {
-            stats::check_may_count(list, caller.cred()).map(|()| list.stats())
         });
         methods.event(|list: &mut Self, Started, cx| {
             if !list.follower.is_following() {
@@ -123,8 +112,8 @@ impl Service for JobList {
         self.stats_watchers.drop_all_of(sender);
     }
 
-    fn reconfigure(&mut self, config: &Config, _: &mut Cx) {
-        self.access = AccessPolicy::read(config).unwrap_or_default();
+    fn reconfigure(&mut self, config: &Config, cx: &mut Cx) {
+        self.stats_watchers.dismiss_confined(&AccessPolicy::read(config).unwrap_or_default(), cx);
     }
 
     fn stats(&self) -> Json {

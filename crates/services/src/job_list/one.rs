@@ -12,7 +12,7 @@ use ferroflux_wire::proto::job_list::{Attributes, JobInfo, ListId, OneJob};
 use ferroflux_wire::{Error, Sender};
 
 use super::archive::{Archive, Broken};
-use super::{Cx, JobList, reasons};
+use super::{Cx, JobList, privacy, reasons};
 
 pub fn begin(list: &mut JobList, request: ListId, caller: &Caller<ListId>, cx: &mut Cx) -> Result<(), Error> {
     let attributes = Attributes::named(&request.attrs)?;
@@ -54,8 +54,7 @@ impl Inquiry {
     }
 
     fn consider(self, job: Option<JobInfo>, list: &mut JobList, cx: &mut Cx) {
-        let confinement = list.confinement(self.caller.cred());
-        match job.filter(|job| confinement.is_none_or(|user| user == job.userid)) {
+        match job.filter(|job| !self.caller.cred().is_blind_to(job.userid)) {
             None => cx.reject(&self.caller, no_such_job(self.id)),
             Some(job) if job.state < self.state => list.waiters.0.entry(self.id).or_default().push(self),
             Some(job) if self.attributes.has("annotations") => {
@@ -68,6 +67,7 @@ impl Inquiry {
     }
 
     fn answer(&self, job: JobInfo, cx: &mut Cx) {
+        let job = privacy::as_seen_by(self.caller.cred(), job);
         cx.reply(&self.caller, OneJob { job, attributes: self.attributes });
     }
 }

@@ -3,9 +3,9 @@
 
 use std::time::Duration;
 
-use ferroflux_broker::Caller;
+use ferroflux_broker::{AccessPolicy, Caller};
 use ferroflux_wire::proto::job_list::{GetJobStats, JobStats};
-use ferroflux_wire::{Cred, Error, Sender};
+use ferroflux_wire::{Error, Sender};
 
 use super::archive::{Archive, Broken};
 use super::{Cx, JobList};
@@ -13,15 +13,7 @@ use super::{Cx, JobList};
 /// The least time between two responses to a watcher.
 const INTERVAL: Duration = Duration::from_millis(200);
 
-pub fn check_may_count(list: &JobList, cred: Cred) -> Result<(), Error> {
-    match list.confinement(cred) {
-        Some(_) => Err(Error::denied("the instance is in private mode, so only its owner and admins may count jobs")),
-        None => Ok(()),
-    }
-}
-
 pub fn begin(list: &mut JobList, _: GetJobStats, caller: &Caller<GetJobStats>, cx: &mut Cx) -> Result<(), Error> {
-    check_may_count(list, caller.cred())?;
     if caller.is_streaming() {
         list.stats_watchers.watchers.push(Watcher { caller: caller.clone(), sent: None });
         report(list, cx);
@@ -50,6 +42,13 @@ impl Watchers {
 
     pub fn drop_all_of(&mut self, sender: &Sender) {
         self.watchers.retain(|watcher| watcher.caller.sender() != sender);
+    }
+
+    /// Ends the streams of the guests to whom private mode has begun to apply.
+    pub fn dismiss_confined(&mut self, policy: &AccessPolicy, cx: &mut Cx) {
+        for watcher in self.watchers.extract_if(.., |watcher| policy.confine(watcher.caller.cred()).is_confined()) {
+            cx.reject(&watcher.caller, Error::denied("the instance is now in private mode"));
+        }
     }
 
     pub fn notice_change(&mut self, cx: &mut Cx) {

@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, VecDeque};
 use std::ops::Range;
 
 use ferroflux_broker::{Effect, Input, Phase};
-use ferroflux_format::{JobId, Rank, Timestamp};
+use ferroflux_format::{JobId, Rank, Timestamp, UserId};
 use ferroflux_store::index::MemoryIndex;
 use ferroflux_wire::job::{Event, Exception, Flags, JobEvent, Priority, State, Urgency};
 use ferroflux_wire::proto::broker::Drained;
@@ -13,7 +13,7 @@ use ferroflux_wire::proto::job_list::{Fetch, GetJobStats, JobFilter, JobInfo, Li
 use ferroflux_wire::proto::job_manager::{Backlog, Change, Detail, Follow, Journal};
 use ferroflux_wire::proto::kvs::{ReadMany, Values};
 use ferroflux_wire::proto::sched::GetReasons;
-use ferroflux_wire::{Body, Empty, Errno, Hop, Kind, Matchtag, Message, Payload, Roles, Rpc, Target};
+use ferroflux_wire::{Body, Cred, Empty, Errno, Hop, Kind, Matchtag, Message, Payload, Roles, Rpc, Target};
 
 use super::*;
 
@@ -31,8 +31,8 @@ struct Rig {
 
 impl Rig {
     /// A service that has asked for the journal, and has had no answer.
-    fn starting(config: &str) -> Rig {
-        let list = JobList::new(Archive::new(Box::new(MemoryIndex::default())), &Config::from_text(config).unwrap());
+    fn starting() -> Rig {
+        let list = JobList::new(Archive::new(Box::new(MemoryIndex::default())));
         let mut rig = Rig {
             list: Hosted::new(list),
             now: Timestamp::from_secs(1),
@@ -46,8 +46,8 @@ impl Rig {
         rig
     }
 
-    fn running(config: &str) -> Rig {
-        let mut rig = Rig::starting(config);
+    fn running() -> Rig {
+        let mut rig = Rig::starting();
         rig.publish(Ok(Journal::Backlog(Backlog::default())));
         rig
     }
@@ -160,7 +160,7 @@ fn one(id: u64, state: Option<State>) -> ListId {
 
 #[test]
 fn jobs_are_listed_in_the_order_of_rfc_43() {
-    let mut rig = Rig::running("");
+    let mut rig = Rig::running();
     rig.commit(1..8, &queued());
     rig.commit(3..4, &[Event::Priority(Priority(20))]);
     rig.commit(4..6, &[Event::Alloc { annotations: None }]);
@@ -173,7 +173,7 @@ fn jobs_are_listed_in_the_order_of_rfc_43() {
 
 #[test]
 fn a_job_that_moves_on_during_a_listing_is_listed_once() {
-    let mut rig = Rig::running("");
+    let mut rig = Rig::running();
     rig.commit(0..3000, &queued());
     rig.ask_for_all(false);
     rig.commit(0..100, &[Event::Alloc { annotations: None }]);
@@ -186,7 +186,7 @@ fn a_job_that_moves_on_during_a_listing_is_listed_once() {
 
 #[test]
 fn requests_wait_for_the_backlog_and_no_event_counts_twice() {
-    let mut rig = Rig::starting("");
+    let mut rig = Rig::starting();
     rig.record(1..4, &queued());
     rig.record(1..2, &canceled());
     rig.request(GetJobStats);
@@ -204,7 +204,7 @@ fn requests_wait_for_the_backlog_and_no_event_counts_twice() {
 
 #[test]
 fn what_happened_while_the_journal_was_closed_is_made_up() {
-    let mut rig = Rig::running("");
+    let mut rig = Rig::running();
     rig.commit(1..4, &queued());
     rig.commit(1..2, &canceled());
     rig.request(one(2, Some(State::Run)));
@@ -223,7 +223,7 @@ fn what_happened_while_the_journal_was_closed_is_made_up() {
 
 #[test]
 fn with_no_job_manager_a_listing_fails_and_is_not_empty() {
-    let mut rig = Rig::starting("");
+    let mut rig = Rig::starting();
     rig.ask_for_all(false);
     rig.publish(Err(Errno::ENOSYS.into()));
     assert!(rig.response::<Page>().is_err_and(|error| error.text.contains("cannot learn of the jobs")));
@@ -231,7 +231,7 @@ fn with_no_job_manager_a_listing_fails_and_is_not_empty() {
 
 #[test]
 fn a_silent_scheduler_delays_a_listing_only_for_a_while() {
-    let mut rig = Rig::running("");
+    let mut rig = Rig::running();
     rig.commit(1..2, &queued());
     rig.ask_for_all(true);
     assert_eq!(rig.requests.pop_front().unwrap().topic, GetReasons::TOPIC);
@@ -243,14 +243,14 @@ fn a_silent_scheduler_delays_a_listing_only_for_a_while() {
 
 #[test]
 fn in_private_mode_a_guest_learns_nothing_of_other_users() {
-    let mut rig = Rig::running("access.private-mode = true");
+    let mut rig = Rig::running();
     let guest = UserId(7);
     rig.commit(1..2, &queued());
     rig.commit(
         2..3,
         &[Event::Submit { userid: guest, urgency: Urgency::DEFAULT, flags: Flags::NONE }, Event::Validate],
     );
-    rig.cred = Cred { userid: guest, roles: Roles::USER };
+    rig.cred = Cred { userid: guest, roles: Roles::USER.with(Roles::CONFINED) };
     rig.ask_for_all(false);
     assert_eq!(ids(&rig.listing()), [2]);
     rig.request(one(1, None));

@@ -3,7 +3,7 @@
 
 use std::sync::Arc;
 
-use ferroflux_format::{JobId, Timestamp};
+use ferroflux_format::{JobId, Timestamp, UserId};
 use ferroflux_jobspec::{Demand, Summary};
 use ferroflux_resource::ResourceSet;
 use ferroflux_wire::job::{Fold, Object, State, object};
@@ -12,7 +12,7 @@ use ferroflux_wire::{Cred, Errno, Error};
 use super::JobManager;
 use super::alloc::Request;
 use super::exec::Launch;
-use crate::common::anothers_job;
+use crate::common::check_job_access;
 
 pub(super) struct Job {
     pub fold: Fold,
@@ -83,13 +83,18 @@ pub(super) fn as_annotations(memo: &Object) -> Object {
 impl JobManager {
     /// The active job `id`, if `cred` may act on it.
     pub(super) fn active_job(&mut self, id: JobId, cred: Cred) -> Result<&mut Job, Error> {
-        let inactive = || Error::not_found(format_args!("job {id} is inactive"));
+        check_job_access(cred, id, self.user_of(id)?, unknown)?;
         match self.jobs.get_mut(&id) {
-            Some(job) if !cred.acts_for(job.fold.userid) => Err(anothers_job(id)),
-            Some(job) if job.fold.state == State::Inactive => Err(inactive()),
-            Some(job) => Ok(job),
-            None if self.history.get(id).is_some() => Err(inactive()),
-            None => Err(unknown(id)),
+            Some(job) if job.fold.state != State::Inactive => Ok(job),
+            _ => Err(Error::not_found(format_args!("job {id} is inactive"))),
+        }
+    }
+
+    /// The user of a job, whether it is active or not.
+    pub(super) fn user_of(&self, id: JobId) -> Result<UserId, Error> {
+        match self.jobs.get(&id) {
+            Some(job) => Ok(job.fold.userid),
+            None => self.history.get(id).map(|finished| finished.userid).ok_or_else(|| unknown(id)),
         }
     }
 

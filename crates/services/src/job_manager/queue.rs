@@ -120,7 +120,7 @@ pub(super) fn serve(topics: &mut Topics) {
         Ok(QueueNames { queues: manager.settings.policies.named().keys().cloned().collect() })
     });
     topics.query(Access::Anyone, |manager, QueueStatus { name }, _, _| manager.queue_state(name.as_deref()));
-    topics.query(Access::Anyone, |manager, AllocQuery, _, _| {
+    topics.query(Access::Unconfined, |manager, AllocQuery, _, _| {
         let (queue_length, alloc_pending) = manager.scheduler.depths();
         Ok(AllocCounts { queue_length, alloc_pending, running: manager.running })
     });
@@ -139,11 +139,11 @@ pub(super) fn serve(topics: &mut Topics) {
         manager.review_requests();
         Ok(Empty)
     });
-    topics.defer(Access::Anyone, |manager, Drain, caller, _| {
+    topics.defer(Access::Unconfined, |manager, Drain, caller, _| {
         manager.queues.draining.push(caller.clone());
         Ok(())
     });
-    topics.defer(Access::Anyone, |manager, Idle, caller, _| {
+    topics.defer(Access::Unconfined, |manager, Idle, caller, _| {
         manager.queues.idling.push(caller.clone());
         Ok(())
     });

@@ -42,7 +42,7 @@ struct Submission {
 }
 
 pub(super) fn serve(topics: &mut Topics) {
-    topics.query(Access::Anyone, |manager, GetInfo, _, _| Ok(Info { max_jobid: manager.intake.max_id }));
+    topics.query(Access::Unconfined, |manager, GetInfo, _, _| Ok(Info { max_jobid: manager.intake.max_id }));
     topics.defer(Access::Owner, |manager, SubmitJobs { jobs, mut tickets }, caller, cx| {
         let is_taken = |ticket, user| manager.receipts.are_wanted() && manager.takes_ticket((ticket, user), cx.now());
         tickets.retain(|(user, ticket, _)| is_taken(*ticket, *user));

@@ -12,7 +12,7 @@ use rustc_hash::FxHashMap;
 use smallvec::SmallVec;
 
 use super::{Cx, JobManager, Topics, job};
-use crate::common::anothers_job;
+use crate::common::check_job_access;
 
 struct Stream {
     caller: Caller<WaitOutcomes>,
@@ -140,9 +140,7 @@ impl JobManager {
                 ready.jobs.push((id, finished.outcome.clone()));
                 finished.userid
             };
-            if !caller.cred().acts_for(userid) {
-                return Err(anothers_job(id));
-            }
+            check_job_access(caller.cred(), id, userid, job::unknown)?;
         }
         if !ready.jobs.is_empty() {
             cx.reply(caller, ready);

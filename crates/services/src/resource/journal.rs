@@ -15,7 +15,7 @@ use ferroflux_wire::{Empty, Error, Json, Rpc, Sender};
 use serde::Serialize;
 use serde_json::json;
 
-use super::Cx;
+use super::{Cx, privacy};
 
 /// Where the KVS holds the eventlog.
 pub const EVENTLOG_KEY: &str = "resource.eventlog";
@@ -62,7 +62,7 @@ impl Journal {
             entry.context = context;
         }
         for follower in &self.followers {
-            cx.reply(follower, response(vec![entry.clone()], resources));
+            send(follower, vec![entry.clone()], resources, cx);
         }
         self.entries.push_back(entry.clone());
         self.set_capacity(self.capacity);
@@ -73,7 +73,7 @@ impl Journal {
         let truncate = self.truncated.map(|time| Entry::new(time, "truncate"));
         let mut past = truncate.into_iter().chain(self.entries.iter().cloned()).peekable();
         while past.peek().is_some() {
-            cx.reply(caller, response(past.by_ref().take(BATCH).collect(), resources));
+            send(caller, past.by_ref().take(BATCH).collect(), resources, cx);
         }
         cx.reply(caller, JournalEvents::default());
         self.followers.push(caller.clone());
@@ -92,9 +92,14 @@ impl Journal {
     }
 }
 
-fn response(events: Vec<Entry>, resources: &ResourceSet) -> JournalEvents {
+fn send(follower: &Caller<resource::Journal>, mut events: Vec<Entry>, resources: &ResourceSet, cx: &mut Cx) {
+    if !follower.cred().sees_all() {
+        for event in &mut events {
+            privacy::redact_event(event);
+        }
+    }
     let defines = events.iter().any(|entry| entry.name == "resource-define");
-    JournalEvents { events, resources: defines.then(|| Arc::new(resources.without_scheduling())) }
+    cx.reply(follower, JournalEvents { events, resources: defines.then(|| Arc::new(resources.without_scheduling())) });
 }
 
 /// What is done once an event is in the KVS, or has failed to get there.

@@ -13,6 +13,7 @@ mod journal;
 mod ledger;
 mod monitor;
 mod nested;
+mod privacy;
 mod property;
 mod restore;
 mod settings;

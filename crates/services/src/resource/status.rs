@@ -9,7 +9,7 @@ use ferroflux_wire::proto::resource::{
 };
 use ferroflux_wire::{Errno, Error};
 
-use super::{Cx, ResourceService};
+use super::{Cx, ResourceService, privacy};
 
 pub fn nodes(
     service: &mut ResourceService,
@@ -20,8 +20,14 @@ pub fn nodes(
     let resources = service.inventory.resources.without_scheduling();
     let ranks = resources.ranks();
     let online = if service.settings.fake.is_some() { ranks.clone() } else { service.monitor.online() };
+    let mut drain = service.ledger.drains();
+    if !caller.cred().sees_all() {
+        for drained in drain.values_mut() {
+            privacy::redact_reason(&mut drained.reason);
+        }
+    }
     let status = Status {
-        drain: service.ledger.drains(),
+        drain,
         offline: ranks.union(service.monitor.brokers()).difference(&online),
         exclude: service.excluded.clone(),
         torpid: service.monitor.torpid().clone(),

@@ -11,7 +11,7 @@ mod handshake;
 mod query;
 mod settings;
 
-use ferroflux_broker::{AccessPolicy, Config, Context, Hosted, Methods, ModuleSpec, Placement, Service, Step};
+use ferroflux_broker::{Config, Context, Hosted, Methods, ModuleSpec, Placement, Service, Step};
 use ferroflux_sched::Scheduler;
 use ferroflux_wire::proto::job_manager::Started;
 use ferroflux_wire::{Error, Json, Matchtag};
@@ -35,7 +35,6 @@ type Task = Box<dyn FnOnce(&mut Scheduler, &mut Cx)>;
 
 struct Sched {
     configured: Configured,
-    access: AccessPolicy,
     /// `None` until the resources have been acquired.
     scheduler: Option<Scheduler>,
     /// Whether the scheduler knows all that jobs hold. Until it does, the job manager's requests are meant for its
@@ -59,7 +58,6 @@ impl Sched {
     fn new(config: &Config) -> Result<Sched, Error> {
         Ok(Sched {
             configured: Configured::read(config)?,
-            access: AccessPolicy::read(config)?,
             scheduler: None,
             ready: false,
             hello: None,
@@ -89,7 +87,6 @@ impl Service for Sched {
     }
 
     fn reconfigure(&mut self, config: &Config, cx: &mut Cx) {
-        self.access = AccessPolicy::read(config).unwrap_or_default();
         let Ok(configured) = Configured::read(config) else { return };
         let before = std::mem::replace(&mut self.configured, configured);
         if let Some(scheduler) = &mut self.scheduler {

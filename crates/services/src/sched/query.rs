@@ -2,14 +2,14 @@
 //! Questions to the scheduler: feasibility, its view of the resources, and why jobs wait.
 
 use ferroflux_broker::{Access, Caller, Methods};
-use ferroflux_format::{JobId, Timestamp};
+use ferroflux_format::{JobId, Timestamp, UserId};
 use ferroflux_sched::Scheduler;
 use ferroflux_wire::proto::job_list::ListId;
 use ferroflux_wire::proto::sched::{
     Explain, Explanation, Feasibility, GetPoolUsage, GetReasons, PoolUsage, Reason, Reasons, ResourceStatus,
     ResourceView, RuledOut, Supply,
 };
-use ferroflux_wire::{Error, Rpc};
+use ferroflux_wire::{Cred, Error, Rpc};
 
 use super::{Cx, Sched};
 
@@ -33,18 +33,35 @@ pub(super) fn serve(methods: &mut Methods<Sched>) {
         Ok(Reasons { jobs: reasons.into_iter().map(reason).collect() })
     });
     methods.defer(Access::Anyone, |sched, Explain { id }, caller, cx| {
-        let Some(user) = sched.access.confinement(caller.cred()) else {
-            return sched.explain(id, cx).map(|found| cx.reply(caller, found));
-        };
-        // The scheduler does not know whose a job is. It explains first, so that this is what the guest's share pays.
-        let found = sched.explain(id, cx).map(|found| Explanation { ahead: Vec::new(), ..found })?;
-        let caller = caller.clone();
-        cx.call(ListId { id, attrs: vec!["userid".into()], state: None }, move |_, listed, cx| match listed {
-            Ok(listed) if listed.job.userid == user => cx.reply(&caller, found),
-            _ => cx.reject(&caller, not_waiting(id)),
+        // The scheduler does not know whose a job is. It explains first, so that this is what a guest's share pays.
+        let (found, caller) = (sched.explain(id, cx)?, caller.clone());
+        if caller.cred().sees_all() {
+            cx.reply(&caller, found);
+            return Ok(());
+        }
+        cx.call(ListId { id, attrs: vec!["userid".into()], state: None }, move |_, listed, cx| {
+            match listed.map(|listed| listed.job.userid) {
+                Ok(user) if !caller.cred().is_blind_to(user) => {
+                    cx.reply(&caller, for_guest(found, caller.cred(), user))
+                }
+                _ => cx.reject(&caller, not_waiting(id)),
+            }
         });
         Ok(())
     });
+}
+
+/// What a guest may learn of why a job of `user` waits.
+fn for_guest(mut found: Explanation, cred: Cred, user: UserId) -> Explanation {
+    if cred.is_confined() {
+        (found.ahead_count, found.ahead) = (None, Vec::new());
+    }
+    if cred.userid != user {
+        // The conditions quote the job's constraints, which are part of its command line.
+        let nodes = found.ruled_out.drain(..).map(|condition| condition.nodes).sum();
+        found.ruled_out.push(RuledOut { condition: "ruled out".to_owned(), nodes });
+    }
+    found
 }
 
 fn not_waiting(id: JobId) -> Error {
@@ -98,7 +115,7 @@ fn explanation(found: ferroflux_sched::Explanation) -> Explanation {
         resources: found.supplies.into_iter().map(supply).collect(),
         nodes: found.nodes,
         ruled_out: found.ruled_out.into_iter().map(|(condition, nodes)| RuledOut { condition, nodes }).collect(),
-        ahead_count: found.ahead_count,
+        ahead_count: Some(found.ahead_count),
         ahead: found.ahead,
     }
 }

@@ -92,7 +92,7 @@ fn build<const INDEX: usize>(setup: &Setup) -> Result<Box<dyn Module>, Error> {
     };
     let inner = match spec.name {
         "kvs" => kvs_on(setup, disk()),
-        "job-list" => job_list_on(setup, Box::new(MemoryIndex::default())),
+        "job-list" => Ok(job_list_on(Box::new(MemoryIndex::default()))),
         _ => (spec.build)(setup),
     }?;
     Ok(Box::new(Wrapper { spec, inner, backstage, mailbox: Mailbox::default(), effects: Vec::new() }))

@@ -6,7 +6,7 @@ use std::collections::BTreeMap;
 use ferroflux_format::{Rank, UserId};
 use serde::{Deserialize, Serialize};
 
-use crate::{Cred, Empty, Json, Sender, empty_body, json_body, rpc};
+use crate::{Cred, Empty, Json, Roles, Sender, empty_body, json_body, rpc};
 
 /// Asks a service to send the payload back.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
@@ -36,7 +36,8 @@ impl Pong {
     /// The answer of `rank` to a ping.
     pub fn new(Ping { mut echo }: Ping, sender: &Sender, cred: Cred, rank: Rank) -> Pong {
         echo.retain(|key, _| !["route", "userid", "rolemask", "rank"].contains(&key.as_str()));
-        Pong { route: sender.to_string(), userid: cred.userid, rolemask: cred.roles.0, rank, echo }
+        let rolemask = cred.roles.without(Roles::CONFINED).0;
+        Pong { route: sender.to_string(), userid: cred.userid, rolemask, rank, echo }
     }
 }
 
@@ -222,6 +223,33 @@ empty_body! {
     /// Tells a service that the sender has gone (RFC 6).
     Disconnect,
 }
+
+/// Ours: asks a built-in module whether it can apply a new configuration while it runs. It changes nothing, and its
+/// error names the key. Only a module that has such keys offers the topic.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct ConfigCheck {
+    /// The whole configuration.
+    pub config: Json,
+    /// Whether the files that the configuration names are read again, even if their keys have not changed.
+    pub reread: bool,
+}
+
+/// The answer to [`ConfigCheck`].
+#[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
+pub struct ConfigVerdict {
+    /// Whether the broker must reload the module to apply the change.
+    pub needs_reload: bool,
+}
+
+empty_body! {
+    /// Ours: answered once a built-in module has acted on all changes so far to the configuration and to the other
+    /// modules. Only a module that needs further messages for that offers the topic.
+    CatchUp
+}
+
+json_body!(ConfigCheck, ConfigVerdict);
+rpc!(ConfigCheck => ConfigVerdict, "*.config-check");
+rpc!(CatchUp => Empty, "*.catch-up");
 
 json_body!(Ping, Pong, Load, Reload, Remove, Report, Welcome, Listing, Topics, Debug, DebugFlags, Rusage);
 rpc!(Load => Empty, "module.load");

@@ -118,7 +118,7 @@ fn a_refusal_fails_the_job_with_its_cause_and_drains_no_node() {
         &[
             "J has expired: its signature was good for 4s",
             r#""/bin/sh" is not in exec.allowed-shells"#,
-            "J allows only the nodes elsewhere",
+            "elsewhere",
             "imp.toml can be written by others",
             "must not run as root",
         ],

@@ -6,6 +6,7 @@
 mod containment;
 mod imp;
 mod jobs;
+mod privacy;
 mod scripts;
 
 use std::fs;

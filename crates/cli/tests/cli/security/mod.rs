@@ -4,6 +4,7 @@
 //! Only the owner may claim another user's credentials, which lets most tests play a guest without root.
 
 mod limits;
+mod privacy;
 mod topics;
 mod users;
 

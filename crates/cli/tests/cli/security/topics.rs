@@ -75,6 +75,21 @@ fn about(id: JobId, topic: &str) -> Payload {
     Payload::of(fields)
 }
 
+/// Has a guest call each topic that is for their own jobs, about the job `id`.
+pub(super) fn ask_about(instance: &Instance, id: JobId) -> Vec<(String, Result<(), Error>)> {
+    let personal = documented().into_iter().filter(|(_, who)| *who == Who::ForTheirOwn).map(|(topic, _)| topic);
+    let call = |topic: String| {
+        let address =
+            if topic == "job-exec.terminal" { format!("{}.terminal", shell_service(id)) } else { topic.clone() };
+        let outcome = match ask(instance.client(), GUEST, &address, about(id, &topic)) {
+            Ok(response) if topic == "kvs.read-many" => response.body::<Values>().unwrap().values.remove(0).map(drop),
+            other => other.map(drop),
+        };
+        (topic, outcome)
+    };
+    personal.chain([format!("{}.stdin", shell_service(id))]).map(call).collect()
+}
+
 #[test]
 fn each_topic_treats_a_guest_as_the_manual_says() {
     let (instance, table) = (Instance::start("-s2"), documented());
@@ -95,14 +110,7 @@ fn each_topic_treats_a_guest_as_the_manual_says() {
     }
     faults.extend(table.keys().filter(|row| !rows.contains(row)).map(|row| format!("{row} is not a topic")));
 
-    let personal = table.iter().filter(|(_, who)| **who == Who::ForTheirOwn).map(|(topic, _)| topic.clone());
-    for topic in personal.chain([format!("{}.stdin", shell_service(id))]) {
-        let address =
-            if topic == "job-exec.terminal" { format!("{}.terminal", shell_service(id)) } else { topic.clone() };
-        let outcome = match ask(instance.client(), GUEST, &address, about(id, &topic)) {
-            Ok(response) if topic == "kvs.read-many" => response.body::<Values>().unwrap().values.remove(0).map(drop),
-            other => other.map(drop),
-        };
+    for (topic, outcome) in ask_about(&instance, id) {
         if !matches!(&outcome, Err(Error { errno: Errno::EPERM, text }) if text.contains("other user")) {
             faults.insert(format!("{topic}: a request about another user's job gave {outcome:?}"));
         }

@@ -66,15 +66,19 @@ impl JobManager {
         if job.userid != self.owner && plan.outs.iter().any(|Name(scope, _)| *scope == Scope::Global) {
             return Err(Error::denied("only the instance owner may use type out or inout with scope global"));
         }
+        // In private mode, a job of another user is refused in the same words as one that does not exist.
+        let user_of = |id| match self.user_of(id)? {
+            user if job.is_confined && user != job.userid => Err(job::unknown(id)),
+            user => Ok(user),
+        };
         for &(scope, id) in &plan.fluids {
-            let active = self.jobs.get(&id).map(|job| job.fold.userid);
-            let user = active.or_else(|| Some(self.history.get(id)?.userid)).ok_or_else(|| job::unknown(id))?;
+            let user = user_of(id)?;
             if scope == Scope::User && user != job.userid {
                 return Err(Error::invalid(format_args!("job {id} is another user's: add scope=global")));
             }
         }
         plan.conditions.iter().try_for_each(|condition| match *condition {
-            Condition::After(trigger, target) => self.judge(trigger, target).map(drop),
+            Condition::After(trigger, target) => user_of(target).and_then(|_| self.judge(trigger, target)).map(drop),
             Condition::Singleton if !job.summary.named => Err(Error::invalid("singleton needs a --job-name")),
             _ => Ok(()),
         })

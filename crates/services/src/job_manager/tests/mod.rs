@@ -88,6 +88,7 @@ fn job(id: u64, system: Json) -> NewJob {
         demand: Demand::of(&parsed).into(),
         summary: Summary::of(&parsed).into(),
         dependencies: parsed.attributes.system.dependencies,
+        is_confined: false,
     }
 }
 

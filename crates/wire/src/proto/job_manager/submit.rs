@@ -64,6 +64,9 @@ pub struct NewJob {
     pub summary: Arc<Summary>,
     /// What it waits for.
     pub dependencies: Vec<Dependency>,
+    /// Whether private mode hides other users' jobs from its submitter, so that it can't depend on one.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub is_confined: bool,
 }
 
 /// The answer to [`SubmitJobs`]. Each job that is not listed was accepted.

@@ -89,8 +89,8 @@ pub struct Explanation {
     pub nodes: u64,
     /// Why nodes can't take a part of the job. A node counts for the first condition that it fails.
     pub ruled_out: Vec<RuledOut>,
-    /// How many waiting jobs come first and could use the same nodes.
-    pub ahead_count: u64,
+    /// How many waiting jobs come first and could use the same nodes, unless private mode hides that.
+    pub ahead_count: Option<u64>,
     /// The first few of them.
     pub ahead: Vec<JobId>,
 }

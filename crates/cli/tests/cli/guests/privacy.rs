@@ -1,0 +1,45 @@
+// SPDX-License-Identifier: MPL-2.0
+//! What needs a guest's real signature: dependencies in private mode, and the terms that bear on scheduling.
+
+use super::on_site;
+use crate::harness::assert_mentions;
+
+#[test]
+#[ignore = "needs root and MUNGE"]
+fn in_private_mode_only_an_admin_can_depend_on_the_job_of_another() {
+    let script = r#"
+        printf 'access.private-mode = true\naccess.roles.admin.users = ["alice"]\n' >>instance.toml; start -s2
+        ended=$(as owner flux submit --wait true); waiting=$(as owner flux submit --urgency=hold true)
+        FLUX_URI=$(as owner flux exec -r1 flux getattr local-uri)
+        for id in $ended $waiting f11; do
+            for dependency in after{,any,ok,notok,except}:$id "fluid:$id?type=in&scope="{user,global}; do
+                fails as bob flux submit --dependency=$dependency true | sed 's/id [^ ]*$/id ID/'
+            done
+        done | sort -u
+        as bob flux run --dependency=afterok:$(as bob flux submit true) echo own
+        as alice flux run --dependency=afterok:$ended echo admin"#;
+    assert_eq!(on_site(script), "flux-submit: dependency: unknown job id ID\nown\nadmin");
+}
+
+#[test]
+#[ignore = "needs root and MUNGE"]
+fn a_job_that_would_begin_after_its_signature_expires_is_refused() {
+    let script = r#"
+        start
+        id=$(as alice flux submit --begin-time=+13d true); as owner flux submit --quiet --begin-time=+20d true
+        fails as alice flux submit --begin-time=+15d true
+        FLUX_SIGN_TTL=1h fails as alice flux batch -n1 --begin-time=+2h --wrap true
+        fails as alice flux update $id 'dependencies=[{"scheme": "begin-time", "value": "9e9"}]'
+        as owner flux jobs -Ano {username} | sort | xargs"#;
+    let expired = "after its signature expires";
+    assert_mentions(&on_site(script), &[expired, "sign.max-ttl", expired, "cannot be updated", "\nalice owner"]);
+}
+
+#[test]
+#[ignore = "needs root and MUNGE"]
+fn a_job_is_scheduled_on_the_hosts_that_its_signature_allows() {
+    let script = r#"
+        start -s2 --test-hosts=first,$(hostname)
+        FLUX_SIGN_HOSTS=$(hostname) as alice flux run true; as alice flux jobs -ano {ranks}"#;
+    assert_eq!(on_site(script), "1");
+}
