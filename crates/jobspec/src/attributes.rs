@@ -47,6 +47,10 @@ pub struct System {
     /// Which nodes may be used (RFC 31).
     #[serde(skip_serializing_if = "Constraint::is_any", deserialize_with = "null_as_default")]
     pub constraints: Constraint,
+    /// Ours: the part of `constraints` that the job's queue added. Only the instance sets it, and only if the job is
+    /// in a named queue and has constraints.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub queue_constraints: Option<Constraint>,
     /// What must happen first (RFC 26).
     #[serde(skip_serializing_if = "Vec::is_empty", deserialize_with = "null_as_default")]
     pub dependencies: Vec<Dependency>,

@@ -27,6 +27,8 @@ pub struct Demand {
     pub constraints: Constraint,
     /// The queue, unless it is the anonymous one.
     pub queue: Option<String>,
+    /// The part of `constraints` that the queue added, if that is recorded.
+    pub queue_constraints: Option<Constraint>,
 }
 
 fn time_limit(seconds: Option<f64>) -> Option<Duration> {
@@ -37,7 +39,7 @@ fn time_limit(seconds: Option<f64>) -> Option<Duration> {
 impl Demand {
     /// A demand with no time limit, constraints or queue.
     pub fn new(resources: Vec<Resource>) -> Demand {
-        Demand { resources, duration: None, constraints: Constraint::Any, queue: None }
+        Demand { resources, duration: None, constraints: Constraint::Any, queue: None, queue_constraints: None }
     }
 
     /// The demand of a jobspec.
@@ -48,6 +50,7 @@ impl Demand {
             duration: time_limit(system.duration),
             constraints: system.constraints.clone(),
             queue: system.queue.clone(),
+            queue_constraints: system.queue_constraints.clone(),
         }
     }
 
@@ -82,6 +85,8 @@ struct OutlineSystem<'a> {
     constraints: Option<Cow<'a, Constraint>>,
     #[serde(skip_serializing_if = "Option::is_none")]
     queue: Option<Cow<'a, str>>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    queue_constraints: Option<Cow<'a, Constraint>>,
 }
 
 impl Serialize for Demand {
@@ -93,6 +98,7 @@ impl Serialize for Demand {
             duration: Some(self.duration.unwrap_or_default().as_secs_f64()),
             constraints: (!self.constraints.is_any()).then_some(Cow::Borrowed(&self.constraints)),
             queue: self.queue.as_deref().map(Cow::Borrowed),
+            queue_constraints: self.queue_constraints.as_ref().map(Cow::Borrowed),
         };
         let outline = Outline {
             version: version_for(&self.resources),
@@ -113,6 +119,7 @@ impl<'de> Deserialize<'de> for Demand {
             duration: time_limit(system.duration),
             constraints: system.constraints.map(Cow::into_owned).unwrap_or_default(),
             queue: system.queue.map(Cow::into_owned),
+            queue_constraints: system.queue_constraints.map(Cow::into_owned),
         })
     }
 }

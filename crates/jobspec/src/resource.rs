@@ -2,6 +2,7 @@
 //! The tree of resources that a job asks for (RFC 14).
 
 use ferroflux_format::Count;
+use ferroflux_resource::ResourceSet;
 use serde::{Deserialize, Serialize};
 
 /// One vertex of a request: some number of a type of resource, each of which holds what is in `with`.
@@ -71,6 +72,33 @@ impl Resource {
             let fixed = each == 0 || (each_exact && vertex.count.exact().is_some());
             (sum.saturating_add(each.saturating_mul(vertex.count.min())), exact && fixed)
         })
+    }
+
+    /// A request for `nodes` nodes like those of a job that asked for `resources` and holds `held`. There is none
+    /// unless the job asked for one kind of node or one kind of slot.
+    pub fn on_nodes(
+        resources: &[Resource],
+        held: &ResourceSet,
+        nodes: u64,
+        is_node: impl Fn(&Resource) -> bool,
+    ) -> Option<Resource> {
+        let times = |vertex: &Resource, count| Resource { count: Count::Exact(count), ..vertex.clone() };
+        match resources {
+            [node] if is_node(node) => Some(times(node, nodes)),
+            [slot] if slot.is_slot() => match &slot.with[..] {
+                [node] if is_node(node) && node.count.exact() == Some(1) => Some(times(slot, nodes)),
+                inner if Resource::walk(inner).any(&is_node) => None,
+                inner => {
+                    // As many slots on each as the job has on its fullest node.
+                    let cores = held.groups().iter().map(|group| group.children.cores.len() as u64).max();
+                    let in_slot = Resource::total(inner, &|vertex| vertex.kind == Resource::CORE).0;
+                    let slots = cores.and_then(|cores| cores.checked_div(in_slot)).unwrap_or(1).max(1);
+                    let slots = Resource { exclusive: None, ..times(slot, slots) };
+                    Some(Resource::new(Resource::NODE, nodes, vec![slots]))
+                }
+            },
+            _ => None,
+        }
     }
 }
 

@@ -31,4 +31,4 @@ pub use machine::amount_in_words;
 pub use refusal::Refusal;
 pub use replay::{Report, Trace, TraceError, TraceJob, Waits};
 pub use scheduler::{Explanation, GrowError, Job, Reason, Scheduler, Start, Supply};
-pub use settings::{MatchFormat, MatchPolicy, QueuePolicy, Settings, UnknownChoice};
+pub use settings::{Depths, MatchFormat, MatchPolicy, QueuePolicy, Settings, UnknownChoice};

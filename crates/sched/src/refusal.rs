@@ -1,8 +1,10 @@
 // SPDX-License-Identifier: MPL-2.0
 //! Proving that a request can never be met, and saying why with the numbers.
 //!
-//! A request for which the matcher finds no place is refused only if that is certain. Otherwise it may wait.
+//! A request for which the matcher finds no place on the idle machine is refused even without a proof, since its job
+//! would wait for ever.
 
+use ferroflux_jobspec::policy::Excess;
 use ferroflux_resource::Constraint;
 
 use crate::bits::NodeSet;
@@ -55,6 +57,14 @@ pub enum Refusal {
          put the nodes inside it, or ask for it as not exclusive"
     )]
     Beside(String),
+    /// The search for a place gave up, though nothing proves that there is none.
+    #[error("no place was found for the job even on idle nodes: its parts compete for the same resources")]
+    NoPlace,
+    /// Every place that was found is over a limit of the job's queue.
+    #[error(
+        "the job would get more than its queue allows, counting each node that it is on and all of a whole node: {0}"
+    )]
+    TooLarge(Excess),
     /// The scheduler has a job with this id already.
     #[error("the scheduler has the job already")]
     Duplicate,
@@ -74,8 +84,13 @@ pub(crate) fn check(site: &Site, pattern: &Pattern, constraint: &Constraint, all
         Some(grant) if grant.listed().all(|claim| claim.nodes().is_none()) => Err(Refusal::Nowhere),
         Some(_) => Ok(()),
         None => {
+            judge.check_limit(pattern)?;
             pattern.with.placements().try_for_each(|(placement, units)| judge.check_room(placement, units))?;
-            if pattern.exact { Err(Refusal::Shape) } else { crate::arrangement::check(&site.machine, &pattern.with) }
+            if pattern.exact {
+                return Err(Refusal::Shape);
+            }
+            crate::arrangement::check(&site.machine, &pattern.with)?;
+            Err(Refusal::NoPlace)
         }
     }
 }
@@ -98,6 +113,16 @@ impl Judge<'_> {
         };
         let culprit = constraint.conditions().into_iter().find(unmet);
         Err(Refusal::Constraint(format!("'{}'", culprit.as_ref().unwrap_or(constraint))))
+    }
+
+    /// For a pattern that has no place: fails if it would have one but for its size limit.
+    fn check_limit(&self, pattern: &Pattern) -> Result<(), Refusal> {
+        let Some(limit) = pattern.limit else { return Ok(()) };
+        let unlimited = Pattern { limit: None, ..pattern.clone() };
+        match Matcher::any(self.machine, self.allowed).take(&unlimited, &mut self.site.fresh.clone()) {
+            Some(grant) => limit.measure(self.machine, grant.listed()).check(limit.most).map_err(Refusal::TooLarge),
+            None => Ok(()),
+        }
     }
 
     fn check_totals(&self, pattern: &Pattern) -> Result<(), Refusal> {

@@ -10,7 +10,7 @@ use ferroflux_resource::Constraint;
 use crate::Refusal;
 use crate::bits::NodeSet;
 use crate::grant::Grant;
-use crate::matcher::Matcher;
+use crate::matcher::{Matcher, SizeLimit};
 use crate::pattern::{Pattern, compile};
 use crate::refusal::{check, most_slots};
 use crate::site::Site;
@@ -23,31 +23,63 @@ pub(crate) struct Request {
     pub constraints: Constraint,
     /// The resources with every range at its minimum.
     pub least: Pattern,
-    /// The nodes that meet the constraints.
+    /// The nodes that meet the constraints, and are not too large for the limit.
     pub allowed: NodeSet,
     /// Those of them that are up.
     pub usable: NodeSet,
+    /// Those that are up or away, if any is away.
+    expected: Option<NodeSet>,
 }
 
 impl Request {
-    pub fn new(site: &Site, resources: &[Resource], constraints: &Constraint) -> Result<Request, Refusal> {
-        let least = compile(&site.machine, resources)?;
+    pub fn new(
+        site: &Site,
+        resources: &[Resource],
+        constraints: &Constraint,
+        limit: Option<SizeLimit>,
+    ) -> Result<Request, Refusal> {
+        let least = compile(&site.machine, resources)?.within(limit);
         let (resources, constraints) = (resources.to_vec(), constraints.clone());
-        let mut request =
-            Request { resources, constraints, least, allowed: NodeSet::default(), usable: NodeSet::default() };
+        let mut request = Request {
+            resources,
+            constraints,
+            least,
+            allowed: NodeSet::default(),
+            usable: NodeSet::default(),
+            expected: None,
+        };
         request.review(site).map(|()| request)
     }
 
     /// Takes note that properties have changed or nodes have left.
     pub fn review(&mut self, site: &Site) -> Result<(), Refusal> {
         self.allowed = site.machine.nodes_at(&self.constraints.matching(&site.inventory)).intersection(&site.present);
+        check(site, &self.least, &self.constraints, &self.allowed)?;
+        // The matcher would reject these nodes itself, but only after it had tried them in every match.
+        if let Some(limit) = self.least.limit
+            && (limit.node_exclusive || self.least.has_only_whole_nodes())
+        {
+            self.allowed = self.allowed.filter(|node| limit.admits_whole(&site.machine, node));
+        }
         self.note_up(site);
-        check(site, &self.least, &self.constraints, &self.allowed)
+        Ok(())
     }
 
     /// Takes note that nodes have come up or gone down.
     pub fn note_up(&mut self, site: &Site) {
         self.usable = self.allowed.intersection(&site.up);
+        self.expected =
+            self.allowed.overlaps(&site.away).then(|| self.allowed.intersection(&site.up.union(&site.away)));
+    }
+
+    /// The nodes that a reservation may count on.
+    pub fn reservable(&self) -> &NodeSet {
+        self.expected.as_ref().unwrap_or(&self.usable)
+    }
+
+    /// Whether some of the nodes that it may use are away.
+    pub fn has_nodes_away(&self) -> bool {
+        self.expected.is_some()
     }
 
     /// Takes the most that fits out of `vacancy`, and returns it with the pattern that it is a place for.
@@ -62,6 +94,7 @@ impl Request {
         grow_evenly(&ranges, |values| {
             let pattern = compile(&site.machine, &with_counts(&self.resources, &mut values.iter().copied()));
             let pattern = pattern.ok().filter(|pattern| pattern.slot_count() <= most_slots);
+            let pattern = pattern.map(|pattern| pattern.within(self.least.limit));
             let found = pattern.and_then(|pattern| Some((matcher.find(&pattern, vacancy)?, pattern)));
             found.map(|(grant, pattern)| best = (Cow::Owned(pattern), grant)).is_some()
         });

@@ -5,6 +5,7 @@ use std::collections::BTreeMap;
 use std::fmt;
 use std::str::FromStr;
 
+use ferroflux_jobspec::policy::Size;
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
 
 /// A word that is none of the choices.
@@ -73,6 +74,8 @@ choices! {
         Easy = "easy",
         /// The same, tried in order of their time limits.
         EasyShortest = "easy-shortest",
+        /// Those that delay none of the first few jobs that wait.
+        Hybrid = "hybrid",
         /// Those that delay no job ahead of them.
         Conservative = "conservative",
     }
@@ -106,6 +109,34 @@ choices! {
     }
 }
 
+/// How far the scheduler looks into a queue.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Depths {
+    /// A job with this many blocked jobs of its queue ahead of it does not start.
+    pub queue: usize,
+    /// The most reservations under the `hybrid` policy.
+    pub hybrid: usize,
+    /// The most reservations under the `conservative` policy.
+    pub conservative: usize,
+}
+
+impl Default for Depths {
+    fn default() -> Self {
+        Depths { queue: usize::MAX, hybrid: 64, conservative: 100 }
+    }
+}
+
+impl Depths {
+    /// The most reservations that a queue has under a policy.
+    pub(crate) fn reservations(self, policy: QueuePolicy) -> usize {
+        match policy {
+            QueuePolicy::Fcfs | QueuePolicy::Easy | QueuePolicy::EasyShortest => 1,
+            QueuePolicy::Hybrid => self.hybrid.min(self.queue),
+            QueuePolicy::Conservative => self.conservative.min(self.queue),
+        }
+    }
+}
+
 /// The settings of a scheduler.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Settings {
@@ -121,8 +152,14 @@ pub struct Settings {
     pub node_exclusive: bool,
     /// When R carries a graph.
     pub match_format: MatchFormat,
-    /// The most reservations that a conservative queue has.
-    pub reservation_depth: usize,
+    /// The depths of the anonymous queue, and of any that is not in `queue_depths`.
+    pub depths: Depths,
+    /// The depths of each named queue.
+    pub queue_depths: BTreeMap<String, Depths>,
+    /// The most that a job of the anonymous queue may get.
+    pub size_limit: Size,
+    /// The same for each named queue that has a limit.
+    pub queue_size_limits: BTreeMap<String, Size>,
 }
 
 impl Default for Settings {
@@ -134,7 +171,10 @@ impl Default for Settings {
             match_policy: MatchPolicy::default(),
             node_exclusive: false,
             match_format: MatchFormat::default(),
-            reservation_depth: 100,
+            depths: Depths::default(),
+            queue_depths: BTreeMap::new(),
+            size_limit: Size::UNLIMITED,
+            queue_size_limits: BTreeMap::new(),
         }
     }
 }
@@ -147,5 +187,14 @@ impl Settings {
 
     pub(crate) fn policy_of(&self, queue: Option<&str>) -> QueuePolicy {
         self.line_of(queue).and_then(|queue| self.queues.get(queue)).copied().unwrap_or(self.queue_policy)
+    }
+
+    pub(crate) fn depths_of(&self, queue: Option<&str>) -> Depths {
+        self.line_of(queue).and_then(|queue| self.queue_depths.get(queue)).copied().unwrap_or(self.depths)
+    }
+
+    /// The most that a job of `queue` may get. A virtual queue has limits of its own.
+    pub(crate) fn size_limit_of(&self, queue: Option<&str>) -> Size {
+        queue.map_or(self.size_limit, |queue| self.queue_size_limits.get(queue).copied().unwrap_or(Size::UNLIMITED))
     }
 }

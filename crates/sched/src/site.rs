@@ -2,6 +2,7 @@
 //! The machine with what can change about it, apart from jobs: nodes that are up, properties, and its end.
 
 use std::sync::Arc;
+use std::time::Duration;
 
 use ferroflux_format::Timestamp;
 use ferroflux_resource::{Graph, ResourceSet};
@@ -21,6 +22,10 @@ pub(crate) struct Site {
     pub present: NodeSet,
     /// Those of them that take new jobs.
     pub up: NodeSet,
+    /// Those that are not up but are expected back, and so count for reservations.
+    pub away: NodeSet,
+    /// How long resources are expected to stay in use after a job's end, for its epilog and housekeeping.
+    pub cleanup_time: Duration,
     /// The machine with no job on it.
     pub fresh: Vacancy,
 }
@@ -33,6 +38,8 @@ impl Site {
             has_graph: inventory.graph().is_some(),
             present: machine.nodes_at(inventory.ranks()),
             up: NodeSet::none(machine.node_count()),
+            away: NodeSet::none(machine.node_count()),
+            cleanup_time: Duration::ZERO,
             fresh: Vacancy::fresh(&machine),
             inventory: inventory.without_scheduling(),
             machine,

@@ -43,6 +43,7 @@ pub(crate) struct Wish<'a> {
 pub(crate) struct Timeline {
     now: Timestamp,
     horizon: Timestamp,
+    cleanup_time: Duration,
     /// By their starts, which lie after `now` and before `horizon`.
     reservations: Vec<Reservation>,
     /// What the reservations at the horizon leave, if there are any.
@@ -52,13 +53,25 @@ pub(crate) struct Timeline {
 }
 
 impl Timeline {
-    pub fn new(now: Timestamp, horizon: Timestamp) -> Timeline {
-        Timeline { now, horizon, reservations: Vec::new(), last: None, kept: Vec::new() }
+    pub fn new(now: Timestamp, site: &Site) -> Timeline {
+        Timeline {
+            now,
+            horizon: site.horizon(),
+            cleanup_time: site.cleanup_time,
+            reservations: Vec::new(),
+            last: None,
+            kept: Vec::new(),
+        }
     }
 
     /// When a job that starts at `start` is over.
     pub fn end_of(&self, start: Timestamp, duration: Option<Duration>) -> Timestamp {
         duration.map_or(self.horizon, |duration| (start + duration).min(self.horizon))
+    }
+
+    /// When the resources of a job that is over at `end` are free again.
+    pub fn release_of(&self, end: Timestamp) -> Timestamp {
+        (end + self.cleanup_time).min(self.horizon)
     }
 
     /// When a job's reservation starts, unless it has none before the horizon.
@@ -141,9 +154,15 @@ impl Timeline {
         let mut vacancy = Cow::Borrowed(present);
         // There is none until a match has failed in spite of the totals.
         let mut tally: Option<Tally> = None;
+        // A node that is away may be back at any moment, so the job need not wait for another to end.
+        let mut nodes_return = (!matcher.tiers.is_empty()).then_some(soon);
         loop {
-            let next =
-                [running.peek().map(|(end, _)| *end), ends.peek().map(|it| it.end), starts.peek().map(|it| it.start)];
+            let next = [
+                nodes_return.take(),
+                running.peek().map(|(end, _)| *end),
+                ends.peek().map(|it| it.end),
+                starts.peek().map(|it| it.start),
+            ];
             let start = next.into_iter().flatten().min().filter(|&time| time < self.horizon)?;
             let vacancy = vacancy.to_mut();
             let mut change = |apply: fn(&mut Vacancy, &Machine, &[Claim]), claims: &[Claim]| {
@@ -162,7 +181,7 @@ impl Timeline {
             if !has_enough(pattern, vacancy) || tally.as_ref().is_some_and(Tally::is_short) {
                 continue;
             }
-            let end = self.end_of(start, duration);
+            let end = self.release_of(self.end_of(start, duration));
             let grant = match self.window(machine, (start, end), vacancy, pattern) {
                 Some(Cow::Owned(mut free)) => matcher.take(pattern, &mut free),
                 Some(Cow::Borrowed(_)) => matcher.find(pattern, vacancy),

@@ -4,8 +4,9 @@
 use std::time::Duration;
 
 use ferroflux_format::duration::Fsd;
+use ferroflux_resource::ResourceSet;
 
-use crate::{Demand, Resource};
+use crate::{Demand, Resource, Totals};
 
 /// The limits of a queue.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -29,6 +30,60 @@ pub struct Bounds {
     pub max: Option<u64>,
 }
 
+/// Numbers of nodes, cores and GPUs: what a job gets, or the most that it may.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
+pub struct Size {
+    /// Nodes.
+    pub nodes: u64,
+    /// Cores.
+    pub cores: u64,
+    /// GPUs.
+    pub gpus: u64,
+}
+
+impl Size {
+    /// No limit on any of the three.
+    pub const UNLIMITED: Size = Size { nodes: u64::MAX, cores: u64::MAX, gpus: u64::MAX };
+
+    /// The size of an allocation.
+    pub fn of(resources: &ResourceSet) -> Size {
+        Size {
+            nodes: resources.node_count() as u64,
+            cores: resources.core_count() as u64,
+            gpus: resources.gpu_count() as u64,
+        }
+    }
+
+    /// The most that a request names, with each range at its maximum.
+    pub fn most_named(resources: &[Resource]) -> Size {
+        let [nodes, cores, gpus] = [Resource::NODE, Resource::CORE, Resource::GPU].map(|kind| most(resources, kind));
+        Size { nodes, cores, gpus }
+    }
+
+    /// This limit, raised to what a request names. That was checked at submission, so a limit that is lowered
+    /// afterwards does not take it away.
+    pub fn allowing(self, resources: &[Resource]) -> Size {
+        if self == Size::UNLIMITED {
+            return self;
+        }
+        let Totals { nodes, cores, gpus, .. } = Totals::of(resources);
+        Size { nodes: self.nodes.max(nodes), cores: self.cores.max(cores), gpus: self.gpus.max(gpus) }
+    }
+
+    /// Checks this size against a limit.
+    pub fn check(self, limit: Size) -> Result<(), Excess> {
+        let counts = [
+            (Resource::NODE, self.nodes, limit.nodes),
+            (Resource::CORE, self.cores, limit.cores),
+            (Resource::GPU, self.gpus, limit.gpus),
+        ];
+        match counts.into_iter().find(|(_, count, most)| count > most) {
+            Some((kind, count, most)) => Err(Excess::TooMany(kind, count, most)),
+            None => Ok(()),
+        }
+    }
+}
+
 /// How a request breaks a limit.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 pub enum Excess {
@@ -50,7 +105,14 @@ pub enum Excess {
 }
 
 impl Limits {
-    /// Checks what a job asks for. What it does not name is not counted, such as the nodes that its cores may span.
+    /// The most that a job may get.
+    pub fn largest(&self) -> Size {
+        let [nodes, cores, gpus] = [self.nodes, self.cores, self.gpus].map(|bounds| bounds.max.unwrap_or(u64::MAX));
+        Size { nodes, cores, gpus }
+    }
+
+    /// Checks what a job names. What follows from its place, such as the GPUs of a whole node or the nodes that its
+    /// cores span, is held to [`Self::largest`] by the scheduler.
     pub fn check(&self, demand: &Demand) -> Result<(), Excess> {
         self.check_duration(demand.duration)?;
         for (kind, bounds) in [(Resource::NODE, self.nodes), (Resource::CORE, self.cores), (Resource::GPU, self.gpus)] {
@@ -65,7 +127,8 @@ impl Limits {
         Ok(())
     }
 
-    fn check_duration(&self, duration: Option<Duration>) -> Result<(), Excess> {
+    /// Checks a time limit, or the lack of one.
+    pub fn check_duration(&self, duration: Option<Duration>) -> Result<(), Excess> {
         match (duration, self.duration) {
             (None, Some(limit)) => Err(Excess::Endless(Fsd(limit))),
             (Some(asked), Some(limit)) if asked > limit => Err(Excess::TooLong(Fsd(asked), Fsd(limit))),
@@ -76,7 +139,7 @@ impl Limits {
 
 impl Bounds {
     /// Checks a number of resources of the type `kind`.
-    pub fn check(self, kind: &'static str, count: u64) -> Result<(), Excess> {
+    fn check(self, kind: &'static str, count: u64) -> Result<(), Excess> {
         match self.max {
             Some(max) if count > max => Err(Excess::TooMany(kind, count, max)),
             _ if count < self.min => Err(Excess::TooFew(kind, count, self.min)),

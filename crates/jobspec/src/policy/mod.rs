@@ -12,10 +12,10 @@ use std::collections::BTreeMap;
 use std::time::Duration;
 
 use ferroflux_resource::Constraint;
-pub use limits::{Bounds, Excess, Limits};
+pub use limits::{Bounds, Excess, Limits, Size};
 pub use tables::{PolicyTable, QueueTable};
 
-use crate::{Object, System};
+use crate::{Demand, Object, System};
 
 /// Queues that cannot be configured, or a queue that does not exist.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
@@ -118,20 +118,49 @@ impl Policies {
             changed = true;
         }
         system.constraints = std::mem::take(&mut system.constraints).and(queue.requires.clone());
-        Ok(changed || !queue.requires.is_any())
+        // The queue's part is recorded so that it can be replaced later. A submitter's own value must not stay.
+        let is_recorded = system.queue.is_some() && !system.constraints.is_any();
+        changed |= is_recorded || system.queue_constraints.is_some();
+        system.queue_constraints = is_recorded.then(|| queue.requires.clone());
+        Ok(changed)
     }
-}
 
-impl Queue {
-    /// What is left of a job's constraints without those that this queue added to them.
-    pub fn without_requirements(&self, constraints: &Constraint) -> Constraint {
-        let mut conditions = constraints.conditions();
-        for required in self.requires.conditions() {
+    /// A job's constraints without those that its queue added.
+    pub fn own_constraints(&self, demand: &Demand) -> Constraint {
+        // A job that was stored without the record is taken to have its queue's present requirements.
+        let present = self.queue(demand.queue.as_deref()).ok().map(|queue| &queue.requires);
+        let Some(added) = demand.queue_constraints.as_ref().or(present).filter(|added| !added.is_any()) else {
+            return demand.constraints.clone();
+        };
+        let mut conditions = demand.constraints.conditions();
+        for required in added.conditions() {
             if let Some(position) = conditions.iter().rposition(|condition| *condition == required) {
                 conditions.remove(position);
             }
         }
         conditions.into_iter().fold(Constraint::Any, Constraint::and)
+    }
+
+    /// The demand with the present requirements of `queue` in place of those that its own queue added.
+    pub fn in_queue(&self, demand: &Demand, queue: &str) -> Result<Demand, PolicyError> {
+        let requires = &self.queue(Some(queue))?.requires;
+        Ok(Demand {
+            constraints: self.own_constraints(demand).and(requires.clone()),
+            queue: Some(queue.to_owned()),
+            queue_constraints: Some(requires.clone()),
+            ..demand.clone()
+        })
+    }
+
+    /// The demand with its queue's present requirements, unless it has them already or the queue has gone.
+    pub fn refreshed(&self, demand: &Demand) -> Option<Demand> {
+        let name = demand.queue.as_deref()?;
+        let requires = &self.named.get(name)?.requires;
+        let is_current = match &demand.queue_constraints {
+            Some(added) => added == requires,
+            None => demand.constraints.is_any() && requires.is_any(),
+        };
+        if is_current { None } else { self.in_queue(demand, name).ok() }
     }
 }
 

@@ -39,7 +39,7 @@ fn defaults_fill_only_what_the_job_left_open() {
     let mut system = System { duration: Some(0.0), constraints: own.clone(), ..System::default() };
     assert_eq!(site.apply_defaults(&mut system), Ok(true));
     assert_eq!((system.queue.as_deref(), system.duration), (Some("batch"), Some(3600.0)));
-    assert_eq!(site.queue(Some("batch")).unwrap().without_requirements(&system.constraints), own);
+    assert_eq!(system.queue_constraints, Some(Constraint::Properties(vec!["big".into()])));
 
     let mut system = System { duration: Some(5.0), queue: Some("debug".into()), ..System::default() };
     assert_eq!((site.apply_defaults(&mut system), system.duration), (Ok(true), Some(5.0)));
@@ -47,6 +47,31 @@ fn defaults_fill_only_what_the_job_left_open() {
 
     let error = site.apply_defaults(&mut System { queue: Some("x".into()), ..System::default() }).unwrap_err();
     assert_eq!(error.to_string(), "there is no queue \"x\": choose one of batch, debug, urgent");
+}
+
+#[test]
+fn a_demand_exchanges_only_the_constraints_that_its_queue_added() {
+    let submit = |site: &Policies, own: &str| {
+        let forged = Some("fast".parse().unwrap());
+        let mut system = System { constraints: own.parse().unwrap(), queue_constraints: forged, ..System::default() };
+        site.apply_defaults(&mut system).unwrap();
+        let System { constraints, queue, queue_constraints, .. } = system;
+        Demand { constraints, queue, queue_constraints, ..Demand::new(Vec::new()) }
+    };
+    let with_batch =
+        |batch| policies(json!({"jobspec": {"defaults": {"system": {"queue": "b"}}}}), json!({"b": batch}));
+    let sites = [json!({}), json!({"hosts": "n[0-2]"}), json!({"requires": ["big"]})].map(|it| with_batch(it).unwrap());
+    for own in ["fast", "big", "host:n[0-2]", "not host:n1 and big"] {
+        for before in &sites {
+            let demand = submit(before, own);
+            assert_eq!(before.refreshed(&demand), None);
+            for after in sites.iter().filter(|after| *after != before) {
+                assert_eq!(after.refreshed(&demand), Some(submit(after, own)), "{own}");
+            }
+            let unrecorded = Demand { queue_constraints: None, ..demand.clone() };
+            assert_eq!(before.refreshed(&unrecorded), Some(demand));
+        }
+    }
 }
 
 #[test]

@@ -107,6 +107,29 @@ impl Graph {
         after: &ResourceSet,
         moved: impl Fn(Rank) -> Option<Rank>,
     ) -> Self {
+        self.follow_keeping(before, after, moved, &[])
+    }
+
+    /// The pools above the nodes of which this allocation has taken an amount, but for those that hang from a node.
+    pub(crate) fn pools_taken(&self) -> Vec<VertexId> {
+        let is_node = |id: VertexId| self.vertex(id).node.is_some();
+        let is_taken = |&id: &VertexId| {
+            self.vertex(id).pool.exclusive
+                && !is_node(id)
+                && self.edges_below(id.into()).next().is_none()
+                && !self.edges_above(id.into()).iter().any(|edge| is_node(edge.upper.vertex))
+        };
+        self.vertex_ids().filter(is_taken).collect()
+    }
+
+    /// As [`Self::follow`], but `pools` and what is above them stay even if all the nodes that they serve go.
+    pub(crate) fn follow_keeping(
+        &self,
+        before: &ResourceSet,
+        after: &ResourceSet,
+        moved: impl Fn(Rank) -> Option<Rank>,
+        pools: &[VertexId],
+    ) -> Self {
         let old_children: FxHashMap<Rank, &Children> = before.children_by_rank().collect();
         let mut targets: FxHashMap<_, _> = after.targets().map(|target| (target.rank, target)).collect();
         let mut staying = FxHashMap::default();
@@ -115,7 +138,7 @@ impl Graph {
                 moved(rank).and_then(|new| targets.remove(&new)).map(|target| (node, (old_children[&rank], target))),
             );
         }
-        let kept = self.survivors(|node| staying.contains_key(&node));
+        let kept = self.survivors(|node| staying.contains_key(&node), pools);
 
         let mut builder = GraphBuilder::numbering_from(self.unused_number());
         let mut refits = FxHashMap::default();
@@ -158,7 +181,7 @@ impl Graph {
     }
 
     /// Which vertices are left when some nodes go. What only served those nodes goes too, with what hangs from it.
-    fn survivors(&self, stays: impl Fn(VertexId) -> bool) -> Vec<bool> {
+    fn survivors(&self, stays: impl Fn(VertexId) -> bool, pools: &[VertexId]) -> Vec<bool> {
         let nodes = || self.nodes().iter().map(|&(_, node)| node);
         let served =
             self.reach(nodes(), |id| self.edges_above(id.into()).iter().map(|edge| edge.upper.vertex).collect());
@@ -166,7 +189,7 @@ impl Graph {
             let uppers = self.edges_above(id.into()).iter().map(|edge| edge.upper.vertex);
             uppers.filter(|&upper| self.vertex(upper).node.is_none()).collect()
         };
-        let serving = self.reach(nodes().filter(|&node| stays(node)), above);
+        let serving = self.reach(nodes().filter(|&node| stays(node)).chain(pools.iter().copied()), above);
         let loose = |id: VertexId| !served[id.0 as usize] && self.edges_above(id.into()).is_empty();
         self.reach(self.vertex_ids().filter(|&id| serving[id.0 as usize] || loose(id)), |id| {
             let lowers = self.edges_below(id.into()).map(|edge| edge.lower.vertex);

@@ -40,6 +40,18 @@ impl ResourceSet {
         self.restrict(&self.ranks.difference(ranks))
     }
 
+    /// What a job that held this set holds once it has given back `ranks`. Unlike [`Self::without`], that is still all
+    /// that it has taken of the pools above the nodes, such as storage in a rack that it has left.
+    #[must_use]
+    pub fn after_release(&self, ranks: &Idset) -> Self {
+        if self.ranks.is_disjoint(ranks) {
+            return self.clone();
+        }
+        let mut kept = self.without_scheduling().without(ranks);
+        kept.scheduling = self.with_graph(|graph| graph.follow_keeping(self, &kept, Some, &graph.pools_taken()));
+        kept
+    }
+
     /// What is in this set and not in `other`. A rank with nothing left is left out.
     #[must_use]
     pub fn difference(&self, other: &Self) -> Self {

@@ -15,7 +15,7 @@ use ferroflux_jobspec::Demand;
 use rustc_hash::FxHashMap;
 
 use crate::site::Site;
-use crate::{Job, Refusal};
+use crate::{Job, Refusal, Settings};
 
 pub(crate) use requests::{Entry, RequestId, Requests};
 
@@ -46,6 +46,15 @@ pub(crate) struct Group {
 }
 
 impl Group {
+    fn members(&self) -> impl Iterator<Item = Job> {
+        self.jobs.iter().map(|&Position { priority: Reverse(priority), t_submit, job }| Job {
+            id: job,
+            priority,
+            t_submit,
+            demand: self.demand.clone(),
+        })
+    }
+
     /// The first job behind `position`.
     pub fn after(&self, position: Position) -> Option<Position> {
         self.jobs.range((Bound::Excluded(position), Bound::Unbounded)).next().copied()
@@ -61,6 +70,8 @@ pub(crate) struct Backlog {
     /// The first job of each group.
     heads: BTreeMap<Position, GroupId>,
     groups_made: u64,
+    /// The demand that was refused last. Equal jobs come in runs, and finding the cause costs several matches.
+    last_refused: Option<(Arc<Demand>, Refusal)>,
 }
 
 impl Backlog {
@@ -91,20 +102,34 @@ impl Backlog {
         self.heads.range((start, Bound::Unbounded)).map(|(position, group)| (*position, *group))
     }
 
+    /// Every job, group by group.
+    pub fn all(&self) -> impl Iterator<Item = Job> {
+        self.heads.values().flat_map(|id| self.groups[id].members())
+    }
+
     /// Adds a job that is not waiting yet.
-    pub fn add(&mut self, site: &Site, Job { id, priority, t_submit, demand }: Job) -> Result<(), Refusal> {
-        let group = match self.by_demand.get(&demand) {
+    pub fn add(&mut self, site: &Site, settings: &Settings, job: &Job) -> Result<(), Refusal> {
+        let group = match self.by_demand.get(&job.demand) {
             Some(&group) => group,
-            None => self.add_group(site, demand)?,
+            None => self.add_group(site, settings, job.demand.clone())?,
         };
-        let position = Position { priority: Reverse(priority), t_submit, job: id };
-        self.jobs.insert(id, (position, group));
+        let position = Position { priority: Reverse(job.priority), t_submit: job.t_submit, job: job.id };
+        self.jobs.insert(job.id, (position, group));
         self.edit(group, |jobs| jobs.insert(position));
         Ok(())
     }
 
-    fn add_group(&mut self, site: &Site, demand: Arc<Demand>) -> Result<GroupId, Refusal> {
-        let request = self.requests.intern(site, &demand)?;
+    fn add_group(&mut self, site: &Site, settings: &Settings, demand: Arc<Demand>) -> Result<GroupId, Refusal> {
+        if let Some((_, refusal)) = self.last_refused.as_ref().filter(|(refused, _)| *refused == demand) {
+            return Err(refusal.clone());
+        }
+        let request = match self.requests.intern(site, settings, &demand) {
+            Ok(request) => request,
+            Err(refusal) => {
+                self.last_refused = Some((demand, refusal.clone()));
+                return Err(refusal);
+            }
+        };
         self.requests.add_user(request);
         self.groups_made += 1;
         let id = GroupId(self.groups_made);
@@ -147,16 +172,17 @@ impl Backlog {
     }
 
     /// Takes note that properties have changed or nodes have left, and removes the jobs that can now never run.
-    pub fn review(&mut self, site: &Site) -> Vec<(JobId, Refusal)> {
+    pub fn review(&mut self, site: &Site) -> Vec<(Job, Refusal)> {
+        self.last_refused = None;
         let refusals = self.requests.review(site);
         let mut denied = Vec::new();
         for group in self.heads.values().map(|id| &self.groups[id]) {
             if let Some(refusal) = refusals.get(&group.request) {
-                denied.extend(group.jobs.iter().map(|position| (position.job, refusal.clone())));
+                denied.extend(group.members().map(|job| (job, refusal.clone())));
             }
         }
         for (job, _) in &denied {
-            self.remove(*job);
+            self.remove(job.id);
         }
         self.requests.drop_unused();
         denied

@@ -7,11 +7,11 @@ use ferroflux_jobspec::{Demand, Resource};
 use ferroflux_resource::Constraint;
 use rustc_hash::FxHashMap;
 
-use crate::Refusal;
 use crate::bits::NodeSet;
-use crate::matcher::Matcher;
+use crate::matcher::{Matcher, SizeLimit};
 use crate::request::Request;
 use crate::site::Site;
+use crate::{Refusal, Settings};
 
 /// How many requests that no job makes are kept for the next job.
 const SPARES: usize = 64;
@@ -34,16 +34,16 @@ impl Entry {
         self.misfit.get()
     }
 
-    /// Whether it would not fit even if no job ran, because nodes are down.
+    /// Whether it would not fit even if no job ran, because nodes are down that are not expected back.
     pub fn is_stalled(&self, site: &Site) -> bool {
-        let Request { least, usable, .. } = &self.request;
-        *self.stalled.get_or_init(|| Matcher::any(&site.machine, usable).take(least, &mut site.fresh.clone()).is_none())
+        let matcher = Matcher::any(&site.machine, self.request.reservable());
+        *self.stalled.get_or_init(|| matcher.take(&self.request.least, &mut site.fresh.clone()).is_none())
     }
 }
 
 #[derive(Debug, Default)]
 pub(crate) struct Requests {
-    ids: FxHashMap<(Vec<Resource>, Constraint), RequestId>,
+    ids: FxHashMap<(Vec<Resource>, Constraint, Option<SizeLimit>), RequestId>,
     entries: FxHashMap<RequestId, Entry>,
     made: u64,
     unused: usize,
@@ -67,12 +67,13 @@ impl Requests {
     }
 
     /// Finds or makes the request of a demand. It stays at least until the next call.
-    pub fn intern(&mut self, site: &Site, demand: &Demand) -> Result<RequestId, Refusal> {
-        let key = (demand.resources.clone(), demand.constraints.clone());
+    pub fn intern(&mut self, site: &Site, settings: &Settings, demand: &Demand) -> Result<RequestId, Refusal> {
+        let most = settings.size_limit_of(demand.queue.as_deref()).allowing(&demand.resources);
+        let key = (demand.resources.clone(), demand.constraints.clone(), SizeLimit::new(most, settings.node_exclusive));
         if let Some(&id) = self.ids.get(&key) {
             return Ok(id);
         }
-        let request = Request::new(site, &key.0, &key.1)?;
+        let request = Request::new(site, &key.0, &key.1, key.2)?;
         if self.unused > SPARES.max(self.entries.len() / 2) {
             self.drop_unused();
         }

@@ -22,7 +22,9 @@ pub(crate) fn render(site: &Site, pattern: &Pattern, grant: &Grant, format: Matc
     let mut resources = summarize(site, grant.listed());
     resources.nslots = u32::try_from(pattern.slot_count()).ok().filter(|&slots| slots > 0);
     resources.slots = slots::itemize(&site.machine, pattern, grant, &resources);
-    if !pattern.plain || format == MatchFormat::Graph || (format == MatchFormat::Auto && site.has_graph) {
+    // Only a graph can say which nodes are held as a whole, if not all are.
+    let needs_graph = !pattern.plain || (pattern.whole_nodes > 0 && !pattern.has_only_whole_nodes());
+    if needs_graph || format == MatchFormat::Graph || (format == MatchFormat::Auto && site.has_graph) {
         let subgraph = site.machine.graph.subgraph(&select(&site.machine, grant.listed()));
         resources.scheduling = Some(Arc::new(subgraph.into()));
     }

@@ -48,7 +48,7 @@ pub(crate) fn restore(
     freed: &Idset,
 ) -> Result<Vec<Claim>, RestoreError> {
     let lacked = resources.ranks().ranks().filter(|&rank| machine.node_at(rank).is_none()).collect();
-    let kept = resources.without(&freed.union(&lacked));
+    let kept = resources.after_release(&freed.union(&lacked));
     let shorthand = kept.scheduling.as_ref().is_some_and(|scheduling| scheduling.is_shorthand());
     let selection = kept.graph().map(|subgraph| machine.graph.locate(subgraph, shorthand)).transpose()?;
     let mut restorer = Restorer { machine, vacancy, claims: Vec::new() };

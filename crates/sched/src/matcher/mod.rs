@@ -9,7 +9,10 @@ mod inside;
 mod memo;
 mod nodes;
 mod script;
+mod size;
 mod tally;
+
+use ferroflux_jobspec::policy::Size;
 
 use crate::MatchPolicy;
 use crate::bits::{NodeSet, Span};
@@ -21,6 +24,7 @@ use memo::Memo;
 use script::{Script, search};
 
 pub(crate) use inside::{Locality, Room};
+pub(crate) use size::SizeLimit;
 pub(crate) use tally::Tally;
 
 /// How many choices of nodes and containers a search may make.
@@ -47,12 +51,37 @@ pub(crate) struct Matcher<'a> {
     /// Whether the job gets the rest of each node that it is on.
     pub node_exclusive: bool,
     pub bias: Option<Bias<'a>>,
+    /// For a reservation that may use nodes which are away: those that are up, and then the others. Otherwise empty.
+    pub tiers: &'a [NodeSet],
+}
+
+/// The order in which one run of the matcher takes nodes.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Order {
+    /// By the match policy, sparing nodes with scarce resources and keeping slots within NUMA domains.
+    Preferred,
+    /// By the match policy alone.
+    Plain,
+    /// The nodes with the most room first.
+    FewestNodes,
+    /// The nodes with the fewest GPUs first.
+    FewestGpus,
+    /// The nodes with the fewest cores first.
+    FewestCores,
+}
+
+/// Why one run of the matcher failed.
+#[derive(Clone, Copy)]
+enum Miss {
+    NoRoom,
+    /// It found a place of this size, which is over the job's limit.
+    TooLarge(Size),
 }
 
 impl<'a> Matcher<'a> {
     /// A matcher for asking whether there is any place at all.
     pub fn any(machine: &'a Machine, nodes: &'a NodeSet) -> Self {
-        Matcher { machine, nodes, policy: MatchPolicy::First, node_exclusive: false, bias: None }
+        Matcher { machine, nodes, policy: MatchPolicy::First, node_exclusive: false, bias: None, tiers: &[] }
     }
 
     /// Finds a place, and takes it out of `vacancy`. If there is none, `vacancy` is as it was.
@@ -60,19 +89,28 @@ impl<'a> Matcher<'a> {
         if !has_enough(pattern, vacancy) {
             return None;
         }
-        let mut attempt = |matcher, fussy, script: &mut Script| {
+        let mut attempt = |matcher, order, script: &mut Script| {
             let (items, named, memo) = Default::default();
-            Attempt { matcher, pattern, vacancy, fussy, script, items, named, is_named: None, memo }.run()
+            Attempt { matcher, pattern, vacancy, order, script, items, named, is_named: None, memo }.run()
         };
+        let mut result = attempt(self, Order::Preferred, &mut Script::default());
+        if let Some(limit) = pattern.limit {
+            for order in [Order::FewestNodes, Order::FewestGpus, Order::FewestCores] {
+                if matches!(result, Err(Miss::TooLarge(size)) if limit.calls_for(order, size)) {
+                    result = attempt(self, order, &mut Script::default());
+                }
+            }
+        }
         let plain = Matcher { policy: MatchPolicy::First, bias: None, ..self };
         let budget = if let Some(Bias::Busy(_)) = self.bias { RESERVATION_BUDGET } else { BUDGET };
-        match attempt(self, true, &mut Script::default()) {
-            None if !pattern.exact => search(budget, |script| attempt(plain, false, script)),
+        match result {
+            Ok(grant) => Some(grant),
+            Err(_) if !pattern.exact => search(budget, |script| attempt(plain, Order::Plain, script).ok()),
             // A node that is come to twice rounds its amounts up twice.
-            None if pattern.with.needs.iter().any(|&(kind, _)| self.machine.kinds[kind].is_pooled()) => {
-                attempt(plain, false, &mut Script::default())
+            Err(_) if pattern.with.needs.iter().any(|&(kind, _)| self.machine.kinds[kind].is_pooled()) => {
+                attempt(plain, Order::Plain, &mut Script::default()).ok()
             }
-            found => found,
+            Err(_) => None,
         }
     }
 
@@ -95,8 +133,7 @@ struct Attempt<'a> {
     matcher: Matcher<'a>,
     pattern: &'a Pattern,
     vacancy: &'a mut Vacancy,
-    /// Whether to look for nodes where slots don't straddle NUMA domains.
-    fussy: bool,
+    order: Order,
     script: &'a mut Script,
     /// What has been taken out of the vacancy.
     items: Vec<Item>,
@@ -115,11 +152,19 @@ struct Mark {
 }
 
 impl Attempt<'_> {
-    fn run(mut self) -> Option<Grant> {
+    fn run(mut self) -> Result<Grant, Miss> {
         let scope = above::Scope { cell: None, nodes: &self.matcher.machine.nodes };
         if !self.place(&self.pattern.with, 1, scope) {
             self.undo(Mark::default());
-            return None;
+            return Err(Miss::NoRoom);
+        }
+        if let Some(limit) = self.pattern.limit {
+            let listed = self.items.iter().filter(|item| item.role != Role::Withheld);
+            let size = limit.measure(self.matcher.machine, listed.map(|item| item.claim));
+            if size.check(limit.most).is_err() {
+                self.undo(Mark::default());
+                return Err(Miss::TooLarge(size));
+            }
         }
         if self.matcher.node_exclusive {
             let partly = self.items.iter().filter(|item| matches!(item.claim, Claim::Inside { .. }));
@@ -128,7 +173,7 @@ impl Attempt<'_> {
                 rest.into_iter().for_each(|claim| self.take(claim, Role::Listed));
             }
         }
-        Some(Grant { items: self.items })
+        Ok(Grant { items: self.items })
     }
 
     fn take(&mut self, claim: Claim, role: Role) {

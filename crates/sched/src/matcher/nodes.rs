@@ -5,7 +5,7 @@
 
 use smallvec::{SmallVec, smallvec};
 
-use super::{Attempt, Bias, Locality, Room};
+use super::{Attempt, Bias, Locality, Order, Room};
 use crate::MatchPolicy;
 use crate::bits::{NodeSet, Span, directed};
 use crate::grant::Role;
@@ -35,11 +35,59 @@ struct Round<'a> {
 
 impl<'a> Attempt<'a> {
     pub(super) fn place_on_nodes(&mut self, placement: &Placement, mut left: u64, scope: &[Span]) -> bool {
-        let descending = self.matcher.policy == MatchPolicy::High;
-        let compact = (self.matcher.policy == MatchPolicy::Compact).then(|| self.compact_order(placement, left, scope));
+        if !matches!(self.order, Order::Preferred | Order::Plain) {
+            let nodes = self.smallest_order(placement, left, scope);
+            let locality = if placement.local { Locality::Prefer } else { Locality::Ignore };
+            let round = Round { among: Among::All, strict: false, locality };
+            return self.fill_in_rounds(placement, left, &[round], &nodes, false) == 0;
+        }
+        let tiers = self.tiers(placement);
+        if tiers.is_empty() {
+            return self.fill_by_policy(placement, left, scope) == 0;
+        }
+        for tier in tiers {
+            let nodes: SmallVec<[Span; 16]> =
+                scope.iter().map(|&span| tier.within(span)).filter(|span| span.mask != 0).collect();
+            left = self.fill_by_policy(placement, left, &nodes);
+            if left == 0 {
+                return true;
+            }
+        }
+        false
+    }
+
+    /// Sets of nodes of which each is used up before the next. There are none if all nodes are as good.
+    pub(super) fn tiers<'t>(&self, placement: &'t Placement) -> &'t [NodeSet]
+    where
+        'a: 't,
+    {
+        match self.matcher.bias {
+            _ if self.order == Order::Plain => &[],
+            Some(_) => self.matcher.tiers,
+            None => &placement.tiers,
+        }
+    }
+
+    /// Puts units on the nodes of `scope` as the match policy says, and returns how many found no room.
+    fn fill_by_policy(&mut self, placement: &Placement, left: u64, scope: &[Span]) -> u64 {
+        let policy = self.matcher.policy;
+        let compact = (policy == MatchPolicy::Compact).then(|| self.compact_order(placement, left, scope));
+        let nodes = compact.as_deref().unwrap_or(scope);
+        self.fill_in_rounds(placement, left, &self.rounds(placement), nodes, policy == MatchPolicy::High)
+    }
+
+    /// Goes through `spans` once in each round, and returns how many units found no room.
+    fn fill_in_rounds(
+        &mut self,
+        placement: &Placement,
+        mut left: u64,
+        rounds: &[Round],
+        spans: &[Span],
+        descending: bool,
+    ) -> u64 {
         let in_bulk = placement.tenure == Tenure::Whole && placement.draws.is_empty() && !self.script.is_active();
-        for round in self.rounds(placement) {
-            for &span in directed(compact.as_deref().unwrap_or(scope).iter(), descending) {
+        for &round in rounds {
+            for &span in directed(spans.iter(), descending) {
                 let nodes = self.candidates(placement, self.among(round.among, span));
                 if in_bulk && nodes.mask != 0 {
                     let nodes = nodes.first(left, descending);
@@ -52,11 +100,11 @@ impl<'a> Attempt<'a> {
                     }
                 }
                 if left == 0 {
-                    return true;
+                    return 0;
                 }
             }
         }
-        false
+        left
     }
 
     fn rounds(&self, placement: &Placement) -> SmallVec<[Round<'a>; 4]> {
@@ -80,8 +128,9 @@ impl<'a> Attempt<'a> {
                 let policy = self.matcher.policy;
                 let packs = policy == MatchPolicy::First && !whole;
                 let amongs = if packs { &[Among::PartlyUsed, Among::Idle][..] } else { &[Among::All] };
-                let fussy = self.fussy && placement.local && !whole && policy != MatchPolicy::Compact;
-                let usual = if self.fussy && placement.local { Locality::Prefer } else { Locality::Ignore };
+                let wants_locality = self.order == Order::Preferred && placement.local;
+                let fussy = wants_locality && !whole && policy != MatchPolicy::Compact;
+                let usual = if wants_locality { Locality::Prefer } else { Locality::Ignore };
                 let localities = fussy.then_some(Locality::Require).into_iter().chain([usual]);
                 let rounds = |locality| amongs.iter().map(move |&among| Round { among, strict: false, locality });
                 localities.flat_map(rounds).collect()

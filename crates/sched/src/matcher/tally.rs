@@ -4,6 +4,8 @@
 //! Totals say little of a machine whose nodes are all partly used, and a match looks at every node. A count that
 //! follows only the nodes that change tells a reservation which moments are worth a match.
 
+use std::collections::BTreeMap;
+
 use super::Matcher;
 use crate::bits::NodeSet;
 use crate::machine::Machine;
@@ -20,6 +22,8 @@ pub(crate) struct Tally<'a> {
     /// For each node of the machine.
     rooms: Vec<u64>,
     total: u128,
+    /// Only if the job may not have as many nodes as units: how many it may have, and how many nodes have each room.
+    limited: Option<(u64, BTreeMap<u64, u64>)>,
 }
 
 impl<'a> Tally<'a> {
@@ -28,7 +32,9 @@ impl<'a> Tally<'a> {
         let (placement, wanted) = pattern.with.placements().find(|(it, _)| it.tenure != Tenure::Whole)?;
         let (machine, nodes) = (matcher.machine, placement.hosts.intersection(matcher.nodes));
         let rooms = vec![0; machine.node_count() as usize];
-        let mut tally = Tally { machine, placement, wanted, nodes, rooms, total: 0 };
+        let most_nodes = pattern.limit.map(|limit| limit.most.nodes).filter(|&most| most < wanted);
+        let limited = most_nodes.map(|most| (most, BTreeMap::from([(0, machine.node_count().into())])));
+        let mut tally = Tally { machine, placement, wanted, nodes, rooms, total: 0, limited };
         vacancy.idle().union(vacancy.partial()).members().for_each(|node| tally.recount(node, vacancy));
         Some(tally)
     }
@@ -41,7 +47,14 @@ impl<'a> Tally<'a> {
 
     /// Whether a match is sure to fail.
     pub fn is_short(&self) -> bool {
-        self.total < self.wanted.into()
+        let Some((most_nodes, nodes_by_room)) = &self.limited else { return self.total < self.wanted.into() };
+        let (mut nodes_left, mut units) = (*most_nodes, 0u64);
+        for (&room, &nodes) in nodes_by_room.iter().rev() {
+            let taken = nodes.min(nodes_left);
+            units = units.saturating_add(room.saturating_mul(taken));
+            nodes_left -= taken;
+        }
+        units < self.wanted
     }
 
     fn recount(&mut self, node: u32, vacancy: &Vacancy) {
@@ -51,5 +64,9 @@ impl<'a> Tally<'a> {
         let room = stock.map_or(0, |it| it.times_free(layout, &self.placement.with.needs, &layout.whole()).min(most));
         let before = std::mem::replace(&mut self.rooms[node as usize], room);
         self.total = self.total + u128::from(room) - u128::from(before);
+        if let Some((_, nodes_by_room)) = &mut self.limited {
+            *nodes_by_room.entry(room).or_default() += 1;
+            *nodes_by_room.entry(before).or_default() -= 1;
+        }
     }
 }

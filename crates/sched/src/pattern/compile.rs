@@ -63,6 +63,7 @@ pub(crate) fn compile(machine: &Machine, resources: &[Resource]) -> Result<Patte
         plain: Resource::walk(resources).all(is_plain),
         itemize: itemize(&with),
         exact: exact::above(machine, &with, false),
+        limit: None,
         labels: compiler.labels,
         owners: compiler.owners,
         with,

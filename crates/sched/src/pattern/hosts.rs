@@ -4,7 +4,7 @@
 use ferroflux_format::{Hostlist, Idset};
 use ferroflux_jobspec::Resource;
 
-use super::{Contents, Needs, Part, PartId, Placement, Tenure, exact};
+use super::{Contents, Needs, Part, PartId, Placement, Tenure, exact, scarcity};
 use crate::Refusal;
 use crate::bits::NodeSet;
 use crate::grant::Taken;
@@ -21,7 +21,8 @@ impl Placement {
     ) -> (Placement, Vec<Taken>) {
         let (hosts, exact) = (NodeSet::none(machine.node_count()), exact::inside(&with, tenure == Tenure::Packed));
         let wants_locality = with.walk().any(|(part, _)| matches!(part, Part::Slots(slots) if slots.wants_locality()));
-        let mut placement = Placement { id, count, tenure, with, draws, hosts, certain: true, exact, local: false };
+        let mut placement =
+            Placement { id, count, tenure, with, draws, hosts, tiers: Vec::new(), certain: true, exact, local: false };
         let mut plans = Vec::with_capacity(machine.models.len());
         for layout in machine.models.iter().map(|model| &model.layout) {
             let room = |locality| Room { layout, stock: &layout.fresh, preferred: None, descending: false, locality };
@@ -37,6 +38,8 @@ impl Placement {
         for (model, nodes) in machine.nodes.iter().flat_map(|&span| machine.by_model(span)) {
             placement.hosts.set(nodes, plans[model].is_some());
         }
+        let models: Vec<usize> = (0..plans.len()).filter(|&model| plans[model].is_some()).collect();
+        placement.tiers = scarcity::tiers(machine, &placement, &models);
         (placement, plans.into_iter().map(Option::unwrap_or_default).collect())
     }
 

@@ -7,6 +7,7 @@
 mod compile;
 mod exact;
 mod hosts;
+mod scarcity;
 
 use ferroflux_format::Idset;
 use smallvec::SmallVec;
@@ -14,6 +15,7 @@ use smallvec::SmallVec;
 use crate::bits::NodeSet;
 use crate::grant::Taken;
 use crate::machine::Kind;
+use crate::matcher::SizeLimit;
 
 pub(crate) use compile::compile;
 
@@ -99,6 +101,8 @@ pub(crate) struct Placement {
     pub draws: Needs,
     /// The nodes that could take a unit if they were idle.
     pub hosts: NodeSet,
+    /// The same nodes in the order in which to use them up, unless all are as good.
+    pub tiers: Vec<NodeSet>,
     /// Whether it is proven that no other node could.
     pub certain: bool,
     /// Whether the first try always finds room in a node that has it.
@@ -151,6 +155,8 @@ pub(crate) struct Pattern {
     /// Whether the first try finds a place whenever there is one. It can miss one where parts compete for the same
     /// resources.
     pub exact: bool,
+    /// The most that the job may get, if its queue sets a limit.
+    pub limit: Option<SizeLimit>,
 }
 
 impl Part {
@@ -220,6 +226,22 @@ impl Contents {
 }
 
 impl Pattern {
+    /// The same pattern, held to a size.
+    pub fn within(mut self, limit: Option<SizeLimit>) -> Pattern {
+        // The matcher sorts nodes by size and not containers, so only a search finds a small enough rack.
+        let has_containers = || {
+            let is_container = |part: &Part| matches!(part, Part::Cells(pick) if !pick.kind.is_child() && !pick.loose);
+            self.with.walk().any(|(part, _)| is_container(part))
+        };
+        self.exact &= limit.is_none() || !has_containers();
+        Pattern { limit, ..self }
+    }
+
+    /// Whether every node that it is on is held as a whole.
+    pub fn has_only_whole_nodes(&self) -> bool {
+        self.with.placements().all(|(placement, _)| placement.tenure == Tenure::Whole)
+    }
+
     /// The number of task slots.
     pub fn slot_count(&self) -> u64 {
         self.labels.iter().map(|label| label.instances).fold(0, u64::saturating_add)

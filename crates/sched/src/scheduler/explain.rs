@@ -81,6 +81,9 @@ impl Scheduler {
         let timeline = Plan::outlook(self, now);
         let (mut texts, held): (_, Arc<str>) = (FxHashMap::default(), "held".into());
         let reason = |&id: &JobId| {
+            if let Some((_, refusal)) = self.unfit.get(&id) {
+                return Some(Reason { id, text: refusal.to_string().into(), estimate: None });
+            }
             let (position, group) = self.backlog.find(id)?;
             let text = texts.entry(self.backlog.group(group).request);
             let text = text.or_insert_with(|| Arc::<str>::from(self.obstacle(self.backlog.entry(group))));
@@ -95,6 +98,18 @@ impl Scheduler {
 
     /// Why a job waits, unless it does not.
     pub fn explain(&self, id: JobId, now: Timestamp) -> Option<Explanation> {
+        if let Some((job, _)) = self.unfit.get(&id) {
+            let nodes = self.site.present.len();
+            return Some(Explanation {
+                reason: self.reasons(&[id], now).pop()?,
+                policy: self.settings.policy_of(job.demand.queue.as_deref()),
+                supplies: Vec::new(),
+                nodes,
+                ruled_out: vec![("unable to hold the job, even when idle".to_owned(), nodes)],
+                ahead_count: 0,
+                ahead: Vec::new(),
+            });
+        }
         let (position, group) = self.backlog.find(id)?;
         let request = &self.backlog.entry(group).request;
         let (ahead_count, ahead) = self.ahead(position, request);
@@ -127,12 +142,14 @@ impl Scheduler {
     }
 
     fn obstacle(&self, entry: &Entry) -> String {
-        let (machine, Request { least, allowed, usable, .. }) = (&self.site.machine, &entry.request);
+        let (machine, Request { least, usable, .. }) = (&self.site.machine, &entry.request);
         if entry.is_stalled(&self.site) {
-            return match Matcher::any(machine, allowed).take(least, &mut self.site.fresh.clone()) {
-                Some(_) => "needs nodes that are down or drained".to_owned(),
-                None => "no place found, even on idle nodes".to_owned(),
-            };
+            return "needs nodes that are down or drained".to_owned();
+        }
+        if entry.request.has_nodes_away()
+            && Matcher::any(machine, usable).take(least, &mut self.site.fresh.clone()).is_none()
+        {
+            return "needs nodes that are away".to_owned();
         }
         // Where nodes are short for want of something in them, that is the better reason.
         let short = self.needs(&entry.request).filter(|(_, needed, free)| needed > free);
@@ -169,6 +186,8 @@ impl Scheduler {
             let meeting = self.site.machine.nodes_at(&condition.matching(&self.site.inventory));
             report(format!("not matching '{condition}'"), left.retain(&meeting));
         }
+        report("too large for the limits of its queue".to_owned(), left.retain(&request.allowed));
+        report("away".to_owned(), left.retain(&left.difference(&self.site.away)));
         report("down or drained".to_owned(), left.retain(&self.site.up));
         // Of several kinds of node or slot, the first is the choosiest.
         if let Some((placement, _)) = request.least.with.placements().next() {

@@ -1,7 +1,8 @@
 // SPDX-License-Identifier: MPL-2.0
 //! Adding nodes to a job that runs.
 
-use ferroflux_format::{Count, JobId, Timestamp};
+use ferroflux_format::{JobId, Timestamp};
+use ferroflux_jobspec::policy::{Excess, Size};
 use ferroflux_jobspec::{Demand, Resource};
 use ferroflux_resource::ResourceSet;
 
@@ -10,10 +11,9 @@ use super::{Scheduler, Start};
 use crate::Refusal;
 use crate::bits::NodeSet;
 use crate::grant::summarize;
-use crate::matcher::Matcher;
+use crate::matcher::{Matcher, SizeLimit};
 use crate::pattern::Placement;
 use crate::request::Request;
-use crate::vacancy::Claim;
 
 /// Why a job did not grow.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
@@ -41,63 +41,69 @@ pub enum GrowError {
     Reserved,
 }
 
+impl GrowError {
+    /// Restates an excess of what was to be added as one of the whole job, which has `held` already.
+    fn counting(self, held: Size) -> GrowError {
+        let GrowError::Impossible(Refusal::TooLarge(Excess::TooMany(kind, added, room))) = self else { return self };
+        let held = match kind {
+            Resource::NODE => held.nodes,
+            Resource::CORE => held.cores,
+            _ => held.gpus,
+        };
+        Refusal::TooLarge(Excess::TooMany(kind, held + added, held + room)).into()
+    }
+}
+
 impl Scheduler {
     /// Gives a job more nodes until its end, each like those that `demand` got it, and returns what was added.
     pub fn grow(&mut self, id: JobId, demand: &Demand, nodes: u32, now: Timestamp) -> Result<ResourceSet, GrowError> {
-        let holding = self.running.get(id).ok_or(GrowError::NotRunning)?;
-        let (machine, times) = (&self.site.machine, (now, holding.end()));
+        let end = self.running.end_of(id).ok_or(GrowError::NotRunning)?;
+        let (machine, times, used) = (&self.site.machine, (now, end), self.running.used_by(id));
         let mut own = NodeSet::none(machine.node_count());
-        holding.claims.iter().filter_map(|claim| claim.nodes()).for_each(|span| own.set(span, true));
-        let more = |nodes| -> Result<Request, GrowError> {
-            Ok(Request::new(
-                &self.site,
-                &[self.more_of(&demand.resources, &holding.claims, nodes)?],
-                &demand.constraints,
-            )?)
+        for span in used.iter().chain(self.running.left_by(id)).filter_map(|claim| claim.nodes()) {
+            own.set(span, true);
+        }
+        let held = summarize(&self.site, used.iter().copied());
+        let more = |nodes, limit| -> Result<Request, GrowError> {
+            let resources = [self.more_of(&demand.resources, &held, nodes)?];
+            Ok(Request::new(&self.site, &resources, &demand.constraints, limit)?)
         };
-        let one = more(1)?;
+        let one = more(1, None)?;
         let others =
             |(placement, _): (&Placement, _)| placement.hosts.intersection(&one.allowed).difference(&own).len();
         if let Some(others) = one.least.with.placements().map(others).find(|&others| others < nodes.into()) {
             return Err(GrowError::TooFew(others));
         }
 
-        let request = more(nodes)?;
+        let (most, held) = (self.settings.size_limit_of(demand.queue.as_deref()), Size::of(&held));
+        let room = Size {
+            nodes: most.nodes.saturating_sub(held.nodes),
+            cores: most.cores.saturating_sub(held.cores),
+            gpus: most.gpus.saturating_sub(held.gpus),
+        };
+        let request =
+            more(nodes, SizeLimit::new(room, self.settings.node_exclusive).filter(|_| most != Size::UNLIMITED));
+        let request = request.map_err(|error| error.counting(held))?;
         let (pattern, usable) = (&request.least, request.usable.difference(&own));
         Matcher::any(machine, &usable).find(pattern, &mut self.vacancy).ok_or(GrowError::Busy)?;
 
-        let free = Plan::outlook(self, now).window(machine, times, &self.vacancy, pattern);
+        let timeline = Plan::outlook(self, now);
+        let free = timeline.window(machine, (now, timeline.release_of(end)), &self.vacancy, pattern);
         let matcher = Scheduler::matcher(&self.site, &self.settings, &usable);
         let grant = free.and_then(|free| matcher.take(pattern, &mut free.into_owned())).ok_or(GrowError::Reserved)?;
         grant.claims().for_each(|claim| self.vacancy.take(machine, claim));
-        self.running.get_mut(id).ok_or(GrowError::NotRunning)?.claims.extend(grant.claims());
+        self.running.extend(id, grant.claims());
         Ok(Start { id, site: &self.site, pattern, grant: &grant, format: self.settings.match_format, times }
             .resources())
     }
 
-    /// A request for so many nodes like those of a job that asked for `resources` and holds `claims`.
-    fn more_of(&self, resources: &[Resource], claims: &[Claim], nodes: u32) -> Result<Resource, GrowError> {
-        let is_node = |vertex: &Resource| {
-            self.site.machine.kinds.find(&vertex.kind).is_some_and(|kind| self.site.machine.kinds[kind].is_node)
-        };
-        let times = |vertex: &Resource, count| Resource { count: Count::Exact(count), ..vertex.clone() };
-        match resources {
-            _ if nodes == 0 => Err(GrowError::Zero),
-            [node] if is_node(node) => Ok(times(node, nodes.into())),
-            [slot] if slot.is_slot() => match &slot.with[..] {
-                [node] if is_node(node) && node.count.exact() == Some(1) => Ok(times(slot, nodes.into())),
-                inner if Resource::walk(inner).any(is_node) => Err(GrowError::Irregular),
-                inner => {
-                    // As many slots on each as the job has on its fullest node.
-                    let held = summarize(&self.site, claims.iter().copied());
-                    let cores = held.groups().iter().map(|group| group.children.cores.len() as u64).max();
-                    let in_slot = Resource::total(inner, &|vertex| vertex.kind == Resource::CORE).0;
-                    let slots = cores.and_then(|cores| cores.checked_div(in_slot)).unwrap_or(1).max(1);
-                    let slots = Resource { exclusive: None, ..times(slot, slots) };
-                    Ok(Resource::new(Resource::NODE, nodes.into(), vec![slots]))
-                }
-            },
-            _ => Err(GrowError::Irregular),
+    /// A request for so many nodes like those of a job that asked for `resources` and holds `held`.
+    fn more_of(&self, resources: &[Resource], held: &ResourceSet, nodes: u32) -> Result<Resource, GrowError> {
+        if nodes == 0 {
+            return Err(GrowError::Zero);
         }
+        let kinds = &self.site.machine.kinds;
+        let is_node = |vertex: &Resource| kinds.find(&vertex.kind).is_some_and(|kind| kinds[kind].is_node);
+        Resource::on_nodes(resources, held, nodes.into(), is_node).ok_or(GrowError::Irregular)
     }
 }

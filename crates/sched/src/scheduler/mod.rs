@@ -9,6 +9,7 @@ mod running;
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
+use std::time::Duration;
 
 use ferroflux_format::{Idset, JobId, Timestamp};
 use ferroflux_jobspec::Demand;
@@ -60,6 +61,8 @@ pub struct Scheduler {
     /// What no job holds, whether it is up or not.
     vacancy: Vacancy,
     backlog: Backlog,
+    /// Waiting jobs that can't run as the site is now, with the cause. They were accepted before it changed.
+    unfit: BTreeMap<JobId, (Job, Refusal)>,
     running: Running,
     freed: Freed,
     /// Whether anything has happened that could let a job start.
@@ -71,12 +74,48 @@ impl Scheduler {
     pub fn new(inventory: &ResourceSet, graph: Arc<Graph>, settings: Settings) -> Scheduler {
         let site = Site::new(inventory, graph);
         let (vacancy, backlog, running) = (site.fresh.clone(), Backlog::default(), Running::default());
-        Scheduler { site, settings, vacancy, backlog, running, freed: Freed::Nothing, stirred: false }
+        Scheduler {
+            site,
+            settings,
+            vacancy,
+            backlog,
+            unfit: BTreeMap::new(),
+            running,
+            freed: Freed::Nothing,
+            stirred: false,
+        }
     }
 
     /// Changes the settings. Jobs that run keep what they have.
     pub fn configure(&mut self, settings: Settings) {
-        (self.settings, self.freed, self.stirred) = (settings, Freed::Anything, true);
+        let old = std::mem::replace(&mut self.settings, settings);
+        self.freed = Freed::Anything;
+        self.stirred = true;
+        // These are part of each request, so all must be worked out again.
+        if old.size_limit != self.settings.size_limit
+            || old.queue_size_limits != self.settings.queue_size_limits
+            || old.node_exclusive != self.settings.node_exclusive
+        {
+            let backlog = std::mem::take(&mut self.backlog);
+            self.retry_unfit();
+            for job in backlog.all() {
+                self.add_or_set_aside(job);
+            }
+        }
+    }
+
+    /// Says which of the ranks that are down are expected back. Reservations count on them.
+    pub fn set_away(&mut self, ranks: &Idset) {
+        let site = &mut self.site;
+        site.away = site.machine.nodes_at(ranks).difference(&site.machine.out_of_service).difference(&site.up);
+        self.backlog.requests.note_up(site);
+        self.stirred = true;
+    }
+
+    /// Says how long resources are expected to stay in use after a job's end.
+    pub fn set_cleanup_time(&mut self, time: Duration) {
+        self.site.cleanup_time = time;
+        self.stirred = true;
     }
 
     /// Lets ranks take new jobs, or stops them.
@@ -84,6 +123,7 @@ impl Scheduler {
         let site = &mut self.site;
         let nodes = site.machine.nodes_at(ranks).intersection(&site.present).difference(&site.machine.out_of_service);
         nodes.spans().for_each(|span| site.up.set(span, up));
+        site.away = site.away.difference(&site.up);
         self.backlog.requests.note_up(site);
         self.stirred = true;
     }
@@ -92,10 +132,12 @@ impl Scheduler {
     pub fn shrink(&mut self, ranks: &Idset) -> Vec<(JobId, Refusal)> {
         self.site.present = self.site.present.difference(&self.site.machine.nodes_at(ranks));
         self.site.up = self.site.up.intersection(&self.site.present);
-        self.review()
+        self.stirred = true;
+        self.backlog.review(&self.site).into_iter().map(|(job, refusal)| (job.id, refusal)).collect()
     }
 
-    /// Changes the properties of ranks. Returns the waiting jobs that can now never run, which are dropped.
+    /// Changes the properties of ranks. Returns the waiting jobs that can now never run, which are dropped. Those of a
+    /// queue that has nodes of its own wait on, since it may be the queue that has lost nodes.
     pub fn change_properties(&mut self, added: &Properties, removed: &Properties) -> Vec<(JobId, Refusal)> {
         let inventory = &mut self.site.inventory;
         for (name, ranks) in added {
@@ -103,12 +145,30 @@ impl Scheduler {
             let _ = inventory.add_property(name, &ranks.intersection(inventory.ranks()));
         }
         removed.iter().for_each(|(name, ranks)| inventory.remove_property(name, ranks));
-        self.review()
+        self.stirred = true;
+        let refused = self.backlog.review(&self.site);
+        self.retry_unfit();
+        let mut denied = Vec::new();
+        for (job, refusal) in refused {
+            if job.demand.queue_constraints.as_ref().is_some_and(|added| !added.is_any()) {
+                self.unfit.insert(job.id, (job, refusal));
+            } else {
+                denied.push((job.id, refusal));
+            }
+        }
+        denied
     }
 
-    fn review(&mut self) -> Vec<(JobId, Refusal)> {
-        self.stirred = true;
-        self.backlog.review(&self.site)
+    fn retry_unfit(&mut self) {
+        for (job, _) in std::mem::take(&mut self.unfit).into_values() {
+            self.add_or_set_aside(job);
+        }
+    }
+
+    fn add_or_set_aside(&mut self, job: Job) {
+        if let Err(refusal) = self.backlog.add(&self.site, &self.settings, &job) {
+            self.unfit.insert(job.id, (job, refusal));
+        }
     }
 
     /// Changes when the instance ends. No job is given resources beyond that.
@@ -118,7 +178,7 @@ impl Scheduler {
 
     /// Checks that a job might run if every node were up and idle.
     pub fn check(&mut self, demand: &Demand) -> Result<(), Refusal> {
-        self.backlog.requests.intern(&self.site, demand).map(drop)
+        self.backlog.requests.intern(&self.site, &self.settings, demand).map(drop)
     }
 
     /// Adds a job to those that wait.
@@ -127,24 +187,38 @@ impl Scheduler {
             return Err(Refusal::Duplicate);
         }
         self.stirred = true;
-        self.backlog.add(&self.site, job)
+        self.backlog.add(&self.site, &self.settings, &job)
+    }
+
+    /// Adds a job that was accepted before the site changed. If it can't run as the site is now, it is not refused: it
+    /// waits for another change, and holds up no other job.
+    pub fn readmit(&mut self, job: Job) -> Result<(), Refusal> {
+        if self.knows(job.id) {
+            return Err(Refusal::Duplicate);
+        }
+        self.stirred = true;
+        self.add_or_set_aside(job);
+        Ok(())
     }
 
     /// Whether a job waits or runs.
     pub fn knows(&self, job: JobId) -> bool {
-        self.backlog.find(job).is_some() || self.running.get(job).is_some()
+        self.backlog.find(job).is_some() || self.running.end_of(job).is_some() || self.unfit.contains_key(&job)
     }
 
     /// Withdraws a job, and tells whether it was waiting.
     pub fn cancel(&mut self, job: JobId) -> bool {
         self.stirred = true;
-        self.backlog.remove(job)
+        self.backlog.remove(job) || self.unfit.remove(&job).is_some()
     }
 
     /// Changes the priority of a job, if it is waiting.
     pub fn prioritize(&mut self, job: JobId, priority: u32) {
         self.stirred = true;
         self.backlog.prioritize(job, priority);
+        if let Some((job, _)) = self.unfit.get_mut(&job) {
+            job.priority = priority;
+        }
     }
 
     /// Takes note of a job that already holds `resources`, but for the ranks that it has `freed`.
@@ -166,16 +240,22 @@ impl Scheduler {
 
     /// Takes back what a job holds on some ranks. What it has above the nodes stays until it is [freed](Self::free).
     pub fn free_ranks(&mut self, job: JobId, ranks: &Idset) {
-        let Some(holding) = self.running.get_mut(job) else { return };
-        let nodes = self.site.machine.nodes_at(ranks);
-        let (freed, kept): (Vec<_>, Vec<_>) = holding.claims.iter().map(|claim| claim.split(&nodes)).unzip();
-        holding.claims = kept.into_iter().flatten().collect();
-        self.give_back(&freed.into_iter().flatten().collect::<Vec<_>>());
+        let freed = self.running.remove_nodes(job, &self.site.machine.nodes_at(ranks));
+        self.give_back(&freed);
+    }
+
+    /// Takes note that a job has left `ranks` to its epilog or to housekeeping. All that it has left is expected back at
+    /// `end`, whatever its time limit.
+    pub fn clean_up(&mut self, job: JobId, ranks: &Idset, end: Timestamp) {
+        self.running.clean_up(job, &self.site.machine.nodes_at(ranks), end);
+        self.stirred = true;
     }
 
     /// Forgets every job, whether it waits or runs.
     pub fn forget_jobs(&mut self) {
         (self.vacancy, self.backlog, self.running) = (self.site.fresh.clone(), Backlog::default(), Running::default());
+        self.unfit.clear();
+        self.site.cleanup_time = Duration::ZERO;
     }
 
     fn give_back(&mut self, claims: &[Claim]) {
@@ -195,8 +275,7 @@ impl Scheduler {
     /// Changes when a job ends, and tells whether it is running.
     pub fn set_end(&mut self, job: JobId, end: Option<Timestamp>) -> bool {
         self.stirred = true;
-        let claims = self.running.remove(job);
-        claims.map(|claims| self.running.insert(job, claims, end.unwrap_or(Timestamp::MAX))).is_some()
+        self.running.set_end(job, end.unwrap_or(Timestamp::MAX))
     }
 
     fn matcher<'a>(site: &'a Site, settings: &Settings, nodes: &'a NodeSet) -> Matcher<'a> {
@@ -209,7 +288,7 @@ impl Scheduler {
 
     /// How many jobs wait.
     pub fn waiting_jobs(&self) -> usize {
-        self.backlog.len()
+        self.backlog.len() + self.unfit.len()
     }
 
     /// How many different demands the waiting jobs have.
@@ -220,6 +299,11 @@ impl Scheduler {
     /// How many jobs hold resources.
     pub fn running_jobs(&self) -> usize {
         self.running.len()
+    }
+
+    /// The nodes that the scheduler was made with.
+    pub fn inventory(&self) -> &ResourceSet {
+        &self.site.inventory
     }
 
     /// All nodes that have not left.

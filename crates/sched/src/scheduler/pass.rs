@@ -51,7 +51,7 @@ impl Scheduler {
             Freed::Nodes(nodes) => self.backlog.requests.note_freed(Some(&nodes)),
             Freed::Anything => self.backlog.requests.note_freed(None),
         }
-        let mut plan = Plan::new(now, self.site.horizon());
+        let mut plan = Plan::new(now, &self.site);
         while self.has_hope()
             && let Some(turn) = plan.next(self)
         {
@@ -102,8 +102,9 @@ impl Scheduler {
         plan.settle(self);
 
         let times = (now, plan.timeline.end_of(now, self.backlog.group(group).demand.duration));
+        let occupied = (now, plan.timeline.release_of(times.1));
         let matcher = Scheduler::matcher(&self.site, &self.settings, &request.usable);
-        let found = match plan.timeline.window(machine, times, &self.vacancy, &request.least) {
+        let found = match plan.timeline.window(machine, occupied, &self.vacancy, &request.least) {
             Some(Cow::Owned(mut free)) => request.take(&self.site, matcher, &mut free).inspect(|(_, grant)| {
                 grant.claims().for_each(|claim| self.vacancy.take(machine, claim));
             }),
@@ -119,7 +120,7 @@ impl Scheduler {
         };
         let Some((pattern, grant)) = found else { return false };
         let (id, claims) = (position.job, grant.claims().collect::<Vec<_>>());
-        plan.timeline.occupy(machine, times, &claims);
+        plan.timeline.occupy(machine, occupied, &claims);
         self.running.insert(id, claims, times.1);
         started(Start {
             id,

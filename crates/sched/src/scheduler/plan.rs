@@ -12,7 +12,9 @@ use smallvec::SmallVec;
 
 use super::Scheduler;
 use crate::QueuePolicy;
-use crate::backlog::{GroupId, Position};
+use crate::backlog::{Backlog, GroupId, Position};
+use crate::matcher::Matcher;
+use crate::site::Site;
 use crate::timeline::{Timeline, Wish};
 
 /// The state of one queue in a pass.
@@ -21,6 +23,44 @@ struct Line {
     policy: QueuePolicy,
     /// How many of its jobs have been promised a reservation.
     promised: usize,
+    /// How many may be.
+    most_promised: usize,
+    /// Only if the backlog is longer than the queue's depth.
+    depth: Option<Depth>,
+}
+
+/// Counts the blocked jobs of one queue, to tell when its depth is reached.
+struct Depth {
+    /// How many more jobs may be looked at.
+    left: usize,
+    /// For each blocked group, the first of its jobs that has not been counted.
+    uncounted: BinaryHeap<Reverse<(Position, GroupId)>>,
+}
+
+impl Depth {
+    /// Whether the job at `position` is within the depth. Positions must be asked about in order.
+    fn reaches(&mut self, backlog: &Backlog, position: Position) -> bool {
+        while self.left > 0
+            && let Some(&Reverse((ahead, group))) = self.uncounted.peek()
+            && ahead < position
+        {
+            self.uncounted.pop();
+            self.uncounted.extend(backlog.group(group).after(ahead).map(|next| Reverse((next, group))));
+            self.left -= 1;
+        }
+        self.left > 0
+    }
+}
+
+impl Line {
+    /// Takes note that no job of a group starts, from its first at `head` on.
+    fn count_group(&mut self, scheduler: &Scheduler, head: Position, group: GroupId) {
+        if let Some(depth) = &mut self.depth
+            && !scheduler.backlog.entry(group).is_stalled(&scheduler.site)
+        {
+            depth.uncounted.push(Reverse((head, group)));
+        }
+    }
 }
 
 /// A waiting job whose turn has come.
@@ -47,9 +87,9 @@ pub(super) struct Plan {
 }
 
 impl Plan {
-    pub fn new(now: Timestamp, horizon: Timestamp) -> Plan {
+    pub fn new(now: Timestamp, site: &Site) -> Plan {
         Plan {
-            timeline: Timeline::new(now, horizon),
+            timeline: Timeline::new(now, site),
             lines: SmallVec::new(),
             last: None,
             followers: BinaryHeap::new(),
@@ -60,7 +100,7 @@ impl Plan {
 
     /// The reservations that the waiting jobs have, if none of them can start now.
     pub fn outlook(scheduler: &Scheduler, now: Timestamp) -> Timeline {
-        let mut plan = Plan::new(now, scheduler.site.horizon());
+        let mut plan = Plan::new(now, &scheduler.site);
         while let Some(turn) = plan.next(scheduler) {
             plan.note_blocked(scheduler, turn);
         }
@@ -76,10 +116,14 @@ impl Plan {
             }
             self.last = Some(position);
             let line = self.line(scheduler, group);
+            if self.lines[line].depth.as_mut().is_some_and(|depth| !depth.reaches(&scheduler.backlog, position)) {
+                continue;
+            }
             match self.lines[line] {
                 Line { policy: QueuePolicy::Fcfs, promised: 1.., .. } => {}
                 Line { policy: QueuePolicy::EasyShortest, promised: 1.., .. } => {
-                    self.shortest_first.push((position, group))
+                    self.lines[line].count_group(scheduler, position, group);
+                    self.shortest_first.push((position, group));
                 }
                 _ => return Some(Turn { position, group, is_head: true, line }),
             }
@@ -90,21 +134,31 @@ impl Plan {
     fn line(&mut self, Scheduler { backlog, settings, .. }: &Scheduler, group: GroupId) -> usize {
         let queue = settings.line_of(backlog.group(group).demand.queue.as_deref());
         self.lines.iter().position(|line| line.queue.as_deref() == queue).unwrap_or_else(|| {
-            self.lines.push(Line { queue: queue.map(str::to_owned), policy: settings.policy_of(queue), promised: 0 });
+            let (policy, depths) = (settings.policy_of(queue), settings.depths_of(queue));
+            self.lines.push(Line {
+                queue: queue.map(str::to_owned),
+                policy,
+                promised: 0,
+                most_promised: depths.reservations(policy),
+                depth: (backlog.len() > depths.queue)
+                    .then(|| Depth { left: depths.queue, uncounted: BinaryHeap::new() }),
+            });
             self.lines.len() - 1
         })
     }
 
-    /// Takes note that a job can't start. One that waits for nodes to come up is as if it were not there.
+    /// Takes note that a job can't start. One that needs nodes that are not expected back is as if it were not there.
     pub fn note_blocked(&mut self, scheduler: &Scheduler, turn: Turn) {
         let line = &mut self.lines[turn.line];
-        let depth = if line.policy == QueuePolicy::Conservative { scheduler.settings.reservation_depth } else { 1 };
-        if line.promised >= depth || scheduler.backlog.entry(turn.group).is_stalled(&scheduler.site) {
+        if turn.is_head {
+            line.count_group(scheduler, turn.position, turn.group);
+        }
+        if line.promised >= line.most_promised || scheduler.backlog.entry(turn.group).is_stalled(&scheduler.site) {
             return;
         }
         line.promised += 1;
         self.owed.push((turn.position.job, turn.group));
-        if line.promised < depth {
+        if line.promised < line.most_promised {
             let next = scheduler.backlog.group(turn.group).after(turn.position).filter(|next| !next.is_held());
             self.followers.extend(next.map(|position| Reverse(Turn { position, is_head: false, ..turn })));
         }
@@ -119,12 +173,17 @@ impl Plan {
     pub fn settle(&mut self, Scheduler { site, settings, backlog, vacancy, running, .. }: &Scheduler) {
         for (job, group) in self.owed.drain(..) {
             let (request, duration) = (&backlog.entry(group).request, backlog.group(group).demand.duration);
-            let matcher = Scheduler::matcher(site, settings, &request.usable);
+            // Nodes that are up are reserved first, so that the job loses nothing if the others never return.
+            let tiers = request.has_nodes_away().then(|| [site.up.clone(), site.away.clone()]);
+            let matcher = Matcher {
+                tiers: tiers.as_ref().map_or(&[], |tiers| tiers),
+                ..Scheduler::matcher(site, settings, request.reservable())
+            };
             self.timeline.reserve(
                 site,
                 Wish { job, matcher, pattern: &request.least, duration },
                 vacancy,
-                running.by_end(),
+                running.by_release(site.cleanup_time),
             );
         }
     }

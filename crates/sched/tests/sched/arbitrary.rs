@@ -96,9 +96,7 @@ proptest! {
             site.now += Duration::from_secs(1);
             site.end(first);
         }
-        for (job, _) in jobs.into_iter().filter(|(job, _)| site.scheduler.knows(*job)).collect::<Vec<_>>() {
-            prop_assert_eq!(site.reason(job), "no place found, even on idle nodes");
-        }
+        prop_assert_eq!(site.scheduler.waiting_jobs(), 0, "a job that was accepted has not run");
         prop_assert!(site.fits("[slot=2/rack;licence=3]") && site.fits("[slot=4/node;power=12]"));
     }
 }

@@ -6,6 +6,8 @@ mod support;
 mod arbitrary;
 mod changes;
 mod explaining;
+mod limits;
 mod matching;
 mod model;
+mod planning;
 mod policies;

@@ -27,6 +27,9 @@ const SMALL: Blueprint = Blueprint {
     licences: 3,
 };
 
+/// The same with all nodes alike, so that they are taken in the order of their ranks.
+const ALIKE: Blueprint = Blueprint { cards: false, ..SMALL };
+
 /// What each slot of a label got, in the short form of R.
 fn slots(resources: &ResourceSet, label: &str) -> Vec<String> {
     let short = |groups: &Vec<_>| ResourceSet::new(groups.clone(), Default::default()).unwrap().to_string();
@@ -39,7 +42,7 @@ fn with_policy(blueprint: Blueprint, match_policy: MatchPolicy) -> Site {
 
 #[test]
 fn slots_are_packed_and_nodes_are_spread() {
-    let mut site = SMALL.site();
+    let mut site = ALIKE.site();
     let packed = site.place("slot=10/core");
     assert_eq!((packed.to_string(), packed.nslots), ("rank0/core[0-7] rank1/core[0-1]".into(), Some(10)));
     assert_eq!((packed.hosts().to_string(), packed.graph(), packed.slots.len()), ("n[0-1]".into(), None, 0));
@@ -50,7 +53,7 @@ fn slots_are_packed_and_nodes_are_spread() {
 
 #[test]
 fn a_node_in_a_slot_is_exclusive_unless_it_says_otherwise() {
-    let mut site = SMALL.site();
+    let mut site = ALIKE.site();
     assert_eq!(
         slots(&site.place("slot=2{n}/node/socket=2/core=2"), "n"),
         ["rank0/core[0-7],gpu[0-1]", "rank1/core[0-7],gpu[0-1]"]
@@ -80,7 +83,7 @@ fn each_labelled_slot_is_told_what_it_got() {
 
 #[test]
 fn a_slot_stays_in_one_numa_domain_when_it_can() {
-    let mut site = Blueprint { racks: 1, ..SMALL }.site();
+    let mut site = Blueprint { racks: 1, ..ALIKE }.site();
     assert_eq!(site.place("slot/core=3").to_string(), "rank0/core[0-2]");
     assert_eq!(site.place("slot/[core=2;gpu]").to_string(), "rank0/core[4-5],gpu1");
     assert_eq!(site.place("slot=2/core=3").to_string(), "rank1/core[0-2,4-6]");
@@ -89,7 +92,7 @@ fn a_slot_stays_in_one_numa_domain_when_it_can() {
 
 #[test]
 fn slots_that_are_not_the_cores_in_order_are_listed() {
-    let mut site = SMALL.site();
+    let mut site = ALIKE.site();
     assert!(site.place("node{+x}/slot=2/core=4").slots.is_empty());
     assert_eq!(
         slots(&site.place("node{+x}/slot=2{t}/[core=2;gpu]"), "t"),
@@ -195,11 +198,11 @@ fn competing_parts_are_sorted_out_by_backtracking() {
 }
 
 #[test]
-fn a_job_is_refused_only_on_proof() {
+fn a_job_that_has_no_place_on_idle_nodes_is_refused_and_does_not_wait_for_ever() {
     let mut site = Blueprint::flat(2, 7).site();
-    let hopeless = site.submit("[slot=2{a}/core=5;slot{b}/core=4]", 0);
-    assert_eq!(site.reason(hopeless), "no place found, even on idle nodes");
-    assert!(site.fits("slot=14/core"), "it holds up no other job");
+    assert!(site.refusal("[slot=2{a}/core=5;slot{b}/core=4]").starts_with("no place was found"));
+    let mut site = Blueprint { racks: 2, watts: (10, 20), ..Blueprint::flat(2, 2) }.site();
+    assert!(site.refusal("[slot/rack=2;pdu]").contains("the job"));
 }
 
 #[test]

@@ -101,6 +101,17 @@ impl Blueprint {
         graph.finish().unwrap()
     }
 
+    /// Nodes that differ, each given as its cores, GPUs and gigabytes of memory.
+    pub fn mixed(nodes: &[(u32, u32, u64)], settings: Settings) -> Site {
+        let mut graph = GraphBuilder::default();
+        let cluster = graph.vertex(pool("cluster", 0), None);
+        for (rank, &(cores, gpus, gigabytes)) in (0..).zip(nodes) {
+            let shape = graph.shape(Blueprint { gpus, gigabytes, ..Blueprint::flat(1, cores) }.shape(false));
+            graph.node(Pool { basename: Some("n".into()), ..pool("node", rank) }, Some(cluster), Rank(rank), shape);
+        }
+        Site::new(Arc::new(graph.finish().unwrap()), settings)
+    }
+
     pub fn site(&self) -> Site {
         self.site_with(Settings::default())
     }

@@ -30,6 +30,7 @@ use ferroflux_wire::{Cred, Errno, Error, Json};
 use rustc_hash::FxHashMap;
 
 use self::ids::Ids;
+pub(crate) use self::settings::InstanceThreshold;
 use self::settings::Settings;
 use self::submission::{Client, Submission};
 

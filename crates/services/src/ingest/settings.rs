@@ -2,8 +2,8 @@
 //! The `[ingest]` table, and the site's other settings that bear on a submission.
 
 use ferroflux_broker::Config;
-use ferroflux_jobspec::policy::Policies;
-use ferroflux_jobspec::{Jobspec, Totals, shell_options};
+use ferroflux_jobspec::policy::{Policies, Size};
+use ferroflux_jobspec::{Jobspec, shell_options};
 use ferroflux_wire::Error;
 use serde::Deserialize;
 
@@ -43,20 +43,28 @@ enum Validator {
 /// The size from which a job must be an instance. With neither number, every job must.
 #[derive(Clone, Copy, Default, Deserialize)]
 #[serde(default, deny_unknown_fields)]
-struct InstanceThreshold {
+pub struct InstanceThreshold {
     minnodes: u64,
     mincores: u64,
 }
 
 impl InstanceThreshold {
-    fn check(self, jobspec: &Jobspec) -> Result<(), Error> {
+    /// That of a configuration, if it has the validator `require-instance`.
+    pub fn configured(config: &Config) -> Option<InstanceThreshold> {
+        let IngestTable { validator } = config.table("ingest").ok()?;
+        let is_chosen = !validator.disable && validator.plugins.contains(&Validator::RequireInstance);
+        is_chosen.then_some(validator.require_instance)
+    }
+
+    /// A range of counts is taken at its maximum, since the job may be given that.
+    pub fn check(self, jobspec: &Jobspec) -> Result<(), Error> {
         let is_instance = jobspec.tasks.iter().all(|task| match &task.command[..] {
             [program, verb, ..] => {
                 program.as_str().rsplit('/').next() == Some("flux") && matches!(verb.as_str(), "broker" | "start")
             }
             _ => false,
         });
-        let Totals { nodes, cores, .. } = Totals::of(&jobspec.resources);
+        let Size { nodes, cores, .. } = Size::most_named(&jobspec.resources);
         let jobs = match self {
             _ if is_instance => return Ok(()),
             InstanceThreshold { minnodes: 0, mincores: 0 } => "jobs".to_owned(),

@@ -9,15 +9,19 @@ use std::cmp::Reverse;
 use std::collections::BTreeSet;
 use std::mem;
 use std::sync::Arc;
+use std::time::Duration;
 
 use ferroflux_broker::{Access, Caller};
-use ferroflux_format::JobId;
+use ferroflux_format::{JobId, Timestamp};
+use ferroflux_jobspec::policy::Size;
 use ferroflux_resource::ResourceSet;
 use ferroflux_wire::job::{Event, Exception, Object, Priority, State};
 use ferroflux_wire::proto::job_manager::{Detail, QueueDepth, ReadyMode, SchedHello, SchedReady};
 use ferroflux_wire::proto::kvs::{Op, Read};
 use ferroflux_wire::proto::log::Level;
-use ferroflux_wire::proto::sched::{Alloc, AllocWhole, Answer, Batch, Cancel, Change, Free, Prioritize, Verdict};
+use ferroflux_wire::proto::sched::{
+    Alloc, AllocWhole, Answer, Batch, Cancel, Change, Cleanup, Free, Prioritize, Verdict,
+};
 use ferroflux_wire::{Error, Json, Sender};
 
 use super::hooks::Kind;
@@ -63,6 +67,10 @@ pub(super) struct Scheduler {
     outbox: Vec<Change>,
     /// Whether a part of the outbox waits for its jobspecs.
     reading: bool,
+    /// How long it believes that resources stay in use after a job's end.
+    cleanup_time: Duration,
+    /// Jobs that were submitted by then were accepted under another configuration, or by an earlier job manager.
+    pub readmit_until: Timestamp,
 }
 
 impl Scheduler {
@@ -86,6 +94,17 @@ impl Scheduler {
                 if resources.scheduling.is_some() { resources.without_scheduling().into() } else { resources };
             self.outbox.push(Change::Free(Free { id, resources: Some(resources), last }));
         }
+    }
+
+    /// Says when the ranks that a job has left are expected back. RFC 27 has no way to tell an outside scheduler.
+    pub fn expect(&mut self, cleanup: Cleanup) {
+        if self.is_built_in() {
+            self.outbox.push(Change::Cleanup(cleanup));
+        }
+    }
+
+    pub fn is_built_in(&self) -> bool {
+        self.terms.is_some_and(|terms| terms.built_in)
     }
 
     fn is_limited(&self) -> bool {
@@ -130,13 +149,14 @@ impl JobManager {
         }
         self.scheduler.sender = Some(caller.sender().clone());
         self.scheduler.terms = Some(Terms { limit, built_in: ready.demand_only });
+        self.forecast_cleanups(cx);
         Ok(QueueDepth { count: self.scheduler.queue.len() })
     }
 
     /// Suspends scheduling. The requests that the scheduler had go back to the queue.
     pub(super) fn forget_scheduler(&mut self, cx: &mut Cx) {
-        let Scheduler { queue, generation, unanswered, .. } = mem::take(&mut self.scheduler);
-        self.scheduler = Scheduler { queue, generation: generation + 1, ..Scheduler::default() };
+        let Scheduler { queue, generation, unanswered, readmit_until, .. } = mem::take(&mut self.scheduler);
+        self.scheduler = Scheduler { queue, generation: generation + 1, readmit_until, ..Scheduler::default() };
         if unanswered > 0 {
             for id in self.select(|job| matches!(job.request, Request::Open(_) | Request::Withdrawn)) {
                 self.close_request(id);
@@ -212,6 +232,10 @@ impl JobManager {
             self.open_request(place, cx);
         }
         self.make_room();
+        let cleanup_time = self.cleanup_time();
+        if built_in && mem::replace(&mut self.scheduler.cleanup_time, cleanup_time) != cleanup_time {
+            self.scheduler.outbox.push(Change::CleanupTime(cleanup_time));
+        }
         if self.scheduler.outbox.is_empty() || self.scheduler.reading {
             return;
         }
@@ -226,7 +250,8 @@ impl JobManager {
         let (Reverse(priority), (t_submit, id)) = place;
         let Some(job) = self.jobs.get_mut(&id) else { return };
         job.request = Request::Open(priority);
-        let alloc = Alloc { id, priority, userid: job.fold.userid, t_submit, jobspec: job.demand.clone() };
+        let readmit = t_submit <= self.scheduler.readmit_until;
+        let alloc = Alloc { id, priority, userid: job.fold.userid, t_submit, jobspec: job.demand.clone(), readmit };
         self.scheduler.outbox.push(Change::Alloc(alloc));
         self.scheduler.unanswered += 1;
         if self.scheduler.is_limited() {
@@ -261,13 +286,16 @@ impl JobManager {
                     Change::Alloc(Alloc { id, priority, userid, t_submit, .. }) => {
                         match jobspecs.next().transpose().and_then(|text| record::from_json(&text.unwrap_or_default()))
                         {
-                            Ok(jobspec) => cx.send(AllocWhole { id, priority, userid, t_submit, jobspec }),
+                            Ok(jobspec) => {
+                                cx.send(AllocWhole { id, priority, userid, t_submit, jobspec, readmit: false })
+                            }
                             Err(error) => manager.deny(id, error.to_string(), cx),
                         }
                     }
                     Change::Cancel(id) => cx.send(Cancel { id }),
                     Change::Prioritize(id, priority) => jobs.push((id, priority)),
                     Change::Free(free) => cx.send(free),
+                    Change::Cleanup(_) | Change::CleanupTime(_) => {}
                 }
             }
             if !jobs.is_empty() {
@@ -317,7 +345,23 @@ impl JobManager {
         }
     }
 
+    /// An outside scheduler knows nothing of the queues' size limits, so what it gives a job is measured here.
+    fn check_grant(&self, id: JobId, resources: &ResourceSet) -> Result<(), String> {
+        if self.scheduler.is_built_in() {
+            return Ok(());
+        }
+        let Some(job) = self.jobs.get(&id).filter(|job| matches!(job.request, Request::Open(_))) else { return Ok(()) };
+        let Ok(queue) = self.settings.policies.queue(job.demand.queue.as_deref()) else { return Ok(()) };
+        let checked = Size::of(resources).check(queue.limits.largest().allowing(&job.demand.resources));
+        checked.map_err(|excess| format!("the scheduler gave the job more than its queue allows: {excess}"))
+    }
+
     fn grant(&mut self, id: JobId, resources: Arc<ResourceSet>, annotations: Option<Object>, cx: &mut Cx) {
+        if let Err(error) = self.check_grant(id, &resources) {
+            self.scheduler.free(id, resources, true);
+            self.commits.next.ops.push(Op::unlink(id.kvs_key("R")));
+            return self.deny(id, error, cx);
+        }
         let request = self.close_request(id);
         match self.jobs.get_mut(&id) {
             Some(job) if matches!(request, Some(Request::Open(_))) => {

@@ -7,7 +7,7 @@ use std::sync::Arc;
 
 use ferroflux_broker::Access;
 use ferroflux_format::{Idset, JobId, Timestamp, UserId};
-use ferroflux_resource::ResourceSet;
+use ferroflux_resource::{ResourceSet, SetError};
 use ferroflux_wire::Error;
 use ferroflux_wire::job::{Fold, Priority};
 use ferroflux_wire::proto::job_manager::{Allocated, GetAllocated, HeldResources};
@@ -53,8 +53,22 @@ impl Leases {
 
     /// Adds ranks to a lease, unless it has ended.
     pub fn extend(&mut self, id: JobId, added: &ResourceSet) -> Result<(), Error> {
+        self.join(id, added, ResourceSet::append)
+    }
+
+    /// Adds ranks that were once part of the lease, and so list the same amounts above the nodes as it does.
+    pub fn rejoin(&mut self, id: JobId, part: &ResourceSet) -> Result<(), Error> {
+        self.join(id, part, ResourceSet::union)
+    }
+
+    fn join(
+        &mut self,
+        id: JobId,
+        added: &ResourceSet,
+        join: fn(&ResourceSet, &ResourceSet) -> Result<ResourceSet, SetError>,
+    ) -> Result<(), Error> {
         let Some(lease) = self.0.get_mut(&id) else { return Ok(()) };
-        let mut held = lease.held.append(&added.without(lease.held.ranks())).map_err(Error::invalid)?;
+        let mut held = join(&lease.held, &added.without(lease.held.ranks())).map_err(Error::invalid)?;
         (held.starttime, held.expiration) = (lease.held.starttime, lease.held.expiration);
         lease.held = Arc::new(held);
         lease.returned.remove_all(added.ranks());
@@ -103,7 +117,7 @@ impl JobManager {
         } else if !lease.idle.is_empty() && (self.scheduler.partial_ok || !self.scheduler.is_ready()) {
             let idle = std::mem::take(&mut lease.idle);
             self.scheduler.free(id, lease.held.restrict(&idle).into(), false);
-            lease.held = lease.held.without(&idle).into();
+            lease.held = lease.held.after_release(&idle).into();
             lease.returned.insert_all(&idle);
         }
     }

@@ -112,6 +112,8 @@ impl JobManager {
                 if let Some(job) = self.jobs.get_mut(&id) {
                     job.recorded = true;
                 }
+                // The rank that took the job may have had another configuration.
+                self.follow_queue(id, cx);
                 self.send_waits(id, cx);
                 self.advance(id, cx);
             }

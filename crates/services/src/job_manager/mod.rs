@@ -13,6 +13,7 @@ mod control;
 mod depend;
 mod exec;
 mod expiration;
+mod grow;
 mod history;
 mod hooks;
 mod inspect;
@@ -27,6 +28,7 @@ mod plugin;
 mod process;
 mod purge;
 mod queue;
+mod queue_hosts;
 mod quota;
 mod receipt;
 mod record;
@@ -140,6 +142,7 @@ impl Service for JobManager {
         control::serve(topics);
         update::serve(topics);
         resize::serve(topics);
+        grow::serve(topics);
         hooks::serve(topics);
         plugin::serve(topics);
         queue::serve(topics);
@@ -203,6 +206,9 @@ impl Service for JobManager {
         self.accounts = access::Accounts::default();
         self.hooks.configure(config);
         self.queues.configure(&self.settings.policies);
+        if self.restart.is_none() {
+            self.follow_queues(cx);
+        }
         self.review_requests();
         self.supervise_plugins(cx);
     }

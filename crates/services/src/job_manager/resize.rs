@@ -1,5 +1,5 @@
 // SPDX-License-Identifier: MPL-2.0
-//! Adding nodes to a running job, and taking nodes from it (RFC 8).
+//! Taking nodes from a running job, and what that shares with [adding nodes](super::grow) to it (RFC 8).
 //!
 //! Either posts a `resize` event and replaces the key `R`. The key `R-history` is an eventlog of every R that the job
 //! has held. Nodes are recorded before the execution service may use them, and are given back only after it has
@@ -9,12 +9,11 @@ use std::sync::Arc;
 
 use ferroflux_broker::{Access, Caller};
 use ferroflux_format::{Idset, JobId, eventlog};
-use ferroflux_jobspec::Resource;
 use ferroflux_resource::ResourceSet;
 use ferroflux_wire::job::{Event, Object, State};
-use ferroflux_wire::proto::job_manager::{Detail, Grow, Resized, Shrink};
+use ferroflux_wire::proto::exec;
+use ferroflux_wire::proto::job_manager::{Detail, Resized, Shrink};
 use ferroflux_wire::proto::kvs::Op;
-use ferroflux_wire::proto::{exec, sched};
 use ferroflux_wire::{Cred, Errno, Error, Rpc, Target};
 use serde_json::json;
 
@@ -26,22 +25,21 @@ pub(super) const EVENT: &str = "resize";
 const HISTORY_KEY: &str = "R-history";
 
 pub(super) fn serve(topics: &mut Topics) {
-    topics.defer(Access::Anyone, JobManager::grow);
     topics.defer(Access::Anyone, JobManager::shrink);
 }
 
-fn unsupported(cause: &str) -> Error {
+pub(super) fn unsupported(cause: &str) -> Error {
     Error::new(Errno::ENOTSUP, cause)
 }
 
 /// Whether a job has given its address, as an instance does once its brokers have found each other.
-fn has_address(job: &Job) -> bool {
+pub(super) fn has_address(job: &Job) -> bool {
     job.annotations.as_ref().and_then(|all| all.get("user")?.get("uri")).is_some()
 }
 
 impl JobManager {
     /// The resources of a job that `cred` may resize now.
-    fn resizable(&mut self, id: JobId, cred: Cred) -> Result<Arc<ResourceSet>, Error> {
+    pub(super) fn resizable(&mut self, id: JobId, cred: Cred) -> Result<Arc<ResourceSet>, Error> {
         self.commits.check_writable()?;
         self.active_job(id, cred)?;
         if self.has_perilog_per_rank() {
@@ -50,68 +48,9 @@ impl JobManager {
         self.running_resources(id)
     }
 
-    fn running_resources(&self, id: JobId) -> Result<Arc<ResourceSet>, Error> {
+    pub(super) fn running_resources(&self, id: JobId) -> Result<Arc<ResourceSet>, Error> {
         let job = self.jobs.get(&id).filter(|job| job.fold.state == State::Run && job.launch == Launch::Open);
         job.and_then(|job| job.resources.clone()).ok_or_else(|| Error::invalid(format_args!("job {id} is not running")))
-    }
-
-    fn grow(&mut self, Grow { id, nnodes }: Grow, caller: &Caller<Grow>, cx: &mut Cx) -> Result<(), Error> {
-        self.resizable(id, caller.cred())?;
-        let job = &self.jobs[&id];
-        if nnodes == 0 {
-            return Err(Error::invalid("a job must grow by at least one node"));
-        } else if job.summary.runs_brokers || has_address(job) {
-            return Err(unsupported("a job that is an instance cannot grow, since its tree of brokers is fixed"));
-        } else if !self.scheduler.is_ready() || !self.queues.is_scheduling(job.demand.queue.as_deref()) {
-            return Err(Error::new(Errno::EAGAIN, "scheduling is stopped"));
-        }
-        let (request, generation) =
-            (sched::Grow { id, nnodes, jobspec: job.demand.clone() }, self.scheduler.generation);
-        self.charge(&[id], caller, false)?;
-        self.active_job(id, caller.cred())?.begin_change(id)?;
-        let caller = caller.clone();
-        cx.call(request, move |manager, grown, cx| {
-            let grown = match grown {
-                Err(error) if error.errno == Errno::ENOSYS => Err(unsupported("this scheduler cannot grow a job")),
-                Ok(_) if manager.scheduler.generation != generation => {
-                    Err(Error::new(Errno::EAGAIN, "the scheduler was restarted"))
-                }
-                other => other,
-            };
-            match grown.and_then(|grown| manager.take_nodes(id, &grown.added, cx)) {
-                Ok((resources, ranks)) => manager.after_commit(move |manager, cx| {
-                    manager.reshape(id, resources, caller, cx, |_, _| Resized { ranks });
-                }),
-                Err(error) => {
-                    manager.end_change(id);
-                    cx.reject(&caller, error);
-                }
-            }
-        });
-        Ok(())
-    }
-
-    /// Gives a job the nodes that the scheduler has added, or hands them straight back.
-    fn take_nodes(&mut self, id: JobId, added: &ResourceSet, cx: &mut Cx) -> Result<(Arc<ResourceSet>, Idset), Error> {
-        self.leases.extend(id, added)?;
-        let grown = self.running_resources(id).and_then(|old| {
-            let mut new = old.append(added).map_err(Error::invalid)?;
-            (new.starttime, new.expiration) = (old.starttime, old.expiration);
-            self.check_size(id, &new).map(|()| Arc::new(new))
-        });
-        let resources = grown.inspect_err(|_| self.free(id, added.ranks()))?;
-        self.record_resize(id, "grow", added.ranks(), resources.clone(), cx);
-        Ok((resources, added.ranks().clone()))
-    }
-
-    fn check_size(&self, id: JobId, resources: &ResourceSet) -> Result<(), Error> {
-        let queue = self.settings.policies.queue(self.jobs[&id].demand.queue.as_deref()).map_err(Error::invalid)?;
-        let sizes = [
-            (queue.limits.nodes, Resource::NODE, resources.node_count()),
-            (queue.limits.cores, Resource::CORE, resources.core_count()),
-            (queue.limits.gpus, Resource::GPU, resources.gpu_count()),
-        ];
-        sizes.into_iter().try_for_each(|(bounds, kind, count)| bounds.check(kind, count as u64)).map_err(Error::invalid)
     }
 
     fn shrink(&mut self, Shrink { id, ranks }: Shrink, caller: &Caller<Shrink>, cx: &mut Cx) -> Result<(), Error> {
@@ -130,10 +69,10 @@ impl JobManager {
         }
         self.charge(&[id], caller, false)?;
         self.active_job(id, caller.cred())?.begin_change(id)?;
-        self.reshape(id, Arc::new(old.without(&ranks)), caller.clone(), cx, move |manager, cx| {
+        self.reshape(id, Arc::new(old.after_release(&ranks)), caller.clone(), cx, move |manager, cx| {
             // A job that has ended meanwhile gives back all of its nodes anyway.
             if let Ok(old) = manager.running_resources(id) {
-                manager.record_resize(id, "shrink", &ranks, Arc::new(old.without(&ranks)), cx);
+                manager.record_resize(id, "shrink", &ranks, Arc::new(old.after_release(&ranks)), cx);
                 manager.give_back(id, &ranks, cx);
             }
             Resized { ranks }
@@ -142,7 +81,7 @@ impl JobManager {
     }
 
     /// Tells the execution service what a job holds from now on. If it agrees, `conclude` gives the caller's answer.
-    fn reshape<R: Rpc>(
+    pub(super) fn reshape<R: Rpc>(
         &mut self,
         id: JobId,
         resources: Arc<ResourceSet>,
@@ -163,7 +102,7 @@ impl JobManager {
         });
     }
 
-    fn record_resize(&mut self, id: JobId, change: &str, ranks: &Idset, new: Arc<ResourceSet>, cx: &mut Cx) {
+    pub(super) fn record_resize(&mut self, id: JobId, change: &str, ranks: &Idset, new: Arc<ResourceSet>, cx: &mut Cx) {
         let Some(job) = self.jobs.get_mut(&id) else { return };
         let (old, mut history) = (job.resources.replace(new.clone()), Vec::new());
         if let Some(first) = old.filter(|_| !std::mem::replace(&mut job.was_resized, true)) {

@@ -253,6 +253,7 @@ impl JobManager {
         self.restore_leases(&active, chores, cx);
         self.resume_programs(cx);
         self.restore_dependencies(&active, cx);
+        self.follow_queues(cx);
         active.iter().for_each(|survivor| self.advance(survivor.id, cx));
         // This has a ledger that was rebuilt written now, and not with the next job.
         self.after_commit(|_, _| {});
@@ -287,7 +288,7 @@ impl JobManager {
     fn restore_leases(&mut self, active: &[Survivor], chores: BTreeMap<JobId, Lease>, cx: &mut Cx) {
         for (id, lease) in chores {
             self.hooks.chores.entry(id).or_default().ranks = lease.held.ranks().clone();
-            if let Err(error) = self.leases.extend(id, &lease.held) {
+            if let Err(error) = self.leases.rejoin(id, &lease.held) {
                 cx.log(Level::Error, format_args!("housekeeping of job {id}: {error}"));
             }
             self.leases.0.entry(id).or_insert(lease);

@@ -11,6 +11,7 @@ use ferroflux_wire::Error;
 use serde::Deserialize;
 
 use super::hooks::{Hook, Kind};
+use crate::ingest::InstanceThreshold;
 
 const PROLOG_TIMEOUT: Duration = Duration::from_secs(30 * 60);
 const KILL_TIMEOUT: Duration = Duration::from_secs(60);
@@ -22,6 +23,8 @@ pub fn policies(config: &Config) -> Result<Policies, Error> {
 
 pub(super) struct Settings {
     pub policies: Policies,
+    /// The size from which a job must be an instance, which a job may not grow to.
+    pub instance_threshold: Option<InstanceThreshold>,
     pub guest_limits: GuestLimits,
     pub inactive_age_limit: Option<Duration>,
     pub inactive_num_limit: Option<usize>,
@@ -139,6 +142,7 @@ impl Settings {
         let imp = config.get("exec.imp").and_then(|path| path.as_str());
         Ok(Settings {
             policies: policies(config)?,
+            instance_threshold: InstanceThreshold::configured(config),
             guest_limits: AccessPolicy::read(config)?.limits,
             inactive_age_limit: table.inactive_age_limit.map(|limit| limit.0),
             inactive_num_limit: table.inactive_num_limit,

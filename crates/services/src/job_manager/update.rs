@@ -6,6 +6,7 @@
 //! user may update it no more.
 
 use std::sync::Arc;
+use std::time::Duration;
 
 use bytes::Bytes;
 use ferroflux_broker::{Access, Caller};
@@ -17,14 +18,12 @@ use ferroflux_wire::proto::job_manager::{self, Candidate, Detail};
 use ferroflux_wire::proto::sched::{Expiration, Feasibility};
 use ferroflux_wire::{Empty, Errno, Error, Json};
 
-use super::{Cx, JobManager, Topics, record};
+use super::{Cx, JobManager, Topics, queue_hosts, record};
 
 const DURATION: &str = "attributes.system.duration";
 const QUEUE: &str = "attributes.system.queue";
 const NAME: &str = "attributes.system.job.name";
 const PROJECT: &str = "attributes.system.project";
-/// Only the job manager sets this, when the queue changes.
-const CONSTRAINTS: &str = "attributes.system.constraints";
 
 /// An update on its way through the checks.
 struct Update {
@@ -91,8 +90,8 @@ impl JobManager {
         let user = job.fold.userid;
         self.charge(&[id], caller, false)?;
         self.active_job(id, caller.cred())?.begin_change(id)?;
-        let destination = updates.get(QUEUE).map(|queue| (user, queue.as_str()));
-        let strangers = self.strangers(destination.into_iter(), cx);
+        let queue = updates.get(QUEUE).and_then(Json::as_str).or(self.jobs[&id].demand.queue.as_deref());
+        let strangers = self.strangers([(user, queue)].into_iter(), cx);
         let update = Update { id, updates, caller: caller.clone(), pending };
         self.look_up_accounts(strangers, cx, move |_, cx| {
             record::read_jobspecs(vec![id], cx, |manager, mut found, cx| {
@@ -137,17 +136,19 @@ impl JobManager {
                 return Err(Error::invalid(format_args!("job {} is already in queue {name}", update.id)));
             }
             self.check_queue(job.fold.userid, Some(name))?;
-            let (policies, present) = (&self.settings.policies, &job.demand.constraints);
-            let left = policies.queue(job.demand.queue.as_deref());
-            let own = left.map_or_else(|_| present.clone(), |queue| queue.without_requirements(present));
-            let constraints = own.and(policies.queue(Some(name)).map_err(Error::invalid)?.requires.clone());
-            update.updates.insert(CONSTRAINTS.to_owned(), serde_json::json!(constraints));
+            let moved = self.settings.policies.in_queue(&job.demand, name).map_err(Error::invalid)?;
+            update.updates.extend(queue_hosts::constraint_updates(&moved));
         }
         let text = record::with_updates(jobspec, Some(&update.updates))?;
         let candidate = record::candidate(update.id, job.fold.userid, job.fold.urgency, &text)?;
         let jobspec: Jobspec = record::from_json(&text)?;
         jobspec.validate().map_err(Error::invalid)?;
         let demand = Demand::of(&jobspec);
+        // More time is more than the queue has agreed to, so it must still be open to the job's user.
+        let or_endless = |demand: &Demand| demand.duration.unwrap_or(Duration::MAX);
+        if or_endless(&demand) > or_endless(&job.demand) && !update.caller.cred().is_owner() {
+            self.check_queue(job.fold.userid, demand.queue.as_deref())?;
+        }
         // The owner may give a job more time than its queue allows, but not move it to a queue that it does not fit.
         let may_exceed = update.caller.cred().is_owner() && !update.updates.contains_key(QUEUE);
         let excess = self.check_limits(&demand).err().filter(|_| demand != *job.demand);
@@ -198,6 +199,8 @@ impl JobManager {
         }
         expiration.inspect(|&expiration| self.set_expiration(id, expiration, cx));
         self.rename(id, &former_summary, cx);
+        // The configuration may have changed while the update was being checked.
+        self.follow_queue(id, cx);
         self.advance(id, cx);
     }
 }

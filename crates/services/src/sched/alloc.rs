@@ -12,7 +12,7 @@ use ferroflux_format::{JobId, Timestamp};
 use ferroflux_sched::{GrowError, Job, Refusal, Scheduler};
 use ferroflux_wire::proto::kvs::{Apply, Op};
 use ferroflux_wire::proto::sched::{
-    Alloc, Answer, Answers, Batch, Cancel, Change, Expiration, Free, Grow, Grown, Prioritize, Verdict,
+    Alloc, Answer, Answers, Batch, Cancel, Change, Cleanup, Expiration, Free, Grow, Grown, Prioritize, Verdict,
 };
 use ferroflux_wire::{Bytes, Empty, Errno, Error};
 use rustc_hash::FxHashMap;
@@ -76,8 +76,9 @@ impl Sched {
         for change in changes {
             let Some(scheduler) = self.scheduler.as_mut().filter(|_| self.ready) else { break };
             match change {
-                Change::Alloc(Alloc { id, priority, t_submit, jobspec: demand, .. }) => {
-                    if let Err(refusal) = scheduler.submit(Job { id, priority: priority.0, t_submit, demand }) {
+                Change::Alloc(Alloc { id, priority, t_submit, jobspec: demand, readmit, .. }) => {
+                    let job = Job { id, priority: priority.0, t_submit, demand };
+                    if let Err(refusal) = if readmit { scheduler.readmit(job) } else { scheduler.submit(job) } {
                         self.deny(id, &refusal);
                     }
                 }
@@ -85,6 +86,8 @@ impl Sched {
                     self.outbox.answers.extend(scheduler.cancel(id).then_some(Answer { id, verdict: Verdict::Cancel }));
                 }
                 Change::Prioritize(id, priority) => scheduler.prioritize(id, priority.0),
+                Change::Cleanup(Cleanup { id, ranks, end }) => scheduler.clean_up(id, &ranks, end),
+                Change::CleanupTime(time) => scheduler.set_cleanup_time(time),
                 Change::Free(Free { id, last: true, .. }) => scheduler.free(id),
                 Change::Free(Free { id, resources, .. }) => {
                     resources.iter().for_each(|resources| scheduler.free_ranks(id, resources.ranks()));

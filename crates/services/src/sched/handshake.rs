@@ -47,6 +47,9 @@ impl Sched {
         for (ranks, up) in [(&update.up, true), (&update.down, false)] {
             ranks.iter().for_each(|ranks| scheduler.set_up(ranks, up));
         }
+        if let Some(ranks) = &update.away {
+            scheduler.set_away(ranks);
+        }
         if let Some(expiration) = update.expiration {
             scheduler.set_expiration(unless_zero(expiration));
         }
@@ -77,8 +80,7 @@ impl Sched {
 
     fn get_ready(&mut self, mut held: Vec<HeldResources>, cx: &mut Cx) {
         let Some(scheduler) = &mut self.scheduler else { return };
-        // An R with a graph says exactly what its job holds. One without is taken to hold a whole node where it can.
-        held.sort_by_key(|job| job.resources.as_ref().is_none_or(|resources| resources.graph().is_none()));
+        held.sort_by_cached_key(|job| job.resources.as_deref().map(Certainty::of));
         held.into_iter().for_each(|job| restore(scheduler, job, cx));
         let limit = self.configured.queue_depth.map(|depth| depth.get());
         let mode = if limit.is_some() { ReadyMode::Limited } else { ReadyMode::Unlimited };
@@ -87,6 +89,26 @@ impl Sched {
         });
         self.ready = true;
         mem::take(&mut self.awaiting_jobs).into_iter().for_each(|task| task(scheduler, cx));
+    }
+}
+
+/// How exactly an R says what its job holds. Jobs are restored in this order, so that no guess takes what another job
+/// is known to have.
+#[derive(PartialEq, Eq, PartialOrd, Ord)]
+enum Certainty {
+    /// Its graph lists everything.
+    Exact,
+    /// It has no graph, and is taken to hold a whole node where it has all of the cores and GPUs.
+    NoGraph,
+    /// It may hold a rack, and is then given all that is free in it. That includes nodes which it has given back.
+    AboveNodes,
+}
+
+impl Certainty {
+    fn of(resources: &ResourceSet) -> Certainty {
+        let Some(graph) = resources.graph() else { return Certainty::NoGraph };
+        let is_held_above = graph.vertices().iter().any(|vertex| vertex.node.is_none() && vertex.pool.exclusive);
+        if is_held_above { Certainty::AboveNodes } else { Certainty::Exact }
     }
 }
 

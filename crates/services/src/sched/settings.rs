@@ -6,8 +6,8 @@ use std::num::NonZeroU32;
 
 use ferroflux_broker::Config;
 use ferroflux_format::json;
-use ferroflux_jobspec::policy::{Policies, Queue};
-use ferroflux_sched::{MatchFormat, MatchPolicy, QueuePolicy, Settings};
+use ferroflux_jobspec::policy::{Policies, Queue, Size};
+use ferroflux_sched::{Depths, MatchFormat, MatchPolicy, QueuePolicy, Settings};
 use ferroflux_wire::{Error, Json};
 use serde::Deserialize;
 
@@ -93,16 +93,20 @@ impl Configured {
         let resource: FluxionResourceTable = config.table("sched-fluxion-resource")?;
         let general: QueueTable = config.table("policy.scheduler")?;
         let (match_policy, node_exclusive) = resource.match_policy.meaning();
-        let defaults = Settings::default();
+        let policies = policies(config)?;
         let mut settings = Settings {
             queue_policy: general.queue_policy.or(ours.queue_policy).or(qmanager.queue_policy).unwrap_or_default(),
             match_policy: ours.match_policy.unwrap_or(match_policy),
             node_exclusive: ours.node_exclusive.unwrap_or(node_exclusive),
             match_format: ours.match_format.or(resource.match_format).unwrap_or_default(),
-            reservation_depth: ours.reservation_depth.map_or(defaults.reservation_depth, |depth| depth.get() as usize),
-            ..defaults
+            depths: ours.reservation_depth.map_or_else(Depths::default, |depth| Depths {
+                hybrid: depth.get() as usize,
+                conservative: depth.get() as usize,
+                ..Depths::default()
+            }),
+            size_limit: policies.queue(None).map_or(Size::UNLIMITED, |queue| queue.limits.largest()),
+            ..Settings::default()
         };
-        let policies = policies(config)?;
         for word in qmanager.queue_policy_per_queue.split_whitespace() {
             let choice = queue_and_policy(word, &policies).map_err(|cause| {
                 Error::invalid(format_args!("configuration: sched-fluxion-qmanager.queue-policy-per-queue: {cause}"))
@@ -110,6 +114,9 @@ impl Configured {
             settings.queues.extend([choice?]);
         }
         for (name, queue) in policies.named() {
+            if queue.limits.largest() != Size::UNLIMITED {
+                settings.queue_size_limits.insert(name.clone(), queue.limits.largest());
+            }
             settings.parents.extend(queue.parent.clone().map(|parent| (name.clone(), parent)));
             settings.queues.extend(policy_of(name, queue)?.map(|policy| (name.clone(), policy)));
         }
@@ -162,7 +169,7 @@ mod tests {
     #[test]
     fn what_is_not_implemented_is_refused_by_name() {
         let faults = [
-            ("sched.queue-policy = 'hybrid'", "choose one of fcfs, easy"),
+            ("sched.queue-policy = 'lifo'", "choose one of fcfs, easy"),
             ("sched.reservation-depth = 0", "sched.reservation-depth"),
             ("sched-fluxion-resource.prune-filters = 'ALL:core'", "prune-filters"),
             ("sched-fluxion-qmanager.queue-policy-per-queue = 'batch:easy'", "no queue \"batch\""),

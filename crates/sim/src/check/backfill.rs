@@ -24,6 +24,8 @@ pub struct Backfill {
     /// The cores of each node.
     cores: BTreeMap<u32, u64>,
     up: Idset,
+    /// The nodes that are down but expected back, and so count for reservations.
+    away: Idset,
     /// The tag of its last hello, and whether it has said since that it is ready.
     hello: Option<Matchtag>,
     is_ready: bool,
@@ -86,11 +88,14 @@ impl Backfill {
     }
 
     pub fn see_input(&mut self, message: &Message) {
-        if let Some(Acquired { resources, up, down, shrink, .. }) = peek(message) {
+        if let Some(Acquired { resources, up, down, away, shrink, .. }) = peek(message) {
             if let Some(resources) = resources {
                 (self.cores, self.up) = (cores_of(resources), Idset::new());
             }
             up.iter().for_each(|up| self.up.insert_all(up));
+            if let Some(away) = away {
+                self.away = away.clone();
+            }
             down.iter().chain(shrink).for_each(|down| self.up.remove_all(down));
         } else if let Some(HeldResources { id, free, resources: Some(resources), .. }) = peek(message) {
             let mut holding = Holding::of(resources);
@@ -115,6 +120,8 @@ impl Backfill {
                 self.running.entry(*id).and_modify(|holding| holding.give_back(resources.ranks()));
             }
             Change::Free(Free { id, .. }) => _ = self.running.remove(id),
+            // The simulated sites have no epilog or housekeeping.
+            Change::Cleanup(_) | Change::CleanupTime(_) => {}
         }
     }
 
@@ -159,7 +166,7 @@ impl Backfill {
     fn fits(&self, need: Need, time: Timestamp) -> bool {
         let running = || self.running.values().filter(|holding| holding.end > time);
         let held = |rank| running().filter_map(|holding| holding.cores.get(rank)).sum();
-        let nodes = self.cores.iter().filter(|(rank, _)| self.up.contains(**rank));
+        let nodes = self.cores.iter().filter(|(rank, _)| self.up.contains(**rank) || self.away.contains(**rank));
         let free = nodes.map(|(rank, cores)| cores.saturating_sub(held(rank)));
         match need {
             Need::Cores(count) => free.sum::<u64>() >= count,

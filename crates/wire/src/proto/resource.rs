@@ -32,6 +32,9 @@ pub struct Acquired {
     /// Ranks that may not: offline, torpid or drained.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub down: Option<Idset>,
+    /// Ours, and only within the process: all the ranks that are down but expected back, if that has changed.
+    #[serde(skip)]
+    pub away: Option<Idset>,
     /// Ranks that have left the instance for good. This overrides `down`.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub shrink: Option<Idset>,

@@ -5,6 +5,7 @@
 //! node, and the rank counts as done only once the drain is in effect, so no other job can get it in between.
 //! One whose broker is away is run again when that is back, for as long as the node's jobs would wait.
 
+mod forecast;
 mod housekeeping;
 mod perilog;
 
@@ -18,6 +19,7 @@ use ferroflux_format::{Idset, JobId, Rank, Timestamp, UserId, text};
 use ferroflux_wire::job::WaitStatus;
 use ferroflux_wire::proto::log::Level;
 use ferroflux_wire::proto::resource::{Drain, DrainMode};
+use forecast::RunTimes;
 pub(super) use housekeeping::{Chore, serve};
 
 use super::process::{Exit, Owner, Process};
@@ -105,11 +107,15 @@ struct Run {
     status: WaitStatus,
     /// The first failure, and the ranks that have had any.
     failure: Option<(String, Idset)>,
+    /// Fires when the run has taken longer than the scheduler was told.
+    overdue: Option<Timer>,
 }
 
 pub(super) struct Hooks {
     runs: BTreeMap<(JobId, Kind), Run>,
     pub chores: BTreeMap<JobId, Chore>,
+    epilog_times: RunTimes,
+    housekeeping_times: RunTimes,
     patience: Patience,
     node_timeout: Duration,
     /// Those that a crash has cut short are left to the next ordinary start.
@@ -122,6 +128,8 @@ impl Hooks {
         Hooks {
             runs,
             chores,
+            epilog_times: RunTimes::default(),
+            housekeeping_times: RunTimes::default(),
             patience,
             node_timeout: patience.configured(&setup.config),
             is_in_recovery: setup.is_in_recovery(),
@@ -143,7 +151,7 @@ impl JobManager {
         let cmdline: Arc<[_]> = ["env".to_owned()].into_iter().chain(assignments).chain(hook.command.clone()).collect();
         let (timeout, targets) = (hook.timeout, if hook.per_rank { ranks } else { &Idset::single(Rank::LEADER.0) });
         let (attempts, pending, status) = (BTreeMap::new(), Idset::new(), WaitStatus::SUCCESS);
-        let fresh = Run { hook, t_start: cx.now(), attempts, pending, status, failure: None };
+        let fresh = Run { hook, t_start: cx.now(), attempts, pending, status, failure: None, overdue: None };
         let run = self.hooks.runs.entry((id, kind)).or_insert(fresh);
         for rank in targets.difference(&run.pending).ranks() {
             let place = Place(id, kind, rank);
@@ -153,6 +161,9 @@ impl JobManager {
             run.attempts
                 .insert(rank, Attempt { process, cmdline, missed_since: None, is_paused: false, stop: None, timer });
             run.pending.insert(rank.0);
+        }
+        if kind != Kind::Prolog {
+            self.forecast_cleanup(id, cx);
         }
     }
 
@@ -233,6 +244,9 @@ impl JobManager {
         let Some(run) = self.hooks.runs.get_mut(&(id, kind)) else { return };
         run.pending.remove(rank.0);
         let ended = if run.pending.is_empty() { self.hooks.runs.remove(&(id, kind)) } else { None };
+        if let Some(run) = &ended {
+            self.learn_from(kind, run, cx);
+        }
         match ended {
             _ if kind == Kind::Housekeeping => self.housekept(id, rank, cx),
             Some(run) => self.end_perilog(id, kind, run, cx),

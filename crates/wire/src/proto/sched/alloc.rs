@@ -2,8 +2,9 @@
 //! How the job manager gets resources for jobs and gives them back (RFC 27).
 
 use std::sync::Arc;
+use std::time::Duration;
 
-use ferroflux_format::{JobId, Timestamp, UserId};
+use ferroflux_format::{Idset, JobId, Timestamp, UserId};
 use ferroflux_jobspec::Demand;
 use ferroflux_resource::ResourceSet;
 use serde::{Deserialize, Serialize};
@@ -26,6 +27,10 @@ pub struct Alloc<J = Arc<Demand>> {
     pub t_submit: Timestamp,
     /// What it asks for.
     pub jobspec: J,
+    /// Ours: the job was accepted before a restart or a change of the configuration. If it can't run as things are now,
+    /// it is to wait and not to be denied.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub readmit: bool,
 }
 
 /// An [`Alloc`] that carries the job's whole jobspec, for an outside scheduler.
@@ -161,6 +166,21 @@ pub enum Change {
     Prioritize(JobId, Priority),
     /// As `sched.free`.
     Free(Free),
+    /// Ranks are in a job's epilog or in housekeeping.
+    Cleanup(Cleanup),
+    /// How long a job's resources are expected to stay in use after its end. It is zero until it is given.
+    CleanupTime(Duration),
+}
+
+/// Ours: says when the ranks that a job has left are expected back, whatever its time limit.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Cleanup {
+    /// The job.
+    pub id: JobId,
+    /// The ranks.
+    pub ranks: Idset,
+    /// When they are expected back.
+    pub end: Timestamp,
 }
 
 /// Ours: answers to the requests of any number of [`Batch`]es.
