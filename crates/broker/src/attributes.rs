@@ -27,6 +27,7 @@ enum Form {
     Text,
     Count,
     Level,
+    ExitCode,
     /// A duration, or `none`.
     Duration,
     Idset,
@@ -42,10 +43,12 @@ const SETTABLE: &[(&str, Settable, Form, Option<&str>)] = &[
     ("broker.boot-method", AtStart, Form::OneOf(&["single", "simple", "config"]), None),
     ("broker.cleanup-timeout", Always, Form::Duration, Some("none")),
     ("broker.critical-ranks", AtStart, Form::Idset, None),
+    ("broker.exit-norestart", AtStart, Form::ExitCode, None),
     ("broker.module-nopanic", Always, Form::Text, None),
     ("broker.quorum", AtStart, Form::Count, None),
     ("broker.quorum-warn", AtStart, Form::Duration, Some("1m")),
     ("broker.rc2_none", AtStart, Form::Text, None),
+    ("broker.sd-notify", AtStart, FLAG, None),
     ("broker.shutdown-timeout", Always, Form::Duration, Some("none")),
     ("broker.shutdown-warn", Always, Form::Duration, Some("1m")),
     ("config.path", AtStart, Form::Text, None),
@@ -210,6 +213,7 @@ fn check(name: &str, value: &str, form: Form) -> Result<(), Error> {
     let (holds, expected) = match form {
         Form::Text => return Ok(()),
         Form::Count => (value.parse::<u32>().is_ok(), "a whole number".into()),
+        Form::ExitCode => (value.parse::<u8>().is_ok(), "an exit code, up to 255".into()),
         Form::Level => (value.parse::<i32>().is_ok_and(|level| level <= 7), "a log level, up to 7".into()),
         Form::Duration => (value == "none" || duration::parse(value).is_ok(), "a duration such as 30s, or none".into()),
         Form::Idset => (value.parse::<Idset>().is_ok(), "a set of ranks such as 0-3,7".into()),

@@ -12,13 +12,12 @@ use ferroflux_format::{Rank, UserId};
 use ferroflux_wire::{Errno, Error};
 
 use crate::attributes::Attributes;
+use crate::statedir::{self, Address, RundirPlace};
 
 /// A socket's path has at most 107 bytes, and the run directory's name and the socket's need some of them.
 const MAX_PARENT_BYTES: usize = 60;
 const STICKY: u32 = 0o1000;
-const USUAL_ROOT: &str = "/tmp";
-/// The file in a `statedir` that says where the run directory was last made, unless that is [`USUAL_ROOT`].
-const ROOT_NOTE: &str = "rundir-parent";
+pub(crate) const USUAL_ROOT: &str = "/tmp";
 
 /// A directory that may be removed when it is dropped, unless it [`is_kept`].
 struct Directory {
@@ -40,7 +39,14 @@ pub struct Directories {
     socket: PathBuf,
     /// Where this program is called `flux`.
     bin: PathBuf,
-    _lock: Option<File>,
+    stable: Option<Stable>,
+    address: Option<Address>,
+}
+
+/// A run directory whose path is the same after a restart.
+struct Stable {
+    place: RundirPlace,
+    _lock: File,
 }
 
 impl Directories {
@@ -55,31 +61,33 @@ impl Directories {
         let given = |name: &str| attributes.get(name).map(path::absolute).transpose().map_err(|e| at(e, name.as_ref()));
         let is_removed = |name, default| attributes.get(name).map_or(default, |flag| flag == "1");
         let state = match given("statedir")? {
+            None => None,
             Some(path) if rank == Rank::LEADER => {
-                let (path, is_scratch) = claim(path, owner).map_err(|error| error.context("statedir"))?;
-                Some(Directory { path, is_removed: is_removed("statedir-cleanup", is_scratch) })
+                let is_removed = is_removed("statedir-cleanup", false);
+                Some(Directory { path: claim_state(&path, is_removed, owner)?, is_removed })
             }
-            other => other.map(|path| Directory { path, is_removed: false }),
+            Some(path) => Some(Directory { path: statedir::locate(&path, owner), is_removed: false }),
         };
-        let (path, is_new, lock) = match (given("rundir")?, &state) {
-            (Some(path), _) => {
-                let existed = path.exists();
-                let (path, is_scratch) = claim(path, owner).map_err(|error| error.context("rundir"))?;
-                (path, is_scratch || !existed, None)
+        let (path, is_new, stable) = match given("rundir")? {
+            Some(path) if !is_sticky(&path) => {
+                let is_new = !path.exists();
+                claim(&path, owner).map_err(|error| error.context("rundir"))?;
+                (path, is_new, None)
             }
-            (None, Some(state)) => {
-                let noted = fs::read_to_string(state.path.join(ROOT_NOTE)).unwrap_or_else(|_| USUAL_ROOT.into());
-                let (path, lock) = lock_stable(&state.path, Some(noted.as_ref()), rank, owner)?;
-                if let Some(root) = path.parent().filter(|root| rank == Rank::LEADER && *root != Path::new(&noted)) {
-                    // An instance must be able to start on a full disk.
-                    let _ = fs::write(state.path.join(ROOT_NOTE), root.as_os_str().as_bytes());
+            // A directory like /tmp gets the run directory inside it.
+            parent => {
+                let parent = parent.unwrap_or_else(temporary_root);
+                let stable = match &state {
+                    Some(state) => {
+                        Some(lock_stable(&state.path, &RundirPlace::recorded(&state.path), &parent, rank, owner)?)
+                    }
+                    None => cluster.and_then(|cluster| lock_stable(cluster, &[], &parent, rank, owner).ok()),
+                };
+                match stable {
+                    Some((path, stable)) => (path, true, Some(stable)),
+                    None => (scratch_in(&parent)?, true, None),
                 }
-                (path, true, Some(lock))
             }
-            (None, None) => match cluster.and_then(|cluster| lock_stable(cluster, None, rank, owner).ok()) {
-                Some((path, lock)) => (path, true, Some(lock)),
-                None => (scratch_in(&temporary_root())?, true, None),
-            },
         };
         let run = Directory { path, is_removed: is_removed("rundir-cleanup", is_new) };
         let socket = match attributes.get("local-uri") {
@@ -93,14 +101,25 @@ impl Directories {
         attributes.set("rundir", run.path.display());
         attributes.set("local-uri", format_args!("local://{}", socket.display()));
         state.iter().for_each(|state| attributes.set("statedir", state.path.display()));
-        Ok(Directories { run, state, socket, bin, _lock: lock })
+        Ok(Directories { run, state, socket, bin, stable, address: None })
     }
 
     /// Those of a simulated broker, which do not exist.
     pub fn simulated(is_durable: bool) -> Directories {
         let directory = |name| Directory { path: Path::new("/dev/null").join(name), is_removed: false };
         let (run, state) = (directory("run"), is_durable.then(|| directory("state")));
-        Directories { socket: run.path.join("local"), bin: run.path.join("bin"), run, state, _lock: None }
+        let (socket, bin) = (run.path.join("local"), run.path.join("bin"));
+        Directories { socket, bin, run, state, stable: None, address: None }
+    }
+
+    /// Notes in the state directory how to reach this broker, and where the next one finds the running jobs. A broker
+    /// that only looks at the state runs none.
+    pub fn publish(&mut self, is_in_recovery: bool) {
+        let Some(state) = &self.state else { return };
+        self.address = Address::publish(&state.path, &self.socket).ok();
+        if let Some(stable) = self.stable.as_ref().filter(|_| !is_in_recovery) {
+            stable.place.record(&state.path);
+        }
     }
 
     pub fn run(&self) -> &Path {
@@ -161,41 +180,75 @@ fn scratch_in(parent: &Path) -> Result<PathBuf, Error> {
     made.map(tempfile::TempDir::keep).map_err(|error| Error::from(error).context("cannot make a run directory"))
 }
 
-/// Makes or checks a directory of the owner's. One like /tmp gets a new one inside, and then the flag is set.
-fn claim(path: PathBuf, owner: UserId) -> Result<(PathBuf, bool), Error> {
-    match DirBuilder::new().mode(0o700).create(&path) {
-        Err(error) if error.kind() != ErrorKind::AlreadyExists => return Err(at(error, &path)),
+pub(crate) fn is_sticky(path: &Path) -> bool {
+    fs::metadata(path).is_ok_and(|found| found.is_dir() && found.mode() & STICKY != 0)
+}
+
+/// Whether a path is a directory, and no link, that only `owner` can write to.
+pub(crate) fn is_private(path: &Path, owner: UserId) -> bool {
+    fs::symlink_metadata(path).is_ok_and(|found| found.is_dir() && found.uid() == owner.0 && found.mode() & 0o022 == 0)
+}
+
+/// Makes or checks a directory of the owner's.
+fn claim(path: &Path, owner: UserId) -> Result<(), Error> {
+    match DirBuilder::new().mode(0o700).create(path) {
+        Err(error) if error.kind() != ErrorKind::AlreadyExists => return Err(at(error, path)),
         _ => {}
     }
-    match fs::metadata(&path).map_err(|error| at(error, &path))? {
+    match fs::metadata(path).map_err(|error| at(error, path))? {
         found if !found.is_dir() => Err(Error::from(Errno::ENOTDIR).context(path.display())),
-        found if found.mode() & STICKY != 0 => Ok((scratch_in(&path)?, true)),
         found if found.uid() != owner.0 => Err(Error::denied(format_args!("{} is another user's", path.display()))),
-        _ => Ok((path, false)),
+        _ => Ok(()),
     }
 }
 
-/// The run directory of a durable instance has the same name after a restart, so that `FLUX_URI` stays valid. One that
-/// is left in `last_root` may have running jobs, so it is taken whatever `TMPDIR` is now.
-fn lock_stable(state: &Path, last_root: Option<&Path>, rank: Rank, owner: UserId) -> Result<(PathBuf, File), Error> {
-    let state = state.canonicalize().unwrap_or_else(|_| state.into());
-    let name = cityhasher::hash::<u64>(state.as_os_str().as_bytes());
-    let name = format!("flux-{owner}-{name:016x}-{rank}");
-    let is_ours = |found: fs::Metadata| found.is_dir() && found.uid() == owner.0 && found.mode() & 0o022 == 0;
-    let left = last_root.map(|root| root.join(&name)).filter(|path| fs::symlink_metadata(path).is_ok_and(is_ours));
-    let path = left.unwrap_or_else(|| temporary_root().join(name));
-    let _ = DirBuilder::new().mode(0o700).create(&path);
-    // The name can be foreseen, so another user may have taken it.
-    if !is_ours(fs::symlink_metadata(&path).map_err(|error| at(error, &path))?) {
-        return Err(Error::denied(format_args!("{} is in the way: remove it, or set rundir", path.display())));
+/// Makes or checks a directory whose name can be foreseen, so that another user may have taken it.
+fn claim_foreseeable(path: &Path, owner: UserId, attribute: &str) -> Result<(), Error> {
+    match DirBuilder::new().mode(0o700).create(path) {
+        Err(error) if error.kind() != ErrorKind::AlreadyExists => Err(at(error, path)),
+        _ if is_private(path, owner) => Ok(()),
+        _ => Err(Error::denied(format_args!("{} is in the way: remove it, or set {attribute}", path.display()))),
     }
+}
+
+/// Makes or checks the directory that holds the state, when `given` is named as the `statedir`.
+fn claim_state(given: &Path, is_removed: bool, owner: UserId) -> Result<PathBuf, Error> {
+    // A directory like /tmp must not be removed itself.
+    if is_removed && is_sticky(given) {
+        return scratch_in(given);
+    }
+    let path = statedir::locate(given, owner);
+    let claimed = if path == given { claim(&path, owner) } else { claim_foreseeable(&path, owner, "another statedir") };
+    claimed.map_err(|error| error.context("statedir"))?;
+    statedir::check_unused(&path)?;
+    Ok(path)
+}
+
+/// Takes a run directory that has the same path after a restart, so that `FLUX_URI` stays valid and the shell host is
+/// found again. It is in `parent`, and named after `state`. But one that is left in any of the `earlier` places may have
+/// running jobs, so it is taken instead.
+fn lock_stable(
+    state: &Path,
+    earlier: &[RundirPlace],
+    parent: &Path,
+    rank: Rank,
+    owner: UserId,
+) -> Result<(PathBuf, Stable), Error> {
+    let path_in = |place: &RundirPlace| {
+        let name = cityhasher::hash::<u64>(place.name.as_os_str().as_bytes());
+        place.parent.join(format!("flux-{owner}-{name:016x}-{rank}"))
+    };
+    let place = match earlier.iter().find(|place| is_private(&path_in(place), owner)) {
+        Some(left) => left.clone(),
+        None => RundirPlace { parent: parent.into(), name: statedir::canonical(state) },
+    };
+    let path = path_in(&place);
+    claim_foreseeable(&path, owner, "rundir")?;
     let lock = File::open(&path).map_err(|error| at(error, &path))?;
     match lock.try_lock() {
-        Ok(()) => Ok((path, lock)),
+        Ok(()) => Ok((path, Stable { place, _lock: lock })),
         Err(TryLockError::Error(error)) => Err(at(error, &path)),
-        Err(TryLockError::WouldBlock) => {
-            Err(Error::new(Errno::EBUSY, format_args!("another broker is using the statedir {}", state.display())))
-        }
+        Err(TryLockError::WouldBlock) => Err(statedir::in_use(state)),
     }
 }
 

@@ -13,6 +13,7 @@ mod request;
 mod service;
 mod settings;
 mod sockets;
+pub mod statedir;
 mod tree;
 
 pub use access::{AccessPolicy, GuestLimits};

@@ -39,5 +39,6 @@ const AREAS: &[&[Command]] = &[
 
 fn main() -> ExitCode {
     ferroflux_sys::heap::keep_buffers();
+    ferroflux_client::explain_waits(patience::explain_wait);
     dispatch::run(AREAS, std::env::args_os().skip(1).collect())
 }

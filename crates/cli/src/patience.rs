@@ -24,6 +24,11 @@ pub fn connect() -> Result<Client> {
     Ok(flux)
 }
 
+/// Says that a command waits because its broker has no connection to this parent.
+pub fn explain_wait(parent: &str) {
+    aside(|| warning!("flux: this node's broker is waiting for {parent}; the command goes on once that is back"));
+}
+
 fn announce(patience: Duration) {
     let limit = if patience == Duration::MAX { String::new() } else { format!(" up to {}", Fsd(patience)) };
     aside(|| warning!("flux: the instance has gone away; waiting{limit} for it to restart"));

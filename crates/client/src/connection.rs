@@ -7,6 +7,7 @@ use std::collections::VecDeque;
 use std::io::Read;
 use std::os::fd::{AsFd, BorrowedFd};
 use std::os::unix::net::UnixStream;
+use std::path::Path;
 use std::process::Child;
 use std::time::{Duration, Instant};
 
@@ -20,8 +21,11 @@ use rustix::net::{self, RecvFlags, SendFlags};
 use crate::Uri;
 use crate::probe::Probe;
 use crate::vigil::Vigil;
+use crate::waiting::Inquiry;
 
 const READ_BYTES: usize = 256 << 10;
+/// A machine that belongs to a system instance has one of these.
+const SYSTEM_DIRECTORIES: [&str; 2] = ["/etc/flux/system", "/run/flux"];
 
 /// A connection to a broker. When it is lost, every method fails with `ECONNRESET`, but see
 /// [`Client::outlast_restarts`].
@@ -38,18 +42,25 @@ pub struct Client {
     awaits_greeting: bool,
     pub(crate) uri: Option<Uri>,
     pub(crate) vigil: Option<Box<Vigil>>,
+    pub(crate) inquiry: Inquiry,
 }
 
 impl Client {
     /// Connects to the instance in `FLUX_URI`, or else to the system instance.
     pub fn connect() -> Result<Client, Error> {
-        match Uri::from_env()? {
-            Some(uri) => Client::connect_to(&uri),
-            None => Client::connect_to(&Uri::system()).map_err(|error| match error.errno {
-                Errno::ENOENT => Error::not_found("no instance: FLUX_URI is not set; run this under `flux start`"),
-                _ => error,
-            }),
-        }
+        let named = Uri::from_env()?;
+        let uri = named.clone().unwrap_or_else(Uri::system);
+        Client::connect_to(&uri).map_err(|error| {
+            // A broker that was killed leaves its socket behind.
+            let is_down = [Errno::ENOENT, Errno(Os::CONNREFUSED.raw_os_error() as _)].contains(&error.errno);
+            if !is_down || uri != Uri::system() {
+                error
+            } else if named.is_some() || SYSTEM_DIRECTORIES.iter().any(|path| Path::new(path).exists()) {
+                system_broker_is_down(error.errno)
+            } else {
+                Error::not_found("no instance: FLUX_URI is not set; run this under `flux start`")
+            }
+        })
     }
 
     /// Connects to the broker at `uri`.
@@ -59,6 +70,7 @@ impl Client {
             let mut client = Client::over(socket, carrier);
             client.probe = Probe::from_env()?;
             client.uri = Some(uri.clone());
+            client.inquiry = Inquiry::begin();
             let mut verdict = [0];
             client.socket.read_exact(&mut verdict).map_err(|_| lost())?;
             match Errno(verdict[0].into()) {
@@ -87,6 +99,7 @@ impl Client {
             awaits_greeting: false,
             uri: None,
             vigil: None,
+            inquiry: Inquiry::Over,
         }
     }
 
@@ -198,7 +211,8 @@ impl Client {
             if self.is_away() {
                 self.await_return(left)?;
             } else {
-                self.read_within(left)?;
+                let wait = self.inquire_before(left)?;
+                self.read_within(wait)?;
                 // A full read may have left the rest of a message, of which an edge-triggered poll would never tell.
                 expired &= self.inbox.len() > seen || self.scratch.len() < self.scratch.capacity();
             }
@@ -238,12 +252,27 @@ impl Client {
         if greeting.iter().any(|&verdict| verdict != 0) {
             return Err(lost());
         }
-        let take = |message| match &mut self.vigil {
-            Some(vigil) => vigil.arrivals.push(self.probe.incoming(message)),
-            None => self.inbox.push_back(self.probe.incoming(message)),
+        let take = |message| {
+            let Some(message) = self.inquiry.sift(self.probe.incoming(message)) else { return };
+            match &mut self.vigil {
+                Some(vigil) => vigil.arrivals.push(message),
+                None => self.inbox.push_back(message),
+            }
         };
         self.decoder.feed(bytes, take).map(|()| true).map_err(Error::protocol)
     }
+}
+
+fn system_broker_is_down(errno: Errno) -> Error {
+    let system = Uri::system();
+    let socket = system.path().display();
+    let text = format_args!(
+        "no instance: the broker of the system instance is not running on this node ({socket}). \
+         `systemctl status flux` says why, and `systemctl start flux` starts it. \
+         Meanwhile `flux proxy ssh://HOST{socket}` reaches it through another node, \
+         and `flux start` starts an instance of your own"
+    );
+    Error::new(errno, text)
 }
 
 pub(crate) fn lost() -> Error {

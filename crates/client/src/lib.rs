@@ -43,6 +43,7 @@ mod sign;
 mod submit;
 mod uri;
 mod vigil;
+mod waiting;
 
 pub use connection::Client;
 pub use ferroflux_format::Rank;
@@ -55,3 +56,4 @@ pub use rpc::{Pending, Untyped};
 pub use sign::Signer;
 pub use submit::{Batch, SentBatch, SubmitOptions};
 pub use uri::Uri;
+pub use waiting::{AWAITED_PARENT, explain_waits};

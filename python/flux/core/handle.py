@@ -14,6 +14,13 @@ from flux.message import Message, encode_payload
 from flux.rpc import RPC
 
 _SYSTEM_URI = "local:///run/flux/local"
+# A machine that belongs to a system instance has one of these.
+_SYSTEM_DIRECTORIES = ("/etc/flux/system", "/run/flux")
+_SYSTEM_BROKER_IS_DOWN = (
+    "no instance: the broker of the system instance is not running on this node; `systemctl status flux` says why. "
+    "Meanwhile `flux proxy ssh://HOST/run/flux/local` reaches it through another node, "
+    "and `flux start` starts an instance of your own"
+)
 
 
 class Flux:
@@ -28,9 +35,11 @@ class Flux:
         uri = os.fsdecode(url or os.environ.get("FLUX_URI", ""))
         try:
             self.reactor = Reactor(uri or _SYSTEM_URI)
-        except FileNotFoundError:
-            if uri:
+        except (FileNotFoundError, ConnectionRefusedError) as error:
+            if uri not in ("", _SYSTEM_URI):
                 raise
+            if uri or any(map(os.path.exists, _SYSTEM_DIRECTORIES)):
+                raise OSError(error.errno, _SYSTEM_BROKER_IS_DOWN) from None
             raise OSError(errno.ENOENT, "no instance: FLUX_URI is not set; run this under `flux start`") from None
         self._owner: int | None = None
 

@@ -3,6 +3,7 @@
 
 use std::time::Duration;
 
+use ferroflux_client::AWAITED_PARENT;
 use ferroflux_format::{Idset, Rank, Timestamp};
 use ferroflux_wire::proto::broker::{
     AttrGet, KeepJobs, RECOVERY_MODE, RESUMABLE, Shutdown, ShutdownKeepsJobs, Signalled, Stage, State, StateGet,
@@ -38,6 +39,10 @@ pub struct Life {
     keepers: Vec<Sender>,
     /// Whether this broker, or one above it, has said that the jobs are to run on.
     pub keeps_jobs: bool,
+    /// Whether only this broker is to end, and not the instance. Its jobs run on, and its children wait for it.
+    pub is_interrupted: bool,
+    /// Whether a service manager should leave this broker down: it was shut down, or would fail to start again.
+    stays_down: bool,
 }
 
 impl Life {
@@ -50,6 +55,8 @@ impl Life {
             waiters: Vec::new(),
             keepers: Vec::new(),
             keeps_jobs: false,
+            is_interrupted: false,
+            stays_down: false,
         }
     }
 
@@ -84,6 +91,11 @@ pub(super) fn methods(methods: &mut Methods<Broker>) {
         broker.require_leader("an instance is shut down")?;
         broker.log.follow_shutdown(caller, request.loglevel);
         cx.log(Level::Info, format_args!("user {} has asked for a shutdown", caller.cred().userid));
+        if broker.life.stage < Stage::Cleanup {
+            broker.life.is_interrupted = false;
+            // With an initial program, the exit code is that program's.
+            broker.life.stays_down = !broker.has_program();
+        }
         if broker.life.keepers.contains(caller.sender()) {
             broker.keep_jobs(cx);
         }
@@ -108,7 +120,25 @@ impl Broker {
                 self.attributes.set(RESUMABLE, 1);
             }
             self.enter(Stage::Init, cx);
+        } else {
+            self.attributes.set(AWAITED_PARENT, self.describe_parent());
+            self.notify_stage(cx);
         }
+    }
+
+    /// Whether the instance is started only to be looked at.
+    pub(super) fn is_in_recovery(&self) -> bool {
+        self.attributes.get(RECOVERY_MODE).is_some_and(|value| value != "0")
+    }
+
+    fn has_program(&self) -> bool {
+        self.attributes.get("broker.rc2_none").is_none()
+    }
+
+    /// Whether this broker is started by itself, as a service is, and so may be started again while its instance lasts.
+    fn is_service(&self) -> bool {
+        let is_configured = self.attributes.get("broker.boot-method") == Some("config");
+        !self.place.is_launched() && (is_configured || !self.has_program())
     }
 
     /// Moves on to a later stage, and starts its work.
@@ -124,6 +154,7 @@ impl Broker {
             self.say_jobs_are_kept(cx);
         }
         self.announce_stage(cx);
+        self.notify_stage(cx);
         self.answer_waiters(cx);
         match stage {
             Stage::Init => self.load_from(0, cx),
@@ -137,9 +168,15 @@ impl Broker {
             Stage::Shutdown => {
                 self.limit_stage(self.attributes.duration("broker.shutdown-timeout"), Stage::Finalize, cx);
                 self.warn_while("broker.shutdown-warn", Broker::lingering_children, cx);
+                if self.life.is_interrupted {
+                    self.drop_children(cx);
+                }
                 self.check_progress(cx);
             }
             Stage::Finalize => self.unload_modules(|broker, cx| broker.enter(Stage::Exit, cx), cx),
+            Stage::Exit if self.life.stays_down => {
+                self.life.ending = self.ending_without_restart().unwrap_or(self.life.ending);
+            }
             Stage::Join | Stage::Run | Stage::Exit => {}
         }
     }
@@ -154,15 +191,18 @@ impl Broker {
     }
 
     fn load_from(&mut self, index: usize, cx: &mut Cx) {
-        let is_in_recovery = self.attributes.get(RECOVERY_MODE).is_some_and(|value| value != "0");
         match self.specs.get(index) {
             _ if self.life.stage != Stage::Init => {}
             None => self.enter(Stage::Quorum, cx),
             Some(spec) if spec.ranks == Ranks::Leader && self.rank != Rank::LEADER => self.load_from(index + 1, cx),
-            Some(spec) if is_in_recovery && !spec.in_recovery => self.load_from(index + 1, cx),
+            Some(spec) if self.is_in_recovery() && !spec.in_recovery => self.load_from(index + 1, cx),
             Some(spec) => {
                 let then = move |broker: &mut Broker, result: Result<(), Error>, cx: &mut Cx| match result {
-                    Err(error) if broker.life.stage == Stage::Init => broker.fail(error.context(spec.name), cx),
+                    Err(error) if broker.life.stage == Stage::Init => {
+                        // What is invalid stays so, unlike a disk that is full or a store that is in use.
+                        broker.life.stays_down = [Errno::EINVAL, Errno::ENOTSUP].contains(&error.errno);
+                        broker.fail(error.context(spec.name), cx);
+                    }
                     _ => broker.load_from(index + 1, cx),
                 };
                 self.load_built_in(spec, Box::new(then), cx);
@@ -171,6 +211,10 @@ impl Broker {
     }
 
     fn await_quorum(&mut self, cx: &mut Cx) {
+        if self.rank == Rank::LEADER {
+            // The state has been accepted, so its directory may be written to.
+            self.directories.publish(self.is_in_recovery());
+        }
         self.open_to_clients();
         self.admit_children(cx);
         // Before coming online, which may complete the quorum and end this stage.
@@ -240,7 +284,8 @@ impl Broker {
         if self.life.ending == Ending::Exit(0) {
             self.life.ending = ending;
         }
-        if self.life.stage < if self.rank == Rank::LEADER { Stage::Run } else { Stage::Quorum } {
+        let has_started = self.life.stage >= if self.rank == Rank::LEADER { Stage::Run } else { Stage::Quorum };
+        if self.life.is_interrupted || !has_started {
             self.keep_jobs(cx);
         }
         if self.life.stage < Stage::Cleanup {
@@ -267,8 +312,16 @@ impl Broker {
     /// Ends the broker for a cause that its user must see.
     pub(super) fn fail(&mut self, cause: Error, cx: &mut Cx) {
         cx.log(Level::Critical, cause);
+        self.interrupt();
         self.keep_jobs(cx);
         self.end(1, cx);
+    }
+
+    /// Makes the end that follows that of this broker alone, if it can be started again.
+    fn interrupt(&mut self) {
+        if self.life.stage < Stage::Cleanup && self.is_service() {
+            self.life.is_interrupted = true;
+        }
     }
 
     pub(super) fn take_signal(&mut self, signum: i32, cx: &mut Cx) {
@@ -281,11 +334,21 @@ impl Broker {
         if signum == libc::SIGTERM && self.rank == Rank::LEADER {
             self.attributes.set(TERMINATED, cx.now());
         }
+        if [libc::SIGUSR1, libc::SIGUSR2].contains(&signum) {
+            if self.rank == Rank::LEADER {
+                cx.publish(Signalled { signum });
+            }
+            return;
+        }
+        // Any other signal that the program gets is meant for it, and its end is that of the instance.
+        if signum == libc::SIGTERM || !is_passed_on {
+            self.interrupt();
+        }
         match self.life.stage {
-            _ if [libc::SIGUSR1, libc::SIGUSR2].contains(&signum) => {
-                if self.rank == Rank::LEADER {
-                    cx.publish(Signalled { signum });
-                }
+            // It has lost its parent just before, and was about to start afresh.
+            _ if self.life.ending == Ending::Restart => {
+                self.life.ending = Ending::Exit(0);
+                self.life.is_interrupted = true;
             }
             // The launcher signals every rank, and this one would take its jobs from under a program that goes on.
             _ if self.rank != Rank::LEADER && self.place.is_launched() && self.life.stage >= Stage::Quorum => {

@@ -18,6 +18,7 @@ mod overlay;
 mod program;
 mod reactor;
 mod route;
+mod service_manager;
 pub mod simulated;
 mod trace;
 pub(crate) mod tracking;

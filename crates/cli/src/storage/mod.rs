@@ -13,7 +13,7 @@ use std::path::Path;
 use std::sync::Arc;
 
 use anyhow::{Context, Result, anyhow, ensure};
-use ferroflux_format::text;
+use ferroflux_format::{UserId, text};
 use ferroflux_store::Salvage;
 use ferroflux_store::disk::{Directory, Durability};
 use ferroflux_wire::{Errno, Error};
@@ -60,7 +60,9 @@ pub const COMMANDS: &[Command] = &[
 
 /// Reads the store in a state directory that no broker is using.
 fn open_offline(statedir: &Path) -> Result<Salvage> {
-    let path = Directory::path_in(statedir);
+    let statedir = ferroflux_broker::statedir::locate(statedir, UserId(rustix::process::geteuid().as_raw()));
+    ferroflux_broker::statedir::check_unused(&statedir)?;
+    let path = Directory::path_in(&statedir);
     ensure!(path.is_dir(), "{} is not the statedir of an instance: it has no store", statedir.display());
     let disk = Directory::lock(&path, Durability::Synced)?;
     Salvage::open(Arc::new(disk)).with_context(|| path.display().to_string())

@@ -106,8 +106,11 @@ impl Broker {
 
     /// Whether this broker is ending only to be started again. It leaves hellos unanswered, since a child would take
     /// its end for that of the instance. The child says hello again when its connection closes.
+    ///
+    /// The same goes for a broker that only looks at the state: the nodes wait for the next ordinary start.
     pub(super) fn may_come_back(&self) -> bool {
-        self.life.ending != Ending::Exit(0) && !self.place.is_launched()
+        let is_stopping = self.life.is_interrupted && self.life.stage >= Stage::Cleanup;
+        (is_stopping || self.life.ending != Ending::Exit(0) || self.is_in_recovery()) && !self.place.is_launched()
     }
 
     fn check_hello(&self, hello: &Hello) -> Result<Rank, Error> {
@@ -177,8 +180,8 @@ impl Broker {
         self.close_link(rank, Health::Lost, cx);
     }
 
-    /// This broker has lost its parent, so the children go the same way, rather than shut down for good.
-    pub(super) fn drop_children(&mut self, cx: &mut Cx) {
+    /// Ends the links to all children, so that they restart and wait for this broker, rather than shut down for good.
+    pub(in crate::broker) fn drop_children(&mut self, cx: &mut Cx) {
         self.overlay.early_hellos.clear();
         self.send_to_children(&Signal::Disconnect.into(), cx);
         for rank in self.overlay.joined_children().collect::<Vec<_>>() {

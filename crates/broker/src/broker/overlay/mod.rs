@@ -161,7 +161,8 @@ impl Broker {
     }
 
     pub(super) fn announce_stage(&mut self, cx: &mut Cx) {
-        if matches!(self.life.stage, Stage::Run | Stage::Shutdown) {
+        // A child that hears of a shutdown ends for good.
+        if self.life.stage == Stage::Run || (self.life.stage == Stage::Shutdown && !self.life.is_interrupted) {
             let signal = Signal::Stage(self.life.stage).into();
             self.send_to_children(&signal, cx);
             if self.may_come_back() {

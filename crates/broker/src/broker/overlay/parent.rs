@@ -4,6 +4,7 @@
 use std::fmt::Display;
 use std::sync::Arc;
 
+use ferroflux_client::AWAITED_PARENT;
 use ferroflux_format::{Idset, Rank};
 use ferroflux_wire::codec::CodecError;
 use ferroflux_wire::proto::broker::Stage;
@@ -79,6 +80,7 @@ impl Broker {
         let rank = parent.rank;
         match (Signal::of(&message), message.kind) {
             (Some(Signal::Stage(stage)), _) => self.follow_stage(stage, cx),
+            (Some(Signal::Disconnect), _) if self.life.keeps_jobs => self.lose_parent("it has been stopped", cx),
             (Some(Signal::Disconnect), _) => self.lose_parent("it has dropped this broker", cx),
             (Some(Signal::Replaced), _) => self.leave_parent("another broker has joined as this host", false, cx),
             (_, Kind::Control { .. }) => {}
@@ -96,6 +98,7 @@ impl Broker {
         self.adopt_config(Config::from_json(config)?, cx)?;
         attributes.iter().for_each(|(name, value)| self.attributes.set(name, value));
         self.attributes.set("hostlist", &hosts);
+        self.attributes.set(AWAITED_PARENT, "");
         self.place.hosts = Arc::new(hosts);
         self.signal_parent(Signal::Health(self.overlay.health.0), cx);
         self.follow_stage(stage, cx);
@@ -150,14 +153,16 @@ impl Broker {
             (_, None) if self.life.stage != Stage::Join => return,
             (_, None) => {}
         }
-        let (ending, next) = if restarts { (Ending::Restart, "restarts") } else { (Ending::Exit(1), "stops") };
+        // A broker that was being stopped anyway has not failed.
+        let code = if self.life.is_interrupted { 0 } else { 1 };
+        let (ending, next) = if restarts { (Ending::Restart, "restarts") } else { (Ending::Exit(code), "stops") };
         cx.log(Level::Critical, format_args!("lost {}: {cause}; this broker {next}", self.describe_parent()));
         self.drop_children(cx);
         self.keep_jobs(cx);
         self.end_with(ending, cx);
     }
 
-    fn describe_parent(&self) -> String {
+    pub(in crate::broker) fn describe_parent(&self) -> String {
         self.place.describe(&self.place.tree.parent(self.rank).into_iter().collect::<Idset>())
     }
 }

@@ -5,6 +5,8 @@ mod commands;
 mod instance;
 mod kills;
 mod nodes;
+mod service;
+mod state;
 
 use crate::harness::outside;
 
@@ -26,8 +28,8 @@ export -f gone written hold code submit ask
 
 /// The hosts a, b, c and d, of which c is below b. Only a has a `statedir`.
 ///
-/// `up HOST…` starts brokers, `down HOST…` kills them, and `full` waits for all. Commands go to a, or to
-/// another host with `on HOST COMMAND…`.
+/// `up HOST…` starts brokers, `down HOST…` kills them, `stop HOST…` ends them with SIGTERM, and `full` waits for all.
+/// Commands go to a, or to another host with `on HOST COMMAND…`.
 const CLUSTER: &str = r#"
 export FLUX_URI=local://$PWD/a.sock
 serve() {
@@ -36,6 +38,7 @@ serve() {
 }
 up() { local host; for host; do serve $host & echo $! >$host.pid; disown; done; }
 down() { pids=$(for host; do cat $host.pid; done); kill -9 $pids; for pid in $pids; do gone $pid; done; }
+stop() { pids=$(for host; do cat $host.pid; done); kill -TERM $pids; for pid in $pids; do gone $pid; done; }
 on() { FLUX_URI=local://$PWD/$1.sock "${@:2}"; }
 full() { eventually 'flux overlay status --wait=full'; }
 test -e cert || { flux keygen cert; cat >conf.toml <<END

@@ -36,12 +36,12 @@ fn what_is_sent_to_a_node_that_is_away_waits_for_it() {
         reader=$(submit --requires=host:c bash -c 'echo >up.0; cat'); doomed=$(submit --requires=host:c sleep 300)
         signaled=$(submit --requires=host:b bash -c 'trap "exit 7" USR1; echo >up.1; hold never')
         written up.{0,1}; event -p exec $doomed shell.start
-        kill -TERM $(cat b.pid); gone $(cat b.pid); gone $(cat c.pid)
+        stop b
         eventually 'test $(flux module stats job-exec | grep -c "absent_ranks.*[12]") = 3'
         echo hello | flux job attach $reader >out & attach=$!
         eventually 'flux job eventlog -p input $reader | grep hello'
         flux cancel $doomed; flux job kill -s USR1 $signaled; flux module reload job-manager; field $doomed state
-        up b c; wait $attach; cat out; event $doomed clean; code flux job status $signaled; flux shutdown --quiet"#;
+        up b; wait $attach; cat out; event $doomed clean; code flux job status $signaled; flux shutdown --quiet"#;
     assert_eq!(cluster(script), "CLEANUP\nhello\n7");
 }
 
