@@ -1,6 +1,7 @@
 // SPDX-License-Identifier: MPL-2.0
 //! Resource sets on standard input and output, and the arguments that several `flux R` commands share.
 
+use std::collections::BTreeSet;
 use std::io::{self, BufWriter, IsTerminal, Write};
 use std::process::ExitCode;
 
@@ -10,10 +11,16 @@ use ferroflux_resource::ResourceSet;
 use ferroflux_sys::inventory::read_documents;
 use serde::Serialize;
 
+use crate::output::warning;
+
 /// Reads the sets that follow one another on standard input, of which there must be `at_least` so many.
 pub fn read_sets(at_least: usize) -> Result<Vec<ResourceSet>> {
     ensure!(!io::stdin().is_terminal(), "this command reads R from standard input: try `flux resource R | flux R ...`");
-    let sets = read_documents(io::stdin().lock()).context("invalid R")?;
+    let sets: Vec<ResourceSet> = read_documents(io::stdin().lock()).context("invalid R")?;
+    let ignored: BTreeSet<_> = sets.iter().flat_map(|set| &set.ignored_types).collect();
+    for name in ignored {
+        warning!("flux-R: warning: {name:?} is left out: of a node's children, only cores and GPUs are scheduled");
+    }
     ensure!(sets.len() >= at_least, "expected {at_least} or more R objects on standard input, found {}", sets.len());
     Ok(sets)
 }

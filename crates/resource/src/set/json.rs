@@ -3,16 +3,17 @@
 //!
 //! A graph is read as a stream, and never held as JSON.
 
+use std::collections::{BTreeMap, BTreeSet};
 use std::fmt;
 use std::sync::Arc;
 
-use ferroflux_format::{Hostlist, Timestamp};
-use serde::de::{Error as _, MapAccess, Visitor};
+use ferroflux_format::{Hostlist, Idset, Timestamp};
+use serde::de::{Error as _, IgnoredAny, MapAccess, Visitor};
 use serde::ser::SerializeMap;
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
 use serde_json::Value;
 
-use super::{Group, Properties, ResourceSet, Scheduling, SetError, Slots};
+use super::{Children, Group, Properties, ResourceSet, Scheduling, SetError, Slots};
 
 #[derive(Serialize)]
 struct Written<'a> {
@@ -79,7 +80,7 @@ struct Read {
 #[serde(expecting = "an object with the key R_lite")]
 struct ReadExecution {
     #[serde(rename = "R_lite")]
-    groups: Vec<Group>,
+    groups: Vec<ReadGroup>,
     starttime: Option<Timestamp>,
     expiration: Option<Timestamp>,
     nodelist: Option<Vec<Hostlist>>,
@@ -89,11 +90,37 @@ struct ReadExecution {
     slots: Slots,
 }
 
+#[derive(Deserialize)]
+struct ReadGroup {
+    rank: Idset,
+    children: ReadChildren,
+}
+
+/// Other writers may list any types of resource below a node.
+#[derive(Deserialize)]
+struct ReadChildren {
+    #[serde(default)]
+    core: Idset,
+    #[serde(default)]
+    gpu: Idset,
+    #[serde(flatten)]
+    other: BTreeMap<String, IgnoredAny>,
+}
+
 impl ReadExecution {
     fn into_set(self) -> Result<ResourceSet, SetError> {
         let mut hosts = Hostlist::new();
         self.nodelist.iter().flatten().for_each(|list| hosts.append(list));
-        let mut set = ResourceSet::new(self.groups, hosts)?;
+        let mut groups = Vec::with_capacity(self.groups.len());
+        let mut ignored_types = BTreeSet::new();
+        for ReadGroup { rank, children } in self.groups {
+            groups.push(Group { ranks: rank, children: Children { cores: children.core, gpus: children.gpu } });
+            ignored_types.extend(children.other.into_keys());
+        }
+        if let Some(plural) = ["cores", "gpus"].into_iter().find(|name| ignored_types.contains(*name)) {
+            return Err(SetError::MisspeltType(plural.to_owned()));
+        }
+        let mut set = ResourceSet::new(groups, hosts)?;
         if self.nodelist.is_some() && set.hosts.len() != set.node_count() {
             return Err(SetError::HostCount { hosts: set.hosts.len(), ranks: set.node_count() });
         }
@@ -109,6 +136,7 @@ impl ReadExecution {
             expiration: self.expiration.filter(set_time),
             nslots: self.nslots.filter(|&count| count > 0),
             slots: self.slots,
+            ignored_types,
             ..set
         })
     }

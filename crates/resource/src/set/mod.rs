@@ -8,7 +8,7 @@ mod algebra;
 mod builder;
 mod json;
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::fmt;
 use std::ops::RangeInclusive;
 use std::sync::Arc;
@@ -65,6 +65,9 @@ pub enum SetError {
     /// A property was given to ranks that the set lacks.
     #[error("the property {0:?} names rank {1}, which the set lacks")]
     PropertyRanks(String, Idset),
+    /// `R_lite` has a type that is surely a slip for `core` or `gpu`.
+    #[error("R_lite lists {0:?} among a node's children: the names are \"core\" and \"gpu\"")]
+    MisspeltType(String),
     /// Sets that must be disjoint share these resources.
     #[error("the sets overlap in {0}")]
     Overlap(String),
@@ -194,6 +197,8 @@ pub struct ResourceSet {
     pub scheduling: Option<Arc<Scheduling>>,
     /// The `attributes` key, carried unchanged.
     pub attributes: Option<Arc<Value>>,
+    /// The types other than cores and GPUs that `R_lite` listed when the set was read. The set does not hold those.
+    pub ignored_types: BTreeSet<String>,
 }
 
 impl ResourceSet {

@@ -55,7 +55,7 @@ fn a_broken_set_is_refused_with_the_place_and_the_cause() {
         ("/execution/R_lite/1/rank", json!("3-0"), "execution.R_lite[1].rank: invalid idset"),
         ("/execution/R_lite/0/rank", json!("3"), "rank 3 more than once"),
         ("/execution/R_lite/0/rank", json!("5-4000000000"), "at most 1048576 ranks"),
-        ("/execution/R_lite/0/children", json!({"fpga": "0"}), "unknown field `fpga`"),
+        ("/execution/R_lite/0/children", json!({"cores": "0"}), "lists \"cores\" among"),
         ("/execution/R_lite/0/children/core", json!("0-4000000000"), "ids must be below"),
         ("/execution/nodelist", json!(["a"]), "1 hosts for 3 ranks"),
         ("/execution/nodelist", json!([]), "0 hosts for 3 ranks"),
