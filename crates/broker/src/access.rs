@@ -50,11 +50,14 @@ pub struct GuestLimits {
     /// The most bytes that a guest may write to the namespace of one job.
     #[serde(deserialize_with = "bytes")]
     pub namespace_writes: u64,
+    /// The most bytes that all jobs of one guest may keep in their namespaces, unless that follows the size of the disk.
+    #[serde(deserialize_with = "some_bytes")]
+    pub stored_output: Option<u64>,
 }
 
 impl Default for GuestLimits {
     fn default() -> GuestLimits {
-        GuestLimits { jobs: 100_000, job_data: 512 << 20, namespace_writes: 1 << 30 }
+        GuestLimits { jobs: 100_000, job_data: 512 << 20, namespace_writes: 1 << 30, stored_output: None }
     }
 }
 
@@ -64,6 +67,10 @@ fn bytes<'de, D: Deserializer<'de>>(deserializer: D) -> Result<u64, D::Error> {
         other => size::parse(&other.to_string()),
     }
     .map_err(serde::de::Error::custom)
+}
+
+fn some_bytes<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Option<u64>, D::Error> {
+    bytes(deserializer).map(Some)
 }
 
 fn service_of(topic: &str) -> &str {

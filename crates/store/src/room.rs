@@ -1,8 +1,9 @@
 // SPDX-License-Identifier: MPL-2.0
 //! Getting room back on a disk that is full, where even that takes some.
 //!
-//! A durable store holds a reserve back. Only transactions that remove keys may draw on it, and the last of it is for
-//! hollowing: a collection in place, which punches the garbage out of the log's files where there is no room for a copy.
+//! The store holds a reserve back. Transactions that end a job may use half of it, and those that remove keys three
+//! quarters. The rest is for hollowing: a collection in place, which punches the garbage out of the log's files where
+//! there is no room for a copy.
 
 use std::ops::Range;
 
@@ -23,28 +24,42 @@ const BLOCK_SIZE: u64 = if cfg!(test) { 64 } else { 4096 };
 /// A shorter log has nothing worth freeing, and gets no reserve.
 const SHORT_LOG: u64 = 1 << 16;
 const RESERVE_SIZES: Range<u64> = 1 << 18..1 << 28;
-
-fn reserve_for(log_size: u64) -> u64 {
-    if log_size < SHORT_LOG { 0 } else { (RESERVE_SIZES.start + log_size / 16).min(RESERVE_SIZES.end) }
-}
+/// The most for a store that is not durable. It is often on tmpfs, where the reserve takes memory.
+const LARGEST_UNSYNCED_RESERVE: u64 = 1 << 24;
 
 impl Transaction {
-    fn makes_room(&self) -> bool {
+    /// How much of a full `reserve` it must leave alone. `None` if it may use none.
+    fn reserve_to_keep(&self, reserve: u64) -> Option<u64> {
         let frees = |op: &Op| matches!(op, Op::Unlink(key) | Op::Prune(key) if path::may_hold_much(key));
-        self.cred.is_owner() && self.ops.iter().any(frees)
+        if !self.cred.is_owner() {
+            None
+        } else if self.ops.iter().any(frees) {
+            Some(reserve / 4)
+        } else {
+            self.ends_job.then_some(reserve / 2)
+        }
     }
 }
 
 impl Writer {
+    /// The size of a full reserve for a log of this size.
+    fn reserve_for(&self, log_size: u64) -> u64 {
+        let largest = if self.is_durable() { RESERVE_SIZES.end } else { LARGEST_UNSYNCED_RESERVE };
+        if log_size < SHORT_LOG { 0 } else { (RESERVE_SIZES.start + log_size / 16).min(largest) }
+    }
+
     /// Fits the reserve to the log and the record that is about to be written, if they have grown enough to matter.
     pub(crate) fn tend_reserve(&mut self) {
         let (disk, size) = (&self.appender.disk, self.appender.mark());
-        if size >= self.reserve_due && disk.is_durable() {
-            self.reserve_due = size + SHORT_LOG.max(size / 16);
-            if disk.reserve() != reserve_for(size) {
-                // A disk that has no room for it is tried again later.
-                let _ = disk.set_reserve(reserve_for(size));
-            }
+        if size < self.reserve_due {
+            return;
+        }
+        self.reserve_due = size + SHORT_LOG.max(size / 16);
+        let (held, wanted) = (disk.reserve(), self.reserve_for(size));
+        if held != wanted && disk.set_reserve(wanted).is_err() && held < wanted / 2 {
+            // Without any reserve, the next job to fill the disk could be neither canceled nor purged. So half of what
+            // is free is taken now. If this fails too, it is tried again later.
+            let _ = disk.set_reserve(wanted.min(held + disk.available().unwrap_or(0) / 2));
         }
     }
 
@@ -54,19 +69,21 @@ impl Writer {
         self.refused_size = size as u64;
     }
 
-    /// Commits once more, each from the reserve, those transactions that found no room and would make some.
-    pub(crate) fn retry_removals(&mut self, transactions: &[Transaction], results: &mut [Result<Commit, Error>]) {
+    /// Commits once more, each alone, those transactions that found no room and may use the reserve.
+    pub(crate) fn retry_from_reserve(&mut self, transactions: &[Transaction], results: &mut [Result<Commit, Error>]) {
+        let is_full = |result: &Result<Commit, Error>| result.as_ref().is_err_and(|error| error.errno == Errno::ENOSPC);
+        // The shares are of what could be held back, which on a crowded disk is less than a full reserve.
+        let whole = self.reserve_for(self.log_size()).min(self.largest_reserve.max(self.appender.disk.reserve()));
+        self.largest_reserve = whole;
         for (transaction, result) in transactions.iter().zip(results) {
-            if !(result.as_ref().is_err_and(|error| error.errno == Errno::ENOSPC) && transaction.makes_room()) {
-                continue;
-            }
+            let Some(kept) = transaction.reserve_to_keep(whole).filter(|_| is_full(result)) else { continue };
             let alone = std::slice::from_ref(transaction);
             if transactions.len() > 1 {
                 *result = self.commit_group(alone, Versions::Each).remove(0);
             }
-            let (disk, kept) = (&self.appender.disk, reserve_for(self.log_size()) / 4);
+            let disk = &self.appender.disk;
             let left = disk.reserve().checked_sub(self.refused_size + 2 * BLOCK_SIZE).filter(|left| *left >= kept);
-            if result.is_err() && left.is_some_and(|left| disk.set_reserve(left).is_ok()) {
+            if is_full(result) && left.is_some_and(|left| disk.set_reserve(left).is_ok()) {
                 self.reserve_due = self.log_size() + self.refused_size + SHORT_LOG;
                 *result = self.commit_group(alone, Versions::Each).remove(0);
             }

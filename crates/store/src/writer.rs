@@ -12,6 +12,7 @@ use ferroflux_wire::{Cred, Errno, Error};
 use smol_str::SmolStr;
 
 use crate::catalog::{Catalog, Checkpoint};
+use crate::disk::Disk;
 use crate::draft::{Commit, Draft, Undo};
 use crate::edit::Edit;
 use crate::log::{Appender, Item};
@@ -40,9 +41,16 @@ pub struct Transaction {
     pub ops: Vec<Op>,
     /// Who asks for them.
     pub cred: Cred,
+    /// Whether they are needed to end a job, and so may use the reserve when the disk is full.
+    pub ends_job: bool,
 }
 
 impl Transaction {
+    /// An ordinary transaction.
+    pub fn new(ops: Vec<Op>, cred: Cred) -> Transaction {
+        Transaction { ops, cred, ends_job: false }
+    }
+
     /// Whether it reads the content store, which may take long.
     pub fn has_objects(&self) -> bool {
         self.objects().next().is_some()
@@ -85,6 +93,8 @@ pub struct Writer {
     pub(crate) unverified: u64,
     /// The size of the log at which the reserve is looked at again.
     pub(crate) reserve_due: u64,
+    /// The most that the reserve has held when the disk refused a write.
+    pub(crate) largest_reserve: u64,
     /// The size of the last record that the disk refused.
     pub(crate) refused_size: u64,
     pub(crate) warnings: Vec<Error>,
@@ -108,6 +118,7 @@ impl Writer {
             checkpointed: 0,
             unverified: 0,
             reserve_due: 0,
+            largest_reserve: 0,
             refused_size: 0,
             warnings: Vec::new(),
             failure: None,
@@ -160,6 +171,11 @@ impl Writer {
         Ok(self.appender.disk.usage()?)
     }
 
+    /// The disk that holds the store.
+    pub fn disk(&self) -> Arc<dyn Disk> {
+        self.appender.disk.clone()
+    }
+
     /// What has gone wrong since the last call without failing any request.
     pub fn take_warnings(&mut self) -> Vec<Error> {
         mem::take(&mut self.warnings)
@@ -171,7 +187,7 @@ impl Writer {
         self.recover_blobs(transactions);
         let mut results = self.commit_group(transactions, versions);
         if self.failure.is_some() {
-            self.retry_removals(transactions, &mut results);
+            self.retry_from_reserve(transactions, &mut results);
         }
         self.checkpoint_if_due();
         results
@@ -205,7 +221,7 @@ impl Writer {
 
     /// Commits one transaction of the instance owner.
     pub fn apply(&mut self, ops: Vec<Op>) -> Result<Commit, Error> {
-        self.commit(&[Transaction { ops, cred: crate::OWNER }], Versions::Each).remove(0)
+        self.commit(&[Transaction::new(ops, crate::OWNER)], Versions::Each).remove(0)
     }
 
     /// Records the present state, so that the next start replays nothing.
@@ -299,7 +315,7 @@ impl Writer {
     /// Gives the version that answers the transaction.
     fn stage_ops(
         &mut self,
-        Transaction { ops, cred }: &Transaction,
+        Transaction { ops, cred, .. }: &Transaction,
         draft: &mut Draft,
         out: &mut Vec<u8>,
     ) -> Result<u64, Error> {

@@ -185,7 +185,10 @@ impl Service for Exec {
         methods.defer(Access::Owner, Exec::start_job);
         methods.event(|exec: &mut Exec, JobException { id, kind, severity }, cx| {
             if severity == Severity::FATAL {
-                exec.with_job(id, cx, |job, turn| job.terminate(&Exception::fatal(kind, ""), turn));
+                exec.with_job(id, cx, |job, turn| {
+                    job.record.is_canceled |= kind == Exception::CANCEL;
+                    job.terminate(&Exception::fatal(kind, ""), turn);
+                });
             }
         });
         methods.event(|exec: &mut Exec, Started, cx| {

@@ -8,8 +8,10 @@ use std::mem;
 
 use base64::display::Base64Display;
 use base64::engine::general_purpose::STANDARD as BASE64;
+use ferroflux_format::eventlog::RawEntry;
 use ferroflux_format::{JobId, Rank, Timestamp, UserId, eventlog};
 use ferroflux_wire::proto::kvs::{Key, Op};
+use ferroflux_wire::proto::log::Level;
 use ferroflux_wire::proto::shell::{Stream, guest_namespace};
 use serde::{Deserialize, Serialize};
 use serde_json::json;
@@ -29,10 +31,14 @@ pub(super) struct Record {
     has_namespace: bool,
     has_output: bool,
     has_input: bool,
+    /// Some output could not be stored. None is recorded after that, so that what is stored has no gap.
+    is_cut: bool,
     #[serde(skip)]
     logs: [Vec<u8>; 3],
     #[serde(skip)]
     next: Transaction,
+    /// Whether the job was canceled. Its end then does not wait for a full disk.
+    pub is_canceled: bool,
     /// Whether a transaction is under way, or waits to be tried again.
     #[serde(skip)]
     pub is_writing: bool,
@@ -47,6 +53,34 @@ enum Log {
 
 const LOG_KEYS: [&str; 3] = [EVENTLOG, "output", "input"];
 
+impl Log {
+    /// The log that a key of a job's namespace is, if any.
+    fn at(key: &Key) -> Option<Log> {
+        [Log::Events, Log::Output, Log::Input].into_iter().find(|&log| key.path == LOG_KEYS[log as usize])
+    }
+}
+
+/// Whether events of this name are kept when a job's output is cut. There are only a few of them, whatever a job does.
+fn is_essential(log: Log, name: &str) -> bool {
+    match log {
+        // The output of a job shell from outside is in the execution eventlog, as `log` events.
+        Log::Events => name != "log",
+        Log::Output | Log::Input => name == "header",
+    }
+}
+
+/// The event on a line of a log, if a cut drops it.
+fn droppable(log: Log, line: &[u8]) -> Option<RawEntry<'_>> {
+    #[derive(Deserialize)]
+    struct Ending {
+        eof: bool,
+    }
+
+    let entry = RawEntry::parse(line).ok()?;
+    let is_end_of_output = matches!(log, Log::Output) && entry.context_as().is_ok_and(|Ending { eof }| eof);
+    (!is_end_of_output && !is_essential(log, &entry.name)).then_some(entry)
+}
+
 /// Changes to the KVS, and who waits for them.
 #[derive(Default)]
 pub(super) struct Transaction {
@@ -54,6 +88,17 @@ pub(super) struct Transaction {
     /// The hosts that get credit.
     pub creditors: Vec<Creditor>,
     pub milestone: Option<Milestone>,
+}
+
+impl Transaction {
+    /// Whether it holds any of the job's output.
+    pub fn has_output(&self) -> bool {
+        self.ops.iter().any(|op| {
+            let Op::Append(key, lines) = op else { return false };
+            let Some(log @ (Log::Events | Log::Output)) = Log::at(key) else { return false };
+            eventlog::lines(&lines.to_bytes()).any(|line| droppable(log, line).is_some())
+        })
+    }
 }
 
 /// A host that waits for credit.
@@ -211,6 +256,9 @@ impl Record {
 
     /// Text is stored as it is. flux-core's readers refuse a NUL in a string.
     fn data(&mut self, log: Log, now: Timestamp, stream: &str, rank: &str, data: &[u8]) {
+        if self.is_cut {
+            return;
+        }
         self.logs[log as usize].reserve(data.len() + data.len() / 16 + 128);
         match str::from_utf8(data) {
             Ok(data) if memchr::memchr(0, data.as_bytes()).is_none() => {
@@ -230,7 +278,11 @@ impl Record {
     }
 
     fn append(&mut self, log: Log, now: Timestamp, name: &str, context: &impl Serialize) {
-        eventlog::append(&mut self.logs[log as usize], now, name, context);
+        // The only `data` that comes here after a cut is the end of a stream.
+        let is_end_of_output = matches!(log, Log::Output) && name == "data";
+        if !self.is_cut || is_end_of_output || is_essential(log, name) {
+            eventlog::append(&mut self.logs[log as usize], now, name, context);
+        }
     }
 
     fn key(&self, job: JobId, name: &str) -> Key {
@@ -259,6 +311,33 @@ impl Record {
         self.is_writing = true;
         self.gather_logs(job);
         Some(mem::take(&mut self.next))
+    }
+
+    /// Drops the output and input that are not stored yet, from a transaction that was refused and from all that would
+    /// follow it. If any output is lost, a message that begins with `why` takes its place.
+    pub fn cut(&mut self, job: JobId, refused: &mut Transaction, why: &str) {
+        if self.is_cut {
+            return;
+        }
+        self.gather_logs(job);
+        for op in refused.ops.iter_mut().chain(&mut self.next.ops) {
+            let Op::Append(key, lines) = op else { continue };
+            let Some(log) = Log::at(key) else { continue };
+            let mut kept = Vec::new();
+            for line in eventlog::lines(&lines.to_bytes()) {
+                match droppable(log, line) {
+                    None => kept.extend_from_slice(line),
+                    Some(entry) if !self.is_cut && !matches!(log, Log::Input) => {
+                        self.is_cut = true;
+                        let message = format!("{why}; the rest of the output is lost");
+                        let context = json!({"rank": 0, "level": Level::Error as u8, "message": message});
+                        eventlog::append(&mut kept, entry.timestamp, "log", &context);
+                    }
+                    Some(_) => {}
+                }
+            }
+            *lines = kept.into();
+        }
     }
 
     /// Takes back a transaction that has failed and has no milestone. It begins the next.

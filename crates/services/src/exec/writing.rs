@@ -6,7 +6,7 @@ use std::time::Duration;
 use ferroflux_broker::Context;
 use ferroflux_format::{Idset, JobId};
 use ferroflux_wire::job::Exception;
-use ferroflux_wire::proto::kvs::{Apply, Op};
+use ferroflux_wire::proto::kvs::{Apply, ApplyFromReserve, Op};
 use ferroflux_wire::proto::log::Level;
 use ferroflux_wire::proto::shell::{Action, Order, StepId};
 use ferroflux_wire::{Errno, Error};
@@ -43,24 +43,76 @@ impl Exec {
         }
         cx.call(Apply { ops }, move |exec, result, cx| match result {
             Ok(_) => exec.written(batch, cx),
-            // Jobs that outlive the instance lose nothing: their hosts keep what is not stored.
-            Err(error)
-                if PASSING.contains(&error.errno) && (exec.nodes.ending_since.is_none() || exec.nodes.keeps_jobs) =>
-            {
-                cx.after(RETRY_DELAY, |exec, cx| exec.write(batch, cx));
-            }
-            Err(error) => match <[_; 1]>::try_from(batch) {
-                // The instance does not wait for the disk to end a job, but the job's output must have no gap.
-                Ok([(id, transaction)]) if PASSING.contains(&error.errno) && transaction.milestone.is_none() => {
-                    cx.after(RETRY_DELAY, move |exec, cx| {
-                        exec.with_job(id, cx, |job, _| job.record.put_back(transaction));
-                    });
-                }
-                Ok([(id, transaction)]) => exec.refused(id, transaction, &error, cx),
-                // One job's fault must fail no other.
-                Err(batch) => batch.into_iter().for_each(|alone| exec.write(vec![alone], cx)),
-            },
+            Err(error) if error.errno == Errno::ENOSPC => exec.found_no_room(batch, &error, cx),
+            Err(error) => exec.failed(batch, &error, cx),
         });
+    }
+
+    /// Lets the canceled jobs of a batch end, though the disk is full. One of them may be what has filled it, and it
+    /// can be purged only after its end. The other jobs wait for room.
+    fn found_no_room(&mut self, batch: Batch, error: &Error, cx: &mut Context<Self>) {
+        let was_alone = batch.len() == 1;
+        let mut waiting = Batch::new();
+        for (id, mut transaction) in batch {
+            match self.jobs.get_mut(&id).filter(|job| job.record.is_canceled) {
+                None => waiting.push((id, transaction)),
+                // Its own output may still fit.
+                Some(_) if !was_alone => self.write(vec![(id, transaction)], cx),
+                Some(job) => {
+                    job.record.cut(id, &mut transaction, "the job was canceled while the instance's disk was full");
+                    self.write_from_reserve(id, transaction, cx);
+                }
+            }
+        }
+        if !waiting.is_empty() {
+            self.failed(waiting, error, cx);
+        }
+    }
+
+    /// Fails a job whose output its user's quota does not take, as a write to a file would. Its events are still stored.
+    fn reached_quota(&mut self, id: JobId, mut transaction: Transaction, error: &Error, cx: &mut Context<Self>) {
+        if transaction.has_output() {
+            let note = format!("{error}: send large output to a file, with --output");
+            self.with_job(id, cx, |job, turn| {
+                job.record.cut(id, &mut transaction, "the user's quota of stored output is used up");
+                job.raise(Exception::fatal(EXEC, note), turn);
+            });
+        }
+        self.write_from_reserve(id, transaction, cx);
+    }
+
+    fn write_from_reserve(&mut self, id: JobId, transaction: Transaction, cx: &mut Context<Self>) {
+        let request = ApplyFromReserve(Apply { ops: transaction.ops.clone() });
+        let batch = vec![(id, transaction)];
+        cx.call(request, move |exec, result, cx| match result {
+            Ok(_) => exec.written(batch, cx),
+            Err(error) => exec.failed(batch, &error, cx),
+        });
+    }
+
+    fn failed(&mut self, batch: Batch, error: &Error, cx: &mut Context<Self>) {
+        let may_pass = PASSING.contains(&error.errno);
+        // Jobs that outlive the instance lose nothing: their hosts keep what is not stored.
+        if may_pass && (self.nodes.ending_since.is_none() || self.nodes.keeps_jobs) {
+            cx.after(RETRY_DELAY, |exec, cx| exec.write(batch, cx));
+            return;
+        }
+        match <[_; 1]>::try_from(batch) {
+            // The instance does not wait for the disk to end a job, but the job's output must have no gap.
+            Ok([(id, transaction)]) if may_pass && transaction.milestone.is_none() => {
+                cx.after(RETRY_DELAY, move |exec, cx| {
+                    exec.with_job(id, cx, |job, _| job.record.put_back(transaction));
+                });
+            }
+            Ok([(id, transaction)]) if error.errno == Errno::EDQUOT => self.reached_quota(id, transaction, error, cx),
+            Ok([(id, transaction)]) => self.refused(id, transaction, error, cx),
+            // One job's fault must fail no other.
+            Err(batch) => {
+                for alone in batch {
+                    self.write(vec![alone], cx);
+                }
+            }
+        }
     }
 
     /// Fails a job whose record can't be written, as when its tasks have put something else under its keys.

@@ -4,6 +4,9 @@
 //! One transaction is under way at a time, and what happens meanwhile makes up the next. So the KVS always holds a
 //! state that the job manager has been in. If a transaction fails, its new jobs are refused, and the rest of it is
 //! tried again until the disk has room: every second, and whenever a request needs to know.
+//!
+//! A job that has filled the disk can be purged only after its end is recorded. So a transaction that finds no room, and
+//! has events of a job that a fatal exception is ending, is tried once more from the store's reserve.
 
 use std::collections::BTreeSet;
 use std::mem;
@@ -15,7 +18,7 @@ use ferroflux_broker::{Caller, Timer};
 use ferroflux_format::JobId;
 use ferroflux_resource::ResourceSet;
 use ferroflux_wire::proto::job_manager::{Change, Detail, Receipt, SubmitJobs, Submitted};
-use ferroflux_wire::proto::kvs::{Apply, Op, Piece, Value};
+use ferroflux_wire::proto::kvs::{Applied, Apply, ApplyFromReserve, Op, Piece, Value};
 use ferroflux_wire::proto::log::Level;
 use ferroflux_wire::{Errno, Error, Rpc};
 use rustc_hash::FxHashSet;
@@ -24,6 +27,8 @@ use super::receipt::Claim;
 use super::{Cx, JobManager, Task, ledger, record};
 
 const RETRY_DELAY: Duration = Duration::from_secs(1);
+/// The events of so many jobs fit in the smallest reserve. A transaction that did not would hold up every purge.
+const MOST_CANCELED_WHEN_FULL: usize = 256;
 
 /// What is written once for a new job.
 pub(super) struct NewRecord {
@@ -80,6 +85,10 @@ pub(super) struct Commits {
     /// Why the last transaction failed, if it did.
     failure: Option<Error>,
     retry: Option<Timer>,
+    /// Whether the next transaction may use the store's reserve.
+    from_reserve: bool,
+    /// Whether the reserve too has refused a transaction, since the last that succeeded.
+    reserve_is_spent: bool,
     /// Requests that wait to learn whether the disk still fails.
     hopeful: Vec<Task>,
     /// What must go before the writes of the next transaction can succeed.
@@ -105,6 +114,18 @@ impl Commits {
     /// Fails for as long as the KVS does.
     pub fn check_writable(&self) -> Result<(), Error> {
         self.failure.clone().map_or(Ok(()), Err)
+    }
+
+    /// Like [`Commits::check_writable`], but a full disk does not refuse the cancellation of a few jobs.
+    pub fn check_cancelable(&self, count: usize) -> Result<(), Error> {
+        match self.check_writable() {
+            Err(error) if error.errno != Errno::ENOSPC || self.reserve_is_spent => Err(error),
+            Err(error) if count > MOST_CANCELED_WHEN_FULL => Err(Error::new(
+                error.errno,
+                format_args!("{error}; until there is room, cancel at most {MOST_CANCELED_WHEN_FULL} jobs at a time"),
+            )),
+            _ => Ok(()),
+        }
     }
 }
 
@@ -144,21 +165,23 @@ impl JobManager {
         ops.extend(batch.ops.iter().cloned());
         ops.extend(self.write_ledger(&batch));
         self.commits.busy = true;
+        let from_reserve = mem::take(&mut self.commits.from_reserve) && batch.records.is_empty();
         if ops.is_empty() {
             cx.at(cx.now(), |manager, cx| manager.committed(batch, cx));
         } else if graphs.is_empty() {
-            apply(ops, batch, cx);
+            apply(ops, batch, from_reserve, cx);
         } else {
             let render = move || {
                 graphs.into_iter().for_each(|(place, id, resources)| ops[place] = put_resources(id, &resources));
                 ops
             };
-            cx.offload(render, |_, ops, cx| apply(ops, batch, cx));
+            cx.offload(render, move |_, ops, cx| apply(ops, batch, from_reserve, cx));
         }
     }
 
     fn committed(&mut self, batch: Batch, cx: &mut Cx) {
         self.commits.busy = false;
+        self.commits.reserve_is_spent = false;
         self.commits.ledger.committed();
         if self.commits.failure.take().is_some() {
             cx.log(Level::Warning, "jobs can be recorded again");
@@ -183,28 +206,59 @@ impl JobManager {
         self.commits.clearing.extend(first);
     }
 
-    pub(super) fn failed(&mut self, mut batch: Batch, error: Error, cx: &mut Cx) {
-        self.commits.ledger.failed();
-        let error = error.context("cannot record jobs");
-        if self.commits.failure.replace(error.clone()).is_none() {
-            cx.log(Level::Error, &error);
+    /// Whether a batch has an event of a job that has had a fatal exception.
+    fn ends_a_job(&self, batch: &Batch) -> bool {
+        batch.changes.iter().any(|change| {
+            let Change::Event { id, .. } = change else { return false };
+            self.jobs.get(id).is_some_and(|job| job.fold.outcome.exception.is_some())
+        })
+    }
+
+    fn found_no_room(&mut self, batch: Batch, error: Error, was_from_reserve: bool, cx: &mut Cx) {
+        if was_from_reserve || !self.ends_a_job(&batch) {
+            self.commits.reserve_is_spent |= was_from_reserve;
+            return self.failed(batch, error, cx);
         }
+        self.put_back_without_new_jobs(batch, &error.context("cannot record jobs"), cx);
+        self.commits.from_reserve = true;
+        self.commits.busy = false;
+    }
+
+    /// Makes a batch that was not committed the start of the next. The new jobs of both are refused.
+    fn put_back_without_new_jobs(&mut self, mut batch: Batch, error: &Error, cx: &mut Cx) {
+        self.commits.ledger.failed();
         batch.append(mem::take(&mut self.commits.next));
         let refused: Vec<JobId> = batch.records.drain(..).map(|record| record.id).collect();
-        batch.receipts.drain(..).for_each(|(claim, _)| self.receipts.take_back(claim));
-        batch.submissions.drain(..).for_each(|(caller, _)| cx.reject(&caller, error.clone()));
-        let delayed = Error::new(
-            error.errno,
-            format_args!("{error}; the change holds, but a restart before that passes will lose it"),
-        );
-        batch.answers.drain(..).for_each(|answer| answer(Err(delayed.clone()), cx));
+        for (claim, _) in batch.receipts.drain(..) {
+            self.receipts.take_back(claim);
+        }
+        for (caller, _) in batch.submissions.drain(..) {
+            cx.reject(&caller, error.clone());
+        }
         self.commits.next = batch;
-        refused.iter().rev().for_each(|&id| self.take_back(id, cx));
+        for &id in refused.iter().rev() {
+            self.take_back(id, cx);
+        }
         let refused = FxHashSet::from_iter(refused);
         self.commits.next.changes.retain(|change| match change {
             Change::Event { id, .. } | Change::Annotations { id, .. } => !refused.contains(id),
             Change::Purged(_) => true,
         });
+    }
+
+    pub(super) fn failed(&mut self, batch: Batch, error: Error, cx: &mut Cx) {
+        let error = error.context("cannot record jobs");
+        if self.commits.failure.replace(error.clone()).is_none() {
+            cx.log(Level::Error, &error);
+        }
+        self.put_back_without_new_jobs(batch, &error, cx);
+        let delayed = Error::new(
+            error.errno,
+            format_args!("{error}; the change holds, but a restart before that passes will lose it"),
+        );
+        for answer in self.commits.next.answers.drain(..) {
+            answer(Err(delayed.clone()), cx);
+        }
         if self.commits.next.ops.is_empty() {
             // Only a write can show that the disk works again.
             self.save_checkpoint();
@@ -215,12 +269,18 @@ impl JobManager {
     }
 }
 
-fn apply(ops: Vec<Op>, batch: Batch, cx: &mut Cx) {
-    cx.call(Apply { ops }, |manager, result, cx| match result {
+fn apply(ops: Vec<Op>, batch: Batch, from_reserve: bool, cx: &mut Cx) {
+    let then = move |manager: &mut JobManager, result: Result<Applied, Error>, cx: &mut Cx| match result {
         Ok(_) => manager.committed(batch, cx),
-        Err(error) if [Errno::ENOSPC, Errno::EIO].contains(&error.errno) => manager.failed(batch, error, cx),
+        Err(error) if error.errno == Errno::ENOSPC => manager.found_no_room(batch, error, from_reserve, cx),
+        Err(error) if error.errno == Errno::EIO => manager.failed(batch, error, cx),
         Err(error) => manager.clear_obstacles(batch, error, cx),
-    });
+    };
+    if from_reserve {
+        cx.call(ApplyFromReserve(Apply { ops }), then);
+    } else {
+        cx.call(Apply { ops }, then);
+    }
 }
 
 fn put_resources(id: JobId, resources: &ResourceSet) -> Op {

@@ -18,8 +18,8 @@ use super::{Cx, JobManager, Topics, job};
 const SIGNALS: RangeInclusive<i32> = 1..=64;
 
 pub(super) fn serve(topics: &mut Topics) {
-    topics.command(Access::Anyone, JobManager::raise_one);
-    topics.command(Access::Anyone, JobManager::raise_all);
+    topics.cancellation(Access::Anyone, JobManager::raise_one);
+    topics.cancellation(Access::Anyone, JobManager::raise_all);
     topics.defer(Access::Anyone, JobManager::kill_one);
     topics.query(Access::Anyone, JobManager::kill_all);
     topics.command(Access::Anyone, JobManager::set_urgency);
@@ -33,6 +33,7 @@ impl JobManager {
     fn raise_one(&mut self, request: Raise, caller: &Caller<Raise>, cx: &mut Cx) -> Result<Empty, Error> {
         check_type(&request.exception.kind)?;
         self.active_job(request.id, caller.cred())?;
+        self.check_recordable(request.exception.severity, 1)?;
         self.charge(&[request.id], caller, request.exception.is_fatal())?;
         self.raise(request.id, Exception { userid: Some(caller.cred().userid), ..request.exception }, cx);
         Ok(Empty)
@@ -43,6 +44,7 @@ impl JobManager {
         check_type(&kind)?;
         let ids = self.jobs_of(userid, states, caller.cred())?;
         if !dry_run {
+            self.check_recordable(severity, ids.len())?;
             self.charge(&ids, caller, severity == Severity::FATAL)?;
             let userid = Some(caller.cred().userid);
             self.raise_on_each(
@@ -52,6 +54,11 @@ impl JobManager {
             );
         }
         Ok(Matched { count: ids.len(), errors: 0 })
+    }
+
+    /// Fails unless an exception on `count` jobs can be recorded.
+    fn check_recordable(&self, severity: Severity, count: usize) -> Result<(), Error> {
+        if severity == Severity::FATAL { self.commits.check_cancelable(count) } else { self.commits.check_writable() }
     }
 
     /// Each job gets the exception before any of them ends, so that none is failed by its dependency on another.

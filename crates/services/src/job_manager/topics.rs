@@ -50,6 +50,21 @@ impl Topics<'_> {
         });
     }
 
+    /// Like [`Topics::command`], for a request whose handler decides whether a disk that fails refuses it.
+    pub fn cancellation<R: Rpc>(&mut self, access: Access, handler: Handler<R, R::Reply>) {
+        self.defer(access, move |manager, request, caller, cx| {
+            let caller = caller.clone();
+            manager.with_disk_tried(cx, move |manager, cx| match handler(manager, request, &caller, cx) {
+                Ok(reply) => {
+                    manager.reply_after_commit(&caller, reply);
+                    manager.with_disk_tried(cx, |_, _| {});
+                }
+                Err(error) => cx.reject(&caller, error),
+            });
+            Ok(())
+        });
+    }
+
     /// Like [`Topics::command`], for a request that makes room, and so is taken when the disk is full.
     pub fn removal<R: Rpc>(&mut self, access: Access, handler: Handler<R, R::Reply>) {
         self.defer(access, move |manager, request, caller, cx| {

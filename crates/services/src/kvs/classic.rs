@@ -74,7 +74,7 @@ impl Kvs {
 
     /// Answers a request once a transaction is committed.
     fn change<R: Rpc<Reply = Empty>>(&mut self, ops: Vec<Op>, caller: &Caller<R>) {
-        let (transaction, caller) = (Transaction { ops, cred: caller.cred() }, caller.clone());
+        let (transaction, caller) = (Transaction::new(ops, caller.cred()), caller.clone());
         self.rounds.commit(transaction, move |_, result, cx| cx.respond(&caller, result.map(|_| Empty)));
     }
 }
@@ -115,10 +115,8 @@ fn commit(
     }
     let ops = ops.into_iter().map(|op| op.into_op(&namespace)).collect::<Result<_, _>>()?;
     let (cred, caller) = (caller.cred(), caller.clone());
-    let transaction = Transaction { ops, cred };
-    kvs.quotas.charge(&transaction, &kvs.view)?;
     kvs.rounds.keeps_versions = true;
-    kvs.rounds.commit(transaction, move |kvs, result, cx| {
+    kvs.commit_within_quotas(Transaction::new(ops, cred), move |kvs, result, cx| {
         match result.and_then(|_| kvs.view.namespace(&namespace, cred).cloned()) {
             Ok(version) => hash_root(&mut kvs.rounds, namespace, Some(version), cred, move |root, cx| {
                 let unhashed = |error: Error| error.context("the commit was made, but its root cannot be hashed");
@@ -126,8 +124,7 @@ fn commit(
             }),
             Err(error) => cx.reject(&caller, error),
         }
-    });
-    Ok(())
+    })
 }
 
 fn lookup(

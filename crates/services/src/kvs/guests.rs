@@ -39,7 +39,7 @@ impl Quotas {
     }
 
     /// Counts a transaction against the namespaces that it writes, if it is a guest's.
-    pub fn charge(&mut self, Transaction { ops, cred }: &Transaction, view: &View) -> Result<(), Error> {
+    pub fn charge(&mut self, Transaction { ops, cred, .. }: &Transaction, view: &View) -> Result<(), Error> {
         if cred.is_owner() {
             return Ok(());
         }

@@ -113,6 +113,7 @@ fn build_with(setup: &Setup, open: impl FnOnce(Options) -> Result<Writer, Error>
     let mut kvs = Kvs::new(writer, life);
     kvs.upkeep.audit = audit;
     kvs.quotas.configure(&setup.config);
+    kvs.output_quota.configure(&setup.config);
     Ok(Hosted::boxed(kvs))
 }
 

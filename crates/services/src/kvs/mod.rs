@@ -12,6 +12,7 @@ mod classic;
 mod guests;
 mod interest;
 mod life;
+mod output_quota;
 mod plain;
 mod rounds;
 mod upkeep;
@@ -19,8 +20,8 @@ mod waiting;
 mod watch;
 
 use ferroflux_broker::{Config, Context, Methods, ModuleSpec, Service, Step};
-use ferroflux_store::{View, Writer};
-use ferroflux_wire::{Json, Sender};
+use ferroflux_store::{Transaction, View, Writer};
+use ferroflux_wire::{Error, Json, Sender};
 use serde_json::json;
 
 pub(crate) use self::life::HASH_ATTRIBUTE;
@@ -46,12 +47,14 @@ struct Kvs {
     upkeep: upkeep::Upkeep,
     life: life::Life,
     quotas: guests::Quotas,
+    output_quota: output_quota::OutputQuota,
 }
 
 impl Kvs {
     fn new(writer: Writer, life: life::Life) -> Kvs {
         Kvs {
             view: writer.view().clone(),
+            output_quota: output_quota::OutputQuota::new(life.owner, writer.disk(), writer.view()),
             life,
             rounds: rounds::Rounds::new(writer),
             waiting: waiting::Waiting::default(),
@@ -59,6 +62,23 @@ impl Kvs {
             upkeep: upkeep::Upkeep::default(),
             quotas: guests::Quotas::default(),
         }
+    }
+
+    /// Commits a transaction, unless it would take a guest past a quota. `then` gets the new version.
+    fn commit_within_quotas(
+        &mut self,
+        mut transaction: Transaction,
+        then: impl FnOnce(&mut Kvs, Result<u64, Error>, &mut Cx) + Send + 'static,
+    ) -> Result<(), Error> {
+        self.quotas.charge(&transaction, &self.view)?;
+        let charges = self.output_quota.charge(&mut transaction, &self.view)?;
+        self.rounds.commit(transaction, move |kvs, version, cx| {
+            if version.is_err() {
+                kvs.output_quota.refund(charges);
+            }
+            then(kvs, version, cx);
+        });
+        Ok(())
     }
 }
 
@@ -93,6 +113,7 @@ impl Service for Kvs {
 
     fn reconfigure(&mut self, config: &Config, cx: &mut Cx) {
         self.quotas.configure(config);
+        self.output_quota.configure(config);
         self.adopt(config, cx);
     }
 

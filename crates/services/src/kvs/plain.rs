@@ -4,9 +4,10 @@
 use ferroflux_broker::{Access, Caller, Methods};
 use ferroflux_store::{LastLink, OWNER, Transaction, Value, View};
 use ferroflux_wire::proto::kvs::{
-    Applied, Apply, Data, Key, List, Listing, Read, ReadCancel, ReadMany, Stat, Values, Version, WaitVersion,
+    Applied, Apply, ApplyFromReserve, Data, Key, List, Listing, Read, ReadCancel, ReadMany, Stat, Values, Version,
+    WaitVersion,
 };
-use ferroflux_wire::{Bytes, Cred, Errno, Error, Hop};
+use ferroflux_wire::{Bytes, Cred, Errno, Error, Hop, Rpc};
 
 use super::guests::room_of;
 use super::rounds::Rounds;
@@ -18,11 +19,10 @@ pub(super) const MAX_ANSWER: u64 = 1 << 29;
 
 pub(super) fn methods(methods: &mut Methods<Kvs>) {
     methods.defer(Access::Anyone, |kvs, Apply { ops }, caller, _| {
-        let (transaction, caller) = (Transaction { ops, cred: caller.cred() }, caller.clone());
-        kvs.quotas.charge(&transaction, &kvs.view)?;
-        kvs.rounds
-            .commit(transaction, move |_, version, cx| cx.respond(&caller, version.map(|rootseq| Applied { rootseq })));
-        Ok(())
+        apply(kvs, Transaction::new(ops, caller.cred()), caller)
+    });
+    methods.defer(Access::Owner, |kvs, ApplyFromReserve(Apply { ops }), caller, _| {
+        apply(kvs, Transaction { ops, cred: caller.cred(), ends_job: true }, caller)
     });
     methods.defer(Access::Anyone, read);
     methods.defer(Access::Anyone, |kvs, ReadCancel { matchtag }, caller, cx| {
@@ -47,6 +47,13 @@ pub(super) fn methods(methods: &mut Methods<Kvs>) {
         kvs.serve(caller.key().clone(), Request::Version(request), Cause::default(), cx);
         Ok(())
     });
+}
+
+fn apply<R: Rpc<Reply = Applied>>(kvs: &mut Kvs, transaction: Transaction, caller: &Caller<R>) -> Result<(), Error> {
+    let caller = caller.clone();
+    kvs.commit_within_quotas(transaction, move |_, version, cx| {
+        cx.respond(&caller, version.map(|rootseq| Applied { rootseq }));
+    })
 }
 
 /// Refuses an answer of `size` bytes, if there is room for fewer.

@@ -154,7 +154,10 @@ impl Kvs {
             }
             self.waiting.concerned_by(&touched).into_iter().for_each(|(call, cause)| self.wake(call, cause, cx));
         }
-        removed.iter().for_each(|name| self.quotas.forget(name));
+        for name in &removed {
+            self.quotas.forget(name);
+            self.output_quota.forget(name);
+        }
         removed.into_iter().for_each(|name| self.view.set(name, None));
         orphans.into_iter().for_each(|(call, error)| self.orphan(&call, error, cx));
         version

@@ -10,7 +10,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use ferroflux_wire::{Errno, Error};
-use rustix::fs::{FallocateFlags, fallocate};
+use rustix::fs::{FallocateFlags, fallocate, statvfs};
 
 use super::{Disk, File};
 
@@ -120,6 +120,12 @@ impl Disk for Directory {
         let files =
             fs::read_dir(&self.path)?.filter(|entry| !entry.as_ref().is_ok_and(|entry| entry.file_name() == RESERVE));
         files.map(|entry| entry?.metadata().map(|file| file.len().min(file.blocks() * 512))).sum()
+    }
+
+    fn available(&self) -> Option<u64> {
+        // A tmpfs with no limit reports no blocks at all.
+        let status = statvfs(&self.path).ok().filter(|status| status.f_blocks > 0)?;
+        Some(status.f_bavail.saturating_mul(status.f_frsize))
     }
 
     fn reserve(&self) -> u64 {

@@ -40,6 +40,11 @@ pub trait Disk: Send + Sync {
         Ok(self.list()?.iter().map(|(_, size)| size).sum())
     }
 
+    /// How many more bytes the disk would take, if that is known.
+    fn available(&self) -> Option<u64> {
+        None
+    }
+
     /// How much room is held back from all writers.
     fn reserve(&self) -> u64 {
         0

@@ -82,8 +82,7 @@ fn a_guest_has_only_plain_keys_in_their_own_namespace() {
             Op::link_namespace(mine("up"), PRIMARY),
         ])
         .unwrap();
-    let mut attempt =
-        |op| writer.commit(&[Transaction { ops: vec![op], cred: guest }], Versions::Each).remove(0).map(drop);
+    let mut attempt = |op| writer.commit(&[Transaction::new(vec![op], guest)], Versions::Each).remove(0).map(drop);
     assert_eq!(attempt(Op::put(mine("k"), "v")), Ok(()));
     for op in [
         Op::put("k", "v"),

@@ -7,6 +7,7 @@ mod containment;
 mod imp;
 mod jobs;
 mod privacy;
+mod quota;
 mod scripts;
 
 use std::fs;

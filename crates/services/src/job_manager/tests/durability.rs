@@ -3,6 +3,7 @@
 
 use ferroflux_wire::proto::ingest::Ticket;
 use ferroflux_wire::proto::job_manager::{GetInfo, GetReceipt, Purge, QueueStart, QueueStatus, Receipt, Wait};
+use ferroflux_wire::proto::kvs::ApplyFromReserve;
 use proptest::prelude::*;
 
 use super::*;
@@ -257,6 +258,11 @@ proptest! {
                 Move::FailOnce => {
                     rig.disk = Disk::Full;
                     rig.sync();
+                    // A transaction that ends a canceled job asks for the reserve next, which is spent too.
+                    if let Some(place) = rig.sent.iter().position(|sent| &*sent.topic == ApplyFromReserve::TOPIC) {
+                        let refusal = rig.sent.remove(place).unwrap().answer(Err(Errno::ENOSPC.into()));
+                        rig.give(Input::Message(refusal.unwrap()));
+                    }
                     rig.disk = Disk::Slow;
                     rig.pass(1);
                 }

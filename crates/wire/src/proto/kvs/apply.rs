@@ -23,6 +23,24 @@ pub struct Apply {
 }
 rpc!(Apply => Applied, "kvs.apply");
 
+/// `kvs.apply-from-reserve`: an [`Apply`] of the instance owner's that is needed to end a job.
+///
+/// No guest's quota refuses it, and on a full disk it may use the room that the store holds back. There is little of
+/// that, so it is only for a small transaction that has been refused as an ordinary one.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct ApplyFromReserve(pub Apply);
+rpc!(ApplyFromReserve => Applied, "kvs.apply-from-reserve");
+
+impl Body for ApplyFromReserve {
+    fn encode(&self) -> Option<Bytes> {
+        self.0.encode()
+    }
+
+    fn decode(payload: Option<Bytes>) -> Result<Self, Error> {
+        Apply::decode(payload).map(ApplyFromReserve)
+    }
+}
+
 /// The answer to [`Apply`].
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Applied {

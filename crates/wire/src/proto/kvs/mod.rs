@@ -11,6 +11,7 @@
 //! | `ENOTSUP` | The namespace does not exist |
 //! | `EISDIR`, `ENOTDIR` | The key is of the other kind |
 //! | `EPERM` | The namespace belongs to another user |
+//! | `EDQUOT` | A guest, or the namespace of a guest's job, has reached a quota |
 //! | `ENOSPC`, `EIO` | The disk refused; the transaction changed nothing |
 
 mod admin;
@@ -23,7 +24,7 @@ mod treeobj;
 pub use admin::{
     Check, CheckReport, Collect, Collected, CreateScratch, Export, Exported, ExportedItem, Identify, Identity, Scratch,
 };
-pub use apply::{Applied, Apply, Op, Piece, Value};
+pub use apply::{Applied, Apply, ApplyFromReserve, Op, Piece, Value};
 pub use classic::{
     Commit, CommitOp, Committed, CreateNamespace, DropCache, Found, GetRoot, ListNamespaces, Lookup, LookupFlags,
     NamespaceInfo, Namespaces, RemoveNamespace, Root, WaitVersion, Watch, WatchCancel,
