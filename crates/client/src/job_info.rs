@@ -5,7 +5,7 @@ use std::time::{Duration, Instant};
 
 use bytes::Bytes;
 use ferroflux_format::JobId;
-use ferroflux_wire::job::{Fold, JobEvent, Outcome, parse_eventlog};
+use ferroflux_wire::job::{Fold, JobEvent, Outcome, parse_eventlog, with_updates};
 use ferroflux_wire::proto::job_info::{Lookup, MAIN_LOG, Pull};
 use ferroflux_wire::{Errno, Error};
 
@@ -15,13 +15,50 @@ impl Client {
     /// The value of one of a job's keys, such as `eventlog`, `J` or `guest.result`. `R` and `jobspec` are given as
     /// they are now, with every update.
     pub fn job_key(&mut self, id: JobId, key: &str) -> Result<Bytes, Error> {
-        match self.call(&Lookup::one(id, key, Lookup::CURRENT)) {
-            Err(error) if error.errno == Errno::EFBIG => self.pull_whole(id, key),
-            found => found?.take(key),
+        if let Some(value) = self.look_up_exact(id, key, Lookup::CURRENT)? {
+            return Ok(value);
+        }
+        if !matches!(key, "R" | "jobspec") {
+            return self.pull_whole(id, key);
+        }
+        // A resize replaces R, and might do so between two of its parts. It also adds an event, which shows that.
+        let mut events = self.job_events(id)?;
+        loop {
+            let value = self.pull_whole(id, key)?;
+            let later = self.job_events(id)?;
+            if later.len() == events.len() {
+                return with_updates(key, value, events.iter().map(|event| &event.event));
+            }
+            events = later;
         }
     }
 
-    /// Reads in parts a value that is too large for one message.
+    /// Like [`Client::job_key`], but `R` and `jobspec` are given as they are stored, without updates.
+    pub fn job_key_without_updates(&mut self, id: JobId, key: &str) -> Result<Bytes, Error> {
+        match self.look_up_exact(id, key, 0)? {
+            Some(value) => Ok(value),
+            None => self.pull_whole(id, key),
+        }
+    }
+
+    /// A value, unless one lookup cannot carry it: it is too large, or it may have had bytes that are not UTF-8, which a
+    /// lookup turns into U+FFFD.
+    fn look_up_exact(&mut self, id: JobId, key: &str, flags: u32) -> Result<Option<Bytes>, Error> {
+        let value = match self.call(&Lookup::one(id, key, flags)) {
+            Err(error) if error.errno == Errno::EFBIG => return Ok(None),
+            found => found?.take(key)?,
+        };
+        if !key.starts_with("guest.") || !String::from_utf8_lossy(&value).contains(char::REPLACEMENT_CHARACTER) {
+            return Ok(Some(value));
+        }
+        match self.call(&Pull { id, path: key.to_owned(), offset: value.len() as u64, wait: false }) {
+            // flux-core has no other way to read it, and its lookups replace nothing.
+            Err(error) if error.errno == Errno::ENOSYS => Ok(Some(value)),
+            pulled => pulled.map(|_| None),
+        }
+    }
+
+    /// Reads the bytes of a value in parts.
     fn pull_whole(&mut self, id: JobId, key: &str) -> Result<Bytes, Error> {
         let mut value = Vec::new();
         loop {

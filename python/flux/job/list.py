@@ -3,6 +3,8 @@
 
 from __future__ import annotations
 
+import errno
+import json
 import os
 import pwd
 from collections.abc import Iterable, Mapping, Sequence
@@ -12,6 +14,7 @@ from flux import constants
 from flux.core.handle import Flux
 from flux.job.info import RESULTS, STATES, JobInfo
 from flux.job.JobID import JobID
+from flux.message import Message
 from flux.rpc import RPC
 
 _STATE_FILTERS = {
@@ -26,6 +29,31 @@ _RESULT_FILTERS = {name: number for number, name in RESULTS.items()}
 class JobListRPC(RPC):
     """The answer to `job_list`. `get` gives all the jobs, under `jobs`."""
 
+    def __init__(self, flux_handle: Flux, request: Mapping[str, Any]) -> None:
+        # One response has room for only so many jobs, so they come as a stream, and the future is ready at its end.
+        self._jobs: list[dict[str, Any]] = []
+        super().__init__(flux_handle, "job-list.list", request, flags=constants.FLUX_RPC_STREAMING)
+
+    def deliver(self, response: Message | OSError, is_last: bool) -> None:
+        """For the reactor: take a part of the listing, or its end."""
+        if isinstance(response, Message) and not response.errnum:
+            self._jobs += response.payload["jobs"]
+        if is_last:
+            super().deliver(response, is_last)
+
+    def get(self) -> dict[str, Any]:
+        """Wait for the jobs."""
+        try:
+            self._message()
+        except OSError as error:
+            if error.errno != errno.ENODATA:
+                raise
+        return {"jobs": self._jobs}
+
+    def get_str(self) -> str:
+        """Wait for the jobs, and give them as JSON."""
+        return json.dumps(self.get())
+
     def get_jobs(self) -> list[dict[str, Any]]:
         """Wait for the attributes of the jobs."""
         return list(self.get()["jobs"])
@@ -37,7 +65,7 @@ class JobListRPC(RPC):
 
 def job_list(
     flux_handle: Flux,
-    max_entries: int = 1000,
+    max_entries: int = 0,
     attrs: Sequence[str] = ("all",),
     userid: int | None = None,
     states: int = 0,
@@ -49,7 +77,8 @@ def job_list(
 ) -> JobListRPC:
     """Ask for the jobs that are in any of `states` or have any of `results`; with neither, for all.
 
-    They are this user's, unless `userid` is another or FLUX_USERID_UNKNOWN. A `max_entries` of 0 is no limit.
+    They are this user's, unless `userid` is another or FLUX_USERID_UNKNOWN. A `max_entries` of 0, the default, is
+    no limit.
     """
     userid = os.getuid() if userid is None else userid
     terms: list[Mapping[str, Any]] = [constraint] if constraint else []
@@ -59,13 +88,13 @@ def job_list(
     if states or results:
         terms.append({"or": [{key: [mask]} for key, mask in [("states", states), ("results", results)] if mask]})
     request = {"max_entries": max_entries, "attrs": list(attrs), "since": since, "constraint": {"and": terms}}
-    return JobListRPC(flux_handle, "job-list.list", request)
+    return JobListRPC(flux_handle, request)
 
 
 def job_list_inactive(
     flux_handle: Flux,
     since: float = 0.0,
-    max_entries: int = 1000,
+    max_entries: int = 0,
     attrs: Sequence[str] = ("all",),
     name: str | None = None,
     queue: str | None = None,
@@ -114,7 +143,7 @@ class JobList:
         filters: Iterable[str] = (),
         ids: Iterable[int | str] = (),
         user: str | int | None = None,
-        max_entries: int = 1000,
+        max_entries: int = 0,
         since: float = 0.0,
         name: str | None = None,
         queue: str | None = None,

@@ -7,7 +7,6 @@ use std::process::ExitCode;
 use anyhow::{Context, Result, ensure};
 use ferroflux_client::Client;
 use ferroflux_format::JobId;
-use ferroflux_wire::proto::job_info::Lookup;
 
 use crate::command::Run;
 
@@ -37,7 +36,7 @@ impl Run for Info {
         let value = if original {
             ferroflux_sign::payload(&flux.job_key(id, "J")?).context("the job's J is damaged")?.into()
         } else if base {
-            flux.call(&Lookup::one(id, &key, 0))?.take(&key)?
+            flux.job_key_without_updates(id, &key)?
         } else {
             flux.job_key(id, &key)?
         };

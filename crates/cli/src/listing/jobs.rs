@@ -29,6 +29,8 @@ const FORMATS: NamedFormats = NamedFormats {
     builtin: &[DEFAULT, CUTE, LONG, DEPS, END_REASON],
 };
 
+const PLAIN_TABLE_JOBS: usize = 1000;
+
 /// List jobs: by default your own that wait or run
 #[derive(clap::Parser)]
 #[command(after_help = "Examples:
@@ -60,16 +62,16 @@ pub struct Jobs {
     /// List jobs that have been active since a time, such as -6h or yesterday; implies -a
     #[arg(long, value_name = "WHEN", allow_hyphen_values = true, value_parser = filter::past_time)]
     since: Option<Timestamp>,
-    /// List no more than N jobs; 0 is no limit
-    #[arg(short, long, value_name = "N", default_value = "1000")]
-    count: usize,
+    /// List no more than N jobs; 0 is no limit [default: 1000, but all with -n, -o, --json or --timeline]
+    #[arg(short, long, value_name = "N")]
+    count: Option<usize>,
     /// A format string or the name of one; `help` lists the names
     #[arg(short = 'o', long, value_name = "NAME|FORMAT")]
     format: Option<String>,
     /// Sort by these fields; a leading - reverses one
     #[arg(long, value_name = "KEY,...", allow_hyphen_values = true)]
     sort: Option<String>,
-    /// Print no headings, and no warning that jobs were left out
+    /// Print no headings, and no warning that --count left jobs out
     #[arg(short, long, alias = "suppress-header")]
     no_header: bool,
     /// Cut lines at N columns, or without N at the width of the terminal
@@ -129,7 +131,7 @@ impl Run for Jobs {
         if let Some(path) = &self.timeline {
             return self.draw_timeline(&mut flux, &survey, path).map(|()| ExitCode::SUCCESS);
         }
-        if self.count == 0 && self.ids.is_empty() && !self.json && survey.levels == 0 && format.can_stream() {
+        if self.count() == 0 && self.ids.is_empty() && !self.json && survey.levels == 0 && format.can_stream() {
             self.stream(&mut flux, &survey, &format, &mut out)?;
             out.flush()?;
             return Ok(ExitCode::SUCCESS);
@@ -149,6 +151,13 @@ impl Run for Jobs {
 }
 
 impl Jobs {
+    /// The most jobs to list, or 0 for all. Only the plain table has a limit by default: a person reads that, and sees
+    /// the warning below it. A program that reads any other form would take a part for the whole.
+    fn count(&self) -> usize {
+        let is_plain_table = !self.no_header && self.format.is_none() && !self.json && self.timeline.is_none();
+        self.count.unwrap_or(if is_plain_table { PLAIN_TABLE_JOBS } else { 0 })
+    }
+
     fn survey(&self, format: &Format<JobRow>, queues: &BTreeSet<String>) -> Result<Survey> {
         let recursive = self.recursive || self.recurse_all;
         let chooses = !self.filter.is_empty() || self.user.is_some() || self.name.is_some() || self.since.is_some();
@@ -156,7 +165,7 @@ impl Jobs {
             warning!("flux-jobs: warning: the options that choose jobs don't apply to jobs that are named by id");
         }
         let since = self.since.unwrap_or(Timestamp::ZERO);
-        let filter = JobFilter { max_entries: self.count, since, constraint: self.constraint(queues)? };
+        let filter = JobFilter { max_entries: self.count(), since, constraint: self.constraint(queues)? };
         let mut survey = Survey::for_fields(filter, format.fields());
         survey.reasons |= self.json;
         survey.stats |= self.stats && recursive;
@@ -201,7 +210,7 @@ impl Jobs {
             ids => (named_jobs(flux, ids, &survey)?, false),
         };
         if truncated {
-            warning!("flux-jobs: warning: drawing only {} jobs; --count=0 draws them all", self.count);
+            warning!("flux-jobs: warning: drawing only {} jobs; --count=0 draws them all", self.count());
         }
         let machine = flux.call(&SchedStatusGet)?.all.without_scheduling();
         let read_r = |id| serde_json::from_slice(&flux.job_key(id, "R").ok()?).ok();
@@ -268,12 +277,12 @@ struct Table<'a> {
 impl Table<'_> {
     /// Writes the jobs of the instance at `path`, and then those of the instances among them.
     fn write(&self, rows: &mut [JobRow], truncated: bool, path: &str, out: &mut impl Write) -> Result<()> {
-        let Jobs { no_header, ids, count, .. } = self.options;
+        let Jobs { no_header, ids, .. } = self.options;
         let header = path.is_empty() && (ids.is_empty() || !rows.is_empty());
         self.format.write(rows, self.options.style(header), out)?;
         if truncated && !no_header {
             out.flush()?;
-            warning!("flux-jobs: warning: output truncated at {count} jobs; --count=0 lists them all");
+            warning!("flux-jobs: warning: output truncated at {} jobs; --count=0 lists them all", self.options.count());
         }
         for row in rows {
             let Some(Instance { jobs: Some(jobs), stats, truncated, .. }) = row.instance.as_deref_mut() else {

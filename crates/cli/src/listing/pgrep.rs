@@ -81,8 +81,8 @@ struct Search {
     /// Look among jobs in these queues
     #[arg(short, long, value_name = "QUEUE,...", value_delimiter = ',')]
     queue: Vec<String>,
-    /// Take only the first N jobs that match; 0 is no limit
-    #[arg(short, long, value_name = "N", default_value = "1000")]
+    /// Take only the first N jobs that match [default: all]
+    #[arg(short, long, value_name = "N", default_value = "0", hide_default_value = true)]
     count: usize,
     /// Look among only the first N jobs [default: all]
     #[arg(long, value_name = "N", default_value = "0", hide_default_value = true)]

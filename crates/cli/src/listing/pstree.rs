@@ -61,8 +61,8 @@ pub struct Pstree {
     /// Include jobs with these states or results [default: running]
     #[arg(short, long, value_name = "STATE|RESULT,...")]
     filter: Vec<Statuses>,
-    /// Show no more than N jobs of each instance; 0 is no limit
-    #[arg(short, long, value_name = "N", default_value = "1000")]
+    /// Show no more than N jobs of each instance [default: all]
+    #[arg(short, long, value_name = "N", default_value = "0", hide_default_value = true)]
     count: usize,
     /// Go no more than N levels into instances
     #[arg(short = 'L', long, value_name = "N")]

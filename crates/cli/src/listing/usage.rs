@@ -6,12 +6,12 @@ use std::process::ExitCode;
 
 use anyhow::{Context, Result, ensure};
 use ferroflux_client::{Client, Pending};
-use ferroflux_format::{Timestamp, eventlog, json};
+use ferroflux_format::{JobId, Timestamp, eventlog, json};
 use ferroflux_resource::ResourceSet;
 use ferroflux_wire::job::{State, StateSet};
 use ferroflux_wire::proto::job_info::Lookup;
 use ferroflux_wire::proto::job_list::{JobConstraint, JobFilter, JobInfo, Wanted};
-use ferroflux_wire::{Bytes, Errno};
+use ferroflux_wire::{Bytes, Errno, Json};
 
 use super::filter;
 use super::row::JobRow;
@@ -133,7 +133,7 @@ impl Sums<'_> {
             }
         }
         for (job, span, resources, history) in asked {
-            let holdings = match (read(flux, &resources, "R")?, read(flux, &history, HISTORY_KEY)?) {
+            let holdings = match (read(flux, &resources, job.id, "R")?, read(flux, &history, job.id, HISTORY_KEY)?) {
                 (_, Some(history)) => holdings_of(&history),
                 (Some(resources), None) => holding_of(&resources),
                 (None, None) => {
@@ -166,30 +166,39 @@ impl Sums<'_> {
 }
 
 /// The answer to a lookup, unless the key is missing or is not the caller's to read.
-fn read(flux: &mut Client, lookup: &Pending<Lookup>, key: &str) -> Result<Option<Bytes>> {
+fn read(flux: &mut Client, lookup: &Pending<Lookup>, id: JobId, key: &str) -> Result<Option<Bytes>> {
     match flux.wait(lookup) {
         Err(error) if matches!(error.errno, Errno::ENOENT | Errno::EPERM) => Ok(None),
+        Err(error) if error.errno == Errno::EFBIG => Ok(Some(flux.job_key_without_updates(id, key)?)),
         found => Ok(Some(found?.take(key)?)),
     }
 }
 
-fn counts(set: &ResourceSet) -> [u64; 3] {
-    [set.node_count(), set.core_count(), set.gpu_count()].map(|count| count as u64)
+/// An R without its graph, which may take hundreds of megabytes and says nothing more of the counts.
+#[derive(serde::Deserialize, serde::Serialize)]
+struct WithoutGraph {
+    version: Json,
+    execution: Json,
+}
+
+fn counts(resources: &WithoutGraph) -> Result<[u64; 3]> {
+    let set: ResourceSet = json::from_value(&serde_json::to_value(resources)?)?;
+    Ok([set.node_count(), set.core_count(), set.gpu_count()].map(|count| count as u64))
 }
 
 fn holding_of(resources: &[u8]) -> Result<Vec<Holding>> {
-    Ok(vec![(Timestamp::ZERO, counts(&json::parse(resources.strip_suffix(b"\0").unwrap_or(resources))?))])
+    Ok(vec![(Timestamp::ZERO, counts(&json::parse(resources.strip_suffix(b"\0").unwrap_or(resources))?)?)])
 }
 
 fn holdings_of(history: &[u8]) -> Result<Vec<Holding>> {
     #[derive(serde::Deserialize)]
     struct Held {
         #[serde(rename = "R")]
-        resources: ResourceSet,
+        resources: WithoutGraph,
     }
     let holding = |line| {
         let entry = eventlog::RawEntry::parse(line)?;
-        Ok((entry.timestamp, counts(&entry.context_as::<Held>()?.resources)))
+        Ok((entry.timestamp, counts(&entry.context_as::<Held>()?.resources)?))
     };
     eventlog::lines(history).map(holding).collect()
 }

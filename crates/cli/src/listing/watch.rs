@@ -34,8 +34,8 @@ pub struct Watch {
     /// Watch your jobs that have been active since a time, such as -6h or yesterday
     #[arg(long, value_name = "WHEN", allow_hyphen_values = true, value_parser = filter::past_time)]
     since: Option<Timestamp>,
-    /// Watch no more than N jobs; 0 is no limit
-    #[arg(short, long, value_name = "N", default_value = "1000")]
+    /// Watch no more than N jobs [default: all]
+    #[arg(short, long, value_name = "N", default_value = "0", hide_default_value = true)]
     count: usize,
     /// Show a progress bar
     #[arg(long)]

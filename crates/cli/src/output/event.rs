@@ -37,7 +37,7 @@ pub struct EventOptions {
     /// How to print events
     #[arg(short, long, value_name = "FORMAT", default_value = "text", ignore_case = true)]
     format: Encoding,
-    /// How to print times: seconds since the epoch, UTC, seconds since the first event, or the clock and offsets
+    /// How to print times: seconds since the epoch, local time in ISO 8601, seconds since the first event, or the clock and offsets
     #[arg(short = 'T', long, value_name = "FORMAT", default_value = "raw", ignore_case = true)]
     time_format: TimeFormat,
     /// Short for --format=text --time-format=human
@@ -100,10 +100,7 @@ impl EventPrinter {
             |origin: Timestamp| (i128::from(time.as_micros()) - i128::from(origin.as_micros())) as f64 / 1e6;
         match self.time_format {
             TimeFormat::Raw => None,
-            TimeFormat::Iso => i64::try_from(time.as_micros())
-                .ok()
-                .and_then(|micros| jiff::Timestamp::from_microsecond(micros).ok())
-                .map(|time| format!("{time:.6}")),
+            TimeFormat::Iso => when::iso(time),
             TimeFormat::Offset => Some(format!("{:.6}", offset_from(*self.origin.get_or_insert(time)))),
             TimeFormat::Human => match self.origin.filter(|origin| origin.as_secs() / 60 == time.as_secs() / 60) {
                 Some(origin) => Some(format!("[{:+11.6}]", offset_from(origin))),
@@ -158,7 +155,9 @@ mod tests {
     #[test]
     fn a_context_keeps_its_order_and_times_take_each_form() {
         assert_eq!(printed(TimeFormat::Raw), "60.500000 a\\x1b z=\"x y\" a=[1]\n62.000000 b\n");
-        assert!(printed(TimeFormat::Iso).ends_with("\n1970-01-01T00:01:02.000000Z b\n"));
+        let iso = printed(TimeFormat::Iso);
+        let (last, _) = iso.lines().last().unwrap().split_once(' ').unwrap();
+        assert_eq!(last.parse::<jiff::Timestamp>().unwrap().as_second(), 62);
         assert!(printed(TimeFormat::Offset).ends_with("\n1.500000 b\n"));
         assert!(printed(TimeFormat::Human).ends_with("\n[  +1.500000] b\n"));
     }

@@ -55,6 +55,13 @@ pub fn format(seconds: f64, pattern: &str) -> Option<String> {
     strftime(&zoned(seconds, &LOCAL_ZONE)?, pattern).ok()
 }
 
+/// A local time in ISO 8601, to the microsecond and with its offset. `None` if it is out of range.
+pub fn iso(time: Timestamp) -> Option<String> {
+    let time = jiff::Timestamp::from_microsecond(time.as_micros().try_into().ok()?).ok()?;
+    let offset = LOCAL_ZONE.to_offset(time);
+    Some(if offset.is_zero() { format!("{time:.6}") } else { format!("{:.6}", time.display_with_offset(offset)) })
+}
+
 /// The clock once a minute, and in between the seconds since `origin`, which with `delta` is the time before.
 pub fn relative(time: f64, origin: &mut Option<f64>, delta: bool) -> Option<String> {
     let same_minute = origin.filter(|origin| (origin / 60.0).floor() == (time / 60.0).floor());

@@ -2,27 +2,36 @@
 //! Reading keys and versions.
 
 use ferroflux_wire::proto::kvs::{GetRoot, List, Lookup, Read, Stat, Version, WaitVersion};
-use ferroflux_wire::{Bytes, Error};
+use ferroflux_wire::{Bytes, Errno, Error};
 
 use super::{EntryKind, Kvs, ListEntry, LookupFlags, Root, TreeObject, naming, unexpected};
 
 /// A longer value is read in parts.
 const READ_SIZE: u64 = 1 << 28;
+/// The size of the later parts, which is the most that a guest gets in one answer.
+const PART_SIZE: u64 = 1 << 26;
 
 impl Kvs<'_> {
     /// Reads a value. Fails with `ENOENT` if there is no such key, and `EISDIR` if it is a directory.
     pub fn get(&mut self, key: &str) -> Result<Bytes, Error> {
-        let Some(first) = self.try_ours(&Read::range(self.key(key), 0, READ_SIZE))? else {
+        let first = match self.try_ours(&Read::range(self.key(key), 0, READ_SIZE)) {
+            Err(error) if error.errno == Errno::EFBIG => self.try_ours(&Read::range(self.key(key), 0, PART_SIZE)),
+            first => first,
+        };
+        let Some(first) = first? else {
             let TreeObject::Val(bytes) = self.lookup(key, LookupFlags::VALUE)? else { return Err(unexpected()) };
             return Ok(bytes);
         };
-        if first.size <= READ_SIZE {
+        if first.size == first.bytes.len() as u64 {
             return Ok(first.bytes);
         }
         let mut whole = first.bytes.to_vec();
-        for offset in (READ_SIZE..first.size).step_by(READ_SIZE as usize) {
-            let part = Read::range(self.key(key), offset, READ_SIZE.min(first.size - offset));
-            whole.extend_from_slice(&self.flux.call(&part)?.bytes);
+        for offset in (whole.len() as u64..first.size).step_by(PART_SIZE as usize) {
+            let part = self.flux.call(&Read::range(self.key(key), offset, PART_SIZE.min(first.size - offset)))?;
+            if part.size < first.size {
+                return Err(Error::new(Errno::EAGAIN, format_args!("{key} was replaced while it was being read")));
+            }
+            whole.extend_from_slice(&part.bytes);
         }
         Ok(whole.into())
     }

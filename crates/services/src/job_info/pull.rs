@@ -27,11 +27,10 @@ impl Follower for Puller {
 
     fn see(&mut self, Sight { bytes, is_last, .. }: Sight<'_>, _: Ticket, cx: &mut Cx) -> Result<Next, Error> {
         let length = match memchr::memrchr(b'\n', &bytes) {
-            _ if is_last => bytes.len(),
+            _ if is_last || !self.wait => bytes.len(),
             Some(newline) => newline + 1,
             None if bytes.len() as u64 == PORTION_BYTES => bytes.len(),
-            None if self.wait => return Ok(Next::AwaitBytes(self.offset + bytes.len() as u64)),
-            None => 0,
+            None => return Ok(Next::AwaitBytes(self.offset + bytes.len() as u64)),
         };
         cx.reply(&self.caller, Chunk { data: bytes.slice(..length), end: is_last });
         Ok(Next::Done)

@@ -4,7 +4,7 @@
 
 use bytes::Bytes;
 use ferroflux_format::JobId;
-use ferroflux_wire::job::{Event, Fold, State, object, parse_eventlog};
+use ferroflux_wire::job::{Event, Fold, State, parse_eventlog, with_updates};
 use ferroflux_wire::proto::job_info::{MAIN_LOG, no_such_job};
 use ferroflux_wire::proto::kvs::{Data, Read};
 use ferroflux_wire::{Cred, Errno, Error, Json};
@@ -78,26 +78,8 @@ impl Record {
 
     /// `value`, which is that of `key`, with the updates of the eventlog applied.
     pub fn current(&self, key: &str, value: Bytes) -> Result<Bytes, Error> {
-        let applies = |update: &&Event| match update {
-            Event::JobspecUpdate(_) => key == "jobspec",
-            _ => key == "R",
-        };
-        let mut updates = self.updates.iter().filter(applies).peekable();
-        if updates.peek().is_none() {
-            return Ok(value);
-        }
-        let mut document = self.parse(key, &value)?;
-        for update in updates {
-            match update {
-                Event::JobspecUpdate(changes) => object::apply_updates(&mut document, changes),
-                Event::ResourceUpdate { expiration } => {
-                    object::set_path(&mut document, "execution.expiration", expiration.as_secs_f64().into())
-                }
-                _ => Ok(()),
-            }
-            .map_err(|error| Error::invalid(format_args!("the {key} of job {}: {error}", self.id)))?;
-        }
-        Ok(document.to_string().into())
+        with_updates(key, value, &self.updates)
+            .map_err(|error| error.context(format_args!("the {key} of job {}", self.id)))
     }
 
     /// `value`, which is that of `key`, as JSON.

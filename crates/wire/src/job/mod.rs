@@ -4,6 +4,7 @@
 //! The eventlog is the only job state. The job manager, job-list and the commands all read it through [`Fold`], so
 //! they cannot disagree.
 
+mod current;
 mod event;
 mod exception;
 mod flags;
@@ -14,6 +15,7 @@ mod outcome;
 mod state;
 mod urgency;
 
+pub use current::with_updates;
 pub use event::{Event, JobEvent, Other, Released};
 pub use exception::{BadSeverity, Exception, Severity};
 pub use flags::{Flags, UnknownFlag};

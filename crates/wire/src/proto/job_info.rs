@@ -180,7 +180,8 @@ pub struct Pull {
 /// The answer to a [`Pull`]. On the wire it is one byte for `end`, and then the data.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Chunk {
-    /// Whole lines from the offset on, except that a line of more than a megabyte comes in parts.
+    /// The bytes from the offset on. A pull that waits gets whole lines, except that a line of more than a megabyte comes
+    /// in parts. One that does not wait gets nothing only at the end of the value.
     pub data: Bytes,
     /// Nothing will follow `data`.
     pub end: bool,

@@ -8,7 +8,7 @@ use ferroflux_format::text;
 use ferroflux_wire::proto::job_list::Counts;
 
 use super::View;
-use super::snapshot::{Gauge, Queue, Snapshot};
+use super::snapshot::{Gauge, MOST_JOBS, Queue, Snapshot};
 use crate::listing::columns::DEFAULT;
 use crate::listing::row::JobRow;
 use crate::output::{Color, Format, Row, Style, when};
@@ -36,7 +36,7 @@ pub fn frame(view: &View, width: usize, height: Option<usize>, color: bool) -> R
         lines.extend(snapshot.gauges.iter().filter(|gauge| gauge.total > 0).map(|it| gauge(it, width, color)));
         lines.push(fit(&format!("jobs   {}", summary(&snapshot.counts)), width));
         lines.extend(queues(snapshot).iter().map(|line| fit(line, width)));
-        lines.push(String::new());
+        lines.push(fit(&omission(snapshot), width));
         let room = height.map(|height| height.saturating_sub(lines.len() + 2).max(1));
         lines.extend(jobs(&snapshot.jobs, room.map(|room| (view.cursor.0, room)), width, color)?);
     }
@@ -64,6 +64,16 @@ fn gauge(&Gauge { name, total, used, down }: &Gauge, width: usize, color: bool) 
 fn summary(counts: &Counts) -> String {
     let (running, pending, failed) = (counts.running(), counts.pending(), counts.unsuccessful());
     format!("{running} running, {pending} pending, {} completed, {failed} failed", counts.successful)
+}
+
+/// Says so if only some of the jobs were fetched.
+fn omission(Snapshot { query, counts, jobs, .. }: &Snapshot) -> String {
+    let all = if query.ended { counts.successful + counts.unsuccessful() } else { counts.running() + counts.pending() };
+    if jobs.len() >= MOST_JOBS && all > jobs.len() as u64 {
+        format!("       {} of {all} are shown; `flux jobs --count=0` lists any number", jobs.len())
+    } else {
+        String::new()
+    }
 }
 
 /// A line for the chosen queue, or for each named one, or for an anonymous one that is stopped or disabled.

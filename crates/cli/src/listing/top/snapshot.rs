@@ -15,7 +15,7 @@ use ferroflux_wire::proto::resource::SchedStatusGet;
 use crate::listing::row::JobRow;
 
 /// The most jobs that are fetched of those that run, wait or have ended.
-const MOST_JOBS: usize = 500;
+pub const MOST_JOBS: usize = 500;
 
 /// Which jobs and resources to show.
 #[derive(Clone, Default)]

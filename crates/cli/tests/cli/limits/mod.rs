@@ -4,3 +4,4 @@
 mod guests;
 mod input;
 mod text;
+mod whole;
