@@ -39,7 +39,8 @@ fn run(text: &[u8]) -> bool {
         task: (0, 0),
     };
     let (input, definitions) = (ByteString::from_bytes(text), Definitions::new());
-    let row = Row { sequence: 4, inputs: vec![input.as_str()], definitions: &definitions };
+    let used_lists = &[Default::default()];
+    let row = Row { sequence: 4, inputs: vec![input.as_str()], definitions: &definitions, used_lists };
     let expand = |word: &[u8]| {
         let word = Template::from(OsString::from(OsStr::from_bytes(word)));
         let filled = Fill::new(Some(&row), Some(7)).command(&[word]).ok()?;

@@ -7,6 +7,8 @@ use std::ffi::OsString;
 use std::io::{self, IsTerminal};
 use std::process::ExitCode;
 
+use clap::error::{ContextKind, ErrorKind};
+
 use crate::output::warning;
 
 /// The parsed arguments of a command.
@@ -16,6 +18,11 @@ use crate::output::warning;
 pub trait Run: clap::Parser {
     /// The exit code when the arguments can't be parsed.
     const USAGE_EXIT_CODE: u8 = 1;
+
+    /// What to write in place of an option that the command lacks, if more is known than a like spelling.
+    fn advice(_option: &str) -> Option<&'static str> {
+        None
+    }
 
     /// Does what the arguments say.
     fn run(self) -> anyhow::Result<ExitCode>;
@@ -59,12 +66,23 @@ fn parse_and_run<A: Run>(mut definition: clap::Command, arguments: Vec<OsString>
     });
     let mut matches = match parsed {
         Err(usage) if usage.use_stderr() => {
-            print_usage(&usage);
+            match advise::<A>(&usage) {
+                Some(message) => warning!("error: {message}"),
+                None => print_usage(&usage),
+            }
             return Ok(A::USAGE_EXIT_CODE.into());
         }
         matches => matches?,
     };
     A::from_arg_matches_mut(&mut matches).map_err(|error| error.format(&mut definition))?.run()
+}
+
+/// The message for an unknown option, if the command has advice for it.
+pub fn advise<A: Run>(usage: &clap::Error) -> Option<String> {
+    let argument =
+        usage.get(ContextKind::InvalidArg).filter(|_| usage.kind() == ErrorKind::UnknownArgument)?.to_string();
+    let option = argument.split('=').next()?;
+    A::advice(option).map(|advice| format!("there is no option {option}: {advice}"))
 }
 
 /// Prints the help, or what is wrong with a command line. clap writes an error in pieces, which suits only a terminal.

@@ -7,7 +7,7 @@ use std::sync::{LazyLock, Mutex, PoisonError};
 
 use ferroflux_client::Uri;
 use ferroflux_format::{Timestamp, UserId};
-use ferroflux_sys::{signal, user};
+use ferroflux_sys::user;
 use ferroflux_wire::Json;
 use ferroflux_wire::job::{JobResult, Priority, Severity, State, Urgency, WaitStatus};
 use ferroflux_wire::proto::job_list::JobInfo;
@@ -151,10 +151,8 @@ impl JobRow {
     }
 }
 
-/// A shell reports a task that a signal killed as 128 plus the signal.
 fn describe_status(status: WaitStatus) -> String {
-    let code = status.exit_code();
-    signal::description(i32::from(code) - 128).unwrap_or_else(|| format!("Exit {code}"))
+    crate::output::ending::signal_of(status).unwrap_or_else(|| format!("Exit {}", status.exit_code()))
 }
 
 #[cfg(test)]

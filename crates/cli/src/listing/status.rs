@@ -47,7 +47,9 @@ impl Run for Status {
             match (&outcome.exception, outcome.status) {
                 _ if self.verbose == 0 => {}
                 (Some(exception), _) => warning!("flux-job: {id}: exception type={}", text::escape(&exception.kind)),
-                (None, status) => warning!("flux-job: {id}: {}", status.unwrap_or_default()),
+                (None, status) => {
+                    warning!("flux-job: {id}: {}", crate::output::ending::status(status.unwrap_or_default()))
+                }
             }
         }
         Ok(largest.into())

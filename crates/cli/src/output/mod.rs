@@ -6,6 +6,7 @@
 
 mod color;
 mod convert;
+pub mod ending;
 mod event;
 mod format;
 mod named;

@@ -16,10 +16,10 @@ use signal_hook::iterator::Signals;
 
 use super::attach::AttachOptions;
 use super::console::{Console, Sink, Sinks};
-use super::describe::{Builder, Fill, InitialProgram, InstanceOptions, JobOptions, set};
+use super::describe::{Builder, Fill, InitialProgram, InstanceOptions, JobOptions, set, slurm};
 use super::output::Printer;
 use crate::command::Run;
-use crate::output::warning;
+use crate::output::{ending, warning};
 
 /// How long an instance that has stopped answering is given to finish as a job.
 const TIME_TO_END: Duration = Duration::from_secs(30);
@@ -44,6 +44,10 @@ pub struct Alloc {
 
 impl Run for Alloc {
     const USAGE_EXIT_CODE: u8 = 2;
+
+    fn advice(option: &str) -> Option<&'static str> {
+        slurm::advice_for_instances(option)
+    }
 
     fn run(self) -> Result<ExitCode> {
         let program = match &self.command[..] {
@@ -104,5 +108,5 @@ fn wait_until_ready(flux: &mut Client, id: JobId) -> Result<()> {
     while let Some(lines) = log.next(flux)? {
         printer.print(&lines, &Sinks { out: Sink::Stderr, err: Sink::Stderr }, &mut console)?;
     }
-    bail!("job {id} ended before its instance was ready: {outcome}")
+    bail!("job {id} ended before its instance was ready: {}", ending::outcome(&outcome))
 }

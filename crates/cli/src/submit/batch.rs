@@ -16,8 +16,8 @@ use ferroflux_jobspec::ByteString;
 use ferroflux_jobspec::directives::{self, Directive};
 use serde_json::json;
 
-use super::describe::{Builder, Fill, InitialProgram, InstanceOptions, JobOptions, read_file, set};
-use crate::command::{Command, Run};
+use super::describe::{Builder, Fill, InitialProgram, InstanceOptions, JobOptions, read_file, set, slurm};
+use crate::command::{Command, Run, advise};
 use crate::output::warning;
 
 const NAME: &str = "batch";
@@ -45,6 +45,10 @@ pub struct Batch {
 
 impl Run for Batch {
     const USAGE_EXIT_CODE: u8 = 2;
+
+    fn advice(option: &str) -> Option<&'static str> {
+        slurm::advice_for_instances(option)
+    }
 
     fn run(self) -> Result<ExitCode> {
         let name = self.words.first().map_or(NAME.into(), ByteString::from_os_str);
@@ -132,7 +136,7 @@ fn with_defaults(directives: &[Directive]) -> Result<Batch> {
             }
             // What an option requires may be on another line.
             Err(error) if error.kind() != ErrorKind::MissingRequiredArgument => {
-                let message = error.render().to_string();
+                let message = advise::<Batch>(&error).unwrap_or_else(|| error.render().to_string());
                 bail!("line {line}: {}", message.lines().next().unwrap_or_default().trim_start_matches("error: "));
             }
             _ => arguments.extend(words),

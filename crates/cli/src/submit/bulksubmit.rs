@@ -1,6 +1,7 @@
 // SPDX-License-Identifier: MPL-2.0
 //! `flux bulksubmit`: a job for each input, or for each combination of several lists of them.
 
+use std::cell::Cell;
 use std::collections::{BTreeMap, BTreeSet};
 use std::ffi::OsString;
 use std::hash::{BuildHasher, RandomState};
@@ -12,7 +13,7 @@ use anyhow::{Context, Result, bail, ensure};
 use ferroflux_format::text;
 use ferroflux_jobspec::ByteString;
 
-use super::describe::{Definitions, Row, Template, read_file};
+use super::describe::{Definitions, Row, Template, read_file, slurm};
 use super::sweep::{MAX_JOBS, Sweep};
 use crate::command::Run;
 
@@ -55,6 +56,10 @@ struct List {
 impl Run for BulkSubmit {
     const USAGE_EXIT_CODE: u8 = 2;
 
+    fn advice(option: &str) -> Option<&'static str> {
+        slurm::advice_for_tasks(option)
+    }
+
     fn run(self) -> Result<ExitCode> {
         let is_mark = |word: &OsString| matches!(word.to_str(), Some(":::" | ":::+" | "::::" | "::::+"));
         let mut sections = self.words.chunk_by(|_, next| !is_mark(next)).peekable();
@@ -78,7 +83,10 @@ impl Run for BulkSubmit {
             let random = RandomState::new();
             order.sort_by_cached_key(|&sequence| random.hash_one(sequence));
         }
-        let row = |&sequence| Some(Row { sequence, inputs: combination(&lists, sequence), definitions: &definitions });
+        let used_lists = &vec![Cell::new(false); lists.len()];
+        let row = |&sequence| {
+            Some(Row { sequence, inputs: combination(&lists, sequence), definitions: &definitions, used_lists })
+        };
         let command: Vec<_> = command.into_iter().map(Template::from).collect();
         self.sweep.run("flux-bulksubmit", &command, order.iter().map(row))
     }

@@ -7,7 +7,7 @@ use anyhow::Result;
 use ferroflux_format::Idset;
 
 use super::attach::AttachOptions;
-use super::describe::{Builder, Fill, JobOptions, TaskOptions, Template};
+use super::describe::{Builder, DirectiveCheck, Fill, JobOptions, TaskOptions, Template, slurm};
 use crate::command::Run;
 
 /// Run a job, with its input and output here, and exit as it does
@@ -33,11 +33,16 @@ pub struct RunJob {
 impl Run for RunJob {
     const USAGE_EXIT_CODE: u8 = 2;
 
+    fn advice(option: &str) -> Option<&'static str> {
+        slurm::advice_for_tasks(option)
+    }
+
     fn run(mut self) -> Result<ExitCode> {
         let fill = &Fill::default();
         let ranks = fill.optional("--input", &self.job.input, |text| Ok(text.parse::<Idset>().ok()))?.flatten();
         let stdin_ranks = ranks.filter(|ranks| !ranks.is_empty()).inspect(|_| self.job.input = None);
         let job = Builder::new(&self.job).build(self.size.jobspec(&self.command, fill)?, fill)?;
+        DirectiveCheck::new(self.size.has_size()).check(&job.jobspec)?;
         if self.job.dry_run {
             return job.print().map(|()| ExitCode::SUCCESS);
         }

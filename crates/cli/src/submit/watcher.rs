@@ -4,7 +4,7 @@
 //! The job manager reports the ends of a whole batch on one stream. Only another event, or an instance that lacks that
 //! topic, needs a reader of each job's eventlog.
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::{BTreeMap, HashMap, VecDeque};
 use std::fmt::Display;
 use std::rc::Rc;
 use std::time::{Duration, Instant};
@@ -21,6 +21,7 @@ use ferroflux_wire::proto::job_manager::{Outcomes, WaitOutcomes};
 
 use super::console::{Console, Sink, Sinks};
 use super::output::Printer;
+use crate::output::ending;
 
 /// Failures beyond this many, and those that repeat the last, are only counted, unless they go to a log file.
 const FAILURES_SHOWN: u64 = 10;
@@ -29,6 +30,8 @@ const CENSUS_INTERVAL: Duration = Duration::from_secs(1);
 /// While more jobs than this are left, outcomes gather for so long. To wake for each would take time from the jobs.
 const MANY_JOBS: usize = 100;
 const GATHERING: Duration = Duration::from_millis(4);
+/// The most requests that are open at a time, well below what a guest may have. Further logs are read as these end.
+const MOST_OPEN: usize = 16_384;
 const LAST_EVENT: &str = "clean";
 
 /// What to wait for, and what to show meanwhile.
@@ -49,6 +52,13 @@ enum Subject {
     /// With the name of the event that is waited for.
     Events(LogReader, Sinks, Fold, Rc<str>),
     Output(LogReader, Sinks, Printer),
+}
+
+/// A log that waits for its turn to be read.
+enum Unread {
+    Output,
+    /// With the key of the eventlog, and the name of the event that is waited for.
+    Events(&'static str, Rc<str>),
 }
 
 /// How the jobs of a command have fared.
@@ -98,7 +108,7 @@ impl Tally {
             self.succeed(console);
             return Ok(());
         }
-        self.fail(outcome.exit_code(), format_args!("{id}: {outcome}"), &sinks.err, console)
+        self.fail(outcome.exit_code(), format_args!("{id}: {}", ending::outcome(outcome)), &sinks.err, console)
     }
 }
 
@@ -106,12 +116,13 @@ impl Tally {
 pub struct Watcher {
     goal: Goal,
     subjects: HashMap<Matchtag, Subject>,
+    unread: VecDeque<(JobId, Sinks, Unread)>,
     pub tally: Tally,
 }
 
 impl Watcher {
     pub fn new(goal: Goal) -> Watcher {
-        Watcher { goal, subjects: HashMap::new(), tally: Tally::default() }
+        Watcher { goal, subjects: HashMap::new(), unread: VecDeque::new(), tally: Tally::default() }
     }
 
     /// The event of the jobs that are added from now on.
@@ -122,9 +133,7 @@ impl Watcher {
     /// Starts to wait for more jobs.
     pub fn add(&mut self, flux: &mut Client, jobs: BTreeMap<JobId, Sinks>) -> Result<()> {
         for (&id, sinks) in jobs.iter().filter(|_| self.goal.output) {
-            let printer = Printer::new(self.goal.label.then(|| format!("{id}: ")), false);
-            let log = flux.follow_log(id, OUTPUT_LOG)?;
-            self.subjects.extend(log.tag().zip(Some(Subject::Output(log, sinks.clone(), printer))));
+            self.unread.push_back((id, sinks.clone(), Unread::Output));
         }
         if jobs.is_empty() || self.goal.events || self.wanted() != (MAIN_LOG, LAST_EVENT) {
             let (path, event) = self.wanted();
@@ -132,6 +141,29 @@ impl Watcher {
         }
         let stream = flux.send(&WaitOutcomes { ids: jobs.keys().copied().collect() })?;
         self.subjects.insert(stream.tag(), Subject::Outcomes(jobs));
+        self.open_logs(flux)
+    }
+
+    /// Starts to read the logs that wait, as far as there is room for more requests.
+    fn open_logs(&mut self, flux: &mut Client) -> Result<()> {
+        while self.subjects.len() < MOST_OPEN
+            && let Some((id, sinks, unread)) = self.unread.pop_front()
+        {
+            let (tag, subject) = match unread {
+                Unread::Output => {
+                    let printer = Printer::new(self.goal.label.then(|| format!("{id}: ")), false);
+                    let log = flux.follow_log(id, OUTPUT_LOG)?;
+                    (log.tag(), Subject::Output(log, sinks, printer))
+                }
+                Unread::Events(path, event) => {
+                    let log = flux.follow_log(id, path)?;
+                    (log.tag(), Subject::Events(log, sinks, Fold::default(), event))
+                }
+            };
+            if let Some(tag) = tag {
+                self.subjects.insert(tag, subject);
+            }
+        }
         Ok(())
     }
 
@@ -208,7 +240,7 @@ impl Watcher {
             }
             None => {}
         }
-        Ok(())
+        self.open_logs(flux)
     }
 
     /// The eventlog and the name of the event that is waited for.
@@ -225,10 +257,9 @@ impl Watcher {
         event: Rc<str>,
     ) -> Result<()> {
         for (id, sinks) in jobs {
-            let log = flux.follow_log(id, path)?;
-            self.subjects.extend(log.tag().zip(Some(Subject::Events(log, sinks, Fold::default(), event.clone()))));
+            self.unread.push_back((id, sinks, Unread::Events(path, event.clone())));
         }
-        Ok(())
+        self.open_logs(flux)
     }
 
     /// Reads up to the event that is waited for, and tells whether it was there.
@@ -274,7 +305,11 @@ impl Watcher {
             self.tally.succeed(console);
             Ok(())
         } else {
-            let why = if is_known && !outcome.is_success() { format!(": {outcome}") } else { String::new() };
+            let why = if is_known && !outcome.is_success() {
+                format!(": {}", ending::outcome(outcome))
+            } else {
+                String::new()
+            };
             let message = format!("{id}: the job ended with no {event} event{why}");
             self.tally.fail(outcome.exit_code(), message, &sinks.err, console)
         }

@@ -123,7 +123,10 @@ impl JobManager {
 
     fn reap(&mut self, id: JobId, outcome: &Outcome, caller: &Caller<Wait>, cx: &mut Cx) {
         let success = outcome.is_success();
-        cx.reply(caller, Reaped { id, success, errstr: if success { String::new() } else { outcome.to_string() } });
+        cx.reply(
+            caller,
+            Reaped { id, success, errstr: if success { String::new() } else { describe_failure(&outcome) } },
+        );
         self.commits.next.reaped.push(id);
     }
 
@@ -182,5 +185,14 @@ impl JobManager {
                 None => waiters.keep_result(id, fold.outcome.clone()),
             }
         }
+    }
+}
+
+/// Why a job did not complete. A job shell reports a task that a signal killed as an exit code of 128 plus the signal.
+fn describe_failure(outcome: &Outcome) -> String {
+    let status = outcome.status.filter(|_| outcome.exception.is_none());
+    match status.and_then(|status| ferroflux_sys::signal::description(i32::from(status.exit_code()) - 128)) {
+        Some(signal) => format!("{outcome} ({signal})"),
+        None => outcome.to_string(),
     }
 }

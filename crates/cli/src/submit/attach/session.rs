@@ -9,7 +9,6 @@ use ferroflux_client::job::{EXEC_LOG, Event, JobEvent, LogReader, MAIN_LOG, OUTP
 use ferroflux_client::{Client, Message};
 use ferroflux_format::JobId;
 use ferroflux_format::eventlog::{self, RawEntry};
-use ferroflux_sys::signal;
 use ferroflux_wire::Matchtag;
 use ferroflux_wire::job::Fold;
 use ferroflux_wire::proto::exec::Resize;
@@ -95,8 +94,7 @@ impl<'a> Session<'a> {
         self.status.clear(&mut self.console)?;
         let outcome = self.job.outcome.clone();
         if let Some(status) = outcome.status.filter(|status| status.exit_code() != 0) {
-            let signal = signal::description(i32::from(status.exit_code()) - 128).map(|words| format!(" ({words})"));
-            self.say(format!("flux-job: the job {status}{}", signal.unwrap_or_default()))?;
+            self.say(format!("flux-job: the job {}", crate::output::ending::status(status)))?;
         }
         self.console.flush()?;
         if let Some(name) = self.options.wait_event.as_ref().filter(|_| !self.has_awaited && outcome.is_success()) {

@@ -18,7 +18,7 @@ use super::environment::{self, Editor};
 use super::files::{FileReader, path_of};
 use super::limits::Limits;
 use super::setting::{self, set};
-use super::{Fill, JobOptions};
+use super::{Fill, JobOptions, slurm};
 use crate::output::warning;
 use crate::output::when::{self, Looking};
 
@@ -69,6 +69,8 @@ pub struct Builder<'a> {
     inherited: Rc<Environment>,
     derived: Derived,
     warned: BTreeSet<String>,
+    /// Whether the jobs add to their output files, and do not empty them.
+    pub appends_output: bool,
 }
 
 impl<'a> Builder<'a> {
@@ -86,6 +88,7 @@ impl<'a> Builder<'a> {
             derived: Derived { rules: Vec::new(), variables: Rc::clone(&inherited), templates: Environment::default() },
             inherited,
             warned: BTreeSet::new(),
+            appends_output: false,
         }
     }
 
@@ -98,9 +101,20 @@ impl<'a> Builder<'a> {
         self.set_streams(&mut system.shell.options, fill)?;
         for option in &self.options.setopt {
             let (key, value) = fill.read("-o", option, |text| setting::parse(text, &self.files))?;
+            if key == "output.stdout.type" && value == "kvs" && self.options.output.is_none() {
+                // This overrides the file that a batch job has by default.
+                if let Some(Value::Object(stdout)) =
+                    system.shell.options.get_mut("output").and_then(|output| output.get_mut("stdout"))
+                {
+                    stdout.remove("path");
+                }
+            }
             set(&mut system.shell.options, &key, value);
         }
         self.set_attributes(&mut jobspec, fill)?;
+        if self.appends_output {
+            set(&mut jobspec.attributes.system.shell.options, "output.mode", "append");
+        }
         jobspec.validate()?;
         for warning in jobspec.warnings().into_iter().filter(|warning| self.warned.insert(warning.clone())) {
             warning!("flux: warning: {}", text::escape(&warning));
@@ -192,7 +206,10 @@ impl<'a> Builder<'a> {
         if let Some(source) = fill.optional("--input", &options.input, file)? {
             set(shell, "input.stdin", source);
         }
-        let sink = |path: &str| if matches!(path, "none" | "kvs") { Ok(json!({"type": "kvs"})) } else { file(path) };
+        let sink = |path: &str| match path {
+            "none" | "kvs" => Ok(json!({"type": "kvs"})),
+            path => slurm::check_file_name(path).and_then(|()| file(path)),
+        };
         for (stream, option, path) in [("stdout", "--output", &options.output), ("stderr", "--error", &options.error)] {
             if let Some(sink) = fill.optional(option, path, sink)? {
                 set(shell, &format!("output.{stream}"), sink);

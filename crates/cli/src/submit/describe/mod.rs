@@ -9,14 +9,17 @@ mod files;
 mod instance;
 mod limits;
 mod options;
+mod script;
 mod setting;
 mod size;
+pub mod slurm;
 mod template;
 
 pub use builder::{Builder, Job};
 pub use files::{path_of, read_file};
 pub use instance::{InitialProgram, InstanceOptions};
 pub use options::JobOptions;
+pub use script::DirectiveCheck;
 pub use setting::set;
 pub use size::TaskOptions;
 pub use template::{Definitions, Fill, Row, Template};

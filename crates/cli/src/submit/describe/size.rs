@@ -139,6 +139,12 @@ pub struct TaskOptions {
 }
 
 impl TaskOptions {
+    /// Whether the options say anything of the job's size.
+    pub fn has_size(&self) -> bool {
+        let counts = [&self.ntasks, &self.cores_per_task, &self.gpus_per_task, &self.cores];
+        self.common.has_size() || counts.iter().any(|count| count.is_some())
+    }
+
     /// A jobspec with resources and tasks.
     pub fn jobspec(&self, command: &[Template], fill: &Fill) -> Result<Jobspec> {
         let mut jobspec = self.common.jobspec(fill.command(command)?, fill, |nodes| self.counts(nodes, fill))?;

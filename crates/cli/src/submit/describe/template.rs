@@ -56,6 +56,8 @@ pub struct Row<'a> {
     /// One input from each list.
     pub inputs: Vec<&'a str>,
     pub definitions: &'a Definitions,
+    /// For each list, whether any job has had a field that depends on it. All rows share this.
+    pub used_lists: &'a [Cell<bool>],
 }
 
 /// The values of the fields for one job. The default fills in nothing.
@@ -126,14 +128,17 @@ impl<'a> Fill<'a> {
             return Ok(text.into());
         }
         let (mut filled, mut rest, mut next_input) = (String::new(), text, 0);
+        // Whether the last brace was left as it was typed. The second brace of `{{id}}` begins no field.
+        let mut kept_brace = false;
         while let Some((before, after)) = rest.split_once('{') {
             filled.push_str(before);
             let value = match after.split_once('}') {
-                Some((field, beyond)) if !field.contains('{') && !filled.ends_with('{') => {
+                Some((field, beyond)) if !field.contains('{') && !(kept_brace && before.is_empty()) => {
                     self.value(field, before.ends_with('$'), &mut next_input)?.zip(Some(beyond))
                 }
                 _ => None,
             };
+            kept_brace = value.is_none();
             let (value, beyond) = value.unwrap_or(("{".into(), after));
             match reader {
                 Reader::Shell => filled.push_str(&without_tags(&value)),
@@ -157,8 +162,8 @@ impl<'a> Fill<'a> {
                 self.copy.map_or(Ok("".into()), |copy| padded(copy.into(), layout))
             }
             (_, None) => return Ok(None),
-            ("seq", Some(row)) => padded(row.sequence, layout),
-            ("seq1", Some(row)) => padded(row.sequence + 1, layout),
+            ("seq", Some(row)) => padded(row.use_sequence(), layout),
+            ("seq1", Some(row)) => padded(row.use_sequence() + 1, layout),
             ("lbrace", _) => Ok("{".into()),
             ("rbrace", _) => Ok("}".into()),
             _ if field.contains("..") || !field.chars().all(|c| c.is_ascii_alphanumeric() || "_.:/%<>".contains(c)) => {
@@ -180,6 +185,19 @@ fn padded(number: u64, layout: &str) -> Result<Cow<'static, str>> {
 }
 
 impl<'a> Row<'a> {
+    /// The first list, from 0, that has made no difference to any job so far.
+    pub fn unused_list(&self) -> Option<usize> {
+        self.used_lists.iter().position(|used| !used.get())
+    }
+
+    /// The row's number, which stands for all its inputs.
+    fn use_sequence(&self) -> u64 {
+        for used in self.used_lists {
+            used.set(true);
+        }
+        self.sequence
+    }
+
     /// The value of `[INDEX][.PART]`.
     fn input(&self, field: &str, next_input: &mut usize) -> Result<&'a str> {
         let unknown = || {
@@ -202,6 +220,7 @@ impl<'a> Row<'a> {
                 position as u128 + 1
             );
         };
+        self.used_lists[position].set(true);
         let (directory, base) = input.split_at(input.rfind('/').map_or(0, |slash| slash + 1));
         let stem = |path: &'a str| {
             let extension =
@@ -225,7 +244,8 @@ mod tests {
     use super::*;
 
     fn bulk(text: &str, inputs: &[&str]) -> Result<String> {
-        let row = Row { sequence: 4, inputs: inputs.to_vec(), definitions: &Definitions::new() };
+        let used_lists = &vec![Cell::new(false); inputs.len()];
+        let row = Row { sequence: 4, inputs: inputs.to_vec(), definitions: &Definitions::new(), used_lists };
         Fill::new(Some(&row), Some(7)).expand(text, Reader::Nobody).map(Cow::into_owned)
     }
 
@@ -249,6 +269,7 @@ mod tests {
         }
         assert_eq!(bulk("{lbrace}print} {}", &["{seq}"]).unwrap(), "{print} {seq}");
         assert_eq!(Fill::new(None, Some(2)).expand("{} {seq} {cc}", Reader::Nobody).unwrap(), "{} {seq} 2");
+        assert_eq!(bulk("{lbrace}{rbrace} {lbrace}{}{rbrace} {0}{1}", &["x{", "y"]).unwrap(), "{} {x{} x{y");
         assert_eq!(Fill::default().expand("{cc}", Reader::Nobody).unwrap(), "{cc}");
     }
 

@@ -3,19 +3,21 @@
 //!
 //! Every job of a sweep is built once before any is submitted, so a bad input or option submits nothing.
 
+mod output_files;
 mod sender;
 
 use std::ops::ControlFlow;
 use std::process::ExitCode;
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result, bail, ensure};
 use ferroflux_client::Client;
 use ferroflux_format::Idset;
 use ferroflux_jobspec::ByteString;
 
+use self::output_files::{Census, SharedFiles};
 use self::sender::Sender;
 use super::console::{Console, Sink, Sinks};
-use super::describe::{Builder, Fill, Job, JobOptions, Row, TaskOptions, Template, path_of};
+use super::describe::{Builder, DirectiveCheck, Fill, Job, JobOptions, Row, TaskOptions, Template, path_of, slurm};
 use super::watcher::Goal;
 use crate::command::Run;
 
@@ -37,6 +39,10 @@ pub struct Submit {
 
 impl Run for Submit {
     const USAGE_EXIT_CODE: u8 = 2;
+
+    fn advice(option: &str) -> Option<&'static str> {
+        slurm::advice_for_tasks(option)
+    }
 
     fn run(self) -> Result<ExitCode> {
         self.sweep.run("flux-submit", &self.command, std::iter::once(None))
@@ -110,7 +116,18 @@ impl Sweep {
             Ok(())
         })?;
         let (mut builder, mut console) = (Builder::new(&self.job), Console::new());
-        let total = self.check(&mut builder, command, rows.clone())?;
+        let mut census = Census::default();
+        let total = self.check(&mut builder, command, rows.clone(), &mut census)?;
+        let mut shared_files = SharedFiles::default();
+        if census.has_shared_file() {
+            for row in rows.clone() {
+                self.each_copy(&mut builder, command, row.as_ref(), |member| match member.job {
+                    Some(job) => shared_files.add(&job.jobspec).map(ControlFlow::Continue),
+                    None => Ok(ControlFlow::Break(())),
+                })?;
+            }
+            builder.appends_output = true;
+        }
         if self.job.dry_run {
             let mut last = None;
             for row in rows {
@@ -126,6 +143,7 @@ impl Sweep {
         let settings = sender::Settings { program, quiet: self.job.quiet, numbered: self.many.cc.is_some() };
         let goal = self.goal();
         let flux = if goal.is_some() { crate::patience::connect()? } else { Client::connect()? };
+        shared_files.empty()?;
         let mut sender = Sender::new(flux, console, settings, goal);
         let sent = rows.into_iter().try_for_each(|row| {
             self.each_copy(&mut builder, command, row.as_ref(), |Member { job, row, copy, .. }| {
@@ -145,21 +163,41 @@ impl Sweep {
         (wait || watch || wait_event.is_some()).then_some(goal)
     }
 
-    /// Builds every distinct job, and counts them all.
+    /// Builds every distinct job, shows each to `census`, and counts them all.
     fn check<'a>(
         &self,
         builder: &mut Builder,
         command: &[Template],
         rows: impl Iterator<Item = Option<Row<'a>>>,
+        census: &mut Census,
     ) -> Result<u64> {
         let mut total = 0;
+        let mut directives = DirectiveCheck::new(self.size.has_size());
+        let mut last_row = None;
         for row in rows {
             total += self.copies(row.as_ref())?.map_or(1, |copies| copies.len() as u64);
             ensure!(total <= MAX_JOBS, "that is more than {MAX_JOBS} jobs, the most for one command");
             self.each_copy(builder, command, row.as_ref(), |member| {
-                Fill::new(member.row, member.copy).parse::<String>("--wait-event", &self.many.wait_event)?;
-                Ok(if member.job.is_some() { ControlFlow::Continue(()) } else { ControlFlow::Break(()) })
+                let ManyOptions { wait_event, log, log_stderr, .. } = &self.many;
+                let fill = Fill::new(member.row, member.copy);
+                for (option, value) in [("--wait-event", wait_event), ("--log", log), ("--log-stderr", log_stderr)] {
+                    fill.parse::<String>(option, value)?;
+                }
+                let Some(job) = member.job else {
+                    census.repeat_last();
+                    return Ok(ControlFlow::Break(()));
+                };
+                directives.check(&job.jobspec)?;
+                census.add(&job.jobspec);
+                Ok(ControlFlow::Continue(()))
             })?;
+            last_row = row;
+        }
+        if let Some(list) = last_row.and_then(|row| row.unused_list()) {
+            bail!(
+                "the inputs of list {} are not used: write {{{list}}} where they belong, or repeat jobs with --cc",
+                list + 1
+            );
         }
         Ok(total)
     }

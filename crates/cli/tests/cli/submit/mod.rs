@@ -5,7 +5,9 @@ mod attach;
 mod conversions;
 mod instances;
 mod library;
+mod mistakes;
 mod options;
+mod shared_output;
 mod sweeps;
 
 use crate::harness::configured;

@@ -1,0 +1,23 @@
+// SPDX-License-Identifier: MPL-2.0
+//! Words for how a job ended.
+
+use ferroflux_sys::signal;
+use ferroflux_wire::job::{Outcome, WaitStatus};
+
+/// The system's words for the signal that killed a task. A job shell reports that as an exit code of 128 plus the signal.
+pub fn signal_of(status: WaitStatus) -> Option<String> {
+    signal::description(i32::from(status.exit_code()) - 128)
+}
+
+/// Such as `exited with exit code 139 (Segmentation fault)`.
+pub fn status(status: WaitStatus) -> String {
+    signal_of(status).map_or_else(|| status.to_string(), |signal| format!("{status} ({signal})"))
+}
+
+/// The exception that ended a job, or else the status of its tasks.
+pub fn outcome(outcome: &Outcome) -> String {
+    match (&outcome.exception, outcome.status) {
+        (None, Some(tasks)) => format!("task(s) {}", status(tasks)),
+        _ => outcome.to_string(),
+    }
+}

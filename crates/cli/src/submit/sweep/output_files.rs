@@ -1,0 +1,101 @@
+// SPDX-License-Identifier: MPL-2.0
+//! Output files that several jobs of a sweep name.
+//!
+//! A job empties its files when it starts, so each such job would erase the output of those before it. Instead the
+//! command empties the files once, before it submits anything, and all jobs of the sweep append.
+
+use std::collections::{BTreeSet, HashSet};
+use std::fs::File;
+use std::hash::{BuildHasher, RandomState};
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, Result, ensure};
+use ferroflux_jobspec::{ByteString, Jobspec};
+
+/// The beginnings of the tags that give each job a new file.
+const UNIQUE_TAGS: [&str; 5] = ["{{id}}", "{{id.", "{{jobid}}", "{{jobid.", "{{tmpdir}}"];
+
+/// A file that a job would empty, and that another job might name too.
+#[derive(PartialEq)]
+struct OutputFile {
+    path: PathBuf,
+    /// Whether the path still has tags, such as `{{task.id}}`, that are filled in only when the job runs.
+    has_tags: bool,
+}
+
+fn files_of(jobspec: &Jobspec) -> Vec<OutputFile> {
+    let (system, mut files) = (&jobspec.attributes.system, Vec::new());
+    let Some(output) = system.shell.options.get("output").filter(|output| output["mode"] != "append") else {
+        return files;
+    };
+    let directory = system.cwd.as_ref().map(ByteString::to_os_string).unwrap_or_default();
+    for stream in ["stdout", "stderr"] {
+        let Some(template) = output[stream]["path"].as_str() else { continue };
+        if UNIQUE_TAGS.iter().any(|tag| template.contains(tag)) {
+            continue;
+        }
+        let has_tags = template.replace("{{name}}", "").replace("{{lbrace}}", "").contains("{{");
+        let parts: Vec<_> = template.split("{{name}}").map(|part| part.replace("{{lbrace}}", "{")).collect();
+        let name = ByteString::from_encoded(parts.join(jobspec.name()));
+        let file = OutputFile { path: Path::new(&directory).join(name.to_os_string()), has_tags };
+        if !files.contains(&file) {
+            files.push(file);
+        }
+    }
+    files
+}
+
+/// Finds out whether two jobs name one file. It keeps only hashes, since a sweep may have millions of files.
+#[derive(Default)]
+pub struct Census {
+    hasher: RandomState,
+    seen: HashSet<u64>,
+    last_job_has_file: bool,
+    has_shared_file: bool,
+}
+
+impl Census {
+    pub fn add(&mut self, jobspec: &Jobspec) {
+        let files = files_of(jobspec);
+        self.last_job_has_file = !files.is_empty();
+        for file in files {
+            self.has_shared_file |= !self.seen.insert(self.hasher.hash_one(file.path));
+        }
+    }
+
+    /// Counts a job that is the same as the one before.
+    pub fn repeat_last(&mut self) {
+        self.has_shared_file |= self.last_job_has_file;
+    }
+
+    pub fn has_shared_file(&self) -> bool {
+        self.has_shared_file
+    }
+}
+
+/// The files that the command empties in the place of its jobs.
+#[derive(Default)]
+pub struct SharedFiles(BTreeSet<PathBuf>);
+
+impl SharedFiles {
+    pub fn add(&mut self, jobspec: &Jobspec) -> Result<()> {
+        for OutputFile { path, has_tags } in files_of(jobspec) {
+            ensure!(
+                !has_tags,
+                "the jobs would write over each other's output, and {} cannot be emptied beforehand: put {{{{id}}}} \
+                 in the names, or add to the files with -o output.mode=append",
+                path.display()
+            );
+            self.0.insert(path);
+        }
+        Ok(())
+    }
+
+    /// Empties those that exist. The others are made by the first job that starts.
+    pub fn empty(&self) -> Result<()> {
+        for path in self.0.iter().filter(|path| path.is_file()) {
+            File::create(path).with_context(|| format!("cannot empty the output file {}", path.display()))?;
+        }
+        Ok(())
+    }
+}
