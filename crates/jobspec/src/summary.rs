@@ -59,9 +59,12 @@ fn tasks_per_slot(jobspec: &Jobspec) -> Option<u64> {
     (Resource::walk(&jobspec.resources).filter(|vertex| vertex.is_slot()).count() == 1).then_some(each)
 }
 
-fn is_broker(task: &Task) -> bool {
-    let [program, subcommand, ..] = &task.command[..] else { return false };
-    program.as_str().rsplit('/').next() == Some("flux") && subcommand.as_str() == "broker"
+impl Task {
+    /// Whether it is a broker of a nested instance, as with `flux batch` and `flux alloc`.
+    pub fn is_broker(&self) -> bool {
+        let [program, subcommand, ..] = &self.command[..] else { return false };
+        program.as_str().rsplit('/').next() == Some("flux") && subcommand.as_str() == "broker"
+    }
 }
 
 impl Summary {
@@ -85,7 +88,7 @@ impl Summary {
             tasks_per_node: tasks_per(Resource::NODE),
             tasks_per_core: tasks_per(Resource::CORE),
             tasks_per_slot: tasks_per_slot(jobspec),
-            runs_brokers: jobspec.tasks.iter().any(is_broker),
+            runs_brokers: jobspec.tasks.iter().any(Task::is_broker),
         };
         summary.ntasks = match (summary.tasks_per_node, summary.tasks_per_core) {
             (Some(each), _) => summary.nnodes.map(|nodes| nodes.saturating_mul(each)),

@@ -150,6 +150,16 @@ impl Server {
         }
     }
 
+    /// Whether a process has initialized, and not finalized since.
+    pub fn is_initialized(&self, process: usize) -> bool {
+        self.processes.get(process).is_some_and(|process| process.state != State::Uninitialized)
+    }
+
+    /// Whether some processes here are in a barrier that others here have not entered.
+    pub fn has_partial_barrier(&self) -> bool {
+        self.in_barrier > 0 && !self.barrier_is_full()
+    }
+
     /// The next thing to do. Call it until it gives `None`.
     pub fn poll(&mut self) -> Option<Action> {
         self.actions.pop_front()

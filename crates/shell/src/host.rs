@@ -14,18 +14,20 @@ use std::{io, mem};
 
 use ferroflux_format::{Idset, JobId, Rank};
 use ferroflux_sys::reap;
-use ferroflux_sys::signal::SignalQueue;
 use ferroflux_wire::Error;
 use ferroflux_wire::proto::shell::{Action, HostSettings, Launch, News, Notice, Order, Phase, StepId, Tally};
 use mio::unix::SourceFd;
 use mio::{Events, Interest, Poll, Registry, Token, Waker};
 use rustc_hash::FxHashMap;
 
+use crate::descriptors::{Budget, Lease, Need, WaitQueue};
+use crate::exits::Exits;
 use crate::guests::{self, Guests};
 use crate::job_directory::JobDirectory;
 use crate::launch::{self, Failure, Gate, Launched};
 use crate::node::Node;
 use crate::orphans::Orphans;
+use crate::signals::Signals;
 use crate::step::{Serial, Source, SpoolSpace, Step};
 use crate::uplink::Uplink;
 use crate::workers::Workers;
@@ -46,6 +48,7 @@ pub(crate) struct World {
     /// Where output is read to.
     pub buffer: Box<[u8]>,
     pub spool_space: Rc<SpoolSpace>,
+    pub exits: Exits,
     pub notices: Vec<Notice>,
     /// Directories that have been removed. The file system frees one when this is closed, which may wait for the disk.
     pub removed: Vec<OwnedFd>,
@@ -65,9 +68,11 @@ pub(crate) enum Done {
     Guest(JobId, guests::Started),
 }
 
-/// A step that a worker is starting.
+/// A step that a worker is starting, or that waits for descriptors.
 struct Launching {
     id: StepId,
+    launch: Arc<Launch>,
+    has_waited: bool,
     gate: Arc<Gate>,
     directory: Arc<JobDirectory>,
     /// The orders that came meanwhile.
@@ -82,7 +87,11 @@ pub(crate) struct Host {
     /// Every step that is launching or has been launched.
     serials: BTreeMap<StepId, Serial>,
     launching: FxHashMap<Serial, Launching>,
+    budget: Arc<Budget>,
+    waiting: WaitQueue,
     steps: FxHashMap<Serial, Step>,
+    /// The descriptors of the steps that have ended in this turn, which cover those in [`World::removed`].
+    spent_leases: Vec<Lease>,
     /// The steps that something has happened to in this turn.
     touched: Vec<Serial>,
     orphans: Orphans,
@@ -94,7 +103,7 @@ pub(crate) struct Host {
 pub fn run(settings: HostSettings) -> Result<(), Error> {
     let mut poll = Poll::new()?;
     let Some(mut uplink) = Uplink::open(settings, poll.registry(), BROKER)? else { return Ok(()) };
-    let signals = SignalQueue::new(&[libc::SIGCHLD, libc::SIGTERM, libc::SIGINT, libc::SIGHUP])?;
+    let signals = Signals::catch()?;
     reap::adopt_orphans()?;
     let mut host = Host::new(uplink.take_node().expect("an uplink begins with a broker"), poll.registry())?;
     poll.registry().register(&mut SourceFd(&signals.as_fd().as_raw_fd()), SIGNALS, Interest::READABLE)?;
@@ -108,12 +117,14 @@ pub fn run(settings: HostSettings) -> Result<(), Error> {
 
 impl Host {
     pub fn new(node: Node, registry: &Registry) -> io::Result<Host> {
+        let budget = Budget::new(node.open_files.hard);
         let world = World {
             rank: node.settings.rank,
             registry: registry.try_clone()?,
             workers: Workers::new(Waker::new(registry, WORKERS)?)?,
             buffer: vec![0; READ_BYTES].into(),
-            spool_space: SpoolSpace::new(node.settings.rundir.clone()),
+            spool_space: SpoolSpace::new(node.settings.rundir.clone(), budget.clone()),
+            exits: Exits::default(),
             notices: Vec::new(),
             removed: Vec::new(),
         };
@@ -125,7 +136,10 @@ impl Host {
             last_serial: 0,
             serials: BTreeMap::new(),
             launching: FxHashMap::default(),
+            waiting: WaitQueue::new(budget.clone()),
+            budget,
             steps: FxHashMap::default(),
+            spent_leases: Vec::new(),
             touched: Vec::new(),
             needs_sweep: false,
             is_exiting: false,
@@ -133,13 +147,13 @@ impl Host {
     }
 
     /// Tells whether it has left its ledger to a later host.
-    fn serve(&mut self, poll: &mut Poll, signals: &SignalQueue, uplink: &mut Uplink) -> Result<bool, Error> {
+    fn serve(&mut self, poll: &mut Poll, signals: &Signals, uplink: &mut Uplink) -> Result<bool, Error> {
         let mut events = Events::with_capacity(256);
         while !self.is_exiting && !uplink.is_dismissed() {
             if self.serials.is_empty() && self.guests.is_empty() && uplink.retire() {
                 return Ok(true);
             }
-            wait(poll, &mut events, uplink.patience().into_iter().chain(self.world.workers.relieve()).min())?;
+            wait(poll, &mut events, uplink.patience().into_iter().chain(self.timeout()).min())?;
             self.take_events(&events, signals);
             let orders = uplink.receive(events.iter().any(|event| event.token() == BROKER));
             if let Some(node) = uplink.take_node() {
@@ -148,13 +162,32 @@ impl Host {
             orders.into_iter().for_each(|order| self.obey(order));
             self.advance();
             uplink.send(self.world.notices.drain(..));
-            self.world.removed.clear();
+            self.end_turn();
         }
         Ok(false)
     }
 
+    /// How long the main thread may sleep.
+    pub fn timeout(&mut self) -> Option<Duration> {
+        // A launch that `end_turn` has started has news for rank 0.
+        let has_work = !self.world.notices.is_empty();
+        let timeouts = [has_work.then_some(Duration::ZERO), self.world.workers.relieve(), self.world.exits.timeout()];
+        timeouts.into_iter().flatten().min()
+    }
+
+    /// Does what can wait until the notices are sent: closes descriptors, and starts the launches that lacked them.
+    pub fn end_turn(&mut self) {
+        self.world.removed.clear();
+        self.spent_leases.clear();
+        for (serial, lease) in self.waiting.admit() {
+            self.tell_of_wait(serial, false);
+            self.start(serial, Some(lease));
+            self.advance();
+        }
+    }
+
     /// Kills every task and orphan, and waits a little for them, so that their children are found too.
-    pub fn end_all(&mut self, poll: &mut Poll, signals: &SignalQueue) {
+    pub fn end_all(&mut self, poll: &mut Poll, signals: &Signals) {
         self.is_exiting = true;
         self.guests.end_all();
         for step in self.serials.keys().copied().collect::<Vec<_>>() {
@@ -165,19 +198,23 @@ impl Host {
             self.advance();
             let left = deadline.saturating_duration_since(Instant::now());
             let is_through = !self.orphans.sweep(|_| true) && self.serials.is_empty() && self.guests.is_empty();
-            if is_through || left.is_zero() || wait(poll, &mut events, Some(left)).is_err() {
+            let timeout = self.world.exits.timeout().map_or(left, |scan| scan.min(left));
+            if is_through || left.is_zero() || wait(poll, &mut events, Some(timeout)).is_err() {
                 return;
             }
             self.take_events(&events, signals);
         }
     }
 
-    pub fn take_events(&mut self, events: &Events, signals: &SignalQueue) {
+    pub fn take_events(&mut self, events: &Events, signals: &Signals) {
+        let mut children = Vec::new();
         for event in events {
             match event.token() {
                 BROKER => {}
                 SIGNALS => {
-                    self.is_exiting |= signals.take().any(|signum| signum != libc::SIGCHLD);
+                    let pending = signals.take();
+                    self.is_exiting |= pending.is_told_to_exit;
+                    children = pending.children;
                     self.needs_sweep |= self.orphans.collect();
                 }
                 WORKERS => self.world.workers.take_results().into_iter().for_each(|done| self.take_result(done)),
@@ -188,6 +225,9 @@ impl Host {
                 }
             }
         }
+        for (serial, task) in self.world.exits.tasks_to_check(&children) {
+            self.with_step(serial, |step, world| step.check_exit(task, world));
+        }
     }
 
     fn take_result(&mut self, done: Done) {
@@ -197,7 +237,10 @@ impl Host {
             Done::Cleaned(serial, result) => self.with_step(serial, |step, world| step.cleaned(result, world)),
             Done::Launched(serial, launched, directory) if self.launching.contains_key(&serial) => {
                 drop(directory);
-                self.adopt(serial, *launched);
+                match launched.unmet_need {
+                    Some(need) => self.wait_for_descriptors(serial, need),
+                    None => self.adopt(serial, *launched),
+                }
             }
             Done::Launched(serial, launched, directory) => self.world.workers.submit(move |_| {
                 // The launch was abandoned, and started no task.
@@ -216,7 +259,7 @@ impl Host {
     }
 
     pub fn obey(&mut self, order: Order) {
-        let Some(order) = self.guests.obey(order, &self.node, &mut self.world) else { return };
+        let Some(order) = self.guests.obey(order) else { return };
         let Some(&serial) = self.serials.get(&order.step) else {
             if let Some(query) = order.query {
                 self.world.tell(order.step, News::Reached(Phase::Answer(query), Tally::of(self.world.rank)));
@@ -246,18 +289,62 @@ impl Host {
             None => self.steps.get(serial)?.directory.clone(),
         });
         let directory = shared.unwrap_or_else(|| Arc::new(JobDirectory::of(id.job, &self.node.settings)));
-        let (serial, gate, node) = (self.next_serial(), Arc::new(Gate::default()), self.node.clone());
+        let (serial, is_guests) = (self.next_serial(), guests::imp_of(&launch).is_some());
         self.serials.insert(id, serial);
-        self.launching
-            .insert(serial, Launching { id, gate: gate.clone(), directory: directory.clone(), orders: Vec::new() });
+        let launching =
+            Launching { id, launch, has_waited: false, gate: Arc::default(), directory, orders: Vec::new() };
+        self.launching.insert(serial, launching);
+        if !is_guests {
+            // Only the worker can tell how many descriptors it needs.
+            return self.start(serial, None);
+        }
+        match self.budget.lease(guests::SHELL_NEED) {
+            Some(lease) => self.start(serial, Some(lease)),
+            None => self.wait_for_descriptors(serial, guests::SHELL_NEED),
+        }
+    }
+
+    /// Hands a launch to a worker, or a guest's to the shell of its job.
+    fn start(&mut self, serial: Serial, lease: Option<Lease>) {
+        let Some(launching) = self.launching.get(&serial) else { return };
+        let (step, launch, node) = (launching.id, launching.launch.clone(), self.node.clone());
+        if guests::imp_of(&launch).is_some() {
+            self.serials.remove(&step);
+            self.guests.launch(step, launch, lease, &node, &mut self.world);
+            for order in self.launching.remove(&serial).into_iter().flat_map(|launching| launching.orders) {
+                self.obey(order);
+            }
+            return;
+        }
+        let (gate, directory, budget) = (launching.gate.clone(), launching.directory.clone(), self.budget.clone());
         let unbound = self.world.workers.processors();
         let place = launch::place(&node, &launch).unwrap_or(unbound);
         self.world.workers.submit_on(&place, move |spawner| {
-            let unbound = (place != unbound).then_some(unbound);
-            let request =
-                launch::Request { node: &node, step: id, launch: &launch, directory: &directory, gate: &gate, unbound };
-            Done::Launched(serial, Box::new(launch::launch(&request, spawner)), directory)
+            let request = launch::Request {
+                node: &node,
+                step,
+                launch: &launch,
+                directory: &directory,
+                gate: &gate,
+                budget: &budget,
+                unbound: (place != unbound).then_some(unbound),
+            };
+            Done::Launched(serial, Box::new(launch::launch(&request, lease, spawner)), directory)
         });
+    }
+
+    fn wait_for_descriptors(&mut self, serial: Serial, need: Need) {
+        self.waiting.push(serial, need);
+        self.tell_of_wait(serial, true);
+    }
+
+    /// Lets rank 0 keep the wait out of the job's time limit.
+    fn tell_of_wait(&mut self, serial: Serial, is_waiting: bool) {
+        let Some(launching) = self.launching.get_mut(&serial) else { return };
+        launching.has_waited = true;
+        if launching.id.is_main() {
+            self.world.tell(launching.id, News::LaunchWaits(self.world.rank, is_waiting));
+        }
     }
 
     fn next_serial(&mut self) -> Serial {
@@ -271,8 +358,17 @@ impl Host {
     }
 
     /// Turns a launch into a step.
-    fn adopt(&mut self, serial: Serial, launched: Launched) {
-        let Some(Launching { id, directory, orders, .. }) = self.launching.remove(&serial) else { return };
+    fn adopt(&mut self, serial: Serial, mut launched: Launched) {
+        if self.waiting.remove(serial) {
+            self.tell_of_wait(serial, false);
+        }
+        let Some(Launching { id, has_waited, directory, orders, .. }) = self.launching.remove(&serial) else { return };
+        if has_waited && launched.outline.is_some() {
+            let host = ferroflux_sys::hostname();
+            let note =
+                format!("the launch on {host} had to wait, since other jobs took up the broker's limit on open files");
+            launched.notes.warn(note);
+        }
         let mut step = Step::new(id, serial, launched, directory, &mut self.world);
         orders.into_iter().for_each(|order| step.obey(order, &mut self.world));
         self.steps.insert(serial, step);
@@ -293,6 +389,7 @@ impl Host {
             self.needs_sweep |= was_running && !step.is_running();
             if step.is_over() {
                 self.serials.remove(&step.id);
+                self.spent_leases.extend(step.lease.take());
                 self.steps.remove(&serial);
             }
         }

@@ -10,24 +10,27 @@ use std::io;
 use std::os::fd::{AsFd, OwnedFd};
 use std::os::unix::net::UnixStream;
 use std::path::Path;
-use std::sync::Mutex;
+use std::sync::{Arc, Mutex};
 
 use ferroflux_format::json;
 use ferroflux_imp::cgroup::Gauge;
 use ferroflux_resource::ResourceSet;
 use ferroflux_sys::limits::Limit;
 use ferroflux_sys::pty::Pty;
-use ferroflux_sys::signal;
 use ferroflux_sys::spawn::{Command, Group, SpawnError, Spawner, describe};
 use ferroflux_wire::proto::shell::{Launch, Outline, StepId, Stream};
 use rustix::pipe::{PipeFlags, pipe_with};
 use rustix::thread::CpuSet;
 
 use crate::containment::Contained;
+use crate::descriptors::{Budget, Lease, Need};
 use crate::job_directory::JobDirectory;
 use crate::node::Node;
 use crate::plan::{Notes, PMI_FD, Plan, PlannedTask, cpu_set};
 use crate::step::{Files, Inlet, Outlet, Pmi, Process};
+
+/// The descriptors that are open only during a launch: a task's own ends of its streams, and the files of its cgroup.
+const LAUNCH_DESCRIPTORS: usize = 8;
 
 /// Why a step can't go on.
 #[derive(Debug)]
@@ -83,6 +86,11 @@ pub struct Launched {
     pub pmi: Option<Box<Pmi>>,
     pub failure: Option<Failure>,
     pub gauge: Option<Gauge>,
+    /// The signal of `--signal`, if the tasks are the brokers of an instance.
+    pub instance_warning: Option<i32>,
+    pub lease: Option<Lease>,
+    /// Set if too few descriptors were free. Nothing has been done then, and the launch is to be tried again.
+    pub unmet_need: Option<Need>,
 }
 
 /// What a launch works from.
@@ -92,6 +100,7 @@ pub struct Request<'a> {
     pub launch: &'a Launch,
     pub directory: &'a JobDirectory,
     pub gate: &'a Gate,
+    pub budget: &'a Arc<Budget>,
     /// The processors of a task that is not bound, if they may not be the calling thread's.
     pub unbound: Option<CpuSet>,
 }
@@ -105,28 +114,53 @@ pub fn place(node: &Node, launch: &Launch) -> Option<CpuSet> {
     cpu_set(&cpus).ok().filter(|_| !cpus.is_empty())
 }
 
-/// Starts this node's share of a step.
-pub fn launch(request: &Request, spawner: &mut Spawner) -> Launched {
-    let mut launched = Launched::default();
+/// Starts this node's share of a step. A launch that has waited for its descriptors brings their `lease`.
+pub fn launch(request: &Request, lease: Option<Lease>, spawner: &mut Spawner) -> Launched {
+    let mut launched = Launched { lease, ..Launched::default() };
     launched.failure = match Plan::new(request.node, request.step, request.launch, request.directory.path()) {
-        Ok(plan) => {
-            let on_host = |failure: Failure| Failure { note: format!("{}: {}", plan.host(), failure.note), ..failure };
-            launched.carry_out(&plan, request, spawner).map_err(on_host).err()
+        Ok(mut plan) => {
+            let failure = launched.carry_out(&mut plan, request, spawner).err();
+            failure.map(|failure| Failure { note: format!("{}: {}", plan.host(), failure.note), ..failure })
         }
         Err(error) => Some(Failure::new(error)),
     };
+    if let Some(lease) = &mut launched.lease {
+        lease.release(LAUNCH_DESCRIPTORS);
+    }
     launched
 }
 
+/// The most descriptors that the host has open for a step: those of each task's streams and PMI, and of output files.
+fn need_of(plan: &Plan) -> Need {
+    let for_tasks = plan.ranks().count() * (3 + usize::from(plan.serves_pmi()));
+    Need {
+        count: for_tasks + plan.output_file_count() + LAUNCH_DESCRIPTORS,
+        // An added step must not queue behind a job that waits for its own job to end.
+        is_multi_node: plan.resources.node_count() > 1 && plan.step.is_main(),
+    }
+}
+
 impl Launched {
-    fn carry_out(&mut self, plan: &Plan, request: &Request, spawner: &mut Spawner) -> Result<(), Failure> {
+    fn carry_out(&mut self, plan: &mut Plan, request: &Request, spawner: &mut Spawner) -> Result<(), Failure> {
         (self.outline, self.node_count) = (Some(plan.outline()), plan.resources.node_count());
+        if self.lease.is_none() {
+            let need = need_of(plan);
+            request.budget.check(need).map_err(Failure::new)?;
+            self.lease = request.budget.lease(need);
+            if self.lease.is_none() {
+                self.unmet_need = Some(need);
+                return Ok(());
+            }
+        }
+        self.instance_warning = plan.instance_warning();
         if let Some(directory) = &plan.directory {
             fs::metadata(directory).map_err(|error| Failure::on_path("enter the directory", directory, &error))?;
         }
         if !plan.runs_job_shell() {
             request.directory.create(&plan.jobspec.attributes.system.files)?;
         }
+        plan.prepare_tmpdir(&mut self.notes);
+        let plan = &*plan;
         self.files = Files::open(plan)?;
         self.pmi = plan.pmi().map(Pmi::new);
         let inputs = (0..).zip(plan.ranks()).map(|(local_id, rank)| open_input(plan, rank, local_id));
@@ -230,11 +264,5 @@ fn start(
         death_signal: Some(libc::SIGKILL),
         ..Command::new(&task.arguments, &task.environment)
     })?;
-    match child.pidfd() {
-        Ok(pidfd) => Ok(Process::new(task.rank, child, pidfd, inlet, outlets, pmi)),
-        Err(error) => {
-            let _ = signal::kill_group(child.id(), libc::SIGKILL).and_then(|()| child.wait());
-            Err(SpawnError::Setup("watch it", error))
-        }
-    }
+    Ok(Process::new(task.rank, child, inlet, outlets, pmi))
 }

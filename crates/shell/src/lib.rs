@@ -6,6 +6,8 @@
 //! to starting a task, is done by a worker thread, so one job's hung directory delays no other job.
 
 mod containment;
+mod descriptors;
+mod exits;
 mod guests;
 mod home;
 mod host;
@@ -16,6 +18,7 @@ mod node;
 mod orphans;
 mod plan;
 pub mod rexec;
+mod signals;
 mod step;
 mod uplink;
 mod workers;

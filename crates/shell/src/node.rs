@@ -2,6 +2,7 @@
 //! What is the same for every job on this node.
 
 use std::collections::BTreeMap;
+use std::env;
 use std::path::PathBuf;
 use std::sync::{Arc, OnceLock};
 
@@ -17,6 +18,8 @@ pub struct Node {
     pub settings: HostSettings,
     /// The address of the broker.
     pub uri: String,
+    /// The path of `flux` on this node.
+    pub program: PathBuf,
     /// The hardware that the core and GPU ids of R refer to.
     pub topology: Arc<Topology>,
     /// The host's own limits, which a task inherits.
@@ -31,6 +34,12 @@ pub struct Node {
     pub gauge: Option<ferroflux_imp::cgroup::Gauge>,
 }
 
+/// The path that this process was started by. Unlike the kernel's, it is still good after an upgrade has replaced the file.
+pub fn own_program() -> PathBuf {
+    let given = env::args_os().next().map(PathBuf::from).filter(|path| path.is_absolute());
+    given.or_else(|| env::current_exe().ok()).unwrap_or_else(|| "flux".into())
+}
+
 impl Node {
     /// Asks the broker at `uri`.
     pub fn describe(settings: HostSettings, uri: String, broker: &mut Client) -> Result<Node, Error> {
@@ -41,6 +50,16 @@ impl Node {
         let open_files = *FIRST_OPEN_FILES.get_or_init(|| open_files);
         let limits = LimitKind::all().map(|kind| (kind, kind.current())).collect();
         let (interface_hint, pmi_libraries) = (broker.optional_attr("tbon.interface-hint")?, Default::default());
-        Ok(Node { settings, uri, topology, limits, open_files, interface_hint, pmi_libraries, gauge: None })
+        Ok(Node {
+            settings,
+            uri,
+            program: own_program(),
+            topology,
+            limits,
+            open_files,
+            interface_hint,
+            pmi_libraries,
+            gauge: None,
+        })
     }
 }

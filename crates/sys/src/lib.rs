@@ -6,6 +6,7 @@ pub mod inherited;
 pub mod input;
 pub mod inventory;
 pub mod limits;
+pub mod local;
 pub mod process;
 pub mod pty;
 pub mod reap;

@@ -40,6 +40,11 @@ pub fn session_members(session: u32) -> Vec<u32> {
     processes_with(SESSION_FIELD, session)
 }
 
+/// The processes of a process group.
+pub fn group_members(group: u32) -> Vec<u32> {
+    processes_with(GROUP_FIELD, group)
+}
+
 /// The value that a variable had when process `pid` started its program.
 pub fn initial_variable(pid: u32, name: &str) -> Option<Vec<u8>> {
     let environment = fs::read(format!("/proc/{pid}/environ")).ok()?;
@@ -49,6 +54,7 @@ pub fn initial_variable(pid: u32, name: &str) -> Option<Vec<u8>> {
 
 /// Positions in /proc/PID/stat, counted from the field after the command's name.
 const PARENT_FIELD: usize = 1;
+const GROUP_FIELD: usize = 2;
 const SESSION_FIELD: usize = 3;
 
 fn processes_with(field: usize, value: u32) -> Vec<u32> {

@@ -16,6 +16,41 @@ pub fn kill_group(group: u32, signal: i32) -> io::Result<()> {
     send(-target(group)?, signal)
 }
 
+/// Sends a process `SIGUSR1` with another signal's number attached, which it finds in [`Received::wrapped`].
+pub fn send_wrapped(pid: u32, signal: i32) -> io::Result<()> {
+    let value = libc::sigval { sival_ptr: std::ptr::without_provenance_mut(WRAPPED + signal as usize) };
+    // SAFETY: the kernel only copies the value, and nobody follows it as a pointer.
+    if unsafe { libc::sigqueue(target(pid)?, libc::SIGUSR1, value) } == 0 {
+        Ok(())
+    } else {
+        Err(io::Error::last_os_error())
+    }
+}
+
+/// Added to the number of a wrapped signal, to tell it from a value that another program attaches.
+const WRAPPED: usize = 0x464c_5800;
+
+/// The signals that a process takes itself, with a handler or by blocking them for a descriptor.
+#[derive(Clone, Copy, Debug)]
+pub struct Handlers(u64);
+
+impl Handlers {
+    /// Those of a process, unless it has gone.
+    pub fn of(pid: u32) -> Option<Handlers> {
+        let status = std::fs::read(format!("/proc/{pid}/status")).ok()?;
+        let status = String::from_utf8_lossy(&status);
+        let mask = |name| u64::from_str_radix(status.lines().find_map(|line| line.strip_prefix(name))?.trim(), 16).ok();
+        let (caught, blocked) = (mask("SigCgt:")?, mask("SigBlk:")?);
+        // A process that blocks even SIGSEGV has blocked everything for a moment, as shells do around a fork.
+        Some(Handlers(if Handlers(blocked).contains(libc::SIGSEGV) { caught } else { caught | blocked }))
+    }
+
+    /// Whether the process takes this signal.
+    pub fn contains(self, signal: i32) -> bool {
+        (1..=64).contains(&signal) && self.0 >> (signal - 1) & 1 == 1
+    }
+}
+
 /// The system's words for a standard signal, such as `Segmentation fault`.
 pub fn description(signal: i32) -> Option<String> {
     // SAFETY: for a standard signal, strsignal returns a constant string that ends in NUL.
@@ -98,13 +133,65 @@ impl SignalQueue {
         }
     }
 
-    /// Takes the pending signals, up to eight of them.
+    /// Queues every signal that can be caught, so that only SIGKILL and SIGSTOP act on the process.
+    pub fn all() -> io::Result<SignalQueue> {
+        disarm_reserved_signals();
+        SignalQueue::new(&Vec::from_iter(1..=libc::SIGRTMAX()))
+    }
+
+    /// Takes the pending signals.
     pub fn take(&self) -> impl Iterator<Item = i32> + use<> {
+        self.take_with_senders().into_iter().map(|signal| signal.signum)
+    }
+
+    /// Takes the pending signals, with what is known of each.
+    pub fn take_with_senders(&self) -> Vec<Received> {
         const RECORD: usize = size_of::<libc::signalfd_siginfo>();
-        let mut records = [0; 8 * RECORD];
-        let length = rustix::io::read(&self.0, &mut records).unwrap_or(0);
-        // A record opens with the signal's number.
-        (0..length).step_by(RECORD).map(move |at| i32::from_ne_bytes(std::array::from_fn(|byte| records[at + byte])))
+        let (mut received, mut records) = (Vec::new(), [0; 8 * RECORD]);
+        loop {
+            let length = rustix::io::read(&self.0, &mut records).unwrap_or(0);
+            for at in (0..length).step_by(RECORD) {
+                // SAFETY: the kernel writes whole records, and any bytes are a valid one.
+                let record = unsafe { records[at..].as_ptr().cast::<libc::signalfd_siginfo>().read_unaligned() };
+                let number = (record.ssi_ptr as usize).checked_sub(WRAPPED).filter(|number| (1..=64).contains(number));
+                let wrapped = number.filter(|_| record.ssi_code == libc::SI_QUEUE).map(|number| number as i32);
+                received.push(Received { signum: record.ssi_signo.cast_signed(), sender: record.ssi_pid, wrapped });
+            }
+            if length < records.len() {
+                return received;
+            }
+        }
+    }
+}
+
+/// A signal that was taken from a [`SignalQueue`].
+#[derive(Clone, Copy, Debug)]
+pub struct Received {
+    /// Its number.
+    pub signum: i32,
+    /// The process that sent it, or for SIGCHLD the child. It is 0 for the kernel and for another namespace's process.
+    pub sender: u32,
+    /// The signal that [`send_wrapped`] has attached to it.
+    pub wrapped: Option<i32>,
+}
+
+/// The C library keeps a few signals below SIGRTMIN for itself, and lets no program block or catch them. Until it needs
+/// one, that signal would end the process. So they get a handler that does nothing, by the system call itself.
+fn disarm_reserved_signals() {
+    extern "C" fn do_nothing(_: i32) {}
+    const KERNEL_SET_BYTES: usize = 8;
+    const NONE: usize = 0;
+    // The kernel's form of an action differs by architecture, so one is made by the library, read back and copied.
+    let mut action = [0usize; 16];
+    // SAFETY: the handler does nothing, and `action` is larger than the structure that the kernel writes and reads.
+    unsafe {
+        let former = libc::signal(libc::SIGURG, do_nothing as extern "C" fn(i32) as libc::sighandler_t);
+        if libc::syscall(libc::SYS_rt_sigaction, libc::SIGURG, NONE, action.as_mut_ptr(), KERNEL_SET_BYTES) == 0 {
+            for reserved in libc::SIGSYS + 1..libc::SIGRTMIN() {
+                libc::syscall(libc::SYS_rt_sigaction, reserved, action.as_ptr(), NONE, KERNEL_SET_BYTES);
+            }
+        }
+        libc::signal(libc::SIGURG, former);
     }
 }
 

@@ -111,7 +111,7 @@ impl Job {
             status: None,
             released: Idset::new(),
             early_signals: Vec::new(),
-            run: Run::default(),
+            run: Run::new(&request.jobspec),
             record: Record::default(),
             unsaved: Unsaved::default(),
             unsent: Vec::new(),
@@ -233,6 +233,7 @@ impl Job {
         let is_due = |time: Option<Timestamp>, turn: &Turn| time.is_some_and(|time| time <= turn.now());
         let is_done_pretending =
             |job: &Job, turn: &Turn| matches!(job.stage, Stage::Pretending(end, _) if end <= turn.now());
+        self.settle_launch_wait(turn);
         if turn.nodes.is_resumable && matches!(self.stage, Stage::Waiting(_) | Stage::Running) {
             self.settle_tether(turn);
         }
@@ -258,6 +259,7 @@ impl Job {
     /// Hosts that can't be reached keep the limit themselves, and their tasks may have ended in time.
     fn time_limit(&self) -> Option<Timestamp> {
         let is_limited = self.ended_by.is_none() && matches!(self.stage, Stage::Running | Stage::Pretending(..));
+        let is_limited = is_limited && !self.run.launch_wait.is_waiting();
         self.expiration.filter(|_| is_limited && !self.run.tether.doubts(&self.run.active))
     }
 

@@ -52,6 +52,11 @@ impl Pmi {
         None
     }
 
+    /// Whether some ranks are in a barrier that others have not entered.
+    pub fn is_in_barrier(&self) -> bool {
+        !self.barriers.is_empty()
+    }
+
     pub fn excuse(&mut self, step: StepId, ranks: &Idset, idle: &Idset, turn: &mut Turn) {
         self.idle.insert_all(idle);
         self.settle(step, ranks, turn);

@@ -124,6 +124,10 @@ impl Junction {
                 !mem::replace(&mut passage.passed_ordered_exit, true)
             }
             News::Exited { task, .. } => {
+                // A barrier may now never fill, and rank 0 must see it to start the `exit-timeout`.
+                let barrier = passage.gatherings.extract_if(.., |gathering| gathering.phase == Phase::Barrier);
+                let entered = barrier.map(|gathering| News::Reached(Phase::Barrier, gathering.tally));
+                self.notices.extend(entered.map(|news| Notice { step, news }));
                 let failed = task.status != Some(WaitStatus::SUCCESS);
                 let first_failure = failed && !mem::replace(&mut passage.passed_failure, true);
                 !mem::replace(&mut passage.passed_exit, true) || first_failure
@@ -247,7 +251,7 @@ impl Passage {
 
     /// Gives the tally back if nothing gathers it.
     fn contribute(&mut self, phase: Phase, tally: Tally) -> Option<Tally> {
-        if phase == Phase::Barrier && !self.members.is_empty() && self.find(phase).is_none() {
+        if phase == Phase::Barrier && !self.members.is_empty() && !self.passed_exit && self.find(phase).is_none() {
             self.gather(phase, &self.members.clone(), false);
         }
         if phase == Phase::Started && !tally.idle.is_empty() {

@@ -17,7 +17,6 @@ use ferroflux_resource::ResourceSet;
 use ferroflux_sign::{Purpose, Settings};
 use ferroflux_sys::limits::{self, LimitKind};
 use ferroflux_sys::reap;
-use ferroflux_sys::signal::SignalQueue;
 use ferroflux_wire::Body;
 use ferroflux_wire::proto::shell::{Action, HostSettings, Launch, Notices, Order, Orders, StepId};
 use mio::unix::SourceFd;
@@ -28,6 +27,7 @@ use super::{Briefing, refuse};
 use crate::host::{BROKER, Host, SIGNALS, wait};
 use crate::launch::Failure;
 use crate::node::Node;
+use crate::signals::Signals;
 
 const LONGEST_ORDER: usize = 256 << 20;
 
@@ -44,7 +44,7 @@ struct Doorkeeper {
 /// Serves the owner's host, which is at the other end of standard output, until that hangs up. Standard input is the
 /// IMP's [`Handover`]. The process must have no other thread.
 pub fn run() -> Result<()> {
-    let signals = SignalQueue::new(&[libc::SIGCHLD, libc::SIGTERM, libc::SIGINT, libc::SIGHUP])?;
+    let signals = Signals::catch()?;
     reap::adopt_orphans()?;
     let handover: Handover = json::parse(io::read_to_string(io::stdin())?.as_bytes())?;
     let mut poll = Poll::new()?;
@@ -70,8 +70,8 @@ pub fn run() -> Result<()> {
             host.advance();
             host.world.notices.drain(..).for_each(|it| channel.push(&Notices(vec![it]).encode().unwrap_or_default()));
             channel.flush();
-            host.world.removed.clear();
-            wait(&mut poll, &mut events, host.world.workers.relieve())?;
+            host.end_turn();
+            wait(&mut poll, &mut events, host.timeout())?;
             host.take_events(&events, &signals);
         }
         Err("it was told to end by a signal".into())
@@ -93,6 +93,7 @@ fn describe_node(briefing: Briefing, handover: &Handover) -> Result<Node> {
     Ok(Node {
         settings: HostSettings { rundir: handover.directory.clone(), ..settings },
         uri,
+        program: crate::node::own_program(),
         topology,
         open_files: limits::raise_open_files()?,
         limits: LimitKind::all().map(|kind| (kind, kind.current())).collect(),

@@ -16,10 +16,13 @@ use std::sync::Arc;
 
 use ferroflux_format::{Idset, JobId, Rank};
 use ferroflux_resource::Topology;
-use ferroflux_wire::proto::shell::{Action, HostSettings, News, Order, Phase, Rule, StepId, Tally};
+use ferroflux_wire::proto::shell::{
+    Action, Containment, HostSettings, Launch, News, Order, Phase, Rule, StepId, Tally,
+};
 use mio::Token;
 use serde::{Deserialize, Serialize};
 
+use crate::descriptors::{Lease, Need};
 use crate::host::World;
 use crate::launch::Failure;
 use crate::node::Node;
@@ -28,6 +31,16 @@ pub use shell::Started;
 
 /// Our tokens begin here. Those of steps have a serial above them.
 const FIRST_TOKEN: usize = 16;
+
+/// The host's descriptors for a shell: its socket, its errors and its pidfd, and three more while it starts.
+pub const SHELL_NEED: Need = Need { count: 6, is_multi_node: false };
+
+/// The path of the IMP and the job's containment, if a launch is a guest's.
+pub fn imp_of(launch: &Launch) -> Option<(&str, &Containment)> {
+    let containment = launch.containment.as_deref()?;
+    let Rule::Guest { imp } = &containment.rule else { return None };
+    Some((imp, containment))
+}
 
 /// The first that a shell is told, as JSON.
 #[derive(Serialize, Deserialize)]
@@ -43,6 +56,7 @@ struct Briefing {
 pub struct Guests {
     shells: BTreeMap<JobId, Shell>,
     jobs: BTreeMap<Token, JobId>,
+    leases: BTreeMap<JobId, Lease>,
     /// The jobs that something has happened to in this turn.
     touched: Vec<JobId>,
 }
@@ -52,25 +66,28 @@ impl Guests {
         self.shells.is_empty()
     }
 
-    /// Takes an order if it is for a guest's job, and otherwise gives it back.
-    pub fn obey(&mut self, order: Order, node: &Node, world: &mut World) -> Option<Order> {
-        let job = order.step.job;
-        if !self.shells.contains_key(&job) {
-            let Action::Launch(launch) = &order.action else { return Some(order) };
-            let Some(containment) = &launch.containment else { return Some(order) };
-            let Rule::Guest { imp } = &containment.rule else { return Some(order) };
-            let token = (FIRST_TOKEN..).map(Token).find(|token| !self.jobs.contains_key(token))?;
-            match Shell::start(imp, order.step, launch, containment, token, node, world) {
-                Ok(shell) => self.shells.insert(job, shell),
+    /// Starts the shell of a guest's job, unless it has one, and gives it a launch.
+    pub fn launch(&mut self, step: StepId, launch: Arc<Launch>, lease: Option<Lease>, node: &Node, world: &mut World) {
+        if let Some((imp, containment)) = imp_of(&launch).filter(|_| !self.shells.contains_key(&step.job)) {
+            let token =
+                (FIRST_TOKEN..).map(Token).find(|token| !self.jobs.contains_key(token)).expect("tokens are endless");
+            match Shell::start(imp, step, &launch, containment, token, node, world) {
+                Ok(shell) => self.shells.insert(step.job, shell),
                 Err(error) => {
-                    refuse(order.step, Failure::new(format_args!("can't start the guest's shell: {error}")), world);
-                    return None;
+                    return refuse(step, Failure::new(format_args!("can't start the guest's shell: {error}")), world);
                 }
             };
-            self.jobs.insert(token, job);
+            self.jobs.insert(token, step.job);
+            self.leases.extend(lease.map(|lease| (step.job, lease)));
         }
-        self.touched.push(job);
-        self.shells.get_mut(&job)?.obey(order);
+        self.obey(Order { step, ranks: Idset::single(world.rank.0), query: None, action: Action::Launch(launch) });
+    }
+
+    /// Takes an order if its job has a guest's shell, and otherwise gives it back.
+    pub fn obey(&mut self, order: Order) -> Option<Order> {
+        let Some(shell) = self.shells.get_mut(&order.step.job) else { return Some(order) };
+        self.touched.push(order.step.job);
+        shell.obey(order);
         None
     }
 
@@ -92,6 +109,7 @@ impl Guests {
             if let Some(orders) = self.shells.get_mut(&job).and_then(|shell| shell.advance(world)) {
                 late.extend(orders);
                 self.shells.remove(&job);
+                self.leases.remove(&job);
                 self.jobs.retain(|_, other| *other != job);
             }
         }

@@ -156,7 +156,7 @@ impl Vetting {
             (News::Spooling(claimed), Some(account)) => {
                 *claimed == rank && !mem::replace(&mut account.is_spooling, true)
             }
-            (News::Exited { task, .. }, _) => task.broker == rank,
+            (News::Exited { task, .. } | News::Unfinalized(task), _) => task.broker == rank,
             (_, Some(account)) if is_stored && account.debt + cost <= WINDOW => {
                 (account.debt, account.unasked) = (account.debt + cost, account.unasked + cost);
                 true

@@ -117,7 +117,7 @@ impl Entry {
                 (self.has_no_tasks, self.duty) = (true, None);
                 self.facts.push(news.clone());
             }
-            News::Failed { .. } => self.note(news.clone()),
+            News::Failed { .. } | News::Unfinalized(_) => self.note(news.clone()),
             _ => self.facts.push(news.clone()),
         }
         (!self.is_adrift).then_some(news)

@@ -5,6 +5,7 @@ use std::os::unix::ffi::OsStrExt;
 
 use ferroflux_format::Idset;
 use ferroflux_jobspec::ByteString;
+use ferroflux_sys::local;
 use ferroflux_sys::spawn::Environment;
 use ferroflux_sys::topology::withheld_gpus;
 use ferroflux_wire::proto::shell::guest_namespace;
@@ -31,6 +32,7 @@ impl Plan<'_> {
         }
         let (host, job, tmpdir) = (&self.node.settings, self.step.job.to_string(), self.tmpdir.as_os_str().as_bytes());
         self.point_at_instance(&mut environment);
+        local::correct_hostname(&mut environment);
         environment.set("FLUX_JOB_ID_PATH", format!("{}/{job}", host.jobid_path));
         environment.set("FLUX_JOB_ID", job);
         environment.set("FLUX_JOB_SIZE", self.layout.taskmap.task_count().to_string());
@@ -45,6 +47,13 @@ impl Plan<'_> {
             environment.set("OMPI_MCA_btl_vader_backing_directory", tmpdir);
         }
         environment
+    }
+
+    /// Makes the submitter's `TMPDIR` work on this node. Like all that touches a job's files, it may hang.
+    pub fn prepare_tmpdir(&mut self, notes: &mut Notes) {
+        if let Err(replaced) = local::prepare_tmpdir(&mut self.environment, self.directory.as_deref()) {
+            notes.warn(format!("{}: {replaced}", self.host));
+        }
     }
 
     /// What a job shell has: the broker's own environment.
@@ -96,6 +105,11 @@ impl Plan<'_> {
         let tags = self.tags(seat.rank, local_id);
         for (name, template) in &self.options.env_expand {
             environment.set(ByteString::decode(name), tags.expand(template));
+        }
+        if environment.get("TMPDIR") != self.environment.get("TMPDIR")
+            && let Err(replaced) = local::prepare_tmpdir(&mut environment, self.directory.as_deref())
+        {
+            notes.warn(format!("{}: {replaced}", self.host));
         }
         Ok(environment)
     }

@@ -23,7 +23,7 @@ use ferroflux_jobspec::shell_options::{Binding, BufferKind};
 use ferroflux_jobspec::{ByteString, Jobspec, ShellOptions, redact};
 use ferroflux_resource::{Children, ResourceSet};
 use ferroflux_sys::limits::{Limit, LimitKind};
-use ferroflux_sys::spawn::{Environment, Strings, describe};
+use ferroflux_sys::spawn::{Command, Environment, Strings, describe};
 use ferroflux_wire::proto::log::Level;
 use ferroflux_wire::proto::shell::{Launch, Outline, Sink, StepId, Stream};
 use rustix::thread::CpuSet;
@@ -137,15 +137,31 @@ impl<'a> Plan<'a> {
             return Ok(PlannedTask { rank, arguments, environment: self.environment.clone(), processors: None });
         }
         let tags = self.tags(rank, local_id);
-        let arguments =
-            self.jobspec.tasks[seat.program].command.iter().map(|word| tags.expand(word.as_str())).collect();
+        let program = &self.jobspec.tasks[seat.program];
+        let mut arguments = program.command.iter().map(|word| tags.expand(word.as_str())).collect();
         let processors = self.processors(seat, local_id, notes).map_err(|why| format!("cpu-affinity: {why}"))?;
-        Ok(PlannedTask {
-            rank,
-            arguments,
-            environment: self.task_environment(seat, local_id, hides_gpus, notes)?,
-            processors,
-        })
+        let environment = self.task_environment(seat, local_id, hides_gpus, notes)?;
+        if program.is_broker() {
+            arguments = self.broker_arguments(arguments, &environment);
+        }
+        Ok(PlannedTask { rank, arguments, environment, processors })
+    }
+
+    /// A nested instance runs this node's own `flux` if the one that it names is not here, or it has no `PATH` to choose by.
+    fn broker_arguments(&self, arguments: Strings, environment: &Environment) -> Strings {
+        let command = Command { directory: self.directory.as_deref(), ..Command::new(&arguments, environment) };
+        let is_chosen = environment.get("PATH").is_some() || arguments.iter().next() != Some(b"flux");
+        if is_chosen && command.find_program().is_some() {
+            return arguments;
+        }
+        [self.node.program.as_os_str().as_bytes()].into_iter().chain(arguments.iter().skip(1)).collect()
+    }
+
+    /// The signal of `--signal`, if the tasks are brokers, which pass it on. No process can pass on the two that it can't catch.
+    pub fn instance_warning(&self) -> Option<i32> {
+        let signum = i32::from(self.options.signal?.signum);
+        let runs_brokers = self.jobspec.tasks.iter().all(|task| task.is_broker());
+        (runs_brokers && ![libc::SIGKILL, libc::SIGSTOP].contains(&signum)).then_some(signum)
     }
 
     fn processors(&self, seat: &Seat, local_id: u32, notes: &mut Notes) -> Result<Option<CpuSet>, String> {
@@ -214,6 +230,14 @@ impl<'a> Plan<'a> {
         let destination = if stream == Stream::Stdout { &output.stdout } else { output.stderr_destination() };
         let labelled = destination.label.0 || (stream == Stream::Stderr && output.stderr.label.0);
         Some((destination.path.as_deref()?, labelled))
+    }
+
+    /// The most files that this node opens for the step's output.
+    pub fn output_file_count(&self) -> usize {
+        let [stdout, stderr] = Stream::BOTH.map(|stream| self.file_of(stream).map(|(template, _)| template));
+        let templates = stdout.into_iter().chain(stderr.filter(|_| stderr != stdout));
+        let is_per_task = |template| matches!(self.tags(0, 0).scope_of(template), Scope::Task);
+        templates.map(|template| if is_per_task(template) { self.layout.seats.len() } else { 1 }).sum()
     }
 
     pub fn sink_of(&self, stream: Stream) -> Sink {

@@ -10,7 +10,7 @@ use std::collections::BTreeMap;
 use std::time::{Duration, Instant};
 
 use ferroflux_client::{Client, Pending};
-use ferroflux_sys::signal::SignalQueue;
+use ferroflux_sys::limits::{self, Limit};
 use ferroflux_wire::Error;
 use ferroflux_wire::job::WaitStatus;
 use ferroflux_wire::proto::rexec::{Action, FollowOrders, News, Order, Report, Serial, Stream};
@@ -18,22 +18,27 @@ use process::Process;
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use rustix::process::{WaitOptions, wait};
 
+use crate::signals::Signals;
+
 /// How long processes have between SIGTERM and SIGKILL when the broker ends.
 const GRACE: Duration = Duration::from_secs(2);
 
 struct Host {
     flux: Client,
     orders: Pending<FollowOrders>,
-    signals: SignalQueue,
+    signals: Signals,
+    /// The limit on open files from before this process raised its own.
+    open_files: Limit,
     processes: BTreeMap<Serial, Process>,
 }
 
 /// Serves the broker in `FLUX_URI` until it needs this no more.
 pub fn run() -> Result<(), Error> {
-    let signals = SignalQueue::new(&[libc::SIGCHLD, libc::SIGTERM])?;
+    let signals = Signals::catch()?;
+    let open_files = limits::raise_open_files()?;
     let mut flux = Client::connect()?;
     let orders = flux.send(&FollowOrders)?;
-    let mut host = Host { flux, orders, signals, processes: BTreeMap::new() };
+    let mut host = Host { flux, orders, signals, open_files, processes: BTreeMap::new() };
     let result = host.serve();
     host.end_processes();
     result
@@ -53,10 +58,10 @@ impl Host {
                 let news = self.processes.get_mut(&serial).map(|process| process.pump(stream));
                 news.into_iter().flatten().try_for_each(|news| self.report(serial, news))?;
             }
-            let signals: Vec<_> = self.signals.take().collect();
-            if signals.contains(&libc::SIGTERM) {
+            let pending = self.signals.take();
+            if pending.is_told_to_exit {
                 return Ok(());
-            } else if !signals.is_empty() {
+            } else if !pending.children.is_empty() {
                 self.reap().into_iter().try_for_each(|(serial, news)| self.report(serial, news))?;
             }
             self.processes.retain(|_, process| !process.is_over());
@@ -66,7 +71,7 @@ impl Host {
     fn obey(&mut self, Order(serial, action): Order) -> Result<(), Error> {
         match (action, self.processes.get_mut(&serial)) {
             (Action::Spawn(spawn), _) => {
-                return match Process::spawn(&spawn) {
+                return match Process::spawn(&spawn, self.open_files) {
                     Ok(process) => {
                         let pid = process.pid();
                         self.processes.insert(serial, process);
@@ -136,7 +141,7 @@ impl Host {
             && let Some(left) = deadline.checked_duration_since(Instant::now())
         {
             let _ = poll(&mut [PollFd::new(&self.signals, PollFlags::IN)], Timespec::try_from(left).ok().as_ref());
-            self.signals.take().for_each(drop);
+            self.signals.take();
             self.reap();
         }
         self.processes.values().for_each(|process| process.signal(libc::SIGKILL));

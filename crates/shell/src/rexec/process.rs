@@ -9,8 +9,9 @@ use std::path::Path;
 use std::{env, io};
 
 use bytes::{Buf, Bytes};
-use ferroflux_sys::signal;
+use ferroflux_sys::limits::Limit;
 use ferroflux_sys::spawn::{Command, Environment, Group, SpawnError, Strings};
+use ferroflux_sys::{local, signal};
 use ferroflux_wire::proto::rexec::{News, OUTPUT_WINDOW, Spawn, Stream};
 use ferroflux_wire::{Errno, Error};
 use rustix::buffer::spare_capacity;
@@ -42,7 +43,7 @@ struct End {
 }
 
 impl Process {
-    pub fn spawn(spawn: &Spawn) -> Result<Process, Error> {
+    pub fn spawn(spawn: &Spawn, open_files: Limit) -> Result<Process, Error> {
         let streams = (0..Stream::STANDARD.len() + spawn.channels.len()).map(|number| End::pair(Stream(number)));
         let (ends, theirs): (Vec<_>, Vec<_>) = streams.collect::<io::Result<_>>()?;
         let descriptors: Vec<_> = theirs.iter().map(AsFd::as_fd).zip(0..).collect();
@@ -50,6 +51,7 @@ impl Process {
         let command = Command {
             directory: spawn.cwd.as_deref().map(Path::new),
             descriptors: &descriptors,
+            limits: &[open_files],
             group: if spawn.own_group { Group::Own } else { Group::Inherit },
             ..Command::new(&arguments, &environment)
         };
@@ -191,6 +193,9 @@ fn environment(spawn: &Spawn) -> Environment {
     let mut environment = if spawn.environment.is_empty() { Environment::inherited() } else { Environment::default() };
     spawn.environment.iter().for_each(|(name, value)| environment.add(name, value));
     environment.set("FLUX_URI", env::var_os("FLUX_URI").unwrap_or_default().as_bytes());
+    local::correct_hostname(&mut environment);
+    // The protocol has no place for a warning, and the process works with the replacement.
+    let _ = local::prepare_tmpdir(&mut environment, spawn.cwd.as_deref().map(Path::new));
     for (name, number) in spawn.channels.iter().zip(Stream::STANDARD.len()..) {
         environment.set(name, number.to_string());
     }

@@ -27,6 +27,7 @@ use mio::Interest;
 use mio::event::Event;
 use mio::unix::SourceFd;
 
+use crate::descriptors::Lease;
 use crate::host::{Done, World};
 use crate::job_directory::JobDirectory;
 use crate::launch::{Failure, Launched};
@@ -68,6 +69,9 @@ pub struct Step {
     file_queries: Vec<u32>,
     pub directory: Option<Arc<JobDirectory>>,
     gauge: Option<ferroflux_imp::cgroup::Gauge>,
+    pub lease: Option<Lease>,
+    /// The signal of `--signal`, if the tasks are the brokers of an instance.
+    instance_warning: Option<i32>,
     has_failed: bool,
     is_killed: bool,
 }
@@ -119,6 +123,8 @@ impl Step {
             file_queries: Vec::new(),
             directory: Some(directory),
             gauge: launched.gauge,
+            lease: launched.lease,
+            instance_warning: launched.instance_warning,
             has_failed: false,
             is_killed: false,
         };
@@ -129,13 +135,17 @@ impl Step {
         }
         let idle = if step.processes.is_empty() { Idset::single(rank.0) } else { Idset::new() };
         world.tell(id, News::Reached(Phase::Started, Tally { idle, ..Tally::of(rank) }));
+        for task in 0..step.processes.len() {
+            world.exits.watch(step.processes[task].pid(), (serial, task));
+            // Its SIGCHLD may have come while the worker still had the launch.
+            step.check_exit(task, world);
+        }
         step
     }
 
     fn watch_processes(&self, world: &World) -> io::Result<()> {
         for (task, process) in self.processes.iter().enumerate() {
             let watch = |descriptor, channel| watch(world, descriptor, Source { step: self.serial, task, channel });
-            process.pidfd.iter().try_for_each(|pidfd| watch(pidfd.as_fd(), Channel::Exit))?;
             process.pmi.iter().try_for_each(|socket| watch(socket.as_fd(), Channel::Pmi))?;
             for (outlet, stream) in process.outlets.iter().zip(Stream::BOTH) {
                 outlet.iter().try_for_each(|outlet| watch(outlet.as_fd(), Channel::Output(stream)))?;
@@ -158,22 +168,25 @@ impl Step {
     pub fn event(&mut self, Source { task, channel, .. }: Source, event: &Event, world: &mut World) {
         match channel {
             _ if task >= self.processes.len() => {}
-            Channel::Exit => self.check_exit(task, world),
             Channel::Pmi => self.serve_pmi(task, world),
             Channel::Input => self.feed(task, world),
             Channel::Output(stream) => self.output_arrived(task, stream, event, world),
         }
     }
 
-    fn check_exit(&mut self, task: usize, world: &mut World) {
-        let process = &mut self.processes[task];
-        if process.notice_exit() {
+    /// Looks whether a task has exited, and reports it once.
+    pub fn check_exit(&mut self, task: usize, world: &mut World) {
+        if let Some(process) = self.processes.get_mut(task)
+            && process.notice_exit()
+        {
+            world.exits.forget(process.pid());
             self.running_tasks -= 1;
             let (local_id, task) = (task as u32, process.describe(world.rank));
             if let Some(complaint) = self.gauge.as_ref().and_then(|gauge| gauge.complaint()) {
                 self.blame_memory(task, complaint, world);
             }
             world.tell(self.id, News::Exited { task, local_id });
+            self.check_finalized(Some(local_id as usize), world);
         }
     }
 
@@ -203,6 +216,11 @@ impl Step {
             }
             Action::LeaveBarrier(entries) => self.leave_barrier(&entries, world),
             Action::Named { local_id, result } => self.answer_name(local_id, result, world),
+            Action::Signal(signum) if self.instance_warning == Some(signum) => {
+                for process in &self.processes {
+                    process.warn_broker(signum);
+                }
+            }
             Action::Signal(signum) => self.signal(signum),
             Action::Terminate(signum) => self.terminate(signum, world),
             Action::Resize(rows, columns) => self.resize(rows, columns),
@@ -240,12 +258,8 @@ impl Step {
         if let Some(files) = self.files.as_mut().filter(|files| files.is_stuck()) {
             files.give_up();
         }
-        if mem::replace(&mut self.is_killed, true) {
-            // An exit that could not be watched for is found here.
-            (0..self.processes.len()).for_each(|task| self.check_exit(task, world));
-            if matches!(self.stage, Stage::Cleaning(_)) {
-                self.conclude(world);
-            }
+        if mem::replace(&mut self.is_killed, true) && matches!(self.stage, Stage::Cleaning(_)) {
+            self.conclude(world);
         }
     }
 

@@ -6,6 +6,7 @@
 use std::os::fd::AsRawFd;
 
 use ferroflux_pmi::{Action, Code, Entry, Request, Server};
+use ferroflux_wire::job::WaitStatus;
 use ferroflux_wire::proto::shell::{News, Phase, Tally};
 use mio::Interest;
 use mio::unix::SourceFd;
@@ -24,11 +25,12 @@ const READ_BYTES: usize = 4096;
 pub struct Pmi {
     plan: PmiPlan,
     server: Option<Server>,
+    has_reported_unfinalized: bool,
 }
 
 impl Pmi {
     pub fn new(plan: PmiPlan) -> Box<Pmi> {
-        Box::new(Pmi { plan, server: None })
+        Box::new(Pmi { plan, server: None, has_reported_unfinalized: false })
     }
 }
 
@@ -66,12 +68,30 @@ impl Step {
         }
     }
 
+    /// Reports a task whose exit leaves the others without their peer: the one that has just `exited`, if it had not
+    /// finalized, or any that a barrier here waits for. Rank 0 hears of a task that fails in any case.
+    pub(super) fn check_finalized(&mut self, exited: Option<usize>, world: &mut World) {
+        let Some(pmi) = self.pmi.as_mut().filter(|pmi| !pmi.has_reported_unfinalized) else { return };
+        let Some(server) = pmi.server.as_ref().filter(|_| self.running_tasks < self.processes.len()) else { return };
+        let culprit = match exited.filter(|task| server.is_initialized(*task)) {
+            Some(task) => self.processes.get(task),
+            None if server.has_partial_barrier() => self.processes.iter().find(|process| process.status.is_some()),
+            None => None,
+        };
+        let Some(process) = culprit else { return };
+        pmi.has_reported_unfinalized = true;
+        if process.status == Some(WaitStatus::SUCCESS) {
+            world.tell(self.id, News::Unfinalized(process.describe(world.rank)));
+        }
+    }
+
     /// The server, while there are tasks for it to answer.
     fn pmi_server(&mut self) -> Option<&mut Server> {
         self.pmi.as_mut().filter(|_| !self.processes.is_empty())?.server.as_mut()
     }
 
     fn act_for_pmi(&mut self, world: &mut World) {
+        self.check_finalized(None, world);
         while let Some(action) = self.pmi_server().and_then(Server::poll) {
             match action {
                 Action::Send { process, line } => self.send_pmi(process, &line, world),

@@ -4,12 +4,11 @@
 //! It is collected only when its step ends. Until then its id can't be given to another process, so a signal to its
 //! group never goes astray.
 
-use std::os::fd::OwnedFd;
 use std::os::unix::net::UnixStream;
 use std::os::unix::process::ExitStatusExt;
 
 use ferroflux_format::Rank;
-use ferroflux_sys::signal;
+use ferroflux_sys::signal::{self, Handlers};
 use ferroflux_sys::spawn::Child;
 use ferroflux_wire::job::WaitStatus;
 use ferroflux_wire::proto::shell::Task;
@@ -20,9 +19,7 @@ use super::{Inlet, Outlet};
 pub struct Process {
     pub(super) rank: u32,
     child: Child,
-    /// Readable when it exits, and closed then.
-    pub(super) pidfd: Option<OwnedFd>,
-    status: Option<WaitStatus>,
+    pub(super) status: Option<WaitStatus>,
     pub(super) inlet: Option<Inlet>,
     pub(super) outlets: [Option<Outlet>; 2],
     pub(super) pmi: Option<UnixStream>,
@@ -32,12 +29,11 @@ impl Process {
     pub fn new(
         rank: u32,
         child: Child,
-        pidfd: OwnedFd,
         inlet: Option<Inlet>,
         outlets: [Option<Outlet>; 2],
         pmi: Option<UnixStream>,
     ) -> Process {
-        Process { rank, child, pidfd: Some(pidfd), status: None, inlet, outlets, pmi }
+        Process { rank, child, status: None, inlet, outlets, pmi }
     }
 
     pub fn pid(&self) -> u32 {
@@ -52,13 +48,20 @@ impl Process {
         }
     }
 
+    /// Has a task that is a broker pass a warning on. One that does not take signals yet has nobody to warn, and would die.
+    pub(super) fn warn_broker(&self, signum: i32) {
+        if Handlers::of(self.pid()).is_some_and(|handlers| handlers.contains(libc::SIGUSR1)) {
+            let _ = signal::send_wrapped(self.pid(), signum);
+        }
+    }
+
     /// Looks whether the task has exited, and tells whether that is news.
     pub(super) fn notice_exit(&mut self) -> bool {
         if self.status.is_some() {
             return false;
         }
         self.status = self.child.peek().ok().flatten().map(|status| WaitStatus(status.into_raw()));
-        self.pidfd.take_if(|_| self.status.is_some()).is_some()
+        self.status.is_some()
     }
 
     pub(super) fn describe(&self, broker: Rank) -> Task {

@@ -5,20 +5,19 @@ use ferroflux_wire::proto::shell::Stream;
 use mio::Token;
 
 /// A number for a step that fits in a token. Those of the host's own descriptors have 0.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct Serial(pub u32);
 
 /// One of the descriptors of a task.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Channel {
-    Exit,
     Input,
     Output(Stream),
     Pmi,
 }
 
-const CHANNELS: [Channel; 5] =
-    [Channel::Exit, Channel::Input, Channel::Output(Stream::Stdout), Channel::Output(Stream::Stderr), Channel::Pmi];
+const CHANNELS: [Channel; 4] =
+    [Channel::Input, Channel::Output(Stream::Stdout), Channel::Output(Stream::Stderr), Channel::Pmi];
 
 /// A descriptor that the host polls for a step.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

@@ -10,8 +10,11 @@ use std::io;
 use std::os::unix::fs::FileExt;
 use std::path::PathBuf;
 use std::rc::Rc;
+use std::sync::Arc;
 
 use ferroflux_wire::proto::shell::{Output, Stream};
+
+use crate::descriptors::{Budget, Lease};
 
 /// What all spools of a host may hold.
 const MOST_BYTES: u64 = 256 << 20;
@@ -21,19 +24,20 @@ const HEADER: usize = 9;
 /// What the spools of a host share.
 pub struct SpoolSpace {
     directory: PathBuf,
+    descriptors: Arc<Budget>,
     used: Cell<u64>,
 }
 
 impl SpoolSpace {
-    pub fn new(directory: PathBuf) -> Rc<SpoolSpace> {
-        Rc::new(SpoolSpace { directory, used: Cell::new(0) })
+    pub fn new(directory: PathBuf, descriptors: Arc<Budget>) -> Rc<SpoolSpace> {
+        Rc::new(SpoolSpace { directory, descriptors, used: Cell::new(0) })
     }
 }
 
 /// A queue of output. Its file goes when it is empty.
 pub struct Spool {
     space: Rc<SpoolSpace>,
-    file: Option<File>,
+    file: Option<(File, Lease)>,
     read: u64,
     written: u64,
     /// What could not be written. It comes after the file.
@@ -60,9 +64,12 @@ impl Spool {
     }
 
     fn write(&mut self, Output { stream, task, data }: &Output) -> io::Result<()> {
-        let file = match &self.file {
+        let (file, _) = match &self.file {
             Some(file) => file,
-            None => self.file.insert(tempfile::tempfile_in(&self.space.directory)?),
+            None => {
+                let lease = self.space.descriptors.take(1).ok_or(io::ErrorKind::QuotaExceeded)?;
+                &*self.file.insert((tempfile::tempfile_in(&self.space.directory)?, lease))
+            }
         };
         let piece = [&(data.len() as u32).to_le_bytes()[..], &task.to_le_bytes(), &[*stream as u8], data].concat();
         file.write_all_at(&piece, self.written)?;
@@ -73,7 +80,9 @@ impl Spool {
 
     /// The oldest piece. After an error the spool is empty.
     pub fn pop(&mut self) -> io::Result<Option<Output>> {
-        let Some(file) = self.file.as_ref().filter(|_| self.written > 0) else { return Ok(self.overflow.pop_front()) };
+        let Some((file, _)) = self.file.as_ref().filter(|_| self.written > 0) else {
+            return Ok(self.overflow.pop_front());
+        };
         let output = read_at(file, self.read).inspect_err(|_| self.clear())?;
         self.read += (HEADER + output.data.len()) as u64;
         if self.read == self.written {
@@ -111,7 +120,7 @@ mod tests {
     fn output_keeps_its_order_with_a_disk_or_without() {
         let directory = tempfile::tempdir().unwrap();
         for (path, has_disk) in [(directory.path().to_owned(), true), (directory.path().join("missing"), false)] {
-            let mut spool = Spool::new(&SpoolSpace::new(path));
+            let mut spool = Spool::new(&SpoolSpace::new(path, Budget::new(None)));
             (0..3).for_each(|task| spool.push(Output { stream: Stream::Stderr, task, data: "text".into() }));
             assert_eq!(spool.has_room(), has_disk);
             let pieces = std::iter::from_fn(|| spool.pop().unwrap()).map(|out| (out.task, out.stream, out.data));

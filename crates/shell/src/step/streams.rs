@@ -109,6 +109,12 @@ impl Step {
         if let Some(mut outlet) = self.processes[task].outlets[stream as usize].take() {
             self.open_outlets -= 1;
             self.pass_on(task, stream, outlet.take_unfinished_line(), world);
+            if self.processes[task].outlets.iter().all(Option::is_none) {
+                self.check_exit(task, world);
+                if self.processes[task].status.is_none() {
+                    world.exits.expect(self.processes[task].pid());
+                }
+            }
         }
     }
 

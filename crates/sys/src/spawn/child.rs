@@ -33,6 +33,11 @@ impl Child {
         }))
     }
 
+    /// Whether a signal has stopped the process since the last call.
+    pub fn has_stopped(&self) -> bool {
+        waitid(WaitId::Pid(self.0), WaitIdOptions::STOPPED | WaitIdOptions::NOHANG).is_ok_and(|stop| stop.is_some())
+    }
+
     /// Collects the process if it has exited. After that its id may name another process.
     pub fn try_wait(&self) -> io::Result<Option<ExitStatus>> {
         self.collect(WaitOptions::NOHANG)

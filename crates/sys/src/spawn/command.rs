@@ -1,9 +1,11 @@
 // SPDX-License-Identifier: MPL-2.0
 //! The description of a process to start, and the ways in which starting it fails.
 
+use std::ffi::OsStr;
 use std::fs::File;
 use std::io;
 use std::os::fd::{BorrowedFd, RawFd};
+use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 
 use rustix::thread::CpuSet;
@@ -87,6 +89,13 @@ impl<'a> Command<'a> {
         Spawner::new().spawn(self)
     }
 
+    /// The first file that has the program's name, of those that would be tried.
+    pub fn find_program(&self) -> Option<PathBuf> {
+        let directory = self.directory.unwrap_or(Path::new(""));
+        let candidates = self.candidates(self.arguments.iter().next()?);
+        candidates.iter().map(|path| directory.join(OsStr::from_bytes(path))).find(|path| path.is_file())
+    }
+
     /// The paths at which the program may be, in the order to try them.
     pub(super) fn candidates(&self, program: &[u8]) -> Strings {
         if program.is_empty() || program.contains(&b'/') {
@@ -110,9 +119,9 @@ pub enum SpawnError {
     /// An argument, a variable or the directory holds a NUL.
     #[error("{0:?} holds a NUL byte, which no process can be given")]
     Nul(String),
-    /// The program can't be run.
-    #[error("{}: {}", .0.escape_debug(), describe(.1))]
-    Program(String, io::Error),
+    /// The program can't be run. The last field has the cause in words.
+    #[error("{}: {}", .0.escape_debug(), .2)]
+    Program(String, io::Error, String),
     /// The working directory can't be entered.
     #[error("can't enter the directory {:?}: {}", .0, describe(.1))]
     Directory(PathBuf, io::Error),
@@ -128,7 +137,7 @@ impl SpawnError {
     /// The exit code that a shell would give: 127 for a missing program, 126 for one that can't be run, otherwise 1.
     pub fn exit_code(&self) -> u8 {
         match self {
-            SpawnError::Program(_, error) if error.kind() == io::ErrorKind::NotFound => 127,
+            SpawnError::Program(_, error, _) if error.kind() == io::ErrorKind::NotFound => 127,
             SpawnError::Program(..) => 126,
             _ => 1,
         }
@@ -138,7 +147,7 @@ impl SpawnError {
     pub fn errno(&self) -> i32 {
         match self {
             SpawnError::NoCommand | SpawnError::Nul(_) => libc::EINVAL,
-            SpawnError::Program(_, error)
+            SpawnError::Program(_, error, _)
             | SpawnError::Directory(_, error)
             | SpawnError::Limit(_, error)
             | SpawnError::Setup(_, error) => error.raw_os_error().unwrap_or(libc::EINVAL),

@@ -7,6 +7,7 @@
 
 mod child;
 mod command;
+mod diagnosis;
 mod strings;
 #[cfg(test)]
 mod tests;

@@ -84,6 +84,12 @@ impl Environment {
         spans.retain(|span| value_in(&bytes[span.clone()], name.as_ref()).is_none());
     }
 
+    /// Removes the variables whose names are not wanted.
+    pub fn retain(&mut self, is_wanted: impl Fn(&[u8]) -> bool) {
+        let Strings { bytes, spans } = &mut self.0;
+        spans.retain(|span| bytes[span.clone()].split(|byte| *byte == b'=').next().is_some_and(&is_wanted));
+    }
+
     /// The value of a variable.
     pub fn get(&self, name: impl AsRef<[u8]>) -> Option<&[u8]> {
         self.0.iter().find_map(|entry| value_in(entry, name.as_ref()))

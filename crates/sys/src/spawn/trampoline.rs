@@ -5,7 +5,7 @@
 //! allocate, lock or panic, and no signal handler may run in it: everything it needs is laid out in a [`Plan`] first.
 #![allow(unsafe_code)]
 
-use std::ffi::{CString, c_char, c_int, c_void};
+use std::ffi::{CStr, CString, c_char, c_int, c_void};
 use std::io;
 use std::mem::MaybeUninit;
 use std::os::fd::{AsRawFd, RawFd};
@@ -16,7 +16,8 @@ use rustix::fs::{Mode, OFlags};
 use rustix::process::Pid;
 use rustix::thread::Timespec;
 
-use super::{Child, Command, Group, SpawnError};
+use super::diagnosis::{self, MARKED_SCRIPT};
+use super::{Child, Command, Group, SpawnError, describe};
 use crate::limits::LimitKind;
 
 const STACK_BYTES: usize = 64 * 1024;
@@ -105,7 +106,10 @@ impl Spawner {
         let _ = child.wait();
         let error = io::Error::from_raw_os_error(errno);
         Err(match step {
-            Step::Program => SpawnError::Program(String::from_utf8_lossy(program).into_owned(), error),
+            Step::Program => {
+                let cause = diagnosis::explain(command, &error).unwrap_or_else(|| describe(&error));
+                SpawnError::Program(String::from_utf8_lossy(program).into_owned(), error, cause)
+            }
             Step::Directory => SpawnError::Directory(command.directory.map(Into::into).unwrap_or_default(), error),
             Step::Limit(kind) => SpawnError::Limit(kind, error),
             Step::Setup(what) => SpawnError::Setup(what, error),
@@ -141,6 +145,12 @@ fn errno() -> c_int {
 
 fn check(result: c_int, step: Step) -> Result<c_int, (Step, c_int)> {
     if result < 0 { Err((step, errno())) } else { Ok(result) }
+}
+
+fn is_marked_script(path: &CStr) -> bool {
+    let mut start = [0; MARKED_SCRIPT.len()];
+    let file = rustix::fs::open(path, OFlags::RDONLY | OFlags::CLOEXEC, Mode::empty());
+    file.and_then(|file| rustix::io::read(file, &mut start)).is_ok() && start == *MARKED_SCRIPT
 }
 
 impl Plan<'_> {
@@ -247,6 +257,8 @@ impl Plan<'_> {
                 match errno() {
                     libc::ENOENT | libc::ENOTDIR | libc::ESTALE | libc::ENODEV | libc::ETIMEDOUT => {}
                     libc::EACCES => failure = libc::EACCES,
+                    // It names an interpreter, so it is not for the shell to run.
+                    libc::ENOEXEC if is_marked_script(CStr::from_ptr(candidate)) => return libc::ENOEXEC,
                     libc::ENOEXEC => {
                         with_shell.write(c"/bin/sh".as_ptr());
                         with_shell.add(1).write(candidate);

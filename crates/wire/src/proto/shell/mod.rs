@@ -2,7 +2,8 @@
 //! Internal: what the execution service, the relays and the shell hosts of one instance say to each other.
 //!
 //! [`Order`]s go from rank 0 down the tree to the hosts, and [`Notice`]s come back up. Each link keeps its messages in
-//! order. The encoding is binary. A host can outlive its broker's version, so any change needs a new [`PROTOCOL`].
+//! order. The encoding is binary. A host can outlive its broker's version, so any change needs a new [`PROTOCOL`],
+//! except a new variant at the end of [`News`], which an earlier host merely never sends.
 //!
 //! In a resumable instance hosts outlive their brokers, and whatever is on its way when a link breaks is lost. The
 //! relays remember nothing that matters. A host comes back with [`News::Here`], and the execution service has it

@@ -104,6 +104,11 @@ pub enum News {
     Warned,
     /// Some tasks still ran at the time limit.
     Expired,
+    /// This task has exited with code 0 and left others without their peer: it had not finalized PMI, or they wait for it
+    /// in a barrier. A host says so once for a step.
+    Unfinalized(Task),
+    /// The launch on this rank has begun or ceased to wait for file descriptors.
+    LaunchWaits(Rank, bool),
 }
 
 /// Why ranks can't be reached.
@@ -132,7 +137,7 @@ pub struct Outline {
     pub output_limit: Option<u64>,
     /// The most bytes of input to accept.
     pub input_limit: Option<u64>,
-    /// The seconds that the other tasks may run on after the first has exited.
+    /// The seconds that the other tasks may run on after an exit that starts the timeout.
     pub exit_timeout: Option<f64>,
     /// Whether a task's failure ends the others.
     pub exit_on_error: bool,

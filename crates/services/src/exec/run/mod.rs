@@ -1,6 +1,9 @@
 // SPDX-License-Identifier: MPL-2.0
 //! Following the tasks of a job, by what its hosts tell. They may tell anything but output more than once.
 
+mod exit_timeout;
+mod launch_wait;
+
 use std::collections::BTreeMap;
 use std::mem;
 
@@ -20,6 +23,8 @@ use super::pmi::Pmi;
 use super::queries::Queries;
 use super::resume::Tether;
 use super::stdio::Stdio;
+use exit_timeout::{Cause, ExitTimeout};
+use launch_wait::LaunchWait;
 
 /// What is known of a job's tasks.
 #[derive(Default, Serialize, Deserialize)]
@@ -38,7 +43,8 @@ pub(super) struct Run {
     /// The tasks of the ranks that have finished.
     pub tasks: Vec<Task>,
     pub was_warned: bool,
-    first_exit: Option<(Timestamp, Task)>,
+    exit_timeout: ExitTimeout,
+    pub launch_wait: LaunchWait,
     /// The status of a job that a host could not run, whatever its tasks did.
     failure: Option<WaitStatus>,
     pub stdio: Stdio,
@@ -115,6 +121,10 @@ struct ShellExit {
 }
 
 impl Run {
+    pub fn new(jobspec: &RawValue) -> Run {
+        Run { exit_timeout: ExitTimeout::new(jobspec), ..Run::default() }
+    }
+
     pub fn begin(&mut self, ranks: &Idset) {
         (self.ranks, self.active) = (ranks.clone(), ranks.clone());
     }
@@ -168,7 +178,11 @@ impl Job {
             News::Spooling(rank) => _ = self.run.tether.spooling.insert(rank.0),
             News::Warned => self.run.was_warned = true,
             News::Expired => self.time_out(turn),
-            News::Here { .. } | News::Gone { .. } => {}
+            News::Unfinalized(task) if self.holds(task.broker) => {
+                self.run.exit_timeout.on_unfinalized_exit(task, turn.now());
+            }
+            News::LaunchWaits(rank, is_waiting) => self.run.launch_wait.set(rank, is_waiting, turn.now()),
+            News::Unfinalized(_) | News::Here { .. } | News::Gone { .. } => {}
         }
     }
 
@@ -225,7 +239,7 @@ impl Job {
                 TaskExit { localid: local_id, rank, state: "Exited", pid, wait_status: status, signaled, exitcode };
             self.record.event(turn.now(), "shell.task-exit", &exit);
         }
-        self.run.first_exit.get_or_insert((turn.now(), task));
+        self.run.exit_timeout.on_exit(task, turn.now());
         if ends_the_job {
             let why = if self.runs_built_in_shell() { ", and exit-on-error is set" } else { "" };
             let note = format!("{} {status}{why}", self.name_of(task));
@@ -267,12 +281,22 @@ impl Job {
         self.run.tasks.extend(tally.tasks);
     }
 
-    /// When the tasks that are left have run too long after the first.
+    /// When the tasks that are left have run too long after the exit that started the `exit-timeout`.
     pub(super) fn exit_deadline(&self) -> Option<Timestamp> {
         let outline = self.run.outline.as_ref().filter(|outline| outline.task_count > 1)?;
-        let (exited, _) = self.run.first_exit.filter(|_| self.ended_by.is_none() && !self.run.active.is_empty())?;
+        let cause = self.run.exit_timeout.cause().filter(|_| self.ended_by.is_none() && !self.run.active.is_empty())?;
         (!self.run.tether.doubts(&self.run.active)).then_some(())?;
-        Some(exited + duration::saturating(outline.exit_timeout?))
+        Some(cause.since + duration::saturating(outline.exit_timeout?))
+    }
+
+    /// Ends the job at its `exit-timeout`. It gets the status of the task that was the cause, not of those that are killed.
+    fn raise_exit_timeout(&mut self, Cause { since, task, left_mpi }: Cause, deadline: Timestamp, turn: &mut Turn) {
+        let (name, status) = (self.name_of(task), task.status.unwrap_or_default());
+        let how = if left_mpi { " without finalizing MPI" } else { "" };
+        let timeout = duration::Fsd(deadline.since(since));
+        let note = format!("{name} {status}{how}, and other tasks outlasted the exit-timeout of {timeout}");
+        let wait_status = Some(if status == WaitStatus::SUCCESS { WaitStatus::exited(1) } else { status });
+        self.raise(Exception { wait_status, ..Exception::fatal(EXEC, note) }, turn);
     }
 
     /// Does what is due, and closes a job whose tasks are over.
@@ -281,13 +305,11 @@ impl Job {
             self.run.was_warned = true;
             self.signal(signum, turn);
         }
+        self.run.exit_timeout.set_in_barrier(self.run.pmi.is_in_barrier(), turn.now());
         if let Some(deadline) = self.exit_deadline().filter(|deadline| *deadline <= turn.now())
-            && let Some((exited, task)) = self.run.first_exit
+            && let Some(cause) = self.run.exit_timeout.cause()
         {
-            let (timeout, status) = (duration::Fsd(deadline.since(exited)), task.status.unwrap_or_default());
-            let note =
-                format!("{} {status}, and other tasks outlasted the exit-timeout of {timeout}", self.name_of(task));
-            self.raise(Exception::fatal(EXEC, note), turn);
+            self.raise_exit_timeout(cause, deadline, turn);
         }
         self.settle_ending(turn);
         if self.run.active.is_empty()

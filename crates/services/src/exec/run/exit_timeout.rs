@@ -1,0 +1,124 @@
+// SPDX-License-Identifier: MPL-2.0
+//! When the `exit-timeout` of a job starts, and which task is to blame.
+//!
+//! By default it starts only if the tasks that are left may wait forever: one has failed, or has left MPI without
+//! finalizing. Where the jobspec sets the option, it starts with the first exit of any kind.
+
+use ferroflux_format::Timestamp;
+use ferroflux_wire::job::WaitStatus;
+use ferroflux_wire::proto::shell::Task;
+use serde::{Deserialize, Serialize};
+use serde_json::value::RawValue;
+
+const OPTION: &str = "exit-timeout";
+
+/// The exits of one job, as far as they matter to its timeout.
+#[derive(Default, Serialize, Deserialize)]
+pub(super) struct ExitTimeout {
+    is_explicit: bool,
+    first_exit: Option<Task>,
+    first_failure: Option<Task>,
+    started: Option<Cause>,
+    /// Since when tasks have been in a PMI barrier while another has exited. It is unset if the barrier ends after all,
+    /// which a process that the task left behind can bring about.
+    blocked_since: Option<Timestamp>,
+}
+
+/// The exit that has started the timeout.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub(super) struct Cause {
+    pub since: Timestamp,
+    pub task: Task,
+    pub left_mpi: bool,
+}
+
+impl ExitTimeout {
+    pub fn new(jobspec: &RawValue) -> ExitTimeout {
+        let has_option =
+            |jobspec: serde_json::Value| !jobspec["attributes"]["system"]["shell"]["options"][OPTION].is_null();
+        // Few jobspecs have the word, and the others are not parsed.
+        let is_explicit = jobspec.get().contains(OPTION) && serde_json::from_str(jobspec.get()).is_ok_and(has_option);
+        ExitTimeout { is_explicit, ..ExitTimeout::default() }
+    }
+
+    pub fn on_exit(&mut self, task: Task, now: Timestamp) {
+        let has_failed = task.status != Some(WaitStatus::SUCCESS);
+        self.first_exit.get_or_insert(task);
+        if has_failed {
+            self.first_failure.get_or_insert(task);
+        }
+        if has_failed || self.is_explicit {
+            self.started.get_or_insert(Cause { since: now, task, left_mpi: false });
+        }
+    }
+
+    pub fn on_unfinalized_exit(&mut self, task: Task, now: Timestamp) {
+        self.started.get_or_insert(Cause { since: now, task, left_mpi: true });
+    }
+
+    /// Notes whether some nodes are in a PMI barrier that others have not entered.
+    pub fn set_in_barrier(&mut self, is_in_barrier: bool, now: Timestamp) {
+        let is_blocked = is_in_barrier && self.first_exit.is_some();
+        self.blocked_since = is_blocked.then(|| self.blocked_since.unwrap_or(now));
+    }
+
+    /// Why and since when the timeout runs, if it does. A task that has failed takes the blame from one that has not.
+    pub fn cause(&self) -> Option<Cause> {
+        let blocked = || Some(Cause { since: self.blocked_since?, task: self.first_exit?, left_mpi: true });
+        let cause = self.started.or_else(blocked)?;
+        Some(self.first_failure.map_or(cause, |task| Cause { task, left_mpi: false, ..cause }))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::time::Duration;
+
+    use ferroflux_format::Rank;
+
+    use super::*;
+
+    fn with_options(options: &str) -> ExitTimeout {
+        let jobspec =
+            format!(r#"{{"tasks":["exit-timeout"],"attributes":{{"system":{{"shell":{{"options":{options}}}}}}}}}"#);
+        ExitTimeout::new(&RawValue::from_string(jobspec).unwrap())
+    }
+
+    fn task(rank: u32, exit_code: u8) -> Task {
+        Task { rank, broker: Rank(0), pid: 2, status: Some(WaitStatus::exited(exit_code)) }
+    }
+
+    fn at(seconds: u64) -> Timestamp {
+        Timestamp::ZERO + Duration::from_secs(seconds)
+    }
+
+    #[test]
+    fn by_default_a_failure_starts_it_and_a_success_does_not() {
+        let mut timeout = with_options("{}");
+        timeout.on_exit(task(0, 0), at(1));
+        assert_eq!(timeout.cause(), None);
+        timeout.on_exit(task(1, 3), at(2));
+        assert_eq!(timeout.cause(), Some(Cause { since: at(2), task: task(1, 3), left_mpi: false }));
+    }
+
+    #[test]
+    fn given_explicitly_any_exit_starts_it_and_a_later_failure_takes_the_blame() {
+        let mut timeout = with_options(r#"{"exit-timeout":"30s"}"#);
+        timeout.on_exit(task(0, 0), at(1));
+        timeout.on_exit(task(1, 3), at(2));
+        assert_eq!(timeout.cause(), Some(Cause { since: at(1), task: task(1, 3), left_mpi: false }));
+    }
+
+    #[test]
+    fn it_runs_while_a_barrier_waits_after_an_exit() {
+        let mut timeout = with_options("{}");
+        timeout.set_in_barrier(true, at(1));
+        assert_eq!(timeout.cause(), None);
+        timeout.on_exit(task(0, 0), at(2));
+        timeout.set_in_barrier(true, at(2));
+        timeout.set_in_barrier(true, at(3));
+        assert_eq!(timeout.cause(), Some(Cause { since: at(2), task: task(0, 0), left_mpi: true }));
+        timeout.set_in_barrier(false, at(4));
+        assert_eq!(timeout.cause(), None);
+    }
+}
