@@ -35,6 +35,12 @@ def executable() -> str:
     return os.path.abspath(found)
 
 
+def command_name() -> str:
+    """Name this package's `flux` for a job: plainly if PATH leads to it, and otherwise by its path."""
+    found = shutil.which("flux")
+    return "flux" if found and os.path.isabs(found) and os.path.samefile(found, executable()) else executable()
+
+
 class Child:
     """A `flux` command whose standard input and output are a socket of ours. It ends when that is closed."""
 

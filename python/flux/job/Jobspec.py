@@ -335,7 +335,7 @@ class JobspecV1(Jobspec):
         if isinstance(command, (str, bytes)):
             raise TypeError("a command is a list of words, not one string")
         options = [*(broker_opts or ()), *(["-c{{tmpdir}}/conf.json"] if conf else ())]
-        words = ["flux", "broker", *options, *command]
+        words = [_native.command_name(), "broker", *options, *command]
         jobspec = cls.from_command(words, num_slots, cores_per_slot, gpus_per_slot, num_nodes, exclusive, **kwargs)
         if conf:
             jobspec.add_file("conf.json", _native.call_afresh("read-config", conf) if isinstance(conf, str) else conf)

@@ -18,16 +18,23 @@ type OnExit = Box<dyn FnOnce(&mut Broker, i32, &mut Cx)>;
 
 /// The broker's children.
 #[derive(Default)]
-pub struct Helpers(Vec<(Child, OnExit)>);
+pub struct Helpers(Vec<Watched>);
+
+struct Watched {
+    child: Child,
+    on_exit: OnExit,
+    /// Whether it is the parent of the processes of many jobs. If one of them stops it, the broker continues it.
+    is_host: bool,
+}
 
 impl Helpers {
     pub fn contains(&self, pid: u32) -> bool {
-        self.0.iter().any(|(child, _)| child.id() == pid)
+        self.0.iter().any(|watched| watched.child.id() == pid)
     }
 
     /// Runs `then` on the wait status of `child`.
     pub(super) fn watch(&mut self, child: Child, then: impl FnOnce(&mut Broker, i32, &mut Cx) + 'static) {
-        self.0.push((child, Box::new(then)));
+        self.0.push(Watched { child, on_exit: Box::new(then), is_host: false });
     }
 }
 
@@ -41,6 +48,7 @@ pub(super) fn methods(methods: &mut Methods<Broker>) {
 
 impl Broker {
     fn start_helper(&mut self, request: HelperStart, caller: &Caller<HelperStart>, cx: &mut Cx) -> Result<(), Error> {
+        let is_host = request.program.is_none();
         let program = request.program.unwrap_or_else(|| self.directories.executable());
         let arguments = request.arguments.iter().map(String::as_bytes);
         let arguments = Strings::from_iter([program.as_os_str().as_bytes()].into_iter().chain(arguments));
@@ -50,21 +58,26 @@ impl Broker {
         let child = command.spawn().map_err(|error| Error::new(Errno(error.errno().cast_unsigned()), error))?;
         cx.reply(caller, Helper::Started { pid: child.id() });
         let caller = caller.clone();
-        self.helpers.watch(child, move |_, status, cx| {
+        let on_exit: OnExit = Box::new(move |_, status, cx| {
             cx.reply(&caller, Helper::Exited { status });
             cx.end(&caller);
         });
+        self.helpers.0.push(Watched { child, on_exit, is_host });
         Ok(())
     }
 
     /// Collects the children that have exited. Those that modules started on other threads are theirs to collect.
     pub(super) fn reap(&mut self, cx: &mut Cx) {
         use std::os::unix::process::ExitStatusExt;
-        for (child, then) in std::mem::take(&mut self.helpers.0) {
-            match child.try_wait() {
-                Ok(Some(status)) => then(self, status.into_raw(), cx),
-                Ok(None) | Err(_) => self.helpers.0.push((child, then)),
+        for watched in std::mem::take(&mut self.helpers.0) {
+            if let Ok(Some(status)) = watched.child.try_wait() {
+                (watched.on_exit)(self, status.into_raw(), cx);
+                continue;
             }
+            if watched.is_host && watched.child.has_stopped() {
+                let _ = signal::kill(watched.child.id(), libc::SIGCONT);
+            }
+            self.helpers.0.push(watched);
         }
     }
 }

@@ -173,8 +173,12 @@ impl Reactor {
                 THREADS => self.with(Broker::take_notices),
                 OVERLAY => self.hosted.service.overlay.wake(),
                 SIGNALS => {
-                    for signum in signals.take().filter(|signum| *signum != libc::SIGXFSZ) {
-                        self.with(|broker, cx| broker.take_signal(signum, cx));
+                    for signal in signals.take_with_senders() {
+                        match super::program::warning_in(signal) {
+                            Some(signum) => self.with(|broker, cx| broker.take_warning(signum, cx)),
+                            None if signal.signum == libc::SIGXFSZ => {}
+                            None => self.with(|broker, cx| broker.take_signal(signal.signum, cx)),
+                        }
                     }
                 }
                 _ => self.hosted.service.clients.wake(event),

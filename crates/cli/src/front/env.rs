@@ -6,7 +6,7 @@ use std::ffi::OsString;
 use std::io::{self, Write};
 use std::os::unix::ffi::OsStrExt;
 use std::os::unix::process::CommandExt;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::process::{Command, ExitCode};
 
 use anyhow::{Context, Result};
@@ -40,10 +40,20 @@ impl Run for Env {
 
 /// `PATH`, with this program's directory in front unless the first `flux` on it is this one already.
 fn search_path() -> Result<OsString> {
-    let (own, path) = (env::current_exe()?, env::var_os("PATH").unwrap_or_else(|| "/usr/bin:/bin".into()));
-    let first = env::split_paths(&path).map(|directory| directory.join("flux")).find(|flux| is_program(flux));
-    if first.and_then(|flux| flux.canonicalize().ok()).is_some_and(|flux| flux == own) {
-        return Ok(path);
-    }
+    let path = inherited_path();
+    let Some(own) = own_path_if_hidden()? else { return Ok(path) };
     Ok(env::join_paths(own.parent().map(Path::to_owned).into_iter().chain(env::split_paths(&path)))?)
+}
+
+/// The path of this program, unless the plain name `flux` leads to it from any directory.
+pub fn own_path_if_hidden() -> Result<Option<PathBuf>> {
+    let own = env::current_exe()?;
+    let first =
+        env::split_paths(&inherited_path()).map(|directory| directory.join("flux")).find(|flux| is_program(flux));
+    let is_found = first.is_some_and(|flux| flux.is_absolute() && flux.canonicalize().is_ok_and(|flux| flux == own));
+    Ok((!is_found).then_some(own))
+}
+
+fn inherited_path() -> OsString {
+    env::var_os("PATH").unwrap_or_else(|| "/usr/bin:/bin".into())
 }

@@ -1,7 +1,7 @@
 // SPDX-License-Identifier: MPL-2.0
 //! What belongs to `flux` as a whole: its own options, commands from outside, manual pages and completions.
 
-mod env;
+pub mod env;
 pub mod external;
 mod generate;
 mod manual;

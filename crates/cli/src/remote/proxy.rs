@@ -46,7 +46,8 @@ impl Run for Proxy {
         let uri = self.words[0].to_string_lossy().parse::<Locator>()?.resolve()?;
         let flux = Client::connect_to(&uri)?;
         let mut builder = tempfile::Builder::new();
-        let directory = builder.prefix(Uri::PROXY_DIRECTORY).permissions(PermissionsExt::from_mode(0o700)).tempdir()?;
+        builder.prefix(Uri::PROXY_DIRECTORY).permissions(PermissionsExt::from_mode(0o700));
+        let directory = builder.tempdir_in(ferroflux_sys::local::socket_tmpdir())?;
         let path = directory.path().join("local");
         let clients = ferroflux_broker::Proxy::bind(&path).with_context(|| format!("cannot listen at {path:?}"))?;
         let signals = SignalQueue::new(&[libc::SIGCHLD, libc::SIGHUP, libc::SIGINT, libc::SIGQUIT, libc::SIGTERM])?;

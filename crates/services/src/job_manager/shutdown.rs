@@ -6,6 +6,7 @@
 
 use ferroflux_broker::Setup;
 use ferroflux_wire::job::{Exception, State};
+use ferroflux_wire::proto::broker::{AttrGet, PROGRAM_FINISHED};
 use ferroflux_wire::proto::log::Level;
 use ferroflux_wire::{Errno, Error};
 
@@ -52,7 +53,10 @@ impl JobManager {
         let first = if self.ending.keeps_pending_jobs { State::Run } else { State::New };
         let ids = self.select(|job| !self.ending.keeps_all_jobs && (first..=State::Run).contains(&job.fold.state));
         if self.is_nested && !ids.is_empty() {
-            cx.log(Level::Error, left_behind(ids.len()));
+            let count = ids.len();
+            cx.call(AttrGet { name: PROGRAM_FINISHED.into() }, move |_, finished, cx| {
+                cx.log(Level::Error, left_behind(count, finished.is_ok()));
+            });
         }
         let exception = Exception::fatal(Exception::CANCEL, "the instance is shutting down");
         self.raise_on_each(&ids, Exception { userid: Some(self.owner), ..exception }, cx);
@@ -87,10 +91,13 @@ impl JobManager {
     }
 }
 
-fn left_behind(count: usize) -> String {
+/// Only a script that has run to its end is told to wait for its jobs. One that was cut short may have been waiting.
+fn left_behind(count: usize, has_script_finished: bool) -> String {
     let (jobs, them) = if count == 1 { ("job was", "it") } else { ("jobs were", "them") };
-    format!(
-        "{count} {jobs} still active when the instance ended, and got canceled. \
-         To wait for {them}, end the script with `flux queue drain`."
-    )
+    let fact = format!("{count} {jobs} still active when the instance ended, and got canceled.");
+    if has_script_finished {
+        format!("{fact} To wait for {them}, end the script with `flux queue drain`.")
+    } else {
+        fact
+    }
 }

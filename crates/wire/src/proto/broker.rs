@@ -176,6 +176,9 @@ impl Event for Signalled {
     const TOPIC: &'static str = "broker.signal";
 }
 
+/// Ours: the attribute that rank 0 sets when its initial program has come to its end, and was not told to.
+pub const PROGRAM_FINISHED: &str = "broker.program-finished";
+
 /// Ours: the attribute that is set if the instance's jobs outlive its brokers.
 pub const RESUMABLE: &str = "broker.resumable";
 

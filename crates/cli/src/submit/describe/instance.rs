@@ -9,6 +9,7 @@ use super::files::{CONFIGURATION, SCRIPT};
 use super::setting::set;
 use super::size::{NodeOptions, SlotCounts, count};
 use super::{Fill, Template};
+use crate::front::env::own_path_if_hidden;
 
 /// The size and the settings of a new instance.
 #[derive(clap::Args)]
@@ -56,7 +57,7 @@ impl InstanceOptions {
     pub fn jobspec(&self, program: InitialProgram) -> Result<Jobspec> {
         ensure!(self.has_size(), "say how large the instance is: -N for nodes, or -n for slots of one core");
         let mut files = Vec::new();
-        let mut command = vec!["flux".to_owned(), "broker".to_owned()];
+        let mut command = vec!["broker".to_owned()];
         command.extend(self.broker_opts.iter().flat_map(|options| split_options(options)));
         if let Some(path) = &self.dump {
             command.push(format!("-Scontent.dump={}", path.as_deref().unwrap_or("flux-{{jobid}}-dump.tgz")));
@@ -65,7 +66,9 @@ impl InstanceOptions {
             command.push(format!("-c{{{{tmpdir}}}}/{CONFIGURATION}"));
             files.push((CONFIGURATION.to_owned(), File::json(self.configuration()?.to_json(), 0o600)));
         }
+        let flux = own_path_if_hidden()?.unwrap_or_else(|| "flux".into());
         let mut command: Vec<_> = command.into_iter().map(ByteString::from_os_str).collect();
+        command.insert(0, ByteString::from_os_str(flux));
         match program {
             InitialProgram::Script(script, arguments) => {
                 command.push(ByteString::from_encoded(format!("{{{{tmpdir}}}}/{SCRIPT}")));

@@ -34,6 +34,15 @@ fn a_batch_script_is_told_of_the_jobs_that_it_left_behind() {
 }
 
 #[test]
+fn a_batch_script_that_was_cut_short_is_not_told_to_wait() {
+    let script = r#"
+        id=$(flux batch -N1 --output=out --wrap 'flux submit --quiet sleep 300; touch up; flux queue drain')
+        eventually 'test -e up'; flux job raise -t timeout $id; event $id clean; cat out"#;
+    let output = on_nodes(1, "", script);
+    assert!(output.ends_with("1 job was still active when the instance ended, and got canceled."), "{output}");
+}
+
+#[test]
 fn the_jobs_of_a_nested_instance_share_its_new_time_limit() {
     let script = r#"
         id=$(flux alloc --bg -N1 -t 1h); inner() { flux proxy $id "$@"; }

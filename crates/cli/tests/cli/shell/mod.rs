@@ -2,12 +2,16 @@
 //! The execution service, the relays and the shell hosts, through the jobs that they run.
 
 mod ending;
+mod exit_timeout;
 mod faults;
 mod foreign;
+mod isolation;
+mod node_environment;
 mod resize;
 mod stdio;
 mod tasks;
 mod use_cases;
+mod warning;
 
 use crate::harness::configured;
 

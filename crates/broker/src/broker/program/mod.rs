@@ -1,6 +1,8 @@
 // SPDX-License-Identifier: MPL-2.0
 //! The initial program, whose end ends the instance, and the environment that the broker's children get.
 
+mod warning;
+
 use std::ffi::OsString;
 use std::fs::File;
 use std::io::{self, IsTerminal};
@@ -13,16 +15,19 @@ use std::{env, iter};
 
 use ferroflux_format::JobId;
 use ferroflux_sys::limits::Limit;
-use ferroflux_sys::signal;
 use ferroflux_sys::spawn::{Command, Environment, Group, Strings};
+use ferroflux_sys::{local, signal};
 use ferroflux_wire::Error;
 use ferroflux_wire::job::WaitStatus;
+use ferroflux_wire::proto::broker::PROGRAM_FINISHED;
 
 use super::{Broker, Cx};
 use crate::Level;
+pub(super) use warning::warning_in;
 
-/// The beginnings of variables that describe the broker or the job that it runs as, and would mislead its children.
-const JOB_VARIABLES: [&str; 10] = [
+/// The beginnings of variables that describe the broker or the job that it runs as, and would mislead its children. MPI
+/// libraries read those of other launchers too, and then take the broker's rank and node for their own.
+const JOB_VARIABLES: &[&str] = &[
     "FLUX_JOB_",
     "FLUX_TASK_",
     "FLUX_KVS_NAMESPACE",
@@ -31,9 +36,20 @@ const JOB_VARIABLES: [&str; 10] = [
     "FLUX_ENCLOSING_ID",
     "FLUX_CONF_DIR",
     "PMI_",
+    "PMIX_",
     "I_MPI_PMI_LIBRARY",
-    "SLURM_PMI",
+    "SLURM_",
+    "SLURMD_",
+    "PALS_",
+    "OMPI_COMM_WORLD_",
+    // These are set by Hydra.
+    "HYDI_CONTROL_FD",
+    "MPI_LOCALNRANKS",
+    "MPI_LOCALRANKID",
+    "MPIR_CVAR_CH3_INTERFACE_HOSTNAME",
 ];
+/// The beginnings of those among them that are a site's or a user's settings, and say nothing of a job.
+const SETTINGS: [&str; 2] = ["SLURM_CONF", "PMIX_MCA_"];
 
 /// How long the program has to end when the instance is shut down.
 const GRACE: Duration = Duration::from_secs(20);
@@ -77,27 +93,35 @@ pub struct InitialProgram {
     /// The limit on open files from before the broker raised its own.
     limits: Vec<Limit>,
     running: Option<(u32, Group)>,
+    /// Whether it has been sent a signal that asks it to end.
+    was_interrupted: bool,
 }
 
 impl InitialProgram {
     pub fn new(plan: Plan, uri: &str, bin: &Path, enclosing: Option<JobId>, limit: Option<Limit>) -> InitialProgram {
-        let mut environment = Environment::default();
-        for (name, value) in env::vars_os() {
-            if !JOB_VARIABLES.iter().any(|prefix| name.as_bytes().starts_with(prefix.as_bytes())) {
-                environment.add(name.as_bytes(), value.as_bytes());
-            }
-        }
+        let mut environment = Environment::inherited();
+        let begins_with = |name: &[u8], prefixes: &[&str]| prefixes.iter().any(|it| name.starts_with(it.as_bytes()));
+        environment.retain(|name| !begins_with(name, JOB_VARIABLES) || begins_with(name, &SETTINGS));
+        local::correct_hostname(&mut environment);
+        // The broker's own files go to the same replacement, and there is no log yet.
+        let _ = local::prepare_tmpdir(&mut environment, None);
         environment.set("FLUX_URI", uri);
         environment.set("PATH", path_with(bin).as_bytes());
         if let Some(job) = enclosing {
             environment.set("FLUX_ENCLOSING_ID", job.to_string());
         }
-        InitialProgram { plan, environment, limits: limit.into_iter().collect(), running: None }
+        InitialProgram { plan, environment, limits: limit.into_iter().collect(), running: None, was_interrupted: false }
     }
 
     /// That of a broker which starts no process.
     pub fn none() -> InitialProgram {
-        InitialProgram { plan: Plan::Nothing, environment: Environment::default(), limits: Vec::new(), running: None }
+        InitialProgram {
+            plan: Plan::Nothing,
+            environment: Environment::default(),
+            limits: Vec::new(),
+            running: None,
+            was_interrupted: false,
+        }
     }
 
     /// A child of the broker.
@@ -106,7 +130,8 @@ impl InitialProgram {
     }
 
     /// Passes a signal on, and says whether the program runs.
-    pub fn signal(&self, signum: i32) -> bool {
+    pub fn signal(&mut self, signum: i32) -> bool {
+        self.was_interrupted = true;
         let _ = match self.running {
             None => return false,
             // It shares the broker's terminal, which has sent it these already.
@@ -162,6 +187,9 @@ impl Broker {
 
     fn program_exited(&mut self, status: i32, cx: &mut Cx) {
         self.program.running = None;
+        if !self.program.was_interrupted && WaitStatus(status).signal().is_none() {
+            self.attributes.set(PROGRAM_FINISHED, 1);
+        }
         cx.log(Level::Info, format_args!("the initial program has ended ({})", ExitStatus::from_raw(status)));
         self.end(WaitStatus(status).exit_code(), cx);
     }
