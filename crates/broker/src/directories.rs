@@ -14,8 +14,6 @@ use ferroflux_wire::{Errno, Error};
 use crate::attributes::Attributes;
 use crate::statedir::{self, Address, RundirPlace};
 
-/// A socket's path has at most 107 bytes, and the run directory's name and the socket's need some of them.
-const MAX_PARENT_BYTES: usize = 60;
 const STICKY: u32 = 0o1000;
 pub(crate) const USUAL_ROOT: &str = "/tmp";
 
@@ -76,7 +74,7 @@ impl Directories {
             }
             // A directory like /tmp gets the run directory inside it.
             parent => {
-                let parent = parent.unwrap_or_else(temporary_root);
+                let parent = parent.unwrap_or_else(ferroflux_sys::local::socket_tmpdir);
                 let stable = match &state {
                     Some(state) => {
                         Some(lock_stable(&state.path, &RundirPlace::recorded(&state.path), &parent, rank, owner)?)
@@ -165,12 +163,6 @@ pub fn is_kept(run: &Path) -> bool {
 
 fn at(error: io::Error, path: &Path) -> Error {
     Error::from(error).context(path.display())
-}
-
-fn temporary_root() -> PathBuf {
-    let root = env::temp_dir();
-    let fits = root.is_absolute() && root.as_os_str().len() <= MAX_PARENT_BYTES && root.to_str().is_some();
-    if fits { root } else { USUAL_ROOT.into() }
 }
 
 fn scratch_in(parent: &Path) -> Result<PathBuf, Error> {

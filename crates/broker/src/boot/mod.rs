@@ -102,6 +102,10 @@ fn choose_method(config: &Config, named: Option<&str>, may_nest: bool) -> Result
                 "srun started several brokers without PMI, so they cannot find each other; use `srun --mpi=pmi2`, \
                  or -Sbroker.boot-method=single for an instance in each task",
             )),
+            None if is_one_of_several_mpi_ranks() => Err(Error::invalid(
+                "the launcher started several brokers without PMI-1 (PMI_FD), so they cannot find each other; use \
+                 MPICH's mpiexec or `srun --mpi=pmi2`, or -Sbroker.boot-method=single for an instance in each process",
+            )),
             launcher => Ok(launcher.map_or(Method::Single, Method::Launched)),
         },
     }
@@ -111,6 +115,12 @@ fn choose_method(config: &Config, named: Option<&str>, may_nest: bool) -> Result
 fn is_one_of_several_slurm_tasks() -> bool {
     let number = |name| env::var(name).ok()?.parse::<u32>().ok();
     number("SLURM_TASK_PID") == Some(std::process::id()) && number("SLURM_STEP_NUM_TASKS") > Some(1)
+}
+
+/// The same for Open MPI's `mpirun` and for Cray's PALS, which offer only PMIx or a library.
+fn is_one_of_several_mpi_ranks() -> bool {
+    let is_several = |name| env::var(name).is_ok_and(|size| size.parse::<u32>().is_ok_and(|size| size > 1));
+    is_several("OMPI_COMM_WORLD_SIZE") || (env::var_os("PALS_RANKID").is_some() && is_several("PMI_SIZE"))
 }
 
 fn choose_tree(method: &Method, size: u32, tbon: Tbon, attributes: &mut Attributes) -> Result<Tree, Error> {

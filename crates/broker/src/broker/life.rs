@@ -6,8 +6,7 @@ use std::time::Duration;
 use ferroflux_client::AWAITED_PARENT;
 use ferroflux_format::{Idset, Rank, Timestamp};
 use ferroflux_wire::proto::broker::{
-    AttrGet, KeepJobs, RECOVERY_MODE, RESUMABLE, Shutdown, ShutdownKeepsJobs, Signalled, Stage, State, StateGet,
-    StateWait,
+    AttrGet, KeepJobs, RECOVERY_MODE, RESUMABLE, Shutdown, ShutdownKeepsJobs, Stage, State, StateGet, StateWait,
 };
 use ferroflux_wire::{Cred, Empty, Errno, Error, Event, Message, Payload, Sender};
 
@@ -333,12 +332,6 @@ impl Broker {
         let is_passed_on = self.program.signal(signum);
         if signum == libc::SIGTERM && self.rank == Rank::LEADER {
             self.attributes.set(TERMINATED, cx.now());
-        }
-        if [libc::SIGUSR1, libc::SIGUSR2].contains(&signum) {
-            if self.rank == Rank::LEADER {
-                cx.publish(Signalled { signum });
-            }
-            return;
         }
         // Any other signal that the program gets is meant for it, and its end is that of the instance.
         if signum == libc::SIGTERM || !is_passed_on {

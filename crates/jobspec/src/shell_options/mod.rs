@@ -54,7 +54,8 @@ pub struct ShellOptions {
     pub oom: OomOptions,
     /// Variables whose values are templates.
     pub env_expand: BTreeMap<String, String>,
-    /// How long other tasks may run on after the first has exited. The default is [`Self::DEFAULT_EXIT_TIMEOUT`].
+    /// How long other tasks may run on after the first has exited. Without it they have [`Self::DEFAULT_EXIT_TIMEOUT`],
+    /// and only after a task fails or leaves MPI without finalizing.
     pub exit_timeout: Option<Seconds>,
     /// Whether a task's failure ends the job.
     pub exit_on_error: Switch,

@@ -49,7 +49,7 @@ fn srun_starts_an_instance() {
         r#"{SLURM}
         mpicc.mpich sum.c -o mpich; mpicc.openmpi sum.c -o openmpi
         srun --mpi=pmi2 -n3 flux start sh -ec 'flux getattr size; flux run -N3 ./mpich; flux run -N3 ./openmpi'
-        srun --mpi=pmi2 -n2 flux start bash -c 'echo $SLURM_JOB_ID >id; eventually "test -e stop"; exit 5' 2>/dev/null &
+        srun --mpi=pmi2 -n2 flux start bash -c 'squeue -ho %i -t running >id; eventually "test -e stop"; exit 5' 2>/dev/null &
         eventually 'test -s id'
         flux proxy slurm:$(cat id) flux getattr size
         touch stop; wait $! || echo exit $?"#

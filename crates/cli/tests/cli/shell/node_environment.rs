@@ -14,6 +14,14 @@ fn the_launchers_variables_stop_at_the_instance_and_settings_do_not() {
 }
 
 #[test]
+fn brokers_that_a_launcher_started_together_do_not_each_run_the_script() {
+    let script = r#"
+        OMPI_COMM_WORLD_SIZE=2 fails flux start true; PALS_RANKID=1 PMI_SIZE=2 fails flux start true
+        OMPI_COMM_WORLD_SIZE=2 flux start -Sbroker.boot-method=single flux start echo alone"#;
+    assert_mentions(&outside(script), &["without PMI-1", "without PMI-1", "alone"]);
+}
+
+#[test]
 fn a_nested_instance_runs_the_flux_that_submitted_it() {
     let script = r#"
         own=$(command -v flux); mkdir other; printf '#!/bin/sh\necho other\n' >other/flux; chmod +x other/flux
@@ -25,8 +33,9 @@ fn a_nested_instance_runs_the_flux_that_submitted_it() {
 #[test]
 fn commands_work_with_a_tmpdir_that_cannot_be_made_or_is_too_long_for_a_socket() {
     let script = r#"
-        for TMPDIR in /proc/nowhere $PWD/$(printf %0100d 0); do flux proxy $FLUX_URI flux getattr rank; done"#;
-    assert_eq!(machine(script), "0\n0");
+        for TMPDIR in /proc/nowhere $PWD/$(printf %0100d 0); do flux proxy $FLUX_URI flux getattr rank; done
+        TMPDIR=$SANDBOX/new flux start flux getattr rundir | grep -c /new/; TMPDIR=/proc/nowhere flux start printenv TMPDIR"#;
+    assert_eq!(machine(script), "0\n0\n1\n/tmp");
 }
 
 #[test]
