@@ -147,6 +147,13 @@ impl Config {
         Ok(self.optional(key)?.unwrap_or_default())
     }
 
+    /// The dotted keys whose values differ between this one and `other`, or that only one has. An array is one value.
+    pub fn changed_keys(&self, other: &Config) -> Vec<String> {
+        let mut keys = Vec::new();
+        collect_changed_keys("", &self.0, &other.0, &mut keys);
+        keys
+    }
+
     /// The names at the top level.
     pub fn names(&self) -> impl Iterator<Item = &str> {
         self.0.keys().map(String::as_str)
@@ -167,6 +174,21 @@ fn find_named(name: &str) -> Option<PathBuf> {
     let others = env::var_os("XDG_CONFIG_DIRS").unwrap_or_else(|| "/etc/xdg".into());
     let files = |base: PathBuf| ["toml", "json"].map(|kind| base.join(format!("flux/config/{name}.{kind}")));
     home.into_iter().chain(env::split_paths(&others)).flat_map(files).find(|file| file.is_file())
+}
+
+fn collect_changed_keys(prefix: &str, old: &Table, new: &Table, keys: &mut Vec<String>) {
+    let empty = Table::new();
+    for name in old.keys().chain(new.keys().filter(|name| !old.contains_key(*name))) {
+        let key = format!("{prefix}{name}");
+        match (old.get(name), new.get(name)) {
+            (old, new) if old == new => {}
+            (Some(Json::Object(old)), Some(Json::Object(new))) => collect_changed_keys(&(key + "."), old, new, keys),
+            (Some(Json::Object(only)), None) | (None, Some(Json::Object(only))) if !only.is_empty() => {
+                collect_changed_keys(&(key + "."), only, &empty, keys);
+            }
+            _ => keys.push(key),
+        }
+    }
 }
 
 fn merge_tables(below: &mut Table, above: Table) {

@@ -30,6 +30,8 @@ pub struct Options {
 pub struct ConfigSource {
     path: Option<PathBuf>,
     overrides: Config,
+    /// What they held at the start, or on another rank than 0 at the last reload that was asked for there.
+    pub last_read: Config,
 }
 
 impl ConfigSource {
@@ -46,10 +48,8 @@ impl Options {
     pub(crate) fn read_config(&self, attributes: &mut Attributes) -> Result<(ConfigSource, Config), Error> {
         let inherited = || env::var_os("FLUX_CONF_DIR").filter(|path| !path.is_empty()).map(PathBuf::from);
         let path = self.config_path.clone().or_else(|| attributes.get("config.path").map(Into::into));
-        let mut source = ConfigSource {
-            path: path.or_else(inherited).map(path::absolute).transpose()?,
-            overrides: Config::default(),
-        };
+        let mut source =
+            ConfigSource { path: path.or_else(inherited).map(path::absolute).transpose()?, ..ConfigSource::default() };
         if let Some(path) = &source.path {
             attributes.set("config.path", path.display());
         }
@@ -57,6 +57,7 @@ impl Options {
             source.overrides.merge(Config::from_option(option).map_err(|error| error.context("--conf"))?);
         }
         let config = source.reread()?.unwrap_or_else(|| source.overrides.clone());
+        source.last_read = config.clone();
         Ok((source, config))
     }
 }

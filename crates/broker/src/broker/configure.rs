@@ -1,63 +1,190 @@
 // SPDX-License-Identifier: MPL-2.0
-//! The `config` service. A new configuration is checked on rank 0, and then passed down the tree.
+//! The `config` service. A change is applied on every rank, or it is refused and nothing changes.
+//!
+//! Any rank takes the request and passes it to rank 0, where it goes through these steps:
+//!
+//! 1. The new configuration is checked by itself, and then against what the broker and its modules are running with.
+//! 2. It is spread. On each rank the modules that are programs get it first, since they may refuse it; then the broker
+//!    and its built-in modules take it, and then the children. After a refusal the old one is spread again.
+//! 3. The modules that can apply it in no other way are reloaded.
+//! 4. The caller is answered once the modules have caught up with each other.
 
 use std::sync::Arc;
+use std::time::Duration;
 
+use ferroflux_format::Rank;
 use ferroflux_wire::proto::broker::{ConfigGet, ConfigLoad, ConfigReload};
+use ferroflux_wire::proto::module::{ConfigCheck, ConfigVerdict};
 use ferroflux_wire::proto::overlay::ConfigUpdate;
-use ferroflux_wire::{Empty, Error, Rpc};
+use ferroflux_wire::{Empty, Errno, Error, Json, Rpc, json_body, rpc};
+use serde::{Deserialize, Serialize};
 
+use super::modules::{PATIENCE, Then, call_all};
 use super::{Broker, Cx};
 use crate::settings::{self, Timing};
-use crate::{Access, Caller, Config, Methods};
+use crate::{Access, Caller, Config, Level, Methods};
+
+/// How long a module that is a program has to refuse a configuration. It need not answer at all.
+const PROGRAM_PATIENCE: Duration = Duration::from_secs(5);
+
+/// Gives a new configuration to a module that is a program (RFC 5).
+#[derive(Clone, Serialize, Deserialize)]
+struct ProgramConfig(Json);
+json_body!(ProgramConfig);
+rpc!(ProgramConfig => Empty, "*.config-reload");
 
 pub(super) fn methods(methods: &mut Methods<Broker>) {
     methods.answer(Access::Anyone, |broker, ConfigGet, _, _| Ok(broker.config.to_json()));
-    methods.defer(Access::Owner, |broker, ConfigLoad(table), caller, cx| {
-        broker.require_leader("the configuration is changed")?;
-        broker.replace_config(Config::from_json(table)?, caller, cx)
+    methods.defer(Access::Owner, |broker, request: ConfigLoad, caller, cx| {
+        if broker.rank != Rank::LEADER {
+            let caller = caller.clone();
+            cx.to(Rank::LEADER).call(request, move |_, result, cx| cx.respond(&caller, result));
+            return Ok(());
+        }
+        broker.change_config(Config::from_json(request.0).map_err(unchanged)?, false, respond_to(caller), cx)
     });
     methods.defer(Access::Owner, |broker, ConfigReload, caller, cx| {
-        broker.require_leader("the configuration is changed")?;
-        match broker.config_source.reread()? {
-            Some(config) => broker.replace_config(config, caller, cx)?,
-            None => cx.reply(caller, Empty),
+        let own = broker.config_source.reread().map_err(unchanged)?;
+        if broker.rank == Rank::LEADER {
+            let config = own.unwrap_or_else(|| Config::clone(&broker.config));
+            return broker.change_config(config, true, respond_to(caller), cx);
         }
+        let respond = respond_to(caller);
+        cx.to(Rank::LEADER).call(ConfigReload, move |broker, result, cx| {
+            let result = result.and_then(|Empty| broker.check_own_files(own));
+            respond(broker, result, cx);
+        });
         Ok(())
     });
     methods.defer(Access::Owner, |broker, ConfigUpdate(table), caller, cx| {
-        broker.replace_config(Config::from_json(table)?, caller, cx)
+        let config = Config::from_json(table)?;
+        settings::check(&config, &broker.attributes, broker.specs)?;
+        broker.spread_config(Arc::new(config), respond_to(caller), cx);
+        Ok(())
     });
 }
 
+fn respond_to<R: Rpc<Reply = Empty>>(caller: &Caller<R>) -> Then {
+    let caller = caller.clone();
+    Box::new(move |_, result, cx| cx.respond(&caller, result.map(|()| Empty)))
+}
+
+fn unchanged(error: Error) -> Error {
+    error.context("nothing was changed")
+}
+
 impl Broker {
-    /// Takes a configuration if it passes every check.
+    /// Takes the configuration that the parent sends as this broker joins.
     pub(super) fn adopt_config(&mut self, config: Config, cx: &mut Cx) -> Result<(), Error> {
         settings::check(&config, &self.attributes, self.specs)?;
+        self.use_config(Arc::new(config), cx)
+    }
+
+    fn use_config(&mut self, config: Arc<Config>, cx: &mut Cx) -> Result<(), Error> {
         self.overlay.timing = Timing::new(&config, &self.attributes)?;
-        self.config = Arc::new(config);
+        self.config = config;
         self.adopt_access(cx);
         self.reconfigure_modules(cx);
         Ok(())
     }
 
-    /// The caller is answered once every broker below has the configuration or is lost.
-    fn replace_config<R: Rpc<Reply = Empty>>(
-        &mut self,
-        config: Config,
-        caller: &Caller<R>,
-        cx: &mut Cx,
-    ) -> Result<(), Error> {
-        if config != *self.config {
-            self.adopt_config(config, cx)?;
-        }
-        let caller = caller.clone();
-        let all_answered = super::when_all(move |_, cx| cx.reply(&caller, Empty));
-        for child in self.overlay.joined_children() {
-            let all_answered = all_answered.clone();
-            cx.to(child).call(ConfigUpdate(self.config.to_json()), |broker, _, cx| all_answered.arrive(broker, cx));
-        }
-        all_answered.arrive(self, cx);
+    /// Step 1. With `reread`, the files that the configuration names count as part of it.
+    fn change_config(&mut self, config: Config, reread: bool, then: Then, cx: &mut Cx) -> Result<(), Error> {
+        settings::check(&config, &self.attributes, self.specs).map_err(unchanged)?;
+        settings::check_change(&self.config, &config).map_err(unchanged)?;
+        let modules = self.modules_offering(ConfigCheck::TOPIC);
+        let request = ConfigCheck { config: config.to_json(), reread };
+        call_all(self, modules, request, PATIENCE, cx, move |broker, verdicts, cx| {
+            let mut to_reload = Vec::new();
+            for ((_, name), verdict) in verdicts {
+                match verdict {
+                    Ok(ConfigVerdict { needs_reload: true }) => to_reload.push(name),
+                    Ok(ConfigVerdict { needs_reload: false }) => {}
+                    Err(error) => return then(broker, Err(unchanged(error)), cx),
+                }
+            }
+            if to_reload.is_empty() && config == *broker.config {
+                // Every node of a cluster may ask for the same reload, and only the first needs to reach them all.
+                return broker.catch_up(then, cx);
+            }
+            broker.apply_config(Arc::new(config), to_reload, then, cx);
+        });
         Ok(())
+    }
+
+    /// Steps 2 to 4, on rank 0.
+    fn apply_config(&mut self, config: Arc<Config>, to_reload: Vec<String>, then: Then, cx: &mut Cx) {
+        let (old, new) = (self.config.clone(), config.clone());
+        let after_spreading = move |broker: &mut Broker, result: Result<(), Error>, cx: &mut Cx| match result {
+            Err(refusal) if refusal.errno != Errno::ETIMEDOUT => {
+                // If a later change has overtaken this one, that is the one to keep.
+                let kept = if Arc::ptr_eq(&broker.config, &new) { old } else { broker.config.clone() };
+                broker.spread_config(kept, Box::new(|broker, _, cx| then(broker, Err(unchanged(refusal)), cx)), cx);
+            }
+            spread => {
+                let finish = |broker: &mut Broker, result: Result<(), Error>, cx: &mut Cx| {
+                    let result =
+                        result.and(spread).map_err(|error| error.context("the configuration was changed, but"));
+                    then(broker, result, cx);
+                };
+                broker.reload_each(to_reload, Box::new(finish), cx);
+            }
+        };
+        self.spread_config(config, Box::new(after_spreading), cx);
+    }
+
+    /// Step 2, on any rank. `ETIMEDOUT` says that a broker below is silent, and any other error is a refusal.
+    fn spread_config(&mut self, config: Arc<Config>, then: Then, cx: &mut Cx) {
+        let (programs, request) = (self.program_modules(), ProgramConfig(config.to_json()));
+        call_all(self, programs, request, PROGRAM_PATIENCE, cx, move |broker, answers, cx| {
+            for ((_, name), answer) in answers {
+                match answer {
+                    Err(error) if error.errno == Errno::ETIMEDOUT => {
+                        cx.log(Level::Warning, format_args!("module {name} did not answer the new configuration"));
+                    }
+                    Err(error) if error.errno != Errno::ENOSYS => {
+                        return then(broker, Err(error.context(format_args!("module {name}"))), cx);
+                    }
+                    _ => {}
+                }
+            }
+            match broker.use_config(config, cx) {
+                Ok(()) => broker.send_config_down(then, cx),
+                Err(error) => then(broker, Err(error), cx),
+            }
+        });
+    }
+
+    fn send_config_down(&mut self, then: Then, cx: &mut Cx) {
+        let children = self.overlay.joined_children().map(|child| (child, "config".to_owned())).collect();
+        call_all(self, children, ConfigUpdate(self.config.to_json()), PATIENCE, cx, |broker, answers, cx| {
+            let mut result = Ok(());
+            for ((child, _), answer) in answers {
+                // A broker that is lost gets the configuration when it joins again.
+                let Some(error) = answer.err().filter(|error| error.errno != Errno::EHOSTUNREACH) else { continue };
+                let is_refusal = error.errno != Errno::ETIMEDOUT;
+                result = Err(error.context(broker.place.describe(&[child].into_iter().collect())));
+                if is_refusal {
+                    break;
+                }
+            }
+            then(broker, result, cx);
+        });
+    }
+
+    /// After a reload that was asked for on another rank than 0: fails if that rank's files have been edited and those
+    /// of rank 0 have not, since such an edit has no effect. What has always differed between them is no error.
+    fn check_own_files(&mut self, own: Option<Config>) -> Result<(), Error> {
+        let Some(own) = own else { return Ok(()) };
+        let mut keys = self.config_source.last_read.changed_keys(&own);
+        keys.retain(|key| own.get(key) != self.config.get(key));
+        if keys.is_empty() {
+            self.config_source.last_read = own;
+            return Ok(());
+        }
+        let (keys, head) = (keys.join(", "), self.place.describe(&[Rank::LEADER].into_iter().collect()));
+        Err(Error::invalid(format_args!(
+            "{keys}: this node's change has no effect: every broker uses the files of {head}, so make it there too"
+        )))
     }
 }

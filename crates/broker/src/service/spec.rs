@@ -45,6 +45,8 @@ pub struct ModuleSpec {
     pub permanent: bool,
     /// Whether an instance that is started only to be looked at loads it.
     pub in_recovery: bool,
+    /// The words that `flux module load` may pass to it.
+    pub arguments: &'static [&'static str],
     /// The top-level configuration tables that it reads. A table that nothing reads is refused.
     pub tables: &'static [&'static str],
     /// The attributes that `-S` may set for it. One that nothing takes is refused.
@@ -68,6 +70,7 @@ impl ModuleSpec {
             placement,
             permanent: false,
             in_recovery: true,
+            arguments: &[],
             tables: &[],
             attributes: &[],
             live_attributes: &[],
@@ -98,6 +101,8 @@ pub struct Setup {
     pub attributes: Arc<BTreeMap<String, String>>,
     /// The configuration.
     pub config: Arc<Config>,
+    /// Those of [`ModuleSpec::arguments`] that were passed.
+    pub arguments: Vec<String>,
 }
 
 impl Setup {

@@ -14,6 +14,19 @@ pub use check::check;
 
 use crate::Config;
 
+/// The keys that set up the tree and its sockets. All of `[bootstrap]` does too.
+const READ_AT_START: [&str; 4] = ["tbon.topo", "tbon.interface-hint", "tbon.tcp_user_timeout", "tbon.connect_timeout"];
+
+/// Refuses a change to the keys that a broker reads only as it starts. The error names them all.
+pub fn check_change(old: &Config, new: &Config) -> Result<(), Error> {
+    let mut keys = old.changed_keys(new);
+    keys.retain(|key| key.starts_with("bootstrap.") || READ_AT_START.contains(&key.as_str()));
+    if keys.is_empty() {
+        return Ok(());
+    }
+    Err(Error::invalid(format_args!("configuration: {}: a change takes a restart of the brokers", keys.join(", "))))
+}
+
 /// `[tbon]`. The attribute of the same name goes before each key.
 #[derive(Default, Deserialize)]
 #[serde(deny_unknown_fields)]

@@ -71,7 +71,7 @@ fn current(flux: &mut Client) -> Result<Config> {
 }
 
 fn install(flux: &mut Client, config: &Config) -> Result<ExitCode> {
-    flux.call(&ConfigLoad(config.to_json())).context("nothing was changed")?;
+    flux.call(&ConfigLoad(config.to_json()))?;
     warn_of_unused_keys(config);
     Ok(ExitCode::SUCCESS)
 }
@@ -226,7 +226,7 @@ impl Run for Load {
 #[derive(clap::Parser)]
 #[command(after_help = "Example:\n  flux config reload")]
 pub struct Reload {
-    /// On another rank than 0, do nothing rather than fail
+    /// On another rank than 0, do nothing
     #[arg(long)]
     follower_noop: bool,
 }
@@ -235,7 +235,7 @@ impl Run for Reload {
     fn run(self) -> Result<ExitCode> {
         let mut flux = Client::connect()?;
         if !self.follower_noop || flux.attr("rank")? == "0" {
-            flux.call(&ConfigReload).context("nothing was changed")?;
+            flux.call(&ConfigReload)?;
             warn_of_unused_keys(&current(&mut flux)?);
         }
         Ok(ExitCode::SUCCESS)

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use ferroflux_broker::Caller;
 use ferroflux_format::Idset;
 use ferroflux_wire::proto::resource::{Acquire, Acquired};
-use ferroflux_wire::{Errno, Error};
+use ferroflux_wire::{Errno, Error, Hop};
 
 use super::{Cx, ResourceService};
 
@@ -16,6 +16,12 @@ pub struct Acquirer {
     /// `None` until the first response.
     told: Option<Told>,
     muted: bool,
+}
+
+impl Acquirer {
+    fn is_built_in(&self) -> bool {
+        matches!(self.caller.sender().0[..], [Hop::Module(..)])
+    }
 }
 
 /// What the scheduler believes.
@@ -37,6 +43,22 @@ impl ResourceService {
     /// The ranks that a scheduler may count on, up or not.
     pub(super) fn offered(&self) -> Idset {
         self.inventory.resources.ranks().difference(&self.excluded).difference(self.monitor.lost())
+    }
+
+    pub(super) fn has_built_in_scheduler(&self) -> bool {
+        self.acquirer.as_ref().is_some_and(Acquirer::is_built_in)
+    }
+
+    pub(super) fn has_outside_scheduler(&self) -> bool {
+        self.acquirer.as_ref().is_some_and(|acquirer| !acquirer.is_built_in())
+    }
+
+    /// Has the next [`Self::announce`] send the built-in scheduler the whole inventory again, so that it starts over.
+    /// That is how it gains nodes, for which RFC 28 has no message, and how it loses some and keeps its waiting jobs.
+    pub(super) fn repeat_inventory(&mut self) {
+        if let Some(acquirer) = self.acquirer.as_mut().filter(|acquirer| acquirer.is_built_in()) {
+            acquirer.told = None;
+        }
     }
 
     pub(super) fn mute(&mut self) {
@@ -66,11 +88,15 @@ impl ResourceService {
 
     fn first_response(&self, now: &Told) -> Result<Acquired, Error> {
         let (mut resources, mut graph) = (self.inventory.resources.clone(), self.inventory.graph.clone());
-        if *resources.ranks() != now.ranks {
+        let mut shrink = Some(resources.ranks().difference(&now.ranks)).filter(|withheld| !withheld.is_empty());
+        // The built-in scheduler is given the withheld ranks and told that they have left. So it still finds what the
+        // jobs hold that were running there when the ranks were excluded.
+        if !self.has_built_in_scheduler() && shrink.take().is_some() {
             resources = Arc::new(resources.restrict(&now.ranks));
             graph = resources.graph().unwrap_or(&graph).fit(&resources).map_err(Error::invalid)?;
         }
-        Ok(Acquired { resources: Some(resources), graph: Some(graph), up: Some(now.up.clone()), ..Acquired::default() })
+        let up = Some(now.up.clone());
+        Ok(Acquired { resources: Some(resources), graph: Some(graph), up, shrink, ..Acquired::default() })
     }
 
     /// Sends a change of the inventory to a scheduler that has had the inventory.

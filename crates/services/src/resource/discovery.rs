@@ -147,7 +147,7 @@ impl ResourceService {
             });
         }
         match discovery.inventory(roster) {
-            Ok(inventory) => self.define(inventory, cx),
+            Ok(inventory) => self.define(inventory, cx, journal::log_failure),
             Err(error) => cx.fail(error.context("discovery")),
         }
     }

@@ -3,8 +3,9 @@
 
 use ferroflux_broker::{Caller, Level};
 use ferroflux_format::Idset;
+use ferroflux_wire::proto::module::Ping;
 use ferroflux_wire::proto::resource::{Drain, DrainEvent, DrainMode, Undrain};
-use ferroflux_wire::{Errno, Error};
+use ferroflux_wire::{Empty, Errno, Error, Target};
 
 use super::{Cx, ResourceService, journal};
 
@@ -18,7 +19,14 @@ pub fn drain(service: &mut ResourceService, request: Drain, caller: &Caller<Drai
         let again = event.idset.intersection(&settled.flat_map(|(ranks, _)| ranks.ranges()).collect());
         service.refuse(&again, Errno::EEXIST, "already drained; --force replaces the reason, --update keeps it")?;
     }
-    service.apply_drain(&event, cx, journal::answer(caller));
+    let (answer, has_scheduler) = (journal::answer(caller), service.has_built_in_scheduler());
+    service.apply_drain(&event, cx, move |result: Result<Empty, Error>, cx: &mut Cx| {
+        if !has_scheduler {
+            return answer(result, cx);
+        }
+        // The scheduler's thread may be giving these nodes away. Once it has answered, it has heard of the drain.
+        cx.to(Target::Any).service("sched").call(Ping::default(), |_, _, cx| answer(result, cx));
+    });
     Ok(())
 }
 
@@ -57,12 +65,22 @@ impl ResourceService {
         Err(Error::new(errno, format_args!("{} (rank {ranks}): {state}", self.inventory.resources.hosts_of(ranks))))
     }
 
+    /// An excluded node can't be drained, and so could never be undrained.
+    pub(super) fn undrain_excluded(&mut self, cx: &mut Cx) {
+        let idset = self.ledger.drained().intersection(&self.excluded);
+        if !idset.is_empty() {
+            let nodelist = self.inventory.resources.hosts_of(&idset);
+            let event = DrainEvent { idset, nodelist, reason: Some("excluded".into()), overwrite: 0 };
+            self.apply_undrain(&event, cx, journal::log_failure);
+        }
+    }
+
     pub(super) fn apply_drain(&mut self, event: &DrainEvent, cx: &mut Cx, then: impl journal::Then) {
         let entry = self.journal.post("drain", event, &self.inventory.resources, cx);
         log("drained", event, cx);
         self.ledger.drain(&event.idset, event, entry.timestamp);
         self.announce(cx);
-        journal::commit(&entry, None, cx, then);
+        self.journal.commit(&entry, None, cx, then);
     }
 
     pub(super) fn apply_undrain(&mut self, event: &DrainEvent, cx: &mut Cx, then: impl journal::Then) {
@@ -70,7 +88,7 @@ impl ResourceService {
         log("undrained", event, cx);
         self.ledger.undrain(&event.idset);
         self.announce(cx);
-        journal::commit(&entry, None, cx, then);
+        self.journal.commit(&entry, None, cx, then);
     }
 }
 

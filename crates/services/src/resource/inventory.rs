@@ -15,6 +15,7 @@ use super::settings::{FakeTable, Settings};
 const DEFAULT_FAKE_CORES: u32 = 64;
 
 /// All the resources of an instance.
+#[derive(Clone, PartialEq)]
 pub struct Inventory {
     pub resources: Arc<ResourceSet>,
     /// The same nodes, cores and GPUs, with all else that is known of the machine.
@@ -27,6 +28,12 @@ impl Inventory {
     /// Stands in for an inventory that is still being discovered.
     pub fn roster(resources: ResourceSet) -> Self {
         Self::new(resources, Arc::default(), Method::DynamicDiscovery)
+    }
+
+    /// The stand-in for an instance that has one broker on each of `hosts`.
+    pub fn of_brokers(hosts: &Hostlist) -> Result<Self, Error> {
+        let ranks = Idset::below(hosts.len() as u32);
+        ResourceSet::uniform(ranks, hosts.clone(), Children::default()).map(Self::roster).map_err(Error::invalid)
     }
 
     fn new(resources: ResourceSet, graph: Arc<Graph>, method: Method) -> Self {

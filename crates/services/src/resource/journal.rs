@@ -31,11 +31,20 @@ pub struct Journal {
     /// No event gets an earlier time, even if the clock was set back, because replay goes by time.
     earliest: Timestamp,
     followers: Vec<Caller<resource::Journal>>,
+    /// How many events are on their way to the KVS.
+    uncommitted: usize,
 }
 
 impl Journal {
     pub fn new(capacity: usize) -> Self {
-        Self { entries: VecDeque::new(), capacity, truncated: None, earliest: Timestamp::ZERO, followers: Vec::new() }
+        Self {
+            entries: VecDeque::new(),
+            capacity,
+            truncated: None,
+            earliest: Timestamp::ZERO,
+            followers: Vec::new(),
+            uncommitted: 0,
+        }
     }
 
     pub fn set_capacity(&mut self, capacity: usize) {
@@ -54,7 +63,7 @@ impl Journal {
         self.earliest
     }
 
-    /// Adds an event, and sends it to those who follow. [`commit`] makes it last.
+    /// Adds an event, and sends it to those who follow. [`Journal::commit`] makes it last.
     pub fn post(&mut self, name: &str, context: &impl Serialize, resources: &ResourceSet, cx: &mut Cx) -> Entry {
         self.earliest = self.earliest.max(cx.now());
         let mut entry = Entry::new(self.earliest, name);
@@ -67,6 +76,23 @@ impl Journal {
         self.entries.push_back(entry.clone());
         self.set_capacity(self.capacity);
         entry
+    }
+
+    /// Appends an event to the eventlog, in one transaction with `also`.
+    pub fn commit(&mut self, entry: &Entry, also: impl IntoIterator<Item = Op>, cx: &mut Cx, then: impl Then) {
+        let mut line = Vec::new();
+        entry.append_to(&mut line);
+        let ops = also.into_iter().chain([Op::append(EVENTLOG_KEY, line)]).collect();
+        let failed = format!("the {} holds for now, but a restart will lose it", entry.name);
+        self.uncommitted += 1;
+        cx.call(Apply { ops }, |service, result, cx| {
+            service.journal.uncommitted -= 1;
+            then(result.map(|_| Empty).map_err(|error| error.context(failed)), cx);
+        });
+    }
+
+    pub fn is_committed(&self) -> bool {
+        self.uncommitted == 0
     }
 
     pub fn follow(&mut self, caller: &Caller<resource::Journal>, resources: &ResourceSet, cx: &mut Cx) {
@@ -106,15 +132,6 @@ fn send(follower: &Caller<resource::Journal>, mut events: Vec<Entry>, resources:
 pub trait Then: FnOnce(Result<Empty, Error>, &mut Cx) + 'static {}
 
 impl<F: FnOnce(Result<Empty, Error>, &mut Cx) + 'static> Then for F {}
-
-/// Appends an event to the eventlog, in one transaction with `also`.
-pub fn commit(entry: &Entry, also: impl IntoIterator<Item = Op>, cx: &mut Cx, then: impl Then) {
-    let mut line = Vec::new();
-    entry.append_to(&mut line);
-    let ops = also.into_iter().chain([Op::append(EVENTLOG_KEY, line)]).collect();
-    let failed = format!("the {} holds for now, but a restart will lose it", entry.name);
-    cx.call(Apply { ops }, |_, result, cx| then(result.map(|_| Empty).map_err(|error| error.context(failed)), cx));
-}
 
 /// Answers the request that led to an event.
 pub fn answer<R: Rpc<Reply = Empty>>(caller: &Caller<R>) -> impl Then + use<R> {

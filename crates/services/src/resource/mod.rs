@@ -15,6 +15,7 @@ mod monitor;
 mod nested;
 mod privacy;
 mod property;
+mod reconfigure;
 mod restore;
 mod settings;
 mod status;
@@ -25,13 +26,11 @@ mod topology;
 
 use std::sync::Arc;
 
-use ferroflux_broker::{
-    Access, Caller, Config, Context, Hosted, Level, Methods, Module, ModuleSpec, Service, Setup, Step,
-};
+use ferroflux_broker::{Access, Caller, Config, Context, Hosted, Methods, Module, ModuleSpec, Service, Setup, Step};
 use ferroflux_format::{Hostlist, Idset, JobId, Timestamp};
-use ferroflux_resource::{Children, ResourceSet};
 use ferroflux_wire::proto::broker::RECOVERY_MODE;
 use ferroflux_wire::proto::kvs::Op;
+use ferroflux_wire::proto::module::CatchUp;
 use ferroflux_wire::proto::resource::{AcquireCancel, AcquireMute, Acquired, ExpirationUpdate, JournalCancel, Reload};
 use ferroflux_wire::{Empty, Errno, Error, Json, Rpc, Sender};
 use serde_json::json;
@@ -50,6 +49,7 @@ pub use topology::MODULE as TOPOLOGY;
 
 /// The module.
 pub const MODULE: ModuleSpec = ModuleSpec {
+    arguments: &[settings::NOVERIFY, settings::FORCE_UP],
     tables: &["resource", "fake-resources"],
     attributes: &[RECOVERY_MODE],
     check: |config| Settings::read(config).map(drop),
@@ -73,6 +73,8 @@ struct ResourceService {
     enclosing_job: Option<JobId>,
     /// While there is a `discovery`, this may have only the ranks and their hosts.
     inventory: Inventory,
+    /// The inventory as it was read from files, if it was, by which a change to those is noticed.
+    as_read: Option<Inventory>,
     discovery: Option<Discovery>,
     /// Whether `excluded` and `ledger` are known.
     restored: bool,
@@ -84,6 +86,8 @@ struct ResourceService {
     acquirer: Option<Acquirer>,
     /// At most one for each open request.
     postponed: Vec<Postponed>,
+    /// Those who wait for the journal to be committed.
+    catching_up: Vec<Caller<CatchUp>>,
 }
 
 fn build(setup: &Setup) -> Result<Box<dyn Module>, Error> {
@@ -117,6 +121,11 @@ impl Service for ResourceService {
             Ok(Empty)
         });
         methods.defer(Access::Owner, monitor::wait_up);
+        once_settled(methods, Access::Owner, |service, CatchUp, caller, _| {
+            service.catching_up.push(caller.clone());
+            Ok(())
+        });
+        once_settled(methods, Access::Owner, reconfigure::check);
         once_settled(methods, Access::Owner, drain::drain);
         once_settled(methods, Access::Owner, drain::undrain);
         once_settled(methods, Access::Owner, property::add);
@@ -146,6 +155,11 @@ impl Service for ResourceService {
         if self.is_settled() {
             std::mem::take(&mut self.postponed).into_iter().for_each(|request| request(self, cx));
         }
+        if self.journal.is_committed() {
+            for caller in self.catching_up.drain(..) {
+                cx.reply(&caller, Empty);
+            }
+        }
     }
 
     fn disconnect(&mut self, sender: &Sender, _: &mut Cx) {
@@ -155,12 +169,7 @@ impl Service for ResourceService {
     }
 
     fn reconfigure(&mut self, config: &Config, cx: &mut Cx) {
-        let Ok(new) = Settings::read(config) else { return };
-        self.journal.set_capacity(new.table.journal_max);
-        self.settings.table.journal_max = new.table.journal_max;
-        if new != self.settings {
-            cx.log(Level::Warning, "the new resource settings apply after a restart, or but for norestrict after `flux module reload resource`");
-        }
+        self.apply_config(config, cx);
     }
 
     fn stats(&self) -> Json {
@@ -196,16 +205,16 @@ fn once_settled<R: Rpc>(
 
 impl ResourceService {
     fn new(setup: &Setup) -> Result<Self, Error> {
-        let settings = Settings::read(&setup.config)?;
+        let settings = Settings { arguments: setup.arguments.clone(), ..Settings::read(&setup.config)? };
         let brokers = Idset::below(setup.tree.size());
         let configured = Inventory::configured(&settings, &setup.hosts)?;
         let discovery = configured.is_none().then(Discovery::default);
-        let roster = || ResourceSet::uniform(brokers.clone(), Hostlist::clone(&setup.hosts), Children::default());
         // The brokers of a new run take over the jobs that a state directory has kept.
         let restartable = setup.statedir.is_some() && setup.enclosing_job.is_none();
         let brokers_return = settings.listed_brokers || settings.has_inventory() || restartable;
         Ok(Self {
-            inventory: configured.map_or_else(|| roster().map(Inventory::roster).map_err(Error::invalid), Ok)?,
+            as_read: settings.file_keys().and_then(|_| configured.clone()),
+            inventory: configured.map_or_else(|| Inventory::of_brokers(&setup.hosts), Ok)?,
             monitor: Monitor::new(brokers, brokers_return),
             journal: Journal::new(settings.table.journal_max),
             hosts: setup.hosts.clone(),
@@ -216,6 +225,7 @@ impl ResourceService {
             ledger: Ledger::default(),
             acquirer: None,
             postponed: Vec::new(),
+            catching_up: Vec::new(),
             discovery,
             settings,
         })
@@ -233,16 +243,16 @@ impl ResourceService {
         }
         let withheld = self.ledger.drained().union(&self.excluded).union(self.monitor.lost());
         let ranks = self.inventory.resources.ranks().difference(&withheld);
-        if self.settings.fake.is_some() { ranks } else { ranks.intersection(&self.monitor.usable()) }
+        if self.settings.is_all_online() { ranks } else { ranks.intersection(&self.monitor.usable()) }
     }
 
     /// Makes `inventory` that of the instance, for as long as the instance has.
-    fn define(&mut self, mut inventory: Inventory, cx: &mut Cx) {
+    fn define(&mut self, mut inventory: Inventory, cx: &mut Cx, then: impl journal::Then) {
         let resources = Arc::make_mut(&mut inventory.resources);
         resources.expiration = self.inventory.resources.expiration.or(resources.expiration);
         self.ledger.apply_properties(resources);
         (self.inventory, self.discovery) = (inventory, None);
-        self.record_inventory("resource-define", &json!({"method": self.inventory.method}), cx);
+        self.record_inventory("resource-define", &json!({"method": self.inventory.method}), cx, then);
         self.announce(cx);
     }
 
@@ -254,18 +264,18 @@ impl ResourceService {
         let expiration = expiration.unwrap_or_default();
         self.announce_change(Acquired { expiration: Some(expiration), ..Acquired::default() }, cx);
         if self.restored && self.discovery.is_none() {
-            self.record_inventory("resource-update", &json!({"expiration": expiration}), cx);
+            self.record_inventory("resource-update", &json!({"expiration": expiration}), cx, journal::log_failure);
         }
     }
 
     /// Logs an event together with the inventory that it led to.
-    fn record_inventory(&mut self, event: &str, context: &Json, cx: &mut Cx) {
+    fn record_inventory(&mut self, event: &str, context: &Json, cx: &mut Cx, then: impl journal::Then) {
         let resources = &self.inventory.resources;
         let text = json!(resources.without_scheduling()).to_string();
         let entry = self.journal.post(event, context, resources, cx);
         // The machine on which an instance is recovered says nothing of the one that it ran on.
         let keys = [INVENTORY_KEY, RECORDED_KEY].into_iter().filter(|_| !self.is_in_recovery);
-        journal::commit(&entry, keys.map(|key| Op::put(key, text.clone())), cx, journal::log_failure);
+        self.journal.commit(&entry, keys.map(|key| Op::put(key, text.clone())), cx, then);
     }
 
     fn reload(&mut self, request: Reload, caller: &Caller<Reload>, cx: &mut Cx) -> Result<(), Error> {
@@ -273,8 +283,7 @@ impl ResourceService {
             return Err(Error::new(Errno::EBUSY, "a scheduler holds the resources: remove its module first"));
         }
         let inventory = Inventory::reloaded(&request, &self.hosts)?;
-        self.define(inventory, cx);
-        cx.reply(caller, Empty);
+        self.define(inventory, cx, journal::answer(caller));
         Ok(())
     }
 }

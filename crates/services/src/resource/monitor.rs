@@ -147,6 +147,15 @@ impl ResourceService {
         }
     }
 
+    /// Verifies brokers anew, after a change to what they must match. They get no job meanwhile.
+    pub(super) fn examine_again(&mut self, ranks: &Idset, cx: &mut Cx) {
+        let ranks = ranks.intersection(&self.monitor.examined);
+        if self.discovery.is_none() {
+            self.monitor.examined.remove_all(&ranks);
+            self.examine(&ranks, cx);
+        }
+    }
+
     fn examine(&mut self, ranks: &Idset, cx: &mut Cx) {
         if self.discovery.is_none() && self.settings.verification().is_none() {
             return self.monitor.examined.insert_all(ranks);

@@ -54,7 +54,7 @@ impl ResourceService {
         let resources = &self.inventory.resources;
         let event = PropertyEvent { property: name, nodelist: resources.hosts_of(&idset), idset };
         let entry = self.journal.post(change.event(), &event, resources, cx);
-        journal::commit(&entry, None, cx, then);
+        self.journal.commit(&entry, None, cx, then);
         Ok(())
     }
 }

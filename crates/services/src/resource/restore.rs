@@ -7,7 +7,6 @@ use ferroflux_broker::Level;
 use ferroflux_format::eventlog::{self, Entry};
 use ferroflux_format::{Timestamp, json};
 use ferroflux_wire::proto::kvs::{Apply, Op, ReadMany, Values};
-use ferroflux_wire::proto::resource::DrainEvent;
 use ferroflux_wire::{Bytes, Empty, Errno, Error};
 use serde_json::json;
 
@@ -46,28 +45,25 @@ impl ResourceService {
                 Err(error) => cx.log(Level::Error, format_args!("{INVENTORY_KEY} was passed over: {error}")),
             }
         }
-        if !self.settings.table.exclude.is_empty() {
-            let excluded = self.inventory.resolve(&self.settings.table.exclude);
-            self.excluded = excluded.map_err(|error| error.context("configuration: resource.exclude"))?;
-        }
+        self.excluded = self.settings.excluded_from(&self.inventory)?;
         self.replay(&checkpoint, &log, cx);
         self.ledger.apply_properties(Arc::make_mut(&mut self.inventory.resources));
 
         let context = json!({"ranks": self.monitor.brokers(), "online": "", "nodelist": self.hosts});
         self.journal.post("restart", &context, &self.inventory.resources, cx);
-        let idset = self.ledger.drained().intersection(&self.excluded);
-        if !idset.is_empty() {
-            let nodelist = self.inventory.resources.hosts_of(&idset);
-            let event = DrainEvent { idset, nodelist, reason: Some("excluded".into()), overwrite: 0 };
-            self.apply_undrain(&event, cx, journal::log_failure);
-        }
+        self.undrain_excluded(cx);
         self.restored = true;
         match &mut self.discovery {
             Some(discovery) => {
                 discovery.earlier = json::parse(&earlier).ok();
                 discovery.earlier_hardware = json::parse(&hardware).unwrap_or_default();
             }
-            None => self.record_inventory("resource-define", &json!({"method": self.inventory.method}), cx),
+            None => self.record_inventory(
+                "resource-define",
+                &json!({"method": self.inventory.method}),
+                cx,
+                journal::log_failure,
+            ),
         }
         self.watch_brokers(cx);
         self.announce(cx);

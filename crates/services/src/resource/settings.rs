@@ -7,20 +7,28 @@ use std::time::Duration;
 
 use ferroflux_broker::Config;
 use ferroflux_format::duration::Fsd;
-use ferroflux_format::json;
+use ferroflux_format::{Idset, json};
 use ferroflux_resource::verify::{Mode, Policy};
 use ferroflux_resource::{ConfigEntry, Configured};
 use ferroflux_wire::{Error, Json};
 use serde::de::Error as _;
 use serde::{Deserialize, Deserializer};
 
-/// All that the service reads of the configuration.
+use super::inventory::Inventory;
+
+/// The module's argument that means the same as `resource.noverify`.
+pub const NOVERIFY: &str = "noverify";
+/// The module's argument that has every rank of the inventory count as online, whether it has a broker or not.
+pub const FORCE_UP: &str = "monitor-force-up";
+
+/// All that the service reads of the configuration, and its arguments.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Settings {
     pub table: ResourceTable,
     pub fake: Option<FakeTable>,
     /// Whether the brokers were listed under `[bootstrap]`, so that one that is lost may come back.
     pub listed_brokers: bool,
+    pub arguments: Vec<String>,
 }
 
 #[derive(Clone, Debug, PartialEq, Deserialize)]
@@ -97,6 +105,7 @@ impl Settings {
             table: config.table("resource")?,
             fake: config.optional("fake-resources")?,
             listed_brokers: config.get("bootstrap.hosts").is_some(),
+            arguments: Vec::new(),
         };
         let table = &settings.table;
         let sources = [table.config.is_some(), table.path.is_some(), settings.fake.is_some()];
@@ -113,6 +122,47 @@ impl Settings {
         Err(Error::invalid(fault).context("configuration"))
     }
 
+    /// The settings under another configuration, with the same arguments.
+    pub fn renewed(&self, config: &Config) -> Result<Self, Error> {
+        Ok(Self { arguments: self.arguments.clone(), ..Self::read(config)? })
+    }
+
+    /// The first key that decides the inventory and has another value in `new`.
+    pub fn changed_inventory_key(&self, new: &Settings) -> Option<&'static str> {
+        let changes = [
+            ("resource.config", self.table.config != new.table.config),
+            ("resource.path", self.table.path != new.table.path),
+            ("resource.scheduling", self.table.scheduling != new.table.scheduling),
+            ("resource.rediscover", self.table.rediscover != new.table.rediscover),
+            ("fake-resources", self.fake != new.fake),
+        ];
+        changes.into_iter().find_map(|(key, is_changed)| is_changed.then_some(key))
+    }
+
+    /// The keys that name the files from which the inventory is read, in words, unless it is read from none.
+    pub fn file_keys(&self) -> Option<&'static str> {
+        let has_xml = self.fake.as_ref().is_some_and(|fake| fake.hwloc_xml_path.is_some());
+        match (self.table.path.is_some(), self.table.scheduling.is_some()) {
+            (true, true) => Some("resource.path or resource.scheduling"),
+            (true, false) => Some("resource.path"),
+            (false, true) => Some("resource.scheduling"),
+            (false, false) => has_xml.then_some("fake-resources.hwloc-xml-path"),
+        }
+    }
+
+    /// The ranks of an inventory that `exclude` names.
+    pub fn excluded_from(&self, inventory: &Inventory) -> Result<Idset, Error> {
+        if self.table.exclude.is_empty() {
+            return Ok(Idset::new());
+        }
+        inventory.resolve(&self.table.exclude).map_err(|error| error.context("configuration: resource.exclude"))
+    }
+
+    /// Whether every rank of the inventory counts as online.
+    pub fn is_all_online(&self) -> bool {
+        self.fake.is_some() || self.arguments.iter().any(|word| word == FORCE_UP)
+    }
+
     /// Whether the inventory is described here, rather than found.
     pub fn has_inventory(&self) -> bool {
         self.table.config.is_some() || self.table.path.is_some() || self.fake.is_some()
@@ -122,6 +172,7 @@ impl Settings {
     pub fn verification(&self) -> Option<Policy> {
         let default = self.has_inventory().then_some(Policy::all(Mode::AllowExtra));
         let policy = self.table.verify.or(default).filter(|&policy| policy != Policy::all(Mode::Ignore));
-        policy.filter(|_| !self.table.noverify && self.fake.is_none())
+        let noverify = self.table.noverify || self.arguments.iter().any(|word| word == NOVERIFY);
+        policy.filter(|_| !noverify && self.fake.is_none())
     }
 }

@@ -19,7 +19,7 @@ pub fn nodes(
 ) -> Result<(), Error> {
     let resources = service.inventory.resources.without_scheduling();
     let ranks = resources.ranks();
-    let online = if service.settings.fake.is_some() { ranks.clone() } else { service.monitor.online() };
+    let online = if service.settings.is_all_online() { ranks.clone() } else { service.monitor.online() };
     let mut drain = service.ledger.drains();
     if !caller.cred().sees_all() {
         for drained in drain.values_mut() {

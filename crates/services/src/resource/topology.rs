@@ -14,6 +14,7 @@ use ferroflux_format::{Idset, Rank};
 use ferroflux_resource::Topology;
 use ferroflux_sys::topology::{Scope, discover};
 use ferroflux_wire::Error;
+use ferroflux_wire::proto::module::{ConfigCheck, ConfigVerdict};
 use ferroflux_wire::proto::resource::{Hardware, LocalTopology, Survey, Surveyed, TopologyGet, UnenforcedGet};
 
 use super::enforcement::Enforcement;
@@ -40,13 +41,16 @@ struct OpenSurvey {
     outstanding: usize,
 }
 
+fn scope_of(config: &Config) -> Result<Scope, Error> {
+    Ok(if config.table::<ResourceTable>("resource")?.norestrict { Scope::Whole } else { Scope::Given })
+}
+
 fn build(setup: &Setup) -> Result<Box<dyn Module>, Error> {
-    let whole = setup.config.table::<ResourceTable>("resource")?.norestrict;
     Ok(Hosted::boxed(TopologyService {
         enforcement: Enforcement::new(setup),
         rank: setup.rank,
         tree: setup.tree.clone(),
-        scope: if whole { Scope::Whole } else { Scope::Given },
+        scope: scope_of(&setup.config)?,
         topology: None,
         surveys_begun: 0,
         surveys: BTreeMap::new(),
@@ -57,6 +61,15 @@ impl Service for TopologyService {
     fn methods(methods: &mut Methods<Self>) {
         methods.answer(Access::Anyone, |service, TopologyGet, _, _| Ok(LocalTopology { topology: service.local()? }));
         methods.defer(Access::Owner, Self::survey);
+        // The scope decides how cores are numbered, and jobs hold cores by their numbers.
+        methods.answer(Access::Owner, |service, ConfigCheck { config, .. }, _, _| {
+            if scope_of(&Config::from_json(config)?)? != service.scope {
+                return Err(Error::invalid(
+                    "configuration: resource.norestrict: a change takes a restart of the brokers",
+                ));
+            }
+            Ok(ConfigVerdict::default())
+        });
         methods.defer(Access::Anyone, |service, UnenforcedGet, caller, cx| {
             let has_gpus = service.local().is_ok_and(|topology| !topology.gpus.is_empty());
             service.enforcement.ask(caller, service.tree.children(service.rank), has_gpus, cx);

@@ -6,13 +6,14 @@ use std::mem;
 use std::sync::Arc;
 use std::time::Duration;
 
-use ferroflux_broker::Level;
+use ferroflux_broker::{Caller, Level};
 use ferroflux_resource::{Graph, GraphError, ResourceSet};
 use ferroflux_sched::Scheduler;
 use ferroflux_wire::job::Exception;
 use ferroflux_wire::proto::job_manager::{HeldResources, Raise, ReadyMode, SchedHello, SchedReady};
+use ferroflux_wire::proto::module::CatchUp;
 use ferroflux_wire::proto::resource::{Acquire, Acquired};
-use ferroflux_wire::{Errno, Error};
+use ferroflux_wire::{Empty, Errno, Error, Target};
 
 use super::{Cx, Sched};
 use crate::common::unless_zero;
@@ -22,6 +23,7 @@ const RETRY: Duration = Duration::from_millis(250);
 
 impl Sched {
     pub(super) fn acquire(&mut self, cx: &mut Cx) {
+        self.retry = None;
         let mut answered = false;
         cx.stream(Acquire, move |sched, update, cx| match update {
             Ok(update) => {
@@ -31,8 +33,28 @@ impl Sched {
             Err(error) if error.errno != Errno::ENOSYS => cx.fail(error.context("acquiring the resources")),
             // The resource service is being reloaded. Jobs go on being scheduled on what it last said.
             Err(_) if answered => sched.acquire(cx),
-            Err(_) => _ = cx.after(RETRY, Sched::acquire),
+            Err(_) => sched.retry = Some(cx.after(RETRY, Sched::acquire)),
         });
+    }
+
+    /// Answers once the scheduler has all that the resource service and the job manager know now, as far as they run.
+    pub(super) fn catch_up(&mut self, _: CatchUp, caller: &Caller<CatchUp>, cx: &mut Cx) -> Result<(), Error> {
+        if let Some(timer) = self.retry {
+            cx.cancel(timer);
+            self.acquire(cx);
+        }
+        // The service's updates come before this answer, and one with a new inventory starts a hello.
+        let caller = caller.clone();
+        cx.to(Target::Any).service("resource").call(CatchUp, |sched, _, _| sched.catching_up.push(caller));
+        Ok(())
+    }
+
+    pub(super) fn answer_catch_ups(&mut self, cx: &mut Cx) {
+        if self.hello.is_none() {
+            for caller in self.catching_up.drain(..) {
+                cx.reply(&caller, Empty);
+            }
+        }
     }
 
     fn take_update(&mut self, update: Acquired, cx: &mut Cx) {

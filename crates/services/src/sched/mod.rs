@@ -11,9 +11,10 @@ mod handshake;
 mod query;
 mod settings;
 
-use ferroflux_broker::{Config, Context, Hosted, Methods, ModuleSpec, Placement, Service, Step};
+use ferroflux_broker::{Access, Caller, Config, Context, Hosted, Methods, ModuleSpec, Placement, Service, Step, Timer};
 use ferroflux_sched::Scheduler;
 use ferroflux_wire::proto::job_manager::Started;
+use ferroflux_wire::proto::module::CatchUp;
 use ferroflux_wire::{Error, Json, Matchtag};
 use serde_json::json;
 
@@ -42,6 +43,10 @@ struct Sched {
     ready: bool,
     /// The hello that is under way.
     hello: Option<Matchtag>,
+    /// The next try for a resource service that is not loaded.
+    retry: Option<Timer>,
+    /// Those who wait for the end of the hello.
+    catching_up: Vec<Caller<CatchUp>>,
     checks: Checks,
     awaiting_jobs: Vec<Task>,
     outbox: Outbox,
@@ -61,6 +66,8 @@ impl Sched {
             scheduler: None,
             ready: false,
             hello: None,
+            retry: None,
+            catching_up: Vec::new(),
             checks: Checks::default(),
             awaiting_jobs: Vec::new(),
             outbox: Outbox::default(),
@@ -73,6 +80,7 @@ impl Service for Sched {
     fn methods(methods: &mut Methods<Self>) {
         alloc::serve(methods);
         query::serve(methods);
+        methods.defer(Access::Owner, Sched::catch_up);
         methods.event(|sched, Started, cx| sched.greet(cx));
     }
 
@@ -84,6 +92,7 @@ impl Service for Sched {
 
     fn flush(&mut self, cx: &mut Cx) {
         self.schedule(cx);
+        self.answer_catch_ups(cx);
     }
 
     fn reconfigure(&mut self, config: &Config, cx: &mut Cx) {

@@ -25,7 +25,17 @@ impl Slot {
 impl Broker {
     /// Builds and starts a built-in module. `then` runs when it has started, or has failed to.
     pub(in crate::broker) fn load_built_in(&mut self, spec: &'static ModuleSpec, then: Then, cx: &mut Cx) {
-        let (id, setup) = (self.next_module_id(), self.setup());
+        self.load_with_arguments(spec, Vec::new(), then, cx);
+    }
+
+    pub(super) fn load_with_arguments(
+        &mut self,
+        spec: &'static ModuleSpec,
+        arguments: Vec<String>,
+        then: Then,
+        cx: &mut Cx,
+    ) {
+        let (id, setup) = (self.next_module_id(), self.setup(arguments.clone()));
         let mut interface = None;
         let body = match spec.placement {
             Placement::Loop => (spec.build)(&setup).map(|mut module| {
@@ -38,6 +48,9 @@ impl Broker {
             Ok(body) => self.add_slot(id, spec.name, body, then, cx),
             Err(error) => return then(self, Err(error), cx),
         }
+        if let Some(slot) = self.modules.get(id) {
+            slot.arguments = arguments;
+        }
         if let Some(interface) = interface {
             self.attach(id, Ok(interface), cx);
         }
@@ -48,7 +61,7 @@ impl Broker {
         self.modules.last_id
     }
 
-    fn setup(&self) -> Setup {
+    fn setup(&self, arguments: Vec<String>) -> Setup {
         Setup {
             rank: self.rank,
             tree: self.place.tree.clone(),
@@ -59,6 +72,7 @@ impl Broker {
             enclosing_job: self.place.enclosing_job,
             attributes: Arc::new(self.attributes.all().clone()),
             config: self.config.clone(),
+            arguments,
         }
     }
 
@@ -70,6 +84,7 @@ impl Broker {
             id,
             name,
             body,
+            arguments: Vec::new(),
             status,
             topics: Vec::new(),
             events,

@@ -9,7 +9,7 @@ use ferroflux_wire::proto::module::{
 };
 use ferroflux_wire::{Empty, Errno, Error, Rpc};
 
-use super::{Body, Slot, Then, outside};
+use super::{Body, ModuleId, Slot, Then, outside};
 use crate::broker::{Broker, Cx};
 use crate::{Access, Caller, Methods, ModuleSpec, Ranks};
 
@@ -17,6 +17,16 @@ use crate::{Access, Caller, Methods, ModuleSpec, Ranks};
 enum Source {
     BuiltIn(&'static ModuleSpec),
     Program(PathBuf),
+}
+
+/// A reload that has passed its checks.
+struct PreparedReload {
+    id: ModuleId,
+    name: String,
+    source: Source,
+    request: Load,
+    /// Those whose requests are held until the module is back.
+    services: Vec<String>,
 }
 
 pub(in crate::broker) fn methods(methods: &mut Methods<Broker>) {
@@ -34,7 +44,12 @@ pub(in crate::broker) fn methods(methods: &mut Methods<Broker>) {
         broker.unload(id, respond_to(caller, &name), cx);
         Ok(())
     });
-    methods.defer(Access::Owner, Broker::reload);
+    methods.defer(Access::Owner, |broker, Reload(request), caller, cx| {
+        let prepared = broker.prepare_reload(request)?;
+        let respond = respond_to(caller, &prepared.name);
+        broker.reload(prepared, respond, cx);
+        Ok(())
+    });
     methods.answer(Access::Owner, |broker, report: Report, caller, cx| {
         let (client, _) = broker.connection_of(caller)?;
         broker.take_report(client, report, cx).map(|()| Empty)
@@ -59,9 +74,13 @@ pub(in crate::broker) fn methods(methods: &mut Methods<Broker>) {
     });
 }
 
+/// Answers a request once the other modules have acted on the change too.
 fn respond_to<R: Rpc<Reply = Empty>>(caller: &Caller<R>, name: &str) -> Then {
     let (caller, name) = (caller.clone(), name.to_owned());
-    Box::new(move |_, result, cx| cx.respond(&caller, result.map(|()| Empty).map_err(|error| error.context(name))))
+    Box::new(move |broker, result, cx| match result {
+        Ok(()) => broker.catch_up(Box::new(move |_, result, cx| cx.respond(&caller, result.map(|()| Empty))), cx),
+        Err(error) => cx.reject(&caller, error.context(name)),
+    })
 }
 
 impl Broker {
@@ -95,8 +114,11 @@ impl Broker {
             }
             return Ok((name, Source::Program(program)));
         };
-        let fault = if !args.is_empty() {
+        let unknown = args.iter().find(|argument| !spec.arguments.contains(&argument.as_str()));
+        let fault = if unknown.is_some() && spec.arguments.is_empty() {
             "takes no arguments: its settings are in the configuration"
+        } else if let Some(unknown) = unknown {
+            &format!("has no argument {unknown:?}: it takes {}", spec.arguments.join(" and "))
         } else if *exec || name.as_ref().is_some_and(|name| name != path) {
             "runs in the broker, under its own name"
         } else if spec.ranks == Ranks::Leader && self.rank != Rank::LEADER {
@@ -117,13 +139,28 @@ impl Broker {
         let is_taken = self.modules.slots.iter().any(|slot| *slot.name == *name);
         match (self.require_steady().and_then(|()| if is_taken { Err(is_loaded()) } else { Ok(()) }), source) {
             (Err(error), _) => then(self, Err(error), cx),
-            (Ok(()), Source::BuiltIn(spec)) => self.load_built_in(spec, then, cx),
+            (Ok(()), Source::BuiltIn(spec)) => self.load_with_arguments(spec, request.args, then, cx),
             (Ok(()), Source::Program(path)) => self.load_program(name, &path, request, then, cx),
         }
     }
 
-    /// Requests that come between the stop and the new start wait, so callers notice nothing.
-    fn reload(&mut self, Reload(mut request): Reload, caller: &Caller<Reload>, cx: &mut Cx) -> Result<(), Error> {
+    /// Reloads built-in modules one after another, each with the arguments that it has, and lets the others catch up.
+    pub(in crate::broker) fn reload_each(&mut self, mut names: Vec<String>, then: Then, cx: &mut Cx) {
+        let Some(name) = names.pop() else { return self.catch_up(then, cx) };
+        let args = self.named(&name).map(|slot| slot.arguments.clone()).unwrap_or_default();
+        let prepared = self.prepare_reload(Load { path: name.clone(), name: None, args, exec: false });
+        let next = move |broker: &mut Broker, result: Result<(), Error>, cx: &mut Cx| match result {
+            Ok(()) => broker.reload_each(names, then, cx),
+            Err(error) => then(broker, Err(error.context(format_args!("module {name}"))), cx),
+        };
+        match prepared {
+            Ok(prepared) => self.reload(prepared, Box::new(next), cx),
+            Err(error) => next(self, Err(error), cx),
+        }
+    }
+
+    /// Checks that a module can be reloaded. From then on its requests wait, so callers notice nothing of the reload.
+    fn prepare_reload(&mut self, mut request: Load) -> Result<PreparedReload, Error> {
         self.require_steady()?;
         if let Ok(Slot { body: Body::Process(process), .. }) = self.named(&request.path) {
             let args = if request.args.is_empty() { process.request.args.clone() } else { request.args };
@@ -135,17 +172,20 @@ impl Broker {
         if services.is_empty() || !self.routes.hold(&services) {
             return Err(Error::new(Errno::EBUSY, format_args!("{name} is being loaded or removed")));
         }
-        let respond = respond_to(caller, &name);
+        Ok(PreparedReload { id, name, source, request, services })
+    }
+
+    fn reload(&mut self, prepared: PreparedReload, then: Then, cx: &mut Cx) {
+        let PreparedReload { id, name, source, request, services } = prepared;
         let finish: Then = Box::new(move |broker, result, cx| {
             broker.release(&services);
-            respond(broker, result, cx);
+            then(broker, result, cx);
         });
         let load_again = move |broker: &mut Broker, result: Result<(), Error>, cx: &mut Cx| match result {
             Ok(()) => broker.load(&name, source, request, finish, cx),
             Err(error) => finish(broker, Err(error), cx),
         };
         self.unload(id, Box::new(load_again), cx);
-        Ok(())
     }
 
     fn entry(&self, slot: &Slot, cx: &Cx) -> Entry {

@@ -1,6 +1,7 @@
 // SPDX-License-Identifier: MPL-2.0
 //! The loaded modules (RFC 5): giving them their inputs, and carrying out their effects.
 
+mod calls;
 mod load;
 mod methods;
 mod outside;
@@ -8,6 +9,7 @@ mod threads;
 
 use std::sync::Arc;
 
+pub(super) use calls::{PATIENCE, call_all};
 use ferroflux_format::Timestamp;
 use ferroflux_wire::proto::module::Status;
 use ferroflux_wire::proto::trace::Direction;
@@ -30,7 +32,7 @@ impl ModuleId {
 }
 
 /// What follows a phase of a module's life, given how that went.
-type Then = Box<dyn FnOnce(&mut Broker, Result<(), Error>, &mut Cx)>;
+pub(super) type Then = Box<dyn FnOnce(&mut Broker, Result<(), Error>, &mut Cx)>;
 
 /// Where a module runs.
 enum Body {
@@ -43,6 +45,8 @@ struct Slot {
     id: ModuleId,
     name: Arc<str>,
     body: Body,
+    /// Those that a built-in module was loaded with.
+    arguments: Vec<String>,
     status: Status,
     topics: Vec<(&'static str, Access)>,
     events: Vec<&'static str>,
@@ -172,7 +176,6 @@ impl Broker {
         for id in self.modules.ids(|_| true) {
             self.give(id, Input::Config(self.config.clone()), cx);
         }
-        self.reconfigure_processes();
     }
 
     /// Ends the batch of the module at a place in the order.

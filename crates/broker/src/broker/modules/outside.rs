@@ -129,12 +129,6 @@ impl Broker {
         self.modules.slots.iter().filter_map(process).collect()
     }
 
-    pub(super) fn reconfigure_processes(&mut self) {
-        for (_, client, name) in self.processes() {
-            self.tell(client, format!("{name}.config-reload"), Payload::of(self.config.to_json()), Flags::NONE);
-        }
-    }
-
     pub(super) fn take_report(&mut self, client: ClientId, report: Report, cx: &mut Cx) -> Result<(), Error> {
         let found = self.processes().into_iter().find(|(_, other, _)| *other == client);
         let slot =

@@ -35,8 +35,8 @@ fn every_rank_sees_events_in_one_order() {
 fn a_new_configuration_reaches_every_rank() {
     let script = r#"
         flux config set -t fsd tbon.torpid_max 1m; flux exec -r all flux config get tbon.torpid_max | xargs
-        fails flux exec -r 1 flux config reload"#;
-    assert_mentions(&Sandbox::new().inside("-s3 -Stbon.topo=kary:1", script), &["1m 1m 1m\n", "only on rank 0"]);
+        flux exec -r 2 flux config set -t fsd tbon.torpid_max 2m; flux exec -r all flux config get tbon.torpid_max | xargs"#;
+    assert_mentions(&Sandbox::new().inside("-s3 -Stbon.topo=kary:1", script), &["1m 1m 1m\n2m 2m 2m"]);
 }
 
 #[test]

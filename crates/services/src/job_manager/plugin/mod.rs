@@ -14,6 +14,7 @@ use ferroflux_format::JobId;
 use ferroflux_jobspec::Dependency;
 use ferroflux_wire::job::State;
 use ferroflux_wire::proto::job_manager::{AwaitDependency, Candidate, PluginHello, Validate};
+use ferroflux_wire::proto::module::CatchUp;
 use ferroflux_wire::{Empty, Errno, Error, Matchtag, Sender, Target};
 use rustc_hash::FxHashMap;
 
@@ -37,6 +38,8 @@ pub(super) struct Plugins {
     programs: supervise::Programs,
     waits: BTreeMap<JobId, Vec<Wait>>,
     questions: priority::Questions,
+    /// Those who wait for the configured plug-ins to say hello or to fail.
+    catching_up: Vec<Caller<CatchUp>>,
 }
 
 impl Plugins {
@@ -62,6 +65,11 @@ impl Plugins {
 pub(super) fn serve(topics: &mut Topics) {
     topics.query(Access::Owner, JobManager::plugin_hello);
     topics.command(Access::Owner, JobManager::reprioritize);
+    topics.defer(Access::Owner, |manager, CatchUp, caller, cx| {
+        manager.plugins.catching_up.push(caller.clone());
+        manager.answer_catch_ups(cx);
+        Ok(())
+    });
 }
 
 impl JobManager {
@@ -99,6 +107,15 @@ impl JobManager {
         self.plugins.waits.keys().copied().collect::<Vec<_>>().into_iter().for_each(|id| self.send_waits(id, cx));
         self.agenda.extend(self.select(|job| job.fold.state == State::Priority));
         self.take_submissions(cx);
+        self.answer_catch_ups(cx);
+    }
+
+    fn answer_catch_ups(&mut self, cx: &mut Cx) {
+        if !matches!(self.plugins_ready(), Ok(false)) {
+            for caller in self.plugins.catching_up.drain(..) {
+                cx.reply(&caller, Empty);
+            }
+        }
     }
 
     /// Puts jobs before each validator in turn, and goes on with `then`.

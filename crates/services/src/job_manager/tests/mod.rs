@@ -65,6 +65,7 @@ fn host(config: &str) -> Hosted<JobManager> {
         enclosing_job: None,
         attributes: Arc::default(),
         config: Config::from_text(config).unwrap().into(),
+        arguments: Vec::new(),
     };
     Hosted::new(JobManager { receipts: receipt::Receipts::new(true), ..JobManager::new(&setup).unwrap() })
 }

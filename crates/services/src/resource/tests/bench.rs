@@ -49,6 +49,7 @@ impl Bench {
             enclosing_job: world.nested.then(JobId::default),
             attributes: Arc::default(),
             config: Arc::new(Config::from_text(config).unwrap()),
+            arguments: Vec::new(),
         };
         let service = Hosted::new(ResourceService::new(&setup).unwrap());
         let (open, responses, log) = Default::default();
