@@ -26,6 +26,8 @@ use crate::{Ledger, orphans};
 const KEEP: &str = ".keep";
 /// The holder of the lock is about to listen, or to exit.
 const RETRY: Duration = Duration::from_millis(10);
+/// How often a stand-in sends the host SIGCONT.
+const STOP_CHECK: Duration = Duration::from_secs(2);
 const CALL_PATIENCE: Duration = Duration::from_secs(10);
 
 /// What a stand-in tells the host, as a line of JSON after one with the [`PROTOCOL`].
@@ -80,8 +82,25 @@ impl Place {
     fn stand_in(&self, call: &Call) -> bool {
         let Ok(mut socket) = UnixStream::connect(self.socket()) else { return false };
         let line = serde_json::to_string(call).unwrap_or_default();
-        writeln!(socket, "{PROTOCOL}\n{line}").is_ok()
-            && io::copy(&mut socket, &mut io::sink()).is_ok_and(|got| got > 0)
+        writeln!(socket, "{PROTOCOL}\n{line}").is_ok() && wait_for_host(&socket).unwrap_or(false)
+    }
+}
+
+/// Waits until the host closes the socket, and tells whether it has answered. A task may stop the host meanwhile. The broker
+/// is not its parent and won't hear of that, so the stand-in continues it.
+fn wait_for_host(mut socket: &UnixStream) -> io::Result<bool> {
+    let host = ferroflux_sys::process::peer_of(socket)?.pid;
+    socket.set_read_timeout(Some(STOP_CHECK))?;
+    let mut has_answered = false;
+    loop {
+        match socket.read(&mut [0]) {
+            Ok(0) => return Ok(has_answered),
+            Ok(_) => has_answered = true,
+            Err(error) if matches!(error.kind(), io::ErrorKind::WouldBlock | io::ErrorKind::Interrupted) => {
+                let _ = ferroflux_sys::signal::kill(host, libc::SIGCONT);
+            }
+            Err(error) => return Err(error),
+        }
     }
 }
 

@@ -154,7 +154,7 @@ json.dump(values, sys.stdout)
 fn define(option: &str, lists: &[List]) -> Result<(String, BTreeMap<String, String>)> {
     let (name, code) = option.split_once('=').context("expected NAME=CODE")?;
     let inputs: BTreeSet<_> = lists.iter().flat_map(|list| &list.inputs).collect();
-    let mut file = tempfile::tempfile()?;
+    let mut file = tempfile::tempfile_in(ferroflux_sys::local::tmpdir())?;
     file.write_all(&serde_json::to_vec(&inputs)?)?;
     file.rewind()?;
     let python = Command::new("python3").args(["-c", EVALUATOR, code]).stdin(file).stderr(Stdio::inherit()).output();

@@ -29,6 +29,16 @@ fn a_task_may_signal_its_parent_and_the_parents_group() {
 }
 
 #[test]
+fn a_task_cannot_stop_a_host_that_an_earlier_broker_started() {
+    let script = r#"
+        echo 'echo >up; until test -e go; do sleep 0.05; done; kill -STOP $PPID' >task
+        flux start -Sstatedir=state bash -ec 'flux submit sh task >id
+            eventually "test -s up"; flux shutdown --keep-jobs' 2>/dev/null || true
+        flux start -Sstatedir=state bash -ec 'touch go; event $(cat id) clean; field $(cat id) result'"#;
+    assert_eq!(outside(script), "COMPLETED");
+}
+
+#[test]
 fn jobs_wait_for_descriptors_and_then_all_run() {
     let script = r#"
         submit --quiet --cc=1-40 --output=out.{cc} sh -c 'echo >up.{cc}; until test -e go; do sleep 0.2; done'
