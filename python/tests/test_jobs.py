@@ -84,6 +84,17 @@ def test_listing(handle):
         flux.job.JobList(handle, filters=["sleepy"])
 
 
+def test_a_listing_has_every_job_unless_it_is_given_a_limit(start, sh):
+    start()
+    sh("flux submit --quiet --cc=1-1100 --urgency=hold true")
+    with flux.Flux() as handle:
+        assert len(flux.job.JobList(handle).jobs()) == 1100
+        assert len(flux.job.job_list(handle, max_entries=1050, attrs=[]).get_jobs()) == 1050
+        assert flux.job.job_list_inactive(handle).get() == {"jobs": []}
+        with pytest.raises(OSError, match="nonsense"):
+            flux.job.job_list(handle, attrs=["nonsense"]).get()
+
+
 def test_a_batch_script_runs_in_an_instance_of_its_own(handle):
     script = '#!/bin/sh\necho $1 $(flux getattr instance-level) $(flux config get tbon.topo)\ncat "${0%/*}/note"'
     jobspec = JobspecV1.from_batch_command(script, "nest", ["arg"], conf='tbon.topo="kary:3"', cwd=".", output="out")

@@ -126,7 +126,7 @@ watch --all
 run echo hello
 run --dry-run true
 submit true
-bulksubmit --dry-run echo ::: a
+bulksubmit --dry-run echo {} ::: a
 exec -n echo hello
 hostlist a
 queue list

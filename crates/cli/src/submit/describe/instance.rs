@@ -26,6 +26,9 @@ pub struct InstanceOptions {
     gpus_per_slot: Option<Template>,
     #[command(flatten)]
     common: NodeOptions,
+    /// Instead of sizing slots: whole nodes, each with this many GPUs
+    #[arg(long, value_name = "N", requires = "nodes", conflicts_with_all = ["nslots", "cores_per_slot", "gpus_per_slot", "mem", "tree"])]
+    gpus_per_node: Option<Template>,
     /// Configure the instance: KEY=VALUE, a .toml or .json file, a named configuration, or lines of TOML
     #[arg(long, value_name = "CONFIG", help_heading = "Instance")]
     conf: Vec<String>,
@@ -86,7 +89,12 @@ impl InstanceOptions {
             Ok(SlotCounts {
                 slots: count(fill, "-n", &self.nslots, 1)?,
                 cores: count(fill, "-c", &self.cores_per_slot, 1)?,
-                gpus: count(fill, "-g", &self.gpus_per_slot, 0)?,
+                gpus: count(fill, "-g", &self.gpus_per_slot, 0)?.or(count(
+                    fill,
+                    "--gpus-per-node",
+                    &self.gpus_per_node,
+                    0,
+                )?),
             })
         })?;
         jobspec.tasks.truncate(1);

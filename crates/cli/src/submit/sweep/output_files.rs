@@ -93,7 +93,10 @@ impl SharedFiles {
 
     /// Empties those that exist. The others are made by the first job that starts.
     pub fn empty(&self) -> Result<()> {
-        for path in self.0.iter().filter(|path| path.is_file()) {
+        // Such a name stands for a descriptor, and here would be one of this command's own.
+        let is_descriptor =
+            |path: &Path| ["/dev/stdout", "/dev/stderr", "/dev/fd", "/proc"].iter().any(|name| path.starts_with(name));
+        for path in self.0.iter().filter(|path| path.is_file() && !is_descriptor(path)) {
             File::create(path).with_context(|| format!("cannot empty the output file {}", path.display()))?;
         }
         Ok(())

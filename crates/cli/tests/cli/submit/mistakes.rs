@@ -64,3 +64,12 @@ fn a_shell_option_overrides_the_default_file_of_a_batch_job() {
     );
     assert_eq!(output, "kept");
 }
+
+#[test]
+fn an_instance_takes_gpus_by_the_node() {
+    let output = outside(
+        r#"flux batch -N2 --gpus-per-node=4 --dry-run --wrap true | grep -o '"gpu","count":4'
+        fails flux alloc -N2 -n4 --gpus-per-node=4; fails flux alloc -N2 --gpus=4"#,
+    );
+    assert_mentions(&output, &["\"count\":4", "cannot be used with", "no option --gpus: use --gpus-per-slot"]);
+}

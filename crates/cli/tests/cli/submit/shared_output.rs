@@ -24,6 +24,7 @@ fn nothing_is_emptied_by_a_command_that_submits_nothing_or_shares_no_file() {
          fails flux bulksubmit -t {} --output=all true ::: 1 never
          fails flux submit --cc=1-2 --output=all --error=err.{{task.id}} true
          flux submit --quiet --urgency=hold --cc=1-2 --output=own{cc} --error=err.{{id}}.{{task.id}} true
+         flux submit --quiet --urgency=hold --cc=1-2 --output=/dev/stdout true >>all
          cat all own1",
     );
     assert_mentions(&output, &["2\n", "for the input never", "write over each other", "kept\nkept"]);
