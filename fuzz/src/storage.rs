@@ -4,7 +4,7 @@
 use std::sync::Arc;
 
 use ferroflux_format::Timestamp;
-use ferroflux_store::archive::{Dump, Restore};
+use ferroflux_store::archive::{Dump, Restore, Source};
 use ferroflux_store::disk::{Disk, File, MemoryDisk};
 use ferroflux_store::{Export, Options, Writer};
 use ferroflux_wire::proto::kvs::{Op, PRIMARY, Symlink};
@@ -42,7 +42,10 @@ fn segment(disk: &MemoryDisk) -> Arc<dyn File> {
 
 fn dump(writer: &Writer) -> Option<Vec<u8>> {
     let (mut archive, items) = (Vec::new(), &mut Export::new(writer.view()).ok()?);
-    Dump { items, time: Timestamp::ZERO, progress: &mut |_| Ok(()) }.write(&mut archive).ok().map(|()| archive)
+    Dump { items, source: Source::Stopped, time: Timestamp::ZERO, progress: &mut |_| Ok(()) }
+        .write(&mut archive)
+        .ok()
+        .map(|()| archive)
 }
 
 pub const LOG: Target = Target { name: "log", run: log, seeds: records };

@@ -3,6 +3,7 @@
 //!
 //! Each is a state machine that talks to the others only in messages; see [`ferroflux_broker::Service`].
 
+mod cluster;
 mod common;
 mod content;
 mod exec;

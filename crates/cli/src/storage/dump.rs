@@ -8,7 +8,7 @@ use std::process::ExitCode;
 use anyhow::{Result, bail, ensure};
 use ferroflux_client::Client;
 use ferroflux_format::Timestamp;
-use ferroflux_store::archive::{self, Progress};
+use ferroflux_store::archive::{self, Progress, Source};
 use ferroflux_wire::proto::kvs::ExportedItem;
 use ferroflux_wire::{Errno, Error};
 
@@ -75,7 +75,8 @@ impl Dump {
             }
             Ok(())
         };
-        let dump = archive::Dump { items, time: Timestamp::now(), progress };
+        let source = if self.statedir.is_some() { Source::Stopped } else { Source::Running };
+        let dump = archive::Dump { items, source, time: Timestamp::now(), progress };
         if self.outfile.as_os_str() != "-" {
             return Ok(dump.save(&self.outfile)?);
         }

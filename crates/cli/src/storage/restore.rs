@@ -64,8 +64,12 @@ impl Run for Restore {
             commit,
             progress,
         };
-        restore.read(meter.watch(input)).with_context(|| self.infile.display().to_string())?;
-        flux.call(&Apply { ops: vec![Op::Freeze(namespace, destination)] })?;
+        let source = restore.read(meter.watch(input)).with_context(|| self.infile.display().to_string())?;
+        let mut ops = vec![Op::Freeze(namespace, destination)];
+        if self.checkpoint {
+            ops.push(source.note_restore());
+        }
+        flux.call(&Apply { ops })?;
         drop(meter);
         self.tally.finish("flux-restore: restored");
         Ok(ExitCode::SUCCESS)

@@ -20,7 +20,7 @@ mod record;
 mod requests;
 mod resume;
 mod run;
-mod saved;
+pub(crate) mod saved;
 mod settings;
 mod start;
 mod stdio;

@@ -23,11 +23,11 @@ use super::stdio::Counts;
 /// The key is written afresh once it has so many lines more than the job has nodes and PMI names.
 const SPARE_LINES: usize = 64;
 
-pub(super) fn key(job: JobId) -> Key {
+pub(crate) fn key(job: JobId) -> Key {
     job.kvs_key("exec").into()
 }
 
-pub(super) fn cause_key(job: JobId) -> Key {
+pub(crate) fn cause_key(job: JobId) -> Key {
     job.kvs_key("exec-cause").into()
 }
 

@@ -34,10 +34,12 @@ mod receipt;
 mod record;
 mod resize;
 mod restart;
+mod restored;
 mod settings;
 mod shutdown;
 mod slice;
 mod submit;
+pub(crate) mod survey;
 #[cfg(test)]
 mod tests;
 mod topics;
@@ -111,7 +113,7 @@ impl JobManager {
             jobs: BTreeMap::new(),
             running: 0,
             agenda: VecDeque::new(),
-            restart: Some(restart::Restart::default()),
+            restart: Some(restart::Restart::new(setup)),
             ending: shutdown::Ending::new(setup),
             commits: commit::Commits::default(),
             intake: submit::Intake::default(),

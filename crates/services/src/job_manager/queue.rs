@@ -55,6 +55,8 @@ struct Queue {
 #[derive(Default)]
 pub(super) struct Queues {
     by_name: BTreeMap<String, Queue>,
+    /// The saved switches of queues that are not configured, in an instance that is only looked at.
+    unconfigured: Vec<Switches>,
     /// No queue schedules, whatever its switches say.
     pub halted: bool,
     draining: Vec<Caller<Drain>>,
@@ -91,6 +93,12 @@ impl Queues {
                 (queue.now, queue.saved) = (saved.clone(), saved);
             }
         }
+    }
+
+    /// Keeps the switches that a checkpoint has for other queues than these, so that the next one has them too.
+    pub fn preserve_unconfigured(&mut self, checkpoint: &Checkpoint) {
+        let others = checkpoint.queue.iter().filter(|saved| !self.by_name.contains_key(&saved.name));
+        self.unconfigured = others.cloned().collect();
     }
 
     /// Whether the jobs of a queue are offered to the scheduler. Those of one that is no longer configured are not.
@@ -194,8 +202,19 @@ impl JobManager {
         Ok(Empty)
     }
 
+    /// Stops each queue that is started, until it is started again.
+    pub(super) fn stop_all_queues(&mut self, reason: &str) {
+        for queue in self.queues.by_name.values_mut().filter(|queue| queue.now.start) {
+            queue.now.start = false;
+            queue.now.stop_reason = Some(reason.to_owned());
+            queue.saved = queue.now.clone();
+        }
+        self.save_checkpoint();
+    }
+
     pub(super) fn save_checkpoint(&mut self) {
-        let queue = self.queues.by_name.values().map(|queue| queue.saved.clone()).collect();
+        let configured = self.queues.by_name.values().map(|queue| &queue.saved);
+        let queue = self.queues.unconfigured.iter().chain(configured).cloned().collect();
         let checkpoint = Checkpoint { version: 1, max_jobid: self.intake.max_id, queue };
         self.commits.next.ops.push(Op::put(CHECKPOINT_KEY, record::to_json(&checkpoint)));
     }

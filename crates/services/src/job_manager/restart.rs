@@ -8,9 +8,11 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use bytes::Bytes;
-use ferroflux_format::{Idset, JobId, Timestamp};
+use ferroflux_broker::Setup;
+use ferroflux_format::{Hostlist, Idset, JobId, Timestamp};
 use ferroflux_jobspec::{Demand, Dependency, Jobspec, Summary};
 use ferroflux_resource::ResourceSet;
+use ferroflux_store::archive::{RESTORED_KEY, Source};
 use ferroflux_wire::job::{Event, Fold, JobEvent, Object, Released, State, object, parse_eventlog};
 use ferroflux_wire::proto::broker::StateWait;
 use ferroflux_wire::proto::job_manager::Started;
@@ -42,6 +44,17 @@ pub(super) struct Restart {
     chores: BTreeMap<JobId, Lease>,
     /// The jobspec that was read last, which the next job most likely has too.
     last_jobspec: Option<(Bytes, Outline)>,
+    /// The host of each broker.
+    hosts: Arc<Hostlist>,
+    is_in_recovery: bool,
+    /// What the records were dumped from, if this is the first ordinary start since they were restored.
+    restored_from: Option<Source>,
+}
+
+impl Restart {
+    pub fn new(setup: &Setup) -> Restart {
+        Restart { hosts: setup.hosts.clone(), is_in_recovery: setup.is_in_recovery(), ..Restart::default() }
+    }
 }
 
 /// What is needed of a jobspec.
@@ -59,14 +72,20 @@ pub(super) struct Survivor {
 }
 
 /// A job's directory is so many levels below `job`.
-const DIRECTORY_DEPTH: usize = 4;
+pub(super) const DIRECTORY_DEPTH: usize = 4;
 /// How many bytes of the ledger, and how many records, are held at a time. A jobspec may hold files of many megabytes.
 const LEDGER_PORTION: u64 = if cfg!(test) { 100 } else { 1 << 20 };
 const RECORDS_AT_A_TIME: usize = 16;
 
 impl JobManager {
     pub(super) fn begin_restart(&mut self, cx: &mut Cx) {
-        record::read_keys([CHECKPOINT_KEY], cx, |manager, values, cx| {
+        record::read_keys([CHECKPOINT_KEY, RESTORED_KEY], cx, |manager, values, cx| {
+            let restart = manager.restart.get_or_insert_default();
+            if let Ok(source) = &values[1]
+                && !restart.is_in_recovery
+            {
+                restart.restored_from = Some(Source::named(source));
+            }
             match optional(values[0].clone()).and_then(|checkpoint| manager.take_checkpoint(checkpoint)) {
                 Ok(()) => manager.read_ledger(0, Vec::new(), cx),
                 Err(error) => cx.fail(error.context("cannot read the job manager's state")),
@@ -108,6 +127,9 @@ impl JobManager {
         if let Some(stored) = stored {
             let checkpoint: Checkpoint = record::from_json(&stored).map_err(|error| error.context(CHECKPOINT_KEY))?;
             self.intake.max_id = checkpoint.max_jobid;
+            if self.restart.as_ref().is_some_and(|restart| restart.is_in_recovery) {
+                self.queues.preserve_unconfigured(&checkpoint);
+            }
             self.queues.restore(checkpoint, stop);
         }
         Ok(())
@@ -245,12 +267,17 @@ impl JobManager {
     }
 
     fn end_restart(&mut self, cx: &mut Cx) {
-        let Restart { held, mut active, mut inactive, chores, .. } = self.restart.take().unwrap_or_default();
+        let Restart { held, mut active, mut inactive, chores, hosts, restored_from, .. } =
+            self.restart.take().unwrap_or_default();
         inactive.sort_by_key(|(_, finished)| finished.time);
         inactive.into_iter().for_each(|(id, finished)| self.history.add(id, finished));
         active.sort_by_key(|survivor| self.jobs[&survivor.id].fold.t_submit);
         active.iter().for_each(|survivor| self.resume(survivor, cx));
         self.restore_leases(&active, chores, cx);
+        if let Some(source) = restored_from {
+            self.finish_restore(source, &hosts, cx);
+        }
+        self.reattach_jobs(restored_from.is_some());
         self.resume_programs(cx);
         self.restore_dependencies(&active, cx);
         self.follow_queues(cx);
@@ -268,9 +295,6 @@ impl JobManager {
         self.intake.last_arrival = self.intake.last_arrival.max(job.fold.t_submit);
         self.running += usize::from(state.is_running());
         self.waiters.expect(job.fold.flags);
-        if job.launch == Launch::Detached {
-            self.executor.start_soon(id);
-        }
         if let Err(error) = self.settings.policies.queue(job.demand.queue.as_deref())
             && state.is_pending()
         {
@@ -281,6 +305,18 @@ impl JobManager {
         }
         if state == State::Sched {
             self.post(id, Event::FluxRestart, cx);
+        }
+    }
+
+    /// Has the execution service take up the jobs that may be running. After a restore it must first be able to read
+    /// that they are lost.
+    fn reattach_jobs(&mut self, is_restored: bool) {
+        for id in self.select(|job| job.launch == Launch::Detached) {
+            if is_restored {
+                self.after_commit(move |manager, _| manager.executor.start_soon(id));
+            } else {
+                self.executor.start_soon(id);
+            }
         }
     }
 

@@ -1,36 +1,32 @@
 // SPDX-License-Identifier: MPL-2.0
-//! The start and the end of the store: opening it, `content.restore`, checkpoints and `content.dump`.
+//! The start and the end of the store: opening it, checkpoints, and closing it.
 
-use std::fs::{self, File};
 use std::num::NonZeroUsize;
-use std::os::unix::fs::symlink;
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 use std::sync::Arc;
 use std::task::Poll;
 
 use ferroflux_broker::{Config, Hosted, Module, Setup, Timer};
+use ferroflux_format::UserId;
 use ferroflux_format::duration::Fsd;
-use ferroflux_format::{Timestamp, UserId};
-use ferroflux_store::archive::{Dump, Progress, Restore};
+use ferroflux_store::archive::Dump;
 use ferroflux_store::disk::{Directory, Disk, Durability};
-use ferroflux_store::{Export, Options, Writer};
+use ferroflux_store::{Options, Writer};
 use ferroflux_wire::Error;
 use ferroflux_wire::proto::broker::{AttrGet, AttrSet};
 use ferroflux_wire::proto::content::HashAlgorithm;
-use ferroflux_wire::proto::kvs::{Identity, Op, PRIMARY};
+use ferroflux_wire::proto::kvs::Identity;
 use ferroflux_wire::proto::log::Level;
 use serde::Deserialize;
 
 use super::admin::SCRATCH_PREFIX;
+use super::dumps::{self, AUTO};
 use super::{Cx, Kvs};
+use crate::cluster;
 
 pub(crate) const HASH_ATTRIBUTE: &str = "content.hash";
 pub(super) const DUMP_ATTRIBUTE: &str = "content.dump";
 pub(super) const RESTORE_ATTRIBUTE: &str = "content.restore";
-
-/// As the name of a dump, this stands for a new file in the directory `dump`, and for the link there to the latest.
-const AUTO: &str = "auto";
-const LATEST_DUMP: &str = "RESTORE";
 
 /// The `[kvs]` table.
 #[derive(Clone, Copy, Debug, Default, Deserialize)]
@@ -101,12 +97,13 @@ fn build_with(setup: &Setup, open: impl FnOnce(Options) -> Result<Writer, Error>
         attribute(HASH_ATTRIBUTE).map(str::parse).transpose().map_err(|error: Error| error.context(HASH_ATTRIBUTE))?;
     let dumps = setup.statedir.as_deref().unwrap_or(".".as_ref()).join("dump");
     let mut writer = open(Options { hash, maxdirent: settings.maxdirent() })?;
-    match attribute(RESTORE_ATTRIBUTE) {
-        Some(AUTO) => restore_latest(&mut writer, &dumps.join(LATEST_DUMP)),
-        Some(path) => restore(&mut writer, path.as_ref()),
-        None => Ok(()),
+    cluster::check_state(writer.view(), setup)?;
+    let restored = attribute(RESTORE_ATTRIBUTE).map(|name| dumps::restore_named(&mut writer, name, &dumps, setup));
+    // The jobs that a dump has as running are lost, so their ranks do not matter.
+    if !restored.unwrap_or(Ok(false)).map_err(|error| error.context(RESTORE_ATTRIBUTE))? {
+        cluster::check_ranks(writer.view(), setup)?;
     }
-    .map_err(|error| error.context(RESTORE_ATTRIBUTE))?;
+    cluster::record(&mut writer, setup)?;
     writer.tidy(|namespace| namespace.starts_with(SCRATCH_PREFIX));
     let life = Life::new(&writer, settings, setup.owner, dumps);
     let audit = writer.take_audit();
@@ -132,30 +129,6 @@ fn open(setup: &Setup, options: Options) -> Result<Writer, Error> {
     }
     let disk = Directory::lock(&path, durability)?;
     Writer::open(Arc::new(disk), options).map_err(|error| error.context(path.display()))
-}
-
-fn restore_latest(writer: &mut Writer, link: &Path) -> Result<(), Error> {
-    if link.is_symlink() {
-        restore(writer, link)?;
-        // If the link came back after a power cut, it would undo all that is committed from now on.
-        fs::remove_file(link)?;
-        File::open(link.with_file_name("."))?.sync_all()?;
-    }
-    Ok(())
-}
-
-/// Replaces all that the store holds by an archive, or changes nothing.
-fn restore(writer: &mut Writer, path: &Path) -> Result<(), Error> {
-    let file = File::open(path).map_err(|error| Error::from(error).context(path.display()))?;
-    let namespace = format!("{SCRATCH_PREFIX}restore");
-    writer
-        .apply(vec![Op::RemoveNamespace(namespace.clone()), Op::CreateNamespace(namespace.clone(), UserId::UNKNOWN)])?;
-    let commit = &mut |ops| writer.apply(ops).map(drop);
-    let restore = Restore { namespace: &namespace, size_limit: u64::MAX, commit, progress: &mut |_| {} };
-    restore.read(file).map_err(|error| error.context(path.display()))?;
-    let others = writer.view().namespaces().filter(|(name, _)| *name != PRIMARY);
-    let removals = others.map(|(name, _)| Op::RemoveNamespace(name.to_owned()));
-    writer.apply([Op::Freeze(namespace, ".".into())].into_iter().chain(removals).collect()).map(drop)
 }
 
 impl Kvs {
@@ -206,7 +179,7 @@ impl Kvs {
         }
         let work = move || {
             let checkpoint = if writer.is_durable() { writer.checkpoint() } else { Ok(()) };
-            (checkpoint, dump.map_or(Ok(Vec::new()), |name| save_dump(&writer, &name, &dumps, now)))
+            (checkpoint, dump.map_or(Ok(Vec::new()), |name| dumps::save(&writer, &name, &dumps, now)))
         };
         cx.offload(work, |_, (checkpoint, dumped), cx| {
             checkpoint.unwrap_or_else(|error| cx.log(Level::Warning, error.context("cannot make a checkpoint")));
@@ -219,27 +192,4 @@ impl Kvs {
             }
         });
     }
-}
-
-/// Gives the keys that could not be read.
-fn save_dump(writer: &Writer, name: &str, dumps: &Path, time: Timestamp) -> Result<Vec<String>, Error> {
-    let mut left_out = Vec::new();
-    let progress = &mut |progress: Progress| {
-        if let Progress::Unreadable(key, cause) = progress {
-            left_out.push(format!("{key}: {cause}"));
-        }
-        Ok(())
-    };
-    let dump = Dump { items: &mut Export::new(writer.view())?, time, progress };
-    if name == AUTO {
-        let when = jiff::Timestamp::from_second(time.as_secs_f64() as i64).map_err(Error::invalid)?;
-        let (name, link) = (when.strftime("%Y%m%d_%H%M%S.tgz").to_string(), dumps.join(LATEST_DUMP));
-        fs::create_dir_all(dumps)?;
-        dump.save(&dumps.join(&name))?;
-        let _ = fs::remove_file(&link);
-        symlink(name, link)?;
-    } else {
-        dump.save(name.as_ref())?;
-    }
-    Ok(left_out)
 }

@@ -9,6 +9,7 @@
 
 mod admin;
 mod classic;
+mod dumps;
 mod guests;
 mod interest;
 mod life;

@@ -3,12 +3,49 @@
 //!
 //! A member's path is its key with slashes for dots. A link's target is `KEY` or `NAMESPACE::KEY`. What that would
 //! garble, such as a key with a slash in it, is also given exactly in a pax header that other readers pass over.
+//! They also pass over the comment at the start, which gives the [`Source`].
 
 mod read;
 mod write;
 
+use ferroflux_wire::proto::kvs::Op;
 pub use read::{Member, Restore};
 pub use write::{Dump, Progress};
 
 const EXACT_KEY: &str = "FERROFLUX.key";
 const EXACT_LINK: &str = "FERROFLUX.link";
+
+/// The key that tells the next job manager that its records come from a dump. It holds the name of a [`Source`].
+pub const RESTORED_KEY: &str = "ferroflux.restored";
+
+/// What a dump was taken from.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Source {
+    /// A running instance, whose waiting jobs may have run since.
+    Running,
+    /// An instance that had ended.
+    Stopped,
+    /// The dump does not say.
+    Unknown,
+}
+
+impl Source {
+    fn name(self) -> &'static str {
+        match self {
+            Source::Running => "dump of a running instance",
+            Source::Stopped => "dump of a stopped instance",
+            Source::Unknown => "dump",
+        }
+    }
+
+    /// The source that has this name.
+    pub fn named(name: &[u8]) -> Source {
+        let mut known = [Source::Running, Source::Stopped].into_iter();
+        known.find(|source| source.name().as_bytes() == name).unwrap_or(Source::Unknown)
+    }
+
+    /// Writes [`RESTORED_KEY`]. This belongs in the transaction that replaces the primary namespace.
+    pub fn note_restore(self) -> Op {
+        Op::put(RESTORED_KEY, self.name())
+    }
+}

@@ -12,14 +12,20 @@ use ferroflux_wire::proto::kvs::{Key, Op, Symlink};
 use flate2::bufread::MultiGzDecoder;
 use tar::{Archive, Entry, EntryType};
 
-use super::{EXACT_KEY, EXACT_LINK};
+use super::{EXACT_KEY, EXACT_LINK, Source};
 
 /// A transaction is sent when it has this many bytes, counting some for each key.
 const BATCH_SIZE: usize = 1 << 22;
 const KEY_COST: usize = 512;
 
+/// A longer global header is not ours, and is not read into memory.
+const MAX_COMMENT: u64 = 512;
+
 /// A longer value is written as several appends.
 const WRITE_SIZE: u64 = 1 << 26;
+
+/// The most zeros that may follow an archive. `tar` pads one to a whole record, which is far smaller.
+const MAX_PADDING: u64 = 16 << 20;
 
 /// The first bytes of formats that flux-core may write, and we do not read.
 const FOREIGN_FORMATS: [(&[u8], &str); 5] = [
@@ -58,27 +64,43 @@ struct Batch {
 }
 
 impl Restore<'_> {
-    /// Reads a tar stream to its end, with or without gzip.
-    pub fn read(mut self, input: impl Read) -> Result<(), Error> {
+    /// Reads a tar stream to its end, with or without gzip, and gives what it was taken from.
+    pub fn read(mut self, input: impl Read) -> Result<Source, Error> {
         let mut archive = Archive::new(Watched { input: decompress(input)?, has_ended: false });
         let mut batch = Batch::default();
+        let (mut source, mut is_empty) = (Source::Unknown, true);
         for entry in archive.entries().map_err(damaged)? {
-            self.member(entry.map_err(damaged)?, &mut batch)?;
+            let mut entry = entry.map_err(damaged)?;
+            is_empty = false;
+            if entry.header().entry_type() != EntryType::XGlobalHeader {
+                self.member(entry, &mut batch)?;
+            } else if entry.size() <= MAX_COMMENT
+                && let Some(comment) = extension(&mut entry, "comment")?
+            {
+                source = Source::named(comment.as_bytes());
+            }
         }
         let mut rest = archive.into_inner();
         if rest.has_ended {
             return Err(damaged("it is cut short"));
         }
         // This reaches the checksum of gzip, and members that a zeroed header would hide.
-        if (&mut rest.input).bytes().find(|byte| !matches!(byte, Ok(0))).transpose().map_err(damaged)?.is_some() {
+        let mut padding = Vec::new();
+        (&mut rest.input).take(MAX_PADDING + 1).read_to_end(&mut padding).map_err(damaged)?;
+        if padding.len() as u64 > MAX_PADDING || padding.iter().any(|&byte| byte != 0) {
             return Err(damaged("there is more after its end"));
         }
-        (self.commit)(batch.ops)
+        // A crash can leave a file of zeros, and to restore that would empty the store.
+        if is_empty {
+            return Err(damaged("it holds only zeros"));
+        }
+        (self.commit)(batch.ops)?;
+        Ok(source)
     }
 
     fn member(&mut self, mut entry: Entry<impl Read>, batch: &mut Batch) -> Result<(), Error> {
         let kind = entry.header().entry_type();
-        if matches!(kind, EntryType::Directory | EntryType::XGlobalHeader) {
+        if kind == EntryType::Directory {
             return Ok(());
         }
         let path = extension(&mut entry, EXACT_KEY)?.map_or_else(|| key_of(&entry.path_bytes()), Ok)?;

@@ -14,7 +14,7 @@ use flate2::Compression;
 use flate2::write::GzEncoder;
 use tar::{Builder, EntryType, Header};
 
-use super::{EXACT_KEY, EXACT_LINK};
+use super::{EXACT_KEY, EXACT_LINK, Source};
 
 const BUFFER_SIZE: usize = 1 << 16;
 
@@ -31,6 +31,8 @@ pub enum Progress<'a> {
 pub struct Dump<'a> {
     /// The snapshot.
     pub items: &'a mut dyn Iterator<Item = Result<ExportedItem, Error>>,
+    /// What the snapshot is taken from.
+    pub source: Source,
     /// The time that its members get.
     pub time: Timestamp,
     /// Hears of each key.
@@ -94,6 +96,7 @@ impl Dump<'_> {
         template.set_mtime(self.time.as_secs_f64() as u64);
         template.set_uid(rustix::process::getuid().as_raw().into());
         template.set_gid(rustix::process::getgid().as_raw().into());
+        append_comment(builder, self.source.name())?;
         while let Some(item) = self.items.next().transpose()? {
             let mut header = template.clone();
             let key = match item {
@@ -116,6 +119,18 @@ impl Dump<'_> {
         }
         Ok(())
     }
+}
+
+/// Writes a global pax header, which is no member and which `tar` does not list.
+fn append_comment(builder: &mut Builder<impl Write>, text: &str) -> io::Result<()> {
+    // A record begins with its own length, which has two digits here.
+    let record = format!(" comment={text}\n");
+    let record = format!("{}{record}", record.len() + 2);
+    let mut header = Header::new_ustar();
+    header.set_entry_type(EntryType::XGlobalHeader);
+    header.set_mode(0o644);
+    header.set_size(record.len() as u64);
+    builder.append_data(&mut header, "pax_global_header", record.as_bytes())
 }
 
 fn member_path(key: &str) -> String {

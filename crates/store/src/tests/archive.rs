@@ -7,10 +7,15 @@ use ferroflux_wire::proto::kvs::{Op, PRIVATE_DIRECTORY, Symlink};
 
 use super::*;
 use crate::Export;
-use crate::archive::{Dump, Restore};
+use crate::archive::{Dump, Restore, Source};
 
 fn with_dump<T>(writer: &Writer, write: impl FnOnce(Dump) -> T) -> T {
-    write(Dump { items: &mut Export::new(writer.view()).unwrap(), time: Timestamp::ZERO, progress: &mut |_| Ok(()) })
+    write(Dump {
+        items: &mut Export::new(writer.view()).unwrap(),
+        source: Source::Stopped,
+        time: Timestamp::ZERO,
+        progress: &mut |_| Ok(()),
+    })
 }
 
 fn dump(writer: &Writer) -> Vec<u8> {
@@ -53,7 +58,7 @@ fn an_archive_that_is_cut_short_or_altered_is_refused() {
     for size in (0..plain.len() - 1024 + 512).step_by(128) {
         assert!(restore(&plain[..size]).unwrap_err().text.contains("damaged"), "{size} bytes");
     }
-    let zeroed = [&plain[..1536], &[0; 512], &plain[2048..]].concat();
+    let zeroed = [&plain[..2560], &[0; 512], &plain[3072..]].concat();
     assert!(restore(&zeroed).unwrap_err().text.contains("damaged"));
     let scratch = tempfile::tempdir().unwrap();
     with_dump(&writer, |dump| dump.save(&scratch.path().join("dump.tgz"))).unwrap();
@@ -73,7 +78,10 @@ fn a_dump_that_fails_cannot_be_taken_for_whole() {
     writer.apply(vec![Op::put("a", vec![1; 100_000])]).unwrap();
     let (mut archive, failure) = (Vec::new(), Error::invalid("the broker has gone"));
     let items = &mut Export::new(writer.view()).unwrap().chain([Err(failure.clone())]);
-    assert_eq!(Dump { items, time: Timestamp::ZERO, progress: &mut |_| Ok(()) }.write(&mut archive), Err(failure));
+    assert_eq!(
+        Dump { items, source: Source::Stopped, time: Timestamp::ZERO, progress: &mut |_| Ok(()) }.write(&mut archive),
+        Err(failure)
+    );
     assert!(restore(&archive).is_err());
 }
 

@@ -5,6 +5,7 @@ mod commands;
 mod instance;
 mod kills;
 mod nodes;
+mod restore;
 mod service;
 mod state;
 

@@ -12,7 +12,7 @@ fn an_answered_commit_survives_a_killed_broker() {
         start flux kvs get -N n k; start flux kvs get --at=\"$(cat root)\" k
         start bash -c 'fails flux fsck --statedir=state'",
     );
-    assert_mentions(&output, &["kept\nkept\n", "in use"]);
+    assert_mentions(&output, &["kept\nkept\n", "another broker is using"]);
 }
 
 #[test]

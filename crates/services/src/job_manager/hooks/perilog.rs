@@ -32,9 +32,18 @@ impl JobManager {
     pub(in crate::job_manager) fn run_perilog(&mut self, id: JobId, kind: Kind, cx: &mut Cx) {
         let Some(job) = self.jobs.get(&id).filter(|_| !self.hooks.is_in_recovery) else { return };
         let wanted = kind == Kind::Epilog || job.fold.state == State::Run;
-        match (self.perilog(kind).filter(|_| wanted).cloned(), job.resources.clone()) {
-            (Some(hook), Some(resources)) => self.run_hook((id, kind), hook, job.fold.userid, resources.ranks(), cx),
-            _ => self.post_finish(id, kind, WaitStatus::SUCCESS, cx),
+        let (Some(hook), Some(resources)) = (self.perilog(kind).filter(|_| wanted).cloned(), &job.resources) else {
+            return self.post_finish(id, kind, WaitStatus::SUCCESS, cx);
+        };
+        let mut ranks = resources.ranks().clone();
+        if hook.per_rank {
+            // After a restore, the job no longer holds the ranks that have gone to other hosts.
+            ranks = self.leases.0.get(&id).map(|lease| lease.in_use().intersection(&ranks)).unwrap_or_default();
+        }
+        if ranks.is_empty() {
+            self.post_finish(id, kind, WaitStatus::SUCCESS, cx);
+        } else {
+            self.run_hook((id, kind), hook, job.fold.userid, &ranks, cx);
         }
     }
 

@@ -1,0 +1,95 @@
+// SPDX-License-Identifier: MPL-2.0
+//! Finds the active jobs in a store that no job manager has opened yet, and changes nothing.
+//!
+//! As in a restart, the ledger says which jobs to read, and a job whose record is damaged is passed over.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
+
+use bytes::Bytes;
+use ferroflux_format::JobId;
+use ferroflux_resource::ResourceSet;
+use ferroflux_store::{OWNER, View};
+use ferroflux_wire::job::{Fold, State};
+use ferroflux_wire::proto::kvs::{EntryKind, Key};
+use ferroflux_wire::{Errno, Error};
+
+use super::ledger::{self, Row};
+use super::record;
+use super::restart::DIRECTORY_DEPTH;
+
+pub(crate) struct Survey<'a> {
+    view: &'a View,
+    namespace: &'a str,
+    /// The jobs that may be active.
+    candidates: BTreeSet<JobId>,
+    /// What housekeeping holds after each job.
+    housekeeping: BTreeMap<JobId, Arc<ResourceSet>>,
+}
+
+impl<'a> Survey<'a> {
+    pub fn of(view: &'a View, namespace: &'a str) -> Result<Survey<'a>, Error> {
+        let mut survey = Survey { view, namespace, candidates: BTreeSet::new(), housekeeping: BTreeMap::new() };
+        if survey.read_ledger().is_err() {
+            survey.housekeeping.clear();
+            survey.list_jobs("job", 1)?;
+        }
+        Ok(survey)
+    }
+
+    pub fn has_active_jobs(&self) -> bool {
+        self.candidates.iter().filter_map(|&id| self.fold(id)).any(|fold| fold.state != State::Inactive)
+    }
+
+    /// The resources that jobs hold, or that housekeeping holds after them.
+    pub fn holdings(&self) -> impl Iterator<Item = (JobId, Arc<ResourceSet>)> {
+        let held = self.candidates.iter().filter_map(|&id| Some((id, self.held_by(id)?)));
+        held.chain(self.housekeeping.clone())
+    }
+
+    fn read_ledger(&mut self) -> Result<(), Error> {
+        for row in ledger::rows(&self.get(ledger::KEY)?) {
+            match row.map_err(Error::invalid)? {
+                Row::New(ids) => self.candidates.extend(ids.iter()),
+                Row::Done(id, ..) => _ = self.candidates.remove(&id),
+                Row::Chore(id, Some(lease)) => _ = self.housekeeping.insert(id, lease.held),
+                Row::Chore(id, None) => _ = self.housekeeping.remove(&id),
+                _ => {}
+            }
+        }
+        Ok(())
+    }
+
+    fn list_jobs(&mut self, path: &str, depth: usize) -> Result<(), Error> {
+        let entries = match self.view.list(&self.key(path), OWNER) {
+            Err(error) if [Errno::ENOENT, Errno::ENOTDIR].contains(&error.errno) => return Ok(()),
+            entries => entries?,
+        };
+        for entry in entries.into_iter().filter(|entry| entry.kind == EntryKind::Directory) {
+            let below = format!("{path}.{}", entry.name);
+            if depth < DIRECTORY_DEPTH {
+                self.list_jobs(&below, depth + 1)?;
+            } else if let Ok(id) = below.parse() {
+                self.candidates.insert(id);
+            }
+        }
+        Ok(())
+    }
+
+    fn held_by(&self, id: JobId) -> Option<Arc<ResourceSet>> {
+        self.fold(id).filter(|fold| fold.holds_resources() && fold.state != State::Inactive)?;
+        record::from_json(&self.get(&id.kvs_key("R")).ok()?).ok().map(Arc::new)
+    }
+
+    fn fold(&self, id: JobId) -> Option<Fold> {
+        Fold::replay(&self.get(&id.kvs_key("eventlog")).ok()?).ok()
+    }
+
+    fn get(&self, path: &str) -> Result<Bytes, Error> {
+        self.view.get(&self.key(path), OWNER)
+    }
+
+    fn key(&self, path: &str) -> Key {
+        Key::new(self.namespace.to_owned(), path)
+    }
+}
