@@ -45,9 +45,32 @@ pub fn parse<'de, T: Deserialize<'de>>(bytes: &'de [u8]) -> Result<T, JsonError>
     })
 }
 
+/// Parses the payload of a message. [`parse`] compiles each type's reader twice, which for the hundreds of payload
+/// types is a tenth of the build. This finds the path from the error's position instead. That is as exact, except that
+/// a fault in the conversion of a whole value, as by `try_from`, may be laid to the object around it.
+pub fn parse_payload<'de, T: Deserialize<'de>>(bytes: &'de [u8]) -> Result<T, JsonError> {
+    serde_json::from_slice(bytes).map_err(|error| locate(bytes, &error))
+}
+
+/// An error lies just after the last byte that was read. So the text is cut off inside the value that ends there, and
+/// is parsed again as plain JSON, which then fails at the same path.
+#[cold]
+fn locate(bytes: &[u8], error: &serde_json::Error) -> JsonError {
+    let lines_before = bytes.split_inclusive(|&byte| byte == b'\n').take(error.line().saturating_sub(1));
+    let position = lines_before.map(<[u8]>::len).sum::<usize>() + error.column();
+    let mut cut = bytes.get(..position.saturating_sub(1)).unwrap_or(bytes);
+    // A number that is cut short is still a number, so all of it must go.
+    while let [before @ .., b'0'..=b'9'] = cut {
+        cut = before;
+    }
+    let again = serde_path_to_error::deserialize::<_, Value>(&mut serde_json::Deserializer::from_slice(cut));
+    let path = again.err().map(|located| JsonError::from(located).path);
+    JsonError { path: path.unwrap_or_default(), message: error.to_string() }
+}
+
 /// Converts a parsed document into a type.
 pub fn from_value<'de, T: Deserialize<'de>>(value: &'de Value) -> Result<T, JsonError> {
-    T::deserialize(value).or_else(|_| Ok(serde_path_to_error::deserialize(value)?))
+    Ok(serde_path_to_error::deserialize(value)?)
 }
 
 /// The members of an object in their order, with their values unparsed.
@@ -71,5 +94,24 @@ impl<'de> Visitor<'de> for Members<'de> {
             self.0.push(member);
         }
         Ok(self)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::collections::BTreeMap;
+
+    use super::*;
+
+    #[test]
+    fn a_payloads_fault_is_found_at_the_same_path_as_a_documents() {
+        type Payload = BTreeMap<String, Vec<BTreeMap<String, u8>>>;
+        for value in ["\"text\"", "-1", "1234", "1.5e3", "true", "null", "[1]", "{}"] {
+            let text = format!("{{\"a\": [],\n \"b\": [{{}}, {{\"c\": 1,\"d\":{value}}}]}}");
+            let error = parse_payload::<Payload>(text.as_bytes()).unwrap_err();
+            assert_eq!(error.path, "b[1].d", "{value}");
+            assert_eq!(error, parse::<Payload>(text.as_bytes()).unwrap_err());
+        }
+        assert_eq!(parse_payload::<Payload>(b"").unwrap_err().path, "");
     }
 }

@@ -172,7 +172,7 @@ pub fn encode_json<T: Serialize + ?Sized>(value: &T) -> Bytes {
 /// Reads a JSON payload; no payload reads as `{}`. The error names the field that is wrong.
 pub fn decode_json<T: DeserializeOwned>(payload: Option<&[u8]>) -> Result<T, Error> {
     let text = payload.map_or(&b"{}"[..], |bytes| bytes.strip_suffix(b"\0").unwrap_or(bytes));
-    ferroflux_format::json::parse(text).map_err(|error| Error::protocol(format_args!("bad payload: {error}")))
+    ferroflux_format::json::parse_payload(text).map_err(|error| Error::protocol(format_args!("bad payload: {error}")))
 }
 
 /// The payload of a message, as bytes or as the value that they would encode.
