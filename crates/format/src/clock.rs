@@ -5,6 +5,7 @@
 //! clock shows the wall time at which the process first read it, and from then on only counts the time that passes.
 //! The difference between the two is the [`ClockOffset`]. It is zero until the wall clock is stepped.
 
+use std::fmt;
 use std::sync::LazyLock;
 use std::sync::atomic::{AtomicI64, Ordering};
 use std::time::Instant;
@@ -27,6 +28,12 @@ impl ClockOffset {
         ClockOffset(OFFSET.load(Ordering::Relaxed))
     }
 
+    /// The offset now.
+    pub fn measure() -> ClockOffset {
+        steady_now();
+        ClockOffset::last_measured()
+    }
+
     /// What the wall clock shows at a time of the steady clock.
     pub fn to_wall(self, steady: Timestamp) -> Timestamp {
         shift(steady, self.0)
@@ -37,9 +44,26 @@ impl ClockOffset {
         shift(wall, -self.0)
     }
 
-    /// The offset in seconds.
-    pub fn as_secs_f64(self) -> f64 {
-        self.0 as f64 / 1e6
+    /// The step that led from an earlier offset to this one, if they differ.
+    pub fn step_since(self, earlier: ClockOffset) -> Option<ClockStep> {
+        (self != earlier).then(|| ClockStep(self.0 - earlier.0))
+    }
+}
+
+/// A jump of the wall clock, in microseconds.
+#[derive(Clone, Copy, Debug)]
+pub struct ClockStep(i64);
+
+impl ClockStep {
+    /// What the wall clock will now show at the moment at which it was to show `time`.
+    pub fn apply(self, time: Timestamp) -> Timestamp {
+        shift(time, self.0)
+    }
+}
+
+impl fmt::Display for ClockStep {
+    fn fmt(&self, formatter: &mut fmt::Formatter) -> fmt::Result {
+        write!(formatter, "{:+.1}s", self.0 as f64 / 1e6)
     }
 }
 

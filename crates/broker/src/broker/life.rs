@@ -331,7 +331,7 @@ impl Broker {
         cx.log(Level::Info, format_args!("signal {signum} after {uptime:.3}s"));
         let is_passed_on = self.program.signal(signum);
         if signum == libc::SIGTERM && self.rank == Rank::LEADER {
-            self.attributes.set(TERMINATED, cx.now());
+            self.attributes.set(TERMINATED, cx.wall_time());
         }
         // Any other signal that the program gets is meant for it, and its end is that of the instance.
         if signum == libc::SIGTERM || !is_passed_on {

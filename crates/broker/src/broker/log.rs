@@ -80,7 +80,7 @@ pub(super) fn methods(methods: &mut Methods<Broker>) {
 impl Broker {
     /// Logs for a module, or for the broker itself.
     pub(super) fn write_log(&mut self, source: &str, level: Level, text: String, cx: &mut Cx) {
-        self.append(Record::new(level, cx.now(), self.rank, source.into(), text), cx);
+        self.append(Record::new(level, cx.wall_time(), self.rank, source.into(), text), cx);
     }
 
     fn append(&mut self, mut record: Record, cx: &mut Cx) {

@@ -27,6 +27,7 @@ use std::collections::VecDeque;
 use std::rc::Rc;
 use std::sync::Arc;
 
+use ferroflux_format::clock::ClockStep;
 use ferroflux_format::{Rank, UserId};
 use ferroflux_wire::{Json, Message, Sender};
 pub use life::Ending;
@@ -34,7 +35,7 @@ pub use reactor::run;
 
 use crate::boot::Place;
 use crate::directories::Directories;
-use crate::{Config, Context, Methods, ModuleSpec, Service, Step};
+use crate::{Config, Context, Level, Methods, ModuleSpec, Service, Step};
 
 type Cx = Context<Broker>;
 
@@ -92,6 +93,11 @@ impl Service for Broker {
         self.log.forget(sender);
         self.overlay.forget(sender);
         self.tracer.forget(sender);
+    }
+
+    fn clock_stepped(&mut self, step: ClockStep, cx: &mut Cx) {
+        cx.log(Level::Warning, format_args!("the system's clock has jumped by {step}"));
+        self.modules.wake_all();
     }
 
     fn stats(&self) -> Json {

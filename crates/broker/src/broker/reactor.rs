@@ -7,7 +7,7 @@ use std::sync::Arc;
 use std::time::Duration;
 use std::{io, mem};
 
-use ferroflux_format::{Rank, Timestamp, UserId};
+use ferroflux_format::{Rank, Timestamp, UserId, clock};
 use ferroflux_sys::limits;
 use ferroflux_sys::signal::SignalQueue;
 use ferroflux_wire::Error;
@@ -71,7 +71,7 @@ pub fn run(options: Options, specs: &'static [ModuleSpec]) -> Result<Ending, Err
 }
 
 fn assemble(options: Options, specs: &'static [ModuleSpec], poll: &Poll) -> Result<(Broker, SignalQueue), Error> {
-    let (registry, now) = (poll.registry(), Timestamp::now());
+    let (registry, now) = (poll.registry(), clock::steady_now());
     let mut attributes = Attributes::new(&options.attributes, specs)?;
     let (config_source, config) = options.read_config(&mut attributes)?;
     settings::check(&config, &attributes, specs)?;
@@ -139,7 +139,7 @@ impl Reactor {
     }
 
     fn now(&self) -> Timestamp {
-        self.simulated_time.unwrap_or_else(Timestamp::now)
+        self.simulated_time.unwrap_or_else(clock::steady_now)
     }
 
     pub fn start(&mut self) -> Result<(), Error> {

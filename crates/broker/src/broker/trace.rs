@@ -40,7 +40,7 @@ impl<R: Rpc<Reply = Sighting>, Subjects> Follower<R, Subjects> {
             Kind::Response { error: Some(errno), .. } => (errno.0, String::from_utf8_lossy(text).into(), Json::Null),
             _ => (0, String::new(), serde_json::from_slice(text).unwrap_or_default()),
         };
-        let (timestamp, payload_size) = (cx.now().as_secs_f64(), bytes.len());
+        let (timestamp, payload_size) = (cx.wall_time().as_secs_f64(), bytes.len());
         let (name, topic) = (name.to_owned(), topic.to_owned());
         let sighting =
             Sighting { timestamp, direction, rank, name, type_bit, topic, payload_size, payload, errnum, errstr };

@@ -7,6 +7,7 @@ use std::fmt::Display;
 use std::sync::Arc;
 use std::time::Duration;
 
+use ferroflux_format::clock::ClockOffset;
 use ferroflux_format::{Rank, Timestamp, UserId};
 use ferroflux_wire::proto::broker::{Drained, ENCLOSING_SERVICE};
 use ferroflux_wire::proto::log::Level;
@@ -36,6 +37,7 @@ pub struct Timer(Timestamp, u64);
 pub struct Context<S> {
     pub(super) rank: Rank,
     pub(super) now: Timestamp,
+    pub(super) clock_offset: ClockOffset,
     pub(super) effects: Vec<Effect>,
     pub(super) phase: Option<Phase>,
     /// What the request at hand counts for, if it is a guest's.
@@ -55,6 +57,7 @@ impl<S: 'static> Context<S> {
         Context {
             rank: Rank(0),
             now: Timestamp::default(),
+            clock_offset: ClockOffset::last_measured(),
             effects: Vec::new(),
             phase: None,
             charge: None,
@@ -68,9 +71,24 @@ impl<S: 'static> Context<S> {
         }
     }
 
-    /// The time. It never goes back.
+    /// The time on the [steady clock](ferroflux_format::clock), for delays and timers. It never goes back or jumps.
     pub fn now(&self) -> Timestamp {
         self.now
+    }
+
+    /// The time on the wall clock, for times that are stored, sent or shown. It jumps when the system's clock is set.
+    pub fn wall_time(&self) -> Timestamp {
+        self.to_wall(self.now)
+    }
+
+    /// What the wall clock shows at a time of the steady clock.
+    pub fn to_wall(&self, steady: Timestamp) -> Timestamp {
+        self.clock_offset.to_wall(steady)
+    }
+
+    /// What the steady clock shows at a time of the wall clock.
+    pub fn to_steady(&self, wall: Timestamp) -> Timestamp {
+        self.clock_offset.to_steady(wall)
     }
 
     /// Sends a response: the only one, or the next of a stream.
@@ -179,7 +197,7 @@ impl<S: 'static> Context<S> {
         self.effects.push(Effect::Log(level, text.to_string()));
     }
 
-    /// Runs `then` at a time. A time that has come means: after the other work that is ready.
+    /// Runs `then` at a time of the steady clock. A time that has come means: after the other work that is ready.
     pub fn at(&mut self, time: Timestamp, then: impl FnOnce(&mut S, &mut Self) + 'static) -> Timer {
         self.timers_set += 1;
         let timer = Timer(time, self.timers_set);

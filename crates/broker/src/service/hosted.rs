@@ -3,6 +3,7 @@
 
 use std::time::Instant;
 
+use ferroflux_format::clock::ClockOffset;
 use ferroflux_format::{Rank, Timestamp};
 use ferroflux_wire::proto::module::{Disconnect, Ping, Pong, Rusage, StatsClear, StatsGet, Who};
 use ferroflux_wire::{Empty, Errno, Error, Json, Kind, Matchtag, Message, Roles};
@@ -40,10 +41,20 @@ impl<S: Service> Hosted<S> {
         effects: &mut Vec<Effect>,
         work: impl FnOnce(&mut S, &mut Context<S>) -> T,
     ) -> T {
-        self.cx.now = self.cx.now.max(now);
+        self.advance_clock(now);
         let result = work(&mut self.service, &mut self.cx);
         effects.append(&mut self.cx.effects);
         result
+    }
+
+    /// Moves the service's clock on. The service hears of a step of the wall clock before it sees any time after it.
+    fn advance_clock(&mut self, now: Timestamp) {
+        self.cx.now = self.cx.now.max(now);
+        let offset = ClockOffset::last_measured();
+        if let Some(step) = offset.step_since(self.cx.clock_offset) {
+            self.cx.clock_offset = offset;
+            self.service.clock_stepped(step, &mut self.cx);
+        }
     }
 
     fn take_from_guest(&mut self, request: Message) {
@@ -118,7 +129,7 @@ impl<S: Service> Module for Hosted<S> {
     }
 
     fn handle(&mut self, input: Input, now: Timestamp, effects: &mut Vec<Effect>) {
-        self.cx.now = self.cx.now.max(now);
+        self.advance_clock(now);
         match input {
             Input::Message(request @ Message { kind: Kind::Request { .. }, .. })
                 if request.cred.roles.contains(Roles::USER) =>
@@ -134,7 +145,7 @@ impl<S: Service> Module for Hosted<S> {
     }
 
     fn flush(&mut self, now: Timestamp, effects: &mut Vec<Effect>) {
-        self.cx.now = self.cx.now.max(now);
+        self.advance_clock(now);
         self.serve_guests(Some(self.cx.now));
         self.with(now, effects, |service, cx| {
             cx.run_timers(service);

@@ -16,6 +16,7 @@ mod spec;
 
 pub use caller::{CallKey, Caller};
 pub use context::{Context, Dispatch, Timer};
+use ferroflux_format::clock::ClockStep;
 use ferroflux_wire::{Json, Sender};
 pub use hosted::Hosted;
 pub use methods::{Access, Methods};
@@ -64,6 +65,9 @@ pub trait Service: Sized + 'static {
 
     /// The configuration has changed. It has passed the check of every [`ModuleSpec`].
     fn reconfigure(&mut self, config: &Config, cx: &mut Context<Self>) {}
+
+    /// The wall clock has jumped. Timers are not affected, but a deadline that is kept as a wall time must move with it.
+    fn clock_stepped(&mut self, step: ClockStep, cx: &mut Context<Self>) {}
 
     /// The answer to `NAME.stats-get`: a JSON object.
     fn stats(&self) -> Json {

@@ -124,7 +124,7 @@ fn get_checkpoints(
 ) -> Result<(), Error> {
     let caller = caller.clone();
     cx.call(GetRoot { namespace: PRIMARY.into() }, move |_, root, cx| {
-        let timestamp = cx.now();
+        let timestamp = cx.wall_time();
         let latest =
             root.map(|root| Checkpoint { version: 1, rootref: root.rootref, sequence: root.rootseq, timestamp });
         cx.respond(&caller, latest.map(|latest| Checkpoints { value: vec![latest] }));

@@ -8,6 +8,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use ferroflux_broker::{Caller, Context, Timer};
+use ferroflux_format::clock::ClockStep;
 use ferroflux_format::{Idset, JobId, Timestamp, UserId};
 use ferroflux_resource::ResourceSet;
 use ferroflux_wire::job::{Exception, WaitStatus};
@@ -42,6 +43,10 @@ pub(super) struct Turn<'a> {
 impl Turn<'_> {
     pub fn now(&self) -> Timestamp {
         self.cx.now()
+    }
+
+    pub fn wall_time(&self) -> Timestamp {
+        self.cx.wall_time()
     }
 
     pub fn order(&mut self, step: StepId, ranks: Idset, action: Action) {
@@ -130,9 +135,7 @@ impl Job {
     /// Takes a start request for a job that is known, after a reload of this service or of the job manager.
     pub fn adopt(&mut self, request: &Start, manager: &Caller<Start>, turn: &mut Turn) {
         self.manager = Some(manager.clone());
-        if request.resources.expiration != self.resources.expiration {
-            self.set_expiration(request.resources.expiration);
-        }
+        self.set_expiration(request.resources.expiration);
         let unsent = std::mem::take(&mut self.unsent);
         if self.status.is_some() && !unsent.contains(&Progress::Start {}) {
             self.respond(Progress::Reattached {}, turn);
@@ -142,16 +145,28 @@ impl Job {
     }
 
     pub fn set_expiration(&mut self, expiration: Option<Timestamp>) {
+        if expiration == self.resources.expiration {
+            return;
+        }
         Arc::make_mut(&mut self.resources).expiration = expiration;
         self.expiration = expiration;
         self.run.was_warned = false;
         self.unsaved.note();
     }
 
+    /// Leaves the job the time that it had before the wall clock jumped. The job manager does the same to the job's R.
+    pub fn follow_clock_step(&mut self, step: ClockStep) {
+        if let Some(recorded) = self.resources.expiration {
+            Arc::make_mut(&mut self.resources).expiration = Some(step.apply(recorded));
+            self.expiration = self.expiration.map(|time| step.apply(time));
+            self.unsaved.note();
+        }
+    }
+
     /// Tells the job manager of the start. A short job that waited long for it, as for a prolog, gets that time back.
     pub fn announce_start(&mut self, turn: &mut Turn) {
         if let (Some(allocated), Some(expiration)) = (self.resources.starttime, self.expiration) {
-            let (delay, limit) = (turn.now().since(allocated), expiration.since(allocated));
+            let (delay, limit) = (turn.wall_time().since(allocated), expiration.since(allocated));
             if delay.as_secs_f64() > limit.as_secs_f64() * turn.settings.max_start_delay_percent / 100.0 {
                 self.expiration = Some(expiration + delay);
                 self.unsaved.note();
@@ -198,9 +213,11 @@ impl Job {
 
     /// Writes the end of the record. The finish is reported when that is stored.
     pub fn close(&mut self, turn: &mut Turn) {
-        self.status.into_iter().for_each(|status| self.record.event(turn.now(), "complete", &Complete { status }));
+        self.status
+            .into_iter()
+            .for_each(|status| self.record.event(turn.wall_time(), "complete", &Complete { status }));
         self.discard_saved();
-        self.record.close(self.id, turn.now());
+        self.record.close(self.id, turn.wall_time());
         self.stage = Stage::Closing;
     }
 
@@ -237,7 +254,7 @@ impl Job {
         if turn.nodes.is_resumable && matches!(self.stage, Stage::Waiting(_) | Stage::Running) {
             self.settle_tether(turn);
         }
-        if is_due(self.time_limit(), turn) && !is_done_pretending(self, turn) {
+        if is_due(self.time_limit(turn), turn) && !is_done_pretending(self, turn) {
             self.time_out(turn);
         }
         match self.stage {
@@ -256,27 +273,29 @@ impl Job {
         self.raise(Exception::fatal(Exception::TIMEOUT, "the time limit was reached"), turn);
     }
 
-    /// Hosts that can't be reached keep the limit themselves, and their tasks may have ended in time.
-    fn time_limit(&self) -> Option<Timestamp> {
+    /// When the job is to be ended, on the steady clock. Hosts that can't be reached keep the limit themselves, and their
+    /// tasks may have ended in time.
+    fn time_limit(&self, turn: &Turn) -> Option<Timestamp> {
         let is_limited = self.ended_by.is_none() && matches!(self.stage, Stage::Running | Stage::Pretending(..));
         let is_limited = is_limited && !self.run.launch_wait.is_waiting();
-        self.expiration.filter(|_| is_limited && !self.run.tether.doubts(&self.run.active))
+        let expiration = self.expiration.filter(|_| is_limited && !self.run.tether.doubts(&self.run.active))?;
+        Some(turn.cx.to_steady(expiration))
     }
 
     /// When the signal of `--signal` is to be sent, and which it is.
-    pub fn warning(&self) -> Option<(Timestamp, i32)> {
+    pub fn warning(&self, turn: &Turn) -> Option<(Timestamp, i32)> {
         let (signum, seconds) = self.run.outline.as_ref()?.warning.filter(|_| !self.run.was_warned)?;
-        Some((self.time_limit()? - Duration::try_from_secs_f64(seconds).unwrap_or(Duration::MAX), signum))
+        Some((self.time_limit(turn)? - Duration::try_from_secs_f64(seconds).unwrap_or(Duration::MAX), signum))
     }
 
     fn set_timer(&mut self, turn: &mut Turn) {
         let others = match self.stage {
             Stage::Pretending(end, _) => [Some(end), None, None],
-            Stage::Running => [self.warning().map(|(time, _)| time), self.exit_deadline(), self.run.next_kill()],
+            Stage::Running => [self.warning(turn).map(|(time, _)| time), self.exit_deadline(), self.run.next_kill()],
             _ => [None; 3],
         };
         let absence = self.absence_deadline(turn).filter(|_| matches!(self.stage, Stage::Waiting(_) | Stage::Running));
-        let next = others.into_iter().chain([self.time_limit(), absence]).flatten().min();
+        let next = others.into_iter().chain([self.time_limit(turn), absence]).flatten().min();
         if next == self.timer.map(|(time, _)| time) {
             return;
         }

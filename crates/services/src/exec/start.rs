@@ -126,14 +126,14 @@ impl Job {
     }
 
     fn pretend(&mut self, mock: MockOptions, duration: Duration, turn: &mut Turn) {
-        self.record.event(turn.now(), "init", &());
+        self.record.event(turn.wall_time(), "init", &());
         if mock.mock_exception == Some(MockPhase::Init) {
             self.raise(Exception::fatal(EXEC, "a mock exception before the start"), turn);
         }
         if self.ended_by.is_some() {
             return self.close(turn);
         }
-        self.record.event(turn.now(), "starting", &());
+        self.record.event(turn.wall_time(), "starting", &());
         self.stage = Stage::Pretending(turn.now() + duration, WaitStatus(mock.wait_status.into()));
         self.announce_start(turn);
         if mock.mock_exception == Some(MockPhase::Run) {
@@ -178,8 +178,8 @@ impl Job {
         let launch = launch.clone();
         if !self.awaits_nodes(turn) {
             self.record.create_namespace(self.id, self.userid);
-            self.record.event(turn.now(), "init", &());
-            self.record.event(turn.now(), "starting", &());
+            self.record.event(turn.wall_time(), "init", &());
+            self.record.event(turn.wall_time(), "starting", &());
             if self.ended_by.is_some() {
                 return self.close(turn);
             }
@@ -210,7 +210,7 @@ impl Job {
     fn reattach(&mut self, saved: &[u8], events: &[u8], launch: Option<Arc<Launch>>, turn: &mut Turn) {
         let logged = Logged::in_eventlog(events);
         self.record.create_namespace(self.id, self.userid);
-        self.record.event(turn.now(), "reattach", &());
+        self.record.event(turn.wall_time(), "reattach", &());
         self.respond(Progress::Reattached {}, turn);
         if let Err(error) = self.restore(saved, logged.init) {
             return self.give_up(format!("the job was lost in a restart: {}: {error}", self.id.kvs_key("exec")), turn);
@@ -248,7 +248,7 @@ impl Job {
             }
             return self.release(turn);
         }
-        self.record.event(turn.now(), "reattach", &());
+        self.record.event(turn.wall_time(), "reattach", &());
         self.respond(Progress::Reattached {}, turn);
         if let Method::Mock(mock, duration) = method {
             let began = find("starting").map_or(Timestamp::ZERO, |event| event.timestamp);

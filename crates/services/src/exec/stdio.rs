@@ -104,8 +104,8 @@ impl Job {
 
     pub(super) fn begin_logs(&mut self, turn: &mut Turn) {
         if let Some(outline) = &self.run.outline {
-            self.record.begin_output(turn.now(), outline.task_count);
-            outline.input_path.iter().for_each(|path| self.record.redirect_input(turn.now(), Some(path)));
+            self.record.begin_output(turn.wall_time(), outline.task_count);
+            outline.input_path.iter().for_each(|path| self.record.redirect_input(turn.wall_time(), Some(path)));
         }
     }
 
@@ -132,9 +132,9 @@ impl Job {
             let (rank, data) = (self.run.ranks.nth(output.task as usize).unwrap_or(0), String::from_utf8_lossy(kept));
             let context =
                 json!({"component": "job-shell", "stream": stream.name(), "rank": rank.to_string(), "data": data});
-            return self.record.event(turn.now(), "log", &context);
+            return self.record.event(turn.wall_time(), "log", &context);
         }
-        self.record.output(turn.now(), stream, output.task, kept);
+        self.record.output(turn.wall_time(), stream, output.task, kept);
         if kept.len() < output.data.len() {
             let message = format!(
                 "{} has reached the output.limit of {}; the rest is dropped",
@@ -163,7 +163,7 @@ impl Job {
 
     pub(super) fn redirected(&mut self, stream: Stream, tasks: &Idset, path: &str, turn: &mut Turn) {
         self.record.output_event(
-            turn.now(),
+            turn.wall_time(),
             "redirect",
             &json!({"stream": stream.name(), "rank": tasks, "path": path}),
         );
@@ -172,7 +172,7 @@ impl Job {
     /// Adds a message to the job's output, and to the file that standard error goes to.
     pub(super) fn log(&mut self, host: Option<Rank>, level: u8, message: &str, turn: &mut Turn) {
         let shell = host.and_then(|host| self.run.ranks.position(host.0)).unwrap_or(0);
-        self.record.output_event(turn.now(), "log", &json!({"rank": shell, "level": level, "message": message}));
+        self.record.output_event(turn.wall_time(), "log", &json!({"rank": shell, "level": level, "message": message}));
         if host.is_none() && self.sinks()[Stream::Stderr as usize] != Sink::Kvs {
             turn.order(self.step(), self.leader(), Action::Remark(message.to_owned()));
         }
@@ -216,9 +216,9 @@ impl Job {
         }
         if is_new && after <= RECORDED_INPUT {
             let ranks = input.ranks.as_ref().map_or("all".to_owned(), Idset::to_string);
-            self.record.input(turn.now(), &ranks, &input.data, input.eof);
+            self.record.input(turn.wall_time(), &ranks, &input.data, input.eof);
         } else if is_new && before <= RECORDED_INPUT {
-            self.record.redirect_input(turn.now(), None);
+            self.record.redirect_input(turn.wall_time(), None);
         }
         if before <= RECORDED_INPUT || outline.input_limit.is_some() {
             self.unsaved.note();
@@ -265,7 +265,7 @@ impl Job {
         for (_, writer) in mem::take(&mut self.run.stdio.early_input) {
             writer.respond(Err(super::not_running(self.id)), turn);
         }
-        let Some(outline) = &self.run.outline else { return self.record.begin_output(turn.now(), 0) };
+        let Some(outline) = &self.run.outline else { return self.record.begin_output(turn.wall_time(), 0) };
         let (tasks, sinks) = (Idset::below(outline.task_count).to_string(), outline.sinks);
         for stream in Stream::BOTH.into_iter().filter(|&stream| sinks[stream as usize] == Sink::Kvs) {
             let written = self.run.stdio.counts.written[stream as usize];
@@ -273,7 +273,7 @@ impl Job {
                 let message = format!("{}: {dropped} of {written} bytes were dropped", stream.name());
                 self.log(None, Level::Warning as u8, &message, turn);
             }
-            self.record.end_output(turn.now(), stream, &tasks);
+            self.record.end_output(turn.wall_time(), stream, &tasks);
         }
     }
 }

@@ -1,9 +1,11 @@
 // SPDX-License-Identifier: MPL-2.0
-//! Moving the time at which a running job is ended: after an update, and when a nested instance's own time changes.
+//! Moving the time at which a running job is ended: after an update, when a nested instance's own time changes, and
+//! when the wall clock jumps.
 
 use std::sync::Arc;
 use std::time::Duration;
 
+use ferroflux_format::clock::ClockStep;
 use ferroflux_format::{JobId, Timestamp};
 use ferroflux_wire::job::{Event, State};
 use ferroflux_wire::proto::log::Level;
@@ -79,10 +81,23 @@ impl JobManager {
             let new = if present == or_never(former) { own } else { present }.min(or_never(end));
             if new != present {
                 let expiration = if new == Timestamp::MAX { Timestamp::ZERO } else { new };
-                // The scheduler has no say in this: the resources will last that long.
-                cx.call(sched::Expiration { id, expiration }, |_, _, _| {});
-                self.set_expiration(id, expiration, cx);
+                self.impose_expiration(id, expiration, cx);
             }
         }
+    }
+
+    /// Leaves each running job the time that it had before the wall clock jumped.
+    pub(super) fn move_expirations(&mut self, step: ClockStep, cx: &mut Cx) {
+        for id in self.select(|job| job.fold.state == State::Run) {
+            if let Some(expiration) = self.jobs[&id].resources.as_ref().and_then(|resources| resources.expiration) {
+                self.impose_expiration(id, step.apply(expiration), cx);
+            }
+        }
+    }
+
+    /// Makes a change that the scheduler is told of, but has no say in.
+    fn impose_expiration(&mut self, id: JobId, expiration: Timestamp, cx: &mut Cx) {
+        cx.call(sched::Expiration { id, expiration }, |_, _, _| {});
+        self.set_expiration(id, expiration, cx);
     }
 }

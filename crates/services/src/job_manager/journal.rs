@@ -86,7 +86,7 @@ impl Listeners {
         self.followers.values().for_each(|caller| cx.reply(caller, Journal::Changes(batch.changes.clone())));
         if !self.consumers.is_empty() {
             let jobspecs = batch.records.iter().map(|record| (record.id, &record.jobspec)).collect();
-            let now = cx.now();
+            let now = cx.wall_time();
             for live in batch.changes.iter().filter_map(|change| live(change, &jobspecs, now)) {
                 self.consumers.values_mut().for_each(|consumer| consumer.send_live(live.clone(), cx));
             }

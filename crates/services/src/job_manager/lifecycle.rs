@@ -28,7 +28,7 @@ impl JobManager {
     /// Adds an event that comes with a new jobspec or R.
     pub(super) fn post_with(&mut self, id: JobId, event: Event, detail: Detail, cx: &Cx) {
         let Some(job) = self.jobs.get_mut(&id).filter(|job| job.fold.state != State::Inactive) else { return };
-        let event = JobEvent { timestamp: cx.now().max(self.intake.last_arrival), event };
+        let event = JobEvent { timestamp: cx.wall_time().max(self.intake.last_arrival), event };
         let (index, was_running) = (job.fold.events, job.fold.state.is_running());
         if job.fold.apply(&event).is_some_and(State::is_running) && !was_running {
             self.running += 1;

@@ -31,7 +31,7 @@ pub(super) fn serve(topics: &mut Topics) {
 impl JobManager {
     fn purge_oldest(&mut self, request: Purge, _: &Caller<Purge>, cx: &mut Cx) -> Result<Purged, Error> {
         let age_limit = (request.age_limit >= 0.0).then(|| duration::saturating(request.age_limit));
-        let surplus = self.surplus(age_limit, request.num_limit.try_into().ok(), cx.now());
+        let surplus = self.surplus(age_limit, request.num_limit.try_into().ok(), cx.wall_time());
         if !request.force {
             return Ok(Purged { count: surplus.count() });
         }
@@ -83,8 +83,8 @@ impl JobManager {
             return;
         }
         self.purger.next.inspect(|(_, timer)| cx.cancel(*timer));
-        let timer = cx.at(due.max(cx.now()) + PATIENCE, |manager, cx| {
-            let (now, settings) = (cx.now(), &manager.settings);
+        let timer = cx.at(cx.to_steady(due).max(cx.now()) + PATIENCE, |manager, cx| {
+            let (now, settings) = (cx.wall_time(), &manager.settings);
             let surplus = manager.surplus(settings.inactive_age_limit, settings.inactive_num_limit, now);
             let ids = surplus.take_while(|(_, time)| *time + GRACE <= now).take(SLICE).map(|(id, _)| id).collect();
             manager.purge(ids);

@@ -87,7 +87,7 @@ impl JobManager {
 pub(super) fn serve(topics: &mut Topics) {
     topics.defer(Access::Anyone, |manager, GetReceipt { ticket }, caller, cx| {
         let (claim, caller) = ((ticket, caller.cred().userid), caller.clone());
-        if !manager.takes_ticket(claim, cx.now()) {
+        if !manager.takes_ticket(claim, cx.wall_time()) {
             return Err(Error::new(Errno::ERANGE, "the ticket is from the future: a clock is wrong"));
         }
         // An empty receipt shuts out a batch that is still on its way.

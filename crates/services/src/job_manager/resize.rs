@@ -108,7 +108,7 @@ impl JobManager {
         if let Some(first) = old.filter(|_| !std::mem::replace(&mut job.was_resized, true)) {
             eventlog::append(&mut history, first.starttime.unwrap_or(job.fold.t_submit), "alloc", &json!({"R": first}));
         }
-        eventlog::append(&mut history, cx.now(), change, &json!({"R": new}));
+        eventlog::append(&mut history, cx.wall_time(), change, &json!({"R": new}));
         self.commits.next.ops.push(Op::append(id.kvs_key(HISTORY_KEY), history));
         let context = [("change", json!(change)), ("ranks", json!(ranks)), ("nnodes", json!(new.node_count()))];
         let context = Object::from_iter(context.map(|(key, value)| (key.to_owned(), value)));

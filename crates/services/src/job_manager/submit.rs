@@ -44,7 +44,8 @@ struct Submission {
 pub(super) fn serve(topics: &mut Topics) {
     topics.query(Access::Unconfined, |manager, GetInfo, _, _| Ok(Info { max_jobid: manager.intake.max_id }));
     topics.defer(Access::Owner, |manager, SubmitJobs { jobs, mut tickets }, caller, cx| {
-        let is_taken = |ticket, user| manager.receipts.are_wanted() && manager.takes_ticket((ticket, user), cx.now());
+        let is_taken =
+            |ticket, user| manager.receipts.are_wanted() && manager.takes_ticket((ticket, user), cx.wall_time());
         tickets.retain(|(user, ticket, _)| is_taken(*ticket, *user));
         let submission = Submission { caller: caller.clone(), jobs, tickets };
         manager.with_disk_tried(cx, |manager, cx| {
@@ -97,7 +98,7 @@ impl JobManager {
         if let Err(error) = self.ending.check_open().and_then(|()| self.commits.check_writable()) {
             return cx.reject(&caller, error);
         }
-        self.intake.last_arrival = cx.now().max(self.intake.last_arrival + Duration::from_micros(1));
+        self.intake.last_arrival = cx.wall_time().max(self.intake.last_arrival + Duration::from_micros(1));
         for (.., late) in tickets.extract_if(.., |(user, ticket, _)| self.receipts.get((*ticket, *user)).is_some()) {
             let error = Error::new(Errno::EALREADY, "the ticket of this submission has been used");
             refusals.extend(late.ids.into_iter().flatten().map(|id| (id, error.clone())));

@@ -103,7 +103,7 @@ impl JobManager {
 
     /// Puts an update before the site's plug-ins.
     fn propose(&mut self, mut update: Update, jobspec: Result<Bytes, Error>, cx: &mut Cx) {
-        match self.check_plugins().and(jobspec).and_then(|jobspec| self.revise(&mut update, jobspec, cx.now())) {
+        match self.check_plugins().and(jobspec).and_then(|jobspec| self.revise(&mut update, jobspec, cx.wall_time())) {
             Ok((revision, candidate)) => self.validate(vec![candidate], cx, |manager, mut refusals, cx| match refusals
                 .remove(&update.id)
                 .map_or_else(|| manager.check_unmoved(&update), Err)

@@ -65,7 +65,7 @@ impl Journal {
 
     /// Adds an event, and sends it to those who follow. [`Journal::commit`] makes it last.
     pub fn post(&mut self, name: &str, context: &impl Serialize, resources: &ResourceSet, cx: &mut Cx) -> Entry {
-        self.earliest = self.earliest.max(cx.now());
+        self.earliest = self.earliest.max(cx.wall_time());
         let mut entry = Entry::new(self.earliest, name);
         if let Json::Object(context) = json!(context) {
             entry.context = context;

@@ -94,10 +94,10 @@ impl ResourceService {
             });
             replayed.unwrap_or_else(|error| report(&format!("line {number} of {EVENTLOG_KEY}"), error));
         }
-        let oldest = cx.now() - self.settings.table.history.0;
+        let oldest = cx.wall_time() - self.settings.table.history.0;
         let expired = past.iter().take_while(|entry| entry.timestamp < oldest).count();
         let kept = (expired > 0 && !damaged).then(|| past[expired..].to_vec());
-        let now = self.journal.resume(past, since.max(cx.now()));
+        let now = self.journal.resume(past, since.max(cx.wall_time()));
         if let Some(kept) = kept {
             self.truncate(&kept, now, cx);
         }

@@ -106,7 +106,7 @@ impl Sched {
     pub(super) fn schedule(&mut self, cx: &mut Cx) {
         let Some(scheduler) = self.scheduler.as_mut().filter(|_| self.ready) else { return };
         let Outbox { answers, batcher, singles } = &mut self.outbox;
-        scheduler.schedule(cx.now(), |start| {
+        scheduler.schedule(cx.wall_time(), |start| {
             self.counters.allocated += 1;
             let verdict = Verdict::Success { resources: Some(Arc::new(start.resources())), annotations: None };
             answers.push(Answer { id: start.id, verdict });

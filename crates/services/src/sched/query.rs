@@ -29,7 +29,7 @@ pub(super) fn serve(methods: &mut Methods<Sched>) {
     });
     // A listing does not wait for a scheduler that is not ready: no job waits there yet.
     methods.answer(Access::Owner, |sched, GetReasons { ids }, _, cx| {
-        let reasons = sched.settled(cx).map_or(Vec::new(), |scheduler| scheduler.reasons(&ids, cx.now()));
+        let reasons = sched.settled(cx).map_or(Vec::new(), |scheduler| scheduler.reasons(&ids, cx.wall_time()));
         Ok(Reasons { jobs: reasons.into_iter().map(reason).collect() })
     });
     methods.defer(Access::Anyone, |sched, Explain { id }, caller, cx| {
@@ -70,7 +70,7 @@ fn not_waiting(id: JobId) -> Error {
 
 impl Sched {
     fn explain(&mut self, id: JobId, cx: &mut Cx) -> Result<Explanation, Error> {
-        let found = self.settled(cx).and_then(|scheduler| scheduler.explain(id, cx.now()));
+        let found = self.settled(cx).and_then(|scheduler| scheduler.explain(id, cx.wall_time()));
         found.map(explanation).ok_or_else(|| not_waiting(id))
     }
 
@@ -82,7 +82,8 @@ impl Sched {
         answer: impl FnOnce(&mut Scheduler, Timestamp) -> Result<R::Reply, Error> + 'static,
     ) -> Result<(), Error> {
         let caller = caller.clone();
-        let respond = move |scheduler: &mut Scheduler, cx: &mut Cx| cx.respond(&caller, answer(scheduler, cx.now()));
+        let respond =
+            move |scheduler: &mut Scheduler, cx: &mut Cx| cx.respond(&caller, answer(scheduler, cx.wall_time()));
         match self.settled(cx) {
             Some(scheduler) => respond(scheduler, cx),
             None => self.awaiting_jobs.push(Box::new(respond)),

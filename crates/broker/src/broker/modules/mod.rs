@@ -110,6 +110,13 @@ impl Modules {
         self.slots.iter().filter_map(Slot::deadline).min()
     }
 
+    /// Has every module flushed in this turn of the loop.
+    pub fn wake_all(&mut self) {
+        for slot in &mut self.slots {
+            slot.dirty = true;
+        }
+    }
+
     /// Whether a module has had input since its last flush.
     pub fn has_input(&self) -> bool {
         self.slots.iter().any(|slot| slot.dirty)

@@ -7,7 +7,7 @@ use std::sync::{Arc, Condvar, Mutex, PoisonError};
 use std::thread;
 use std::time::Duration;
 
-use ferroflux_format::Timestamp;
+use ferroflux_format::clock;
 use ferroflux_wire::Error;
 use mio::Waker;
 
@@ -113,15 +113,15 @@ fn serve((pool, wanted): &(Mutex<Pool>, Condvar), post: &Post) {
 /// Runs a module until it has stopped or the broker has dropped it.
 fn host(mut module: Box<dyn Module>, inputs: &Receiver<Vec<Input>>, emit: impl Fn(Vec<Effect>)) {
     loop {
-        let patience = module.deadline().map_or(Duration::MAX, |deadline| deadline.since(Timestamp::now()));
+        let patience = module.deadline().map_or(Duration::MAX, |deadline| deadline.since(clock::steady_now()));
         let first = match inputs.recv_timeout(patience) {
             Err(RecvTimeoutError::Disconnected) => return,
             received => received.ok(),
         };
         let (batches, mut effects) = (first.into_iter().chain(inputs.try_iter()).collect::<Vec<_>>(), Vec::new());
-        let now = Timestamp::now();
+        let now = clock::steady_now();
         batches.into_iter().flatten().for_each(|input| module.handle(input, now, &mut effects));
-        module.flush(Timestamp::now(), &mut effects);
+        module.flush(clock::steady_now(), &mut effects);
         let has_ended = effects.iter().any(|effect| matches!(effect, Effect::Done(Phase::Stop) | Effect::Fail(_)));
         if !effects.is_empty() {
             emit(effects);

@@ -208,7 +208,7 @@ impl Job {
             self.begin_logs(turn);
             let (service, leader_rank) = (shell_service(self.id), Rank::LEADER);
             let init = ShellInit { service, leader_rank, size: self.run.ranks.len(), pty, capture: pty.map(|_| 1) };
-            self.record.event(turn.now(), "shell.init", &init);
+            self.record.event(turn.wall_time(), "shell.init", &init);
         }
         self.begin_stdio(turn);
     }
@@ -222,7 +222,7 @@ impl Job {
         self.run.tether.launch = None;
         let outline = self.run.outline.as_ref().filter(|_| self.runs_built_in_shell() && self.run.failure.is_none());
         if let Some(map) = outline.and_then(|outline| serde_json::from_str(&outline.taskmap).ok()) {
-            self.record.event(turn.now(), "shell.start", &ShellStart { taskmap: WrappedMap { version: 1, map } });
+            self.record.event(turn.wall_time(), "shell.start", &ShellStart { taskmap: WrappedMap { version: 1, map } });
         }
     }
 
@@ -237,7 +237,7 @@ impl Job {
             let Task { rank, pid, .. } = task;
             let exit =
                 TaskExit { localid: local_id, rank, state: "Exited", pid, wait_status: status, signaled, exitcode };
-            self.record.event(turn.now(), "shell.task-exit", &exit);
+            self.record.event(turn.wall_time(), "shell.task-exit", &exit);
         }
         self.run.exit_timeout.on_exit(task, turn.now());
         if ends_the_job {
@@ -275,7 +275,7 @@ impl Job {
             }
             if rank == self.run.leader() && !mem::replace(&mut self.run.logged.shell_exit, true) {
                 let exit = ShellExit { rank, wait_status, active_ranks: self.run.active.clone() };
-                self.record.event(turn.now(), "shell-exit", &exit);
+                self.record.event(turn.wall_time(), "shell-exit", &exit);
             }
         }
         self.run.tasks.extend(tally.tasks);
@@ -301,7 +301,7 @@ impl Job {
 
     /// Does what is due, and closes a job whose tasks are over.
     pub(super) fn settle_run(&mut self, turn: &mut Turn) {
-        if let Some((_, signum)) = self.warning().filter(|(time, _)| *time <= turn.now()) {
+        if let Some((_, signum)) = self.warning(turn).filter(|(time, _)| *time <= turn.now()) {
             self.run.was_warned = true;
             self.signal(signum, turn);
         }

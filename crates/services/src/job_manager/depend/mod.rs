@@ -149,8 +149,8 @@ impl JobManager {
             Condition::After(trigger, target) => {
                 self.review_dependent(target, Dependent { id, trigger, description }, cx)
             }
-            Condition::BeginTime(time) if time > cx.now() => {
-                cx.at(time, move |manager, cx| manager.settle(id, description, Ok(()), cx));
+            Condition::BeginTime(time) if time > cx.wall_time() => {
+                cx.at(cx.to_steady(time), move |manager, cx| manager.settle(id, description, Ok(()), cx));
             }
             Condition::Singleton => self.promote_singleton(family(job.fold.userid, &job.summary), cx),
             Condition::Writers(name)

@@ -7,6 +7,7 @@
 use std::sync::Arc;
 
 use ferroflux_broker::{Access, Timer};
+use ferroflux_format::clock::ClockOffset;
 use ferroflux_format::{Idset, JobId, Rank};
 use ferroflux_wire::proto::job_manager::{HousekeepingConfig, HousekeepingKill, HousekeepingRun, HousekeepingStats};
 use ferroflux_wire::{Empty, Error};
@@ -113,7 +114,7 @@ impl JobManager {
         let describe = |(id, chore): (&JobId, &Chore)| {
             let t_start = self.hooks.runs.get(&(*id, Kind::Housekeeping))?.t_start;
             let run = HousekeepingRun {
-                t_start,
+                t_start: ClockOffset::last_measured().to_wall(t_start),
                 pending: chore.ranks.difference(&chore.done),
                 allocated: chore.ranks.clone(),
             };
