@@ -81,7 +81,7 @@ impl Broker {
     }
 
     fn use_config(&mut self, config: Arc<Config>, cx: &mut Cx) -> Result<(), Error> {
-        self.overlay.timing = Timing::new(&config, &self.attributes)?;
+        self.set_timing(Timing::new(&config, &self.attributes)?, cx);
         self.config = config;
         self.adopt_access(cx);
         self.reconfigure_modules(cx);

@@ -22,7 +22,7 @@ use super::tracking::Traffic;
 use super::{Broker, Cx};
 use crate::settings::Timing;
 use crate::sockets::{Arrival, Identity, Transport};
-use crate::{Caller, Tree};
+use crate::{Caller, Timer, Tree};
 
 /// A link that is up.
 struct Link {
@@ -48,7 +48,8 @@ pub struct Overlay {
     sockets: Option<Box<dyn Transport>>,
     /// The sockets may have input. A send can use up the sign of that, so it sets this too.
     is_ready: bool,
-    pub timing: Timing,
+    timing: Timing,
+    next_beat: Option<Timer>,
     pub counts: Counts,
     /// This rank and all below it.
     pub subtree: Idset,
@@ -92,6 +93,7 @@ impl Overlay {
             early_hellos: Vec::new(),
             suspects: Vec::new(),
             is_probing: false,
+            next_beat: None,
             health_watchers: Vec::new(),
         }
     }
@@ -129,7 +131,21 @@ impl Overlay {
 impl Broker {
     pub(super) fn start_overlay(&mut self, cx: &mut Cx) {
         self.say_hello();
-        cx.after(self.overlay.timing.period, Broker::beat);
+        self.schedule_beat(cx);
+    }
+
+    /// A new period applies at once. A beat that came only after the old one might be too late for a new timeout.
+    pub(super) fn set_timing(&mut self, timing: Timing, cx: &mut Cx) {
+        if std::mem::replace(&mut self.overlay.timing, timing).period != timing.period {
+            self.schedule_beat(cx);
+        }
+    }
+
+    fn schedule_beat(&mut self, cx: &mut Cx) {
+        let timer = cx.after(self.overlay.timing.period, Broker::beat);
+        if let Some(earlier) = self.overlay.next_beat.replace(timer) {
+            cx.cancel(earlier);
+        }
     }
 
     fn beat(&mut self, cx: &mut Cx) {
@@ -138,7 +154,7 @@ impl Broker {
         }
         self.watch_parent(cx);
         self.watch_children(cx);
-        cx.after(self.overlay.timing.period, Broker::beat);
+        self.schedule_beat(cx);
     }
 
     /// Sends a message to the parent or a child. If that link is down, a request fails at once.

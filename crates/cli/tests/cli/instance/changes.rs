@@ -165,3 +165,10 @@ while True:
     let expected = ["nothing was changed", "rank 2", "module picky: heartbeat.period: too long", "\n3s 3s 3s"];
     assert_mentions(&sandbox.inside("-s3 -Stbon.topo=kary:1", script), &expected);
 }
+
+#[test]
+fn a_new_heartbeat_period_does_not_wait_for_the_old_one() {
+    let script = "flux config set -t fsd heartbeat.period 0.1s; flux event sub -c1 heartbeat | cut -f1";
+    let output = Sandbox::new().inside("--conf=heartbeat.period=1h --conf=heartbeat.timeout=3h", script);
+    assert_mentions(&output, &["heartbeat.pulse"]);
+}
