@@ -10,3 +10,7 @@ pub mod input;
 /// Before each script of a directory, `flux-imp run` writes this and the script's path to its standard error. The lines
 /// that follow are the script's own, and the caller can say whose they are.
 pub const SCRIPT_BEGINS: &str = "flux-imp: running ";
+
+/// The exit code of a `flux-imp exec` that would refuse the job of any guest, so that the node must be drained. No guest
+/// can bring it about: if their shell exits with this code, the IMP exits with 1.
+pub const NODE_FAULT: u8 = 78;

@@ -50,6 +50,8 @@ pub(crate) struct World {
     pub spool_space: Rc<SpoolSpace>,
     pub exits: Exits,
     pub notices: Vec<Notice>,
+    /// Why this node must be drained, until the broker has been asked to do so.
+    pub node_fault: Option<String>,
     /// Directories that have been removed. The file system frees one when this is closed, which may wait for the disk.
     pub removed: Vec<OwnedFd>,
 }
@@ -126,6 +128,7 @@ impl Host {
             spool_space: SpoolSpace::new(node.settings.rundir.clone(), budget.clone()),
             exits: Exits::default(),
             notices: Vec::new(),
+            node_fault: None,
             removed: Vec::new(),
         };
         Ok(Host {
@@ -161,6 +164,10 @@ impl Host {
             }
             orders.into_iter().for_each(|order| self.obey(order));
             self.advance();
+            // This goes before the end of the job, so that no other job gets the node in between.
+            if let Some(reason) = self.world.node_fault.take() {
+                uplink.drain_node(self.world.rank, reason);
+            }
             uplink.send(self.world.notices.drain(..));
             self.end_turn();
         }

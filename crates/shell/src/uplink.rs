@@ -8,9 +8,10 @@ use std::os::unix::net::UnixStream;
 use std::time::Duration;
 
 use ferroflux_client::{Client, Pending};
-use ferroflux_format::Timestamp;
-use ferroflux_wire::Error;
+use ferroflux_format::{Rank, Timestamp};
+use ferroflux_wire::proto::resource::{Drain, DrainMode};
 use ferroflux_wire::proto::shell::{Action, FollowOrders, HostSettings, Notice, Notices, Order, Orders};
+use ferroflux_wire::{Error, Flags, Matchtag, Message, Target};
 use mio::unix::SourceFd;
 use mio::{Interest, Registry, Token};
 
@@ -156,6 +157,15 @@ impl Uplink {
         if let Some(broker) = self.broker.as_mut().filter(|_| !notices.is_empty())
             && broker.client.send(&Notices(notices)).is_err()
         {
+            self.detach();
+        }
+    }
+
+    /// Asks for this node to be drained. Without a broker it does nothing: the next job will find the same fault.
+    pub fn drain_node(&mut self, rank: Rank, reason: String) {
+        let drain = Drain { targets: rank.to_string(), reason: Some(reason), mode: Some(DrainMode::Update) };
+        let request = Message { flags: Flags::NO_RESPONSE, ..Message::request(drain, Target::Any, Matchtag::NONE) };
+        if self.broker.as_mut().is_some_and(|broker| broker.client.send_message(&request).is_err()) {
             self.detach();
         }
     }

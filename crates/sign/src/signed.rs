@@ -56,6 +56,11 @@ impl Settings {
         Ok(format!("{text}.{signature}"))
     }
 
+    /// Checks that MUNGE is installed and that its daemon answers, which tells a broken node from a bad envelope.
+    pub fn check_daemon(&self) -> Result<(), SignError> {
+        Munge::new(self.socket())?.encode(&[0]).map(drop)
+    }
+
     /// Checks that `owner` may use an envelope for `purpose` at the time `now`. It waits for MUNGE's daemon, and leaves
     /// the payload unread.
     pub fn verify(

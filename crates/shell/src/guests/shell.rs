@@ -12,8 +12,10 @@ use std::os::fd::{AsFd, AsRawFd, OwnedFd};
 use std::os::unix::fs::FileExt;
 use std::os::unix::net::UnixStream;
 use std::os::unix::process::ExitStatusExt;
+use std::path::PathBuf;
 
 use ferroflux_format::json;
+use ferroflux_imp::NODE_FAULT;
 use ferroflux_imp::input::Request;
 use ferroflux_resource::ResourceSet;
 use ferroflux_sys::signal;
@@ -44,6 +46,7 @@ pub type Started = Result<(Child, OwnedFd), String>;
 pub struct Shell {
     token: Token,
     host: String,
+    imp_path: PathBuf,
     /// `None` until a worker has started it.
     imp: Option<Started>,
     /// `None` once the shell has been told to go.
@@ -110,6 +113,7 @@ impl Shell {
         Ok(Shell {
             token,
             host: resources.host(rank).unwrap_or_else(|| format!("rank {rank}")),
+            imp_path: imp.into(),
             imp: None,
             channel: Some(channel),
             errors,
@@ -167,12 +171,21 @@ impl Shell {
         }
         let ending = ending?;
         let exit_code = ending.as_ref().map_or(1, |status| status.exit_code().max(1));
+        let is_node_fault = match &ending {
+            Ok(status) => *status == WaitStatus::exited(NODE_FAULT),
+            // The path is empty if the IMP has left the configuration.
+            Err(_) => self.imp_path.is_absolute() && !self.imp_path.exists(),
+        };
         let note = match (ending, self.offence, self.last_words()) {
             (Err(why), ..) => why,
             (_, Some(offence), _) => format!("the guest's shell {offence}"),
             (Ok(_), _, Some(words)) => words,
             (Ok(status), ..) => format!("the guest's shell {status}"),
         };
+        if is_node_fault {
+            // Otherwise the node would take one waiting job after another, and fail them all.
+            world.node_fault = Some(format!("can't run the jobs of guests: {note}"));
+        }
         let rest = self.vetting.write_off(&format!("{}: {note}", self.host), exit_code);
         self.held.drain(..).chain(rest).for_each(|Notice { step, news }| world.tell(step, news));
         Some(mem::take(&mut self.late))

@@ -108,7 +108,7 @@ fn a_refusal_fails_the_job_with_its_cause_and_drains_no_node() {
         as alice flux job urgency $id default 2>/dev/null; fails as alice flux job attach $id
         FLUX_SIGN_SHELL=/bin/sh fails as alice flux run touch ran
         FLUX_SIGN_HOSTS=elsewhere fails as alice flux run touch ran
-        chmod o+w /etc/flux/imp/conf.d/imp.toml; fails as alice flux run touch ran; chmod o-w /etc/flux/imp/conf.d/*
+        printf '#!/bin/sh\nexit 78' >bin/probe; FLUX_SIGN_SHELL=$site/bin/probe fails as alice flux run touch ran
         [[ ! -e home/alice/ran && -z $(as owner flux resource drain -n) ]]
         as alice flux run -N2 true
         fails flux start --config-path=instance.toml true"#,
@@ -119,10 +119,31 @@ fn a_refusal_fails_the_job_with_its_cause_and_drains_no_node() {
             "J has expired: its signature was good for 4s",
             r#""/bin/sh" is not in exec.allowed-shells"#,
             "elsewhere",
-            "imp.toml can be written by others",
+            "exit code 1",
             "must not run as root",
         ],
     );
+}
+
+#[test]
+#[ignore = "needs root and MUNGE"]
+fn a_node_that_can_run_no_guests_job_is_drained_and_fails_only_one() {
+    let output = on_site(
+        r#"
+        start -s2; flux() { as owner flux "$@"; }; flux resource drain 0 spare
+        spoiled() {
+            flux queue stop --quiet; ids=($(as alice flux submit -N1 --cc=1-3 true)); $1
+            flux queue start --quiet; flux job wait-event -q ${ids[0]} clean; flux resource drain -i1 -no {reason}
+            $2; flux resource undrain 1; flux queue drain; flux jobs -no {result} ${ids[@]} | sort | xargs
+        }
+        spoiled 'mv munge/socket munge/gone' 'mv munge/gone munge/socket'
+        spoiled 'chmod o+w /etc/flux/imp/conf.d' 'chmod o-w /etc/flux/imp/conf.d'
+        spoiled 'chmod u-s bin/flux-imp' 'chmod u+s bin/flux-imp'
+        spoiled 'mv bin/flux-imp bin/gone' 'mv bin/gone bin/flux-imp'"#,
+    );
+    let causes = ["MUNGE", "can be written by others", "not installed setuid root", "can't run the IMP"];
+    let each = causes.map(|cause| ["can't run the jobs of guests: ", cause, "\nCOMPLETED COMPLETED FAILED"]);
+    assert_mentions(&output, &each.concat());
 }
 
 #[test]

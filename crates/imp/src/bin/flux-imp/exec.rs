@@ -10,6 +10,7 @@ use std::path::Path;
 use std::time::SystemTime;
 
 use ferroflux_format::{UserId, size};
+use ferroflux_imp::NODE_FAULT;
 use ferroflux_imp::cgroup::{Cgroup, Home};
 use ferroflux_imp::gpus;
 use ferroflux_imp::input::{Handover, Limits, SHELL_ARGUMENT};
@@ -21,7 +22,7 @@ use crate::keeper::{self, Kind};
 use crate::label::{self, Label};
 use crate::limits::CallersLimits;
 use crate::system::Account;
-use crate::{Result, complain, config, front};
+use crate::{Result, complain, config, front, node_fault};
 
 pub fn exec(
     config: &config::Exec,
@@ -39,8 +40,12 @@ pub fn exec(
     audit.note("user", header.userid);
     header.terms.iter().for_each(|terms| audit.note("uuid", terms.uuid));
 
-    let verified =
-        Settings::of_site()?.verify(request.signed.as_bytes(), request.purpose(), owner, SystemTime::now())?;
+    let settings = Settings::of_site().map_err(node_fault)?;
+    let verified = settings.verify(request.signed.as_bytes(), request.purpose(), owner, SystemTime::now());
+    if verified.is_err() {
+        settings.check_daemon().map_err(node_fault)?;
+    }
+    let verified = verified?;
     if verified.userid == UserId(0) {
         return Err("a guest's job may not run as root".into());
     }
@@ -49,7 +54,7 @@ pub fn exec(
     let shell = choose_shell(config, verified.terms.as_ref().and_then(|terms| terms.shell.as_deref()))?;
     audit.note("shell", shell.display());
     check_ownership(&home, &request.limits)?;
-    audit.grant()?;
+    audit.grant().map_err(node_fault)?;
 
     let label = Label::new(owner, account.id, request.job)?;
     let directory = label.directory();
@@ -65,7 +70,7 @@ pub fn exec(
     // The owner may have removed the cgroup as soon as it was empty.
     label.remove_directory();
     complaint.as_deref().into_iter().for_each(complain);
-    code
+    code.map(|code| if code == NODE_FAULT { 1 } else { code })
 }
 
 /// The caller's cgroups, if it may give away what is in them: it is a system owner, or they are its own job's.

@@ -21,10 +21,12 @@ mod system;
 
 use std::error::Error;
 use std::ffi::OsString;
+use std::fmt;
 use std::io::{self, PipeReader, Write};
 use std::process::ExitCode;
 
 use ferroflux_format::{JobId, UserId, text};
+use ferroflux_imp::NODE_FAULT;
 use rustix::process::{getegid, geteuid, getgid, getuid};
 
 use audit::Audit;
@@ -36,6 +38,22 @@ const USAGE: &str = "usage: flux-imp exec | kill SIGNAL JOBID | run NAME | whoam
 /// An error is the cause of a refusal, in words.
 type Result<T> = std::result::Result<T, Box<dyn Error>>;
 
+/// A cause that lies in how this node is set up, and not in the request.
+#[derive(Debug)]
+struct NodeFault(String);
+
+impl fmt::Display for NodeFault {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&self.0)
+    }
+}
+
+impl Error for NodeFault {}
+
+fn node_fault(cause: impl fmt::Display) -> Box<dyn Error> {
+    Box::new(NodeFault(cause.to_string()))
+}
+
 enum Command {
     Exec,
     Kill(i32, JobId),
@@ -45,7 +63,7 @@ enum Command {
 fn main() -> ExitCode {
     ExitCode::from(start().unwrap_or_else(|error| {
         complain(&error.to_string());
-        1
+        if error.is::<NodeFault>() { NODE_FAULT } else { 1 }
     }))
 }
 
@@ -70,7 +88,7 @@ fn start() -> Result<u8> {
         _ => return Err(USAGE.into()),
     };
     if !geteuid().is_root() {
-        return Err("this program is not installed setuid root".into());
+        return Err(node_fault("this program is not installed setuid root"));
     }
     let caller = UserId(getuid().as_raw());
     let (from_front, to_keeper) = io::pipe()?;
@@ -93,7 +111,7 @@ fn keep(command: Command, caller: UserId, front: PipeReader, environment: Vec<(O
     let limits =
         CallersLimits::lift().map_err(|error| format!("can't lift the caller's resource limits: {error}").into());
     let outcome = limits.and_then(|limits| {
-        let config = Config::read()?;
+        let config = Config::read().map_err(node_fault)?;
         audit.file.clone_from(&config.audit_log);
         match command {
             Command::Exec => exec::exec(&config.exec, caller, &limits, front, &mut audit),
