@@ -123,6 +123,9 @@ class JobInfo:
         """The exit code of its tasks, or the negated signal that killed them."""
         if isinstance(self.waitstatus, int):
             return os.waitstatus_to_exitcode(self.waitstatus)
+        if self.result != "COMPLETED" and self.exception.severity == "":
+            # Only another user's job fails with neither a status nor an exception to show.
+            return ""
         return {"COMPLETED": 0, "CANCELED": _NEVER_RAN}.get(self.result, 1) if self.result else ""
 
     @property

@@ -85,8 +85,11 @@ impl JobRow {
     pub fn returncode(&self) -> Option<i32> {
         match (self.job.waitstatus, self.job.result) {
             (Some(status), _) => Some(status.signal().map_or(status.exit_code().into(), |signal| -i32::from(signal))),
+            (None, Some(JobResult::Completed)) => Some(0),
+            // Only another user's job fails with neither a status nor an exception to show.
+            (None, _) if self.job.exception_severity.is_none() => None,
             (None, Some(JobResult::Canceled)) => Some(NEVER_RAN),
-            (None, result) => result.map(|result| (result != JobResult::Completed).into()),
+            (None, result) => result.map(|_| 1),
         }
     }
 

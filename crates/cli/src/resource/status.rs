@@ -125,7 +125,11 @@ impl Facts {
         let stats = flux.send_to(Rank::LEADER, &GetStats)?;
         let status = flux.wait(&status)?;
         let allocated = flux.wait(&view).map(|view| view.allocated.ranks().clone());
-        let running = flux.wait(&stats).map(|stats| stats.housekeeping.running);
+        let running = match flux.wait(&stats) {
+            // Housekeeping goes by job, so private mode hides it from a guest, to whom those nodes are just allocated.
+            Err(error) if error.errno == Errno::EPERM => Ok(Default::default()),
+            stats => stats.map(|stats| stats.housekeeping.running),
+        };
         let housekeeping = running.map(|running| running.values().flat_map(|run| run.pending.ranges()).collect());
         Ok(Self { status, allocated: unless_absent(allocated)?, housekeeping: unless_absent(housekeeping)? })
     }

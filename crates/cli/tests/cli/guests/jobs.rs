@@ -212,7 +212,7 @@ fn the_files_of_a_system_install_run_a_guests_job() {
         as owner $(sed -n 's/^ExecStart=//p' flux.service) &
         eventually 'flux uptime'
         as bob flux run id -un; cat prolog
-        flux shutdown 2>/dev/null; wait $!"#;
+        flux shutdown 2>/dev/null; wait $! || grep -x SuccessExitStatus=$? flux.service >/dev/null"#;
     assert_eq!(on_site(script), "bob\nroot");
 }
 

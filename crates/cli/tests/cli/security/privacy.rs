@@ -29,7 +29,7 @@ fn a_guest_sees_only_the_public_fields_of_another_users_job() {
         views | grep -o 'secret-[a-z]*' | sort -u | xargs
         roles=0xa views guest | grep -o 'secret-[a-z]*' | sort -u | xargs
         views guest | grep -E 'secret|waitstatus' || true
-        guest flux jobs -Aano '{name} {status} {nodelist:.0} {ncores}' | sort | xargs; flux cancel --all 2>/dev/null"#;
+        guest flux jobs -Aano '{name} {status} {returncode} {ncores}' | sort | xargs; flux cancel --all 2>/dev/null"#;
     let secrets = ["bank", "directory", "memo", "name", "note", "project", "property", "type"];
     let secrets = secrets.map(|it| format!("secret-{it}")).join(" ");
     let output = Sandbox::new().inside("-s2", script);
@@ -74,4 +74,13 @@ fn in_private_mode_a_guest_counts_no_jobs() {
         let answer = ask(instance.client(), GUEST, &topic, Payload::of(json!({})));
         assert_eq!(answer.err().map(|error| error.errno), Some(Errno::EPERM), "{topic}");
     }
+}
+
+#[test]
+fn in_private_mode_a_guest_still_sees_the_nodes_and_the_queues() {
+    let script = r#"
+        flux run true; export FLUX_HANDLE_USERID=4242 FLUX_HANDLE_ROLEMASK=0x2
+        flux resource status -no '{state} {nnodes}'; flux resource list -s up -no {nnodes}
+        flux queue list >/dev/null; flux queue status | tail -1; flux uptime >/dev/null; flux jobs -Aan"#;
+    assert_eq!(Sandbox::new().inside("--conf=access.private-mode=true", script), "avail 1\n1\nScheduling is started");
 }
