@@ -8,7 +8,8 @@ use std::os::unix::net::UnixStream;
 use std::time::Duration;
 
 use ferroflux_client::{Client, Pending};
-use ferroflux_format::{Rank, Timestamp};
+use ferroflux_format::Rank;
+use ferroflux_format::clock::{self, ClockOffset};
 use ferroflux_wire::proto::resource::{Drain, DrainMode};
 use ferroflux_wire::proto::shell::{Action, FollowOrders, HostSettings, Notice, Notices, Order, Orders};
 use ferroflux_wire::{Error, Flags, Matchtag, Message, Target};
@@ -86,7 +87,7 @@ impl Uplink {
         let Some(broker) = self.broker.take() else { return };
         // A task that is being spawned shares the descriptor for a moment, so closing it may not be enough.
         let _ = self.registry.deregister(&mut SourceFd(&broker.client.as_fd().as_raw_fd()));
-        self.orders.extend(self.ledger.detach(Timestamp::now()));
+        self.orders.extend(self.ledger.detach(clock::steady_now()));
         (self.has_duties, self.is_dismissed) = (true, self.is_dismissed || self.home.is_none());
     }
 
@@ -101,7 +102,8 @@ impl Uplink {
         if !self.orders.is_empty() || self.broker.as_ref().is_some_and(|broker| broker.client.has_buffered()) {
             return Some(Duration::ZERO);
         }
-        let duty = self.has_duties.then(|| self.ledger.deadline()).flatten().map(|time| time.since(Timestamp::now()));
+        let duty =
+            self.has_duties.then(|| self.ledger.deadline()).flatten().map(|time| time.since(clock::steady_now()));
         duty.into_iter().chain(self.broker.is_none().then_some(LOOK_AROUND)).min()
     }
 
@@ -116,7 +118,7 @@ impl Uplink {
             }
         }
         if self.has_duties {
-            self.orders.extend(self.ledger.expire(Timestamp::now()));
+            self.orders.extend(self.ledger.expire(clock::steady_now()));
             self.has_duties = self.ledger.deadline().is_some();
         }
         self.is_dismissed |= self.broker.is_none() && self.home.as_ref().is_none_or(Home::is_lost);
@@ -132,7 +134,15 @@ impl Uplink {
             };
             match self.home {
                 None => self.orders.extend(orders),
-                Some(_) => orders.into_iter().for_each(|order| self.orders.extend(self.ledger.admit(order))),
+                Some(_) => {
+                    for mut order in orders {
+                        // The host may have to keep this limit itself, whatever happens to the wall clock meanwhile.
+                        if let Action::Limit(Some(limit)) = &mut order.action {
+                            limit.expiration = ClockOffset::measure().to_steady(limit.expiration);
+                        }
+                        self.orders.extend(self.ledger.admit(order));
+                    }
+                }
             }
         }
         Ok(())

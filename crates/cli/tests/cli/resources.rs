@@ -176,7 +176,7 @@ fn a_bad_configuration_stops_the_start_with_its_cause() {
         "resource.path: R.json: missing field `execution`",
         "fake-resources.nnodes",
         "at most 1048576 ranks",
-        "unknown field `amend-r`",
+        "amend-r is not supported",
         "can't be used with",
     ];
     assert_mentions(&outside(script), &causes);

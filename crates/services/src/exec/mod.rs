@@ -33,6 +33,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use ferroflux_broker::{Access, Config, Context, Hosted, Methods, ModuleSpec, Service, Setup, Step};
+use ferroflux_format::clock::ClockStep;
 use ferroflux_format::duration::Fsd;
 use ferroflux_format::{JobId, UserId};
 use ferroflux_wire::job::{Exception, Severity};
@@ -245,6 +246,12 @@ impl Service for Exec {
         if let Ok(settings) = Settings::read(config) {
             self.settings = settings;
             self.review_deadlines(cx);
+        }
+    }
+
+    fn clock_stepped(&mut self, step: ClockStep, cx: &mut Context<Self>) {
+        for id in self.job_ids(|_| true) {
+            self.with_job(id, cx, |job, _| job.follow_clock_step(step));
         }
     }
 

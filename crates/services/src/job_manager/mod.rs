@@ -49,6 +49,7 @@ mod wait;
 use std::collections::{BTreeMap, VecDeque};
 
 use ferroflux_broker::{Config, Context, Hosted, Methods, ModuleSpec, Service, Setup, Step};
+use ferroflux_format::clock::ClockStep;
 use ferroflux_format::{JobId, UserId};
 use ferroflux_wire::proto::broker::KeepJobs;
 use ferroflux_wire::proto::job_manager::Stats;
@@ -213,6 +214,11 @@ impl Service for JobManager {
         }
         self.review_requests();
         self.supervise_plugins(cx);
+    }
+
+    fn clock_stepped(&mut self, step: ClockStep, cx: &mut Cx) {
+        self.intake.last_arrival = step.apply(self.intake.last_arrival);
+        self.move_expirations(step, cx);
     }
 
     fn stats(&self) -> Json {

@@ -186,7 +186,7 @@ impl JobManager {
                 } else if let Ok(id) = below.parse() {
                     manager.restart.get_or_insert_default().unread.insert(id);
                     manager.commits.ledger.invalidate();
-                    manager.receipts.horizon = cx.now();
+                    manager.receipts.horizon = cx.wall_time();
                 }
             }
             let restart = manager.restart.get_or_insert_default();

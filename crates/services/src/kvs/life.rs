@@ -172,7 +172,7 @@ impl Kvs {
     pub(super) fn end_if_closed(&mut self, cx: &mut Cx) {
         let Ending::Draining(dump) = &mut self.life.ending else { return };
         let Some(mut writer) = (!self.upkeep.is_collecting).then(|| self.rounds.retire()).flatten() else { return };
-        let (dump, dumps, now) = (dump.take(), self.life.dumps.clone(), cx.now());
+        let (dump, dumps, now) = (dump.take(), self.life.dumps.clone(), cx.wall_time());
         self.life.ending = Ending::Closing;
         if dump.is_none() && !writer.is_durable() {
             return cx.done();

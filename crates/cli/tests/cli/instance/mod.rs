@@ -2,6 +2,7 @@
 //! Starting instances, and the broker's own services.
 
 mod changes;
+mod clock;
 mod configured;
 mod connections;
 mod modules;

@@ -27,11 +27,11 @@ fn the_configuration_comes_from_a_directory_and_options() {
 fn a_bad_configuration_stops_the_start_and_names_the_key() {
     let script = r#"
         fails flux start --conf=tbin.topo=binomial true
-        fails flux start --conf=tbon.zmqdebug=1 true
+        fails flux start --conf=tbon.zmq_debug=1 true
         fails flux start --conf=tbon.torpid_max=soon true
         printf '[tbon]\ntopo = \n' >bad.toml; fails flux start -c bad.toml true
         fails flux start -c missing.toml true"#;
-    let causes = ["did you mean [tbon]?", "zmqdebug", "tbon.torpid_max", "bad.toml", "line 2", "missing.toml"];
+    let causes = ["did you mean [tbon]?", "zmq_debug", "tbon.torpid_max", "bad.toml", "line 2", "missing.toml"];
     assert_mentions(&outside(script), &causes);
 }
 
