@@ -59,6 +59,13 @@ impl Resource {
         self.kind == Resource::SLOT
     }
 
+    /// For a node: whether the job holds all of it. `in_exclusive` tells whether it lies in a slot or in something else
+    /// that is exclusive. The schema of RFC 25 has a job ask for whole nodes on the slot inside them.
+    pub fn is_whole_node(&self, in_exclusive: bool) -> bool {
+        let by_slot = || self.with.iter().any(|slot| slot.is_slot() && slot.exclusive == Some(true));
+        self.exclusive.unwrap_or_else(|| in_exclusive || by_slot())
+    }
+
     /// Every vertex of a request, parents first.
     pub fn walk(resources: &[Resource]) -> impl Iterator<Item = &Resource> {
         let mut pending: Vec<&Resource> = resources.iter().rev().collect();
@@ -134,6 +141,10 @@ impl Totals {
 fn has_whole_nodes(resources: &[Resource], inherited: bool) -> bool {
     resources.iter().any(|vertex| {
         let exclusive = vertex.exclusive.unwrap_or(inherited || vertex.is_slot());
-        if vertex.kind == Resource::NODE { exclusive } else { has_whole_nodes(&vertex.with, exclusive) }
+        if vertex.kind == Resource::NODE {
+            vertex.is_whole_node(inherited)
+        } else {
+            has_whole_nodes(&vertex.with, exclusive)
+        }
     })
 }

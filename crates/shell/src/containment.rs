@@ -23,12 +23,17 @@ static HOME: LazyLock<Home> = LazyLock::new(|| Home::find(UserId(rustix::process
 pub fn limits(node: &Node, resources: &ResourceSet, containment: &Containment) -> Limits {
     let rank = node.settings.rank;
     let Children { cores, gpus } = resources.children(rank).cloned().unwrap_or_default();
-    let by_cores = containment.memory_per_core.map_or(0, |bytes| bytes.saturating_mul(cores.len() as u64));
     // An instance that deals in whole nodes need not list what is in them.
     let is_listed = !cores.is_empty() || !gpus.is_empty();
+    let memory = match containment.memory.of(rank) {
+        Containment::ALL_MEMORY => None,
+        // Tasks that have only a GPU still run, and count as one core.
+        0 if is_listed => containment.memory_per_core.map(|bytes| bytes.saturating_mul(cores.len().max(1) as u64)),
+        bytes => Some(bytes),
+    };
     Limits {
         cpus: node.topology.cpus(&cores).filter(|cpus| !cpus.is_empty()),
-        memory: [containment.memory.of(rank), by_cores].into_iter().find(|bytes| *bytes > 0),
+        memory: memory.filter(|bytes| *bytes > 0),
         gpus: is_listed.then(|| gpu_files(&gpus)),
     }
 }

@@ -5,6 +5,7 @@ mod attr;
 mod broker;
 mod config;
 mod event;
+mod fluxion;
 mod keygen;
 mod log;
 mod metrics;

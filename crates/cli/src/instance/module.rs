@@ -12,6 +12,7 @@ use ferroflux_wire::proto::broker::Publish;
 use ferroflux_wire::proto::module::{self, DebugOp, Rusage, StatsClear, StatsGet, Status, Who};
 use ferroflux_wire::{Json, Rpc};
 
+use super::fluxion;
 use crate::command::Run;
 
 /// Load a built-in module, or start a program as one
@@ -41,8 +42,15 @@ impl Load {
 
 impl Run for Load {
     fn run(self) -> Result<ExitCode> {
-        Client::connect()?.call(&self.request()?)?;
-        Ok(ExitCode::SUCCESS)
+        load(&mut Client::connect()?, &self.request()?).map(|()| ExitCode::SUCCESS)
+    }
+}
+
+fn load(flux: &mut Client, request: &module::Load) -> Result<()> {
+    match flux.call(request) {
+        Ok(_) => Ok(()),
+        Err(error) if fluxion::is_missing(&request.path, &error) => fluxion::load(flux, request),
+        Err(error) => Err(error.into()),
     }
 }
 
@@ -64,11 +72,13 @@ impl Run for Reload {
             Err(error) if error.errno == Errno::ENOSYS => {
                 let name = request.name.clone().unwrap_or_else(|| request.path.clone());
                 remove(&mut flux, &Remove { force: self.force, cancel: false, name })?;
-                flux.call(&request)?
+                load(&mut flux, &request)?;
             }
-            Err(error) if error.errno == Errno::ENOENT && self.force => flux.call(&request)?,
-            other => other?,
-        };
+            Err(error) if error.errno == Errno::ENOENT && self.force => load(&mut flux, &request)?,
+            Err(error) if fluxion::is_missing(&request.path, &error) => load(&mut flux, &request)?,
+            Err(error) => return Err(error.into()),
+            Ok(_) => {}
+        }
         Ok(ExitCode::SUCCESS)
     }
 }
@@ -89,6 +99,8 @@ pub struct Remove {
 
 fn remove(flux: &mut Client, Remove { force, cancel, name }: &Remove) -> Result<()> {
     match flux.call(&module::Remove { name: name.clone(), cancel: *cancel }) {
+        // With --force, a script only makes sure that Fluxion is not there.
+        Err(error) if !*force && fluxion::is_missing(name, &error) => fluxion::remove(flux),
         Err(error) if !(*force && error.errno == Errno::ENOENT) => Err(error.into()),
         _ => Ok(()),
     }

@@ -33,6 +33,8 @@ const NO_SHELL_PLUGINS: &str = "the shell loads no Lua or C plug-ins";
 const NO_SYSLOG: &str = "the log goes to standard error, and to log-filename";
 const NO_LIBRARY_CACHE: &str = "tasks load their libraries from the file system";
 const NO_OUTPUT_TUNING: &str = "the flow of output is not tuned from outside";
+const NO_MATCH_TUNING: &str = "the matcher needs no tuning for speed";
+const NO_GRAPH_FILE: &str = "the inventory comes from [resource]; give a graph as resource.scheduling";
 const NO_COPROCESSES: &str = "start helpers with `flux job exec`, or from the job's own script";
 
 /// Rows are tried from the top. So a row for some values stands above the row for all others, and a table's keys stand
@@ -73,6 +75,28 @@ pub const SETTINGS: &[PeerSetting] = &[
     warn(ConfigKey, "job-manager.perilog.log-ignore", "no line of a hook's output is filtered"),
     silent(ConfigKey, "job-manager.perilog", EMPTY),
     silent(ConfigKey, "kvs.gc-threshold", ANY),
+    refuse(ConfigKey, "sched-fluxion-qmanager.queues", "name the queues in [queues]"),
+    warn(ConfigKey, "sched-fluxion-qmanager.verbose", "`flux job explain` says why a job waits"),
+    warn(ConfigKey, "sched-fluxion-resource.load-allowlist", "every type of the inventory can be asked for"),
+    refuse(ConfigKey, "sched-fluxion-resource.load-file", NO_GRAPH_FILE),
+    silent(ConfigKey, "sched-fluxion-resource.load-format", &["rv1exec"]),
+    warn(ConfigKey, "sched-fluxion-resource.load-format", NO_GRAPH_FILE),
+    PeerSetting {
+        values: &["jgf", "jgf_shorthand", "rlite", "simple", "pretty_simple"],
+        ..refuse(ConfigKey, "sched-fluxion-resource.match-format", "a job's resources are always written as R; use rv1")
+    },
+    PeerSetting {
+        values: &["locality", "variation"],
+        ..refuse(ConfigKey, "sched-fluxion-resource.match-policy", "use sched.match-policy, such as compact")
+    },
+    warn(ConfigKey, "sched-fluxion-resource.prune-filters", NO_MATCH_TUNING),
+    warn(ConfigKey, "sched-fluxion-resource.reserve-vtx-vec", NO_MATCH_TUNING),
+    silent(ConfigKey, "sched-fluxion-resource.subsystems", &["containment"]),
+    warn(ConfigKey, "sched-fluxion-resource.subsystems", "every subsystem of the graph is matched"),
+    silent(ConfigKey, "sched-fluxion-resource.traverser", &["simple"]),
+    refuse(ConfigKey, "sched-fluxion-resource.traverser", "a request cannot offer a choice of slots"),
+    silent(ConfigKey, "sched-fluxion-resource.update-interval", &["0"]),
+    warn(ConfigKey, "sched-fluxion-resource.update-interval", "the status of resources is never cached"),
     silent(ConfigKey, "sdexec.mapper", &["flux.sdexec.map.HwlocMapper"]),
     refuse(ConfigKey, "sdexec.mapper", NO_UNITS),
     warn(ConfigKey, "sdexec.mapper-searchpath", NO_UNITS),

@@ -198,9 +198,7 @@ impl Compiler<'_> {
 
     fn node(&mut self, vertex: &Resource, scope: &Scope) -> Result<Part, Refusal> {
         let (kind, inner, mut draws) = (self.kind(vertex)?, scope.within(vertex), Needs::new());
-        // The schema of RFC 25 has a job ask for whole nodes on its slot.
-        let by_slot = vertex.with.iter().any(|slot| slot.is_slot() && slot.exclusive == Some(true));
-        let whole = vertex.exclusive.unwrap_or(inner.exclusive || by_slot);
+        let whole = vertex.is_whole_node(scope.exclusive);
         let tenure = if whole { Tenure::Whole } else { Tenure::Shared };
         let with = self.inside(&vertex.with, &inner, 1, &mut draws)?;
         let units = (self.owner(&inner), self.amount(vertex, kind)?, tenure);

@@ -1,7 +1,8 @@
 // SPDX-License-Identifier: MPL-2.0
 //! Which jobs get a cgroup, and how much memory they may use.
 
-use ferroflux_format::size;
+use ferroflux_broker::Config;
+use ferroflux_format::{Rank, size};
 use ferroflux_jobspec::Resource;
 use ferroflux_resource::{MemorySizes, ResourceSet};
 use ferroflux_wire::proto::shell::{Containment, Rule};
@@ -17,6 +18,16 @@ pub(super) struct CgroupSettings {
     owner_jobs: OwnerJobs,
     #[serde(deserialize_with = "bytes")]
     memory_per_core: Option<u64>,
+    /// Whether the scheduler gives every job whole nodes. It is not a key of this table.
+    #[serde(skip)]
+    is_node_exclusive: bool,
+}
+
+impl CgroupSettings {
+    /// Reads what matters of the scheduler's settings.
+    pub fn follow_scheduler(&mut self, config: &Config) {
+        self.is_node_exclusive = self.memory_per_core.is_some() && crate::sched::is_node_exclusive(config);
+    }
 }
 
 /// Which of the instance owner's jobs get one.
@@ -39,22 +50,59 @@ fn bytes<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Option<u64>, D::E
 pub(super) struct Claim {
     pub is_guests: bool,
     asks_for_memory: bool,
+    /// Whether it holds each of its nodes as a whole. This is worked out only where `memory-per-core` is set.
+    #[serde(default)]
+    has_whole_nodes: bool,
+}
+
+/// Whether all that a request names lies in nodes that it holds as a whole. A slot makes its contents exclusive.
+fn asks_only_for_whole_nodes(resources: &[Resource], in_exclusive: bool) -> bool {
+    resources.iter().all(|vertex| {
+        if vertex.kind == Resource::NODE {
+            return vertex.is_whole_node(in_exclusive);
+        }
+        let is_exclusive = vertex.exclusive.unwrap_or(in_exclusive || vertex.is_slot());
+        !vertex.with.is_empty() && asks_only_for_whole_nodes(&vertex.with, is_exclusive)
+    })
 }
 
 impl Claim {
-    pub fn new(is_guests: bool, jobspec: &RawValue) -> Claim {
+    pub fn new(is_guests: bool, jobspec: &RawValue, settings: &Settings) -> Claim {
         #[derive(Deserialize)]
         struct Jobspec {
             resources: Vec<Resource>,
         }
 
-        let asks = |Jobspec { resources }| Resource::walk(&resources).any(|vertex| vertex.kind == Resource::MEMORY);
-        // Few jobspecs have the word, and the others are not parsed.
+        let mut claim = Claim { is_guests, ..Claim::default() };
+        // Few jobspecs have the word, and the others are not parsed unless the site limits every job.
         let text = jobspec.get();
-        Claim {
-            is_guests,
-            asks_for_memory: text.contains(Resource::MEMORY) && serde_json::from_str(text).is_ok_and(asks),
+        if (settings.cgroup.memory_per_core.is_some() || text.contains(Resource::MEMORY))
+            && let Ok(Jobspec { resources }) = serde_json::from_str(text)
+        {
+            claim.asks_for_memory = Resource::walk(&resources).any(|vertex| vertex.kind == Resource::MEMORY);
+            claim.has_whole_nodes = settings.cgroup.is_node_exclusive || asks_only_for_whole_nodes(&resources, false);
         }
+        claim
+    }
+
+    /// The memory that the job has on each node. Where it has none, `memory-per-core` applies.
+    fn memory(self, resources: &ResourceSet, has_default: bool) -> MemorySizes {
+        let graph = resources.graph();
+        let given =
+            graph.filter(|_| self.asks_for_memory).map(|graph| MemorySizes::of_graph(graph)).unwrap_or_default();
+        if !has_default {
+            return given;
+        }
+        // The R of a job that has both whole and shared nodes has a graph, which tells them apart.
+        let is_whole = |rank: Rank| {
+            self.has_whole_nodes
+                || graph.is_some_and(|graph| graph.node(rank).is_some_and(|node| graph.vertex(node).pool.exclusive))
+        };
+        let on_node = |rank| match given.of(rank) {
+            0 if is_whole(rank) => Containment::ALL_MEMORY,
+            bytes => bytes,
+        };
+        resources.ranks().ranks().map(|rank| (rank, on_node(rank))).collect()
     }
 
     pub fn containment(self, resources: &ResourceSet, settings: &Settings) -> Option<Box<Containment>> {
@@ -65,8 +113,27 @@ impl Claim {
             OwnerJobs::Memory if self.asks_for_memory => Rule::Asked,
             OwnerJobs::Memory | OwnerJobs::None => return None,
         };
-        let memory = resources.graph().filter(|_| self.asks_for_memory).map(|graph| MemorySizes::of_graph(graph));
-        let memory_per_core = settings.cgroup.memory_per_core.filter(|_| !self.asks_for_memory);
-        Some(Box::new(Containment { rule, memory: memory.unwrap_or_default(), memory_per_core }))
+        let memory_per_core = settings.cgroup.memory_per_core;
+        Some(Box::new(Containment { rule, memory: self.memory(resources, memory_per_core.is_some()), memory_per_core }))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use ferroflux_jobspec::shape;
+
+    use super::*;
+
+    #[test]
+    fn whole_nodes_are_told_from_shared_ones() {
+        let is_whole = |text| asks_only_for_whole_nodes(&shape::parse(text).unwrap(), false);
+        assert!(
+            ["slot=2/node", "node{+x}/slot/core", "node/slot{t,+x}/core", "rack/slot/node"].into_iter().all(is_whole)
+        );
+        assert!(
+            !["slot/core", "node/slot/core", "slot/node{-x}/core", "[slot{a}/node;slot{b}/core]"]
+                .into_iter()
+                .any(is_whole)
+        );
     }
 }

@@ -63,7 +63,8 @@ fn signal<'de, D: Deserializer<'de>>(deserializer: D) -> Result<i32, D::Error> {
 
 impl Settings {
     pub fn read(config: &Config) -> Result<Settings, Error> {
-        let settings: Settings = config.table("exec")?;
+        let mut settings: Settings = config.table("exec")?;
+        settings.cgroup.follow_scheduler(config);
         if settings.kill_timeout.0.is_zero() {
             return Err(Error::invalid("configuration: exec.kill-timeout: expected a time above 0"));
         }

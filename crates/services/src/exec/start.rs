@@ -78,7 +78,7 @@ impl Exec {
             return Ok(());
         }
         let job = self.jobs.entry(id).insert_entry(Box::new(Job::new(&request, manager))).into_mut();
-        job.claim = Claim::new(request.userid != self.owner, &request.jobspec);
+        job.claim = Claim::new(request.userid != self.owner, &request.jobspec, &self.settings);
         self.started += 1;
         match self.method_of(&request) {
             Err(why) => {

@@ -28,6 +28,8 @@ impl Acquirer {
 struct Told {
     ranks: Idset,
     up: Idset,
+    /// The ranks that are not up but expected back. Only the built-in scheduler is told of any.
+    away: Idset,
 }
 
 pub fn begin(service: &mut ResourceService, _: Acquire, caller: &Caller<Acquire>, cx: &mut Cx) -> Result<(), Error> {
@@ -67,18 +69,23 @@ impl ResourceService {
 
     /// Brings the scheduler up to date on which ranks there are, and which are up.
     pub(super) fn announce(&mut self, cx: &mut Cx) {
+        let expected = self.absences.update(&self.monitor.brokers().difference(&self.monitor.usable()), cx);
         let ready = self.restored && self.discovery.is_none() && !self.is_in_recovery;
         let Some(acquirer) = self.acquirer.as_ref().filter(|acquirer| ready && !acquirer.muted) else { return };
-        let now = Told { ranks: self.offered(), up: self.up() };
+        let mut now = Told { ranks: self.offered(), up: self.up(), away: Idset::new() };
+        if acquirer.is_built_in() {
+            now.away = expected.intersection(&now.ranks).difference(&now.up).difference(&self.ledger.drained());
+        }
         let some = |ranks: Idset| (!ranks.is_empty()).then_some(ranks);
         match &acquirer.told {
             None => cx.respond(&acquirer.caller, self.first_response(&now)),
-            Some(before) if before.ranks == now.ranks && before.up == now.up => {}
+            Some(before) if before.ranks == now.ranks && before.up == now.up && before.away == now.away => {}
             Some(before) => {
                 let shrink = before.ranks.difference(&now.ranks);
                 let down = some(before.up.difference(&now.up).union(&shrink));
                 let up = some(now.up.difference(&before.up));
-                cx.reply(&acquirer.caller, Acquired { up, down, shrink: some(shrink), ..Acquired::default() });
+                let away = (before.away != now.away).then(|| now.away.clone());
+                cx.reply(&acquirer.caller, Acquired { up, down, away, shrink: some(shrink), ..Acquired::default() });
             }
         }
         if let Some(acquirer) = &mut self.acquirer {
@@ -95,8 +102,8 @@ impl ResourceService {
             resources = Arc::new(resources.restrict(&now.ranks));
             graph = resources.graph().unwrap_or(&graph).fit(&resources).map_err(Error::invalid)?;
         }
-        let up = Some(now.up.clone());
-        Ok(Acquired { resources: Some(resources), graph: Some(graph), up, shrink, ..Acquired::default() })
+        let (up, away) = (Some(now.up.clone()), Some(now.away.clone()));
+        Ok(Acquired { resources: Some(resources), graph: Some(graph), up, away, shrink, ..Acquired::default() })
     }
 
     /// Sends a change of the inventory to a scheduler that has had the inventory.

@@ -4,6 +4,7 @@
 //! It starts by asking the enclosing instance, if any, and then reads back what administrators have said. The
 //! inventory may be defined later than that, because discovery waits for the other brokers.
 
+mod absence;
 mod acquire;
 mod discovery;
 mod drain;
@@ -35,6 +36,7 @@ use ferroflux_wire::proto::resource::{AcquireCancel, AcquireMute, Acquired, Expi
 use ferroflux_wire::{Empty, Errno, Error, Json, Rpc, Sender};
 use serde_json::json;
 
+use absence::Absences;
 use acquire::Acquirer;
 use discovery::Discovery;
 use inventory::Inventory;
@@ -82,6 +84,7 @@ struct ResourceService {
     excluded: Idset,
     ledger: Ledger,
     monitor: Monitor,
+    absences: Absences,
     journal: Journal,
     acquirer: Option<Acquirer>,
     /// At most one for each open request.
@@ -169,6 +172,7 @@ impl Service for ResourceService {
     }
 
     fn reconfigure(&mut self, config: &Config, cx: &mut Cx) {
+        self.absences.configure(config);
         self.apply_config(config, cx);
     }
 
@@ -216,6 +220,7 @@ impl ResourceService {
             as_read: settings.file_keys().and_then(|_| configured.clone()),
             inventory: configured.map_or_else(|| Inventory::of_brokers(&setup.hosts), Ok)?,
             monitor: Monitor::new(brokers, brokers_return),
+            absences: Absences::new(setup),
             journal: Journal::new(settings.table.journal_max),
             hosts: setup.hosts.clone(),
             enclosing_job: setup.enclosing_job,

@@ -6,18 +6,19 @@
 
 use std::time::Duration;
 
-use ferroflux_broker::{Caller, Level};
+use ferroflux_broker::{Caller, Level, Setup};
 use ferroflux_sched::Scheduler;
 use ferroflux_wire::proto::sched::Feasibility;
 use ferroflux_wire::{Empty, Error};
 
 use super::Cx;
+use super::exclusions::ExclusionCheck;
 
 /// How long the first check waits for the resources.
 const PATIENCE: Duration = Duration::from_secs(3);
 
-#[derive(Default)]
 pub(super) struct Checks {
+    exclusions: ExclusionCheck,
     waiting: Vec<(Feasibility, Caller<Feasibility>)>,
     patience: Patience,
 }
@@ -31,6 +32,10 @@ enum Patience {
 }
 
 impl Checks {
+    pub fn new(setup: &Setup) -> Checks {
+        Checks { exclusions: ExclusionCheck::new(setup), waiting: Vec::new(), patience: Patience::default() }
+    }
+
     pub fn push(&mut self, request: Feasibility, caller: &Caller<Feasibility>) {
         self.waiting.push((request, caller.clone()));
     }
@@ -41,8 +46,11 @@ impl Checks {
             return self.start_waiting(cx);
         }
         for (request, caller) in self.waiting.drain(..) {
-            let verdict = scheduler.as_mut().map_or(Ok(()), |scheduler| scheduler.check(&request.jobspec));
-            cx.respond(&caller, verdict.map(|()| Empty).map_err(Error::invalid));
+            let verdict = scheduler.as_mut().map_or(Ok(()), |scheduler| {
+                self.exclusions.check(&request.jobspec.constraints, scheduler.inventory())?;
+                scheduler.check(&request.jobspec).map_err(Error::invalid)
+            });
+            cx.respond(&caller, verdict.map(|()| Empty));
         }
     }
 

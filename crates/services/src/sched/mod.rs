@@ -6,12 +6,15 @@
 //! from the job manager. So it can be reloaded, and starts over when either of those is.
 
 mod alloc;
+mod exclusions;
 mod feasibility;
 mod handshake;
 mod query;
 mod settings;
 
-use ferroflux_broker::{Access, Caller, Config, Context, Hosted, Methods, ModuleSpec, Placement, Service, Step, Timer};
+use ferroflux_broker::{
+    Access, Caller, Config, Context, Hosted, Methods, ModuleSpec, Placement, Service, Setup, Step, Timer,
+};
 use ferroflux_sched::Scheduler;
 use ferroflux_wire::proto::job_manager::Started;
 use ferroflux_wire::proto::module::CatchUp;
@@ -21,13 +24,14 @@ use serde_json::json;
 use alloc::Outbox;
 use feasibility::Checks;
 use settings::Configured;
+pub(crate) use settings::is_node_exclusive;
 
 pub const MODULE: ModuleSpec = ModuleSpec {
     aliases: &["sched-simple"],
     placement: Placement::Thread,
     tables: settings::TABLES,
     check: |config| Configured::read(config).map(drop),
-    ..ModuleSpec::new("sched", |setup| Ok(Hosted::boxed(Sched::new(&setup.config)?)))
+    ..ModuleSpec::new("sched", |setup| Ok(Hosted::boxed(Sched::new(setup)?)))
 };
 
 type Cx = Context<Sched>;
@@ -60,15 +64,15 @@ struct Counters {
 }
 
 impl Sched {
-    fn new(config: &Config) -> Result<Sched, Error> {
+    fn new(setup: &Setup) -> Result<Sched, Error> {
         Ok(Sched {
-            configured: Configured::read(config)?,
+            configured: Configured::read(&setup.config)?,
             scheduler: None,
             ready: false,
             hello: None,
             retry: None,
             catching_up: Vec::new(),
-            checks: Checks::default(),
+            checks: Checks::new(setup),
             awaiting_jobs: Vec::new(),
             outbox: Outbox::default(),
             counters: Counters::default(),

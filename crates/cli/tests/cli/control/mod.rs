@@ -6,9 +6,12 @@ mod hooks;
 mod inspect;
 mod jobs;
 mod lifetime;
+mod planning;
 mod plugins;
+mod queue_changes;
 mod queues;
 mod resize;
+mod size_limits;
 
 use crate::harness::configured;
 

@@ -26,6 +26,16 @@ fn a_plugin_validates_submissions_and_updates_and_orders_jobs() {
 }
 
 #[test]
+fn a_plugin_is_asked_before_a_job_grows() {
+    let script = r#"
+        sed '/job-manager.plugins/,$d' instance.toml | flux config load
+        endless=$(flux submit -N1 sleep 300); timed=$(flux submit -N1 -t 5m sleep 300); event $endless start; event $timed start
+        flux config load instance.toml; eventually 'flux run -t 1m true'
+        fails flux job grow $endless -N1; flux job grow $timed -N1"#;
+    assert_mentions(&on_nodes(3, &site(), script), &["wants a time limit: add -t\nn2"]);
+}
+
+#[test]
 fn a_dependency_outlives_its_plugin_and_the_job_manager() {
     let script = r#"
         id=$(flux submit -t 1m --dependency=file:$PWD/input true)

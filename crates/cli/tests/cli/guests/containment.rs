@@ -124,3 +124,22 @@ fn the_report_of_limits_follows_the_configuration() {
     );
     assert_eq!(output, "1\n0");
 }
+
+#[test]
+#[ignore = "needs root and MUNGE"]
+fn memory_per_core_holds_on_each_shared_node_and_on_no_whole_one() {
+    let output = on_site(
+        r#"
+        start -s2 --conf=exec.cgroup.memory-per-core=60M
+        eat='import os, sys
+if os.environ["FLUX_TASK_RANK"] == sys.argv[1]: data = b"x" * (200 << 20); print("ate on", sys.argv[2])'
+        killed as bob flux run --resources-shape='[node/slot{a}/[core;memory=300{unit:MB}];node/slot{b}/core]' python3 -c "$eat" 1 shared
+        as bob flux run -N1 python3 -c "$eat" 0 whole
+        mixed='[slot{a}/node;slot{b}/core]'
+        as bob flux run --resources-shape=$mixed python3 -c "$eat" 0 mixed
+        killed as bob flux run --resources-shape=$mixed python3 -c "$eat" 1 shared
+        { cat instance.toml; echo 'exec.cgroup.memory-per-core = "60M"'; echo 'sched.node-exclusive = true'; } | as owner flux config load
+        as bob flux run python3 -c "$eat" 0 exclusive"#,
+    );
+    assert_mentions(&output, &["may use 60M", "ate on whole\nate on mixed", "may use 60M", "ate on exclusive"]);
+}

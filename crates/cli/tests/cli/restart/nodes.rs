@@ -124,3 +124,18 @@ fn a_node_may_be_away_for_five_minutes_only_where_its_broker_can_come_back() {
         unset FLUX_URI; flux start -Sstatedir=other $timeout; flux start --conf=exec.node-timeout=1h $timeout"#;
     assert_eq!(cluster(script).replace('"', ""), "5m\n0s\n1s\n0s");
 }
+
+#[test]
+fn a_wide_job_keeps_its_reservation_while_a_node_is_away() {
+    let script = r#"
+        up a b c d; full
+        held=$(submit -N1 -t 10m --requires=host:d sleep 300); event -p exec $held shell.start
+        wide=$(submit -N4 -t 1h true); week=$(submit -N1 -t 7d true); event $week priority
+        down d a; up a; eventually 'test $(flux resource list -s up -no {nnodes}) = 3'
+        eventually "flux job explain $wide | grep 'nodes that are away'"; field $week state
+        flux resource drain d; event $week clean
+        flux resource undrain d; week=$(submit -N1 -t 7d true); eventually "flux job explain $week | grep behind"
+        printf '%s\n' '[exec]' 'node-timeout = "1s"' >>conf.toml; flux config reload; event $week clean
+        flux job explain $wide | grep -o 'down or drained' | uniq; up d; full; flux shutdown --quiet"#;
+    assert_eq!(cluster(script), "SCHED\ndown or drained");
+}

@@ -120,10 +120,15 @@ pub enum Series {
 pub struct Containment {
     /// Why it has one.
     pub rule: Rule,
-    /// The memory that it was given.
+    /// The memory that it was given on each node, or [`Self::ALL_MEMORY`].
     pub memory: ferroflux_resource::MemorySizes,
     /// The bytes that it may use for each core, where it was given none.
     pub memory_per_core: Option<u64>,
+}
+
+impl Containment {
+    /// Stands for the memory of a node that the job holds as a whole.
+    pub const ALL_MEMORY: u64 = u64::MAX;
 }
 
 /// Why a job is contained.

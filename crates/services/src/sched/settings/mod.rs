@@ -2,12 +2,14 @@
 //! The scheduler's configuration: `[sched]`, each queue's `policy.scheduler`, and the keys of Fluxion that mean the
 //! same.
 
+mod fluxion;
+
 use std::num::NonZeroU32;
 
 use ferroflux_broker::Config;
 use ferroflux_format::json;
-use ferroflux_jobspec::policy::{Policies, Queue, Size};
-use ferroflux_sched::{Depths, MatchFormat, MatchPolicy, QueuePolicy, Settings};
+use ferroflux_jobspec::policy::{Queue, Size};
+use ferroflux_sched::{MatchFormat, MatchPolicy, QueuePolicy, Settings};
 use ferroflux_wire::{Error, Json};
 use serde::Deserialize;
 
@@ -33,52 +35,6 @@ struct QueueTable {
     queue_policy: Option<QueuePolicy>,
 }
 
-#[derive(Default, Deserialize)]
-#[serde(deny_unknown_fields, rename_all = "kebab-case")]
-struct FluxionQueueTable {
-    queue_policy: Option<QueuePolicy>,
-    /// Words of the form `QUEUE:POLICY`.
-    #[serde(default)]
-    queue_policy_per_queue: String,
-}
-
-#[derive(Default, Deserialize)]
-#[serde(deny_unknown_fields, rename_all = "kebab-case")]
-struct FluxionResourceTable {
-    #[serde(default)]
-    match_policy: FluxionMatchPolicy,
-    match_format: Option<MatchFormat>,
-}
-
-/// Those that end in `x` give out whole nodes.
-#[derive(Clone, Copy, Default, Deserialize)]
-#[serde(rename_all = "lowercase")]
-enum FluxionMatchPolicy {
-    #[default]
-    First,
-    #[serde(alias = "lonode")]
-    Low,
-    #[serde(alias = "hinode")]
-    High,
-    Firstnodex,
-    Lonodex,
-    Hinodex,
-}
-
-impl FluxionMatchPolicy {
-    /// Our policy, and whether nodes are exclusive.
-    fn meaning(self) -> (MatchPolicy, bool) {
-        match self {
-            Self::First => (MatchPolicy::First, false),
-            Self::Low => (MatchPolicy::Low, false),
-            Self::High => (MatchPolicy::High, false),
-            Self::Firstnodex => (MatchPolicy::First, true),
-            Self::Lonodex => (MatchPolicy::Low, true),
-            Self::Hinodex => (MatchPolicy::High, true),
-        }
-    }
-}
-
 /// All that is configured.
 pub(super) struct Configured {
     pub settings: Settings,
@@ -89,30 +45,19 @@ pub(super) struct Configured {
 impl Configured {
     pub fn read(config: &Config) -> Result<Configured, Error> {
         let ours: SchedTable = config.table("sched")?;
-        let qmanager: FluxionQueueTable = config.table("sched-fluxion-qmanager")?;
-        let resource: FluxionResourceTable = config.table("sched-fluxion-resource")?;
         let general: QueueTable = config.table("policy.scheduler")?;
-        let (match_policy, node_exclusive) = resource.match_policy.meaning();
         let policies = policies(config)?;
-        let mut settings = Settings {
-            queue_policy: general.queue_policy.or(ours.queue_policy).or(qmanager.queue_policy).unwrap_or_default(),
-            match_policy: ours.match_policy.unwrap_or(match_policy),
-            node_exclusive: ours.node_exclusive.unwrap_or(node_exclusive),
-            match_format: ours.match_format.or(resource.match_format).unwrap_or_default(),
-            depths: ours.reservation_depth.map_or_else(Depths::default, |depth| Depths {
-                hybrid: depth.get() as usize,
-                conservative: depth.get() as usize,
-                ..Depths::default()
-            }),
-            size_limit: policies.queue(None).map_or(Size::UNLIMITED, |queue| queue.limits.largest()),
-            ..Settings::default()
-        };
-        for word in qmanager.queue_policy_per_queue.split_whitespace() {
-            let choice = queue_and_policy(word, &policies).map_err(|cause| {
-                Error::invalid(format_args!("configuration: sched-fluxion-qmanager.queue-policy-per-queue: {cause}"))
-            });
-            settings.queues.extend([choice?]);
+        let mut settings = fluxion::read(config, &policies)?;
+        settings.queue_policy = general.queue_policy.or(ours.queue_policy).unwrap_or(settings.queue_policy);
+        settings.match_policy = ours.match_policy.unwrap_or(settings.match_policy);
+        settings.node_exclusive = ours.node_exclusive.unwrap_or(settings.node_exclusive);
+        settings.match_format = ours.match_format.unwrap_or(settings.match_format);
+        if let Some(depth) = ours.reservation_depth {
+            settings.depths.hybrid = depth.get() as usize;
+            settings.depths.conservative = depth.get() as usize;
         }
+        fluxion::read_depths_per_queue(config, &policies, &mut settings)?;
+        settings.size_limit = policies.queue(None).map_or(Size::UNLIMITED, |queue| queue.limits.largest());
         for (name, queue) in policies.named() {
             if queue.limits.largest() != Size::UNLIMITED {
                 settings.queue_size_limits.insert(name.clone(), queue.limits.largest());
@@ -124,10 +69,9 @@ impl Configured {
     }
 }
 
-fn queue_and_policy(word: &str, policies: &Policies) -> Result<(String, QueuePolicy), Box<dyn std::error::Error>> {
-    let (queue, policy) = word.rsplit_once(':').ok_or_else(|| format!("expected QUEUE:POLICY, found {word:?}"))?;
-    policies.queue(Some(queue))?;
-    Ok((queue.to_owned(), policy.parse()?))
+/// Whether every job gets all of each node that it is on.
+pub(crate) fn is_node_exclusive(config: &Config) -> bool {
+    Configured::read(config).is_ok_and(|configured| configured.settings.node_exclusive)
 }
 
 fn policy_of(name: &str, queue: &Queue) -> Result<Option<QueuePolicy>, Error> {
@@ -167,11 +111,41 @@ mod tests {
     }
 
     #[test]
+    fn fluxions_depths_are_capped_by_their_maximums_and_may_differ_by_queue() {
+        let settings = read(
+            r#"
+            queues = { batch = {}, debug = {}, plain = {} }
+            [sched-fluxion-resource]
+            match-policy = "policy=high node_exclusive=true set_stop_on_1_matches=true"
+            match-format = "rv1_shorthand"
+            prune-filters = "ALL:core"
+            [sched-fluxion-qmanager]
+            queue-policy = "hybrid"
+            queue-params = { queue-depth = 500, max-queue-depth = 400 }
+            policy-params = "reservation-depth=20"
+            queue-params-per-queue = "debug:queue-depth=16"
+            policy-params-per-queue = "batch:max-reservation-depth=8,reservation-depth=10 debug:reservation-depth=2"
+            "#,
+        );
+        let settings = settings.unwrap();
+        let depths = |depths: &ferroflux_sched::Depths| [depths.queue, depths.hybrid, depths.conservative];
+        assert_eq!((settings.queue_policy, depths(&settings.depths)), (QueuePolicy::Hybrid, [400, 20, 100]));
+        assert_eq!(settings.queue_depths.values().map(depths).collect::<Vec<_>>(), [[400, 8, 8], [16, 2, 100]]);
+        assert_eq!((settings.match_policy, settings.node_exclusive), (MatchPolicy::High, true));
+        assert_eq!(settings.match_format, MatchFormat::Graph);
+    }
+
+    #[test]
     fn what_is_not_implemented_is_refused_by_name() {
         let faults = [
             ("sched.queue-policy = 'lifo'", "choose one of fcfs, easy"),
             ("sched.reservation-depth = 0", "sched.reservation-depth"),
-            ("sched-fluxion-resource.prune-filters = 'ALL:core'", "prune-filters"),
+            ("sched-fluxion-resource.prune-filter = 'ALL:core'", "prune-filter"),
+            ("sched-fluxion-resource.match-policy = 'policy=low exclusive=true'", "match-policy: unknown match"),
+            ("sched-fluxion-qmanager.queue-params.queue-depth = 0", "queue-params.queue-depth"),
+            ("sched-fluxion-qmanager.queue-params = 'depth=3'", "unknown field `depth`"),
+            ("sched-fluxion-qmanager.policy-params = 'reservation-depth'", "expected NAME=NUMBER"),
+            ("sched-fluxion-qmanager.queue-params-per-queue = 'batch:queue-depth=3'", "no queue \"batch\""),
             ("sched-fluxion-qmanager.queue-policy-per-queue = 'batch:easy'", "no queue \"batch\""),
             ("policy.scheduler.depth = 3", "depth"),
             ("queues.batch.policy.scheduler.queue-policy = 'lifo'", "queues.batch.policy.scheduler"),
