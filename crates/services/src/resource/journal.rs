@@ -15,6 +15,7 @@ use ferroflux_wire::{Empty, Error, Json, Rpc, Sender};
 use serde::Serialize;
 use serde_json::json;
 
+use super::ledger::Ledger;
 use super::{Cx, privacy};
 
 /// Where the KVS holds the eventlog.
@@ -33,6 +34,8 @@ pub struct Journal {
     followers: Vec<Caller<resource::Journal>>,
     /// How many events are on their way to the KVS.
     uncommitted: usize,
+    /// Whether a checkpoint is to be written, since a change to the ledger could not be.
+    pub is_checkpoint_due: bool,
 }
 
 impl Journal {
@@ -44,6 +47,7 @@ impl Journal {
             earliest: Timestamp::ZERO,
             followers: Vec::new(),
             uncommitted: 0,
+            is_checkpoint_due: false,
         }
     }
 
@@ -60,6 +64,12 @@ impl Journal {
         self.earliest = past.iter().map(after).fold(at_least, Timestamp::max);
         self.entries.extend(past);
         self.set_capacity(self.capacity);
+        self.earliest
+    }
+
+    /// Returns a time that is after all events so far, and not after any later one.
+    pub fn boundary(&mut self) -> Timestamp {
+        self.earliest += Duration::from_micros(1);
         self.earliest
     }
 
@@ -83,10 +93,18 @@ impl Journal {
         let mut line = Vec::new();
         entry.append_to(&mut line);
         let ops = also.into_iter().chain([Op::append(EVENTLOG_KEY, line)]).collect();
-        let failed = format!("the {} holds for now, but a restart will lose it", entry.name);
+        let changes_ledger = Ledger::is_changed_by(entry);
+        let failed = if changes_ledger {
+            format!("the {} holds, but is recorded only once the disk can be written", entry.name)
+        } else {
+            format!("the {} holds for now, but a restart will lose it", entry.name)
+        };
         self.uncommitted += 1;
-        cx.call(Apply { ops }, |service, result, cx| {
+        cx.call(Apply { ops }, move |service, result, cx| {
             service.journal.uncommitted -= 1;
+            if result.is_err() && changes_ledger {
+                service.checkpoint_soon(cx);
+            }
             then(result.map(|_| Empty).map_err(|error| error.context(failed)), cx);
         });
     }

@@ -88,6 +88,11 @@ impl Ledger {
         }
     }
 
+    /// Whether an event is one that [`Ledger::replay`] applies.
+    pub fn is_changed_by(entry: &Entry) -> bool {
+        ["drain", "undrain", Change::Add.event(), Change::Remove.event()].contains(&&*entry.name)
+    }
+
     /// Applies an event of an earlier run. Those that say nothing of the ledger are passed over.
     pub fn replay(&mut self, entry: &Entry, resources: &ResourceSet) -> Result<(), JsonError> {
         if let Some(change) = [Change::Add, Change::Remove].into_iter().find(|change| change.event() == entry.name) {

@@ -1,7 +1,9 @@
 // SPDX-License-Identifier: MPL-2.0
 //! The end of the service's start: reading back what earlier runs left in the KVS, and dropping old events.
+//! Also the checkpoint of the ledger, which stands for the events that are dropped or could not be written.
 
 use std::sync::Arc;
+use std::time::Duration;
 
 use ferroflux_broker::Level;
 use ferroflux_format::eventlog::{self, Entry};
@@ -17,6 +19,8 @@ use super::ledger::{Checkpoint, Ledger};
 use super::{Cx, INVENTORY_KEY, RECORDED_KEY, ResourceService};
 
 const CHECKPOINT_KEY: &str = "checkpoint.resource";
+/// How soon a disk that has refused a write is tried again.
+const RETRY_DELAY: Duration = Duration::from_millis(500);
 
 /// Reads the KVS, and then finishes the start.
 pub fn begin(cx: &mut Cx) {
@@ -96,19 +100,41 @@ impl ResourceService {
         }
         let oldest = cx.wall_time() - self.settings.table.history.0;
         let expired = past.iter().take_while(|entry| entry.timestamp < oldest).count();
-        let kept = (expired > 0 && !damaged).then(|| past[expired..].to_vec());
+        // An instance that is only looked at may lack the nodes, and its checkpoint would forget their drains.
+        let kept = (expired > 0 && !damaged && !self.is_in_recovery).then(|| past[expired..].to_vec());
         let now = self.journal.resume(past, since.max(cx.wall_time()));
         if let Some(kept) = kept {
             self.truncate(&kept, now, cx);
         }
     }
 
+    /// Writes the whole ledger once the disk allows. An event that was refused can't simply be appended then, since a
+    /// later one may have been written meanwhile, and would be undone by it at the next start.
+    pub(super) fn checkpoint_soon(&mut self, cx: &mut Cx) {
+        if std::mem::replace(&mut self.journal.is_checkpoint_due, true) {
+            return;
+        }
+        cx.after(RETRY_DELAY, |service, cx| {
+            service.journal.is_checkpoint_due = false;
+            let time = service.journal.boundary();
+            cx.call(Apply { ops: vec![service.checkpoint(time)] }, |service, result, cx| {
+                if result.is_err() {
+                    service.checkpoint_soon(cx);
+                }
+            });
+        });
+    }
+
+    /// Stores the ledger, in place of all events before `time`.
+    fn checkpoint(&self, time: Timestamp) -> Op {
+        Op::put(CHECKPOINT_KEY, json!(self.ledger.checkpoint(time, &self.inventory.resources)).to_string())
+    }
+
     /// Cuts the eventlog down to `kept`, and puts the ledger in the checkpoint.
     fn truncate(&self, kept: &[Entry], now: Timestamp, cx: &mut Cx) {
         let mut log = Vec::new();
         kept.iter().for_each(|entry| entry.append_to(&mut log));
-        let checkpoint = json!(self.ledger.checkpoint(now, &self.inventory.resources)).to_string();
-        let ops = vec![Op::put(CHECKPOINT_KEY, checkpoint), Op::put(EVENTLOG_KEY, log)];
+        let ops = vec![self.checkpoint(now), Op::put(EVENTLOG_KEY, log)];
         cx.call(Apply { ops }, |_, result, cx| {
             journal::log_failure(result.map(|_| Empty).map_err(|error| error.context("can't drop old events")), cx);
         });

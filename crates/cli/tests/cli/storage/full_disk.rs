@@ -51,10 +51,10 @@ fn a_job_can_be_killed_and_a_node_drained_while_nothing_can_be_written() {
         id=$(flux submit sh -c 'echo $$ >pid; exec sleep inf'); event $id start; eventually "test -s pid"
         limit 1; fails flux resource drain 0 why; fails flux submit true; fails flux cancel $id
         flux job kill $id; eventually "! kill -0 $(cat pid)"; limit unlimited; event $id clean; field $id returncode
-        flux resource drain -no {reason}; flux resource drain --force 0 why"#;
+        flux resource drain -no {reason}; eventually "flux kvs get checkpoint.resource | grep why" "#;
     let sandbox = Sandbox::new();
     let output = sandbox.inside("-Sstatedir=state", script);
-    assert_mentions(&output, &["will lose it", "flux-cancel: ", "too large", "143\nwhy"]);
+    assert_mentions(&output, &["recorded only once", "flux-cancel: ", "too large", "143\nwhy"]);
     assert_mentions(&sandbox.inside("-Sstatedir=state", "flux resource drain"), &["why"]);
 }
 
