@@ -1,8 +1,10 @@
 // SPDX-License-Identifier: MPL-2.0
 //! What the scheduler is told of the nodes that jobs have left, and how it takes Fluxion's module arguments.
 
+use serde_json::json;
+
 use super::on_nodes;
-use crate::harness::assert_mentions;
+use crate::harness::{Sandbox, assert_mentions};
 
 #[test]
 fn nodes_in_an_epilog_or_in_housekeeping_are_expected_back_before_their_jobs_limit() {
@@ -36,4 +38,37 @@ fn a_script_that_loads_fluxion_configures_the_scheduler() {
         flux module remove sched-fluxion-qmanager; flux module remove sched-fluxion-resource; flux module load sched-simple"#;
     let expected = ["load-allowlist has no effect", "\n1\n", "load-file is not supported", "queue-polcy", "still"];
     assert_mentions(&on_nodes(2, "", script), &expected);
+}
+
+#[test]
+fn jobs_that_have_shrunk_keep_what_they_hold_above_the_nodes_over_a_reload() {
+    let (mut nodes, mut edges) = (vec![json!({"id": "site", "metadata": {"type": "cluster"}})], Vec::new());
+    let mut add = |id: String, parent: &str, metadata| {
+        edges.push(json!({"source": parent, "target": id}));
+        nodes.push(json!({"id": id, "metadata": metadata}));
+    };
+    for number in 0..2 {
+        let rack = format!("rack{number}");
+        add(rack.clone(), "site", json!({"type": "rack", "id": number}));
+        add(format!("ssd{number}"), &rack, json!({"type": "ssd", "size": 10}));
+        for host in [2 * number, 2 * number + 1].map(|rank| format!("n{rank}")) {
+            add(host.clone(), &rack, json!({"type": "node", "name": host}));
+        }
+    }
+    let sandbox = Sandbox::new();
+    sandbox.write("graph.json", json!({"graph": {"nodes": nodes, "edges": edges}}).to_string());
+    let config = "[resource]\nnoverify = true\nscheduling = 'graph.json'\nconfig = [{ hosts = 'n[0-3]', cores = '0' }]";
+    sandbox.write("instance.toml", config);
+    let script = r#"
+        rack=$(flux submit --resources-shape=slot/rack sleep 300); event $rack start; flux job shrink $rack n1
+        other=$(flux submit -N1 --requires=host:n1 sleep 300); event $other start
+        flux module reload job-manager; flux run -N1 true; flux jobs -no {state} $rack $other
+        flux cancel $rack $other; event $rack clean; event $other clean
+
+        echo "job-manager.housekeeping.command = ['sh', '-c', 'until test -e $PWD/go; do sleep 0.02; done']" |
+            cat - instance.toml | flux config load
+        id=$(flux submit --resources-shape='[ssd=15;slot=4/node]' sleep 300); event $id start; flux job shrink $id 'n[2-3]'
+        flux module reload job-manager; flux resource graph | grep -o 'size 10, .* in use'; field $id state; touch go"#;
+    let output = sandbox.inside("-s4 --test-hosts='n[0-3]' --config-path=instance.toml", script);
+    assert_eq!(output, "RUN\nRUN\nsize 10, 10 in use\nsize 10, 5 in use\nRUN");
 }

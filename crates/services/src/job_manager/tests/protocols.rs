@@ -115,3 +115,14 @@ fn answers_that_make_no_sense_change_nothing() {
     assert_eq!((rig.events(1).as_str(), rig.sent.len()), ("submit validate depend priority", 0));
     assert!(rig.call(from_value::<SchedReady>(json!({"mode": "limited"})).unwrap()).is_err());
 }
+
+#[test]
+fn what_an_outside_scheduler_gives_beyond_the_size_limits_goes_back() {
+    let mut rig = Rig::new("policy.limits.job-size.max.nnodes = 1");
+    rig.submit([plain(1), plain(2)]);
+    rig.take_sent();
+    rig.grant(1, "0-1");
+    rig.grant(2, "2");
+    assert_eq!(rig.take_sent(), ["sched.free 1", "runner.start 2"]);
+    assert!(rig.fold(1).outcome.to_string().ends_with("the node count of 2 exceeds the policy limit of 1"));
+}
