@@ -61,6 +61,10 @@ impl Broker {
         self.signal_parent(Signal::Goodbye, cx);
         if let Some(sockets) = self.overlay.sockets.as_ref().filter(|_| self.overlay.is_joined()) {
             sockets.linger();
+        } else if self.may_come_back() {
+            // libzmq aborts if a socket is closed with a message half sent, and its peer goes at that moment. That is
+            // likely when a tree of brokers restarts, so the sockets are left to close with the process or its exec.
+            std::mem::forget(self.overlay.sockets.take());
         }
     }
 
