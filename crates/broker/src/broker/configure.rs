@@ -1,7 +1,7 @@
 // SPDX-License-Identifier: MPL-2.0
 //! The `config` service. A change is applied on every rank, or it is refused and nothing changes.
 //!
-//! Any rank takes the request and passes it to rank 0, where it goes through these steps:
+//! Any rank takes the request and passes it to rank 0, where one request at a time goes through these steps:
 //!
 //! 1. The new configuration is checked by itself, and then against what the broker and its modules are running with.
 //! 2. It is spread. On each rank the modules that are programs get it first, since they may refuse it; then the broker
@@ -9,6 +9,7 @@
 //! 3. The modules that can apply it in no other way are reloaded.
 //! 4. The caller is answered once the modules have caught up with each other.
 
+use std::collections::VecDeque;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -33,6 +34,23 @@ struct ProgramConfig(Json);
 json_body!(ProgramConfig);
 rpc!(ProgramConfig => Empty, "*.config-reload");
 
+/// A request to change the configuration.
+struct Change {
+    /// `None` keeps the present one.
+    config: Option<Config>,
+    /// Whether the files that the configuration names count as part of it.
+    reread: bool,
+    then: Then,
+}
+
+/// The requests that rank 0 has taken. They take turns, since each must be checked against what the last has left, and
+/// all nodes of a cluster may be told to reload at the same moment.
+#[derive(Default)]
+pub(super) struct Changes {
+    waiting: VecDeque<Change>,
+    is_under_way: bool,
+}
+
 pub(super) fn methods(methods: &mut Methods<Broker>) {
     methods.answer(Access::Anyone, |broker, ConfigGet, _, _| Ok(broker.config.to_json()));
     methods.defer(Access::Owner, |broker, request: ConfigLoad, caller, cx| {
@@ -41,13 +59,15 @@ pub(super) fn methods(methods: &mut Methods<Broker>) {
             cx.to(Rank::LEADER).call(request, move |_, result, cx| cx.respond(&caller, result));
             return Ok(());
         }
-        broker.change_config(Config::from_json(request.0).map_err(unchanged)?, false, respond_to(caller), cx)
+        let config = Some(Config::from_json(request.0).map_err(unchanged)?);
+        broker.queue_change(Change { config, reread: false, then: respond_to(caller) }, cx);
+        Ok(())
     });
     methods.defer(Access::Owner, |broker, ConfigReload, caller, cx| {
         let own = broker.config_source.reread().map_err(unchanged)?;
         if broker.rank == Rank::LEADER {
-            let config = own.unwrap_or_else(|| Config::clone(&broker.config));
-            return broker.change_config(config, true, respond_to(caller), cx);
+            broker.queue_change(Change { config: own, reread: true, then: respond_to(caller) }, cx);
+            return Ok(());
         }
         let respond = respond_to(caller);
         cx.to(Rank::LEADER).call(ConfigReload, move |broker, result, cx| {
@@ -88,10 +108,32 @@ impl Broker {
         Ok(())
     }
 
-    /// Step 1. With `reread`, the files that the configuration names count as part of it.
-    fn change_config(&mut self, config: Config, reread: bool, then: Then, cx: &mut Cx) -> Result<(), Error> {
-        settings::check(&config, &self.attributes, self.specs).map_err(unchanged)?;
-        settings::check_change(&self.config, &config).map_err(unchanged)?;
+    fn queue_change(&mut self, change: Change, cx: &mut Cx) {
+        self.config_changes.waiting.push_back(change);
+        if !self.config_changes.is_under_way {
+            self.begin_next_change(cx);
+        }
+    }
+
+    fn begin_next_change(&mut self, cx: &mut Cx) {
+        let next = self.config_changes.waiting.pop_front();
+        self.config_changes.is_under_way = next.is_some();
+        let Some(Change { config, reread, then }) = next else { return };
+        let finish = |broker: &mut Broker, result: Result<(), Error>, cx: &mut Cx| {
+            then(broker, result, cx);
+            // A direct call would recurse once for each waiting request that is refused at once.
+            cx.at(cx.now(), Broker::begin_next_change);
+        };
+        let config = config.unwrap_or_else(|| Config::clone(&self.config));
+        self.change_config(config, reread, Box::new(finish), cx);
+    }
+
+    /// Step 1.
+    fn change_config(&mut self, config: Config, reread: bool, then: Then, cx: &mut Cx) {
+        let checked = settings::check(&config, &self.attributes, self.specs);
+        if let Err(error) = checked.and_then(|()| settings::check_change(&self.config, &config)) {
+            return then(self, Err(unchanged(error)), cx);
+        }
         let modules = self.modules_offering(ConfigCheck::TOPIC);
         let request = ConfigCheck { config: config.to_json(), reread };
         call_all(self, modules, request, PATIENCE, cx, move |broker, verdicts, cx| {
@@ -109,17 +151,14 @@ impl Broker {
             }
             broker.apply_config(Arc::new(config), to_reload, then, cx);
         });
-        Ok(())
     }
 
     /// Steps 2 to 4, on rank 0.
     fn apply_config(&mut self, config: Arc<Config>, to_reload: Vec<String>, then: Then, cx: &mut Cx) {
-        let (old, new) = (self.config.clone(), config.clone());
+        let old = self.config.clone();
         let after_spreading = move |broker: &mut Broker, result: Result<(), Error>, cx: &mut Cx| match result {
             Err(refusal) if refusal.errno != Errno::ETIMEDOUT => {
-                // If a later change has overtaken this one, that is the one to keep.
-                let kept = if Arc::ptr_eq(&broker.config, &new) { old } else { broker.config.clone() };
-                broker.spread_config(kept, Box::new(|broker, _, cx| then(broker, Err(unchanged(refusal)), cx)), cx);
+                broker.spread_config(old, Box::new(|broker, _, cx| then(broker, Err(unchanged(refusal)), cx)), cx);
             }
             spread => {
                 let finish = |broker: &mut Broker, result: Result<(), Error>, cx: &mut Cx| {

@@ -47,6 +47,7 @@ struct Broker {
     specs: &'static [ModuleSpec],
     config: Arc<Config>,
     config_source: crate::options::ConfigSource,
+    config_changes: configure::Changes,
     /// Messages that are ready to be routed.
     queue: VecDeque<Message>,
     /// A message for the built-in methods.

@@ -119,6 +119,7 @@ fn assemble(options: Options, specs: &'static [ModuleSpec], poll: &Poll) -> Resu
         directories,
         specs,
         config_source,
+        config_changes: Default::default(),
         attributes,
     };
     enclosing.into_iter().try_for_each(|path| broker.reach_enclosing(&path))?;

@@ -117,6 +117,7 @@ impl Simulated {
             life: Life::new(now),
             directories: Directories::simulated(role.is_durable),
             config_source: Default::default(),
+            config_changes: Default::default(),
             queue: Default::default(),
             inbox: Default::default(),
             door: Default::default(),

@@ -86,6 +86,19 @@ fn a_reload_reads_the_inventory_file_again_and_verifies_when_asked() {
 }
 
 #[test]
+fn reloads_at_the_same_moment_all_succeed_and_each_returns_when_the_change_holds() {
+    let sandbox = Sandbox::new();
+    sandbox.write("c.toml", FOUR_NODES);
+    let script = r#"
+        for last in 2 3 4; do
+            sed -i "s/^cores.*/cores = '0-$last'/" c.toml
+            flux exec -r all sh -c 'flux config reload && flux resource list -s all -no {ncores}' | xargs
+        done"#;
+    let output = sandbox.inside("-s4 --test-hosts=n[0-3] --config-path=c.toml", script);
+    assert_eq!(output, "12 12 12 12\n16 16 16 16\n20 20 20 20");
+}
+
+#[test]
 fn a_key_that_is_read_only_at_the_start_is_refused_by_name() {
     let changes = [
         ("bootstrap.default_port", "8050"),
