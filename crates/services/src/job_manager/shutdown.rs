@@ -36,6 +36,11 @@ impl Ending {
         }
     }
 
+    /// Whether the job manager is ending, and a later one will take up its state.
+    pub fn has_next_start(&self) -> bool {
+        self.phase != Phase::Open && self.keeps_pending_jobs
+    }
+
     /// Fails once new jobs are no longer taken.
     pub fn check_open(&self) -> Result<(), Error> {
         match self.phase {

@@ -17,6 +17,19 @@ fn sigterm_to_any_broker_keeps_the_jobs_and_the_other_brokers() {
 }
 
 #[test]
+fn a_shutdown_that_cuts_housekeeping_short_drains_no_node() {
+    let script = r#"
+        echo 'job-manager.housekeeping.command = ["bash", "-c", "echo >>began; hold go; echo >>cleaned"]' >hooks
+        cat hooks conf.toml >both; mv both conf.toml
+        up a b c d; full; flux run -N2 --requires=host:c,d true; eventually 'test $(wc -l <began) = 2'
+        submit -N2 --quiet --wait-event=start sleep inf
+        flux shutdown --quiet; for host in a b c d; do gone $(cat $host.pid); done
+        touch go; up a b c d; full; flux resource drain -n; flux run -N4 true
+        test $(wc -l <cleaned) -ge 4; flux shutdown --quiet"#;
+    assert_eq!(cluster(script), "");
+}
+
+#[test]
 fn the_brokers_wait_for_a_head_that_has_failed() {
     let script = r#"
         up a b c d; full; id=$(submit --requires=host:c bash -c 'echo >up; hold go; echo done'); written up

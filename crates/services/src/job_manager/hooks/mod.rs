@@ -205,8 +205,10 @@ impl JobManager {
 
     /// Takes the end of a process, or with no `exit` gives up on it.
     fn end_attempt(&mut self, place @ Place(id, kind, rank): Place, exit: Option<Exit>, cx: &mut Cx) {
-        // A hook that ends because its broker does is no failure. The next start runs it again.
-        if self.ending.keeps_all_jobs && exit.as_ref().is_none_or(|exit| exit.failure.is_some()) {
+        // A hook that ends because its broker does is no failure. The next start runs it again. A shutdown that cancels
+        // the jobs waits for their prologs and epilogs, but not for housekeeping.
+        let runs_again = self.ending.keeps_all_jobs || (kind == Kind::Housekeeping && self.ending.has_next_start());
+        if runs_again && exit.as_ref().is_none_or(|exit| exit.failure.is_some()) {
             return;
         }
         let Some(run) = self.hooks.runs.get_mut(&(id, kind)) else { return };
