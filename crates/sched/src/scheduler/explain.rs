@@ -14,7 +14,7 @@ use crate::machine::Kind;
 use crate::matcher::Matcher;
 use crate::pattern::{Placement, Tenure};
 use crate::request::Request;
-use crate::{QueuePolicy, amount_in_words};
+use crate::{QueuePolicy, Refusal, amount_in_words};
 
 /// How many of the jobs ahead are named.
 const AHEAD_SHOWN: usize = 10;
@@ -82,7 +82,12 @@ impl Scheduler {
         let (mut texts, held): (_, Arc<str>) = (FxHashMap::default(), "held".into());
         let reason = |&id: &JobId| {
             if let Some((_, refusal)) = self.unfit.get(&id) {
-                return Some(Reason { id, text: refusal.to_string().into(), estimate: None });
+                // Other users see this text, so it must not quote the job's constraints.
+                let text = match refusal {
+                    Refusal::Constraint(_) => "no node meets its constraints".into(),
+                    other => other.to_string().into(),
+                };
+                return Some(Reason { id, text, estimate: None });
             }
             let (position, group) = self.backlog.find(id)?;
             let text = texts.entry(self.backlog.group(group).request);
@@ -98,14 +103,18 @@ impl Scheduler {
 
     /// Why a job waits, unless it does not.
     pub fn explain(&self, id: JobId, now: Timestamp) -> Option<Explanation> {
-        if let Some((job, _)) = self.unfit.get(&id) {
+        if let Some((job, refusal)) = self.unfit.get(&id) {
             let nodes = self.site.present.len();
+            let condition = match refusal {
+                Refusal::Constraint(constraint) => format!("not matching {constraint}"),
+                _ => "unable to hold the job, even when idle".to_owned(),
+            };
             return Some(Explanation {
                 reason: self.reasons(&[id], now).pop()?,
                 policy: self.settings.policy_of(job.demand.queue.as_deref()),
                 supplies: Vec::new(),
                 nodes,
-                ruled_out: vec![("unable to hold the job, even when idle".to_owned(), nodes)],
+                ruled_out: vec![(condition, nodes)],
                 ahead_count: 0,
                 ahead: Vec::new(),
             });

@@ -95,6 +95,9 @@ fn a_readmitted_job_that_does_not_fit_waits_and_holds_up_no_other() {
     site.scheduler.readmit(job(90, demand("slot=3/node", 0))).unwrap();
     site.scheduler.readmit(job(91, choosy)).unwrap();
     assert_eq!(site.reason(JobId(90)), "the job asks for 3 nodes, but the instance has 2 nodes");
+    // Other users see the reason, so only the explanation has the constraint.
+    assert_eq!(site.reason(JobId(91)), "no node meets its constraints");
+    assert_eq!(site.scheduler.explain(JobId(91), EPOCH).unwrap().ruled_out, [("not matching 'fast'".to_owned(), 2)]);
     assert!(site.fits("slot=2/node") && site.scheduler.explain(JobId(90), EPOCH).is_some());
     site.scheduler.change_properties(&[("fast".to_owned(), ids("1"))].into(), &Default::default());
     site.pass();
