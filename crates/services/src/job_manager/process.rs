@@ -80,10 +80,11 @@ impl Process {
 
     /// Takes a line of its standard error, and tells whether that belongs in the log.
     fn take_error_line(&mut self, line: &str) -> bool {
-        if let Some(path) = line.strip_prefix(SCRIPT_BEGINS) {
+        // The script before it may have left its last line open.
+        if let Some((before, path)) = line.split_once(SCRIPT_BEGINS) {
             self.script = Some(path.chars().take(LONGEST_QUOTE).collect());
             self.last_words.clear();
-            return false;
+            return !before.is_empty();
         }
         self.last_words = line.chars().take(LONGEST_QUOTE).collect();
         true

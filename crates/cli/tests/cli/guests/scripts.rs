@@ -56,7 +56,7 @@ fn no_script_runs_if_one_is_untrusted_or_not_executable() {
 #[ignore = "needs root and MUNGE"]
 fn a_failure_quotes_the_script_but_not_to_other_guests() {
     let script = r#"
-        script prolog.d/a 'echo a warning >&2'; script prolog.d/c "touch $site/ran"
+        script prolog.d/a 'printf "a warning with no newline" >&2'; script prolog.d/c "touch $site/ran"
         start
         for text in 'echo no /scratch/secret >&2; exit 3' 'exit 4'; do
             script prolog.d/b "$text"
