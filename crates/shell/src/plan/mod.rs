@@ -4,6 +4,7 @@
 mod binding;
 mod environment;
 mod layout;
+mod output;
 mod pmi;
 mod reading;
 mod share;
@@ -25,14 +26,14 @@ use ferroflux_resource::{Children, ResourceSet};
 use ferroflux_sys::limits::{Limit, LimitKind};
 use ferroflux_sys::spawn::{Command, Environment, Strings, describe};
 use ferroflux_wire::proto::log::Level;
-use ferroflux_wire::proto::shell::{Launch, Outline, Sink, StepId, Stream};
+use ferroflux_wire::proto::shell::{Launch, Outline, StepId, Stream};
 use rustix::thread::CpuSet;
 
 use crate::node::Node;
 use layout::{Layout, Request, Seat};
+pub use output::OutputFile;
 pub use pmi::{PMI_FD, PmiPlan};
 use reading::Reading;
-pub use template::Scope;
 use template::Tags;
 
 /// This node's share of a step.
@@ -222,31 +223,6 @@ impl<'a> Plan<'a> {
     /// Where a path that a task would open leads.
     pub fn resolve(&self, path: &[u8]) -> PathBuf {
         resolve(self.directory.as_deref(), path)
-    }
-
-    /// The template of the file that a stream goes to, and whether its lines are labelled.
-    pub fn file_of(&self, stream: Stream) -> Option<(&str, bool)> {
-        let output = &self.options.output;
-        let destination = if stream == Stream::Stdout { &output.stdout } else { output.stderr_destination() };
-        let labelled = destination.label.0 || (stream == Stream::Stderr && output.stderr.label.0);
-        Some((destination.path.as_deref()?, labelled))
-    }
-
-    /// The most files that this node opens for the step's output.
-    pub fn output_file_count(&self) -> usize {
-        let [stdout, stderr] = Stream::BOTH.map(|stream| self.file_of(stream).map(|(template, _)| template));
-        let templates = stdout.into_iter().chain(stderr.filter(|_| stderr != stdout));
-        let is_per_task = |template| matches!(self.tags(0, 0).scope_of(template), Scope::Task);
-        templates.map(|template| if is_per_task(template) { self.layout.seats.len() } else { 1 }).sum()
-    }
-
-    pub fn sink_of(&self, stream: Stream) -> Sink {
-        match self.file_of(stream).map(|(template, _)| self.tags(0, 0).scope_of(template)) {
-            None if self.runs_job_shell() => Sink::ExecLog,
-            None => Sink::Kvs,
-            Some(Scope::Job) if self.resources.node_count() > 1 => Sink::SharedFile,
-            Some(_) => Sink::LocalFiles,
-        }
     }
 
     /// Whether a stream's unfinished lines are held back.

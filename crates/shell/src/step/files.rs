@@ -12,13 +12,12 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use bytes::Bytes;
-use ferroflux_format::Idset;
 use ferroflux_jobspec::shell_options::OpenMode;
 use ferroflux_wire::proto::shell::{Labeller, News, Output, Sink, Stream};
 use rustc_hash::FxHashMap;
 
 use crate::launch::Failure;
-use crate::plan::{Plan, Scope};
+use crate::plan::{OutputFile, Plan};
 
 /// With so many bytes waiting, the tasks wait too.
 const FULL_QUEUE: usize = 1 << 20;
@@ -60,24 +59,19 @@ impl Files {
         let mut opener = Opener { plan, files: Vec::new(), by_path: FxHashMap::default() };
         let (mut routes, mut redirects, mut is_shared) = (<[Route; 2]>::default(), Vec::new(), false);
         for (stream, route) in Stream::BOTH.into_iter().zip(&mut routes) {
-            let shared = plan.sink_of(stream) == Sink::SharedFile;
-            let Some((template, is_labelled)) = plan.file_of(stream).filter(|_| !shared || plan.position == 0) else {
-                continue;
-            };
-            (route.is_labelled, is_shared) = (is_labelled, is_shared || shared);
-            let mut open = |rank, local_id, tasks| {
-                let path = plan.tags(rank, local_id).expand(template);
+            let Some((_, is_labelled)) = plan.file_of(stream) else { continue };
+            let files = plan.output_files(stream);
+            route.is_labelled = is_labelled;
+            is_shared |= !files.is_empty() && plan.sink_of(stream) == Sink::SharedFile;
+            let has_one_file = files.len() == 1;
+            for OutputFile { path, tasks } in files {
                 let file = opener.open(plan.resolve(&path))?;
-                redirects.push(News::Redirect { stream, tasks, path: String::from_utf8_lossy(&path).into_owned() });
-                Ok(file)
-            };
-            match plan.tags(0, 0).scope_of(template) {
-                Scope::Job => route.common = Some(open(0, 0, Idset::below(plan.layout.taskmap.task_count()))?),
-                Scope::Node => route.common = Some(open(0, 0, plan.ranks().collect())?),
-                Scope::Task => {
-                    let own = |(local_id, rank)| Ok((rank, open(rank, local_id, Idset::single(rank))?));
-                    route.by_task = (0..).zip(plan.ranks()).map(own).collect::<Result<_, Failure>>()?;
+                if has_one_file {
+                    route.common = Some(file);
+                } else {
+                    route.by_task.extend(tasks.iter().map(|rank| (rank, file)));
                 }
+                redirects.push(News::Redirect { stream, tasks, path: String::from_utf8_lossy(&path).into_owned() });
             }
         }
         Ok((!opener.files.is_empty()).then(|| Files {
@@ -189,7 +183,7 @@ impl Opener<'_> {
         Ok(self.files.len() - 1)
     }
 
-    /// Every write appends, so jobs or nodes that name one file don't write over each other.
+    /// Every write appends, so jobs that name one file don't write over each other.
     fn create(&self, path: &Path) -> io::Result<File> {
         let options = &self.plan.options;
         match OpenOptions::new().append(true).create_new(true).open(path) {

@@ -47,6 +47,28 @@ fn output_goes_to_a_file_for_the_job_each_node_or_each_task() {
     assert_eq!(cluster(2, script), "e0 e1 e2 e3 o0 o1 o2 o3\no2 o3\ne3\ne3\n0: a\n0: b");
 }
 
+/// The second node's broker is stopped until the first node has written its lines.
+#[test]
+fn a_node_that_starts_late_erases_no_output() {
+    let script = r#"
+        late=$(flux exec -r1 flux getattr broker.pid); echo old >out.0
+        id=$(submit --urgency=hold -N2 -n3 --output='out.{{task.index}}' --error='err.{{node.ngpus}}' sh -c '
+            echo o$FLUX_TASK_RANK; echo e$FLUX_TASK_RANK >&2')
+        kill -STOP $late; flux job urgency $id default; eventually 'grep -qs o0 out.0 && grep -qs e0 err.*'
+        kill -CONT $late; flux job status $id; for file in out.* err.*; do sort $file | xargs; done"#;
+    assert_eq!(cluster(2, script), "o0 o2\no1\ne0 e1 e2");
+}
+
+#[test]
+fn brokers_on_one_machine_share_the_file_with_its_name() {
+    let script = r#"
+        late=$(flux exec -r1 flux getattr broker.pid)
+        id=$(flux submit --urgency=hold -N2 --output='{{node.name}}.out' printenv FLUX_TASK_RANK)
+        kill -STOP $late; flux job urgency $id default; eventually 'grep -qs 0 *.out'
+        kill -CONT $late; flux job status $id; cat *.out"#;
+    assert_eq!(crate::harness::configured("-s2", "", script), "0\n1");
+}
+
 #[test]
 fn a_shared_file_gets_all_output_after_its_writer_has_finished() {
     let script = r#"
