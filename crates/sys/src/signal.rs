@@ -37,18 +37,35 @@ pub struct Handlers(u64);
 impl Handlers {
     /// Those of a process, unless it has gone.
     pub fn of(pid: u32) -> Option<Handlers> {
-        let status = std::fs::read(format!("/proc/{pid}/status")).ok()?;
-        let status = String::from_utf8_lossy(&status);
-        let mask = |name| u64::from_str_radix(status.lines().find_map(|line| line.strip_prefix(name))?.trim(), 16).ok();
-        let (caught, blocked) = (mask("SigCgt:")?, mask("SigBlk:")?);
+        let [caught, blocked] = masks_of(pid, ["SigCgt:", "SigBlk:"])?;
         // A process that blocks even SIGSEGV has blocked everything for a moment, as shells do around a fork.
         Some(Handlers(if Handlers(blocked).contains(libc::SIGSEGV) { caught } else { caught | blocked }))
     }
 
     /// Whether the process takes this signal.
     pub fn contains(self, signal: i32) -> bool {
-        (1..=64).contains(&signal) && self.0 >> (signal - 1) & 1 == 1
+        is_in_mask(signal, self.0)
     }
+}
+
+/// Whether another process ignores a signal.
+pub fn is_ignored_by(pid: u32, signal: i32) -> bool {
+    masks_of(pid, ["SigIgn:"]).is_some_and(|[ignored]| is_in_mask(signal, ignored))
+}
+
+/// The sets of signals that /proc/PID/status has under these labels.
+fn masks_of<const N: usize>(pid: u32, labels: [&str; N]) -> Option<[u64; N]> {
+    let status = std::fs::read(format!("/proc/{pid}/status")).ok()?;
+    let status = String::from_utf8_lossy(&status);
+    let mut masks = [0; N];
+    for (mask, label) in masks.iter_mut().zip(labels) {
+        *mask = u64::from_str_radix(status.lines().find_map(|line| line.strip_prefix(label))?.trim(), 16).ok()?;
+    }
+    Some(masks)
+}
+
+fn is_in_mask(signal: i32, mask: u64) -> bool {
+    (1..=64).contains(&signal) && mask >> (signal - 1) & 1 == 1
 }
 
 /// The system's words for a standard signal, such as `Segmentation fault`.

@@ -1,6 +1,7 @@
 // SPDX-License-Identifier: MPL-2.0
 //! The initial program, whose end ends the instance, and the environment that the broker's children get.
 
+mod bash;
 mod warning;
 
 use std::ffi::OsString;

@@ -55,3 +55,30 @@ fn a_script_with_a_handler_is_woken() {
     let body = "trap 'echo tidy >>log' EXIT; trap 'echo script >>log' USR1\nsh -c 'echo >up; exec sleep 300'";
     assert_eq!(warned("USR1", body), "script end tidy COMPLETED");
 }
+
+#[test]
+fn a_trap_in_a_sourced_file_is_a_handler() {
+    let body = r#"echo '. ./traps' >setup; echo "trap 'echo script >>log' USR1" >traps
+        trap 'echo tidy >>log' EXIT; source "$PWD/setup"; sh -c 'echo >up; exec sleep 300'"#;
+    assert_eq!(warned("USR1", body), "script end tidy COMPLETED");
+}
+
+#[test]
+fn neither_a_sourced_environment_nor_a_stray_quote_is_a_handler() {
+    let body = format!("echo 'export TERM' >setup; . ./setup; trap 'echo tidy >>log' EXIT\n: <<X\nit's\nX\n{RUN}");
+    assert_eq!(warned("TERM", &body), "job end tidy COMPLETED");
+}
+
+#[test]
+fn a_script_with_a_handler_keeps_its_commands_in_the_background() {
+    let body = "trap 'echo script >>log; touch stop' USR1
+        sh -c 'echo >up; until test -e stop; do sleep 0.05; done; echo saved >>log' &
+        until test -e stop; do wait; done; wait";
+    assert_eq!(warned("USR1", body), "script saved end COMPLETED");
+}
+
+#[test]
+fn a_script_with_a_handler_keeps_the_pipeline_of_its_job() {
+    let body = format!("trap 'echo script >>log' USR1\n{RUN} | (cat; echo piped >>log)");
+    assert_eq!(warned("USR1", &body), "job piped script end COMPLETED");
+}
