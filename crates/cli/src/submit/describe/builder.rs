@@ -23,6 +23,7 @@ use crate::output::warning;
 use crate::output::when::{self, Looking};
 
 /// A job that is ready to be submitted.
+#[derive(Clone)]
 pub struct Job {
     /// Its jobspec, without the environment.
     pub jobspec: Jobspec,

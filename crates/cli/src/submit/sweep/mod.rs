@@ -143,14 +143,24 @@ impl Sweep {
         let settings = sender::Settings { program, quiet: self.job.quiet, numbered: self.many.cc.is_some() };
         let goal = self.goal();
         let flux = if goal.is_some() { crate::patience::connect()? } else { Client::connect()? };
-        shared_files.empty()?;
+        // Old output is erased only once a job has been accepted. Until then, jobs are submitted one at a time.
+        let mut has_old_output = shared_files.has_old_output();
+        // The last of those, as it was before it was put on hold. The next copy is made from it.
+        let mut unheld = None;
         let mut sender = Sender::new(flux, console, settings, goal);
         let sent = rows.into_iter().try_for_each(|row| {
             self.each_copy(&mut builder, command, row.as_ref(), |Member { job, row, copy, .. }| {
                 let fill = Fill::new(row, copy);
                 let sinks = self.sinks(&fill, sender.console())?;
                 sender.wait_for(fill.parse("--wait-event", &self.many.wait_event)?)?;
-                sender.push(job, copy, sinks).map(ControlFlow::Continue)
+                match job.or(unheld.take()) {
+                    Some(job) if has_old_output => {
+                        unheld = Some(job.clone());
+                        has_old_output = !sender.submit_prepared(job, copy, sinks, || shared_files.empty())?;
+                    }
+                    job => sender.push(job, copy, sinks)?,
+                }
+                Ok(ControlFlow::Continue(()))
             })
         });
         sent.and(sender.drain())?;

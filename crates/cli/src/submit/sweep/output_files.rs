@@ -2,7 +2,7 @@
 //! Output files that several jobs of a sweep name.
 //!
 //! A job empties its files when it starts, so each such job would erase the output of those before it. Instead the
-//! command empties the files once, before it submits anything, and all jobs of the sweep append.
+//! command empties the files once, before any job can start, and all jobs of the sweep append.
 
 use std::collections::{BTreeSet, HashSet};
 use std::fs::File;
@@ -14,6 +14,8 @@ use ferroflux_jobspec::{ByteString, Jobspec};
 
 /// The beginnings of the tags that give each job a new file.
 const UNIQUE_TAGS: [&str; 5] = ["{{id}}", "{{id.", "{{jobid}}", "{{jobid.", "{{tmpdir}}"];
+/// Names that stand for no stored file. Those of descriptors would here be this command's own.
+const DEVICES: [&str; 5] = ["/dev/null", "/dev/stdout", "/dev/stderr", "/dev/fd", "/proc"];
 
 /// A file that a job would empty, and that another job might name too.
 #[derive(PartialEq)]
@@ -38,7 +40,7 @@ fn files_of(jobspec: &Jobspec) -> Vec<OutputFile> {
         let parts: Vec<_> = template.split("{{name}}").map(|part| part.replace("{{lbrace}}", "{")).collect();
         let name = ByteString::from_encoded(parts.join(jobspec.name()));
         let file = OutputFile { path: Path::new(&directory).join(name.to_os_string()), has_tags };
-        if !files.contains(&file) {
+        if !files.contains(&file) && !DEVICES.iter().any(|device| file.path.starts_with(device)) {
             files.push(file);
         }
     }
@@ -91,12 +93,17 @@ impl SharedFiles {
         Ok(())
     }
 
-    /// Empties those that exist. The others are made by the first job that starts.
+    /// Those that have something in them. A missing one is made by the first job that starts.
+    fn with_old_output(&self) -> impl Iterator<Item = &PathBuf> {
+        self.0.iter().filter(|path| path.metadata().is_ok_and(|file| file.is_file() && file.len() > 0))
+    }
+
+    pub fn has_old_output(&self) -> bool {
+        self.with_old_output().next().is_some()
+    }
+
     pub fn empty(&self) -> Result<()> {
-        // Such a name stands for a descriptor, and here would be one of this command's own.
-        let is_descriptor =
-            |path: &Path| ["/dev/stdout", "/dev/stderr", "/dev/fd", "/proc"].iter().any(|name| path.starts_with(name));
-        for path in self.0.iter().filter(|path| path.is_file() && !is_descriptor(path)) {
+        for path in self.with_old_output() {
             File::create(path).with_context(|| format!("cannot empty the output file {}", path.display()))?;
         }
         Ok(())

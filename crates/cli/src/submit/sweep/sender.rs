@@ -10,7 +10,9 @@ use std::time::Duration;
 
 use anyhow::Result;
 use ferroflux_client::{Batch, Client, SentBatch};
+use ferroflux_format::JobId;
 use ferroflux_jobspec::Environment;
+use ferroflux_wire::job::Urgency;
 
 use crate::submit::console::{Console, Sinks};
 use crate::submit::describe::Job;
@@ -79,6 +81,7 @@ pub struct Sender {
     /// How often the instance had gone away when no batch was left from before that.
     outages: u32,
     waits: bool,
+    last_accepted: Option<JobId>,
     watcher: Watcher,
 }
 
@@ -96,6 +99,7 @@ impl Sender {
             under_way: VecDeque::new(),
             outages: 0,
             waits: goal.is_some(),
+            last_accepted: None,
             watcher: Watcher::new(goal.unwrap_or_default()),
         }
     }
@@ -133,6 +137,29 @@ impl Sender {
         }
         self.sinks.push(sinks);
         if self.batch.is_full() { self.send() } else { Ok(()) }
+    }
+
+    /// Submits a job by itself, and tells whether the instance has accepted it. Only then is `prepare` called, and the
+    /// job is held until that has returned.
+    pub fn submit_prepared(
+        &mut self,
+        mut job: Job,
+        copy: Option<u32>,
+        sinks: Sinks,
+        prepare: impl FnOnce() -> Result<()>,
+    ) -> Result<bool> {
+        self.drain()?;
+        self.last_accepted = None;
+        let urgency = std::mem::replace(&mut job.options.urgency, Urgency::HOLD);
+        self.push(Some(job), copy, sinks)?;
+        self.drain()?;
+        let Some(id) = self.last_accepted else { return Ok(false) };
+        if let Err(error) = prepare().and_then(|()| Ok(self.flux.set_urgency(id, urgency)?)) {
+            // The first error is the one to report.
+            let _ = self.flux.cancel_job(id, "its submission failed");
+            return Err(error);
+        }
+        Ok(true)
     }
 
     /// Submits every job that was added, and reports its id.
@@ -174,6 +201,7 @@ impl Sender {
                         continue;
                     }
                 };
+                self.last_accepted = Some(id);
                 if !self.settings.quiet {
                     self.console.say(&sinks.out, id)?;
                 }

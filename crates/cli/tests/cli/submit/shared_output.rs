@@ -29,3 +29,20 @@ fn nothing_is_emptied_by_a_command_that_submits_nothing_or_shares_no_file() {
     );
     assert_mentions(&output, &["2\n", "for the input never", "write over each other", "kept\nkept"]);
 }
+
+#[test]
+fn old_output_is_kept_until_the_instance_accepts_a_job() {
+    let output = inside(
+        "echo kept >all; ! flux submit --cc=1-3 -N99 --output=all true 2>/dev/null; cat all
+         ! flux bulksubmit --quiet --wait -N{0} --output=all echo {1} ::: 99 1 1 :::+ a b c 2>/dev/null; sort all | xargs
+         for id in $(flux submit --cc=1-2 --urgency=7 --output=all true); do field $id urgency; done",
+    );
+    assert_eq!(output, "kept\nb c\n7\n7");
+}
+
+#[test]
+fn dev_null_is_no_shared_file() {
+    let script =
+        "flux submit --quiet --wait --cc=1-2 --error=/dev/null --output={cc}.{{task.id}} echo {cc}; cat 1.0 2.0";
+    assert_eq!(inside(script), "1\n2");
+}
