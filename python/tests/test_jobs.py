@@ -95,6 +95,15 @@ def test_a_listing_has_every_job_unless_it_is_given_a_limit(start, sh):
             flux.job.job_list(handle, attrs=["nonsense"]).get()
 
 
+def test_a_lookup_gives_a_value_that_fits_no_response(start, sh):
+    start()
+    jobid = sh("""flux submit --wait sh -c 'head -c 65M /dev/zero | tr "\\0" x | flux kvs put --raw big=-'""")
+    with flux.Flux() as handle:
+        values = flux.job.job_kvs_lookup(handle, jobid, ["guest.big", "R"])
+        assert (len(values["guest.big"]), values["R"]["version"]) == (65 << 20, 1)
+        assert flux.job.job_kvs_lookup(handle, jobid, ["guest.big", "guest.missing"]) is None
+
+
 def test_a_batch_script_runs_in_an_instance_of_its_own(handle):
     script = '#!/bin/sh\necho $1 $(flux getattr instance-level) $(flux config get tbon.topo)\ncat "${0%/*}/note"'
     jobspec = JobspecV1.from_batch_command(script, "nest", ["arg"], conf='tbon.topo="kary:3"', cwd=".", output="out")

@@ -33,8 +33,9 @@ class Flux:
         if flags:
             raise OSError(errno.EINVAL, "a handle takes no flags")
         uri = os.fsdecode(url or os.environ.get("FLUX_URI", ""))
+        self.uri = uri or _SYSTEM_URI
         try:
-            self.reactor = Reactor(uri or _SYSTEM_URI)
+            self.reactor = Reactor(self.uri)
         except (FileNotFoundError, ConnectionRefusedError) as error:
             if uri not in ("", _SYSTEM_URI):
                 raise

@@ -3,6 +3,7 @@
 
 from __future__ import annotations
 
+import errno
 import json
 from collections.abc import Sequence
 from typing import Any, NamedTuple
@@ -31,12 +32,27 @@ def job_kvs_lookup(
     flux_handle: Flux, jobid: int | str, keys: Sequence[str] = ("jobspec",), decode: bool = True
 ) -> dict[str, Any] | None:
     """Read keys of a job, or give None if the job or one of them is missing. `decode` parses `jobspec` and `R`."""
-    request = {"id": JobID(jobid), "keys": list(keys), "flags": _CURRENT}
     try:
-        values = flux_handle.rpc("job-info.lookup", request).get()
+        values = _look_up(flux_handle, JobID(jobid), list(keys))
     except FileNotFoundError:
         return None
     return {key: json.loads(value) if decode and key in ("jobspec", "R") else value for key, value in values.items()}
+
+
+def _look_up(flux_handle: Flux, jobid: JobID, keys: list[str]) -> dict[str, Any]:
+    """Read keys in one request, or else one at a time. The helper reads in parts a value that fits no response."""
+    try:
+        return dict(flux_handle.rpc("job-info.lookup", {"id": jobid, "keys": keys, "flags": _CURRENT}).get())
+    except OSError as error:
+        if error.errno != errno.EFBIG:
+            raise
+    if len(keys) == 1:
+        value = _native.call_afresh("read-job-key", {"uri": flux_handle.uri, "id": jobid, "key": keys[0]})
+        return {"id": int(jobid), keys[0]: value}
+    values = {}
+    for key in keys:
+        values.update(_look_up(flux_handle, jobid, [key]))
+    return values
 
 
 class JobOutput(NamedTuple):

@@ -3,6 +3,7 @@
 
 use anyhow::{Result, ensure};
 use ferroflux_broker::Config;
+use ferroflux_client::Client;
 use ferroflux_client::job::{OutputDecoder, OutputItem};
 use ferroflux_format::{Hostlist, Idset, JobId, duration};
 use ferroflux_jobspec::{ByteString, Jobspec, Slots};
@@ -41,6 +42,7 @@ pub enum Call {
     CheckJobspec(Value),
     ParseJobspec(ByteString),
     ReadConfig(String),
+    ReadJobKey { uri: String, id: JobId, key: String },
     ReadOutput(Vec<Value>),
     SealJobs(Lot),
 }
@@ -82,6 +84,9 @@ impl Call {
                 document
             }
             Call::ReadConfig(option) => Config::from_option(&option)?.to_json(),
+            Call::ReadJobKey { uri, id, key } => {
+                json!(String::from_utf8_lossy(&Client::connect_to(&uri.parse()?)?.job_key(id, &key)?))
+            }
             Call::ReadOutput(events) => read_output(&events)?,
             Call::SealJobs(lot) => serde_json::to_value(lot.seal()?)?,
         })
