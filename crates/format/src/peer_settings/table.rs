@@ -23,6 +23,8 @@ const fn refuse(kind: SettingKind, name: &'static str, reason: &'static str) -> 
 }
 
 const NO_ARCHIVE: &str = "finished jobs stay in the store, and `flux usage` reads them";
+const NO_SQLITE: &str = "the store is no SQLite database";
+const STOPS_AT_ERROR: &str = "the scripts of a hook run only until one fails";
 const NO_UNITS: &str = "jobs get cgroups without systemd; see [exec.cgroup]";
 const NO_SHELL_PROCESS: &str = "a job has no shell process to wait for";
 const NO_WORKERS: &str = "jobs are checked in the broker, with no workers";
@@ -44,6 +46,10 @@ pub const SETTINGS: &[PeerSetting] = &[
     warn(ConfigKey, "archive.period", NO_ARCHIVE),
     warn(ConfigKey, "archive.busytimeout", NO_ARCHIVE),
     silent(ConfigKey, "archive", EMPTY),
+    warn(ConfigKey, "content-sqlite.journal_mode", NO_SQLITE),
+    warn(ConfigKey, "content-sqlite.synchronous", NO_SQLITE),
+    warn(ConfigKey, "content-sqlite.max_checkpoints", NO_SQLITE),
+    silent(ConfigKey, "content-sqlite", EMPTY),
     silent(ConfigKey, "exec.service", &["rexec"]),
     warn(ConfigKey, "exec.service", NO_UNITS),
     warn(ConfigKey, "exec.method", "there is one way to launch jobs"),
@@ -72,6 +78,15 @@ pub const SETTINGS: &[PeerSetting] = &[
     silent(ConfigKey, "ingest.frobnicator", EMPTY),
     silent(ConfigKey, "ingest.validator.args", NO_ARGUMENTS),
     refuse(ConfigKey, "ingest.validator.args", "use the keys of [ingest.validator.require-instance]"),
+    warn(ConfigKey, "job-list.max_comparisons", "the work of a listing is not tuned from outside"),
+    silent(ConfigKey, "job-list", EMPTY),
+    silent(ConfigKey, "job-manager.prolog.exit-on-first-error", &["true"]),
+    refuse(ConfigKey, "job-manager.prolog.exit-on-first-error", STOPS_AT_ERROR),
+    silent(ConfigKey, "job-manager.epilog.exit-on-first-error", &["true"]),
+    refuse(ConfigKey, "job-manager.epilog.exit-on-first-error", STOPS_AT_ERROR),
+    silent(ConfigKey, "job-manager.housekeeping.exit-on-first-error", &["true"]),
+    refuse(ConfigKey, "job-manager.housekeeping.exit-on-first-error", STOPS_AT_ERROR),
+    warn(ConfigKey, "job-manager.housekeeping.use-systemd-unit", "hooks run without systemd"),
     warn(ConfigKey, "job-manager.perilog.log-ignore", "no line of a hook's output is filtered"),
     silent(ConfigKey, "job-manager.perilog", EMPTY),
     silent(ConfigKey, "kvs.gc-threshold", ANY),

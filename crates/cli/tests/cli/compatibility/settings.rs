@@ -111,3 +111,13 @@ fn all_bad_keys_of_a_file_are_reported_at_once_and_nothing_else() {
     found.sort_unstable();
     assert_eq!(found.join(" "), expected);
 }
+
+#[test]
+fn the_keys_for_a_store_and_hooks_of_flux_core_are_sorted() {
+    let output = inside(
+        r#"hook() { printf '[job-manager.epilog]\ncommand = ["true"]\nexit-on-first-error = %s\n' $1; }
+        { hook true; printf '[content-sqlite]\nsynchronous = "OFF"\n[job-list]\nmax_comparisons = 9\n'; } | flux config load
+        flux run echo ran; hook false | fails flux config load"#,
+    );
+    assert_mentions(&output, &["ran", "epilog.exit-on-first-error is not supported"]);
+}
