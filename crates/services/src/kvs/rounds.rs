@@ -10,8 +10,8 @@ use std::mem;
 use std::task::Poll;
 
 use ferroflux_store::{Commit, Transaction, Versions, Writer};
-use ferroflux_wire::Error;
 use ferroflux_wire::proto::log::Level;
+use ferroflux_wire::{Errno, Error};
 
 use super::{Cx, Kvs};
 
@@ -172,7 +172,12 @@ impl Kvs {
     /// Says in the log when the disk begins to refuse writes, and when it stops.
     fn note_health(&mut self, failure: Option<&Error>, cx: &mut Cx) {
         match (mem::replace(&mut self.rounds.is_failing, failure.is_some()), failure) {
-            (false, Some(error)) => cx.log(Level::Error, format_args!("{error}; changes are refused for now")),
+            (false, Some(error)) => {
+                // A purge alone frees no room, which nobody would guess.
+                let remedy = ". To make room, use `flux job purge` and then `flux gc`";
+                let remedy = if error.errno == Errno::ENOSPC { remedy } else { "" };
+                cx.log(Level::Error, format_args!("{error}; changes are refused for now{remedy}"));
+            }
             (true, None) => cx.log(Level::Notice, "the store can be written again"),
             _ => {}
         }

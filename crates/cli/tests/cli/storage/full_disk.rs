@@ -80,7 +80,7 @@ fn purge_and_gc_free_a_disk_that_is_full_and_has_no_room_for_a_copy() {
 #[ignore = "needs root, to mount a file system"]
 fn a_job_that_has_filled_the_disk_can_be_canceled_and_purged_again_and_again() {
     let rounds = r#"for round in 1 2 3; do
-            flux dmesg --clear >/dev/null; id=$(flux submit yes); eventually "flux dmesg | grep \"No space left\""
+            flux dmesg --clear >/dev/null; id=$(flux submit yes); eventually "flux dmesg | grep \"No space left.*flux gc\""
             fill; while flux kvs put --append pad=$(printf %0300d 0) 2>/dev/null; do :; done; fails flux submit true >/dev/null
             flux cancel $id; event $id clean; field $id status; flux job attach $id 2>&1 | grep -c "rest of the output is lost"
             flux job purge --force $id >/dev/null; flux gc >/dev/null; flux run head -c 2000000 /dev/zero | wc -c
