@@ -36,6 +36,17 @@ fn a_plugin_is_asked_before_a_job_grows() {
 }
 
 #[test]
+fn a_plugin_that_is_removed_or_replaced_has_ended_when_the_load_returns() {
+    let script = r#"
+        sed '/job-manager.plugins/,$d' instance.toml >without.toml
+        flux config load without.toml; flux run true
+        flux config load instance.toml; first=$(cat pid); sed -i 's/; exec/;  exec/' instance.toml
+        flux config load instance.toml; fails flux run true
+        flux config load without.toml; kill -0 $first $(cat pid) 2>/dev/null || echo ended"#;
+    assert_mentions(&on_nodes(1, &site(), script), &["wants a time limit", "\nended"]);
+}
+
+#[test]
 fn a_dependency_outlives_its_plugin_and_the_job_manager() {
     let script = r#"
         id=$(flux submit -t 1m --dependency=file:$PWD/input true)

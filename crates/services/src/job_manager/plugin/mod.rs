@@ -38,7 +38,7 @@ pub(super) struct Plugins {
     programs: supervise::Programs,
     waits: BTreeMap<JobId, Vec<Wait>>,
     questions: priority::Questions,
-    /// Those who wait for the configured plug-ins to say hello or to fail.
+    /// Those who wait for the configured plug-ins to say hello or to fail, and for removed ones to end.
     catching_up: Vec<Caller<CatchUp>>,
 }
 
@@ -111,7 +111,7 @@ impl JobManager {
     }
 
     fn answer_catch_ups(&mut self, cx: &mut Cx) {
-        if !matches!(self.plugins_ready(), Ok(false)) {
+        if !matches!(self.plugins_ready(), Ok(false)) && !self.plugins.programs.is_stopping() {
             for caller in self.plugins.catching_up.drain(..) {
                 cx.reply(&caller, Empty);
             }
