@@ -125,7 +125,7 @@ impl JobManager {
         let success = outcome.is_success();
         cx.reply(
             caller,
-            Reaped { id, success, errstr: if success { String::new() } else { describe_failure(&outcome) } },
+            Reaped { id, success, errstr: if success { String::new() } else { describe_failure(outcome) } },
         );
         self.commits.next.reaped.push(id);
     }

@@ -132,8 +132,9 @@ impl<'a> Fill<'a> {
         let mut kept_brace = false;
         while let Some((before, after)) = rest.split_once('{') {
             filled.push_str(before);
+            let is_second_brace = kept_brace && before.is_empty();
             let value = match after.split_once('}') {
-                Some((field, beyond)) if !field.contains('{') && !(kept_brace && before.is_empty()) => {
+                Some((field, beyond)) if !field.contains('{') && !is_second_brace => {
                     self.value(field, before.ends_with('$'), &mut next_input)?.zip(Some(beyond))
                 }
                 _ => None,
