@@ -76,7 +76,7 @@ impl<'a> RawEntry<'a> {
 
     /// Converts the context into a type. A missing context reads as an empty object.
     pub fn context_as<T: Deserialize<'a>>(&self) -> Result<T, JsonError> {
-        json::parse(self.context.map_or("{}", RawValue::get).as_bytes())
+        json::parse_payload(self.context.map_or("{}", RawValue::get).as_bytes())
     }
 }
 

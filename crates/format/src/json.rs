@@ -45,9 +45,9 @@ pub fn parse<'de, T: Deserialize<'de>>(bytes: &'de [u8]) -> Result<T, JsonError>
     })
 }
 
-/// Parses the payload of a message. [`parse`] compiles each type's reader twice, which for the hundreds of payload
-/// types is a tenth of the build. This finds the path from the error's position instead. That is as exact, except that
-/// a fault in the conversion of a whole value, as by `try_from`, may be laid to the object around it.
+/// Parses what a program has written, such as a message's payload. [`parse`] compiles each type's reader twice, which
+/// for hundreds of types is a tenth of the build. This finds the path from the error's position instead. That is as exact,
+/// except that a failed `try_from` may be reported for the object around the value.
 pub fn parse_payload<'de, T: Deserialize<'de>>(bytes: &'de [u8]) -> Result<T, JsonError> {
     serde_json::from_slice(bytes).map_err(|error| locate(bytes, &error))
 }

@@ -43,7 +43,17 @@ impl Jobspec {
 
     /// Reads and validates JSON.
     pub fn from_json(bytes: &[u8]) -> Result<Jobspec, JobspecError> {
-        json::parse::<Jobspec>(bytes)?.validated()
+        match Jobspec::from_stored_json(bytes) {
+            Ok(jobspec) => jobspec.validated(),
+            // The conversion of a parsed document names the field exactly.
+            Err(error) => Jobspec::from_value(&json::parse(bytes)?).and(Err(error.into())),
+        }
+    }
+
+    /// Reads JSON that was validated when it was submitted. Other crates call this and not a generic parser, which would
+    /// compile the whole reader again in each of them.
+    pub fn from_stored_json(bytes: &[u8]) -> Result<Jobspec, json::JsonError> {
+        json::parse_payload(bytes)
     }
 
     /// Converts and validates a parsed document.

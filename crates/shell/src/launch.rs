@@ -12,7 +12,6 @@ use std::os::unix::net::UnixStream;
 use std::path::Path;
 use std::sync::{Arc, Mutex};
 
-use ferroflux_format::json;
 use ferroflux_imp::cgroup::Gauge;
 use ferroflux_resource::ResourceSet;
 use ferroflux_sys::limits::Limit;
@@ -109,7 +108,7 @@ pub struct Request<'a> {
 /// need not be moved.
 pub fn place(node: &Node, launch: &Launch) -> Option<CpuSet> {
     const LARGEST_R: usize = 1 << 10;
-    let resources: ResourceSet = json::parse(Some(&launch.resources).filter(|text| text.len() <= LARGEST_R)?).ok()?;
+    let resources = ResourceSet::from_json(Some(&launch.resources).filter(|text| text.len() <= LARGEST_R)?).ok()?;
     let cpus = node.topology.cpus(&resources.children(node.settings.rank)?.cores)?;
     cpu_set(&cpus).ok().filter(|_| !cpus.is_empty())
 }

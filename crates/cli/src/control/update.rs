@@ -95,7 +95,7 @@ fn full_key(key: &str) -> String {
 }
 
 fn present_time_limit(flux: &mut Client, id: JobId) -> Result<Option<f64>> {
-    let demand: Demand = json::parse(&flux.job_key(id, "jobspec")?)?;
+    let demand: Demand = json::parse_payload(&flux.job_key(id, "jobspec")?)?;
     Ok(demand.duration.map(|limit| limit.as_secs_f64()))
 }
 

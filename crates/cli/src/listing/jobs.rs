@@ -10,6 +10,7 @@ use std::process::ExitCode;
 use anyhow::{Context, Result, ensure};
 use ferroflux_client::Client;
 use ferroflux_format::{JobId, Timestamp};
+use ferroflux_resource::ResourceSet;
 use ferroflux_wire::proto::job_list::{Comparison, Counts, JobConstraint, JobFilter, JobStats, Moment, Wanted};
 use ferroflux_wire::proto::resource::SchedStatusGet;
 use serde::Serialize;
@@ -213,7 +214,7 @@ impl Jobs {
             warning!("flux-jobs: warning: drawing only {} jobs; --count=0 draws them all", self.count());
         }
         let machine = flux.call(&SchedStatusGet)?.all.without_scheduling();
-        let read_r = |id| serde_json::from_slice(&flux.job_key(id, "R").ok()?).ok();
+        let read_r = |id| ResourceSet::from_json(&flux.job_key(id, "R").ok()?).ok();
         let timeline =
             Timeline::new(&rows, &machine, read_r).context("there is nothing to draw: none of the jobs has started")?;
         if path == Path::new("-") {

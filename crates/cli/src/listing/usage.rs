@@ -182,7 +182,7 @@ struct WithoutGraph {
 }
 
 fn counts(resources: &WithoutGraph) -> Result<[u64; 3]> {
-    let set: ResourceSet = json::from_value(&serde_json::to_value(resources)?)?;
+    let set = ResourceSet::from_json(&serde_json::to_vec(resources)?)?;
     Ok([set.node_count(), set.core_count(), set.gpu_count()].map(|count| count as u64))
 }
 

@@ -8,7 +8,7 @@ use anyhow::{Context, Result, bail, ensure};
 use ferroflux_client::Client;
 use ferroflux_client::job::EXEC_LOG;
 use ferroflux_format::eventlog::{self, RawEntry};
-use ferroflux_format::{Hostlist, JobId, Taskmap, json};
+use ferroflux_format::{Hostlist, JobId, Taskmap};
 use ferroflux_resource::ResourceSet;
 use serde::Deserialize;
 
@@ -106,5 +106,5 @@ fn map_of(id: JobId) -> Result<Taskmap> {
 }
 
 fn hosts_of(id: JobId) -> Result<Hostlist> {
-    Ok(json::parse::<ResourceSet>(&Client::connect()?.job_key(id, "R")?)?.hosts().clone())
+    Ok(ResourceSet::from_json(&Client::connect()?.job_key(id, "R")?)?.hosts().clone())
 }

@@ -7,6 +7,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::fmt;
 use std::sync::Arc;
 
+use ferroflux_format::json::{self, JsonError};
 use ferroflux_format::{Hostlist, Idset, Timestamp};
 use serde::de::{Error as _, IgnoredAny, MapAccess, Visitor};
 use serde::ser::SerializeMap;
@@ -14,6 +15,13 @@ use serde::{Deserialize, Deserializer, Serialize, Serializer};
 use serde_json::Value;
 
 use super::{Children, Group, Properties, ResourceSet, Scheduling, SetError, Slots};
+
+impl ResourceSet {
+    /// Reads R. Other crates call this and not a generic parser, which would compile the whole reader again in each.
+    pub fn from_json(bytes: &[u8]) -> Result<ResourceSet, JsonError> {
+        json::parse_payload(bytes)
+    }
+}
 
 #[derive(Serialize)]
 struct Written<'a> {

@@ -100,7 +100,7 @@ impl Load {
                 continue;
             };
             if matches!(event.event, Event::Alloc { .. }) {
-                match resources.clone().and_then(|text| json::parse::<ResourceSet>(&text).map_err(Error::invalid)) {
+                match resources.clone().and_then(|text| ResourceSet::from_json(&text).map_err(Error::invalid)) {
                     Ok(resources) => job.learn(Detail::Resources(Arc::new(resources.without_scheduling()))),
                     Err(error) => complain("R", &error),
                 }
@@ -140,9 +140,9 @@ fn read_jobspec<'a>(text: &[u8], events: impl Iterator<Item = &'a JobEvent>) -> 
         events.filter_map(|event| if let Event::JobspecUpdate(update) = &event.event { Some(update) } else { None });
     let mut updates = updates.peekable();
     if updates.peek().is_none() {
-        return json::parse(text).map_err(Error::invalid);
+        return Jobspec::from_stored_json(text).map_err(Error::invalid);
     }
     let mut document: Json = json::parse(text).map_err(Error::invalid)?;
     updates.try_for_each(|update| object::apply_updates(&mut document, update)).map_err(Error::invalid)?;
-    json::from_value(&document).map_err(Error::invalid)
+    Jobspec::from_stored_json(document.to_string().as_bytes()).map_err(Error::invalid)
 }

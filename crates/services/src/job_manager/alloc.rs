@@ -322,7 +322,8 @@ impl JobManager {
                 let generation = self.scheduler.generation;
                 cx.call(Read::all(id.kvs_key("R")), move |manager, stored, cx| {
                     if manager.scheduler.generation == generation {
-                        let resources = stored.and_then(|stored| record::from_json(&stored.bytes));
+                        let resources =
+                            stored.and_then(|stored| record::resources_from_json(&stored.bytes)).map(Arc::new);
                         let success = |resources| Verdict::Success { resources: Some(resources), annotations };
                         let answer = resources.map(|resources| vec![Answer { id, verdict: success(resources) }]);
                         manager.take_answers(answer.map_err(|error| error.context(format_args!("R of job {id}"))), cx);

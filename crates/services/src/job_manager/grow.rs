@@ -10,8 +10,8 @@ use std::sync::Arc;
 use bytes::Bytes;
 use ferroflux_broker::{Access, Caller};
 use ferroflux_format::{Idset, JobId};
+use ferroflux_jobspec::Resource;
 use ferroflux_jobspec::policy::Size;
-use ferroflux_jobspec::{Jobspec, Resource};
 use ferroflux_resource::ResourceSet;
 use ferroflux_wire::proto::job_manager::{Candidate, Grow, Resized};
 use ferroflux_wire::proto::sched;
@@ -81,7 +81,7 @@ impl JobManager {
             let limits = self.settings.policies.queue(queue).map_err(Error::invalid)?.limits;
             limits.check_duration(job.demand.duration).map_err(Error::invalid)?;
         }
-        let mut jobspec: Jobspec = record::from_json(stored)?;
+        let mut jobspec = record::jobspec_from_json(stored)?;
         let nodes = held.node_count() as u64 + u64::from(growth.nnodes);
         // If the request has no such form, the scheduler says why the job cannot grow.
         if let Some(grown) =

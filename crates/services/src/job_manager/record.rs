@@ -3,6 +3,8 @@
 
 use bytes::Bytes;
 use ferroflux_format::{JobId, UserId, json};
+use ferroflux_jobspec::Jobspec;
+use ferroflux_resource::ResourceSet;
 use ferroflux_wire::job::{Object, Urgency, object};
 use ferroflux_wire::proto::job_manager::Candidate;
 use ferroflux_wire::proto::kvs::{Key, ReadMany};
@@ -22,9 +24,22 @@ pub(super) fn to_json(value: &impl Serialize) -> Vec<u8> {
     serde_json::to_vec(value).expect("records have no map with keys other than strings")
 }
 
-/// Reads a stored value, which flux-core may have ended with a NUL.
+/// flux-core may have ended a stored value with a NUL.
+fn without_nul(stored: &[u8]) -> &[u8] {
+    stored.strip_suffix(b"\0").unwrap_or(stored)
+}
+
+pub(super) fn jobspec_from_json(stored: &[u8]) -> Result<Jobspec, Error> {
+    Jobspec::from_stored_json(without_nul(stored)).map_err(Error::invalid)
+}
+
+pub(super) fn resources_from_json(stored: &[u8]) -> Result<ResourceSet, Error> {
+    ResourceSet::from_json(without_nul(stored)).map_err(Error::invalid)
+}
+
+/// Reads any other stored value.
 pub(super) fn from_json<'a, T: Deserialize<'a>>(stored: &'a [u8]) -> Result<T, Error> {
-    json::parse(stored.strip_suffix(b"\0").unwrap_or(stored)).map_err(Error::invalid)
+    json::parse_payload(without_nul(stored)).map_err(Error::invalid)
 }
 
 /// A stored jobspec as the instance now sees it.

@@ -10,7 +10,7 @@ use std::sync::Arc;
 use bytes::Bytes;
 use ferroflux_broker::Setup;
 use ferroflux_format::{Hostlist, Idset, JobId, Timestamp};
-use ferroflux_jobspec::{Demand, Dependency, Jobspec, Summary};
+use ferroflux_jobspec::{Demand, Dependency, Summary};
 use ferroflux_resource::ResourceSet;
 use ferroflux_store::archive::{RESTORED_KEY, Source};
 use ferroflux_wire::job::{Event, Fold, JobEvent, Object, Released, State, object, parse_eventlog};
@@ -234,7 +234,7 @@ impl JobManager {
             jobspec.and_then(|jobspec| self.outline(jobspec)).map_err(|error| error.context("jobspec"))?;
         let mut job = Job::new(demand, summary);
         if fold.was_allocated() {
-            let resources = resources.and_then(|stored| record::from_json(&stored));
+            let resources = resources.and_then(|stored| record::resources_from_json(&stored));
             let mut resources: ResourceSet = resources.map_err(|error| error.context("R"))?;
             past.expiration.inspect(|&time| resources.expiration = unless_zero(time));
             job.resources = Some(Arc::new(resources));
@@ -259,7 +259,7 @@ impl JobManager {
         if let Some((_, outline)) = last.as_ref().filter(|(last, _)| *last == text) {
             return Ok(outline.clone());
         }
-        let jobspec: Jobspec = record::from_json(&text)?;
+        let jobspec = record::jobspec_from_json(&text)?;
         let demand = self.intake.demands.intern(Demand::of(&jobspec).into());
         let summary = self.intake.summaries.intern(Summary::of(&jobspec).into());
         let outline = (demand, summary, jobspec.attributes.system.dependencies.into());

@@ -78,7 +78,7 @@ impl<'a> Survey<'a> {
 
     fn held_by(&self, id: JobId) -> Option<Arc<ResourceSet>> {
         self.fold(id).filter(|fold| fold.holds_resources() && fold.state != State::Inactive)?;
-        record::from_json(&self.get(&id.kvs_key("R")).ok()?).ok().map(Arc::new)
+        record::resources_from_json(&self.get(&id.kvs_key("R")).ok()?).ok().map(Arc::new)
     }
 
     fn fold(&self, id: JobId) -> Option<Fold> {

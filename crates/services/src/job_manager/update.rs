@@ -11,7 +11,7 @@ use std::time::Duration;
 use bytes::Bytes;
 use ferroflux_broker::{Access, Caller};
 use ferroflux_format::{JobId, Timestamp};
-use ferroflux_jobspec::{Demand, Jobspec, Summary};
+use ferroflux_jobspec::{Demand, Summary};
 use ferroflux_resource::ResourceSet;
 use ferroflux_wire::job::{Event, Flags, Object, State};
 use ferroflux_wire::proto::job_manager::{self, Candidate, Detail};
@@ -141,7 +141,7 @@ impl JobManager {
         }
         let text = record::with_updates(jobspec, Some(&update.updates))?;
         let candidate = record::candidate(update.id, job.fold.userid, job.fold.urgency, &text)?;
-        let jobspec: Jobspec = record::from_json(&text)?;
+        let jobspec = record::jobspec_from_json(&text)?;
         jobspec.validate().map_err(Error::invalid)?;
         let demand = Demand::of(&jobspec);
         // More time is more than the queue has agreed to, so it must still be open to the job's user.

@@ -4,7 +4,7 @@
 use std::path::Path;
 use std::sync::Arc;
 
-use ferroflux_format::{Hostlist, Idset, Rank, json};
+use ferroflux_format::{Hostlist, Idset, Rank};
 use ferroflux_resource::{Children, Configured, Graph, MemorySizes, ResourceSet, Shape, Topology};
 use ferroflux_sys::inventory::{read_hwloc, read_json};
 use ferroflux_wire::Error;
@@ -108,7 +108,7 @@ impl Inventory {
 
     /// The inventory that the owner has put in the KVS.
     pub fn supplied(document: &[u8], brokers: &Hostlist) -> Result<Self, Error> {
-        let resources: ResourceSet = json::parse(document).map_err(Error::invalid)?;
+        let resources = ResourceSet::from_json(document).map_err(Error::invalid)?;
         let beyond = resources.ranks().difference(&Idset::below(brokers.len() as u32));
         if resources.is_empty() || resources.hosts().is_empty() || !beyond.is_empty() {
             return Err(Error::invalid("expected resources with a nodelist, on ranks that have a broker"));

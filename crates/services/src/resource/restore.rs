@@ -8,6 +8,7 @@ use std::time::Duration;
 use ferroflux_broker::Level;
 use ferroflux_format::eventlog::{self, Entry};
 use ferroflux_format::{Timestamp, json};
+use ferroflux_resource::ResourceSet;
 use ferroflux_wire::proto::kvs::{Apply, Op, ReadMany, Values};
 use ferroflux_wire::{Bytes, Empty, Errno, Error};
 use serde_json::json;
@@ -59,7 +60,7 @@ impl ResourceService {
         self.restored = true;
         match &mut self.discovery {
             Some(discovery) => {
-                discovery.earlier = json::parse(&earlier).ok();
+                discovery.earlier = ResourceSet::from_json(&earlier).ok();
                 discovery.earlier_hardware = json::parse(&hardware).unwrap_or_default();
             }
             None => self.record_inventory(

@@ -46,14 +46,14 @@ struct Doorkeeper {
 pub fn run() -> Result<()> {
     let signals = Signals::catch()?;
     reap::adopt_orphans()?;
-    let handover: Handover = json::parse(io::read_to_string(io::stdin())?.as_bytes())?;
+    let handover: Handover = json::parse_payload(io::read_to_string(io::stdin())?.as_bytes())?;
     let mut poll = Poll::new()?;
     let socket = io::stdout().as_fd().try_clone_to_owned()?.into();
     let mut channel = Channel::new(socket, LONGEST_ORDER, poll.registry(), BROKER)?;
     let (mut events, mut buffer) = (Events::with_capacity(256), vec![0; 64 << 10]);
     let briefing = loop {
         match channel.receive(&mut buffer)? {
-            Some(frame) => break json::parse(&frame)?,
+            Some(frame) => break json::parse_payload(&frame)?,
             None => wait(&mut poll, &mut events, None)?,
         }
     };
@@ -133,7 +133,7 @@ impl Doorkeeper {
         let is_plain = |host: &str| {
             host.starts_with(char::is_alphanumeric) && host.chars().all(|it| it.is_alphanumeric() || "-_.".contains(it))
         };
-        if let Some(host) = json::parse::<ResourceSet>(resources)?.hosts().iter().find(|host| !is_plain(host)) {
+        if let Some(host) = ResourceSet::from_json(resources)?.hosts().iter().find(|host| !is_plain(host)) {
             return Err(format!("R has the malformed host name {host:?}").into());
         }
         Ok(Launch { signed: signed.clone(), resources: resources.clone(), ..Launch::default() })

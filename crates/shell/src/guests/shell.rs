@@ -14,7 +14,6 @@ use std::os::unix::net::UnixStream;
 use std::os::unix::process::ExitStatusExt;
 use std::path::PathBuf;
 
-use ferroflux_format::json;
 use ferroflux_imp::NODE_FAULT;
 use ferroflux_imp::input::Request;
 use ferroflux_resource::ResourceSet;
@@ -71,7 +70,7 @@ impl Shell {
         node: &Node,
         world: &mut World,
     ) -> Result<Shell, Box<dyn Error>> {
-        let resources: ResourceSet = json::parse(&launch.resources)?;
+        let resources = ResourceSet::from_json(&launch.resources)?;
         let (signed, limits) =
             (str::from_utf8(&launch.signed)?.into(), containment::limits(node, &resources, containment));
         let request = serde_json::to_vec(&Request { signed, job: step.job, adds_tasks: !step.is_main(), limits })?;

@@ -19,7 +19,7 @@ use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 use std::rc::Rc;
 
-use ferroflux_format::{Hostlist, Idset, json, text};
+use ferroflux_format::{Hostlist, Idset, text};
 use ferroflux_jobspec::shell_options::{Binding, BufferKind};
 use ferroflux_jobspec::{ByteString, Jobspec, ShellOptions, redact};
 use ferroflux_resource::{Children, ResourceSet};
@@ -74,7 +74,7 @@ impl<'a> Plan<'a> {
         let split = redact::split(&signed)?;
         let reading = Reading::of(launch.jobspec.as_deref().unwrap_or(&split.redacted))?;
         let jobspec = reading.jobspec.clone();
-        let resources: ResourceSet = json::parse(&launch.resources)?;
+        let resources = ResourceSet::from_json(&launch.resources)?;
         let rank = node.settings.rank;
         let position = resources.ranks().position(rank.0).ok_or("R does not have this rank")?;
         let job_shell = launch.job_shell.as_deref();

@@ -5,7 +5,7 @@ use std::cell::{Cell, OnceCell};
 use std::error::Error;
 use std::rc::Rc;
 
-use ferroflux_format::json::{self, JsonError};
+use ferroflux_format::json::JsonError;
 use ferroflux_jobspec::{Jobspec, ShellOptions};
 
 /// A larger jobspec carries files, and is not worth the memory of each thread.
@@ -28,7 +28,7 @@ impl Reading {
         let (key, reading) = match LAST.take() {
             Some((key, reading)) if *key == *text => (Some(key), reading),
             _ => {
-                let reading = Reading { jobspec: Rc::new(json::parse(text)?), options: OnceCell::new() };
+                let reading = Reading { jobspec: Rc::new(Jobspec::from_stored_json(text)?), options: OnceCell::new() };
                 ((text.len() <= LARGEST_KEPT).then(|| text.into()), Rc::new(reading))
             }
         };
