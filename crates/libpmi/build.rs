@@ -15,10 +15,7 @@ fn main() {
     let protocol = format!("--extern=ferroflux_pmi={out}/libferroflux_pmi.rlib");
     for name in ["pmi", "pmi2"] {
         let soname = format!("-Clink-arg=-Wl,-soname,lib{name}.so.0");
-        let mut options = vec!["--crate-type=cdylib", "-Cstrip=symbols", &protocol, &soname];
-        if is_release() {
-            options.push("-Clto");
-        }
+        let options = ["--crate-type=cdylib", "-Cstrip=symbols", &protocol, &soname];
         compile(name, &format!("library/{name}.rs"), &options);
     }
 }

@@ -26,6 +26,7 @@ pub trait Pack {
 }
 
 impl Pack for Vec<u8> {
+    #[inline]
     fn pack_number(&mut self, mut number: u64) {
         while number >= 0x80 {
             self.push(number as u8 | 0x80);
@@ -34,6 +35,7 @@ impl Pack for Vec<u8> {
         self.push(number as u8);
     }
 
+    #[inline]
     fn pack_bytes(&mut self, bytes: &[u8]) {
         self.pack_count(bytes.len());
         self.extend_from_slice(bytes);
@@ -69,6 +71,7 @@ impl<'a> Unpacker<'a> {
     }
 
     /// Reads one byte.
+    #[inline]
     pub fn byte(&mut self) -> Result<u8, Malformed> {
         self.array().map(|[byte]| byte)
     }
@@ -94,6 +97,7 @@ impl<'a> Unpacker<'a> {
     }
 
     /// Reads a length, then that many bytes.
+    #[inline]
     pub fn bytes(&mut self) -> Result<&'a [u8], Malformed> {
         let length = self.number()?;
         let (bytes, rest) = self.rest.split_at_checked(length).ok_or(Malformed)?;
