@@ -58,7 +58,11 @@ pub fn parse_payload<'de, T: Deserialize<'de>>(bytes: &'de [u8]) -> Result<T, Js
 fn locate(bytes: &[u8], error: &serde_json::Error) -> JsonError {
     let lines_before = bytes.split_inclusive(|&byte| byte == b'\n').take(error.line().saturating_sub(1));
     let position = lines_before.map(<[u8]>::len).sum::<usize>() + error.column();
-    let mut cut = bytes.get(..position.saturating_sub(1)).unwrap_or(bytes);
+    let mut cut = match bytes.get(..position).unwrap_or(bytes) {
+        // An unexpected array or object is refused before any of it is read.
+        read @ ([] | [.., b':' | b',' | b'[']) => read,
+        [all_but_the_last @ .., _] => all_but_the_last,
+    };
     // A number that is cut short is still a number, so all of it must go.
     while let [before @ .., b'0'..=b'9'] = cut {
         cut = before;
