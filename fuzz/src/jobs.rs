@@ -2,9 +2,9 @@
 //! What describes a job, and what records one.
 
 use ferroflux_format::eventlog;
+use ferroflux_job::{Fold, parse_eventlog};
 use ferroflux_jobspec::{Demand, Jobspec, ShellOptions, Summary, directives, redact, shape};
 use ferroflux_sched::{QueuePolicy, Trace};
-use ferroflux_wire::job::{Fold, parse_eventlog};
 
 use crate::resources::schedule;
 use crate::{Target, texts};

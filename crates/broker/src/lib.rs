@@ -1,30 +1,21 @@
 // SPDX-License-Identifier: MPL-2.0
 //! Internal to Ferroflux: the broker, which routes messages and hosts modules. It knows nothing of jobs.
 
-mod access;
 mod attributes;
 mod boot;
 mod broker;
-mod config;
 mod directories;
 mod options;
 mod proxy;
-mod request;
-mod service;
 mod settings;
 mod sockets;
 pub mod statedir;
-mod tree;
 
-pub use access::{AccessPolicy, GuestLimits};
 pub use broker::{Ending, run, simulated};
-pub use config::Config;
 pub use directories::is_kept;
-pub use ferroflux_wire::proto::log::Level;
+use ferroflux_service::*;
 pub use options::Options;
 pub use proxy::Proxy;
-pub use service::*;
-pub use tree::Tree;
 
 /// The release of flux-core whose commands and protocols Ferroflux has. Tools read it from the attribute `version`.
 pub const COMPATIBLE_VERSION: &str = "0.88.0";

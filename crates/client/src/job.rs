@@ -42,7 +42,7 @@
 //! ```
 
 pub use ferroflux_format::{JobId, Timestamp, UserId};
-pub use ferroflux_wire::job::{
+pub use ferroflux_job::{
     Event, Exception, Flags, JobEvent, JobResult, Outcome, Priority, Severity, State, StateSet, Urgency, WaitStatus,
 };
 pub use ferroflux_wire::proto::job_info::{EXEC_LOG, INPUT_LOG, MAIN_LOG, OUTPUT_LOG};

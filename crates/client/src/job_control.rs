@@ -2,8 +2,8 @@
 //! Acting on active jobs. Each call returns once its effect is in the job's eventlog, if it has one there.
 
 use ferroflux_format::JobId;
+use ferroflux_job::{Exception, Urgency};
 use ferroflux_wire::Error;
-use ferroflux_wire::job::{Exception, Urgency};
 use ferroflux_wire::proto::job_manager::{Drain, Kill, Raise, SetUrgency};
 
 use crate::Client;

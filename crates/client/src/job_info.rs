@@ -5,7 +5,8 @@ use std::time::{Duration, Instant};
 
 use bytes::Bytes;
 use ferroflux_format::JobId;
-use ferroflux_wire::job::{Fold, JobEvent, Outcome, parse_eventlog, with_updates};
+use ferroflux_job::{Fold, JobEvent, Outcome, parse_eventlog};
+use ferroflux_wire::job_updates::with_updates;
 use ferroflux_wire::proto::job_info::{Lookup, MAIN_LOG, Pull};
 use ferroflux_wire::{Errno, Error};
 

@@ -7,7 +7,7 @@ use std::str::FromStr;
 use std::{env, fs, io};
 
 use ferroflux_format::JobId;
-use ferroflux_wire::job::{Event, JobEvent, parse_eventlog};
+use ferroflux_job::{Event, JobEvent, parse_eventlog};
 use ferroflux_wire::{Errno, Error};
 
 use crate::{Client, Uri};

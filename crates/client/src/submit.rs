@@ -4,9 +4,9 @@
 use std::hash::{BuildHasher, RandomState};
 
 use ferroflux_format::{JobId, Timestamp};
+use ferroflux_job::{Flags, Urgency};
 use ferroflux_jobspec::{Environment, Jobspec, redact};
 use ferroflux_sign::parts;
-use ferroflux_wire::job::{Flags, Urgency};
 use ferroflux_wire::proto::ingest::{JobKind, Submit, SubmitBatch, Ticket};
 use ferroflux_wire::proto::job_manager::GetReceipt;
 use ferroflux_wire::{Errno, Error, Message};

@@ -54,6 +54,15 @@ pub struct System {
     /// What must happen first (RFC 26).
     #[serde(skip_serializing_if = "Vec::is_empty", deserialize_with = "null_as_default")]
     pub dependencies: Vec<Dependency>,
+    /// Ours: how many more attempts may follow a failure.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub retry: Option<u16>,
+    /// Ours: how many seconds the job waits before such an attempt.
+    #[serde(rename = "retry-delay", skip_serializing_if = "Option::is_none", serialize_with = "whole_if_possible")]
+    pub retry_delay: Option<f64>,
+    /// Ours: whether the job runs again when the instance has cut an attempt short.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub requeue: Option<bool>,
     /// The job's name and other labels.
     #[serde(skip_serializing_if = "is_default")]
     pub job: JobAttributes,

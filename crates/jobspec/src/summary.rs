@@ -3,7 +3,7 @@
 
 use serde::{Deserialize, Serialize};
 
-use crate::{Jobspec, Resource, Task, TaskCount, Totals};
+use crate::{Jobspec, Resource, RetryPolicy, Task, TaskCount, Totals};
 
 /// A job's name, place and size. A size is `None` when only the allocation can tell it.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
@@ -33,6 +33,9 @@ pub struct Summary {
     /// Whether its tasks are the brokers of an instance, as with `flux batch` and `flux alloc`.
     #[serde(default)]
     pub runs_brokers: bool,
+    /// When it gets another attempt.
+    #[serde(default)]
+    pub retry: RetryPolicy,
 }
 
 /// The total of the vertices that `wanted` selects, if there are any and the scheduler has no choice in it.
@@ -89,6 +92,7 @@ impl Summary {
             tasks_per_core: tasks_per(Resource::CORE),
             tasks_per_slot: tasks_per_slot(jobspec),
             runs_brokers: jobspec.tasks.iter().any(Task::is_broker),
+            retry: RetryPolicy::of(system),
         };
         summary.ntasks = match (summary.tasks_per_node, summary.tasks_per_core) {
             (Some(each), _) => summary.nnodes.map(|nodes| nodes.saturating_mul(each)),

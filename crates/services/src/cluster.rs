@@ -4,8 +4,8 @@
 //! A cluster is an instance whose hosts are listed in `[bootstrap]`. Its store has that list under [`KEY`], and so do
 //! its dumps. The checks read the store before any service has written to it, so a refusal changes nothing.
 
-use ferroflux_broker::Setup;
 use ferroflux_format::Hostlist;
+use ferroflux_service::Setup;
 use ferroflux_store::{OWNER, View, Writer};
 use ferroflux_wire::proto::kvs::{Key, Op, PRIMARY};
 use ferroflux_wire::{Errno, Error};

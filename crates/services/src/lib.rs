@@ -1,7 +1,7 @@
 // SPDX-License-Identifier: MPL-2.0
 //! Internal to Ferroflux: the built-in services, a folder each.
 //!
-//! Each is a state machine that talks to the others only in messages; see [`ferroflux_broker::Service`].
+//! Each is a state machine that talks to the others only in messages; see [`ferroflux_service::Service`].
 
 mod cluster;
 mod common;
@@ -18,7 +18,7 @@ mod resource;
 mod rexec;
 mod sched;
 
-use ferroflux_broker::ModuleSpec;
+use ferroflux_service::ModuleSpec;
 pub use job_list::build_on as job_list_on;
 pub use kvs::build_on as kvs_on;
 

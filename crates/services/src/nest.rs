@@ -1,8 +1,8 @@
 // SPDX-License-Identifier: MPL-2.0
 //! What an instance that runs as a job tells the enclosing one: its address, and the nodes that it cannot lose.
 
-use ferroflux_broker::{Context, Hosted, Level, Methods, ModuleSpec, Service, Setup, Step};
 use ferroflux_format::{Idset, JobId};
+use ferroflux_service::{Context, Hosted, Level, Methods, ModuleSpec, Service, Setup, Step};
 use ferroflux_wire::proto::exec::CriticalRanks;
 use ferroflux_wire::proto::job_manager::Memo;
 use ferroflux_wire::{Empty, Errno, Error};

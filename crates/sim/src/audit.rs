@@ -7,7 +7,7 @@ use std::collections::BTreeSet;
 use std::time::Duration;
 
 use ferroflux_format::{JobId, Rank};
-use ferroflux_wire::job::Urgency;
+use ferroflux_job::Urgency;
 use ferroflux_wire::proto::job_list::{JobFilter, JobInfo, List};
 use ferroflux_wire::proto::job_manager::Drain;
 use ferroflux_wire::proto::kvs::ReadMany;

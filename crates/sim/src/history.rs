@@ -4,7 +4,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use ferroflux_format::{Idset, JobId, Rank, Timestamp};
-use ferroflux_wire::job::WaitStatus;
+use ferroflux_job::WaitStatus;
 
 use crate::plan::{Script, ScriptId};
 

@@ -5,9 +5,9 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use ferroflux_broker::simulated::Role;
-use ferroflux_broker::{Config, Tree};
 use ferroflux_format::{Idset, JobId, Rank, UserId};
 use ferroflux_jobspec::{Dependency, Jobspec, Slots};
+use ferroflux_service::{Config, Tree};
 use serde_json::json;
 
 use crate::dice::Dice;

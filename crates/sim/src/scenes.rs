@@ -4,8 +4,8 @@
 use std::time::Duration;
 
 use ferroflux_format::Rank;
+use ferroflux_job::Urgency;
 use ferroflux_jobspec::Slots;
-use ferroflux_wire::job::Urgency;
 use ferroflux_wire::proto::shell::Tally;
 
 use crate::dice::Dice;

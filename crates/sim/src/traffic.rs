@@ -5,8 +5,8 @@ use std::mem;
 use std::time::Duration;
 
 use ferroflux_format::Rank;
+use ferroflux_job::Urgency;
 use ferroflux_wire::Message;
-use ferroflux_wire::job::Urgency;
 use ferroflux_wire::proto::job_manager::Drain;
 use ferroflux_wire::proto::overlay::is_heartbeat;
 use rustix::time::{ClockId, clock_gettime};

@@ -6,10 +6,10 @@
 use std::time::Duration;
 
 use ferroflux_format::{JobId, Rank};
+use ferroflux_job::{Exception, Flags, Urgency};
 use ferroflux_jobspec::{Environment, redact};
 use ferroflux_sign::parts;
 use ferroflux_wire::Error;
-use ferroflux_wire::job::{Exception, Flags, Urgency};
 use ferroflux_wire::proto::ingest::{JobKind, Submit, SubmitBatch};
 use ferroflux_wire::proto::job_manager::Raise;
 use ferroflux_wire::proto::kvs::{Apply, Op};

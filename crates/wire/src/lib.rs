@@ -8,7 +8,7 @@ mod body;
 pub mod codec;
 mod cred;
 mod error;
-pub mod job;
+pub mod job_updates;
 mod message;
 pub mod proto;
 mod route;

@@ -9,7 +9,7 @@ use rustc_hash::FxHashMap;
 use smallvec::SmallVec;
 
 use crate::CallKey;
-use crate::request::{DISCONNECT, is_disconnect};
+use ferroflux_service::request::{DISCONNECT, is_disconnect};
 
 #[derive(PartialEq, Eq, Hash)]
 struct Callee {

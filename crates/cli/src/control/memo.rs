@@ -7,8 +7,8 @@ use std::process::ExitCode;
 use anyhow::{Context, Result};
 use ferroflux_client::Client;
 use ferroflux_format::JobId;
+use ferroflux_job::{Object, object};
 use ferroflux_wire::Json;
-use ferroflux_wire::job::{Object, object};
 use ferroflux_wire::proto::job_manager;
 
 use super::targets::parse_assignment;

@@ -6,7 +6,7 @@ use std::process::ExitCode;
 use anyhow::{Result, bail};
 use ferroflux_client::Client;
 use ferroflux_format::{JobId, UserId};
-use ferroflux_wire::job::{Exception, Severity, StateSet};
+use ferroflux_job::{Exception, Severity, StateSet};
 use ferroflux_wire::proto::job_manager::{self, Matched};
 
 use super::targets::{myself, parse_user, request_each};

@@ -10,7 +10,7 @@ use anyhow::{Context, Result, bail};
 use ferroflux_client::Client;
 use ferroflux_format::duration::Fsd;
 use ferroflux_format::{JobId, Timestamp};
-use ferroflux_wire::job::State;
+use ferroflux_job::State;
 use ferroflux_wire::proto::resource::SchedStatusGet;
 
 use crate::command::Run;

@@ -7,9 +7,9 @@ use std::process::ExitCode;
 use anyhow::{Context, Result, bail, ensure};
 use ferroflux_client::Client;
 use ferroflux_format::{JobId, duration, json};
+use ferroflux_job::{Event, Object, parse_eventlog};
 use ferroflux_jobspec::Demand;
 use ferroflux_wire::Json;
-use ferroflux_wire::job::{Event, Object, parse_eventlog};
 use ferroflux_wire::proto::job_info::MAIN_LOG;
 use ferroflux_wire::proto::job_manager;
 

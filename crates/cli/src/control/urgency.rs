@@ -6,7 +6,7 @@ use std::process::ExitCode;
 use anyhow::Result;
 use ferroflux_client::Client;
 use ferroflux_format::JobId;
-use ferroflux_wire::job::Urgency;
+use ferroflux_job::Urgency;
 
 use crate::command::Run;
 use crate::output::warning;

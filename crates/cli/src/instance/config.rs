@@ -7,9 +7,9 @@ use std::process::ExitCode;
 
 use anyhow::{Context, Result, bail, ensure};
 use clap::ValueEnum;
-use ferroflux_broker::Config;
 use ferroflux_client::{Client, Uri};
 use ferroflux_format::{duration, json, text};
+use ferroflux_service::Config;
 use ferroflux_wire::Json;
 use ferroflux_wire::proto::broker::{ConfigGet, ConfigLoad, ConfigReload};
 

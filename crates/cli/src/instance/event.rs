@@ -10,8 +10,8 @@ use anyhow::{Context, Result};
 use base64::prelude::{BASE64_STANDARD, Engine};
 use ferroflux_client::Client;
 use ferroflux_format::{json, text};
+use ferroflux_job::Object;
 use ferroflux_wire::Kind;
-use ferroflux_wire::job::Object;
 use ferroflux_wire::proto::broker::Publish;
 
 use crate::command::Run;

@@ -5,8 +5,8 @@
 //! they are put in the configuration, where they are checked like any other key.
 
 use anyhow::{Context, Result};
-use ferroflux_broker::Config;
 use ferroflux_client::{Client, Errno, Error};
+use ferroflux_service::Config;
 use ferroflux_wire::Json;
 use ferroflux_wire::proto::broker::{ConfigGet, ConfigLoad};
 use ferroflux_wire::proto::module;

@@ -3,8 +3,8 @@
 
 use ferroflux_format::jobid::Encoding;
 use ferroflux_format::{JobId, Timestamp};
+use ferroflux_job::{JobResult, Severity, State};
 use ferroflux_wire::Json;
-use ferroflux_wire::job::{JobResult, Severity, State};
 
 use super::nested::{Instance, Share};
 use super::row::JobRow;

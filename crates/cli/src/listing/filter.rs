@@ -7,8 +7,8 @@ use std::str::FromStr;
 use anyhow::{Context, Result, anyhow, bail, ensure};
 use ferroflux_client::Client;
 use ferroflux_format::{Hostlist, Idset, Timestamp};
+use ferroflux_job::{JobResult, State, StateSet};
 use ferroflux_sys::user;
-use ferroflux_wire::job::{JobResult, State, StateSet};
 use ferroflux_wire::proto::broker::ConfigGet;
 use ferroflux_wire::proto::job_list::{JobConstraint, ResultSet};
 

@@ -2,8 +2,8 @@
 //! A job as `flux jobs --json` prints it. What does not apply to the job is left out.
 
 use ferroflux_format::Timestamp;
+use ferroflux_job::JobResult;
 use ferroflux_wire::Json;
-use ferroflux_wire::job::JobResult;
 use serde::ser::{Serialize, SerializeMap, Serializer};
 use serde_json::json;
 

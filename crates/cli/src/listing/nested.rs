@@ -5,8 +5,8 @@ use std::sync::Mutex;
 use std::thread;
 
 use ferroflux_client::{Client, Error, Uri};
+use ferroflux_job::State;
 use ferroflux_resource::ResourceSet;
-use ferroflux_wire::job::State;
 use ferroflux_wire::proto::job_list::{JobFilter, JobInfo, JobStats, Wanted};
 use ferroflux_wire::proto::resource::{SchedStatus, SchedStatusGet};
 

@@ -8,7 +8,7 @@ use std::str::FromStr;
 use anyhow::{Result, anyhow, ensure};
 use ferroflux_client::{Client, Errno};
 use ferroflux_format::JobId;
-use ferroflux_wire::job::Exception;
+use ferroflux_job::Exception;
 use ferroflux_wire::proto::job_list::{JobConstraint, JobFilter, JobInfo};
 use ferroflux_wire::proto::job_manager::Raise;
 use regex_lite::Regex;

@@ -10,7 +10,7 @@ use anyhow::Result;
 use clap::builder::BoolishValueParser;
 use ferroflux_client::Client;
 use ferroflux_format::{JobId, Timestamp};
-use ferroflux_wire::job::State;
+use ferroflux_job::State;
 use ferroflux_wire::proto::job_list::{JobConstraint, JobFilter, JobInfo};
 
 use super::filter::{self, Statuses};

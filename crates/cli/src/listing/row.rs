@@ -7,9 +7,9 @@ use std::sync::{LazyLock, Mutex, PoisonError};
 
 use ferroflux_client::Uri;
 use ferroflux_format::{Timestamp, UserId};
+use ferroflux_job::{JobResult, Priority, Severity, State, Urgency, WaitStatus};
 use ferroflux_sys::user;
 use ferroflux_wire::Json;
-use ferroflux_wire::job::{JobResult, Priority, Severity, State, Urgency, WaitStatus};
 use ferroflux_wire::proto::job_list::JobInfo;
 
 use super::nested::Instance;

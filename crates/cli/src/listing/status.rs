@@ -8,7 +8,7 @@ use std::process::ExitCode;
 use anyhow::Result;
 use ferroflux_client::Client;
 use ferroflux_format::{JobId, Timestamp, text};
-use ferroflux_wire::job::{Event, Exception, Fold, JobEvent, parse_eventlog};
+use ferroflux_job::{Event, Exception, Fold, JobEvent, parse_eventlog};
 use ferroflux_wire::proto::job_info::MAIN_LOG;
 use ferroflux_wire::{Json, Kind};
 use serde_json::json;

@@ -8,8 +8,8 @@ use std::collections::BTreeMap;
 use std::fmt::{self, Display, Formatter};
 
 use ferroflux_format::{Hostlist, Idset, JobId, Rank, Timestamp, text};
+use ferroflux_job::JobResult;
 use ferroflux_resource::{Children, ResourceSet};
-use ferroflux_wire::job::JobResult;
 use unicode_width::UnicodeWidthStr;
 
 use super::row::JobRow;

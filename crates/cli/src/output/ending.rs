@@ -1,8 +1,8 @@
 // SPDX-License-Identifier: MPL-2.0
 //! Words for how a job ended.
 
+use ferroflux_job::{Outcome, WaitStatus};
 use ferroflux_sys::signal;
-use ferroflux_wire::job::{Outcome, WaitStatus};
 
 /// The system's words for the signal that killed a task. A job shell reports that as an exit code of 128 plus the signal.
 pub fn signal_of(status: WaitStatus) -> Option<String> {

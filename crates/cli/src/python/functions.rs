@@ -2,12 +2,12 @@
 //! What the Python package asks of the Rust code. No function keeps anything from one call to the next.
 
 use anyhow::{Result, ensure};
-use ferroflux_broker::Config;
 use ferroflux_client::Client;
 use ferroflux_client::job::{OutputDecoder, OutputItem};
 use ferroflux_format::{Hostlist, Idset, JobId, duration};
 use ferroflux_jobspec::{ByteString, Jobspec, Slots};
 use ferroflux_resource::ResourceSet;
+use ferroflux_service::Config;
 use serde::Deserialize;
 use serde_json::{Value, json};
 

@@ -4,10 +4,10 @@
 use anyhow::Result;
 use ferroflux_client::Signer;
 use ferroflux_format::UserId;
+use ferroflux_job::{Flags, Urgency};
 use ferroflux_jobspec::redact;
 use ferroflux_sign::parts;
 use ferroflux_wire::Rpc;
-use ferroflux_wire::job::{Flags, Urgency};
 use ferroflux_wire::proto::ingest::{JobKind, Submit, SubmitBatch};
 use serde::{Deserialize, Serialize};
 

@@ -6,9 +6,9 @@ use std::process::ExitCode;
 use std::sync::Arc;
 
 use anyhow::{Result, bail, ensure};
-use ferroflux_broker::Config;
 use ferroflux_format::{Hostlist, Idset};
 use ferroflux_resource::{Children, ConfigEntry, Configured, Graph, MemorySizes, ResourceSet, Shape};
+use ferroflux_service::Config;
 use ferroflux_sys::inventory::{read_hwloc, read_json};
 use ferroflux_sys::topology::{Scope, discover};
 

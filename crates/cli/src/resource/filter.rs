@@ -5,12 +5,12 @@ use std::collections::BTreeMap;
 use std::str::FromStr;
 
 use anyhow::{Result, bail};
-use ferroflux_broker::Config;
 use ferroflux_client::Client;
 use ferroflux_format::hostlist::HostlistError;
 use ferroflux_format::{Hostlist, Idset};
 use ferroflux_jobspec::policy::Policies;
 use ferroflux_resource::ResourceSet;
+use ferroflux_service::Config;
 use ferroflux_wire::proto::broker::ConfigGet;
 
 /// Nodes, by rank or by name. Those that do not exist match nothing.

@@ -5,10 +5,10 @@ use std::path::PathBuf;
 use std::{env, io};
 
 use anyhow::{Context, Result, anyhow};
-use ferroflux_broker::Config;
 use ferroflux_client::Client;
 use ferroflux_format::{Rank, json};
 use ferroflux_resource::ResourceSet;
+use ferroflux_service::Config;
 use ferroflux_sys::inventory::{read_documents, read_json};
 use ferroflux_wire::proto::resource::{SchedStatus, SchedStatusGet, Unenforced, UnenforcedGet};
 use ferroflux_wire::proto::sched::ResourceStatus;

@@ -14,8 +14,8 @@ use ferroflux_client::job::{EXEC_LOG, LogReader, MAIN_LOG, OUTPUT_LOG};
 use ferroflux_client::{Client, Errno, Message};
 use ferroflux_format::JobId;
 use ferroflux_format::eventlog::{self, RawEntry};
+use ferroflux_job::{Fold, JobEvent, Outcome, State, StateSet};
 use ferroflux_wire::Matchtag;
-use ferroflux_wire::job::{Fold, JobEvent, Outcome, State, StateSet};
 use ferroflux_wire::proto::job_list::{JobConstraint, JobFilter, Wanted};
 use ferroflux_wire::proto::job_manager::{Outcomes, WaitOutcomes};
 

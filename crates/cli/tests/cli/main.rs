@@ -2,6 +2,7 @@
 //! Tests through the real `flux` command, a module for each area.
 
 mod accounting;
+mod attempts;
 mod cluster;
 mod compatibility;
 mod control;

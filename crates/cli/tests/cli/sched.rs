@@ -3,7 +3,7 @@
 
 use ferroflux_client::Client;
 use ferroflux_format::JobId;
-use ferroflux_wire::job::Priority;
+use ferroflux_job::Priority;
 use ferroflux_wire::proto::sched::{Alloc, Cancel, Free, Prioritize, ResourceStatus, Verdict};
 use serde_json::{Value, json};
 

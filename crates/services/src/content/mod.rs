@@ -8,8 +8,8 @@ mod cache;
 
 use std::collections::BTreeMap;
 
-use ferroflux_broker::{Access, Caller, Context, Dispatch, Hosted, Methods, ModuleSpec, Ranks, Service, Step};
 use ferroflux_format::Rank;
+use ferroflux_service::{Access, Caller, Context, Dispatch, Hosted, Methods, ModuleSpec, Ranks, Service, Step};
 use ferroflux_wire::proto::broker::{AttrGet, AttrSet};
 use ferroflux_wire::proto::content::{
     Blobref, Checkpoint, Checkpoints, DropCache, Flush, GetCheckpoints, Load, PutCheckpoint, Store,

@@ -4,10 +4,10 @@
 
 use std::sync::Arc;
 
-use ferroflux_broker::Caller;
 use ferroflux_format::Idset;
+use ferroflux_job::WaitStatus;
 use ferroflux_jobspec::{Jobspec, shell_options};
-use ferroflux_wire::job::WaitStatus;
+use ferroflux_service::Caller;
 use ferroflux_wire::proto::exec::{RunTasks, TasksInput, TasksProgress};
 use ferroflux_wire::proto::shell::{Action, Launch, Loss, News, Order, Phase, StepId};
 use ferroflux_wire::{Bytes, Empty, Errno, Error, Sender};

@@ -3,8 +3,8 @@
 
 use std::collections::BTreeMap;
 
-use ferroflux_broker::{Access, Caller, Context, Methods};
 use ferroflux_format::{JobId, Rank};
+use ferroflux_service::{Access, Caller, Context, Methods};
 use ferroflux_wire::{Empty, Error, Flags, Matchtag, Message, Payload, Rpc, json_body, rpc};
 use serde::{Deserialize, Serialize};
 

@@ -1,10 +1,10 @@
 // SPDX-License-Identifier: MPL-2.0
 //! Which jobs get a cgroup, and how much memory they may use.
 
-use ferroflux_broker::Config;
 use ferroflux_format::{Rank, size};
 use ferroflux_jobspec::Resource;
 use ferroflux_resource::{MemorySizes, ResourceSet};
+use ferroflux_service::Config;
 use ferroflux_wire::proto::shell::{Containment, Rule};
 use serde::{Deserialize, Deserializer, Serialize, de};
 use serde_json::value::RawValue;

@@ -7,10 +7,10 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use ferroflux_broker::Caller;
 use ferroflux_format::{Idset, Timestamp};
+use ferroflux_job::{Exception, Severity, WaitStatus};
 use ferroflux_resource::ResourceSet;
-use ferroflux_wire::job::{Exception, Severity, WaitStatus};
+use ferroflux_service::Caller;
 use ferroflux_wire::proto::exec::{Progress, Reshape};
 use ferroflux_wire::proto::log::Level;
 use ferroflux_wire::proto::resource::{Drain, DrainMode};

@@ -5,8 +5,8 @@
 //! notices, brings its writes to an end and leaves its jobs with the relay. Its successor takes them from there, and
 //! the job manager repeats its start requests after the hello.
 
-use ferroflux_broker::Context;
 use ferroflux_format::JobId;
+use ferroflux_service::Context;
 use ferroflux_wire::proto::exec::SERVICE;
 use ferroflux_wire::proto::job_manager::ExecHello;
 use ferroflux_wire::proto::shell::{Deposit, FollowNotices, Notices, PauseNotices, Withdraw};

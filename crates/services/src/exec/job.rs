@@ -7,11 +7,11 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use ferroflux_broker::{Caller, Context, Timer};
 use ferroflux_format::clock::ClockStep;
 use ferroflux_format::{Idset, JobId, Timestamp, UserId};
+use ferroflux_job::{Exception, WaitStatus};
 use ferroflux_resource::ResourceSet;
-use ferroflux_wire::job::{Exception, WaitStatus};
+use ferroflux_service::{Caller, Context, Timer};
 use ferroflux_wire::proto::exec::{Progress, Start, StartResponse};
 use ferroflux_wire::proto::shell::{Action, Launch, Order, StepId};
 use serde::{Deserialize, Serialize};

@@ -32,11 +32,11 @@ use std::mem;
 use std::sync::Arc;
 use std::time::Duration;
 
-use ferroflux_broker::{Access, Config, Context, Hosted, Methods, ModuleSpec, Service, Setup, Step};
 use ferroflux_format::clock::ClockStep;
 use ferroflux_format::duration::Fsd;
 use ferroflux_format::{JobId, UserId};
-use ferroflux_wire::job::{Exception, Severity};
+use ferroflux_job::{Exception, Severity};
+use ferroflux_service::{Access, Config, Context, Hosted, Methods, ModuleSpec, Service, Setup, Step};
 use ferroflux_wire::proto::broker::KeepJobs;
 use ferroflux_wire::proto::exec::SERVICE;
 use ferroflux_wire::proto::job_manager::{JobException, Started};

@@ -5,8 +5,8 @@ use std::collections::BTreeMap;
 use std::mem;
 use std::time::Duration;
 
-use ferroflux_broker::{Config, Context, Setup};
 use ferroflux_format::{Idset, JobId, Rank, Timestamp};
+use ferroflux_service::{Config, Context, Setup};
 use ferroflux_wire::Errno;
 use ferroflux_wire::proto::broker::{RESUMABLE, StateWait};
 use ferroflux_wire::proto::kvs::ReadMany;

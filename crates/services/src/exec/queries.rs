@@ -5,8 +5,8 @@ use std::collections::BTreeMap;
 use std::collections::btree_map::Entry;
 use std::mem;
 
-use ferroflux_broker::Caller;
 use ferroflux_format::Idset;
+use ferroflux_service::Caller;
 use ferroflux_wire::Empty;
 use ferroflux_wire::proto::exec::{ListTasks, TaskList};
 use ferroflux_wire::proto::shell::{Action, Order, Tally, Task};

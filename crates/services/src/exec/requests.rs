@@ -1,9 +1,9 @@
 // SPDX-License-Identifier: MPL-2.0
 //! Requests about a running job, from the job manager and from the job's user.
 
-use ferroflux_broker::{Access, Caller, Context, Methods, Service};
 use ferroflux_format::{Idset, JobId};
-use ferroflux_wire::job::WaitStatus;
+use ferroflux_job::WaitStatus;
+use ferroflux_service::{Access, Caller, Context, Methods, Service};
 use ferroflux_wire::proto::broker::GroupGet;
 use ferroflux_wire::proto::exec::{
     CriticalRanks, Expiration, Kill, ListTasks, Reshape, Resize, RunTasks, ShellStdin, Stdin, StdinOnce, TasksInput,

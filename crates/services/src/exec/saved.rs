@@ -12,7 +12,7 @@ use std::collections::BTreeSet;
 use std::mem;
 
 use ferroflux_format::{Idset, JobId, Rank, Timestamp};
-use ferroflux_wire::job::{Exception, WaitStatus};
+use ferroflux_job::{Exception, WaitStatus};
 use ferroflux_wire::proto::kvs::{Key, Op};
 use ferroflux_wire::proto::shell::Incarnation;
 use serde::{Deserialize, Serialize};

@@ -3,8 +3,8 @@
 
 use std::time::Duration;
 
-use ferroflux_broker::Config;
 use ferroflux_format::duration::Fsd;
+use ferroflux_service::Config;
 use ferroflux_wire::Error;
 use serde::{Deserialize, Deserializer};
 

@@ -8,13 +8,13 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use bytes::Bytes;
-use ferroflux_broker::{Caller, Context};
 use ferroflux_format::eventlog::{self, RawEntry};
 use ferroflux_format::{Timestamp, duration, json};
+use ferroflux_job::{Exception, WaitStatus};
 use ferroflux_jobspec::Object;
 use ferroflux_jobspec::shell_options::{ExecOptions, MockOptions, MockPhase};
 use ferroflux_resource::ResourceSet;
-use ferroflux_wire::job::{Exception, WaitStatus};
+use ferroflux_service::{Caller, Context};
 use ferroflux_wire::proto::exec::{Progress, Start};
 use ferroflux_wire::proto::kvs::{ReadMany, Values};
 use ferroflux_wire::proto::shell::{Action, Launch, StepId};

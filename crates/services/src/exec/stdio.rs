@@ -4,9 +4,9 @@
 use std::collections::BTreeMap;
 use std::mem;
 
-use ferroflux_broker::Caller;
 use ferroflux_format::{Idset, Rank, size};
-use ferroflux_wire::job::Exception;
+use ferroflux_job::Exception;
+use ferroflux_service::Caller;
 use ferroflux_wire::proto::exec::{ShellStdin, Stdin, StdinOnce};
 use ferroflux_wire::proto::log::Level;
 use ferroflux_wire::proto::shell::{Action, Output, Series, Sink, Stream};

@@ -4,9 +4,9 @@
 //! It only translates: what the terminal shows is the output of task 0, and keys and sizes go on as our own requests.
 
 use base64::prelude::{BASE64_STANDARD as BASE64, Engine};
-use ferroflux_broker::{Access, Caller, Context, Methods};
 use ferroflux_format::eventlog::{self, RawEntry};
 use ferroflux_format::{Idset, JobId};
+use ferroflux_service::{Access, Caller, Context, Methods};
 use ferroflux_wire::proto::exec::{Resize, Stdin, job_of_shell_topic};
 use ferroflux_wire::proto::job_info::{Chunk, OUTPUT_LOG, Pull, no_such_job};
 use ferroflux_wire::proto::job_list::ListId;

@@ -3,9 +3,9 @@
 
 use std::time::Duration;
 
-use ferroflux_broker::Context;
 use ferroflux_format::{Idset, JobId};
-use ferroflux_wire::job::Exception;
+use ferroflux_job::Exception;
+use ferroflux_service::Context;
 use ferroflux_wire::proto::kvs::{Apply, ApplyFromReserve, Op};
 use ferroflux_wire::proto::log::Level;
 use ferroflux_wire::proto::shell::{Action, Order, StepId};

@@ -4,9 +4,9 @@
 //! Its ids must be above every id that the instance has recorded, and should keep pace with those of the other ranks,
 //! so that ids sort by time. Rank 0 asks the job manager, and the others ask rank 0 when they first need an id.
 
-use ferroflux_broker::{Caller, Context};
 use ferroflux_format::jobid::Generator;
 use ferroflux_format::{JobId, Rank};
+use ferroflux_service::{Caller, Context};
 use ferroflux_wire::proto::ingest::{Clock, GetClock};
 use ferroflux_wire::proto::job_manager::GetInfo;
 use ferroflux_wire::{Errno, Error};

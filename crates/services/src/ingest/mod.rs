@@ -19,9 +19,9 @@ use std::collections::VecDeque;
 use std::rc::Rc;
 use std::sync::Arc;
 
-use ferroflux_broker::{Access, Caller, Config, Context, Hosted, Methods, ModuleSpec, Ranks, Service, Step};
 use ferroflux_format::{Rank, UserId};
 use ferroflux_jobspec::Demand;
+use ferroflux_service::{Access, Caller, Config, Context, Hosted, Methods, ModuleSpec, Ranks, Service, Step};
 use ferroflux_wire::proto::ingest::{Submit, SubmitBatch};
 use ferroflux_wire::proto::job_manager::SubmitJobs;
 use ferroflux_wire::proto::log::Level;

@@ -1,9 +1,9 @@
 // SPDX-License-Identifier: MPL-2.0
 //! The `[ingest]` table, and the site's other settings that bear on a submission.
 
-use ferroflux_broker::Config;
 use ferroflux_jobspec::policy::{Policies, Size};
 use ferroflux_jobspec::{Jobspec, shell_options};
+use ferroflux_service::Config;
 use ferroflux_wire::Error;
 use serde::Deserialize;
 

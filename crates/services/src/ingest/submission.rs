@@ -6,9 +6,9 @@ use std::sync::Arc;
 use std::time::SystemTime;
 
 use bytes::Bytes;
-use ferroflux_broker::{Caller, Context};
 use ferroflux_format::{JobId, UserId};
 use ferroflux_jobspec::Demand;
+use ferroflux_service::{Caller, Context};
 use ferroflux_wire::proto::ingest::{Accepted, Submit, SubmitBatch, Ticket, Verdict, Verdicts};
 use ferroflux_wire::proto::job_manager::{self, NewJob};
 use ferroflux_wire::{Errno, Error};

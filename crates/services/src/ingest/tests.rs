@@ -3,12 +3,12 @@
 
 use std::collections::VecDeque;
 
-use ferroflux_broker::{Effect, Input, Module, Phase};
 use ferroflux_format::jobid::Generator;
 use ferroflux_format::{JobId, Timestamp};
+use ferroflux_job::{Flags, Urgency};
 use ferroflux_jobspec::{Environment, Jobspec, Slots, redact};
+use ferroflux_service::{Effect, Input, Module, Phase};
 use ferroflux_sign::parts;
-use ferroflux_wire::job::{Flags, Urgency};
 use ferroflux_wire::proto::ingest::{Accepted, Clock, GetClock, JobKind, Verdicts};
 use ferroflux_wire::proto::job_manager::{GetInfo, Info, NewJob, Refusal, Submitted};
 use ferroflux_wire::{Body, Empty, Matchtag, Message, Payload, Rpc, Target};

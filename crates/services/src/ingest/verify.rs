@@ -8,8 +8,8 @@ use std::collections::VecDeque;
 use std::time::SystemTime;
 
 use bytes::Bytes;
-use ferroflux_broker::Context;
 use ferroflux_format::UserId;
+use ferroflux_service::Context;
 use ferroflux_sign::{Purpose, SignError};
 use ferroflux_wire::Error;
 

@@ -1,8 +1,8 @@
 // SPDX-License-Identifier: MPL-2.0
 //! `job-info.eventlog-watch`: an eventlog as a stream with one response for each line.
 
-use ferroflux_broker::Caller;
 use ferroflux_format::eventlog::{self, RawEntry};
+use ferroflux_service::Caller;
 use ferroflux_wire::proto::job_info::{EXEC_LOG, EventlogLine, EventlogWatch, INPUT_LOG, OUTPUT_LOG};
 use ferroflux_wire::{Errno, Error};
 

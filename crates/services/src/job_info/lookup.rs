@@ -3,7 +3,7 @@
 
 use std::collections::BTreeMap;
 
-use ferroflux_broker::Caller;
+use ferroflux_service::Caller;
 use ferroflux_wire::proto::job_info::{Lookup, Values};
 use ferroflux_wire::proto::kvs::{Data, Read};
 use ferroflux_wire::{Errno, Error};

@@ -11,7 +11,7 @@ mod reader;
 mod record;
 mod updates;
 
-use ferroflux_broker::{Access, Context, Hosted, Methods, ModuleSpec, Service};
+use ferroflux_service::{Access, Context, Hosted, Methods, ModuleSpec, Service};
 use ferroflux_wire::proto::job_info::{EventlogWatchCancel, UpdateWatchCancel};
 use ferroflux_wire::{Error, Json, Sender};
 use reader::Readers;

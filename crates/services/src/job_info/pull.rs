@@ -1,7 +1,7 @@
 // SPDX-License-Identifier: MPL-2.0
 //! `job-info.pull`: the next lines of an eventlog, from the reader's own offset.
 
-use ferroflux_broker::Caller;
+use ferroflux_service::Caller;
 use ferroflux_wire::Error;
 use ferroflux_wire::proto::job_info::{Chunk, Pull};
 

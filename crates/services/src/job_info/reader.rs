@@ -7,8 +7,8 @@
 use std::collections::BTreeMap;
 
 use bytes::Bytes;
-use ferroflux_broker::{CallKey, Caller};
 use ferroflux_format::JobId;
+use ferroflux_service::{CallKey, Caller};
 use ferroflux_wire::proto::job_info::MAIN_LOG;
 use ferroflux_wire::proto::kvs::{Data, Read, ReadCancel};
 use ferroflux_wire::{Cred, Errno, Error, Matchtag, Rpc, Sender};

@@ -4,7 +4,8 @@
 
 use bytes::Bytes;
 use ferroflux_format::JobId;
-use ferroflux_wire::job::{Event, Fold, State, parse_eventlog, with_updates};
+use ferroflux_job::{Event, Fold, State, parse_eventlog};
+use ferroflux_wire::job_updates::with_updates;
 use ferroflux_wire::proto::job_info::{MAIN_LOG, no_such_job};
 use ferroflux_wire::proto::kvs::{Data, Read};
 use ferroflux_wire::{Cred, Errno, Error, Json};

@@ -2,7 +2,7 @@
 //! `job-info.update-watch`: a job's current `R` or jobspec, and then each later one, until the job is inactive.
 
 use bytes::Bytes;
-use ferroflux_broker::Caller;
+use ferroflux_service::Caller;
 use ferroflux_wire::proto::job_info::UpdateWatch;
 use ferroflux_wire::{Errno, Error};
 use serde_json::json;

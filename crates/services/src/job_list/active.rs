@@ -5,7 +5,7 @@ use std::cmp::Reverse;
 use std::collections::BTreeMap;
 
 use ferroflux_format::{JobId, Timestamp, UserId};
-use ferroflux_wire::job::{JobEvent, Priority, State};
+use ferroflux_job::{JobEvent, Priority, State};
 use ferroflux_wire::proto::job_list::JobConstraint;
 use ferroflux_wire::proto::job_manager::Detail;
 use rustc_hash::FxHashMap;

@@ -7,8 +7,8 @@
 use std::cmp::Reverse;
 
 use ferroflux_format::JobId;
+use ferroflux_job::State;
 use ferroflux_store::index::{IndexError, JobIndex, MemoryIndex, Position, Query};
-use ferroflux_wire::job::State;
 use ferroflux_wire::proto::job_list::{JobConstraint, JobInfo};
 
 use super::tally::Tally;
@@ -177,8 +177,8 @@ mod tests {
     use std::path::Path;
 
     use ferroflux_format::Timestamp;
+    use ferroflux_job::JobResult;
     use ferroflux_store::index::SqliteIndex;
-    use ferroflux_wire::job::JobResult;
     use ferroflux_wire::proto::job_list::ResultSet;
 
     use super::*;

@@ -7,7 +7,7 @@
 use std::collections::VecDeque;
 use std::mem;
 
-use ferroflux_broker::{Level, Step};
+use ferroflux_service::{Level, Step};
 use ferroflux_wire::proto::job_list::JobInfo;
 
 use super::archive::{Archive, BATCH_JOBS};

@@ -7,10 +7,10 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use ferroflux_format::{JobId, Timestamp};
+use ferroflux_job::{Event, Exception, Fold, JobEvent, Object, State, object};
 use ferroflux_jobspec::{Demand, Summary};
 use ferroflux_resource::ResourceSet;
 use ferroflux_wire::Json;
-use ferroflux_wire::job::{Event, Exception, Fold, JobEvent, Object, State, object};
 use ferroflux_wire::proto::job_list::JobInfo;
 use ferroflux_wire::proto::job_manager::Detail;
 
@@ -57,7 +57,7 @@ impl Job {
     /// Takes what the journal sends with an event, or what a job's record holds beside its eventlog.
     pub fn learn(&mut self, detail: Detail) {
         match detail {
-            Detail::None => {}
+            Detail::None | Detail::Usage(_) => {}
             Detail::Jobspec(demand, summary) => self.request = Some((demand, summary)),
             Detail::Resources(resources) => {
                 let rest = self.rest();

@@ -3,9 +3,9 @@
 
 use std::mem;
 
-use ferroflux_broker::Level;
 use ferroflux_format::JobId;
-use ferroflux_wire::job::{Event, State};
+use ferroflux_job::{Event, State};
+use ferroflux_service::Level;
 use ferroflux_wire::proto::job_manager::{CancelJournal, Change, Follow, Journal};
 use ferroflux_wire::{Error, Matchtag};
 

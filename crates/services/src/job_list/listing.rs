@@ -8,10 +8,10 @@ use std::collections::BTreeSet;
 use std::sync::Arc;
 use std::{mem, vec};
 
-use ferroflux_broker::{CallKey, Caller};
 use ferroflux_format::{JobId, Timestamp};
+use ferroflux_job::{JobResult, State};
+use ferroflux_service::{CallKey, Caller};
 use ferroflux_store::index::{Position, Query};
-use ferroflux_wire::job::{JobResult, State};
 use ferroflux_wire::proto::job_list::{
     Attributes, Fetch, JobConstraint, JobFilter, JobInfo, Jobs, List, Page, ResultSet, Wanted,
 };

@@ -7,11 +7,11 @@ use std::hash::Hash;
 use std::sync::Arc;
 
 use bytes::Bytes;
-use ferroflux_broker::Level;
 use ferroflux_format::{JobId, json};
+use ferroflux_job::{Event, JobEvent, Object, State, object, parse_eventlog};
 use ferroflux_jobspec::{Demand, Jobspec, Summary};
 use ferroflux_resource::ResourceSet;
-use ferroflux_wire::job::{Event, JobEvent, Object, State, object, parse_eventlog};
+use ferroflux_service::Level;
 use ferroflux_wire::proto::job_manager::{Backlog, Detail};
 use ferroflux_wire::proto::kvs::ReadMany;
 use ferroflux_wire::{Errno, Error, Json};

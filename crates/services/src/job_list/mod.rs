@@ -24,7 +24,7 @@ use std::collections::BTreeSet;
 
 use active::ActiveJobs;
 use archive::Archive;
-use ferroflux_broker::{
+use ferroflux_service::{
     Access, AccessPolicy, CallKey, Config, Context, Hosted, Methods, Module, ModuleSpec, Service, Setup, Step,
 };
 use ferroflux_store::index::{JobIndex, SqliteIndex};

@@ -4,9 +4,9 @@
 use std::collections::BTreeMap;
 use std::mem;
 
-use ferroflux_broker::Caller;
 use ferroflux_format::JobId;
-use ferroflux_wire::job::State;
+use ferroflux_job::State;
+use ferroflux_service::Caller;
 use ferroflux_wire::proto::job_info::no_such_job;
 use ferroflux_wire::proto::job_list::{Attributes, JobInfo, ListId, OneJob};
 use ferroflux_wire::{Error, Sender};

@@ -9,7 +9,7 @@ use std::rc::Rc;
 use std::time::Duration;
 
 use ferroflux_format::Timestamp;
-use ferroflux_wire::job::{Object, Priority, State, object};
+use ferroflux_job::{Object, Priority, State, object};
 use ferroflux_wire::proto::job_list::JobInfo;
 use ferroflux_wire::proto::job_manager::{QueueState, QueueStatus};
 use ferroflux_wire::proto::sched::{GetReasons, Reason};

@@ -3,7 +3,7 @@
 
 use std::time::Duration;
 
-use ferroflux_broker::{AccessPolicy, Caller};
+use ferroflux_service::{AccessPolicy, Caller};
 use ferroflux_wire::proto::job_list::{GetJobStats, JobStats};
 use ferroflux_wire::{Error, Sender};
 

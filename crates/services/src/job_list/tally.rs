@@ -3,7 +3,7 @@
 
 use std::collections::BTreeMap;
 
-use ferroflux_wire::job::{JobResult, State};
+use ferroflux_job::{JobResult, State};
 use ferroflux_wire::proto::job_list::{Counts, JobStats, QueueCounts};
 
 #[derive(Clone, Default)]

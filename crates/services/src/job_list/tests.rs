@@ -4,10 +4,10 @@
 use std::collections::{BTreeMap, VecDeque};
 use std::ops::Range;
 
-use ferroflux_broker::{Effect, Input, Phase};
 use ferroflux_format::{JobId, Rank, Timestamp, UserId};
+use ferroflux_job::{Event, Exception, Flags, JobEvent, Priority, State, Urgency};
+use ferroflux_service::{Effect, Input, Phase};
 use ferroflux_store::index::MemoryIndex;
-use ferroflux_wire::job::{Event, Exception, Flags, JobEvent, Priority, State, Urgency};
 use ferroflux_wire::proto::broker::Drained;
 use ferroflux_wire::proto::job_list::{Fetch, GetJobStats, JobFilter, JobInfo, ListId, OneJob, Page, Wanted};
 use ferroflux_wire::proto::job_manager::{Backlog, Change, Detail, Follow, Journal};

@@ -11,11 +11,11 @@ use std::mem;
 use std::sync::Arc;
 use std::time::Duration;
 
-use ferroflux_broker::{Access, Caller};
 use ferroflux_format::{JobId, Timestamp};
+use ferroflux_job::{Event, Exception, Object, Priority, State};
 use ferroflux_jobspec::policy::Size;
 use ferroflux_resource::ResourceSet;
-use ferroflux_wire::job::{Event, Exception, Object, Priority, State};
+use ferroflux_service::{Access, Caller};
 use ferroflux_wire::proto::job_manager::{Detail, QueueDepth, ReadyMode, SchedHello, SchedReady};
 use ferroflux_wire::proto::kvs::{Op, Read};
 use ferroflux_wire::proto::log::Level;

@@ -14,9 +14,9 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use bytes::Bytes;
-use ferroflux_broker::{Caller, Timer};
 use ferroflux_format::JobId;
 use ferroflux_resource::ResourceSet;
+use ferroflux_service::{Caller, Timer};
 use ferroflux_wire::proto::job_manager::{Change, Detail, Receipt, SubmitJobs, Submitted};
 use ferroflux_wire::proto::kvs::{Applied, Apply, ApplyFromReserve, Op, Piece, Value};
 use ferroflux_wire::proto::log::Level;

@@ -4,9 +4,9 @@
 use std::ops::RangeInclusive;
 use std::sync::Arc;
 
-use ferroflux_broker::{Access, Caller};
 use ferroflux_format::{JobId, UserId};
-use ferroflux_wire::job::{Event, Exception, Severity, State, StateSet, Urgency};
+use ferroflux_job::{Event, Exception, Severity, State, StateSet, Urgency};
+use ferroflux_service::{Access, Caller};
 use ferroflux_wire::proto::broker::Signalled;
 use ferroflux_wire::proto::exec;
 use ferroflux_wire::proto::job_manager::{Kill, KillAll, Matched, Memo, OldUrgency, Raise, RaiseAll, SetUrgency};

@@ -9,9 +9,9 @@ use std::collections::VecDeque;
 use std::sync::Arc;
 
 use bytes::Bytes;
-use ferroflux_broker::{Access, Caller};
 use ferroflux_format::JobId;
-use ferroflux_wire::job::{Event, Exception, Released, State};
+use ferroflux_job::{Event, Exception, Released, State};
+use ferroflux_service::{Access, Caller};
 use ferroflux_wire::proto::exec::{Progress, Start, StartResponse};
 use ferroflux_wire::proto::job_manager::{ExecHello, JobException};
 use ferroflux_wire::proto::log::Level;

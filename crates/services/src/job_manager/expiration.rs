@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use ferroflux_format::clock::ClockStep;
 use ferroflux_format::{JobId, Timestamp};
-use ferroflux_wire::job::{Event, State};
+use ferroflux_job::{Event, State};
 use ferroflux_wire::proto::log::Level;
 use ferroflux_wire::proto::resource::{Journal, JournalEvents};
 use ferroflux_wire::proto::{exec, sched};

@@ -8,11 +8,11 @@
 use std::sync::Arc;
 
 use bytes::Bytes;
-use ferroflux_broker::{Access, Caller};
 use ferroflux_format::{Idset, JobId};
 use ferroflux_jobspec::Resource;
 use ferroflux_jobspec::policy::Size;
 use ferroflux_resource::ResourceSet;
+use ferroflux_service::{Access, Caller};
 use ferroflux_wire::proto::job_manager::{Candidate, Grow, Resized};
 use ferroflux_wire::proto::sched;
 use ferroflux_wire::{Errno, Error};

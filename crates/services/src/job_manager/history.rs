@@ -5,10 +5,10 @@ use std::collections::{BTreeMap, VecDeque};
 use std::hash::{Hash, Hasher};
 use std::sync::Arc;
 
-use ferroflux_broker::Access;
 use ferroflux_format::{JobId, Timestamp, UserId};
+use ferroflux_job::{Fold, Outcome};
+use ferroflux_service::Access;
 use ferroflux_wire::Error;
-use ferroflux_wire::job::{Fold, Outcome};
 use ferroflux_wire::proto::job_manager::{self, Ids};
 use rustc_hash::FxHashMap;
 use serde::{Deserialize, Serialize};

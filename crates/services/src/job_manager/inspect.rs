@@ -3,9 +3,9 @@
 
 use std::cmp::Reverse;
 
-use ferroflux_broker::{Access, Caller};
 use ferroflux_format::{JobId, eventlog};
-use ferroflux_wire::job::State;
+use ferroflux_job::State;
+use ferroflux_service::{Access, Caller};
 use ferroflux_wire::proto::job_info::{Lookup, MAIN_LOG};
 use ferroflux_wire::{Bytes, Error, Json, json_body, rpc};
 use serde::{Deserialize, Serialize};

@@ -4,9 +4,9 @@
 use std::sync::Arc;
 
 use ferroflux_format::{JobId, Timestamp, UserId};
+use ferroflux_job::{Fold, Object, State, object};
 use ferroflux_jobspec::{Demand, Summary};
 use ferroflux_resource::ResourceSet;
-use ferroflux_wire::job::{Fold, Object, State, object};
 use ferroflux_wire::{Cred, Errno, Error};
 
 use super::JobManager;

@@ -7,9 +7,9 @@
 use std::collections::BTreeMap;
 
 use bytes::Bytes;
-use ferroflux_broker::{Access, CallKey, Caller};
 use ferroflux_format::{JobId, Timestamp};
-use ferroflux_wire::job::{Event, JobEvent, Object, parse_eventlog};
+use ferroflux_job::{Event, JobEvent, Object, parse_eventlog};
+use ferroflux_service::{Access, CallKey, Caller};
 use ferroflux_wire::proto::job_manager::{
     Backlog, CancelJournal, Change, Detail, EventsJournal, Follow, JobEvents, Journal, JournalStats,
 };

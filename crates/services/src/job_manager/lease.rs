@@ -5,11 +5,11 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use ferroflux_broker::Access;
 use ferroflux_format::{Idset, JobId, Timestamp, UserId};
+use ferroflux_job::{Fold, Priority};
 use ferroflux_resource::{ResourceSet, SetError};
+use ferroflux_service::Access;
 use ferroflux_wire::Error;
-use ferroflux_wire::job::{Fold, Priority};
 use ferroflux_wire::proto::job_manager::{Allocated, GetAllocated, HeldResources};
 use serde::{Deserialize, Serialize};
 

@@ -9,7 +9,7 @@
 use std::borrow::Cow;
 
 use ferroflux_format::{JobId, Timestamp, eventlog};
-use ferroflux_wire::job::{Event, Flags};
+use ferroflux_job::{Event, Flags};
 use ferroflux_wire::proto::job_manager::{Change, Receipt};
 use ferroflux_wire::proto::kvs::Op;
 use serde::{Deserialize, Serialize};

@@ -8,7 +8,7 @@
 use std::sync::Arc;
 
 use ferroflux_format::JobId;
-use ferroflux_wire::job::{Event, Exception, Flags, JobEvent, State};
+use ferroflux_job::{Event, Exception, Flags, JobEvent, State};
 use ferroflux_wire::proto::job_manager::{Change, Detail};
 
 use super::alloc::Request;

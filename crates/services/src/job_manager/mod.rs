@@ -48,9 +48,9 @@ mod wait;
 
 use std::collections::{BTreeMap, VecDeque};
 
-use ferroflux_broker::{Config, Context, Hosted, Methods, ModuleSpec, Service, Setup, Step};
 use ferroflux_format::clock::ClockStep;
 use ferroflux_format::{JobId, UserId};
+use ferroflux_service::{Config, Context, Hosted, Methods, ModuleSpec, Service, Setup, Step};
 use ferroflux_wire::proto::broker::KeepJobs;
 use ferroflux_wire::proto::job_manager::Stats;
 use ferroflux_wire::proto::log::Level;

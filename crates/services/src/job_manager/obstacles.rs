@@ -7,8 +7,8 @@ use std::collections::BTreeSet;
 use std::rc::Rc;
 
 use ferroflux_format::JobId;
+use ferroflux_job::Exception;
 use ferroflux_wire::Error;
-use ferroflux_wire::job::Exception;
 use ferroflux_wire::proto::job_manager::Change;
 use ferroflux_wire::proto::kvs::{EntryKind, Key, Op, Stat};
 use ferroflux_wire::proto::log::Level;

@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use ferroflux_format::{Rank, text};
 use ferroflux_imp::SCRIPT_BEGINS;
-use ferroflux_wire::job::WaitStatus;
+use ferroflux_job::WaitStatus;
 use ferroflux_wire::proto::log::Level;
 use ferroflux_wire::proto::rexec::{Command, Exec, Io, Kill, Progress, Write};
 use ferroflux_wire::{Errno, Error, Matchtag};

@@ -3,8 +3,8 @@
 
 use std::time::Duration;
 
-use ferroflux_broker::{Access, Caller, Timer};
 use ferroflux_format::{JobId, Timestamp, duration};
+use ferroflux_service::{Access, Caller, Timer};
 use ferroflux_wire::Error;
 use ferroflux_wire::proto::job_manager::{Change, Purge, PurgeId, Purged};
 

@@ -5,9 +5,9 @@
 
 use std::collections::BTreeMap;
 
-use ferroflux_broker::{Access, Caller};
 use ferroflux_format::JobId;
 use ferroflux_jobspec::policy::Policies;
+use ferroflux_service::{Access, Caller};
 use ferroflux_wire::proto::job_manager::{
     AllocCounts, AllocQuery, Drain, Idle, Idled, QueueEnable, QueueList, QueueNames, QueueStart, QueueState,
     QueueStatus,

@@ -7,8 +7,8 @@
 use std::sync::Arc;
 
 use ferroflux_format::JobId;
+use ferroflux_job::{Event, Object};
 use ferroflux_jobspec::Demand;
-use ferroflux_wire::job::{Event, Object};
 use ferroflux_wire::proto::job_manager::Detail;
 use serde_json::json;
 

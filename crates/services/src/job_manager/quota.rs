@@ -4,8 +4,8 @@
 //! A job counts for its jobspec without the environment, and for each request by which its user adds to its eventlog or
 //! its annotations. A restart forgets the latter.
 
-use ferroflux_broker::{Caller, GuestLimits};
 use ferroflux_format::{JobId, UserId, size};
+use ferroflux_service::{Caller, GuestLimits};
 use ferroflux_wire::{Errno, Error, Rpc};
 use rustc_hash::FxHashMap;
 

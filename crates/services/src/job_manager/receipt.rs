@@ -7,8 +7,8 @@
 use std::collections::BTreeMap;
 use std::time::Duration;
 
-use ferroflux_broker::Access;
 use ferroflux_format::{Timestamp, UserId};
+use ferroflux_service::Access;
 use ferroflux_wire::proto::ingest::Ticket;
 use ferroflux_wire::proto::job_manager::{GetReceipt, Receipt};
 use ferroflux_wire::{Errno, Error};

@@ -3,9 +3,9 @@
 
 use bytes::Bytes;
 use ferroflux_format::{JobId, UserId, json};
+use ferroflux_job::{Object, Urgency, object};
 use ferroflux_jobspec::Jobspec;
 use ferroflux_resource::ResourceSet;
-use ferroflux_wire::job::{Object, Urgency, object};
 use ferroflux_wire::proto::job_manager::Candidate;
 use ferroflux_wire::proto::kvs::{Key, ReadMany};
 use ferroflux_wire::{Error, Json};

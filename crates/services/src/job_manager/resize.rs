@@ -7,10 +7,10 @@
 
 use std::sync::Arc;
 
-use ferroflux_broker::{Access, Caller};
 use ferroflux_format::{Idset, JobId, eventlog};
+use ferroflux_job::{Event, ResizeKind, State};
 use ferroflux_resource::ResourceSet;
-use ferroflux_wire::job::{Event, Object, State};
+use ferroflux_service::{Access, Caller};
 use ferroflux_wire::proto::exec;
 use ferroflux_wire::proto::job_manager::{Detail, Resized, Shrink};
 use ferroflux_wire::proto::kvs::Op;
@@ -21,7 +21,6 @@ use super::exec::Launch;
 use super::job::Job;
 use super::{Cx, JobManager, Topics};
 
-pub(super) const EVENT: &str = "resize";
 const HISTORY_KEY: &str = "R-history";
 
 pub(super) fn serve(topics: &mut Topics) {
@@ -110,8 +109,8 @@ impl JobManager {
         }
         eventlog::append(&mut history, cx.wall_time(), change, &json!({"R": new}));
         self.commits.next.ops.push(Op::append(id.kvs_key(HISTORY_KEY), history));
-        let context = [("change", json!(change)), ("ranks", json!(ranks)), ("nnodes", json!(new.node_count()))];
-        let context = Object::from_iter(context.map(|(key, value)| (key.to_owned(), value)));
-        self.post_with(id, Event::other(EVENT, Some(context)), Detail::Resources(new), cx);
+        let change = if change == "grow" { ResizeKind::Grow } else { ResizeKind::Shrink };
+        let resize = ferroflux_job::Resize { change, nnodes: new.node_count(), ranks: ranks.clone() };
+        self.post_with(id, Event::Resize(resize.into()), Detail::Resources(new), cx);
     }
 }

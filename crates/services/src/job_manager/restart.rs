@@ -8,12 +8,12 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use bytes::Bytes;
-use ferroflux_broker::Setup;
 use ferroflux_format::{Hostlist, Idset, JobId, Timestamp};
+use ferroflux_job::{Event, Fold, JobEvent, Object, Released, State, object, parse_eventlog};
 use ferroflux_jobspec::{Demand, Dependency, Summary};
 use ferroflux_resource::ResourceSet;
+use ferroflux_service::Setup;
 use ferroflux_store::archive::{RESTORED_KEY, Source};
-use ferroflux_wire::job::{Event, Fold, JobEvent, Object, Released, State, object, parse_eventlog};
 use ferroflux_wire::proto::broker::StateWait;
 use ferroflux_wire::proto::job_manager::Started;
 use ferroflux_wire::proto::kvs::{Data, EntryKind, List, Read};
@@ -27,7 +27,7 @@ use super::job::{self, Job};
 use super::lease::Lease;
 use super::ledger::{self, Row};
 use super::queue::{CHECKPOINT_KEY, Checkpoint};
-use super::{Cx, JobManager, Task, record, resize};
+use super::{Cx, JobManager, Task, record};
 use crate::common::unless_zero;
 
 #[derive(Default)]
@@ -381,7 +381,7 @@ impl Past {
                 Event::DependencyRemove(description) => _ = unmet.remove(description),
                 Event::Release { ranks: Released::Ranks(ranks), is_final: false } => past.released.insert_all(ranks),
                 Event::EpilogStart(_) => past.had_epilog = true,
-                Event::Other(other) if other.name == resize::EVENT => past.was_resized = true,
+                Event::Resize(_) => past.was_resized = true,
                 _ => {}
             }
         }

@@ -6,8 +6,8 @@
 //! queues are stopped. All of this is one transaction with the removal of the key that tells of the restore.
 
 use ferroflux_format::{Hostlist, Idset, JobId};
+use ferroflux_job::{Event, Exception, State};
 use ferroflux_store::archive::{RESTORED_KEY, Source};
-use ferroflux_wire::job::{Event, Exception, State};
 use ferroflux_wire::proto::kvs::Op;
 use ferroflux_wire::proto::log::Level;
 

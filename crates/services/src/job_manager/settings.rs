@@ -4,9 +4,9 @@
 use std::collections::BTreeMap;
 use std::time::Duration;
 
-use ferroflux_broker::{AccessPolicy, Config, GuestLimits};
 use ferroflux_format::duration::Fsd;
 use ferroflux_jobspec::policy::Policies;
+use ferroflux_service::{AccessPolicy, Config, GuestLimits};
 use ferroflux_wire::Error;
 use serde::Deserialize;
 

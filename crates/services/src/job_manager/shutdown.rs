@@ -4,8 +4,8 @@
 //! When the instance ends, its jobs are canceled and waited for. If it has a state directory, the pending ones are
 //! kept for its next start, and on request the running ones too. When only the job manager is unloaded, the jobs are left as they are.
 
-use ferroflux_broker::Setup;
-use ferroflux_wire::job::{Exception, State};
+use ferroflux_job::{Exception, State};
+use ferroflux_service::Setup;
 use ferroflux_wire::proto::broker::{AttrGet, PROGRAM_FINISHED};
 use ferroflux_wire::proto::log::Level;
 use ferroflux_wire::{Errno, Error};

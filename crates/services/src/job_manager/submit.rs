@@ -6,10 +6,10 @@
 use std::collections::VecDeque;
 use std::time::Duration;
 
-use ferroflux_broker::{Access, Caller};
 use ferroflux_format::{JobId, Timestamp, UserId};
+use ferroflux_job::{Event, State};
 use ferroflux_jobspec::{Demand, Summary};
-use ferroflux_wire::job::{Event, State};
+use ferroflux_service::{Access, Caller};
 use ferroflux_wire::proto::ingest::Ticket;
 use ferroflux_wire::proto::job_manager::{Detail, GetInfo, Info, NewJob, Receipt, Refusal, SubmitJobs, Submitted};
 use ferroflux_wire::{Errno, Error};

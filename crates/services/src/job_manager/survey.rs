@@ -8,9 +8,9 @@ use std::sync::Arc;
 
 use bytes::Bytes;
 use ferroflux_format::JobId;
+use ferroflux_job::{Fold, State};
 use ferroflux_resource::ResourceSet;
 use ferroflux_store::{OWNER, View};
-use ferroflux_wire::job::{Fold, State};
 use ferroflux_wire::proto::kvs::{EntryKind, Key};
 use ferroflux_wire::{Errno, Error};
 

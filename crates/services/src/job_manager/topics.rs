@@ -1,7 +1,7 @@
 // SPDX-License-Identifier: MPL-2.0
 //! When a request to the job manager is served, and when it is answered.
 
-use ferroflux_broker::{Access, Caller, Methods};
+use ferroflux_service::{Access, Caller, Methods};
 use ferroflux_wire::{Error, Rpc};
 
 use super::{Cx, JobManager};

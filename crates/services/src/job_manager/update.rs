@@ -9,11 +9,11 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use bytes::Bytes;
-use ferroflux_broker::{Access, Caller};
 use ferroflux_format::{JobId, Timestamp};
+use ferroflux_job::{Event, Flags, Object, State};
 use ferroflux_jobspec::{Demand, Summary};
 use ferroflux_resource::ResourceSet;
-use ferroflux_wire::job::{Event, Flags, Object, State};
+use ferroflux_service::{Access, Caller};
 use ferroflux_wire::proto::job_manager::{self, Candidate, Detail};
 use ferroflux_wire::proto::sched::{Expiration, Feasibility};
 use ferroflux_wire::{Empty, Errno, Error, Json};

@@ -3,9 +3,9 @@
 
 use std::collections::{BTreeMap, VecDeque};
 
-use ferroflux_broker::{Access, Caller};
 use ferroflux_format::JobId;
-use ferroflux_wire::job::{Flags, Fold, Outcome};
+use ferroflux_job::{Flags, Fold, Outcome};
+use ferroflux_service::{Access, Caller};
 use ferroflux_wire::proto::job_manager::{Outcomes, Reaped, Wait, WaitOutcomes};
 use ferroflux_wire::{Errno, Error, Sender};
 use rustc_hash::FxHashMap;

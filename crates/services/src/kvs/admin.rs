@@ -5,8 +5,8 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use ferroflux_broker::{Access, CallKey, Caller, Methods};
 use ferroflux_format::UserId;
+use ferroflux_service::{Access, CallKey, Caller, Methods};
 use ferroflux_store::{OWNER, Transaction};
 use ferroflux_wire::proto::kvs::{CreateScratch, Export, Exported, ExportedItem, Identify, Op, Scratch};
 use ferroflux_wire::{Errno, Error, Sender};

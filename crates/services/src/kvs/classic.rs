@@ -3,8 +3,8 @@
 
 use std::task::Poll;
 
-use ferroflux_broker::{Access, Caller, Methods};
 use ferroflux_format::UserId;
+use ferroflux_service::{Access, Caller, Methods};
 use ferroflux_store::{Entry, Namespace, Query, Transaction, View, Wanted, Writer};
 use ferroflux_wire::proto::content::{BackingLoad, BackingStore, Blobref};
 use ferroflux_wire::proto::kvs::{

@@ -5,8 +5,8 @@ use std::fs::{self, File};
 use std::os::unix::fs::symlink;
 use std::path::Path;
 
-use ferroflux_broker::Setup;
 use ferroflux_format::{Timestamp, UserId};
+use ferroflux_service::Setup;
 use ferroflux_store::archive::{Dump, Progress, Restore, Source};
 use ferroflux_store::{Export, Writer};
 use ferroflux_wire::Error;

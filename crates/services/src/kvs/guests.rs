@@ -1,8 +1,8 @@
 // SPDX-License-Identifier: MPL-2.0
 //! How much a guest may write to a job's namespace, and read at once.
 
-use ferroflux_broker::{AccessPolicy, Config};
 use ferroflux_format::size;
+use ferroflux_service::{AccessPolicy, Config};
 use ferroflux_store::{MAX_KEY_DEPTH, Transaction, View};
 use ferroflux_wire::proto::kvs::Op;
 use ferroflux_wire::{Cred, Errno, Error};

@@ -7,7 +7,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::ops::Bound;
 
-use ferroflux_broker::CallKey;
+use ferroflux_service::CallKey;
 
 /// A namespace, a NUL, and each name of a key with a dot after it. So a key is a prefix of exactly those below it.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]

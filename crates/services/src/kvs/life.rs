@@ -6,9 +6,9 @@ use std::path::PathBuf;
 use std::sync::Arc;
 use std::task::Poll;
 
-use ferroflux_broker::{Config, Hosted, Module, Setup, Timer};
 use ferroflux_format::UserId;
 use ferroflux_format::duration::Fsd;
+use ferroflux_service::{Config, Hosted, Module, Setup, Timer};
 use ferroflux_store::archive::Dump;
 use ferroflux_store::disk::{Directory, Disk, Durability};
 use ferroflux_store::{Options, Writer};

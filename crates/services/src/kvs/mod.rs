@@ -20,7 +20,7 @@ mod upkeep;
 mod waiting;
 mod watch;
 
-use ferroflux_broker::{Config, Context, Methods, ModuleSpec, Service, Step};
+use ferroflux_service::{Config, Context, Methods, ModuleSpec, Service, Step};
 use ferroflux_store::{Transaction, View, Writer};
 use ferroflux_wire::{Error, Json, Sender};
 use serde_json::json;

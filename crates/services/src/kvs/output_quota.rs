@@ -12,8 +12,8 @@
 use std::collections::BTreeSet;
 use std::sync::Arc;
 
-use ferroflux_broker::{AccessPolicy, Config};
 use ferroflux_format::{UserId, size};
+use ferroflux_service::{AccessPolicy, Config};
 use ferroflux_store::disk::Disk;
 use ferroflux_store::{OWNER, Transaction, View};
 use ferroflux_wire::proto::kvs::{Key, Op, PRIMARY};

@@ -1,7 +1,7 @@
 // SPDX-License-Identifier: MPL-2.0
 //! Our topics, which carry plain bytes and hash nothing.
 
-use ferroflux_broker::{Access, Caller, Methods};
+use ferroflux_service::{Access, Caller, Methods};
 use ferroflux_store::{LastLink, OWNER, Transaction, Value, View};
 use ferroflux_wire::proto::kvs::{
     Applied, Apply, ApplyFromReserve, Data, Key, List, Listing, Read, ReadCancel, ReadMany, Stat, Values, Version,

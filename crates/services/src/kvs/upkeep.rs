@@ -7,7 +7,7 @@ use std::mem;
 use std::task::Poll;
 use std::time::Duration;
 
-use ferroflux_broker::{Access, Caller, Methods};
+use ferroflux_service::{Access, Caller, Methods};
 use ferroflux_store::{Audit, Collection, LiveCheck, Writer};
 use ferroflux_wire::proto::content;
 use ferroflux_wire::proto::kvs::{Check, Collect, Collected};

@@ -6,7 +6,7 @@
 
 use std::collections::BTreeMap;
 
-use ferroflux_broker::CallKey;
+use ferroflux_service::CallKey;
 use ferroflux_store::{Commit, Entry, LastLink, Touch, View, no_namespace};
 use ferroflux_wire::proto::kvs::Key;
 use ferroflux_wire::{Cred, Error, Sender};

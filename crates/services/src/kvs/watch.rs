@@ -5,7 +5,7 @@
 //! misses nothing, even if its key goes meanwhile. Versions of a directory that pass while an earlier one is being
 //! hashed are merged.
 
-use ferroflux_broker::{Access, Caller, Methods};
+use ferroflux_service::{Access, Caller, Methods};
 use ferroflux_store::{Entry, Query, Reader, Touch, Value, Wanted};
 use ferroflux_wire::proto::kvs::{Found, Key, LookupFlags as Flags, TreeObject, Watch, WatchCancel};
 use ferroflux_wire::{Body, Bytes, Errno, Error};

@@ -7,9 +7,9 @@
 use std::mem;
 use std::time::Duration;
 
-use ferroflux_broker::{Caller, Context, Level};
 use ferroflux_format::Idset;
-use ferroflux_wire::job::WaitStatus;
+use ferroflux_job::WaitStatus;
+use ferroflux_service::{Caller, Context, Level};
 use ferroflux_wire::proto::broker::{Helper, HelperStart};
 use ferroflux_wire::proto::shell::{
     Action, FollowOrders, HostSettings, Incarnation, News, Notice, Order, Orders, StepId,

@@ -9,9 +9,9 @@
 use std::collections::BTreeMap;
 use std::mem;
 
-use ferroflux_broker::Tree;
 use ferroflux_format::{Idset, Rank};
-use ferroflux_wire::job::WaitStatus;
+use ferroflux_job::WaitStatus;
+use ferroflux_service::Tree;
 use ferroflux_wire::proto::shell::{Action, Loss, News, Notice, Order, Phase, StepId, Tally};
 
 /// The routing state of one broker.

@@ -13,8 +13,8 @@ use std::collections::BTreeSet;
 use std::mem;
 use std::time::Duration;
 
-use ferroflux_broker::{Access, Caller, Context, Hosted, Methods, ModuleSpec, Ranks, Service, Setup, Step};
 use ferroflux_format::Rank;
+use ferroflux_service::{Access, Caller, Context, Hosted, Methods, ModuleSpec, Ranks, Service, Setup, Step};
 use ferroflux_wire::proto::broker::{KeepJobs, RESUMABLE};
 use ferroflux_wire::proto::shell::{
     Deposit, FollowNotices, HostSettings, News, Notice, Notices, Orders, PauseNotices, WatchRelay, Withdraw,

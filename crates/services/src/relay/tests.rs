@@ -3,9 +3,9 @@
 
 use std::sync::Arc;
 
-use ferroflux_broker::Tree;
 use ferroflux_format::{Idset, JobId, Rank};
-use ferroflux_wire::job::WaitStatus;
+use ferroflux_job::WaitStatus;
+use ferroflux_service::Tree;
 use ferroflux_wire::proto::shell::{Action, Launch, News, Notice, Order, Phase, StepId, Tally, Task};
 
 use super::Junction;

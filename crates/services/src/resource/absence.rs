@@ -6,8 +6,8 @@
 
 use std::time::Duration;
 
-use ferroflux_broker::{Config, Setup, Timer};
 use ferroflux_format::{Idset, Timestamp};
+use ferroflux_service::{Config, Setup, Timer};
 
 use super::{Cx, ResourceService};
 use crate::exec::Patience;

@@ -3,8 +3,8 @@
 
 use std::sync::Arc;
 
-use ferroflux_broker::Caller;
 use ferroflux_format::Idset;
+use ferroflux_service::Caller;
 use ferroflux_wire::proto::resource::{Acquire, Acquired};
 use ferroflux_wire::{Errno, Error, Hop};
 

@@ -1,8 +1,8 @@
 // SPDX-License-Identifier: MPL-2.0
 //! Draining and undraining. A request that is refused changes nothing; one that is granted is answered once durable.
 
-use ferroflux_broker::{Caller, Level};
 use ferroflux_format::Idset;
+use ferroflux_service::{Caller, Level};
 use ferroflux_wire::proto::module::Ping;
 use ferroflux_wire::proto::resource::{Drain, DrainEvent, DrainMode, Undrain};
 use ferroflux_wire::{Empty, Errno, Error, Target};

@@ -6,9 +6,9 @@
 use std::mem;
 use std::time::Duration;
 
-use ferroflux_broker::{Caller, Config, Context, Setup};
 use ferroflux_format::{Rank, Timestamp, UserId};
 use ferroflux_imp::cgroup::{Controller, Home};
+use ferroflux_service::{Caller, Config, Context, Setup};
 use ferroflux_wire::proto::resource::{Unenforced, UnenforcedGet};
 
 use super::topology::TopologyService;

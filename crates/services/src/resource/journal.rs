@@ -5,10 +5,10 @@ use std::collections::VecDeque;
 use std::sync::Arc;
 use std::time::Duration;
 
-use ferroflux_broker::{CallKey, Caller, Level};
 use ferroflux_format::Timestamp;
 use ferroflux_format::eventlog::Entry;
 use ferroflux_resource::ResourceSet;
+use ferroflux_service::{CallKey, Caller, Level};
 use ferroflux_wire::proto::kvs::{Apply, Op};
 use ferroflux_wire::proto::resource::{self, JournalEvents};
 use ferroflux_wire::{Empty, Error, Json, Rpc, Sender};

@@ -27,8 +27,8 @@ mod topology;
 
 use std::sync::Arc;
 
-use ferroflux_broker::{Access, Caller, Config, Context, Hosted, Methods, Module, ModuleSpec, Service, Setup, Step};
 use ferroflux_format::{Hostlist, Idset, JobId, Timestamp};
+use ferroflux_service::{Access, Caller, Config, Context, Hosted, Methods, Module, ModuleSpec, Service, Setup, Step};
 use ferroflux_wire::proto::broker::RECOVERY_MODE;
 use ferroflux_wire::proto::kvs::Op;
 use ferroflux_wire::proto::module::CatchUp;

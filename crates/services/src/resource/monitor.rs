@@ -7,9 +7,9 @@
 use std::collections::BTreeMap;
 use std::time::Duration;
 
-use ferroflux_broker::{Caller, Level};
 use ferroflux_format::{Idset, Rank};
 use ferroflux_resource::verify::{Outfit, Policy};
+use ferroflux_service::{Caller, Level};
 use ferroflux_wire::proto::broker::{GroupGet, GroupMembers, StateWait};
 use ferroflux_wire::proto::resource::{DrainEvent, Hardware, Survey, Surveyed, WaitUp};
 use ferroflux_wire::{Empty, Error, Sender};

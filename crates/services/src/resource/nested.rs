@@ -4,9 +4,9 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use ferroflux_broker::Level;
 use ferroflux_format::{Idset, JobId, Rank, json};
 use ferroflux_resource::{ResourceSet, Shape};
+use ferroflux_service::Level;
 use ferroflux_wire::proto::job_info::UpdateWatch;
 use ferroflux_wire::proto::resource::{Method, Status, StatusGet};
 use ferroflux_wire::{Errno, Error, Json};

@@ -3,8 +3,8 @@
 
 use std::sync::Arc;
 
-use ferroflux_broker::Caller;
 use ferroflux_resource::{Properties, check_property};
+use ferroflux_service::Caller;
 use ferroflux_wire::Error;
 use ferroflux_wire::proto::resource::{Acquired, PropertyAdd, PropertyEvent, PropertyRemove};
 

@@ -4,9 +4,9 @@
 //! The broker first asks whether the change can be applied. One that would take anything from a running job is refused.
 //! A new inventory is applied by a reload of this module, which the broker makes. All else is applied in place.
 
-use ferroflux_broker::{Caller, Config};
 use ferroflux_format::{Idset, Rank};
 use ferroflux_resource::ResourceSet;
+use ferroflux_service::{Caller, Config};
 use ferroflux_wire::proto::job_manager::GetAllocated;
 use ferroflux_wire::proto::module::{ConfigCheck, ConfigVerdict};
 use ferroflux_wire::{Errno, Error};

@@ -5,10 +5,10 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use ferroflux_broker::Level;
 use ferroflux_format::eventlog::{self, Entry};
 use ferroflux_format::{Timestamp, json};
 use ferroflux_resource::ResourceSet;
+use ferroflux_service::Level;
 use ferroflux_wire::proto::kvs::{Apply, Op, ReadMany, Values};
 use ferroflux_wire::{Bytes, Empty, Errno, Error};
 use serde_json::json;

@@ -5,11 +5,11 @@ use std::num::NonZeroU32;
 use std::path::PathBuf;
 use std::time::Duration;
 
-use ferroflux_broker::Config;
 use ferroflux_format::duration::Fsd;
 use ferroflux_format::{Idset, json};
 use ferroflux_resource::verify::{Mode, Policy};
 use ferroflux_resource::{ConfigEntry, Configured};
+use ferroflux_service::Config;
 use ferroflux_wire::{Error, Json};
 use serde::de::Error as _;
 use serde::{Deserialize, Deserializer};

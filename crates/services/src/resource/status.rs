@@ -1,8 +1,8 @@
 // SPDX-License-Identifier: MPL-2.0
 //! The queries: the inventory, its graph, and the state of its nodes as administrators and as the scheduler see it.
 
-use ferroflux_broker::Caller;
 use ferroflux_resource::ResourceSet;
+use ferroflux_service::Caller;
 use ferroflux_wire::proto::job_manager::GetAllocated;
 use ferroflux_wire::proto::resource::{
     GraphGet, Inventory, InventoryGet, Machine, SchedStatus, SchedStatusGet, Status, StatusGet,

@@ -7,11 +7,11 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use ferroflux_broker::{
-    Access, Caller, Config, Context, Hosted, Methods, Module, ModuleSpec, Ranks, Service, Setup, Tree,
-};
 use ferroflux_format::{Idset, Rank};
 use ferroflux_resource::Topology;
+use ferroflux_service::{
+    Access, Caller, Config, Context, Hosted, Methods, Module, ModuleSpec, Ranks, Service, Setup, Tree,
+};
 use ferroflux_sys::topology::{Scope, discover};
 use ferroflux_wire::Error;
 use ferroflux_wire::proto::module::{ConfigCheck, ConfigVerdict};

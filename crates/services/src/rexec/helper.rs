@@ -3,8 +3,8 @@
 
 use std::mem;
 
-use ferroflux_broker::{Caller, Step};
-use ferroflux_wire::job::WaitStatus;
+use ferroflux_job::WaitStatus;
+use ferroflux_service::{Caller, Step};
 use ferroflux_wire::proto::broker::{self, HelperSignal, HelperStart};
 use ferroflux_wire::proto::rexec::{FollowOrders, HELPER_COMMAND, Order};
 use ferroflux_wire::{Errno, Error, Roles, Sender};

@@ -11,8 +11,8 @@ mod request;
 
 use std::collections::BTreeMap;
 
-use ferroflux_broker::{Access, CallKey, Caller, Config, Context, Hosted, Methods, ModuleSpec, Ranks, Service, Step};
 use ferroflux_format::Rank;
+use ferroflux_service::{Access, CallKey, Caller, Config, Context, Hosted, Methods, ModuleSpec, Ranks, Service, Step};
 use ferroflux_wire::proto::rexec::{
     Action, Attach, Exec, Kill, List, Listing, Order, Report, Serial, Wait, Which, Write,
 };

@@ -5,9 +5,9 @@ use std::collections::{BTreeMap, VecDeque};
 use std::mem;
 
 use bytes::Bytes;
-use ferroflux_broker::{CallKey, Caller, Level};
 use ferroflux_format::Rank;
-use ferroflux_wire::job::WaitStatus;
+use ferroflux_job::WaitStatus;
+use ferroflux_service::{CallKey, Caller, Level};
 use ferroflux_wire::proto::rexec::{
     Action, Attach, Exec, Io, Listed, News, OUTPUT_WINDOW, Order, Progress, Serial, Stream, Wait, Waited, Which,
 };

@@ -7,9 +7,9 @@
 use std::mem;
 use std::sync::Arc;
 
-use ferroflux_broker::{Access, Caller, Methods};
 use ferroflux_format::{JobId, Timestamp};
 use ferroflux_sched::{GrowError, Job, Refusal, Scheduler};
+use ferroflux_service::{Access, Caller, Methods};
 use ferroflux_wire::proto::kvs::{Apply, Op};
 use ferroflux_wire::proto::sched::{
     Alloc, Answer, Answers, Batch, Cancel, Change, Cleanup, Expiration, Free, Grow, Grown, Prioritize, Verdict,

@@ -5,9 +5,9 @@
 
 use std::sync::Arc;
 
-use ferroflux_broker::Setup;
 use ferroflux_format::{Hostlist, Idset};
 use ferroflux_resource::{Constraint, ResourceSet};
+use ferroflux_service::Setup;
 use ferroflux_wire::Error;
 use rustc_hash::FxHashSet;
 

@@ -6,8 +6,8 @@
 
 use std::time::Duration;
 
-use ferroflux_broker::{Caller, Level, Setup};
 use ferroflux_sched::Scheduler;
+use ferroflux_service::{Caller, Level, Setup};
 use ferroflux_wire::proto::sched::Feasibility;
 use ferroflux_wire::{Empty, Error};
 

@@ -6,10 +6,10 @@ use std::mem;
 use std::sync::Arc;
 use std::time::Duration;
 
-use ferroflux_broker::{Caller, Level};
+use ferroflux_job::Exception;
 use ferroflux_resource::{Graph, GraphError, ResourceSet};
 use ferroflux_sched::Scheduler;
-use ferroflux_wire::job::Exception;
+use ferroflux_service::{Caller, Level};
 use ferroflux_wire::proto::job_manager::{HeldResources, Raise, ReadyMode, SchedHello, SchedReady};
 use ferroflux_wire::proto::module::CatchUp;
 use ferroflux_wire::proto::resource::{Acquire, Acquired};

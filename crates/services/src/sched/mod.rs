@@ -12,10 +12,10 @@ mod handshake;
 mod query;
 mod settings;
 
-use ferroflux_broker::{
+use ferroflux_sched::Scheduler;
+use ferroflux_service::{
     Access, Caller, Config, Context, Hosted, Methods, ModuleSpec, Placement, Service, Setup, Step, Timer,
 };
-use ferroflux_sched::Scheduler;
 use ferroflux_wire::proto::job_manager::Started;
 use ferroflux_wire::proto::module::CatchUp;
 use ferroflux_wire::{Error, Json, Matchtag};

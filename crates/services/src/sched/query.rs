@@ -1,9 +1,9 @@
 // SPDX-License-Identifier: MPL-2.0
 //! Questions to the scheduler: feasibility, its view of the resources, and why jobs wait.
 
-use ferroflux_broker::{Access, Caller, Methods};
 use ferroflux_format::{JobId, Timestamp, UserId};
 use ferroflux_sched::Scheduler;
+use ferroflux_service::{Access, Caller, Methods};
 use ferroflux_wire::proto::job_list::ListId;
 use ferroflux_wire::proto::sched::{
     Explain, Explanation, Feasibility, GetPoolUsage, GetReasons, PoolUsage, Reason, Reasons, ResourceStatus,

@@ -16,11 +16,11 @@ use std::path::PathBuf;
 
 use ferroflux_imp::NODE_FAULT;
 use ferroflux_imp::input::Request;
+use ferroflux_job::WaitStatus;
 use ferroflux_resource::ResourceSet;
 use ferroflux_sys::signal;
 use ferroflux_sys::spawn::{Child, Command, Environment, Group, Spawner, Strings};
 use ferroflux_wire::Body;
-use ferroflux_wire::job::WaitStatus;
 use ferroflux_wire::proto::shell::{Containment, Launch, Notice, Notices, Order, Orders, StepId};
 use mio::unix::SourceFd;
 use mio::{Interest, Token};

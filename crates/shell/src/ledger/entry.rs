@@ -6,7 +6,7 @@ use std::{iter, mem};
 
 use bytes::Bytes;
 use ferroflux_format::{Rank, Timestamp, duration};
-use ferroflux_wire::job::WaitStatus;
+use ferroflux_job::WaitStatus;
 use ferroflux_wire::proto::shell::{Action, News, Outline, Phase, Series, Tally, TimeLimit};
 use serde::{Deserialize, Serialize};
 

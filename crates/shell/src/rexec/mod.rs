@@ -10,9 +10,9 @@ use std::collections::BTreeMap;
 use std::time::{Duration, Instant};
 
 use ferroflux_client::{Client, Pending};
+use ferroflux_job::WaitStatus;
 use ferroflux_sys::limits::{self, Limit};
 use ferroflux_wire::Error;
-use ferroflux_wire::job::WaitStatus;
 use ferroflux_wire::proto::rexec::{Action, FollowOrders, News, Order, Report, Serial, Stream};
 use process::Process;
 use rustix::event::{PollFd, PollFlags, Timespec, poll};

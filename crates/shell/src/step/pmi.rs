@@ -5,8 +5,8 @@
 
 use std::os::fd::AsRawFd;
 
+use ferroflux_job::WaitStatus;
 use ferroflux_pmi::{Action, Code, Entry, Request, Server};
-use ferroflux_wire::job::WaitStatus;
 use ferroflux_wire::proto::shell::{News, Phase, Tally};
 use mio::Interest;
 use mio::unix::SourceFd;

@@ -8,9 +8,9 @@ use std::os::unix::net::UnixStream;
 use std::os::unix::process::ExitStatusExt;
 
 use ferroflux_format::Rank;
+use ferroflux_job::WaitStatus;
 use ferroflux_sys::signal::{self, Handlers};
 use ferroflux_sys::spawn::Child;
-use ferroflux_wire::job::WaitStatus;
 use ferroflux_wire::proto::shell::Task;
 
 use super::{Inlet, Outlet};

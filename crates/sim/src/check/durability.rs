@@ -3,7 +3,7 @@
 
 use std::fmt::Display;
 
-use ferroflux_wire::job::{Exception, Fold};
+use ferroflux_job::{Exception, Fold};
 
 use super::record::{Job, Records, Stored};
 use super::{Promise, Violation};

@@ -4,7 +4,7 @@
 use std::collections::BTreeSet;
 
 use ferroflux_format::{JobId, Rank, Timestamp};
-use ferroflux_wire::job::{Event, Released};
+use ferroflux_job::{Event, Released};
 
 use super::record::Job;
 use super::{Promise, Violation};

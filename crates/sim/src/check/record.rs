@@ -5,9 +5,9 @@ use std::collections::BTreeMap;
 
 use ferroflux_format::eventlog;
 use ferroflux_format::{JobId, Timestamp};
+use ferroflux_job::{Event, Exception, JobEvent, JobResult, parse_eventlog};
 use ferroflux_resource::ResourceSet;
 use ferroflux_wire::Bytes;
-use ferroflux_wire::job::{Event, Exception, JobEvent, JobResult, parse_eventlog};
 use serde::Deserialize;
 
 use crate::plan::ScriptId;

@@ -5,7 +5,7 @@
 use std::time::Duration;
 
 use ferroflux_format::Timestamp;
-use ferroflux_wire::job::{Event, Exception, WaitStatus};
+use ferroflux_job::{Event, Exception, WaitStatus};
 
 use super::record::Job;
 use super::{Promise, Violation};

@@ -6,9 +6,10 @@ use std::mem;
 use std::rc::Rc;
 use std::time::Duration;
 
+use ferroflux_broker::Ending;
 use ferroflux_broker::simulated::{Role, Simulated};
-use ferroflux_broker::{Ending, Input, Level, Work};
 use ferroflux_format::{Rank, Timestamp};
+use ferroflux_service::{Input, Level, Work};
 use ferroflux_wire::proto::broker::Stage;
 
 use super::modules::{Backstage, Errand, Mailbox, Shared, with_backstage};

@@ -6,10 +6,10 @@
 
 use std::mem;
 
-use ferroflux_broker::Input;
 use ferroflux_format::{JobId, Rank};
+use ferroflux_job::WaitStatus;
+use ferroflux_service::Input;
 use ferroflux_shell::Ledger;
-use ferroflux_wire::job::WaitStatus;
 use ferroflux_wire::proto::broker::{Helper, HelperStart};
 use ferroflux_wire::proto::shell::{
     Action, HostSettings, Incarnation, News, Notices, Order, Orders, Phase, Resume, StepId, Tally,

@@ -10,8 +10,8 @@ use std::mem;
 use std::rc::Rc;
 use std::sync::{Arc, LazyLock};
 
-use ferroflux_broker::{Effect, Input, Interface, Module, ModuleSpec, Placement, Ranks, Setup, Work};
 use ferroflux_format::{Rank, Timestamp};
+use ferroflux_service::{Effect, Input, Interface, Module, ModuleSpec, Placement, Ranks, Setup, Work};
 use ferroflux_services::{MODULES, job_list_on, kvs_on};
 use ferroflux_store::disk::{Disk, MemoryDisk};
 use ferroflux_store::index::MemoryIndex;

@@ -2,8 +2,8 @@
 //! The processes of jobs. Each follows its job's script, and all that it does goes into the history.
 
 use ferroflux_format::{Idset, JobId, Rank};
+use ferroflux_job::WaitStatus;
 use ferroflux_resource::ResourceSet;
-use ferroflux_wire::job::WaitStatus;
 use ferroflux_wire::proto::shell::{self, Launch, News, Outline, Output, Phase, Stream, Tally};
 
 use crate::check::{self, Promise};

@@ -8,7 +8,7 @@ mod memory;
 mod sqlite;
 
 use ferroflux_format::{JobId, Timestamp, UserId};
-use ferroflux_wire::job::JobResult;
+use ferroflux_job::JobResult;
 use ferroflux_wire::proto::job_list::{JobInfo, ResultSet};
 pub use memory::MemoryIndex;
 pub use sqlite::SqliteIndex;

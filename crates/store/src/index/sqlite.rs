@@ -9,7 +9,7 @@ use std::os::unix::fs::{OpenOptionsExt, PermissionsExt};
 use std::path::PathBuf;
 
 use ferroflux_format::{JobId, Timestamp};
-use ferroflux_wire::job::JobResult;
+use ferroflux_job::JobResult;
 use ferroflux_wire::proto::job_list::JobInfo;
 use rusqlite::{Connection, ErrorCode, Row, params};
 

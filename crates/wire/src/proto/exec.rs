@@ -11,8 +11,8 @@ use serde_json::value::RawValue;
 
 use super::shell::{Output, Task};
 use crate::body::binary_body;
-use crate::job::{Exception, WaitStatus};
 use crate::{Empty, json_body, rpc};
+use ferroflux_job::{Exception, WaitStatus};
 
 /// The name under which the built-in execution service registers with the job manager.
 pub const SERVICE: &str = "job-exec";

@@ -4,8 +4,8 @@
 use ferroflux_format::{JobId, Timestamp};
 use serde::{Deserialize, Serialize};
 
-use crate::job::{Flags, Urgency};
 use crate::{Errno, Error, empty_body, json_body, rpc};
+use ferroflux_job::{Flags, Urgency};
 
 /// Submits one job. It is answered once the job is recorded.
 #[derive(Clone, Debug, Serialize, Deserialize)]

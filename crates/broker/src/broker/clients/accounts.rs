@@ -12,7 +12,7 @@ use rustix::process::{Resource, getrlimit};
 use super::Connection;
 use super::calls::opens_call;
 use super::turns::Line;
-use crate::request::{address_bytes, payload_bytes};
+use ferroflux_service::request::{address_bytes, payload_bytes};
 
 const MAX_CONNECTIONS: usize = 4096;
 /// A guest's connections may also take no more than this part of the broker's descriptors.

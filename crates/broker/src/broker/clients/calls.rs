@@ -7,7 +7,7 @@ use ferroflux_wire::{Flags, Kind, Matchtag, Message, Sender, Target};
 use smallvec::SmallVec;
 
 use crate::CallKey;
-use crate::request::{is_disconnect, payload_bytes};
+use ferroflux_service::request::{is_disconnect, payload_bytes};
 
 struct Call {
     service: SmallVec<[u8; 24]>,

@@ -14,7 +14,7 @@ use ferroflux_wire::{Errno, Error, Hop, Message, Roles};
 use super::accounts::Account;
 use super::{ClientId, Clients};
 use crate::broker::{Broker, Cx};
-use crate::request::{is_disconnect, payload_bytes};
+use ferroflux_service::request::{is_disconnect, payload_bytes};
 
 /// The time that a guest can save up, so that a short burst is served without a rest.
 const SAVINGS: Duration = Duration::from_millis(50);

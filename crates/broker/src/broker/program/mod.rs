@@ -15,11 +15,11 @@ use std::time::Duration;
 use std::{env, iter};
 
 use ferroflux_format::JobId;
+use ferroflux_job::WaitStatus;
 use ferroflux_sys::limits::Limit;
 use ferroflux_sys::spawn::{Command, Environment, Group, Strings};
 use ferroflux_sys::{local, signal};
 use ferroflux_wire::Error;
-use ferroflux_wire::job::WaitStatus;
 use ferroflux_wire::proto::broker::PROGRAM_FINISHED;
 
 use super::{Broker, Cx};

@@ -177,7 +177,7 @@ impl Run for List {
     fn run(self) -> Result<ExitCode> {
         let Some(format) = FORMATS.select(self.format.as_deref())? else { return Ok(ExitCode::SUCCESS) };
         let mut flux = Client::connect()?;
-        let policies = policies(&ferroflux_broker::Config::from_json(flux.call(&ConfigGet)?)?)?;
+        let policies = policies(&ferroflux_service::Config::from_json(flux.call(&ConfigGet)?)?)?;
         let (status, mut entries) = (flux.call(&SchedStatusGet)?, Vec::new());
         for name in self.names(&policies) {
             let policy = policies.queue(name.as_deref())?.clone();

@@ -14,11 +14,11 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, bail};
 use ferroflux_format::{Taskmap, text};
+use ferroflux_job::WaitStatus;
 use ferroflux_pmi::{Action, Config, Scope, Server, mapping};
 use ferroflux_sys::limits;
 use ferroflux_sys::signal::{self, SignalQueue};
 use ferroflux_sys::spawn::{Child, Command, Environment, Group, Strings};
-use ferroflux_wire::job::WaitStatus;
 use rustix::event::{PollFd, PollFlags, poll};
 
 use crate::output::warning;

@@ -17,7 +17,7 @@ use anyhow::{Result, ensure};
 use ferroflux_client::{Client, Error, Locator, Uri};
 use ferroflux_format::JobId;
 use ferroflux_format::duration::Fsd;
-use ferroflux_wire::job::State;
+use ferroflux_job::State;
 use screen::{Key, Screen};
 use snapshot::{Query, Snapshot};
 

@@ -1,12 +1,12 @@
 // SPDX-License-Identifier: MPL-2.0
 //! What `flux top` asks of an instance for one update. Its cost does not grow with the number of jobs.
 
-use ferroflux_broker::Config;
 use ferroflux_client::{Client, Error};
 use ferroflux_format::Timestamp;
+use ferroflux_job::{State, StateSet};
 use ferroflux_resource::ResourceSet;
+use ferroflux_service::Config;
 use ferroflux_services::job_manager::policies;
-use ferroflux_wire::job::{State, StateSet};
 use ferroflux_wire::proto::broker::ConfigGet;
 use ferroflux_wire::proto::job_list::{Counts, JobConstraint, JobFilter, Wanted};
 use ferroflux_wire::proto::job_manager::{QueueList, QueueState, QueueStatus};

@@ -9,8 +9,8 @@ use ferroflux_client::job::{EXEC_LOG, Event, JobEvent, LogReader, MAIN_LOG, OUTP
 use ferroflux_client::{Client, Message};
 use ferroflux_format::JobId;
 use ferroflux_format::eventlog::{self, RawEntry};
+use ferroflux_job::Fold;
 use ferroflux_wire::Matchtag;
-use ferroflux_wire::job::Fold;
 use ferroflux_wire::proto::exec::Resize;
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 

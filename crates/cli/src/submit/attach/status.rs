@@ -8,7 +8,7 @@ use anyhow::Result;
 use ferroflux_client::Client;
 use ferroflux_client::job::State;
 use ferroflux_format::{JobId, Timestamp, text};
-use ferroflux_wire::job::{Fold, Priority};
+use ferroflux_job::{Fold, Priority};
 
 use super::AttachOptions;
 use crate::submit::console::{Console, Sink};

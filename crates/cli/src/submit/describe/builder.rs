@@ -8,9 +8,9 @@ use std::rc::Rc;
 use anyhow::{Context, Result, ensure};
 use ferroflux_client::{Client, SubmitOptions};
 use ferroflux_format::{JobId, Timestamp, duration, json, text};
+use ferroflux_job::Flags;
 use ferroflux_jobspec::{ByteString, Dependency, Environment, Jobspec, Object, System};
 use ferroflux_sys::signal;
-use ferroflux_wire::job::Flags;
 use rustix::fs::Mode;
 use serde_json::{Value, json};
 

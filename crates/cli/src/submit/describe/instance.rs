@@ -2,8 +2,8 @@
 //! The options of a job that is an instance of its own: one `flux broker` on each of its nodes.
 
 use anyhow::{Context, Result, ensure};
-use ferroflux_broker::Config;
 use ferroflux_jobspec::{ByteString, File, Jobspec};
+use ferroflux_service::Config;
 
 use super::files::{CONFIGURATION, SCRIPT};
 use super::setting::set;

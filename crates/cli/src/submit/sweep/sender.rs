@@ -11,8 +11,8 @@ use std::time::Duration;
 use anyhow::Result;
 use ferroflux_client::{Batch, Client, SentBatch};
 use ferroflux_format::JobId;
+use ferroflux_job::Urgency;
 use ferroflux_jobspec::Environment;
-use ferroflux_wire::job::Urgency;
 
 use crate::submit::console::{Console, Sinks};
 use crate::submit::describe::Job;

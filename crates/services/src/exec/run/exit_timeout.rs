@@ -5,7 +5,7 @@
 //! finalizing. Where the jobspec sets the option, it starts with the first exit of any kind.
 
 use ferroflux_format::Timestamp;
-use ferroflux_wire::job::WaitStatus;
+use ferroflux_job::WaitStatus;
 use ferroflux_wire::proto::shell::Task;
 use serde::{Deserialize, Serialize};
 use serde_json::value::RawValue;

@@ -9,8 +9,8 @@ use std::mem;
 
 use ferroflux_format::eventlog::{self, RawEntry};
 use ferroflux_format::{Idset, Rank, Timestamp, duration};
+use ferroflux_job::{Exception, WaitStatus};
 use ferroflux_pmi::{NameRequest, Request};
-use ferroflux_wire::job::{Exception, WaitStatus};
 use ferroflux_wire::proto::exec::{TaskList, shell_service};
 use ferroflux_wire::proto::shell::{Action, News, Outline, Phase, StepId, Tally, Task};
 use serde::{Deserialize, Serialize};

@@ -8,9 +8,9 @@ use std::fmt;
 use std::sync::Arc;
 
 use ferroflux_format::{JobId, Timestamp};
+use ferroflux_job::Outcome;
 use ferroflux_jobspec::Dependency;
 use ferroflux_wire::Error;
-use ferroflux_wire::job::Outcome;
 
 use crate::job_manager::history::Reach;
 
@@ -197,7 +197,7 @@ impl Plan {
 
 #[cfg(test)]
 mod tests {
-    use ferroflux_wire::job::{Exception, WaitStatus};
+    use ferroflux_job::{Exception, WaitStatus};
 
     use super::*;
 

@@ -126,7 +126,7 @@ impl JobManager {
 
 #[cfg(test)]
 mod tests {
-    use ferroflux_wire::job::WaitStatus;
+    use ferroflux_job::WaitStatus;
 
     use super::*;
 

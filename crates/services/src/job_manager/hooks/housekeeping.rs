@@ -6,9 +6,9 @@
 
 use std::sync::Arc;
 
-use ferroflux_broker::{Access, Timer};
 use ferroflux_format::clock::ClockOffset;
 use ferroflux_format::{Idset, JobId, Rank};
+use ferroflux_service::{Access, Timer};
 use ferroflux_wire::proto::job_manager::{HousekeepingConfig, HousekeepingKill, HousekeepingRun, HousekeepingStats};
 use ferroflux_wire::{Empty, Error};
 

@@ -14,9 +14,9 @@ use std::fmt;
 use std::sync::Arc;
 use std::time::Duration;
 
-use ferroflux_broker::{Config, Setup, Timer};
 use ferroflux_format::{Idset, JobId, Rank, Timestamp, UserId, text};
-use ferroflux_wire::job::WaitStatus;
+use ferroflux_job::WaitStatus;
+use ferroflux_service::{Config, Setup, Timer};
 use ferroflux_wire::proto::log::Level;
 use ferroflux_wire::proto::resource::{Drain, DrainMode};
 use forecast::RunTimes;

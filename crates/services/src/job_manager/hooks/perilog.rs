@@ -6,7 +6,7 @@
 use std::sync::Arc;
 
 use ferroflux_format::JobId;
-use ferroflux_wire::job::{Event, Exception, Severity, State, WaitStatus};
+use ferroflux_job::{Event, Exception, Severity, State, WaitStatus};
 
 use super::{Hook, Kind, Place, Run, Stop};
 use crate::job_manager::{Cx, JobManager};

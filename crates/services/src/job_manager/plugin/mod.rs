@@ -9,10 +9,10 @@ mod supervise;
 use std::collections::{BTreeMap, VecDeque};
 use std::sync::Arc;
 
-use ferroflux_broker::{Access, Caller};
 use ferroflux_format::JobId;
+use ferroflux_job::State;
 use ferroflux_jobspec::Dependency;
-use ferroflux_wire::job::State;
+use ferroflux_service::{Access, Caller};
 use ferroflux_wire::proto::job_manager::{AwaitDependency, Candidate, PluginHello, Validate};
 use ferroflux_wire::proto::module::CatchUp;
 use ferroflux_wire::{Empty, Errno, Error, Matchtag, Sender, Target};

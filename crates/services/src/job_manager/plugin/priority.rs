@@ -4,9 +4,9 @@
 use std::time::Duration;
 
 use bytes::Bytes;
-use ferroflux_broker::Caller;
 use ferroflux_format::JobId;
-use ferroflux_wire::job::{Event, Priority, State, Urgency};
+use ferroflux_job::{Event, Priority, State, Urgency};
+use ferroflux_service::Caller;
 use ferroflux_wire::proto::job_manager::{AssignPriorities, Priorities};
 use ferroflux_wire::proto::log::Level;
 use ferroflux_wire::{Empty, Error, Target};

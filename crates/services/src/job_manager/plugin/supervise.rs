@@ -8,8 +8,8 @@ use std::collections::BTreeMap;
 use std::fmt;
 use std::time::Duration;
 
-use ferroflux_broker::Timer;
 use ferroflux_format::{Rank, text};
+use ferroflux_service::Timer;
 use ferroflux_wire::proto::log::Level;
 use ferroflux_wire::{Errno, Error};
 

@@ -10,10 +10,10 @@ use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::sync::Arc;
 use std::time::Duration;
 
-use ferroflux_broker::{Effect, Input, Module, Phase, Tree};
 use ferroflux_format::{Rank, Timestamp};
+use ferroflux_job::{Flags, Fold, State, Urgency, parse_eventlog};
 use ferroflux_jobspec::{Demand, Jobspec, Summary};
-use ferroflux_wire::job::{Flags, Fold, State, Urgency, parse_eventlog};
+use ferroflux_service::{Effect, Input, Module, Phase, Tree};
 use ferroflux_wire::proto::broker::Drained;
 use ferroflux_wire::proto::exec::Start;
 use ferroflux_wire::proto::job_manager::{ExecHello, NewJob, SchedHello, SchedReady, SubmitJobs, Submitted};

@@ -5,10 +5,10 @@ use std::collections::{BTreeMap, VecDeque};
 use std::sync::Arc;
 use std::time::Duration;
 
-use ferroflux_broker::{Config, Effect, Hosted, Input, Module, Phase, Setup, Tree};
 use ferroflux_format::{Idset, JobId, Rank, Timestamp, UserId};
 use ferroflux_resource::Topology;
 use ferroflux_resource::topology::Core;
+use ferroflux_service::{Config, Effect, Hosted, Input, Module, Phase, Setup, Tree};
 use ferroflux_wire::proto::broker::{GroupGet, GroupMembers};
 use ferroflux_wire::proto::kvs::{Applied, Apply, Op, ReadMany, Values};
 use ferroflux_wire::proto::resource::{Acquire, Acquired, Hardware, Survey, Surveyed};

@@ -3,9 +3,9 @@
 
 mod bench;
 
-use ferroflux_broker::{Input, Phase};
 use ferroflux_format::Rank;
 use ferroflux_resource::MemorySizes;
+use ferroflux_service::{Input, Phase};
 use ferroflux_wire::proto::broker::{Cancel, GroupGet, StateWait};
 use ferroflux_wire::proto::resource::{
     Acquire, AcquireCancel, Drain, DrainMode, InventoryGet, Journal, JournalEvents, PropertyAdd, PropertyRemove,

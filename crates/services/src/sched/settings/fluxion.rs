@@ -5,11 +5,11 @@
 use std::fmt::Display;
 use std::num::NonZeroU32;
 
-use ferroflux_broker::Config;
 use ferroflux_format::json;
+use ferroflux_job::Object;
 use ferroflux_jobspec::policy::Policies;
 use ferroflux_sched::{Depths, MatchFormat, MatchPolicy, QueuePolicy, Settings};
-use ferroflux_wire::job::Object;
+use ferroflux_service::Config;
 use ferroflux_wire::{Error, Json};
 use serde::Deserialize;
 use serde::de::{DeserializeOwned, IgnoredAny};

@@ -6,10 +6,10 @@ mod fluxion;
 
 use std::num::NonZeroU32;
 
-use ferroflux_broker::Config;
 use ferroflux_format::json;
 use ferroflux_jobspec::policy::{Queue, Size};
 use ferroflux_sched::{MatchFormat, MatchPolicy, QueuePolicy, Settings};
+use ferroflux_service::Config;
 use ferroflux_wire::{Error, Json};
 use serde::Deserialize;
 

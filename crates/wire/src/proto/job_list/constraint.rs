@@ -12,7 +12,7 @@ use serde::{Deserialize, Deserializer, Serialize, Serializer, de};
 use serde_json::{Value, json};
 
 use super::JobInfo;
-use crate::job::{JobResult, State, StateSet};
+use ferroflux_job::{JobResult, State, StateSet};
 
 /// The most operators in one constraint.
 const MOST_OPERATORS: usize = 1024;

@@ -7,7 +7,7 @@ use serde::{Deserialize, Deserializer, Serialize, Serializer};
 use serde_json::value::RawValue;
 
 use crate::Error;
-use crate::job::{JobResult, Object, Priority, Severity, State, Urgency, WaitStatus};
+use ferroflux_job::{JobResult, Object, Priority, Severity, State, Urgency, WaitStatus};
 
 /// What is known of a job. What does not apply to it, or not yet, is `None`.
 #[derive(Clone, Debug, PartialEq, Deserialize)]

@@ -16,8 +16,8 @@ pub use info::{Attributes, JobInfo};
 use serde::{Deserialize, Serialize};
 pub use stats::{Counts, GetJobStats, JobStats, QueueCounts, StateCounts};
 
-use crate::job::State;
 use crate::{Body, Error, decode_json, empty_body, encode_json, json_body, rpc};
+use ferroflux_job::State;
 
 /// Which jobs to list. The default is all of them.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]

@@ -8,7 +8,7 @@ use ferroflux_format::{JobId, Timestamp, UserId};
 
 use super::JobInfo;
 use crate::binary::{Pack, Unpacker};
-use crate::job::{JobResult, Priority, Severity, State, Urgency, WaitStatus};
+use ferroflux_job::{JobResult, Priority, Severity, State, Urgency, WaitStatus};
 
 trait Field: Sized {
     fn write(&self, record: &mut Vec<u8>);

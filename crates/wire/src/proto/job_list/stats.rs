@@ -5,8 +5,8 @@ use std::ops::AddAssign;
 
 use serde::{Deserialize, Serialize};
 
-use crate::job::{JobResult, State};
 use crate::{empty_body, json_body, rpc};
+use ferroflux_job::{JobResult, State};
 
 empty_body! {
     /// Asks for the counts. As a stream, it gets them again whenever they have changed.

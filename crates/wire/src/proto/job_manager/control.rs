@@ -4,8 +4,8 @@
 use ferroflux_format::{Idset, JobId, UserId};
 use serde::{Deserialize, Serialize};
 
-use crate::job::{Exception, Object, Severity, StateSet, Urgency};
 use crate::{Empty, Event, json_body, rpc};
+use ferroflux_job::{Exception, Object, Severity, StateSet, Urgency};
 
 /// Raises an exception on an active job. A guest may raise them on their own jobs.
 #[derive(Clone, Debug, Serialize, Deserialize)]

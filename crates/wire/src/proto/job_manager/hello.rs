@@ -7,8 +7,8 @@ use ferroflux_format::{Idset, JobId, Timestamp, UserId};
 use ferroflux_resource::ResourceSet;
 use serde::{Deserialize, Serialize};
 
-use crate::job::Priority;
 use crate::{Empty, Event, empty_body, json_body, rpc};
+use ferroflux_job::Priority;
 
 /// Asks which jobs hold resources. The job manager forgets any scheduler that it had.
 #[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]

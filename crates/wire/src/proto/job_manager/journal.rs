@@ -5,13 +5,12 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use ferroflux_format::JobId;
-use ferroflux_jobspec::{Demand, Summary};
-use ferroflux_resource::ResourceSet;
+pub use ferroflux_job::Detail;
 use serde::{Deserialize, Serialize};
 use serde_json::value::RawValue;
 
-use crate::job::{JobEvent, Object};
 use crate::{empty_body, json_body, rpc};
+use ferroflux_job::{JobEvent, Object};
 
 empty_body! {
     /// Ours: follows every job. The first response is a [`Backlog`]. The stream fails with `ENOSYS` when the job
@@ -68,19 +67,6 @@ pub enum Change {
     },
     /// These inactive jobs were removed.
     Purged(Vec<JobId>),
-}
-
-/// What a follower would otherwise have to read from the KVS.
-#[derive(Clone, Debug, Default, Serialize, Deserialize)]
-#[serde(rename_all = "kebab-case")]
-pub enum Detail {
-    /// Nothing.
-    #[default]
-    None,
-    /// With `submit` and `jobspec-update`: what the jobspec now says.
-    Jobspec(Arc<Demand>, Arc<Summary>),
-    /// With `alloc` and `resize`: what the job now holds.
-    Resources(Arc<ResourceSet>),
 }
 
 /// Follows every job, as flux-core's `JournalConsumer` does.

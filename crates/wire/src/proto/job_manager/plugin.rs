@@ -11,8 +11,8 @@ use ferroflux_jobspec::Dependency;
 use serde::{Deserialize, Serialize};
 use serde_json::value::RawValue;
 
-use crate::job::{Priority, Urgency};
 use crate::{Empty, json_body, rpc};
+use ferroflux_job::{Priority, Urgency};
 
 /// Registers a plug-in, until it disconnects.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]

@@ -8,10 +8,10 @@ use ferroflux_format::{JobId, UserId};
 use ferroflux_jobspec::{Demand, Dependency, Summary};
 use serde::{Deserialize, Serialize};
 
-use crate::job::{Flags, Urgency};
 use crate::proto::ingest::Ticket;
 use crate::proto::kvs::Piece;
 use crate::{Errno, Error, empty_body, json_body, rpc};
+use ferroflux_job::{Flags, Urgency};
 
 /// Ours: takes jobs that ingest has validated. It is answered once those that were not refused are committed. An
 /// error refuses them all.

@@ -4,8 +4,8 @@
 use ferroflux_format::JobId;
 use serde::{Deserialize, Serialize};
 
-use crate::job::Outcome;
 use crate::{json_body, rpc};
+use ferroflux_job::Outcome;
 
 /// Waits for a job that has the `waitable` flag, and takes its result, which can be taken once. It fails with
 /// `ECHILD` if there is no such job.

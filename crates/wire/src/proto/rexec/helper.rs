@@ -7,8 +7,8 @@ use bytes::Bytes;
 use serde::{Deserialize, Serialize};
 
 use crate::body::binary_body;
-use crate::job::WaitStatus;
 use crate::{empty_body, rpc};
+use ferroflux_job::WaitStatus;
 
 /// Internal: the service's number for a process. It is never used again.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]

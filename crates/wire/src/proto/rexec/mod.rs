@@ -12,8 +12,8 @@ use serde::de::IgnoredAny;
 use serde::{Deserialize, Serialize};
 
 pub use self::helper::*;
-use crate::job::WaitStatus;
 use crate::{Empty, Error, Json, Matchtag, empty_body, json_body, rpc};
+use ferroflux_job::WaitStatus;
 
 /// What to run.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]

@@ -10,8 +10,8 @@ use ferroflux_resource::ResourceSet;
 use serde::{Deserialize, Serialize};
 use serde_json::value::RawValue;
 
-use crate::job::{Object, Priority};
 use crate::{Empty, json_body, rpc};
+use ferroflux_job::{Object, Priority};
 
 /// Asks for resources for a job. It is answered until a [`Verdict`] ends it.
 #[derive(Clone, Debug, Serialize, Deserialize)]

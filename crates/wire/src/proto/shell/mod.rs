@@ -23,8 +23,8 @@ pub use self::notice::*;
 pub use self::order::*;
 pub use self::output::*;
 use crate::body::binary_body;
-use crate::job::WaitStatus;
 use crate::{Empty, Raw, empty_body, rpc};
+use ferroflux_job::WaitStatus;
 
 /// The version of what a host and its broker say to each other.
 pub const PROTOCOL: u32 = 2;

@@ -33,7 +33,7 @@ struct RoleTables {
 /// Those who have a role.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Deserialize)]
 #[serde(default, deny_unknown_fields, expecting = "a table")]
-pub(crate) struct Members {
+pub struct Members {
     users: Vec<String>,
     groups: Vec<String>,
 }
@@ -96,7 +96,7 @@ impl AccessPolicy {
     }
 
     /// Whether a guest's request may be passed to an outside program.
-    pub(crate) fn opens(&self, topic: &str) -> bool {
+    pub fn opens(&self, topic: &str) -> bool {
         let (service, method) = topic.split_once('.').unwrap_or((topic, ""));
         let covers =
             |open: &str| open == topic || open == service || (method == "disconnect" && service_of(open) == service);
@@ -104,7 +104,7 @@ impl AccessPolicy {
     }
 
     /// Those who have the role `admin`, unless nobody has.
-    pub(crate) fn admins(&self) -> Option<&Members> {
+    pub fn admins(&self) -> Option<&Members> {
         Some(&self.roles.admin).filter(|members| **members != Members::default())
     }
 }

@@ -132,7 +132,7 @@ impl Config {
     }
 
     /// The keys of flux-core and Fluxion that Ferroflux does not implement, if there are any, and the rest.
-    pub(crate) fn peer_keys(&self) -> Option<Separated> {
+    pub fn peer_keys(&self) -> Option<Separated> {
         peer_settings::separate(SettingKind::ConfigKey, &self.0)
     }
 

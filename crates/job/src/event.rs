@@ -7,7 +7,7 @@ use std::sync::Arc;
 use ferroflux_format::{Idset, Timestamp, UserId};
 use serde::{Deserialize, Deserializer, Serialize, Serializer, de};
 
-use super::{Exception, Flags, Object, Priority, Urgency, WaitStatus};
+use crate::{Exception, Flags, Object, Priority, Requeue, Urgency, WaitStatus};
 
 /// One line of a job's eventlog.
 #[derive(Clone, Debug, PartialEq)]
@@ -73,6 +73,10 @@ pub enum Event {
     Start,
     /// The job's shells have ended, with this largest status.
     Finish(WaitStatus),
+    /// Ours: the attempt has ended, and another is to follow. It takes the place of `finish`.
+    Requeue(Arc<Requeue>),
+    /// Ours: the running job has gained or lost nodes.
+    Resize(Arc<Resize>),
     /// The action described must finish before the job's resources are freed.
     EpilogStart(Arc<str>),
     /// The epilog action described finished, with this status.
@@ -131,6 +135,8 @@ impl Event {
             Self::PrologFinish(..) => "prolog-finish",
             Self::Start => "start",
             Self::Finish(_) => "finish",
+            Self::Requeue(_) => "requeue",
+            Self::Resize(_) => "resize",
             Self::EpilogStart(_) => "epilog-start",
             Self::EpilogFinish(..) => "epilog-finish",
             Self::Release { .. } => "release",
@@ -141,6 +147,27 @@ impl Event {
             Self::Other(other) => &other.name,
         }
     }
+}
+
+/// The context of a `resize` event.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Resize {
+    /// Whether the job gained or lost nodes.
+    pub change: ResizeKind,
+    /// How many nodes it has now.
+    pub nnodes: usize,
+    /// The ranks that it gained or lost.
+    pub ranks: Idset,
+}
+
+/// The direction of a [`Resize`].
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum ResizeKind {
+    /// The job gained nodes.
+    Grow,
+    /// The job lost nodes.
+    Shrink,
 }
 
 /// The ranks of a `release` event.

@@ -6,8 +6,8 @@ use std::collections::BTreeMap;
 use bytes::Bytes;
 use serde_json::value::{RawValue, to_raw_value};
 
-use super::{Event, object};
 use crate::{Error, Json};
+use ferroflux_job::{Event, object};
 
 /// `value`, which a job has stored under `key`, with the updates that `events` hold for that key.
 pub fn with_updates<'a>(key: &str, value: Bytes, events: impl IntoIterator<Item = &'a Event>) -> Result<Bytes, Error> {

@@ -10,7 +10,7 @@ use ferroflux_format::{Timestamp, UserId};
 use serde::{Deserialize, Deserializer, Serialize, Serializer, de, ser};
 use serde_json::value::RawValue;
 
-use super::{Event, Flags, JobEvent, Priority, Released, Urgency, WaitStatus};
+use crate::{Event, Flags, JobEvent, Priority, Released, Urgency, WaitStatus};
 
 /// The version of RFC 21 that the `submit` event names.
 const EVENTLOG_VERSION: u32 = 1;
@@ -126,6 +126,8 @@ impl JobEvent {
             &Event::Finish(status) => self.write_with(eventlog, &FinishContext { status }),
             &Event::Release { ref ranks, is_final } => self.write_with(eventlog, &ReleaseContext { ranks, is_final }),
             Event::Exception(exception) => self.write_with(eventlog, exception),
+            Event::Requeue(requeue) => self.write_with(eventlog, requeue),
+            Event::Resize(resize) => self.write_with(eventlog, resize),
             Event::Other(other) => self.write_with(eventlog, &other.context),
             Event::Validate
             | Event::Invalidate
@@ -182,6 +184,9 @@ fn parse_event(name: &str, context: Option<&str>) -> serde_json::Result<Event> {
         "clean" => Event::Clean,
         "exception" => Event::Exception(from_str(text)?),
         "memo" => Event::Memo(from_str(text)?),
+        // RFC 21 does not name these two, so in a dump of flux-core they may be a site's own, with another context.
+        "requeue" if let Ok(requeue) = from_str(text) => Event::Requeue(requeue),
+        "resize" if let Ok(resize) = from_str(text) => Event::Resize(resize),
         _ => Event::other(name, context.map(from_str).transpose()?),
     })
 }
@@ -224,6 +229,9 @@ mod tests {
 {"timestamp":11.000000,"name":"resource-update","context":{"expiration":99.500001}}
 {"timestamp":11.000000,"name":"memo","context":{"key":null}}
 {"timestamp":11.000000,"name":"exception","context":{"type":"oom","severity":0,"note":"","userid":5}}
+{"timestamp":11.000000,"name":"resize","context":{"change":"shrink","nnodes":1,"ranks":"1-2"}}
+{"timestamp":11.000000,"name":"requeue","context":{"attempt":0,"cause":"failure","status":256,"nodelist":"a[1-2]","usage":{"cpu_time":1.25,"max_rss":7}}}
+{"timestamp":11.000000,"name":"requeue","context":{"by":"a site"}}
 {"timestamp":11.000000,"name":"finish","context":{"status":256}}
 {"timestamp":11.000000,"name":"epilog-start","context":{"description":"e"}}
 {"timestamp":11.000000,"name":"release","context":{"ranks":"1-3","final":false}}

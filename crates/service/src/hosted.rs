@@ -128,6 +128,10 @@ impl<S: Service> Module for Hosted<S> {
         self.methods.interface()
     }
 
+    fn check_invariants(&self) -> Result<(), String> {
+        self.service.check_invariants()
+    }
+
     fn handle(&mut self, input: Input, now: Timestamp, effects: &mut Vec<Effect>) {
         self.advance_clock(now);
         match input {

@@ -285,7 +285,7 @@ impl<S: 'static> Context<S> {
         }
     }
 
-    pub(crate) fn collect(&mut self, service: &mut S, Outcome(number, result): Outcome) {
+    pub fn collect(&mut self, service: &mut S, Outcome(number, result): Outcome) {
         if let Some(then) = self.works.remove(&number) {
             then(service, result, self);
         }

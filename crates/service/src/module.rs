@@ -85,4 +85,9 @@ pub trait Module {
 
     /// When the next timer is due.
     fn deadline(&self) -> Option<Timestamp>;
+
+    /// See [`super::Service::check_invariants`].
+    fn check_invariants(&self) -> Result<(), String> {
+        Ok(())
+    }
 }

@@ -6,7 +6,7 @@
 
 use ferroflux_format::{Timestamp, UserId};
 
-use super::{BadEvent, Event, Flags, JobEvent, Outcome, Priority, State, Urgency, parse_eventlog};
+use crate::{BadEvent, Event, Flags, JobEvent, Outcome, Priority, State, Urgency, parse_eventlog};
 
 /// What a job's events so far add up to.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -159,8 +159,8 @@ fn next_state(state: State, event: &Event) -> Option<State> {
 mod tests {
     use std::sync::Arc;
 
-    use super::super::{Exception, JobResult, Released, Severity, WaitStatus};
     use super::*;
+    use crate::{Exception, JobResult, Released, Severity, WaitStatus};
 
     /// The first letters of the states that a job passes through.
     fn path(events: Vec<Event>) -> (String, Fold) {

@@ -7,7 +7,7 @@ use std::str::FromStr;
 use ferroflux_format::UserId;
 use serde::{Deserialize, Serialize};
 
-use super::WaitStatus;
+use crate::{RequeueCause, WaitStatus};
 
 /// A value that is no severity.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
@@ -22,6 +22,8 @@ pub struct Severity(u8);
 impl Severity {
     /// The job ends.
     pub const FATAL: Self = Self(0);
+    /// The attempt ends, and the job runs again.
+    pub const REQUEUE: Self = Self(1);
     /// Something failed, but the job goes on.
     pub const CRITICAL: Self = Self(2);
     /// The least severe.
@@ -81,6 +83,9 @@ pub struct Exception {
     /// The status that the job should finish with, if this is its first fatal exception.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub wait_status: Option<WaitStatus>,
+    /// Ours: set if the exception ends only the present attempt, and the job is to run again.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub requeue: Option<RequeueCause>,
 }
 
 impl Exception {
@@ -91,7 +96,24 @@ impl Exception {
 
     /// An exception that ends the job.
     pub fn fatal(kind: impl Into<String>, note: impl Into<String>) -> Self {
-        Self { kind: kind.into(), severity: Severity::FATAL, note: note.into(), userid: None, wait_status: None }
+        Self {
+            kind: kind.into(),
+            severity: Severity::FATAL,
+            note: note.into(),
+            userid: None,
+            wait_status: None,
+            requeue: None,
+        }
+    }
+
+    /// Turns a fatal exception into one that ends only the present attempt.
+    pub fn into_requeue(self, cause: RequeueCause) -> Self {
+        Self { severity: Severity::REQUEUE, requeue: Some(cause), ..self }
+    }
+
+    /// The reverse of [`Exception::into_requeue`].
+    pub fn into_fatal(self) -> Self {
+        Self { severity: Severity::FATAL, requeue: None, ..self }
     }
 
     /// Whether it ends the job.

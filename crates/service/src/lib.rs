@@ -1,29 +1,35 @@
 // SPDX-License-Identifier: MPL-2.0
-//! What a service is written against.
+//! Internal to Ferroflux: the interface that a service is written against.
 //!
 //! A service is a state machine: it takes a message and the time, and yields messages. It owns no socket, clock or
 //! thread and calls no other service directly, so it can be reloaded, replaced by an outside program, or run in a
 //! simulation. [`Hosted`] joins a [`Service`] to its [`Methods`] and [`Context`] and makes it a [`Module`], which is
 //! all that a broker sees.
 
+mod access;
 mod caller;
+mod config;
 mod context;
 mod hosted;
 mod methods;
 mod module;
+pub mod request;
 mod shares;
 mod spec;
+mod tree;
 
+pub use access::{AccessPolicy, GuestLimits, Members};
 pub use caller::{CallKey, Caller};
+pub use config::Config;
 pub use context::{Context, Dispatch, Timer};
 use ferroflux_format::clock::ClockStep;
+pub use ferroflux_wire::proto::log::Level;
 use ferroflux_wire::{Json, Sender};
 pub use hosted::Hosted;
 pub use methods::{Access, Methods};
 pub use module::{Effect, Input, Interface, Module, Outcome, Phase, Work};
 pub use spec::{ModuleSpec, Placement, Ranks, Setup};
-
-use crate::Config;
+pub use tree::{Tree, TreeError};
 
 /// Whether a service is through with a phase of its life.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -76,4 +82,10 @@ pub trait Service: Sized + 'static {
 
     /// Resets the counters among the statistics, for `NAME.stats-clear`.
     fn clear_stats(&mut self) {}
+
+    /// Recomputes the service's counts and indexes, and says which one differs. Tests and the simulation call it after
+    /// every step. A broker never does.
+    fn check_invariants(&self) -> Result<(), String> {
+        Ok(())
+    }
 }

@@ -1,0 +1,2 @@
+// SPDX-License-Identifier: MPL-2.0
+//! Jobs that run more than once, and the use that is measured for each attempt.

@@ -1,0 +1,421 @@
+// SPDX-License-Identifier: MPL-2.0
+//! The model of a job, and the fold from its events to that model (RFC 21).
+//!
+//! The fold takes any sequence of events: one that makes no sense in the present state leaves the state as it is. The
+//! job manager and job-list hold a record for every active job, so the fields that most waiting jobs lack are boxed.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use ferroflux_format::{Timestamp, UserId};
+use ferroflux_jobspec::{Demand, Summary};
+use ferroflux_resource::ResourceSet;
+use serde::{Deserialize, Serialize};
+
+use crate::{
+    Attempt, AttemptNumber, BadEvent, Event, Exception, Flags, JobEvent, Object, Outcome, PastAttempt, Priority, State,
+    Urgency, Usage, object, parse_eventlog,
+};
+
+/// The key of the annotations under which memos are shown (RFC 27).
+const MEMOS: &str = "user";
+
+/// The state of one job. [`JobRecord::apply`] adds an event to it, and [`JobRecord::learn`] a fact that no event holds.
+#[derive(Clone, Debug, PartialEq)]
+pub struct JobRecord {
+    state: State,
+    userid: UserId,
+    urgency: Urgency,
+    priority: Option<Priority>,
+    flags: Flags,
+    event_count: u32,
+    times: QueueTimes,
+    request: Option<Request>,
+    attempt: Option<Box<Attempt>>,
+    extra: Option<Box<Extra>>,
+}
+
+// A million waiting jobs have a million of these.
+const _: () = assert!(size_of::<JobRecord>() <= 88);
+
+/// When a job was submitted, and when it first entered each pending state. A time that has not come is zero.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct QueueTimes {
+    /// The time of the `submit` event.
+    pub submit: Timestamp,
+    /// When it entered DEPEND.
+    pub depend: Timestamp,
+    /// When it first entered PRIORITY.
+    pub priority: Timestamp,
+    /// When it first entered SCHED.
+    pub sched: Timestamp,
+}
+
+/// The parts of a jobspec that are kept in memory. Jobs with equal parts share them.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Request {
+    /// The part that the scheduler needs.
+    pub demand: Arc<Demand>,
+    /// The part that listings and policies need.
+    pub summary: Arc<Summary>,
+}
+
+/// The fields that most waiting jobs lack.
+#[derive(Clone, Debug, Default, PartialEq)]
+struct Extra {
+    /// The unmet dependencies, each with the index of the event that added it. There may be very many.
+    dependencies: BTreeMap<Arc<str>, u32>,
+    annotations: Option<Arc<Object>>,
+    jobspec_updates: Option<Object>,
+    worst_exception: Option<Arc<Exception>>,
+    past_attempts: Vec<PastAttempt>,
+    t_cleanup: Option<Timestamp>,
+    t_inactive: Option<Timestamp>,
+}
+
+/// A fact about a job that its eventlog does not hold. The journal sends it along with the event that it belongs to,
+/// and a reader of the KVS finds it under another key.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Detail {
+    /// Nothing.
+    #[default]
+    None,
+    /// With `submit` and `jobspec-update`: the present jobspec.
+    Jobspec(Arc<Demand>, Arc<Summary>),
+    /// With `alloc` and `resize`: the resources that the job now holds.
+    Resources(Arc<ResourceSet>),
+    /// With `finish`: the use that was measured.
+    Usage(Usage),
+}
+
+/// The states of a job before and after an event. They are equal if the event did not change the state.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Transition {
+    /// The state before.
+    pub from: State,
+    /// The state after.
+    pub to: State,
+}
+
+impl Transition {
+    /// The new state, if the event changed it.
+    pub fn entered(self) -> Option<State> {
+        (self.from != self.to).then_some(self.to)
+    }
+
+    /// Whether the job went back to the queue for its next attempt.
+    pub fn is_requeue(self) -> bool {
+        self.from == State::Cleanup && self.to == State::Priority
+    }
+}
+
+impl Default for JobRecord {
+    fn default() -> Self {
+        Self {
+            state: State::New,
+            userid: UserId(u32::MAX),
+            urgency: Urgency::DEFAULT,
+            priority: None,
+            flags: Flags::NONE,
+            event_count: 0,
+            times: QueueTimes::default(),
+            request: None,
+            attempt: None,
+            extra: None,
+        }
+    }
+}
+
+impl JobRecord {
+    /// Folds a whole eventlog.
+    pub fn replay(eventlog: &[u8]) -> Result<Self, BadEvent> {
+        let mut record = Self::default();
+        for event in parse_eventlog(eventlog) {
+            record.apply(&event?);
+        }
+        Ok(record)
+    }
+
+    /// Takes the job's next event.
+    pub fn apply(&mut self, event: &JobEvent) -> Transition {
+        let from = self.state;
+        self.event_count = self.event_count.saturating_add(1);
+        if from != State::Inactive {
+            self.record(event);
+            if let Some(state) = self.next_state(&event.event) {
+                self.enter(state, event.timestamp);
+            }
+        }
+        Transition { from, to: self.state }
+    }
+
+    /// Takes a fact that the eventlog does not hold, after the event that it belongs to or after all events.
+    pub fn learn(&mut self, detail: Detail) {
+        match (detail, &mut self.attempt) {
+            (Detail::Jobspec(demand, summary), _) => self.request = Some(Request { demand, summary }),
+            (Detail::Resources(resources), Some(attempt)) => attempt.set_resources(resources),
+            (Detail::Usage(usage), Some(attempt)) => attempt.usage = Some(usage),
+            _ => {}
+        }
+    }
+
+    /// Replaces the annotations. A scheduler changes them without an event (RFC 27).
+    pub fn set_annotations(&mut self, annotations: Arc<Object>) {
+        self.extra_mut().annotations = Some(annotations);
+    }
+
+    fn record(&mut self, JobEvent { timestamp, event }: &JobEvent) {
+        match event {
+            &Event::Submit { userid, urgency, flags } => {
+                self.userid = userid;
+                self.urgency = urgency;
+                self.flags = flags;
+                self.times.submit = *timestamp;
+            }
+            Event::JobspecUpdate(updates) => {
+                self.extra_mut().jobspec_updates.get_or_insert_default().extend(Object::clone(updates));
+            }
+            Event::SetFlags(names) => {
+                for flag in names.iter().filter_map(|name| Flags::named(name)) {
+                    self.flags |= flag;
+                }
+            }
+            Event::DependencyAdd(description) => {
+                let index = self.event_count;
+                self.extra_mut().dependencies.insert(description.clone(), index);
+            }
+            Event::DependencyRemove(description) => {
+                self.extra_mut().dependencies.remove(description);
+            }
+            &Event::Priority(priority) => self.priority = Some(priority),
+            &Event::Urgency { urgency, .. } => self.urgency = urgency,
+            Event::Alloc { annotations } => {
+                self.attempt.get_or_insert_with(|| Box::new(Attempt { t_run: *timestamp, ..Attempt::default() }));
+                match annotations {
+                    Some(annotations) => self.set_annotations(annotations.clone()),
+                    None => self.drop_scheduler_annotations(),
+                }
+            }
+            Event::Exception(exception) if exception.requeue.is_none() => {
+                let worst = self.extra_mut().worst_exception.get_or_insert_with(|| exception.clone());
+                if exception.severity < worst.severity {
+                    *worst = exception.clone();
+                }
+            }
+            Event::Memo(memo) => {
+                let update = Object::from_iter([(MEMOS.to_owned(), Object::clone(memo).into())]);
+                object::merge(Arc::make_mut(self.extra_mut().annotations.get_or_insert_default()), &update);
+            }
+            _ => {
+                if let Some(attempt) = &mut self.attempt {
+                    attempt.apply(event);
+                }
+            }
+        }
+    }
+
+    /// The state diagram of RFC 21, with two more edges: `requeue` leads from RUN to CLEANUP as `finish` does, and the
+    /// `free` after it leads back to PRIORITY, unless a fatal exception has come in between.
+    fn next_state(&self, event: &Event) -> Option<State> {
+        match (self.state, event) {
+            (State::New, Event::Validate) => Some(State::Depend),
+            (State::Depend, Event::Depend) => Some(State::Priority),
+            (State::Priority, Event::Priority(_)) => Some(State::Sched),
+            (State::Sched, Event::Urgency { .. } | Event::JobspecUpdate(_) | Event::FluxRestart) => {
+                Some(State::Priority)
+            }
+            (State::Sched, Event::Alloc { .. }) => Some(State::Run),
+            (State::Run, Event::Finish(_) | Event::Requeue(_)) => Some(State::Cleanup),
+            (State::Cleanup, Event::Free) if self.will_run_again() => Some(State::Priority),
+            (State::Cleanup, Event::Clean) => Some(State::Inactive),
+            (State::Cleanup, _) => None,
+            (_, Event::Exception(exception)) if exception.is_fatal() => Some(State::Cleanup),
+            _ => None,
+        }
+    }
+
+    fn enter(&mut self, state: State, time: Timestamp) {
+        let keep_first = |first: &mut Timestamp| {
+            if *first == Timestamp::ZERO {
+                *first = time;
+            }
+        };
+        match state {
+            State::New | State::Run => {}
+            State::Depend => keep_first(&mut self.times.depend),
+            State::Priority if self.state == State::Cleanup => self.archive_attempt(),
+            State::Priority => keep_first(&mut self.times.priority),
+            State::Sched => keep_first(&mut self.times.sched),
+            State::Cleanup => {
+                self.extra_mut().t_cleanup = Some(time);
+                if self.attempt.is_none() {
+                    self.drop_scheduler_annotations();
+                }
+            }
+            State::Inactive => self.extra_mut().t_inactive = Some(time),
+        }
+        self.state = state;
+    }
+
+    /// Moves the attempt that has ended into the past, so that the job looks like any other that waits.
+    fn archive_attempt(&mut self) {
+        let Some(attempt) = self.attempt.take() else { return };
+        let Attempt { t_run, has_started, requeue: Some(requeue), .. } = *attempt else { return };
+        let extra = self.extra_mut();
+        let t_end = extra.t_cleanup.take().unwrap_or(t_run);
+        extra.past_attempts.push(PastAttempt { t_run, t_end, has_started, requeue });
+        extra.worst_exception = None;
+        self.drop_scheduler_annotations();
+    }
+
+    fn drop_scheduler_annotations(&mut self) {
+        if let Some(annotations) = self.extra.as_mut().and_then(|extra| extra.annotations.as_mut()) {
+            Arc::make_mut(annotations).retain(|key, _| key == MEMOS);
+        }
+    }
+
+    fn extra_mut(&mut self) -> &mut Extra {
+        self.extra.get_or_insert_default()
+    }
+}
+
+impl JobRecord {
+    /// The job's state.
+    #[inline]
+    pub fn state(&self) -> State {
+        self.state
+    }
+
+    /// Who submitted it.
+    #[inline]
+    pub fn userid(&self) -> UserId {
+        self.userid
+    }
+
+    /// Its present urgency.
+    #[inline]
+    pub fn urgency(&self) -> Urgency {
+        self.urgency
+    }
+
+    /// The priority of its last `priority` event.
+    #[inline]
+    pub fn priority(&self) -> Option<Priority> {
+        self.priority
+    }
+
+    /// Its flags.
+    #[inline]
+    pub fn flags(&self) -> Flags {
+        self.flags
+    }
+
+    /// How many events it has had.
+    #[inline]
+    pub fn event_count(&self) -> u32 {
+        self.event_count
+    }
+
+    /// When it was submitted and entered the pending states.
+    #[inline]
+    pub fn times(&self) -> QueueTimes {
+        self.times
+    }
+
+    /// When it entered CLEANUP, if it is there or inactive.
+    pub fn t_cleanup(&self) -> Option<Timestamp> {
+        self.extra.as_ref()?.t_cleanup
+    }
+
+    /// When it became inactive.
+    pub fn t_inactive(&self) -> Option<Timestamp> {
+        self.extra.as_ref()?.t_inactive
+    }
+
+    /// Its request, once a [`Detail::Jobspec`] has given it.
+    #[inline]
+    pub fn request(&self) -> Option<&Request> {
+        self.request.as_ref()
+    }
+
+    /// The sum of its `jobspec-update` events.
+    pub fn jobspec_updates(&self) -> Option<&Object> {
+        self.extra.as_ref()?.jobspec_updates.as_ref()
+    }
+
+    /// Its annotations, among them its memos, if it has any.
+    pub fn annotations(&self) -> Option<&Arc<Object>> {
+        self.extra.as_ref()?.annotations.as_ref().filter(|annotations| !annotations.is_empty())
+    }
+
+    /// Whether a dependency is unmet.
+    pub fn has_dependencies(&self) -> bool {
+        self.extra.as_ref().is_some_and(|extra| !extra.dependencies.is_empty())
+    }
+
+    /// The descriptions of its unmet dependencies, in the order in which they were added.
+    pub fn dependencies(&self) -> Vec<&Arc<str>> {
+        let mut unmet: Vec<_> = self.extra.iter().flat_map(|extra| &extra.dependencies).collect();
+        unmet.sort_unstable_by_key(|&(_, index)| index);
+        unmet.into_iter().map(|(description, _)| description).collect()
+    }
+
+    /// The first of the most severe exceptions since the job last entered the queue.
+    pub fn worst_exception(&self) -> Option<&Arc<Exception>> {
+        self.extra.as_ref()?.worst_exception.as_ref()
+    }
+
+    /// Its first fatal exception.
+    pub fn fatal_exception(&self) -> Option<&Arc<Exception>> {
+        self.worst_exception().filter(|exception| exception.is_fatal())
+    }
+
+    /// How it ended, as far as that is known. The attempts that were requeued do not count.
+    pub fn outcome(&self) -> Outcome {
+        let status = self.attempt().and_then(|attempt| attempt.status);
+        Outcome { status, exception: self.fatal_exception().cloned() }
+    }
+
+    /// Its present or last attempt. A job that waits has none, and neither has one that ended while it waited.
+    #[inline]
+    pub fn attempt(&self) -> Option<&Attempt> {
+        self.attempt.as_deref()
+    }
+
+    /// The attempts after which it went back to the queue, from the first.
+    pub fn past_attempts(&self) -> &[PastAttempt] {
+        self.extra.as_ref().map_or(&[], |extra| &extra.past_attempts)
+    }
+
+    /// The number of its present attempt, or of the next one if it waits.
+    pub fn attempt_number(&self) -> AttemptNumber {
+        u16::try_from(self.past_attempts().len()).map_or(AttemptNumber::MAX, AttemptNumber)
+    }
+
+    /// How many times it has been given resources.
+    pub fn attempt_count(&self) -> usize {
+        self.past_attempts().len() + usize::from(self.attempt.is_some())
+    }
+
+    /// The R of its present or last attempt.
+    pub fn resources(&self) -> Option<&Arc<ResourceSet>> {
+        self.attempt()?.resources.as_ref()
+    }
+
+    /// Whether it has had an `alloc` event and no `free` event since.
+    pub fn holds_resources(&self) -> bool {
+        self.attempt().is_some_and(|attempt| !attempt.is_freed)
+    }
+
+    /// Whether any of its attempts has had a `start` event.
+    pub fn has_ever_started(&self) -> bool {
+        self.attempt().is_some_and(|attempt| attempt.has_started)
+            || self.past_attempts().iter().any(|past| past.has_started)
+    }
+
+    /// Whether its attempt has ended with `requeue`, and nothing has ended the job since.
+    pub fn will_run_again(&self) -> bool {
+        self.attempt().is_some_and(|attempt| attempt.requeue.is_some()) && self.fatal_exception().is_none()
+    }
+}

@@ -1,0 +1,99 @@
+// SPDX-License-Identifier: MPL-2.0
+//! Why an attempt is followed by another, and whether it may be.
+
+use std::sync::Arc;
+
+use ferroflux_format::{Hostlist, Idset, Timestamp};
+use serde::{Deserialize, Serialize};
+
+use crate::{AttemptNumber, Exception, JobRecord, Outcome, State, Usage, WaitStatus};
+
+/// Why a job goes back to the queue.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum RequeueCause {
+    /// The attempt failed by itself: a task failed, or it reached its time limit.
+    Failure,
+    /// No task started, because of a node.
+    NodeFault,
+    /// A node was lost or failed while tasks were running.
+    NodeLost,
+    /// The instance shut down, or its allocation ended.
+    Shutdown,
+    /// The job's user or the instance owner asked for it.
+    Request,
+}
+
+/// The context of a `requeue` event, which ends an attempt that another is to follow.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Requeue {
+    /// The attempt that has ended.
+    pub attempt: AttemptNumber,
+    /// Why the job runs again.
+    pub cause: RequeueCause,
+    /// The status that a `finish` event would have had. An attempt that was never launched has none.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub status: Option<WaitStatus>,
+    /// The exception that would have ended the job.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub exception: Option<Arc<Exception>>,
+    /// The hosts that the attempt had.
+    #[serde(default)]
+    pub nodelist: Hostlist,
+    /// The use that was measured.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub usage: Option<Usage>,
+    /// The ranks on which it could not start, and which the next attempts avoid.
+    #[serde(default, skip_serializing_if = "Idset::is_empty")]
+    pub avoid: Idset,
+    /// The time before which the next attempt does not ask for resources.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub not_before: Option<Timestamp>,
+}
+
+impl Requeue {
+    /// How the job would have ended, had this been its last attempt.
+    pub fn outcome(&self) -> Outcome {
+        Outcome { status: self.status, exception: self.exception.clone() }
+    }
+}
+
+/// A failure to launch for which some nodes are, or may be, to blame.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct NodeFault {
+    /// The nodes on which the launch failed.
+    pub ranks: Idset,
+    /// Whether the fault is surely theirs. A missing directory, for one, may be the job's own.
+    pub is_certain: bool,
+    /// Whether it is known that no task of the attempt started on any node.
+    pub no_task_started: bool,
+}
+
+impl JobRecord {
+    /// Whether the present attempt may be followed by another, if it ends for `cause`.
+    ///
+    /// Attempts that the instance cut short have an allowance of their own, `max_requeues`, so that they use up none of
+    /// the user's retries. Beyond that allowance they count as failures. Requeuing by hand uses up neither.
+    pub fn may_requeue(&self, cause: RequeueCause, max_requeues: u16) -> bool {
+        if self.state() != State::Run || self.attempt_number() == AttemptNumber::MAX {
+            return false;
+        }
+        let policy = self.request().map(|request| request.summary.retry).unwrap_or_default();
+        let (mut failed, mut cut) = (0_u16, 0_u16);
+        for past in self.past_attempts() {
+            match past.requeue.cause {
+                RequeueCause::Request => {}
+                RequeueCause::Failure => failed += 1,
+                _ if cut < max_requeues => cut += 1,
+                _ => failed += 1,
+            }
+        }
+        let has_retry = failed < policy.retries;
+        match cause {
+            RequeueCause::Request => true,
+            RequeueCause::Failure => has_retry,
+            RequeueCause::NodeFault => cut < max_requeues || has_retry,
+            RequeueCause::NodeLost | RequeueCause::Shutdown => (policy.requeue && cut < max_requeues) || has_retry,
+        }
+    }
+}
