@@ -23,7 +23,7 @@ from pathlib import Path
 import pytest
 
 ROOT = Path(__file__).parents[2]
-PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/**/*.md"))]
 RUN = re.compile(r"^<!-- run -->\n```(\w+)\n(.*?)^```$", re.MULTILINE | re.DOTALL)
 SHELL = re.compile(r"^```(?:sh|console)\n((?s:.*?))^```$|^\n((?: {4}.*\n)+)", re.MULTILINE)
 VARYING = {r"\.\.\.": ".*", r"ƒ\w+": r"ƒ\w+", r"\d+\.\d+[smhd]\b": r"[\d.]+m?[smhd]", r"\bada\b": getpass.getuser()}
@@ -105,6 +105,6 @@ def test_commands_and_options_exist():
 
 def test_links_and_the_paths_of_the_rfc_table_lead_to_files():
     links = [page.parent / link for page in PAGES for link in re.findall(r"\]\(([^:)#]+)[)#]", page.read_text())]
-    named = re.findall(r"`((?:\w+/)+[\w.]*)`", (ROOT / "docs/rfcs.md").read_text().split("\n## Departures")[0])
+    named = re.findall(r"`((?:\w+/)+[\w.]*)`", (ROOT / "docs/dev/rfcs.md").read_text().split("\n## Departures")[0])
     assert named
     assert [path for path in links + [ROOT / "crates" / name for name in named] if not path.exists()] == []

@@ -1,7 +1,7 @@
 // SPDX-License-Identifier: MPL-2.0
 //! What each guest has of this broker's memory, over all of their connections, and the limits on it.
 //!
-//! docs/limits.md lists them. The owner's connections have no account, and only limits of their own.
+//! docs/reference/limits.md lists them. The owner's connections have no account, and only limits of their own.
 
 use std::collections::BTreeMap;
 

@@ -1,5 +1,5 @@
 // SPDX-License-Identifier: MPL-2.0
-//! The table of commands in docs/compatibility.md says what the commands do.
+//! The table of commands in docs/reference/compatibility.md says what the commands do.
 
 mod settings;
 
@@ -7,7 +7,7 @@ use std::collections::BTreeSet;
 use std::path::Path;
 use std::process::{Command, Output};
 
-const PAGE: &str = include_str!("../../../../../docs/compatibility.md");
+const PAGE: &str = include_str!("../../../../../docs/reference/compatibility.md");
 const OURS: &str = env!("CARGO_BIN_EXE_flux");
 
 struct Entry {

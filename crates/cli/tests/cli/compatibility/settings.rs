@@ -1,12 +1,12 @@
 // SPDX-License-Identifier: MPL-2.0
-//! Files and scripts that were written for flux-core work, as docs/peer-settings.md says.
+//! Files and scripts that were written for flux-core work, as docs/reference/peer-settings.md says.
 
 use ferroflux_format::peer_settings::{SETTINGS, SettingKind, Treatment};
 
 use super::names;
 use crate::harness::{Sandbox, assert_mentions, inside, outside};
 
-const PAGE: &str = include_str!("../../../../../docs/peer-settings.md");
+const PAGE: &str = include_str!("../../../../../docs/reference/peer-settings.md");
 
 /// The rows of the page's table of settings.
 fn page_rows() -> impl Iterator<Item = &'static str> {

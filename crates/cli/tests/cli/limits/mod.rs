@@ -1,5 +1,5 @@
 // SPDX-License-Identifier: MPL-2.0
-//! The limits of docs/limits.md, and users' text.
+//! The limits of docs/reference/limits.md, and users' text.
 
 mod guests;
 mod input;

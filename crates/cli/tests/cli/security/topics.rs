@@ -1,5 +1,5 @@
 // SPDX-License-Identifier: MPL-2.0
-//! Every topic, called by a guest and compared with the table in docs/security.md.
+//! Every topic, called by a guest and compared with the table in docs/reference/topics.md.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -24,7 +24,8 @@ enum Who {
 }
 
 fn documented() -> BTreeMap<String, Who> {
-    let (_, section) = include_str!("../../../../../docs/security.md").split_once("\n## Topics\n").unwrap();
+    let page = include_str!("../../../../../docs/reference/topics.md");
+    let (_, section) = page.split_once("\n## Who may call each topic\n").unwrap();
     let quoted = |cell: &'static str| cell.split('`').skip(1).step_by(2);
     let mut table = BTreeMap::new();
     for row in section.split("\n## ").next().unwrap().lines().filter(|line| line.starts_with("| `")) {
@@ -115,7 +116,7 @@ fn each_topic_treats_a_guest_as_the_manual_says() {
             faults.insert(format!("{topic}: a request about another user's job gave {outcome:?}"));
         }
     }
-    assert!(faults.is_empty(), "the table in docs/security.md and the broker differ: {faults:#?}");
+    assert!(faults.is_empty(), "the table in docs/reference/topics.md and the broker differ: {faults:#?}");
     assert_eq!(instance.run(&format!("field {id} state")), "RUN");
 }
 
