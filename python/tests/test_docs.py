@@ -103,8 +103,37 @@ def test_commands_and_options_exist():
     assert [(name, fault) for name, text in blocks for line in text.splitlines() for fault in faults(line)] == []
 
 
-def test_links_and_the_paths_of_the_rfc_table_lead_to_files():
-    links = [page.parent / link for page in PAGES for link in re.findall(r"\]\(([^:)#]+)[)#]", page.read_text())]
-    named = re.findall(r"`((?:\w+/)+[\w.]*)`", (ROOT / "docs/dev/rfcs.md").read_text().split("\n## Departures")[0])
+def anchors(page):
+    """Give the anchors that GitHub makes of a page's headings."""
+    prose = re.sub(r"^```.*?^```$", "", page.read_text(), flags=re.MULTILINE | re.DOTALL)
+    headings = re.findall(r"^#+ (.*)", prose, re.MULTILINE)
+    return {re.sub(r"[^\w -]", "", heading.lower()).replace(" ", "-") for heading in headings}
+
+
+def links(page):
+    """Give the file and the anchor of each link that stays in the repository."""
+    found = re.findall(r"\]\(([^:)#]*)(?:#([^)]*))?\)", page.read_text())
+    return [((page.parent / path if path else page).resolve(), anchor) for path, anchor in found]
+
+
+def test_every_link_and_anchor_resolves():
+    broken = [
+        f"{page.relative_to(ROOT)}: {target.name}#{anchor}"
+        for page in {*PAGES, *ROOT.glob("*.md")}
+        for target, anchor in links(page)
+        if not target.exists() or (anchor and anchor not in anchors(target))
+    ]
+    assert broken == []
+
+
+def test_the_index_lists_every_page():
+    listed = {target for target, _ in links(ROOT / "docs/README.md")}
+    assert [page for page in ROOT.glob("docs/*/*.md") if page.resolve() not in listed] == []
+
+
+def test_the_paths_in_the_developers_pages_lead_to_files():
+    text = (ROOT / "docs/dev/rfcs.md").read_text().split("\n## Departures")[0]
+    text += (ROOT / "docs/dev/architecture.md").read_text()
+    named = re.findall(r"`(\w+/(?:src|tests|library)/[\w./]*)`", text)
     assert named
-    assert [path for path in links + [ROOT / "crates" / name for name in named] if not path.exists()] == []
+    assert [name for name in named if not (ROOT / "crates" / name).exists()] == []
