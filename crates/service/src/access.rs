@@ -8,7 +8,7 @@ use serde::{Deserialize, Deserializer};
 
 use crate::Config;
 
-/// What a site says of users other than the instance owner.
+/// The site's policy for users other than the instance owner.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Deserialize)]
 #[serde(default, deny_unknown_fields, rename_all = "kebab-case", expecting = "a table")]
 pub struct AccessPolicy {
@@ -20,7 +20,7 @@ pub struct AccessPolicy {
     roles: RoleTables,
     /// The services and topics of outside programs that guests may call.
     guest_topics: Vec<String>,
-    /// What each guest may have.
+    /// The limits on each guest.
     pub limits: GuestLimits,
 }
 
@@ -30,7 +30,7 @@ struct RoleTables {
     admin: Members,
 }
 
-/// Those who have a role.
+/// The users and groups that have a role.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Deserialize)]
 #[serde(default, deny_unknown_fields, expecting = "a table")]
 pub struct Members {
@@ -44,13 +44,13 @@ pub struct Members {
 pub struct GuestLimits {
     /// The most active jobs of one guest.
     pub jobs: usize,
-    /// The most bytes in the jobspecs of those, and in what the guest has added to their eventlogs.
+    /// The most bytes in the jobspecs of those jobs, and in the events that the guest has added to them.
     #[serde(deserialize_with = "bytes")]
     pub job_data: u64,
     /// The most bytes that a guest may write to the namespace of one job.
     #[serde(deserialize_with = "bytes")]
     pub namespace_writes: u64,
-    /// The most bytes that all jobs of one guest may keep in their namespaces, unless that follows the size of the disk.
+    /// The most bytes that all jobs of one guest may keep in their namespaces. By default it follows the disk's size.
     #[serde(deserialize_with = "some_bytes")]
     pub stored_output: Option<u64>,
 }
@@ -103,14 +103,14 @@ impl AccessPolicy {
         self.guest_topics.iter().any(|open| covers(open))
     }
 
-    /// Those who have the role `admin`, unless nobody has.
+    /// The members of the role `admin`, if it has any.
     pub fn admins(&self) -> Option<&Members> {
         Some(&self.roles.admin).filter(|members| **members != Members::default())
     }
 }
 
 impl Members {
-    /// Asks the user database, which may take long.
+    /// Whether a user is a member. This asks the user database, which can be slow.
     pub fn include(&self, user: UserId) -> bool {
         use ferroflux_sys::user::{groups_of, name_of};
         name_of(user).is_some_and(|name| self.users.contains(&name))

@@ -26,7 +26,7 @@ impl CallKey {
     }
 }
 
-/// Whoever made a request of type `R`. Clone it to answer later.
+/// The sender of a request of type `R`. Clone it to answer later.
 pub struct Caller<R> {
     key: CallKey,
     cred: Cred,
@@ -58,8 +58,8 @@ impl<R: Rpc> Caller<R> {
         self.charge.as_ref().map(|charge| charge.size)
     }
 
-    /// Says that the service is about to hold so many bytes for this request, besides the request itself. They count
-    /// against a guest until the last clone of the caller is dropped, and the error is that they are too many.
+    /// Declares that the service will keep this many bytes for the request, besides the request itself. They count
+    /// against a guest until the last clone of the caller is dropped. Fails if that puts the guest over the limit.
     pub fn hold(&self, bytes: impl FnOnce() -> usize) -> Result<(), Error> {
         self.charge.as_ref().map_or(Ok(()), |charge| charge.raise_to(bytes()))
     }
@@ -74,7 +74,7 @@ impl<R: Rpc> Caller<R> {
         &self.key
     }
 
-    /// The identity of the same sender's request with another tag: what a cancel request refers to.
+    /// The identity of the same sender's request with another tag, such as the one that a cancel request names.
     pub fn key_of(&self, tag: Matchtag) -> CallKey {
         CallKey { sender: self.key.sender.clone(), tag }
     }
@@ -88,7 +88,12 @@ impl<R: Rpc> Caller<R> {
         !self.flags.contains(Flags::NO_RESPONSE)
     }
 
-    /// The topic that was called. That of a handler for `*.METHOD` is any that ends in the method.
+    /// Whether a deferred request is listed as open until its last response.
+    pub(crate) fn is_tracked(&self) -> bool {
+        self.wants_response() && self.key.tag != Matchtag::NONE
+    }
+
+    /// The topic that was called. For a handler of `*.METHOD`, it has the service's name in place of `*`.
     pub fn topic(&self) -> &Topic {
         &self.topic
     }

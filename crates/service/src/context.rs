@@ -1,5 +1,5 @@
 // SPDX-License-Identifier: MPL-2.0
-//! All that a service can do to the world: respond, call, publish, log and set timers.
+//! The actions that a service can take: it responds, calls, publishes, logs and sets timers.
 
 use std::any::Any;
 use std::collections::BTreeMap;
@@ -22,7 +22,7 @@ use super::{CallKey, Caller, Effect, Outcome, Phase, Work};
 type Once<S, T> = Box<dyn FnOnce(&mut S, T, &mut Context<S>)>;
 type Repeated<S> = Box<dyn FnMut(&mut S, Message, &mut Context<S>)>;
 
-/// What happens when a response arrives.
+/// The function that takes the responses to a request.
 enum Continuation<S> {
     Once(Once<S, Message>),
     /// `None` while the function runs, so that it can forget its own stream.
@@ -33,14 +33,14 @@ enum Continuation<S> {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Timer(Timestamp, u64);
 
-/// The world of the service `S`.
+/// The clock, the timers and the open requests of the service `S`. Its methods queue effects for the broker.
 pub struct Context<S> {
     pub(super) rank: Rank,
     pub(super) now: Timestamp,
     pub(super) clock_offset: ClockOffset,
     pub(super) effects: Vec<Effect>,
     pub(super) phase: Option<Phase>,
-    /// What the request at hand counts for, if it is a guest's.
+    /// The memory charged for the request that is being delivered, if it is a guest's.
     pub(super) charge: Option<Arc<Charge>>,
     last_tag: Matchtag,
     calls: FxHashMap<Matchtag, Continuation<S>>,
@@ -81,12 +81,12 @@ impl<S: 'static> Context<S> {
         self.to_wall(self.now)
     }
 
-    /// What the wall clock shows at a time of the steady clock.
+    /// Converts a time of the steady clock to the wall clock.
     pub fn to_wall(&self, steady: Timestamp) -> Timestamp {
         self.clock_offset.to_wall(steady)
     }
 
-    /// What the steady clock shows at a time of the wall clock.
+    /// Converts a time of the wall clock to the steady clock.
     pub fn to_steady(&self, wall: Timestamp) -> Timestamp {
         self.clock_offset.to_steady(wall)
     }
@@ -101,7 +101,7 @@ impl<S: 'static> Context<S> {
         self.respond(caller, Err(error.into()));
     }
 
-    /// Ends a stream in good order.
+    /// Ends a stream normally, with `ENODATA`.
     pub fn end<R: Rpc>(&mut self, caller: &Caller<R>) {
         self.reject(caller, Errno::ENODATA);
     }
@@ -150,8 +150,8 @@ impl<S: 'static> Context<S> {
         Dispatch { cx: self, target: Target::Any, topic: Some(Rename::Enclosing), cred: Cred::UNKNOWN }
     }
 
-    /// Makes the next request for a caller. It has the owner's rights all the same, but what it costs the service that
-    /// gets it comes out of a guest's share of that service's time, and it keeps its order only with that guest's.
+    /// Makes the next request on behalf of a caller. It still has the owner's rights. If the caller is a guest, the time
+    /// that it takes counts against that guest, and it keeps its order only with that guest's other requests.
     pub fn on_behalf_of(&mut self, caller: Cred) -> Dispatch<'_, S> {
         let cred =
             if caller.is_owner() { Cred::UNKNOWN } else { Cred { roles: Roles::OWNER.with(Roles::USER), ..caller } };
@@ -171,7 +171,7 @@ impl<S: 'static> Context<S> {
                 self.to(rank).call(Drained { client }, |service, _, cx| then(service, cx));
             }
             _ => {
-                self.at(self.now, then);
+                self.soon(then);
             }
         }
     }
@@ -197,7 +197,7 @@ impl<S: 'static> Context<S> {
         self.effects.push(Effect::Log(level, text.to_string()));
     }
 
-    /// Runs `then` at a time of the steady clock. A time that has come means: after the other work that is ready.
+    /// Runs `then` at a time of the steady clock. For a time in the past, this is [`Context::soon`].
     pub fn at(&mut self, time: Timestamp, then: impl FnOnce(&mut S, &mut Self) + 'static) -> Timer {
         self.timers_set += 1;
         let timer = Timer(time, self.timers_set);
@@ -210,13 +210,24 @@ impl<S: 'static> Context<S> {
         self.at(self.now + delay, then)
     }
 
+    /// Runs `then` after the other work that is ready, and never inside this call.
+    pub fn soon(&mut self, then: impl FnOnce(&mut S, &mut Self) + 'static) -> Timer {
+        self.at(self.now, then)
+    }
+
+    /// Asks for another [`super::Service::flush`] after the other work that is ready. A service that does long work in
+    /// slices calls this to yield between them.
+    pub fn wake(&mut self) {
+        self.soon(|_, _| {});
+    }
+
     /// Removes a timer, if it has not run.
     pub fn cancel(&mut self, timer: Timer) {
         self.timers.remove(&timer);
     }
 
     /// Runs `work` on another thread, and `then` on its result. This is how a service syncs a disk or hashes a tree
-    /// without delaying others. Several works may run at once, and end in any order.
+    /// without delaying others. Several may run at once, and finish in any order.
     pub fn offload<T: Send + 'static>(
         &mut self,
         work: impl FnOnce() -> T + Send + 'static,
@@ -245,7 +256,7 @@ impl<S: 'static> Context<S> {
         self.effects.push(Effect::Fail(cause.to_string()));
     }
 
-    /// Ends the broker as a failure, in good order: this service is stopped in its turn, and running jobs are kept.
+    /// Makes the broker exit with an error, after an orderly stop: this service is stopped in its turn, and running jobs are kept.
     pub fn halt(&mut self, cause: impl Display) {
         self.effects.push(Effect::Halt(cause.to_string()));
     }
@@ -258,9 +269,14 @@ impl<S: 'static> Context<S> {
     }
 
     pub(super) fn open<R: Rpc>(&mut self, caller: &Caller<R>) {
-        if caller.wants_response() && caller.key().tag != Matchtag::NONE {
+        if caller.is_tracked() {
             self.open.insert(caller.key().clone(), caller.topic().clone());
         }
+    }
+
+    /// Whether the caller of a deferred request that has had no last response has disconnected.
+    pub(super) fn has_left<R: Rpc>(&self, caller: &Caller<R>) -> bool {
+        caller.is_tracked() && !self.open.contains_key(caller.key())
     }
 
     pub(super) fn close_all_of(&mut self, sender: &Sender) {
@@ -320,7 +336,7 @@ enum Rename {
     Enclosing,
 }
 
-/// A request that has its address.
+/// The destination of the next request; see [`Context::to`].
 pub struct Dispatch<'a, S> {
     cx: &'a mut Context<S>,
     target: Target,

@@ -8,7 +8,7 @@ use ferroflux_format::{Rank, Timestamp};
 use ferroflux_wire::proto::module::{Disconnect, Ping, Pong, Rusage, StatsClear, StatsGet, Who};
 use ferroflux_wire::{Empty, Errno, Error, Json, Kind, Matchtag, Message, Roles};
 
-use super::shares::{Admission, Charged, Shares};
+use super::shares::{Admission, ChargedRequest, Shares};
 use super::{Access, Context, Effect, Input, Interface, Methods, Module, Phase, Service, Step};
 
 /// A service with its methods and its context.
@@ -47,7 +47,7 @@ impl<S: Service> Hosted<S> {
         result
     }
 
-    /// Moves the service's clock on. The service hears of a step of the wall clock before it sees any time after it.
+    /// Advances the service's clock. If the wall clock has jumped, the service is told before it sees the new time.
     fn advance_clock(&mut self, now: Timestamp) {
         self.cx.now = self.cx.now.max(now);
         let offset = ClockOffset::last_measured();
@@ -65,8 +65,8 @@ impl<S: Service> Hosted<S> {
         }
     }
 
-    /// What a request costs is measured, since no handler could tell beforehand. No service sees this clock.
-    fn serve_guest(&mut self, (request, charge): Charged) {
+    /// Measures the time that the request takes, since it cannot be predicted. Services never see this real clock.
+    fn serve_guest(&mut self, (request, charge): ChargedRequest) {
         let (user, began) = (request.cred.userid, Instant::now());
         self.cx.charge = charge;
         self.deliver(request);
@@ -74,7 +74,7 @@ impl<S: Service> Hosted<S> {
         self.shares.spend(user, began.elapsed(), self.cx.now);
     }
 
-    /// Serves the guests' requests whose wait is over by `now`; with `None`, all.
+    /// Serves the throttled requests of guests that are due at `now`, or all of them if `now` is `None`.
     fn serve_guests(&mut self, now: Option<Timestamp>) {
         while let Some(request) = self.shares.next(now) {
             self.serve_guest(request);
@@ -162,7 +162,7 @@ impl<S: Service> Module for Hosted<S> {
     }
 }
 
-/// Their topics begin with `*`, which stands for each name that the service goes by.
+/// Registers the methods that every module has. Their topics begin with `*`, which stands for the service's name.
 fn add_common_methods<S: Service>(methods: &mut Methods<S>) {
     methods.answer(Access::Anyone, |_, ping: Ping, caller, cx| {
         Ok(Pong::new(ping, caller.sender(), caller.cred(), cx.rank))

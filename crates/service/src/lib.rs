@@ -5,17 +5,25 @@
 //! thread and calls no other service directly, so it can be reloaded, replaced by an outside program, or run in a
 //! simulation. [`Hosted`] joins a [`Service`] to its [`Methods`] and [`Context`] and makes it a [`Module`], which is
 //! all that a broker sees.
+//!
+//! A [`Gate`] holds requests until the service is ready, [`Context::call_all`] and [`Join`] wait for several results,
+//! and [`testkit`] runs a service in a test.
 
 mod access;
 mod caller;
 mod config;
 mod context;
+mod gate;
 mod hosted;
+mod join;
 mod methods;
 mod module;
 pub mod request;
 mod shares;
 mod spec;
+pub mod testkit;
+#[cfg(test)]
+mod tests;
 mod tree;
 
 pub use access::{AccessPolicy, GuestLimits, Members};
@@ -25,25 +33,28 @@ pub use context::{Context, Dispatch, Timer};
 use ferroflux_format::clock::ClockStep;
 pub use ferroflux_wire::proto::log::Level;
 use ferroflux_wire::{Json, Sender};
+pub use gate::{ClosedGate, Gate, GatedMethods};
 pub use hosted::Hosted;
+pub use join::Join;
 pub use methods::{Access, Methods};
 pub use module::{Effect, Input, Interface, Module, Outcome, Phase, Work};
-pub use spec::{ModuleSpec, Placement, Ranks, Setup};
+pub use spec::{ModuleSpec, Placement, Ranks, Setup, is_in_recovery};
 pub use tree::{Tree, TreeError};
 
-/// Whether a service is through with a phase of its life.
+/// Whether a service has finished a [`Phase`].
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Step {
-    /// It is.
+    /// The phase is finished.
     Done,
-    /// It will call [`Context::done`].
+    /// The service will call [`Context::done`] when it has finished.
     Later,
 }
 
 /// A service. Only [`Service::methods`] is required.
 #[allow(unused_variables)]
 pub trait Service: Sized + 'static {
-    /// Declares each topic that the service answers, with who may call it.
+    /// Registers each topic that the service answers, with who may call it. A part of a service that has topics of its
+    /// own registers them in a function that is also named `methods`.
     fn methods(methods: &mut Methods<Self>);
 
     /// Starts the service. The next one starts when it is done. Requests may arrive meanwhile.
@@ -51,8 +62,8 @@ pub trait Service: Sized + 'static {
         Step::Done
     }
 
-    /// The instance is ending. Every service still runs, and this one brings its work to rest. A service that is
-    /// only being unloaded or reloaded is not asked to.
+    /// The instance is ending. Every service still runs, and this one finishes or saves its work. This is not called
+    /// when a service is only unloaded or reloaded.
     fn quiesce(&mut self, cx: &mut Context<Self>) -> Step {
         Step::Done
     }
@@ -63,7 +74,7 @@ pub trait Service: Sized + 'static {
         Step::Done
     }
 
-    /// Called once all that was ready has been handled: the place to send one message for a whole batch.
+    /// Called after each batch of inputs. This is the place to send one message for the whole batch.
     fn flush(&mut self, cx: &mut Context<Self>) {}
 
     /// A client or module that had called this service has gone. Its open requests need no answer.

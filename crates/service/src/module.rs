@@ -11,7 +11,7 @@ use ferroflux_wire::proto::log::Level;
 use super::Access;
 use crate::Config;
 
-/// A step in the life of a module. The module answers each with [`Effect::Done`].
+/// A phase of a module's life cycle. The module answers each with [`Effect::Done`].
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Phase {
     /// See [`super::Service::start`].
@@ -22,7 +22,7 @@ pub enum Phase {
     Stop,
 }
 
-/// Slow work that a module hands off; see [`super::Context::offload`].
+/// Slow work that a module has run on another thread; see [`super::Context::offload`].
 pub struct Work(pub(super) u64, pub(super) Box<dyn FnOnce() -> Box<dyn Any + Send> + Send>);
 
 impl Work {
@@ -35,25 +35,25 @@ impl Work {
 /// The result of [`Work`].
 pub struct Outcome(pub(super) u64, pub(super) Box<dyn Any + Send>);
 
-/// What a module is given.
+/// An input to a module.
 pub enum Input {
     /// A request, a response or an event.
     Message(Message),
-    /// The next phase of its life.
+    /// The next phase of its life cycle begins.
     Phase(Phase),
     /// A new configuration.
     Config(Arc<Config>),
-    /// The result of work that it handed off.
+    /// The result of its [`Effect::Work`].
     Worked(Outcome),
 }
 
-/// What a module asks for.
+/// An action that a module asks its broker to take.
 pub enum Effect {
     /// Route this message.
     Send(Message),
     /// Put this in the log.
     Log(Level, String),
-    /// Do this where it delays nobody.
+    /// Run this on a worker thread.
     Work(Work),
     /// The phase is over.
     Done(Phase),
@@ -63,7 +63,7 @@ pub enum Effect {
     Halt(String),
 }
 
-/// What a module answers and listens to.
+/// The topics that a module has registered.
 #[derive(Clone, Debug, Default)]
 pub struct Interface {
     /// Each request topic, and who may call it.
@@ -74,7 +74,7 @@ pub struct Interface {
 
 /// A running service, with its type erased.
 pub trait Module {
-    /// Tells the module where it runs, before any input. What it answers and listens to never changes.
+    /// Tells the module where it runs, before any input. The topics that it returns never change.
     fn attach(&mut self, rank: Rank) -> Interface;
 
     /// Takes one input.

@@ -1,5 +1,5 @@
 // SPDX-License-Identifier: MPL-2.0
-//! What the broker's accounts and a service's shares both read off a request.
+//! The properties of a request that the limits on guests use, both in a broker and in a hosted service.
 
 use ferroflux_wire::{Hop, Message, Payload};
 
@@ -11,7 +11,7 @@ pub fn payload_bytes(message: &Message) -> usize {
     if let Payload::Bytes(bytes) = &message.payload { bytes.len() } else { 0 }
 }
 
-/// Whether a message ends its sender's dealings with a service.
+/// Whether a message tells a service that its sender has disconnected.
 pub fn is_disconnect(message: &Message) -> bool {
     message.method() == DISCONNECT
 }

@@ -1,12 +1,12 @@
 // SPDX-License-Identifier: MPL-2.0
-//! Each guest's share of one service: of its memory, and of its time.
+//! Limits the memory and the processor time that each guest can take in one service. The owner has no such limits.
 //!
-//! A request counts against its guest for as long as the service keeps its [`super::Caller`], whatever the guest does
-//! meanwhile. A guest whose requests have taken their share of the time waits, in order, and nobody waits behind them.
-//! The owner's requests never come here.
+//! A request's memory counts against its guest for as long as the service keeps its [`super::Caller`], even after a
+//! disconnect. A guest who has used up their share of the time is throttled: their requests wait in a queue of their
+//! own, in order, and delay nobody else.
 //!
-//! The broker's own accounts end at a disconnect, and its turns see only its loop. These cover what a service still
-//! holds then, services that have a thread, and the requests that one service makes of another for a guest.
+//! The broker has limits too, but they end at a disconnect and measure only its own loop. These cover the rest: memory
+//! that a service keeps afterwards, services that have a thread, and requests that one service makes for a guest.
 
 use std::collections::{BTreeMap, VecDeque};
 use std::sync::Arc;
@@ -20,22 +20,22 @@ use crate::request::{address_bytes, is_disconnect, payload_bytes};
 
 /// The most bytes that a service holds for one guest.
 const MAX_HELD: usize = 256 << 20;
-/// What is kept of a request besides its own bytes, generously.
+/// A generous estimate of the bookkeeping for one request.
 const REQUEST_BYTES: usize = 2 << 10;
-/// A guest gets one part in this many of the time.
+/// A guest gets at most `1 / PARTS` of the service's time.
 const PARTS: u32 = 4;
-/// How far a guest may run ahead of that.
+/// How far a guest may get ahead of that share before being throttled, so that a short burst is not.
 const LEAD: Duration = Duration::from_millis(200);
-/// The most that one request costs, since the process may have been stopped meanwhile.
+/// The longest wait that one request can cause. Its measured time is too high if the process was stopped meanwhile.
 const MAX_COST: Duration = Duration::from_secs(10);
 
-/// What one request counts for, until it is dropped.
+/// The memory that is charged to a guest for one request. Dropping it refunds the charge.
 pub(super) struct Charge {
     /// The sum over the guest's requests.
     total: Arc<AtomicUsize>,
     /// The size of the request.
     pub size: usize,
-    /// What the service has said that it holds besides.
+    /// The further bytes that the service has declared with [`super::Caller::hold`].
     extra: AtomicUsize,
 }
 
@@ -48,10 +48,12 @@ fn take(total: &AtomicUsize, bytes: usize) -> Result<(), Error> {
 }
 
 impl Charge {
-    /// Makes it count for at least `bytes` more than the request.
+    /// Raises the charge to `bytes` more than the size of the request, unless it is that high already.
     pub fn raise_to(&self, bytes: usize) -> Result<(), Error> {
         let more = bytes.saturating_sub(self.extra.load(Relaxed));
-        take(&self.total, more).map(|()| _ = self.extra.fetch_add(more, Relaxed))
+        take(&self.total, more)?;
+        self.extra.fetch_add(more, Relaxed);
+        Ok(())
     }
 }
 
@@ -61,20 +63,20 @@ impl Drop for Charge {
     }
 }
 
-/// A request, and what it counts for.
-pub(super) type Charged = (Message, Option<Arc<Charge>>);
+/// A request with its charge. A request that a service makes for a guest has none.
+pub(super) type ChargedRequest = (Message, Option<Arc<Charge>>);
 
 #[derive(Default)]
 struct Share {
     held: Arc<AtomicUsize>,
-    /// When the time that the guest has had will have been earned.
+    /// When the guest's use of time will be back within the share. Each request moves it on by `PARTS` times its cost.
     paid_at: Timestamp,
-    line: VecDeque<Charged>,
+    queue: VecDeque<ChargedRequest>,
 }
 
-/// What becomes of a request.
+/// Whether a request is served at once, is queued, or is refused.
 pub(super) enum Admission {
-    Now(Charged),
+    Now(ChargedRequest),
     Later,
     Refused(Message, Error),
 }
@@ -82,32 +84,33 @@ pub(super) enum Admission {
 #[derive(Default)]
 pub(super) struct Shares {
     by_user: BTreeMap<UserId, Share>,
-    /// The guests who have a line, in turn.
+    /// The guests who have queued requests, in round-robin order.
     waiting: VecDeque<UserId>,
 }
 
 impl Shares {
-    /// Takes a request of a guest, or one that another service makes for a guest, which has been counted there.
+    /// Takes a request of a guest, or one that another service makes for a guest. That service has charged the memory.
     pub fn admit(&mut self, request: Message, now: Timestamp) -> Admission {
         let user = request.cred.userid;
         let (share, size) = (self.by_user.entry(user).or_default(), payload_bytes(&request) + address_bytes(&request));
         let charge = match (!request.cred.is_owner()).then(|| take(&share.held, REQUEST_BYTES + size)) {
             None => None,
             Some(Ok(())) => Some(Arc::new(Charge { total: share.held.clone(), size, extra: 0.into() })),
-            // A disconnect gives memory back, so it is never refused. Nothing of its sender's may come after it.
+            // A disconnect frees memory, so it is never refused. It cannot be queued without a charge, so it is served
+            // at once, and its sender's queued requests are dropped because they must not come after it.
             Some(Err(_)) if is_disconnect(&request) => {
-                share.line.retain(|(waiting, _)| waiting.route != request.route);
+                share.queue.retain(|(waiting, _)| waiting.route != request.route);
                 return Admission::Now((request, None));
             }
             Some(Err(error)) => return Admission::Refused(request, error),
         };
-        if share.line.is_empty() && share.paid_at <= now + LEAD {
+        if share.queue.is_empty() && share.paid_at <= now + LEAD {
             return Admission::Now((request, charge));
         }
-        if share.line.is_empty() && !self.waiting.contains(&user) {
+        if share.queue.is_empty() && !self.waiting.contains(&user) {
             self.waiting.push_back(user);
         }
-        share.line.push_back((request, charge));
+        share.queue.push_back((request, charge));
         Admission::Later
     }
 
@@ -118,20 +121,22 @@ impl Shares {
         }
     }
 
-    /// The next request whose wait is over by `now`; with `None`, any that waits.
-    pub fn next(&mut self, now: Option<Timestamp>) -> Option<Charged> {
+    /// Takes the next queued request that is due at `now`, or any if `now` is `None`.
+    pub fn next(&mut self, now: Option<Timestamp>) -> Option<ChargedRequest> {
         loop {
             let is_due = |user: &UserId| now.is_none_or(|now| self.by_user[user].paid_at <= now + LEAD);
             let user = self.waiting.remove(self.waiting.iter().position(is_due)?)?;
-            let line = &mut self.by_user.get_mut(&user)?.line;
-            if let Some(request) = line.pop_front() {
-                self.waiting.extend((!line.is_empty()).then_some(user));
+            let queue = &mut self.by_user.get_mut(&user)?.queue;
+            if let Some(request) = queue.pop_front() {
+                if !queue.is_empty() {
+                    self.waiting.push_back(user);
+                }
                 return Some(request);
             }
         }
     }
 
-    /// When the first wait is over.
+    /// When the first queued request is due.
     pub fn deadline(&self) -> Option<Timestamp> {
         self.waiting.iter().map(|user| self.by_user[user].paid_at - LEAD).min()
     }

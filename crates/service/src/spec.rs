@@ -1,5 +1,5 @@
 // SPDX-License-Identifier: MPL-2.0
-//! How a broker is told of a built-in module, and what it gives the module to start from.
+//! The description of a built-in module, and the setup that a broker builds it from.
 
 use std::collections::BTreeMap;
 use std::path::PathBuf;
@@ -43,7 +43,7 @@ pub struct ModuleSpec {
     pub placement: Placement,
     /// Whether it cannot be removed or reloaded.
     pub permanent: bool,
-    /// Whether an instance that is started only to be looked at loads it.
+    /// Whether it is loaded in recovery mode; see [`is_in_recovery`].
     pub in_recovery: bool,
     /// The words that `flux module load` may pass to it.
     pub arguments: &'static [&'static str],
@@ -51,7 +51,7 @@ pub struct ModuleSpec {
     pub tables: &'static [&'static str],
     /// The attributes that `-S` may set for it. One that nothing takes is refused.
     pub attributes: &'static [&'static str],
-    /// Those among them that it reads again when it needs them, so that `flux setattr` may change them.
+    /// The attributes that it reads at each use, so that `flux setattr` may change them.
     pub live_attributes: &'static [&'static str],
     /// Checks a configuration, at the start and before each reload.
     pub check: fn(&Config) -> Result<(), Error>,
@@ -80,7 +80,7 @@ impl ModuleSpec {
     }
 }
 
-/// What a module knows of its broker.
+/// The facts about its broker that a module is built from.
 #[derive(Clone)]
 pub struct Setup {
     /// This broker's rank.
@@ -106,8 +106,13 @@ pub struct Setup {
 }
 
 impl Setup {
-    /// Whether the instance is started only to be looked at.
+    /// See [`is_in_recovery`].
     pub fn is_in_recovery(&self) -> bool {
-        self.attributes.get(RECOVERY_MODE).is_some_and(|value| value != "0")
+        is_in_recovery(&self.attributes)
     }
+}
+
+/// Whether a broker with these attributes is in recovery mode, in which stored state is inspected and no job runs.
+pub fn is_in_recovery(attributes: &BTreeMap<String, String>) -> bool {
+    attributes.get(RECOVERY_MODE).is_some_and(|value| value != "0")
 }

@@ -20,13 +20,13 @@ use ferroflux_wire::proto::overlay::ConfigUpdate;
 use ferroflux_wire::{Empty, Errno, Error, Json, Rpc, json_body, rpc};
 use serde::{Deserialize, Serialize};
 
-use super::modules::{PATIENCE, Then, call_all};
+use super::modules::{CALL_TIMEOUT, Then, call_each};
 use super::{Broker, Cx};
 use crate::settings::{self, Timing};
 use crate::{Access, Caller, Config, Level, Methods};
 
 /// How long a module that is a program has to refuse a configuration. It need not answer at all.
-const PROGRAM_PATIENCE: Duration = Duration::from_secs(5);
+const PROGRAM_TIMEOUT: Duration = Duration::from_secs(5);
 
 /// Gives a new configuration to a module that is a program (RFC 5).
 #[derive(Clone, Serialize, Deserialize)]
@@ -122,7 +122,7 @@ impl Broker {
         let finish = |broker: &mut Broker, result: Result<(), Error>, cx: &mut Cx| {
             then(broker, result, cx);
             // A direct call would recurse once for each waiting request that is refused at once.
-            cx.at(cx.now(), Broker::begin_next_change);
+            cx.soon(Broker::begin_next_change);
         };
         let config = config.unwrap_or_else(|| Config::clone(&self.config));
         self.change_config(config, reread, Box::new(finish), cx);
@@ -136,7 +136,7 @@ impl Broker {
         }
         let modules = self.modules_offering(ConfigCheck::TOPIC);
         let request = ConfigCheck { config: config.to_json(), reread };
-        call_all(self, modules, request, PATIENCE, cx, move |broker, verdicts, cx| {
+        call_each(modules, request, CALL_TIMEOUT, cx, move |broker, verdicts, cx| {
             let mut to_reload = Vec::new();
             for ((_, name), verdict) in verdicts {
                 match verdict {
@@ -175,7 +175,7 @@ impl Broker {
     /// Step 2, on any rank. `ETIMEDOUT` says that a broker below is silent, and any other error is a refusal.
     fn spread_config(&mut self, config: Arc<Config>, then: Then, cx: &mut Cx) {
         let (programs, request) = (self.program_modules(), ProgramConfig(config.to_json()));
-        call_all(self, programs, request, PROGRAM_PATIENCE, cx, move |broker, answers, cx| {
+        call_each(programs, request, PROGRAM_TIMEOUT, cx, move |broker, answers, cx| {
             for ((_, name), answer) in answers {
                 match answer {
                     Err(error) if error.errno == Errno::ETIMEDOUT => {
@@ -196,7 +196,7 @@ impl Broker {
 
     fn send_config_down(&mut self, then: Then, cx: &mut Cx) {
         let children = self.overlay.joined_children().map(|child| (child, "config".to_owned())).collect();
-        call_all(self, children, ConfigUpdate(self.config.to_json()), PATIENCE, cx, |broker, answers, cx| {
+        call_each(children, ConfigUpdate(self.config.to_json()), CALL_TIMEOUT, cx, |broker, answers, cx| {
             let mut result = Ok(());
             for ((child, _), answer) in answers {
                 // A broker that is lost gets the configuration when it joins again.

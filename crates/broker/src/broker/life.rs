@@ -6,7 +6,7 @@ use std::time::Duration;
 use ferroflux_client::AWAITED_PARENT;
 use ferroflux_format::{Idset, Rank, Timestamp};
 use ferroflux_wire::proto::broker::{
-    AttrGet, KeepJobs, RECOVERY_MODE, RESUMABLE, Shutdown, ShutdownKeepsJobs, Stage, State, StateGet, StateWait,
+    AttrGet, KeepJobs, RESUMABLE, Shutdown, ShutdownKeepsJobs, Stage, State, StateGet, StateWait,
 };
 use ferroflux_wire::{Cred, Empty, Errno, Error, Event, Message, Payload, Sender};
 
@@ -125,9 +125,8 @@ impl Broker {
         }
     }
 
-    /// Whether the instance is started only to be looked at.
     pub(super) fn is_in_recovery(&self) -> bool {
-        self.attributes.get(RECOVERY_MODE).is_some_and(|value| value != "0")
+        crate::is_in_recovery(self.attributes.all())
     }
 
     fn has_program(&self) -> bool {

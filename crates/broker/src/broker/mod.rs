@@ -24,7 +24,6 @@ mod trace;
 pub(crate) mod tracking;
 
 use std::collections::VecDeque;
-use std::rc::Rc;
 use std::sync::Arc;
 
 use ferroflux_format::clock::ClockStep;
@@ -108,23 +107,5 @@ impl Service for Broker {
     fn clear_stats(&mut self) {
         self.routes.routed = 0;
         self.overlay.counts = Default::default();
-    }
-}
-
-/// A share in a piece of work. What follows the work runs when the last share has arrived.
-#[derive(Clone)]
-struct Share(Rc<Sequel>);
-
-type Sequel = Box<dyn FnOnce(&mut Broker, &mut Cx)>;
-
-fn when_all(then: impl FnOnce(&mut Broker, &mut Cx) + 'static) -> Share {
-    Share(Rc::new(Box::new(then)))
-}
-
-impl Share {
-    fn arrive(self, broker: &mut Broker, cx: &mut Cx) {
-        if let Some(then) = Rc::into_inner(self.0) {
-            then(broker, cx);
-        }
     }
 }

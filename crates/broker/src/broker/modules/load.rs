@@ -9,8 +9,8 @@ use ferroflux_wire::{Errno, Error};
 
 use super::{Body, ModuleId, Slot, Then};
 use crate::broker::route::Provider;
-use crate::broker::{Broker, Cx, when_all};
-use crate::{Input, Interface, Level, ModuleSpec, Phase, Placement, Setup};
+use crate::broker::{Broker, Cx};
+use crate::{Input, Interface, Join, Level, ModuleSpec, Phase, Placement, Setup};
 
 impl Slot {
     pub(super) fn provider(&self) -> Provider {
@@ -127,19 +127,19 @@ impl Broker {
         }
         // What follows waits for the queue, so that the next module finds the others as this one left them.
         for (_, then) in slot.waiters.extract_if(.., |(awaited, _)| *awaited == phase) {
-            cx.at(cx.now(), |broker, cx| then(broker, Ok(()), cx));
+            cx.soon(|broker, cx| then(broker, Ok(()), cx));
         }
     }
 
     /// Has every running module bring its work to rest. They do it together, since one may wait for another.
     pub(in crate::broker) fn quiesce_modules(&mut self, then: fn(&mut Broker, &mut Cx), cx: &mut Cx) {
-        let all_at_rest = when_all(then);
+        let join = Join::default();
         for id in self.modules.ids(|slot| slot.status == Status::Running && slot.spec().is_some()) {
-            let (Some(slot), share) = (self.modules.get(id), all_at_rest.clone()) else { continue };
-            slot.waiters.push((Phase::Quiesce, Box::new(|broker, _, cx| share.arrive(broker, cx))));
+            let Some(slot) = self.modules.get(id) else { continue };
+            slot.waiters.push((Phase::Quiesce, Box::new(join.branch())));
             self.give(id, Input::Phase(Phase::Quiesce), cx);
         }
-        all_at_rest.arrive(self, cx);
+        join.wait(cx, move |broker, _, cx| then(broker, cx));
     }
 
     /// Stops every module, the last first.
@@ -194,7 +194,7 @@ impl Broker {
                 Ok(()) if phase == Phase::Start => Err(Error::new(Errno::ECANCELED, "it was stopped as it started")),
                 other => other,
             };
-            cx.at(cx.now(), |broker, cx| then(broker, result, cx));
+            cx.soon(|broker, cx| then(broker, result, cx));
         }
     }
 

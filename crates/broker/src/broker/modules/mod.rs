@@ -9,7 +9,7 @@ mod threads;
 
 use std::sync::Arc;
 
-pub(super) use calls::{PATIENCE, call_all};
+pub(super) use calls::{CALL_TIMEOUT, call_each};
 use ferroflux_format::Timestamp;
 use ferroflux_wire::proto::module::Status;
 use ferroflux_wire::proto::trace::Direction;
