@@ -21,9 +21,9 @@ enum Settable {
     Always,
 }
 
-/// What a value must be.
+/// The form that an attribute's value must have.
 #[derive(Clone, Copy)]
-enum Form {
+enum ValueForm {
     Text,
     Count,
     Level,
@@ -36,58 +36,58 @@ enum Form {
 
 use Settable::{Always, AtStart, Never};
 
-const FLAG: Form = Form::OneOf(&["0", "1"]);
+const FLAG: ValueForm = ValueForm::OneOf(&["0", "1"]);
 
-/// Each attribute that a user may set, with its default. The broker's other ones only inform.
-const SETTABLE: &[(&str, Settable, Form, Option<&str>)] = &[
-    ("broker.boot-method", AtStart, Form::OneOf(&["single", "simple", "config"]), None),
-    ("broker.cleanup-timeout", Always, Form::Duration, Some("none")),
-    ("broker.critical-ranks", AtStart, Form::Idset, None),
-    ("broker.exit-norestart", AtStart, Form::ExitCode, None),
-    ("broker.module-nopanic", Always, Form::Text, None),
-    ("broker.quorum", AtStart, Form::Count, None),
-    ("broker.quorum-warn", AtStart, Form::Duration, Some("1m")),
-    ("broker.rc2_none", AtStart, Form::Text, None),
+/// Each attribute that a user may set, with its default. The broker's other attributes are read-only.
+const SETTABLE: &[(&str, Settable, ValueForm, Option<&str>)] = &[
+    ("broker.boot-method", AtStart, ValueForm::OneOf(&["single", "simple", "config"]), None),
+    ("broker.cleanup-timeout", Always, ValueForm::Duration, Some("none")),
+    ("broker.critical-ranks", AtStart, ValueForm::Idset, None),
+    ("broker.exit-norestart", AtStart, ValueForm::ExitCode, None),
+    ("broker.module-nopanic", Always, ValueForm::Text, None),
+    ("broker.quorum", AtStart, ValueForm::Count, None),
+    ("broker.quorum-warn", AtStart, ValueForm::Duration, Some("1m")),
+    ("broker.rc2_none", AtStart, ValueForm::Text, None),
     ("broker.sd-notify", AtStart, FLAG, None),
-    ("broker.shutdown-timeout", Always, Form::Duration, Some("none")),
-    ("broker.shutdown-warn", Always, Form::Duration, Some("1m")),
-    ("config.path", AtStart, Form::Text, None),
-    ("hostname", AtStart, Form::Text, None),
-    ("local-uri", AtStart, Form::Text, None),
-    ("log-critical-level", Always, Form::Level, Some("2")),
-    ("log-filename", AtStart, Form::Text, None),
-    ("log-forward-level", Always, Form::Level, Some("3")),
-    ("log-level", Always, Form::Level, Some("7")),
-    ("log-ring-size", Always, Form::Count, Some("1024")),
-    ("log-stderr-level", Always, Form::Level, Some("3")),
-    ("log-stderr-mode", Always, Form::OneOf(&["leader", "local"]), Some("leader")),
-    ("rundir", AtStart, Form::Text, None),
+    ("broker.shutdown-timeout", Always, ValueForm::Duration, Some("none")),
+    ("broker.shutdown-warn", Always, ValueForm::Duration, Some("1m")),
+    ("config.path", AtStart, ValueForm::Text, None),
+    ("hostname", AtStart, ValueForm::Text, None),
+    ("local-uri", AtStart, ValueForm::Text, None),
+    ("log-critical-level", Always, ValueForm::Level, Some("2")),
+    ("log-filename", AtStart, ValueForm::Text, None),
+    ("log-forward-level", Always, ValueForm::Level, Some("3")),
+    ("log-level", Always, ValueForm::Level, Some("7")),
+    ("log-ring-size", Always, ValueForm::Count, Some("1024")),
+    ("log-stderr-level", Always, ValueForm::Level, Some("3")),
+    ("log-stderr-mode", Always, ValueForm::OneOf(&["leader", "local"]), Some("leader")),
+    ("rundir", AtStart, ValueForm::Text, None),
     ("rundir-cleanup", AtStart, FLAG, None),
-    ("statedir", AtStart, Form::Text, None),
+    ("statedir", AtStart, ValueForm::Text, None),
     ("statedir-cleanup", AtStart, FLAG, None),
-    ("tbon.connect_timeout", AtStart, Form::Duration, None),
-    ("tbon.fanout", AtStart, Form::Count, None),
-    ("tbon.interface-hint", AtStart, Form::Text, None),
+    ("tbon.connect_timeout", AtStart, ValueForm::Duration, None),
+    ("tbon.fanout", AtStart, ValueForm::Count, None),
+    ("tbon.interface-hint", AtStart, ValueForm::Text, None),
     ("tbon.prefertcp", AtStart, FLAG, None),
-    ("tbon.tcp_user_timeout", AtStart, Form::Duration, None),
-    ("tbon.topo", AtStart, Form::Text, None),
-    ("tbon.torpid_max", AtStart, Form::Duration, None),
-    ("tbon.torpid_min", AtStart, Form::Duration, None),
+    ("tbon.tcp_user_timeout", AtStart, ValueForm::Duration, None),
+    ("tbon.topo", AtStart, ValueForm::Text, None),
+    ("tbon.torpid_max", AtStart, ValueForm::Duration, None),
+    ("tbon.torpid_min", AtStart, ValueForm::Duration, None),
 ];
 
-/// Names that begin so are free for users.
+/// Users may set any attribute whose name has one of these prefixes.
 const FREE_PREFIXES: [&str; 2] = ["test.", "vendor."];
 
 /// The attributes of one broker.
 pub struct Attributes {
     values: BTreeMap<String, String>,
-    /// Those that modules read, and those that a user has forced into being.
+    /// The settable attributes that are not in [`SETTABLE`]: those of modules, and those made by `flux setattr --force`.
     others: BTreeMap<String, Settable>,
     warnings: Vec<String>,
 }
 
 impl Attributes {
-    /// The defaults, and over them what the command line sets.
+    /// Applies the attributes of the command line over the defaults. The error has a line for each bad one.
     pub fn new(given: &[(String, String)], specs: &[ModuleSpec]) -> Result<Attributes, Error> {
         let defaults = SETTABLE.iter().filter_map(|(name, .., value)| Some((name.to_string(), (*value)?.to_owned())));
         let fixed = specs.iter().flat_map(|spec| spec.attributes).map(|name| (name.to_string(), AtStart));
@@ -103,13 +103,8 @@ impl Attributes {
             faults.extend(checked.err());
             attributes.set(name, value);
         }
-        match faults.first() {
-            Some(first) => {
-                let lines: Vec<_> = faults.iter().map(Error::to_string).collect();
-                Err(Error::new(first.errno, lines.join("\n")))
-            }
-            None => Ok(attributes),
-        }
+        crate::join_errors(&faults)?;
+        Ok(attributes)
     }
 
     /// Takes an attribute that only flux-core has, if no result depends on it.
@@ -131,11 +126,11 @@ impl Attributes {
         &self.warnings
     }
 
-    fn rule(&self, name: &str) -> (Settable, Form) {
+    fn rule(&self, name: &str) -> (Settable, ValueForm) {
         match SETTABLE.iter().find(|rule| rule.0 == name) {
             Some(&(_, settable, form, _)) => (settable, form),
-            None if FREE_PREFIXES.iter().any(|prefix| name.starts_with(prefix)) => (Always, Form::Text),
-            None => (self.others.get(name).copied().unwrap_or(Never), Form::Text),
+            None if FREE_PREFIXES.iter().any(|prefix| name.starts_with(prefix)) => (Always, ValueForm::Text),
+            None => (self.others.get(name).copied().unwrap_or(Never), ValueForm::Text),
         }
     }
 
@@ -158,7 +153,7 @@ impl Attributes {
         self.get(name).and_then(|value| value.parse().ok()).unwrap_or_default()
     }
 
-    /// The value of an attribute whose form is a duration, unless that is zero, endless or not set.
+    /// The value of an attribute whose form is a duration, unless that is zero, infinite or not set.
     pub fn duration(&self, name: &str) -> Option<Duration> {
         let seconds = duration::parse(self.get(name)?).ok()?;
         (seconds > 0.0 && seconds.is_finite()).then(|| duration::saturating(seconds))
@@ -209,15 +204,17 @@ fn require_no_crontabs(directory: &str) -> Result<(), Error> {
     Ok(())
 }
 
-fn check(name: &str, value: &str, form: Form) -> Result<(), Error> {
+fn check(name: &str, value: &str, form: ValueForm) -> Result<(), Error> {
     let (holds, expected) = match form {
-        Form::Text => return Ok(()),
-        Form::Count => (value.parse::<u32>().is_ok(), "a whole number".into()),
-        Form::ExitCode => (value.parse::<u8>().is_ok(), "an exit code, up to 255".into()),
-        Form::Level => (value.parse::<i32>().is_ok_and(|level| level <= 7), "a log level, up to 7".into()),
-        Form::Duration => (value == "none" || duration::parse(value).is_ok(), "a duration such as 30s, or none".into()),
-        Form::Idset => (value.parse::<Idset>().is_ok(), "a set of ranks such as 0-3,7".into()),
-        Form::OneOf(choices) => (choices.contains(&value), choices.join(" or ")),
+        ValueForm::Text => return Ok(()),
+        ValueForm::Count => (value.parse::<u32>().is_ok(), "a whole number".into()),
+        ValueForm::ExitCode => (value.parse::<u8>().is_ok(), "an exit code, up to 255".into()),
+        ValueForm::Level => (value.parse::<i32>().is_ok_and(|level| level <= 7), "a log level, up to 7".into()),
+        ValueForm::Duration => {
+            (value == "none" || duration::parse(value).is_ok(), "a duration such as 30s, or none".into())
+        }
+        ValueForm::Idset => (value.parse::<Idset>().is_ok(), "a set of ranks such as 0-3,7".into()),
+        ValueForm::OneOf(choices) => (choices.contains(&value), choices.join(" or ")),
     };
-    holds.then_some(()).ok_or_else(|| Error::invalid(format_args!("{name}: expected {expected}, found {value:?}")))
+    if holds { Ok(()) } else { Err(Error::invalid(format_args!("{name}: expected {expected}, found {value:?}"))) }
 }

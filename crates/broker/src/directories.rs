@@ -1,5 +1,5 @@
 // SPDX-License-Identifier: MPL-2.0
-//! A broker's places on disk: its run directory, with its socket, and the state directory of a durable instance.
+//! A broker's directories: its run directory, with its socket, and the state directory of a durable instance.
 
 use std::fs::{self, DirBuilder, File, TryLockError};
 use std::io::ErrorKind;
@@ -12,18 +12,18 @@ use ferroflux_format::{Rank, UserId};
 use ferroflux_wire::{Errno, Error};
 
 use crate::attributes::Attributes;
-use crate::statedir::{self, Address, RundirPlace};
+use crate::statedir::{self, AddressFile, RundirPlace};
 
 const STICKY: u32 = 0o1000;
 pub(crate) const USUAL_ROOT: &str = "/tmp";
 
 /// A directory that may be removed when it is dropped, unless it [`is_kept`].
-struct Directory {
+struct ManagedDirectory {
     path: PathBuf,
     is_removed: bool,
 }
 
-impl Drop for Directory {
+impl Drop for ManagedDirectory {
     fn drop(&mut self) {
         if self.is_removed && !is_kept(&self.path) {
             let _ = fs::remove_dir_all(&self.path);
@@ -32,24 +32,24 @@ impl Drop for Directory {
 }
 
 pub struct Directories {
-    run: Directory,
-    state: Option<Directory>,
+    run: ManagedDirectory,
+    state: Option<ManagedDirectory>,
     socket: PathBuf,
-    /// Where this program is called `flux`.
+    /// A directory in which this program has the name `flux`.
     bin: PathBuf,
-    stable: Option<Stable>,
-    address: Option<Address>,
+    stable: Option<StableRundir>,
+    address: Option<AddressFile>,
 }
 
 /// A run directory whose path is the same after a restart.
-struct Stable {
+struct StableRundir {
     place: RundirPlace,
     _lock: File,
 }
 
 impl Directories {
-    /// Makes those that are missing, and notes them all in the attributes. `cluster` is a file that stands for the
-    /// instance, on a rank that can come back without a `statedir` of its own.
+    /// Creates the missing directories, and records all of them in the attributes. `cluster` is a file whose path
+    /// identifies the instance. A rank with no `statedir` uses it to get the same run directory after a restart.
     pub fn new(
         rank: Rank,
         owner: UserId,
@@ -62,14 +62,14 @@ impl Directories {
             None => None,
             Some(path) if rank == Rank::LEADER => {
                 let is_removed = is_removed("statedir-cleanup", false);
-                Some(Directory { path: claim_state(&path, is_removed, owner)?, is_removed })
+                Some(ManagedDirectory { path: ensure_statedir(&path, is_removed, owner)?, is_removed })
             }
-            Some(path) => Some(Directory { path: statedir::locate(&path, owner), is_removed: false }),
+            Some(path) => Some(ManagedDirectory { path: statedir::locate(&path, owner), is_removed: false }),
         };
         let (path, is_new, stable) = match given("rundir")? {
             Some(path) if !is_sticky(&path) => {
                 let is_new = !path.exists();
-                claim(&path, owner).map_err(|error| error.context("rundir"))?;
+                ensure_owned(&path, owner).map_err(|error| error.context("rundir"))?;
                 (path, is_new, None)
             }
             // A directory like /tmp gets the run directory inside it.
@@ -83,11 +83,11 @@ impl Directories {
                 };
                 match stable {
                     Some((path, stable)) => (path, true, Some(stable)),
-                    None => (scratch_in(&parent)?, true, None),
+                    None => (temporary_in(&parent)?, true, None),
                 }
             }
         };
-        let run = Directory { path, is_removed: is_removed("rundir-cleanup", is_new) };
+        let run = ManagedDirectory { path, is_removed: is_removed("rundir-cleanup", is_new) };
         let socket = match attributes.get("local-uri") {
             None => run.path.join(format!("local-{rank}")),
             Some(uri) => {
@@ -98,23 +98,25 @@ impl Directories {
         let bin = bin_directory(&run.path).map_err(|error| Error::from(error).context("cannot find this program"))?;
         attributes.set("rundir", run.path.display());
         attributes.set("local-uri", format_args!("local://{}", socket.display()));
-        state.iter().for_each(|state| attributes.set("statedir", state.path.display()));
+        if let Some(state) = &state {
+            attributes.set("statedir", state.path.display());
+        }
         Ok(Directories { run, state, socket, bin, stable, address: None })
     }
 
-    /// Those of a simulated broker, which do not exist.
+    /// The directories of a simulated broker. They do not exist.
     pub fn simulated(is_durable: bool) -> Directories {
-        let directory = |name| Directory { path: Path::new("/dev/null").join(name), is_removed: false };
+        let directory = |name| ManagedDirectory { path: Path::new("/dev/null").join(name), is_removed: false };
         let (run, state) = (directory("run"), is_durable.then(|| directory("state")));
         let (socket, bin) = (run.path.join("local"), run.path.join("bin"));
         Directories { socket, bin, run, state, stable: None, address: None }
     }
 
     /// Notes in the state directory how to reach this broker, and where the next one finds the running jobs. A broker
-    /// that only looks at the state runs none.
+    /// in recovery mode runs no jobs, so it leaves the second as it is.
     pub fn publish(&mut self, is_in_recovery: bool) {
         let Some(state) = &self.state else { return };
-        self.address = Address::publish(&state.path, &self.socket).ok();
+        self.address = AddressFile::publish(&state.path, &self.socket).ok();
         if let Some(stable) = self.stable.as_ref().filter(|_| !is_in_recovery) {
             stable.place.record(&state.path);
         }
@@ -136,7 +138,7 @@ impl Directories {
         &self.socket
     }
 
-    /// Lets other users reach the socket, or no longer. A run directory that is to outlast the broker is the site's,
+    /// Opens or closes the socket to other users. A run directory that is to outlast the broker is the site's,
     /// and keeps its mode.
     pub fn admit_guests(&self, is_open: bool) -> Result<(), Error> {
         use std::os::unix::fs::PermissionsExt;
@@ -165,7 +167,7 @@ fn at(error: io::Error, path: &Path) -> Error {
     Error::from(error).context(path.display())
 }
 
-fn scratch_in(parent: &Path) -> Result<PathBuf, Error> {
+fn temporary_in(parent: &Path) -> Result<PathBuf, Error> {
     use std::os::unix::fs::PermissionsExt;
     let made =
         tempfile::Builder::new().prefix("flux-").permissions(fs::Permissions::from_mode(0o700)).tempdir_in(parent);
@@ -182,7 +184,7 @@ pub(crate) fn is_private(path: &Path, owner: UserId) -> bool {
 }
 
 /// Makes or checks a directory of the owner's.
-fn claim(path: &Path, owner: UserId) -> Result<(), Error> {
+fn ensure_owned(path: &Path, owner: UserId) -> Result<(), Error> {
     match DirBuilder::new().mode(0o700).create(path) {
         Err(error) if error.kind() != ErrorKind::AlreadyExists => return Err(at(error, path)),
         _ => {}
@@ -194,8 +196,8 @@ fn claim(path: &Path, owner: UserId) -> Result<(), Error> {
     }
 }
 
-/// Makes or checks a directory whose name can be foreseen, so that another user may have taken it.
-fn claim_foreseeable(path: &Path, owner: UserId, attribute: &str) -> Result<(), Error> {
+/// Makes or checks a directory whose name is predictable, so that another user could have made it first.
+fn ensure_private(path: &Path, owner: UserId, attribute: &str) -> Result<(), Error> {
     match DirBuilder::new().mode(0o700).create(path) {
         Err(error) if error.kind() != ErrorKind::AlreadyExists => Err(at(error, path)),
         _ if is_private(path, owner) => Ok(()),
@@ -204,28 +206,29 @@ fn claim_foreseeable(path: &Path, owner: UserId, attribute: &str) -> Result<(), 
 }
 
 /// Makes or checks the directory that holds the state, when `given` is named as the `statedir`.
-fn claim_state(given: &Path, is_removed: bool, owner: UserId) -> Result<PathBuf, Error> {
+fn ensure_statedir(given: &Path, is_removed: bool, owner: UserId) -> Result<PathBuf, Error> {
     // A directory like /tmp must not be removed itself.
     if is_removed && is_sticky(given) {
-        return scratch_in(given);
+        return temporary_in(given);
     }
     let path = statedir::locate(given, owner);
-    let claimed = if path == given { claim(&path, owner) } else { claim_foreseeable(&path, owner, "another statedir") };
+    let claimed =
+        if path == given { ensure_owned(&path, owner) } else { ensure_private(&path, owner, "another statedir") };
     claimed.map_err(|error| error.context("statedir"))?;
     statedir::check_unused(&path)?;
     Ok(path)
 }
 
-/// Takes a run directory that has the same path after a restart, so that `FLUX_URI` stays valid and the shell host is
-/// found again. It is in `parent`, and named after `state`. But one that is left in any of the `earlier` places may have
-/// running jobs, so it is taken instead.
+/// Locks a run directory that has the same path after a restart, so that `FLUX_URI` stays valid and the shell host is
+/// found again. It is in `parent`, and named after `state`. But if a run directory still exists in one of the `earlier`
+/// places, it may have running jobs, so it is used instead.
 fn lock_stable(
     state: &Path,
     earlier: &[RundirPlace],
     parent: &Path,
     rank: Rank,
     owner: UserId,
-) -> Result<(PathBuf, Stable), Error> {
+) -> Result<(PathBuf, StableRundir), Error> {
     let path_in = |place: &RundirPlace| {
         let name = cityhasher::hash::<u64>(place.name.as_os_str().as_bytes());
         place.parent.join(format!("flux-{owner}-{name:016x}-{rank}"))
@@ -235,10 +238,10 @@ fn lock_stable(
         None => RundirPlace { parent: parent.into(), name: statedir::canonical(state) },
     };
     let path = path_in(&place);
-    claim_foreseeable(&path, owner, "rundir")?;
+    ensure_private(&path, owner, "rundir")?;
     let lock = File::open(&path).map_err(|error| at(error, &path))?;
     match lock.try_lock() {
-        Ok(()) => Ok((path, Stable { place, _lock: lock })),
+        Ok(()) => Ok((path, StableRundir { place, _lock: lock })),
         Err(TryLockError::Error(error)) => Err(at(error, &path)),
         Err(TryLockError::WouldBlock) => Err(statedir::in_use(state)),
     }

@@ -14,11 +14,19 @@ pub mod statedir;
 pub use broker::{Ending, run, simulated};
 pub use directories::is_kept;
 use ferroflux_service::*;
+use ferroflux_wire::Error;
 pub use options::Options;
 pub use proxy::Proxy;
 
 /// The release of flux-core whose commands and protocols Ferroflux has. Tools read it from the attribute `version`.
 pub const COMPATIBLE_VERSION: &str = "0.88.0";
+
+/// Fails if there are any errors, with the number of the first and a line for each.
+fn join_errors(errors: &[Error]) -> Result<(), Error> {
+    let Some(first) = errors.first() else { return Ok(()) };
+    let lines: Vec<_> = errors.iter().map(Error::to_string).collect();
+    Err(Error::new(first.errno, lines.join("\n")))
+}
 
 /// The choice that a misspelt name most likely meant.
 fn nearest<'a>(name: &str, choices: impl Iterator<Item = &'a str>) -> Option<&'a str> {

@@ -1,5 +1,5 @@
 // SPDX-License-Identifier: MPL-2.0
-//! What a broker is told on its command line, and where its configuration comes from.
+//! A broker's command-line options, and the sources of its configuration.
 
 use std::env;
 use std::ffi::OsString;
@@ -17,20 +17,20 @@ pub struct Options {
     pub attributes: Vec<(String, String)>,
     /// A configuration file or directory.
     pub config_path: Option<PathBuf>,
-    /// Settings to lay over it; see [`Config::from_option`].
+    /// Settings that override it; see [`Config::from_option`].
     pub conf: Vec<String>,
     /// The initial program and its arguments, or nothing for an interactive shell.
     pub command: Vec<OsString>,
-    /// Whether the broker takes notice of a launcher, and of a job that it runs in.
+    /// Whether the broker looks in its environment for a launcher, and for a job that it runs as.
     pub may_nest: bool,
 }
 
-/// The parts of a configuration. The settings of the command line hold over a reload.
+/// The sources of a configuration. The settings of the command line still override the files after a reload.
 #[derive(Default)]
 pub struct ConfigSource {
     path: Option<PathBuf>,
     overrides: Config,
-    /// What they held at the start, or on another rank than 0 at the last reload that was asked for there.
+    /// The configuration as it was read at the start. On ranks other than 0, a reload requested there updates it.
     pub last_read: Config,
 }
 

@@ -23,29 +23,29 @@ const OWNED_FRAME_BYTES: usize = 8 << 10;
 const LINGER: Duration = Duration::from_secs(5);
 const RECONNECT: (Duration, Duration) = (Duration::from_millis(20), Duration::from_secs(2));
 
-/// The name of a child's socket. Each start of a broker has a new one.
+/// The ZeroMQ routing id of a child's socket. Each start of a broker has a new one.
 pub type Identity = Arc<[u8]>;
 
-/// What the sockets bring.
-pub enum Arrival {
+/// A message or a connection event from the sockets.
+pub enum OverlayInput {
     FromParent(Result<Message, CodecError>),
     FromChild(Identity, Result<Message, CodecError>),
     ParentEvent(EventKind),
-    /// Something has happened to the connection of one child, or of a stranger.
+    /// An event on a connection from a child or from an unknown peer. libzmq does not say which connection.
     ChildEvent(EventKind),
     /// A peer at this address had a key that is not listed.
     Refused(String),
 }
 
-/// What carries messages to a broker's neighbours: its [`Sockets`], or a simulation.
+/// Carries messages to a broker's neighbours: its [`Sockets`], or a simulation.
 pub trait Transport {
     /// Sends to a child, or else to the parent, and says whether the peer is still there.
     fn send(&mut self, child: Option<&Identity>, message: &Message) -> bool;
 
-    /// Takes what has arrived, and says whether there may be more. A loss is told only after the last message.
-    fn receive(&mut self, arrivals: &mut Vec<Arrival>) -> bool;
+    /// Reads pending input, and returns whether there may be more. A lost parent is reported after its last message.
+    fn receive(&mut self, arrivals: &mut Vec<OverlayInput>) -> bool;
 
-    /// Lets what is queued for the parent leave before the process ends.
+    /// Gives the messages that are queued for the parent time to be sent before the process ends.
     fn linger(&self) {}
 }
 
@@ -71,7 +71,7 @@ impl Sockets {
         self.keys.public()
     }
 
-    /// Queues have no limit, since a message must not be dropped. Streams have credit, and a silent peer is cut off.
+    /// Queues have no limit, since no message may be dropped. Flow control and the timeout on a silent peer bound them.
     fn prepare(&self, socket: &mut Socket) -> Result<(), ferroflux_zmq::Error> {
         socket.set_send_high_water_mark(None)?;
         socket.set_recv_high_water_mark(None)?;
@@ -98,7 +98,9 @@ impl Sockets {
 
     /// Admits the children that have this key.
     pub fn allow(&mut self, key: PublicKey) {
-        self.children.iter_mut().for_each(|(_, authenticator)| authenticator.allow(key));
+        if let Some((_, authenticator)) = &mut self.children {
+            authenticator.allow(key);
+        }
     }
 
     /// Starts to connect to the parent, and keeps trying.
@@ -125,14 +127,18 @@ impl Sockets {
     pub fn register(&self, registry: &Registry, token: Token) -> io::Result<()> {
         let monitors = self.sockets().filter_map(Socket::monitor).map(AsRawFd::as_raw_fd);
         let authenticator = self.children.iter().map(|(_, authenticator)| authenticator.as_raw_fd());
-        let mut descriptors = self.sockets().map(AsRawFd::as_raw_fd).chain(monitors).chain(authenticator);
-        descriptors.try_for_each(|descriptor| registry.register(&mut SourceFd(&descriptor), token, Interest::READABLE))
+        for descriptor in self.sockets().map(AsRawFd::as_raw_fd).chain(monitors).chain(authenticator) {
+            registry.register(&mut SourceFd(&descriptor), token, Interest::READABLE)?;
+        }
+        Ok(())
     }
 }
 
 impl Transport for Sockets {
     fn linger(&self) {
-        self.parent.iter().for_each(|socket| _ = socket.set_linger(LINGER));
+        if let Some(socket) = &self.parent {
+            let _ = socket.set_linger(LINGER);
+        }
     }
 
     fn send(&mut self, child: Option<&Identity>, message: &Message) -> bool {
@@ -143,22 +149,23 @@ impl Transport for Sockets {
         socket.is_some_and(|socket| socket.send(frames).is_ok())
     }
 
-    fn receive(&mut self, arrivals: &mut Vec<Arrival>) -> bool {
+    fn receive(&mut self, arrivals: &mut Vec<OverlayInput>) -> bool {
         let mut has_more = false;
         if let Some(socket) = &self.parent {
             let events = events_of(socket);
             // The messages are read to their end if the connection has closed behind them.
             let most = if events.is_empty() { BATCH } else { usize::MAX };
-            has_more |= take(socket, most, |frames| arrivals.push(Arrival::FromParent(codec::from_frames(frames))));
-            arrivals.extend(events.into_iter().map(Arrival::ParentEvent));
+            has_more |=
+                take(socket, most, |frames| arrivals.push(OverlayInput::FromParent(codec::from_frames(frames))));
+            arrivals.extend(events.into_iter().map(OverlayInput::ParentEvent));
         }
         if let Some((socket, authenticator)) = &self.children {
             let verdicts = std::iter::from_fn(|| authenticator.next_verdict().ok()?);
-            arrivals.extend(verdicts.filter(|verdict| !verdict.admitted).map(|v| Arrival::Refused(v.address)));
-            arrivals.extend(events_of(socket).into_iter().map(Arrival::ChildEvent));
+            arrivals.extend(verdicts.filter(|verdict| !verdict.admitted).map(|v| OverlayInput::Refused(v.address)));
+            arrivals.extend(events_of(socket).into_iter().map(OverlayInput::ChildEvent));
             has_more |= take(socket, BATCH, |frames| {
                 if let [identity, rest @ ..] = frames {
-                    arrivals.push(Arrival::FromChild(identity[..].into(), codec::from_frames(rest)));
+                    arrivals.push(OverlayInput::FromChild(identity[..].into(), codec::from_frames(rest)));
                 }
             });
         }
@@ -170,17 +177,17 @@ fn events_of(socket: &Socket) -> Vec<EventKind> {
     std::iter::from_fn(|| socket.next_event().ok()?).map(|event| event.kind).collect()
 }
 
-/// Hands on up to `most` messages, and says whether it was that many.
+/// Passes up to `most` messages to `sink`, and returns whether there may be more.
 fn take(socket: &Socket, most: usize, mut sink: impl FnMut(&[Bytes])) -> bool {
     let own = |frame: Frame| {
         if frame.len() >= OWNED_FRAME_BYTES { Bytes::from_owner(frame) } else { Bytes::copy_from_slice(&frame) }
     };
     let mut frames = Vec::new();
-    (0..most).all(|_| {
-        let has_arrived = socket.recv(&mut frames) == Ok(true);
-        if has_arrived {
-            sink(&frames.drain(..).map(own).collect::<Vec<_>>());
+    for _ in 0..most {
+        if socket.recv(&mut frames) != Ok(true) {
+            return false;
         }
-        has_arrived
-    })
+        sink(&frames.drain(..).map(own).collect::<Vec<_>>());
+    }
+    true
 }

@@ -3,7 +3,7 @@
 //!
 //! | File | Holds |
 //! |---|---|
-//! | `uri` | The address of the broker that uses the directory. That broker locks it, so a stale one is known |
+//! | `uri` | The address of the broker that uses the directory. That broker locks the file, so an unlocked one is stale |
 //! | `rundir-parent` | The directory in which the run directories were made, unless that is `/tmp` |
 //! | `rundir-name` | The path after which they are named: that of the state directory, before any move |
 //!
@@ -71,29 +71,29 @@ fn address_of_user(state: &Path) -> Option<Uri> {
 }
 
 /// The locked file with a broker's address. It is removed when this is dropped.
-pub(crate) struct Address {
+pub(crate) struct AddressFile {
     path: PathBuf,
     _lock: File,
 }
 
-impl Address {
+impl AddressFile {
     /// Writes the address of the broker that listens at `socket`.
-    pub fn publish(state: &Path, socket: &Path) -> io::Result<Address> {
+    pub fn publish(state: &Path, socket: &Path) -> io::Result<AddressFile> {
         let path = state.join(ADDRESS);
         let mut file = File::create(&path)?;
         writeln!(file, "{}", Uri::Local(socket.into()).to_remote())?;
         file.try_lock()?;
-        Ok(Address { path, _lock: file })
+        Ok(AddressFile { path, _lock: file })
     }
 }
 
-impl Drop for Address {
+impl Drop for AddressFile {
     fn drop(&mut self) {
         let _ = fs::remove_file(&self.path);
     }
 }
 
-/// What the paths of an instance's run directories are made of.
+/// The two values from which the paths of an instance's run directories are computed.
 #[derive(Clone)]
 pub(crate) struct RundirPlace {
     /// The directory that holds them.

@@ -72,6 +72,13 @@ pub struct Interface {
     pub events: Vec<&'static str>,
 }
 
+impl Interface {
+    /// The service name in each topic, with repeats.
+    pub fn services(&self) -> impl Iterator<Item = &str> {
+        self.topics.iter().filter_map(|(topic, _)| topic.split('.').next()).filter(|name| *name != "*")
+    }
+}
+
 /// A running service, with its type erased.
 pub trait Module {
     /// Tells the module where it runs, before any input. The topics that it returns never change.

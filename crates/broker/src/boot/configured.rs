@@ -25,12 +25,12 @@ pub struct Bootstrap {
     default_bind: Option<String>,
     default_connect: Option<String>,
     #[serde(default)]
-    hosts: Vec<Entry>,
+    hosts: Vec<HostEntry>,
 }
 
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
-struct Entry {
+struct HostEntry {
     host: Hostlist,
     bind: Option<String>,
     connect: Option<String>,
@@ -38,7 +38,7 @@ struct Entry {
 }
 
 /// The table, with its hosts in order of rank.
-pub struct Hosts {
+pub struct ConfiguredHosts {
     table: Bootstrap,
     /// Each host with the entries that name it. The first gives its rank, and the later ones add to it.
     hosts: Vec<(String, Vec<usize>)>,
@@ -51,7 +51,7 @@ fn invalid(text: impl std::fmt::Display) -> Error {
 
 impl Bootstrap {
     /// The hosts, unless there are none.
-    pub fn hosts(self) -> Result<Option<Hosts>, Error> {
+    pub fn hosts(self) -> Result<Option<ConfiguredHosts>, Error> {
         let (mut hosts, mut ranks) = (Vec::new(), FxHashMap::default());
         for (index, entry) in self.hosts.iter().enumerate() {
             if entry.host.is_empty() {
@@ -65,11 +65,11 @@ impl Bootstrap {
                 hosts[rank.index()].1.push(index);
             }
         }
-        Ok((!hosts.is_empty()).then_some(Hosts { table: self, hosts, ranks }))
+        Ok((!hosts.is_empty()).then_some(ConfiguredHosts { table: self, hosts, ranks }))
     }
 }
 
-impl Hosts {
+impl ConfiguredHosts {
     pub fn size(&self) -> u32 {
         self.hosts.len() as u32
     }
@@ -88,7 +88,7 @@ impl Hosts {
     }
 
     /// The last value that a rank's entries give a key.
-    fn value(&self, rank: Rank, key: impl Fn(&Entry) -> &Option<String>) -> Option<&str> {
+    fn value(&self, rank: Rank, key: impl Fn(&HostEntry) -> &Option<String>) -> Option<&str> {
         self.hosts[rank.index()].1.iter().rev().find_map(|&index| key(&self.table.hosts[index]).as_deref())
     }
 

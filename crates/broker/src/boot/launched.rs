@@ -1,8 +1,8 @@
 // SPDX-License-Identifier: MPL-2.0
 //! Bootstrap under a launcher that offers PMI-1: `flux start -sN`, Flux, `mpiexec` or `srun`.
 //!
-//! In a first round each broker publishes its key and its machine. It then knows how its children can reach it, and
-//! publishes that in a second round. Only rank 0 reads every broker's card.
+//! In a first round each broker publishes a business card with its key and its machine. It then knows how its children
+//! can reach it, and publishes that in a second round. Only rank 0 reads every broker's card.
 
 use std::fs::{self, File};
 use std::sync::Arc;
@@ -16,17 +16,17 @@ use ferroflux_zmq::KeyPair;
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
-use super::{Place, address};
+use super::{TreePosition, address};
 use crate::attributes::Attributes;
 use crate::settings::Timing;
 use crate::sockets::Sockets;
 
-/// What a broker tells of itself in the first round.
+/// The facts that a broker publishes in the first round.
 #[derive(Serialize, Deserialize)]
-struct Card {
+struct BusinessCard {
     host: String,
     key: String,
-    /// Brokers that have the same share a kernel and its network namespace, whatever their hosts are called.
+    /// Brokers with the same value share a kernel and a network namespace, whatever their host names are.
     machine: String,
 }
 
@@ -37,7 +37,7 @@ struct Endpoints {
     other_machines: Option<String>,
 }
 
-pub struct Launcher {
+pub struct PmiLauncher {
     pub rank: Rank,
     pub size: u32,
     pmi: Client<File>,
@@ -47,14 +47,14 @@ fn failure(error: impl std::fmt::Display) -> Error {
     Error::new(Errno::EIO, format_args!("bootstrap by PMI: {error}"))
 }
 
-impl Launcher {
-    pub fn from_env() -> Result<Option<Launcher>, Error> {
+impl PmiLauncher {
+    pub fn from_env() -> Result<Option<PmiLauncher>, Error> {
         let Some(Launch { fd, rank, size, .. }) = Launch::from_env().map_err(failure)? else { return Ok(None) };
         let socket = inherited::claim(fd).map_err(|error| failure(format_args!("PMI_FD={fd}: {error}")))?;
-        Ok(Some(Launcher { rank: Rank(rank), size, pmi: Client::init(File::from(socket)).map_err(failure)? }))
+        Ok(Some(PmiLauncher { rank: Rank(rank), size, pmi: Client::init(File::from(socket)).map_err(failure)? }))
     }
 
-    /// Publishes a value, and waits until all have. Launchers differ in the characters that they carry.
+    /// Publishes a value, and waits until all have. It is in base64, since launchers differ in the characters they allow.
     fn exchange(&mut self, name: &str, value: &impl Serialize) -> Result<(), Error> {
         let text = BASE64_URL_SAFE_NO_PAD.encode(serde_json::to_vec(value).map_err(failure)?);
         self.pmi.put(&format!("{name}.{}", self.rank), &text).and_then(|()| self.pmi.barrier()).map_err(failure)
@@ -68,7 +68,7 @@ impl Launcher {
 
     pub fn connect(
         mut self,
-        place: &mut Place,
+        place: &mut TreePosition,
         timing: Timing,
         attributes: &mut Attributes,
     ) -> Result<Option<Sockets>, Error> {
@@ -76,11 +76,12 @@ impl Launcher {
         let sockets = (self.size > 1).then(|| self.meet_neighbours(place, timing, attributes)).transpose()?;
         if self.rank == Rank::LEADER {
             for rank in (1..self.size).map(Rank) {
-                hosts.push(&self.read::<Card>("card", rank)?.host);
+                hosts.push(&self.read::<BusinessCard>("card", rank)?.host);
             }
             let nodes = self.pmi.get(mapping::KEY).map_err(failure)?.and_then(|text| mapping::nodes(&text, self.size));
-            let runs = nodes.map(|nodes| Taskmap::from_runs(nodes.into_iter().map(|node| (node, 1))));
-            runs.into_iter().for_each(|map| attributes.set("broker.mapping", map));
+            if let Some(nodes) = nodes {
+                attributes.set("broker.mapping", Taskmap::from_runs(nodes.into_iter().map(|node| (node, 1))));
+            }
         }
         place.hosts = Arc::new(hosts);
         self.pmi.finalize().map_err(failure)?;
@@ -89,16 +90,17 @@ impl Launcher {
 
     fn meet_neighbours(
         &mut self,
-        place: &Place,
+        place: &TreePosition,
         timing: Timing,
         attributes: &mut Attributes,
     ) -> Result<Sockets, Error> {
         let mut sockets = Sockets::new(KeyPair::generate().map_err(failure)?, timing, false)?;
-        let own = Card { host: place.hostname.clone(), key: sockets.public_key().to_string(), machine: machine() };
+        let own =
+            BusinessCard { host: place.hostname.clone(), key: sockets.public_key().to_string(), machine: machine() };
         self.exchange("card", &own)?;
         let mut endpoints = Endpoints::default();
         for child in place.tree.children(self.rank) {
-            let card: Card = self.read("card", child)?;
+            let card: BusinessCard = self.read("card", child)?;
             let is_near = card.machine == own.machine && attributes.get("tbon.prefertcp") != Some("1");
             if is_near && endpoints.same_machine.is_none() {
                 let name = attributes.get("broker.uuid").unwrap_or_default();
@@ -108,10 +110,13 @@ impl Launcher {
             }
             sockets.allow(card.key.parse().map_err(failure)?);
         }
-        endpoints.same_machine.iter().chain(&endpoints.other_machines).for_each(|e| attributes.set("tbon.endpoint", e));
+        if let Some(endpoint) = endpoints.other_machines.as_ref().or(endpoints.same_machine.as_ref()) {
+            attributes.set("tbon.endpoint", endpoint);
+        }
         self.exchange("endpoints", &endpoints)?;
         if let Some(parent) = place.tree.parent(self.rank) {
-            let (card, endpoints): (Card, Endpoints) = (self.read("card", parent)?, self.read("endpoints", parent)?);
+            let (card, endpoints): (BusinessCard, Endpoints) =
+                (self.read("card", parent)?, self.read("endpoints", parent)?);
             let endpoint = endpoints.same_machine.filter(|_| card.machine == own.machine).or(endpoints.other_machines);
             let endpoint = endpoint.ok_or_else(|| failure("the brokers differ in tbon.topo"))?;
             sockets.connect(&endpoint, &card.key.parse().map_err(failure)?, attributes)?;

@@ -20,42 +20,42 @@ use crate::simulated::Role;
 use crate::sockets::Sockets;
 use crate::{COMPATIBLE_VERSION, Config, Tree};
 
-/// A broker's place in its instance.
-pub struct Place {
+/// A broker's position in its instance.
+pub struct TreePosition {
     pub tree: Tree,
-    /// Other ranks than 0 learn these from their parent.
+    /// The host of each rank. Ranks other than 0 get it from their parent.
     pub hosts: Arc<Hostlist>,
     pub hostname: String,
     pub enclosing_job: Option<JobId>,
     is_launched: bool,
 }
 
-impl Place {
+impl TreePosition {
     /// Whether a launcher started all brokers at once, so that one which leaves does not come back.
     pub fn is_launched(&self) -> bool {
         self.is_launched
     }
 
-    /// Names ranks for people.
+    /// Formats ranks with their host names, for messages.
     pub fn describe(&self, ranks: &Idset) -> String {
         let hosts: Hostlist = ranks.ranks().filter_map(|rank| self.hosts.get(rank.index())).collect();
         if hosts.is_empty() { format!("rank {ranks}") } else { format!("{hosts} (rank {ranks})") }
     }
 }
 
-enum Method {
+enum BootMethod {
     Single,
-    Launched(launched::Launcher),
-    Configured(configured::Hosts),
+    Launched(launched::PmiLauncher),
+    Configured(configured::ConfiguredHosts),
 }
 
 /// A broker that knows its rank.
 pub struct Boot {
     pub rank: Rank,
-    pub place: Place,
+    pub place: TreePosition,
     /// The socket of the enclosing instance.
     pub enclosing: Option<PathBuf>,
-    method: Method,
+    method: BootMethod,
 }
 
 /// Learns the rank and the tree, without waiting for another broker.
@@ -64,39 +64,39 @@ pub fn begin(config: &Config, attributes: &mut Attributes, may_nest: bool) -> Re
     let hostname = attributes.get("hostname").unwrap_or_default().to_owned();
     let method = choose_method(config, attributes.get("broker.boot-method"), may_nest)?;
     let (name, rank, hosts, size) = match &method {
-        Method::Single => ("single", Rank::LEADER, Hostlist::from_iter([&hostname]), 1),
-        Method::Launched(launcher) => ("simple", launcher.rank, Hostlist::new(), launcher.size),
-        Method::Configured(hosts) => ("config", hosts.rank_of(&hostname)?, hosts.names(), hosts.size()),
+        BootMethod::Single => ("single", Rank::LEADER, Hostlist::from_iter([&hostname]), 1),
+        BootMethod::Launched(launcher) => ("simple", launcher.rank, Hostlist::new(), launcher.size),
+        BootMethod::Configured(hosts) => ("config", hosts.rank_of(&hostname)?, hosts.names(), hosts.size()),
     };
     attributes.set("broker.boot-method", name);
     let tree = choose_tree(&method, size, config.table("tbon")?, attributes)?;
-    let may_nest = may_nest && !matches!(method, Method::Configured(_));
+    let may_nest = may_nest && !matches!(method, BootMethod::Configured(_));
     let enclosing = may_nest.then(|| find_enclosing(size, attributes)).flatten();
     let (enclosing_job, enclosing) = enclosing.unzip();
-    let is_launched = matches!(method, Method::Launched(_));
-    let place = Place { tree, hosts: Arc::new(hosts), hostname, enclosing_job, is_launched };
+    let is_launched = matches!(method, BootMethod::Launched(_));
+    let place = TreePosition { tree, hosts: Arc::new(hosts), hostname, enclosing_job, is_launched };
     describe(rank, &place.tree, attributes)?;
     Ok(Boot { rank, place, enclosing, method })
 }
 
-/// Takes the place that a simulation gives.
-pub fn simulate(role: &Role, attributes: &mut Attributes) -> Result<Place, Error> {
+/// Takes the rank and the tree from a simulation.
+pub fn simulate(role: &Role, attributes: &mut Attributes) -> Result<TreePosition, Error> {
     let hostname = role.hosts.get(role.rank.index()).unwrap_or_default();
     attributes.set("hostname", &hostname);
     attributes.set("hostlist", &role.hosts);
     attributes.set("broker.boot-method", if role.is_launched { "simple" } else { "config" });
     describe(role.rank, &role.tree, attributes)?;
     let (tree, hosts, is_launched) = (role.tree.clone(), role.hosts.clone(), role.is_launched);
-    Ok(Place { tree, hosts, hostname, enclosing_job: None, is_launched })
+    Ok(TreePosition { tree, hosts, hostname, enclosing_job: None, is_launched })
 }
 
-fn choose_method(config: &Config, named: Option<&str>, may_nest: bool) -> Result<Method, Error> {
+fn choose_method(config: &Config, named: Option<&str>, may_nest: bool) -> Result<BootMethod, Error> {
     match (named, config.optional::<Bootstrap>("bootstrap")?) {
-        (Some("single"), _) => Ok(Method::Single),
-        (Some("config") | None, Some(table)) => Ok(table.hosts()?.map_or(Method::Single, Method::Configured)),
+        (Some("single"), _) => Ok(BootMethod::Single),
+        (Some("config") | None, Some(table)) => Ok(table.hosts()?.map_or(BootMethod::Single, BootMethod::Configured)),
         (Some("config"), None) => Err(Error::invalid("broker.boot-method is config, but there is no [bootstrap]")),
-        _ if !may_nest => Ok(Method::Single),
-        _ => match launched::Launcher::from_env()? {
+        _ if !may_nest => Ok(BootMethod::Single),
+        _ => match launched::PmiLauncher::from_env()? {
             None if named.is_some() => Err(Error::invalid("broker.boot-method is simple, but PMI_FD is not set")),
             None if is_one_of_several_slurm_tasks() => Err(Error::invalid(
                 "srun started several brokers without PMI, so they cannot find each other; use `srun --mpi=pmi2`, \
@@ -106,7 +106,7 @@ fn choose_method(config: &Config, named: Option<&str>, may_nest: bool) -> Result
                 "the launcher started several brokers without PMI-1 (PMI_FD), so they cannot find each other; use \
                  MPICH's mpiexec or `srun --mpi=pmi2`, or -Sbroker.boot-method=single for an instance in each process",
             )),
-            launcher => Ok(launcher.map_or(Method::Single, Method::Launched)),
+            launcher => Ok(launcher.map_or(BootMethod::Single, BootMethod::Launched)),
         },
     }
 }
@@ -123,14 +123,16 @@ fn is_one_of_several_mpi_ranks() -> bool {
     is_several("OMPI_COMM_WORLD_SIZE") || (env::var_os("PALS_RANKID").is_some() && is_several("PMI_SIZE"))
 }
 
-fn choose_tree(method: &Method, size: u32, tbon: Tbon, attributes: &mut Attributes) -> Result<Tree, Error> {
-    let default = if matches!(method, Method::Configured(_)) { "custom" } else { "kary:32" };
+fn choose_tree(method: &BootMethod, size: u32, tbon: Tbon, attributes: &mut Attributes) -> Result<Tree, Error> {
+    let default = if matches!(method, BootMethod::Configured(_)) { "custom" } else { "kary:32" };
     let topo = attributes.get("tbon.fanout").map(|fanout| format!("kary:{fanout}")).or(tbon.topo);
     attributes.set_default("tbon.topo", topo.as_deref().unwrap_or(default));
-    tbon.interface_hint.into_iter().for_each(|hint| attributes.set_default("tbon.interface-hint", hint));
+    if let Some(hint) = tbon.interface_hint {
+        attributes.set_default("tbon.interface-hint", hint);
+    }
     let tree = match (attributes.get("tbon.topo").unwrap_or(default), method) {
-        ("custom", Method::Configured(hosts)) => Tree::from_parents(hosts.parents()?),
-        (name, Method::Configured(hosts)) if hosts.has_parents() => {
+        ("custom", BootMethod::Configured(hosts)) => Tree::from_parents(hosts.parents()?),
+        (name, BootMethod::Configured(hosts)) if hosts.has_parents() => {
             return Err(Error::invalid(format_args!("tbon.topo is {name}, but bootstrap.hosts names parents")));
         }
         ("custom", _) => Tree::named("kary:0", size),
@@ -149,7 +151,9 @@ fn find_enclosing(size: u32, attributes: &mut Attributes) -> Option<(JobId, Path
     attributes.set("jobid-path", path);
     attributes.set("jobid", job);
     attributes.set("parent-uri", &uri);
-    env::var("FLUX_KVS_NAMESPACE").into_iter().for_each(|name| attributes.set("parent-kvs-namespace", name));
+    if let Ok(namespace) = env::var("FLUX_KVS_NAMESPACE") {
+        attributes.set("parent-kvs-namespace", namespace);
+    }
     Some((job, uri.path().into()))
 }
 
@@ -174,20 +178,20 @@ fn describe(rank: Rank, tree: &Tree, attributes: &mut Attributes) -> Result<(), 
 }
 
 impl Boot {
-    /// On a rank that joins by configuration, a file that stands for its instance.
+    /// On a rank that joins by configuration, a file whose path identifies the instance: its certificate.
     pub fn shared_file(&self) -> Option<&Path> {
         match &self.method {
-            Method::Configured(hosts) if self.rank != Rank::LEADER => hosts.certificate(),
+            BootMethod::Configured(hosts) if self.rank != Rank::LEADER => hosts.certificate(),
             _ => None,
         }
     }
 
     /// Opens the sockets to the neighbours, if there are any. Under a launcher this waits for all brokers.
     pub fn connect(&mut self, timing: Timing, attributes: &mut Attributes) -> Result<Option<Sockets>, Error> {
-        let sockets = match std::mem::replace(&mut self.method, Method::Single) {
-            Method::Single => None,
-            Method::Launched(launcher) => launcher.connect(&mut self.place, timing, attributes)?,
-            Method::Configured(hosts) => hosts.connect(self.rank, &self.place.tree, timing, attributes)?,
+        let sockets = match std::mem::replace(&mut self.method, BootMethod::Single) {
+            BootMethod::Single => None,
+            BootMethod::Launched(launcher) => launcher.connect(&mut self.place, timing, attributes)?,
+            BootMethod::Configured(hosts) => hosts.connect(self.rank, &self.place.tree, timing, attributes)?,
         };
         attributes.set("hostlist", &self.place.hosts);
         attributes.set_default("broker.mapping", format_args!("[[0,{},1,1]]", self.place.tree.size()));

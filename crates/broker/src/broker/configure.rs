@@ -20,7 +20,7 @@ use ferroflux_wire::proto::overlay::ConfigUpdate;
 use ferroflux_wire::{Empty, Errno, Error, Json, Rpc, json_body, rpc};
 use serde::{Deserialize, Serialize};
 
-use super::modules::{CALL_TIMEOUT, Then, call_each};
+use super::modules::{CALL_TIMEOUT, OnResult, call_each};
 use super::{Broker, Cx};
 use crate::settings::{self, Timing};
 use crate::{Access, Caller, Config, Level, Methods};
@@ -35,19 +35,19 @@ json_body!(ProgramConfig);
 rpc!(ProgramConfig => Empty, "*.config-reload");
 
 /// A request to change the configuration.
-struct Change {
+struct ConfigChange {
     /// `None` keeps the present one.
     config: Option<Config>,
     /// Whether the files that the configuration names count as part of it.
     reread: bool,
-    then: Then,
+    then: OnResult,
 }
 
-/// The requests that rank 0 has taken. They take turns, since each must be checked against what the last has left, and
+/// The requests that rank 0 has taken. They take turns, since each is checked against the result of the last, and
 /// all nodes of a cluster may be told to reload at the same moment.
 #[derive(Default)]
-pub(super) struct Changes {
-    waiting: VecDeque<Change>,
+pub(super) struct ConfigChanges {
+    waiting: VecDeque<ConfigChange>,
     is_under_way: bool,
 }
 
@@ -60,13 +60,13 @@ pub(super) fn methods(methods: &mut Methods<Broker>) {
             return Ok(());
         }
         let config = Some(Config::from_json(request.0).map_err(unchanged)?);
-        broker.queue_change(Change { config, reread: false, then: respond_to(caller) }, cx);
+        broker.queue_change(ConfigChange { config, reread: false, then: respond_to(caller) }, cx);
         Ok(())
     });
     methods.defer(Access::Owner, |broker, ConfigReload, caller, cx| {
         let own = broker.config_source.reread().map_err(unchanged)?;
         if broker.rank == Rank::LEADER {
-            broker.queue_change(Change { config: own, reread: true, then: respond_to(caller) }, cx);
+            broker.queue_change(ConfigChange { config: own, reread: true, then: respond_to(caller) }, cx);
             return Ok(());
         }
         let respond = respond_to(caller);
@@ -84,7 +84,7 @@ pub(super) fn methods(methods: &mut Methods<Broker>) {
     });
 }
 
-fn respond_to<R: Rpc<Reply = Empty>>(caller: &Caller<R>) -> Then {
+fn respond_to<R: Rpc<Reply = Empty>>(caller: &Caller<R>) -> OnResult {
     let caller = caller.clone();
     Box::new(move |_, result, cx| cx.respond(&caller, result.map(|()| Empty)))
 }
@@ -108,7 +108,7 @@ impl Broker {
         Ok(())
     }
 
-    fn queue_change(&mut self, change: Change, cx: &mut Cx) {
+    fn queue_change(&mut self, change: ConfigChange, cx: &mut Cx) {
         self.config_changes.waiting.push_back(change);
         if !self.config_changes.is_under_way {
             self.begin_next_change(cx);
@@ -118,7 +118,7 @@ impl Broker {
     fn begin_next_change(&mut self, cx: &mut Cx) {
         let next = self.config_changes.waiting.pop_front();
         self.config_changes.is_under_way = next.is_some();
-        let Some(Change { config, reread, then }) = next else { return };
+        let Some(ConfigChange { config, reread, then }) = next else { return };
         let finish = |broker: &mut Broker, result: Result<(), Error>, cx: &mut Cx| {
             then(broker, result, cx);
             // A direct call would recurse once for each waiting request that is refused at once.
@@ -129,7 +129,7 @@ impl Broker {
     }
 
     /// Step 1.
-    fn change_config(&mut self, config: Config, reread: bool, then: Then, cx: &mut Cx) {
+    fn change_config(&mut self, config: Config, reread: bool, then: OnResult, cx: &mut Cx) {
         let checked = settings::check(&config, &self.attributes, self.specs);
         if let Err(error) = checked.and_then(|()| settings::check_change(&self.config, &config)) {
             return then(self, Err(unchanged(error)), cx);
@@ -153,8 +153,8 @@ impl Broker {
         });
     }
 
-    /// Steps 2 to 4, on rank 0.
-    fn apply_config(&mut self, config: Arc<Config>, to_reload: Vec<String>, then: Then, cx: &mut Cx) {
+    /// Steps 2 to 4, on rank 0. A timeout is not a refusal: the silent broker may have applied the change, so it stays.
+    fn apply_config(&mut self, config: Arc<Config>, to_reload: Vec<String>, then: OnResult, cx: &mut Cx) {
         let old = self.config.clone();
         let after_spreading = move |broker: &mut Broker, result: Result<(), Error>, cx: &mut Cx| match result {
             Err(refusal) if refusal.errno != Errno::ETIMEDOUT => {
@@ -173,7 +173,7 @@ impl Broker {
     }
 
     /// Step 2, on any rank. `ETIMEDOUT` says that a broker below is silent, and any other error is a refusal.
-    fn spread_config(&mut self, config: Arc<Config>, then: Then, cx: &mut Cx) {
+    fn spread_config(&mut self, config: Arc<Config>, then: OnResult, cx: &mut Cx) {
         let (programs, request) = (self.program_modules(), ProgramConfig(config.to_json()));
         call_each(programs, request, PROGRAM_TIMEOUT, cx, move |broker, answers, cx| {
             for ((_, name), answer) in answers {
@@ -194,7 +194,7 @@ impl Broker {
         });
     }
 
-    fn send_config_down(&mut self, then: Then, cx: &mut Cx) {
+    fn send_config_down(&mut self, then: OnResult, cx: &mut Cx) {
         let children = self.overlay.joined_children().map(|child| (child, "config".to_owned())).collect();
         call_each(children, ConfigUpdate(self.config.to_json()), CALL_TIMEOUT, cx, |broker, answers, cx| {
             let mut result = Ok(());
@@ -211,8 +211,8 @@ impl Broker {
         });
     }
 
-    /// After a reload that was asked for on another rank than 0: fails if that rank's files have been edited and those
-    /// of rank 0 have not, since such an edit has no effect. What has always differed between them is no error.
+    /// Checks a reload that was requested on a rank other than 0. It fails if that rank's files were edited and those of
+    /// rank 0 were not, since such an edit has no effect. Differences that were there at the start are no error.
     fn check_own_files(&mut self, own: Option<Config>) -> Result<(), Error> {
         let Some(own) = own else { return Ok(()) };
         let mut keys = self.config_source.last_read.changed_keys(&own);

@@ -1,5 +1,5 @@
 // SPDX-License-Identifier: MPL-2.0
-//! Events (RFC 3). Each goes up to rank 0, which gives it its place in the one order, and from there to every rank.
+//! Events (RFC 3). Each goes up to rank 0, which gives it a sequence number, and from there down to every rank.
 
 use base64::prelude::{BASE64_STANDARD, Engine};
 use ferroflux_wire::proto::broker::{KeepJobs, Publish, Published};
@@ -12,7 +12,7 @@ const PRIVATE: u8 = 32;
 
 #[derive(Default)]
 pub struct Events {
-    /// The place of the newest event, on rank 0.
+    /// The sequence number of the newest event, on rank 0.
     sequence: u32,
 }
 
@@ -34,7 +34,7 @@ pub(super) fn methods(methods: &mut Methods<Broker>) {
 }
 
 impl Broker {
-    /// An event that came from the parent has the parent's hop.
+    /// Routes an event up to rank 0, or down. One on its way down is known by the parent's hop in its route.
     pub(super) fn route_event(&mut self, mut event: Message, cx: &mut Cx) {
         if event.route.pop().is_some() {
             return self.distribute(event, cx);
@@ -47,7 +47,7 @@ impl Broker {
         self.distribute(event, cx);
     }
 
-    /// Hands an event that has its place to all below this broker and on it.
+    /// Gives an event that has its sequence number to this broker's children, clients and modules.
     fn distribute(&mut self, event: Message, cx: &mut Cx) {
         // A copy holds the payload as bytes, which further copies share.
         let event = event.clone();

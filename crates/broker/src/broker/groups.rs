@@ -1,5 +1,5 @@
 // SPDX-License-Identifier: MPL-2.0
-//! Groups of brokers: those that are online, and those that are torpid.
+//! Groups of brokers: those that are online, and those that are torpid (connected, but silent for too long).
 //!
 //! Each broker knows the members in its subtree, and tells its parent of changes. It holds arrivals back until its
 //! whole subtree is there or a moment has passed, so rank 0 hears of a start about once for each child.
@@ -17,18 +17,20 @@ use crate::{Access, Caller, Methods, Timer};
 const BATCH_DELAY: Duration = Duration::from_millis(100);
 
 #[derive(Default)]
-struct Group {
+struct BrokerGroup {
     members: Idset,
     watchers: Vec<Caller<GroupGet>>,
 }
 
-impl Group {
+impl BrokerGroup {
     /// Replaces the members among `scope`, and says whether that changed anything.
     fn replace(&mut self, scope: &Idset, members: &Idset, cx: &mut Cx) -> bool {
         let members = self.members.difference(scope).union(&members.intersection(scope));
         let changed = members != self.members;
         if changed {
-            self.watchers.iter().for_each(|watcher| cx.reply(watcher, GroupMembers { members: members.clone() }));
+            for watcher in &self.watchers {
+                cx.reply(watcher, GroupMembers { members: members.clone() });
+            }
             self.members = members;
         }
         changed
@@ -37,8 +39,8 @@ impl Group {
 
 #[derive(Default)]
 pub struct Groups {
-    online: Group,
-    torpid: Group,
+    online: BrokerGroup,
+    torpid: BrokerGroup,
     report: Option<Timer>,
 }
 
@@ -93,7 +95,7 @@ impl Broker {
         }
     }
 
-    /// Sets who among `scope` is in each group that is given.
+    /// Sets which ranks of `scope` are online and which are torpid. `None` leaves that group as it is.
     pub(super) fn update_groups(&mut self, scope: &Idset, online: Option<&Idset>, torpid: Option<&Idset>, cx: &mut Cx) {
         let had = self.groups.online.members.clone();
         let changed = online.is_some_and(|online| self.groups.online.replace(scope, online, cx))
@@ -112,7 +114,9 @@ impl Broker {
     }
 
     fn report_groups(&mut self, cx: &mut Cx) {
-        self.groups.report.take().into_iter().for_each(|timer| cx.cancel(timer));
+        if let Some(timer) = self.groups.report.take() {
+            cx.cancel(timer);
+        }
         if let Some(parent) = self.place.tree.parent(self.rank) {
             let Groups { online, torpid, .. } = &self.groups;
             cx.to(parent).send(GroupsUpdate { online: online.members.clone(), torpid: torpid.members.clone() });

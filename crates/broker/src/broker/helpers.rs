@@ -1,5 +1,5 @@
 // SPDX-License-Identifier: MPL-2.0
-//! Processes that the broker starts for its modules, and the collection of all its children.
+//! Processes that the broker starts for its modules, and the reaping of all its children.
 
 use std::fs::File;
 use std::os::fd::AsFd;
@@ -13,14 +13,14 @@ use ferroflux_wire::{Empty, Errno, Error};
 use super::{Broker, Cx};
 use crate::{Access, Caller, Methods};
 
-/// What happens when a child has exited, given its wait status.
+/// Runs when a child has exited, with its wait status.
 type OnExit = Box<dyn FnOnce(&mut Broker, i32, &mut Cx)>;
 
 /// The broker's children.
 #[derive(Default)]
-pub struct Helpers(Vec<Watched>);
+pub struct Helpers(Vec<WatchedChild>);
 
-struct Watched {
+struct WatchedChild {
     child: Child,
     on_exit: OnExit,
     /// Whether it is the parent of the processes of many jobs. If one of them stops it, the broker continues it.
@@ -34,7 +34,7 @@ impl Helpers {
 
     /// Runs `then` on the wait status of `child`.
     pub(super) fn watch(&mut self, child: Child, then: impl FnOnce(&mut Broker, i32, &mut Cx) + 'static) {
-        self.0.push(Watched { child, on_exit: Box::new(then), is_host: false });
+        self.0.push(WatchedChild { child, on_exit: Box::new(then), is_host: false });
     }
 }
 
@@ -62,11 +62,11 @@ impl Broker {
             cx.reply(&caller, Helper::Exited { status });
             cx.end(&caller);
         });
-        self.helpers.0.push(Watched { child, on_exit, is_host });
+        self.helpers.0.push(WatchedChild { child, on_exit, is_host });
         Ok(())
     }
 
-    /// Collects the children that have exited. Those that modules started on other threads are theirs to collect.
+    /// Reaps the watched children that have exited. A module reaps any that it has started itself.
     pub(super) fn reap(&mut self, cx: &mut Cx) {
         use std::os::unix::process::ExitStatusExt;
         for watched in std::mem::take(&mut self.helpers.0) {

@@ -1,5 +1,6 @@
 // SPDX-License-Identifier: MPL-2.0
-//! The life of a broker. Modules start from the root down, and stop from the leaves up.
+//! The life cycle of a broker: its stages, its signals and its end. Modules start from the root of the tree down, and
+//! stop from the leaves up.
 
 use std::time::Duration;
 
@@ -27,15 +28,15 @@ pub enum Ending {
     Restart,
 }
 
-pub struct Life {
+pub struct Lifecycle {
     pub stage: Stage,
     since: Timestamp,
     began: Timestamp,
-    /// The first cause of the end decides, unless that was no failure.
+    /// The first failure or restart decides this. A plain exit with 0 does not.
     pub ending: Ending,
     waiters: Vec<Caller<StateWait>>,
-    /// Who has asked that their shutdown leave the jobs running.
-    keepers: Vec<Sender>,
+    /// The clients that have asked for their next shutdown request to leave the jobs running.
+    keep_jobs_senders: Vec<Sender>,
     /// Whether this broker, or one above it, has said that the jobs are to run on.
     pub keeps_jobs: bool,
     /// Whether only this broker is to end, and not the instance. Its jobs run on, and its children wait for it.
@@ -44,15 +45,15 @@ pub struct Life {
     stays_down: bool,
 }
 
-impl Life {
-    pub fn new(now: Timestamp) -> Life {
-        Life {
+impl Lifecycle {
+    pub fn new(now: Timestamp) -> Lifecycle {
+        Lifecycle {
             stage: Stage::Join,
             since: now,
             began: now,
             ending: Ending::Exit(0),
             waiters: Vec::new(),
-            keepers: Vec::new(),
+            keep_jobs_senders: Vec::new(),
             keeps_jobs: false,
             is_interrupted: false,
             stays_down: false,
@@ -61,7 +62,7 @@ impl Life {
 
     pub fn forget(&mut self, sender: &Sender) {
         self.waiters.retain(|waiter| waiter.sender() != sender);
-        self.keepers.retain(|keeper| keeper != sender);
+        self.keep_jobs_senders.retain(|other| other != sender);
     }
 }
 
@@ -81,7 +82,7 @@ pub(super) fn methods(methods: &mut Methods<Broker>) {
             None => Err(Error::invalid("jobs can be kept only by an instance with a lasting statedir")),
             Some(_) if broker.life.stage >= Stage::Cleanup => Err(Error::invalid("the instance is shutting down")),
             Some(_) => {
-                broker.life.keepers.push(caller.sender().clone());
+                broker.life.keep_jobs_senders.push(caller.sender().clone());
                 Ok(Empty)
             }
         }
@@ -95,7 +96,7 @@ pub(super) fn methods(methods: &mut Methods<Broker>) {
             // With an initial program, the exit code is that program's.
             broker.life.stays_down = !broker.has_program();
         }
-        if broker.life.keepers.contains(caller.sender()) {
+        if broker.life.keep_jobs_senders.contains(caller.sender()) {
             broker.keep_jobs(cx);
         }
         if !broker.hang_up_program(cx) {
@@ -107,7 +108,7 @@ pub(super) fn methods(methods: &mut Methods<Broker>) {
 
 impl Broker {
     pub(super) fn require_leader(&self, what: &str) -> Result<(), Error> {
-        (self.rank == Rank::LEADER).then_some(()).ok_or_else(|| Error::invalid(format_args!("{what} only on rank 0")))
+        if self.rank == Rank::LEADER { Ok(()) } else { Err(Error::invalid(format_args!("{what} only on rank 0"))) }
     }
 
     pub(super) fn begin(&mut self, cx: &mut Cx) {
@@ -133,7 +134,7 @@ impl Broker {
         self.attributes.get("broker.rc2_none").is_none()
     }
 
-    /// Whether this broker is started by itself, as a service is, and so may be started again while its instance lasts.
+    /// Whether this broker runs as a system service does: with no launcher, so it can be restarted by itself.
     fn is_service(&self) -> bool {
         let is_configured = self.attributes.get("broker.boot-method") == Some("config");
         !self.place.is_launched() && (is_configured || !self.has_program())
@@ -146,9 +147,10 @@ impl Broker {
         }
         let took = cx.now().since(self.life.since).as_secs_f64();
         cx.log(Level::Info, format_args!("{} -> {stage} after {took:.3}s", self.life.stage));
-        (self.life.stage, self.life.since) = (stage, cx.now());
+        self.life.stage = stage;
+        self.life.since = cx.now();
         if stage == Stage::Shutdown && self.life.keeps_jobs {
-            // Brokers that have joined during the cleanup have not heard.
+            // Brokers that have joined during the cleanup missed the first event.
             self.say_jobs_are_kept(cx);
         }
         self.announce_stage(cx);
@@ -185,7 +187,9 @@ impl Broker {
             Stage::Run => Ok(Empty),
             _ => Err(Error::new(Errno::ENOENT, "the instance is shutting down")),
         };
-        self.life.waiters.drain(..).for_each(|waiter| cx.respond(&waiter, result.clone()));
+        for waiter in self.life.waiters.drain(..) {
+            cx.respond(&waiter, result.clone());
+        }
     }
 
     fn load_from(&mut self, index: usize, cx: &mut Cx) {
@@ -197,7 +201,7 @@ impl Broker {
             Some(spec) => {
                 let then = move |broker: &mut Broker, result: Result<(), Error>, cx: &mut Cx| match result {
                     Err(error) if broker.life.stage == Stage::Init => {
-                        // What is invalid stays so, unlike a disk that is full or a store that is in use.
+                        // A restart cannot help with invalid settings or state. It may with a full disk or a lock.
                         broker.life.stays_down = [Errno::EINVAL, Errno::ENOTSUP].contains(&error.errno);
                         broker.fail(error.context(spec.name), cx);
                     }
@@ -215,7 +219,7 @@ impl Broker {
         }
         self.open_to_clients();
         self.admit_children(cx);
-        // Before coming online, which may complete the quorum and end this stage.
+        // This must precede coming online, which may complete the quorum and end this stage.
         if self.rank == Rank::LEADER {
             self.warn_while("broker.quorum-warn", Broker::missing_brokers, cx);
         }
@@ -252,7 +256,7 @@ impl Broker {
         self.overlay.joined_children().collect()
     }
 
-    /// Names the brokers that this stage waits for, as often as an attribute says.
+    /// Logs the brokers that this stage still waits for, with the period that `attribute` gives.
     fn warn_while(&mut self, attribute: &'static str, awaited: fn(&Broker) -> Idset, cx: &mut Cx) {
         let (stage, Some(period)) = (self.life.stage, self.attributes.duration(attribute)) else { return };
         cx.after(period, move |broker, cx| {
@@ -282,6 +286,7 @@ impl Broker {
         if self.life.ending == Ending::Exit(0) {
             self.life.ending = ending;
         }
+        // A broker that never got to run has not taken over the jobs of an earlier one, so it must not cancel them.
         let has_started = self.life.stage >= if self.rank == Rank::LEADER { Stage::Run } else { Stage::Quorum };
         if self.life.is_interrupted || !has_started {
             self.keep_jobs(cx);
@@ -293,7 +298,7 @@ impl Broker {
         }
     }
 
-    /// Tells the modules, here and below, that the end which is about to begin is not that of the jobs.
+    /// Tells the modules of this broker and its subtree to leave the jobs running through the coming stop.
     pub(super) fn keep_jobs(&mut self, cx: &mut Cx) {
         if self.life.stage < Stage::Cleanup && self.attributes.get(RESUMABLE).is_some() {
             self.life.keeps_jobs = true;
@@ -315,14 +320,14 @@ impl Broker {
         self.end(1, cx);
     }
 
-    /// Makes the end that follows that of this broker alone, if it can be started again.
+    /// Limits the coming stop to this broker, if it can be restarted by itself. The instance goes on.
     fn interrupt(&mut self) {
         if self.life.stage < Stage::Cleanup && self.is_service() {
             self.life.is_interrupted = true;
         }
     }
 
-    pub(super) fn take_signal(&mut self, signum: i32, cx: &mut Cx) {
+    pub(super) fn on_signal(&mut self, signum: i32, cx: &mut Cx) {
         if signum == libc::SIGCHLD {
             return self.reap(cx);
         }
@@ -332,17 +337,19 @@ impl Broker {
         if signum == libc::SIGTERM && self.rank == Rank::LEADER {
             self.attributes.set(TERMINATED, cx.wall_time());
         }
-        // Any other signal that the program gets is meant for it, and its end is that of the instance.
+        // SIGTERM is how a service manager stops one broker. Any other signal is meant for the initial program, if one
+        // runs, and the whole instance ends if that program does.
         if signum == libc::SIGTERM || !is_passed_on {
             self.interrupt();
         }
         match self.life.stage {
-            // It has lost its parent just before, and was about to start afresh.
+            // The broker had just lost its parent, and was about to restart. It exits instead.
             _ if self.life.ending == Ending::Restart => {
                 self.life.ending = Ending::Exit(0);
                 self.life.is_interrupted = true;
             }
-            // The launcher signals every rank, and this one would take its jobs from under a program that goes on.
+            // A launcher signals every rank. If this one left at once, its jobs would fail while the initial program may
+            // still be running. So it waits for rank 0, and leaves only if the signal was for this rank alone.
             _ if self.rank != Rank::LEADER && self.place.is_launched() && self.life.stage >= Stage::Quorum => {
                 if signum == libc::SIGTERM {
                     cx.after(SIGNAL_SPREAD, Broker::end_unless_all_do);
@@ -365,7 +372,7 @@ impl Broker {
         }
     }
 
-    /// Leaves for a `SIGTERM`, unless rank 0 has had one too. Then that ends the instance in good order.
+    /// Stops after a `SIGTERM`, unless rank 0 got one too, in which case rank 0 shuts the whole instance down in order.
     fn end_unless_all_do(&mut self, cx: &mut Cx) {
         cx.to(Rank::LEADER).call(AttrGet { name: TERMINATED.into() }, |broker, terminated, cx| {
             if terminated.is_err() {
@@ -374,7 +381,7 @@ impl Broker {
         });
     }
 
-    /// Whether this stage has lasted so long that a signal is not an echo of the one that began it.
+    /// Whether this stage has lasted so long that a signal is not just a duplicate of the one that began it.
     fn has_waited(&self, cx: &Cx) -> bool {
         cx.now().since(self.life.since) > Duration::from_secs(2)
     }

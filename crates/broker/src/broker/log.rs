@@ -21,8 +21,8 @@ pub struct Log {
     ring: VecDeque<Record>,
     file: Option<File>,
     followers: Vec<Caller<Dmesg>>,
-    /// Those who asked for the shutdown, each with the least severe level that it wants.
-    mourners: Vec<(Caller<Shutdown>, i32)>,
+    /// The clients that asked for the shutdown, each with the least severe level that it wants to see.
+    shutdown_followers: Vec<(Caller<Shutdown>, i32)>,
 }
 
 impl Log {
@@ -30,11 +30,11 @@ impl Log {
         let open =
             |path| File::options().append(true).create(true).open(path).map_err(|e| Error::from(e).context(path));
         let file = attributes.get("log-filename").filter(|_| rank == Rank::LEADER).map(open).transpose()?;
-        Ok(Log { ring: VecDeque::new(), file, followers: Vec::new(), mourners: Vec::new() })
+        Ok(Log { ring: VecDeque::new(), file, followers: Vec::new(), shutdown_followers: Vec::new() })
     }
 
     pub fn follow_shutdown(&mut self, caller: &Caller<Shutdown>, level: Option<i32>) {
-        self.mourners.push((caller.clone(), level.unwrap_or(Level::Info as i32)));
+        self.shutdown_followers.push((caller.clone(), level.unwrap_or(Level::Info as i32)));
     }
 
     /// Empties the ring.
@@ -43,12 +43,14 @@ impl Log {
     }
 
     pub(super) fn end_shutdown(&mut self, cx: &mut Cx) {
-        self.mourners.drain(..).for_each(|(caller, _)| cx.end(&caller));
+        for (caller, _) in self.shutdown_followers.drain(..) {
+            cx.end(&caller);
+        }
     }
 
     pub fn forget(&mut self, sender: &Sender) {
         self.followers.retain(|follower| follower.sender() != sender);
-        self.mourners.retain(|(mourner, _)| mourner.sender() != sender);
+        self.shutdown_followers.retain(|(follower, _)| follower.sender() != sender);
     }
 }
 
@@ -58,7 +60,11 @@ pub(super) fn methods(methods: &mut Methods<Broker>) {
         Ok(Empty)
     });
     methods.defer(Access::Owner, |broker, Dmesg { follow, nobacklog }, caller, cx| {
-        broker.log.ring.iter().filter(|_| !nobacklog).for_each(|record| cx.reply(caller, record.clone()));
+        if !nobacklog {
+            for record in &broker.log.ring {
+                cx.reply(caller, record.clone());
+            }
+        }
         if follow {
             broker.log.followers.push(caller.clone())
         } else {
@@ -68,7 +74,9 @@ pub(super) fn methods(methods: &mut Methods<Broker>) {
     });
     methods.answer(Access::Owner, |broker, DmesgCancel(cancel), caller, cx| {
         let key = caller.key_of(cancel.matchtag);
-        broker.log.followers.extract_if(.., |follower| *follower.key() == key).for_each(|follower| cx.end(&follower));
+        for follower in broker.log.followers.extract_if(.., |follower| *follower.key() == key) {
+            cx.end(&follower);
+        }
         Ok(Empty)
     });
     methods.answer(Access::Owner, |broker, Clear, _, _| {
@@ -93,9 +101,11 @@ impl Broker {
         let each_prints = self.attributes.get("log-stderr-mode") == Some("local");
         // Rank 0 cannot be told of what happens before a broker has joined, or after its parent is lost.
         let is_alone = self.rank == Rank::LEADER || !self.overlay.is_joined();
-        let prints = match is_own {
-            true => (each_prints || is_alone) && reaches("log-stderr-level") || reaches("log-critical-level"),
-            false => !each_prints && reaches("log-stderr-level") && !reaches("log-critical-level"),
+        // Each record is printed once: by its own broker if it is critical or can't be forwarded, and else by rank 0.
+        let prints = if is_own {
+            (each_prints || is_alone) && reaches("log-stderr-level") || reaches("log-critical-level")
+        } else {
+            !each_prints && reaches("log-stderr-level") && !reaches("log-critical-level")
         };
         let (is_forwarded, is_kept) = (!is_alone && reaches("log-forward-level"), reaches("log-level"));
         if prints {
@@ -108,11 +118,13 @@ impl Broker {
             let request = Message::request(record.clone(), Rank::LEADER.into(), Matchtag::NONE);
             cx.emit(Message { flags: Flags::NO_RESPONSE, ..request });
         }
-        for (mourner, _) in self.log.mourners.iter().filter(|(_, level)| record.level as i32 <= *level) {
-            cx.reply(mourner, record.clone());
+        for (follower, _) in self.log.shutdown_followers.iter().filter(|(_, level)| record.level as i32 <= *level) {
+            cx.reply(follower, record.clone());
         }
         if is_kept {
-            self.log.followers.iter().for_each(|follower| cx.reply(follower, record.clone()));
+            for follower in &self.log.followers {
+                cx.reply(follower, record.clone());
+            }
             self.log.ring.push_back(record);
             let excess = self.log.ring.len().saturating_sub(self.attributes.number("log-ring-size"));
             self.log.ring.drain(..excess);

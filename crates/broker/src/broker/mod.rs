@@ -32,7 +32,7 @@ use ferroflux_wire::{Json, Message, Sender};
 pub use life::Ending;
 pub use reactor::run;
 
-use crate::boot::Place;
+use crate::boot::TreePosition;
 use crate::directories::Directories;
 use crate::{Config, Context, Level, Methods, ModuleSpec, Service, Step};
 
@@ -41,23 +41,24 @@ type Cx = Context<Broker>;
 struct Broker {
     rank: Rank,
     owner: UserId,
-    place: Place,
+    place: TreePosition,
     directories: Directories,
     specs: &'static [ModuleSpec],
     config: Arc<Config>,
     config_source: crate::options::ConfigSource,
-    config_changes: configure::Changes,
+    config_changes: configure::ConfigChanges,
     /// Messages that are ready to be routed.
     queue: VecDeque<Message>,
-    /// A message for the built-in methods.
+    /// A message that was just routed to the broker's own methods. The reactor delivers it, since routing has borrowed
+    /// the broker.
     inbox: Option<Message>,
     attributes: crate::attributes::Attributes,
     clients: clients::Clients,
-    door: clients::Door,
+    access: clients::AccessControl,
     events: events::Events,
     groups: groups::Groups,
     helpers: helpers::Helpers,
-    life: life::Life,
+    life: life::Lifecycle,
     log: log::Log,
     modules: modules::Modules,
     overlay: overlay::Overlay,

@@ -16,11 +16,11 @@ use mio::unix::SourceFd;
 use mio::{Events, Interest, Poll, Token, Waker};
 
 use super::clients::{Clients, Listener};
-use super::life::{Ending, Life};
+use super::life::{Ending, Lifecycle};
 use super::log::Log;
 use super::modules::{ModuleId, Modules};
 use super::overlay::Overlay;
-use super::program::{InitialProgram, Plan};
+use super::program::{InitialProgram, ProgramKind};
 use super::route::Provider;
 use super::{Broker, Cx};
 use crate::attributes::Attributes;
@@ -34,7 +34,7 @@ const SIGNALS: Token = Token(1);
 const THREADS: Token = Token(2);
 const OVERLAY: Token = Token(3);
 
-/// A broker takes these itself. With `SIGXFSZ` among them, a write past a file's limit is an error like any other.
+/// The signals that a broker handles. With `SIGXFSZ` among them, a write past a file's limit is an error like any other.
 const TAKEN_SIGNALS: [i32; 9] = {
     use libc::*;
     [SIGCHLD, SIGHUP, SIGINT, SIGQUIT, SIGTERM, SIGALRM, SIGUSR1, SIGUSR2, SIGXFSZ]
@@ -46,7 +46,7 @@ const MAX_ROUNDS: usize = 8;
 const SLICE: Duration = Duration::from_millis(5);
 /// How many turns guests get before the sockets do.
 const MAX_GUEST_TURNS: usize = 256;
-/// How many messages are routed between two looks at the clock.
+/// How many messages are routed between two readings of the clock.
 const STRIDE: usize = 32;
 /// How many strides are taken before the modules are flushed.
 const MAX_STRIDES: usize = 1024;
@@ -59,13 +59,13 @@ pub fn run(options: Options, specs: &'static [ModuleSpec]) -> Result<Ending, Err
     reactor.start()?;
     let mut events = Events::with_capacity(256);
     loop {
-        reactor.settle();
+        reactor.run_ready_work();
         if reactor.hosted.service.life.stage == Stage::Exit {
             return Ok(reactor.finish());
         }
-        match poll.poll(&mut events, reactor.patience()) {
+        match poll.poll(&mut events, reactor.poll_timeout()) {
             Err(error) if error.kind() != io::ErrorKind::Interrupted => return Err(error.into()),
-            _ => reactor.take_input(&events, &signals),
+            _ => reactor.on_poll_events(&events, &signals),
         }
     }
 }
@@ -84,7 +84,8 @@ fn assemble(options: Options, specs: &'static [ModuleSpec], poll: &Poll) -> Resu
             let _ = writeln!(io::stderr(), "flux: warning: {warning}");
         }
     }
-    let plan = Plan::new(options.command, boot.rank == Rank::LEADER && attributes.get("broker.rc2_none").is_none())?;
+    let plan =
+        ProgramKind::new(options.command, boot.rank == Rank::LEADER && attributes.get("broker.rc2_none").is_none())?;
     let owner = UserId(rustix::process::geteuid().as_raw());
     let directories = Directories::new(boot.rank, owner, boot.shared_file(), &mut attributes)?;
     let sockets = boot.connect(timing, &mut attributes)?;
@@ -95,7 +96,9 @@ fn assemble(options: Options, specs: &'static [ModuleSpec], poll: &Poll) -> Resu
     // A signal ends the bootstrap at once. libzmq's threads block every signal by themselves.
     let signals = SignalQueue::new(&TAKEN_SIGNALS)?;
     registry.register(&mut SourceFd(&signals.as_fd().as_raw_fd()), SIGNALS, Interest::READABLE)?;
-    sockets.iter().try_for_each(|sockets| sockets.register(registry, OVERLAY))?;
+    if let Some(sockets) = &sockets {
+        sockets.register(registry, OVERLAY)?;
+    }
     let uri = attributes.get("local-uri").unwrap_or_default();
     let mut broker = Broker {
         program: InitialProgram::new(plan, uri, directories.bin(), place.enclosing_job, open_files),
@@ -103,11 +106,11 @@ fn assemble(options: Options, specs: &'static [ModuleSpec], poll: &Poll) -> Resu
         log: Log::new(rank, &attributes)?,
         modules: Modules::new(Some(Waker::new(registry, THREADS)?)),
         overlay: Overlay::new(rank, &place.tree, sockets.map(|sockets| Box::new(sockets) as _), timing, now),
-        life: Life::new(now),
+        life: Lifecycle::new(now),
         config: Arc::new(config),
         queue: Default::default(),
         inbox: Default::default(),
-        door: Default::default(),
+        access: Default::default(),
         events: Default::default(),
         groups: Default::default(),
         helpers: Default::default(),
@@ -122,7 +125,9 @@ fn assemble(options: Options, specs: &'static [ModuleSpec], poll: &Poll) -> Resu
         config_changes: Default::default(),
         attributes,
     };
-    enclosing.into_iter().try_for_each(|path| broker.reach_enclosing(&path))?;
+    if let Some(path) = enclosing {
+        broker.reach_enclosing(&path)?;
+    }
     Ok((broker, signals))
 }
 
@@ -130,7 +135,7 @@ pub(super) struct Reactor {
     pub hosted: Hosted<Broker>,
     /// In a simulation, the time.
     pub simulated_time: Option<Timestamp>,
-    /// Those of the built-in methods.
+    /// The effects of the broker's own methods that have yet to be applied.
     effects: Vec<Effect>,
 }
 
@@ -145,9 +150,9 @@ impl Reactor {
 
     pub fn start(&mut self) -> Result<(), Error> {
         let interface = self.hosted.attach(self.hosted.service.rank);
-        let services = interface.topics.iter().filter_map(|(topic, _)| topic.split('.').next());
-        let routes = &mut self.hosted.service.routes;
-        services.filter(|service| *service != "*").try_for_each(|service| routes.add(service, Provider::Own))?;
+        for service in interface.services() {
+            self.hosted.service.routes.add(service, Provider::Own)?;
+        }
         self.hosted.service.modules.own_topics = interface.topics;
         self.hosted.handle(Input::Phase(Phase::Start), self.now(), &mut self.effects);
         Ok(())
@@ -155,30 +160,30 @@ impl Reactor {
 
     pub fn with<T>(&mut self, work: impl FnOnce(&mut Broker, &mut Cx) -> T) -> T {
         let result = self.hosted.with(self.now(), &mut self.effects, work);
-        self.carry_out();
+        self.apply_effects();
         result
     }
 
-    fn carry_out(&mut self) {
+    fn apply_effects(&mut self) {
         while !self.effects.is_empty() {
             let mut effects = mem::take(&mut self.effects);
-            let work = |broker: &mut Broker, cx: &mut Cx| broker.carry_out(ModuleId::OWN, &mut effects, cx);
+            let work = |broker: &mut Broker, cx: &mut Cx| broker.apply_effects(ModuleId::OWN, &mut effects, cx);
             self.hosted.with(Timestamp::ZERO, &mut self.effects, work);
         }
     }
 
-    fn take_input(&mut self, events: &Events, signals: &SignalQueue) {
+    fn on_poll_events(&mut self, events: &Events, signals: &SignalQueue) {
         for event in events {
             match event.token() {
                 LISTENER => self.with(Broker::accept),
-                THREADS => self.with(Broker::take_notices),
+                THREADS => self.with(Broker::on_thread_events),
                 OVERLAY => self.hosted.service.overlay.wake(),
                 SIGNALS => {
                     for signal in signals.take_with_senders() {
                         match super::program::warning_in(signal) {
-                            Some(signum) => self.with(|broker, cx| broker.take_warning(signum, cx)),
+                            Some(signum) => self.with(|broker, cx| broker.on_warning(signum, cx)),
                             None if signal.signum == libc::SIGXFSZ => {}
-                            None => self.with(|broker, cx| broker.take_signal(signal.signum, cx)),
+                            None => self.with(|broker, cx| broker.on_signal(signal.signum, cx)),
                         }
                     }
                 }
@@ -191,7 +196,7 @@ impl Reactor {
 
     /// Routes messages until none is left, or others should have a turn.
     fn drain(&mut self) {
-        self.carry_out();
+        self.apply_effects();
         for _ in 0..MAX_STRIDES {
             if self.hosted.service.queue.is_empty() {
                 return;
@@ -213,16 +218,17 @@ impl Reactor {
     fn empty_inbox(&mut self) {
         if let Some(message) = self.hosted.service.inbox.take() {
             self.hosted.handle(Input::Message(message), Timestamp::ZERO, &mut self.effects);
-            self.carry_out();
+            self.apply_effects();
         }
     }
 
-    /// Does what is ready, gives guests their turns, and writes to the connections.
-    pub fn settle(&mut self) {
+    /// Does the work that is ready, gives guests their turns, and writes to the connections.
+    pub fn run_ready_work(&mut self) {
         let mut now = self.work();
         if self.hosted.service.clients.review_guests(now) {
             let end = now + SLICE;
             for _ in 0..MAX_GUEST_TURNS {
+                // A turn is charged with all the work that follows from it, so the queue is emptied before and after.
                 let next = self.hosted.service.clients.next_turn();
                 let Some((_, guest)) = next.filter(|&(from, _)| from <= now && now < end) else { break };
                 self.with(|broker, cx| broker.serve_guest(guest, cx));
@@ -234,7 +240,7 @@ impl Reactor {
         self.with(Broker::write_clients);
     }
 
-    /// Routes what is ready, and gives the time after that. The modules are flushed from the last to the first, so
+    /// Routes the queue and flushes the modules, and returns the time. They are flushed from the last to the first, so
     /// that the store, which is first, finds the writes of all the others in one batch.
     fn work(&mut self) -> Timestamp {
         let mut end = None;
@@ -256,7 +262,7 @@ impl Reactor {
     }
 
     /// How long the loop may sleep.
-    pub fn patience(&self) -> Option<Duration> {
+    pub fn poll_timeout(&self) -> Option<Duration> {
         let broker = &self.hosted.service;
         if !broker.queue.is_empty()
             || broker.modules.has_input()
@@ -272,7 +278,7 @@ impl Reactor {
 
     pub fn finish(&mut self) -> Ending {
         self.with(|broker, cx| broker.log.end_shutdown(cx));
-        self.settle();
+        self.run_ready_work();
         self.with(Broker::say_goodbye);
         self.hosted.service.life.ending
     }

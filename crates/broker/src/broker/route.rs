@@ -16,7 +16,7 @@ use crate::Input;
 /// Built-in topics that rank 0 answers for all.
 const LEADER_TOPICS: [&str; 2] = [Publish::TOPIC, GroupGet::TOPIC];
 
-/// Who takes the requests for a service.
+/// The receiver of the requests for a service.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Provider {
     /// The broker's built-in methods.
@@ -63,27 +63,29 @@ impl Routes {
         self.providers.retain(|_, other| *other != provider);
     }
 
-    /// Keeps the requests for these services until [`Broker::release`], unless that is being done already.
+    /// Holds the requests for these services until [`Broker::release`]. Returns false if one of them is held already.
     pub fn hold(&mut self, services: &[String]) -> bool {
-        let is_free = services.iter().all(|service| !self.held.contains_key(service));
-        self.held.extend(services.iter().filter(|_| is_free).map(|service| (service.clone(), Vec::new())));
-        is_free
+        if services.iter().any(|service| self.held.contains_key(service)) {
+            return false;
+        }
+        self.held.extend(services.iter().map(|service| (service.clone(), Vec::new())));
+        true
     }
 }
 
 impl Broker {
-    /// Lets the requests that were held for these services go, ahead of any that came later.
+    /// Routes the requests that were held for these services, ahead of any that came later.
     pub(super) fn release(&mut self, services: &[String]) {
         let held = services.iter().filter_map(|service| self.routes.held.remove(service)).flatten();
         for request in held.rev() {
-            if takes_turns(&request) { self.clients.put_back(request) } else { self.queue.push_front(request) }
+            if takes_turns(&request) { self.clients.requeue_first(request) } else { self.queue.push_front(request) }
         }
     }
 
-    /// Takes a message one step on, unless it must wait for its guest's turn.
+    /// Routes a message to its next hop. A guest's request first waits for that guest's turn.
     pub(super) fn route(&mut self, message: Message, cx: &mut Cx) {
         match message.kind {
-            Kind::Request { .. } if takes_turns(&message) => self.line_up(message),
+            Kind::Request { .. } if takes_turns(&message) => self.enqueue_for_guest(message),
             _ => self.route_at_once(message, cx),
         }
     }
@@ -103,6 +105,7 @@ impl Broker {
 
     fn route_request(&mut self, mut request: Message, target: Target, cx: &mut Cx) {
         let parent = self.place.tree.parent(self.rank);
+        // Whether this broker may serve the request. If it may not, or has no such service, the request goes up.
         let may_stay = match target {
             Target::Rank(rank) if rank != self.rank => return self.route_toward(rank, request, cx),
             Target::Rank(_) => true,
@@ -115,11 +118,12 @@ impl Broker {
         match (self.routes.provider(request.service()).filter(|_| may_stay), parent) {
             (Some(Provider::Own), _) => self.inbox = Some(request),
             (Some(Provider::Module(module)), _) => {
-                request.cred = self.door.policy.confine(request.cred);
+                request.cred = self.access.policy.confine(request.cred);
                 self.give(module, Input::Message(request), cx);
             }
-            // A program may not know of roles, and the enclosing instance takes every request for the owner's.
-            (Some(Provider::Client(_)), _) if !request.cred.is_owner() && !self.door.policy.opens(&request.topic) => {
+            // An outside program may not check roles, and the enclosing instance treats every request as the owner's.
+            // So a guest reaches only the topics that `[access]` opens.
+            (Some(Provider::Client(_)), _) if !request.cred.is_owner() && !self.access.policy.opens(&request.topic) => {
                 let error = Error::denied(format_args!("{} is only for the instance owner", request.topic));
                 self.refuse(request, error);
             }
@@ -146,7 +150,7 @@ impl Broker {
         }
     }
 
-    /// A response whose way back has ended is dropped: its caller has gone.
+    /// A response whose next hop no longer exists is dropped, since its caller has gone.
     fn route_response(&mut self, mut response: Message, cx: &mut Cx) {
         match response.route.pop() {
             Some(Hop::Module(_, number)) if ModuleId(number) == ModuleId::OWN => self.inbox = Some(response),

@@ -1,5 +1,5 @@
 // SPDX-License-Identifier: MPL-2.0
-//! What a broker tells the service manager that started it: its stage (`broker.sd-notify`), and whether to start it
+//! Tells the service manager that started a broker of its stage (`broker.sd-notify`), and whether to start it
 //! again (`broker.exit-norestart`).
 
 use std::os::linux::net::SocketAddrExt;

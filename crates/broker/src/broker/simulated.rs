@@ -1,7 +1,7 @@
 // SPDX-License-Identifier: MPL-2.0
 //! A broker for a simulation: the same routing, links, stages and module hosting, with no descriptor, clock or file.
 //!
-//! Its caller gives it the time and what its neighbours send, and carries what it sends. It starts no thread or process
+//! Its caller gives it the time, and carries the messages between it and its neighbours. It starts no thread or process
 //! as long as its modules ask for none.
 
 use std::cell::RefCell;
@@ -18,7 +18,7 @@ use ferroflux_zmq::EventKind;
 
 use super::Broker;
 use super::clients::Clients;
-use super::life::{Ending, Life};
+use super::life::{Ending, Lifecycle};
 use super::log::Log;
 use super::modules::Modules;
 use super::overlay::Overlay;
@@ -28,10 +28,10 @@ use crate::attributes::Attributes;
 use crate::directories::Directories;
 use crate::settings::{self, Timing};
 pub use crate::sockets::Identity;
-use crate::sockets::{Arrival, Transport};
+use crate::sockets::{OverlayInput, Transport};
 use crate::{Config, ModuleSpec, Tree, boot};
 
-/// What a simulated broker is told in place of its command line and its bootstrap.
+/// The settings of a simulated broker, in place of its command line and its bootstrap.
 #[derive(Clone)]
 pub struct Role {
     /// Its rank.
@@ -54,7 +54,7 @@ pub struct Role {
     pub specs: &'static [ModuleSpec],
 }
 
-/// What the network brings a broker.
+/// A message or a connection event from the simulated network.
 pub enum Delivery {
     /// A message from the parent.
     FromParent(Message),
@@ -70,22 +70,22 @@ pub enum Delivery {
 
 /// The broker's end of the network.
 #[derive(Default)]
-struct Wires {
-    arrivals: Vec<Arrival>,
+struct SimulatedSockets {
+    arrivals: Vec<OverlayInput>,
     connected: BTreeSet<Identity>,
     sent: Vec<(Option<Identity>, Message)>,
 }
 
-impl Transport for Rc<RefCell<Wires>> {
+impl Transport for Rc<RefCell<SimulatedSockets>> {
     fn send(&mut self, child: Option<&Identity>, message: &Message) -> bool {
-        let wires = &mut *self.borrow_mut();
-        let is_there = child.is_none_or(|child| wires.connected.contains(child));
+        let sockets = &mut *self.borrow_mut();
+        let is_there = child.is_none_or(|child| sockets.connected.contains(child));
         // The copy holds its payload as bytes.
-        wires.sent.extend(is_there.then(|| (child.cloned(), message.clone())));
+        sockets.sent.extend(is_there.then(|| (child.cloned(), message.clone())));
         is_there
     }
 
-    fn receive(&mut self, arrivals: &mut Vec<Arrival>) -> bool {
+    fn receive(&mut self, arrivals: &mut Vec<OverlayInput>) -> bool {
         arrivals.append(&mut self.borrow_mut().arrivals);
         false
     }
@@ -94,7 +94,7 @@ impl Transport for Rc<RefCell<Wires>> {
 /// A simulated broker. To drop it is to kill it.
 pub struct Simulated {
     reactor: Reactor,
-    wires: Rc<RefCell<Wires>>,
+    sockets: Rc<RefCell<SimulatedSockets>>,
 }
 
 impl Simulated {
@@ -107,20 +107,20 @@ impl Simulated {
         let Role { rank, owner, config, specs, .. } = role;
         attributes.set("security.owner", owner);
         attributes.set("broker.starttime", now);
-        let wires = Rc::<RefCell<Wires>>::default();
+        let sockets = Rc::<RefCell<SimulatedSockets>>::default();
         let broker = Broker {
             program: InitialProgram::none(),
             clients: Clients::none(),
             log: Log::new(rank, &attributes)?,
             modules: Modules::new(None),
-            overlay: Overlay::new(rank, &place.tree, Some(Box::new(wires.clone())), timing, now),
-            life: Life::new(now),
+            overlay: Overlay::new(rank, &place.tree, Some(Box::new(sockets.clone())), timing, now),
+            life: Lifecycle::new(now),
             directories: Directories::simulated(role.is_durable),
             config_source: Default::default(),
             config_changes: Default::default(),
             queue: Default::default(),
             inbox: Default::default(),
-            door: Default::default(),
+            access: Default::default(),
             events: Default::default(),
             groups: Default::default(),
             helpers: Default::default(),
@@ -135,23 +135,23 @@ impl Simulated {
         };
         let mut reactor = Reactor::new(broker, Some(now));
         reactor.start()?;
-        Ok(Simulated { reactor, wires })
+        Ok(Simulated { reactor, sockets })
     }
 
-    /// Leaves something for the next turn to read.
+    /// Queues an input for the next turn.
     pub fn deliver(&mut self, delivery: Delivery) {
-        let wires = &mut *self.wires.borrow_mut();
-        wires.arrivals.push(match delivery {
-            Delivery::FromParent(message) => Arrival::FromParent(Ok(message)),
-            Delivery::ParentConnected => Arrival::ParentEvent(EventKind::Connected),
-            Delivery::ParentClosed => Arrival::ParentEvent(EventKind::Disconnected),
+        let sockets = &mut *self.sockets.borrow_mut();
+        sockets.arrivals.push(match delivery {
+            Delivery::FromParent(message) => OverlayInput::FromParent(Ok(message)),
+            Delivery::ParentConnected => OverlayInput::ParentEvent(EventKind::Connected),
+            Delivery::ParentClosed => OverlayInput::ParentEvent(EventKind::Disconnected),
             Delivery::FromChild(identity, message) => {
-                wires.connected.insert(identity.clone());
-                Arrival::FromChild(identity, Ok(message))
+                sockets.connected.insert(identity.clone());
+                OverlayInput::FromChild(identity, Ok(message))
             }
             Delivery::ChildClosed(identity) => {
-                wires.connected.remove(&identity);
-                Arrival::ChildEvent(EventKind::Disconnected)
+                sockets.connected.remove(&identity);
+                OverlayInput::ChildEvent(EventKind::Disconnected)
             }
         });
         self.reactor.hosted.service.overlay.wake();
@@ -161,13 +161,13 @@ impl Simulated {
     pub fn turn(&mut self, now: Timestamp) -> Option<Ending> {
         self.reactor.simulated_time = Some(now);
         self.reactor.with(Broker::read_overlay);
-        self.reactor.settle();
+        self.reactor.run_ready_work();
         (self.stage() == Stage::Exit).then(|| self.reactor.finish())
     }
 
     /// When it wants its next turn, unless something comes first.
     pub fn next_turn(&self) -> Option<Timestamp> {
-        Some(self.reactor.simulated_time? + self.reactor.patience()?)
+        Some(self.reactor.simulated_time? + self.reactor.poll_timeout()?)
     }
 
     /// Its stage.
@@ -175,12 +175,12 @@ impl Simulated {
         self.reactor.hosted.service.life.stage
     }
 
-    /// What it has sent, each message with the child that it is for, or with none if it is for the parent.
+    /// Takes the messages that it has sent, each with the child that it is for, or with `None` for the parent.
     pub fn take_sent(&mut self) -> Vec<(Option<Identity>, Message)> {
-        mem::take(&mut self.wires.borrow_mut().sent)
+        mem::take(&mut self.sockets.borrow_mut().sent)
     }
 
-    /// What it has logged.
+    /// Takes the records that it has logged.
     pub fn take_log(&mut self) -> VecDeque<Record> {
         self.reactor.hosted.service.log.take_records()
     }

@@ -12,21 +12,21 @@ use crate::{Access, Caller, Methods};
 /// A larger payload is not passed on.
 const MAX_PAYLOAD_BYTES: usize = 1 << 20;
 
-struct Follower<R: Rpc, Subjects> {
+struct TraceSubscriber<R: Rpc, Subjects> {
     caller: Caller<R>,
     subjects: Subjects,
     selection: Selection,
     topics: Pattern,
 }
 
-impl<R: Rpc<Reply = Sighting>, Subjects> Follower<R, Subjects> {
+impl<R: Rpc<Reply = Sighting>, Subjects> TraceSubscriber<R, Subjects> {
     fn new(caller: &Caller<R>, subjects: Subjects, selection: Selection) -> Result<Self, Error> {
         let pattern = if selection.topic_glob.is_empty() { "*" } else { &selection.topic_glob };
         let topics = Pattern::new(pattern).map_err(|error| Error::invalid(error).context("the topic"))?;
-        Ok(Follower { caller: caller.clone(), subjects, selection, topics })
+        Ok(TraceSubscriber { caller: caller.clone(), subjects, selection, topics })
     }
 
-    /// Traces are never traced: each sighting that crossed a link would cause another.
+    /// Traces are never traced: each trace message that crossed a link would cause another.
     fn show(&self, name: &str, rank: i64, direction: Direction, message: &Message, cx: &mut Cx) {
         let (type_bit, topic) = (type_bit(message.kind), &*message.topic);
         let is_trace = [TraceModules::TOPIC, TraceLinks::TOPIC].contains(&topic);
@@ -48,11 +48,11 @@ impl<R: Rpc<Reply = Sighting>, Subjects> Follower<R, Subjects> {
     }
 }
 
-/// Those who follow a trace.
+/// The subscribers of the traces.
 #[derive(Default)]
 pub struct Tracer {
-    modules: Vec<Follower<TraceModules, Vec<String>>>,
-    links: Vec<Follower<TraceLinks, i64>>,
+    modules: Vec<TraceSubscriber<TraceModules, Vec<String>>>,
+    links: Vec<TraceSubscriber<TraceLinks, i64>>,
 }
 
 impl Tracer {
@@ -82,11 +82,11 @@ impl Tracer {
 
 pub(super) fn methods(methods: &mut Methods<Broker>) {
     methods.defer(Access::Owner, |broker, TraceModules { selection, names }, caller, _| {
-        broker.tracer.modules.push(Follower::new(caller, names, selection)?);
+        broker.tracer.modules.push(TraceSubscriber::new(caller, names, selection)?);
         Ok(())
     });
     methods.defer(Access::Owner, |broker, TraceLinks { selection, nodeid }, caller, _| {
-        broker.tracer.links.push(Follower::new(caller, nodeid, selection)?);
+        broker.tracer.links.push(TraceSubscriber::new(caller, nodeid, selection)?);
         Ok(())
     });
 }

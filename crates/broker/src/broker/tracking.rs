@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: MPL-2.0
-//! What must be said on behalf of a party that goes away (RFC 6): a disconnect to each service that it called, and an
-//! error for each request that it had not answered.
+//! Tracks the requests to and from a party: a client, a module or a neighbouring broker. When it goes away, each service
+//! that it called gets a disconnect, and each request that it had not answered gets an error (RFC 6).
 
 use std::collections::BTreeMap;
 
@@ -39,7 +39,7 @@ impl Callees {
         self.0.len()
     }
 
-    /// Tells each that its caller has gone.
+    /// A disconnect request for each service.
     pub fn disconnects(&mut self) -> impl Iterator<Item = Message> + use<> {
         std::mem::take(&mut self.0).into_iter().map(|(Callee { route, target, service }, cred)| {
             let topic = format!("{}.{DISCONNECT}", String::from_utf8_lossy(&service));
@@ -85,7 +85,7 @@ impl OpenRequests {
         self.0.len()
     }
 
-    /// Fails them all.
+    /// An error response for each open request.
     pub fn fail(&mut self, error: Error) -> impl Iterator<Item = Message> + use<> {
         std::mem::take(&mut self.0).into_iter().map(move |(CallKey { sender, tag }, (topic, _))| {
             Message::response(sender.0, topic, tag, Flags::NONE, Err(error.clone()))
@@ -107,8 +107,8 @@ impl Traffic {
         self.open.answered(message);
     }
 
-    /// All that is to be said when the party goes; its callers get `error`.
-    pub fn farewells(&mut self, error: Error) -> impl Iterator<Item = Message> + use<> {
+    /// The messages to route when the party has gone: `error` for its callers, and a disconnect for its callees.
+    pub fn departure_messages(&mut self, error: Error) -> impl Iterator<Item = Message> + use<> {
         self.open.fail(error).chain(self.callees.disconnects())
     }
 }

@@ -13,10 +13,10 @@ use mio::net::UnixListener;
 use router::Router;
 use rustix::event::{PollFd, PollFlags};
 
-use crate::broker::clients::stream::{Progress, Stream};
+use crate::broker::clients::stream::{MessageStream, ReadStatus};
 
 const READ_BYTES: usize = 256 << 10;
-/// With more than this unread, a lone client holds back the broker.
+/// When the only client has more than this unread, the proxy stops reading from the broker.
 const PAUSE_BYTES: usize = 1 << 20;
 /// With more than this unread, a client is dropped, as a broker would drop it.
 const DROP_BYTES: usize = 256 << 20;
@@ -24,7 +24,7 @@ const DROP_BYTES: usize = 256 << 20;
 /// The clients' side of a proxy. Nothing here blocks.
 pub struct Proxy {
     listener: UnixListener,
-    streams: BTreeMap<Hop, Stream>,
+    streams: BTreeMap<Hop, MessageStream>,
     router: Router,
     /// flux-core's services know a client by its first hop alone, so names must differ from those of other proxies.
     prefix: String,
@@ -48,7 +48,7 @@ impl Proxy {
         })
     }
 
-    /// What to wait for before the next [`Proxy::collect`] or [`Proxy::flush`].
+    /// The descriptors to poll before the next [`Proxy::collect`] or [`Proxy::flush`].
     pub fn descriptors(&self) -> impl Iterator<Item = PollFd<'_>> {
         let streams = self.streams.values().map(|stream| {
             PollFd::new(
@@ -70,11 +70,12 @@ impl Proxy {
         while let Ok((socket, _)) = self.listener.accept() {
             self.accepted += 1;
             let name = Hop::parse(format!("{}-{}", self.prefix, self.accepted).as_bytes());
-            self.streams.insert(name, Stream::new(socket, &[0]));
+            self.streams.insert(name, MessageStream::new(socket, &[0]));
         }
         self.streams.retain(|name, stream| {
             let progress = stream.read(&mut self.scratch, |message| self.router.take_from_client(name, message));
-            let stays = matches!(progress, Ok(Progress::More | Progress::Exhausted)) && stream.backlog() <= DROP_BYTES;
+            let stays =
+                matches!(progress, Ok(ReadStatus::More | ReadStatus::Exhausted)) && stream.backlog() <= DROP_BYTES;
             if !stays {
                 self.router.lose_client(name);
             }
@@ -97,9 +98,13 @@ impl Proxy {
     pub fn flush(&mut self) {
         for (name, message) in self.router.to_clients.drain(..) {
             // The message came through the same codec, with a longer route, so it fits.
-            let _ = self.streams.get_mut(&name).map(|stream| stream.push(&message));
+            if let Some(stream) = self.streams.get_mut(&name) {
+                let _ = stream.push(&message);
+            }
         }
-        self.streams.values_mut().for_each(|stream| _ = stream.write());
+        for stream in self.streams.values_mut() {
+            let _ = stream.write();
+        }
     }
 
     /// Whether messages for the broker wait for a [`Proxy::collect`].

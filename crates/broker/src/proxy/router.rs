@@ -2,7 +2,7 @@
 //! Shares one connection to a broker among many clients, so that each seems to have its own.
 //!
 //! A request gains a hop that names its client, and responses give it back. The broker knows only the one connection,
-//! so subscriptions, services and farewells are kept here for each client.
+//! so each client's subscriptions, services and open requests are tracked here.
 
 use std::collections::BTreeMap;
 
@@ -13,7 +13,7 @@ use crate::broker::tracking::{OpenRequests, Traffic};
 
 #[derive(Default)]
 pub(super) struct Router {
-    clients: BTreeMap<Hop, Client>,
+    clients: BTreeMap<Hop, ProxyClient>,
     /// Each service that a client offers, with that client and the tag of its `service.add`.
     services: BTreeMap<String, (Hop, Matchtag)>,
     pub to_broker: Vec<Message>,
@@ -21,7 +21,7 @@ pub(super) struct Router {
 }
 
 #[derive(Default)]
-struct Client {
+struct ProxyClient {
     traffic: Traffic,
     /// Its requests that the broker has yet to answer.
     asked: OpenRequests,
@@ -61,7 +61,8 @@ impl Router {
                 None => self.to_broker.extend(message.answer(Err(Errno::ENOSYS.into()))),
             },
             Kind::Event { .. } => {
-                let wants = |client: &Client| client.subscriptions.iter().any(|start| message.topic.starts_with(start));
+                let wants =
+                    |client: &ProxyClient| client.subscriptions.iter().any(|start| message.topic.starts_with(start));
                 let names = self.clients.iter().filter(|(_, client)| wants(client)).map(|(name, _)| name);
                 self.to_clients.extend(names.map(|name| (name.clone(), message.clone())));
             }
@@ -69,14 +70,15 @@ impl Router {
         }
     }
 
-    /// Tells the broker all that it would have concluded from the closing of a client's own connection.
+    /// Cleans up after a client, as the broker would if the client had had a connection of its own.
     pub fn lose_client(&mut self, name: &Hop) {
         let Some(mut client) = self.clients.remove(name) else { return };
         let offered = self.services.extract_if(.., |_, (provider, _)| provider == name);
         self.to_broker.extend(offered.map(|(service, _)| notice(ServiceRemove { service })));
         self.to_broker.extend(client.subscriptions.into_iter().map(|topic| notice(Unsubscribe { topic })));
-        let farewells = client.traffic.farewells(Error::new(Errno::ENOSYS, "the client that served this has gone"));
-        self.to_broker.extend(farewells);
+        let departure_messages =
+            client.traffic.departure_messages(Error::new(Errno::ENOSYS, "the client that served this has gone"));
+        self.to_broker.extend(departure_messages);
     }
 
     /// Fails the open requests, and readies the subscriptions and services for the next connection.
@@ -159,7 +161,8 @@ mod tests {
     #[test]
     fn clients_with_the_same_tag_get_their_own_responses() {
         let mut router = Router::default();
-        ["a", "b"].into_iter().for_each(|client| ask(&mut router, client, AttrList));
+        ask(&mut router, "a", AttrList);
+        ask(&mut router, "b", AttrList);
         let second = router.to_broker.pop().unwrap();
         router.take_from_broker(second.answer(Ok(Payload::None)).unwrap());
         assert!(router.to_clients[0].1.route.is_empty());

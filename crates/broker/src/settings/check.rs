@@ -60,7 +60,7 @@ impl FaultSearch {
         known.dedup();
         for name in self.remaining.names().filter(|name| !known.contains(name)).take(MAX_FAULTS) {
             let keys = self.remaining.get(name).and_then(|table| table.as_object());
-            // Of a table that only flux-core has, the keys that are left are those that it lacks too.
+            // In a table that only flux-core has, the keys that flux-core knows are already removed. The rest are typos.
             if let Some(keys) = keys.filter(|_| peer_settings::is_listed(SettingKind::ConfigKey, name)) {
                 let unknown = |key| Error::invalid(format_args!("configuration: {name}.{key}: unknown field `{key}`"));
                 self.faults.extend(keys.keys().map(unknown));
@@ -89,21 +89,20 @@ impl FaultSearch {
         }
     }
 
-    /// Whether a fault may be our own doing: a table that misses a key which we have removed, or a fault that names no
-    /// key. If it is the user's, it is reported once the others are mended.
+    /// Whether one of our removals may have caused a fault: it is in a table that we have removed a key from, or it names
+    /// no key. If it is the user's after all, it is reported once they have fixed the others.
     fn follows_from_a_removal(&self, key: Option<&str>) -> bool {
         let is_below =
             |removed: &str, table| removed.strip_prefix(table).is_some_and(|rest| rest.starts_with(['.', '[']));
         self.removed_keys.iter().any(|removed| key.is_none_or(|table| is_below(removed, table)))
     }
 
-    fn finish(self) -> Result<(), Error> {
-        let Some(first) = self.faults.first() else { return Ok(()) };
-        let mut lines: Vec<&str> = self.faults.iter().take(MAX_FAULTS).map(|fault| fault.text.as_str()).collect();
+    fn finish(mut self) -> Result<(), Error> {
         if self.faults.len() >= MAX_FAULTS {
-            lines.push("configuration: no more faults were looked for");
+            self.faults.truncate(MAX_FAULTS);
+            self.faults.push(Error::invalid("configuration: no more faults were looked for"));
         }
-        Err(Error::new(first.errno, lines.join("\n")))
+        crate::join_errors(&self.faults)
     }
 }
 

@@ -27,7 +27,7 @@ pub fn check_change(old: &Config, new: &Config) -> Result<(), Error> {
     Err(Error::invalid(format_args!("configuration: {}: a change takes a restart of the brokers", keys.join(", "))))
 }
 
-/// `[tbon]`. The attribute of the same name goes before each key.
+/// `[tbon]`. An attribute of the same name overrides each key.
 #[derive(Default, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct Tbon {
@@ -54,7 +54,7 @@ pub struct Timing {
     pub period: Duration,
     /// How long a parent may be silent before it counts as lost.
     pub parent_timeout: Option<Duration>,
-    /// How long a child stays silent at most.
+    /// A child sends a heartbeat to its parent if it would otherwise be silent for this long.
     pub torpid_min: Duration,
     /// How long a child may be silent before it counts as torpid.
     pub torpid_max: Option<Duration>,

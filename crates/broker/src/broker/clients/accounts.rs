@@ -1,5 +1,5 @@
 // SPDX-License-Identifier: MPL-2.0
-//! What each guest has of this broker's memory, over all of their connections, and the limits on it.
+//! Each guest's use of this broker's memory, over all of their connections, and the limits on it.
 //!
 //! docs/reference/limits.md lists them. The owner's connections have no account, and only limits of their own.
 
@@ -11,11 +11,11 @@ use rustix::process::{Resource, getrlimit};
 
 use super::Connection;
 use super::calls::opens_call;
-use super::turns::Line;
+use super::turns::GuestQueue;
 use ferroflux_service::request::{address_bytes, payload_bytes};
 
 const MAX_CONNECTIONS: usize = 4096;
-/// A guest's connections may also take no more than this part of the broker's descriptors.
+/// A guest's connections may also take no more than one in this many of the broker's descriptors.
 const SHARE_OF_DESCRIPTORS: u64 = 8;
 const MAX_MESSAGE_BYTES: usize = 16 << 20;
 /// The most bytes in messages that have begun to arrive.
@@ -32,9 +32,9 @@ pub const MAX_CALLEES: usize = 1 << 16;
 const MAX_HOPS: usize = 32;
 const MAX_ADDRESS_BYTES: usize = 1024;
 
-/// What a connection has, or all those of a guest.
+/// The usage of one connection, or the sum over a guest's connections.
 #[derive(Clone, Copy, Default)]
-pub struct Usage {
+pub struct ConnectionUsage {
     pub connections: usize,
     pub subscriptions: usize,
     pub callees: usize,
@@ -44,8 +44,8 @@ pub struct Usage {
     pub unread: usize,
 }
 
-impl Usage {
-    fn replace_share(&mut self, old: Usage, new: Usage) {
+impl ConnectionUsage {
+    fn replace_share(&mut self, old: ConnectionUsage, new: ConnectionUsage) {
         self.connections = self.connections - old.connections + new.connections;
         self.subscriptions = self.subscriptions - old.subscriptions + new.subscriptions;
         self.callees = self.callees - old.callees + new.callees;
@@ -104,24 +104,24 @@ pub fn no_room_for(bytes: usize) -> Error {
 
 /// One guest.
 #[derive(Default)]
-pub struct Account {
-    pub usage: Usage,
-    pub line: Line,
+pub struct GuestAccount {
+    pub usage: ConnectionUsage,
+    pub queue: GuestQueue,
 }
 
 /// The guests that are connected, or have had a turn of the loop lately.
 #[derive(Default)]
-pub struct Accounts(pub BTreeMap<UserId, Account>);
+pub struct GuestAccounts(pub BTreeMap<UserId, GuestAccount>);
 
-impl Accounts {
-    pub fn of(&mut self, guest: UserId) -> &mut Account {
+impl GuestAccounts {
+    pub fn of(&mut self, guest: UserId) -> &mut GuestAccount {
         self.0.entry(guest).or_default()
     }
 
     /// Brings the account of a connection up to date with it, and gives its total. The owner has none.
-    pub fn update(&mut self, connection: &mut Connection) -> Option<Usage> {
+    pub fn update(&mut self, connection: &mut Connection) -> Option<ConnectionUsage> {
         let total = &mut self.of(connection.guest()?).usage;
-        let usage = Usage {
+        let usage = ConnectionUsage {
             connections: 1,
             subscriptions: connection.subscriptions.len(),
             callees: connection.traffic.callees.len(),
@@ -134,10 +134,10 @@ impl Accounts {
         Some(*total)
     }
 
-    /// Gives back all that a connection had.
+    /// Takes a closed connection's usage off its guest's account.
     pub fn release(&mut self, connection: &Connection) {
         if let Some(guest) = connection.guest() {
-            self.of(guest).usage.replace_share(connection.charged, Usage::default());
+            self.of(guest).usage.replace_share(connection.charged, ConnectionUsage::default());
         }
     }
 }

@@ -9,7 +9,7 @@ use smallvec::SmallVec;
 use crate::CallKey;
 use ferroflux_service::request::{is_disconnect, payload_bytes};
 
-struct Call {
+struct OpenCall {
     service: SmallVec<[u8; 24]>,
     target: Target,
     bytes: usize,
@@ -17,8 +17,8 @@ struct Call {
 
 /// Messages are noted as the client sees them: without the hop of its connection.
 #[derive(Default)]
-pub struct Calls {
-    open: BTreeMap<CallKey, Call>,
+pub struct OpenCalls {
+    open: BTreeMap<CallKey, OpenCall>,
     bytes: usize,
 }
 
@@ -33,7 +33,7 @@ fn key_of(message: &Message, tag: Matchtag) -> CallKey {
     CallKey { sender: Sender(message.route.clone()), tag }
 }
 
-impl Calls {
+impl OpenCalls {
     pub fn count(&self) -> usize {
         self.open.len()
     }
@@ -52,13 +52,14 @@ impl Calls {
     pub fn sent(&mut self, request: &Message) {
         let Kind::Request { target, tag } = request.kind else { return };
         if opens_call(request) {
-            let call = Call { service: request.service().as_bytes().into(), target, bytes: payload_bytes(request) };
+            let call = OpenCall { service: request.service().as_bytes().into(), target, bytes: payload_bytes(request) };
             self.bytes += call.bytes;
             self.bytes -= self.open.insert(key_of(request, tag), call).map_or(0, |replaced| replaced.bytes);
         } else if is_disconnect(request) {
             let all = CallKey::all_of(Sender(request.route.clone()));
-            let ended =
-                |_: &CallKey, call: &mut Call| call.target == target && *call.service == *request.service().as_bytes();
+            let ended = |_: &CallKey, call: &mut OpenCall| {
+                call.target == target && *call.service == *request.service().as_bytes()
+            };
             self.bytes -= self.open.extract_if(all, ended).map(|(_, call)| call.bytes).sum::<usize>();
         }
     }
@@ -85,7 +86,7 @@ mod tests {
 
     #[test]
     fn a_call_ends_with_its_last_response_or_a_disconnect_from_its_service() {
-        let mut calls = Calls::default();
+        let mut calls = OpenCalls::default();
         let stream = Message { flags: Flags::STREAMING, ..request("a.watch", 1) };
         for message in
             [stream.clone(), request("b.wait", 2), Message { flags: Flags::NO_RESPONSE, ..request("c.x", 3) }]

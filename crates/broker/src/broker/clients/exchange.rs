@@ -7,7 +7,7 @@ use ferroflux_wire::proto::broker::ENCLOSING_SERVICE;
 use ferroflux_wire::{Cred, Empty, Errno, Error, Hop, Kind};
 use mio::net::UnixStream;
 
-use super::stream::Progress;
+use super::stream::ReadStatus;
 use super::{ClientId, DRAINED_BYTES, Party, accounts};
 use crate::Level;
 use crate::broker::route::Provider;
@@ -43,21 +43,22 @@ impl Broker {
         let room = self.clients.accounts.update(connection).map_or(usize::MAX, |account| account.room_for_message());
         let mut arrivals = Vec::new();
         let progress = if connection.is_paused() {
-            Ok(Progress::More)
+            Ok(ReadStatus::More)
         } else {
             connection.stream.read_within(&mut self.clients.scratch, room, |arrival| arrivals.push(arrival))
         };
         connection.last_heard = cx.now();
-        connection.readable = progress == Ok(Progress::More);
+        connection.readable = progress == Ok(ReadStatus::More);
         self.admit(id, arrivals);
         match &progress {
-            Ok(Progress::Closed) => self.close_client(id, None, cx),
+            Ok(ReadStatus::Closed) => self.close_client(id, None, cx),
             Err(error) => self.close_client(id, Some(error.to_string()), cx),
-            Ok(Progress::More | Progress::Exhausted) => {}
+            Ok(ReadStatus::More | ReadStatus::Exhausted) => {}
         }
-        progress == Ok(Progress::More)
+        progress == Ok(ReadStatus::More)
     }
 
+    /// Checks the messages from a connection against its limits and rights, sets their credentials, and queues them.
     fn admit(&mut self, id: ClientId, arrivals: Vec<Arrival>) {
         let Some(connection) = self.clients.connections.get_mut(&id) else { return };
         // The broker's helpers serve modules that are starting, so they cannot wait for them.
@@ -78,7 +79,7 @@ impl Broker {
             if !connection.may_send(&message) {
                 continue;
             }
-            message.cred = connection.vouch(message.cred);
+            message.cred = connection.effective_cred(message.cred);
             let is_request = matches!(message.kind, Kind::Request { .. });
             if is_request {
                 connection.calls.sent(&message);
@@ -104,7 +105,10 @@ impl Broker {
             connection.fault = Some(format!("it has called over {most} services"));
             self.clients.dirty.push(id);
         }
-        refusals.into_iter().for_each(|refusal| self.clients.push(id, refusal));
+        // A refusal bypasses `Clients::send`, which would close an earlier request that has the same matchtag.
+        for refusal in refusals {
+            self.clients.push(id, refusal);
+        }
     }
 
     /// Writes to each connection that has output.
@@ -112,13 +116,15 @@ impl Broker {
         for id in std::mem::take(&mut self.clients.dirty) {
             let Some(connection) = self.clients.connections.get_mut(&id) else { continue };
             connection.dirty = false;
-            // One that has closed is not dropped here: what it sent before that is still to be read.
+            // A write error does not drop the connection, since messages that it sent before closing may be unread.
             let _ = connection.stream.write();
             self.clients.accounts.update(connection);
             if let Some(fault) = connection.fault.take() {
                 self.close_client(id, Some(fault), cx);
             } else if connection.stream.backlog() < DRAINED_BYTES {
-                connection.drain_waiters.drain(..).for_each(|waiter| cx.reply(&waiter, Empty));
+                for waiter in connection.drain_waiters.drain(..) {
+                    cx.reply(&waiter, Empty);
+                }
             }
         }
     }
@@ -130,12 +136,14 @@ impl Broker {
         }
     }
 
-    /// Ends a connection, and speaks for it to those that it had dealings with.
+    /// Ends a connection, fails the requests that it had not answered, and disconnects it from the services it called.
     pub(in crate::broker) fn close_client(&mut self, id: ClientId, fault: Option<String>, cx: &mut Cx) {
         let Some(mut connection) = self.clients.connections.remove(&id) else { return };
         self.clients.accounts.release(&connection);
         // A child that is being spawned shares the descriptor for a moment, so closing it may not be enough.
-        let _ = self.clients.registry.as_ref().map(|registry| registry.deregister(&mut connection.stream.socket));
+        if let Some(registry) = &self.clients.registry {
+            let _ = registry.deregister(&mut connection.stream.socket);
+        }
         if let Some(fault) = fault {
             cx.log(Level::Warning, format_args!("dropped {}: {fault}", describe(connection.party, self.rank, id)));
         }
@@ -143,18 +151,21 @@ impl Broker {
         if connection.party == Party::Module {
             self.await_exit(id, cx);
         }
-        connection.drain_waiters.iter().for_each(|waiter| cx.reply(waiter, Empty));
+        for waiter in &connection.drain_waiters {
+            cx.reply(waiter, Empty);
+        }
         let mut errno = Errno::ENOSYS;
         if connection.party == Party::Enclosing {
             errno = Errno::ECONNRESET;
             self.await_enclosing(cx);
         }
-        let farewells = connection.traffic.farewells(Error::new(errno, "the service has gone"));
+        let departure_messages = connection.traffic.departure_messages(Error::new(errno, "the service has gone"));
+        // If the client's requests still wait for the modules, its disconnects must not overtake them.
         match &mut self.clients.early {
             Some(early) if matches!(connection.party, Party::Process(pid) if !self.helpers.contains(pid)) => {
-                early.extend(farewells);
+                early.extend(departure_messages);
             }
-            _ => self.queue.extend(farewells),
+            _ => self.queue.extend(departure_messages),
         }
     }
 }

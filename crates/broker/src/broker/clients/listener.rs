@@ -18,7 +18,7 @@ use crate::broker::{Broker, Cx};
 const RETRY: Duration = Duration::from_millis(100);
 const ACCEPTS_IN_A_TURN: usize = 128;
 
-/// A listening socket. Its file goes when it does. The default one listens nowhere.
+/// A listening socket. Dropping it removes its file. The default one listens nowhere.
 #[derive(Default)]
 pub struct Listener {
     socket: Option<UnixListener>,
@@ -36,7 +36,9 @@ impl Listener {
             }
             let mut listener = Listener { socket: Some(UnixListener::bind(path)?), path: path.into(), failing: false };
             fs::set_permissions(path, fs::Permissions::from_mode(0o700))?;
-            listener.socket.iter_mut().try_for_each(|socket| registry.register(socket, token, Interest::READABLE))?;
+            if let Some(socket) = &mut listener.socket {
+                registry.register(socket, token, Interest::READABLE)?;
+            }
             Ok(listener)
         };
         bind().map_err(|error: Error| error.context(format_args!("cannot listen at {}", path.display())))
@@ -45,15 +47,17 @@ impl Listener {
 
 impl Drop for Listener {
     fn drop(&mut self) {
-        let _ = self.socket.as_ref().map(|_| fs::remove_file(&self.path));
+        if self.socket.is_some() {
+            let _ = fs::remove_file(&self.path);
+        }
     }
 }
 
-/// Connects to another broker as a client, and waits so long for it to answer.
-pub fn connect(path: &Path, patience: Option<Duration>) -> Result<UnixStream, Error> {
+/// Connects to another broker as a client, and waits at most `timeout` for it to accept.
+pub fn connect(path: &Path, timeout: Option<Duration>) -> Result<UnixStream, Error> {
     let mut socket = std::os::unix::net::UnixStream::connect(path)?;
     let mut verdict = [0];
-    socket.set_read_timeout(patience)?;
+    socket.set_read_timeout(timeout)?;
     socket.read_exact(&mut verdict)?;
     if verdict != [0] {
         return Err(Errno(verdict[0].into()).into());
@@ -67,7 +71,7 @@ impl Broker {
     pub(in crate::broker) fn accept(&mut self, cx: &mut Cx) {
         for _ in 0..ACCEPTS_IN_A_TURN {
             let Some(listener) = &self.clients.listener.socket else { return };
-            match listener.accept().map(|(socket, _)| self.greet(socket, cx)) {
+            match listener.accept().map(|(socket, _)| self.on_connection(socket, cx)) {
                 Ok(Ok(())) => self.clients.listener.failing = false,
                 Ok(Err(error)) => cx.log(Level::Warning, format_args!("refused a connection: {error}")),
                 Err(error) if error.kind() == ErrorKind::WouldBlock => return,
@@ -80,6 +84,6 @@ impl Broker {
                 }
             }
         }
-        cx.after(Duration::ZERO, Broker::accept);
+        cx.soon(Broker::accept);
     }
 }

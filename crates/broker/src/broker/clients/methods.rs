@@ -1,5 +1,5 @@
 // SPDX-License-Identifier: MPL-2.0
-//! What a client asks about its own connection: events and services.
+//! The methods with which a client subscribes to events and offers services.
 
 use ferroflux_wire::codec::MAX_NAME_BYTES;
 use ferroflux_wire::proto::broker::{Drained, ServiceAdd, ServiceRemove, Subscribe, Unsubscribe};

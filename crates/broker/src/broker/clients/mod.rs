@@ -1,8 +1,8 @@
 // SPDX-License-Identifier: MPL-2.0
 //! Connections: clients of the local socket, outside modules, and the enclosing instance.
 //!
-//! Each of the owner's gets one read in a round, and guests take [`turns`], so none starves the others. One that sends
-//! nonsense or stops reading is dropped.
+//! Each connection of the owner gets one read in a round, and guests take [`turns`], so none starves the others. A
+//! connection that sends malformed data or stops reading is dropped.
 
 mod accounts;
 mod calls;
@@ -16,8 +16,8 @@ mod turns;
 use std::collections::VecDeque;
 use std::io::{self, Write};
 
-use accounts::{Accounts, Usage};
-use calls::Calls;
+use accounts::{ConnectionUsage, GuestAccounts};
+use calls::OpenCalls;
 use ferroflux_format::{Timestamp, UserId};
 use ferroflux_wire::proto::broker::Drained;
 use ferroflux_wire::{Cred, Errno, Error, Flags, Message, Roles};
@@ -25,9 +25,9 @@ pub use listener::{Listener, connect};
 pub(super) use methods::methods;
 use mio::net::UnixStream;
 use mio::{Interest, Registry, Token};
-pub(super) use roles::Door;
+pub(super) use roles::AccessControl;
 use rustc_hash::FxHashMap;
-use stream::Stream;
+use stream::MessageStream;
 pub(super) use turns::takes_turns;
 
 use super::tracking::Traffic;
@@ -68,12 +68,12 @@ pub enum Party {
 
 pub struct Connection {
     party: Party,
-    stream: Stream,
+    stream: MessageStream,
     cred: Cred,
     traffic: Traffic,
-    calls: Calls,
-    /// What its guest's account has of it.
-    charged: Usage,
+    calls: OpenCalls,
+    /// Its usage as it was last added to its guest's account.
+    charged: ConnectionUsage,
     subscriptions: Vec<String>,
     drain_waiters: Vec<Caller<Drained>>,
     pub last_heard: Timestamp,
@@ -85,7 +85,7 @@ pub struct Connection {
 
 impl Connection {
     /// Only the owner may speak for another user (RFC 12).
-    fn vouch(&self, claimed: Cred) -> Cred {
+    fn effective_cred(&self, claimed: Cred) -> Cred {
         if !self.cred.is_owner() {
             return self.cred;
         }
@@ -104,8 +104,8 @@ impl Connection {
         self.stream.backlog() > if self.cred.is_owner() { PAUSE_BYTES } else { GUEST_PAUSE_BYTES }
     }
 
-    /// Checks that there is room for a message from it. `account` is what its guest has.
-    fn check(&self, message: &Message, account: Option<Usage>) -> Result<(), Error> {
+    /// Checks that there is room for a message from it. `account` is the total usage of its guest.
+    fn check(&self, message: &Message, account: Option<ConnectionUsage>) -> Result<(), Error> {
         match account {
             Some(account) => account.check(self, message),
             None if self.calls.count() >= MAX_CALLS && calls::opens_call(message) => {
@@ -128,10 +128,10 @@ pub struct Clients {
     listener: Listener,
     connections: FxHashMap<ClientId, Connection>,
     next: ClientId,
-    accounts: Accounts,
-    /// Those of the owner that may have input.
+    accounts: GuestAccounts,
+    /// The owner's connections that may have input.
     readable: Vec<ClientId>,
-    /// Those that have output, or room for it again.
+    /// The connections that have output to write, or have become writable.
     dirty: Vec<ClientId>,
     scratch: Vec<u8>,
     /// Requests that came before the modules had started; `None` once they have.
@@ -143,7 +143,7 @@ impl Clients {
         Clients { registry: Some(registry), scratch: vec![0; READ_BYTES], listener, ..Clients::none() }
     }
 
-    /// Those of a simulated broker, to which nothing can connect.
+    /// No connections and no listener, for a simulated broker.
     pub fn none() -> Clients {
         let (registry, listener) = (None, Listener::default());
         let (connections, accounts, readable, dirty) = Default::default();
@@ -170,17 +170,18 @@ impl Clients {
         let registry = self.registry.as_ref().ok_or(io::ErrorKind::Unsupported)?;
         registry.register(&mut socket, Token(id.0 as usize), Interest::READABLE | Interest::WRITABLE)?;
         let greeting: &[u8] = if matches!(party, Party::Process(_)) { &[0] } else { &[] };
-        let mut stream = Stream::new(socket, greeting);
+        let mut stream = MessageStream::new(socket, greeting);
         if !cred.is_owner() {
-            (stream.kept_bytes, stream.may_grow) = (GUEST_KEPT_BYTES, false);
+            stream.kept_bytes = GUEST_KEPT_BYTES;
+            stream.may_grow = false;
         }
         let mut connection = Connection {
             party,
             stream,
             cred,
             traffic: Traffic::default(),
-            calls: Calls::default(),
-            charged: Usage::default(),
+            calls: OpenCalls::default(),
+            charged: ConnectionUsage::default(),
             subscriptions: Vec::new(),
             drain_waiters: Vec::new(),
             last_heard: Timestamp::ZERO,
@@ -194,14 +195,14 @@ impl Clients {
         Ok(id)
     }
 
-    /// Notes what the event loop says of a connection.
+    /// Records a readiness event of a connection.
     pub fn wake(&mut self, event: &mio::event::Event) {
         let id = ClientId(event.token().0 as u64);
         let Some(connection) = self.connections.get_mut(&id) else { return };
         connection.stream.closing |= event.is_read_closed() || event.is_error();
         if (event.is_readable() || connection.stream.closing) && !std::mem::replace(&mut connection.readable, true) {
             match connection.guest() {
-                Some(guest) => self.accounts.of(guest).line.readable.push_back(id),
+                Some(guest) => self.accounts.of(guest).queue.readable.push_back(id),
                 None => self.readable.push(id),
             }
         }
@@ -266,6 +267,8 @@ impl Clients {
                 && (!event.flags.contains(Flags::PRIVATE) || connection.cred.acts_for(event.cred.userid))
         };
         let ids: Vec<_> = self.connections.iter().filter(|(_, c)| wants(c)).map(|(id, _)| *id).collect();
-        ids.into_iter().for_each(|id| self.send(id, event.clone()));
+        for id in ids {
+            self.send(id, event.clone());
+        }
     }
 }

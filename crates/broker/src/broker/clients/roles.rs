@@ -17,17 +17,17 @@ const MAX_WAITING: usize = 256;
 
 /// The site's policy, and the connections whose roles are being looked up.
 #[derive(Default)]
-pub struct Door {
+pub struct AccessControl {
     pub policy: AccessPolicy,
-    /// Each with its process.
+    /// The sockets of each user, with the process id of each peer.
     waiting: FxHashMap<UserId, Vec<(UnixStream, u32)>>,
 }
 
 impl Connection {
-    /// Whether the broker takes a message from this party, whose credentials it has not yet been given.
+    /// Whether the broker accepts this kind of message from this connection.
     ///
-    /// A response or an event is believed by whoever gets it, so a guest sends only requests. The enclosing instance
-    /// may be another user's, and is only heard when it has been asked.
+    /// Receivers trust responses and events, so a guest may send only requests. The enclosing instance may be another
+    /// user's, so it may send only responses to our open requests.
     pub(super) fn may_send(&self, message: &Message) -> bool {
         match self.party {
             Party::Enclosing => self.traffic.open.awaits(message),
@@ -36,15 +36,15 @@ impl Connection {
     }
 }
 
-fn turn_away(mut socket: UnixStream, error: Error) -> Error {
+fn refuse_connection(mut socket: UnixStream, error: Error) -> Error {
     let _ = socket.write(&[error.errno.0 as u8]);
     error
 }
 
 impl Broker {
-    /// The credentials of a user, but for the roles that the user database decides.
+    /// The credentials of a user, without the role `admin`, which needs a lookup in the user database.
     fn cred_of(&self, user: UserId) -> Result<Cred, Error> {
-        let policy = &self.door.policy;
+        let policy = &self.access.policy;
         if user == self.owner || (user == UserId(0) && policy.allow_root_owner) {
             Ok(Cred::owner(user))
         } else if policy.allow_guest_user {
@@ -55,24 +55,24 @@ impl Broker {
     }
 
     /// Admits or refuses a new connection.
-    pub(super) fn greet(&mut self, socket: UnixStream, cx: &mut Cx) -> Result<(), Error> {
+    pub(super) fn on_connection(&mut self, socket: UnixStream, cx: &mut Cx) -> Result<(), Error> {
         let peer = ferroflux_sys::process::peer_of(&socket)?;
         let user = UserId(peer.uid);
-        let Some(admins) = self.door.policy.admins().filter(|_| self.cred_of(user) == Ok(Cred::guest(user))) else {
-            return self.let_in(socket, peer.pid, user, Roles::NONE);
+        let Some(admins) = self.access.policy.admins().filter(|_| self.cred_of(user) == Ok(Cred::guest(user))) else {
+            return self.add_client(socket, peer.pid, user, Roles::NONE);
         };
-        let (admins, waiting) = (admins.clone(), self.door.waiting.entry(user).or_default());
+        let (admins, waiting) = (admins.clone(), self.access.waiting.entry(user).or_default());
         if waiting.len() == MAX_WAITING {
             let cause = format_args!("the user database has not said which roles user {user} has");
-            return Err(turn_away(socket, Error::new(Errno::EAGAIN, cause)));
+            return Err(refuse_connection(socket, Error::new(Errno::EAGAIN, cause)));
         }
         waiting.push((socket, peer.pid));
         if waiting.len() == 1 {
             cx.offload(
                 move || if admins.include(user) { Roles::ADMIN } else { Roles::NONE },
                 move |broker, roles, cx| {
-                    for (socket, pid) in broker.door.waiting.remove(&user).unwrap_or_default() {
-                        if let Err(error) = broker.let_in(socket, pid, user, roles) {
+                    for (socket, pid) in broker.access.waiting.remove(&user).unwrap_or_default() {
+                        if let Err(error) = broker.add_client(socket, pid, user, roles) {
                             cx.log(Level::Warning, format_args!("refused a connection: {error}"));
                         }
                     }
@@ -82,10 +82,10 @@ impl Broker {
         Ok(())
     }
 
-    fn let_in(&mut self, socket: UnixStream, pid: u32, user: UserId, more: Roles) -> Result<(), Error> {
+    fn add_client(&mut self, socket: UnixStream, pid: u32, user: UserId, more: Roles) -> Result<(), Error> {
         match self.cred_of(user) {
             Ok(cred) => self.clients.add(socket, Party::Process(pid), Cred { roles: cred.roles.with(more), ..cred })?,
-            Err(error) => return Err(turn_away(socket, error)),
+            Err(error) => return Err(refuse_connection(socket, error)),
         };
         Ok(())
     }
@@ -93,22 +93,22 @@ impl Broker {
     /// Follows the `[access]` table of the configuration, and ends the connections that it no longer allows.
     pub(in crate::broker) fn adopt_access(&mut self, cx: &mut Cx) {
         let policy = AccessPolicy::read(&self.config).unwrap_or_default();
-        if policy == self.door.policy {
+        if policy == self.access.policy {
             return;
         }
-        let before = std::mem::replace(&mut self.door.policy, policy);
-        let admins_changed = before.admins() != self.door.policy.admins();
-        if before.allow_guest_user != self.door.policy.allow_guest_user
-            && let Err(error) = self.directories.admit_guests(self.door.policy.allow_guest_user)
+        let before = std::mem::replace(&mut self.access.policy, policy);
+        let admins_changed = before.admins() != self.access.policy.admins();
+        if before.allow_guest_user != self.access.policy.allow_guest_user
+            && let Err(error) = self.directories.admit_guests(self.access.policy.allow_guest_user)
         {
             cx.log(Level::Error, error.context("cannot change who may reach the socket"));
         }
-        let is_void = |cred: Cred| {
+        let is_revoked = |cred: Cred| {
             self.cred_of(cred.userid) != Ok(Cred { roles: cred.roles.without(Roles::ADMIN), ..cred })
                 || (admins_changed && cred.roles.contains(Roles::ADMIN))
         };
-        let void = self.clients.connections.iter().filter(|(_, connection)| is_void(connection.cred));
-        for id in void.map(|(id, _)| *id).collect::<Vec<_>>() {
+        let revoked = self.clients.connections.iter().filter(|(_, connection)| is_revoked(connection.cred));
+        for id in revoked.map(|(id, _)| *id).collect::<Vec<_>>() {
             self.close_client(id, Some("[access] no longer gives it its roles".into()), cx);
         }
     }

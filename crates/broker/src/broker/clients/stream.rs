@@ -13,10 +13,10 @@ use rustix::net::{SendFlags, send};
 /// How much of an emptied buffer is kept, unless a stream says otherwise.
 const KEPT_BYTES: usize = 4 << 20;
 
-/// What a read found.
+/// The state of a socket after a read.
 #[derive(Debug, PartialEq, Eq)]
-pub enum Progress {
-    /// All that has arrived was read.
+pub enum ReadStatus {
+    /// No more input is waiting.
     Exhausted,
     /// There may be more.
     More,
@@ -24,7 +24,7 @@ pub enum Progress {
     Closed,
 }
 
-pub struct Stream {
+pub struct MessageStream {
     pub socket: UnixStream,
     decoder: Decoder,
     unsent: Vec<u8>,
@@ -38,10 +38,10 @@ pub struct Stream {
     pub may_grow: bool,
 }
 
-impl Stream {
+impl MessageStream {
     /// A stream whose first bytes are `greeting`.
-    pub fn new(socket: UnixStream, greeting: &[u8]) -> Stream {
-        Stream {
+    pub fn new(socket: UnixStream, greeting: &[u8]) -> MessageStream {
+        MessageStream {
             socket,
             decoder: Decoder::default(),
             unsent: greeting.into(),
@@ -53,7 +53,7 @@ impl Stream {
     }
 
     /// Reads once, through `scratch`.
-    pub fn read(&mut self, scratch: &mut [u8], mut sink: impl FnMut(Message)) -> Result<Progress, CodecError> {
+    pub fn read(&mut self, scratch: &mut [u8], mut sink: impl FnMut(Message)) -> Result<ReadStatus, CodecError> {
         self.read_within(scratch, usize::MAX, |(Arrival::Whole(message) | Arrival::Skipped(message, _))| sink(message))
     }
 
@@ -68,14 +68,14 @@ impl Stream {
         scratch: &mut [u8],
         room: usize,
         sink: impl FnMut(Arrival),
-    ) -> Result<Progress, CodecError> {
+    ) -> Result<ReadStatus, CodecError> {
         match self.socket.read(scratch) {
-            Err(error) if error.kind() == ErrorKind::WouldBlock => Ok(Progress::Exhausted),
-            Err(error) if error.kind() == ErrorKind::Interrupted => Ok(Progress::More),
-            Ok(0) | Err(_) => Ok(Progress::Closed),
+            Err(error) if error.kind() == ErrorKind::WouldBlock => Ok(ReadStatus::Exhausted),
+            Err(error) if error.kind() == ErrorKind::Interrupted => Ok(ReadStatus::More),
+            Ok(0) | Err(_) => Ok(ReadStatus::Closed),
             Ok(count) => {
                 self.decoder.feed_within(&scratch[..count], room, sink)?;
-                Ok(if count == scratch.len() || self.closing { Progress::More } else { Progress::Exhausted })
+                Ok(if count == scratch.len() || self.closing { ReadStatus::More } else { ReadStatus::Exhausted })
             }
         }
     }
@@ -90,14 +90,14 @@ impl Stream {
         self.unsent.len() - self.sent
     }
 
-    /// Forgets what has not been written, after which the stream is of no further use.
+    /// Drops the unwritten bytes, after which the stream is of no further use.
     pub fn discard(&mut self) {
-        (self.unsent, self.sent) = (Vec::new(), 0);
+        self.unsent = Vec::new();
+        self.sent = 0;
     }
 
     /// Writes as much as the socket takes. After an error nothing is left to write.
     pub fn write(&mut self) -> io::Result<()> {
-        let mut result = Ok(());
         while self.backlog() > 0 {
             match send(&self.socket, &self.unsent[self.sent..], SendFlags::NOSIGNAL) {
                 Ok(count) => self.sent += count,
@@ -107,7 +107,10 @@ impl Stream {
                 }
                 Err(Errno::AGAIN) => break,
                 Err(Errno::INTR) => {}
-                Err(error) => (self.sent, result) = (self.unsent.len(), Err(error.into())),
+                Err(error) => {
+                    self.discard();
+                    return Err(error.into());
+                }
             }
         }
         if self.sent >= self.backlog() {
@@ -116,6 +119,6 @@ impl Stream {
         if self.unsent.capacity() > self.kept_bytes.max(4 * self.unsent.len()) {
             self.unsent.shrink_to_fit();
         }
-        result
+        Ok(())
     }
 }

@@ -7,7 +7,7 @@ use ferroflux_format::Rank;
 use ferroflux_wire::proto::module::{CatchUp, Status};
 use ferroflux_wire::{Errno, Error, Rpc};
 
-use super::{Body, Slot, Then};
+use super::{ModuleSlot, OnResult, Runner};
 use crate::Join;
 use crate::broker::{Broker, Cx};
 
@@ -37,7 +37,7 @@ pub fn call_each<R: Rpc + Clone>(
 }
 
 impl Broker {
-    fn running_modules(&self, wanted: impl Fn(&Slot) -> bool) -> Vec<ServiceAddress> {
+    fn running_modules(&self, wanted: impl Fn(&ModuleSlot) -> bool) -> Vec<ServiceAddress> {
         let slots = self.modules.slots.iter().filter(|slot| slot.status == Status::Running && wanted(slot));
         slots.map(|slot| (self.rank, slot.name.to_string())).collect()
     }
@@ -49,11 +49,11 @@ impl Broker {
 
     /// The modules that are programs.
     pub(in crate::broker) fn program_modules(&self) -> Vec<ServiceAddress> {
-        self.running_modules(|slot| matches!(slot.body, Body::Process(_)))
+        self.running_modules(|slot| matches!(slot.runner, Runner::Process(_)))
     }
 
     /// Runs `then` once the built-in modules have acted on all changes so far, so that the next command finds them made.
-    pub(in crate::broker) fn catch_up(&mut self, then: Then, cx: &mut Cx) {
+    pub(in crate::broker) fn catch_up(&mut self, then: OnResult, cx: &mut Cx) {
         let modules = self.modules_offering(CatchUp::TOPIC);
         call_each(modules, CatchUp, CALL_TIMEOUT, cx, |broker, answers, cx| {
             // Any other error says that the module has stopped meanwhile, and so has nothing to catch up with.

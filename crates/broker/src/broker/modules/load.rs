@@ -1,5 +1,5 @@
 // SPDX-License-Identifier: MPL-2.0
-//! The life of a module: loading, starting, quiescing, stopping and failing.
+//! The life cycle of a module: loading, starting, quiescing, stopping and failing.
 
 use std::sync::Arc;
 
@@ -7,14 +7,14 @@ use ferroflux_wire::proto::broker::Stage;
 use ferroflux_wire::proto::module::Status;
 use ferroflux_wire::{Errno, Error};
 
-use super::{Body, ModuleId, Slot, Then};
+use super::{ModuleId, ModuleSlot, OnResult, Runner};
 use crate::broker::route::Provider;
 use crate::broker::{Broker, Cx};
 use crate::{Input, Interface, Join, Level, ModuleSpec, Phase, Placement, Setup};
 
-impl Slot {
+impl ModuleSlot {
     pub(super) fn provider(&self) -> Provider {
-        if let Body::Process(process) = &self.body {
+        if let Runner::Process(process) = &self.runner {
             Provider::Client(process.client)
         } else {
             Provider::Module(self.id)
@@ -24,7 +24,7 @@ impl Slot {
 
 impl Broker {
     /// Builds and starts a built-in module. `then` runs when it has started, or has failed to.
-    pub(in crate::broker) fn load_built_in(&mut self, spec: &'static ModuleSpec, then: Then, cx: &mut Cx) {
+    pub(in crate::broker) fn load_built_in(&mut self, spec: &'static ModuleSpec, then: OnResult, cx: &mut Cx) {
         self.load_with_arguments(spec, Vec::new(), then, cx);
     }
 
@@ -32,20 +32,20 @@ impl Broker {
         &mut self,
         spec: &'static ModuleSpec,
         arguments: Vec<String>,
-        then: Then,
+        then: OnResult,
         cx: &mut Cx,
     ) {
         let (id, setup) = (self.next_module_id(), self.setup(arguments.clone()));
         let mut interface = None;
-        let body = match spec.placement {
+        let runner = match spec.placement {
             Placement::Loop => (spec.build)(&setup).map(|mut module| {
                 interface = Some(module.attach(self.rank));
-                Body::Loop(spec, module)
+                Runner::Loop(spec, module)
             }),
-            Placement::Thread => self.modules.threads.spawn(id, spec, setup).map(|thread| Body::Thread(spec, thread)),
+            Placement::Thread => self.modules.threads.spawn(id, spec, setup).map(|thread| Runner::Thread(spec, thread)),
         };
-        match body {
-            Ok(body) => self.add_slot(id, spec.name, body, then, cx),
+        match runner {
+            Ok(runner) => self.add_slot(id, spec.name, runner, then, cx),
             Err(error) => return then(self, Err(error), cx),
         }
         if let Some(slot) = self.modules.get(id) {
@@ -77,24 +77,22 @@ impl Broker {
     }
 
     /// Built-in modules keep the order of their table, however often they are reloaded, and outside ones follow.
-    pub(super) fn add_slot(&mut self, id: ModuleId, name: &str, body: Body, then: Then, cx: &Cx) {
-        let (events, callees, dirty, debug_flags) = Default::default();
-        let (name, status, last_input, waiters) = (name.into(), Status::Init, cx.now(), vec![(Phase::Start, then)]);
-        let slot = Slot {
+    pub(super) fn add_slot(&mut self, id: ModuleId, name: &str, runner: Runner, then: OnResult, cx: &Cx) {
+        let slot = ModuleSlot {
             id,
-            name,
-            body,
+            name: name.into(),
+            runner,
             arguments: Vec::new(),
-            status,
+            status: Status::Init,
             topics: Vec::new(),
-            events,
-            callees,
-            dirty,
-            last_input,
-            debug_flags,
-            waiters,
+            events: Vec::new(),
+            callees: Default::default(),
+            dirty: false,
+            last_input: cx.now(),
+            debug_flags: 0,
+            waiters: vec![(Phase::Start, then)],
         };
-        let order = |slot: &Slot| {
+        let order = |slot: &ModuleSlot| {
             let is_it = |spec: &ModuleSpec| slot.spec().is_some_and(|own| own.name == spec.name);
             self.specs.iter().position(is_it).unwrap_or(usize::MAX)
         };
@@ -105,10 +103,13 @@ impl Broker {
     /// Gives a module that has been built its services, and starts it.
     pub(super) fn attach(&mut self, id: ModuleId, interface: Result<Interface, Error>, cx: &mut Cx) {
         let Some(slot) = self.modules.get(id) else { return };
-        let registered = interface.and_then(|Interface { topics, events }| {
-            (slot.topics, slot.events) = (topics.clone(), events);
-            let services = topics.iter().filter_map(|(topic, _)| topic.split('.').next()).filter(|name| *name != "*");
-            services.chain([&*slot.name]).try_for_each(|service| self.routes.add(service, Provider::Module(id)))
+        let registered = interface.and_then(|interface| {
+            for service in interface.services().chain([&*slot.name]) {
+                self.routes.add(service, Provider::Module(id))?;
+            }
+            slot.topics = interface.topics;
+            slot.events = interface.events;
+            Ok(())
         });
         match registered {
             Ok(()) => self.give(id, Input::Phase(Phase::Start), cx),
@@ -125,13 +126,13 @@ impl Broker {
             slot.status = Status::Running;
             cx.log(Level::Debug, format_args!("module {} has started", slot.name));
         }
-        // What follows waits for the queue, so that the next module finds the others as this one left them.
+        // The waiters run after the queued messages, so that this module's last requests arrive before the next starts.
         for (_, then) in slot.waiters.extract_if(.., |(awaited, _)| *awaited == phase) {
             cx.soon(|broker, cx| then(broker, Ok(()), cx));
         }
     }
 
-    /// Has every running module bring its work to rest. They do it together, since one may wait for another.
+    /// Quiesces every running module. They do it at the same time, since one may wait for another.
     pub(in crate::broker) fn quiesce_modules(&mut self, then: fn(&mut Broker, &mut Cx), cx: &mut Cx) {
         let join = Join::default();
         for id in self.modules.ids(|slot| slot.status == Status::Running && slot.spec().is_some()) {
@@ -144,7 +145,7 @@ impl Broker {
 
     /// Stops every module, the last first.
     pub(in crate::broker) fn unload_modules(&mut self, then: fn(&mut Broker, &mut Cx), cx: &mut Cx) {
-        let Some(&Slot { id, ref name, .. }) = self.modules.slots.last() else { return then(self, cx) };
+        let Some(&ModuleSlot { id, ref name, .. }) = self.modules.slots.last() else { return then(self, cx) };
         let name = name.clone();
         let next = move |broker: &mut Broker, result: Result<(), Error>, cx: &mut Cx| {
             if let Err(error) = result {
@@ -156,19 +157,19 @@ impl Broker {
     }
 
     /// Stops a module, which gets no more requests. One that is still starting is dropped.
-    pub(super) fn unload(&mut self, id: ModuleId, then: Then, cx: &mut Cx) {
+    pub(super) fn unload(&mut self, id: ModuleId, then: OnResult, cx: &mut Cx) {
         let Some(slot) = self.modules.get(id) else { return then(self, Ok(()), cx) };
         slot.waiters.push((Phase::Stop, then));
         self.routes.remove_all_of(slot.provider());
-        match (std::mem::replace(&mut slot.status, Status::Finalizing), &slot.body) {
-            (_, Body::Process(_)) => self.stop_process(id, cx),
+        match (std::mem::replace(&mut slot.status, Status::Finalizing), &slot.runner) {
+            (_, Runner::Process(_)) => self.stop_process(id, cx),
             (Status::Init, _) => self.remove_slot(id, Ok(()), cx),
             (Status::Running, _) => self.give(id, Input::Phase(Phase::Stop), cx),
             (Status::Finalizing | Status::Exited, _) => {}
         }
     }
 
-    /// A module has ended unasked. The instance cannot go on without a built-in one, unless the owner says so.
+    /// Handles a module that has failed. Losing a built-in one ends the broker, unless `broker.module-nopanic` is set.
     pub(super) fn lose_module(&mut self, id: ModuleId, cause: Error, cx: &mut Cx) {
         let Some(slot) = self.modules.get(id) else { return };
         let is_awaited = slot.is_awaited_in(Phase::Start) || slot.is_awaited_in(Phase::Stop);
@@ -182,7 +183,7 @@ impl Broker {
         }
     }
 
-    /// What follows waits for the queue, so that the module's last messages and its disconnects go first.
+    /// The waiters run after the queued messages, so that the module's last messages and its disconnects go first.
     fn remove_slot(&mut self, id: ModuleId, result: Result<(), Error>, cx: &mut Cx) {
         let Some(index) = self.modules.slots.iter().position(|slot| slot.id == id) else { return };
         let mut slot = self.modules.slots.remove(index);
@@ -198,7 +199,7 @@ impl Broker {
         }
     }
 
-    /// Modules come and go only while the broker neither starts nor ends.
+    /// Modules may be loaded and removed only while the broker is neither starting nor stopping.
     pub(super) fn require_steady(&self) -> Result<(), Error> {
         match self.life.stage {
             Stage::Quorum | Stage::Run => Ok(()),

@@ -9,12 +9,12 @@ use ferroflux_wire::proto::module::{
 };
 use ferroflux_wire::{Empty, Errno, Error, Rpc};
 
-use super::{Body, ModuleId, Slot, Then, outside};
+use super::{ModuleId, ModuleSlot, OnResult, Runner, outside};
 use crate::broker::{Broker, Cx};
 use crate::{Access, Caller, Methods, ModuleSpec, Ranks};
 
-/// What a load request names.
-enum Source {
+/// The code that a load request names.
+enum ModuleSource {
     BuiltIn(&'static ModuleSpec),
     Program(PathBuf),
 }
@@ -23,9 +23,9 @@ enum Source {
 struct PreparedReload {
     id: ModuleId,
     name: String,
-    source: Source,
+    source: ModuleSource,
     request: Load,
-    /// Those whose requests are held until the module is back.
+    /// The services whose requests are held until the module is back.
     services: Vec<String>,
 }
 
@@ -52,7 +52,7 @@ pub(in crate::broker) fn methods(methods: &mut Methods<Broker>) {
     });
     methods.answer(Access::Owner, |broker, report: Report, caller, cx| {
         let (client, _) = broker.connection_of(caller)?;
-        broker.take_report(client, report, cx).map(|()| Empty)
+        broker.on_report(client, report, cx).map(|()| Empty)
     });
     methods.answer(Access::Anyone, |broker, List, _, cx| {
         Ok(Listing { mods: broker.modules.slots.iter().map(|slot| broker.entry(slot, cx)).collect() })
@@ -75,7 +75,7 @@ pub(in crate::broker) fn methods(methods: &mut Methods<Broker>) {
 }
 
 /// Answers a request once the other modules have acted on the change too.
-fn respond_to<R: Rpc<Reply = Empty>>(caller: &Caller<R>, name: &str) -> Then {
+fn respond_to<R: Rpc<Reply = Empty>>(caller: &Caller<R>, name: &str) -> OnResult {
     let (caller, name) = (caller.clone(), name.to_owned());
     Box::new(move |broker, result, cx| match result {
         Ok(()) => broker.catch_up(Box::new(move |_, result, cx| cx.respond(&caller, result.map(|()| Empty))), cx),
@@ -84,7 +84,7 @@ fn respond_to<R: Rpc<Reply = Empty>>(caller: &Caller<R>, name: &str) -> Then {
 }
 
 impl Broker {
-    fn named(&mut self, name: &str) -> Result<&mut Slot, Error> {
+    fn named(&mut self, name: &str) -> Result<&mut ModuleSlot, Error> {
         let missing = || Error::not_found(format_args!("no module named {name} is loaded"));
         let slots = &mut self.modules.slots;
         let by_alias = || slots.iter().position(|slot| slot.spec().is_some_and(|spec| spec.aliases.contains(&name)));
@@ -92,7 +92,7 @@ impl Broker {
         Ok(&mut slots[index])
     }
 
-    fn removable(&mut self, name: &str) -> Result<&mut Slot, Error> {
+    fn removable(&mut self, name: &str) -> Result<&mut ModuleSlot, Error> {
         match self.named(name)? {
             slot if slot.spec().is_some_and(|spec| spec.permanent) => {
                 Err(Error::new(Errno::EBUSY, format_args!("{name} stays loaded as long as its broker runs")))
@@ -102,7 +102,7 @@ impl Broker {
     }
 
     /// The name that a module will have, and where it comes from.
-    fn resolve(&self, request: &Load) -> Result<(String, Source), Error> {
+    fn resolve(&self, request: &Load) -> Result<(String, ModuleSource), Error> {
         let Load { path, name, args, exec } = request;
         let is_alias = |spec: &ModuleSpec| spec.aliases.contains(&path.as_str()) && outside::find(path).is_none();
         let Some(spec) = self.specs.iter().find(|spec| spec.name == path || is_alias(spec)) else {
@@ -112,7 +112,7 @@ impl Broker {
             if name.is_empty() || name.contains(['.', ' ']) {
                 return Err(Error::invalid(format_args!("{name:?} cannot name a module: expected one word, no dot")));
             }
-            return Ok((name, Source::Program(program)));
+            return Ok((name, ModuleSource::Program(program)));
         };
         let unknown = args.iter().find(|argument| !spec.arguments.contains(&argument.as_str()));
         let fault = if unknown.is_some() && spec.arguments.is_empty() {
@@ -124,7 +124,7 @@ impl Broker {
         } else if spec.ranks == Ranks::Leader && self.rank != Rank::LEADER {
             "runs only on rank 0"
         } else {
-            return Ok((spec.name.to_owned(), Source::BuiltIn(spec)));
+            return Ok((spec.name.to_owned(), ModuleSource::BuiltIn(spec)));
         };
         Err(Error::invalid(format_args!("the built-in module {path} {fault}")))
     }
@@ -134,18 +134,21 @@ impl Broker {
         Error::not_found(format_args!("no module is named {name}: expected the path of a program, or one of {names}"))
     }
 
-    fn load(&mut self, name: &str, source: Source, request: Load, then: Then, cx: &mut Cx) {
-        let is_loaded = || Error::new(Errno::EEXIST, "it is loaded already");
-        let is_taken = self.modules.slots.iter().any(|slot| *slot.name == *name);
-        match (self.require_steady().and_then(|()| if is_taken { Err(is_loaded()) } else { Ok(()) }), source) {
-            (Err(error), _) => then(self, Err(error), cx),
-            (Ok(()), Source::BuiltIn(spec)) => self.load_with_arguments(spec, request.args, then, cx),
-            (Ok(()), Source::Program(path)) => self.load_program(name, &path, request, then, cx),
+    fn load(&mut self, name: &str, source: ModuleSource, request: Load, then: OnResult, cx: &mut Cx) {
+        if let Err(error) = self.require_steady() {
+            return then(self, Err(error), cx);
+        }
+        if self.modules.slots.iter().any(|slot| *slot.name == *name) {
+            return then(self, Err(Error::new(Errno::EEXIST, "it is loaded already")), cx);
+        }
+        match source {
+            ModuleSource::BuiltIn(spec) => self.load_with_arguments(spec, request.args, then, cx),
+            ModuleSource::Program(path) => self.load_program(name, &path, request, then, cx),
         }
     }
 
     /// Reloads built-in modules one after another, each with the arguments that it has, and lets the others catch up.
-    pub(in crate::broker) fn reload_each(&mut self, mut names: Vec<String>, then: Then, cx: &mut Cx) {
+    pub(in crate::broker) fn reload_each(&mut self, mut names: Vec<String>, then: OnResult, cx: &mut Cx) {
         let Some(name) = names.pop() else { return self.catch_up(then, cx) };
         let args = self.named(&name).map(|slot| slot.arguments.clone()).unwrap_or_default();
         let prepared = self.prepare_reload(Load { path: name.clone(), name: None, args, exec: false });
@@ -162,7 +165,7 @@ impl Broker {
     /// Checks that a module can be reloaded. From then on its requests wait, so callers notice nothing of the reload.
     fn prepare_reload(&mut self, mut request: Load) -> Result<PreparedReload, Error> {
         self.require_steady()?;
-        if let Ok(Slot { body: Body::Process(process), .. }) = self.named(&request.path) {
+        if let Ok(ModuleSlot { runner: Runner::Process(process), .. }) = self.named(&request.path) {
             let args = if request.args.is_empty() { process.request.args.clone() } else { request.args };
             request = Load { name: Some(request.path), args, ..process.request.clone() };
         }
@@ -175,9 +178,9 @@ impl Broker {
         Ok(PreparedReload { id, name, source, request, services })
     }
 
-    fn reload(&mut self, prepared: PreparedReload, then: Then, cx: &mut Cx) {
+    fn reload(&mut self, prepared: PreparedReload, then: OnResult, cx: &mut Cx) {
         let PreparedReload { id, name, source, request, services } = prepared;
-        let finish: Then = Box::new(move |broker, result, cx| {
+        let finish: OnResult = Box::new(move |broker, result, cx| {
             broker.release(&services);
             then(broker, result, cx);
         });
@@ -188,10 +191,10 @@ impl Broker {
         self.unload(id, Box::new(load_again), cx);
     }
 
-    fn entry(&self, slot: &Slot, cx: &Cx) -> Entry {
-        let (path, connection) = match &slot.body {
-            Body::Process(process) => (process.request.path.clone(), self.clients.get(process.client)),
-            Body::Loop(..) | Body::Thread(..) => ("builtin".into(), None),
+    fn entry(&self, slot: &ModuleSlot, cx: &Cx) -> Entry {
+        let (path, connection) = match &slot.runner {
+            Runner::Process(process) => (process.request.path.clone(), self.clients.get(process.client)),
+            Runner::Loop(..) | Runner::Thread(..) => ("builtin".into(), None),
         };
         let mut services = self.routes.services_of(slot.provider());
         services.retain(|service| *service != *slot.name);

@@ -1,5 +1,5 @@
 // SPDX-License-Identifier: MPL-2.0
-//! The loaded modules (RFC 5): giving them their inputs, and carrying out their effects.
+//! The loaded modules (RFC 5): giving them their inputs, and applying their effects.
 
 mod calls;
 mod load;
@@ -16,7 +16,7 @@ use ferroflux_wire::proto::trace::Direction;
 use ferroflux_wire::{Cred, Error, Flags, Hop, Kind, Matchtag, Message, Payload, Target};
 pub(super) use methods::methods;
 use mio::Waker;
-use threads::{Notice, Threads};
+use threads::{ThreadEvent, Threads};
 
 use super::tracking::Callees;
 use super::{Broker, Cx};
@@ -31,21 +31,21 @@ impl ModuleId {
     pub const OWN: ModuleId = ModuleId(0);
 }
 
-/// What follows a phase of a module's life, given how that went.
-pub(super) type Then = Box<dyn FnOnce(&mut Broker, Result<(), Error>, &mut Cx)>;
+/// A continuation that gets the result of an operation on modules, such as a load or a phase.
+pub(super) type OnResult = Box<dyn FnOnce(&mut Broker, Result<(), Error>, &mut Cx)>;
 
 /// Where a module runs.
-enum Body {
+enum Runner {
     Loop(&'static ModuleSpec, Box<dyn Module>),
     Thread(&'static ModuleSpec, threads::ModuleThread),
-    Process(outside::Process),
+    Process(outside::ModuleProcess),
 }
 
-struct Slot {
+struct ModuleSlot {
     id: ModuleId,
     name: Arc<str>,
-    body: Body,
-    /// Those that a built-in module was loaded with.
+    runner: Runner,
+    /// The arguments that a built-in module was loaded with.
     arguments: Vec<String>,
     status: Status,
     topics: Vec<(&'static str, Access)>,
@@ -55,19 +55,19 @@ struct Slot {
     dirty: bool,
     last_input: Timestamp,
     debug_flags: i32,
-    waiters: Vec<(Phase, Then)>,
+    waiters: Vec<(Phase, OnResult)>,
 }
 
-impl Slot {
+impl ModuleSlot {
     fn spec(&self) -> Option<&'static ModuleSpec> {
-        match self.body {
-            Body::Loop(spec, _) | Body::Thread(spec, _) => Some(spec),
-            Body::Process(_) => None,
+        match self.runner {
+            Runner::Loop(spec, _) | Runner::Thread(spec, _) => Some(spec),
+            Runner::Process(_) => None,
         }
     }
 
     fn deadline(&self) -> Option<Timestamp> {
-        if let Body::Loop(_, module) = &self.body { module.deadline() } else { None }
+        if let Runner::Loop(_, module) = &self.runner { module.deadline() } else { None }
     }
 
     fn is_awaited_in(&self, phase: Phase) -> bool {
@@ -77,8 +77,8 @@ impl Slot {
 
 /// The modules of a broker, in the order in which they start.
 pub struct Modules {
-    slots: Vec<Slot>,
-    /// Those of the broker's built-in methods.
+    slots: Vec<ModuleSlot>,
+    /// The topics of the broker's own methods.
     pub own_topics: Vec<(&'static str, Access)>,
     last_id: ModuleId,
     threads: Threads,
@@ -97,17 +97,17 @@ impl Modules {
         }
     }
 
-    fn get(&mut self, id: ModuleId) -> Option<&mut Slot> {
+    fn get(&mut self, id: ModuleId) -> Option<&mut ModuleSlot> {
         self.slots.iter_mut().find(|slot| slot.id == id)
     }
 
-    fn ids(&self, wanted: impl Fn(&Slot) -> bool) -> Vec<ModuleId> {
+    fn ids(&self, wanted: impl Fn(&ModuleSlot) -> bool) -> Vec<ModuleId> {
         self.slots.iter().filter(|slot| wanted(slot)).map(|slot| slot.id).collect()
     }
 
     /// When the first timer of a module in the loop is due.
     pub fn deadline(&self) -> Option<Timestamp> {
-        self.slots.iter().filter_map(Slot::deadline).min()
+        self.slots.iter().filter_map(ModuleSlot::deadline).min()
     }
 
     /// Has every module flushed in this turn of the loop.
@@ -122,9 +122,9 @@ impl Modules {
         self.slots.iter().any(|slot| slot.dirty)
     }
 
-    /// The last module before a place in the order that has had input, or whose timer is due.
+    /// The index of the last module before `place` that has had input, or whose timer is due.
     pub fn due_before(&self, place: usize, now: Timestamp) -> Option<usize> {
-        let is_due = |slot: &Slot| slot.dirty || slot.deadline().is_some_and(|deadline| deadline <= now);
+        let is_due = |slot: &ModuleSlot| slot.dirty || slot.deadline().is_some_and(|deadline| deadline <= now);
         self.slots.iter().take(place).rposition(is_due)
     }
 }
@@ -133,19 +133,20 @@ impl Broker {
     /// Gives an input to a built-in module, if that is still loaded.
     pub(super) fn give(&mut self, id: ModuleId, input: Input, cx: &mut Cx) {
         let Some(slot) = self.modules.slots.iter_mut().find(|slot| slot.id == id) else { return };
-        (slot.dirty, slot.last_input) = (true, cx.now());
+        slot.dirty = true;
+        slot.last_input = cx.now();
         if let Input::Message(message) = &input {
             self.tracer.at_module(&slot.name, Direction::Received, message, cx);
         }
-        match &mut slot.body {
-            Body::Loop(_, module) => {
+        match &mut slot.runner {
+            Runner::Loop(_, module) => {
                 let mut effects = std::mem::take(&mut self.modules.spare_effects);
                 module.handle(input, cx.now(), &mut effects);
-                self.carry_out(id, &mut effects, cx);
+                self.apply_effects(id, &mut effects, cx);
                 self.modules.spare_effects = effects;
             }
-            Body::Thread(_, thread) => thread.push(input),
-            Body::Process(_) => {}
+            Runner::Thread(_, thread) => thread.push(input),
+            Runner::Process(_) => {}
         }
     }
 
@@ -158,7 +159,7 @@ impl Broker {
         };
         let is_passing = matches!(message.kind, Kind::Request { target: Target::Rank(rank), .. } if rank != self.rank);
         for slot in &self.modules.slots {
-            let Body::Process(process) = &slot.body else { continue };
+            let Runner::Process(process) = &slot.runner else { continue };
             if message.route.last() == Some(&Hop::Client(self.rank, process.client.0)) {
                 self.tracer.at_module(&slot.name, at_caller, message, cx);
             }
@@ -185,35 +186,35 @@ impl Broker {
         }
     }
 
-    /// Ends the batch of the module at a place in the order.
+    /// Ends the batch of the module with this index.
     pub(super) fn flush_module(&mut self, place: usize, cx: &mut Cx) {
         let Some(slot) = self.modules.slots.get_mut(place) else { return };
         slot.dirty = false;
-        match &mut slot.body {
-            Body::Loop(_, module) => {
+        match &mut slot.runner {
+            Runner::Loop(_, module) => {
                 let (id, mut effects) = (slot.id, std::mem::take(&mut self.modules.spare_effects));
                 module.flush(cx.now(), &mut effects);
-                self.carry_out(id, &mut effects, cx);
+                self.apply_effects(id, &mut effects, cx);
                 self.modules.spare_effects = effects;
             }
-            Body::Thread(_, thread) => thread.flush(),
-            Body::Process(_) => {}
+            Runner::Thread(_, thread) => thread.flush(),
+            Runner::Process(_) => {}
         }
     }
 
-    /// Takes what other threads have sent.
-    pub(super) fn take_notices(&mut self, cx: &mut Cx) {
-        for (id, notice) in self.modules.threads.notices() {
-            match notice {
-                Notice::Built(result) => self.attach(id, result, cx),
-                Notice::Effects(mut effects) => self.carry_out(id, &mut effects, cx),
-                Notice::Worked(outcome) if id == ModuleId::OWN => cx.collect(self, outcome),
-                Notice::Worked(outcome) => self.give(id, Input::Worked(outcome), cx),
+    /// Handles the events that other threads have sent.
+    pub(super) fn on_thread_events(&mut self, cx: &mut Cx) {
+        for (id, event) in self.modules.threads.events() {
+            match event {
+                ThreadEvent::Built(result) => self.attach(id, result, cx),
+                ThreadEvent::Effects(mut effects) => self.apply_effects(id, &mut effects, cx),
+                ThreadEvent::Worked(outcome) if id == ModuleId::OWN => cx.collect(self, outcome),
+                ThreadEvent::Worked(outcome) => self.give(id, Input::Worked(outcome), cx),
             }
         }
     }
 
-    pub(super) fn carry_out(&mut self, id: ModuleId, effects: &mut Vec<Effect>, cx: &mut Cx) {
+    pub(super) fn apply_effects(&mut self, id: ModuleId, effects: &mut Vec<Effect>, cx: &mut Cx) {
         for effect in effects.drain(..) {
             let slot = self.modules.slots.iter_mut().find(|slot| slot.id == id);
             if slot.is_none() && id != ModuleId::OWN {
@@ -221,13 +222,17 @@ impl Broker {
             }
             match effect {
                 Effect::Send(mut message) => {
-                    slot.iter().for_each(|slot| self.tracer.at_module(&slot.name, Direction::Sent, &message, cx));
+                    if let Some(slot) = &slot {
+                        self.tracer.at_module(&slot.name, Direction::Sent, &message, cx);
+                    }
                     if message.cred == Cred::UNKNOWN {
                         message.cred = Cred::owner(self.owner);
                     }
                     if matches!(message.kind, Kind::Request { .. }) {
                         message.route.push(Hop::Module(self.rank, id.0));
-                        slot.into_iter().for_each(|slot| slot.callees.note(&message));
+                        if let Some(slot) = slot {
+                            slot.callees.note(&message);
+                        }
                     }
                     self.queue.push_back(message);
                 }

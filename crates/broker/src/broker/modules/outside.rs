@@ -17,7 +17,7 @@ use ferroflux_sys::spawn::{Command, Group, Strings};
 use ferroflux_wire::proto::module::{Load, Report, Status, Welcome};
 use ferroflux_wire::{Cred, Errno, Error, Flags, Hop, Kind, Matchtag, Message, Payload, Target};
 
-use super::{Body, ModuleId, Slot, Then};
+use super::{ModuleId, ModuleSlot, OnResult, Runner};
 use crate::broker::clients::{ClientId, Party};
 use crate::broker::route::Provider;
 use crate::broker::{Broker, Cx};
@@ -27,10 +27,10 @@ const CHANNEL: i32 = 3;
 /// How long a program has to exit once it has been asked to, or has lost its connection.
 const GRACE: Duration = Duration::from_secs(10);
 
-pub struct Process {
+pub struct ModuleProcess {
     pub client: ClientId,
     pid: u32,
-    /// How to load it again.
+    /// The request that loaded it, for a reload.
     pub request: Load,
     /// The failure that it has reported.
     errno: Option<Errno>,
@@ -46,8 +46,8 @@ pub fn find(name: &str) -> Option<PathBuf> {
     env::split_paths(&env::var_os("FLUX_MODULE_PATH")?).find_map(search)
 }
 
-/// How to run a module of flux-core's, which is no program by itself: the `flux` in `FLUX_MODULE_LOADER` or else that
-/// of the installation that it is part of, and its command for that kind of file.
+/// The program and the subcommand that run a module of flux-core's, which is not executable by itself. The program is the
+/// `flux` in `FLUX_MODULE_LOADER`, or else that of the installation which the module is part of.
 fn loader_of(path: &Path) -> Option<(PathBuf, &'static str)> {
     let command = match path.extension()?.to_str()? {
         "so" => "module-exec",
@@ -64,7 +64,7 @@ fn loader_of(path: &Path) -> Option<(PathBuf, &'static str)> {
 
 impl Broker {
     /// Starts a program as the module `name`. `then` runs when it says that it runs, or has exited.
-    pub(super) fn load_program(&mut self, name: &str, path: &Path, request: Load, then: Then, cx: &mut Cx) {
+    pub(super) fn load_program(&mut self, name: &str, path: &Path, request: Load, then: OnResult, cx: &mut Cx) {
         let id = self.next_module_id();
         let (client, pid) = match self.spawn_module(id, name, path) {
             Ok(spawned) => spawned,
@@ -80,7 +80,7 @@ impl Broker {
         };
         self.tell(client, "welcome".into(), Payload::of(welcome), Flags::NO_RESPONSE);
         let request = Load { path: path.to_string_lossy().into_owned(), ..request };
-        self.add_slot(id, name, Body::Process(Process { client, pid, request, errno: None }), then, cx);
+        self.add_slot(id, name, Runner::Process(ModuleProcess { client, pid, request, errno: None }), then, cx);
     }
 
     fn spawn_module(&mut self, id: ModuleId, name: &str, path: &Path) -> Result<(ClientId, u32), Error> {
@@ -122,18 +122,18 @@ impl Broker {
     }
 
     fn processes(&self) -> Vec<(ModuleId, ClientId, Arc<str>)> {
-        let process = |slot: &Slot| match &slot.body {
-            Body::Process(process) => Some((slot.id, process.client, slot.name.clone())),
+        let process = |slot: &ModuleSlot| match &slot.runner {
+            Runner::Process(process) => Some((slot.id, process.client, slot.name.clone())),
             _ => None,
         };
         self.modules.slots.iter().filter_map(process).collect()
     }
 
-    pub(super) fn take_report(&mut self, client: ClientId, report: Report, cx: &mut Cx) -> Result<(), Error> {
+    pub(super) fn on_report(&mut self, client: ClientId, report: Report, cx: &mut Cx) -> Result<(), Error> {
         let found = self.processes().into_iter().find(|(_, other, _)| *other == client);
         let slot =
             found.and_then(|(id, ..)| self.modules.get(id)).ok_or_else(|| Error::invalid("this is no module"))?;
-        if let (Body::Process(process), 1..) = (&mut slot.body, report.errnum) {
+        if let (Runner::Process(process), 1..) = (&mut slot.runner, report.errnum) {
             process.errno = Some(Errno(report.errnum));
         }
         let id = slot.id;
@@ -166,14 +166,14 @@ impl Broker {
     }
 
     pub(super) fn kill_process(&mut self, id: ModuleId) {
-        if let Some(Body::Process(process)) = self.modules.get(id).map(|slot| &slot.body) {
+        if let Some(Runner::Process(process)) = self.modules.get(id).map(|slot| &slot.runner) {
             let _ = signal::kill_group(process.pid, libc::SIGKILL);
         }
     }
 
     fn module_exited(&mut self, id: ModuleId, status: i32, cx: &mut Cx) {
         let Some(slot) = self.modules.get(id) else { return };
-        let Body::Process(Process { client, errno, .. }) = slot.body else { return };
+        let Runner::Process(ModuleProcess { client, errno, .. }) = slot.runner else { return };
         let status = ExitStatus::from_raw(status);
         match errno {
             _ if slot.is_awaited_in(Phase::Stop) => self.finish_phase(id, Phase::Stop, cx),

@@ -18,46 +18,48 @@ const MAX_WORKERS: usize = 16;
 /// As much as the main thread has, so that a module may run in either place.
 const STACK_BYTES: usize = 8 << 20;
 
-/// What another thread tells the loop about a module.
-pub enum Notice {
+/// A message from another thread to the loop, about a module.
+pub enum ThreadEvent {
     Built(Result<Interface, Error>),
     Effects(Vec<Effect>),
     Worked(Outcome),
 }
 
-/// The way to the loop. A simulated one is never asleep.
+/// Sends events to the loop and wakes it. A simulated loop never sleeps, so it has no waker.
 #[derive(Clone)]
-struct Post(Sender<(ModuleId, Notice)>, Option<Arc<Waker>>);
+struct LoopSender(Sender<(ModuleId, ThreadEvent)>, Option<Arc<Waker>>);
 
-impl Post {
-    fn send(&self, id: ModuleId, notice: Notice) {
+impl LoopSender {
+    fn send(&self, id: ModuleId, event: ThreadEvent) {
         // Either fails only when the loop has ended.
-        let _ = self.0.send((id, notice));
-        let _ = self.1.as_deref().map(Waker::wake);
+        let _ = self.0.send((id, event));
+        if let Some(waker) = &self.1 {
+            let _ = waker.wake();
+        }
     }
 }
 
 #[derive(Default)]
-struct Pool {
+struct WorkQueue {
     works: VecDeque<(ModuleId, Work)>,
     idle: usize,
 }
 
 pub struct Threads {
-    post: Post,
-    notices: Receiver<(ModuleId, Notice)>,
-    pool: Arc<(Mutex<Pool>, Condvar)>,
+    to_loop: LoopSender,
+    events: Receiver<(ModuleId, ThreadEvent)>,
+    pool: Arc<(Mutex<WorkQueue>, Condvar)>,
     workers: usize,
 }
 
 impl Threads {
     pub fn new(waker: Option<Waker>) -> Threads {
-        let (sender, notices) = mpsc::channel();
-        Threads { post: Post(sender, waker.map(Arc::new)), notices, pool: Arc::default(), workers: 0 }
+        let (sender, events) = mpsc::channel();
+        Threads { to_loop: LoopSender(sender, waker.map(Arc::new)), events, pool: Arc::default(), workers: 0 }
     }
 
-    pub fn notices(&self) -> Vec<(ModuleId, Notice)> {
-        self.notices.try_iter().collect()
+    pub fn events(&self) -> Vec<(ModuleId, ThreadEvent)> {
+        self.events.try_iter().collect()
     }
 
     /// Does work on an idle worker, or on a new one.
@@ -68,26 +70,28 @@ impl Threads {
         drop(pool);
         self.pool.1.notify_one();
         if all_are_busy && self.workers < MAX_WORKERS {
-            let (pool, post) = (self.pool.clone(), self.post.clone());
-            self.workers += usize::from(start("worker", move || serve(&pool, &post)).is_ok());
+            let (pool, to_loop) = (self.pool.clone(), self.to_loop.clone());
+            self.workers += usize::from(start("worker", move || serve(&pool, &to_loop)).is_ok());
         }
-        // With no thread to be had, the loop does the work itself.
+        // If no thread could be started, the loop does the work itself.
         if self.workers == 0 {
             let works = std::mem::take(&mut self.pool.0.lock().unwrap_or_else(PoisonError::into_inner).works);
-            works.into_iter().for_each(|(id, work)| self.post.send(id, Notice::Worked(work.run())));
+            for (id, work) in works {
+                self.to_loop.send(id, ThreadEvent::Worked(work.run()));
+            }
         }
     }
 
     /// Builds and runs a module on a thread of its own.
     pub fn spawn(&self, id: ModuleId, spec: &'static ModuleSpec, setup: Setup) -> Result<ModuleThread, Error> {
-        let ((batches, inputs), post) = (mpsc::channel(), self.post.clone());
+        let ((batches, inputs), to_loop) = (mpsc::channel(), self.to_loop.clone());
         start(spec.name, move || match (spec.build)(&setup) {
             Ok(mut module) => {
-                post.send(id, Notice::Built(Ok(module.attach(setup.rank))));
+                to_loop.send(id, ThreadEvent::Built(Ok(module.attach(setup.rank))));
                 drop(setup);
-                host(module, &inputs, |effects| post.send(id, Notice::Effects(effects)));
+                host(module, &inputs, |effects| to_loop.send(id, ThreadEvent::Effects(effects)));
             }
-            Err(error) => post.send(id, Notice::Built(Err(error))),
+            Err(error) => to_loop.send(id, ThreadEvent::Built(Err(error))),
         })?;
         Ok(ModuleThread { batches, batch: Vec::new() })
     }
@@ -98,7 +102,7 @@ fn start(name: &str, body: impl FnOnce() + Send + 'static) -> Result<(), Error> 
     spawned.map(drop).map_err(|error| Error::from(error).context("cannot start a thread"))
 }
 
-fn serve((pool, wanted): &(Mutex<Pool>, Condvar), post: &Post) {
+fn serve((pool, wanted): &(Mutex<WorkQueue>, Condvar), to_loop: &LoopSender) {
     loop {
         let mut pool = pool.lock().unwrap_or_else(PoisonError::into_inner);
         pool.idle += 1;
@@ -106,21 +110,25 @@ fn serve((pool, wanted): &(Mutex<Pool>, Condvar), post: &Post) {
         pool.idle -= 1;
         let next = pool.works.pop_front();
         drop(pool);
-        next.into_iter().for_each(|(id, work)| post.send(id, Notice::Worked(work.run())));
+        if let Some((id, work)) = next {
+            to_loop.send(id, ThreadEvent::Worked(work.run()));
+        }
     }
 }
 
 /// Runs a module until it has stopped or the broker has dropped it.
 fn host(mut module: Box<dyn Module>, inputs: &Receiver<Vec<Input>>, emit: impl Fn(Vec<Effect>)) {
     loop {
-        let patience = module.deadline().map_or(Duration::MAX, |deadline| deadline.since(clock::steady_now()));
-        let first = match inputs.recv_timeout(patience) {
+        let timeout = module.deadline().map_or(Duration::MAX, |deadline| deadline.since(clock::steady_now()));
+        let first = match inputs.recv_timeout(timeout) {
             Err(RecvTimeoutError::Disconnected) => return,
             received => received.ok(),
         };
         let (batches, mut effects) = (first.into_iter().chain(inputs.try_iter()).collect::<Vec<_>>(), Vec::new());
         let now = clock::steady_now();
-        batches.into_iter().flatten().for_each(|input| module.handle(input, now, &mut effects));
+        for input in batches.into_iter().flatten() {
+            module.handle(input, now, &mut effects);
+        }
         module.flush(clock::steady_now(), &mut effects);
         let has_ended = effects.iter().any(|effect| matches!(effect, Effect::Done(Phase::Stop) | Effect::Fail(_)));
         if !effects.is_empty() {
@@ -144,7 +152,7 @@ impl ModuleThread {
     }
 
     pub fn flush(&mut self) {
-        // The thread has gone only if its module has ended, which a notice will say.
+        // The thread has gone only if its module has ended, which an event will report.
         let _ = self.batches.send(std::mem::take(&mut self.batch));
     }
 }

@@ -11,7 +11,7 @@ use ferroflux_wire::proto::overlay::{Greeting, Health, Hello, PROTOCOL, Signal};
 use ferroflux_wire::{Error, Hop, Kind, Message, Payload, Rpc, Sender};
 use ferroflux_zmq::{EventKind, HandshakeFailure};
 
-use super::{Link, Overlay};
+use super::{Overlay, OverlayLink};
 use crate::Level;
 use crate::broker::{Broker, Cx, Ending};
 use crate::sockets::Identity;
@@ -23,21 +23,21 @@ const PROBE_DELAYS: [Duration; 3] = [Duration::from_millis(2), Duration::from_mi
 /// Attributes that rank 0 decides for all.
 const SHARED_ATTRIBUTES: [&str; 4] = ["broker.mapping", "broker.critical-ranks", "broker.quorum", RESUMABLE];
 
-pub struct Child {
-    pub link: Option<(Identity, Link)>,
+pub struct ChildBroker {
+    pub link: Option<(Identity, OverlayLink)>,
     pub subtree: Idset,
     pub health: (Health, Timestamp),
     /// Why it was lost.
     pub error: Option<String>,
     is_torpid: bool,
-    /// The torpid brokers that it has told of.
+    /// The torpid brokers in its subtree, as it last reported them.
     torpid_below: Idset,
 }
 
-impl Child {
-    pub fn new(now: Timestamp) -> Child {
+impl ChildBroker {
+    pub fn new(now: Timestamp) -> ChildBroker {
         let (link, subtree, error, is_torpid, torpid_below) = Default::default();
-        Child { link, subtree, health: (Health::Offline, now), error, is_torpid, torpid_below }
+        ChildBroker { link, subtree, health: (Health::Offline, now), error, is_torpid, torpid_below }
     }
 }
 
@@ -46,7 +46,7 @@ impl Overlay {
         self.children.iter().filter(|(_, child)| child.link.is_some()).map(|(rank, _)| *rank)
     }
 
-    /// Notes a child's report on its groups, and gives the ranks that it speaks for.
+    /// Notes a child's report on its groups, and returns the ranks of its subtree.
     pub fn note_groups(&mut self, sender: &Sender, torpid: &Idset) -> Result<Idset, Error> {
         let child = if let Some(Hop::Broker(rank)) = sender.0.last() { self.children.get_mut(rank) } else { None };
         let child = child.filter(|child| child.link.is_some()).ok_or_else(|| Error::invalid("only a child reports"))?;
@@ -59,25 +59,27 @@ impl Broker {
     /// Answers the hellos that have waited for this broker's modules.
     pub(in crate::broker) fn admit_children(&mut self, cx: &mut Cx) {
         for (identity, hello) in std::mem::take(&mut self.overlay.early_hellos) {
-            self.hear_child(identity, Ok(hello), cx);
+            self.on_child_message(identity, Ok(hello), cx);
         }
     }
 
-    pub(super) fn hear_child(&mut self, identity: Identity, message: Result<Message, CodecError>, cx: &mut Cx) {
+    pub(super) fn on_child_message(&mut self, identity: Identity, message: Result<Message, CodecError>, cx: &mut Cx) {
         let is_hello =
             |message: &Message| message.topic == Hello::TOPIC && matches!(message.kind, Kind::Request { .. });
         let (rank, message) = match (self.overlay.ranks.get(&identity), message) {
             (Some(_), Ok(message)) if is_hello(&message) => return,
             (Some(&rank), Ok(message)) => (rank, message),
             (Some(_), Err(error)) => return self.lose_child(&identity, error, cx),
-            (None, Ok(message)) if is_hello(&message) => return self.hear_hello(identity, message, cx),
+            (None, Ok(message)) if is_hello(&message) => return self.on_hello(identity, message, cx),
             (None, Ok(_)) => return self.overlay.transmit(Some(&identity), &Signal::Disconnect.into()),
             (None, Err(error)) => {
                 cx.log(Level::Error, format_args!("dropped a peer that has not joined: {error}"));
                 return self.overlay.transmit(Some(&identity), &Signal::Disconnect.into());
             }
         };
-        self.overlay.link(rank).into_iter().for_each(|(_, link)| link.last_heard = cx.now());
+        if let Some((_, link)) = self.overlay.link(rank) {
+            link.last_heard = cx.now();
+        }
         self.set_torpid(rank, false, cx);
         match (Signal::of(&message), message.kind) {
             (Some(Signal::Goodbye), _) => self.close_link(rank, Health::Offline, cx),
@@ -87,7 +89,7 @@ impl Broker {
         }
     }
 
-    fn hear_hello(&mut self, identity: Identity, request: Message, cx: &mut Cx) {
+    fn on_hello(&mut self, identity: Identity, request: Message, cx: &mut Cx) {
         if self.life.stage < Stage::Quorum {
             self.overlay.early_hellos.retain(|(other, _)| *other != identity);
             return self.overlay.early_hellos.push((identity, request));
@@ -100,14 +102,15 @@ impl Broker {
             Ok(rank) => self.open_link(*rank, identity.clone(), cx),
             Err(error) => cx.log(Level::Error, format_args!("refused a broker: {error}")),
         }
-        let response = request.answer(checked.map(|_| Payload::of(self.greeting())));
-        response.iter().for_each(|response| self.overlay.transmit(Some(&identity), response));
+        if let Some(response) = request.answer(checked.map(|_| Payload::of(self.greeting()))) {
+            self.overlay.transmit(Some(&identity), &response);
+        }
     }
 
     /// Whether this broker is ending only to be started again. It leaves hellos unanswered, since a child would take
     /// its end for that of the instance. The child says hello again when its connection closes.
     ///
-    /// The same goes for a broker that only looks at the state: the nodes wait for the next ordinary start.
+    /// The same goes for a broker in recovery mode: the nodes wait for the next ordinary start.
     pub(super) fn may_come_back(&self) -> bool {
         let is_stopping = self.life.is_interrupted && self.life.stage >= Stage::Cleanup;
         (is_stopping || self.life.ending != Ending::Exit(0) || self.is_in_recovery()) && !self.place.is_launched()
@@ -117,14 +120,16 @@ impl Broker {
         let Hello { rank, size, hostname, protocol, version } = hello;
         let (own_size, own_version) = (self.place.tree.size(), env!("CARGO_PKG_VERSION"));
         let listed = self.place.hosts.get(rank.index()).unwrap_or_default();
-        let fault = match () {
-            () if *protocol != PROTOCOL => {
-                format!("its version {version} speaks protocol {protocol}, but {own_version} here speaks {PROTOCOL}")
-            }
-            () if *size != own_size => format!("it counts {size} brokers, but its parent counts {own_size}"),
-            () if !self.overlay.children.contains_key(rank) => format!("it is not a child of rank {}", self.rank),
-            () if listed != *hostname => format!("that rank belongs to {listed}"),
-            () => return Ok(*rank),
+        let fault = if *protocol != PROTOCOL {
+            format!("its version {version} speaks protocol {protocol}, but {own_version} here speaks {PROTOCOL}")
+        } else if *size != own_size {
+            format!("it counts {size} brokers, but its parent counts {own_size}")
+        } else if !self.overlay.children.contains_key(rank) {
+            format!("it is not a child of rank {}", self.rank)
+        } else if listed != *hostname {
+            format!("that rank belongs to {listed}")
+        } else {
+            return Ok(*rank);
         };
         Err(Error::invalid(format_args!("{hostname} (rank {rank}): {fault}")))
     }
@@ -144,7 +149,8 @@ impl Broker {
         self.send_to_peer(rank, Signal::Replaced.into(), cx);
         self.drop_child(rank, "it has started again", cx);
         let Some(child) = self.overlay.children.get_mut(&rank) else { return };
-        (child.link, child.error) = (Some((identity.clone(), Link::new(cx.now()))), None);
+        child.link = Some((identity.clone(), OverlayLink::new(cx.now())));
+        child.error = None;
         self.overlay.ranks.insert(identity, rank);
         cx.log(Level::Debug, format_args!("{} has joined", self.describe_rank(rank)));
         self.set_health(rank, Health::Partial, cx);
@@ -153,10 +159,11 @@ impl Broker {
     fn close_link(&mut self, rank: Rank, health: Health, cx: &mut Cx) {
         let Some(child) = self.overlay.children.get_mut(&rank) else { return };
         let Some((identity, link)) = child.link.take() else { return };
-        (child.is_torpid, child.torpid_below) = Default::default();
+        child.is_torpid = false;
+        child.torpid_below = Idset::new();
         let (subtree, nobody) = (child.subtree.clone(), Idset::new());
         self.overlay.ranks.remove(&identity);
-        self.mourn(rank, link);
+        self.fail_link(rank, link);
         self.update_groups(&subtree, Some(&nobody), Some(&nobody), cx);
         self.set_health(rank, health, cx);
         self.check_progress(cx);
@@ -189,7 +196,7 @@ impl Broker {
         }
     }
 
-    pub(super) fn note_child_event(&mut self, event: EventKind, cx: &mut Cx) {
+    pub(super) fn on_child_event(&mut self, event: EventKind, cx: &mut Cx) {
         match event {
             EventKind::Disconnected if self.overlay.is_probing => {}
             EventKind::Disconnected => {
@@ -206,7 +213,7 @@ impl Broker {
         }
     }
 
-    pub(super) fn note_refusal(&mut self, address: &str, cx: &mut Cx) {
+    pub(super) fn on_refused_peer(&mut self, address: &str, cx: &mut Cx) {
         cx.log(Level::Warning, format_args!("dropped a peer at {address}: its key is not listed"));
     }
 

@@ -39,7 +39,9 @@ pub(in crate::broker) fn methods(methods: &mut Methods<Broker>) {
 fn children_by_rank(tree: &Tree) -> Vec<Vec<Rank>> {
     let mut children = vec![Vec::new(); tree.size() as usize];
     for rank in (0..tree.size()).map(Rank) {
-        tree.parent(rank).into_iter().for_each(|parent| children[parent.index()].push(rank));
+        if let Some(parent) = tree.parent(rank) {
+            children[parent.index()].push(rank);
+        }
     }
     children
 }
@@ -65,7 +67,7 @@ impl Broker {
         HealthReport { rank: self.rank, status, duration: age(since), children: children.collect() }
     }
 
-    /// Notes the health of a child's subtree, and passes on what that means for this one's.
+    /// Notes the health of a child's subtree, and reports any resulting change of this broker's health.
     pub(super) fn set_health(&mut self, rank: Rank, health: Health, cx: &mut Cx) {
         let Some(child) = self.overlay.children.get_mut(&rank).filter(|child| child.health.0 != health) else { return };
         child.health = (health, cx.now());

@@ -1,8 +1,8 @@
 // SPDX-License-Identifier: MPL-2.0
 //! A broker's links to its parent and its children (RFC 3).
 //!
-//! A link carries messages only between a hello and a loss. A child that has lost its parent never takes the link up
-//! again: it starts afresh, so nobody has to wonder which messages arrived.
+//! A link carries messages only between a hello and a loss. A child that has lost its parent never resumes the link.
+//! It restarts instead, so no protocol has to find out which messages arrived.
 
 mod children;
 mod methods;
@@ -21,46 +21,47 @@ use rustc_hash::FxHashMap;
 use super::tracking::Traffic;
 use super::{Broker, Cx};
 use crate::settings::Timing;
-use crate::sockets::{Arrival, Identity, Transport};
+use crate::sockets::{Identity, OverlayInput, Transport};
 use crate::{Caller, Timer, Tree};
 
 /// A link that is up.
-struct Link {
+struct OverlayLink {
     traffic: Traffic,
     last_heard: Timestamp,
     last_sent: Timestamp,
 }
 
-impl Link {
-    fn new(now: Timestamp) -> Link {
-        Link { traffic: Traffic::default(), last_heard: now, last_sent: now }
+impl OverlayLink {
+    fn new(now: Timestamp) -> OverlayLink {
+        OverlayLink { traffic: Traffic::default(), last_heard: now, last_sent: now }
     }
 }
 
 /// The messages to and from all neighbours, without heartbeats.
 #[derive(Default, serde::Serialize)]
-pub struct Counts {
+pub struct MessageCounts {
     sent: u64,
     received: u64,
 }
 
 pub struct Overlay {
     sockets: Option<Box<dyn Transport>>,
-    /// The sockets may have input. A send can use up the sign of that, so it sets this too.
+    /// The sockets may have input. ZeroMQ's descriptors are edge-triggered and a send can consume the edge, so a send
+    /// sets this too.
     is_ready: bool,
     timing: Timing,
-    next_beat: Option<Timer>,
-    pub counts: Counts,
+    next_heartbeat: Option<Timer>,
+    pub counts: MessageCounts,
     /// This rank and all below it.
     pub subtree: Idset,
     parent: Option<parent::Parent>,
-    children: BTreeMap<Rank, children::Child>,
+    children: BTreeMap<Rank, children::ChildBroker>,
     ranks: FxHashMap<Identity, Rank>,
     /// Hellos that came before this broker's modules had started.
     early_hellos: Vec<(Identity, Message)>,
-    /// Children that a send has failed to reach. They are given up once all that they sent has been read.
-    suspects: Vec<Identity>,
-    /// A search for a closed connection is about to begin.
+    /// Children that a send has failed to reach. They count as lost once their last message has been read.
+    unreachable_children: Vec<Identity>,
+    /// Probes are scheduled, to find out which child's connection has closed.
     is_probing: bool,
     health: (Health, Timestamp),
     health_watchers: Vec<Caller<HealthGet>>,
@@ -77,23 +78,23 @@ impl Overlay {
         let mut children = BTreeMap::new();
         for below in (0..tree.size()).map(Rank) {
             if let Some(child) = tree.child_toward(rank, below) {
-                children.entry(child).or_insert_with(|| children::Child::new(now)).subtree.insert(below.0);
+                children.entry(child).or_insert_with(|| children::ChildBroker::new(now)).subtree.insert(below.0);
             }
         }
         Overlay {
             is_ready: sockets.is_some(),
             sockets,
             timing,
-            counts: Counts::default(),
+            counts: MessageCounts::default(),
             subtree: tree.subtree(rank),
             parent: tree.parent(rank).map(parent::Parent::new),
             health: (if children.is_empty() { Health::Full } else { Health::Partial }, now),
             children,
             ranks: FxHashMap::default(),
             early_hellos: Vec::new(),
-            suspects: Vec::new(),
+            unreachable_children: Vec::new(),
             is_probing: false,
-            next_beat: None,
+            next_heartbeat: None,
             health_watchers: Vec::new(),
         }
     }
@@ -116,11 +117,11 @@ impl Overlay {
         self.is_ready = true;
         self.counts.sent += u64::from(!is_heartbeat(message));
         if !sockets.send(child, message) {
-            self.suspects.extend(child.cloned());
+            self.unreachable_children.extend(child.cloned());
         }
     }
 
-    fn link(&mut self, rank: Rank) -> Option<(Option<Identity>, &mut Link)> {
+    fn link(&mut self, rank: Rank) -> Option<(Option<Identity>, &mut OverlayLink)> {
         match &mut self.parent {
             Some(parent) if parent.rank == rank => parent.link.as_mut().map(|link| (None, link)),
             _ => self.children.get_mut(&rank)?.link.as_mut().map(|(identity, link)| (Some(identity.clone()), link)),
@@ -131,30 +132,30 @@ impl Overlay {
 impl Broker {
     pub(super) fn start_overlay(&mut self, cx: &mut Cx) {
         self.say_hello();
-        self.schedule_beat(cx);
+        self.schedule_heartbeat(cx);
     }
 
-    /// A new period applies at once. A beat that came only after the old one might be too late for a new timeout.
+    /// A new period applies at once. A heartbeat that waited for the old period might miss a new, shorter timeout.
     pub(super) fn set_timing(&mut self, timing: Timing, cx: &mut Cx) {
         if std::mem::replace(&mut self.overlay.timing, timing).period != timing.period {
-            self.schedule_beat(cx);
+            self.schedule_heartbeat(cx);
         }
     }
 
-    fn schedule_beat(&mut self, cx: &mut Cx) {
-        let timer = cx.after(self.overlay.timing.period, Broker::beat);
-        if let Some(earlier) = self.overlay.next_beat.replace(timer) {
+    fn schedule_heartbeat(&mut self, cx: &mut Cx) {
+        let timer = cx.after(self.overlay.timing.period, Broker::heartbeat);
+        if let Some(earlier) = self.overlay.next_heartbeat.replace(timer) {
             cx.cancel(earlier);
         }
     }
 
-    fn beat(&mut self, cx: &mut Cx) {
+    fn heartbeat(&mut self, cx: &mut Cx) {
         if self.rank == Rank::LEADER {
             cx.publish(Pulse);
         }
         self.watch_parent(cx);
         self.watch_children(cx);
-        self.schedule_beat(cx);
+        self.schedule_heartbeat(cx);
     }
 
     /// Sends a message to the parent or a child. If that link is down, a request fails at once.
@@ -177,7 +178,7 @@ impl Broker {
     }
 
     pub(super) fn announce_stage(&mut self, cx: &mut Cx) {
-        // A child that hears of a shutdown ends for good.
+        // A child that is told of a shutdown exits for good, so it is not told when only this broker stops.
         if self.life.stage == Stage::Run || (self.life.stage == Stage::Shutdown && !self.life.is_interrupted) {
             let signal = Signal::Stage(self.life.stage).into();
             self.send_to_children(&signal, cx);
@@ -199,25 +200,27 @@ impl Broker {
 
     pub(super) fn read_overlay(&mut self, cx: &mut Cx) {
         let Some(sockets) = self.overlay.sockets.as_mut().filter(|_| self.overlay.is_ready) else { return };
-        let (mut arrivals, suspects) = (Vec::new(), std::mem::take(&mut self.overlay.suspects));
+        let (mut arrivals, unreachable_children) = (Vec::new(), std::mem::take(&mut self.overlay.unreachable_children));
         let has_more = sockets.receive(&mut arrivals);
         self.overlay.is_ready = has_more;
         for arrival in arrivals {
-            if let Arrival::FromParent(Ok(message)) | Arrival::FromChild(_, Ok(message)) = &arrival {
+            if let OverlayInput::FromParent(Ok(message)) | OverlayInput::FromChild(_, Ok(message)) = &arrival {
                 self.overlay.counts.received += u64::from(!is_heartbeat(message));
             }
             match arrival {
-                Arrival::FromParent(message) => self.hear_parent(message, cx),
-                Arrival::FromChild(identity, message) => self.hear_child(identity, message, cx),
-                Arrival::ParentEvent(event) => self.note_parent_event(event, cx),
-                Arrival::ChildEvent(event) => self.note_child_event(event, cx),
-                Arrival::Refused(address) => self.note_refusal(&address, cx),
+                OverlayInput::FromParent(message) => self.on_parent_message(message, cx),
+                OverlayInput::FromChild(identity, message) => self.on_child_message(identity, message, cx),
+                OverlayInput::ParentEvent(event) => self.on_parent_event(event, cx),
+                OverlayInput::ChildEvent(event) => self.on_child_event(event, cx),
+                OverlayInput::Refused(address) => self.on_refused_peer(&address, cx),
             }
         }
         if has_more {
-            self.overlay.suspects.extend(suspects);
+            self.overlay.unreachable_children.extend(unreachable_children);
         } else {
-            suspects.iter().for_each(|identity| self.lose_child(identity, "the connection has closed", cx));
+            for identity in &unreachable_children {
+                self.lose_child(identity, "the connection has closed", cx);
+            }
         }
     }
 
@@ -232,16 +235,16 @@ impl Broker {
         link.traffic.received(&message);
         self.tracer.at_link(rank, Direction::Received, &message, cx);
         if matches!(message.kind, Kind::Event { .. }) {
-            // The hop tells the router that the event has its place, and is on its way down.
+            // The hop tells the router that the event has its sequence number, and is on its way down.
             message.route = is_from_parent.then_some(Hop::Broker(rank)).into_iter().collect();
         }
         link.last_heard = cx.now();
         self.queue.push_back(message);
     }
 
-    /// Speaks for all that was behind a link.
-    fn mourn(&mut self, rank: Rank, mut link: Link) {
+    /// Fails the requests that went over a lost link, and disconnects the callers that were behind it.
+    fn fail_link(&mut self, rank: Rank, mut link: OverlayLink) {
         let error = self.unreachable(rank);
-        self.queue.extend(link.traffic.farewells(error));
+        self.queue.extend(link.traffic.departure_messages(error));
     }
 }

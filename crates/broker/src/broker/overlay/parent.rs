@@ -12,7 +12,7 @@ use ferroflux_wire::proto::overlay::{Greeting, Hello, PROTOCOL, Signal};
 use ferroflux_wire::{Error, Kind, Matchtag, Message, Rpc, Target};
 use ferroflux_zmq::{EventKind, HandshakeFailure};
 
-use super::{Link, Overlay};
+use super::{Overlay, OverlayLink};
 use crate::broker::{Broker, Cx, Ending};
 use crate::{Config, Level};
 
@@ -21,7 +21,7 @@ const MAX_CUT_HANDSHAKES: u32 = 3;
 
 pub struct Parent {
     pub rank: Rank,
-    pub link: Option<Link>,
+    pub link: Option<OverlayLink>,
     stage: Stage,
     is_connected: bool,
     cut_handshakes: u32,
@@ -34,7 +34,7 @@ impl Parent {
 }
 
 impl Overlay {
-    /// The last stage that the parent has told of; `None` on rank 0.
+    /// The last stage that the parent has announced; `None` on rank 0.
     pub fn parent_stage(&self) -> Option<Stage> {
         self.parent.as_ref().map(|parent| parent.stage)
     }
@@ -74,13 +74,15 @@ impl Broker {
         }
     }
 
-    pub(super) fn hear_parent(&mut self, message: Result<Message, CodecError>, cx: &mut Cx) {
+    pub(super) fn on_parent_message(&mut self, message: Result<Message, CodecError>, cx: &mut Cx) {
         let Some(parent) = &mut self.overlay.parent else { return };
         let message = match message {
             Ok(message) => message,
             Err(error) => return self.lose_parent(error, cx),
         };
-        parent.link.iter_mut().for_each(|link| link.last_heard = cx.now());
+        if let Some(link) = &mut parent.link {
+            link.last_heard = cx.now();
+        }
         let rank = parent.rank;
         match (Signal::of(&message), message.kind) {
             (Some(Signal::Stage(stage)), _) => self.follow_stage(stage, cx),
@@ -98,9 +100,13 @@ impl Broker {
     }
 
     fn join(&mut self, Greeting { stage, hosts, config, attributes }: Greeting, cx: &mut Cx) -> Result<(), Error> {
-        self.overlay.parent.iter_mut().for_each(|parent| parent.link = Some(Link::new(cx.now())));
+        if let Some(parent) = &mut self.overlay.parent {
+            parent.link = Some(OverlayLink::new(cx.now()));
+        }
         self.adopt_config(Config::from_json(config)?, cx)?;
-        attributes.iter().for_each(|(name, value)| self.attributes.set(name, value));
+        for (name, value) in &attributes {
+            self.attributes.set(name, value);
+        }
         self.attributes.set("hostlist", &hosts);
         self.attributes.set(AWAITED_PARENT, "");
         self.place.hosts = Arc::new(hosts);
@@ -111,16 +117,21 @@ impl Broker {
     }
 
     fn follow_stage(&mut self, stage: Stage, cx: &mut Cx) {
-        self.overlay.parent.iter_mut().for_each(|parent| parent.stage = stage);
+        if let Some(parent) = &mut self.overlay.parent {
+            parent.stage = stage;
+        }
         if stage >= Stage::Shutdown { self.end(0, cx) } else { self.check_progress(cx) }
     }
 
-    pub(super) fn note_parent_event(&mut self, event: EventKind, cx: &mut Cx) {
+    pub(super) fn on_parent_event(&mut self, event: EventKind, cx: &mut Cx) {
         let Some(parent) = &mut self.overlay.parent else { return };
         match event {
-            EventKind::Connected => (parent.is_connected, parent.cut_handshakes) = (true, 0),
+            EventKind::Connected => {
+                parent.is_connected = true;
+                parent.cut_handshakes = 0;
+            }
             EventKind::Disconnected if !std::mem::take(&mut parent.is_connected) => {}
-            // The hello went with the connection, and the next one needs another.
+            // The hello was lost with the connection, so the next connection needs a new one.
             EventKind::Disconnected if self.life.stage == Stage::Join && !self.place.is_launched() => self.say_hello(),
             EventKind::Disconnected => self.lose_parent("the connection has closed", cx),
             EventKind::HandshakeFailed(_) if self.life.stage != Stage::Join => {}
@@ -145,7 +156,7 @@ impl Broker {
         }
     }
 
-    /// A launcher will not start this broker again, but a configured one does that itself.
+    /// A broker that joins by configuration restarts itself. One that a launcher started cannot join again, so it stops.
     fn lose_parent(&mut self, cause: impl Display, cx: &mut Cx) {
         self.leave_parent(cause, !self.place.is_launched() && self.life.stage < Stage::Cleanup, cx);
     }
@@ -153,7 +164,7 @@ impl Broker {
     fn leave_parent(&mut self, cause: impl Display, restarts: bool, cx: &mut Cx) {
         let Some(parent) = &mut self.overlay.parent else { return };
         match (parent.rank, parent.link.take()) {
-            (rank, Some(link)) => self.mourn(rank, link),
+            (rank, Some(link)) => self.fail_link(rank, link),
             (_, None) if self.life.stage != Stage::Join => return,
             (_, None) => {}
         }

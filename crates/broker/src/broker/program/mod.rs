@@ -26,7 +26,7 @@ use super::{Broker, Cx};
 use crate::Level;
 pub(super) use warning::warning_in;
 
-/// The beginnings of variables that describe the broker or the job that it runs as, and would mislead its children. MPI
+/// The prefixes of variables that describe the broker or the job that it runs as, and would mislead its children. MPI
 /// libraries read those of other launchers too, and then take the broker's rank and node for their own.
 const JOB_VARIABLES: &[&str] = &[
     "FLUX_JOB_",
@@ -49,14 +49,14 @@ const JOB_VARIABLES: &[&str] = &[
     "MPI_LOCALRANKID",
     "MPIR_CVAR_CH3_INTERFACE_HOSTNAME",
 ];
-/// The beginnings of those among them that are a site's or a user's settings, and say nothing of a job.
+/// The prefixes of those among them that are a site's or a user's settings, and say nothing of a job.
 const SETTINGS: [&str; 2] = ["SLURM_CONF", "PMIX_MCA_"];
 
 /// How long the program has to end when the instance is shut down.
 const GRACE: Duration = Duration::from_secs(20);
 
-/// What rank 0 runs.
-pub enum Plan {
+/// The initial program that rank 0 runs.
+pub enum ProgramKind {
     /// Nothing: the instance lasts until it is shut down.
     Nothing,
     /// An interactive shell.
@@ -65,17 +65,17 @@ pub enum Plan {
     Command(Vec<OsString>),
 }
 
-impl Plan {
+impl ProgramKind {
     /// One word is a line for the shell, unless it names a file.
-    pub fn new(command: Vec<OsString>, is_wanted: bool) -> Result<Plan, Error> {
+    pub fn new(command: Vec<OsString>, is_wanted: bool) -> Result<ProgramKind, Error> {
         match &command[..] {
-            _ if !is_wanted => Ok(Plan::Nothing),
-            [] if io::stdin().is_terminal() => Ok(Plan::Shell),
+            _ if !is_wanted => Ok(ProgramKind::Nothing),
+            [] if io::stdin().is_terminal() => Ok(ProgramKind::Shell),
             [] => Err(Error::invalid("no program was given, and an interactive shell needs a terminal")),
             [line] if line.as_bytes().iter().any(is_shell_syntax) && !Path::new(line).is_file() => {
-                Ok(Plan::Command(vec![shell(), "-c".into(), line.clone()]))
+                Ok(ProgramKind::Command(vec![shell(), "-c".into(), line.clone()]))
             }
-            _ => Ok(Plan::Command(command)),
+            _ => Ok(ProgramKind::Command(command)),
         }
     }
 }
@@ -89,7 +89,7 @@ fn shell() -> OsString {
 }
 
 pub struct InitialProgram {
-    plan: Plan,
+    plan: ProgramKind,
     environment: Environment,
     /// The limit on open files from before the broker raised its own.
     limits: Vec<Limit>,
@@ -99,7 +99,13 @@ pub struct InitialProgram {
 }
 
 impl InitialProgram {
-    pub fn new(plan: Plan, uri: &str, bin: &Path, enclosing: Option<JobId>, limit: Option<Limit>) -> InitialProgram {
+    pub fn new(
+        plan: ProgramKind,
+        uri: &str,
+        bin: &Path,
+        enclosing: Option<JobId>,
+        limit: Option<Limit>,
+    ) -> InitialProgram {
         let mut environment = Environment::inherited();
         let begins_with = |name: &[u8], prefixes: &[&str]| prefixes.iter().any(|it| name.starts_with(it.as_bytes()));
         environment.retain(|name| !begins_with(name, JOB_VARIABLES) || begins_with(name, &SETTINGS));
@@ -114,10 +120,10 @@ impl InitialProgram {
         InitialProgram { plan, environment, limits: limit.into_iter().collect(), running: None, was_interrupted: false }
     }
 
-    /// That of a broker which starts no process.
+    /// No program, for a simulated broker.
     pub fn none() -> InitialProgram {
         InitialProgram {
-            plan: Plan::Nothing,
+            plan: ProgramKind::Nothing,
             environment: Environment::default(),
             limits: Vec::new(),
             running: None,
@@ -125,7 +131,7 @@ impl InitialProgram {
         }
     }
 
-    /// A child of the broker.
+    /// A command with the environment and the limits that the broker's children get.
     pub fn command<'a>(&'a self, arguments: &'a Strings) -> Command<'a> {
         Command { limits: &self.limits, ..Command::new(arguments, &self.environment) }
     }
@@ -137,8 +143,10 @@ impl InitialProgram {
             None => return false,
             // It shares the broker's terminal, which has sent it these already.
             Some((_, Group::Inherit)) if [libc::SIGINT, libc::SIGQUIT].contains(&signum) && is_foreground() => Ok(()),
-            // An interactive shell passes over the others.
-            Some((pid, _)) if matches!(self.plan, Plan::Shell) && [libc::SIGTERM, libc::SIGALRM].contains(&signum) => {
+            // An interactive shell ignores these, but ends on SIGHUP.
+            Some((pid, _))
+                if matches!(self.plan, ProgramKind::Shell) && [libc::SIGTERM, libc::SIGALRM].contains(&signum) =>
+            {
                 signal::kill(pid, libc::SIGHUP)
             }
             Some((pid, Group::Inherit)) => signal::kill(pid, signum),
@@ -168,9 +176,9 @@ fn is_foreground() -> bool {
 impl Broker {
     pub(super) fn start_program(&mut self, cx: &mut Cx) {
         let arguments = match &self.program.plan {
-            Plan::Nothing => return,
-            Plan::Shell => Strings::from_iter([shell().as_bytes()]),
-            Plan::Command(words) => words.iter().map(|word| word.as_bytes()).collect(),
+            ProgramKind::Nothing => return,
+            ProgramKind::Shell => Strings::from_iter([shell().as_bytes()]),
+            ProgramKind::Command(words) => words.iter().map(|word| word.as_bytes()).collect(),
         };
         // On a terminal it stays in the broker's group, so that job control treats the two as one.
         let group = if File::open("/dev/tty").is_ok() { Group::Inherit } else { Group::Own };
@@ -195,7 +203,7 @@ impl Broker {
         self.end(WaitStatus(status).exit_code(), cx);
     }
 
-    /// Asks the program to end, and kills it if it does not. Says whether it runs.
+    /// Asks the program to end, and kills it if it does not. Returns whether it was running.
     pub(super) fn hang_up_program(&mut self, cx: &mut Cx) -> bool {
         cx.after(GRACE, |broker, _| _ = broker.program.signal(libc::SIGKILL));
         self.program.signal(libc::SIGHUP)

@@ -22,7 +22,7 @@ pub(in crate::broker) fn warning_in(signal: Received) -> Option<i32> {
 }
 
 impl Broker {
-    pub(in crate::broker) fn take_warning(&mut self, signum: i32, cx: &mut Cx) {
+    pub(in crate::broker) fn on_warning(&mut self, signum: i32, cx: &mut Cx) {
         if self.rank != Rank::LEADER {
             return;
         }
