@@ -28,6 +28,7 @@ pub const TEMPLATE: Target = Target {
 fn run(text: &[u8]) -> bool {
     let tags = Tags {
         job: JobId(255),
+        attempt: Default::default(),
         name: "{{id}}",
         node_count: 1,
         task_count: 1,

@@ -61,7 +61,7 @@ impl Contained {
         if HOME.is_empty() {
             return Ok(None);
         }
-        let (JobId(job), serial) = (plan.step.job, MADE.fetch_add(1, Ordering::Relaxed));
+        let (JobId(job), serial) = (plan.step.job(), MADE.fetch_add(1, Ordering::Relaxed));
         let cgroup = HOME.create(&format!("{}{job}.{serial}", prefix(std::process::id())), &limits)?;
         let hides_gpus = limits.gpus.is_some() && HOME.enforces(Controller::Devices);
         Ok(Some(Contained { gauge: cgroup.gauge(&limits), cgroup, hides_gpus }))

@@ -82,7 +82,7 @@ impl Place {
     fn stand_in(&self, call: &Call) -> bool {
         let Ok(mut socket) = UnixStream::connect(self.socket()) else { return false };
         let line = serde_json::to_string(call).unwrap_or_default();
-        writeln!(socket, "{PROTOCOL}\n{line}").is_ok() && wait_for_host(&socket).unwrap_or(false)
+        writeln!(socket, "{}\n{line}", PROTOCOL.newest).is_ok() && wait_for_host(&socket).unwrap_or(false)
     }
 }
 
@@ -133,7 +133,7 @@ impl Home {
     }
 
     fn write(&self, ledger: Option<&Ledger>) -> io::Result<()> {
-        let mark = Mark { pid: process::id(), boot: boot_id(), protocol: PROTOCOL };
+        let mark = Mark { pid: process::id(), boot: boot_id(), protocol: PROTOCOL.newest };
         let bytes = postcard::to_extend(&(mark, ledger), Vec::new()).map_err(io::Error::other)?;
         self.lock.write_all_at(&bytes, 0)?;
         self.lock.set_len(bytes.len() as u64)
@@ -147,7 +147,7 @@ impl Home {
             socket.set_read_timeout(Some(CALL_PATIENCE)).ok()?;
             let mut lines = BufReader::new(socket).lines();
             let (protocol, call) = (lines.next()?.ok()?.parse::<u32>().ok()?, lines.next()?.ok()?);
-            if protocol == PROTOCOL { serde_json::from_str(&call).ok().map(Some) } else { Some(None) }
+            if protocol == PROTOCOL.newest { serde_json::from_str(&call).ok().map(Some) } else { Some(None) }
         };
         let mut sockets = std::iter::from_fn(|| self.listener.accept().ok());
         sockets.find_map(|(socket, _)| read(&socket).map(|call| (socket, call)))
@@ -185,7 +185,7 @@ fn inherit(mut file: &File, call: &Call) -> io::Result<Ledger> {
     let last = postcard::take_from_bytes::<Mark>(&bytes).ok();
     if let Some((mark, rest)) = last.filter(|(mark, _)| !mark.boot.is_empty() && mark.boot == boot_id()) {
         match postcard::from_bytes(rest) {
-            Ok(Some(ledger)) if mark.protocol == PROTOCOL => return Ok(ledger),
+            Ok(Some(ledger)) if mark.protocol == PROTOCOL.newest => return Ok(ledger),
             _ => orphans::sweep_jobs_of(mark.pid, &call.uri),
         }
     }

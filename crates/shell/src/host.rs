@@ -12,7 +12,8 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 use std::{io, mem};
 
-use ferroflux_format::{Idset, JobId, Rank};
+use ferroflux_format::{Idset, Rank};
+use ferroflux_job::AttemptId;
 use ferroflux_sys::reap;
 use ferroflux_wire::Error;
 use ferroflux_wire::proto::shell::{Action, HostSettings, Launch, News, Notice, Order, Phase, StepId, Tally};
@@ -67,7 +68,7 @@ pub(crate) enum Done {
     Launched(Serial, Box<Launched>, Arc<JobDirectory>),
     Written(Serial, Result<(), Failure>),
     Cleaned(Serial, Result<(), Failure>),
-    Guest(JobId, guests::Started),
+    Guest(AttemptId, guests::Started),
 }
 
 /// A step that a worker is starting, or that waits for descriptors.
@@ -239,7 +240,7 @@ impl Host {
 
     fn take_result(&mut self, done: Done) {
         match done {
-            Done::Guest(job, started) => self.guests.started(job, started, &self.world),
+            Done::Guest(attempt, started) => self.guests.started(attempt, started, &self.world),
             Done::Written(serial, result) => self.with_step(serial, |step, world| step.written(result, world)),
             Done::Cleaned(serial, result) => self.with_step(serial, |step, world| step.cleaned(result, world)),
             Done::Launched(serial, launched, directory) if self.launching.contains_key(&serial) => {
@@ -274,8 +275,8 @@ impl Host {
             return match order.action {
                 Action::Launch(launch) => self.launch(order.step, launch),
                 Action::Write(_) => {
-                    let note = "the shell host that wrote the job's output file has died".to_owned();
-                    self.world.tell(order.step, News::Failed { note, exit_code: 1 });
+                    let note = "the shell host that wrote the job's output file has died";
+                    self.world.tell(order.step, Failure::new(note).into_news(self.world.rank));
                 }
                 _ => {}
             };
@@ -291,11 +292,12 @@ impl Host {
     }
 
     fn launch(&mut self, id: StepId, launch: Arc<Launch>) {
-        let shared = self.serials.range(steps_of(id.job)).find_map(|(_, serial)| match self.launching.get(serial) {
-            Some(launching) => Some(launching.directory.clone()),
-            None => self.steps.get(serial)?.directory.clone(),
-        });
-        let directory = shared.unwrap_or_else(|| Arc::new(JobDirectory::of(id.job, &self.node.settings)));
+        let shared =
+            self.serials.range(steps_of(id.attempt)).find_map(|(_, serial)| match self.launching.get(serial) {
+                Some(launching) => Some(launching.directory.clone()),
+                None => self.steps.get(serial)?.directory.clone(),
+            });
+        let directory = shared.unwrap_or_else(|| Arc::new(JobDirectory::of(id.attempt, &self.node.settings)));
         let (serial, is_guests) = (self.next_serial(), guests::imp_of(&launch).is_some());
         self.serials.insert(id, serial);
         let launching =
@@ -404,15 +406,15 @@ impl Host {
             let Host { serials, steps, orphans, .. } = self;
             let runs = |serial: &Serial| steps.get(serial).is_none_or(Step::is_running);
             orphans.sweep(|origin| match origin {
-                Some(job) => !serials.range(steps_of(job)).any(|(_, serial)| runs(serial)),
+                Some(attempt) => !serials.range(steps_of(attempt)).any(|(_, serial)| runs(serial)),
                 None => !serials.values().any(runs),
             });
         }
     }
 }
 
-fn steps_of(job: JobId) -> RangeInclusive<StepId> {
-    StepId::main(job)..=StepId { job, number: u32::MAX }
+fn steps_of(attempt: AttemptId) -> RangeInclusive<StepId> {
+    StepId::main(attempt)..=StepId { attempt, number: u32::MAX }
 }
 
 pub(crate) fn wait(poll: &mut Poll, events: &mut Events, timeout: Option<Duration>) -> io::Result<()> {

@@ -9,8 +9,8 @@ use std::path::{Path, PathBuf};
 use std::sync::OnceLock;
 use std::time::{Duration, SystemTime};
 
-use ferroflux_format::JobId;
 use ferroflux_format::jobid::Encoding;
+use ferroflux_job::AttemptId;
 use ferroflux_jobspec::Files;
 use ferroflux_jobspec::files::{self, Content};
 use ferroflux_wire::proto::shell::HostSettings;
@@ -25,11 +25,12 @@ use crate::launch::Failure;
 pub struct JobDirectory(PathBuf, OnceLock<Option<Contained>>);
 
 impl JobDirectory {
-    pub fn of(job: JobId, host: &HostSettings) -> JobDirectory {
-        JobDirectory(
-            host.rundir.join(format!("jobtmp-{}-{}", host.rank, job.encode(Encoding::F58Plain))),
-            OnceLock::new(),
-        )
+    pub fn of(attempt: AttemptId, host: &HostSettings) -> JobDirectory {
+        let mut name = format!("jobtmp-{}-{}", host.rank, attempt.job.encode(Encoding::F58Plain));
+        if !attempt.number.is_first() {
+            name += &format!(".{}", attempt.number);
+        }
+        JobDirectory(host.rundir.join(name), OnceLock::new())
     }
 
     pub fn path(&self) -> &Path {

@@ -12,12 +12,13 @@ use std::os::unix::net::UnixStream;
 use std::path::Path;
 use std::sync::{Arc, Mutex};
 
+use ferroflux_format::Rank;
 use ferroflux_imp::cgroup::Gauge;
 use ferroflux_resource::ResourceSet;
 use ferroflux_sys::limits::Limit;
 use ferroflux_sys::pty::Pty;
 use ferroflux_sys::spawn::{Command, Group, SpawnError, Spawner, describe};
-use ferroflux_wire::proto::shell::{Launch, Outline, StepId, Stream};
+use ferroflux_wire::proto::shell::{Blame, Launch, News, Outline, StepId, Stream};
 use rustix::pipe::{PipeFlags, pipe_with};
 use rustix::thread::CpuSet;
 
@@ -41,6 +42,10 @@ pub struct Failure {
 impl Failure {
     pub fn new(note: impl Display) -> Failure {
         Failure { note: note.to_string(), exit_code: 1 }
+    }
+
+    pub fn into_news(self, _rank: Rank) -> News {
+        News::Failed { note: self.note, exit_code: self.exit_code, blame: Blame::Job }
     }
 
     /// Reads "can't ACTION PATH: ERROR".

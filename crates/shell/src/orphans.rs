@@ -4,14 +4,14 @@
 //! The host adopts every descendant whose parent dies. Its environment says which job it came from. One that has
 //! cleared its environment is ended when the host next has no job at all.
 
-use ferroflux_format::JobId;
+use ferroflux_job::AttemptId;
 use ferroflux_sys::{reap, signal};
 use rustc_hash::FxHashMap;
 
 /// The adopted processes, each with its job if that can be told. Only the main thread may use it.
 pub struct Orphans {
     uri: String,
-    origins: FxHashMap<u32, Option<JobId>>,
+    origins: FxHashMap<u32, Option<AttemptId>>,
 }
 
 impl Orphans {
@@ -26,7 +26,7 @@ impl Orphans {
     }
 
     /// Kills those whose origin `is_over`, and tells whether there were any.
-    pub fn sweep(&mut self, is_over: impl Fn(Option<JobId>) -> bool) -> bool {
+    pub fn sweep(&mut self, is_over: impl Fn(Option<AttemptId>) -> bool) -> bool {
         let mut found = false;
         for pid in reap::main_thread_children() {
             // A process that is between two programs shows no environment, so it is asked again next time.
@@ -40,9 +40,11 @@ impl Orphans {
     }
 }
 
-fn origin_of(pid: u32, uri: &str) -> Option<JobId> {
+fn origin_of(pid: u32, uri: &str) -> Option<AttemptId> {
     reap::initial_variable(pid, "FLUX_URI").filter(|theirs| theirs == uri.as_bytes())?;
-    String::from_utf8(reap::initial_variable(pid, "FLUX_JOB_ID")?).ok()?.parse().ok()
+    let variable = |name| String::from_utf8(reap::initial_variable(pid, name)?).ok();
+    let number = variable("FLUX_JOB_ATTEMPT").and_then(|text| text.parse().ok()).unwrap_or_default();
+    Some(AttemptId { job: variable("FLUX_JOB_ID")?.parse().ok()?, number })
 }
 
 /// Kills what is left in the session of a host that has died.

@@ -49,7 +49,7 @@ impl Run for Tasks {
         if !(self.no_header || self.json) {
             writeln!(out, "{:>6} {:width$} {:>8} {:7} EXIT", "RANK", "HOST", "PID", "STATE")?;
         }
-        for (Task { rank, broker, pid, status }, host) in tasks.into_iter().zip(hosts) {
+        for (Task { rank, broker, pid, status, .. }, host) in tasks.into_iter().zip(hosts) {
             let state = status.map_or("running", |status| if status.signal().is_some() { "killed" } else { "exited" });
             let code = status.map(WaitStatus::exit_code);
             if self.json {

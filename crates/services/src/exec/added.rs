@@ -85,7 +85,7 @@ impl Job {
         let launch = Launch { signed, containment, resources: for_hosts(&resources), ..Launch::default() };
         self.run.last_step = self.run.last_step.checked_add(1).ok_or_else(|| Error::invalid("too many steps"))?;
         self.unsaved.note();
-        let id = StepId { job: self.id, number: self.run.last_step };
+        let id = StepId { attempt: ferroflux_job::AttemptId::first(self.id), number: self.run.last_step };
         turn.order(id, ranks.clone(), Action::Launch(Arc::new(launch)));
         if request.input {
             turn.cx.reply(caller, TasksProgress::Listening(id.number));
@@ -124,7 +124,10 @@ impl Job {
             return Err(Error::new(Errno::EBUSY, "the tasks have not taken the last piece of input"));
         }
         (step.pieces, step.writer) = (step.pieces.wrapping_add(1), Some((caller.clone(), step.active.clone())));
-        let (id, action) = (StepId { job: self.id, number }, Action::Input { tasks: None, eof: data.is_empty(), data });
+        let (id, action) = (
+            StepId { attempt: ferroflux_job::AttemptId::first(self.id), number },
+            Action::Input { tasks: None, eof: data.is_empty(), data },
+        );
         turn.orders.push(Order { step: id, ranks: step.active.clone(), query: Some(step.pieces), action });
         Ok(())
     }
@@ -135,7 +138,7 @@ impl Job {
         match news {
             News::Output(output) => step.tell(TasksProgress::Output(output), turn),
             News::Log { message, .. } => step.tell(TasksProgress::Note(message), turn),
-            News::Failed { note, exit_code } => step.fail(id, note, WaitStatus::exited(exit_code), turn),
+            News::Failed { note, exit_code, .. } => step.fail(id, note, WaitStatus::exited(exit_code), turn),
             News::WantCredit(host) => {
                 let credit = Order { step: id, ranks: Idset::single(host.0), query: None, action: Action::Credit };
                 step.caller.iter().zip([credit]).for_each(|(caller, credit)| {
@@ -173,9 +176,18 @@ impl Job {
     pub(super) fn write_off_added(&mut self, ranks: &Idset, turn: &mut Turn) {
         for (&number, step) in self.run.added.iter_mut().filter(|(_, step)| !step.active.is_disjoint(ranks)) {
             let note = format!("the tasks on rank {} were lost", step.active.intersection(ranks));
-            turn.order(StepId { job: self.id, number }, step.active.intersection(ranks), Action::Abandon);
+            turn.order(
+                StepId { attempt: ferroflux_job::AttemptId::first(self.id), number },
+                step.active.intersection(ranks),
+                Action::Abandon,
+            );
             step.active.remove_all(ranks);
-            step.fail(StepId { job: self.id, number }, note, WaitStatus(libc::SIGKILL), turn);
+            step.fail(
+                StepId { attempt: ferroflux_job::AttemptId::first(self.id), number },
+                note,
+                WaitStatus(libc::SIGKILL),
+                turn,
+            );
         }
         self.conclude_added(turn);
     }
@@ -184,7 +196,11 @@ impl Job {
     pub(super) fn orphan_added(&mut self, sender: Option<&Sender>, turn: &mut Turn) {
         for (&number, step) in &mut self.run.added {
             if step.caller.take_if(|caller| sender.is_none_or(|sender| caller.sender() == sender)).is_some() {
-                turn.order(StepId { job: self.id, number }, step.active.clone(), Action::Terminate(libc::SIGKILL));
+                turn.order(
+                    StepId { attempt: ferroflux_job::AttemptId::first(self.id), number },
+                    step.active.clone(),
+                    Action::Terminate(libc::SIGKILL),
+                );
             }
         }
     }

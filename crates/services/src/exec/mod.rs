@@ -143,8 +143,8 @@ impl Exec {
 
     fn hear(&mut self, notices: Vec<Notice>, cx: &mut Context<Self>) {
         for Notice { step, news } in notices {
-            if let News::Here { rank, incarnation, jobs } = news {
-                self.nodes.arrive(rank, incarnation, jobs);
+            if let News::Here { rank, incarnation, attempts } = news {
+                self.nodes.arrive(rank, incarnation, attempts.iter().map(|attempt| attempt.job).collect());
                 continue;
             }
             self.welcome(cx);
@@ -152,7 +152,7 @@ impl Exec {
                 self.miss(ranks, *is_starting, cx);
                 continue;
             }
-            self.with_job(step.job, cx, |job, turn| match job.stage {
+            self.with_job(step.job(), cx, |job, turn| match job.stage {
                 Stage::Running if step.is_main() => job.hear(news, turn),
                 Stage::Running => job.hear_added(step, news, turn),
                 _ => {}

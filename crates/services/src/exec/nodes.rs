@@ -180,7 +180,12 @@ impl Exec {
         cx.call(ReadMany { keys }, move |exec, found, _| {
             for ((id, ranks), saved) in claims.into_iter().zip(found.into_iter().flat_map(|found| found.values)) {
                 if saved.is_err_and(|error| error.errno == Errno::ENOENT) && !exec.is_following(id) {
-                    exec.orders.push(Order { step: StepId::main(id), ranks, query: None, action: Action::Forget });
+                    exec.orders.push(Order {
+                        step: StepId::main(ferroflux_job::AttemptId::first(id)),
+                        ranks,
+                        query: None,
+                        action: Action::Forget,
+                    });
                 }
             }
         });

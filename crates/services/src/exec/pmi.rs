@@ -3,16 +3,15 @@
 
 use std::collections::BTreeMap;
 use std::mem;
-use std::sync::Arc;
 
 use ferroflux_format::Idset;
 use ferroflux_pmi::{Code, NameRequest, Names, Request};
-use ferroflux_wire::proto::shell::{Action, News, Series, StepId, Tally};
+use ferroflux_wire::proto::shell::{Action, Blame, News, Series, StepId, Tally};
 use serde::{Deserialize, Serialize};
 
 use super::job::Turn;
 
-type Entries = Arc<[(String, String)]>;
+type Entries = bytes::Bytes;
 
 #[derive(Default, Serialize, Deserialize)]
 pub(super) struct Pmi {
@@ -35,16 +34,16 @@ impl Pmi {
             Some((last, pairs)) if tally.barrier == *last => turn.order(step, tally.ranks, leave(*last, pairs.clone())),
             Some((last, _)) if tally.barrier < *last => {}
             _ => {
-                let (number, room) = (tally.barrier, Tally::MAX_PAIR_BYTES.saturating_sub(self.spread_bytes));
+                let (number, room) = (tally.barrier, Tally::MAX_DATA_SIZE.saturating_sub(self.spread_bytes));
                 let gathered = self.barriers.entry(number).or_default();
                 // A host that is resumed says it again.
                 if !tally.ranks.is_subset(&gathered.ranks) {
                     gathered.merge(tally);
                 }
-                if gathered.pair_bytes > room {
+                if gathered.data_size > room {
                     self.barriers.remove(&number);
-                    let note = format!("the tasks have put over {} MiB through PMI", Tally::MAX_PAIR_BYTES >> 20);
-                    return Some(News::Failed { note, exit_code: 1 });
+                    let note = format!("the tasks have put over {} MiB through PMI", Tally::MAX_DATA_SIZE >> 20);
+                    return Some(News::Failed { note, exit_code: 1, blame: Blame::Job });
                 }
                 self.settle(step, ranks, turn);
             }
@@ -65,9 +64,9 @@ impl Pmi {
     fn settle(&mut self, step: StepId, ranks: &Idset, turn: &mut Turn) {
         let is_full = |tally: &Tally| ranks.difference(&self.idle).is_subset(&tally.ranks);
         while let Some(number) = self.barriers.iter().find(|(_, tally)| is_full(tally)).map(|(number, _)| *number) {
-            let Tally { ranks, pairs, pair_bytes, .. } = self.barriers.remove(&number).unwrap_or_default();
-            self.spread_bytes += pair_bytes;
-            let pairs: Arc<[_]> = pairs.into();
+            let Tally { ranks, data, data_size, .. } = self.barriers.remove(&number).unwrap_or_default();
+            self.spread_bytes += data_size;
+            let pairs = data.freeze();
             self.barriers.retain(|other, _| *other > number);
             self.last = (number > 0).then(|| (number, pairs.clone()));
             turn.order(step, ranks, leave(number, pairs));
@@ -93,7 +92,7 @@ impl Pmi {
 }
 
 /// Barriers have numbers only where the order may have to be repeated.
-fn leave(number: u64, pairs: Arc<[(String, String)]>) -> Action {
+fn leave(number: u64, pairs: Entries) -> Action {
     let action = Action::LeaveBarrier(pairs);
     if number > 0 { Action::Once(Series::Barrier, number, Box::new(action)) } else { action }
 }

@@ -169,7 +169,14 @@ impl Job {
         let jobspec = Some(Bytes::copy_from_slice(request.jobspec.get().as_bytes()));
         let job_shell = job_shell.or_else(|| turn.settings.job_shell.clone());
         let containment = self.claim.containment(&self.resources, turn.settings);
-        Arc::new(Launch { signed, jobspec, containment, resources: for_hosts(&self.resources), job_shell })
+        Arc::new(Launch {
+            signed,
+            jobspec,
+            containment,
+            resources: for_hosts(&self.resources),
+            job_shell,
+            appends_output: false,
+        })
     }
 
     /// Begins the record of a job that waits, if its nodes can be reached or it has ended.
@@ -194,7 +201,11 @@ impl Job {
         match std::mem::replace(&mut self.stage, Stage::Running) {
             Stage::Opening(launch) if self.ended_by.is_none() => {
                 self.run.begin(self.resources.ranks());
-                turn.order(StepId::main(self.id), self.resources.ranks().clone(), Action::Launch(launch));
+                turn.order(
+                    StepId::main(ferroflux_job::AttemptId::first(self.id)),
+                    self.resources.ranks().clone(),
+                    Action::Launch(launch),
+                );
                 self.send_early_signals(turn);
                 self.announce_start(turn);
             }

@@ -134,7 +134,10 @@ impl Exec {
             // While what was saved of a job is stored, a host that forgot the job would launch it again.
             let is_unsaved = milestone == Some(Milestone::Closed) && ops.iter().any(|op| matches!(op, Op::Unlink(_)));
             if let Some(job) = self.jobs.get(&id).filter(|job| is_unsaved && !job.run.ranks.is_empty()) {
-                let (step, ranks) = (StepId::main(id), job.run.ranks.intersection(self.nodes.present()));
+                let (step, ranks) = (
+                    StepId::main(ferroflux_job::AttemptId::first(id)),
+                    job.run.ranks.intersection(self.nodes.present()),
+                );
                 self.idle_orders.push(Order { step, ranks, query: None, action: Action::Forget });
             }
             self.with_job(id, cx, |job, turn| {

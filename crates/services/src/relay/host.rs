@@ -12,7 +12,7 @@ use ferroflux_job::WaitStatus;
 use ferroflux_service::{Caller, Context, Level};
 use ferroflux_wire::proto::broker::{Helper, HelperStart};
 use ferroflux_wire::proto::shell::{
-    Action, FollowOrders, HostSettings, Incarnation, News, Notice, Order, Orders, StepId,
+    Action, FollowOrders, HostSettings, Incarnation, News, Notice, Order, Orders, PROTOCOL, StepId,
 };
 use ferroflux_wire::{Errno, Error, Sender};
 
@@ -73,12 +73,18 @@ impl Relay {
         caller: &Caller<FollowOrders>,
         cx: &mut Cx,
     ) -> Result<(), Error> {
+        if !PROTOCOL.overlaps(request.versions) {
+            let theirs = request.versions;
+            return Err(Error::protocol(format_args!(
+                "the shell host speaks protocol {theirs}, and its broker {PROTOCOL}"
+            )));
+        }
         let Some(host) = self.host.as_mut().filter(|host| host.follower.is_none()) else {
             return Err(Error::new(Errno::EBUSY, "this broker is not waiting for a shell host"));
         };
         (host.follower, host.incarnation, self.is_host_failing) = (Some(caller.clone()), request.incarnation, false);
         if let Some(incarnation) = request.incarnation {
-            let news = News::Here { rank: self.rank, incarnation, jobs: request.jobs };
+            let news = News::Here { rank: self.rank, incarnation, attempts: request.attempts };
             self.junction.notice(Notice { step: StepId::NODE, news });
         }
         self.check_host(cx);

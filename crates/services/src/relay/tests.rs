@@ -10,7 +10,7 @@ use ferroflux_wire::proto::shell::{Action, Launch, News, Notice, Order, Phase, S
 
 use super::Junction;
 
-const STEP: StepId = StepId { job: JobId(1), number: 0 };
+const STEP: StepId = StepId::main(ferroflux_job::AttemptId::first(JobId(1)));
 
 struct Instance {
     tree: Tree,
@@ -68,7 +68,7 @@ impl Instance {
 }
 
 fn task(rank: u32, code: u8) -> Task {
-    Task { rank, broker: Rank(rank), pid: 2, status: Some(WaitStatus::exited(code)) }
+    Task { rank, broker: Rank(rank), pid: 2, status: Some(WaitStatus::exited(code)), usage: None }
 }
 
 #[test]

@@ -115,12 +115,12 @@ impl Doorkeeper {
     }
 
     /// The launch, with nothing of the owner's but R.
-    fn admit(&mut self, step: StepId, Launch { signed, resources, .. }: &Launch) -> Result<Launch> {
+    fn admit(&mut self, step: StepId, Launch { signed, resources, appends_output, .. }: &Launch) -> Result<Launch> {
         let Handover { request, owner, .. } = &self.handover;
-        if step.job != request.job || (step.is_main() && request.signed != *signed) {
+        if step.job() != request.job || (step.is_main() && request.signed != *signed) {
             return Err("this shell was started for another request".into());
         }
-        let purpose = if step.is_main() { Purpose::Job } else { Purpose::AddTo(step.job) };
+        let purpose = if step.is_main() { Purpose::Job } else { Purpose::AddTo(step.job()) };
         let verified = self.settings.verify(signed, purpose, *owner, SystemTime::now())?;
         verified.check_host(&ferroflux_sys::hostname())?;
         if verified.userid != UserId(rustix::process::getuid().as_raw()) {
@@ -136,6 +136,11 @@ impl Doorkeeper {
         if let Some(host) = ResourceSet::from_json(resources)?.hosts().iter().find(|host| !is_plain(host)) {
             return Err(format!("R has the malformed host name {host:?}").into());
         }
-        Ok(Launch { signed: signed.clone(), resources: resources.clone(), ..Launch::default() })
+        Ok(Launch {
+            signed: signed.clone(),
+            resources: resources.clone(),
+            appends_output: *appends_output,
+            ..Launch::default()
+        })
     }
 }

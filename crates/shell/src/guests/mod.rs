@@ -14,7 +14,8 @@ use std::collections::BTreeMap;
 use std::mem;
 use std::sync::Arc;
 
-use ferroflux_format::{Idset, JobId, Rank};
+use ferroflux_format::{Idset, Rank};
+use ferroflux_job::AttemptId;
 use ferroflux_resource::Topology;
 use ferroflux_wire::proto::shell::{
     Action, Containment, HostSettings, Launch, News, Order, Phase, Rule, StepId, Tally,
@@ -54,11 +55,11 @@ struct Briefing {
 /// The shells of guests on this node.
 #[derive(Default)]
 pub struct Guests {
-    shells: BTreeMap<JobId, Shell>,
-    jobs: BTreeMap<Token, JobId>,
-    leases: BTreeMap<JobId, Lease>,
+    shells: BTreeMap<AttemptId, Shell>,
+    attempts: BTreeMap<Token, AttemptId>,
+    leases: BTreeMap<AttemptId, Lease>,
     /// The jobs that something has happened to in this turn.
-    touched: Vec<JobId>,
+    touched: Vec<AttemptId>,
 }
 
 impl Guests {
@@ -68,49 +69,51 @@ impl Guests {
 
     /// Starts the shell of a guest's job, unless it has one, and gives it a launch.
     pub fn launch(&mut self, step: StepId, launch: Arc<Launch>, lease: Option<Lease>, node: &Node, world: &mut World) {
-        if let Some((imp, containment)) = imp_of(&launch).filter(|_| !self.shells.contains_key(&step.job)) {
-            let token =
-                (FIRST_TOKEN..).map(Token).find(|token| !self.jobs.contains_key(token)).expect("tokens are endless");
+        if let Some((imp, containment)) = imp_of(&launch).filter(|_| !self.shells.contains_key(&step.attempt)) {
+            let token = (FIRST_TOKEN..)
+                .map(Token)
+                .find(|token| !self.attempts.contains_key(token))
+                .expect("tokens are endless");
             match Shell::start(imp, step, &launch, containment, token, node, world) {
-                Ok(shell) => self.shells.insert(step.job, shell),
+                Ok(shell) => self.shells.insert(step.attempt, shell),
                 Err(error) => {
                     return refuse(step, Failure::new(format_args!("can't start the guest's shell: {error}")), world);
                 }
             };
-            self.jobs.insert(token, step.job);
-            self.leases.extend(lease.map(|lease| (step.job, lease)));
+            self.attempts.insert(token, step.attempt);
+            self.leases.extend(lease.map(|lease| (step.attempt, lease)));
         }
         self.obey(Order { step, ranks: Idset::single(world.rank.0), query: None, action: Action::Launch(launch) });
     }
 
     /// Takes an order if its job has a guest's shell, and otherwise gives it back.
     pub fn obey(&mut self, order: Order) -> Option<Order> {
-        let Some(shell) = self.shells.get_mut(&order.step.job) else { return Some(order) };
-        self.touched.push(order.step.job);
+        let Some(shell) = self.shells.get_mut(&order.step.attempt) else { return Some(order) };
+        self.touched.push(order.step.attempt);
         shell.obey(order);
         None
     }
 
     /// Tells whether an event is ours.
     pub fn event(&mut self, token: Token) -> bool {
-        self.jobs.get(&token).map(|job| self.touched.push(*job)).is_some()
+        self.attempts.get(&token).map(|attempt| self.touched.push(*attempt)).is_some()
     }
 
-    pub fn started(&mut self, job: JobId, started: Started, world: &World) {
-        self.shells.get_mut(&job).expect("a shell stays until its IMP has ended").started(started, world);
-        self.touched.push(job);
+    pub fn started(&mut self, attempt: AttemptId, started: Started, world: &World) {
+        self.shells.get_mut(&attempt).expect("a shell stays until its IMP has ended").started(started, world);
+        self.touched.push(attempt);
     }
 
     /// Does all that can be done now, and gives back the orders that came too late for a shell.
     pub fn advance(&mut self, world: &mut World) -> Vec<Order> {
         let mut late = Vec::new();
         self.touched.dedup();
-        for job in mem::take(&mut self.touched) {
-            if let Some(orders) = self.shells.get_mut(&job).and_then(|shell| shell.advance(world)) {
+        for attempt in mem::take(&mut self.touched) {
+            if let Some(orders) = self.shells.get_mut(&attempt).and_then(|shell| shell.advance(world)) {
                 late.extend(orders);
-                self.shells.remove(&job);
-                self.leases.remove(&job);
-                self.jobs.retain(|_, other| *other != job);
+                self.shells.remove(&attempt);
+                self.leases.remove(&attempt);
+                self.attempts.retain(|_, other| *other != attempt);
             }
         }
         late
@@ -124,8 +127,8 @@ impl Guests {
 }
 
 /// What is told of a step that starts no task.
-fn refuse(step: StepId, Failure { note, exit_code }: Failure, world: &mut World) {
-    let news = [News::Failed { note, exit_code }, idle(world.rank), finished(world.rank)];
+fn refuse(step: StepId, failure: Failure, world: &mut World) {
+    let news = [failure.into_news(world.rank), idle(world.rank), finished(world.rank)];
     news.into_iter().for_each(|news| world.tell(step, news));
 }
 

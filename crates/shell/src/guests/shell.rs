@@ -73,7 +73,7 @@ impl Shell {
         let resources = ResourceSet::from_json(&launch.resources)?;
         let (signed, limits) =
             (str::from_utf8(&launch.signed)?.into(), containment::limits(node, &resources, containment));
-        let request = serde_json::to_vec(&Request { signed, job: step.job, adds_tasks: !step.is_main(), limits })?;
+        let request = serde_json::to_vec(&Request { signed, job: step.job(), adds_tasks: !step.is_main(), limits })?;
         let (ours, theirs) = UnixStream::pair()?;
         let mut channel = Channel::new(ours, LONGEST_NOTICE, &world.registry, token)?;
         let Node { settings, uri, topology, interface_hint, .. } = node;
@@ -105,7 +105,7 @@ impl Shell {
             }
         };
         world.workers.submit(move |spawner| {
-            Done::Guest(step.job, spawn(spawner).map_err(|error| format!("can't run the IMP: {error}")))
+            Done::Guest(step.attempt, spawn(spawner).map_err(|error| format!("can't run the IMP: {error}")))
         });
         let rank = world.rank;
         let leads_others = resources.node_count() > 1 && resources.ranks().first() == Some(rank.0);
@@ -116,7 +116,7 @@ impl Shell {
             imp: None,
             channel: Some(channel),
             errors,
-            vetting: Vetting::new(step.job, rank, leads_others),
+            vetting: Vetting::new(step.attempt, rank, leads_others),
             held: Vec::new(),
             late: Vec::new(),
             offence: None,

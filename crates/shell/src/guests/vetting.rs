@@ -5,8 +5,9 @@
 use std::collections::{BTreeMap, VecDeque};
 use std::mem;
 
-use ferroflux_format::{Idset, JobId, Rank};
-use ferroflux_wire::proto::shell::{Action, News, Notice, Order, Phase, Sink, StepId, Tally};
+use ferroflux_format::{Idset, Rank};
+use ferroflux_job::AttemptId;
+use ferroflux_wire::proto::shell::{Action, Blame, News, Notice, Order, Phase, Sink, StepId, Tally};
 
 /// The most bytes of a step that may be on their way to the store, and of other news between two orders.
 const WINDOW: usize = 64 << 20;
@@ -24,7 +25,7 @@ pub enum Patience {
 }
 
 pub struct Vetting {
-    job: JobId,
+    attempt: AttemptId,
     rank: Rank,
     /// Those that have not finished, by number.
     steps: BTreeMap<u32, Account>,
@@ -58,10 +59,10 @@ struct Account {
 }
 
 impl Vetting {
-    pub fn new(job: JobId, rank: Rank, leads_others: bool) -> Vetting {
+    pub fn new(attempt: AttemptId, rank: Rank, leads_others: bool) -> Vetting {
         let files = if leads_others { SharedFiles::Possible } else { SharedFiles::None };
         Vetting {
-            job,
+            attempt,
             rank,
             steps: BTreeMap::new(),
             queries: Vec::new(),
@@ -108,7 +109,7 @@ impl Vetting {
 
     /// Gives what is to be passed on of a notice of `size` bytes, or else the shell's offence.
     pub fn vet(&mut self, Notice { step, mut news }: Notice, size: usize) -> Result<Option<Notice>, &'static str> {
-        if step.job != self.job {
+        if step.attempt != self.attempt {
             return Err("spoke of another job");
         }
         let (rank, cost) = (self.rank, size + OVERHEAD);
@@ -132,7 +133,14 @@ impl Vetting {
                 }
                 self.queries.extract_if(.., |asked| *asked == (step, *query)).count() > 0
             }
-            (News::Failed { .. }, _) => true,
+            (News::Failed { blame, .. }, _) => {
+                // A guest's word alone must not drain a node. The next job will show the IMP a real fault.
+                if *blame != Blame::Job {
+                    *blame = Blame::MaybeNode(rank);
+                }
+                true
+            }
+            (News::Unknown, _) => return Ok(None),
             (_, None) => false,
             (News::Reached(Phase::Started, _), Some(account)) => !mem::replace(&mut account.has_started, true),
             (News::Reached(Phase::Barrier, _), Some(account)) => {
@@ -175,14 +183,15 @@ impl Vetting {
     /// All that a shell which has gone left unsaid.
     pub fn write_off(&mut self, note: &str, exit_code: u8) -> Vec<Notice> {
         let mut notices = Vec::new();
-        let failure = || News::Failed { note: note.to_owned(), exit_code };
+        let failure = || News::Failed { note: note.to_owned(), exit_code, blame: Blame::Job };
         if matches!(self.files, SharedFiles::Open | SharedFiles::Closing(_)) && !self.steps.contains_key(&0) {
-            notices.push(Notice { step: StepId::main(self.job), news: failure() });
+            notices.push(Notice { step: StepId::main(self.attempt), news: failure() });
         }
         for (number, account) in mem::take(&mut self.steps) {
-            let start = (!account.has_started).then(|| super::idle(self.rank));
+            // The shell may have started tasks before it went, so this rank does not count as idle.
+            let start = (!account.has_started).then(|| News::Reached(Phase::Started, Tally::of(self.rank)));
             let news = [failure()].into_iter().chain(start).chain([super::finished(self.rank)]);
-            notices.extend(news.map(|news| Notice { step: StepId { job: self.job, number }, news }));
+            notices.extend(news.map(|news| Notice { step: StepId { attempt: self.attempt, number }, news }));
         }
         let answer = |(step, query)| Notice { step, news: News::Reached(Phase::Answer(query), Tally::of(self.rank)) };
         notices.extend(mem::take(&mut self.queries).into_iter().map(answer));
@@ -194,12 +203,13 @@ impl Vetting {
 mod tests {
     use std::sync::Arc;
 
+    use ferroflux_format::JobId;
     use ferroflux_wire::proto::shell::{Launch, Loss, Outline, Output, Stream};
 
     use super::super::{finished, idle};
     use super::*;
 
-    const STEP: StepId = StepId { job: JobId(7), number: 0 };
+    const STEP: StepId = StepId::main(AttemptId::first(JobId(7)));
     const HERE: Rank = Rank(3);
 
     fn order(vetting: &mut Vetting, query: Option<u32>, action: Action) {
@@ -211,7 +221,7 @@ mod tests {
     }
 
     fn running(leads_others: bool) -> Vetting {
-        let mut vetting = Vetting::new(STEP.job, HERE, leads_others);
+        let mut vetting = Vetting::new(STEP.attempt, HERE, leads_others);
         order(&mut vetting, None, Action::Launch(Arc::new(Launch::default())));
         let outline = Outline { sinks: [Sink::SharedFile; 2], ..Outline::default() };
         assert_eq!([News::Opened(outline.into()), idle(HERE)].map(|news| say(&mut vetting, news)), [Ok(true); 2]);
@@ -230,7 +240,7 @@ mod tests {
         ] {
             assert!(say(&mut running(false), news.clone()).is_err(), "{news:?}");
         }
-        for step in [StepId::main(JobId(8)), StepId { number: 1, ..STEP }] {
+        for step in [StepId::main(AttemptId::first(JobId(8))), StepId { number: 1, ..STEP }] {
             assert!(running(false).vet(Notice { step, news: finished(HERE) }, 0).is_err());
         }
     }
@@ -241,7 +251,7 @@ mod tests {
         let enter = |barrier| News::Reached(Phase::Barrier, Tally { barrier, ..Tally::of(HERE) });
         let mut vetting = running(false);
         assert_eq!(say(&mut vetting, enter(0)), Ok(true));
-        order(&mut vetting, None, Action::LeaveBarrier([].into()));
+        order(&mut vetting, None, Action::LeaveBarrier("".into()));
         assert_eq!(say(&mut vetting, enter(0)), Ok(true));
         order(&mut vetting, None, Action::Signal(0));
         assert!(say(&mut vetting, enter(0)).is_err() && say(&mut running(false), enter(9)).is_err());

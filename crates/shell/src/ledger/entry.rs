@@ -1,5 +1,5 @@
 // SPDX-License-Identifier: MPL-2.0
-//! What a ledger keeps of one job. It is bounded: output by its credit, and the rest by the number of tasks.
+//! The ledger's entry for one attempt. Its size is bounded: output by its credit, and the rest by the number of tasks.
 
 use std::collections::{BTreeMap, VecDeque};
 use std::{iter, mem};
@@ -10,56 +10,59 @@ use ferroflux_job::WaitStatus;
 use ferroflux_wire::proto::shell::{Action, News, Outline, Phase, Series, Tally, TimeLimit};
 use serde::{Deserialize, Serialize};
 
-/// So many writers of input are told apart. One that is forgotten may have a piece taken twice.
-const MOST_WRITERS: usize = 1024;
+/// How many writers of input are tracked. If one that has been forgotten repeats a piece, the tasks get it twice.
+const MAX_WRITERS: usize = 1024;
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub(super) struct Entry {
-    /// Whether it waits to be resumed. Until then it takes no order and says nothing.
-    pub is_adrift: bool,
+    /// Whether it waits to be resumed. Until then it takes no order and sends no notice.
+    pub awaits_resume: bool,
     is_lost: bool,
     outline: Option<Box<Outline>>,
-    /// The numbered news that is not known to be stored. The last has `last_number`.
+    /// The numbered events that rank 0 has not confirmed as stored. The last has `last_number`.
     unstored: VecDeque<News>,
     last_number: u64,
     wanted_credits: usize,
-    /// What has happened. Rank 0 may hear it any number of times.
+    /// The events that can safely be sent to rank 0 any number of times.
     facts: Vec<News>,
-    /// What was brought to the last two barriers. Another node may still be in the one that this has left.
+    /// The contributions to the last two barriers. Another node may still be in the one that this has left.
     barriers: VecDeque<Tally>,
     has_exit: bool,
     has_failed_exit: bool,
     has_no_tasks: bool,
+    /// The number of the last order that was done in each series.
     done: BTreeMap<Series, u64>,
     /// The series of input among those, the oldest first.
     writers: VecDeque<Series>,
     limit: Option<TimeLimit>,
-    /// What the host is to do next for the limit, while that is up to it.
-    duty: Option<Duty>,
+    /// The next action for the time limit, while the host enforces it.
+    limit_action: Option<LimitAction>,
 }
 
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]
-enum Duty {
+enum LimitAction {
     Warn(Timestamp, i32),
     Alarm(Timestamp),
     Kill(Timestamp),
 }
 
 impl Entry {
-    /// Leaves only the news of its loss.
+    /// Replaces the entry's content with the event that reports its loss.
     pub fn lose(&mut self, news: News) {
-        *self = Entry { is_adrift: self.is_adrift, is_lost: true, facts: vec![news], ..Entry::default() };
+        *self = Entry { awaits_resume: self.awaits_resume, is_lost: true, facts: vec![news], ..Entry::default() };
     }
 
-    /// Takes an order, and gives what is left of it for the step.
+    /// Takes an order, and returns the action that the step should take, if any.
     pub fn admit(&mut self, action: Action) -> Option<Action> {
         match action {
-            _ if self.is_adrift => return None,
+            _ if self.awaits_resume => return None,
             Action::Once(series, number, action) => {
                 if matches!(series, Series::Input(_)) && !self.done.contains_key(&series) {
                     self.writers.push_back(series);
-                    let excess = self.writers.len().saturating_sub(MOST_WRITERS);
-                    self.writers.drain(..excess).for_each(|oldest| _ = self.done.remove(&oldest));
+                    let excess = self.writers.len().saturating_sub(MAX_WRITERS);
+                    for oldest in self.writers.drain(..excess) {
+                        self.done.remove(&oldest);
+                    }
                 }
                 let done = self.done.entry(series).or_default();
                 return match *action {
@@ -67,7 +70,7 @@ impl Entry {
                         *done = number;
                         Some(action)
                     }
-                    // Its writer waits for the answer.
+                    // The writer of a repeated piece still waits for an answer, so the step gets an empty one.
                     Action::Input { .. } => Some(Action::Input { tasks: None, data: Bytes::new(), eof: false }),
                     _ => None,
                 };
@@ -89,7 +92,7 @@ impl Entry {
         Some(action)
     }
 
-    /// Keeps news, and gives it back if it is to be sent now.
+    /// Records an event, and returns it if it is to be sent now.
     pub fn record(&mut self, rank: Rank, mut news: News) -> Option<News> {
         match &mut news {
             News::Reached(Phase::Answer(_), _) => {}
@@ -114,13 +117,14 @@ impl Entry {
                 }
             }
             News::Reached(Phase::Finished, _) | News::Spooling(_) => {
-                (self.has_no_tasks, self.duty) = (true, None);
+                self.has_no_tasks = true;
+                self.limit_action = None;
                 self.facts.push(news.clone());
             }
             News::Failed { .. } | News::Unfinalized(_) => self.note(news.clone()),
             _ => self.facts.push(news.clone()),
         }
-        (!self.is_adrift).then_some(news)
+        (!self.awaits_resume).then_some(news)
     }
 
     /// Keeps the first fact of its kind.
@@ -130,9 +134,10 @@ impl Entry {
         }
     }
 
-    /// Goes on, and gives all that rank 0 may not have.
+    /// Resumes the attempt, and returns every event that rank 0 may have missed.
     pub fn replay(&mut self, rank: Rank) -> impl Iterator<Item = News> {
-        (self.is_adrift, self.duty) = (false, None);
+        self.awaits_resume = false;
+        self.limit_action = None;
         let barriers = self.barriers.iter().map(|tally| News::Reached(Phase::Barrier, tally.clone()));
         (self.outline.clone().map(News::Opened).into_iter())
             .chain(self.unstored.iter().cloned())
@@ -141,34 +146,41 @@ impl Entry {
             .chain(self.facts.iter().cloned())
     }
 
-    /// From now on the host keeps the time limit. A warning that was due has been sent by rank 0.
+    /// From now on the host enforces the time limit. A warning that was due has been sent by rank 0.
     pub fn take_over_limit(&mut self, now: Timestamp) {
-        let Some(TimeLimit { expiration, .. }) = self.limit.filter(|_| !self.has_no_tasks && self.duty.is_none())
+        let Some(TimeLimit { expiration, .. }) =
+            self.limit.filter(|_| !self.has_no_tasks && self.limit_action.is_none())
         else {
             return;
         };
         let warning = self.outline.as_ref().and_then(|outline| outline.warning);
-        self.duty = Some(Duty::Alarm(expiration));
+        self.limit_action = Some(LimitAction::Alarm(expiration));
         match warning.map(|(signum, seconds)| (expiration - duration::saturating(seconds), signum)) {
-            Some((time, signum)) if time > now => self.duty = Some(Duty::Warn(time, signum)),
+            Some((time, signum)) if time > now => self.limit_action = Some(LimitAction::Warn(time, signum)),
             Some(_) => self.note(News::Warned),
             None => {}
         }
     }
 
     pub fn deadline(&self) -> Option<Timestamp> {
-        self.duty.map(|(Duty::Warn(time, _) | Duty::Alarm(time) | Duty::Kill(time))| time)
+        self.limit_action.map(|(LimitAction::Warn(time, _) | LimitAction::Alarm(time) | LimitAction::Kill(time))| time)
     }
 
     pub fn expire(&mut self, now: Timestamp) -> Option<Action> {
-        let (duty, limit) = self.duty.zip(self.limit).filter(|_| self.deadline() <= Some(now))?;
-        let (fact, next, action) = match duty {
-            Duty::Warn(_, signum) => (News::Warned, Duty::Alarm(limit.expiration), Action::Signal(signum)),
-            Duty::Alarm(_) => (News::Expired, Duty::Kill(now + limit.kill_timeout), Action::Terminate(libc::SIGALRM)),
-            Duty::Kill(_) => (News::Expired, Duty::Kill(now + limit.kill_timeout), Action::Terminate(libc::SIGKILL)),
+        let (limit_action, limit) = self.limit_action.zip(self.limit).filter(|_| self.deadline() <= Some(now))?;
+        let (fact, next, action) = match limit_action {
+            LimitAction::Warn(_, signum) => {
+                (News::Warned, LimitAction::Alarm(limit.expiration), Action::Signal(signum))
+            }
+            LimitAction::Alarm(_) => {
+                (News::Expired, LimitAction::Kill(now + limit.kill_timeout), Action::Terminate(libc::SIGALRM))
+            }
+            LimitAction::Kill(_) => {
+                (News::Expired, LimitAction::Kill(now + limit.kill_timeout), Action::Terminate(libc::SIGKILL))
+            }
         };
         self.note(fact);
-        self.duty = Some(next);
+        self.limit_action = Some(next);
         Some(action)
     }
 }

@@ -4,11 +4,13 @@
 use std::sync::Arc;
 use std::time::Duration;
 
+use ferroflux_format::JobId;
+use ferroflux_job::AttemptNumber;
 use ferroflux_wire::proto::shell::{Launch, Output, Series, Stream, Tally, TimeLimit};
 
 use super::*;
 
-const STEP: StepId = StepId { job: JobId(1), number: 0 };
+const STEP: StepId = StepId::main(AttemptId::first(JobId(1)));
 
 fn launch() -> Arc<Launch> {
     Arc::new(Launch::default())
@@ -55,8 +57,12 @@ impl Ledger {
 #[test]
 fn what_is_not_stored_is_said_again() {
     let mut ledger = Ledger::running();
-    (0..3).for_each(|_| ledger.write());
-    (0..3).for_each(|_| ledger.tell(STEP, News::Reached(Phase::Barrier, Tally::default())));
+    for _ in 0..3 {
+        ledger.write();
+    }
+    for _ in 0..3 {
+        ledger.tell(STEP, News::Reached(Phase::Barrier, Tally::default()));
+    }
     assert_eq!(ledger.said(), "1 2 3 Barrier1 Barrier2 Barrier3");
     ledger.obey(Action::Stored(2));
     ledger.detach(Timestamp::ZERO);
@@ -67,14 +73,14 @@ fn what_is_not_stored_is_said_again() {
     assert_eq!(ledger.obey(resume(Some(launch()))), ["Spool"]);
     assert_eq!(ledger.said(), "Replaying 3 4 WantCredit Barrier2 Barrier3 Finished Resumed");
     ledger.obey(Action::Forget);
-    assert!(ledger.follow().jobs.is_empty());
+    assert!(ledger.follow().attempts.is_empty());
 }
 
 #[test]
 fn nothing_is_done_twice() {
     let mut ledger = Ledger::running();
     assert!(ledger.obey(Action::Launch(launch())).is_empty());
-    let once = |number| Action::Once(Series::Barrier, number, Box::new(Action::LeaveBarrier([].into())));
+    let once = |number| Action::Once(Series::Barrier, number, Box::new(Action::LeaveBarrier("".into())));
     assert_eq!([1, 1, 2, 1].map(|number| ledger.obey(once(number)).len()), [1, 0, 1, 0]);
     ledger.obey(Action::Abandon);
     assert_eq!(ledger.obey(resume(Some(launch()))), ["Spool"]);
@@ -113,4 +119,43 @@ fn the_time_limit_is_kept_only_while_the_broker_is_away() {
     assert_eq!((names(ledger.expire(at(10))), ledger.deadline()), (vec!["Terminate".to_owned()], Some(at(15))));
     ledger.obey(resume(None));
     assert_eq!((ledger.said().as_str(), ledger.deadline()), ("Replaying Expired Resumed", None));
+}
+
+#[test]
+fn two_attempts_of_a_job_have_separate_entries() {
+    let mut ledger = Ledger::running();
+    let second = StepId::main(AttemptId { number: AttemptNumber(1), ..STEP.attempt });
+    ledger.obey(Action::Abandon);
+    assert_eq!(names(ledger.admit(own_order(second, Action::Launch(launch())))), ["Launch"]);
+    ledger.obey(Action::Forget);
+    assert_eq!(ledger.follow().attempts, [second.attempt]);
+}
+
+#[test]
+fn tasks_are_paused_from_the_end_of_their_lease_until_its_renewal() {
+    let at = Timestamp::from_secs;
+    for mut ledger in [Ledger::running(), Ledger::new(Rank(0), None)] {
+        assert!(ledger.obey(Action::RunUntil(at(5))).is_empty());
+        ledger.expire(at(1));
+        ledger.obey(Action::RunUntil(at(10)));
+        assert_eq!((names(ledger.expire(at(9))), ledger.deadline()), (vec![], Some(at(10))));
+        assert_eq!(names(ledger.expire(at(10))), ["Pause"]);
+        assert_eq!(ledger.deadline(), None);
+        ledger.obey(Action::RunUntil(at(15)));
+        assert_eq!(names(ledger.expire(at(20))), ["Pause"], "a renewal that comes too late continues nothing");
+        ledger.obey(Action::RunUntil(at(30)));
+        assert_eq!(names(ledger.expire(at(20))), ["Continue"]);
+    }
+}
+
+#[test]
+fn a_lease_is_not_renewed_before_the_attempt_is_resumed() {
+    let mut ledger = Ledger::running();
+    let at = Timestamp::from_secs;
+    ledger.detach(at(1));
+    ledger.obey(Action::RunUntil(at(30)));
+    assert!(ledger.expire(at(20)).is_empty());
+    ledger.obey(resume(None));
+    ledger.obey(Action::RunUntil(at(30)));
+    assert_eq!(names(ledger.expire(at(20))), ["Continue"]);
 }

@@ -30,7 +30,8 @@ impl Plan<'_> {
         for (name, value) in submitted.iter().filter(|(name, _)| !STALE.contains(&name.as_str())) {
             value.iter().for_each(|value| environment.add(name.to_bytes(), value.to_bytes()));
         }
-        let (host, job, tmpdir) = (&self.node.settings, self.step.job.to_string(), self.tmpdir.as_os_str().as_bytes());
+        let (host, job, tmpdir) =
+            (&self.node.settings, self.step.job().to_string(), self.tmpdir.as_os_str().as_bytes());
         self.point_at_instance(&mut environment);
         local::correct_hostname(&mut environment);
         environment.set("FLUX_JOB_ID_PATH", format!("{}/{job}", host.jobid_path));
@@ -65,7 +66,8 @@ impl Plan<'_> {
 
     fn point_at_instance(&self, environment: &mut Environment) {
         environment.set("FLUX_URI", &self.node.uri);
-        environment.set("FLUX_KVS_NAMESPACE", guest_namespace(self.step.job));
+        environment.set("FLUX_KVS_NAMESPACE", guest_namespace(self.step.job()));
+        environment.set("FLUX_JOB_ATTEMPT", self.step.attempt.number.to_string());
     }
 
     /// What one task has.

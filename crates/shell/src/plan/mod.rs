@@ -134,7 +134,7 @@ impl<'a> Plan<'a> {
         let rank = seat.rank;
         if let Some(shell) = self.job_shell {
             let arguments =
-                Strings::from_iter([ByteString::decode(shell), self.step.job.0.to_string().into_bytes().into()]);
+                Strings::from_iter([ByteString::decode(shell), self.step.job().0.to_string().into_bytes().into()]);
             return Ok(PlannedTask { rank, arguments, environment: self.environment.clone(), processors: None });
         }
         let tags = self.tags(rank, local_id);
@@ -207,7 +207,8 @@ impl<'a> Plan<'a> {
     /// The values of template tags for a task.
     pub fn tags(&self, rank: u32, local_id: u32) -> Tags<'_> {
         Tags {
-            job: self.step.job,
+            job: self.step.job(),
+            attempt: self.step.attempt.number,
             name: self.jobspec.name(),
             node_count: self.resources.node_count(),
             task_count: self.layout.taskmap.task_count(),

@@ -51,8 +51,8 @@ impl Plan<'_> {
         self.serves_pmi().then(|| PmiPlan {
             config: Config {
                 kvs_name: match self.step.number {
-                    0 => self.step.job.to_string(),
-                    number => format!("{}.{number}", self.step.job),
+                    0 => self.step.job().to_string(),
+                    number => format!("{}.{number}", self.step.job()),
                 },
                 universe_size,
                 appnums: seats.iter().map(|seat| seat.program as u32).collect(),

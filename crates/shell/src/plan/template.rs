@@ -8,6 +8,7 @@ use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
 
 use ferroflux_format::{JobId, Rank};
+use ferroflux_job::AttemptNumber;
 use ferroflux_jobspec::ByteString;
 use ferroflux_resource::Children;
 use memchr::memmem;
@@ -24,6 +25,7 @@ pub enum Scope {
 #[derive(Clone, Copy)]
 pub struct Tags<'a> {
     pub job: JobId,
+    pub attempt: AttemptNumber,
     /// In the encoding of a jobspec.
     pub name: &'a str,
     pub node_count: usize,
@@ -73,6 +75,7 @@ impl Tags<'_> {
             "tmpdir" => return Some((self.tmpdir.as_os_str().as_bytes().to_vec(), Scope::Node)),
             "lbrace" => ("{".to_owned(), Scope::Job),
             "id" | "jobid" => (self.job.to_string(), Scope::Job),
+            "attempt" => (self.attempt.to_string(), Scope::Job),
             "nnodes" => (self.node_count.to_string(), Scope::Job),
             "size" | "ntasks" => (self.task_count.to_string(), Scope::Job),
             "node.id" => (self.node.to_string(), Scope::Node),
@@ -107,6 +110,7 @@ mod tests {
         let children = Children { cores: "2-3".parse().unwrap(), ..Children::default() };
         let tags = Tags {
             job: JobId(255),
+            attempt: AttemptNumber(3),
             name: "{{id}}",
             node_count: 2,
             task_count: 8,
@@ -120,6 +124,7 @@ mod tests {
         for (template, expected, scope) in [
             ("plain {} }} {{", "plain {} }} {{", Scope::Job),
             ("{{id.dec}}.{{jobid.hex}}/{{size}}", "255.0xff/8", Scope::Job),
+            ("out.{{attempt}}", "out.3", Scope::Job),
             ("{{name}}", "{{id}}", Scope::Job),
             ("{{lbrace}}{id}}", "{{id}}", Scope::Job),
             ("{{nope}}{{id.nope}}{{{nnodes}}}", "{{nope}}{{id.nope}}{2}", Scope::Job),

@@ -206,7 +206,8 @@ impl Step {
             Action::Launch(_) => {}
             // These go no further than the ledger.
             Action::Welcome(_) | Action::Resume(_) | Action::Limit(_) | Action::Stored(_) | Action::Forget => {}
-            Action::Once(..) => {}
+            Action::Once(..) | Action::RunUntil(_) => {}
+            Action::Lease(_) | Action::Pause | Action::Continue | Action::Unknown => {}
             Action::Spool(may_spool) => self.may_spool = may_spool,
             Action::Abandon => {
                 self.is_abandoned = true;
@@ -214,7 +215,7 @@ impl Step {
                 self.terminate(libc::SIGKILL, world);
                 return self.obey(Order { query, action: Action::Close, ..order }, world);
             }
-            Action::LeaveBarrier(entries) => self.leave_barrier(&entries, world),
+            Action::LeaveBarrier(data) => self.leave_barrier(&data, world),
             Action::Named { local_id, result } => self.answer_name(local_id, result, world),
             Action::Signal(signum) if self.instance_warning == Some(signum) => {
                 for process in &self.processes {
@@ -275,10 +276,10 @@ impl Step {
         }
     }
 
-    fn fail(&mut self, Failure { note, exit_code }: Failure, world: &mut World) {
+    fn fail(&mut self, failure: Failure, world: &mut World) {
         if !mem::replace(&mut self.has_failed, true) {
-            self.files.iter_mut().for_each(|files| files.remark(&note));
-            world.tell(self.id, News::Failed { note, exit_code });
+            self.files.iter_mut().for_each(|files| files.remark(&failure.note));
+            world.tell(self.id, failure.into_news(world.rank));
         }
     }
 

@@ -5,6 +5,7 @@
 
 use std::os::fd::AsRawFd;
 
+use bytes::Bytes;
 use ferroflux_job::WaitStatus;
 use ferroflux_pmi::{Action, Code, Entry, Request, Server};
 use ferroflux_wire::proto::shell::{News, Phase, Tally};
@@ -54,9 +55,18 @@ impl Step {
         }
     }
 
-    pub(super) fn leave_barrier(&mut self, entries: &[Entry], world: &mut World) {
+    /// Ends a barrier. `data` has the list of entries of each node, one after another.
+    pub(super) fn leave_barrier(&mut self, mut data: &[u8], world: &mut World) {
+        let mut entries = Vec::new();
+        while !data.is_empty() {
+            let Ok((of_node, rest)) = postcard::take_from_bytes::<Vec<Entry>>(data) else {
+                return self.fail(Failure::new("another node has sent malformed PMI data"), world);
+            };
+            entries.extend(of_node);
+            data = rest;
+        }
         if let Some(server) = self.pmi_server() {
-            server.finish_barrier(entries.iter().cloned());
+            server.finish_barrier(entries);
             self.act_for_pmi(world);
         }
     }
@@ -96,10 +106,9 @@ impl Step {
             match action {
                 Action::Send { process, line } => self.send_pmi(process, &line, world),
                 Action::Barrier { entries } => {
-                    world.tell(
-                        self.id,
-                        News::Reached(Phase::Barrier, Tally { pairs: entries, ..Tally::of(world.rank) }),
-                    );
+                    let data = postcard::to_extend(&entries, Vec::new()).expect("a list has a known length");
+                    let tally = Tally { data: Bytes::from(data).into(), ..Tally::of(world.rank) };
+                    world.tell(self.id, News::Reached(Phase::Barrier, tally));
                 }
                 Action::Name { process, request } => {
                     let (local_id, request) = (process as u32, Request::Name(request).to_string());

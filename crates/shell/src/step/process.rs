@@ -65,7 +65,7 @@ impl Process {
     }
 
     pub(super) fn describe(&self, broker: Rank) -> Task {
-        Task { rank: self.rank, broker, pid: self.pid(), status: self.status }
+        Task { rank: self.rank, broker, pid: self.pid(), status: self.status, usage: None }
     }
 
     /// Kills what is left in the group of a task that has exited, and collects it.

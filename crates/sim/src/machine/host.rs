@@ -49,20 +49,20 @@ pub fn describe(message: &Message) -> Option<String> {
 
 fn list_orders(orders: &[Order]) -> String {
     let describe = |Order { step, ranks, action, .. }: &Order| match action {
-        Action::Launch(_) => format!("[{} on {ranks}: Launch]", step.job),
-        Action::Resume(resume) => format!("[{} on {ranks}: Resume, launch {}]", step.job, resume.launch.is_some()),
+        Action::Launch(_) => format!("[{} on {ranks}: Launch]", step.attempt),
+        Action::Resume(resume) => format!("[{} on {ranks}: Resume, launch {}]", step.attempt, resume.launch.is_some()),
         _ if *step == StepId::NODE => format!("[{ranks}: {action:?}]"),
-        _ => format!("[{} on {ranks}: {action:?}]", step.job),
+        _ => format!("[{} on {ranks}: {action:?}]", step.attempt),
     };
     orders.iter().map(describe).collect()
 }
 
 fn list_notices(Notices(notices): &Notices) -> String {
     let describe = |step: StepId, news: &News| match news {
-        News::Opened(_) => format!("[{}: Opened]", step.job),
-        News::Reached(phase, tally) => format!("[{}: {phase:?} on {}]", step.job, tally.ranks),
+        News::Opened(_) => format!("[{}: Opened]", step.attempt),
+        News::Reached(phase, tally) => format!("[{}: {phase:?} on {}]", step.attempt, tally.ranks),
         _ if step == StepId::NODE => format!("[{news:?}]"),
-        _ => format!("[{}: {news:?}]", step.job),
+        _ => format!("[{}: {news:?}]", step.attempt),
     };
     notices.iter().map(|notice| describe(notice.step, &notice.news)).collect()
 }
@@ -150,7 +150,8 @@ impl World {
     }
 
     fn obey(&mut self, rank: Rank, orders: Vec<Order>) {
-        for Order { step: StepId { job, .. }, query, action, .. } in orders {
+        for Order { step, query, action, .. } in orders {
+            let job = step.job();
             match action {
                 Action::Launch(launch) => self.start_task(rank, job, &launch),
                 Action::Signal(signum) | Action::Terminate(signum) => self.signal_task(rank, job, signum),
@@ -168,7 +169,10 @@ impl World {
 
     /// Takes news of a task.
     pub(super) fn tell(&mut self, rank: Rank, job: JobId, news: News) {
-        self.node(rank).host.iter_mut().for_each(|host| host.ledger.tell(StepId::main(job), news.clone()));
+        self.node(rank)
+            .host
+            .iter_mut()
+            .for_each(|host| host.ledger.tell(StepId::main(ferroflux_job::AttemptId::first(job)), news.clone()));
         self.wake_host(rank);
     }
 

@@ -12,9 +12,9 @@ use crate::plan::{Script, ScriptId};
 use crate::world::World;
 
 /// What a task puts before its barrier, as an MPI library puts its address.
-fn card(rank: Rank, bytes: usize) -> Option<(String, String)> {
+fn card(rank: Rank, bytes: usize) -> Option<String> {
     let digits = rank.to_string();
-    (bytes > 0).then(|| (format!("card-{rank}"), "0".repeat(bytes.saturating_sub(digits.len())) + &digits))
+    (bytes > 0).then(|| format!("card-{rank}={}{digits}\n", "0".repeat(bytes.saturating_sub(digits.len()))))
 }
 
 impl World {
@@ -48,7 +48,8 @@ impl World {
             let delay = least + self.dice.up_to(least / 2);
             self.after(delay, move |world| {
                 if world.living(rank, job).is_some() {
-                    let tally = Tally { pairs: Vec::from_iter(card(rank, card_bytes)), ..Tally::of(rank) };
+                    let tally =
+                        Tally { data: card(rank, card_bytes).unwrap_or_default().as_str().into(), ..Tally::of(rank) };
                     world.tell(rank, job, News::Reached(Phase::Barrier, tally));
                 }
             });
@@ -61,13 +62,14 @@ impl World {
         self.history.tasks.get_mut(&(job, rank)).filter(|task| task.ended.is_none())
     }
 
-    pub(super) fn leave_barrier(&mut self, rank: Rank, job: JobId, pairs: &[(String, String)]) {
+    pub(super) fn leave_barrier(&mut self, rank: Rank, job: JobId, data: &[u8]) {
         let Some(task) = self.living(rank, job).filter(|task| task.is_in_barrier) else { return };
         task.is_in_barrier = false;
         let next = task.ranks.ranks().find(|&other| other > rank).or(task.ranks.ranks().next()).unwrap_or(rank);
         let (script, count) = (task.script, task.ranks.len());
         let card = card(next, self.history.scripts[script.0].card_bytes);
-        if card.is_some_and(|card| pairs.len() < count || !pairs.contains(&card)) {
+        let cards: Vec<_> = data.split_inclusive(|&byte| byte == b'\n').collect();
+        if card.is_some_and(|card| cards.len() < count || !cards.contains(&card.as_bytes())) {
             return self.violate(Promise::Survival, format_args!("job {job} leaves its barrier without all its keys"));
         }
         self.set_to_work(rank, job);
@@ -109,7 +111,7 @@ impl World {
         if self.stage(rank).is_none() || self.stage(Rank::LEADER).is_none() {
             self.history.mark("task ended with no broker");
         }
-        let task = shell::Task { rank: number, broker: rank, pid: 1000 + number, status: Some(status) };
+        let task = shell::Task { rank: number, broker: rank, pid: 1000 + number, status: Some(status), usage: None };
         self.tell(rank, job, News::Exited { task, local_id: 0 });
         self.tell(rank, job, News::Reached(Phase::Finished, Tally { tasks: vec![task], ..Tally::of(rank) }));
     }

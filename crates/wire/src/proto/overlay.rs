@@ -11,7 +11,7 @@ use super::broker::Stage;
 use crate::{Empty, Event, Json, Kind, Message, Payload, empty_body, json_body, rpc};
 
 /// The version of all that brokers say to each other. Brokers that differ in it do not join.
-pub const PROTOCOL: u32 = 1;
+pub const PROTOCOL: u32 = 2;
 
 /// A child's first message. Its fields stay the same in every protocol, so that a mismatch can be told.
 #[derive(Clone, Debug, Serialize, Deserialize)]

@@ -85,7 +85,7 @@ mod tests {
     }
 
     fn task(rank: u32, exit_code: u8) -> Task {
-        Task { rank, broker: Rank(0), pid: 2, status: Some(WaitStatus::exited(exit_code)) }
+        Task { rank, broker: Rank(0), pid: 2, status: Some(WaitStatus::exited(exit_code)), usage: None }
     }
 
     fn at(seconds: u64) -> Timestamp {

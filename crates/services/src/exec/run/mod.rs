@@ -142,7 +142,7 @@ impl Run {
 
 impl Job {
     pub(super) fn step(&self) -> StepId {
-        StepId::main(self.id)
+        StepId::main(ferroflux_job::AttemptId::first(self.id))
     }
 
     /// Takes news of the tasks of the jobspec.
@@ -162,7 +162,7 @@ impl Job {
             News::WantCredit(host) => self.wants_credit(host, turn),
             News::Log { rank, level, message } => self.log(Some(rank), level, &message, turn),
             News::Exited { task, local_id } => self.exited(task, local_id, turn),
-            News::Failed { note, exit_code } => {
+            News::Failed { note, exit_code, .. } => {
                 let wait_status = Some(WaitStatus::exited(exit_code));
                 self.run.failure = self.run.failure.or(wait_status.filter(|_| self.ended_by.is_none()));
                 self.raise(Exception { wait_status, ..Exception::fatal(EXEC, note) }, turn);
@@ -182,7 +182,7 @@ impl Job {
                 self.run.exit_timeout.on_unfinalized_exit(task, turn.now());
             }
             News::LaunchWaits(rank, is_waiting) => self.run.launch_wait.set(rank, is_waiting, turn.now()),
-            News::Unfinalized(_) | News::Here { .. } | News::Gone { .. } => {}
+            News::Unfinalized(_) | News::Here { .. } | News::Gone { .. } | News::Unknown => {}
         }
     }
 
@@ -329,7 +329,9 @@ impl Job {
 
     /// Each step with its active ranks.
     pub(super) fn steps(&self) -> impl Iterator<Item = (StepId, &Idset)> {
-        let added = self.run.added.iter().map(|(&number, step)| (StepId { job: self.id, number }, &step.active));
+        let added = self.run.added.iter().map(|(&number, step)| {
+            (StepId { attempt: ferroflux_job::AttemptId::first(self.id), number }, &step.active)
+        });
         [(self.step(), &self.run.active)].into_iter().chain(added)
     }
 

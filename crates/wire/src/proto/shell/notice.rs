@@ -1,24 +1,28 @@
 // SPDX-License-Identifier: MPL-2.0
-//! What the hosts tell rank 0, and how the relays merge it.
+//! The notices that hosts send to rank 0, and how the relays merge them.
 
-use ferroflux_format::{Idset, JobId, Rank};
+use bytes::BytesMut;
+use ferroflux_format::{Idset, Rank};
+use ferroflux_job::AttemptId;
 use serde::{Deserialize, Serialize};
 
+use super::encoding::{self, extensible, open_enum};
 #[cfg(doc)]
 use super::{Action, Resume};
 use super::{Incarnation, Output, Sink, StepId, Stream, Task};
 
-/// Something that hosts tell rank 0.
+/// A message from hosts to rank 0.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Notice {
     /// The tasks that it is about.
     pub step: StepId,
-    /// What happened.
+    /// The event. It must stay the last field, so that an unknown one can be skipped.
     pub news: News,
 }
 
-/// What a [`Notice`] says.
+/// The event that a [`Notice`] reports.
 #[derive(Clone, Debug, Serialize, Deserialize)]
+#[serde(remote = "Self")]
 pub enum News {
     /// How the step is laid out. Each host sends it before any output, and only the first reaches rank 0.
     Opened(Box<Outline>),
@@ -62,28 +66,30 @@ pub enum News {
         /// The request, as a line of the wire protocol.
         request: String,
     },
-    /// The step can't go on.
+    /// The step can't go on. If its launch has failed, this comes before [`Phase::Started`].
     Failed {
         /// Why.
         note: String,
         /// The exit code that the step should have, whatever its tasks do.
         exit_code: u8,
+        /// Whose fault it is.
+        blame: Blame,
     },
     /// These ranks can't be reached, and contribute to no more phases.
     Lost {
         /// The broker ranks.
         ranks: Idset,
-        /// What was lost.
+        /// Whether a broker or a host was lost.
         cause: Loss,
     },
     /// A node's host can be reached. It takes no order before [`Action::Welcome`].
     Here {
         /// Its rank.
         rank: Rank,
-        /// Its memory.
+        /// The id of its ledger.
         incarnation: Incarnation,
-        /// The jobs that the node knows of.
-        jobs: Vec<JobId>,
+        /// The attempts in its ledger.
+        attempts: Vec<AttemptId>,
     },
     /// These ranks can't be reached for now.
     Gone {
@@ -92,9 +98,9 @@ pub enum News {
         /// Whether only a host is missing, which its broker is starting.
         is_starting: bool,
     },
-    /// News that must not be taken twice, with its number among those of this rank for the step. The first is 1.
+    /// An event that must not be applied twice, with its number among those of this rank for the step. The first is 1.
     Numbered(Rank, u64, Box<News>),
-    /// The answer of this rank to the [`Resume`] of this round begins.
+    /// This rank begins its answer to the [`Resume`] of this round.
     Replaying(Rank, u32),
     /// That answer is complete.
     Resumed(Rank, u32),
@@ -107,8 +113,23 @@ pub enum News {
     /// This task has exited with code 0 and left others without their peer: it had not finalized PMI, or they wait for it
     /// in a barrier. A host says so once for a step.
     Unfinalized(Task),
-    /// The launch on this rank has begun or ceased to wait for file descriptors.
+    /// The launch on this rank has begun or stopped waiting for file descriptors.
     LaunchWaits(Rank, bool),
+    /// An event of a later release. It is ignored.
+    #[serde(other)]
+    Unknown,
+}
+open_enum!(News);
+
+/// Whose fault a failure is.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Blame {
+    /// The job's: it would fail on any node, as with a bad signature or option.
+    Job,
+    /// This node's: any job would fail on it, as with a full run directory.
+    Node(Rank),
+    /// This node's or the job's, as with a missing directory or program.
+    MaybeNode(Rank),
 }
 
 /// Why ranks can't be reached.
@@ -120,8 +141,9 @@ pub enum Loss {
     Host(String),
 }
 
-/// What rank 0 must know of a step, which every host works out alike.
+/// The facts that rank 0 needs about a step. Every host computes the same ones.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[serde(remote = "Self")]
 pub struct Outline {
     /// The number of tasks.
     pub task_count: u32,
@@ -144,6 +166,18 @@ pub struct Outline {
     /// A signal, and how many seconds before the time limit to send it.
     pub warning: Option<(i32, f64)>,
 }
+extensible!(Outline {
+    task_count,
+    taskmap,
+    sinks,
+    input_path,
+    interactive,
+    output_limit,
+    input_limit,
+    exit_timeout,
+    exit_on_error,
+    warning
+});
 
 /// A point that every rank of a step reaches.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -158,30 +192,30 @@ pub enum Phase {
     Answer(u32),
 }
 
-/// What some ranks bring to a [`Phase`].
+/// The contribution of some ranks to a [`Phase`].
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[serde(remote = "Self")]
 pub struct Tally {
     /// The broker ranks.
     pub ranks: Idset,
-    /// At the start, those of them that have no task to run.
+    /// At the start, those of them that have surely started no task.
     pub idle: Idset,
     /// Their tasks, at the finish or when asked.
     pub tasks: Vec<Task>,
-    /// The keys and values that their tasks put before a barrier.
-    pub pairs: Vec<(String, String)>,
-    /// The size of all pairs that were merged into it. Past [`Tally::MAX_PAIR_BYTES`] it keeps none of them.
-    pub pair_bytes: u64,
+    /// The data that their tasks put before a barrier. Brokers only concatenate it, and only hosts can read it.
+    pub data: BytesMut,
+    /// The size of all data that was merged. Past [`Tally::MAX_DATA_SIZE`] the data itself is dropped.
+    pub data_size: u64,
     /// In a resumable instance, which barrier it is. The first is 1.
     pub barrier: u64,
 }
+extensible!(Tally { ranks, idle, tasks, data, data_size, barrier });
 
 impl Tally {
-    /// What all nodes of a step may put. Each gets it all in one message, and one that is too large breaks its link.
-    pub const MAX_PAIR_BYTES: u64 = 256 << 20;
-    /// What a pair counts for beside its text.
-    const PAIR_OVERHEAD: usize = 64;
+    /// The most barrier data of a step. Each node gets it all in one message, and a larger one would break its link.
+    pub const MAX_DATA_SIZE: u64 = 256 << 20;
 
-    /// The contribution of a rank that brings nothing else.
+    /// An empty contribution from one rank.
     pub fn of(rank: Rank) -> Tally {
         Tally { ranks: Idset::single(rank.0), ..Tally::default() }
     }
@@ -191,12 +225,11 @@ impl Tally {
         self.ranks.insert_all(&other.ranks);
         self.idle.insert_all(&other.idle);
         self.tasks.extend(other.tasks);
-        let bytes: usize = other.pairs.iter().map(|(key, value)| key.len() + value.len() + Self::PAIR_OVERHEAD).sum();
-        self.pair_bytes = self.pair_bytes.saturating_add(other.pair_bytes.max(bytes as u64));
-        if self.pair_bytes > Self::MAX_PAIR_BYTES {
-            self.pairs = Vec::new();
+        self.data_size = self.data_size.saturating_add(other.data_size.max(other.data.len() as u64));
+        if self.data_size > Self::MAX_DATA_SIZE {
+            self.data = BytesMut::new();
         } else {
-            self.pairs.extend(other.pairs);
+            self.data.extend_from_slice(&other.data);
         }
         self.barrier = self.barrier.max(other.barrier);
     }

@@ -1,5 +1,5 @@
 // SPDX-License-Identifier: MPL-2.0
-//! What rank 0 tells the hosts to do.
+//! The orders that rank 0 sends to the hosts.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -8,11 +8,12 @@ use bytes::Bytes;
 use ferroflux_format::{Idset, Rank, Timestamp};
 use serde::{Deserialize, Serialize};
 
+use super::encoding::{self, extensible, open_enum};
 use super::{Incarnation, Output, StepId};
 #[cfg(doc)]
-use super::{News, Phase};
+use super::{News, Phase, Tally};
 
-/// Something for the hosts of some ranks to do.
+/// A message from rank 0 to the hosts of some ranks.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Order {
     /// The tasks that it is about.
@@ -21,12 +22,13 @@ pub struct Order {
     pub ranks: Idset,
     /// If set, each host contributes to [`Phase::Answer`] with this number once it has done the action.
     pub query: Option<u32>,
-    /// What to do.
+    /// The action. It must stay the last field, so that an unknown one can be skipped.
     pub action: Action,
 }
 
-/// What an [`Order`] asks for.
+/// The action that an [`Order`] asks for.
 #[derive(Clone, Debug, Serialize, Deserialize)]
+#[serde(remote = "Self")]
 pub enum Action {
     /// Start the tasks, unless they are started. The host contributes to [`Phase::Started`] and [`Phase::Finished`].
     Launch(Arc<Launch>),
@@ -55,8 +57,8 @@ pub enum Action {
     Close,
     /// The output that was sent before a [`News::WantCredit`] has been stored.
     Credit,
-    /// Every task has entered the PMI barrier, and these are the pairs that they put.
-    LeaveBarrier(Arc<[(String, String)]>),
+    /// Every task has entered the PMI barrier, and this is the [`Tally::data`] of all nodes.
+    LeaveBarrier(Bytes),
     /// The answer to a [`News::Name`].
     Named {
         /// The task's position among those of its node.
@@ -64,32 +66,45 @@ pub enum Action {
         /// The port, or a PMI error code.
         result: Result<String, i32>,
     },
-    /// Answer with the tasks.
+    /// Answer with the tasks, and their use so far.
     ListTasks,
     /// Kill the tasks, and drop what they have written. The step is never launched again.
     Abandon,
-    /// The answer to [`News::Here`]. The orders before it were dropped, and each job now waits for a [`Resume`].
+    /// The answer to [`News::Here`]. The orders before it were dropped, and each attempt now waits for a [`Resume`].
     Welcome(Incarnation),
-    /// Say again all that may have been lost, and go on.
+    /// Repeat every notice that may have been lost, and take orders again.
     Resume(Resume),
-    /// The time limit, which the host keeps by itself while its broker is away.
+    /// The time limit, which the host enforces while its broker is away.
     Limit(Option<TimeLimit>),
     /// The [`News::Numbered`] up to this number are stored.
     Stored(u64),
-    /// The job's end is stored. Abandon what is left of it, and forget it.
+    /// The attempt's end is stored. Abandon any tasks that are left, and remove it from the ledger.
     Forget,
     /// Do the action, unless one with this number or a later one of the series has been done.
     Once(Series, u64, Box<Action>),
     /// Whether output that has no credit goes to the spool. Only a host's own ledger orders this.
     Spool(bool),
+    /// Asks the node's relay to keep sending [`Action::RunUntil`] while it is in touch with rank 0. Hosts ignore it.
+    Lease(Duration),
+    /// The tasks of all steps of the attempt may run until this time of the wall clock. Then the host pauses them,
+    /// until it gets a later time. An attempt that never gets this order is never paused.
+    RunUntil(Timestamp),
+    /// Pause the tasks of all steps of the attempt. Only a host's own ledger orders this.
+    Pause,
+    /// Let them run again, if they are paused. Only a host's own ledger orders this.
+    Continue,
+    /// An action of a later release. The host does nothing, and answers the order's query.
+    #[serde(other)]
+    Unknown,
 }
+open_enum!(Action);
 
 /// See [`Action::Resume`].
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Resume {
-    /// Tells the answer from those to earlier orders.
+    /// Distinguishes the answer from the answers to earlier orders.
     pub round: u32,
-    /// What to launch if the host knows nothing of the job. Without it, the job is lost then.
+    /// The launch, in case the ledger lacks the attempt. Without it, the host then reports the attempt as lost.
     pub launch: Option<Arc<Launch>>,
 }
 
@@ -115,7 +130,7 @@ pub enum Series {
     Name(u32),
 }
 
-/// What a job's cgroup holds it to, besides the cores and GPUs of R.
+/// The limits of a job's cgroup, besides the cores and GPUs of R.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Containment {
     /// Why it has one.
@@ -145,8 +160,9 @@ pub enum Rule {
     },
 }
 
-/// All that a host needs to start its share of a step.
+/// Everything that a host needs to start its share of a step.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[serde(remote = "Self")]
 pub struct Launch {
     /// The signed request, which holds the environment.
     pub signed: Bytes,
@@ -158,4 +174,7 @@ pub struct Launch {
     pub resources: Bytes,
     /// A program to run once on each node in place of the built-in shell.
     pub job_shell: Option<String>,
+    /// Whether an earlier attempt may have written to the output files, so that they must not be emptied.
+    pub appends_output: bool,
 }
+extensible!(Launch { signed, jobspec, containment, resources, job_shell; 1 => appends_output });

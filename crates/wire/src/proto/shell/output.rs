@@ -60,7 +60,8 @@ pub struct Labeller {
 impl Labeller {
     /// The next piece of output, with its labels.
     pub fn label(&mut self, output: &Output) -> Bytes {
-        let (writer, label) = ((output.task, output.stream), format!("{}: ", output.task));
+        let writer = (output.task, output.stream);
+        let label = format!("{}: ", output.task);
         let mut labelled = Vec::with_capacity(output.data.len() + label.len());
         let mut in_line = self.in_line.remove(&writer);
         for line in output.data.split_inclusive(|&byte| byte == b'\n') {
@@ -68,7 +69,9 @@ impl Labeller {
             labelled.extend_from_slice(line);
             in_line = !line.ends_with(b"\n");
         }
-        self.in_line.extend(in_line.then_some(writer));
+        if in_line {
+            self.in_line.insert(writer);
+        }
         labelled.into()
     }
 }
