@@ -4,45 +4,45 @@
 use std::borrow::Cow;
 use std::fmt::Display;
 
-/// A file that is not text.
+/// A file that is not text in a supported encoding.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 pub enum TextError {
-    /// A byte sequence is not UTF-8.
-    #[error("line {line} is not valid UTF-8: save the file as UTF-8")]
-    NotUtf8 {
+    /// A byte sequence is not valid in the file's encoding.
+    #[error("line {line} is not valid {encoding}: save the file as UTF-8")]
+    Malformed {
         /// The line of the first bad byte, from 1.
         line: usize,
+        /// The encoding that the byte order mark names, or UTF-8 if there is no mark.
+        encoding: &'static str,
     },
-    /// The file starts like UTF-16 and does not go on so.
-    #[error("the file is not valid UTF-16: save it as UTF-8")]
-    NotUtf16,
+    /// The file has a NUL among its first two bytes.
+    #[error("the file has NUL bytes, as UTF-16 without a byte order mark does: save it as UTF-8")]
+    Nul,
 }
 
-/// Decodes a user's file: UTF-8 or UTF-16, with or without a byte-order mark. CRLF and lone CR become LF.
+/// Decodes a user's file: UTF-8, or UTF-16 with a byte order mark. The mark is dropped, and CRLF and lone CR become LF.
 pub fn decode(bytes: &[u8]) -> Result<Cow<'_, str>, TextError> {
-    let not_utf8 = |bytes: &[u8], error: std::str::Utf8Error| TextError::NotUtf8 {
-        line: 1 + memchr::memchr_iter(b'\n', &bytes[..error.valid_up_to()]).count(),
-    };
-    match normalize(bytes)? {
-        Cow::Borrowed(bytes) => str::from_utf8(bytes).map(Cow::Borrowed).map_err(|error| not_utf8(bytes, error)),
-        Cow::Owned(bytes) => {
-            String::from_utf8(bytes).map(Cow::Owned).map_err(|error| not_utf8(error.as_bytes(), error.utf8_error()))
-        }
+    let (mut text, encoding, is_malformed) = encoding_rs::UTF_8.decode(bytes);
+    refuse_nul(text.as_bytes())?;
+    if text.contains('\r') {
+        text = text.replace("\r\n", "\n").replace('\r', "\n").into();
     }
+    if is_malformed {
+        let before = text.split(char::REPLACEMENT_CHARACTER).next().unwrap_or_default();
+        return Err(TextError::Malformed { line: 1 + before.matches('\n').count(), encoding: encoding.name() });
+    }
+    Ok(text)
 }
 
-/// Like [`decode`], but bytes that are not UTF-8 pass through, for files whose values may be in any encoding.
+/// Like [`decode`], for files of paths, variables and shell commands, which are bytes to the system and need not be
+/// Unicode. Only a file with a byte order mark is decoded. In any other, only the line ends are changed.
 pub fn normalize(bytes: &[u8]) -> Result<Cow<'_, [u8]>, TextError> {
-    let bytes = match bytes {
-        [0xef, 0xbb, 0xbf, rest @ ..] => Cow::Borrowed(rest),
-        [0xff, 0xfe, rest @ ..] => from_utf16(rest, u16::from_le_bytes)?,
-        [0xfe, 0xff, rest @ ..] => from_utf16(rest, u16::from_be_bytes)?,
-        [1..=0x7f, 0, 1..=0x7f, 0, ..] => from_utf16(bytes, u16::from_le_bytes)?,
-        [0, 1..=0x7f, 0, 1..=0x7f, ..] => from_utf16(bytes, u16::from_be_bytes)?,
-        _ => Cow::Borrowed(bytes),
-    };
-    if memchr::memchr(b'\r', &bytes).is_none() {
-        return Ok(bytes);
+    if encoding_rs::Encoding::for_bom(bytes).is_some() {
+        return Ok(decode(bytes)?.into_owned().into_bytes().into());
+    }
+    refuse_nul(bytes)?;
+    if memchr::memchr(b'\r', bytes).is_none() {
+        return Ok(bytes.into());
     }
     let mut cleaned = Vec::with_capacity(bytes.len());
     let mut rest = bytes.iter().copied().peekable();
@@ -52,17 +52,17 @@ pub fn normalize(bytes: &[u8]) -> Result<Cow<'_, [u8]>, TextError> {
         }
         cleaned.push(if byte == b'\r' { b'\n' } else { byte });
     }
-    Ok(Cow::Owned(cleaned))
+    Ok(cleaned.into())
 }
 
-fn from_utf16(bytes: &[u8], to_unit: fn([u8; 2]) -> u16) -> Result<Cow<'static, [u8]>, TextError> {
-    let (pairs, []) = bytes.as_chunks() else { return Err(TextError::NotUtf16) };
-    let text: Result<String, _> = char::decode_utf16(pairs.iter().copied().map(to_unit)).collect();
-    text.map(|text| Cow::Owned(text.into_bytes())).map_err(|_| TextError::NotUtf16)
+/// UTF-16 without a byte order mark can be valid UTF-8, with a NUL beside each letter. Only the start is checked,
+/// since a script may end in binary data.
+fn refuse_nul(bytes: &[u8]) -> Result<(), TextError> {
+    if bytes.iter().take(2).any(|&byte| byte == 0) { Err(TextError::Nul) } else { Ok(()) }
 }
 
-/// A parser's complaint about `text`, with the first character in it that only looks like ASCII. Word processors and
-/// web pages put those in, and the place that a parser blames then looks right.
+/// Adds to a parser's error the first character of `text` that only looks like ASCII, if there is one. Word processors
+/// and web pages insert such characters, and the line that the parser refuses then looks correct.
 pub fn with_lookalike(complaint: impl Display, text: &str) -> String {
     let name = |character: char| match character {
         '\u{2018}' | '\u{2019}' | '\u{201c}' | '\u{201d}' => Some("a curly quote"),

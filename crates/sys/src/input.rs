@@ -2,7 +2,7 @@
 //! Reading a user's file whole, up to a limit, so that a device or a stray core dump is refused and not swallowed.
 
 use std::fs::File;
-use std::io::{self, ErrorKind, Read};
+use std::io::{self, BufRead, BufReader, ErrorKind, Read};
 use std::path::Path;
 
 /// The most that is read of a file that people write, or that travels with a job.
@@ -25,4 +25,10 @@ pub fn read_within(source: impl Read, limit: u64) -> io::Result<Vec<u8>> {
         return Err(io::Error::new(ErrorKind::FileTooLarge, format!("it is larger than {} MiB", limit >> 20)));
     }
     Ok(bytes)
+}
+
+/// Reads text of any length as UTF-8. A byte order mark is dropped, and after that of UTF-16 the text is converted.
+pub fn text_stream(source: impl Read) -> impl BufRead {
+    let decoded = encoding_rs_io::DecodeReaderBytesBuilder::new().utf8_passthru(true).strip_bom(true).build(source);
+    BufReader::with_capacity(1 << 16, decoded)
 }

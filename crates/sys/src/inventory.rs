@@ -5,7 +5,7 @@
 
 use std::fmt::Display;
 use std::fs::File;
-use std::io::{BufReader, Read};
+use std::io::Read;
 use std::path::Path;
 
 use ferroflux_format::{json, text};
@@ -13,10 +13,8 @@ use ferroflux_resource::Topology;
 use serde::de::DeserializeOwned;
 use serde_json::Deserializer;
 
-/// Up to this many bytes, JSON may be in UTF-16, and an error gives the path of the field beside its line and column.
+/// Up to this many bytes, an error gives the path of the field beside its line and column.
 const SHORT: usize = 8 << 20;
-
-const BYTE_ORDER_MARK: &[u8] = "\u{feff}".as_bytes();
 
 /// Why a description could not be read.
 #[derive(Debug, thiserror::Error)]
@@ -36,8 +34,7 @@ pub fn read_documents<T: DeserializeOwned>(mut source: impl Read) -> Result<Vec<
     let mut head = Vec::new();
     source.by_ref().take(SHORT as u64).read_to_end(&mut head).map_err(failure)?;
     if head.len() == SHORT {
-        let whole = head.strip_prefix(BYTE_ORDER_MARK).unwrap_or(&head).chain(source);
-        let documents = Deserializer::from_reader(BufReader::with_capacity(1 << 16, whole)).into_iter();
+        let documents = Deserializer::from_reader(crate::input::text_stream(head.chain(source))).into_iter();
         return documents.collect::<Result<_, _>>().map_err(failure);
     }
     let bytes = text::normalize(&head).map_err(failure)?;
@@ -82,6 +79,8 @@ mod tests {
         for padding in [1, SHORT] {
             let text = format!("\u{feff}[1]\r\n{}[2]", " ".repeat(padding));
             assert_eq!(read_documents::<Vec<u8>>(text.as_bytes()).unwrap(), [[1], [2]]);
+            let utf16: Vec<u8> = text.encode_utf16().flat_map(u16::to_le_bytes).collect();
+            assert_eq!(read_documents::<Vec<u8>>(&utf16[..]).unwrap(), [[1], [2]]);
             let error = read_documents::<Vec<u8>>(format!("{text}\n[3, -4]").as_bytes()).unwrap_err().to_string();
             assert!(error.contains("`-4`, expected u8 at line 3"), "{error}");
             assert_eq!(error.starts_with("document 3: [1]: "), padding == 1, "{error}");

@@ -76,7 +76,7 @@ impl Certificate {
         }
         let mut bytes = Vec::new();
         file.take(MAX_FILE_SIZE).read_to_end(&mut bytes).map_err(io)?;
-        parse(&String::from_utf8_lossy(&bytes)).map_err(malformed)
+        parse(&encoding_rs::UTF_8.decode(&bytes).0).map_err(malformed)
     }
 
     /// Writes the certificate to a new file that only its owner can read. An existing file is an error, and is kept.
@@ -108,7 +108,7 @@ fn is_name(name: &str) -> bool {
 fn parse(text: &str) -> Result<Certificate, String> {
     let (mut metadata, mut curve) = (BTreeMap::new(), BTreeMap::new());
     let mut section = None;
-    for (number, line) in (1..).zip(text.trim_start_matches('\u{feff}').lines()) {
+    for (number, line) in (1..).zip(text.lines()) {
         match line.trim() {
             line if line.is_empty() || line.starts_with('#') => {}
             "metadata" => section = Some(&mut metadata),

@@ -48,8 +48,8 @@ fn print_each(ids: &[JobId], convert: impl Fn(JobId) -> String) -> Result<ExitCo
         writeln!(out, "{}", convert(id))?;
     }
     if ids.is_empty() {
-        for line in io::stdin().lock().lines() {
-            for word in line?.trim_start_matches('\u{feff}').split_whitespace() {
+        for line in ferroflux_sys::input::text_stream(io::stdin()).lines() {
+            for word in line?.split_whitespace() {
                 writeln!(out, "{}", convert(word.parse()?))?;
             }
         }
