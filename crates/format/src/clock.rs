@@ -12,7 +12,7 @@ use std::time::Instant;
 
 use crate::Timestamp;
 
-/// A smaller difference, in microseconds, is an error of measurement and no step.
+/// A difference of fewer microseconds than this is measurement error, not a step of the clock.
 const SMALLEST_STEP: u64 = 100_000;
 
 static START: LazyLock<(Instant, Timestamp)> = LazyLock::new(|| (Instant::now(), Timestamp::now()));
@@ -34,12 +34,12 @@ impl ClockOffset {
         ClockOffset::last_measured()
     }
 
-    /// What the wall clock shows at a time of the steady clock.
+    /// Converts a time of the steady clock to wall-clock time.
     pub fn to_wall(self, steady: Timestamp) -> Timestamp {
         shift(steady, self.0)
     }
 
-    /// What the steady clock shows at a time of the wall clock.
+    /// Converts a wall-clock time to a time of the steady clock.
     pub fn to_steady(self, wall: Timestamp) -> Timestamp {
         shift(wall, -self.0)
     }
@@ -55,7 +55,7 @@ impl ClockOffset {
 pub struct ClockStep(i64);
 
 impl ClockStep {
-    /// What the wall clock will now show at the moment at which it was to show `time`.
+    /// Adjusts a wall-clock time from before the step, so that it still refers to the same moment.
     pub fn apply(self, time: Timestamp) -> Timestamp {
         shift(time, self.0)
     }
@@ -67,7 +67,7 @@ impl fmt::Display for ClockStep {
     }
 }
 
-/// "Unset" and "never" are the same on both clocks.
+/// Leaves [`Timestamp::ZERO`] and [`Timestamp::MAX`] unchanged, since they mean "unset" and "never".
 fn shift(time: Timestamp, micros: i64) -> Timestamp {
     match time {
         Timestamp::ZERO | Timestamp::MAX => time,

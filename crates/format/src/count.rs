@@ -60,7 +60,7 @@ pub enum CountError {
         "the range never advances: + needs an operand of 1 or more, * and ^ of 2 or more, and ^ a min of 2 or more"
     )]
     NoProgress,
-    /// Only one of the pair is there.
+    /// Only one of `operator` and `operand` is given.
     #[error("operator and operand must be given together")]
     HalfAStep,
     /// The text has none of the forms.

@@ -20,7 +20,7 @@ pub struct DurationError(String);
 pub struct Fsd(pub Duration);
 
 impl Fsd {
-    /// The duration as a limit, which zero and infinity both lift.
+    /// The duration as a limit. Zero and infinity both mean no limit, and give `None`.
     pub fn limit(self) -> Option<Duration> {
         Some(self.0).filter(|limit| !limit.is_zero() && *limit != Duration::MAX)
     }

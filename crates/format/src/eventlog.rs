@@ -42,7 +42,7 @@ pub struct RawEntry<'a> {
 pub struct EventlogError {
     /// The line, from 1.
     pub line: usize,
-    /// What is wrong with it.
+    /// Why the line does not parse.
     pub cause: JsonError,
 }
 
@@ -93,7 +93,9 @@ pub fn append(log: &mut Vec<u8>, timestamp: Timestamp, name: &str, context: &(im
     if written && log[start..].starts_with(b"{") && log[start..] != *b"{}" {
         // Raw JSON is copied as it stands, and the only newlines that it can hold are white space.
         if let Some(offset) = memchr::memchr(b'\n', &log[start..]) {
-            log[start + offset..].iter_mut().filter(|byte| **byte == b'\n').for_each(|byte| *byte = b' ');
+            for byte in log[start + offset..].iter_mut().filter(|byte| **byte == b'\n') {
+                *byte = b' ';
+            }
         }
     } else {
         log.truncate(without_context);

@@ -10,7 +10,7 @@ use serde::{Deserialize, Deserializer, Serialize, Serializer};
 
 use crate::decimal;
 
-/// The most hosts in one range, and the most that one text may spell out through suffixes.
+/// The most hosts in one range. It also limits the names that are expanded one by one, as those of `a[0-9]b` are.
 const MAX_RANGE: u64 = 1 << 20;
 /// The most hosts that one text may name.
 const MAX_HOSTS: usize = 1 << 24;
@@ -22,13 +22,13 @@ const MAX_DIGITS: usize = 18;
 /// A list of host names.
 #[derive(Clone, Default)]
 pub struct Hostlist {
-    runs: Vec<Run>,
+    runs: Vec<HostRun>,
     len: usize,
 }
 
 /// One name without a number, or names that differ only by consecutive final numbers.
 #[derive(Clone)]
-struct Run {
+struct HostRun {
     prefix: String,
     numbers: Option<Numbers>,
     /// How many hosts come before this run.
@@ -86,7 +86,7 @@ impl Numbers {
     }
 }
 
-impl Run {
+impl HostRun {
     fn len(&self) -> usize {
         self.numbers.map_or(1, Numbers::len)
     }
@@ -129,7 +129,8 @@ impl Hostlist {
         self.len == 0
     }
 
-    /// The number of runs of consecutive names. Memory and most work follow this, and not the number of hosts.
+    /// The number of runs of consecutive names. Memory use and most operations are proportional to this, not to the
+    /// number of hosts.
     pub fn range_count(&self) -> usize {
         self.runs.len()
     }
@@ -168,10 +169,12 @@ impl Hostlist {
 
     /// Appends every host of `other`.
     pub fn append(&mut self, other: &Hostlist) {
-        other.runs.iter().for_each(|run| self.push_run(&run.prefix, run.numbers));
+        for run in &other.runs {
+            self.push_run(&run.prefix, run.numbers);
+        }
     }
 
-    /// Appends the hosts that `other` has at some indices, at a cost that follows its ranges and not its hosts.
+    /// Appends the hosts of `other` at `indices`. The cost is proportional to the number of runs, not of hosts.
     pub fn append_range(&mut self, other: &Hostlist, indices: std::ops::Range<usize>) {
         let runs = &other.runs[other.runs.partition_point(|run| run.offset + run.len() <= indices.start)..];
         for run in runs.iter().take_while(|run| run.offset.max(indices.start) < indices.end) {
@@ -195,7 +198,7 @@ impl Hostlist {
     fn push_run(&mut self, prefix: &str, numbers: Option<Numbers>) {
         let offset = self.len;
         self.len += numbers.map_or(1, Numbers::len);
-        if let Some(Run { prefix: last_prefix, numbers: Some(last), .. }) = self.runs.last_mut()
+        if let Some(HostRun { prefix: last_prefix, numbers: Some(last), .. }) = self.runs.last_mut()
             && let Some(next) = numbers
             && last_prefix == prefix
             && next.first == last.last + 1
@@ -204,12 +207,12 @@ impl Hostlist {
         {
             last.last = next.last;
         } else {
-            self.runs.push(Run { prefix: prefix.to_owned(), numbers, offset });
+            self.runs.push(HostRun { prefix: prefix.to_owned(), numbers, offset });
         }
     }
 
-    /// Appends an expression of the form `prefix[ranges]suffix`, where the suffix may hold further brackets.
-    /// `room` is how many more names suffixes may make us write out one by one.
+    /// Appends an expression of the form `prefix[ranges]suffix`, where the suffix may hold further brackets. With a
+    /// suffix, each name must be expanded and stored separately; `room` is how many more such names are allowed.
     fn push_expression(&mut self, expression: &str, room: &mut u64) -> Result<(), HostlistError> {
         let Some((prefix, rest)) = expression.split_once('[') else {
             if expression.len() > MAX_AFFIX {
@@ -252,7 +255,7 @@ impl FromStr for Hostlist {
 }
 
 impl Hostlist {
-    /// Parses text that may spell out no more than `room` names through suffixes, as `a[0-9]b` does ten.
+    /// Parses text, expanding at most `room` names one by one. A suffix causes that: `a[0-9]b` expands to ten.
     pub fn parse_within(text: &str, mut room: u64) -> Result<Hostlist, HostlistError> {
         let mut list = Hostlist::new();
         let (mut start, mut bracketed) = (0, false);
@@ -276,7 +279,9 @@ impl Hostlist {
 
 impl<S: AsRef<str>> Extend<S> for Hostlist {
     fn extend<I: IntoIterator<Item = S>>(&mut self, hosts: I) {
-        hosts.into_iter().for_each(|host| self.push(host.as_ref()));
+        for host in hosts {
+            self.push(host.as_ref());
+        }
     }
 }
 
@@ -312,7 +317,8 @@ impl fmt::Display for Hostlist {
 
 impl Hostlist {
     fn write(&self, formatter: &mut fmt::Formatter) -> fmt::Result {
-        let share_brackets = |a: &Run, b: &Run| a.prefix == b.prefix && a.numbers.is_some() && b.numbers.is_some();
+        let share_brackets =
+            |a: &HostRun, b: &HostRun| a.prefix == b.prefix && a.numbers.is_some() && b.numbers.is_some();
         for (index, group) in self.runs.chunk_by(share_brackets).enumerate() {
             formatter.write_str(if index > 0 { "," } else { "" })?;
             formatter.write_str(&group[0].prefix)?;

@@ -263,7 +263,9 @@ impl FromIterator<RangeInclusive<u32>> for Idset {
         if !unordered.is_empty() {
             unordered.extend(set.ranges.drain(..));
             unordered.sort();
-            unordered.into_iter().for_each(|(first, last)| set.push(first, last));
+            for (first, last) in unordered {
+                set.push(first, last);
+            }
         }
         set
     }

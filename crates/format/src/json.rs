@@ -13,7 +13,7 @@ use serde_json::value::RawValue;
 pub struct JsonError {
     /// The path to the failing field, such as `resources[0].count`; empty for the document as a whole.
     pub path: String,
-    /// What is wrong there.
+    /// Why that field was refused.
     pub message: String,
 }
 
@@ -39,7 +39,7 @@ pub fn parse<'de, T: Deserialize<'de>>(bytes: &'de [u8]) -> Result<T, JsonError>
     serde_json::from_slice(bytes).map_err(|error| {
         match serde_path_to_error::deserialize::<_, T>(&mut serde_json::Deserializer::from_slice(bytes)) {
             Err(located) => located.into(),
-            // The value itself is sound, so the fault is text after it.
+            // The value itself is valid, so the error is trailing text after it.
             Ok(_) => JsonError { path: String::new(), message: error.to_string() },
         }
     })
@@ -52,8 +52,9 @@ pub fn parse_payload<'de, T: Deserialize<'de>>(bytes: &'de [u8]) -> Result<T, Js
     serde_json::from_slice(bytes).map_err(|error| locate(bytes, &error))
 }
 
-/// An error lies just after the last byte that was read. So the text is cut off inside the value that ends there, and
-/// is parsed again as plain JSON, which then fails at the same path.
+/// Finds the path of the field at which `error` occurred. The error's position is just after the last byte that was
+/// read. So the text is truncated inside the value that ends there, and parsed again as untyped JSON with path
+/// tracking. That parse fails at the same path.
 #[cold]
 fn locate(bytes: &[u8], error: &serde_json::Error) -> JsonError {
     let lines_before = bytes.split_inclusive(|&byte| byte == b'\n').take(error.line().saturating_sub(1));

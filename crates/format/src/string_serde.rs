@@ -1,5 +1,5 @@
 // SPDX-License-Identifier: MPL-2.0
-//! Deserialisation of the types that travel as strings.
+//! Deserialisation of the types that are strings in JSON.
 
 use std::fmt::{self, Display};
 use std::marker::PhantomData;

@@ -142,7 +142,9 @@ impl Taskmap {
         let mut counts = vec![0; self.node_count() as usize];
         for block in &self.blocks {
             let nodes = counts.iter_mut().skip(block.first_node as usize).take(block.nodes as usize);
-            nodes.for_each(|count| *count += block.per_node * block.repeat);
+            for count in nodes {
+                *count += block.per_node * block.repeat;
+            }
         }
         counts
     }

@@ -13,21 +13,21 @@ use crate::{BASE64, NONE, SignError};
 
 const TERMS: [&str; 6] = ["uuid", "ttl", "recipient", "shell", "hosts", "job"];
 
-/// What an envelope says of itself.
+/// The header of an envelope. Its fields are only claims until the signature is verified.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Header {
-    /// Who is claimed to have signed it.
+    /// The user who claims to have signed it.
     pub userid: UserId,
     /// How it is signed.
     pub mechanism: String,
-    /// Absent from what the owner and flux-core's commands write.
+    /// The guest's terms. The instance owner and flux-core's commands write none.
     pub terms: Option<Terms>,
 }
 
-/// What a guest allows to be done with a request (RFC 15). flux-security passes over these keys.
+/// The conditions under which a guest's request may be run (RFC 15). flux-security ignores these keys.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Terms {
-    /// Tells this request from all others, so that a replay shows in the audit trail.
+    /// A unique id, so that a replay of the request shows in the audit log.
     pub uuid: Uuid,
     /// For how long after its signing it may be started, in whole seconds.
     pub ttl: Duration,
@@ -62,14 +62,20 @@ impl Header {
         if let Some(Terms { uuid, ttl, recipient, shell, hosts, job }) = &self.terms {
             text += &format!("uuid\0s{uuid}\0ttl\0i{}\0recipient\0i{recipient}\0", ttl.as_secs());
             let mut add = |key: &str, value: &dyn Display| text += &format!("{key}\0s{value}\0");
-            shell.iter().for_each(|shell| add("shell", shell));
-            hosts.iter().for_each(|hosts| add("hosts", hosts));
-            job.iter().for_each(|job| add("job", &job.0));
+            if let Some(shell) = shell {
+                add("shell", shell);
+            }
+            if let Some(hosts) = hosts {
+                add("hosts", hosts);
+            }
+            if let Some(job) = job {
+                add("job", &job.0);
+            }
         }
         BASE64.encode(text)
     }
 
-    /// Reads the first part of an envelope. Keys that belong to a mechanism are passed over.
+    /// Reads the first part of an envelope. Keys that belong to a mechanism are ignored.
     pub fn decode(part: &[u8]) -> Result<Header, SignError> {
         let malformed = || SignError::Header("list of keys and values");
         let text = String::from_utf8(crate::decode(part, "header")?).map_err(|_| malformed())?;

@@ -1,9 +1,9 @@
 // SPDX-License-Identifier: MPL-2.0
 //! Internal to Ferroflux: J, the signed envelope of a job request (RFC 39).
 //!
-//! J is `HEADER.PAYLOAD.SIGNATURE`, the first two in base64. The mechanism `none` proves nothing: it is sound only
-//! where the broker's own credentials say that the instance owner sent the request. [`wrap`], [`unwrap`] and [`parts`]
-//! deal in it. Everyone else signs with `munge`, through [`Settings`], and states the [`Terms`] of RFC 15.
+//! J is `HEADER.PAYLOAD.SIGNATURE`, the first two in base64. The mechanism `none` proves nothing: it is safe only where
+//! the broker's own credentials say that the instance owner sent the request. [`wrap`], [`unwrap`] and [`parts`] use
+//! that mechanism. Everyone else signs with `munge`, through [`Settings`], and states the [`Terms`] of RFC 15.
 
 mod header;
 #[allow(unsafe_code)]
@@ -23,7 +23,7 @@ pub use header::{Header, Terms};
 pub use settings::Settings;
 pub use signed::{Purpose, Verified};
 
-/// The mechanism, which is also its whole signature.
+/// The name of the unsigned mechanism. Its envelopes also have this word as their signature.
 const NONE: &str = "none";
 const MUNGE: &str = "munge";
 
@@ -39,7 +39,7 @@ pub enum SignError {
     /// The header lacks this key, or has it twice or with a wrong type or value.
     #[error("invalid J: the header needs one valid {0}")]
     Header(&'static str),
-    /// The mechanism is the first, and must be the second.
+    /// The mechanism is wrong. The fields are the one that was found and the one that is required.
     #[error("J is signed with the mechanism {0:?}, where only {1:?} is accepted")]
     Mechanism(String, &'static str),
     /// The signature is not that of the header and payload.
@@ -62,15 +62,15 @@ pub enum SignError {
     /// It is for another instance owner.
     #[error("J is addressed to user {recipient}, not to user {owner}")]
     Recipient {
-        /// Whom it is for.
+        /// The owner that it names.
         recipient: UserId,
-        /// Who presents it.
+        /// The owner who wants to run it.
         owner: UserId,
     },
-    /// It allows only the first hosts, and this is the second.
+    /// It may not run on this host. The fields are the allowed hosts and this host.
     #[error("J allows only the nodes {0}, not {1}")]
     Host(String, String),
-    /// Its time to live, which is this long, is over.
+    /// Its time to live has passed. The field is the length of that time.
     #[error("J has expired: its signature was good for {0}")]
     Expired(String),
     /// It adds tasks to this job, and was presented for something else.

@@ -17,8 +17,8 @@ const OPTION_ENCODE_TIME: c_int = 6;
 const OPTION_SOCKET: c_int = 8;
 
 const SUCCESS: c_int = 0;
-/// MUNGE's own time to live is minutes, and each node decodes a job's credential more than once. So neither of these
-/// is a fault; the terms of J take their place.
+/// MUNGE's error codes for an expired and a replayed credential. Neither is an error here: MUNGE's own time to live is
+/// only minutes, and each node decodes a job's credential more than once. The terms of J limit its use instead.
 const EXPIRED: c_int = 15;
 const REPLAYED: c_int = 17;
 
@@ -53,7 +53,7 @@ static FUNCTIONS: LazyLock<Result<Functions, libloading::Error>> = LazyLock::new
     }
 });
 
-/// What MUNGE vouches for.
+/// The contents of a credential that MUNGE has verified.
 pub struct Credential {
     pub user: UserId,
     /// When it was made, in seconds since the epoch.
@@ -61,7 +61,7 @@ pub struct Credential {
     pub payload: Vec<u8>,
 }
 
-/// The means to make one call to the daemon.
+/// A MUNGE context, for one call to the daemon.
 pub struct Munge {
     functions: &'static Functions,
     handle: Handle,

@@ -28,7 +28,7 @@ pub struct Settings {
 #[serde(default, deny_unknown_fields, rename_all = "kebab-case")]
 struct SignTable {
     max_ttl: Option<u32>,
-    /// There is one choice, so reading these two is all the checking that they need.
+    /// This key and the next are only parsed, which refuses any mechanism but `munge`.
     #[serde(rename = "default-type")]
     _default_type: Option<Mechanism>,
     #[serde(rename = "allowed-types")]
@@ -57,10 +57,10 @@ struct TermsTable {
 }
 
 impl Settings {
-    /// Where the site keeps them.
+    /// The directory of the site's settings.
     pub const DIRECTORY: &str = "/etc/flux/security/conf.d";
 
-    /// For code without privilege: those in `$FLUX_SECURITY_CONF_DIR`, or else the site's.
+    /// Loads the settings in `$FLUX_SECURITY_CONF_DIR`, or else the site's. Privileged code must not use this.
     pub fn load() -> Result<Settings, SignError> {
         match env::var_os("FLUX_SECURITY_CONF_DIR") {
             Some(directory) => Settings::from_directory(directory.as_ref()),
@@ -68,11 +68,12 @@ impl Settings {
         }
     }
 
-    /// The site's, which only root may be able to change. They are the defaults if it has none.
+    /// Loads the site's settings, and requires that only root can change them. Gives the defaults if there are none.
     pub fn of_site() -> Result<Settings, SignError> {
         let directory = Path::new(Settings::DIRECTORY);
         if matches!(directory.try_exists(), Ok(false)) {
-            // Whoever could have removed it must not get the defaults that way.
+            // A user who can write to the parent could remove the directory to get the defaults, so the parent is
+            // checked too.
             directory.parent().filter(|parent| parent.exists()).map(site::check_path).transpose()?;
             Ok(Settings::default())
         } else {
@@ -80,7 +81,7 @@ impl Settings {
         }
     }
 
-    /// Those of a directory that the caller trusts.
+    /// Loads the settings in a directory that the caller trusts.
     pub fn from_directory(directory: &Path) -> Result<Settings, SignError> {
         site::read(directory, |_| Ok(()))
     }

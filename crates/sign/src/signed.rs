@@ -14,7 +14,7 @@ use crate::{BASE64, Header, MUNGE, Settings, SignError, Terms, split};
 /// The byte before the hash, which says that it is SHA-256.
 const SHA_256: u8 = 1;
 
-/// What an envelope is presented for.
+/// The action that an envelope is to authorise.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Purpose {
     /// To run a job.
@@ -23,14 +23,14 @@ pub enum Purpose {
     AddTo(JobId),
 }
 
-/// What a good signature proves.
+/// The facts that a valid signature establishes.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Verified {
     /// Who signed.
     pub userid: UserId,
-    /// What they allow. The holder checks the shell and the hosts.
+    /// The signer's terms. The caller must still check the shell and the hosts.
     pub terms: Option<Terms>,
-    /// When the request stops being good.
+    /// When the request expires.
     pub expires: SystemTime,
 }
 
@@ -56,7 +56,8 @@ impl Settings {
         Ok(format!("{text}.{signature}"))
     }
 
-    /// Checks that MUNGE is installed and that its daemon answers, which tells a broken node from a bad envelope.
+    /// Checks that MUNGE is installed and that its daemon answers. This distinguishes a broken node from a bad
+    /// envelope.
     pub fn check_daemon(&self) -> Result<(), SignError> {
         Munge::new(self.socket())?.encode(&[0]).map(drop)
     }

@@ -42,8 +42,8 @@ pub(crate) fn read<T: DeserializeOwned>(
 }
 
 /// Checks that a path, each directory on the way to it and each link that is followed belong to root, and that nobody
-/// else may write to them. A sticky directory may be passed through, since nobody can replace root's entries there.
-/// As the check goes from the top down, what it has passed stays true.
+/// else may write to them. A sticky directory may be passed through, since nobody can replace root's entries there. The
+/// check goes from the root down, so no other user can swap a component after it has been checked.
 pub fn check_path(path: &Path) -> Result<(), SignError> {
     let distrust = |part: &Path, why: &str| at(path, format_args!("not trusted, since {} {why}", part.display()));
     if !path.is_absolute() {

@@ -1,9 +1,9 @@
 // SPDX-License-Identifier: MPL-2.0
-//! Which part of the log a start verifies, and the verifying of the rest while the store is in use.
+//! Verifies the older part of the log in the background, while the store is in use.
 //!
-//! A start that read all of a large log would take as long as the store is old. So it reads the latest segments, and
-//! the others are read afterwards. Damage that is found then leaves a mark, which makes the next start read everything
-//! and so be refused.
+//! Reading all of a large log would make a start slow. So a start verifies only the latest segments, and an *audit*
+//! reads the others afterwards. If the audit finds damage it creates a marker file. The next start then verifies
+//! everything, and so refuses to open the store.
 
 use std::ops::Range;
 use std::sync::Arc;
@@ -21,7 +21,8 @@ const STEP_BYTES: u64 = VERIFIED_BYTES / 8;
 /// An empty file that says that the log was found damaged.
 pub(crate) const MARK: &str = "damaged";
 
-/// Where a start may begin to read. It replays what follows `checkpoint`, and a gap between segments must be found.
+/// The address from which a start verifies the log. It is no later than `checkpoint`, since the start replays from
+/// there, and no later than a gap between segments, which the start must report.
 pub(crate) fn first_verified(segments: &[Range<u64>], checkpoint: u64) -> u64 {
     let latest = segments.last().map_or(0, |last| last.end.saturating_sub(VERIFIED_BYTES).min(checkpoint));
     let mut address = 0;
@@ -34,7 +35,7 @@ pub(crate) fn first_verified(segments: &[Range<u64>], checkpoint: u64) -> u64 {
     address
 }
 
-/// The verifying of what a start has passed over.
+/// A verification of the part of the log that the start skipped.
 pub struct Audit {
     disk: Arc<dyn Disk>,
     log: Arc<Log>,
@@ -51,10 +52,16 @@ impl Writer {
 }
 
 impl Audit {
-    /// Verifies the next records, and gives what is left. This may run beside the writer.
+    /// Verifies the next records, and returns the audit if there are more. This may run concurrently with the writer.
     pub fn step(mut self) -> Result<Option<Audit>, Error> {
-        // If the disk refuses the mark, the next audit finds the damage again.
-        self.left.start = self.verify().inspect_err(|_| drop(self.disk.create(MARK)))?;
+        match self.verify() {
+            Ok(reached) => self.left.start = reached,
+            Err(error) => {
+                // If the marker can't be created, the next audit finds the damage again.
+                let _ = self.disk.create(MARK);
+                return Err(error);
+            }
+        }
         Ok((!self.left.is_empty()).then_some(self))
     }
 

@@ -42,20 +42,20 @@ impl Checkpoint {
     }
 }
 
-/// Something whose digest is remembered, because it would be slow to work out again.
+/// The key of a cached digest, which would be slow to compute again.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub(crate) enum Subject {
+pub(crate) enum DigestKey {
     /// The directory or bucket at this address.
     Node(u64),
     /// The write whose encoded parts have this digest.
     Write(Blobref),
 }
 
-impl Subject {
+impl DigestKey {
     fn to_bytes(self) -> Vec<u8> {
         match self {
-            Subject::Node(address) => address.to_be_bytes().to_vec(),
-            Subject::Write(parts) => parts.digest().to_vec(),
+            DigestKey::Node(address) => address.to_be_bytes().to_vec(),
+            DigestKey::Write(parts) => parts.digest().to_vec(),
         }
     }
 }
@@ -64,16 +64,16 @@ pub(crate) struct Catalog {
     disk: Arc<dyn Disk>,
     name: String,
     connection: Option<Connection>,
-    /// The blobs since the last checkpoint. They hold no runs.
+    /// The blobs since the last checkpoint. Their values have no [`Part::Run`](crate::tree::Part::Run).
     pub blobs: FxHashMap<Blobref, Value>,
     /// The digests since the last checkpoint. The blob of each, and all that it refers to, is in the store.
-    pub digests: FxHashMap<Subject, Blobref>,
+    pub digests: FxHashMap<DigestKey, Blobref>,
     /// About how many keys have been removed since the garbage was measured. It is the database's `user_version`.
     pub removals: i32,
 }
 
 impl Catalog {
-    /// One whose database is not open, and counts as empty.
+    /// An empty catalog. Its database is not opened yet.
     pub fn new(disk: Arc<dyn Disk>, name: String) -> Catalog {
         Catalog {
             disk,
@@ -120,7 +120,8 @@ impl Catalog {
         let removals = self.removals;
         let saved = self.connect().and_then(|connection| write(connection, checkpoint, removals, tables));
         saved.map_err(|error| self.error(error))?;
-        (self.blobs, self.digests) = Default::default();
+        self.blobs = FxHashMap::default();
+        self.digests = FxHashMap::default();
         Ok(())
     }
 
@@ -136,7 +137,7 @@ impl Catalog {
         parts.map(|parts| Value::unpack(&mut Unpacker::new(&parts)).map_err(|cause| self.damaged(cause))).transpose()
     }
 
-    pub fn digest(&self, subject: Subject) -> Result<Option<Blobref>, Error> {
+    pub fn digest(&self, subject: DigestKey) -> Result<Option<Blobref>, Error> {
         if let Some(blobref) = self.digests.get(&subject) {
             return Ok(Some(*blobref));
         }

@@ -1,5 +1,5 @@
 // SPDX-License-Identifier: MPL-2.0
-//! Finds what is damaged in a store, and makes a sound one of the rest.
+//! Finds the damage in a store, and repairs it by keeping everything that can be read (`flux fsck`).
 
 use std::collections::BTreeSet;
 use std::mem;
@@ -19,7 +19,7 @@ use crate::view::View;
 use crate::{OWNER, Options, Writer, path};
 
 const LOST_AND_FOUND: &str = "lost+found";
-/// What took more reads than this is remembered, so that its copies are not read again.
+/// The result for a directory or value that took more reads than this is cached, so that its copies are not read again.
 const REMEMBERED_READS: u64 = 64;
 
 /// The check of a store that is in use.
@@ -56,7 +56,7 @@ impl LiveCheck {
     }
 }
 
-/// What a repair does with the record of a job that has lost a key (RFC 16).
+/// How a repair treats the record of a job that has lost a key (RFC 16).
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum DamagedJobs {
     /// The rest stays where it is.
@@ -89,7 +89,7 @@ impl Salvage {
         &self.report.damage
     }
 
-    /// What the store holds. Some of its keys may be unreadable.
+    /// The contents of the store. Some of its keys may be unreadable.
     pub fn view(&self) -> &View {
         self.writer.view()
     }
@@ -125,7 +125,8 @@ fn job_directory(key: &Key) -> Option<String> {
     (key.namespace == PRIMARY && matches!(names[..], ["job", _, _, _, _])).then(|| names.join("."))
 }
 
-/// This is not logged: the collection that follows writes the whole tree.
+/// Moves a job's directory below `lost+found`. This is not logged, since the collection that follows writes the whole
+/// tree.
 fn set_aside(view: &mut View, job: String) -> Result<(), Error> {
     let (mut draft, aside) = (Draft::default(), path::join(LOST_AND_FOUND, &job));
     match draft.apply(view, Edit::Copy(job.as_str().into(), aside.into()), OWNER) {
@@ -134,10 +135,11 @@ fn set_aside(view: &mut View, job: String) -> Result<(), Error> {
     }
 }
 
-/// Gives the keys that were dropped, or are directories that have lost entries.
+/// Removes every unreadable key from `view`. Returns those keys, and the directories that have lost entries.
 fn drop_unreadable(view: &mut View, report: &mut CheckReport) -> Vec<Key> {
     let (lost, buffer, directories, values) = Default::default();
-    let mut walk = Walk { nodes: &view.reader.0, namespace: "", report, lost, buffer, reads: 0, directories, values };
+    let mut walk =
+        TreeChecker { nodes: &view.reader.0, namespace: "", report, lost, buffer, reads: 0, directories, values };
     for (name, namespace) in &mut view.namespaces {
         walk.namespace = name;
         if let Some(root) = walk.directory(&namespace.root, "") {
@@ -147,7 +149,7 @@ fn drop_unreadable(view: &mut View, report: &mut CheckReport) -> Vec<Key> {
     walk.lost
 }
 
-struct Walk<'a> {
+struct TreeChecker<'a> {
     nodes: &'a Nodes,
     namespace: &'a str,
     report: &'a mut CheckReport,
@@ -156,23 +158,25 @@ struct Walk<'a> {
     /// How many entries and pieces of values it has read.
     reads: u64,
     directories: FxHashMap<NodeId, Checked>,
-    /// The long values that are sound, by their parts. Each is held so that those keep their ids.
+    /// The long values that were found intact, by the ids of their parts. Each is kept alive so that no id is reused.
     values: FxHashMap<Vec<NodeId>, Value>,
 }
 
-/// What was found in a directory.
+/// The cached result of checking a directory.
 #[derive(Clone)]
 struct Checked {
-    /// It is held so that it keeps its id.
+    /// Kept alive so that its [`NodeId`], which may be a memory address, is not reused.
     _directory: Directory,
     keys: u64,
     bytes: u64,
     rest: Option<Directory>,
 }
 
-impl Walk<'_> {
-    /// Gives what is left of a directory, if any of it is lost. Copies share their nodes, and a few of them can make
-    /// more keys than could ever be walked.
+impl TreeChecker<'_> {
+    /// Checks a directory. If part of it is lost, returns a directory of the readable rest.
+    ///
+    /// Results are cached because copies share their nodes: a few nested copies can make more keys than could ever be
+    /// visited one by one.
     fn directory(&mut self, directory: &Directory, path: &str) -> Option<Directory> {
         let id = directory.link.as_ref().map(Link::id)?;
         let (keys, bytes) = (mem::take(&mut self.report.keys), mem::take(&mut self.report.bytes));
@@ -185,11 +189,13 @@ impl Walk<'_> {
             let (reads, rest) = (self.reads, self.entries(directory, path));
             let checked =
                 Checked { _directory: directory.clone(), keys: self.report.keys, bytes: self.report.bytes, rest };
-            self.directories.extend((self.reads - reads > REMEMBERED_READS).then(|| (id, checked.clone())));
+            if self.reads - reads > REMEMBERED_READS {
+                self.directories.insert(id, checked.clone());
+            }
             checked
         };
-        (self.report.keys, self.report.bytes) =
-            (keys.saturating_add(checked.keys), bytes.saturating_add(checked.bytes));
+        self.report.keys = keys.saturating_add(checked.keys);
+        self.report.bytes = bytes.saturating_add(checked.bytes);
         checked.rest
     }
 
@@ -208,7 +214,9 @@ impl Walk<'_> {
             self.buffer.clear();
             piece?.content.read(self.nodes, &mut self.buffer)?;
         }
-        self.values.extend((self.reads - reads > REMEMBERED_READS).then(|| (parts, value.clone())));
+        if self.reads - reads > REMEMBERED_READS {
+            self.values.insert(parts, value.clone());
+        }
         Ok(())
     }
 

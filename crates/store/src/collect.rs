@@ -26,7 +26,7 @@ const REMOVAL_BYTES: u64 = 1 << 16;
 
 /// A garbage collection that is under way. There may be only one at a time.
 pub struct Collection {
-    /// It is held so that no node in memory is replaced by another with the same [`NodeId`].
+    /// Kept alive so that no [`NodeId`] of a node in memory is reused while the copier remembers it.
     snapshot: View,
     copier: Copier,
 }
@@ -52,7 +52,9 @@ impl Writer {
         let leftovers = self.head.namespaces().filter(|(name, _)| is_leftover(name));
         let removed = self.apply(leftovers.map(|(name, _)| Op::RemoveNamespace(name.to_owned())).collect());
         let tidied = removed.and_then(|_| if self.is_worth_collecting()? { self.collect() } else { Ok(()) });
-        self.warnings.extend(tidied.err().map(|error| error.context("cannot collect garbage")));
+        if let Err(error) = tidied {
+            self.warnings.push(error.context("cannot collect garbage"));
+        }
     }
 
     /// Whether enough of the log is garbage for a collection to be worth its time.
@@ -62,14 +64,14 @@ impl Writer {
             return Ok(false);
         }
         self.catalog.removals = 0;
-        Ok(size.saturating_sub(Tally::of(&self.head, &mut |_| {})?) >= WORTHWHILE_BYTES.max(size / 4))
+        Ok(size.saturating_sub(LiveBytes::of(&self.head, &mut |_| {})?) >= WORTHWHILE_BYTES.max(size / 4))
     }
 
     /// Begins a collection. Give the result of [`Collection::copy`] to [`Writer::finish_collection`].
     pub fn start_collection(&mut self) -> Result<Collection, Error> {
-        self.settle_manifest()?;
+        self.repair_manifest()?;
         let (disk, manifest) = (self.appender.disk.clone(), self.appender.log.manifest);
-        manifest.sweep(&*disk)?;
+        manifest.remove_other_generations(&*disk)?;
         let log = Log::open(&*disk, manifest.next_generation(), &[])?;
         let copier = Copier {
             from: self.head.nodes().clone(),
@@ -85,9 +87,11 @@ impl Writer {
     /// through that view, but must not be given to the writer.
     pub fn finish_collection(&mut self, copied: Result<Collection, Error>) -> Result<(), Error> {
         let switched = copied.and_then(|mut collection| self.switch(&mut collection.copier));
-        let swept = self.settle_manifest().and_then(|()| Ok(self.appender.log.manifest.sweep(&*self.appender.disk)?));
+        let swept = self
+            .repair_manifest()
+            .and_then(|()| Ok(self.appender.log.manifest.remove_other_generations(&*self.appender.disk)?));
         self.reserve_due = 0;
-        self.tend_reserve();
+        self.resize_reserve();
         switched.and(swept)
     }
 
@@ -101,6 +105,8 @@ impl Writer {
         let catalog = Catalog::new(disk.clone(), log.manifest.catalog_name());
         let mut next = Writer::new(self.options, head, Appender::new(disk.clone(), log.clone(), end), catalog);
         next.checkpoint()?;
+        // Replacing the manifest is the switch. If that reports a failure it may still have happened, while this writer
+        // goes on with the old generation. The flag then makes it write the old manifest back.
         self.manifest_in_doubt = true;
         log.manifest.write(&*disk)?;
         *self = next;
@@ -108,7 +114,7 @@ impl Writer {
     }
 
     /// Makes sure that the manifest names this generation, since nothing written to another would be found again.
-    pub(crate) fn settle_manifest(&mut self) -> Result<(), Error> {
+    pub(crate) fn repair_manifest(&mut self) -> Result<(), Error> {
         if self.manifest_in_doubt {
             self.appender.log.manifest.write(&*self.appender.disk).map_err(log::unwritten)?;
             self.manifest_in_doubt = false;
@@ -158,23 +164,23 @@ impl Placer for Copier {
     }
 }
 
-/// Adds up what a [`Copier`] would copy.
-pub(crate) struct Tally<'a> {
+/// Measures the bytes that a [`Copier`] would copy.
+pub(crate) struct LiveBytes<'a> {
     nodes: &'a Nodes,
     seen: FxHashSet<NodeId>,
     visit: &'a mut dyn FnMut(Extent),
     bytes: u64,
 }
 
-impl Tally<'_> {
-    /// Gives the number of bytes that a view refers to, and shows `visit` those that are in the log.
+impl LiveBytes<'_> {
+    /// Gives the number of bytes that a view refers to, and calls `visit` for each extent of the log among them.
     pub fn of(view: &View, visit: &mut dyn FnMut(Extent)) -> Result<u64, Error> {
-        let mut tally = Tally { nodes: view.nodes(), seen: FxHashSet::default(), visit, bytes: 0 };
-        view.encode(&mut tally).map(|_| tally.bytes)
+        let mut counter = LiveBytes { nodes: view.nodes(), seen: FxHashSet::default(), visit, bytes: 0 };
+        view.encode(&mut counter).map(|_| counter.bytes)
     }
 }
 
-impl Placer for Tally<'_> {
+impl Placer for LiveBytes<'_> {
     fn place_node(&mut self, link: &Link, scratch: &mut Vec<u8>) -> Result<Stored, Error> {
         if self.seen.insert(link.id()) {
             if let Link::Stored(stored) = link {

@@ -16,7 +16,7 @@ use crate::path;
 use crate::tree::{Directory, Entry, Nodes, Value};
 use crate::view::{self, LastLink, Namespace, View};
 
-/// What a transaction did.
+/// The changes that a transaction made.
 #[derive(Debug, Default)]
 pub struct Commit {
     /// The new version of the namespace in which a key was last changed; of the primary one if there is none.
@@ -40,7 +40,8 @@ pub enum Touch {
     Unlink,
 }
 
-/// The earlier states of the namespaces that were changed. Holding them is what makes a change copy its nodes.
+/// The earlier states of the namespaces that were changed. These share their nodes with the tree, so a change copies a
+/// node and leaves the earlier state intact.
 #[derive(Default)]
 pub(crate) struct Undo(BTreeMap<SmolStr, Option<Namespace>>);
 
@@ -51,7 +52,9 @@ impl Undo {
     }
 
     pub fn restore(self, view: &mut View) {
-        self.0.into_iter().for_each(|(name, before)| view.set(name, before));
+        for (name, before) in self.0 {
+            view.set(name, before);
+        }
     }
 }
 
@@ -68,20 +71,20 @@ impl Draft {
         &self.touched
     }
 
-    /// After an error the draft must be abandoned.
+    /// Applies one edit. After an error the caller must call [`Draft::abandon`].
     pub fn apply(&mut self, view: &mut View, edit: Edit, cred: Cred) -> Result<(), Error> {
         match edit {
-            Edit::Set(key, entry) => self.write(view, key, Action::Set(entry), cred),
-            Edit::Append(key, value) => self.write(view, key, Action::Append(value), cred),
-            Edit::Unlink(key) => self.write(view, key, Action::Unlink { prune: false }, cred),
-            Edit::Prune(key) => self.write(view, key, Action::Unlink { prune: true }, cred),
+            Edit::Set(key, entry) => self.write(view, key, KeyChange::Set(entry), cred),
+            Edit::Append(key, value) => self.write(view, key, KeyChange::Append(value), cred),
+            Edit::Unlink(key) => self.write(view, key, KeyChange::Unlink { prune: false }, cred),
+            Edit::Prune(key) => self.write(view, key, KeyChange::Unlink { prune: true }, cred),
             Edit::Copy(from, to) => match view.find(&from, LastLink::Keep, cred)? {
                 Entry::Directory(root) if path::normalize(&to.path)?.is_empty() => {
                     *self.open(view, &to.namespace, cred)?.0 = root;
                     self.touched.push((Key::new(to.namespace, ""), Touch::Set));
                     Ok(())
                 }
-                entry => self.write(view, to, Action::Set(entry), cred),
+                entry => self.write(view, to, KeyChange::Set(entry), cred),
             },
             Edit::CreateNamespace(name, owner) => self.create(view, name, owner),
             Edit::RemoveNamespace(name) => self.remove(view, name),
@@ -92,7 +95,7 @@ impl Draft {
         self.undo.restore(view);
     }
 
-    /// Ends the transaction, and adds what undoes it to `batch`. The version is left for the caller to fill in.
+    /// Ends the transaction, and adds its undo information to `batch`. The caller fills in the version.
     pub fn finish(mut self, view: &View, batch: &mut Undo) -> Commit {
         let mut commit = Commit { touched: self.touched, ..Commit::default() };
         for (name, before) in self.undo.0 {
@@ -146,12 +149,12 @@ impl Draft {
         Ok((&mut namespace.root, &view.reader.0))
     }
 
-    fn write(&mut self, view: &mut View, mut key: Key, action: Action, cred: Cred) -> Result<(), Error> {
+    fn write(&mut self, view: &mut View, mut key: Key, action: KeyChange, cred: Cred) -> Result<(), Error> {
         let (root, nodes) = self.open(view, &key.namespace, cred)?;
         let (touch, depth) = match &action {
-            Action::Set(entry) => (Touch::Set, entry.depth()),
-            Action::Append(_) => (Touch::Append, 0),
-            Action::Unlink { .. } => (Touch::Unlink, 0),
+            KeyChange::Set(entry) => (Touch::Set, entry.depth()),
+            KeyChange::Append(_) => (Touch::Append, 0),
+            KeyChange::Unlink { .. } => (Touch::Unlink, 0),
         };
         for _ in 0..=path::MAX_LINKS {
             if let Cow::Owned(normal) = path::normalize(&key.path)? {
@@ -179,18 +182,18 @@ impl Draft {
     }
 }
 
-enum Action {
+enum KeyChange {
     Set(Entry),
     Append(Value),
     Unlink { prune: bool },
 }
 
-/// The way down to one key.
+/// Walks from the root down to one key, and applies an action there.
 struct Descent<'a> {
     key: &'a Key,
-    action: &'a Action,
+    action: &'a KeyChange,
     nodes: &'a Nodes,
-    /// Where a link on the way leads. Nothing has been changed then.
+    /// Set if the walk met a link: the key at which to try again. Nothing has been changed in that case.
     redirect: Option<Key>,
 }
 
@@ -205,12 +208,12 @@ impl Descent<'_> {
         match (&mut *slot, self.action) {
             (Some(Entry::Directory(directory)), action) => {
                 self.enter(directory, rest)?;
-                if directory.length == 0 && matches!(action, Action::Unlink { prune: true }) {
+                if directory.length == 0 && matches!(action, KeyChange::Unlink { prune: true }) {
                     *slot = None;
                 }
             }
             (Some(Entry::Symlink(link)), _) => self.redirect = Some(path::follow(link, &self.key.namespace, rest)),
-            (_, Action::Unlink { .. }) => {}
+            (_, KeyChange::Unlink { .. }) => {}
             // As in flux-core, a value that is in the way is replaced.
             (None | Some(Entry::Value(_)), _) => {
                 let mut directory = Directory::default();
@@ -223,12 +226,12 @@ impl Descent<'_> {
 
     fn act(&self, slot: &mut Option<Entry>) -> Result<(), Error> {
         *slot = match (self.action, &*slot) {
-            (Action::Set(entry), _) => Some(entry.clone()),
-            (Action::Unlink { .. }, _) => None,
-            (Action::Append(more), None) => Some(Entry::Value(Value::default().extended(&more.0))),
-            (Action::Append(more), Some(Entry::Value(value))) => Some(Entry::Value(value.extended(&more.0))),
-            (Action::Append(_), Some(Entry::Directory(_))) => return Err(view::is_directory(self.key)),
-            (Action::Append(_), Some(Entry::Symlink(_))) => {
+            (KeyChange::Set(entry), _) => Some(entry.clone()),
+            (KeyChange::Unlink { .. }, _) => None,
+            (KeyChange::Append(more), None) => Some(Entry::Value(Value::default().extended(&more.0))),
+            (KeyChange::Append(more), Some(Entry::Value(value))) => Some(Entry::Value(value.extended(&more.0))),
+            (KeyChange::Append(_), Some(Entry::Directory(_))) => return Err(view::is_directory(self.key)),
+            (KeyChange::Append(_), Some(Entry::Symlink(_))) => {
                 return Err(Error::new(Errno::ENOTSUP, format_args!("{} is a link: append to its target", self.key)));
             }
         };

@@ -1,5 +1,6 @@
 // SPDX-License-Identifier: MPL-2.0
-//! One step of a transaction as the log holds it: its values are in the log already, and it has been allowed.
+//! One operation of a transaction, in the form in which it is logged. Its values are already in the log, and its
+//! permissions have been checked.
 
 use ferroflux_format::UserId;
 use ferroflux_wire::Error;

@@ -19,7 +19,7 @@ pub struct Export {
     reader: Reader,
     /// The directories that are being walked, each with its path and the entries that are left.
     stack: Vec<(String, vec::IntoIter<(SmolStr, Entry)>)>,
-    /// The value that was announced last, and how much of it has been given.
+    /// The value that is being exported, and how many of its bytes have been returned.
     value: (Value, u64),
     ready: Option<ExportedItem>,
 }
@@ -33,7 +33,7 @@ impl Export {
         Ok(export)
     }
 
-    /// Gives an item if some of the directory is lost.
+    /// Starts on a directory. Returns an `Unreadable` item if some of its entries are lost.
     fn enter(&mut self, path: String, directory: &Directory) -> Option<ExportedItem> {
         let (entries, lost) = directory.readable_entries(&self.reader.0);
         let item = lost.map(|error| ExportedItem::Unreadable(format!("{path}."), log::describe(&error)));
@@ -41,7 +41,8 @@ impl Export {
         item
     }
 
-    /// Reads all of a value first, since its size cannot be taken back once it is in an archive.
+    /// Starts on a value. All of it is read once first, since a tar header gives the size before the bytes and can't be
+    /// withdrawn if they turn out to be damaged.
     fn announce(&mut self, key: String, value: Value) -> ExportedItem {
         let mut rest = (CHUNK_SIZE..value.size()).step_by(CHUNK_SIZE as usize);
         let checked = rest.try_for_each(|offset| self.reader.read(&value, offset, CHUNK_SIZE).map(drop));
@@ -79,7 +80,8 @@ impl Iterator for Export {
             let item = match entry {
                 _ if key == PRIVATE_DIRECTORY => None,
                 Entry::Directory(directory) => self.enter(key, &directory),
-                // A copy can put a key this far down, as the end of a job does. No restore would take the archive.
+                // A copy, such as that of a job's namespace at its end, can make a key longer than the limit. A restore
+                // would refuse an archive that has it.
                 _ if key.len() > path::MAX_KEY_SIZE => {
                     let cause = format!("its name has over {} bytes", path::MAX_KEY_SIZE);
                     Some(ExportedItem::Unreadable(format!("{key:.80}..."), cause))

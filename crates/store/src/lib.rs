@@ -3,8 +3,9 @@
 //!
 //! A store has one [`Writer`], which may move between threads, and any number of [`View`]s. The writer applies
 //! transactions to a copy-on-write tree and appends them to a checksummed log; a view is given each [`Commit`] once it
-//! is durable. Values stay in the log, and so does all of the tree that has not changed lately, so memory does not
-//! grow with the number of keys. Tree objects are built and hashed only when someone asks for a reference.
+//! is durable. Values stay in the log. Changed nodes of the tree are regularly written there too and dropped from
+//! memory, which is called a *spill*, so memory does not grow with the number of keys. Tree objects are built and
+//! hashed only when someone asks for a reference.
 //!
 //! | File | Holds |
 //! |---|---|

@@ -49,9 +49,9 @@ impl Manifest {
     }
 
     pub fn read(disk: &dyn Disk) -> Result<Manifest, Error> {
-        /// All that every format has in common.
+        /// The one field that the manifest has in every format version.
         #[derive(Deserialize)]
-        struct Version {
+        struct FormatOnly {
             format: u32,
         }
 
@@ -60,8 +60,8 @@ impl Manifest {
         file.read_at(&mut text, 0)?;
         let damaged = |cause| lost(format_args!("is damaged: {cause}"));
         match json::parse(&text).map_err(damaged)? {
-            Version { format: FORMAT_VERSION } => json::parse(&text).map_err(damaged),
-            Version { format } => Err(Error::new(
+            FormatOnly { format: FORMAT_VERSION } => json::parse(&text).map_err(damaged),
+            FormatOnly { format } => Err(Error::new(
                 Errno::ENOTSUP,
                 format_args!("the store has format {format}, and this version of flux reads only {FORMAT_VERSION}"),
             )),
@@ -104,7 +104,7 @@ impl Manifest {
     }
 
     /// Removes the files of every other generation.
-    pub fn sweep(&self, disk: &dyn Disk) -> io::Result<()> {
+    pub fn remove_other_generations(&self, disk: &dyn Disk) -> io::Result<()> {
         let is_stale = |name: &str| generation_of(name).is_some_and(|generation| generation != self.generation);
         disk.list()?.iter().filter(|(name, _)| is_stale(name)).try_for_each(|(name, _)| disk.remove(name))
     }

@@ -21,8 +21,9 @@ use crate::tree::{Encoder, Value, Verbatim};
 use crate::view::{Namespace, View};
 use crate::{OWNER, Writer, audit};
 
-/// More than the first record takes, which is all that a store holds before it has a manifest.
-const UNBORN_SIZE: u64 = 40;
+/// An upper bound on the size of the first record. A store with no manifest and no larger file was interrupted while it
+/// was being created, and is created again.
+const FIRST_RECORD_SIZE: u64 = 40;
 
 /// How a store is opened.
 #[derive(Clone, Copy, Debug)]
@@ -54,10 +55,10 @@ impl Writer {
     /// error, and so is a newer format.
     pub fn open(disk: Arc<dyn Disk>, options: Options) -> Result<Writer, Error> {
         let files = disk.list()?;
-        let is_unborn = |(name, size): &(String, u64)| {
-            name != manifest::NAME && (manifest::generation_of(name).is_none() || *size <= UNBORN_SIZE)
+        let is_from_interrupted_create = |(name, size): &(String, u64)| {
+            name != manifest::NAME && (manifest::generation_of(name).is_none() || *size <= FIRST_RECORD_SIZE)
         };
-        if files.iter().all(is_unborn) {
+        if files.iter().all(is_from_interrupted_create) {
             return Writer::create(disk, options);
         }
         let is_marked = files.iter().any(|(name, _)| name == audit::MARK);
@@ -70,7 +71,7 @@ impl Writer {
             return Err(Error::invalid(cause));
         }
         writer.appender.trim()?;
-        writer.appender.log.manifest.sweep(&*writer.appender.disk)?;
+        writer.appender.log.manifest.remove_other_generations(&*writer.appender.disk)?;
         if is_marked {
             writer.appender.disk.remove(audit::MARK)?;
         }
@@ -133,7 +134,7 @@ impl Writer {
             }
         }
         let appender = Appender::new(disk, log.clone(), scan.position());
-        // The first commit spills what was replayed.
+        // This count makes the first commit spill the nodes that the replay left in memory.
         let edits_since_spill = usize::MAX / 2;
         Ok(Writer { checkpointed, unverified, edits_since_spill, ..Writer::new(options, head, appender, catalog) })
     }
@@ -159,8 +160,11 @@ fn replay(body: &[u8], head: &mut View, catalog: &mut Catalog, on_damage: OnDama
 fn replay_transaction(edits: &[u8], head: &mut View, catalog: &mut Catalog) -> Result<(), Error> {
     let (mut input, mut draft) = (Unpacker::new(edits), Draft::default());
     while !input.rest().is_empty() {
-        let edit = Edit::unpack(&mut input).inspect(|edit| catalog.count_removal(edit));
-        if let Err(error) = edit.map_err(Error::from).and_then(|edit| draft.apply(head, edit, OWNER)) {
+        let applied = Edit::unpack(&mut input).map_err(Error::from).and_then(|edit| {
+            catalog.count_removal(&edit);
+            draft.apply(head, edit, OWNER)
+        });
+        if let Err(error) = applied {
             draft.abandon(head);
             return Err(error.context("a transaction cannot be replayed"));
         }

@@ -23,10 +23,10 @@ pub fn normalize(path: &str) -> Result<Cow<'_, str>, Error> {
         is_normal &= !(byte == b'.' && previous == b'.');
         previous = byte;
     }
-    Ok(match is_normal {
-        true => path.into(),
-        false => path.split('.').filter(|name| !name.is_empty()).collect::<Vec<_>>().join(".").into(),
-    })
+    if is_normal {
+        return Ok(path.into());
+    }
+    Ok(path.split('.').filter(|name| !name.is_empty()).collect::<Vec<_>>().join(".").into())
 }
 
 pub(crate) fn check_text(text: &str) -> Result<(), Error> {
@@ -41,7 +41,7 @@ pub(crate) fn check_link(link: &Symlink) -> Result<(), Error> {
     link.namespace.iter().chain([&link.target]).try_for_each(|text| check_text(text))
 }
 
-/// Checks that what is `depth` names deep may be put at a normal path.
+/// Checks that an entry with `depth` levels below it may be put at the normalized `path`.
 pub(crate) fn check_depth(path: &str, depth: u8) -> Result<(), Error> {
     let names = path.bytes().filter(|&byte| byte == b'.').count() + usize::from(!path.is_empty());
     if names + usize::from(depth) > MAX_KEY_DEPTH {
@@ -78,7 +78,7 @@ pub(crate) fn join(parent: &str, name: &str) -> String {
     if parent.is_empty() { name.to_owned() } else { format!("{parent}.{name}") }
 }
 
-/// The key that `rest` is below the target of a link in `namespace`.
+/// The key that results from following a link in `namespace`, and appending `rest` to its target.
 pub(crate) fn follow(link: &Symlink, namespace: &str, rest: &str) -> Key {
     Key::new(link.namespace.as_deref().unwrap_or(namespace).to_owned(), join(&link.target, rest))
 }

@@ -1,9 +1,9 @@
 // SPDX-License-Identifier: MPL-2.0
-//! Getting room back on a disk that is full, where even that takes some.
+//! Freeing space on a full disk, where even a removal needs space for its log record.
 //!
-//! The store holds a reserve back. Transactions that end a job may use half of it, and those that remove keys three
-//! quarters. The rest is for hollowing: a collection in place, which punches the garbage out of the log's files where
-//! there is no room for a copy.
+//! The store keeps a reserve file, which it shrinks to make room. Transactions that end a job may use half of it, and
+//! those that remove keys three quarters. The rest is for [`Writer::hollow`], which collects garbage by punching holes
+//! in the log's files when there is no room for a copy.
 
 use std::ops::Range;
 
@@ -11,7 +11,7 @@ use ferroflux_wire::proto::kvs::Op;
 use ferroflux_wire::{Errno, Error};
 
 use crate::catalog::Catalog;
-use crate::collect::Tally;
+use crate::collect::LiveBytes;
 use crate::draft::{Commit, Undo};
 use crate::log::{self, Appender, Item, Log};
 use crate::manifest::Manifest;
@@ -19,7 +19,7 @@ use crate::tree::Verbatim;
 use crate::view::View;
 use crate::{Transaction, Versions, Writer, path};
 
-/// The unit in which file systems give room.
+/// The unit in which file systems allocate space.
 const BLOCK_SIZE: u64 = if cfg!(test) { 64 } else { 4096 };
 /// A shorter log has nothing worth freeing, and gets no reserve.
 const SHORT_LOG: u64 = 1 << 16;
@@ -28,7 +28,7 @@ const RESERVE_SIZES: Range<u64> = 1 << 18..1 << 28;
 const LARGEST_UNSYNCED_RESERVE: u64 = 1 << 24;
 
 impl Transaction {
-    /// How much of a full `reserve` it must leave alone. `None` if it may use none.
+    /// How many bytes of `reserve` this transaction must leave unused. `None` if it may not use the reserve at all.
     fn reserve_to_keep(&self, reserve: u64) -> Option<u64> {
         let frees = |op: &Op| matches!(op, Op::Unlink(key) | Op::Prune(key) if path::may_hold_much(key));
         if !self.cred.is_owner() {
@@ -49,7 +49,7 @@ impl Writer {
     }
 
     /// Fits the reserve to the log and the record that is about to be written, if they have grown enough to matter.
-    pub(crate) fn tend_reserve(&mut self) {
+    pub(crate) fn resize_reserve(&mut self) {
         let (disk, size) = (&self.appender.disk, self.appender.mark());
         if size < self.reserve_due {
             return;
@@ -64,7 +64,7 @@ impl Writer {
     }
 
     /// Notes that a record of `size` bytes was not written.
-    pub(crate) fn note_refusal(&mut self, size: usize) {
+    pub(crate) fn note_failed_write(&mut self, size: usize) {
         self.reserve_due = self.reserve_due.min(self.log_size() + SHORT_LOG);
         self.refused_size = size as u64;
     }
@@ -72,15 +72,18 @@ impl Writer {
     /// Commits once more, each alone, those transactions that found no room and may use the reserve.
     pub(crate) fn retry_from_reserve(&mut self, transactions: &[Transaction], results: &mut [Result<Commit, Error>]) {
         let is_full = |result: &Result<Commit, Error>| result.as_ref().is_err_and(|error| error.errno == Errno::ENOSPC);
-        // The shares are of what could be held back, which on a crowded disk is less than a full reserve.
+        // The shares are fractions of the reserve that was really allocated, which on a nearly full disk is less than
+        // the wanted size.
         let whole = self.reserve_for(self.log_size()).min(self.largest_reserve.max(self.appender.disk.reserve()));
         self.largest_reserve = whole;
         for (transaction, result) in transactions.iter().zip(results) {
             let Some(kept) = transaction.reserve_to_keep(whole).filter(|_| is_full(result)) else { continue };
             let alone = std::slice::from_ref(transaction);
+            // The group may have failed only for the size of its other transactions.
             if transactions.len() > 1 {
                 *result = self.commit_group(alone, Versions::Each).remove(0);
             }
+            // Release just enough of the reserve for this record, which can touch a partial block at each end.
             let disk = &self.appender.disk;
             let left = disk.reserve().checked_sub(self.refused_size + 2 * BLOCK_SIZE).filter(|left| *left >= kept);
             if is_full(result) && left.is_some_and(|left| disk.set_reserve(left).is_ok()) {
@@ -115,13 +118,13 @@ impl Writer {
         self.flush()?;
 
         // The catalog must not outlive the blobs that it lists.
-        (self.catalog, self.checkpointed) = (Catalog::new(disk.clone(), manifest.catalog_name()), 0);
+        self.catalog = Catalog::new(disk.clone(), manifest.catalog_name());
+        self.checkpointed = 0;
         self.unhashed = self.head.namespaces().map(|(_, namespace)| namespace.root.clone()).collect();
         let files = disk.list()?;
-        files
-            .iter()
-            .filter(|(name, _)| name.starts_with(&manifest.catalog_name()))
-            .try_for_each(|(name, _)| disk.remove(name))?;
+        for (name, _) in files.iter().filter(|(name, _)| name.starts_with(&manifest.catalog_name())) {
+            disk.remove(name)?;
+        }
         self.adopt(manifest, &files)
     }
 
@@ -140,7 +143,9 @@ impl Writer {
     fn punch_garbage(&mut self) -> Result<(), Error> {
         let log = &self.appender.log;
         let mut blocks = Blocks::new(log.spans()?, log.manifest.start);
-        Tally::of(&self.head, &mut |extent| blocks.keep(extent.address..extent.address + u64::from(extent.length)))?;
+        LiveBytes::of(&self.head, &mut |extent| {
+            blocks.keep(extent.address..extent.address + u64::from(extent.length))
+        })?;
         let punched = blocks.holes().try_for_each(|hole| log.punch(hole));
         punched.map_err(|error| {
             Error::from(error).context("the disk has no room for a copy, and cannot make holes in a file")
@@ -161,7 +166,9 @@ impl Blocks {
         let segments = self.0.partition_point(|(base, _)| *base <= range.start);
         if let Some((base, used)) = self.0[..segments].last_mut() {
             let (first, end) = ((range.start - *base) / BLOCK_SIZE, (range.end - *base).div_ceil(BLOCK_SIZE));
-            used.iter_mut().take(end as usize).skip(first as usize).for_each(|used| *used = true);
+            for is_used in used.iter_mut().take(end as usize).skip(first as usize) {
+                *is_used = true;
+            }
         }
     }
 

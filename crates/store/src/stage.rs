@@ -16,7 +16,7 @@ use crate::tree::{Content, Encoder, Link, NodeId, Part, Placer, Stored};
 /// flux-core keeps a value in its directory if it takes at most 72 characters of base64.
 const INLINE_SIZE: usize = 54;
 
-/// A read takes in whole parts, to check them.
+/// The most bytes in a part. Each part has one checksum, so a read always fetches whole parts.
 const PART_SIZE: usize = if cfg!(test) { 100 } else { 1 << 16 };
 
 /// How many bytes of shared pieces are remembered.
@@ -31,7 +31,9 @@ pub(crate) fn store(appender: &mut Appender, bytes: &[u8]) -> Parts {
     if bytes.is_empty() {
         push(&mut parts, Content::Stored(appender.add_data(bytes)));
     }
-    bytes.chunks(PART_SIZE).for_each(|chunk| push(&mut parts, Content::Stored(appender.add_data(chunk))));
+    for chunk in bytes.chunks(PART_SIZE) {
+        push(&mut parts, Content::Stored(appender.add_data(chunk)));
+    }
     parts
 }
 
@@ -48,7 +50,8 @@ pub(crate) struct SharedPieces {
 }
 
 impl SharedPieces {
-    /// Adds a value to the log, but for what is short enough to be inline or is there already.
+    /// Adds a value to the log. A short value is kept inline instead, and a shared piece that was written recently is
+    /// reused.
     pub fn stage(&mut self, appender: &mut Appender, value: &kvs::Value) -> Parts {
         let mut parts = Parts::new();
         if value.size() <= INLINE_SIZE {
@@ -117,7 +120,9 @@ impl Placer for Spill<'_> {
         let depth = Encoder { placer: self, out: scratch }.node(node)?;
         let stored = Stored { extent: self.appender.add_data(&scratch[start..]), depth };
         scratch.truncate(start);
-        self.placed.extend(is_shared.then(|| (link.id(), stored)));
+        if is_shared {
+            self.placed.insert(link.id(), stored);
+        }
         self.digests.extend(node.digest.get().map(|digest| (stored.extent.address, *digest)));
         Ok(stored)
     }

@@ -49,7 +49,7 @@ impl Namespace {
     }
 }
 
-/// What becomes of a link that is the last name of a key.
+/// How a lookup treats a link that is the last name of a key.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum LastLink {
     /// It is followed, like those before it.
@@ -129,7 +129,8 @@ impl View {
         self.trace(key, last, cred, |_, _| {})
     }
 
-    /// Finds a key, and tells `tried` the namespace and normal path of the key and of each that a link leads to.
+    /// Finds a key. `tried` is called with the namespace and normalized path of the key, and of each key that a link
+    /// leads to.
     pub fn trace(
         &self,
         key: &Key,
@@ -149,7 +150,8 @@ impl View {
                     return Err(path::missing(key));
                 };
                 let found = directory.get(name, self.nodes()).map_err(|error| error.context(key))?;
-                (entry, rest) = (found.ok_or_else(|| path::missing(key))?, below);
+                entry = found.ok_or_else(|| path::missing(key))?;
+                rest = below;
                 if let Entry::Symlink(link) = &entry
                     && (last == LastLink::Follow || !rest.is_empty())
                 {
@@ -195,7 +197,7 @@ pub(crate) fn admit(cred: Cred, name: &str, namespace: &Namespace) -> Result<(),
     if cred.is_owner() || (namespace.owner != UserId::UNKNOWN && cred.acts_for(namespace.owner)) {
         return Ok(());
     }
-    // A job's namespace has its id in its name, and would give the job away.
+    // The name of a job's namespace has the job's id. In private mode, "denied" would reveal that the job exists.
     if cred.is_confined() && name != PRIMARY {
         return Err(no_namespace(name));
     }

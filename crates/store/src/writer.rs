@@ -66,7 +66,7 @@ impl Transaction {
     }
 }
 
-/// Which of the states that a group of transactions passes through must be seen.
+/// Whether each transaction of a group needs a namespace version of its own.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Versions {
     /// Each transaction makes a version.
@@ -85,13 +85,14 @@ pub struct Writer {
     pub(crate) shared: SharedPieces,
     /// Trees whose blobs garbage collection has dropped. They are hashed again when a blob is not found.
     pub(crate) unhashed: Vec<Directory>,
-    /// The manifest on disk may name a generation that was given up.
+    /// Set when a write of the manifest has failed, and so may or may not have taken effect. The manifest must then be
+    /// written again before the next record.
     pub(crate) manifest_in_doubt: bool,
     pub(crate) edits_since_spill: usize,
     pub(crate) checkpointed: u64,
     /// The start has not verified the log before this address.
     pub(crate) unverified: u64,
-    /// The size of the log at which the reserve is looked at again.
+    /// The size of the log at which the reserve is next resized.
     pub(crate) reserve_due: u64,
     /// The most that the reserve has held when the disk refused a write.
     pub(crate) largest_reserve: u64,
@@ -125,7 +126,7 @@ impl Writer {
         }
     }
 
-    /// All that has been committed.
+    /// The state after the last commit.
     pub fn view(&self) -> &View {
         &self.head
     }
@@ -135,7 +136,8 @@ impl Writer {
         self.appender.log.manifest.hash
     }
 
-    /// What tells this store from any other. It gives away nothing of the id, which salts the log's checksums.
+    /// A unique name for this store. It is a hash of the id, which must stay secret because it salts the log's
+    /// checksums.
     pub fn identity(&self) -> Identity {
         let store = objects::digest(HashAlgorithm::Sha256, self.appender.log.manifest.id.as_bytes()).to_string();
         Identity { store, durable: self.is_durable() }
@@ -176,7 +178,7 @@ impl Writer {
         self.appender.disk.clone()
     }
 
-    /// What has gone wrong since the last call without failing any request.
+    /// Takes the errors that have occurred since the last call and failed no request.
     pub fn take_warnings(&mut self) -> Vec<Error> {
         mem::take(&mut self.warnings)
     }
@@ -199,6 +201,8 @@ impl Writer {
         versions: Versions,
     ) -> Vec<Result<Commit, Error>> {
         let mut undo = Undo::default();
+        // Staging the group as one transaction is fastest. If that fails it is undone, and each transaction is staged
+        // alone, so that only the faulty ones fail.
         let is_joined = versions == Versions::Last && transactions.len() > 1;
         let mut results: Vec<_> = match is_joined.then(|| self.stage(transactions, &mut undo)) {
             Some(Ok(commits)) => commits.into_iter().map(Ok).collect(),
@@ -207,9 +211,10 @@ impl Writer {
             }
         };
         let spill = self.edits_since_spill >= SPILL_EDITS;
-        match if spill { self.spill(undo) } else { self.flush_or_undo(undo).map(|()| Vec::new()) } {
+        let written = if spill { self.spill(undo) } else { self.flush_or_undo(undo).map(|()| Vec::new()) };
+        match written {
             Ok(spilled) => {
-                // Readers let go of the nodes in memory too.
+                // Readers get the spilled namespaces, so that they drop their references to the nodes in memory too.
                 if let Some(last) = results.iter_mut().flatten().last() {
                     last.changed.extend(spilled);
                 }
@@ -239,7 +244,8 @@ impl Writer {
     pub(crate) fn checkpoint_if_due(&mut self) {
         let grown = self.appender.end() - self.checkpointed;
         let is_long = self.is_durable() && grown >= CHECKPOINT_BYTES;
-        // Rows go on waiting after a failure, so without growth every call would try again.
+        // After a failed checkpoint the rows are still waiting. Requiring growth too keeps every call from trying
+        // again.
         let is_full = self.catalog.waiting_rows() >= CHECKPOINT_ROWS && grown >= CHECKPOINT_ROWS as u64;
         if (is_long || is_full)
             && let Err(error) = self.checkpoint()
@@ -254,12 +260,12 @@ impl Writer {
         if self.appender.waiting() == 0 {
             return Ok(());
         }
-        self.tend_reserve();
+        self.resize_reserve();
         let size = self.appender.waiting();
-        let result = self.settle_manifest().and_then(|()| self.appender.flush());
+        let result = self.repair_manifest().and_then(|()| self.appender.flush());
         self.failure = result.clone().err();
         if result.is_err() {
-            self.note_refusal(size);
+            self.note_failed_write(size);
             self.appender.discard();
             self.shared.forget_from(self.appender.end());
         }
@@ -267,7 +273,11 @@ impl Writer {
     }
 
     fn flush_or_undo(&mut self, undo: Undo) -> Result<(), Error> {
-        self.flush().inspect_err(|_| undo.restore(&mut self.head))
+        let flushed = self.flush();
+        if flushed.is_err() {
+            undo.restore(&mut self.head);
+        }
+        flushed
     }
 
     /// Writes the record, with every node that is in memory. Gives the namespaces that had such nodes.
@@ -285,7 +295,7 @@ impl Writer {
         }
         self.flush_or_undo(undo)?;
         self.head.namespaces.extend(spilled.iter().cloned());
-        self.catalog.digests.extend(digests.into_iter().map(|(node, digest)| (catalog::Subject::Node(node), digest)));
+        self.catalog.digests.extend(digests.into_iter().map(|(node, digest)| (catalog::DigestKey::Node(node), digest)));
         self.edits_since_spill = 0;
         Ok(spilled)
     }
@@ -327,7 +337,9 @@ impl Writer {
                 self.edits_since_spill += 1;
                 self.catalog.count_removal(&edit);
                 draft.apply(&mut self.head, edit, *cred)?;
-                draft.touched()[earlier..].last().map_or(Ok(()), |(key, _)| self.check_freezable(op, key))?;
+                if let Some((key, _)) = draft.touched()[earlier..].last() {
+                    self.check_freezable(op, key)?;
+                }
             }
         }
         let last = draft.touched()[earlier..].last().and_then(|(key, _)| self.head.namespaces.get(&*key.namespace));
@@ -383,7 +395,7 @@ impl Writer {
     }
 }
 
-/// A link or a reference of a guest's could lead the owner's services to what is not the guest's.
+/// Guests may not write links or references, which could make the owner's services read another user's data for them.
 fn check_allowed(op: &Op, cred: Cred) -> Result<(), Error> {
     if cred.is_owner() || matches!(op, Op::Put(..) | Op::Append(..) | Op::Unlink(_) | Op::Prune(_) | Op::Mkdir(_)) {
         return Ok(());

@@ -1,5 +1,5 @@
 // SPDX-License-Identifier: MPL-2.0
-//! The context: libzmq's I/O thread, and the maker of sockets.
+//! The context, which owns libzmq's I/O thread and creates sockets.
 
 use std::ffi::c_void;
 use std::ptr::NonNull;
@@ -20,20 +20,20 @@ pub fn version() -> (i32, i32, i32) {
 /// Sockets hold a handle too. Dropping the last one waits until closed sockets have sent what they hold, for at most
 /// their linger time.
 #[derive(Clone, Debug)]
-pub struct Context(Arc<Raw>);
+pub struct Context(Arc<RawContext>);
 
 #[derive(Debug)]
-struct Raw(NonNull<c_void>);
+struct RawContext(NonNull<c_void>);
 
 // SAFETY: libzmq's contexts are thread-safe.
-unsafe impl Send for Raw {}
+unsafe impl Send for RawContext {}
 // SAFETY: as above.
-unsafe impl Sync for Raw {}
+unsafe impl Sync for RawContext {}
 
 impl Context {
     pub fn new() -> Result<Self, Error> {
         let raw = NonNull::new(ffi::zmq_ctx_new()).ok_or_else(Error::last)?;
-        Ok(Self(Arc::new(Raw(raw))))
+        Ok(Self(Arc::new(RawContext(raw))))
     }
 
     /// A ROUTER socket. The first frame of each message, sent or received, is the peer's routing id. A message for an
@@ -54,7 +54,7 @@ impl Context {
     }
 }
 
-impl Drop for Raw {
+impl Drop for RawContext {
     fn drop(&mut self) {
         // SAFETY: the context is live, and every socket is closed, since each held a handle.
         let _ = retry(|| unsafe { ffi::zmq_ctx_term(self.0.as_ptr()) });

@@ -1,5 +1,5 @@
 // SPDX-License-Identifier: MPL-2.0
-//! Reports of a socket's connections: handshakes, good and bad, and losses.
+//! Events about a socket's connections: successful and failed handshakes, and disconnections.
 
 use std::ffi::c_int;
 use std::os::fd::{AsFd, AsRawFd, BorrowedFd, RawFd};
@@ -13,7 +13,7 @@ use crate::{Error, Socket, ffi};
 #[derive(Debug)]
 pub struct Monitor(Socket);
 
-/// What happened to one connection.
+/// A change in the state of one connection.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Event {
     pub kind: EventKind,

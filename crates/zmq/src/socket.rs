@@ -13,7 +13,8 @@ use crate::{Context, Error, Frame, Monitor, SendError, ffi};
 pub struct Socket {
     raw: NonNull<c_void>,
     fd: RawFd,
-    /// Owned here so that it outlives the reports: libzmq's I/O thread would block on a monitor that has gone.
+    /// The socket owns its monitor, because libzmq's I/O thread would block if it sent an event to a monitor that was
+    /// dropped.
     pub(crate) monitor: Option<Box<Monitor>>,
     context: Context,
 }
@@ -21,7 +22,7 @@ pub struct Socket {
 // SAFETY: a socket may move between threads. It may not be shared by them, and it is not `Sync`.
 unsafe impl Send for Socket {}
 
-/// What a socket can do at once (`ZMQ_EVENTS`).
+/// Whether a socket can receive or send without blocking (`ZMQ_EVENTS`).
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Events {
     pub readable: bool,
@@ -86,7 +87,7 @@ impl Socket {
         }
     }
 
-    /// What the socket can do now. This also rearms its descriptor.
+    /// Whether the socket can receive or send now. This also rearms its descriptor.
     pub fn events(&self) -> Result<Events, Error> {
         let events = self.get_int(ffi::EVENTS)?;
         Ok(Events { readable: events & ffi::POLLIN != 0, writable: events & ffi::POLLOUT != 0 })

@@ -18,7 +18,7 @@ pub struct Authenticator {
     allowed: HashSet<PublicKey>,
 }
 
-/// The answer that one client was given.
+/// The decision to admit or refuse one client.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Verdict {
     pub admitted: bool,

@@ -82,7 +82,7 @@ impl FromStr for Encoding {
 }
 
 impl JobId {
-    /// In a request: whichever job.
+    /// In a request, this stands for any job.
     pub const ANY: JobId = JobId(u64::MAX);
 
     /// Writes the id in an encoding.
@@ -133,7 +133,7 @@ fn digits(number: u64, base: u64) -> impl Iterator<Item = usize> {
         .map(move |place| (number / place % base) as usize)
 }
 
-/// The number that digits spell, unless there are none, one is missing, or it overflows.
+/// The number with these digits. `None` if there are no digits, one is invalid, or the number overflows.
 fn from_digits(digits: impl Iterator<Item = Option<usize>>, base: u64) -> Option<u64> {
     let mut digits = digits.peekable();
     digits.peek()?;
@@ -154,7 +154,8 @@ fn from_words(text: &str) -> Option<u64> {
     let mut bytes = Vec::new();
     mnemonic::decode(text, &mut bytes).ok()?;
     let number = u64::from_le_bytes(bytes.try_into().ok()?);
-    // The decoder skips what it does not know and wraps on overflow, so only its own spelling is trusted.
+    // The decoder skips unknown words and wraps on overflow. So the result is encoded again, and must give the same
+    // words.
     let words = |text: &str| text.split('-').filter(|word| !word.is_empty()).map(str::to_owned).collect::<Vec<_>>();
     (words(&JobId(number).encode(Encoding::Words)) == words(text)).then_some(number)
 }

@@ -25,10 +25,10 @@ pub enum SettingKind {
     ShellOption,
 }
 
-/// What is done with a setting.
+/// How Ferroflux treats a setting.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Treatment {
-    /// It is taken without a word, since it asks for what Ferroflux does anyway.
+    /// It is accepted silently, since it asks for what Ferroflux does anyway.
     Silent,
     /// It is taken with a warning. It has no effect, and no result depends on it.
     Warn,
@@ -45,7 +45,7 @@ pub struct PeerSetting {
     pub name: &'static str,
     /// The values that the row is for, as text or compact JSON. With none listed, it is for every value.
     pub values: &'static [&'static str],
-    /// What is done with it.
+    /// How it is treated.
     pub treatment: Treatment,
     /// Why, or what to use instead. A silent row needs no reason.
     pub reason: &'static str,
@@ -93,7 +93,7 @@ pub fn is_listed(kind: SettingKind, name: &str) -> bool {
 /// An object of settings, split into those of the table and the rest.
 #[derive(Debug)]
 pub struct Separated {
-    /// What Ferroflux must read itself.
+    /// The settings that are not in the table, which the caller must parse.
     pub rest: Object,
     /// The row of each setting that was taken out.
     pub found: Vec<&'static PeerSetting>,
@@ -112,8 +112,8 @@ pub fn separate(kind: SettingKind, object: &Object) -> Option<Separated> {
         return None;
     }
     let mut separated = Separated { rest: object.clone(), found: Vec::new() };
-    // Each row sees what the rows above it have left. So the first row that fits a name decides, and a row for the
-    // value `{}` removes a table whose keys are all gone.
+    // A row removes the setting that it matches before the next row is tried. So the first matching row decides, and a
+    // row for the value `{}` removes a table once its keys have all been removed.
     for setting in rows(kind) {
         if setting.is_in(&separated.rest) {
             remove(&mut separated.rest, setting.name);

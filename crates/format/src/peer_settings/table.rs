@@ -1,5 +1,5 @@
 // SPDX-License-Identifier: MPL-2.0
-//! The table of settings. docs/peer-settings.md shows the same rows, and a test keeps the two equal.
+//! The table of settings. docs/reference/peer-settings.md shows the same rows, and a test keeps the two equal.
 
 use super::SettingKind::{self, Attribute, ConfigKey, ShellOption};
 use super::{PeerSetting, Treatment};

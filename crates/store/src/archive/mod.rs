@@ -1,9 +1,9 @@
 // SPDX-License-Identifier: MPL-2.0
 //! Dump archives, as flux-core writes and reads them: a tar file with a member for each value and each link.
 //!
-//! A member's path is its key with slashes for dots. A link's target is `KEY` or `NAMESPACE::KEY`. What that would
-//! garble, such as a key with a slash in it, is also given exactly in a pax header that other readers pass over.
-//! They also pass over the comment at the start, which gives the [`Source`].
+//! A member's path is its key with slashes for dots. A link's target is `KEY` or `NAMESPACE::KEY`. A key or link that
+//! this form can't represent, such as a key with a slash in it, is also stored exactly in a pax header. A comment at
+//! the start gives the [`Source`]. Other readers ignore both.
 
 mod read;
 mod write;
@@ -18,7 +18,7 @@ const EXACT_LINK: &str = "FERROFLUX.link";
 /// The key that tells the next job manager that its records come from a dump. It holds the name of a [`Source`].
 pub const RESTORED_KEY: &str = "ferroflux.restored";
 
-/// What a dump was taken from.
+/// The state of the instance when a dump was taken.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Source {
     /// A running instance, whose waiting jobs may have run since.

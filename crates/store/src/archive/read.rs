@@ -14,7 +14,7 @@ use tar::{Archive, Entry, EntryType};
 
 use super::{EXACT_KEY, EXACT_LINK, Source};
 
-/// A transaction is sent when it has this many bytes, counting some for each key.
+/// A transaction is committed when it has this many bytes. Each key counts as `KEY_COST` more.
 const BATCH_SIZE: usize = 1 << 22;
 const KEY_COST: usize = 512;
 
@@ -36,7 +36,7 @@ const FOREIGN_FORMATS: [(&[u8], &str); 5] = [
     (b"07070", "cpio"),
 ];
 
-/// What has become of a member of an archive.
+/// The result of restoring one member of an archive.
 #[derive(Clone, Copy, Debug)]
 pub enum Member<'a> {
     /// It is restored to this key.
@@ -53,12 +53,12 @@ pub struct Restore<'a> {
     pub size_limit: u64,
     /// Commits a transaction.
     pub commit: &'a mut dyn FnMut(Vec<Op>) -> Result<(), Error>,
-    /// Hears of each member.
+    /// Called for each member.
     pub progress: &'a mut dyn FnMut(Member),
 }
 
 #[derive(Default)]
-struct Batch {
+struct PendingOps {
     ops: Vec<Op>,
     size: usize,
 }
@@ -66,8 +66,8 @@ struct Batch {
 impl Restore<'_> {
     /// Reads a tar stream to its end, with or without gzip, and gives what it was taken from.
     pub fn read(mut self, input: impl Read) -> Result<Source, Error> {
-        let mut archive = Archive::new(Watched { input: decompress(input)?, has_ended: false });
-        let mut batch = Batch::default();
+        let mut archive = Archive::new(EofTracker { input: decompress(input)?, has_ended: false });
+        let mut batch = PendingOps::default();
         let (mut source, mut is_empty) = (Source::Unknown, true);
         for entry in archive.entries().map_err(damaged)? {
             let mut entry = entry.map_err(damaged)?;
@@ -84,7 +84,8 @@ impl Restore<'_> {
         if rest.has_ended {
             return Err(damaged("it is cut short"));
         }
-        // This reaches the checksum of gzip, and members that a zeroed header would hide.
+        // Reading to the end makes gzip verify its checksum. It also finds members after a header that damage has
+        // zeroed, which `tar` takes for the end of the archive.
         let mut padding = Vec::new();
         (&mut rest.input).take(MAX_PADDING + 1).read_to_end(&mut padding).map_err(damaged)?;
         if padding.len() as u64 > MAX_PADDING || padding.iter().any(|&byte| byte != 0) {
@@ -98,7 +99,7 @@ impl Restore<'_> {
         Ok(source)
     }
 
-    fn member(&mut self, mut entry: Entry<impl Read>, batch: &mut Batch) -> Result<(), Error> {
+    fn member(&mut self, mut entry: Entry<impl Read>, batch: &mut PendingOps) -> Result<(), Error> {
         let kind = entry.header().entry_type();
         if kind == EntryType::Directory {
             return Ok(());
@@ -124,17 +125,18 @@ impl Restore<'_> {
         Ok(())
     }
 
-    fn value(&mut self, entry: &mut Entry<impl Read>, key: &Key, batch: &mut Batch) -> Result<(), Error> {
+    fn value(&mut self, entry: &mut Entry<impl Read>, key: &Key, batch: &mut PendingOps) -> Result<(), Error> {
         for offset in (0..entry.size().max(1)).step_by(WRITE_SIZE as usize) {
             let mut bytes = vec![0; (entry.size() - offset).min(WRITE_SIZE) as usize];
             entry.read_exact(&mut bytes).map_err(|cause| damaged(format_args!("{}: {cause}", key.path)))?;
-            let (size, write) = (bytes.len(), if offset == 0 { Op::Put } else { Op::Append });
+            let size = bytes.len();
+            let write = if offset == 0 { Op::Put } else { Op::Append };
             self.add(write(key.clone(), bytes.into()), size, batch)?;
         }
         Ok(())
     }
 
-    fn add(&mut self, op: Op, size: usize, batch: &mut Batch) -> Result<(), Error> {
+    fn add(&mut self, op: Op, size: usize, batch: &mut PendingOps) -> Result<(), Error> {
         batch.ops.push(op);
         batch.size += size + KEY_COST;
         if batch.size >= BATCH_SIZE { (self.commit)(mem::take(batch).ops) } else { Ok(()) }
@@ -180,13 +182,13 @@ pub(super) fn parse_link(text: &str) -> Symlink {
     Symlink { namespace: namespace.map(str::to_owned), target: target.to_owned() }
 }
 
-/// Notes the end of its input, which `tar` would take for the end of the archive.
-struct Watched<R> {
+/// Records whether its input has ended. `tar` can't tell a truncated archive from a complete one by itself.
+struct EofTracker<R> {
     input: R,
     has_ended: bool,
 }
 
-impl<R: Read> Read for Watched<R> {
+impl<R: Read> Read for EofTracker<R> {
     fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
         let count = self.input.read(buffer)?;
         self.has_ended |= count == 0 && !buffer.is_empty();

@@ -18,7 +18,7 @@ use super::{EXACT_KEY, EXACT_LINK, Source};
 
 const BUFFER_SIZE: usize = 1 << 16;
 
-/// What has become of a key.
+/// The result of dumping one key.
 #[derive(Clone, Copy, Debug)]
 pub enum Progress<'a> {
     /// It is in the archive.
@@ -31,16 +31,17 @@ pub enum Progress<'a> {
 pub struct Dump<'a> {
     /// The snapshot.
     pub items: &'a mut dyn Iterator<Item = Result<ExportedItem, Error>>,
-    /// What the snapshot is taken from.
+    /// The state of the instance that the snapshot is taken from.
     pub source: Source,
     /// The time that its members get.
     pub time: Timestamp,
-    /// Hears of each key.
+    /// Called for each key.
     pub progress: &'a mut dyn FnMut(Progress) -> Result<(), Error>,
 }
 
 impl Dump<'_> {
-    /// Checks the name and the directory of a file that will be saved later, when a mistake would cost the dump.
+    /// Checks the name and the directory of a dump in advance. The dump itself is saved when the instance ends, which
+    /// is too late to correct them.
     pub fn check_path(path: &Path) -> Result<(), Error> {
         Dump::is_compressed(path)?;
         let directory = std::path::absolute(path)?.with_file_name(".");
@@ -51,10 +52,12 @@ impl Dump<'_> {
     /// Whether the name of an archive asks for gzip. Any other format than tar is refused.
     fn is_compressed(path: &Path) -> Result<bool, Error> {
         let name = path.as_os_str().as_encoded_bytes();
-        match () {
-            () if name.ends_with(b".tgz") || name.ends_with(b".tar.gz") => Ok(true),
-            () if name.ends_with(b".tar") => Ok(false),
-            () => Err(Error::invalid(format_args!("{}: the name must end in .tar, .tgz or .tar.gz", path.display()))),
+        if name.ends_with(b".tgz") || name.ends_with(b".tar.gz") {
+            Ok(true)
+        } else if name.ends_with(b".tar") {
+            Ok(false)
+        } else {
+            Err(Error::invalid(format_args!("{}: the name must end in .tar, .tgz or .tar.gz", path.display())))
         }
     }
 
@@ -82,7 +85,7 @@ impl Dump<'_> {
 
     /// Writes a plain tar stream. After an error it lacks its end, so that no restore takes it for whole.
     pub fn write(mut self, out: &mut dyn Write) -> Result<(), Error> {
-        let mut builder = Builder::new(Gate(Some(BufWriter::with_capacity(BUFFER_SIZE, out))));
+        let mut builder = Builder::new(Discardable(Some(BufWriter::with_capacity(BUFFER_SIZE, out))));
         if let Err(error) = self.write_members(&mut builder) {
             builder.get_mut().0 = None;
             return Err(error);
@@ -168,10 +171,11 @@ impl Read for ValueBytes<'_> {
     }
 }
 
-/// A writer that can be shut, since a [`Builder`] ends its archive when it is dropped.
-struct Gate<W>(Option<W>);
+/// A writer that discards its input once it is set to `None`. A [`Builder`] writes the end of the archive when it is
+/// dropped, which would make a failed dump look complete.
+struct Discardable<W>(Option<W>);
 
-impl<W: Write> Write for Gate<W> {
+impl<W: Write> Write for Discardable<W> {
     fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
         self.0.as_mut().map_or(Ok(bytes.len()), |out| out.write(bytes))
     }

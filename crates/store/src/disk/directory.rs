@@ -17,7 +17,7 @@ use super::{Disk, File};
 /// A process that was just killed may hold its lock a moment longer.
 const LOCK_ATTEMPTS: u32 = 50;
 const LOCK_PAUSE: Duration = Duration::from_millis(10);
-/// The file that takes the room that is held back.
+/// The file that occupies the reserved space.
 const RESERVE: &str = "reserve";
 
 /// Whether a store must outlive its machine.

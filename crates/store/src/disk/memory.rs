@@ -18,22 +18,22 @@ const SECTOR: usize = 512;
 
 /// A disk whose faults are chosen by its user. Clones are the same disk.
 #[derive(Clone, Default)]
-pub struct MemoryDisk(Arc<Mutex<State>>);
+pub struct MemoryDisk(Arc<Mutex<DiskState>>);
 
 #[derive(Default)]
-struct State {
-    /// Every file there has been, since one that is removed can still be read.
-    contents: Vec<Content>,
+struct DiskState {
+    /// Every file that was ever created, since a removed file can still be read through an open handle.
+    contents: Vec<FileContent>,
     names: BTreeMap<String, usize>,
     /// The address of each database, and a connection that keeps it alive.
     databases: BTreeMap<String, (String, Connection)>,
     capacity: Option<usize>,
     /// How many more changes succeed.
-    lifetime: Option<u32>,
+    changes_left: Option<u32>,
 }
 
 #[derive(Default)]
-struct Content {
+struct FileContent {
     current: Vec<u8>,
     synced: Vec<u8>,
 }
@@ -51,12 +51,12 @@ impl MemoryDisk {
 
     /// Fails every write, sync and change of a name after the next `changes`; `None` mends the disk.
     pub fn fail_after(&self, changes: Option<u32>) {
-        self.state().lifetime = changes;
+        self.state().changes_left = changes;
     }
 
     /// Cuts the power. `survives` is asked about each file's new size, and each sector, that was not synced.
     pub fn cut_power(&self, mut survives: impl FnMut() -> bool) {
-        for Content { current, synced } in &mut self.state().contents {
+        for FileContent { current, synced } in &mut self.state().contents {
             if current == synced {
                 continue;
             }
@@ -65,27 +65,28 @@ impl MemoryDisk {
             }
             for (old, new) in synced.chunks_mut(SECTOR).zip(current.chunks(SECTOR)) {
                 if survives() {
-                    old.iter_mut().zip(new).for_each(|(old, new)| *old = *new);
+                    let length = old.len().min(new.len());
+                    old[..length].copy_from_slice(&new[..length]);
                 }
             }
             current.clone_from(synced);
         }
     }
 
-    fn state(&self) -> MutexGuard<'_, State> {
+    fn state(&self) -> MutexGuard<'_, DiskState> {
         self.0.lock().expect("nothing panics while it holds the disk")
     }
 
-    fn change(&self) -> io::Result<MutexGuard<'_, State>> {
+    fn change(&self) -> io::Result<MutexGuard<'_, DiskState>> {
         let mut state = self.state();
-        if let Some(left) = &mut state.lifetime {
+        if let Some(left) = &mut state.changes_left {
             *left = left.checked_sub(1).ok_or_else(|| failure(Errno::EIO))?;
         }
         Ok(state)
     }
 }
 
-impl State {
+impl DiskState {
     fn used(&self) -> usize {
         self.names.values().map(|&number| self.contents[number].current.len()).sum()
     }
@@ -116,7 +117,7 @@ impl Disk for MemoryDisk {
     fn create(&self, name: &str) -> io::Result<Arc<dyn File>> {
         let mut state = self.change()?;
         let number = state.contents.len();
-        state.contents.push(Content::default());
+        state.contents.push(FileContent::default());
         state.names.insert(name.to_owned(), number);
         Ok(Arc::new(MemoryFile(self.clone(), number)))
     }
@@ -178,16 +179,18 @@ impl File for MemoryFile {
     }
 
     fn sync(&self) -> io::Result<()> {
-        let Content { current, synced } = &mut self.0.change()?.contents[self.1];
+        let FileContent { current, synced } = &mut self.0.change()?.contents[self.1];
         synced.clone_from(current);
         Ok(())
     }
 
     /// The hole reaches the disk at once, which is the worst case, and frees no room.
     fn punch(&self, range: std::ops::Range<u64>) -> io::Result<()> {
-        let Content { current, synced } = &mut self.0.change()?.contents[self.1];
+        let FileContent { current, synced } = &mut self.0.change()?.contents[self.1];
         for bytes in [current, synced] {
-            bytes.iter_mut().take(range.end as usize).skip(range.start as usize).for_each(|byte| *byte = 0);
+            for byte in bytes.iter_mut().take(range.end as usize).skip(range.start as usize) {
+                *byte = 0;
+            }
         }
         Ok(())
     }

@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: MPL-2.0
-//! All that the store asks of a disk: a flat set of files. [`Directory`] is the real one, and [`MemoryDisk`] one that
-//! fills up, fails and loses power on demand.
+//! The store's interface to a disk: a flat set of files. [`Directory`] is the real one. [`MemoryDisk`] is for tests,
+//! and fills up, fails and loses power on demand.
 
 mod directory;
 mod memory;
@@ -35,7 +35,7 @@ pub trait Disk: Send + Sync {
     /// Opens or makes a SQLite database. It is listed and removed like a file.
     fn database(&self, name: &str) -> rusqlite::Result<rusqlite::Connection>;
 
-    /// The room that all files take, which their holes do not.
+    /// The disk space that all files use, not counting their holes.
     fn usage(&self) -> io::Result<u64> {
         Ok(self.list()?.iter().map(|(_, size)| size).sum())
     }
@@ -45,12 +45,12 @@ pub trait Disk: Send + Sync {
         None
     }
 
-    /// How much room is held back from all writers.
+    /// The size of the reserve: disk space that is allocated in advance, to be released when the disk is full.
     fn reserve(&self) -> u64 {
         0
     }
 
-    /// Holds back this much room, or changes nothing. It need not outlast a power cut.
+    /// Resizes the reserve, or fails and leaves it unchanged. The change need not survive a power cut.
     fn set_reserve(&self, _size: u64) -> io::Result<()> {
         Ok(())
     }
@@ -73,7 +73,7 @@ pub trait File: Send + Sync {
     /// Returns once all that was written would survive a power cut.
     fn sync(&self) -> io::Result<()>;
 
-    /// Gives back the room of a range, which then reads as zeros.
+    /// Frees the disk space of a range, which then reads as zeros.
     fn punch(&self, _range: Range<u64>) -> io::Result<()> {
         Err(io::ErrorKind::Unsupported.into())
     }

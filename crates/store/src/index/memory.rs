@@ -33,7 +33,9 @@ impl MemoryIndex {
 
 impl JobIndex for MemoryIndex {
     fn insert(&mut self, jobs: &mut dyn Iterator<Item = &JobInfo>) -> Result<(), IndexError> {
-        jobs.for_each(|job| self.push(job.clone()));
+        for job in jobs {
+            self.push(job.clone());
+        }
         Ok(())
     }
 
@@ -62,7 +64,9 @@ impl JobIndex for MemoryIndex {
     }
 
     fn survey(&mut self, surveyor: Surveyor<'_>) -> Result<(), IndexError> {
-        self.iter().for_each(|job| surveyor(job.id, job.queue.as_deref(), result_of(job)));
+        for job in self.iter() {
+            surveyor(job.id, job.queue.as_deref(), result_of(job));
+        }
         Ok(())
     }
 }

@@ -23,14 +23,14 @@ pub(crate) struct Appender {
     end: u64,
     /// The next record, with room for its header.
     record: Vec<u8>,
-    /// The last segment may hold bytes past `end`.
-    ragged: bool,
+    /// Set while the last segment may hold bytes of a failed write past `end`.
+    needs_trim: bool,
 }
 
 impl Appender {
     /// Goes on from `end`. It writes nothing yet.
     pub fn new(disk: Arc<dyn Disk>, log: Arc<Log>, end: u64) -> Appender {
-        Appender { disk, log, end, record: vec![0; HEADER_SIZE], ragged: false }
+        Appender { disk, log, end, record: vec![0; HEADER_SIZE], needs_trim: false }
     }
 
     /// The size of the log.
@@ -87,19 +87,19 @@ impl Appender {
         result.map_err(unwritten)
     }
 
-    /// Cuts off what a failed or torn write has left, and syncs the rest.
+    /// Truncates the log at `end`, which removes the remains of a failed or torn write, and syncs it.
     pub fn trim(&mut self) -> io::Result<()> {
-        self.ragged = true;
+        self.needs_trim = true;
         if let Some(Segment { base, file }) = self.log.segment_of(self.end) {
             file.truncate(self.end - base)?;
             file.sync()?;
         }
-        self.ragged = false;
+        self.needs_trim = false;
         Ok(())
     }
 
     fn write(&mut self) -> io::Result<()> {
-        if self.ragged {
+        if self.needs_trim {
             self.trim()?;
         }
         let segment = match self.log.segment_of(self.end) {

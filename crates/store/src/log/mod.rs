@@ -53,7 +53,7 @@ impl Item {
     }
 }
 
-/// Bytes in the log, with the checksum that every read of them is held against.
+/// A range of bytes in the log, with the checksum that is verified at every read.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) struct Extent {
     pub address: u64,
@@ -118,7 +118,7 @@ impl Log {
         self.segments().iter().map(|segment| Ok(segment.base..segment.base + segment.file.size()?)).collect()
     }
 
-    /// Gives back the room of a range within one segment.
+    /// Frees the disk space of a range within one segment.
     pub fn punch(&self, range: Range<u64>) -> io::Result<()> {
         let punch = |Segment { base, file }| file.punch(range.start - base..range.end - base);
         self.segment_of(range.start).map_or(Ok(()), punch)
@@ -141,13 +141,15 @@ impl Log {
 
     fn checksum(&self, address: u64, body: &[u8]) -> u32 {
         let mut hasher = crc32fast::Hasher::new();
-        [self.manifest.id.as_bytes(), &address.to_le_bytes()[..], body].iter().for_each(|bytes| hasher.update(bytes));
+        hasher.update(self.manifest.id.as_bytes());
+        hasher.update(&address.to_le_bytes());
+        hasher.update(body);
         hasher.finalize()
     }
 }
 
-/// The error for a write that the disk has refused. Whatever the cause, it is `ENOSPC` or `EIO`: by these the services
-/// know to keep what they have and try again.
+/// The error for a write that the disk has refused. Whatever the cause, it is `ENOSPC` or `EIO`, which tell the
+/// services to keep their data and try again.
 pub(crate) fn unwritten(error: io::Error) -> Error {
     use io::ErrorKind::{FileTooLarge, QuotaExceeded, StorageFull};
     let errno =
@@ -162,7 +164,7 @@ pub(crate) fn damaged(place: impl Display) -> Error {
     Error::new(Errno::EIO, place).context(DAMAGED)
 }
 
-/// What an error says of the place and the cause, for `flux fsck` itself to print.
+/// The text of an error without the advice to run `flux fsck`, for that command itself to print.
 pub(crate) fn describe(error: &Error) -> String {
     error.to_string().replace(&format!("{DAMAGED}: "), "")
 }

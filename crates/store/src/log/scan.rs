@@ -14,11 +14,11 @@ use super::{HEADER_SIZE, Log, MAGIC, Segment};
 /// How much is read at a time.
 const WINDOW_SIZE: u64 = 1 << 20;
 
-/// What comes next in a log.
+/// One result of a scan.
 pub(crate) enum Scanned<'a> {
     /// The address and body of a sound record.
     Record(u64, &'a [u8]),
-    /// A stretch that is lost.
+    /// A range of the log that is missing or corrupt.
     Damage(Error),
 }
 
@@ -34,7 +34,8 @@ pub(crate) struct Scan<'a> {
 }
 
 impl<'a> Scan<'a> {
-    /// Every log has a first record, whatever `synced` says.
+    /// `synced` is an address that the log is known to have reached. Even if it is 0, a missing first record is damage,
+    /// since every log has one.
     pub fn new(log: &'a Log, synced: u64) -> Result<Scan<'a>, Error> {
         let with_end = |segment: &Segment| Ok((segment.clone(), segment.base + segment.file.size()?));
         let segments = log.segments().iter().map(with_end).collect::<Result<_, Error>>()?;
@@ -42,15 +43,17 @@ impl<'a> Scan<'a> {
         Ok(Scan { log, segments, synced: synced.max(position + 1), position, window: Vec::new(), window_start: 0 })
     }
 
-    /// Passes over what is before a record.
+    /// Starts the scan at `address`, which must be the start of a record.
     pub fn skip_to(self, address: u64) -> Scan<'a> {
         Scan { position: self.position.max(address), ..self }
     }
 
-    /// Leaves out what is past the address that was synced, where a writer may be at work.
+    /// Ends the scan at the synced address, since a writer may be appending beyond it.
     pub fn up_to_synced(mut self) -> Scan<'a> {
         self.segments.retain(|(segment, _)| segment.base < self.synced);
-        self.segments.iter_mut().for_each(|(_, end)| *end = self.synced.min(*end));
+        for (_, end) in &mut self.segments {
+            *end = self.synced.min(*end);
+        }
         self
     }
 
@@ -65,6 +68,9 @@ impl<'a> Scan<'a> {
             self.position = body.end;
             return Ok(self.read(body)?.map(|body| Scanned::Record(address, body)));
         }
+        // There is no valid record here. That is damage if a later record exists, or if the log was synced beyond this
+        // address. A segment is created only after the previous one is synced, so its base counts as synced too.
+        // Otherwise it is the end of the log, or a torn last write that was never acknowledged.
         let synced = self.synced.max(self.segments.last().map_or(0, |(segment, _)| segment.base));
         self.position = match self.find_record(address + 1)? {
             Some(next) => next,

@@ -1,8 +1,8 @@
 // SPDX-License-Identifier: MPL-2.0
 //! Builds the tree objects of a part of the tree, and puts them in the content store.
 //!
-//! The digest of each directory is remembered, so the work follows what has changed since the last time. The blobs of
-//! a value are its writes, and are not copied.
+//! The digest of each directory is cached, so the work is proportional to the changes since the last time. Each write
+//! to a value is one blob, which refers to the bytes in the log without copying them.
 
 use std::collections::BTreeMap;
 use std::task::{Poll, ready};
@@ -14,15 +14,15 @@ use ferroflux_wire::proto::kvs::{Hdir, Symlink, TreeObject};
 use rustc_hash::FxHashMap;
 
 use super::{digest, log_blob};
-use crate::catalog::{self, Subject};
-use crate::tree::{Directory, Entry, FANOUT, Link, NodeId, Part, Shape, Value, can_split};
+use crate::catalog::{self, DigestKey};
+use crate::tree::{Directory, Entry, FANOUT, Link, NodeId, NodeKind, Part, Value, can_split};
 use crate::{Writer, stage};
 
 /// The name of the hash that divides the names in an `hdir`.
 pub(super) const HDIR_FUNCTION: &str = "city32";
 
-/// How many bytes are hashed before the writer is given back: some milliseconds of work.
-const SHARE_BYTES: usize = if cfg!(test) { 1 << 10 } else { 1 << 20 };
+/// How many bytes are hashed before returning `Pending` so that commits can go on: a few milliseconds of work.
+const SLICE_BYTES: usize = if cfg!(test) { 1 << 10 } else { 1 << 20 };
 
 /// The digest of a write is remembered if it is this long.
 const REMEMBERED_SIZE: u64 = if cfg!(test) { 100 } else { 1 << 12 };
@@ -43,7 +43,7 @@ impl Writer {
         self.hashing(|hasher| hasher.plain(directory))
     }
 
-    /// Runs `work`, and writes what it has hashed. Only then is any of it remembered.
+    /// Runs `work`, and writes the blobs that it made. Their digests are cached only if that write succeeds.
     fn hashing<T>(&mut self, work: impl FnOnce(&mut Hasher) -> Poll<Result<T, Error>>) -> Poll<Result<T, Error>> {
         let (blobs, directories, writes) = Default::default();
         let mut hasher = Hasher { writer: self, blobs, directories, writes, hashed_bytes: 0 };
@@ -55,7 +55,9 @@ impl Writer {
         for (link, blobref) in directories.into_values() {
             match link {
                 Link::Memory(node) => _ = node.digest.set(blobref),
-                Link::Stored(stored) => _ = self.catalog.digests.insert(Subject::Node(stored.extent.address), blobref),
+                Link::Stored(stored) => {
+                    _ = self.catalog.digests.insert(DigestKey::Node(stored.extent.address), blobref)
+                }
             }
         }
         self.checkpoint_if_due();
@@ -67,7 +69,7 @@ struct Hasher<'a> {
     writer: &'a mut Writer,
     blobs: FxHashMap<Blobref, Value>,
     directories: FxHashMap<NodeId, (Link, Blobref)>,
-    writes: Vec<(Subject, Blobref)>,
+    writes: Vec<(DigestKey, Blobref)>,
     hashed_bytes: usize,
 }
 
@@ -83,23 +85,24 @@ impl Hasher<'_> {
         }))
     }
 
-    /// It stops only after a directory that will be remembered, so that each share gets further.
+    /// Hashes a directory, or takes its digest from the cache. `Pending` is returned only just after a digest was
+    /// cached, so each call makes progress.
     fn directory(&mut self, directory: &Directory, level: u32) -> Poll<Result<Blobref, Error>> {
-        let Some(link) = &directory.link else { return self.unremembered(directory, level) };
+        let Some(link) = &directory.link else { return self.hash_uncached(directory, level) };
         let known = match (self.directories.get(&link.id()), link) {
             (Some((_, blobref)), _) => Some(*blobref),
             (None, Link::Memory(node)) => node.digest.get().copied(),
-            (None, Link::Stored(stored)) => self.writer.catalog.digest(Subject::Node(stored.extent.address))?,
+            (None, Link::Stored(stored)) => self.writer.catalog.digest(DigestKey::Node(stored.extent.address))?,
         };
         if let Some(blobref) = known {
             return Poll::Ready(Ok(blobref));
         }
-        let blobref = ready!(self.unremembered(directory, level))?;
+        let blobref = ready!(self.hash_uncached(directory, level))?;
         self.directories.insert(link.id(), (link.clone(), blobref));
-        if self.hashed_bytes >= SHARE_BYTES { Poll::Pending } else { Poll::Ready(Ok(blobref)) }
+        if self.hashed_bytes >= SLICE_BYTES { Poll::Pending } else { Poll::Ready(Ok(blobref)) }
     }
 
-    fn unremembered(&mut self, directory: &Directory, level: u32) -> Poll<Result<Blobref, Error>> {
+    fn hash_uncached(&mut self, directory: &Directory, level: u32) -> Poll<Result<Blobref, Error>> {
         let object = ready!(match &directory.link {
             Some(link) if directory.length > self.writer.options.maxdirent && can_split(level) =>
                 self.hdir(link, level),
@@ -123,18 +126,19 @@ impl Hasher<'_> {
     }
 
     fn hdir(&mut self, link: &Link, level: u32) -> Poll<Result<TreeObject, Error>> {
-        // A leaf is over a very low maxdirent. Its buckets are made up for the occasion, so none is remembered.
-        let (buckets, are_in_tree) = match &self.writer.head.nodes().load(link)?.shape {
-            Shape::Branch(buckets) => (*buckets.clone(), true),
-            Shape::Leaf(entries) => (Directory::split(entries.clone(), level), false),
-            Shape::Run(_) => return Poll::Ready(Err(crate::tree::misplaced())),
+        // A leaf gets here only if `maxdirent` is very low. Its buckets are then temporary, so their digests are not
+        // cached.
+        let (buckets, are_in_tree) = match &self.writer.head.nodes().load(link)?.kind {
+            NodeKind::Branch(buckets) => (*buckets.clone(), true),
+            NodeKind::Leaf(entries) => (Directory::split(entries.clone(), level), false),
+            NodeKind::Run(_) => return Poll::Ready(Err(crate::tree::misplaced())),
         };
         let mut objects = Vec::with_capacity(FANOUT);
         for bucket in &buckets {
             objects.push(match bucket.length {
                 0 => None,
                 _ if are_in_tree => Some(TreeObject::Dirref(ready!(self.directory(bucket, level + 1))?)),
-                _ => Some(TreeObject::Dirref(ready!(self.unremembered(bucket, level + 1))?)),
+                _ => Some(TreeObject::Dirref(ready!(self.hash_uncached(bucket, level + 1))?)),
             });
         }
         Poll::Ready(Ok(TreeObject::Hdir(Hdir { bucket: objects, func: HDIR_FUNCTION.to_owned(), size: FANOUT })))
@@ -153,7 +157,7 @@ impl Hasher<'_> {
 
     fn write(&mut self, write: Value) -> Result<Blobref, Error> {
         let parts = (write.size() >= REMEMBERED_SIZE).then(|| catalog::encode_parts(&write)).transpose()?;
-        let subject = parts.map(|parts| Subject::Write(self.digest(&parts)));
+        let subject = parts.map(|parts| DigestKey::Write(self.digest(&parts)));
         if let Some(subject) = subject
             && let Some(blobref) = self.writer.catalog.digest(subject)?
         {

@@ -1,5 +1,5 @@
 // SPDX-License-Identifier: MPL-2.0
-//! Turns a tree object into part of the tree. All that it refers to must be in the content store, so no key ever
+//! Turns a tree object into part of the tree. Every blob that it refers to must be in the content store, so no key ever
 //! dangles. The bytes of its values are shared, not copied.
 
 use std::collections::BTreeMap;

@@ -12,7 +12,7 @@ use crate::tree::{Entry, FANOUT, bucket_of};
 use crate::view::{self, LastLink, Reader};
 use crate::{Writer, path};
 
-/// What a lookup asks for.
+/// The kind of tree object that a lookup asks for.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Wanted {
     /// A value, as a `val`.
@@ -27,11 +27,14 @@ pub enum Wanted {
 
 impl From<LookupFlags> for Wanted {
     fn from(flags: LookupFlags) -> Wanted {
-        match () {
-            () if flags.has(LookupFlags::TREEOBJ) => Wanted::Reference,
-            () if flags.has(LookupFlags::READLINK) => Wanted::Link,
-            () if flags.has(LookupFlags::READDIR) => Wanted::Directory,
-            () => Wanted::Value,
+        if flags.has(LookupFlags::TREEOBJ) {
+            Wanted::Reference
+        } else if flags.has(LookupFlags::READLINK) {
+            Wanted::Link
+        } else if flags.has(LookupFlags::READDIR) {
+            Wanted::Directory
+        } else {
+            Wanted::Value
         }
     }
 }
@@ -72,7 +75,8 @@ pub struct Query {
     root: Option<TreeObject>,
     wanted: Wanted,
     cred: Cred,
-    /// Kept from one call to the next, so that commits cannot keep the hashing from its end.
+    /// The entry that was found, kept between calls. Otherwise each commit could change it, and the hashing might never
+    /// finish.
     found: Option<Entry>,
 }
 
@@ -102,7 +106,10 @@ impl Writer {
             }
             match self.walk(root, &query.key, query.wanted.last_link())? {
                 Reached::Object(object) => return Poll::Ready(self.convert(object, query)),
-                Reached::Key(key) => (query.root, query.key) = (None, key),
+                Reached::Key(key) => {
+                    query.root = None;
+                    query.key = key;
+                }
             }
         }
         let find = || self.head.find(&query.key, query.wanted.last_link(), query.cred);
@@ -125,7 +132,8 @@ impl Writer {
             let mut rest = &*normal;
             while !rest.is_empty() {
                 let (name, below) = path::split_first(rest);
-                (object, rest) = (self.child(object, name)?.ok_or_else(|| path::missing(key))?, below);
+                object = self.child(object, name)?.ok_or_else(|| path::missing(key))?;
+                rest = below;
                 if let TreeObject::Symlink(link) = &object
                     && (last == LastLink::Follow || !rest.is_empty())
                 {

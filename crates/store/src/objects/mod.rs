@@ -102,7 +102,8 @@ impl Writer {
         Poll::Ready(Ok(()))
     }
 
-    /// The same for all that transactions refer to. A failure shows when the transaction is staged.
+    /// Recovers every blob that the transactions refer to. Errors are ignored here, and reported when the transaction
+    /// is staged.
     pub(crate) fn recover_blobs(&mut self, transactions: &[Transaction]) {
         let owners = transactions.iter().filter(|transaction| transaction.cred.is_owner());
         let mut objects: Vec<_> = owners.flat_map(Transaction::objects).collect();
@@ -116,7 +117,9 @@ impl Writer {
                 }
                 TreeObject::Val(_) | TreeObject::Hdir(_) | TreeObject::Symlink(_) => continue,
             };
-            blobs.iter().for_each(|&blob| while self.recover_blob(blob).is_pending() {});
+            for &blob in blobs {
+                while self.recover_blob(blob).is_pending() {}
+            }
         }
     }
 }

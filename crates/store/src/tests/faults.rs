@@ -142,7 +142,9 @@ fn damage_anywhere_else_stops_the_start_and_names_fsck() {
 fn a_missing_file_stops_the_start_unless_it_can_be_rebuilt() {
     for lost in 0..4 {
         let (disk, mut writer) = new_store();
-        (0..3).for_each(|key| drop(writer.apply(vec![Op::put(format!("k{key}"), vec![0; 17_000])]).unwrap()));
+        for key in 0..3 {
+            writer.apply(vec![Op::put(format!("k{key}"), vec![0; 17_000])]).unwrap();
+        }
         drop(writer);
         disk.remove(files(&disk).keys().filter(|name| name.ends_with(".log")).nth(lost).unwrap()).unwrap();
         assert!(refusal(&disk).contains("flux fsck"), "segment {lost}");
@@ -204,7 +206,9 @@ fn a_repair_can_set_a_damaged_job_aside() {
 #[test]
 fn damage_early_in_a_long_log_is_found_by_the_audit_and_stops_the_next_start() {
     let (disk, mut writer) = new_store();
-    (0..12).for_each(|key| drop(writer.apply(vec![Op::put(format!("k{key}"), vec![0; 17_000])]).unwrap()));
+    for key in 0..12 {
+        writer.apply(vec![Op::put(format!("k{key}"), vec![0; 17_000])]).unwrap();
+    }
     drop(writer);
     let audit = || {
         let mut left = Some(open(&disk).take_audit().expect("the start read the whole log"));

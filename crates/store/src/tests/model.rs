@@ -166,7 +166,9 @@ impl World {
             let expected = after(&self.map, ops);
             assert_eq!(result.is_ok(), expected.is_some(), "{ops:?}: {result:?}");
             if let (Ok(commit), Some(map)) = (result, expected) {
-                commit.changed.into_iter().for_each(|(name, namespace)| self.follower.set(name, Some(namespace)));
+                for (name, namespace) in commit.changed {
+                    self.follower.set(name, Some(namespace));
+                }
                 assert!(versions == Versions::Last || contents(&self.follower, PRIMARY) == map);
                 self.map = map;
             }
@@ -223,7 +225,7 @@ proptest! {
     #[test]
     fn a_store_behaves_as_a_plain_map(steps in vec(step(), 1..70)) {
         let mut world = World::new();
-        steps.into_iter().for_each(|step| world.take(step));
+        for step in steps { world.take(step); }
         world.check_roots();
         for (view, map) in &world.snapshots {
             prop_assert_eq!(&contents(view, PRIMARY), map);

@@ -110,7 +110,9 @@ fn a_repeated_environment_is_written_once_and_stays_shared() {
         |job| Op::put(format!("job.{job}"), Value::from_iter([Piece::shared(environment.clone()), Piece::plain("!")]));
     // The piece is first staged by a transaction that fails.
     writer.apply(vec![put(0), Op::unlink(".")]).unwrap_err();
-    (0..30).for_each(|job| drop(writer.apply(vec![put(job)]).unwrap()));
+    for job in 0..30 {
+        writer.apply(vec![put(job)]).unwrap();
+    }
     writer.collect().unwrap();
     assert_eq!(get(&writer, "job.29"), environment.clone() + "!");
     assert!(writer.log_size() < 30 * 60, "{}", writer.log_size());

@@ -1,7 +1,7 @@
 // SPDX-License-Identifier: MPL-2.0
 //! The binary form of nodes and entries. It is part of the store's format.
 //!
-//! What is written refers only to what is in the log, so children are written before their parents.
+//! An encoded node can refer only to addresses in the log, so children are written before their parents.
 
 use std::sync::Arc;
 
@@ -9,7 +9,7 @@ use ferroflux_wire::Error;
 use ferroflux_wire::binary::{Malformed, Pack, Unpacker};
 use ferroflux_wire::proto::kvs::Symlink;
 
-use super::{Content, Directory, Entry, FANOUT, Link, Node, Part, Shape, Stored, Value};
+use super::{Content, Directory, Entry, FANOUT, Link, Node, NodeKind, Part, Stored, Value};
 use crate::log::{self, Extent};
 
 const LEAF: u8 = 0;
@@ -26,9 +26,9 @@ const STORED_PART: u8 = 2;
 const RUN_PART: u8 = 4;
 const BEGINS_WRITE: u8 = 1;
 
-/// Says where each thing that an encoding refers to is, and puts it there first if need be.
+/// Gives the log address of each node and extent that an encoding refers to, writing it first if necessary.
 pub(crate) trait Placer {
-    /// `scratch` may be used past its end, and is left as it was.
+    /// The implementation may append to `scratch`, but must restore its length.
     fn place_node(&mut self, link: &Link, scratch: &mut Vec<u8>) -> Result<Stored, Error>;
 
     fn place_data(&mut self, extent: Extent) -> Result<Extent, Error> {
@@ -36,7 +36,7 @@ pub(crate) trait Placer {
     }
 }
 
-/// For what is wholly in the log already.
+/// A [`Placer`] that writes nothing, for trees that are entirely in the log already.
 pub(crate) struct Verbatim;
 
 impl Placer for Verbatim {
@@ -56,8 +56,8 @@ pub(crate) struct Encoder<'a> {
 impl Encoder<'_> {
     /// Writes a node, and gives its depth.
     pub fn node(&mut self, node: &Node) -> Result<u8, Error> {
-        match &node.shape {
-            Shape::Leaf(entries) => {
+        match &node.kind {
+            NodeKind::Leaf(entries) => {
                 self.out.push(LEAF);
                 self.out.pack_count(entries.len());
                 for (name, entry) in entries {
@@ -65,11 +65,11 @@ impl Encoder<'_> {
                     self.entry(entry)?;
                 }
             }
-            Shape::Branch(buckets) => {
+            NodeKind::Branch(buckets) => {
                 self.out.push(BRANCH);
                 buckets.iter().try_for_each(|bucket| self.directory(bucket))?;
             }
-            Shape::Run(run) => {
+            NodeKind::Run(run) => {
                 self.out.push(RUN);
                 self.parts(&run.0)?;
             }
@@ -89,7 +89,10 @@ impl Encoder<'_> {
             }
             Entry::Symlink(link) => {
                 self.out.push(if link.namespace.is_some() { NAMESPACE_SYMLINK } else { SYMLINK });
-                link.namespace.iter().chain([&link.target]).for_each(|text| self.out.pack_text(text));
+                if let Some(namespace) = &link.namespace {
+                    self.out.pack_text(namespace);
+                }
+                self.out.pack_text(&link.target);
                 Ok(())
             }
         }
@@ -130,22 +133,22 @@ impl Encoder<'_> {
     }
 }
 
-impl Shape {
-    pub(super) fn unpack(bytes: &[u8]) -> Result<Shape, Malformed> {
+impl NodeKind {
+    pub(super) fn unpack(bytes: &[u8]) -> Result<NodeKind, Malformed> {
         let mut input = Unpacker::new(bytes);
-        let shape = match input.byte()? {
-            LEAF => Shape::Leaf(list(&mut input, |input| Ok((input.text()?.into(), Entry::unpack(input)?)))?),
+        let kind = match input.byte()? {
+            LEAF => NodeKind::Leaf(list(&mut input, |input| Ok((input.text()?.into(), Entry::unpack(input)?)))?),
             BRANCH => {
                 let mut buckets = Box::<[Directory; FANOUT]>::default();
                 for bucket in buckets.iter_mut() {
                     *bucket = Directory::unpack(&mut input)?;
                 }
-                Shape::Branch(buckets)
+                NodeKind::Branch(buckets)
             }
-            RUN => Shape::Run(Value::unpack(&mut input)?),
+            RUN => NodeKind::Run(Value::unpack(&mut input)?),
             _ => return Err(Malformed),
         };
-        input.finish().map(|()| shape)
+        input.finish().map(|()| kind)
     }
 }
 

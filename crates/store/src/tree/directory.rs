@@ -10,7 +10,7 @@ use ferroflux_wire::Error;
 use smol_str::SmolStr;
 
 use super::nodes::misplaced;
-use super::{Entry, Link, Nodes, Shape};
+use super::{Entry, Link, NodeKind, Nodes};
 
 /// The number of buckets in a branch.
 pub(crate) const FANOUT: usize = 16;
@@ -43,17 +43,20 @@ impl Directory {
     /// Builds one from entries that are sorted by name.
     pub(crate) fn from_sorted(entries: Vec<(SmolStr, Entry)>, level: u32) -> Directory {
         let length = entries.len();
-        let shape = match length > LEAF_SIZE && can_split(level) {
-            true => Shape::Branch(Box::new(Directory::split(entries, level))),
-            false => Shape::Leaf(entries),
+        let kind = if length > LEAF_SIZE && can_split(level) {
+            NodeKind::Branch(Box::new(Directory::split(entries, level)))
+        } else {
+            NodeKind::Leaf(entries)
         };
-        Directory { link: (length > 0).then(|| Link::new(shape)), length }
+        Directory { link: (length > 0).then(|| Link::new(kind)), length }
     }
 
     /// Divides sorted entries among the buckets of a branch.
     pub(crate) fn split(entries: Vec<(SmolStr, Entry)>, level: u32) -> [Directory; FANOUT] {
         let mut buckets: [Vec<_>; FANOUT] = Default::default();
-        entries.into_iter().for_each(|entry| buckets[bucket_of(&entry.0, level)].push(entry));
+        for entry in entries {
+            buckets[bucket_of(&entry.0, level)].push(entry);
+        }
         buckets.map(|bucket| Directory::from_sorted(bucket, level + 1))
     }
 
@@ -71,10 +74,10 @@ impl Directory {
 
     fn get_at(&self, name: &str, level: u32, nodes: &Nodes) -> Result<Option<Entry>, Error> {
         let Some(link) = &self.link else { return Ok(None) };
-        match &nodes.load(link)?.shape {
-            Shape::Leaf(entries) => Ok(search(entries, name).ok().map(|index| entries[index].1.clone())),
-            Shape::Branch(buckets) => buckets[bucket_of(name, level)].get_at(name, level + 1, nodes),
-            Shape::Run(_) => Err(misplaced()),
+        match &nodes.load(link)?.kind {
+            NodeKind::Leaf(entries) => Ok(search(entries, name).ok().map(|index| entries[index].1.clone())),
+            NodeKind::Branch(buckets) => buckets[bucket_of(name, level)].get_at(name, level + 1, nodes),
+            NodeKind::Run(_) => Err(misplaced()),
         }
     }
 
@@ -89,10 +92,10 @@ impl Directory {
         let (mut entries, mut lost) = (Vec::with_capacity(self.length), None);
         let mut links: Vec<Link> = self.link.iter().cloned().collect();
         while let Some(link) = links.pop() {
-            match nodes.load(&link).as_ref().map(|node| &node.shape) {
-                Ok(Shape::Leaf(leaf)) => entries.extend_from_slice(leaf),
-                Ok(Shape::Branch(buckets)) => links.extend(buckets.iter().filter_map(|bucket| bucket.link.clone())),
-                Ok(Shape::Run(_)) => lost = Some(misplaced()),
+            match nodes.load(&link).as_ref().map(|node| &node.kind) {
+                Ok(NodeKind::Leaf(leaf)) => entries.extend_from_slice(leaf),
+                Ok(NodeKind::Branch(buckets)) => links.extend(buckets.iter().filter_map(|bucket| bucket.link.clone())),
+                Ok(NodeKind::Run(_)) => lost = Some(misplaced()),
                 Err(error) => lost = Some(error.clone()),
             }
         }
@@ -106,15 +109,15 @@ impl Directory {
     }
 
     fn update_at(&mut self, name: &str, level: u32, nodes: &Nodes, change: Change) -> Result<(), Error> {
-        match nodes.edit(self.link.get_or_insert_with(|| Link::new(Shape::Leaf(Vec::new()))))? {
-            Shape::Leaf(entries) => {
+        match nodes.edit(self.link.get_or_insert_with(|| Link::new(NodeKind::Leaf(Vec::new()))))? {
+            NodeKind::Leaf(entries) => {
                 update_leaf(entries, name, change)?;
                 self.length = entries.len();
                 if self.length == 0 || self.length > LEAF_SIZE {
                     *self = Directory::from_sorted(mem::take(entries), level);
                 }
             }
-            Shape::Branch(buckets) => {
+            NodeKind::Branch(buckets) => {
                 let bucket = &mut buckets[bucket_of(name, level)];
                 self.length -= bucket.length;
                 bucket.update_at(name, level + 1, nodes, change)?;
@@ -123,7 +126,7 @@ impl Directory {
                     *self = Directory::from_sorted(self.entries(nodes)?, level);
                 }
             }
-            Shape::Run(_) => return Err(misplaced()),
+            NodeKind::Run(_) => return Err(misplaced()),
         }
         Ok(())
     }

@@ -23,7 +23,7 @@ pub(crate) use value::{Content, Part};
 
 use crate::log::Extent;
 
-/// What a name in a directory stands for.
+/// The target of a name in a directory.
 #[derive(Clone, Debug)]
 pub enum Entry {
     /// A value.
@@ -50,7 +50,7 @@ impl Entry {
     }
 }
 
-/// The way to a node.
+/// A reference to a node, in memory or in the log.
 #[derive(Clone, Debug)]
 pub(crate) enum Link {
     Memory(Arc<Node>),
@@ -65,7 +65,8 @@ pub(crate) struct Stored {
     pub depth: u8,
 }
 
-/// Tells nodes apart for as long as their links are held.
+/// The identity of a node. That of a node in memory is its address, so it is unique only while a link to the node is
+/// held.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub(crate) enum NodeId {
     Memory(usize),
@@ -73,8 +74,8 @@ pub(crate) enum NodeId {
 }
 
 impl Link {
-    fn new(shape: Shape) -> Link {
-        Link::Memory(Arc::new(Node::new(shape)))
+    fn new(kind: NodeKind) -> Link {
+        Link::Memory(Arc::new(Node::new(kind)))
     }
 
     pub fn id(&self) -> NodeId {
@@ -87,32 +88,34 @@ impl Link {
 
 #[derive(Clone, Debug)]
 pub(crate) struct Node {
-    pub shape: Shape,
+    pub kind: NodeKind,
     /// The address of its tree object, once that is in the content store.
     pub digest: OnceLock<Blobref>,
     depth: OnceLock<u8>,
 }
 
 #[derive(Clone, Debug)]
-pub(crate) enum Shape {
+pub(crate) enum NodeKind {
     /// A few entries of a directory, sorted by name.
     Leaf(Vec<(SmolStr, Entry)>),
     /// The entries of a directory, divided by the hashes of their names.
     Branch(Box<[Directory; FANOUT]>),
-    /// A stretch of a long value.
+    /// Consecutive parts of a long value.
     Run(Value),
 }
 
 impl Node {
-    fn new(shape: Shape) -> Node {
-        Node { shape, digest: OnceLock::new(), depth: OnceLock::new() }
+    fn new(kind: NodeKind) -> Node {
+        Node { kind, digest: OnceLock::new(), depth: OnceLock::new() }
     }
 
     fn depth(&self) -> u8 {
-        *self.depth.get_or_init(|| match &self.shape {
-            Shape::Leaf(entries) => entries.iter().map(|(_, entry)| entry.depth().saturating_add(1)).max().unwrap_or(0),
-            Shape::Branch(buckets) => buckets.iter().map(Directory::depth).max().unwrap_or(0),
-            Shape::Run(_) => 0,
+        *self.depth.get_or_init(|| match &self.kind {
+            NodeKind::Leaf(entries) => {
+                entries.iter().map(|(_, entry)| entry.depth().saturating_add(1)).max().unwrap_or(0)
+            }
+            NodeKind::Branch(buckets) => buckets.iter().map(Directory::depth).max().unwrap_or(0),
+            NodeKind::Run(_) => 0,
         })
     }
 }

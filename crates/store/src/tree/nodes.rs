@@ -8,20 +8,21 @@ use std::sync::{Arc, OnceLock};
 use ferroflux_wire::Error;
 use rustc_hash::FxHashMap;
 
-use super::{Link, Node, Shape, Stored};
+use super::{Link, Node, NodeKind, Stored};
 use crate::log::{self, Log};
 
-/// The cache holds between this many nodes and twice as many. The kernel's own is behind it.
+/// The cache holds between this many nodes and twice as many. It can be small, since the kernel's page cache has the
+/// rest.
 const CACHED_NODES: usize = 256;
 
 /// A reader of one generation of the log. A clone has a cache of its own.
 pub(crate) struct Nodes {
     pub log: Arc<Log>,
-    cache: RefCell<Cache>,
+    cache: RefCell<NodeCache>,
 }
 
 #[derive(Default)]
-struct Cache {
+struct NodeCache {
     recent: FxHashMap<u64, Arc<Node>>,
     older: FxHashMap<u64, Arc<Node>>,
 }
@@ -49,13 +50,14 @@ impl Nodes {
         Ok(node)
     }
 
-    /// Makes a node the link's own, so that it can be changed.
-    pub fn edit<'a>(&self, link: &'a mut Link) -> Result<&'a mut Shape, Error> {
+    /// Gives a node that can be changed: reads it into memory if it is stored, and copies it if it is shared.
+    pub fn edit<'a>(&self, link: &'a mut Link) -> Result<&'a mut NodeKind, Error> {
         match link {
             Link::Memory(node) => {
                 let node = Arc::make_mut(node);
-                (node.digest, node.depth) = (OnceLock::new(), OnceLock::new());
-                Ok(&mut node.shape)
+                node.digest = OnceLock::new();
+                node.depth = OnceLock::new();
+                Ok(&mut node.kind)
             }
             Link::Stored(stored) => {
                 *link = Link::Memory(Arc::new(self.read(stored)?));
@@ -67,7 +69,7 @@ impl Nodes {
     fn read(&self, stored: &Stored) -> Result<Node, Error> {
         let mut bytes = Vec::new();
         self.log.read(stored.extent, &mut bytes)?;
-        Shape::unpack(&bytes).map(Node::new).map_err(|cause| self.log.damaged(stored.extent.address, cause))
+        NodeKind::unpack(&bytes).map(Node::new).map_err(|cause| self.log.damaged(stored.extent.address, cause))
     }
 }
 

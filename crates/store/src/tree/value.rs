@@ -9,7 +9,7 @@ use std::sync::Arc;
 use ferroflux_wire::Error;
 
 use super::nodes::misplaced;
-use super::{Link, Nodes, Shape};
+use super::{Link, NodeKind, Nodes};
 use crate::log::Extent;
 
 /// This many parts of one level are gathered into a run of the next.
@@ -87,7 +87,7 @@ impl Value {
             {
                 let level = parts[start].level() + 1;
                 let run = Value(parts.drain(start..).collect());
-                parts.push(Part::Run { size: run.size(), link: Link::new(Shape::Run(run)), level });
+                parts.push(Part::Run { size: run.size(), link: Link::new(NodeKind::Run(run)), level });
             }
         }
         Value(parts.into())
@@ -157,7 +157,7 @@ impl Pieces<'_> {
                     return Ok(Some(Piece { start, begins_write: *begins_write, content: content.clone() }));
                 }
                 Part::Run { link, .. } => {
-                    let Shape::Run(run) = &self.nodes.load(link)?.shape else { return Err(misplaced()) };
+                    let NodeKind::Run(run) = &self.nodes.load(link)?.kind else { return Err(misplaced()) };
                     self.above.push(std::mem::replace(&mut self.current, (run.clone(), 0)));
                 }
             }
