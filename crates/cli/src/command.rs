@@ -1,5 +1,5 @@
 // SPDX-License-Identifier: MPL-2.0
-//! What a command is: a definition of its options, and a function that runs it.
+//! The interface of a command: a definition of its options, and a function that runs it.
 //!
 //! Only the definition of the command that was typed is ever built, which keeps the start of `flux` short.
 
@@ -19,12 +19,12 @@ pub trait Run: clap::Parser {
     /// The exit code when the arguments can't be parsed.
     const USAGE_EXIT_CODE: u8 = 1;
 
-    /// What to write in place of an option that the command lacks, if more is known than a like spelling.
+    /// Advice on what to write in place of an unknown option. Without it, clap suggests a similar spelling.
     fn advice(_option: &str) -> Option<&'static str> {
         None
     }
 
-    /// Does what the arguments say.
+    /// Runs the command.
     fn run(self) -> anyhow::Result<ExitCode>;
 }
 
@@ -94,7 +94,8 @@ pub fn print_usage(usage: &clap::Error) {
     }
 }
 
-/// Turns the first word such as `-Lalways` into `-L=always`, which alone clap takes where a value may be left out.
+/// Turns the first word such as `-Lalways` into `-L=always`. For an option whose value is optional, clap accepts only
+/// the second form.
 fn with_equals(definition: &clap::Command, mut arguments: Vec<OsString>) -> Option<Vec<OsString>> {
     let options = definition.get_arguments().filter(|option| option.is_require_equals_set());
     let shorts: Vec<_> = options.filter_map(|option| Some(format!("-{}", option.get_short()?))).collect();

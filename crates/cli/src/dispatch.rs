@@ -14,7 +14,7 @@ use crate::command::{Command, print_usage};
 use crate::front::{Options, external};
 use crate::output::warning;
 
-/// What a shell reports for a process that a closed pipe has killed.
+/// The exit code that a shell reports for a process that SIGPIPE has killed.
 const CLOSED_PIPE: u8 = 128 + libc::SIGPIPE as u8;
 
 /// Runs `flux ARGUMENTS`.
@@ -95,7 +95,8 @@ fn explain(commands: &[&Command], arguments: &[OsString]) -> anyhow::Result<Exit
     }
 }
 
-/// The command that `word` in `group` was most likely meant to be: one of that name elsewhere, or a like one here.
+/// Suggests a command for the unknown `word` in `group`: one of that name in another group, or a similar one in this
+/// group.
 fn nearest(commands: &[&Command], group: &str, word: &str) -> Option<String> {
     let shown: Vec<_> = commands.iter().copied().filter(|command| !command.definition().is_hide_set()).collect();
     let elsewhere = shown.iter().map(|command| command.name).filter(|name| name.rsplit(' ').next() == Some(word));

@@ -14,7 +14,7 @@ use super::Options;
 /// The variables that list directories, in the order of the search.
 const SEARCH_PATHS: [&str; 3] = ["FLUX_EXEC_PATH_PREPEND", "FLUX_EXEC_PATH", "PATH"];
 
-/// What `flux NAME` runs. A name with a slash is the program itself.
+/// Finds the program that `flux NAME` runs. A name with a slash is the program itself.
 pub fn find(name: &OsStr, options: &Options) -> Option<PathBuf> {
     if name.as_encoded_bytes().contains(&b'/') {
         return Some(name.into());
@@ -23,9 +23,14 @@ pub fn find(name: &OsStr, options: &Options) -> Option<PathBuf> {
     let directories = lists.iter().flat_map(env::split_paths).filter(|path| !path.as_os_str().is_empty());
     let file = |suffix: &str| ["flux-".as_ref(), name, suffix.as_ref()].join(OsStr::new(""));
     let candidates = directories.flat_map(|directory| ["", ".py"].map(|suffix| directory.join(file(suffix))));
-    candidates
-        .inspect(|path| options.announce(format_args!("trying {}", path.display())))
-        .find(|path| if is_script(path) { path.is_file() } else { is_program(path) })
+    for path in candidates {
+        options.announce(format_args!("trying {}", path.display()));
+        let is_runnable = if is_script(&path) { path.is_file() } else { is_program(&path) };
+        if is_runnable {
+            return Some(path);
+        }
+    }
+    None
 }
 
 /// Whether this user may run the file.

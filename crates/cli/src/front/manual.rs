@@ -21,7 +21,7 @@ pub fn page(command: &clap::Command) -> io::Result<Vec<u8>> {
     let mut page = Vec::new();
     man.render(&mut page)?;
 
-    // What follows the options in `--help` is laid out already, so it must not be filled.
+    // The text after the options in `--help` is laid out already, so roff must not fill it.
     let mut roff = Roff::new();
     let text = command.get_after_help().map(ToString::to_string).unwrap_or_default();
     let (notes, examples) = text.split_at(text.rfind("Example").unwrap_or(text.len()));
@@ -29,7 +29,9 @@ pub fn page(command: &clap::Command) -> io::Result<Vec<u8>> {
     for (heading, lines) in [("NOTES", notes.trim_end().lines().collect()), ("EXAMPLES", examples)] {
         if !lines.is_empty() {
             roff.control("SH", [heading]).control("nf", []);
-            lines.into_iter().for_each(|line| _ = roff.text([roman(line)]));
+            for line in lines {
+                roff.text([roman(line)]);
+            }
             roff.control("fi", []);
         }
     }

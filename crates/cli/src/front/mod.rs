@@ -1,5 +1,5 @@
 // SPDX-License-Identifier: MPL-2.0
-//! What belongs to `flux` as a whole: its own options, commands from outside, manual pages and completions.
+//! The parts of `flux` that belong to no one command: global options, external commands, manual pages and completions.
 
 pub mod env;
 pub mod external;

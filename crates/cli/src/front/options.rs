@@ -66,7 +66,7 @@ impl Options {
         Ok(options)
     }
 
-    /// Says a step of the search for the command, under `--verbose`.
+    /// Prints a step of the search for the command, under `--verbose`.
     pub fn announce(&self, step: impl Display) {
         if self.verbose {
             warning!("flux: {}", text::escape(&step.to_string()));

@@ -12,9 +12,9 @@ pub enum Color {
     Red,
     /// Success.
     Green,
-    /// Something that holds more inside.
+    /// Something that contains more, such as a nested instance.
     Blue,
-    /// Something that was given up.
+    /// Something that was canceled.
     Gray,
     /// Something to pick out of a line.
     Yellow,

@@ -6,7 +6,7 @@ use super::{Value, number, when};
 /// The `strftime` pattern of `!D`, and of `!d` when the field gives none.
 pub(super) const ISO_8601: &str = "%Y-%m-%dT%H:%M:%S";
 
-/// What follows `!` in a field.
+/// The conversion that follows `!` in a field.
 #[derive(Clone, Debug)]
 pub(super) enum Conversion {
     /// `!D` and `!d`: a local date and time, by a `strftime` pattern.
@@ -39,7 +39,7 @@ impl Conversion {
     }
 }
 
-/// A value as it prints when its field says nothing more.
+/// The text of a value in a field that has no conversion or layout.
 pub(super) fn plain(value: &Value<'_>) -> String {
     match value {
         Value::Empty => String::new(),

@@ -1,10 +1,11 @@
 // SPDX-License-Identifier: MPL-2.0
-//! Words for how a job ended.
+//! Descriptions of how a job ended.
 
 use ferroflux_job::{Outcome, WaitStatus};
 use ferroflux_sys::signal;
 
-/// The system's words for the signal that killed a task. A job shell reports that as an exit code of 128 plus the signal.
+/// The description of the signal that killed a task, if one did. A job shell reports that as an exit code of 128 plus
+/// the signal.
 pub fn signal_of(status: WaitStatus) -> Option<String> {
     signal::description(i32::from(status.exit_code()) - 128)
 }

@@ -70,9 +70,9 @@ pub enum FormatError {
     /// A field's conversion or specification is wrong.
     #[error("in the format field {{{field}}}: {cause}")]
     Field {
-        /// What stands between the braces.
+        /// The text between the braces.
         field: String,
-        /// What is wrong with it.
+        /// Why it was refused.
         cause: String,
     },
 }
@@ -199,8 +199,8 @@ impl<R: Row> Format<R> {
     pub fn parse(mut text: &str) -> Result<Self, FormatError> {
         let mut format = Format { cells: Vec::new(), tail: String::new(), sort_keys: Vec::new() };
         if let Some(sorted) = text.strip_prefix("sort:") {
-            let keys;
-            (keys, text) = sorted.split_once(' ').unwrap_or((sorted, ""));
+            let (keys, rest) = sorted.split_once(' ').unwrap_or((sorted, ""));
+            text = rest;
             format.set_sort_keys(keys)?;
         }
         while let Some(position) = text.find(['{', '}']) {
@@ -211,8 +211,8 @@ impl<R: Row> Format<R> {
                 text = &rest[2..];
             } else {
                 let opened = rest.strip_prefix('{').ok_or(FormatError::UnmatchedBrace('}'))?;
-                let inside;
-                (inside, text) = opened.split_once('}').ok_or(FormatError::UnmatchedBrace('{'))?;
+                let (inside, after) = opened.split_once('}').ok_or(FormatError::UnmatchedBrace('{'))?;
+                text = after;
                 format.cells.push(Cell::parse(mem::take(&mut format.tail), inside)?);
             }
         }

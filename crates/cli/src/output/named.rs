@@ -19,7 +19,7 @@ const SETTINGS: &[(Option<&str>, &str)] = &[(Some("list"), "hidden-queues")];
 
 /// A format that a command always has.
 pub struct Builtin {
-    /// What `--format` calls it. Every command has a `default`.
+    /// Its name for `--format`. Every command has a `default`.
     pub name: &'static str,
     /// Its line in `--format=help`.
     pub description: &'static str,
@@ -108,7 +108,7 @@ impl NamedFormats {
         Ok(builtin.chain(configured).collect())
     }
 
-    /// Passes on the value that each file has under `key`, the one that wins last.
+    /// Calls `take` with each file's value under `key`, in order of rising precedence.
     fn each_value(&self, key: &str, mut take: impl FnMut(serde_json::Value) -> Result<()>) -> Result<()> {
         for directory in configuration_directories() {
             for extension in ["json", "toml", "yaml"] {
@@ -142,7 +142,7 @@ impl NamedFormats {
     }
 }
 
-/// The XDG configuration directories, the one that wins last.
+/// The XDG configuration directories, in order of rising precedence.
 fn configuration_directories() -> Vec<PathBuf> {
     let variable = |name| env::var_os(name).filter(|value| !value.is_empty());
     let mut directories: Vec<_> = env::split_paths(&variable("XDG_CONFIG_DIRS").unwrap_or("/etc/xdg".into())).collect();

@@ -21,7 +21,7 @@ fn is_in_foreground() -> bool {
     rustix::termios::tcgetpgrp(io::stderr()).is_ok_and(|group| group == rustix::process::getpgrp())
 }
 
-/// Runs something that writes to the terminal, with the line out of its way.
+/// Hides the progress line while `write` writes to the terminal.
 pub fn aside<T>(write: impl FnOnce() -> T) -> T {
     let bar = showing().clone();
     match bar {
@@ -48,25 +48,27 @@ impl Meter {
         Meter(Some(bar))
     }
 
-    /// For work that says nothing until it is done.
+    /// A meter for work whose progress is unknown.
     pub fn waiting(doing: &str) -> Meter {
         Meter::new(doing, "", None)
     }
 
-    /// For work on so many things, if that is known, which are called `unit`.
+    /// A meter that counts items called `unit`, out of `total` if that is known.
     pub fn counting(doing: &str, unit: &str, total: Option<u64>) -> Meter {
         let measure = if total.is_some() { "{wide_bar} {pos}/{len}" } else { "{pos}" };
         Meter::new(doing, &format!("{measure} {unit} "), total)
     }
 
-    /// For reading so many bytes, if that is known; see [`Meter::watch`].
+    /// A meter that counts bytes, out of `total` if that is known; see [`Meter::watch`].
     pub fn reading(doing: &str, total: Option<u64>) -> Meter {
         Meter::new(doing, if total.is_some() { "{wide_bar} {bytes}/{total_bytes} " } else { "{bytes} " }, total)
     }
 
     /// Counts one more.
     pub fn step(&self) {
-        self.0.iter().for_each(|bar| bar.inc(1));
+        if let Some(bar) = &self.0 {
+            bar.inc(1);
+        }
     }
 
     /// Counts what is read from `source`.

@@ -1,5 +1,5 @@
 // SPDX-License-Identifier: MPL-2.0
-//! Printing JSON and stored bytes that hold users' text, without letting it steer a terminal.
+//! Printing JSON and stored bytes that hold users' text, with terminal control characters escaped.
 
 use std::borrow::Cow;
 use std::io::{self, IsTerminal, Write};

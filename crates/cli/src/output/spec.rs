@@ -23,7 +23,7 @@ enum Align {
     AfterSign,
 }
 
-/// What follows `:` in a field: `[[fill]align][sign][#][0][width][,][.precision][type][h][+]`.
+/// The layout that follows `:` in a field: `[[fill]align][sign][#][0][width][,][.precision][type][h][+]`.
 #[derive(Clone, Debug, Default)]
 pub(super) struct Spec {
     fill: Option<char>,
@@ -47,7 +47,9 @@ impl Spec {
         let mut leading = text.chars();
         let first = leading.next();
         if let Some(align) = leading.next().and_then(alignment) {
-            (spec.fill, spec.align, rest) = (first, Some(align), leading.as_str());
+            spec.fill = first;
+            spec.align = Some(align);
+            rest = leading.as_str();
         } else {
             spec.align = take(&mut rest, "<>^=").and_then(alignment);
         }

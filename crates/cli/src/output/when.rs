@@ -30,12 +30,12 @@ const MONTHS: [&str; 12] = [
     "december",
 ];
 
-/// Which way a date looks when it leaves that open, as `friday` or `June 21` do.
+/// Whether an incomplete date, such as `friday` or `June 21`, means one in the past or in the future.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Looking {
-    /// To the latest such date, as for `--since`.
+    /// The latest such date, as for `--since`.
     Back,
-    /// To the next such date, as for `--begin-time`.
+    /// The next such date, as for `--begin-time`.
     Ahead,
 }
 
@@ -62,7 +62,8 @@ pub fn iso(time: Timestamp) -> Option<String> {
     Some(if offset.is_zero() { format!("{time:.6}") } else { format!("{:.6}", time.display_with_offset(offset)) })
 }
 
-/// The clock once a minute, and in between the seconds since `origin`, which with `delta` is the time before.
+/// Formats the time of an event: as a clock time once a minute, and otherwise as the seconds since `origin`. With
+/// `delta`, `origin` moves to each event, so the seconds are those since the previous one.
 pub fn relative(time: f64, origin: &mut Option<f64>, delta: bool) -> Option<String> {
     let same_minute = origin.filter(|origin| (origin / 60.0).floor() == (time / 60.0).floor());
     if same_minute.is_none() || delta {
@@ -231,7 +232,7 @@ fn weekday(word: &str) -> Option<Weekday> {
     Weekday::from_monday_one_offset(named(&WEEKDAYS, word)?).ok()
 }
 
-/// The place, from 1, of the name that `word` is, or is at least three letters of.
+/// The position in `names`, from 1, of the name that equals `word` or begins with it. A prefix needs three letters.
 fn named(names: &[&str], word: &str) -> Option<i8> {
     names.iter().position(|name| word.len() >= 3 && name.starts_with(word)).map(|index| index as i8 + 1)
 }

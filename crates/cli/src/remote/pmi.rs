@@ -115,7 +115,7 @@ fn install(prefix: &Path) -> io::Result<ExitCode> {
 impl Pmi {
     fn act(&self, stream: impl Read + Write, rank: u32, size: u32) -> Result<()> {
         let stream = Traced { stream, rank: self.verbose.filter(|level| *level > 0).map(|_| rank) };
-        let mut task = Task { client: Client::init(stream)?, rank, size };
+        let mut task = PmiTask { client: Client::init(stream)?, rank, size };
         match &self.action {
             Action::Barrier { test_abort: Some(quitter), .. } if *quitter >= size => {
                 bail!("--test-abort: there is no rank {quitter} among {size} tasks")
@@ -133,13 +133,13 @@ impl Pmi {
     }
 }
 
-struct Task<S> {
+struct PmiTask<S> {
     client: Client<S>,
     rank: u32,
     size: u32,
 }
 
-impl<S: Read + Write> Task<S> {
+impl<S: Read + Write> PmiTask<S> {
     fn barriers(&mut self, count: u32, is_timed: bool) -> Result<()> {
         if is_timed {
             self.client.barrier()?;
@@ -191,7 +191,7 @@ impl<S: Read + Write> Task<S> {
     }
 }
 
-/// A stream that shows what passes, if it has a rank to show it under.
+/// A stream that prints the protocol lines that pass through it, if it was given a rank to label them with.
 struct Traced<S> {
     stream: S,
     rank: Option<u32>,
@@ -208,13 +208,17 @@ impl<S> Traced<S> {
 
 impl<S: Read> Read for Traced<S> {
     fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
-        self.stream.read(buffer).inspect(|count| self.show('S', &buffer[..*count]))
+        let count = self.stream.read(buffer)?;
+        self.show('S', &buffer[..count]);
+        Ok(count)
     }
 }
 
 impl<S: Write> Write for Traced<S> {
     fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
-        self.stream.write(bytes).inspect(|count| self.show('C', &bytes[..*count]))
+        let count = self.stream.write(bytes)?;
+        self.show('C', &bytes[..count]);
+        Ok(count)
     }
 
     fn flush(&mut self) -> io::Result<()> {

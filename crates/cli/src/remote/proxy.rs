@@ -58,7 +58,7 @@ impl Run for Proxy {
                 return Ok(error.exit_code().into());
             }
         };
-        Session { options: self, uri, link: Link::Up(Box::new(flux), clients), signals, child }.run()
+        ProxySession { options: self, uri, link: BrokerLink::Up(Box::new(flux), clients), signals, child }.run()
     }
 }
 
@@ -83,7 +83,7 @@ impl Proxy {
     }
 }
 
-enum Link {
+enum BrokerLink {
     Up(Box<Client>, ferroflux_broker::Proxy),
     /// The clients wait for the next try, which is due at this time.
     Retrying(Instant, ferroflux_broker::Proxy),
@@ -91,15 +91,15 @@ enum Link {
     Lost,
 }
 
-struct Session {
+struct ProxySession {
     options: Proxy,
     uri: Uri,
-    link: Link,
+    link: BrokerLink,
     signals: SignalQueue,
     child: Child,
 }
 
-impl Session {
+impl ProxySession {
     fn run(mut self) -> Result<ExitCode> {
         loop {
             self.wait();
@@ -108,12 +108,12 @@ impl Session {
                 let _ = signal::kill(self.child.id(), number);
             }
             let status = self.child.try_wait()?;
-            let link = std::mem::replace(&mut self.link, Link::Lost);
+            let link = std::mem::replace(&mut self.link, BrokerLink::Lost);
             match (status, link) {
                 (None, link) => self.link = self.advance(link),
                 (Some(status), link) => {
                     // The command may have sent messages that take no response just before it ended.
-                    if let Link::Up(mut flux, mut clients) = link {
+                    if let BrokerLink::Up(mut flux, mut clients) = link {
                         while exchange(&mut flux, &mut clients).is_ok_and(|sent| sent > 0) {}
                     }
                     return Ok(WaitStatus(status.into_raw()).exit_code().into());
@@ -125,49 +125,51 @@ impl Session {
     fn wait(&self) {
         let mut descriptors = vec![PollFd::new(&self.signals, PollFlags::IN)];
         let timeout = match &self.link {
-            Link::Up(flux, clients) => {
+            BrokerLink::Up(flux, clients) => {
                 descriptors.extend(clients.descriptors());
                 descriptors.extend((!clients.is_congested()).then(|| PollFd::new(flux, PollFlags::IN)));
                 (clients.has_messages() || flux.has_buffered() && !clients.is_congested()).then_some(Duration::ZERO)
             }
-            Link::Retrying(due, _) => Some(due.saturating_duration_since(Instant::now())),
-            Link::Lost => None,
+            BrokerLink::Retrying(due, _) => Some(due.saturating_duration_since(Instant::now())),
+            BrokerLink::Lost => None,
         };
         let _ = poll(&mut descriptors, timeout.and_then(|time| Timespec::try_from(time).ok()).as_ref());
     }
 
-    fn advance(&self, link: Link) -> Link {
+    fn advance(&self, link: BrokerLink) -> BrokerLink {
         match link {
-            Link::Up(mut flux, mut clients) => match exchange(&mut flux, &mut clients) {
-                Ok(_) => Link::Up(flux, clients),
+            BrokerLink::Up(mut flux, mut clients) => match exchange(&mut flux, &mut clients) {
+                Ok(_) => BrokerLink::Up(flux, clients),
                 Err(error) => self.lose(clients, &error),
             },
-            Link::Retrying(due, clients) if due <= Instant::now() => match Client::connect_to(&self.uri) {
-                Ok(flux) => Link::Up(Box::new(flux), clients),
-                Err(_) => Link::Retrying(Instant::now() + RECONNECT_INTERVAL, clients),
+            BrokerLink::Retrying(due, clients) if due <= Instant::now() => match Client::connect_to(&self.uri) {
+                Ok(flux) => BrokerLink::Up(Box::new(flux), clients),
+                Err(_) => BrokerLink::Retrying(Instant::now() + RECONNECT_INTERVAL, clients),
             },
             other => other,
         }
     }
 
-    fn lose(&self, mut clients: ferroflux_broker::Proxy, error: &Error) -> Link {
-        // What the broker said last, such as the end of a shutdown, still reaches the clients.
+    fn lose(&self, mut clients: ferroflux_broker::Proxy, error: &Error) -> BrokerLink {
+        // The broker's last messages, such as the response to a shutdown, must still reach the clients.
         clients.flush();
         if self.options.reconnect {
             warning!("flux-proxy: {error}; trying to connect again");
             clients.reset(error);
             clients.flush();
-            return Link::Retrying(Instant::now(), clients);
+            return BrokerLink::Retrying(Instant::now(), clients);
         }
         warning!("flux-proxy: {error}");
         if !self.options.nohup {
-            [libc::SIGHUP, libc::SIGCONT].into_iter().for_each(|number| _ = signal::kill(self.child.id(), number));
+            for number in [libc::SIGHUP, libc::SIGCONT] {
+                _ = signal::kill(self.child.id(), number);
+            }
         }
-        Link::Lost
+        BrokerLink::Lost
     }
 }
 
-/// Moves what is ready in both directions, and gives the number of messages that went to the broker.
+/// Forwards the waiting messages in both directions, and gives the number that went to the broker.
 fn exchange(flux: &mut Client, clients: &mut ferroflux_broker::Proxy) -> Result<usize, Error> {
     let messages = clients.collect();
     messages.iter().try_for_each(|message| flux.queue_message(message))?;

@@ -12,7 +12,7 @@ use ferroflux_store::archive::{self, Progress, Source};
 use ferroflux_wire::proto::kvs::ExportedItem;
 use ferroflux_wire::{Errno, Error};
 
-use super::{Tally, Tuning, open_offline, snapshot, warn};
+use super::{KeyCounter, Tuning, open_offline, snapshot, warn};
 use crate::command::Run;
 use crate::output::progress::Meter;
 
@@ -21,7 +21,7 @@ use crate::output::progress::Meter;
 #[command(after_help = "Examples:\n  flux dump history.tgz\n  flux start -Scontent.restore=history.tgz")]
 pub struct Dump {
     #[command(flatten)]
-    tally: Tally,
+    counter: KeyCounter,
     /// Read the store in this directory, which no broker may be using, and not an instance
     #[arg(long, value_name = "DIR")]
     statedir: Option<PathBuf>,
@@ -51,19 +51,19 @@ impl Run for Dump {
         } else {
             self.write(&mut snapshot::export(&mut Client::connect()?)?)?;
         }
-        self.tally.finish("flux-dump: archived");
+        self.counter.finish("flux-dump: archived");
         Ok(ExitCode::SUCCESS)
     }
 }
 
 impl Dump {
     fn write(&mut self, items: &mut dyn Iterator<Item = Result<ExportedItem, Error>>) -> Result<()> {
-        let meter = self.tally.meter(|| Meter::counting("archiving", "keys", None));
+        let meter = self.counter.meter(|| Meter::counting("archiving", "keys", None));
         let progress = &mut |progress: Progress| {
             match progress {
                 Progress::Dumped(key) => {
                     meter.step();
-                    self.tally.add(key);
+                    self.counter.add(key);
                 }
                 Progress::Unreadable(key, cause) if self.ignore_failed_read => {
                     warn(&format!("flux-dump: {key}: {cause}"))

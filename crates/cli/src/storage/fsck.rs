@@ -13,7 +13,7 @@ use ferroflux_store::{DamagedJobs, Export};
 use ferroflux_wire::Error;
 use ferroflux_wire::proto::kvs::{Check, CheckReport, ExportedItem};
 
-use super::snapshot::{self, Walk};
+use super::snapshot::{self, SnapshotWalk};
 use super::{needs_ferroflux, open_offline, warn};
 use crate::command::Run;
 use crate::output::progress::Meter;
@@ -51,7 +51,9 @@ impl Run for Fsck {
         };
         drop(meter);
         if !self.quiet {
-            damage.iter().for_each(|line| warn(line));
+            for line in &damage {
+                warn(line);
+            }
             writeln!(io::stdout(), "{keys} keys with {} of values are sound", size::format(bytes))?;
         }
         match damage.len() {
@@ -68,7 +70,7 @@ impl Fsck {
     fn check_files(&self, statedir: &Path) -> Result<CheckReport> {
         let store = open_offline(statedir)?;
         if self.verbose {
-            self.tally(Export::new(store.view())?)?;
+            self.counter(Export::new(store.view())?)?;
         }
         let jobs = if self.job_aware { DamagedJobs::SetAside } else { DamagedJobs::Stay };
         Ok(if self.repair { store.repair(jobs)? } else { store.check() })
@@ -78,15 +80,15 @@ impl Fsck {
         let mut flux =
             Client::connect().map_err(|error| error.context("without --statedir this checks an instance"))?;
         if let Some(root) = self.rootref {
-            return self.tally(Walk::new(flux.kvs_in(PRIMARY).at(root)));
+            return self.counter(SnapshotWalk::new(flux.kvs_in(PRIMARY).at(root)));
         }
         if self.verbose {
-            self.tally(snapshot::export(&mut flux)?)?;
+            self.counter(snapshot::export(&mut flux)?)?;
         }
         flux.call(&Check).map_err(needs_ferroflux)
     }
 
-    fn tally(&self, items: impl Iterator<Item = Result<ExportedItem, Error>>) -> Result<CheckReport> {
+    fn counter(&self, items: impl Iterator<Item = Result<ExportedItem, Error>>) -> Result<CheckReport> {
         let mut report = CheckReport::default();
         for item in items {
             match item? {

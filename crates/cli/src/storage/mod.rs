@@ -76,7 +76,8 @@ fn needs_ferroflux(error: Error) -> anyhow::Error {
     }
 }
 
-/// The options that flux-core needs to tune its walks of the tree. What they ask for always holds here.
+/// Options that tune flux-core's walks of the tree. They are accepted and ignored, since Ferroflux always does what
+/// they ask.
 #[derive(clap::Args)]
 #[command(about = None, long_about = None)]
 struct Tuning {
@@ -91,7 +92,7 @@ struct Tuning {
 /// The options `--verbose` and `--quiet`, and the count of keys that they are about.
 #[derive(clap::Args)]
 #[command(about = None, long_about = None)]
-struct Tally {
+struct KeyCounter {
     /// List each key on standard error
     #[arg(short, long)]
     verbose: bool,
@@ -102,8 +103,8 @@ struct Tally {
     keys: u64,
 }
 
-impl Tally {
-    /// The meter that `start` makes, unless the options ask for more or for less.
+impl KeyCounter {
+    /// The progress meter that `start` makes, or none under `--quiet` or `--verbose`.
     fn meter(&self, start: impl FnOnce() -> Meter) -> Meter {
         if self.quiet || self.verbose { Meter::default() } else { start() }
     }
@@ -122,7 +123,7 @@ impl Tally {
     }
 }
 
-/// Writes a line to standard error, whose failure is no reason to stop.
+/// Writes a line to standard error, and ignores a failure to write it.
 fn warn(line: &str) {
     progress::aside(|| warning!("{}", text::escape(line)));
 }

@@ -15,7 +15,7 @@ use ferroflux_wire::proto::content::PutCheckpoint;
 use ferroflux_wire::proto::kvs::{Apply, CreateScratch, Key, Op};
 use ferroflux_wire::proto::module::Ping;
 
-use super::{Tally, Tuning, needs_ferroflux, warn};
+use super::{KeyCounter, Tuning, needs_ferroflux, warn};
 use crate::command::Run;
 use crate::output::progress::Meter;
 
@@ -26,7 +26,7 @@ use crate::output::progress::Meter;
 #[command(after_help = "Example:\n  flux restore --key=old history.tgz")]
 pub struct Restore {
     #[command(flatten)]
-    tally: Tally,
+    counter: KeyCounter,
     /// The key that becomes a directory of all that the archive holds
     #[arg(long, value_name = "NAME", required_unless_present = "checkpoint", conflicts_with = "checkpoint")]
     key: Option<String>,
@@ -44,17 +44,18 @@ pub struct Restore {
 
 impl Run for Restore {
     fn run(mut self) -> Result<ExitCode> {
-        let input: Box<dyn Read> = match self.infile.as_os_str() == "-" {
-            true => Box::new(io::stdin().lock()),
-            false => Box::new(File::open(&self.infile).with_context(|| self.infile.display().to_string())?),
+        let input: Box<dyn Read> = if self.infile.as_os_str() == "-" {
+            Box::new(io::stdin().lock())
+        } else {
+            Box::new(File::open(&self.infile).with_context(|| self.infile.display().to_string())?)
         };
         let mut flux = Client::connect()?;
         let destination = self.destination(&mut flux)?;
         let namespace = flux.call(&CreateScratch).map_err(needs_ferroflux)?.namespace;
         let size = self.infile.metadata().ok().filter(|file| file.is_file()).map(|file| file.len());
-        let meter = self.tally.meter(|| Meter::reading("restoring", size));
+        let meter = self.counter.meter(|| Meter::reading("restoring", size));
         let progress = &mut |member: Member| match member {
-            Member::Restored(key) => self.tally.add(key),
+            Member::Restored(key) => self.counter.add(key),
             Member::Skipped(key, size) => warn(&format!("flux-restore: {key} is left out: it has {size} bytes")),
         };
         let commit = &mut |ops| flux.call(&Apply { ops }).map(drop);
@@ -71,7 +72,7 @@ impl Run for Restore {
         }
         flux.call(&Apply { ops })?;
         drop(meter);
-        self.tally.finish("flux-restore: restored");
+        self.counter.finish("flux-restore: restored");
         Ok(ExitCode::SUCCESS)
     }
 }

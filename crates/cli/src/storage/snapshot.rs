@@ -9,18 +9,18 @@ use ferroflux_wire::{Bytes, Errno, Error};
 use super::kvs::child;
 
 /// A walk by tree objects. It is slower than `kvs.export`, but takes any root and any broker.
-pub struct Walk<'a> {
+pub struct SnapshotWalk<'a> {
     kvs: Kvs<'a>,
     /// The keys that are left, the next one last.
     keys: Vec<(String, EntryKind)>,
-    /// The bytes of the value that was announced last.
+    /// The bytes of the value whose key and size were just returned.
     bytes: Option<Bytes>,
 }
 
-impl<'a> Walk<'a> {
+impl<'a> SnapshotWalk<'a> {
     /// `kvs` must be a snapshot.
-    pub fn new(kvs: Kvs<'a>) -> Walk<'a> {
-        Walk { kvs, keys: vec![(".".into(), EntryKind::Directory)], bytes: None }
+    pub fn new(kvs: Kvs<'a>) -> SnapshotWalk<'a> {
+        SnapshotWalk { kvs, keys: vec![(".".into(), EntryKind::Directory)], bytes: None }
     }
 
     fn visit(&mut self, key: &str, kind: EntryKind) -> Result<Option<ExportedItem>, Error> {
@@ -41,7 +41,7 @@ impl<'a> Walk<'a> {
     }
 }
 
-impl Iterator for Walk<'_> {
+impl Iterator for SnapshotWalk<'_> {
     type Item = Result<ExportedItem, Error>;
 
     fn next(&mut self) -> Option<Self::Item> {
@@ -78,7 +78,7 @@ pub fn export(flux: &mut Client) -> Result<Items<'_>, Error> {
         }
         Err(error) if error.errno == Errno::ENOSYS => {
             let root = flux.kvs_in(PRIMARY).root()?.rootref;
-            Ok(Box::new(Walk::new(flux.kvs_in(PRIMARY).at(root))))
+            Ok(Box::new(SnapshotWalk::new(flux.kvs_in(PRIMARY).at(root))))
         }
         Err(error) => Err(error),
     }

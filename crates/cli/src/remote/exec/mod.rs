@@ -15,7 +15,7 @@ use ferroflux_client::job::{JobId, State};
 use ferroflux_format::Idset;
 use ferroflux_wire::proto::broker::ConfigGet;
 use ferroflux_wire::proto::rexec::{self, Command, Progress};
-use session::{Options, Session, Start};
+use session::{ExecSession, Options, Start};
 
 use crate::command::Run;
 use crate::control::targets::myself;
@@ -94,7 +94,7 @@ impl Run for Exec {
             Start::Exec(self.request(rexec::Exec::STDOUT | rexec::Exec::STDERR | rexec::Exec::CREDIT)?)
         };
         let options = Options { label: self.label_io, input: !self.noinput && !self.attach };
-        let endings = Session::open(flux, &ranks, &start, options)?.run()?;
+        let endings = ExecSession::open(flux, &ranks, &start, options)?.run()?;
         for (status, ranks) in
             endings.statuses.iter().filter(|(status, _)| self.verbose || !self.quiet && status.0 != 0)
         {
@@ -129,7 +129,8 @@ impl Exec {
             }
         };
         let (cmdline, label) = (self.command.clone(), self.label.clone());
-        // Lines are put together here, so output can come in large pieces. A background process logs its lines.
+        // This command assembles the lines itself, so it asks for unbuffered output. A background process needs lines
+        // for the log.
         let unbuffered = ["stdout", "stderr"].map(|stream| (format!("{stream}_LINE_BUFFER"), "false".to_owned()));
         let opts = unbuffered.into_iter().filter(|_| !self.bg).collect();
         let cmd = Command { cwd, cmdline, env: environment()?, opts, label, ..Command::default() };

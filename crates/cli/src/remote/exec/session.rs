@@ -1,5 +1,5 @@
 // SPDX-License-Identifier: MPL-2.0
-//! Follows the processes of one `flux exec`: their output and endings come in, and input and signals go out.
+//! Follows the processes of one `flux exec`: receives their output and exit statuses, and sends them input and signals.
 
 use std::collections::BTreeMap;
 use std::io::{self, Write};
@@ -21,7 +21,7 @@ use crate::output::warning;
 /// `EX_NOHOST` of sysexits.h.
 const NO_HOST: u8 = 68;
 /// A second SIGINT within this time of the first gives up on the processes.
-const IMPATIENCE: Duration = Duration::from_secs(1);
+const SECOND_INTERRUPT_WINDOW: Duration = Duration::from_secs(1);
 const INPUT_BYTES: usize = 64 << 10;
 /// The most messages to handle before signals and input get a turn.
 const BATCH: usize = 64;
@@ -46,10 +46,10 @@ pub struct Endings {
     pub exit_code: u8,
 }
 
-pub struct Session {
+pub struct ExecSession {
     flux: Client,
     signals: SignalQueue,
-    /// Those whose streams are open, by the tag of their request.
+    /// The processes whose response streams are open, by the tag of their request.
     processes: BTreeMap<Matchtag, Process>,
     is_attached: bool,
     has_input: bool,
@@ -61,14 +61,14 @@ struct Process {
     rank: Rank,
     pid: Option<u32>,
     /// A signal that came before the process had an id.
-    owed_signal: Option<i32>,
+    pending_signal: Option<i32>,
     credit: usize,
     /// For standard output and error, unless they pass unchanged.
     lines: Option<[Lines; 2]>,
 }
 
-impl Session {
-    pub fn open(mut flux: Client, ranks: &Idset, start: &Start, options: Options) -> Result<Session> {
+impl ExecSession {
+    pub fn open(mut flux: Client, ranks: &Idset, start: &Start, options: Options) -> Result<ExecSession> {
         let signals = SignalQueue::new(&[libc::SIGINT, libc::SIGTERM])?;
         let mut processes = BTreeMap::new();
         for rank in ranks.ranks() {
@@ -80,11 +80,11 @@ impl Session {
             };
             let lines = |_| Lines::new(options.label.then(|| format!("{rank}: ")));
             let lines = (options.label || ranks.len() > 1).then(|| std::array::from_fn(lines));
-            processes.insert(tag, Process { rank, pid: None, owed_signal: None, credit: 0, lines });
+            processes.insert(tag, Process { rank, pid: None, pending_signal: None, credit: 0, lines });
         }
         let (is_attached, has_input) = (matches!(start, Start::Attach(_)), options.input);
         let (interrupted_at, endings) = Default::default();
-        let mut session = Session { flux, signals, processes, is_attached, has_input, interrupted_at, endings };
+        let mut session = ExecSession { flux, signals, processes, is_attached, has_input, interrupted_at, endings };
         if !has_input && !is_attached {
             session.send_input(&[])?;
         }
@@ -132,7 +132,7 @@ impl Session {
         let count = match rustix::io::read(io::stdin(), &mut buffer) {
             Ok(count) => count,
             Err(Os::AGAIN | Os::INTR) => return Ok(()),
-            // What nohup leaves as standard input can't be read.
+            // nohup leaves a standard input that can't be read. That counts as its end.
             Err(Os::BADF) => 0,
             Err(error) => return Err(Error::from(io::Error::from(error)).context("standard input").into()),
         };
@@ -140,11 +140,12 @@ impl Session {
         self.send_input(&buffer[..count])
     }
 
-    /// No bytes end the input.
+    /// Sends input to every process. An empty slice means the end of the input.
     fn send_input(&mut self, bytes: &[u8]) -> Result<()> {
         let mut request = rexec::Write { matchtag: Matchtag::NONE, io: Io::new("stdin", Rank(0), bytes) };
         for (tag, process) in &mut self.processes {
-            (request.matchtag, request.io.rank) = (*tag, process.rank.to_string());
+            request.matchtag = *tag;
+            request.io.rank = process.rank.to_string();
             process.credit -= bytes.len();
             self.flux.send_to(process.rank, &request)?;
         }
@@ -153,7 +154,8 @@ impl Session {
 
     fn pass_on(&mut self, signal: i32) -> Result<()> {
         if signal == libc::SIGINT {
-            let is_impatient = self.interrupted_at.replace(Instant::now()).is_some_and(|at| at.elapsed() < IMPATIENCE);
+            let is_impatient =
+                self.interrupted_at.replace(Instant::now()).is_some_and(|at| at.elapsed() < SECOND_INTERRUPT_WINDOW);
             if self.is_attached || is_impatient {
                 // Our disconnection detaches from background processes, and kills the others.
                 self.endings.exit_code = if self.is_attached { 0 } else { WaitStatus(signal).exit_code() };
@@ -161,7 +163,7 @@ impl Session {
             }
         }
         for process in self.processes.values_mut() {
-            process.owed_signal = Some(signal);
+            process.pending_signal = Some(signal);
             process.send_signal(&mut self.flux)?;
         }
         Ok(())
@@ -200,7 +202,7 @@ impl Process {
     /// The answer is not waited for: a process that has ended meanwhile needs no signal.
     fn send_signal(&mut self, flux: &mut Client) -> Result<()> {
         if let Some(pid) = self.pid
-            && let Some(signum) = self.owed_signal.take()
+            && let Some(signum) = self.pending_signal.take()
         {
             flux.send_to(self.rank, &Kill { which: pid.into(), signum })?;
         }

@@ -62,7 +62,7 @@ pub struct Put {
     /// Add to the values that are there
     #[arg(short = 'A', long, conflicts_with = "treeobj")]
     append: bool,
-    /// Do not share the fate of other commits (with Ferroflux none does)
+    /// Do not merge this commit with others (with Ferroflux, each commit fails or succeeds by itself)
     #[arg(short, long)]
     no_merge: bool,
     /// Be on disk before the command ends (with Ferroflux and a statedir every commit is)

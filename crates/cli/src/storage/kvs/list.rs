@@ -90,7 +90,7 @@ impl Dir {
     }
 }
 
-/// As much of a value as is printable and fits, and dots if that is not all.
+/// The start of a value, as far as it is printable and fits in `room`. It ends in dots if it was cut.
 fn excerpt(value: &[u8], room: usize) -> String {
     let valid = value.utf8_chunks().next().map_or("", |chunk| chunk.valid());
     let printable = valid.split(text::is_unsafe).next().unwrap_or_default();
