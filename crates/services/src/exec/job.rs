@@ -127,7 +127,9 @@ impl Job {
 
     pub fn respond(&mut self, progress: Progress, turn: &mut Turn) {
         match &self.manager {
-            Some(manager) => turn.cx.reply(manager, StartResponse { id: self.id, progress }),
+            Some(manager) => {
+                turn.cx.reply(manager, StartResponse { id: self.id, attempt: Default::default(), progress })
+            }
             None => self.unsent.push(progress),
         }
     }
@@ -140,7 +142,8 @@ impl Job {
         if self.status.is_some() && !unsent.contains(&Progress::Start {}) {
             self.respond(Progress::Reattached {}, turn);
         }
-        let cause = self.cause.clone().map(Progress::Exception).filter(|cause| !unsent.contains(cause));
+        let cause =
+            self.cause.clone().map(|cause| Progress::Exception(cause.into())).filter(|cause| !unsent.contains(cause));
         cause.into_iter().chain(unsent).for_each(|progress| self.respond(progress, turn));
     }
 
@@ -181,7 +184,7 @@ impl Job {
         if self.ended_by.is_some() {
             return;
         }
-        self.respond(Progress::Exception(exception.clone()), turn);
+        self.respond(Progress::Exception(exception.clone().into()), turn);
         if exception.is_fatal() {
             self.terminate(&exception, turn);
         }
@@ -223,7 +226,7 @@ impl Job {
 
     /// Sends the last responses.
     pub fn release(&mut self, turn: &mut Turn) {
-        self.status.into_iter().for_each(|status| self.respond(Progress::Finish { status }, turn));
+        self.status.into_iter().for_each(|status| self.respond(Progress::Finish(status.into()), turn));
         let rest = || self.resources.ranks().difference(&self.released).to_string();
         let ranks = if self.released.is_empty() { "all".to_owned() } else { rest() };
         self.respond(Progress::Release { ranks, last: true }, turn);

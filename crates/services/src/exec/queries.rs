@@ -106,7 +106,7 @@ impl Job {
                 // A task may be listed twice, and then the finish is the later word.
                 let by_rank: BTreeMap<u32, Task> =
                     tasks.iter().chain(&self.run.tasks).map(|task| (task.rank, *task)).collect();
-                turn.cx.reply(&caller, TaskList { tasks: by_rank.into_values().collect() });
+                turn.cx.reply(&caller, TaskList { usage: None, tasks: by_rank.into_values().collect() });
             }
         }
     }

@@ -12,7 +12,7 @@ use bytes::Bytes;
 use ferroflux_format::JobId;
 use ferroflux_job::{Event, Exception, Released, State};
 use ferroflux_service::{Access, Caller};
-use ferroflux_wire::proto::exec::{Progress, Start, StartResponse};
+use ferroflux_wire::proto::exec::{Finished, Progress, Raised, Start, StartResponse};
 use ferroflux_wire::proto::job_manager::{ExecHello, JobException};
 use ferroflux_wire::proto::log::Level;
 use ferroflux_wire::{Empty, Error, Sender, Target};
@@ -119,7 +119,15 @@ impl JobManager {
             (None, _) => self.executor.start_soon(id),
             (Some(service), Ok(jobspec)) => {
                 job.launch = Launch::Open;
-                let start = Start { id, userid: job.fold.userid, jobspec, resources, reattach };
+                let start = Start {
+                    id,
+                    userid: job.fold.userid,
+                    jobspec,
+                    resources,
+                    reattach,
+                    attempt: Default::default(),
+                    may_rerun: false,
+                };
                 cx.to(Target::Any).service(service).send(start);
                 if let Some(exception) = job.fold.outcome.exception.clone() {
                     self.pass_on_exception(id, &exception, cx);
@@ -143,21 +151,22 @@ impl JobManager {
         }
     }
 
-    fn take_progress(&mut self, StartResponse { id, progress }: StartResponse, cx: &mut Cx) {
+    fn take_progress(&mut self, StartResponse { id, progress, .. }: StartResponse, cx: &mut Cx) {
         let Some(job) = self.jobs.get_mut(&id).filter(|job| job.launch == Launch::Open) else { return };
         let finished = job.fold.outcome.status.is_some();
         let cause = job.fold.outcome.exception.as_ref();
         match progress {
             // The service repeats why it ended a job, in case that was never recorded.
-            Progress::Exception(again) if again.is_fatal() && cause.is_some_and(|cause| cause.kind == again.kind) => {}
+            Progress::Exception(Raised { exception: again, .. })
+                if again.is_fatal() && cause.is_some_and(|cause| cause.kind == again.kind) => {}
             Progress::Start {} | Progress::Reattached {} if job.fold.has_started() => {}
             Progress::Start {} | Progress::Reattached {} => {
                 self.post(id, Event::Start, cx);
                 self.review_dependents(id, cx);
             }
-            Progress::Exception(exception) => self.raise(id, exception, cx),
+            Progress::Exception(Raised { exception, .. }) => self.raise(id, exception, cx),
             Progress::Finish { .. } if finished => {}
-            Progress::Finish { status } => {
+            Progress::Finish(Finished { status, .. }) => {
                 let chosen = job.fold.outcome.exception.as_ref().and_then(|exception| exception.wait_status);
                 self.post(id, Event::Finish(chosen.unwrap_or(status)), cx);
                 self.advance(id, cx);

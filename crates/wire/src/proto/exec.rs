@@ -1,6 +1,7 @@
 // SPDX-License-Identifier: MPL-2.0
 //! The execution service, `job-exec`: its protocol with the job manager (RFC 32), and requests about running jobs.
 
+use std::fmt;
 use std::sync::Arc;
 
 use bytes::Bytes;
@@ -12,16 +13,29 @@ use serde_json::value::RawValue;
 use super::shell::{Output, Task};
 use crate::body::binary_body;
 use crate::{Empty, json_body, rpc};
-use ferroflux_job::{Exception, WaitStatus};
+use ferroflux_job::{AttemptId, AttemptNumber, Exception, NodeFault, RequeueCause, Usage, WaitStatus};
 
 /// The name under which the built-in execution service registers with the job manager.
 pub const SERVICE: &str = "job-exec";
+
+/// The keys of a job's directory, among those that the service writes, that move to [`ferroflux_job::attempt_key`] when
+/// another attempt follows. Either may be absent. The service reads them there to prepare the later attempts.
+pub const KEYS_TO_MOVE: [&str; 2] = ["guest", CAUSE_KEY];
+/// The keys that the service writes and that are removed when another attempt follows.
+pub const KEYS_TO_REMOVE: [&str; 1] = [SAVED_KEY];
+/// The key of a job's directory from which a restarted service takes up the running attempt.
+pub const SAVED_KEY: &str = "exec";
+/// The key of a job's directory that has the exception for which the attempt's tasks were ended.
+pub const CAUSE_KEY: &str = "exec-cause";
 
 /// Runs a job that has been given resources. The last response is a final [`Progress::Release`].
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Start {
     /// The job.
     pub id: JobId,
+    /// Ours: which of its attempts this is.
+    #[serde(default, skip_serializing_if = "AttemptNumber::is_first")]
+    pub attempt: AttemptNumber,
     /// Who submitted it.
     pub userid: UserId,
     /// Its jobspec, without the environment.
@@ -29,9 +43,20 @@ pub struct Start {
     /// Its resources.
     #[serde(rename = "R")]
     pub resources: Arc<ResourceSet>,
-    /// Whether the job may have been started before.
+    /// Whether this attempt may have been started before.
     #[serde(default)]
     pub reattach: bool,
+    /// Ours: whether the job has `--retry` or `--requeue`. Its tasks are then paused on a node that loses contact with
+    /// rank 0, so that they can't overlap with those of the next attempt.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub may_rerun: bool,
+}
+
+impl Start {
+    /// The attempt that is to run.
+    pub fn attempt_id(&self) -> AttemptId {
+        AttemptId { job: self.id, number: self.attempt }
+    }
 }
 
 /// A response to [`Start`].
@@ -39,12 +64,15 @@ pub struct Start {
 pub struct StartResponse {
     /// The job.
     pub id: JobId,
-    /// What happened to it.
+    /// Ours: the attempt of the request. An outside service leaves it out.
+    #[serde(default, skip_serializing_if = "AttemptNumber::is_first")]
+    pub attempt: AttemptNumber,
+    /// Its progress.
     #[serde(flatten)]
     pub progress: Progress,
 }
 
-/// What happened to a job that was started.
+/// The progress of a job that was started.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(tag = "type", content = "data", rename_all = "lowercase")]
 pub enum Progress {
@@ -53,12 +81,9 @@ pub enum Progress {
     /// It had started before, and is being followed again.
     Reattached {},
     /// An exception should be raised on it.
-    Exception(Exception),
+    Exception(Raised),
     /// All of its shells have ended.
-    Finish {
-        /// The greatest wait status among them.
-        status: WaitStatus,
-    },
+    Finish(Finished),
     /// It no longer uses some of its ranks.
     Release {
         /// An idset, or `all`.
@@ -67,6 +92,67 @@ pub enum Progress {
         #[serde(rename = "final")]
         last: bool,
     },
+}
+
+/// An exception that the execution service raises, with what the job manager needs to decide on another attempt.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Raised {
+    /// The exception.
+    #[serde(flatten)]
+    pub exception: Exception,
+    /// Ours: set if the launch failed, and some nodes are or may be to blame.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub fault: Option<NodeFault>,
+    /// Ours: set if the job did not fail by itself, but lost a node or was ended along with the instance. If `fault` is
+    /// set too, its nodes went away before the launch, and need no drain.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub cut: Option<RequeueCause>,
+}
+
+impl From<Exception> for Raised {
+    fn from(exception: Exception) -> Raised {
+        Raised { exception, fault: None, cut: None }
+    }
+}
+
+/// The end of an attempt's tasks.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Finished {
+    /// The greatest wait status among its shells.
+    pub status: WaitStatus,
+    /// Ours: the use of the tasks of all its steps, if any was measured.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub usage: Option<Usage>,
+    /// Ours: set if no other attempt may follow, whatever the job's options.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub no_rerun: Option<NoRerun>,
+}
+
+impl From<WaitStatus> for Finished {
+    fn from(status: WaitStatus) -> Finished {
+        Finished { status, usage: None, no_rerun: None }
+    }
+}
+
+/// Why a job can't run again.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum NoRerun {
+    /// Some tasks could not be killed, or are on a lost node that is not known to have stopped them.
+    TasksMayRun,
+    /// The tasks were sent more standard input than the job's record keeps.
+    InputNotKept,
+}
+
+impl fmt::Display for NoRerun {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        formatter.write_str(match self {
+            NoRerun::TasksMayRun => "the job can't run again, since some of its tasks may still be running",
+            NoRerun::InputNotKept => {
+                "the job can't run again, since its standard input was too large to keep: use --input=FILE"
+            }
+        })
+    }
 }
 
 /// Changes the time at which a running job is ended.
@@ -92,7 +178,7 @@ pub struct Kill {
 pub struct Reshape {
     /// The job.
     pub id: JobId,
-    /// All that the job holds from now on.
+    /// The whole set that the job holds from now on.
     #[serde(rename = "R")]
     pub resources: Arc<ResourceSet>,
 }
@@ -135,12 +221,12 @@ pub struct StdinOnce {
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct ShellStdin(pub super::rexec::Io);
 
-/// The name that a job's shell goes by.
+/// The service name of a job's shell.
 pub fn shell_service(id: JobId) -> String {
     format!("{SERVICE}.{}", id.0)
 }
 
-/// The job whose [`shell_service`] has a topic.
+/// The job that a topic of a [`shell_service`] belongs to.
 pub fn job_of_shell_topic(topic: &str) -> Option<JobId> {
     topic.split('.').nth(1)?.parse().ok().map(JobId)
 }
@@ -166,6 +252,9 @@ pub struct ListTasks {
 /// The tasks of a job. A finished job keeps them under the key [`TaskList::KEY`] of its guest namespace.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct TaskList {
+    /// The use of the tasks of all steps, once the attempt has finished.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub usage: Option<Usage>,
     /// The tasks, by rank.
     pub tasks: Vec<Task>,
 }
@@ -173,6 +262,22 @@ pub struct TaskList {
 impl TaskList {
     /// Where the record of a job's tasks is kept.
     pub const KEY: &str = "exec.tasks";
+}
+
+/// Asks what the tasks of a running job have used so far. `ENOENT` means that the job is not running.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct GetUsage {
+    /// The job.
+    pub id: JobId,
+}
+
+/// The answer to [`GetUsage`].
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct LiveUsage {
+    /// The attempt that is running.
+    pub attempt: AttemptNumber,
+    /// The use of its tasks, in all steps. Nodes that can't be reached are left out.
+    pub usage: Usage,
 }
 
 /// Starts more tasks inside the resources of a running job. They are ended if the caller goes away.
@@ -198,7 +303,7 @@ pub struct TasksInput {
     pub id: JobId,
     /// The number from [`TasksProgress::Listening`].
     pub step: u32,
-    /// The data. Nothing is the end of the input.
+    /// The data. Empty data ends the input.
     pub data: Bytes,
 }
 
@@ -216,7 +321,7 @@ pub enum TasksProgress {
 }
 
 json_body!(Start, StartResponse, Expiration, Kill, Reshape, CriticalRanks, Resize, ListTasks, TaskList, RunTasks);
-json_body!(ShellStdin);
+json_body!(ShellStdin, GetUsage, LiveUsage);
 binary_body!(Stdin, StdinOnce, TasksInput, TasksProgress);
 rpc!(Start => keyed StartResponse, "job-exec.start");
 rpc!(Expiration => Empty, "job-exec.expiration");
@@ -228,6 +333,7 @@ rpc!(StdinOnce => Empty, "job-exec.stdin-once");
 rpc!(ShellStdin => Empty, "*.stdin");
 rpc!(Resize => Empty, "job-exec.resize");
 rpc!(ListTasks => TaskList, "job-exec.tasks");
+rpc!(GetUsage => LiveUsage, "job-exec.usage");
 rpc!(RunTasks => stream TasksProgress, "job-exec.run");
 rpc!(TasksInput => Empty, "job-exec.run-input");
 
@@ -239,14 +345,14 @@ mod tests {
     fn responses_have_the_form_of_rfc_32() {
         for (text, progress) in [
             (r#"{"id":7,"type":"start","data":{}}"#, Progress::Start {}),
-            (r#"{"id":7,"type":"finish","data":{"status":143}}"#, Progress::Finish { status: WaitStatus(143) }),
+            (r#"{"id":7,"type":"finish","data":{"status":143}}"#, Progress::Finish(WaitStatus(143).into())),
             (
                 r#"{"id":7,"type":"release","data":{"ranks":"0-2","final":true}}"#,
                 Progress::Release { ranks: "0-2".into(), last: true },
             ),
             (
                 r#"{"id":7,"type":"exception","data":{"type":"timeout","severity":0,"note":"late"}}"#,
-                Progress::Exception(Exception::fatal("timeout", "late")),
+                Progress::Exception(Exception::fatal("timeout", "late").into()),
             ),
         ] {
             let response: StartResponse = serde_json::from_str(text).unwrap();

@@ -346,7 +346,7 @@ impl Job {
         if self.run.tasks.is_empty() {
             self.worsen_status(WaitStatus::exited(WaitStatus(self.ended_by.unwrap_or(0)).exit_code()));
         } else {
-            let list = TaskList { tasks: mem::take(&mut self.run.tasks) };
+            let list = TaskList { usage: None, tasks: mem::take(&mut self.run.tasks) };
             self.record.put(self.id, TaskList::KEY, serde_json::to_vec(&list).expect("a task's keys are strings"));
         }
         self.status = self.run.failure.or(self.status);
