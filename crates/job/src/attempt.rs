@@ -69,6 +69,12 @@ pub fn attempt_key(number: AttemptNumber, key: &str) -> String {
     format!("attempt.{number}.{key}")
 }
 
+/// The reverse of [`attempt_key`]. It is `None` for a key that names no attempt.
+pub fn split_attempt_key(key: &str) -> Option<(AttemptNumber, &str)> {
+    let (number, key) = key.strip_prefix("attempt.")?.split_once('.')?;
+    Some((number.parse().ok()?, key))
+}
+
 /// The present attempt of a job, or the last one of an inactive job.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Attempt {

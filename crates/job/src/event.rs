@@ -1,5 +1,5 @@
 // SPDX-License-Identifier: MPL-2.0
-//! The events of a job's main eventlog (RFC 21). Each is small and cheap to clone: what is large is shared.
+//! The events of a job's main eventlog (RFC 21). Each is cheap to clone, because its large parts are shared.
 
 use std::fmt;
 use std::sync::Arc;
@@ -43,9 +43,9 @@ pub enum Event {
     Invalidate,
     /// The flags of these names were set.
     SetFlags(Arc<[String]>),
-    /// The job waits for the thing described.
+    /// A dependency with this description was added.
     DependencyAdd(Arc<str>),
-    /// The job waits for the thing described no more.
+    /// The dependency with this description is met.
     DependencyRemove(Arc<str>),
     /// Every dependency is met.
     Depend,
@@ -73,9 +73,9 @@ pub enum Event {
     Start,
     /// The job's shells have ended, with this largest status.
     Finish(WaitStatus),
-    /// Ours: the attempt has ended, and another is to follow. It takes the place of `finish`.
+    /// An extension: the attempt has ended, and another is to follow. It takes the place of `finish`.
     Requeue(Arc<Requeue>),
-    /// Ours: the running job has gained or lost nodes.
+    /// An extension: the running job has gained or lost nodes.
     Resize(Arc<Resize>),
     /// The action described must finish before the job's resources are freed.
     EpilogStart(Arc<str>),
@@ -83,16 +83,16 @@ pub enum Event {
     EpilogFinish(Arc<str>, WaitStatus),
     /// The execution service has finished with some of the job's ranks.
     Release {
-        /// Which.
+        /// The ranks.
         ranks: Released,
         /// Whether none is left.
         is_final: bool,
     },
-    /// The job holds resources no more.
+    /// The job has given back its resources.
     Free,
     /// The job is over.
     Clean,
-    /// Something out of the ordinary happened.
+    /// An exception was raised on the job.
     Exception(Arc<Exception>),
     /// Keys were set on the job. A `null` removes one.
     Memo(Arc<Object>),

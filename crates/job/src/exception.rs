@@ -9,12 +9,12 @@ use serde::{Deserialize, Serialize};
 
 use crate::{RequeueCause, WaitStatus};
 
-/// A value that is no severity.
+/// The error for a value that is not a severity.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 #[error("severity must be a number from 0 (fatal) to 7, not {0:?}")]
 pub struct BadSeverity(String);
 
-/// How grave an exception is, from 0, which ends the job, to 7.
+/// How severe an exception is, from 0, which ends the job, to 7.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 #[serde(into = "i64", try_from = "i64")]
 pub struct Severity(u8);
@@ -72,7 +72,7 @@ pub struct Exception {
     /// What kind of thing happened, such as `cancel`, `timeout`, `exec` or `node-failure`.
     #[serde(rename = "type")]
     pub kind: String,
-    /// How grave it is.
+    /// How severe it is.
     pub severity: Severity,
     /// An explanation for people. It may be empty.
     #[serde(default)]
@@ -83,7 +83,7 @@ pub struct Exception {
     /// The status that the job should finish with, if this is its first fatal exception.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub wait_status: Option<WaitStatus>,
-    /// Ours: set if the exception ends only the present attempt, and the job is to run again.
+    /// An extension: set if the exception ends only the present attempt, and the job is to run again.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub requeue: Option<RequeueCause>,
 }

@@ -6,7 +6,7 @@ use std::str::FromStr;
 
 use serde::{Deserialize, Serialize};
 
-/// A name that stands for no flag that a submitter may set.
+/// The error for a name that is not one of the flags that a submitter may set.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 #[error("unknown job flag {0:?}: use debug, waitable or novalidate")]
 pub struct UnknownFlag(String);
@@ -25,7 +25,7 @@ impl Flags {
     pub const WAITABLE: Self = Self(4);
     /// Ingest skips its checks. Only the instance owner may ask for it.
     pub const NOVALIDATE: Self = Self(8);
-    /// The instance owner has updated the job past its limits, so its user may update it no more.
+    /// The instance owner has updated the job past its limits, so its user may no longer update it.
     pub const IMMUTABLE: Self = Self(1 << 16);
     /// The flags that a submitter may set.
     pub const SUBMITTABLE: Self = Self(Self::DEBUG.0 | Self::WAITABLE.0 | Self::NOVALIDATE.0);

@@ -18,7 +18,7 @@ mod state;
 mod urgency;
 mod usage;
 
-pub use attempt::{Attempt, AttemptId, AttemptNumber, PastAttempt, attempt_key};
+pub use attempt::{Attempt, AttemptId, AttemptNumber, PastAttempt, attempt_key, split_attempt_key};
 pub use event::{Event, JobEvent, Other, Released, Resize, ResizeKind};
 pub use exception::{BadSeverity, Exception, Severity};
 pub use flags::{Flags, UnknownFlag};

@@ -15,18 +15,18 @@ use crate::{Event, Flags, JobEvent, Priority, Released, Urgency, WaitStatus};
 /// The version of RFC 21 that the `submit` event names.
 const EVENTLOG_VERSION: u32 = 1;
 
-/// A line that is no job event.
+/// The error for a line that is not a job event.
 #[derive(Debug, thiserror::Error)]
 pub enum BadEvent {
-    /// The line is no RFC 18 entry.
+    /// The line is not an RFC 18 entry.
     #[error("malformed eventlog entry: {0}")]
     Entry(JsonError),
-    /// The context lacks what RFC 21 requires.
+    /// The context lacks a key that RFC 21 requires.
     #[error("malformed {name} event: {cause}")]
     Context {
         /// The event's name.
         name: String,
-        /// What is wrong with its context.
+        /// The fault in its context.
         cause: serde_json::Error,
     },
 }
@@ -95,7 +95,7 @@ struct ReleaseContext<Ranks> {
 }
 
 impl JobEvent {
-    /// Reads one line of an eventlog. Keys of a context that RFC 21 does not name are passed over.
+    /// Reads one line of an eventlog. Keys of a context that RFC 21 does not name are ignored.
     pub fn parse(line: &[u8]) -> Result<Self, BadEvent> {
         let line = RawEntry::parse(line).map_err(BadEvent::Entry)?;
         match parse_event(&line.name, line.context.map(RawValue::get)) {

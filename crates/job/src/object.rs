@@ -6,7 +6,7 @@ use serde_json::Value;
 /// A JSON object.
 pub type Object = serde_json::Map<String, Value>;
 
-/// The most parts that a dotted path may have. It keeps what [`set_path`] builds shallow enough to be parsed again.
+/// The most parts that a dotted path may have. It keeps the result of [`set_path`] shallow enough to be parsed again.
 const MAX_PATH_DEPTH: usize = 32;
 
 /// A dotted path that cannot be followed.

@@ -48,7 +48,7 @@ impl fmt::Display for WaitStatus {
     }
 }
 
-/// How a job ended, or what is known of that so far.
+/// How a job ended, as far as that is known.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Outcome {
     /// The status of the `finish` event. A job that never ran has none.

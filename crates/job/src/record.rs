@@ -398,6 +398,14 @@ impl JobRecord {
         self.past_attempts().len() + usize::from(self.attempt.is_some())
     }
 
+    /// The measured use of its last attempt. A job that waits to run again has that of the attempt before.
+    pub fn usage(&self) -> Option<Usage> {
+        match self.attempt() {
+            Some(attempt) => attempt.usage,
+            None => self.past_attempts().last()?.requeue.usage,
+        }
+    }
+
     /// The R of its present or last attempt.
     pub fn resources(&self) -> Option<&Arc<ResourceSet>> {
         self.attempt()?.resources.as_ref()

@@ -1,6 +1,7 @@
 // SPDX-License-Identifier: MPL-2.0
 //! Why an attempt is followed by another, and whether it may be.
 
+use std::fmt;
 use std::sync::Arc;
 
 use ferroflux_format::{Hostlist, Idset, Timestamp};
@@ -24,6 +25,19 @@ pub enum RequeueCause {
     Request,
 }
 
+impl fmt::Display for RequeueCause {
+    /// Says what happened to the attempt, as in "attempt 0 lost a node".
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(match self {
+            Self::Failure => "failed",
+            Self::NodeFault => "could not start on its nodes",
+            Self::NodeLost => "lost a node",
+            Self::Shutdown => "was stopped by the end of the instance",
+            Self::Request => "was requeued on request",
+        })
+    }
+}
+
 /// The context of a `requeue` event, which ends an attempt that another is to follow.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Requeue {
@@ -40,6 +54,12 @@ pub struct Requeue {
     /// The hosts that the attempt had.
     #[serde(default)]
     pub nodelist: Hostlist,
+    /// The broker ranks of those hosts.
+    #[serde(default)]
+    pub ranks: Idset,
+    /// How many cores it had on them.
+    #[serde(default)]
+    pub ncores: u64,
     /// The use that was measured.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub usage: Option<Usage>,

@@ -7,7 +7,7 @@ use std::str::FromStr;
 
 use serde::{Deserialize, Serialize};
 
-/// A name or number that stands for no state or result.
+/// The error for an unknown name or number of a state or result.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 pub enum UnknownName {
     /// Not a state.
@@ -18,7 +18,7 @@ pub enum UnknownName {
     Result(String),
 }
 
-/// Where a job is in its life. States compare in the order that a job passes through them.
+/// Where a job is in its life. States compare in the order in which one attempt passes through them.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 #[serde(into = "u32", try_from = "u32")]
 #[repr(u8)]
@@ -34,7 +34,7 @@ pub enum State {
     Sched = 8,
     /// Holding resources, and starting or running.
     Run = 16,
-    /// Finished or stopped by an exception, and giving back what it holds.
+    /// Finished or stopped by an exception, and giving back its resources.
     Cleanup = 32,
     /// Over: its record no longer changes.
     Inactive = 64,

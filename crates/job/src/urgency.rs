@@ -6,7 +6,7 @@ use std::str::FromStr;
 
 use serde::{Deserialize, Serialize};
 
-/// A value that is no urgency.
+/// The error for a value that is not an urgency.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 #[error("urgency must be a number from 0 to 31, or hold, default or expedite, not {0:?}")]
 pub struct BadUrgency(String);
@@ -19,7 +19,7 @@ pub struct Urgency(u8);
 impl Urgency {
     /// The job gets no resources.
     pub const HOLD: Self = Self(0);
-    /// What a job has unless told otherwise, and the most that a guest may ask for.
+    /// The default, which is also the most that a guest may ask for.
     pub const DEFAULT: Self = Self(16);
     /// The job gets the highest priority.
     pub const EXPEDITE: Self = Self(31);

@@ -3,7 +3,6 @@
 
 use std::time::Duration;
 
-use ferroflux_format::duration;
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
 
 /// The use that was measured for one task, or for all tasks of an attempt.
@@ -17,6 +16,11 @@ pub struct Usage {
 }
 
 impl Usage {
+    /// The processor time in seconds, cut to the whole microseconds that JSON carries.
+    pub fn cpu_seconds(self) -> f64 {
+        seconds(self.cpu_time)
+    }
+
     /// Adds the use of further tasks.
     pub fn add(&mut self, other: Usage) {
         self.cpu_time = self.cpu_time.saturating_add(other.cpu_time);
@@ -24,10 +28,15 @@ impl Usage {
     }
 }
 
+fn seconds(time: Duration) -> f64 {
+    time.as_micros() as f64 / 1e6
+}
+
 fn write_seconds<S: Serializer>(time: &Duration, serializer: S) -> Result<S::Ok, S::Error> {
-    serializer.serialize_f64(time.as_micros() as f64 / 1e6)
+    serializer.serialize_f64(seconds(*time))
 }
 
 fn read_seconds<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Duration, D::Error> {
-    f64::deserialize(deserializer).map(duration::saturating)
+    // Rounding gives back exactly the microseconds that were written. The cast saturates.
+    f64::deserialize(deserializer).map(|seconds| Duration::from_micros((seconds * 1e6).round() as u64))
 }
