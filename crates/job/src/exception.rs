@@ -7,7 +7,7 @@ use std::str::FromStr;
 use ferroflux_format::UserId;
 use serde::{Deserialize, Serialize};
 
-use crate::{RequeueCause, WaitStatus};
+use crate::{NodeFault, RequeueCause, WaitStatus};
 
 /// The error for a value that is not a severity.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
@@ -86,6 +86,9 @@ pub struct Exception {
     /// An extension: set if the exception ends only the present attempt, and the job is to run again.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub requeue: Option<RequeueCause>,
+    /// Ours: with `requeue`, the nodes on which the launch failed. Later attempts of the job take that into account.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub node_fault: Option<NodeFault>,
 }
 
 impl Exception {
@@ -102,6 +105,7 @@ impl Exception {
             note: note.into(),
             userid: None,
             wait_status: None,
+            node_fault: None,
             requeue: None,
         }
     }

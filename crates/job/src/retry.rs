@@ -63,9 +63,6 @@ pub struct Requeue {
     /// The use that was measured.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub usage: Option<Usage>,
-    /// The ranks on which it could not start, and which the next attempts avoid.
-    #[serde(default, skip_serializing_if = "Idset::is_empty")]
-    pub avoid: Idset,
     /// The time before which the next attempt does not ask for resources.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub not_before: Option<Timestamp>,

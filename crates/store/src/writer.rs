@@ -18,8 +18,8 @@ use crate::edit::Edit;
 use crate::log::{Appender, Item};
 use crate::stage::{SharedPieces, Spill};
 use crate::tree::{Directory, Encoder, Entry, Link, Value, Verbatim};
-use crate::view::{Namespace, View};
-use crate::{Options, catalog, objects, path};
+use crate::view::{LastLink, Namespace, View};
+use crate::{OWNER, Options, catalog, objects, path};
 
 /// The tree is spilled after this many edits, which bounds the memory that it takes.
 const SPILL_EDITS: usize = if cfg!(test) { 20 } else { 1 << 13 };
@@ -30,9 +30,9 @@ const CHECKPOINT_BYTES: u64 = if cfg!(test) { 1 << 13 } else { 1 << 25 };
 /// Any store makes one when this many rows wait for the catalog.
 const CHECKPOINT_ROWS: usize = if cfg!(test) { 50 } else { 1 << 14 };
 
-/// How the names of jobs' namespaces begin, and how deep one may be below `job.A.B.C.D.guest` (RFC 16).
+/// How the names of jobs' namespaces begin, and how deep one may be below `job.A.B.C.D.attempt.N.guest`.
 const GUEST_PREFIX: &str = "job-";
-const MAX_GUEST_DEPTH: usize = path::MAX_KEY_DEPTH - 6;
+const MAX_GUEST_DEPTH: usize = path::MAX_KEY_DEPTH - 8;
 
 /// Changes that are made together or not at all.
 #[derive(Clone, Debug)]
@@ -379,6 +379,13 @@ impl Writer {
                 Edit::Set(key.clone(), self.import(object.clone()).map_err(|error| error.context(key))?)
             }
             Op::Copy(from, to) => Edit::Copy(from.clone(), to.clone()),
+            Op::Move(from, to) => {
+                return match self.head.find(from, LastLink::Keep, OWNER) {
+                    Ok(_) => Ok([Some(Edit::Copy(from.clone(), to.clone())), Some(Edit::Unlink(from.clone()))]),
+                    Err(error) if [Errno::ENOENT, Errno::ENOTDIR].contains(&error.errno) => Ok([None, None]),
+                    Err(error) => Err(error),
+                };
+            }
             Op::EnsureNamespace(name, _) if self.head.namespaces.contains_key(name.as_str()) => {
                 return Ok([None, None]);
             }

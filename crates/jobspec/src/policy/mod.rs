@@ -43,6 +43,8 @@ pub struct Queue {
     pub requires: Constraint,
     /// The time limit of a job that has none.
     pub default_duration: Option<Duration>,
+    /// Whether a job that does not say otherwise gets `--requeue`.
+    pub default_requeue: bool,
     /// What a job may ask for.
     pub limits: Limits,
     /// Who may submit, unless everyone may.
@@ -106,7 +108,7 @@ impl Policies {
         }
     }
 
-    /// Gives a new job its queue, its time limit and the queue's constraints. Says whether anything changed.
+    /// Gives a new job its queue, and that queue's defaults and constraints. Says whether anything changed.
     pub fn apply_defaults(&self, system: &mut System) -> Result<bool, PolicyError> {
         let mut changed = system.queue.is_none() && self.default_queue.is_some();
         if changed {
@@ -115,6 +117,10 @@ impl Policies {
         let queue = self.queue(system.queue.as_deref())?;
         if let Some(duration) = queue.default_duration.filter(|_| system.duration.unwrap_or(0.0) == 0.0) {
             system.duration = Some(duration.as_secs_f64());
+            changed = true;
+        }
+        if queue.default_requeue && system.requeue.is_none() {
+            system.requeue = Some(true);
             changed = true;
         }
         system.constraints = std::mem::take(&mut system.constraints).and(queue.requires.clone());

@@ -44,6 +44,7 @@ struct DefaultsTable {
 struct SystemTable {
     duration: Option<Fsd>,
     queue: Option<String>,
+    requeue: Option<bool>,
 }
 
 #[derive(Clone, Debug, Default, Deserialize)]
@@ -94,6 +95,7 @@ impl PolicyTable {
         let mut joined = self.clone();
         let PolicyTable { jobspec, limits, access, scheduler } = &mut joined;
         jobspec.defaults.system.duration = jobspec.defaults.system.duration.or(below.jobspec.defaults.system.duration);
+        jobspec.defaults.system.requeue = jobspec.defaults.system.requeue.or(below.jobspec.defaults.system.requeue);
         limits.duration = limits.duration.or(below.limits.duration);
         limits.job_size.min.inherit(&below.limits.job_size.min);
         limits.job_size.max.inherit(&below.limits.job_size.max);
@@ -121,7 +123,15 @@ impl PolicyTable {
             }
         };
         let default_duration = self.jobspec.defaults.system.duration.and_then(Fsd::limit);
-        Ok(Queue { default_duration, limits, access, scheduler: self.scheduler.clone(), ..Queue::default() })
+        let default_requeue = self.jobspec.defaults.system.requeue == Some(true);
+        Ok(Queue {
+            default_duration,
+            default_requeue,
+            limits,
+            access,
+            scheduler: self.scheduler.clone(),
+            ..Queue::default()
+        })
     }
 }
 

@@ -67,7 +67,11 @@ impl FakeKvs {
                 self.stat(&from)?;
                 self.copy(&from, &to);
             }
-            Op::CreateNamespace(..) | Op::EnsureNamespace(..) => {}
+            Op::Move(from, to) if self.stat(&from).is_ok() => {
+                self.copy(&from, &to);
+                self.unlink(&from);
+            }
+            Op::Move(..) | Op::CreateNamespace(..) | Op::EnsureNamespace(..) => {}
             Op::RemoveNamespace(name) => self.unlink(&Key::new(name, ".")),
             Op::Freeze(name, key) => {
                 let root = Key::new(name, ".");

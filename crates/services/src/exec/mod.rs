@@ -184,7 +184,7 @@ impl Exec {
 impl Service for Exec {
     fn methods(methods: &mut Methods<Self>) {
         methods.defer(Access::Owner, Exec::start_job);
-        methods.event(|exec: &mut Exec, JobException { id, kind, severity }, cx| {
+        methods.event(|exec: &mut Exec, JobException { id, kind, severity, .. }, cx| {
             if severity == Severity::FATAL {
                 exec.with_job(id, cx, |job, turn| {
                     job.record.is_canceled |= kind == Exception::CANCEL;

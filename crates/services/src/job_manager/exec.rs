@@ -146,7 +146,12 @@ impl JobManager {
         if let Some(job) = self.jobs.get(&id).filter(|job| job.launch == Launch::Open) {
             cx.publish_to(
                 job.fold.userid,
-                JobException { id, kind: exception.kind.clone(), severity: exception.severity },
+                JobException {
+                    id,
+                    attempt: Default::default(),
+                    kind: exception.kind.clone(),
+                    severity: exception.severity,
+                },
             );
         }
     }

@@ -133,3 +133,15 @@ fn a_start_gives_back_the_space_of_what_was_removed() {
     assert!(writer.disk_size().unwrap() < 32_000);
     assert_eq!((get(&writer, "small"), writer.view().namespaces().len()), ("kept".into(), 1));
 }
+
+#[test]
+fn a_move_takes_a_key_with_all_below_it_and_passes_over_one_that_is_absent() {
+    let (_, mut writer) = new_store();
+    writer.apply(vec![Op::put("a.b", "1")]).unwrap();
+    let moves = [("a", "x.a"), ("a", "x.a"), ("x.a.b.c", "y")];
+    writer.apply(moves.map(|(from, to)| Op::Move(from.into(), to.into())).into()).unwrap();
+    assert_eq!(writer.view().get(&"x.a.b".into(), OWNER).unwrap(), "1");
+    for key in ["a", "y"] {
+        assert_eq!(writer.view().get(&key.into(), OWNER).unwrap_err().errno, Errno::ENOENT);
+    }
+}

@@ -157,9 +157,9 @@ fn a_record_that_is_replaced_by_a_directory_fails_only_its_job() {
 #[test]
 fn a_job_may_write_only_keys_that_fit_in_its_record() {
     let script = r#"deep() { seq -s. $1; }
-        flux run bash -ec "flux kvs put $(deep 122)=kept; fails flux kvs put $(deep 123)=1; fails flux kvs copy 1 a.1"
-        event $(flux job last) clean; flux job info $(flux job last) guest.$(deep 122)"#;
-    assert_mentions(&inside(script), &["only 122 deep", "only 122 deep", "kept"]);
+        flux run bash -ec "flux kvs put $(deep 120)=kept; fails flux kvs put $(deep 121)=1; fails flux kvs copy 1 a.1"
+        event $(flux job last) clean; flux job info $(flux job last) guest.$(deep 120)"#;
+    assert_mentions(&inside(script), &["only 120 deep", "only 120 deep", "kept"]);
 }
 
 #[test]

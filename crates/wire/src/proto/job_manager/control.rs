@@ -5,7 +5,7 @@ use ferroflux_format::{Idset, JobId, UserId};
 use serde::{Deserialize, Serialize};
 
 use crate::{Empty, Event, json_body, rpc};
-use ferroflux_job::{Exception, Object, Severity, StateSet, Urgency};
+use ferroflux_job::{AttemptNumber, Exception, Object, Severity, StateSet, Urgency};
 
 /// Raises an exception on an active job. A guest may raise them on their own jobs.
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -50,6 +50,9 @@ pub struct Matched {
 pub struct JobException {
     /// The job.
     pub id: JobId,
+    /// Ours: the attempt that it concerns.
+    #[serde(default, skip_serializing_if = "AttemptNumber::is_first")]
+    pub attempt: AttemptNumber,
     /// The exception's type.
     #[serde(rename = "type")]
     pub kind: String,
@@ -118,6 +121,16 @@ pub struct Update {
     pub updates: Object,
 }
 
+/// Ours: ends the attempt of a running job, and puts the job back in the queue. A guest may requeue their own jobs.
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+pub struct RequeueJob {
+    /// The job.
+    pub id: JobId,
+    /// Whether its urgency becomes 0, so that the next attempt waits to be released.
+    #[serde(default)]
+    pub hold: bool,
+}
+
 /// Ours: adds whole nodes to a running job.
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]
 pub struct Grow {
@@ -173,7 +186,7 @@ pub struct Purged {
 }
 
 json_body!(Raise, RaiseAll, Matched, JobException, Kill, KillAll, SetUrgency, OldUrgency, Memo, Update);
-json_body!(Grow, Shrink, Resized, Purge, PurgeId, Purged);
+json_body!(RequeueJob, Grow, Shrink, Resized, Purge, PurgeId, Purged);
 rpc!(Raise => Empty, "job-manager.raise");
 rpc!(RaiseAll => Matched, "job-manager.raiseall");
 rpc!(Kill => Empty, "job-manager.kill");
@@ -181,6 +194,7 @@ rpc!(KillAll => Matched, "job-manager.killall");
 rpc!(SetUrgency => OldUrgency, "job-manager.urgency");
 rpc!(Memo => Empty, "job-manager.memo");
 rpc!(Update => Empty, "job-manager.update");
+rpc!(RequeueJob => Empty, "job-manager.requeue");
 rpc!(Grow => Resized, "job-manager.grow");
 rpc!(Shrink => Resized, "job-manager.shrink");
 rpc!(Purge => Purged, "job-manager.purge");

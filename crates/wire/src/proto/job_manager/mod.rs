@@ -5,6 +5,7 @@
 
 mod control;
 mod hello;
+mod hold;
 mod journal;
 mod plugin;
 mod query;
@@ -14,6 +15,7 @@ mod wait;
 
 pub use control::*;
 pub use hello::*;
+pub use hold::*;
 pub use journal::*;
 pub use plugin::*;
 pub use query::*;

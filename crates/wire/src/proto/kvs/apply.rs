@@ -121,6 +121,8 @@ pub enum Op {
     PutObject(Key, TreeObject),
     /// Sets the second key to what the first is now, in constant time. A directory may be copied to a root.
     Copy(Key, Key),
+    /// Copies the first key to the second and unlinks it, if it exists.
+    Move(Key, Key),
     /// Makes an empty namespace for a user, or fails with `EEXIST`.
     CreateNamespace(String, UserId),
     /// Makes an empty namespace for a user, unless it exists.
@@ -183,6 +185,10 @@ impl Op {
                 start(6, key);
                 out.pack_bytes(&crate::encode_json(object));
             }
+            Op::Move(from, to) => {
+                start(12, from);
+                to.pack(out);
+            }
             Op::Copy(from, to) => {
                 start(7, from);
                 to.pack(out);
@@ -220,6 +226,7 @@ impl Op {
             9 => Op::EnsureNamespace(input.text()?.to_owned(), UserId(input.number()?)),
             10 => Op::RemoveNamespace(input.text()?.to_owned()),
             11 => Op::Freeze(input.text()?.to_owned(), Key::unpack(input)?),
+            12 => Op::Move(Key::unpack(input)?, Key::unpack(input)?),
             _ => return Err(Malformed.into()),
         })
     }
@@ -260,6 +267,7 @@ mod tests {
                 Op::link_namespace("guest", "job-1"),
                 Op::PutObject(key(), TreeObject::Val("x".into())),
                 Op::Copy(key(), "b".into()),
+                Op::Move(key(), "b".into()),
                 Op::CreateNamespace("n".into(), UserId(5)),
                 Op::EnsureNamespace("n".into(), UserId(5)),
                 Op::RemoveNamespace("n".into()),
