@@ -1,14 +1,20 @@
 // SPDX-License-Identifier: MPL-2.0
-//! The lines of `flux top`, each no wider than the terminal.
+//! Lays out the view of `flux top`. Every piece of text that a user can choose goes through [`fit`], which escapes it.
 
-use std::iter::repeat_n;
+use std::io::{self, Write};
 
 use anyhow::Result;
 use ferroflux_format::text;
 use ferroflux_wire::proto::job_list::Counts;
+use ratatui::Frame;
+use ratatui::layout::{Constraint, Layout};
+use ratatui::prelude::IntoCrossterm;
+use ratatui::style::Style as TextStyle;
+use ratatui::text::{Line, Span};
+use ratatui::widgets::{HighlightSpacing, List, ListState, Paragraph};
 
-use super::View;
-use super::snapshot::{Gauge, MOST_JOBS, Queue, Snapshot};
+use super::InstanceView;
+use super::snapshot::{MOST_JOBS, QueueSummary, Snapshot, UsageGauge};
 use crate::listing::columns::DEFAULT;
 use crate::listing::row::JobRow;
 use crate::output::{Color, Format, Row, Style, when};
@@ -19,46 +25,111 @@ const MOST_QUEUES: usize = 6;
 /// The width of what stands beside a gauge's bar.
 const BESIDE_BAR: usize = 40;
 
-/// Text that is safe to show, cut to `width`.
+/// Escapes the control characters in `line`, and cuts it to `width`.
 fn fit(line: &str, width: usize) -> String {
     let mut out = Vec::new();
     let _ = Style { width: Some(width), ..Style::default() }.write_line(&text::escape(line), &mut out);
     String::from_utf8_lossy(out.trim_ascii_end()).into_owned()
 }
 
-/// The whole view. With no `height` it has every job, and no cursor.
-pub fn frame(view: &View, width: usize, height: Option<usize>, color: bool) -> Result<Vec<String>> {
-    let snapshot = view.snapshot.as_deref();
-    let queue = snapshot.and_then(|snapshot| snapshot.query.queue.as_ref()).map(|name| format!("   queue {name}"));
-    let clock = snapshot.and_then(|snapshot| when::format(snapshot.time.as_secs_f64(), "%T")).unwrap_or_default();
-    let mut lines = vec![fit(&format!("{clock:8}   {}{}", view.title, queue.unwrap_or_default()), width)];
-    if let Some(snapshot) = snapshot {
-        lines.extend(snapshot.gauges.iter().filter(|gauge| gauge.total > 0).map(|it| gauge(it, width, color)));
-        lines.push(fit(&format!("jobs   {}", summary(&snapshot.counts)), width));
-        lines.extend(queues(snapshot).iter().map(|line| fit(line, width)));
-        lines.push(fit(&omission(snapshot), width));
-        let room = height.map(|height| height.saturating_sub(lines.len() + 2).max(1));
-        lines.extend(jobs(&snapshot.jobs, room.map(|room| (view.cursor.0, room)), width, color)?);
+fn style_of(color: Option<Color>, enabled: bool) -> TextStyle {
+    let plain = TextStyle::new();
+    match color.filter(|_| enabled) {
+        Some(Color::Red) => plain.red().bold(),
+        Some(Color::Green) => plain.green().bold(),
+        Some(Color::Blue) => plain.blue().bold(),
+        Some(Color::Gray) => plain.gray(),
+        Some(Color::Yellow) => plain.yellow(),
+        None => plain,
     }
-    if let Some(height) = height {
-        lines.resize(height.saturating_sub(1), String::new());
-        let notice = view.notice.as_ref().map(|notice| Color::Yellow.paint(fit(notice, width), color).to_string());
-        lines.push(notice.unwrap_or_else(|| fit(KEYS, width)));
-    }
-    Ok(lines)
 }
 
-fn gauge(&Gauge { name, total, used, down }: &Gauge, width: usize, color: bool) -> String {
+/// The text of a view, for a given width.
+pub struct TopPage {
+    /// The title, gauges, queues and column headings.
+    header: Vec<Line<'static>>,
+    /// A line for each job, without the first column, which is for the cursor.
+    jobs: Vec<Span<'static>>,
+    footer: Span<'static>,
+    color: bool,
+}
+
+impl TopPage {
+    pub fn new(view: &InstanceView, width: usize, color: bool) -> Result<TopPage> {
+        let footer = match &view.notice {
+            Some(notice) => Span::styled(fit(notice, width), style_of(Some(Color::Yellow), color)),
+            None => fit(KEYS, width).into(),
+        };
+        let mut page = TopPage { header: Vec::new(), jobs: Vec::new(), footer, color };
+        let line = |text: &str| Line::from(fit(text, width));
+        let Some(snapshot) = view.snapshot.as_deref() else {
+            page.header.push(line(&format!("{:8}   {}", "", view.title)));
+            return Ok(page);
+        };
+        let queue = snapshot.query.queue.as_ref().map(|name| format!("   queue {name}")).unwrap_or_default();
+        let clock = when::format(snapshot.time.as_secs_f64(), "%T").unwrap_or_default();
+        page.header.push(line(&format!("{clock:8}   {}{queue}", view.title)));
+        page.header.extend(snapshot.gauges.iter().filter(|gauge| gauge.total > 0).map(|it| gauge(it, width, color)));
+        page.header.push(line(&format!("jobs   {}", summary(&snapshot.counts))));
+        page.header.extend(queues(snapshot).iter().map(|queue| line(queue)));
+        page.header.push(line(&omission(snapshot)));
+
+        let format = Format::<JobRow>::parse(DEFAULT.format)?;
+        let columns = format.fit(snapshot.jobs.iter(), true)?;
+        let mut headings = "  ".to_owned();
+        columns.header(&mut headings)?;
+        page.header.push(line(&headings));
+        for row in &snapshot.jobs {
+            let is_instance = row.job.result.is_none() && row.uri().is_some();
+            let mut text = String::from(if is_instance { '+' } else { ' ' });
+            columns.row(row, &mut text)?;
+            page.jobs.push(Span::styled(fit(&text, width.saturating_sub(1)), style_of(row.color(), color)));
+        }
+        Ok(page)
+    }
+
+    /// Draws the page of jobs that has the one at `cursor`.
+    pub fn render(self, frame: &mut Frame, cursor: usize) {
+        let heights = [Constraint::Max(self.header.len() as u16), Constraint::Min(1), Constraint::Length(1)];
+        let [header, jobs, footer] = Layout::vertical(heights).areas(frame.area());
+        let first = cursor - cursor % usize::from(jobs.height.max(1));
+        let mut state = ListState::default().with_offset(first).with_selected(Some(cursor));
+        let highlight = if self.color { TextStyle::new().reversed() } else { TextStyle::new() };
+        let list = List::new(self.jobs).highlight_symbol(">").highlight_style(highlight);
+        frame.render_widget(Paragraph::new(self.header), header);
+        frame.render_stateful_widget(list.highlight_spacing(HighlightSpacing::Always), jobs, &mut state);
+        frame.render_widget(self.footer, footer);
+    }
+
+    /// Prints the header and every job as ordinary lines, for `--once`.
+    pub fn print(self, out: &mut impl Write) -> io::Result<()> {
+        ratatui::crossterm::style::force_color_output(self.color);
+        let jobs = self.jobs.into_iter().map(|job| Line::from(vec![" ".into(), job]));
+        for line in self.header.into_iter().chain(jobs) {
+            for span in line {
+                write!(out, "{}", span.style.into_crossterm().apply(span.content))?;
+            }
+            writeln!(out)?;
+        }
+        Ok(())
+    }
+}
+
+fn gauge(&UsageGauge { name, total, used, down }: &UsageGauge, width: usize, color: bool) -> Line<'static> {
     let figures = format!("{used}/{total} used{}", if down > 0 { format!(", {down} down") } else { String::new() });
     let Some(cells) = width.checked_sub(BESIDE_BAR).filter(|&cells| cells >= 10) else {
-        return fit(&format!("{name:<7}{figures}"), width);
+        return fit(&format!("{name:<7}{figures}"), width).into();
     };
-    // Anything at all gets a cell.
+    // Rounding up makes any nonzero amount visible.
     let used_cells = (used * cells).div_ceil(total);
     let down_cells = (down * cells).div_ceil(total).min(cells - used_cells);
-    let run = |mark, count| repeat_n(mark, count).collect::<String>();
-    let (used, down) = (Color::Green.paint(run('|', used_cells), color), Color::Red.paint(run('x', down_cells), color));
-    format!("{name:<6}[{used}{}{down}] {}", run(' ', cells - used_cells - down_cells), fit(&figures, BESIDE_BAR - 9))
+    Line::from(vec![
+        format!("{name:<6}[").into(),
+        Span::styled("|".repeat(used_cells), style_of(Some(Color::Green), color)),
+        " ".repeat(cells - used_cells - down_cells).into(),
+        Span::styled("x".repeat(down_cells), style_of(Some(Color::Red), color)),
+        format!("] {}", fit(&figures, BESIDE_BAR - 9)).into(),
+    ])
 }
 
 fn summary(counts: &Counts) -> String {
@@ -66,7 +137,7 @@ fn summary(counts: &Counts) -> String {
     format!("{running} running, {pending} pending, {} completed, {failed} failed", counts.successful)
 }
 
-/// Says so if only some of the jobs were fetched.
+/// A note that only some of the jobs were fetched, or an empty line.
 fn omission(Snapshot { query, counts, jobs, .. }: &Snapshot) -> String {
     let all = if query.ended { counts.successful + counts.unsuccessful() } else { counts.running() + counts.pending() };
     if jobs.len() >= MOST_JOBS && all > jobs.len() as u64 {
@@ -78,23 +149,19 @@ fn omission(Snapshot { query, counts, jobs, .. }: &Snapshot) -> String {
 
 /// A line for the chosen queue, or for each named one, or for an anonymous one that is stopped or disabled.
 fn queues(snapshot: &Snapshot) -> Vec<String> {
-    let is_shown = |queue: &&Queue| match &snapshot.query.queue {
+    let is_shown = |queue: &&QueueSummary| match &snapshot.query.queue {
         Some(_) => queue.name == snapshot.query.queue,
         None => queue.name.is_some() || !queue.state.start || !queue.state.enable,
     };
-    let line = |Queue { name, state, counts }: &Queue| {
-        let hindrances =
-            [(state.start, "stopped", &state.stop_reason), (state.enable, "disabled", &state.disable_reason)];
-        let hindrances = hindrances.into_iter().filter(|(is_on, ..)| !is_on).map(|(_, word, reason)| {
-            reason.as_ref().map_or_else(|| format!("; {word}"), |reason| format!("; {word} ({reason})"))
-        });
+    let line = |QueueSummary { name, state, counts }: &QueueSummary| {
         let name = name.as_ref().map(|name| format!("{name}: ")).unwrap_or_default();
-        format!(
-            "queue  {name}{} running, {} pending{}",
-            counts.running(),
-            counts.pending(),
-            hindrances.collect::<String>()
-        )
+        let mut line = format!("queue  {name}{} running, {} pending", counts.running(), counts.pending());
+        let switches =
+            [(state.start, "stopped", &state.stop_reason), (state.enable, "disabled", &state.disable_reason)];
+        for (_, word, reason) in switches.into_iter().filter(|(is_on, ..)| !is_on) {
+            line += &reason.as_ref().map_or_else(|| format!("; {word}"), |reason| format!("; {word} ({reason})"));
+        }
+        line
     };
     let mut lines: Vec<_> = snapshot.queues.iter().filter(is_shown).map(line).collect();
     if lines.len() > MOST_QUEUES {
@@ -102,26 +169,4 @@ fn queues(snapshot: &Snapshot) -> Vec<String> {
         lines.push(format!("queue  and {more} more"));
     }
     lines
-}
-
-/// The headings and the jobs. `window` is the place of the cursor and the number of lines for jobs.
-fn jobs(rows: &[JobRow], window: Option<(usize, usize)>, width: usize, color: bool) -> Result<Vec<String>> {
-    let format = Format::<JobRow>::parse(DEFAULT.format)?;
-    let (layout, mut header) = (format.fit(rows.iter(), true)?, "  ".to_owned());
-    layout.header(&mut header)?;
-    let mut lines = vec![fit(&header, width)];
-    let (first, count) = window.map_or((0, rows.len()), |(cursor, room)| (cursor - cursor % room, room));
-    for (place, row) in rows.iter().enumerate().skip(first).take(count) {
-        let is_chosen = window.is_some_and(|(cursor, _)| cursor == place);
-        let is_instance = row.job.result.is_none() && row.uri().is_some();
-        let mut line = [if is_chosen { '>' } else { ' ' }, if is_instance { '+' } else { ' ' }].into_iter().collect();
-        layout.row(row, &mut line)?;
-        let line = fit(&line, width);
-        lines.push(match row.color() {
-            _ if is_chosen && color => format!("\x1b[7m{line}\x1b[0m"),
-            Some(own) => own.paint(line, color).to_string(),
-            None => line,
-        });
-    }
-    Ok(lines)
 }

@@ -1,29 +1,31 @@
 // SPDX-License-Identifier: MPL-2.0
-//! The terminal under `flux top`: its alternate screen, and the keys and signals that come from it.
+//! The terminal under `flux top`: entering and restoring it, and the keys and signals that come from it.
 
-use std::io::{self, IsTerminal, Read, Write};
-use std::thread;
+use std::io::{self, IsTerminal};
+use std::mem::ManuallyDrop;
+use std::{panic, thread};
 
-use anyhow::{Context, Result};
-use libc::{SIGHUP, SIGINT, SIGTERM, SIGWINCH};
+use anyhow::{Result, ensure};
+use libc::{SIGHUP, SIGINT, SIGQUIT, SIGTERM};
+use ratatui::crossterm::event::{self, Event, KeyCode, KeyEvent, KeyModifiers};
+use ratatui::crossterm::{cursor, execute, style, terminal};
+use ratatui::layout::Rect;
+use ratatui::prelude::CrosstermBackend;
+use ratatui::{DefaultTerminal, Terminal, TerminalOptions, Viewport};
 use signal_hook::iterator::Signals;
 
-use crate::submit::attach::terminal::{self, RawMode};
+use crate::submit::attach::terminal::is_in_background;
 
-/// The alternate screen, with no cursor and no wrapping; and the way back.
-const ENTER: &str = "\x1b[?1049h\x1b[?25l\x1b[?7l";
-const LEAVE: &str = "\x1b[?7h\x1b[?25h\x1b[?1049l";
 const PAGE: isize = 15;
 
-/// What the user asks for.
+/// The meaning of a key or a signal.
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub enum Key {
-    /// Down by so many jobs.
+pub enum KeyAction {
+    /// Move the cursor down by this many jobs.
     Move(isize),
-    Queue {
-        forward: bool,
-    },
-    Ended,
+    NextQueue,
+    PreviousQueue,
+    ToggleEnded,
     Open,
     Back,
     Quit,
@@ -31,118 +33,112 @@ pub enum Key {
     Redraw,
 }
 
-/// Turns bytes into keys, wherever reads happen to cut an escape sequence.
-#[derive(Default)]
-struct Keyboard {
-    sequence: Vec<u8>,
-}
-
-impl Keyboard {
-    fn take(&mut self, byte: u8) -> Option<Key> {
-        if self.sequence == b"\x1b" && !b"[O".contains(&byte) {
-            self.sequence.clear();
-        }
-        self.sequence.push(byte);
-        if matches!(self.sequence[..], [0x1b] | [0x1b, _] | [0x1b, _, .., b'0'..=b'?']) {
-            return None;
-        }
-        Some(match std::mem::take(&mut self.sequence)[..] {
-            [b'j'] | [_, _, b'B'] => Key::Move(1),
-            [b'k'] | [_, _, b'A'] => Key::Move(-1),
-            [b' '] | [_, _, b'6', b'~'] => Key::Move(PAGE),
-            [_, _, b'5', b'~'] => Key::Move(-PAGE),
-            [b'G'] | [_, _, b'F'] | [_, _, b'4', b'~'] => Key::Move(isize::MAX),
-            [b'g'] | [_, _, b'H'] | [_, _, b'1', b'~'] => Key::Move(isize::MIN),
-            [b'l'] | [_, _, b'C'] => Key::Queue { forward: true },
-            [b'h'] | [_, _, b'D'] => Key::Queue { forward: false },
-            [b'd'] => Key::Ended,
-            [b'\r' | b'\n'] => Key::Open,
-            [b'q'] => Key::Back,
-            // Control with C or D, with Z, and with L.
-            [.., 0x03 | 0x04] => Key::Quit,
-            [0x1a] => Key::Suspend,
-            [0x0c] => Key::Redraw,
-            _ => return None,
-        })
+fn action_of(key: KeyEvent) -> Option<KeyAction> {
+    if key.modifiers.contains(KeyModifiers::CONTROL) && key.code.as_char().is_some() {
+        return match key.code.as_char()? {
+            'c' | 'd' => Some(KeyAction::Quit),
+            'z' => Some(KeyAction::Suspend),
+            'l' => Some(KeyAction::Redraw),
+            // A line feed, which some terminals send for Enter.
+            'j' => Some(KeyAction::Open),
+            _ => None,
+        };
     }
+    Some(match key.code {
+        KeyCode::Char('j') | KeyCode::Down => KeyAction::Move(1),
+        KeyCode::Char('k') | KeyCode::Up => KeyAction::Move(-1),
+        KeyCode::Char(' ') | KeyCode::PageDown => KeyAction::Move(PAGE),
+        KeyCode::PageUp => KeyAction::Move(-PAGE),
+        KeyCode::Char('G') | KeyCode::End => KeyAction::Move(isize::MAX),
+        KeyCode::Char('g') | KeyCode::Home => KeyAction::Move(isize::MIN),
+        KeyCode::Char('l') | KeyCode::Right => KeyAction::NextQueue,
+        KeyCode::Char('h') | KeyCode::Left => KeyAction::PreviousQueue,
+        KeyCode::Char('d') => KeyAction::ToggleEnded,
+        KeyCode::Enter => KeyAction::Open,
+        KeyCode::Char('q') => KeyAction::Back,
+        _ => return None,
+    })
 }
 
-/// Hands each key to `take`, from other threads, for as long as it returns true.
-pub fn read_keys(take: impl Fn(Key) -> bool + Clone + Send + 'static) -> Result<()> {
-    let (mut signals, take_signal) = (Signals::new([SIGHUP, SIGINT, SIGTERM, SIGWINCH])?, take.clone());
-    thread::spawn(move || {
-        signals.forever().all(|signal| take_signal(if signal == SIGWINCH { Key::Redraw } else { Key::Quit }))
-    });
-    thread::spawn(move || {
-        let (mut keyboard, bytes) = (Keyboard::default(), io::stdin().lock().bytes().map_while(Result::ok));
-        bytes.filter_map(|byte| keyboard.take(byte)).chain([Key::Quit]).all(take)
-    });
-    Ok(())
-}
-
-/// The terminal, which is as it was once this is dropped.
+/// The terminal in raw mode, on its alternate screen. Dropping this restores it, and so does a panic.
 pub struct Screen {
-    /// The lines that it shows.
-    shown: Vec<String>,
-    _raw: RawMode,
+    /// Never dropped: ratatui's destructor reports errors with `eprintln!`, which panics if the terminal has hung up.
+    pub terminal: ManuallyDrop<DefaultTerminal>,
 }
 
 impl Screen {
-    pub fn is_possible() -> bool {
-        io::stdin().is_terminal()
-            && io::stdout().is_terminal()
-            && std::env::var_os("TERM").is_none_or(|term| term != "dumb")
-    }
+    /// Takes over the terminal, and starts threads that call `send` for each key and each terminating signal.
+    pub fn open(color: bool, send: impl Fn(KeyAction) + Clone + Send + 'static) -> Result<Screen> {
+        let is_dumb = std::env::var_os("TERM").is_some_and(|term| term == "dumb");
+        let is_terminal = io::stdin().is_terminal() && io::stdout().is_terminal() && !is_dumb;
+        ensure!(is_terminal, "this needs a terminal; --once prints the view without one");
+        ensure!(!is_in_background(), "this can't run in the background; --once prints the view without the terminal");
+        // crossterm obeys NO_COLOR by itself, but --color overrides that.
+        style::force_color_output(color);
 
-    pub fn enter() -> Result<Screen> {
-        let screen = Screen { shown: Vec::new(), _raw: RawMode::enter().context("the terminal is not ours to use")? };
-        io::stdout().write_all(ENTER.as_bytes())?;
+        // Signals are caught before the terminal is changed, so that none can leave it in raw mode.
+        let mut signals = Signals::new([SIGHUP, SIGINT, SIGQUIT, SIGTERM])?;
+        let send_signal = send.clone();
+        thread::spawn(move || {
+            for _ in signals.forever() {
+                send_signal(KeyAction::Quit);
+            }
+        });
+        let report_panic = panic::take_hook();
+        panic::set_hook(Box::new(move |cause| {
+            restore();
+            report_panic(cause);
+        }));
+
+        let options = TerminalOptions { viewport: Viewport::Fixed(Rect::ZERO) };
+        let terminal = Terminal::with_options(CrosstermBackend::new(io::stdout()), options)?;
+        let mut screen = Screen { terminal: ManuallyDrop::new(terminal) };
+        screen.enter()?;
+        thread::spawn(move || {
+            while let Ok(event) = event::read() {
+                if let Event::Resize(..) = event {
+                    send(KeyAction::Redraw);
+                } else if let Some(action) = event.as_key_press_event().and_then(action_of) {
+                    send(action);
+                }
+            }
+            send(KeyAction::Quit);
+        });
         Ok(screen)
     }
 
-    /// Its width and height. The last column is left out, since terminals disagree about a line that fills it.
-    pub fn size(&self) -> (usize, usize) {
-        terminal::size().map_or((79, 24), |size| (usize::from(size.cols).saturating_sub(1), size.rows.into()))
+    /// Clears the screen and adopts its present size. A terminal that reports no size, such as a serial line, is taken
+    /// to be 80 by 24.
+    pub fn reset(&mut self) -> io::Result<()> {
+        let (width, height) =
+            terminal::size().ok().filter(|&(width, height)| width > 0 && height > 0).unwrap_or((80, 24));
+        self.terminal.resize(Rect::new(0, 0, width, height))
     }
 
-    /// Writes the lines that have changed.
-    pub fn show(&mut self, lines: &[String]) -> io::Result<()> {
-        let changed = lines.iter().enumerate().filter(|&(row, line)| self.shown.get(row) != Some(line));
-        let update: String = changed.map(|(row, line)| format!("\x1b[{}H{line}\x1b[K", row + 1)).collect();
-        self.shown = lines.to_vec();
-        io::stdout().write_all(update.as_bytes()).and_then(|()| io::stdout().flush())
-    }
-
-    /// Has every line written again.
-    pub fn forget(&mut self) {
-        self.shown.clear();
-    }
-
-    /// Stops this process, with the terminal as it was, until it is in the foreground again.
-    pub fn suspend(self) -> Result<Screen> {
-        drop(self);
+    /// Restores the terminal and stops this process, until it is in the foreground again.
+    pub fn suspend(&mut self) -> io::Result<()> {
+        restore();
         signal_hook::low_level::raise(libc::SIGTSTP)?;
         // In the background this stops the process again, until the shell gives it the terminal.
         rustix::termios::tcdrain(io::stdout())?;
-        Screen::enter()
+        self.enter()
+    }
+
+    fn enter(&mut self) -> io::Result<()> {
+        terminal::enable_raw_mode()?;
+        execute!(io::stdout(), terminal::EnterAlternateScreen)?;
+        self.reset()
     }
 }
 
 impl Drop for Screen {
     fn drop(&mut self) {
-        let _ = io::stdout().write_all(LEAVE.as_bytes()).and_then(|()| io::stdout().flush());
+        restore();
     }
 }
 
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn escape_sequences_are_one_key_or_none() {
-        let mut keyboard = Keyboard::default();
-        let keys: Vec<_> =
-            b"j\x1b[A\x1bOB\x1b[1;5q\x1b[6~\x1bq".iter().filter_map(|&byte| keyboard.take(byte)).collect();
-        assert_eq!(keys, [Key::Move(1), Key::Move(-1), Key::Move(1), Key::Move(PAGE), Key::Back]);
-    }
+/// Errors are ignored, since they mean that the terminal is gone.
+fn restore() {
+    let _ = execute!(io::stdout(), cursor::Show, terminal::LeaveAlternateScreen);
+    let _ = terminal::disable_raw_mode();
 }

@@ -1,5 +1,5 @@
 // SPDX-License-Identifier: MPL-2.0
-//! What `flux top` asks of an instance for one update. Its cost does not grow with the number of jobs.
+//! The data that `flux top` fetches for one update. The cost does not grow with the number of jobs.
 
 use ferroflux_client::{Client, Error};
 use ferroflux_format::Timestamp;
@@ -19,13 +19,13 @@ pub const MOST_JOBS: usize = 500;
 
 /// Which jobs and resources to show.
 #[derive(Clone, Default)]
-pub struct Query {
+pub struct TopQuery {
     pub queue: Option<String>,
     /// The jobs that have ended, and not the active ones.
     pub ended: bool,
 }
 
-pub struct Queue {
+pub struct QueueSummary {
     /// None for the anonymous queue.
     pub name: Option<String>,
     pub state: QueueState,
@@ -33,7 +33,7 @@ pub struct Queue {
 }
 
 /// The use of one kind of resource.
-pub struct Gauge {
+pub struct UsageGauge {
     pub name: &'static str,
     pub total: usize,
     pub used: usize,
@@ -42,23 +42,23 @@ pub struct Gauge {
 }
 
 pub struct Snapshot {
-    pub query: Query,
+    pub query: TopQuery,
     pub time: Timestamp,
-    pub gauges: [Gauge; 3],
+    pub gauges: [UsageGauge; 3],
     pub counts: Counts,
-    pub queues: Vec<Queue>,
-    /// Those that run come first, so that a long queue does not hide them.
+    pub queues: Vec<QueueSummary>,
+    /// Running jobs come first, so that a long queue does not hide them.
     pub jobs: Vec<JobRow>,
 }
 
 impl Snapshot {
-    pub fn fetch(flux: &mut Client, query: &Query) -> Result<Snapshot, Error> {
+    pub fn fetch(flux: &mut Client, query: &TopQuery) -> Result<Snapshot, Error> {
         let (stats, names) = (flux.job_stats()?, flux.call(&QueueList)?.queues);
         let mut queues = Vec::new();
         for name in if names.is_empty() { vec![None] } else { names.into_iter().map(Some).collect() } {
             let named = stats.queues.iter().find(|queue| Some(&queue.name) == name.as_ref());
             let counts = if name.is_none() { stats.all } else { named.map(|queue| queue.counts).unwrap_or_default() };
-            queues.push(Queue { state: flux.call(&QueueStatus { name: name.clone() })?, name, counts });
+            queues.push(QueueSummary { state: flux.call(&QueueStatus { name: name.clone() })?, name, counts });
         }
         let missing = |name| Error::not_found(format_args!("there is no queue named {name:?}"));
         let find = |name| queues.iter().find(|queue| queue.name.as_ref() == Some(name)).ok_or_else(|| missing(name));
@@ -74,13 +74,15 @@ impl Snapshot {
             let filter = JobFilter { max_entries: MOST_JOBS, since: Timestamp::ZERO, constraint };
             snapshot.jobs.extend(flux.fetch_jobs(Wanted::Filter(filter), true)?.into_iter().map(JobRow::from));
         }
-        snapshot.jobs.iter_mut().for_each(|row| row.now = time);
+        for row in &mut snapshot.jobs {
+            row.now = time;
+        }
         Ok(snapshot)
     }
 }
 
 /// The use of the resources of a queue, or of all.
-fn gauges(flux: &mut Client, queue: Option<&Queue>) -> Result<[Gauge; 3], Error> {
+fn gauges(flux: &mut Client, queue: Option<&QueueSummary>) -> Result<[UsageGauge; 3], Error> {
     let status = flux.call(&SchedStatusGet)?;
     let mut all = status.all.without_scheduling();
     if let Some(name) = queue.and_then(|queue| queue.name.as_deref()) {
@@ -90,7 +92,7 @@ fn gauges(flux: &mut Client, queue: Option<&Queue>) -> Result<[Gauge; 3], Error>
     let (used, down) = (all.intersection(&status.allocated), all.intersection(&status.down));
     // A node counts as used if any of it is.
     let down = [down.without(used.ranks()), down.difference(&used)];
-    let gauge = |name, count: fn(&ResourceSet) -> usize, down| Gauge {
+    let gauge = |name, count: fn(&ResourceSet) -> usize, down| UsageGauge {
         name,
         total: count(&all),
         used: count(&used),

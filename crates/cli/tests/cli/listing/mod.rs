@@ -6,6 +6,7 @@ mod jobs;
 mod peer;
 mod records;
 mod search;
+mod top;
 mod topics;
 mod views;
 

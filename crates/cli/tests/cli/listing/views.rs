@@ -21,7 +21,7 @@ queue = "batch"
 const OPTIONS: &str = "-s2 --test-hosts=n[0-1]";
 
 /// `start COMMAND` runs it in a terminal, `keys` types, and `sees TEXT` waits for the screen to have it.
-const TERMINAL: &str = r#"
+pub(super) const TERMINAL: &str = r#"
     term() { tmux -f /dev/null -S "$SANDBOX/tmux" "$@"; }
     start() { term new-session -d -x 100 -y 20 "$1; echo ended \$?; stty -a | grep -o ' icanon'; exec sleep infinity"; }
     keys() { term send-keys "$@"; }
