@@ -104,7 +104,7 @@ pub const TRACE: Target = Target {
 fn trace(input: &[u8]) -> bool {
     let Ok(trace) = Trace::parse(&String::from_utf8_lossy(input), None) else { return false };
     for policy in [QueuePolicy::Easy, QueuePolicy::Conservative].into_iter().filter(|_| trace.cores() <= 64) {
-        assert!(trace.starts(policy).iter().all(|start| start.is_finite()));
+        assert!(trace.starts(&policy.into(), || {}).iter().all(|start| start.is_finite()));
     }
     true
 }

@@ -3,9 +3,10 @@
 
 use std::sync::Arc;
 
-use ferroflux_format::{Idset, json};
+use ferroflux_format::{Idset, JobId, Timestamp, UserId, json};
+use ferroflux_job::AttemptId;
 use ferroflux_resource::{Constraint, Graph, ResourceSet, Topology};
-use ferroflux_sched::{Scheduler, Settings};
+use ferroflux_sched::{Account, Decision, Job, Scheduler, Settings};
 
 use crate::{Target, parse, texts};
 
@@ -44,9 +45,15 @@ pub fn schedule(demand: ferroflux_jobspec::Demand) {
 }
 
 fn schedule_on(mut scheduler: Scheduler, demand: ferroflux_jobspec::Demand) {
-    let (id, now) = (ferroflux_format::JobId(1), ferroflux_format::Timestamp::from_secs_f64(1.0));
-    if scheduler.submit(ferroflux_sched::Job { id, priority: 1, t_submit: now, demand: Arc::new(demand) }).is_ok() {
-        scheduler.schedule(now, |start| drop(start.resources()));
+    let (id, now) = (AttemptId::first(JobId(1)), Timestamp::from_secs_f64(1.0));
+    let (account, demand) = (Account::of(UserId(0)), Arc::new(demand));
+    let job = Job { id, account, priority: 1, t_submit: now, demand, estimate: None, avoid: Idset::new() };
+    if scheduler.submit(job).is_ok() {
+        scheduler.schedule(now, |decision| {
+            if let Decision::Start(start) = decision {
+                start.resources();
+            }
+        });
         scheduler.free(id);
     }
 }

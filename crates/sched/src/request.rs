@@ -3,7 +3,7 @@
 
 use std::borrow::Cow;
 
-use ferroflux_format::Count;
+use ferroflux_format::{Count, Idset};
 use ferroflux_jobspec::Resource;
 use ferroflux_resource::Constraint;
 
@@ -25,9 +25,11 @@ pub(crate) struct Request {
     pub least: Pattern,
     /// The nodes that meet the constraints, and are not too large for the limit.
     pub allowed: NodeSet,
-    /// Those of them that are up.
+    /// The ranks to keep off while the other nodes will do.
+    avoid: Idset,
+    /// The allowed nodes that are up, less those that are being avoided.
     pub usable: NodeSet,
-    /// Those that are up or away, if any is away.
+    /// The usable nodes and the allowed nodes that are away, if any is away.
     expected: Option<NodeSet>,
 }
 
@@ -37,6 +39,7 @@ impl Request {
         resources: &[Resource],
         constraints: &Constraint,
         limit: Option<SizeLimit>,
+        avoid: &Idset,
     ) -> Result<Request, Refusal> {
         let least = compile(&site.machine, resources)?.within(limit);
         let (resources, constraints) = (resources.to_vec(), constraints.clone());
@@ -45,6 +48,7 @@ impl Request {
             constraints,
             least,
             allowed: NodeSet::default(),
+            avoid: avoid.clone(),
             usable: NodeSet::default(),
             expected: None,
         };
@@ -65,11 +69,25 @@ impl Request {
         Ok(())
     }
 
-    /// Takes note that nodes have come up or gone down.
+    /// Updates the usable nodes after nodes have come up or gone down.
     pub fn note_up(&mut self, site: &Site) {
-        self.usable = self.allowed.intersection(&site.up);
-        self.expected =
-            self.allowed.overlaps(&site.away).then(|| self.allowed.intersection(&site.up.union(&site.away)));
+        let mut nodes = Cow::Borrowed(&self.allowed);
+        // A job that only the avoided nodes can run is better tried there than left to wait.
+        if !self.avoid.is_empty() && self.fits_elsewhere(site, &self.avoid) {
+            nodes = Cow::Owned(self.allowed.difference(&site.machine.nodes_at(&self.avoid)));
+        }
+        self.usable = nodes.intersection(&site.up);
+        self.expected = nodes.overlaps(&site.away).then(|| nodes.intersection(&site.up.union(&site.away)));
+    }
+
+    /// Whether the nodes that are up, other than `ranks`, could run the job if they were idle.
+    pub fn fits_elsewhere(&self, site: &Site, ranks: &Idset) -> bool {
+        self.fits_idle(site, &self.allowed.intersection(&site.up).difference(&site.machine.nodes_at(ranks)))
+    }
+
+    /// Whether `nodes` could run the job if they were idle.
+    pub fn fits_idle(&self, site: &Site, nodes: &NodeSet) -> bool {
+        Matcher::any(&site.machine, nodes).take(&self.least, &mut site.fresh.clone()).is_some()
     }
 
     /// The nodes that a reservation may count on.

@@ -72,7 +72,7 @@ choices! {
         /// Those that don't delay the first job that waits.
         #[default]
         Easy = "easy",
-        /// The same, tried in order of their time limits.
+        /// The same, tried in the order of their expected run times.
         EasyShortest = "easy-shortest",
         /// Those that delay none of the first few jobs that wait.
         Hybrid = "hybrid",
@@ -144,7 +144,7 @@ pub struct Settings {
     pub queue_policy: QueuePolicy,
     /// The policy of each named queue.
     pub queues: BTreeMap<String, QueuePolicy>,
-    /// For each virtual queue, the queue in whose line its jobs stand.
+    /// For each virtual queue, the queue in which its jobs wait.
     pub parents: BTreeMap<String, String>,
     /// Which place a job gets.
     pub match_policy: MatchPolicy,
@@ -180,17 +180,17 @@ impl Default for Settings {
 }
 
 impl Settings {
-    /// The queue in whose line the jobs of `queue` stand.
-    pub(crate) fn line_of<'a>(&'a self, queue: Option<&'a str>) -> Option<&'a str> {
+    /// The queue in which the jobs of `queue` wait: itself, or its parent if it is virtual.
+    pub(crate) fn real_queue_of<'a>(&'a self, queue: Option<&'a str>) -> Option<&'a str> {
         queue.map(|queue| self.parents.get(queue).map_or(queue, String::as_str))
     }
 
     pub(crate) fn policy_of(&self, queue: Option<&str>) -> QueuePolicy {
-        self.line_of(queue).and_then(|queue| self.queues.get(queue)).copied().unwrap_or(self.queue_policy)
+        self.real_queue_of(queue).and_then(|queue| self.queues.get(queue)).copied().unwrap_or(self.queue_policy)
     }
 
     pub(crate) fn depths_of(&self, queue: Option<&str>) -> Depths {
-        self.line_of(queue).and_then(|queue| self.queue_depths.get(queue)).copied().unwrap_or(self.depths)
+        self.real_queue_of(queue).and_then(|queue| self.queue_depths.get(queue)).copied().unwrap_or(self.depths)
     }
 
     /// The most that a job of `queue` may get. A virtual queue has limits of its own.

@@ -32,7 +32,7 @@ struct Reservation {
 
 /// A job that is to get a reservation.
 #[derive(Clone, Copy)]
-pub(crate) struct Wish<'a> {
+pub(crate) struct ReservationRequest<'a> {
     pub job: JobId,
     pub matcher: Matcher<'a>,
     pub pattern: &'a Pattern,
@@ -118,11 +118,11 @@ impl Timeline {
     pub fn reserve<'r>(
         &mut self,
         site: &Site,
-        wish: Wish,
+        wanted: ReservationRequest,
         present: &Vacancy,
         running: impl Iterator<Item = (Timestamp, &'r [Claim])>,
     ) {
-        match self.earliest(wish, present, running) {
+        match self.earliest(wanted, present, running) {
             Some(reservation) => {
                 self.occupy(&site.machine, (reservation.start, reservation.end), &reservation.claims);
                 let place = self.reservations.partition_point(|earlier| earlier.start <= reservation.start);
@@ -130,8 +130,8 @@ impl Timeline {
             }
             None => {
                 // Nothing says which job will end first, so it is the free resources that must be kept.
-                let matcher = Matcher { bias: Some(Bias::Free(present)), ..wish.matcher };
-                let grant = matcher.take(wish.pattern, self.last.get_or_insert_with(|| site.fresh.clone()));
+                let matcher = Matcher { bias: Some(Bias::Free(present)), ..wanted.matcher };
+                let grant = matcher.take(wanted.pattern, self.last.get_or_insert_with(|| site.fresh.clone()));
                 self.kept.extend(grant.iter().flat_map(Grant::claims).filter(|claim| claim.is_amount()));
             }
         }
@@ -139,7 +139,7 @@ impl Timeline {
 
     fn earliest<'r>(
         &self,
-        Wish { job, matcher, pattern, duration }: Wish,
+        ReservationRequest { job, matcher, pattern, duration }: ReservationRequest,
         present: &Vacancy,
         running: impl Iterator<Item = (Timestamp, &'r [Claim])>,
     ) -> Option<Reservation> {

@@ -6,9 +6,9 @@ use std::io::{self, Read, Write};
 use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 
-use anyhow::{Context, Result};
-use ferroflux_format::text;
-use ferroflux_sched::{QueuePolicy, Report, Trace};
+use anyhow::{Context, Result, ensure};
+use ferroflux_format::{UserId, text};
+use ferroflux_sched::{QueuePolicy, ReplayOptions, Report, Trace};
 use flate2::read::MultiGzDecoder;
 
 use super::plot;
@@ -34,6 +34,12 @@ pub struct Simulate {
     /// The size of the machine, in place of the header's MaxProcs
     #[arg(long, value_name = "N")]
     cores: Option<u64>,
+    /// Put the jobs of this user of the log, by number, before all others; may be repeated
+    #[arg(long, value_name = "USER", value_delimiter = ',')]
+    favor: Vec<u32>,
+    /// Tell the scheduler each job's true run time as its estimate, by which easy-shortest orders backfill
+    #[arg(long)]
+    exact_estimates: bool,
     /// Print a line of JSON for each policy
     #[arg(long)]
     json: bool,
@@ -47,16 +53,22 @@ pub struct Simulate {
 impl Run for Simulate {
     fn run(self) -> Result<ExitCode> {
         let trace = read_trace(&self.trace, self.cores).with_context(|| self.trace.display().to_string())?;
+        let favored_users: Vec<UserId> = self.favor.iter().copied().map(UserId).collect();
+        for user in &favored_users {
+            ensure!(trace.jobs().iter().any(|job| job.user == *user), "--favor: the log has no job of user {user}");
+        }
+        let options =
+            ReplayOptions { favored_users, exact_estimates: self.exact_estimates, ..ReplayOptions::default() };
         let replay = |&policy: &QueuePolicy| {
             let meter = Meter::counting(&policy.to_string(), "jobs", Some(trace.jobs().len() as u64));
-            trace.replay_with(policy, || meter.step())
+            trace.replay(&ReplayOptions { policy, ..options.clone() }, || meter.step())
         };
         let reports: Vec<Report> = self.policy.iter().map(replay).collect();
         let mut out = io::stdout().lock();
         if self.json {
-            reports
-                .iter()
-                .try_for_each(|report| Ok::<_, io::Error>(writeln!(out, "{}", serde_json::to_string(report)?)?))?;
+            for report in &reports {
+                writeln!(out, "{}", serde_json::to_string(report)?)?;
+            }
         } else {
             write_table(&mut out, &trace, &reports)?;
         }
@@ -83,9 +95,10 @@ fn write_table(out: &mut impl Write, trace: &Trace, reports: &[Report]) -> io::R
         writeln!(out, "{policy:<13}{}", figures.map(|figure| format!("{figure:>10}")).concat())
     };
     row("POLICY", ["SLOWDOWN", "MEAN WAIT", "P50", "P90", "P99", "MAX", "UTIL"].map(String::from))?;
-    reports.iter().try_for_each(|Report { policy, mean_bounded_slowdown, wait, utilisation, .. }| {
+    for Report { policy, mean_bounded_slowdown, wait, utilisation, .. } in reports {
         let [mean, p50, p90, p99, max] = [wait.mean, wait.p50, wait.p90, wait.p99, wait.max].map(short_duration);
         let (slowdown, utilisation) = (format!("{mean_bounded_slowdown:.1}"), format!("{:.1}%", utilisation * 100.0));
-        row(&policy.to_string(), [slowdown, mean, p50, p90, p99, max, utilisation])
-    })
+        row(&policy.to_string(), [slowdown, mean, p50, p90, p99, max, utilisation])?;
+    }
+    Ok(())
 }

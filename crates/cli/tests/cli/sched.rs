@@ -3,7 +3,7 @@
 
 use ferroflux_client::Client;
 use ferroflux_format::JobId;
-use ferroflux_job::Priority;
+use ferroflux_job::{AttemptId, Priority};
 use ferroflux_wire::proto::sched::{Alloc, Cancel, Free, Prioritize, ResourceStatus, Verdict};
 use serde_json::{Value, json};
 
@@ -195,10 +195,10 @@ fn the_separate_requests_of_rfc_27_are_served() {
 
     flux.send(&Prioritize { jobs: vec![(JobId(3), Priority(17))] }).unwrap();
     let part = resources.restrict(&"1".parse().unwrap());
-    flux.send(&Free { id: JobId(1), resources: Some(part.into()), last: false }).unwrap();
+    flux.send(&Free { id: AttemptId::first(JobId(1)), resources: Some(part.into()), last: false }).unwrap();
     assert!(matches!(flux.wait(&third).unwrap().verdict, Verdict::Success { .. }));
-    flux.send(&Cancel { id: JobId(2) }).unwrap();
+    flux.send(&Cancel { id: AttemptId::first(JobId(2)) }).unwrap();
     assert!(matches!(flux.wait(&second).unwrap().verdict, Verdict::Cancel));
-    flux.send(&Free { id: JobId(1), resources: None, last: true }).unwrap();
+    flux.send(&Free { id: AttemptId::first(JobId(1)), resources: None, last: true }).unwrap();
     assert_eq!(allocated(&mut flux), "rank1/core0");
 }

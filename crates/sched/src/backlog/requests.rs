@@ -1,136 +1,159 @@
 // SPDX-License-Identifier: MPL-2.0
-//! The distinct requests that jobs make, each worked out once, with what is known of their chances.
+//! The distinct requests of the waiting jobs. Each is compiled once, and remembers whether its last match failed.
 
 use std::cell::{Cell, OnceCell};
 
+use ferroflux_format::Idset;
 use ferroflux_jobspec::{Demand, Resource};
 use ferroflux_resource::Constraint;
 use rustc_hash::FxHashMap;
 
 use crate::bits::NodeSet;
-use crate::matcher::{Matcher, SizeLimit};
+use crate::matcher::SizeLimit;
 use crate::request::Request;
 use crate::site::Site;
 use crate::{Refusal, Settings};
 
-/// How many requests that no job makes are kept for the next job.
-const SPARES: usize = 64;
+/// How many requests that no waiting job has are cached for the next job.
+const UNUSED_KEPT: usize = 64;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub(crate) struct RequestId(u64);
 
 #[derive(Debug)]
-pub(crate) struct Entry {
+pub(crate) struct RequestEntry {
     pub request: Request,
     /// It did not fit, and nothing that it could use has been freed since.
-    misfit: Cell<bool>,
-    stalled: OnceCell<bool>,
-    /// How many groups of jobs make it.
-    users: usize,
+    cannot_fit: Cell<bool>,
+    needs_down_nodes: OnceCell<bool>,
+    /// How many groups of jobs have this request.
+    groups: usize,
 }
 
-impl Entry {
-    pub fn is_misfit(&self) -> bool {
-        self.misfit.get()
+impl RequestEntry {
+    pub fn cannot_fit(&self) -> bool {
+        self.cannot_fit.get()
     }
 
     /// Whether it would not fit even if no job ran, because nodes are down that are not expected back.
-    pub fn is_stalled(&self, site: &Site) -> bool {
-        let matcher = Matcher::any(&site.machine, self.request.reservable());
-        *self.stalled.get_or_init(|| matcher.take(&self.request.least, &mut site.fresh.clone()).is_none())
+    pub fn needs_down_nodes(&self, site: &Site) -> bool {
+        *self.needs_down_nodes.get_or_init(|| !self.request.fits_idle(site, self.request.reservable()))
+    }
+
+    fn forget_matches(&mut self) {
+        self.cannot_fit.set(false);
+        self.needs_down_nodes.take();
     }
 }
 
 #[derive(Debug, Default)]
 pub(crate) struct Requests {
-    ids: FxHashMap<(Vec<Resource>, Constraint, Option<SizeLimit>), RequestId>,
-    entries: FxHashMap<RequestId, Entry>,
-    made: u64,
+    /// By resources, constraints, size limit and ranks to avoid.
+    ids: FxHashMap<(Vec<Resource>, Constraint, Option<SizeLimit>, Idset), RequestId>,
+    entries: FxHashMap<RequestId, RequestEntry>,
+    last_id: u64,
+    /// How many entries no group has.
     unused: usize,
-    /// How many entries are misfits. All of those are used.
-    misfits: Cell<usize>,
+    /// How many entries are marked as unable to fit. An unused entry never is.
+    cannot_fit: Cell<usize>,
 }
 
 impl Requests {
-    pub fn get(&self, id: RequestId) -> &Entry {
+    pub fn get(&self, id: RequestId) -> &RequestEntry {
         &self.entries[&id]
     }
 
-    /// Takes note of whether a request that is used fails to fit what is free now.
-    pub fn set_misfit(&self, entry: &Entry, misfit: bool) {
-        self.misfits.set(self.misfits.get() + usize::from(misfit) - usize::from(entry.misfit.replace(misfit)));
+    /// Records whether a group's request fails to fit the resources that are free now.
+    pub fn set_cannot_fit(&self, entry: &RequestEntry, cannot_fit: bool) {
+        let before = entry.cannot_fit.replace(cannot_fit);
+        self.cannot_fit.set(self.cannot_fit.get() + usize::from(cannot_fit) - usize::from(before));
     }
 
-    /// Whether no request that is used can fit.
-    pub fn are_all_misfits(&self) -> bool {
-        self.misfits.get() + self.unused == self.entries.len()
+    /// Whether the request of every group is known not to fit.
+    pub fn none_can_fit(&self) -> bool {
+        self.cannot_fit.get() + self.unused == self.entries.len()
     }
 
-    /// Finds or makes the request of a demand. It stays at least until the next call.
-    pub fn intern(&mut self, site: &Site, settings: &Settings, demand: &Demand) -> Result<RequestId, Refusal> {
+    /// Finds or makes the request of a demand. Unless a group is added to it, the next call may drop it.
+    pub fn intern(
+        &mut self,
+        site: &Site,
+        settings: &Settings,
+        demand: &Demand,
+        avoid: &Idset,
+    ) -> Result<RequestId, Refusal> {
         let most = settings.size_limit_of(demand.queue.as_deref()).allowing(&demand.resources);
-        let key = (demand.resources.clone(), demand.constraints.clone(), SizeLimit::new(most, settings.node_exclusive));
+        let limit = SizeLimit::new(most, settings.node_exclusive);
+        let key = (demand.resources.clone(), demand.constraints.clone(), limit, avoid.clone());
         if let Some(&id) = self.ids.get(&key) {
             return Ok(id);
         }
-        let request = Request::new(site, &key.0, &key.1, key.2)?;
-        if self.unused > SPARES.max(self.entries.len() / 2) {
+        let request = Request::new(site, &demand.resources, &demand.constraints, limit, avoid)?;
+        if self.unused > UNUSED_KEPT.max(self.entries.len() / 2) {
             self.drop_unused();
         }
-        (self.made, self.unused) = (self.made + 1, self.unused + 1);
-        let id = RequestId(self.made);
+        self.last_id += 1;
+        self.unused += 1;
+        let id = RequestId(self.last_id);
         self.ids.insert(key, id);
-        self.entries.insert(id, Entry { request, misfit: Cell::new(false), stalled: OnceCell::new(), users: 0 });
+        let entry =
+            RequestEntry { request, cannot_fit: Cell::new(false), needs_down_nodes: OnceCell::new(), groups: 0 };
+        self.entries.insert(id, entry);
         Ok(id)
     }
 
-    pub fn add_user(&mut self, id: RequestId) {
-        let entry = self.entries.get_mut(&id).expect("a request that is used exists");
-        self.unused -= usize::from(entry.users == 0);
-        entry.users += 1;
+    pub fn add_group(&mut self, id: RequestId) {
+        let entry = self.entries.get_mut(&id).expect("a group's request exists");
+        self.unused -= usize::from(entry.groups == 0);
+        entry.groups += 1;
     }
 
-    pub fn remove_user(&mut self, id: RequestId) {
-        let entry = self.entries.get_mut(&id).expect("a request that is used exists");
-        entry.users -= 1;
-        if entry.users == 0 {
-            *self.misfits.get_mut() -= usize::from(entry.misfit.take());
+    pub fn remove_group(&mut self, id: RequestId) {
+        let entry = self.entries.get_mut(&id).expect("a group's request exists");
+        entry.groups -= 1;
+        if entry.groups == 0 {
+            *self.cannot_fit.get_mut() -= usize::from(entry.cannot_fit.take());
             self.unused += 1;
         }
     }
 
     pub fn drop_unused(&mut self) {
-        self.entries.retain(|_, entry| entry.users > 0);
+        self.entries.retain(|_, entry| entry.groups > 0);
         self.ids.retain(|_, id| self.entries.contains_key(id));
         self.unused = 0;
     }
 
-    /// Gives another chance to the requests that could use what was freed: some nodes, or anything.
+    /// Has the requests matched again that could use resources freed on `nodes`. With `None`, all are matched again.
     pub fn note_freed(&mut self, nodes: Option<&NodeSet>) {
-        for entry @ Entry { request, .. } in self.entries.values().filter(|entry| entry.is_misfit()) {
-            // A request for more than nodes may be waiting for a rack to empty.
-            self.set_misfit(entry, request.least.plain && nodes.is_some_and(|nodes| !nodes.overlaps(&request.usable)));
+        for entry in self.entries.values().filter(|entry| entry.cannot_fit()) {
+            let request = &entry.request;
+            // A request for more than nodes may be waiting for a rack to empty, so any node can matter to it.
+            let is_unaffected = request.least.plain && nodes.is_some_and(|nodes| !nodes.overlaps(&request.usable));
+            self.set_cannot_fit(entry, is_unaffected);
         }
     }
 
-    /// Takes note that nodes have come up or gone down.
+    /// Updates each request after nodes have come up or gone down.
     pub fn note_up(&mut self, site: &Site) {
-        self.misfits.set(0);
+        self.cannot_fit.set(0);
         for entry in self.entries.values_mut() {
             entry.request.note_up(site);
-            (entry.misfit, entry.stalled) = Default::default();
+            entry.forget_matches();
         }
     }
 
-    /// Takes note that properties have changed or nodes have left. Returns the requests that have become impossible,
-    /// which must lose their users and be [dropped](Self::drop_unused).
+    /// Updates each request after properties have changed or nodes have left. Returns those that have become impossible,
+    /// which must lose their groups and be [dropped](Self::drop_unused).
     pub fn review(&mut self, site: &Site) -> FxHashMap<RequestId, Refusal> {
         self.drop_unused();
-        self.misfits.set(0);
-        let review = |(&id, entry): (_, &mut Entry)| {
-            (entry.misfit, entry.stalled) = Default::default();
-            Some((id, entry.request.review(site).err()?))
-        };
-        self.entries.iter_mut().filter_map(review).collect()
+        self.cannot_fit.set(0);
+        let mut refusals = FxHashMap::default();
+        for (&id, entry) in &mut self.entries {
+            entry.forget_matches();
+            if let Err(refusal) = entry.request.review(site) {
+                refusals.insert(id, refusal);
+            }
+        }
+        refusals
     }
 }

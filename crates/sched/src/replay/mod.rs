@@ -10,17 +10,35 @@ use std::cmp::Reverse;
 use std::collections::BinaryHeap;
 use std::sync::Arc;
 
-use ferroflux_format::{Hostlist, Idset, JobId, Timestamp, duration};
+use ferroflux_format::{Hostlist, Idset, JobId, Timestamp, UserId, duration};
+use ferroflux_job::AttemptId;
 use ferroflux_jobspec::{Demand, Resource};
 use ferroflux_resource::{Children, Graph, ResourceSet};
 use serde::Serialize;
 
-use crate::{Job, QueuePolicy, Scheduler, Settings};
+use crate::{Account, Decision, Job, QueuePolicy, Scheduler, Settings, Share};
 
 pub use trace::{Trace, TraceError, TraceJob};
 
 /// A job shorter than so many seconds counts as that long, so that a few tiny jobs don't decide the mean slowdown.
 const SLOWDOWN_BOUND: f64 = 10.0;
+
+/// The conditions under which a trace is replayed.
+#[derive(Clone, Debug, Default)]
+pub struct ReplayOptions {
+    /// The queue policy.
+    pub policy: QueuePolicy,
+    /// Users whose jobs go before those of all others.
+    pub favored_users: Vec<UserId>,
+    /// Whether the scheduler is given each job's true run time as its estimate.
+    pub exact_estimates: bool,
+}
+
+impl From<QueuePolicy> for ReplayOptions {
+    fn from(policy: QueuePolicy) -> Self {
+        ReplayOptions { policy, ..ReplayOptions::default() }
+    }
+}
 
 /// How a policy did on a trace. Times are in seconds.
 #[derive(Clone, Debug, Serialize)]
@@ -58,14 +76,9 @@ pub struct Waits {
 }
 
 impl Trace {
-    /// Runs the jobs under a policy.
-    pub fn replay(&self, policy: QueuePolicy) -> Report {
-        self.replay_with(policy, || {})
-    }
-
-    /// Like [`Trace::replay`], calling `started` for each job.
-    pub fn replay_with(&self, policy: QueuePolicy, started: impl FnMut()) -> Report {
-        let starts = self.starts_with(policy, started);
+    /// Runs the jobs, and calls `started` for each.
+    pub fn replay(&self, options: &ReplayOptions, started: impl FnMut()) -> Report {
+        let starts = self.starts(options, started);
         let jobs = || self.jobs.iter().zip(&starts);
         let mut waits: Vec<f64> = jobs().map(|(job, start)| (start - job.submit).max(0.0)).collect();
         let slowdown = |(job, wait): (&TraceJob, _)| f64::max(1.0, (wait + job.run) / job.run.max(SLOWDOWN_BOUND));
@@ -77,7 +90,7 @@ impl Trace {
         let makespan = jobs().map(|(job, start)| start - self.jobs[0].submit + job.run).fold(0.0, f64::max);
         let work: f64 = self.jobs.iter().map(|job| job.run * f64::from(job.cores)).sum();
         Report {
-            policy,
+            policy: options.policy,
             cores: self.cores,
             jobs: self.jobs.len(),
             skipped: self.skipped(),
@@ -89,15 +102,11 @@ impl Trace {
         }
     }
 
-    /// When each job starts under a policy.
-    pub fn starts(&self, policy: QueuePolicy) -> Vec<f64> {
-        self.starts_with(policy, || {})
-    }
-
-    fn starts_with(&self, policy: QueuePolicy, mut started: impl FnMut()) -> Vec<f64> {
-        let mut scheduler = self.scheduler(policy);
-        let mut arrivals = (0..).map(JobId).zip(&self.jobs).map(|(id, job)| submission(id, job)).peekable();
-        let mut ends: BinaryHeap<Reverse<(Timestamp, JobId)>> = BinaryHeap::new();
+    /// Runs the jobs, calls `started` for each, and returns when each one started.
+    pub fn starts(&self, options: &ReplayOptions, mut started: impl FnMut()) -> Vec<f64> {
+        let mut scheduler = self.scheduler(options);
+        let mut arrivals = (0..).map(JobId).zip(&self.jobs).map(|(id, job)| submission(id, job, options)).peekable();
+        let mut ends: BinaryHeap<Reverse<(Timestamp, AttemptId)>> = BinaryHeap::new();
         let mut starts = vec![f64::INFINITY; self.jobs.len()];
         loop {
             let next = [arrivals.peek().map(|job| job.t_submit), ends.peek().map(|Reverse((end, _))| *end)];
@@ -109,29 +118,42 @@ impl Trace {
             while let Some(job) = arrivals.next_if(|job| job.t_submit == now) {
                 scheduler.submit(job).expect("each job of a trace fits its machine");
             }
-            scheduler.schedule(now, |start| {
+            scheduler.schedule(now, |decision| {
+                // The machine never changes, so no job is denied.
+                let Decision::Start(start) = decision else { return };
                 started();
-                let index = start.id.0 as usize;
+                let index = start.id.job.0 as usize;
                 starts[index] = now.as_secs_f64();
                 ends.push(Reverse((now + duration::saturating(self.jobs[index].run), start.id)));
             });
         }
     }
 
-    fn scheduler(&self, queue_policy: QueuePolicy) -> Scheduler {
+    fn scheduler(&self, options: &ReplayOptions) -> Scheduler {
         let one_core = Children { cores: Idset::single(0), gpus: Idset::new() };
         let machine = ResourceSet::uniform(Idset::below(self.cores), Hostlist::new(), one_core)
             .expect("a trace has no more cores than a set may have ranks");
-        let settings = Settings { queue_policy, ..Settings::default() };
+        let settings = Settings { queue_policy: options.policy, ..Settings::default() };
         let mut scheduler = Scheduler::new(&machine, Arc::new(Graph::flat(&machine)), settings);
         scheduler.set_up(machine.ranks(), true);
+        for &user in &options.favored_users {
+            scheduler.set_share(Account::of(user), Share::MAX);
+        }
         scheduler
     }
 }
 
-fn submission(id: JobId, job: &TraceJob) -> Job {
+fn submission(id: JobId, job: &TraceJob, options: &ReplayOptions) -> Job {
     let nodes = Resource { exclusive: Some(true), ..Resource::new(Resource::NODE, job.cores.into(), Vec::new()) };
     let limit = duration::saturating(job.limit).max(std::time::Duration::from_micros(1));
     let demand = Arc::new(Demand { duration: Some(limit), ..Demand::new(vec![nodes]) });
-    Job { id, priority: 1, t_submit: Timestamp::from_secs_f64(job.submit), demand }
+    Job {
+        id: AttemptId::first(id),
+        account: Account::of(job.user),
+        priority: 1,
+        t_submit: Timestamp::from_secs_f64(job.submit),
+        demand,
+        estimate: options.exact_estimates.then(|| duration::saturating(job.run)),
+        avoid: Idset::new(),
+    }
 }

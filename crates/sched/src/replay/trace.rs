@@ -1,6 +1,7 @@
 // SPDX-License-Identifier: MPL-2.0
 //! Reading a log in the Standard Workload Format: comments that start with `;`, and a line of 18 numbers for each job.
 
+use ferroflux_format::UserId;
 use ferroflux_resource::ResourceSet;
 
 /// The fields of a job's line, as error messages name them.
@@ -56,6 +57,8 @@ pub struct TraceJob {
     pub limit: f64,
     /// How many cores it takes.
     pub cores: u32,
+    /// Its user. A job whose user the log does not give belongs to user 0.
+    pub user: UserId,
 }
 
 /// The jobs of a log that can be replayed.
@@ -134,7 +137,7 @@ fn job(line: &str) -> Result<Option<TraceJob>, String> {
             .filter(|value: &f64| value.is_finite())
             .ok_or_else(|| fault(index, "a number"))?;
     }
-    let [_, submit, _, run, allocated, _, _, requested, limit, ..] = values;
+    let [_, submit, _, run, allocated, _, _, requested, limit, _, _, user, ..] = values;
     if !(0.0..=MOST_SECONDS).contains(&submit) {
         return Err(fault(1, "seconds since the start of the log"));
     }
@@ -142,7 +145,7 @@ fn job(line: &str) -> Result<Option<TraceJob>, String> {
         return Err(fault(3, "seconds"));
     }
     let cores = if requested > 0.0 { requested } else { allocated };
-    let job = TraceJob { submit, run: run.min(limit), limit, cores: cores.ceil() as u32 };
+    let job = TraceJob { submit, run: run.min(limit), limit, cores: cores.ceil() as u32, user: UserId(user as u32) };
     Ok((cores > 0.0 && job.run > 0.0).then_some(job))
 }
 
@@ -159,7 +162,7 @@ mod tests {
         let kept = [line("9", 50, 2, -1, 30), line("3", 10, 2, 4, 60)];
         let skipped = [line("0", 0, 1, 1, 9), line("0", 5, 1, 1, -1), line("0", 5, -1, -1, 9), line("0", 5, 1, 5, 9)];
         let trace = Trace::parse(&format!("; MaxProcs: 4\n\n{}{}", kept.concat(), skipped.concat()), None).unwrap();
-        let job = |submit, run, limit, cores| TraceJob { submit, run, limit, cores };
+        let job = |submit, run, limit, cores| TraceJob { submit, run, limit, cores, user: UserId(1) };
         assert_eq!(trace.jobs(), [job(3.0, 10.0, 60.0, 4), job(9.0, 30.0, 30.0, 2)]);
         assert_eq!((trace.cores(), trace.skipped()), (4, 4));
     }

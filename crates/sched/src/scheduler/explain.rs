@@ -8,7 +8,7 @@ use rustc_hash::FxHashMap;
 
 use super::Scheduler;
 use super::plan::Plan;
-use crate::backlog::{Entry, Position};
+use crate::backlog::{Position, RequestEntry};
 use crate::bits::NodeSet;
 use crate::machine::Kind;
 use crate::matcher::Matcher;
@@ -26,7 +26,7 @@ pub struct Reason {
     pub id: JobId,
     /// A few words.
     pub text: Arc<str>,
-    /// When its reservation starts, if it has one.
+    /// When it is expected to start, if it has a reservation.
     pub estimate: Option<Timestamp>,
 }
 
@@ -78,10 +78,10 @@ enum Fault {
 impl Scheduler {
     /// Why each of `jobs` waits. Those that don't are left out.
     pub fn reasons(&self, jobs: &[JobId], now: Timestamp) -> Vec<Reason> {
-        let timeline = Plan::outlook(self, now);
+        let timeline = Plan::forecast(self, now);
         let (mut texts, held): (_, Arc<str>) = (FxHashMap::default(), "held".into());
         let reason = |&id: &JobId| {
-            if let Some((_, refusal)) = self.unfit.get(&id) {
+            if let Some((_, refusal)) = self.set_aside.get(&id) {
                 // Other users see this text, so it must not quote the job's constraints.
                 let text = match refusal {
                     Refusal::Constraint(_) => "no node meets its constraints".into(),
@@ -103,7 +103,7 @@ impl Scheduler {
 
     /// Why a job waits, unless it does not.
     pub fn explain(&self, id: JobId, now: Timestamp) -> Option<Explanation> {
-        if let Some((job, refusal)) = self.unfit.get(&id) {
+        if let Some((job, refusal)) = self.set_aside.get(&id) {
             let nodes = self.site.present.len();
             let condition = match refusal {
                 Refusal::Constraint(constraint) => format!("not matching {constraint}"),
@@ -132,7 +132,7 @@ impl Scheduler {
         };
         Some(Explanation {
             reason: self.reasons(&[id], now).pop()?,
-            policy: self.settings.policy_of(self.backlog.group(group).demand.queue.as_deref()),
+            policy: self.settings.policy_of(self.backlog.group(group).needs.demand.queue.as_deref()),
             supplies: self.needs(request).map(supply).collect(),
             nodes: self.site.present.len(),
             ruled_out: self.ruled_out(request),
@@ -150,14 +150,12 @@ impl Scheduler {
         nodes.into_iter().chain(least.with.needs.iter().map(move |&(kind, amount)| (kind, amount, free(kind))))
     }
 
-    fn obstacle(&self, entry: &Entry) -> String {
+    fn obstacle(&self, entry: &RequestEntry) -> String {
         let (machine, Request { least, usable, .. }) = (&self.site.machine, &entry.request);
-        if entry.is_stalled(&self.site) {
+        if entry.needs_down_nodes(&self.site) {
             return "needs nodes that are down or drained".to_owned();
         }
-        if entry.request.has_nodes_away()
-            && Matcher::any(machine, usable).take(least, &mut self.site.fresh.clone()).is_none()
-        {
+        if entry.request.has_nodes_away() && !entry.request.fits_idle(&self.site, usable) {
             return "needs nodes that are away".to_owned();
         }
         // Where nodes are short for want of something in them, that is the better reason.
@@ -198,6 +196,7 @@ impl Scheduler {
         report("too large for the limits of its queue".to_owned(), left.retain(&request.allowed));
         report("away".to_owned(), left.retain(&left.difference(&self.site.away)));
         report("down or drained".to_owned(), left.retain(&self.site.up));
+        report("avoided, since jobs have failed there".to_owned(), left.retain(&request.usable));
         // Of several kinds of node or slot, the first is the choosiest.
         if let Some((placement, _)) = request.least.with.placements().next() {
             let words = |fault| match fault {
@@ -233,17 +232,22 @@ impl Scheduler {
         nodes
     }
 
+    /// Counts the jobs before `position` that could use the nodes of `request`, and names the first few.
     fn ahead(&self, position: Position, request: &Request) -> (u64, Vec<JobId>) {
-        let (mut count, mut first) = (0, Vec::new());
+        let mut count = 0;
+        let mut first: Vec<Position> = Vec::new();
         for (_, group) in self.backlog.heads_after(None).take_while(|(head, _)| *head < position) {
             let entry = self.backlog.entry(group);
-            if entry.request.usable.overlaps(&request.allowed) && !entry.is_stalled(&self.site) {
-                let jobs = self.backlog.group(group).jobs.range(..position).filter(|job| !job.is_held());
-                count += jobs.clone().count() as u64;
-                first.extend(jobs.take(AHEAD_SHOWN));
+            if entry.request.usable.overlaps(&request.allowed) && !entry.needs_down_nodes(&self.site) {
+                for job in self.backlog.jobs_ahead(group, position).filter(|job| !job.is_held()) {
+                    count += 1;
+                    if first.len() < AHEAD_SHOWN || first.last().is_some_and(|&last| job < last) {
+                        first.insert(first.partition_point(|&earlier| earlier < job), job);
+                        first.truncate(AHEAD_SHOWN);
+                    }
+                }
             }
         }
-        first.sort_unstable();
-        (count, first.into_iter().take(AHEAD_SHOWN).map(|position: Position| position.job).collect())
+        (count, first.iter().map(Position::job).collect())
     }
 }

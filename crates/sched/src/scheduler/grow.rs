@@ -1,7 +1,8 @@
 // SPDX-License-Identifier: MPL-2.0
 //! Adding nodes to a job that runs.
 
-use ferroflux_format::{JobId, Timestamp};
+use ferroflux_format::{Idset, Timestamp};
+use ferroflux_job::AttemptId;
 use ferroflux_jobspec::policy::{Excess, Size};
 use ferroflux_jobspec::{Demand, Resource};
 use ferroflux_resource::ResourceSet;
@@ -30,7 +31,7 @@ pub enum GrowError {
     /// The job may use only this many other nodes that could take a part of it.
     #[error("the instance has only {0} more of the nodes that the job may use")]
     TooFew(u64),
-    /// What the job asked for is not to be had any more, or not that often.
+    /// The resources that the job asked for no longer exist, or there are too few of them.
     #[error(transparent)]
     Impossible(#[from] Refusal),
     /// The nodes are down or in use.
@@ -56,9 +57,15 @@ impl GrowError {
 
 impl Scheduler {
     /// Gives a job more nodes until its end, each like those that `demand` got it, and returns what was added.
-    pub fn grow(&mut self, id: JobId, demand: &Demand, nodes: u32, now: Timestamp) -> Result<ResourceSet, GrowError> {
+    pub fn grow(
+        &mut self,
+        id: AttemptId,
+        demand: &Demand,
+        nodes: u32,
+        now: Timestamp,
+    ) -> Result<ResourceSet, GrowError> {
         let end = self.running.end_of(id).ok_or(GrowError::NotRunning)?;
-        let (machine, times, used) = (&self.site.machine, (now, end), self.running.used_by(id));
+        let (machine, used) = (&self.site.machine, self.running.used_by(id));
         let mut own = NodeSet::none(machine.node_count());
         for span in used.iter().chain(self.running.left_by(id)).filter_map(|claim| claim.nodes()) {
             own.set(span, true);
@@ -66,7 +73,7 @@ impl Scheduler {
         let held = summarize(&self.site, used.iter().copied());
         let more = |nodes, limit| -> Result<Request, GrowError> {
             let resources = [self.more_of(&demand.resources, &held, nodes)?];
-            Ok(Request::new(&self.site, &resources, &demand.constraints, limit)?)
+            Ok(Request::new(&self.site, &resources, &demand.constraints, limit, &Idset::new())?)
         };
         let one = more(1, None)?;
         let others =
@@ -87,14 +94,16 @@ impl Scheduler {
         let (pattern, usable) = (&request.least, request.usable.difference(&own));
         Matcher::any(machine, &usable).find(pattern, &mut self.vacancy).ok_or(GrowError::Busy)?;
 
-        let timeline = Plan::outlook(self, now);
+        let timeline = Plan::reservations(self, now);
         let free = timeline.window(machine, (now, timeline.release_of(end)), &self.vacancy, pattern);
         let matcher = Scheduler::matcher(&self.site, &self.settings, &usable);
         let grant = free.and_then(|free| matcher.take(pattern, &mut free.into_owned())).ok_or(GrowError::Reserved)?;
-        grant.claims().for_each(|claim| self.vacancy.take(machine, claim));
+        for claim in grant.claims() {
+            self.vacancy.take(machine, claim);
+        }
         self.running.extend(id, grant.claims());
-        Ok(Start { id, site: &self.site, pattern, grant: &grant, format: self.settings.match_format, times }
-            .resources())
+        let format = self.settings.match_format;
+        Ok(Start { id, site: &self.site, pattern, grant: &grant, format, start: now, limit: end }.resources())
     }
 
     /// A request for so many nodes like those of a job that asked for `resources` and holds `held`.

@@ -5,13 +5,15 @@ mod explain;
 mod grow;
 mod pass;
 mod plan;
+mod restrictions;
 mod running;
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Duration;
 
-use ferroflux_format::{Idset, JobId, Timestamp};
+use ferroflux_format::{Idset, JobId, Rank, Timestamp, UserId};
+use ferroflux_job::AttemptId;
 use ferroflux_jobspec::Demand;
 use ferroflux_resource::{Graph, Properties, ResourceSet};
 
@@ -21,27 +23,14 @@ use crate::grant::{restore, select, summarize};
 use crate::matcher::Matcher;
 use crate::site::Site;
 use crate::vacancy::{Claim, Vacancy};
-use crate::{Refusal, RestoreError, Settings};
-use running::Running;
+use crate::{Account, Job, Refusal, RestoreError, Settings, Share};
+use running::{HoldingTimes, Running};
 
 pub use explain::{Explanation, Reason, Supply};
 pub use grow::GrowError;
-pub use pass::Start;
+pub use pass::{Decision, Start};
 
-/// A job that asks for resources.
-#[derive(Clone, Debug)]
-pub struct Job {
-    /// Its id.
-    pub id: JobId,
-    /// The higher, the sooner. A job of priority 0 is held.
-    pub priority: u32,
-    /// What orders jobs of one priority, before their ids do.
-    pub t_submit: Timestamp,
-    /// What it asks for.
-    pub demand: Arc<Demand>,
-}
-
-/// What has been given back since the last pass.
+/// The resources that have been given back since the last pass.
 #[derive(Debug)]
 enum Freed {
     Nothing,
@@ -58,31 +47,36 @@ enum Freed {
 pub struct Scheduler {
     site: Site,
     settings: Settings,
-    /// What no job holds, whether it is up or not.
+    /// The resources that no job holds, whether their nodes are up or not.
     vacancy: Vacancy,
     backlog: Backlog,
     /// Waiting jobs that can't run as the site is now, with the cause. They were accepted before it changed.
-    unfit: BTreeMap<JobId, (Job, Refusal)>,
+    set_aside: BTreeMap<JobId, (Job, Refusal)>,
+    /// Jobs that have been dropped as impossible, which the next pass reports.
+    denials: Vec<(AttemptId, Refusal)>,
+    /// How many more jobs of a user a rank may take, where that is limited.
+    restrictions: BTreeMap<(UserId, Rank), u32>,
     running: Running,
     freed: Freed,
     /// Whether anything has happened that could let a job start.
-    stirred: bool,
+    needs_pass: bool,
 }
 
 impl Scheduler {
     /// A scheduler with no jobs, whose nodes are all down. `graph` has the ranks, cores and GPUs of `inventory`.
     pub fn new(inventory: &ResourceSet, graph: Arc<Graph>, settings: Settings) -> Scheduler {
         let site = Site::new(inventory, graph);
-        let (vacancy, backlog, running) = (site.fresh.clone(), Backlog::default(), Running::default());
         Scheduler {
+            vacancy: site.fresh.clone(),
             site,
             settings,
-            vacancy,
-            backlog,
-            unfit: BTreeMap::new(),
-            running,
+            backlog: Backlog::default(),
+            set_aside: BTreeMap::new(),
+            denials: Vec::new(),
+            restrictions: BTreeMap::new(),
+            running: Running::default(),
             freed: Freed::Nothing,
-            stirred: false,
+            needs_pass: false,
         }
     }
 
@@ -90,14 +84,15 @@ impl Scheduler {
     pub fn configure(&mut self, settings: Settings) {
         let old = std::mem::replace(&mut self.settings, settings);
         self.freed = Freed::Anything;
-        self.stirred = true;
+        self.needs_pass = true;
         // These are part of each request, so all must be worked out again.
         if old.size_limit != self.settings.size_limit
             || old.queue_size_limits != self.settings.queue_size_limits
             || old.node_exclusive != self.settings.node_exclusive
         {
-            let backlog = std::mem::take(&mut self.backlog);
-            self.retry_unfit();
+            let empty = self.backlog.without_jobs();
+            let backlog = std::mem::replace(&mut self.backlog, empty);
+            self.retry_set_aside();
             for job in backlog.all() {
                 self.add_or_set_aside(job);
             }
@@ -109,76 +104,92 @@ impl Scheduler {
         let site = &mut self.site;
         site.away = site.machine.nodes_at(ranks).difference(&site.machine.out_of_service).difference(&site.up);
         self.backlog.requests.note_up(site);
-        self.stirred = true;
+        self.needs_pass = true;
     }
 
     /// Says how long resources are expected to stay in use after a job's end.
     pub fn set_cleanup_time(&mut self, time: Duration) {
         self.site.cleanup_time = time;
-        self.stirred = true;
+        self.needs_pass = true;
     }
 
     /// Lets ranks take new jobs, or stops them.
     pub fn set_up(&mut self, ranks: &Idset, up: bool) {
         let site = &mut self.site;
         let nodes = site.machine.nodes_at(ranks).intersection(&site.present).difference(&site.machine.out_of_service);
-        nodes.spans().for_each(|span| site.up.set(span, up));
+        for span in nodes.spans() {
+            site.up.set(span, up);
+        }
         site.away = site.away.difference(&site.up);
         self.backlog.requests.note_up(site);
-        self.stirred = true;
+        self.needs_pass = true;
     }
 
-    /// Removes ranks for good. Returns the waiting jobs that can now never run, which are dropped.
-    pub fn shrink(&mut self, ranks: &Idset) -> Vec<(JobId, Refusal)> {
+    /// Removes ranks for good. Waiting jobs that can now never run are denied.
+    pub fn shrink(&mut self, ranks: &Idset) {
         self.site.present = self.site.present.difference(&self.site.machine.nodes_at(ranks));
         self.site.up = self.site.up.intersection(&self.site.present);
-        self.stirred = true;
-        self.backlog.review(&self.site).into_iter().map(|(job, refusal)| (job.id, refusal)).collect()
+        self.needs_pass = true;
+        self.denials.extend(self.backlog.review(&self.site).into_iter().map(|(job, refusal)| (job.id, refusal)));
     }
 
-    /// Changes the properties of ranks. Returns the waiting jobs that can now never run, which are dropped. Those of a
-    /// queue that has nodes of its own wait on, since it may be the queue that has lost nodes.
-    pub fn change_properties(&mut self, added: &Properties, removed: &Properties) -> Vec<(JobId, Refusal)> {
+    /// Changes the properties of ranks. Waiting jobs that can now never run are denied. But those of a queue
+    /// that has nodes of its own wait on, since it may be the queue that has lost nodes.
+    pub fn change_properties(&mut self, added: &Properties, removed: &Properties) {
         let inventory = &mut self.site.inventory;
         for (name, ranks) in added {
             // The only error left is a name that is not valid, which no constraint can ask for.
             let _ = inventory.add_property(name, &ranks.intersection(inventory.ranks()));
         }
-        removed.iter().for_each(|(name, ranks)| inventory.remove_property(name, ranks));
-        self.stirred = true;
+        for (name, ranks) in removed {
+            inventory.remove_property(name, ranks);
+        }
+        self.needs_pass = true;
         let refused = self.backlog.review(&self.site);
-        self.retry_unfit();
-        let mut denied = Vec::new();
+        self.retry_set_aside();
         for (job, refusal) in refused {
             if job.demand.queue_constraints.as_ref().is_some_and(|added| !added.is_any()) {
-                self.unfit.insert(job.id, (job, refusal));
+                self.set_aside.insert(job.id.job, (job, refusal));
             } else {
-                denied.push((job.id, refusal));
+                self.denials.push((job.id, refusal));
             }
         }
-        denied
     }
 
-    fn retry_unfit(&mut self) {
-        for (job, _) in std::mem::take(&mut self.unfit).into_values() {
+    fn retry_set_aside(&mut self) {
+        for (job, _) in std::mem::take(&mut self.set_aside).into_values() {
             self.add_or_set_aside(job);
         }
     }
 
     fn add_or_set_aside(&mut self, job: Job) {
         if let Err(refusal) = self.backlog.add(&self.site, &self.settings, &job) {
-            self.unfit.insert(job.id, (job, refusal));
+            self.set_aside.insert(job.id.job, (job, refusal));
         }
     }
 
     /// Changes when the instance ends. No job is given resources beyond that.
     pub fn set_expiration(&mut self, expiration: Option<Timestamp>) {
-        (self.site.inventory.expiration, self.stirred) = (expiration, true);
+        self.site.inventory.expiration = expiration;
+        self.needs_pass = true;
     }
 
     /// Checks that a job might run if every node were up and idle.
     pub fn check(&mut self, demand: &Demand) -> Result<(), Refusal> {
-        self.backlog.requests.intern(&self.site, &self.settings, demand).map(drop)
+        self.backlog.requests.intern(&self.site, &self.settings, demand, &Idset::new()).map(drop)
+    }
+
+    /// Whether the nodes that are up, other than `ranks`, could run a job once they are idle.
+    pub fn can_run_elsewhere(&mut self, demand: &Demand, ranks: &Idset) -> bool {
+        let requests = &mut self.backlog.requests;
+        let request = requests.intern(&self.site, &self.settings, demand, &Idset::new());
+        request.is_ok_and(|id| requests.get(id).request.fits_elsewhere(&self.site, ranks))
+    }
+
+    /// Changes the share of an account. The cost does not depend on how many jobs it has.
+    pub fn set_share(&mut self, account: Account, share: Share) {
+        self.backlog.set_share(account, share);
+        self.needs_pass = true;
     }
 
     /// Adds a job to those that wait.
@@ -186,7 +197,7 @@ impl Scheduler {
         if self.knows(job.id) {
             return Err(Refusal::Duplicate);
         }
-        self.stirred = true;
+        self.needs_pass = true;
         self.backlog.add(&self.site, &self.settings, &job)
     }
 
@@ -196,65 +207,83 @@ impl Scheduler {
         if self.knows(job.id) {
             return Err(Refusal::Duplicate);
         }
-        self.stirred = true;
+        self.needs_pass = true;
         self.add_or_set_aside(job);
         Ok(())
     }
 
-    /// Whether a job waits or runs.
-    pub fn knows(&self, job: JobId) -> bool {
-        self.backlog.find(job).is_some() || self.running.end_of(job).is_some() || self.unfit.contains_key(&job)
+    /// Whether this attempt holds resources, or any attempt of its job waits. Such an attempt is refused as a duplicate.
+    ///
+    /// An earlier attempt that still holds resources, such as nodes in housekeeping, is no obstacle to the next.
+    pub fn knows(&self, id: AttemptId) -> bool {
+        self.waiting_attempt(id.job).is_some() || self.running.end_of(id).is_some()
     }
 
-    /// Withdraws a job, and tells whether it was waiting.
-    pub fn cancel(&mut self, job: JobId) -> bool {
-        self.stirred = true;
-        self.backlog.remove(job) || self.unfit.remove(&job).is_some()
+    /// The attempt of a job that waits, if one does.
+    fn waiting_attempt(&self, job: JobId) -> Option<AttemptId> {
+        self.backlog.waiting_attempt(job).or_else(|| self.set_aside.get(&job).map(|(job, _)| job.id))
+    }
+
+    /// Withdraws an attempt, and tells whether it was waiting.
+    pub fn cancel(&mut self, id: AttemptId) -> bool {
+        if self.waiting_attempt(id.job) != Some(id) {
+            return false;
+        }
+        self.backlog.remove(id.job);
+        self.set_aside.remove(&id.job);
+        self.needs_pass = true;
+        true
     }
 
     /// Changes the priority of a job, if it is waiting.
     pub fn prioritize(&mut self, job: JobId, priority: u32) {
-        self.stirred = true;
+        self.needs_pass = true;
         self.backlog.prioritize(job, priority);
-        if let Some((job, _)) = self.unfit.get_mut(&job) {
+        if let Some((job, _)) = self.set_aside.get_mut(&job) {
             job.priority = priority;
         }
     }
 
-    /// Takes note of a job that already holds `resources`, but for the ranks that it has `freed`.
-    pub fn restore(&mut self, job: JobId, resources: &ResourceSet, freed: &Idset) -> Result<(), RestoreError> {
-        if self.knows(job) {
+    /// Adds a running job that already holds `resources`, except on the ranks that it has `freed`.
+    pub fn restore(&mut self, job: AttemptId, resources: &ResourceSet, freed: &Idset) -> Result<(), RestoreError> {
+        if self.running.end_of(job).is_some() {
             return Err(RestoreError::Duplicate);
         }
         let claims = restore(&self.site.machine, &mut self.vacancy, resources, freed)?;
-        self.running.insert(job, claims, resources.expiration.unwrap_or(Timestamp::MAX));
+        let start = resources.starttime.unwrap_or_default();
+        let limit = resources.expiration.unwrap_or(Timestamp::MAX);
+        self.running.insert(job, claims, HoldingTimes { start, limit, expected_end: None });
         Ok(())
     }
 
     /// Takes back all that a job holds.
-    pub fn free(&mut self, job: JobId) {
+    pub fn free(&mut self, job: AttemptId) {
         if let Some(claims) = self.running.remove(job) {
             self.give_back(&claims);
         }
     }
 
-    /// Takes back what a job holds on some ranks. What it has above the nodes stays until it is [freed](Self::free).
-    pub fn free_ranks(&mut self, job: JobId, ranks: &Idset) {
+    /// Takes back a job's resources on some ranks. It keeps those above the nodes until it is [freed](Self::free).
+    pub fn free_ranks(&mut self, job: AttemptId, ranks: &Idset) {
         let freed = self.running.remove_nodes(job, &self.site.machine.nodes_at(ranks));
         self.give_back(&freed);
     }
 
-    /// Takes note that a job has left `ranks` to its epilog or to housekeeping. All that it has left is expected back at
-    /// `end`, whatever its time limit.
-    pub fn clean_up(&mut self, job: JobId, ranks: &Idset, end: Timestamp) {
+    /// Records that a job has left `ranks` to its epilog or to housekeeping. All ranks that it has left are expected back
+    /// at `end`, whatever its time limit.
+    pub fn clean_up(&mut self, job: AttemptId, ranks: &Idset, end: Timestamp) {
         self.running.clean_up(job, &self.site.machine.nodes_at(ranks), end);
-        self.stirred = true;
+        self.needs_pass = true;
     }
 
-    /// Forgets every job, whether it waits or runs.
+    /// Forgets every job, whether it waits or runs, and all shares and restrictions.
     pub fn forget_jobs(&mut self) {
-        (self.vacancy, self.backlog, self.running) = (self.site.fresh.clone(), Backlog::default(), Running::default());
-        self.unfit.clear();
+        self.vacancy = self.site.fresh.clone();
+        self.backlog = Backlog::default();
+        self.running = Running::default();
+        self.denials.clear();
+        self.restrictions.clear();
+        self.set_aside.clear();
         self.site.cleanup_time = Duration::ZERO;
     }
 
@@ -269,12 +298,12 @@ impl Scheduler {
                 _ => self.freed = Freed::Anything,
             }
         }
-        self.stirred = true;
+        self.needs_pass = true;
     }
 
-    /// Changes when a job ends, and tells whether it is running.
-    pub fn set_end(&mut self, job: JobId, end: Option<Timestamp>) -> bool {
-        self.stirred = true;
+    /// Changes the end of a job's time limit, and tells whether it is running.
+    pub fn set_end(&mut self, job: AttemptId, end: Option<Timestamp>) -> bool {
+        self.needs_pass = true;
         self.running.set_end(job, end.unwrap_or(Timestamp::MAX))
     }
 
@@ -288,10 +317,10 @@ impl Scheduler {
 
     /// How many jobs wait.
     pub fn waiting_jobs(&self) -> usize {
-        self.backlog.len() + self.unfit.len()
+        self.backlog.len() + self.set_aside.len()
     }
 
-    /// How many different demands the waiting jobs have.
+    /// How many groups of jobs with equal needs wait.
     pub fn waiting_groups(&self) -> usize {
         self.backlog.group_count()
     }
@@ -316,7 +345,7 @@ impl Scheduler {
         summarize(&self.site, self.site.present.difference(&self.site.up).spans().map(Claim::Nodes))
     }
 
-    /// What jobs keep from others.
+    /// The resources that jobs hold and other jobs therefore can't have.
     pub fn allocated(&self) -> ResourceSet {
         summarize(&self.site, self.running.claims())
     }

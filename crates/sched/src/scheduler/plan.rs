@@ -1,8 +1,17 @@
 // SPDX-License-Identifier: MPL-2.0
-//! The queue policies: the order in which waiting jobs are looked at, and which of them are owed a reservation.
+//! The queue policies: the order in which a pass tries the waiting jobs, and which of them get a reservation.
 //!
-//! All queues are gone through together, by priority, so a job is never delayed by a later one of another queue that
-//! shares its nodes. Reservations are only worked out once there is a job that might get in their way.
+//! A pass asks [`Plan::next`] for a candidate, tries to start it, and calls [`Plan::note_blocked`] if it can't. The first
+//! blocked jobs of each queue, as many as its policy allows, get reservations, which no later job may delay.
+//!
+//! Three things keep this cheap and fair:
+//!
+//! - Only the head of each group is tried, since the jobs behind a blocked head can't start either. Those become
+//!   candidates only to get reservations, and only while their queue has some left to give.
+//! - A reservation is deferred: its place is computed only once a later job fits the free resources, and so could get in
+//!   its way. On a full machine that never happens.
+//! - All queues are walked together, in one order. So a job is never delayed by a later one of another queue that shares
+//!   its nodes.
 
 use std::cmp::Reverse;
 use std::collections::BinaryHeap;
@@ -15,74 +24,81 @@ use crate::QueuePolicy;
 use crate::backlog::{Backlog, GroupId, Position};
 use crate::matcher::Matcher;
 use crate::site::Site;
-use crate::timeline::{Timeline, Wish};
+use crate::timeline::{ReservationRequest, Timeline};
 
-/// The state of one queue in a pass.
-struct Line {
-    queue: Option<String>,
+/// The state of one queue during a pass. A virtual queue shares that of its parent.
+struct QueueProgress {
+    name: Option<String>,
     policy: QueuePolicy,
-    /// How many of its jobs have been promised a reservation.
-    promised: usize,
-    /// How many may be.
-    most_promised: usize,
-    /// Only if the backlog is longer than the queue's depth.
-    depth: Option<Depth>,
+    /// How many of its jobs have a reservation, deferred or computed.
+    reservations: usize,
+    max_reservations: usize,
+    /// It is there only if more jobs wait than the queue's depth.
+    depth: Option<DepthCounter>,
 }
 
 /// Counts the blocked jobs of one queue, to tell when its depth is reached.
-struct Depth {
-    /// How many more jobs may be looked at.
+///
+/// A blocked group may have jobs on both sides of a later candidate, and only those ahead of the candidate count. So the
+/// jobs of blocked groups are counted one by one, as the pass moves beyond them.
+struct DepthCounter {
+    /// How many more blocked jobs there may be ahead of a candidate.
     left: usize,
-    /// For each blocked group, the first of its jobs that has not been counted.
-    uncounted: BinaryHeap<Reverse<(Position, GroupId)>>,
+    /// The next jobs of the blocked groups, which have not been counted.
+    uncounted: BinaryHeap<Reverse<Position>>,
 }
 
-impl Depth {
+impl DepthCounter {
     /// Whether the job at `position` is within the depth. Positions must be asked about in order.
     fn reaches(&mut self, backlog: &Backlog, position: Position) -> bool {
         while self.left > 0
-            && let Some(&Reverse((ahead, group))) = self.uncounted.peek()
+            && let Some(&Reverse(ahead)) = self.uncounted.peek()
             && ahead < position
         {
             self.uncounted.pop();
-            self.uncounted.extend(backlog.group(group).after(ahead).map(|next| Reverse((next, group))));
+            self.uncounted.extend(backlog.successors(ahead).map(Reverse));
             self.left -= 1;
         }
         self.left > 0
     }
 }
 
-impl Line {
-    /// Takes note that no job of a group starts, from its first at `head` on.
+impl QueueProgress {
+    /// Counts the jobs of a blocked group, whose first is at `head`, against the depth.
     fn count_group(&mut self, scheduler: &Scheduler, head: Position, group: GroupId) {
         if let Some(depth) = &mut self.depth
-            && !scheduler.backlog.entry(group).is_stalled(&scheduler.site)
+            && !scheduler.backlog.entry(group).needs_down_nodes(&scheduler.site)
         {
-            depth.uncounted.push(Reverse((head, group)));
+            depth.uncounted.push(Reverse(head));
         }
     }
 }
 
-/// A waiting job whose turn has come.
+/// A waiting job that a pass has reached.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-pub(super) struct Turn {
+pub(super) struct Candidate {
     pub position: Position,
     pub group: GroupId,
-    /// Whether it may start, which it can't if an earlier job of its group could not.
+    /// Whether it is the first of its group. If not, the first is blocked, and this one can only get a reservation.
     pub is_head: bool,
-    line: usize,
+    /// Its index in [`Plan::queues`].
+    queue: usize,
 }
 
 /// One walk through the backlog.
 pub(super) struct Plan {
     pub timeline: Timeline,
-    lines: SmallVec<[Line; 2]>,
+    now: Timestamp,
+    /// Whether jobs are taken to end as their estimates say, and not at their time limits.
+    uses_estimates: bool,
+    queues: SmallVec<[QueueProgress; 2]>,
+    /// The last head that was reached.
     last: Option<Position>,
-    /// Jobs that are not the first of their groups and may yet be promised a reservation.
-    followers: BinaryHeap<Reverse<Turn>>,
-    /// The jobs whose reservations are not in the timeline yet.
-    owed: Vec<(JobId, GroupId)>,
-    /// The first jobs of the groups that are to be backfilled in order of their time limits.
+    /// Jobs behind a blocked head that may yet get a reservation.
+    followers: BinaryHeap<Reverse<Candidate>>,
+    /// The jobs whose reservations are not in the timeline yet, in order.
+    deferred: Vec<(JobId, GroupId)>,
+    /// The heads of the groups that are to be backfilled in the order of their expected run times.
     pub shortest_first: Vec<(Position, GroupId)>,
 }
 
@@ -90,101 +106,126 @@ impl Plan {
     pub fn new(now: Timestamp, site: &Site) -> Plan {
         Plan {
             timeline: Timeline::new(now, site),
-            lines: SmallVec::new(),
+            now,
+            uses_estimates: false,
+            queues: SmallVec::new(),
             last: None,
             followers: BinaryHeap::new(),
-            owed: Vec::new(),
+            deferred: Vec::new(),
             shortest_first: Vec::new(),
         }
     }
 
-    /// The reservations that the waiting jobs have, if none of them can start now.
-    pub fn outlook(scheduler: &Scheduler, now: Timestamp) -> Timeline {
-        let mut plan = Plan::new(now, &scheduler.site);
-        while let Some(turn) = plan.next(scheduler) {
-            plan.note_blocked(scheduler, turn);
-        }
-        plan.settle(scheduler);
-        plan.timeline
+    /// The reservations that the waiting jobs have, given that none of them can start now.
+    pub fn reservations(scheduler: &Scheduler, now: Timestamp) -> Timeline {
+        Plan::new(now, &scheduler.site).block_all(scheduler)
     }
 
-    /// The next job that its queue's policy lets start, or owes a reservation if it can't.
-    pub fn next(&mut self, scheduler: &Scheduler) -> Option<Turn> {
+    /// Like [`Plan::reservations`], if each job runs for as long as it is expected to. This is for users to read.
+    pub fn forecast(scheduler: &Scheduler, now: Timestamp) -> Timeline {
+        Plan { uses_estimates: true, ..Plan::new(now, &scheduler.site) }.block_all(scheduler)
+    }
+
+    fn block_all(mut self, scheduler: &Scheduler) -> Timeline {
+        while let Some(candidate) = self.next(scheduler) {
+            self.note_blocked(scheduler, candidate);
+        }
+        self.compute_reservations(scheduler);
+        self.timeline
+    }
+
+    /// The next job that its queue's policy lets start, or gives a reservation if it can't start.
+    ///
+    /// It merges two ordered sequences: the heads of the groups, and the followers.
+    pub fn next(&mut self, scheduler: &Scheduler) -> Option<Candidate> {
         for (position, group) in scheduler.backlog.heads_after(self.last).take_while(|(head, _)| !head.is_held()) {
             if self.followers.peek().is_some_and(|follower| follower.0.position < position) {
                 break;
             }
             self.last = Some(position);
-            let line = self.line(scheduler, group);
-            if self.lines[line].depth.as_mut().is_some_and(|depth| !depth.reaches(&scheduler.backlog, position)) {
+            let index = self.queue_of(scheduler, group);
+            let queue = &mut self.queues[index];
+            if queue.depth.as_mut().is_some_and(|depth| !depth.reaches(&scheduler.backlog, position)) {
                 continue;
             }
-            match self.lines[line] {
-                Line { policy: QueuePolicy::Fcfs, promised: 1.., .. } => {}
-                Line { policy: QueuePolicy::EasyShortest, promised: 1.., .. } => {
-                    self.lines[line].count_group(scheduler, position, group);
+            let has_blocked_job = queue.reservations > 0;
+            match queue.policy {
+                // No job passes a blocked job of its own queue.
+                QueuePolicy::Fcfs if has_blocked_job => {}
+                // These are tried after the walk, in another order.
+                QueuePolicy::EasyShortest if has_blocked_job => {
+                    queue.count_group(scheduler, position, group);
                     self.shortest_first.push((position, group));
                 }
-                _ => return Some(Turn { position, group, is_head: true, line }),
+                _ => return Some(Candidate { position, group, is_head: true, queue: index }),
             }
         }
         self.followers.pop().map(|follower| follower.0)
     }
 
-    fn line(&mut self, Scheduler { backlog, settings, .. }: &Scheduler, group: GroupId) -> usize {
-        let queue = settings.line_of(backlog.group(group).demand.queue.as_deref());
-        self.lines.iter().position(|line| line.queue.as_deref() == queue).unwrap_or_else(|| {
-            let (policy, depths) = (settings.policy_of(queue), settings.depths_of(queue));
-            self.lines.push(Line {
-                queue: queue.map(str::to_owned),
-                policy,
-                promised: 0,
-                most_promised: depths.reservations(policy),
-                depth: (backlog.len() > depths.queue)
-                    .then(|| Depth { left: depths.queue, uncounted: BinaryHeap::new() }),
-            });
-            self.lines.len() - 1
-        })
+    /// The index of a group's queue, which is added when its first group is reached.
+    fn queue_of(&mut self, Scheduler { backlog, settings, .. }: &Scheduler, group: GroupId) -> usize {
+        let name = settings.real_queue_of(backlog.group(group).needs.demand.queue.as_deref());
+        if let Some(index) = self.queues.iter().position(|queue| queue.name.as_deref() == name) {
+            return index;
+        }
+        let (policy, depths) = (settings.policy_of(name), settings.depths_of(name));
+        self.queues.push(QueueProgress {
+            name: name.map(str::to_owned),
+            policy,
+            reservations: 0,
+            max_reservations: depths.reservations(policy),
+            depth: (backlog.len() > depths.queue)
+                .then(|| DepthCounter { left: depths.queue, uncounted: BinaryHeap::new() }),
+        });
+        self.queues.len() - 1
     }
 
-    /// Takes note that a job can't start. One that needs nodes that are not expected back is as if it were not there.
-    pub fn note_blocked(&mut self, scheduler: &Scheduler, turn: Turn) {
-        let line = &mut self.lines[turn.line];
-        if turn.is_head {
-            line.count_group(scheduler, turn.position, turn.group);
+    /// Records that a job can't start, and gives it a deferred reservation if its queue has one left.
+    ///
+    /// A job that needs nodes which are not expected back is ignored, or it would hold up the others without end.
+    pub fn note_blocked(&mut self, scheduler: &Scheduler, candidate: Candidate) {
+        let queue = &mut self.queues[candidate.queue];
+        if candidate.is_head {
+            queue.count_group(scheduler, candidate.position, candidate.group);
         }
-        if line.promised >= line.most_promised || scheduler.backlog.entry(turn.group).is_stalled(&scheduler.site) {
+        if queue.reservations >= queue.max_reservations
+            || scheduler.backlog.entry(candidate.group).needs_down_nodes(&scheduler.site)
+        {
             return;
         }
-        line.promised += 1;
-        self.owed.push((turn.position.job, turn.group));
-        if line.promised < line.most_promised {
-            let next = scheduler.backlog.group(turn.group).after(turn.position).filter(|next| !next.is_held());
-            self.followers.extend(next.map(|position| Reverse(Turn { position, is_head: false, ..turn })));
+        queue.reservations += 1;
+        self.deferred.push((candidate.position.job(), candidate.group));
+        if queue.reservations < queue.max_reservations {
+            for position in scheduler.backlog.successors(candidate.position).filter(|next| !next.is_held()) {
+                self.followers.push(Reverse(Candidate { position, is_head: false, ..candidate }));
+            }
         }
     }
 
     /// Whether some reservations are not in the timeline yet.
-    pub fn owes(&self) -> bool {
-        !self.owed.is_empty()
+    pub fn has_deferred_reservations(&self) -> bool {
+        !self.deferred.is_empty()
     }
 
-    /// Works out the reservations that are owed.
-    pub fn settle(&mut self, Scheduler { site, settings, backlog, vacancy, running, .. }: &Scheduler) {
-        for (job, group) in self.owed.drain(..) {
-            let (request, duration) = (&backlog.entry(group).request, backlog.group(group).demand.duration);
+    /// Finds a time and a place for each deferred reservation, in the order of the jobs.
+    pub fn compute_reservations(&mut self, Scheduler { site, settings, backlog, vacancy, running, .. }: &Scheduler) {
+        let expected = self.uses_estimates.then(|| running.by_expected_release(self.now, site.cleanup_time));
+        for (job, group) in self.deferred.drain(..) {
+            let (request, needs) = (&backlog.entry(group).request, &backlog.group(group).needs);
             // Nodes that are up are reserved first, so that the job loses nothing if the others never return.
             let tiers = request.has_nodes_away().then(|| [site.up.clone(), site.away.clone()]);
             let matcher = Matcher {
                 tiers: tiers.as_ref().map_or(&[], |tiers| tiers),
                 ..Scheduler::matcher(site, settings, request.reservable())
             };
-            self.timeline.reserve(
-                site,
-                Wish { job, matcher, pattern: &request.least, duration },
-                vacancy,
-                running.by_release(site.cleanup_time),
-            );
+            let wanted = ReservationRequest { job, matcher, pattern: &request.least, duration: needs.demand.duration };
+            if let Some(expected) = &expected {
+                let wanted = ReservationRequest { duration: needs.expected_duration(), ..wanted };
+                self.timeline.reserve(site, wanted, vacancy, expected.iter().copied());
+            } else {
+                self.timeline.reserve(site, wanted, vacancy, running.by_release(site.cleanup_time));
+            }
         }
     }
 }

@@ -89,7 +89,7 @@ proptest! {
             copy.reload();
             prop_assert_eq!(copy.scheduler.allocated().to_string(), site.scheduler.allocated().to_string());
             for (job, demand) in &jobs {
-                prop_assert_eq!(site.scheduler.explain(*job, site.now).is_some(), site.scheduler.knows(*job) && !site.runs(*job));
+                prop_assert_eq!(site.scheduler.explain(job.job, site.now).is_some(), site.scheduler.knows(*job) && !site.runs(*job));
                 let _ = copy.scheduler.grow(*job, demand, 1, site.now);
             }
             site.scheduler.free_ranks(first, &ids("0,3"));

@@ -3,12 +3,12 @@
 
 use std::time::Duration;
 
-use ferroflux_format::{Idset, JobId};
+use ferroflux_format::Idset;
 use ferroflux_jobspec::Demand;
 use ferroflux_resource::Properties;
 use ferroflux_sched::{GrowError, RestoreError};
 
-use crate::support::{Blueprint, EPOCH, demand, ids};
+use crate::support::{Blueprint, EPOCH, attempt, demand, ids};
 
 #[test]
 fn ranks_come_back_one_by_one_and_pools_above_them_last() {
@@ -53,10 +53,10 @@ fn a_reload_keeps_shared_devices_and_containers_from_being_held() {
 fn a_restore_leaves_out_freed_ranks_and_refuses_what_cannot_be() {
     let resources = Blueprint::flat(3, 4).site().place("slot=3/node");
     let mut site = Blueprint::flat(2, 4).site();
-    site.scheduler.restore(JobId(90), &resources, &ids("0")).unwrap();
-    assert_eq!(site.scheduler.restore(JobId(91), &resources, &Idset::new()), Err(RestoreError::Taken));
+    site.scheduler.restore(attempt(90), &resources, &ids("0")).unwrap();
+    assert_eq!(site.scheduler.restore(attempt(91), &resources, &Idset::new()), Err(RestoreError::Taken));
     assert_eq!(site.place("slot=1+/node").ranks(), &ids("0"), "a failed restore takes nothing");
-    let error = Blueprint::flat(3, 2).site().scheduler.restore(JobId(90), &resources, &Idset::new()).unwrap_err();
+    let error = Blueprint::flat(3, 2).site().scheduler.restore(attempt(90), &resources, &Idset::new()).unwrap_err();
     assert_eq!(error.to_string(), "rank 0 no longer has core[2-3]");
 }
 
@@ -90,7 +90,7 @@ fn growth_that_cannot_be_says_why() {
     );
     assert_eq!(grow(job, &asked, 3), GrowError::TooFew(2));
     assert_eq!(grow(job, &demand("rack/slot/node", 0), 1), GrowError::Irregular);
-    assert_eq!(grow(JobId(99), &asked, 1), GrowError::NotRunning);
+    assert_eq!(grow(attempt(99), &asked, 1), GrowError::NotRunning);
 }
 
 #[test]
@@ -104,11 +104,12 @@ fn a_waiting_job_that_has_become_impossible_is_denied() {
     assert_eq!(site.running[&first].properties(), &fast);
     let wide = site.submit("slot=3/node", 0);
 
-    let denied = |jobs: Vec<(JobId, _)>| jobs.into_iter().map(|(id, why)| (id, format!("{why}"))).collect::<Vec<_>>();
-    let lost_property = site.scheduler.change_properties(&Properties::new(), &fast);
-    assert_eq!(denied(lost_property), [(second, "no node meets the constraint 'fast'".into())]);
-    let lost_node = site.scheduler.shrink(&ids("2"));
-    assert_eq!(denied(lost_node), [(wide, "the job asks for 3 nodes, but the instance has 2 nodes".into())]);
+    site.scheduler.change_properties(&Properties::new(), &fast);
+    site.scheduler.shrink(&ids("2"));
+    site.pass();
+    let lost_property = (second, "no node meets the constraint 'fast'".into());
+    let lost_node = (wide, "the job asks for 3 nodes, but the instance has 2 nodes".into());
+    assert_eq!(site.denied, [lost_property, lost_node]);
     site.scheduler.set_up(&ids("2"), true);
     assert_eq!(site.place("slot=1+/node").ranks(), &ids("0"));
 }

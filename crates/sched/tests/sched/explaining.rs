@@ -37,7 +37,7 @@ fn an_explanation_counts_what_rules_nodes_out_and_who_is_ahead() {
     let job = Demand { constraints: "new".parse().unwrap(), ..demand("node=2/slot/[core;ib10g;memory=4]", 100) };
     let job = site.try_submit(job).unwrap();
 
-    let explanation = site.scheduler.explain(job, site.now).unwrap();
+    let explanation = site.scheduler.explain(job.job, site.now).unwrap();
     let ruled_out: Vec<_> =
         explanation.ruled_out.iter().map(|(condition, nodes)| format!("{nodes} {condition}")).collect();
     let expected = [
@@ -50,5 +50,8 @@ fn an_explanation_counts_what_rules_nodes_out_and_who_is_ahead() {
     assert_eq!(ruled_out, expected);
     let nodes = &explanation.supplies[0];
     assert_eq!((nodes.kind.as_str(), nodes.needed, nodes.free, nodes.total), ("node", 2, 1, 10));
-    assert_eq!((explanation.ahead_count, &explanation.ahead[..]), (12, &ahead[..10]));
+    assert_eq!(
+        (explanation.ahead_count, &explanation.ahead[..]),
+        (12, &ahead.iter().map(|id| id.job).collect::<Vec<_>>()[..10])
+    );
 }

@@ -1,16 +1,13 @@
 // SPDX-License-Identifier: MPL-2.0
 //! Size limits bind what a job gets, and not only what it names.
 
-use std::sync::Arc;
-
-use ferroflux_format::JobId;
 use ferroflux_jobspec::Demand;
 use ferroflux_jobspec::policy::Size;
-use ferroflux_sched::{Job, MatchPolicy, Settings};
+use ferroflux_sched::{MatchPolicy, Settings};
 use proptest::prelude::*;
 use proptest::sample::select;
 
-use crate::support::{Blueprint, EPOCH, Site, demand, ids, seeded};
+use crate::support::{Blueprint, EPOCH, Site, attempt, demand, ids, job, seeded};
 
 const ANY: Size = Size::UNLIMITED;
 
@@ -31,7 +28,7 @@ fn a_whole_node_counts_with_all_its_cores_and_gpus() {
     assert_eq!(site.running[&first].ranks(), &ids("2-3"));
     let second = site.submit("slot/node", 100);
     assert_eq!((site.runs(second), site.estimate(second)), (false, Some(100)));
-    let ruled_out = site.scheduler.explain(second, EPOCH).unwrap().ruled_out;
+    let ruled_out = site.scheduler.explain(second.job, EPOCH).unwrap().ruled_out;
     assert_eq!(ruled_out[0], ("too large for the limits of its queue".to_owned(), 2));
     assert!(site.fits("slot=16/core"), "it may use the cores of a GPU node");
 }
@@ -90,18 +87,20 @@ fn a_waiting_job_follows_new_limits_and_is_never_lost_to_them() {
 #[test]
 fn a_readmitted_job_that_does_not_fit_waits_and_holds_up_no_other() {
     let mut site = Blueprint::flat(2, 1).site();
-    let job = |id, demand: Demand| Job { id: JobId(id), priority: 16, t_submit: EPOCH, demand: Arc::new(demand) };
     let choosy = Demand { constraints: "fast".parse().unwrap(), ..demand("slot/node", 0) };
-    site.scheduler.readmit(job(90, demand("slot=3/node", 0))).unwrap();
-    site.scheduler.readmit(job(91, choosy)).unwrap();
-    assert_eq!(site.reason(JobId(90)), "the job asks for 3 nodes, but the instance has 2 nodes");
+    site.scheduler.readmit(job(attempt(90), demand("slot=3/node", 0))).unwrap();
+    site.scheduler.readmit(job(attempt(91), choosy)).unwrap();
+    assert_eq!(site.reason(attempt(90)), "the job asks for 3 nodes, but the instance has 2 nodes");
     // Other users see the reason, so only the explanation has the constraint.
-    assert_eq!(site.reason(JobId(91)), "no node meets its constraints");
-    assert_eq!(site.scheduler.explain(JobId(91), EPOCH).unwrap().ruled_out, [("not matching 'fast'".to_owned(), 2)]);
-    assert!(site.fits("slot=2/node") && site.scheduler.explain(JobId(90), EPOCH).is_some());
+    assert_eq!(site.reason(attempt(91)), "no node meets its constraints");
+    assert_eq!(
+        site.scheduler.explain(attempt(91).job, EPOCH).unwrap().ruled_out,
+        [("not matching 'fast'".to_owned(), 2)]
+    );
+    assert!(site.fits("slot=2/node") && site.scheduler.explain(attempt(90).job, EPOCH).is_some());
     site.scheduler.change_properties(&[("fast".to_owned(), ids("1"))].into(), &Default::default());
     site.pass();
-    assert!(site.runs(JobId(91)) && site.scheduler.cancel(JobId(90)));
+    assert!(site.runs(attempt(91)) && site.scheduler.cancel(attempt(90)));
     assert_eq!(site.scheduler.waiting_jobs(), 0);
 }
 

@@ -3,7 +3,9 @@
 
 mod support;
 
+mod accounts;
 mod arbitrary;
+mod attempts;
 mod changes;
 mod explaining;
 mod limits;

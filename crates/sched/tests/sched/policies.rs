@@ -4,14 +4,14 @@
 use std::fmt::Write;
 use std::time::Duration;
 
-use ferroflux_format::JobId;
+use ferroflux_job::AttemptId;
 use ferroflux_jobspec::Demand;
 use ferroflux_sched::{QueuePolicy, Settings, Trace, TraceJob};
 use proptest::prelude::*;
 
 use crate::support::{Blueprint, EPOCH, Site, demand, ids, seeded};
 
-fn cores(site: &mut Site, count: u32, seconds: u64) -> JobId {
+fn cores(site: &mut Site, count: u32, seconds: u64) -> AttemptId {
     site.submit(&format!("slot={count}/core"), seconds)
 }
 
@@ -138,8 +138,8 @@ fn each_queue_has_its_policy_and_respects_the_reservations_of_others() {
 fn priority_orders_jobs_and_zero_holds_them() {
     let mut site = Blueprint::flat(1, 1).site();
     let [first, second, third, fourth] = [(); 4].map(|()| cores(&mut site, 1, 0));
-    site.scheduler.prioritize(fourth, 17);
-    site.scheduler.prioritize(second, 0);
+    site.scheduler.prioritize(fourth.job, 17);
+    site.scheduler.prioritize(second.job, 0);
     for (ending, next) in [(first, Some(fourth)), (fourth, Some(third)), (third, None)] {
         site.end(ending);
         assert_eq!(site.running.keys().next().copied(), next);
@@ -203,7 +203,7 @@ proptest! {
         }
         let trace = Trace::parse(&log, None).unwrap();
         for policy in [QueuePolicy::Fcfs, QueuePolicy::Easy, QueuePolicy::EasyShortest] {
-            prop_assert_eq!(trace.starts(policy), textbook(trace.jobs(), 70, policy), "{}", policy);
+            prop_assert_eq!(trace.starts(&policy.into(), || {}), textbook(trace.jobs(), 70, policy), "{}", policy);
         }
     }
 
@@ -224,7 +224,7 @@ proptest! {
             };
             site.submit(&resources, seconds)
         };
-        let mut waiting: Vec<JobId> = jobs.into_iter().map(submit).collect();
+        let mut waiting: Vec<AttemptId> = jobs.into_iter().map(submit).collect();
         waiting.retain(|&id| !site.runs(id));
         for head in waiting {
             let waits = |site: &Site| site.scheduler.knows(head) && !site.runs(head);

@@ -5,11 +5,12 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Duration;
 
-use ferroflux_format::{Idset, JobId, Rank, Timestamp};
+use ferroflux_format::{Idset, JobId, Rank, Timestamp, UserId};
+use ferroflux_job::AttemptId;
 use ferroflux_jobspec::{Demand, shape};
 use ferroflux_resource::graph::{GraphBuilder, Part, PartId, Pool, Relation, VertexId};
 use ferroflux_resource::{Graph, ResourceSet, Shape};
-use ferroflux_sched::{Job, QueuePolicy, Scheduler, Settings};
+use ferroflux_sched::{Account, Decision, Job, QueuePolicy, Scheduler, Settings};
 use proptest::test_runner::{Config, RngSeed};
 
 /// The time at which each test starts.
@@ -131,6 +132,17 @@ pub fn demand(resources: &str, seconds: u64) -> Demand {
     Demand { duration, ..Demand::new(shape::parse(resources).unwrap()) }
 }
 
+/// The first attempt of the job with this number.
+pub fn attempt(job: u64) -> AttemptId {
+    AttemptId::first(JobId(job))
+}
+
+/// A job of user 0 with the default priority.
+pub fn job(id: AttemptId, demand: Demand) -> Job {
+    let (account, demand) = (Account::of(UserId(0)), Arc::new(demand));
+    Job { id, account, priority: 16, t_submit: EPOCH, demand, estimate: None, avoid: Idset::new() }
+}
+
 pub fn ids(text: &str) -> Idset {
     text.parse().unwrap()
 }
@@ -152,7 +164,9 @@ pub struct Site {
     pub graph: Arc<Graph>,
     pub now: Timestamp,
     /// The R of each job that runs.
-    pub running: BTreeMap<JobId, ResourceSet>,
+    pub running: BTreeMap<AttemptId, ResourceSet>,
+    /// The jobs that were denied while they waited, with the causes.
+    pub denied: Vec<(AttemptId, String)>,
     settings: Settings,
     submitted: u64,
 }
@@ -162,24 +176,33 @@ impl Site {
         let inventory = graph.execution();
         let mut scheduler = Scheduler::new(&inventory, graph.clone(), settings.clone());
         scheduler.set_up(inventory.ranks(), true);
-        Site { scheduler, graph, now: EPOCH, running: BTreeMap::new(), settings, submitted: 0 }
+        Site { scheduler, graph, now: EPOCH, running: BTreeMap::new(), denied: Vec::new(), settings, submitted: 0 }
     }
 
     pub fn pass(&mut self) {
-        self.scheduler.schedule(self.now, |start| assert!(self.running.insert(start.id, start.resources()).is_none()));
+        self.scheduler.schedule(self.now, |decision| match decision {
+            Decision::Start(start) => assert!(self.running.insert(start.id, start.resources()).is_none()),
+            Decision::Deny(id, refusal) => self.denied.push((id, refusal.to_string())),
+        });
     }
 
-    pub fn try_submit(&mut self, demand: Demand) -> Result<JobId, String> {
+    pub fn try_submit(&mut self, demand: Demand) -> Result<AttemptId, String> {
+        self.try_submit_with(demand, |_| {})
+    }
+
+    /// Submits a job after `change` has been applied to it.
+    pub fn try_submit_with(&mut self, demand: Demand, change: impl FnOnce(&mut Job)) -> Result<AttemptId, String> {
         self.submitted += 1;
-        let id = JobId(self.submitted);
-        let job = Job { id, priority: 16, t_submit: self.now, demand: Arc::new(demand) };
+        let mut job = Job { t_submit: self.now, ..job(attempt(self.submitted), demand) };
+        change(&mut job);
+        let id = job.id;
         self.scheduler.submit(job).map_err(|refusal| refusal.to_string())?;
         self.pass();
         Ok(id)
     }
 
     #[track_caller]
-    pub fn submit(&mut self, resources: &str, seconds: u64) -> JobId {
+    pub fn submit(&mut self, resources: &str, seconds: u64) -> AttemptId {
         self.try_submit(demand(resources, seconds)).unwrap()
     }
 
@@ -204,25 +227,25 @@ impl Site {
         self.try_submit(demand(resources, 0)).unwrap_err()
     }
 
-    pub fn runs(&self, id: JobId) -> bool {
+    pub fn runs(&self, id: AttemptId) -> bool {
         self.running.contains_key(&id)
     }
 
     /// Ends a job, whether it waits or runs.
-    pub fn end(&mut self, id: JobId) {
+    pub fn end(&mut self, id: AttemptId) {
         self.scheduler.cancel(id);
         self.scheduler.free(id);
         self.running.remove(&id);
         self.pass();
     }
 
-    pub fn reason(&self, id: JobId) -> String {
-        self.scheduler.reasons(&[id], self.now)[0].text.to_string()
+    pub fn reason(&self, id: AttemptId) -> String {
+        self.scheduler.reasons(&[id.job], self.now)[0].text.to_string()
     }
 
     /// The start of a job's reservation, in seconds since [`EPOCH`].
-    pub fn estimate(&self, id: JobId) -> Option<u64> {
-        self.scheduler.reasons(&[id], self.now)[0].estimate.map(|time| time.since(EPOCH).as_secs())
+    pub fn estimate(&self, id: AttemptId) -> Option<u64> {
+        self.scheduler.reasons(&[id.job], self.now)[0].estimate.map(|time| time.since(EPOCH).as_secs())
     }
 
     /// Replaces the scheduler with one that learns the running jobs from their R, as it is stored.

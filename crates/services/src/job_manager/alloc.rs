@@ -92,7 +92,11 @@ impl Scheduler {
         if self.sender.is_some() {
             let resources =
                 if resources.scheduling.is_some() { resources.without_scheduling().into() } else { resources };
-            self.outbox.push(Change::Free(Free { id, resources: Some(resources), last }));
+            self.outbox.push(Change::Free(Free {
+                id: ferroflux_job::AttemptId::first(id),
+                resources: Some(resources),
+                last,
+            }));
         }
     }
 
@@ -190,7 +194,7 @@ impl JobManager {
                 if scheduler.open.remove(&place(old)) {
                     scheduler.open.insert(place(priority));
                 }
-                scheduler.outbox.push(Change::Prioritize(id, priority));
+                scheduler.outbox.push(Change::Prioritize(ferroflux_job::AttemptId::first(id), priority));
                 job.request = Request::Open(priority);
             }
             Request::Open(_) | Request::Withdrawn => {}
@@ -208,7 +212,7 @@ impl JobManager {
             && let Request::Open(priority) = job.request
         {
             self.scheduler.open.remove(&(Reverse(priority), (job.fold.t_submit, id)));
-            self.scheduler.outbox.push(Change::Cancel(id));
+            self.scheduler.outbox.push(Change::Cancel(ferroflux_job::AttemptId::first(id)));
             job.request = Request::Withdrawn;
         }
     }
@@ -251,7 +255,17 @@ impl JobManager {
         let Some(job) = self.jobs.get_mut(&id) else { return };
         job.request = Request::Open(priority);
         let readmit = t_submit <= self.scheduler.readmit_until;
-        let alloc = Alloc { id, priority, userid: job.fold.userid, t_submit, jobspec: job.demand.clone(), readmit };
+        let alloc = Alloc {
+            id: ferroflux_job::AttemptId::first(id),
+            priority,
+            userid: job.fold.userid,
+            t_submit,
+            jobspec: job.demand.clone(),
+            readmit,
+            bank: job.summary.bank.clone(),
+            estimate: None,
+            avoid: Default::default(),
+        };
         self.scheduler.outbox.push(Change::Alloc(alloc));
         self.scheduler.unanswered += 1;
         if self.scheduler.is_limited() {
@@ -272,7 +286,7 @@ impl JobManager {
     fn send_separately(&mut self, cx: &mut Cx) {
         let count = self.scheduler.outbox.len().min(record::READ_SLICE);
         let changes: Vec<_> = self.scheduler.outbox.drain(..count).collect();
-        let asking = |change: &Change| if let Change::Alloc(alloc) = change { Some(alloc.id) } else { None };
+        let asking = |change: &Change| if let Change::Alloc(alloc) = change { Some(alloc.id.job) } else { None };
         let generation = self.scheduler.generation;
         self.scheduler.reading = true;
         record::read_jobspecs(changes.iter().filter_map(asking).collect(), cx, move |manager, jobspecs, cx| {
@@ -283,19 +297,17 @@ impl JobManager {
             let (mut jobspecs, mut jobs) = (jobspecs.into_iter().map(|(_, jobspec)| jobspec), Vec::new());
             for change in changes {
                 match change {
-                    Change::Alloc(Alloc { id, priority, userid, t_submit, .. }) => {
+                    Change::Alloc(alloc) => {
                         match jobspecs.next().transpose().and_then(|text| record::from_json(&text.unwrap_or_default()))
                         {
-                            Ok(jobspec) => {
-                                cx.send(AllocWhole { id, priority, userid, t_submit, jobspec, readmit: false })
-                            }
-                            Err(error) => manager.deny(id, error.to_string(), cx),
+                            Ok(jobspec) => cx.send(alloc.for_outside_scheduler(jobspec)),
+                            Err(error) => manager.deny(alloc.id.job, error.to_string(), cx),
                         }
                     }
                     Change::Cancel(id) => cx.send(Cancel { id }),
-                    Change::Prioritize(id, priority) => jobs.push((id, priority)),
+                    Change::Prioritize(id, priority) => jobs.push((id.job, priority)),
                     Change::Free(free) => cx.send(free),
-                    Change::Cleanup(_) | Change::CleanupTime(_) => {}
+                    Change::Cleanup(_) | Change::CleanupTime(_) | Change::Restrict(_) => {}
                 }
             }
             if !jobs.is_empty() {
@@ -315,7 +327,8 @@ impl JobManager {
         }
     }
 
-    fn take_answer(&mut self, Answer { id, verdict }: Answer, cx: &mut Cx) {
+    fn take_answer(&mut self, Answer { id: attempt, verdict }: Answer, cx: &mut Cx) {
+        let id = attempt.job;
         match verdict {
             Verdict::Success { resources: Some(resources), annotations } => self.grant(id, resources, annotations, cx),
             Verdict::Success { resources: None, annotations } => {
@@ -325,7 +338,8 @@ impl JobManager {
                         let resources =
                             stored.and_then(|stored| record::resources_from_json(&stored.bytes)).map(Arc::new);
                         let success = |resources| Verdict::Success { resources: Some(resources), annotations };
-                        let answer = resources.map(|resources| vec![Answer { id, verdict: success(resources) }]);
+                        let answer =
+                            resources.map(|resources| vec![Answer { id: attempt, verdict: success(resources) }]);
                         manager.take_answers(answer.map_err(|error| error.context(format_args!("R of job {id}"))), cx);
                     }
                 });

@@ -97,7 +97,7 @@ impl JobManager {
 
     /// Makes a change that the scheduler is told of, but has no say in.
     fn impose_expiration(&mut self, id: JobId, expiration: Timestamp, cx: &mut Cx) {
-        cx.call(sched::Expiration { id, expiration }, |_, _, _| {});
+        cx.call(sched::Expiration { id: ferroflux_job::AttemptId::first(id), expiration }, |_, _, _| {});
         self.set_expiration(id, expiration, cx);
     }
 }

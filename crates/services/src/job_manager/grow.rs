@@ -103,7 +103,7 @@ impl JobManager {
             return Err(Error::new(Errno::EAGAIN, "scheduling is stopped"));
         }
         let jobspec = self.settings.policies.refreshed(demand).map_or_else(|| demand.clone(), Arc::new);
-        Ok(sched::Grow { id, nnodes, jobspec })
+        Ok(sched::Grow { id: ferroflux_job::AttemptId::first(id), nnodes, jobspec })
     }
 
     fn ask_for_nodes(&mut self, growth: Growth, cx: &mut Cx) {

@@ -78,7 +78,7 @@ impl Leases {
     /// The responses to a scheduler's hello.
     pub fn describe(&self, partial_ok: bool) -> Vec<HeldResources> {
         let describe = |(&id, lease): (&JobId, &Lease)| HeldResources {
-            id,
+            id: ferroflux_job::AttemptId::first(id),
             priority: lease.priority,
             userid: lease.userid,
             t_submit: lease.t_submit,

@@ -122,7 +122,7 @@ impl JobManager {
             manager.end_update(update, unless_unknown(answer).map(|()| revision), cx);
         };
         match expiration {
-            Some(expiration) => _ = cx.call(Expiration { id, expiration }, end),
+            Some(expiration) => _ = cx.call(Expiration { id: ferroflux_job::AttemptId::first(id), expiration }, end),
             None if needs_check => _ = cx.call(Feasibility { jobspec }, end),
             None => end(self, Ok(Empty), cx),
         }

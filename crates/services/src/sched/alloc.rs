@@ -7,12 +7,14 @@
 use std::mem;
 use std::sync::Arc;
 
-use ferroflux_format::{JobId, Timestamp};
-use ferroflux_sched::{GrowError, Job, Refusal, Scheduler};
+use ferroflux_format::Timestamp;
+use ferroflux_job::AttemptId;
+use ferroflux_sched::{Account, Decision, GrowError, Job, Refusal, Scheduler};
 use ferroflux_service::{Access, Caller, Methods};
 use ferroflux_wire::proto::kvs::{Apply, Op};
 use ferroflux_wire::proto::sched::{
-    Alloc, Answer, Answers, Batch, Cancel, Change, Cleanup, Expiration, Free, Grow, Grown, Prioritize, Verdict,
+    Alloc, Answer, Answers, Batch, Cancel, Change, Cleanup, Expiration, Free, Grow, Grown, Prioritize, Restriction,
+    Verdict,
 };
 use ferroflux_wire::{Bytes, Empty, Errno, Error};
 use rustc_hash::FxHashMap;
@@ -27,7 +29,7 @@ pub(super) struct Outbox {
     /// Who sends batches.
     batcher: Option<Caller<Batch>>,
     /// The open requests that came on their own.
-    singles: FxHashMap<JobId, Caller<Alloc>>,
+    singles: FxHashMap<AttemptId, Caller<Alloc>>,
 }
 
 pub(super) fn serve(methods: &mut Methods<Sched>) {
@@ -40,7 +42,7 @@ pub(super) fn serve(methods: &mut Methods<Sched>) {
         match sched.scheduler.as_ref().filter(|_| sched.ready) {
             None => return Err(Error::new(Errno::EAGAIN, "the scheduler is not ready")),
             Some(scheduler) if scheduler.knows(id) => {
-                cx.reply(caller, Answer { id, verdict: Verdict::Deny(Some(Refusal::Duplicate.to_string())) });
+                cx.reply(caller, denial(id, &Refusal::Duplicate));
                 return Ok(());
             }
             Some(_) => sched.outbox.singles.insert(id, caller.clone()),
@@ -50,12 +52,14 @@ pub(super) fn serve(methods: &mut Methods<Sched>) {
     methods.defer(Access::Owner, |sched, Cancel { id }, _, _| sched.apply([Change::Cancel(id)]));
     methods.defer(Access::Owner, |sched, free: Free, _, _| sched.apply([Change::Free(free)]));
     methods.defer(Access::Owner, |sched, Prioritize { jobs }, _, _| {
-        sched.apply(jobs.into_iter().map(|(id, priority)| Change::Prioritize(id, priority)))
+        sched.apply(jobs.into_iter().map(|(id, priority)| Change::Prioritize(AttemptId::first(id), priority)))
     });
     methods.defer(Access::Owner, |sched, Expiration { id, expiration }, caller, cx| {
-        sched.answer_with_jobs(caller, cx, move |scheduler, _| match scheduler.set_end(id, unless_zero(expiration)) {
-            true => Ok(Empty),
-            false => Err(Error::not_found(format_args!("job {id} holds no resources"))),
+        sched.answer_with_jobs(caller, cx, move |scheduler, _| {
+            if !scheduler.set_end(id, unless_zero(expiration)) {
+                return Err(Error::not_found(format_args!("job {id} holds no resources")));
+            }
+            Ok(Empty)
         })
     });
     methods.defer(Access::Owner, |sched, request: Grow, caller, cx| {
@@ -76,40 +80,47 @@ impl Sched {
         for change in changes {
             let Some(scheduler) = self.scheduler.as_mut().filter(|_| self.ready) else { break };
             match change {
-                Change::Alloc(Alloc { id, priority, t_submit, jobspec: demand, readmit, .. }) => {
-                    let job = Job { id, priority: priority.0, t_submit, demand };
+                Change::Alloc(Alloc { id, priority, userid, t_submit, jobspec, readmit, bank, estimate, avoid }) => {
+                    let account = Account { user: userid, bank };
+                    let job = Job { id, account, priority: priority.0, t_submit, demand: jobspec, estimate, avoid };
                     if let Err(refusal) = if readmit { scheduler.readmit(job) } else { scheduler.submit(job) } {
-                        self.deny(id, &refusal);
+                        self.counters.denied += 1;
+                        self.outbox.answers.push(denial(id, &refusal));
                     }
                 }
                 Change::Cancel(id) => {
-                    self.outbox.answers.extend(scheduler.cancel(id).then_some(Answer { id, verdict: Verdict::Cancel }));
+                    if scheduler.cancel(id) {
+                        self.outbox.answers.push(Answer { id, verdict: Verdict::Cancel });
+                    }
                 }
-                Change::Prioritize(id, priority) => scheduler.prioritize(id, priority.0),
+                Change::Prioritize(id, priority) => scheduler.prioritize(id.job, priority.0),
                 Change::Cleanup(Cleanup { id, ranks, end }) => scheduler.clean_up(id, &ranks, end),
                 Change::CleanupTime(time) => scheduler.set_cleanup_time(time),
                 Change::Free(Free { id, last: true, .. }) => scheduler.free(id),
-                Change::Free(Free { id, resources, .. }) => {
-                    resources.iter().for_each(|resources| scheduler.free_ranks(id, resources.ranks()));
+                Change::Free(Free { id, resources: Some(resources), .. }) => {
+                    scheduler.free_ranks(id, resources.ranks())
                 }
+                Change::Free(Free { resources: None, .. }) => {}
+                Change::Restrict(Restriction { userid, rank, jobs }) => scheduler.restrict(userid, rank, jobs),
             }
         }
         Ok(())
-    }
-
-    pub(super) fn deny(&mut self, id: JobId, refusal: &Refusal) {
-        self.counters.denied += 1;
-        self.outbox.answers.push(Answer { id, verdict: Verdict::Deny(Some(refusal.to_string())) });
     }
 
     /// Starts the jobs that can start, and sends all answers.
     pub(super) fn schedule(&mut self, cx: &mut Cx) {
         let Some(scheduler) = self.scheduler.as_mut().filter(|_| self.ready) else { return };
         let Outbox { answers, batcher, singles } = &mut self.outbox;
-        scheduler.schedule(cx.wall_time(), |start| {
-            self.counters.allocated += 1;
-            let verdict = Verdict::Success { resources: Some(Arc::new(start.resources())), annotations: None };
-            answers.push(Answer { id: start.id, verdict });
+        scheduler.schedule(cx.wall_time(), |decision| match decision {
+            Decision::Start(start) => {
+                self.counters.allocated += 1;
+                let verdict = Verdict::Success { resources: Some(Arc::new(start.resources())), annotations: None };
+                answers.push(Answer { id: start.id, verdict });
+            }
+            Decision::Deny(id, refusal) => {
+                self.counters.denied += 1;
+                answers.push(denial(id, &refusal));
+            }
         });
         if !singles.is_empty() {
             for answer in mem::take(answers) {
@@ -125,11 +136,15 @@ impl Sched {
     }
 }
 
-/// Outside a batch it is for the scheduler to commit R before it answers.
+fn denial(id: AttemptId, refusal: &Refusal) -> Answer {
+    Answer { id, verdict: Verdict::Deny(Some(refusal.to_string())) }
+}
+
+/// Answers a request that came outside a batch. RFC 27 has the scheduler commit R before it does so.
 fn answer_single(caller: Caller<Alloc>, answer: Answer, cx: &mut Cx) {
     let Verdict::Success { resources: Some(resources), .. } = &answer.verdict else { return cx.reply(&caller, answer) };
     let json = Bytes::from(serde_json::to_vec(resources).expect("R has only strings as keys"));
-    cx.call(Apply { ops: vec![Op::put(answer.id.kvs_key("R"), json)] }, move |sched, result, cx| {
+    cx.call(Apply { ops: vec![Op::put(answer.id.job.kvs_key("R"), json)] }, move |sched, result, cx| {
         if let (Err(_), Some(scheduler)) = (&result, &mut sched.scheduler) {
             scheduler.free(answer.id);
         }

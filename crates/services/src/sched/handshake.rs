@@ -75,12 +75,13 @@ impl Sched {
         if let Some(expiration) = update.expiration {
             scheduler.set_expiration(unless_zero(expiration));
         }
-        let mut denied = update.shrink.map_or(Vec::new(), |ranks| scheduler.shrink(&ranks));
+        if let Some(ranks) = &update.shrink {
+            scheduler.shrink(ranks);
+        }
         if !update.property_add.is_empty() || !update.property_remove.is_empty() {
-            denied.extend(scheduler.change_properties(&update.property_add, &update.property_remove));
+            scheduler.change_properties(&update.property_add, &update.property_remove);
         }
         self.checks.answer(Some(scheduler), cx);
-        denied.into_iter().for_each(|(id, refusal)| self.deny(id, &refusal));
     }
 
     /// Forgets all jobs, and learns them again from the job manager.
@@ -148,7 +149,7 @@ fn restore(scheduler: &mut Scheduler, HeldResources { id, free, resources, .. }:
         let note = format!("the scheduler cannot restore the job's resources: {cause}");
         cx.log(Level::Error, format_args!("job {id}: {note}"));
         // It fails if the job is over already, which is as good.
-        cx.call(Raise { id, exception: Exception::fatal("scheduler-restart", note) }, |_, _, _| {});
+        cx.call(Raise { id: id.job, exception: Exception::fatal("scheduler-restart", note) }, |_, _, _| {});
     }
 }
 

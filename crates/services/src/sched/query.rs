@@ -6,8 +6,8 @@ use ferroflux_sched::Scheduler;
 use ferroflux_service::{Access, Caller, Methods};
 use ferroflux_wire::proto::job_list::ListId;
 use ferroflux_wire::proto::sched::{
-    Explain, Explanation, Feasibility, GetPoolUsage, GetReasons, PoolUsage, Reason, Reasons, ResourceStatus,
-    ResourceView, RuledOut, Supply,
+    CanRunElsewhere, Elsewhere, Explain, Explanation, Feasibility, GetPoolUsage, GetReasons, PoolUsage, Reason,
+    Reasons, ResourceStatus, ResourceView, RuledOut, Supply,
 };
 use ferroflux_wire::{Cred, Error, Rpc};
 
@@ -26,6 +26,11 @@ pub(super) fn serve(methods: &mut Methods<Sched>) {
     });
     methods.defer(Access::Anyone, |sched, GetPoolUsage, caller, cx| {
         sched.answer_with_jobs(caller, cx, |scheduler, _| Ok(PoolUsage { pools: scheduler.pools_in_use() }))
+    });
+    methods.defer(Access::Owner, |sched, CanRunElsewhere { jobspec, avoid }, caller, cx| {
+        sched.answer_with_jobs(caller, cx, move |scheduler, _| {
+            Ok(Elsewhere { can_run: scheduler.can_run_elsewhere(&jobspec, &avoid) })
+        })
     });
     // A listing does not wait for a scheduler that is not ready: no job waits there yet.
     methods.answer(Access::Owner, |sched, GetReasons { ids }, _, cx| {

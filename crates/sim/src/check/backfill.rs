@@ -8,7 +8,8 @@ use std::cmp::Reverse;
 use std::collections::BTreeMap;
 use std::mem;
 
-use ferroflux_format::{Idset, JobId, Timestamp};
+use ferroflux_format::{Idset, Timestamp};
+use ferroflux_job::AttemptId;
 use ferroflux_jobspec::{Demand, Resource};
 use ferroflux_resource::ResourceSet;
 use ferroflux_wire::proto::job_manager::{HeldResources, SchedHello, SchedReady};
@@ -29,14 +30,14 @@ pub struct Backfill {
     /// The tag of its last hello, and whether it has said since that it is ready.
     hello: Option<Matchtag>,
     is_ready: bool,
-    waiting: BTreeMap<JobId, Waiting>,
-    running: BTreeMap<JobId, Holding>,
+    waiting: BTreeMap<AttemptId, Waiting>,
+    running: BTreeMap<AttemptId, Holding>,
     findings: Vec<Result<(), String>>,
 }
 
 #[derive(Clone, Copy)]
 struct Waiting {
-    place: (Reverse<u32>, Timestamp, JobId),
+    place: (Reverse<u32>, Timestamp, AttemptId),
     need: Need,
 }
 
@@ -121,7 +122,7 @@ impl Backfill {
             }
             Change::Free(Free { id, .. }) => _ = self.running.remove(id),
             // The simulated sites have no epilog or housekeeping.
-            Change::Cleanup(_) | Change::CleanupTime(_) => {}
+            Change::Cleanup(_) | Change::CleanupTime(_) | Change::Restrict(_) => {}
         }
     }
 
@@ -142,7 +143,7 @@ impl Backfill {
         }
     }
 
-    fn start(&mut self, id: JobId, resources: &ResourceSet, now: Timestamp) {
+    fn start(&mut self, id: AttemptId, resources: &ResourceSet, now: Timestamp) {
         let place = self.waiting.remove(&id).map(|job| job.place);
         // A job that needs nodes that are down has no reservation.
         let ahead = self.waiting.values().filter(|job| Some(job.place) < place && self.fits(job.need, Timestamp::MAX));
@@ -190,11 +191,15 @@ mod tests {
             resources
         };
         let mut checker = Backfill { cores: [(0, 2)].into(), up: Idset::single(0), ..Backfill::default() };
-        for (id, cores) in [(JobId(1), 1), (JobId(2), 2), (JobId(3), 1)] {
+        for (id, cores) in [
+            (AttemptId::first(ferroflux_format::JobId(1)), 1),
+            (AttemptId::first(ferroflux_format::JobId(2)), 2),
+            (AttemptId::first(ferroflux_format::JobId(3)), 1),
+        ] {
             checker.waiting.insert(id, Waiting { place: (Reverse(16), Timestamp::ZERO, id), need: Need::Cores(cores) });
         }
-        checker.start(JobId(1), &core(0, 10), Timestamp::ZERO);
-        checker.start(JobId(3), &core(1, until), Timestamp::ZERO);
+        checker.start(AttemptId::first(ferroflux_format::JobId(1)), &core(0, 10), Timestamp::ZERO);
+        checker.start(AttemptId::first(ferroflux_format::JobId(3)), &core(1, until), Timestamp::ZERO);
         checker.take_findings()
     }
 

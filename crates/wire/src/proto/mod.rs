@@ -4,6 +4,7 @@
 pub mod broker;
 pub mod content;
 pub mod exec;
+mod id_and_attempt;
 pub mod ingest;
 pub mod job_info;
 pub mod job_list;

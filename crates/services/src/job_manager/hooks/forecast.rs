@@ -106,7 +106,7 @@ impl JobManager {
             end = end.max(self.expect_end(id, Kind::Epilog, cx) + self.usual_time(Kind::Housekeeping));
         }
         if !ranks.is_empty() {
-            self.scheduler.expect(Cleanup { id, ranks, end: cx.to_wall(end) });
+            self.scheduler.expect(Cleanup { id: ferroflux_job::AttemptId::first(id), ranks, end: cx.to_wall(end) });
         }
     }
 

@@ -3,12 +3,12 @@
 
 use std::sync::Arc;
 
-use ferroflux_format::{Idset, JobId, Timestamp, UserId};
+use ferroflux_format::{Idset, Timestamp, UserId};
 use ferroflux_resource::ResourceSet;
 use serde::{Deserialize, Serialize};
 
 use crate::{Empty, Event, empty_body, json_body, rpc};
-use ferroflux_job::Priority;
+use ferroflux_job::{AttemptId, Priority};
 
 /// Asks which jobs hold resources. The job manager forgets any scheduler that it had.
 #[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
@@ -21,8 +21,9 @@ pub struct SchedHello {
 /// A job that holds resources.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct HeldResources {
-    /// The job.
-    pub id: JobId,
+    /// The job and the attempt.
+    #[serde(flatten, with = "crate::proto::id_and_attempt")]
+    pub id: AttemptId,
     /// Its priority.
     pub priority: Priority,
     /// Its user.

@@ -1,23 +1,28 @@
 // SPDX-License-Identifier: MPL-2.0
 //! How the job manager gets resources for jobs and gives them back (RFC 27).
+//!
+//! Resources belong to one attempt of a job. The key `attempt` is ours, and is left out for the first attempt. An outside
+//! scheduler knows only job ids, so every request to it names attempt 0.
 
 use std::sync::Arc;
 use std::time::Duration;
 
-use ferroflux_format::{Idset, JobId, Timestamp, UserId};
+use ferroflux_format::{Idset, JobId, Rank, Timestamp, UserId};
 use ferroflux_jobspec::Demand;
 use ferroflux_resource::ResourceSet;
 use serde::{Deserialize, Serialize};
 use serde_json::value::RawValue;
 
+use crate::proto::id_and_attempt;
 use crate::{Empty, json_body, rpc};
-use ferroflux_job::{Object, Priority};
+use ferroflux_job::{AttemptId, AttemptNumber, Object, Priority};
 
 /// Asks for resources for a job. It is answered until a [`Verdict`] ends it.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Alloc<J = Arc<Demand>> {
-    /// The job.
-    pub id: JobId,
+    /// The job and the attempt.
+    #[serde(flatten, with = "id_and_attempt")]
+    pub id: AttemptId,
     /// Its priority. Jobs of one priority are served in the order of `t_submit`, and then of their ids.
     pub priority: Priority,
     /// Its user.
@@ -25,12 +30,38 @@ pub struct Alloc<J = Arc<Demand>> {
     /// When it was submitted.
     #[serde(default)]
     pub t_submit: Timestamp,
-    /// What it asks for.
+    /// The resources that it asks for.
     pub jobspec: J,
     /// Ours: the job was accepted before a restart or a change of the configuration. If it can't run as things are now,
     /// it is to wait and not to be denied.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub readmit: bool,
+    /// Ours: the bank that the job names. The user and the bank make up the job's account.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub bank: Option<String>,
+    /// Ours: how long the job is expected to run, if more is known than its time limit.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub estimate: Option<Duration>,
+    /// Ours: ranks that the job is kept off, for as long as other nodes that are up could run it.
+    #[serde(default, skip_serializing_if = "Idset::is_empty")]
+    pub avoid: Idset,
+}
+
+impl Alloc {
+    /// The request as RFC 27 defines it: with the job's whole jobspec, and with none of our keys.
+    pub fn for_outside_scheduler(&self, jobspec: Box<RawValue>) -> AllocWhole {
+        AllocWhole {
+            id: AttemptId::first(self.id.job),
+            priority: self.priority,
+            userid: self.userid,
+            t_submit: self.t_submit,
+            jobspec,
+            readmit: false,
+            bank: None,
+            estimate: None,
+            avoid: Idset::new(),
+        }
+    }
 }
 
 /// An [`Alloc`] that carries the job's whole jobspec, for an outside scheduler.
@@ -40,13 +71,13 @@ pub type AllocWhole = Alloc<Box<RawValue>>;
 #[derive(Clone, Debug, Serialize, Deserialize)]
 #[serde(into = "WireAnswer", try_from = "WireAnswer")]
 pub struct Answer {
-    /// The job.
-    pub id: JobId,
-    /// What the scheduler says of it.
+    /// The job and the attempt.
+    pub id: AttemptId,
+    /// The scheduler's answer.
     pub verdict: Verdict,
 }
 
-/// What a scheduler says of a request. All but [`Verdict::Annotate`] end it.
+/// A scheduler's answer to a request. All but [`Verdict::Annotate`] end it.
 #[derive(Clone, Debug)]
 pub enum Verdict {
     /// The job has resources.
@@ -68,6 +99,8 @@ pub enum Verdict {
 #[derive(Serialize, Deserialize)]
 struct WireAnswer {
     id: JobId,
+    #[serde(default, skip_serializing_if = "AttemptNumber::is_first")]
+    attempt: AttemptNumber,
     #[serde(rename = "type")]
     kind: i64,
     #[serde(rename = "R", skip_serializing_if = "Option::is_none")]
@@ -80,7 +113,8 @@ struct WireAnswer {
 
 impl From<Answer> for WireAnswer {
     fn from(Answer { id, verdict }: Answer) -> Self {
-        let bare = |kind| WireAnswer { id, kind, resources: None, annotations: None, note: None };
+        let bare =
+            |kind| WireAnswer { id: id.job, attempt: id.number, kind, resources: None, annotations: None, note: None };
         match verdict {
             Verdict::Success { resources, annotations } => WireAnswer { resources, annotations, ..bare(0) },
             Verdict::Annotate(annotations) => WireAnswer { annotations: Some(annotations), ..bare(1) },
@@ -93,7 +127,7 @@ impl From<Answer> for WireAnswer {
 impl TryFrom<WireAnswer> for Answer {
     type Error = String;
 
-    fn try_from(WireAnswer { id, kind, resources, annotations, note }: WireAnswer) -> Result<Self, String> {
+    fn try_from(WireAnswer { id, attempt, kind, resources, annotations, note }: WireAnswer) -> Result<Self, String> {
         let verdict = match kind {
             0 => Verdict::Success { resources, annotations },
             1 => Verdict::Annotate(annotations.ok_or("missing field `annotations`")?),
@@ -101,15 +135,16 @@ impl TryFrom<WireAnswer> for Answer {
             3 => Verdict::Cancel,
             _ => return Err(format!("type: expected 0, 1, 2 or 3, found {kind}")),
         };
-        Ok(Answer { id, verdict })
+        Ok(Answer { id: AttemptId { job: id, number: attempt }, verdict })
     }
 }
 
 /// Withdraws a job's open [`Alloc`], which then gets [`Verdict::Cancel`] unless another verdict has crossed it.
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]
 pub struct Cancel {
-    /// The job.
-    pub id: JobId,
+    /// The job and the attempt.
+    #[serde(flatten, with = "id_and_attempt")]
+    pub id: AttemptId,
 }
 
 /// Changes the priorities of jobs that have an open [`Alloc`]. Others are passed over.
@@ -122,9 +157,10 @@ pub struct Prioritize {
 /// Gives back whole ranks of a job's resources, or all that is left of them.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Free {
-    /// The job.
-    pub id: JobId,
-    /// What is given back, without its `scheduling` key. The built-in scheduler reads only its ranks, and needs none
+    /// The job and the attempt.
+    #[serde(flatten, with = "id_and_attempt")]
+    pub id: AttemptId,
+    /// The resources that are given back, without its `scheduling` key. The built-in scheduler reads only its ranks, and needs none
     /// if this is the last part.
     #[serde(rename = "R", skip_serializing_if = "Option::is_none")]
     pub resources: Option<Arc<ResourceSet>>,
@@ -141,8 +177,9 @@ fn whole() -> bool {
 /// Changes the time until which a job holds its resources.
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]
 pub struct Expiration {
-    /// The job.
-    pub id: JobId,
+    /// The job and the attempt.
+    #[serde(flatten, with = "id_and_attempt")]
+    pub id: AttemptId,
     /// The new time, or zero for no end.
     pub expiration: Timestamp,
 }
@@ -161,22 +198,37 @@ pub enum Change {
     /// As `sched.alloc`.
     Alloc(Alloc),
     /// As `sched.cancel`.
-    Cancel(JobId),
+    Cancel(AttemptId),
     /// As `sched.prioritize`.
-    Prioritize(JobId, Priority),
+    Prioritize(AttemptId, Priority),
     /// As `sched.free`.
     Free(Free),
     /// Ranks are in a job's epilog or in housekeeping.
     Cleanup(Cleanup),
     /// How long a job's resources are expected to stay in use after its end. It is zero until it is given.
     CleanupTime(Duration),
+    /// Limits how many more of a user's jobs a node gets.
+    Restrict(Restriction),
+}
+
+/// Ours: limits how many more of a user's jobs a node gets, while the job manager tests whether the node makes them fail.
+/// Once the limit is used up, the user's jobs treat the node as if it were in [`Alloc::avoid`].
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Restriction {
+    /// The user.
+    pub userid: UserId,
+    /// The node.
+    pub rank: Rank,
+    /// How many more jobs it may get. `None` lifts the limit.
+    pub jobs: Option<u32>,
 }
 
 /// Ours: says when the ranks that a job has left are expected back, whatever its time limit.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Cleanup {
-    /// The job.
-    pub id: JobId,
+    /// The job and the attempt.
+    #[serde(flatten, with = "id_and_attempt")]
+    pub id: AttemptId,
     /// The ranks.
     pub ranks: Idset,
     /// When they are expected back.
@@ -197,18 +249,19 @@ pub struct Answers {
 /// undoes it.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Grow {
-    /// The job.
-    pub id: JobId,
+    /// The job and the attempt.
+    #[serde(flatten, with = "id_and_attempt")]
+    pub id: AttemptId,
     /// How many more nodes.
     pub nnodes: u32,
-    /// What the job asked for when it was submitted.
+    /// The job's request, as it was submitted.
     pub jobspec: Arc<Demand>,
 }
 
 /// The answer to [`Grow`].
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Grown {
-    /// What was added, on ranks where the job had nothing.
+    /// The resources that were added, on ranks where the job had nothing.
     #[serde(rename = "R")]
     pub added: Arc<ResourceSet>,
 }
@@ -236,6 +289,7 @@ mod tests {
             json!({"id": 7, "type": 1, "annotations": {"sched": {"reason_pending": "busy"}}}),
             json!({"id": 7, "type": 2, "note": "too big"}),
             json!({"id": 7, "type": 3}),
+            json!({"id": 7, "attempt": 2, "type": 3}),
         ];
         for form in forms {
             assert_eq!(to_value(from_value::<Answer>(form.clone()).unwrap()).unwrap(), form);
@@ -243,6 +297,23 @@ mod tests {
         let refusal = |form: Value| from_value::<Answer>(form).unwrap_err().to_string();
         assert!(refusal(json!({"id": 7, "type": 4})).contains("found 4"));
         assert!(refusal(json!({"id": 7, "type": 1})).contains("annotations"));
+    }
+
+    #[test]
+    fn an_outside_scheduler_gets_only_the_keys_of_rfc_27() {
+        let jobspec =
+            json!({"resources": [{"type": "slot", "count": 1, "label": "a", "with": [{"type": "core", "count": 1}]}]});
+        let plain = json!({"id": 7, "priority": 16, "userid": 5, "t_submit": 1.5, "jobspec": jobspec});
+        let mut ours = plain.clone();
+        for (key, value) in [("attempt", json!(2)), ("bank", json!("physics")), ("avoid", json!("1-2"))] {
+            ours[key] = value;
+        }
+        let alloc: Alloc = from_value(ours).unwrap();
+        assert_eq!((alloc.id.number, alloc.avoid.len()), (AttemptNumber(2), 2));
+        let sent = alloc.for_outside_scheduler(serde_json::value::to_raw_value(&jobspec).unwrap());
+        let text = serde_json::to_string(&sent).unwrap();
+        assert_eq!(serde_json::from_str::<Value>(&text).unwrap(), plain);
+        assert_eq!(serde_json::from_str::<AllocWhole>(&text).unwrap().id, AttemptId::first(JobId(7)));
     }
 
     #[test]

@@ -4,7 +4,7 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use ferroflux_format::{JobId, Timestamp};
+use ferroflux_format::{Idset, JobId, Timestamp};
 use ferroflux_jobspec::Demand;
 use ferroflux_resource::ResourceSet;
 use serde::{Deserialize, Serialize};
@@ -17,12 +17,28 @@ use crate::{Empty, empty_body, json_body, rpc};
 /// The answer depends only on the demand, the instance's resources and their properties.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Feasibility<J = Arc<Demand>> {
-    /// What the job asks for.
+    /// The resources that the job asks for.
     pub jobspec: J,
 }
 
 /// A [`Feasibility`] check that carries the job's whole jobspec.
 pub type FeasibilityWhole = Feasibility<Box<RawValue>>;
+
+/// Ours: asks whether the nodes that are up, other than some, could run a job once they are idle.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct CanRunElsewhere {
+    /// The resources that the job asks for.
+    pub jobspec: Arc<Demand>,
+    /// The ranks to leave out.
+    pub avoid: Idset,
+}
+
+/// The answer to [`CanRunElsewhere`].
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+pub struct Elsewhere {
+    /// Whether they could.
+    pub can_run: bool,
+}
 
 empty_body! {
     /// Asks for the scheduler's view of the resources.
@@ -34,9 +50,9 @@ empty_body! {
 /// The answer to [`ResourceStatus`]. No set has a `scheduling` key.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct ResourceView {
-    /// All that is scheduled.
+    /// All resources that are scheduled.
     pub all: ResourceSet,
-    /// What jobs hold.
+    /// The resources that jobs hold.
     pub allocated: ResourceSet,
     /// The nodes that take no new job.
     pub down: ResourceSet,
@@ -63,7 +79,7 @@ pub struct Reason {
     pub id: JobId,
     /// A few words, such as `needs 4 cores, 1 free`.
     pub reason_pending: Arc<str>,
-    /// When the job will start at the latest, if it has a reservation.
+    /// When the job is expected to start, if it has a reservation.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub t_estimate: Option<Timestamp>,
 }
@@ -83,7 +99,7 @@ pub struct Explanation {
     pub reason: Reason,
     /// The policy of the job's queue.
     pub policy: String,
-    /// What the job needs of each type of resource.
+    /// The job's need of each type of resource.
     pub resources: Vec<Supply>,
     /// How many nodes the instance has.
     pub nodes: u64,
@@ -101,7 +117,7 @@ pub struct Supply {
     /// The type.
     #[serde(rename = "type")]
     pub kind: String,
-    /// What the amounts count, such as `B`, unless it is whole resources.
+    /// The unit of the amounts, such as `B`, unless they count whole resources.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub unit: Option<String>,
     /// The least that the job takes.
@@ -115,7 +131,7 @@ pub struct Supply {
 /// A condition, and how many nodes fail it.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct RuledOut {
-    /// What is wrong with the nodes, such as `down or drained`.
+    /// The reason why the nodes are of no use, such as `down or drained`.
     pub condition: String,
     /// How many they are.
     pub nodes: u64,
@@ -129,6 +145,8 @@ pub struct PoolUsage {
 }
 
 json_body!(PoolUsage, Feasibility, FeasibilityWhole, ResourceView, GetReasons, Reasons, Explain, Explanation);
+json_body!(CanRunElsewhere, Elsewhere);
+rpc!(CanRunElsewhere => Elsewhere, "sched.can-run-elsewhere");
 rpc!(Feasibility => Empty, "feasibility.check");
 rpc!(FeasibilityWhole => Empty, "feasibility.check");
 rpc!(ResourceStatus => ResourceView, "sched.resource-status");
