@@ -23,6 +23,8 @@ mod journal;
 mod lease;
 mod ledger;
 mod lifecycle;
+#[allow(dead_code, unused_imports)]
+mod node_health;
 mod obstacles;
 mod plugin;
 mod process;

@@ -1,0 +1,214 @@
+// SPDX-License-Identifier: MPL-2.0
+//! Decides which nodes are drained because jobs fail on them. It does no I/O: the job manager carries out its answers.
+//!
+//! | Evidence | Answer |
+//! |---|---|
+//! | A launch failed, surely because of the node | Drain it at once |
+//! | A launch failed, perhaps because of the job | Try the job elsewhere, and accuse the node if it starts there |
+//! | Jobs fail at once on the node, and like jobs succeed elsewhere | Test the node ([`quick_failures`]), then accuse it |
+//!
+//! An accusation drains the node if it comes from the instance owner's job, or from the jobs of two guests. One guest is
+//! not enough, since a guest can make a job fail on any node at will.
+//!
+//! Nothing is kept for each job. A job's earlier faults come from its record, so they outlive a restart.
+
+mod quick_failures;
+#[cfg(test)]
+mod tests;
+
+use std::collections::BTreeMap;
+use std::time::Duration;
+
+use ferroflux_format::{Idset, JobId, Rank, Timestamp, UserId};
+use ferroflux_job::NodeFault;
+use ferroflux_wire::proto::sched::Restriction;
+
+use quick_failures::QuickFailures;
+pub(super) use quick_failures::{AttemptEnd, QUICK, RunningAttempt};
+
+/// How many other nodes a job tries after a fault that may be its own.
+const MAX_OTHER_TRIES: usize = 2;
+/// How long a fault or an accusation counts as evidence against a node.
+const EVIDENCE_LIFETIME: Duration = Duration::from_secs(3600);
+/// For this long after a drain, a fault on the node is taken to be that of a job which was there already.
+const DRAIN_SETTLING_TIME: Duration = Duration::from_secs(60);
+
+/// A failure to launch one attempt of a job.
+#[derive(Clone, Copy)]
+pub(super) struct LaunchFault<'a> {
+    pub time: Timestamp,
+    pub fault: &'a NodeFault,
+    /// The note of its exception.
+    pub note: &'a str,
+}
+
+/// Nodes to drain, with the reason that `flux resource drain` shows.
+#[derive(Debug, PartialEq, Eq)]
+pub(super) struct NodeDrain {
+    pub ranks: Idset,
+    pub reason: String,
+}
+
+/// The next step for a job whose launch has failed.
+#[derive(Debug, PartialEq, Eq)]
+pub(super) enum FaultResponse {
+    /// Drain these nodes before the job's resources are freed, and requeue the job.
+    Drain(NodeDrain),
+    /// Requeue the job if nodes other than these could run it. Otherwise it fails.
+    TryElsewhere { avoid: Idset },
+    /// The fault is the job's own.
+    Fail,
+}
+
+/// Something that the job manager must do about a node on which jobs fail at once.
+#[derive(Debug, PartialEq, Eq)]
+pub(super) enum HealthAction {
+    Drain(NodeDrain),
+    /// Pass this to the scheduler, ahead of any resources that are freed.
+    Restrict(Restriction),
+    /// Write this to the log.
+    Warn(String),
+}
+
+pub(super) struct NodeHealth {
+    owner: UserId,
+    is_enabled: bool,
+    /// The guest who last accused each node, and when.
+    accusations: BTreeMap<Rank, (UserId, Timestamp)>,
+    /// When each node was last drained from here.
+    drained: BTreeMap<Rank, Timestamp>,
+    quick_failures: QuickFailures,
+}
+
+/// The ranks that a job's next attempt avoids. `earlier` are its launch faults since it last started.
+pub(super) fn ranks_to_avoid(earlier: &[LaunchFault]) -> Idset {
+    earlier.iter().flat_map(|earlier| earlier.fault.ranks.ranges()).collect()
+}
+
+impl NodeHealth {
+    pub fn new(owner: UserId) -> NodeHealth {
+        NodeHealth {
+            owner,
+            is_enabled: true,
+            accusations: BTreeMap::new(),
+            drained: BTreeMap::new(),
+            quick_failures: QuickFailures::default(),
+        }
+    }
+
+    /// Turns drains on or off. Without them, a job whose launch fails is still tried on other nodes.
+    pub fn set_enabled(&mut self, is_enabled: bool) {
+        self.is_enabled = is_enabled;
+    }
+
+    /// Decides about a job whose launch has failed. `earlier` are its launch faults since it last started, oldest first.
+    pub fn on_launch_fault(&mut self, job: JobId, launch: LaunchFault, earlier: &[LaunchFault]) -> FaultResponse {
+        let LaunchFault { time, fault, note } = launch;
+        if self.is_enabled && fault.is_certain {
+            // A job that meets a sure fault on node after node may be causing it, so only its first fault drains a node.
+            // But a node that has just been drained is known to be at fault, whatever the job's past.
+            let is_known = fault.ranks.ranks().all(|rank| self.was_drained_around(rank, time));
+            if earlier.is_empty() || is_known {
+                return FaultResponse::Drain(self.drain(
+                    time,
+                    fault.ranks.clone(),
+                    format!("job {job} could not start: {note}"),
+                ));
+            }
+        }
+        let is_doubtful = |earlier: &&LaunchFault| {
+            !(earlier.fault.is_certain
+                && earlier.fault.ranks.ranks().all(|rank| self.was_drained_around(rank, earlier.time)))
+        };
+        if earlier.iter().filter(is_doubtful).count() >= MAX_OTHER_TRIES {
+            return FaultResponse::Fail;
+        }
+        FaultResponse::TryElsewhere { avoid: ranks_to_avoid(earlier).union(&fault.ranks) }
+    }
+
+    /// Accuses the nodes of a job's `earlier` launch faults, now that its tasks have started on `ranks`.
+    pub fn on_start(
+        &mut self,
+        now: Timestamp,
+        job: JobId,
+        user: UserId,
+        ranks: &Idset,
+        earlier: &[LaunchFault],
+    ) -> Vec<NodeDrain> {
+        let mut drains = Vec::new();
+        for LaunchFault { time, fault, note } in earlier {
+            if !self.is_enabled || now.since(*time) > EVIDENCE_LIFETIME {
+                continue;
+            }
+            let mut guilty = Idset::new();
+            for rank in fault.ranks.difference(ranks).ranks() {
+                // A node that was drained for this fault may have been mended and undrained since.
+                if !self.was_drained_around(rank, *time) && self.accuse(now, rank, user) {
+                    guilty.insert(rank.0);
+                }
+            }
+            if !guilty.is_empty() {
+                let reason = format!("job {job} could not start here, but did on rank {ranks}: {note}");
+                drains.push(self.drain(now, guilty, reason));
+            }
+        }
+        drains
+    }
+
+    /// Takes the end of an attempt whose tasks started. `running` lists the others, and is seldom called.
+    pub fn on_end<'a, I: Iterator<Item = RunningAttempt<'a>>>(
+        &mut self,
+        now: Timestamp,
+        attempt: RunningAttempt,
+        end: AttemptEnd,
+        running: impl Fn() -> I,
+    ) -> Vec<HealthAction> {
+        let mut actions = Vec::new();
+        if self.is_enabled
+            && let Some((rank, reason)) = self.quick_failures.on_end(now, attempt, end, running, &mut actions)
+        {
+            if self.accuse(now, rank, attempt.user) {
+                actions.push(HealthAction::Drain(self.drain(now, Idset::single(rank.0), reason)));
+            } else {
+                actions.push(HealthAction::Warn(format!("rank {rank} is not drained on one guest's word: {reason}")));
+            }
+        }
+        actions
+    }
+
+    /// Whether [`NodeHealth::on_tick`] must be called every [`QUICK`].
+    pub fn needs_ticks(&self) -> bool {
+        self.quick_failures.is_testing()
+    }
+
+    /// Moves on the tests of nodes that no attempt's end has decided.
+    pub fn on_tick<'a, I: Iterator<Item = RunningAttempt<'a>>>(
+        &mut self,
+        now: Timestamp,
+        running: impl Fn() -> I,
+    ) -> Vec<HealthAction> {
+        let mut actions = Vec::new();
+        let is_settled = |rank, since| !self.is_enabled || self.drained.get(&rank).is_some_and(|&time| time >= since);
+        self.quick_failures.on_tick(now, running, is_settled, &mut actions);
+        actions
+    }
+
+    /// Records that the jobs of `user` point to a fault of `rank`, and tells whether that is enough to drain it.
+    fn accuse(&mut self, now: Timestamp, rank: Rank, user: UserId) -> bool {
+        let before = self.accusations.insert(rank, (user, now));
+        user == self.owner || before.is_some_and(|(other, time)| other != user && now.since(time) <= EVIDENCE_LIFETIME)
+    }
+
+    fn drain(&mut self, now: Timestamp, ranks: Idset, reason: String) -> NodeDrain {
+        for rank in ranks.ranks() {
+            self.accusations.remove(&rank);
+            self.drained.insert(rank, now);
+        }
+        NodeDrain { ranks, reason }
+    }
+
+    /// Whether a node was drained from here shortly before `time`, or at any time since.
+    fn was_drained_around(&self, rank: Rank, time: Timestamp) -> bool {
+        self.drained.get(&rank).is_some_and(|&drained| drained + DRAIN_SETTLING_TIME >= time)
+    }
+}

@@ -1,0 +1,391 @@
+// SPDX-License-Identifier: MPL-2.0
+//! Finds a node on which every job starts and then fails at once.
+//!
+//! Such a node is free again sooner than any other, so it takes the whole queue. But a run of bad inputs in a sweep looks
+//! just the same: the first node to meet it fails all of it, while the others are busy with good points. Watching can't
+//! tell the two apart, so this part makes an experiment, for each user separately:
+//!
+//! 1. A node becomes a *suspect* when several of the user's jobs in a row fail at once there, while a like job runs on a
+//!    node without failures. The scheduler then keeps the user's jobs off it, so the next points go to other nodes.
+//! 2. If a job fails at once on one of those, the inputs are to blame, and the test is over.
+//! 3. After some like jobs have succeeded on them, the suspect gets a *trial* of two jobs. If one succeeds, or runs for a
+//!    while, the node is cleared. If both fail, that is one round, and step 3 is repeated.
+//! 4. After [`ROUNDS`] rounds the node is accused, unless some other job has succeeded on it meanwhile.
+//!
+//! Bad inputs would have to begin and end just where the trials do. Each round needs one more success than the last, so
+//! inputs that fail periodically can't do so. For inputs that fail at random, the chance is below one in a million.
+//!
+//! If the other nodes stay busy, a suspect also gets trials by the clock, ever more rarely. Those can only clear it.
+
+use std::collections::BTreeMap;
+use std::mem;
+use std::sync::Arc;
+use std::time::Duration;
+
+use ferroflux_format::{Idset, JobId, Rank, Timestamp, UserId};
+use ferroflux_job::WaitStatus;
+use ferroflux_jobspec::Demand;
+use ferroflux_wire::proto::sched::Restriction;
+
+use super::HealthAction;
+
+/// An attempt that fails within this time has failed "at once".
+pub const QUICK: Duration = Duration::from_secs(10);
+/// How many failures in a row make a suspect. Each false alarm doubles the number for the user, up to the maximum.
+const MIN_THRESHOLD: u32 = 8;
+const MAX_THRESHOLD: u32 = 1024;
+/// How long a raised threshold holds, and a user's failures are remembered.
+const MEMORY: Duration = Duration::from_secs(600);
+const MAX_USERS: usize = 1024;
+const TRIAL_JOBS: u32 = 2;
+const ROUNDS: u32 = 4;
+/// The most ticks between two trials by the clock.
+const MAX_TICKS_BETWEEN_TRIALS: u32 = 32;
+
+/// An attempt that runs or has just ended.
+#[derive(Clone, Copy)]
+pub struct RunningAttempt<'a> {
+    pub job: JobId,
+    pub user: UserId,
+    pub name: &'a str,
+    pub demand: &'a Arc<Demand>,
+    pub ranks: &'a Idset,
+    /// When it got its resources.
+    pub t_run: Timestamp,
+}
+
+/// How the tasks of an attempt ended by themselves. An attempt that was canceled or cut short is no evidence.
+#[derive(Clone, Copy)]
+pub enum AttemptEnd {
+    Succeeded,
+    Failed(WaitStatus),
+}
+
+/// The traits that like jobs share: their request, and their name apart from the digits that number the points of a sweep.
+struct JobKind {
+    name: String,
+    demand: Arc<Demand>,
+}
+
+fn without_digits(name: &str) -> impl Iterator<Item = char> {
+    name.chars().filter(|letter| !letter.is_ascii_digit())
+}
+
+impl JobKind {
+    fn of(attempt: RunningAttempt) -> JobKind {
+        JobKind { name: without_digits(attempt.name).collect(), demand: attempt.demand.clone() }
+    }
+
+    fn includes(&self, attempt: RunningAttempt) -> bool {
+        without_digits(attempt.name).eq(self.name.chars())
+            && attempt.demand.resources == self.demand.resources
+            && attempt.demand.constraints == self.demand.constraints
+    }
+}
+
+/// One user's quick failures in a row on one node.
+struct Streak {
+    /// When the first of them got its resources. Jobs from before that say nothing about the node as it is now.
+    since: Timestamp,
+    failures: u32,
+}
+
+struct Suspect {
+    /// How many rounds it has failed.
+    rounds: u32,
+    /// When this round began.
+    round_began: Timestamp,
+    /// How many like jobs have both started and succeeded on other nodes in this round.
+    successes: u32,
+    trial: Option<Trial>,
+}
+
+struct Trial {
+    began: Timestamp,
+    jobs_left: u32,
+    /// Whether it follows enough successes on other nodes, and so ends a round. A trial by the clock does not.
+    ends_round: bool,
+}
+
+struct NodeTest {
+    kind: JobKind,
+    suspects: BTreeMap<Rank, Suspect>,
+    ticks: u32,
+    has_success_since_tick: bool,
+}
+
+/// The failures of one user.
+struct UserFailures {
+    user: UserId,
+    streaks: BTreeMap<Rank, Streak>,
+    threshold: u32,
+    threshold_raised: Timestamp,
+    last_failure: Timestamp,
+    test: Option<NodeTest>,
+}
+
+#[derive(Default)]
+pub struct QuickFailures {
+    users: BTreeMap<UserId, UserFailures>,
+    /// For each suspect of any test, when the last job that succeeded on it got its resources. It is empty between tests.
+    last_success: BTreeMap<Rank, Timestamp>,
+}
+
+impl QuickFailures {
+    pub fn is_testing(&self) -> bool {
+        !self.last_success.is_empty()
+    }
+
+    /// Takes the end of an attempt. Returns a node that has failed its last round, with the reason for draining it.
+    pub fn on_end<'a, I: Iterator<Item = RunningAttempt<'a>>>(
+        &mut self,
+        now: Timestamp,
+        attempt: RunningAttempt,
+        end: AttemptEnd,
+        running: impl Fn() -> I,
+        actions: &mut Vec<HealthAction>,
+    ) -> Option<(Rank, String)> {
+        let AttemptEnd::Failed(status) = end else {
+            self.on_success(now, attempt, actions);
+            return None;
+        };
+        if now.since(attempt.t_run) >= QUICK {
+            self.users.get_mut(&attempt.user)?.clear_nodes_of(attempt, actions);
+            return None;
+        }
+        // The failure of a job on several nodes can't be put down to one of them.
+        if attempt.ranks.len() != 1 {
+            return None;
+        }
+        let rank = attempt.ranks.ranks().next()?;
+        if self.users.len() >= MAX_USERS && !self.users.contains_key(&attempt.user) {
+            self.users.retain(|_, failures| failures.test.is_some() || now.since(failures.last_failure) < MEMORY);
+            if self.users.len() >= MAX_USERS {
+                return None;
+            }
+        }
+        let failures = self.users.entry(attempt.user).or_insert_with(|| UserFailures::new(attempt.user));
+        let was_testing = failures.test.is_some();
+        let has_failed_test = failures.on_quick_failure(now, rank, attempt, running, actions);
+        if !was_testing && let Some(test) = &failures.test {
+            for &suspect in test.suspects.keys() {
+                self.last_success.entry(suspect).or_default();
+            }
+        }
+        let streak = failures.streaks.get(&rank)?;
+        if !has_failed_test || self.last_success.get(&rank).is_some_and(|&t_run| t_run >= streak.since) {
+            return None;
+        }
+        let reason = format!(
+            "{} jobs in a row failed at once here, while like jobs succeeded on other nodes; the last, {}, {status}",
+            streak.failures, attempt.job
+        );
+        Some((rank, reason))
+    }
+
+    /// This is all that an ordinary job costs: a look at two maps that are usually empty.
+    fn on_success(&mut self, now: Timestamp, attempt: RunningAttempt, actions: &mut Vec<HealthAction>) {
+        for (rank, t_run) in &mut self.last_success {
+            if attempt.ranks.contains(rank.0) {
+                *t_run = attempt.t_run.max(*t_run);
+            }
+        }
+        if let Some(failures) = self.users.get_mut(&attempt.user) {
+            failures.clear_nodes_of(attempt, actions);
+            failures.count_success(now, attempt, actions);
+        }
+    }
+
+    /// `is_settled` tells whether a suspect, whose failures began at some time, needs no further test.
+    pub fn on_tick<'a, I: Iterator<Item = RunningAttempt<'a>>>(
+        &mut self,
+        now: Timestamp,
+        running: impl Fn() -> I,
+        is_settled: impl Fn(Rank, Timestamp) -> bool,
+        actions: &mut Vec<HealthAction>,
+    ) {
+        for failures in self.users.values_mut().filter(|failures| failures.test.is_some()) {
+            let settled = failures.streaks.iter().filter(|(rank, streak)| is_settled(**rank, streak.since));
+            for rank in settled.map(|(rank, _)| *rank).collect::<Vec<_>>() {
+                failures.clear(rank, actions);
+            }
+            failures.on_tick(now, &running, actions);
+        }
+        let tests: Vec<_> = self.users.values().filter_map(|failures| failures.test.as_ref()).collect();
+        self.last_success.retain(|rank, _| tests.iter().any(|test| test.suspects.contains_key(rank)));
+    }
+}
+
+fn restrict(userid: UserId, rank: Rank, jobs: Option<u32>) -> HealthAction {
+    HealthAction::Restrict(Restriction { userid, rank, jobs })
+}
+
+impl UserFailures {
+    fn new(user: UserId) -> UserFailures {
+        UserFailures {
+            user,
+            streaks: BTreeMap::new(),
+            threshold: MIN_THRESHOLD,
+            threshold_raised: Timestamp::ZERO,
+            last_failure: Timestamp::ZERO,
+            test: None,
+        }
+    }
+
+    /// Returns whether the node has just failed its last round.
+    fn on_quick_failure<'a, I: Iterator<Item = RunningAttempt<'a>>>(
+        &mut self,
+        now: Timestamp,
+        rank: Rank,
+        attempt: RunningAttempt,
+        running: impl Fn() -> I,
+        actions: &mut Vec<HealthAction>,
+    ) -> bool {
+        if now.since(mem::replace(&mut self.last_failure, now)) > MEMORY && self.test.is_none() {
+            self.streaks.clear();
+        }
+        if now.since(self.threshold_raised) > MEMORY {
+            self.threshold = MIN_THRESHOLD;
+        }
+        let streak = self.streaks.entry(rank).or_insert(Streak { since: attempt.t_run, failures: 0 });
+        streak.failures = streak.failures.saturating_add(1);
+        let Some(test) = &mut self.test else {
+            if streak.failures.is_multiple_of(self.threshold) {
+                self.begin_test(now, JobKind::of(attempt), running, actions);
+            }
+            return false;
+        };
+        let Some(suspect) = test.suspects.get_mut(&rank) else {
+            // Jobs fail on other nodes too. If this node is a second faulty one, the next test has both as suspects.
+            self.end_test(actions);
+            self.raise_threshold(now);
+            return false;
+        };
+        let Some(trial) = suspect.trial.as_mut().filter(|trial| attempt.t_run >= trial.began) else { return false };
+        trial.jobs_left -= 1;
+        let Some(Trial { ends_round: true, .. }) = suspect.trial.take_if(|trial| trial.jobs_left == 0) else {
+            return false;
+        };
+        *suspect = Suspect { rounds: suspect.rounds + 1, round_began: now, successes: 0, trial: None };
+        suspect.rounds == ROUNDS
+    }
+
+    /// Makes a suspect of every node on which the user's last job failed, if a like job runs on some other node.
+    fn begin_test<'a, I: Iterator<Item = RunningAttempt<'a>>>(
+        &mut self,
+        now: Timestamp,
+        kind: JobKind,
+        running: impl Fn() -> I,
+        actions: &mut Vec<HealthAction>,
+    ) {
+        self.clear_nodes_with_long_runs(now, running(), actions);
+        if self.streaks.is_empty() || !self.runs_elsewhere(&kind, running()) {
+            // A sweep that fails everywhere thus looks at the running jobs ever more rarely.
+            return self.raise_threshold(now);
+        }
+        let mut suspects = BTreeMap::new();
+        for &rank in self.streaks.keys() {
+            suspects.insert(rank, Suspect { rounds: 0, round_began: now, successes: 0, trial: None });
+            actions.push(restrict(self.user, rank, Some(0)));
+        }
+        self.test = Some(NodeTest { kind, suspects, ticks: 0, has_success_since_tick: false });
+    }
+
+    /// Counts a success towards the next trial of each suspect.
+    fn count_success(&mut self, now: Timestamp, attempt: RunningAttempt, actions: &mut Vec<HealthAction>) {
+        let Some(test) = self.test.as_mut().filter(|test| test.kind.includes(attempt)) else { return };
+        test.has_success_since_tick = true;
+        for (&rank, suspect) in &mut test.suspects {
+            if suspect.rounds >= ROUNDS || attempt.t_run < suspect.round_began {
+                continue;
+            }
+            suspect.successes = suspect.successes.saturating_add(1);
+            if suspect.successes == suspect.rounds + 2 {
+                suspect.trial = Some(Trial { began: now, jobs_left: TRIAL_JOBS, ends_round: true });
+                actions.push(restrict(self.user, rank, Some(TRIAL_JOBS)));
+            }
+        }
+    }
+
+    fn on_tick<'a, I: Iterator<Item = RunningAttempt<'a>>>(
+        &mut self,
+        now: Timestamp,
+        running: impl Fn() -> I,
+        actions: &mut Vec<HealthAction>,
+    ) {
+        self.clear_nodes_with_long_runs(now, running(), actions);
+        let Some(test) = &self.test else { return };
+        if !test.has_success_since_tick && !self.runs_elsewhere(&test.kind, running()) {
+            // There is nothing left to compare the suspects with.
+            return self.end_test(actions);
+        }
+        let Some(test) = &mut self.test else { return };
+        test.has_success_since_tick = false;
+        test.ticks += 1;
+        let is_trial_due = test.ticks.is_power_of_two() || test.ticks.is_multiple_of(MAX_TICKS_BETWEEN_TRIALS);
+        for (&rank, suspect) in &mut test.suspects {
+            if is_trial_due && suspect.trial.is_none() {
+                suspect.trial = Some(Trial { began: now, jobs_left: TRIAL_JOBS, ends_round: false });
+            }
+            // The limit is sent each time, since the scheduler may have been reloaded, or a trial's job canceled.
+            actions.push(restrict(self.user, rank, Some(suspect.trial.as_ref().map_or(0, |trial| trial.jobs_left))));
+        }
+    }
+
+    /// Whether a job of `kind` runs on nodes where the user has no streak of failures.
+    fn runs_elsewhere<'a>(&self, kind: &JobKind, mut running: impl Iterator<Item = RunningAttempt<'a>>) -> bool {
+        running.any(|attempt| {
+            attempt.user == self.user
+                && attempt.ranks.ranks().all(|rank| !self.streaks.contains_key(&rank))
+                && kind.includes(attempt)
+        })
+    }
+
+    fn clear_nodes_with_long_runs<'a>(
+        &mut self,
+        now: Timestamp,
+        running: impl Iterator<Item = RunningAttempt<'a>>,
+        actions: &mut Vec<HealthAction>,
+    ) {
+        for attempt in running {
+            if attempt.user == self.user && now.since(attempt.t_run) >= QUICK {
+                self.clear_nodes_of(attempt, actions);
+            }
+        }
+    }
+
+    /// Clears the nodes of an attempt that has not failed at once, where it began after the failures did.
+    fn clear_nodes_of(&mut self, attempt: RunningAttempt, actions: &mut Vec<HealthAction>) {
+        if self.streaks.is_empty() {
+            return;
+        }
+        for rank in attempt.ranks.ranks() {
+            if self.streaks.get(&rank).is_some_and(|streak| attempt.t_run >= streak.since) {
+                self.clear(rank, actions);
+            }
+        }
+    }
+
+    fn clear(&mut self, rank: Rank, actions: &mut Vec<HealthAction>) {
+        self.streaks.remove(&rank);
+        if let Some(test) = &mut self.test
+            && test.suspects.remove(&rank).is_some()
+        {
+            actions.push(restrict(self.user, rank, None));
+            if test.suspects.is_empty() {
+                self.test = None;
+            }
+        }
+    }
+
+    fn end_test(&mut self, actions: &mut Vec<HealthAction>) {
+        if let Some(test) = self.test.take() {
+            actions.extend(test.suspects.into_keys().map(|rank| restrict(self.user, rank, None)));
+        }
+    }
+
+    fn raise_threshold(&mut self, now: Timestamp) {
+        self.threshold = MAX_THRESHOLD.min(self.threshold * 2);
+        self.threshold_raised = now;
+    }
+}
