@@ -12,7 +12,7 @@ use ferroflux_wire::{Errno, Error};
 
 use crate::job_manager::survey::Survey;
 
-/// It is not below `ferroflux`, which dumps leave out.
+/// The key is outside the directory `ferroflux`, so that dumps include it.
 const KEY: &str = "checkpoint.cluster";
 
 /// The hosts of the instance that is starting, if it is a cluster.
@@ -72,13 +72,13 @@ pub fn check_ranks(view: &View, setup: &Setup) -> Result<(), Error> {
             continue;
         };
         let Some(host) = moved.host else { continue };
-        let fate = match hosts.iter().position(|listed| listed == host) {
+        let change = match hosts.iter().position(|listed| listed == host) {
             Some(rank) => format!("makes that rank {rank}"),
             None => "lacks that host".to_owned(),
         };
         let former = recorded.map(|hosts| format!(" ({hosts})")).unwrap_or_default();
         return Err(Error::invalid(format_args!(
-            "job {id} still holds {host} as rank {}, and bootstrap.hosts {fate}: start with the former list{former}, \
+            "job {id} still holds {host} as rank {}, and bootstrap.hosts {change}: start with the former list{former}, \
              and change it once such jobs have ended. A node that is drained can stay in the list meanwhile",
             moved.rank
         )));

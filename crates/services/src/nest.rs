@@ -1,5 +1,5 @@
 // SPDX-License-Identifier: MPL-2.0
-//! What an instance that runs as a job tells the enclosing one: its address, and the nodes that it cannot lose.
+//! Registers an instance that runs as a job with the enclosing one: its address, and the nodes that it cannot lose.
 
 use ferroflux_format::{Idset, JobId};
 use ferroflux_service::{Context, Hosted, Level, Methods, ModuleSpec, Service, Setup, Step};
@@ -29,27 +29,27 @@ impl Nest {
 impl Service for Nest {
     fn methods(_: &mut Methods<Self>) {}
 
-    /// The instance runs whatever the answers are.
+    /// The instance starts even if the enclosing one refuses.
     fn start(&mut self, cx: &mut Context<Self>) -> Step {
-        self.job.map_or(Step::Done, |id| {
-            self.introduce(id, cx);
-            Step::Later
-        })
+        let Some(id) = self.job else { return Step::Done };
+        self.register(id, cx);
+        Step::Later
     }
 }
 
 impl Nest {
-    /// It begins again if the enclosing instance is restarted meanwhile.
-    fn introduce(&self, id: JobId, cx: &mut Context<Self>) {
+    /// Sends both requests in turn, and starts over if the enclosing instance is restarted meanwhile.
+    fn register(&self, id: JobId, cx: &mut Context<Self>) {
         let memo = Memo { id, volatile: false, memo: [("uri".into(), self.uri.clone().into())].into_iter().collect() };
         cx.enclosing().call(CriticalRanks { id, ranks: self.critical_ranks.clone() }, move |nest, result, cx| {
             if !is_answer("cannot tell the enclosing instance which nodes are critical", result, cx) {
-                return nest.introduce(id, cx);
+                return nest.register(id, cx);
             }
             cx.enclosing().call(memo, move |nest, result, cx| {
-                match is_answer("cannot give the enclosing instance this one's address", result, cx) {
-                    true => cx.done(),
-                    false => nest.introduce(id, cx),
+                if is_answer("cannot give the enclosing instance this one's address", result, cx) {
+                    cx.done();
+                } else {
+                    nest.register(id, cx);
                 }
             });
         });

@@ -1,5 +1,5 @@
 // SPDX-License-Identifier: MPL-2.0
-//! The blobs that were used last, within a bound on their size.
+//! A cache of the most recently used blobs, with a bound on their total size.
 
 use std::mem;
 
@@ -10,7 +10,7 @@ use rustc_hash::FxHashMap;
 /// The cache has two halves of this size. When the recent one is full, the older one is dropped.
 const HALF_SIZE: usize = 1 << 23;
 
-/// What an entry takes beside its bytes.
+/// The overhead of an entry, in bytes.
 const ENTRY_COST: usize = 128;
 
 #[derive(Default)]

@@ -30,7 +30,7 @@ pub const MODULE: ModuleSpec =
 struct Content {
     rank: Rank,
     cache: Cache,
-    /// Who waits for each blob that has been asked for upstream.
+    /// The callers that wait for each blob that has been requested from upstream.
     loading: BTreeMap<Blobref, Vec<Caller<Load>>>,
     /// How many stores are on their way upstream.
     storing: usize,
@@ -57,8 +57,12 @@ impl Content {
         }
         if !self.loading.contains_key(&blobref) {
             self.upstream(cx).call(Load(blobref), move |content, loaded, cx| {
-                loaded.iter().for_each(|Raw(bytes)| content.cache.insert(blobref, bytes));
-                content.loading.remove(&blobref).iter().flatten().for_each(|caller| cx.respond(caller, loaded.clone()));
+                if let Ok(Raw(bytes)) = &loaded {
+                    content.cache.insert(blobref, bytes);
+                }
+                for caller in content.loading.remove(&blobref).unwrap_or_default() {
+                    cx.respond(&caller, loaded.clone());
+                }
             });
         }
         self.loading.entry(blobref).or_default().push(caller.clone());
@@ -98,8 +102,9 @@ impl Service for Content {
             return Step::Done;
         }
         cx.to(Target::Upstream(self.rank)).call(AttrGet { name: HASH_ATTRIBUTE.into() }, |_, hash, cx| {
-            hash.into_iter()
-                .for_each(|hash| cx.send(AttrSet { name: HASH_ATTRIBUTE.into(), value: hash.value, force: false }));
+            if let Ok(hash) = hash {
+                cx.send(AttrSet { name: HASH_ATTRIBUTE.into(), value: hash.value, force: false });
+            }
             cx.done();
         });
         Step::Later
@@ -107,7 +112,9 @@ impl Service for Content {
 
     fn flush(&mut self, cx: &mut Cx) {
         if self.storing == 0 {
-            self.flushing.drain(..).for_each(|caller| cx.reply(&caller, Empty));
+            for caller in self.flushing.drain(..) {
+                cx.reply(&caller, Empty);
+            }
         }
     }
 
@@ -132,6 +139,7 @@ fn get_checkpoints(
     Ok(())
 }
 
+/// Replaces the root of the KVS, but only while no job manager is loaded, since one would not notice that its jobs changed.
 fn put_checkpoint(
     _: &mut Content,
     request: PutCheckpoint,

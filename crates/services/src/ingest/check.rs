@@ -1,5 +1,5 @@
 // SPDX-License-Identifier: MPL-2.0
-//! All that can be said of a job without asking another service: its envelope, its jobspec, and the site's defaults.
+//! The checks of a job that need no other service: its envelope, its jobspec, and the site's defaults.
 
 use std::cell::OnceCell;
 use std::rc::Rc;
@@ -19,36 +19,36 @@ use ferroflux_wire::proto::job_manager::NewJob;
 use ferroflux_wire::proto::kvs::Piece;
 use ferroflux_wire::{Cred, Error};
 
-use super::Feasible;
+use super::SharedVerdict;
 use super::settings::Settings;
 
 /// The most jobs in a batch that a guest can send. Each costs an answer, however few bytes it has.
 const MAX_WHOLE_JOBS: usize = 10_000;
 
-/// The most that the constraints of such a batch may come to. A few bytes of one can name many hosts.
+/// The greatest total size of the constraints in such a batch, once expanded. A few bytes can name many hosts.
 const MAX_CONSTRAINT_SIZE: usize = 1 << 20;
 
-/// Who sent a request.
+/// The sender of a request.
 #[derive(Clone, Copy)]
-pub struct Submitter {
+pub struct SubmitterIdentity {
     pub cred: Cred,
     /// Whether their jobs run as the user of the instance. Root may have the owner's role, and is still another user.
     pub runs_as_owner: bool,
 }
 
 /// A job that has passed the checks.
-pub struct Candidate {
-    pub kind: Rc<Kind>,
-    /// Its J.
+pub struct CheckedJob {
+    pub kind: Rc<CheckedKind>,
+    /// Its J: the jobspec in its signed envelope (RFC 39).
     signed: Vec<Piece>,
-    /// Whether that has a signature which proves something, once it is verified.
+    /// Whether J has a real signature, which must be verified, and not the mechanism `none`.
     has_signature: bool,
     /// Whether private mode applies to its submitter.
     is_confined: bool,
 }
 
-/// What is known of a job but its environment. The copies of a job share it.
-pub struct Kind {
+/// Everything about a job except its environment. The copies of a job share it.
+pub struct CheckedKind {
     pub userid: UserId,
     urgency: Urgency,
     flags: Flags,
@@ -58,10 +58,10 @@ pub struct Kind {
     summary: Arc<Summary>,
     dependencies: Vec<Dependency>,
     /// Empty until the scheduler has been asked.
-    pub feasible: OnceCell<Feasible>,
+    pub feasible: OnceCell<SharedVerdict>,
 }
 
-impl Candidate {
+impl CheckedJob {
     /// Its J, if that has a signature to verify.
     pub fn to_verify(&self) -> Option<Bytes> {
         self.has_signature.then(|| self.signed[0].bytes.clone())
@@ -89,15 +89,16 @@ impl Candidate {
     }
 
     pub fn into_job(self, id: JobId) -> NewJob {
-        let Kind { userid, urgency, flags, ref jobspec, ref demand, ref summary, ref dependencies, .. } = *self.kind;
+        let CheckedKind { userid, urgency, flags, ref jobspec, ref demand, ref summary, ref dependencies, .. } =
+            *self.kind;
         let (jobspec, dependencies) = (jobspec.clone(), dependencies.clone());
         let (demand, summary) = (Arc::clone(demand), Arc::clone(summary));
-        let Candidate { signed, is_confined, .. } = self;
+        let CheckedJob { signed, is_confined, .. } = self;
         NewJob { id, userid, urgency, flags, signed, jobspec, demand, summary, dependencies, is_confined }
     }
 }
 
-impl Kind {
+impl CheckedKind {
     /// Checks the JSON of a jobspec that has no environment. `hosts` are those to which its signature limits it.
     fn new(
         json: Vec<u8>,
@@ -106,7 +107,7 @@ impl Kind {
         flags: Flags,
         hosts: Option<Hostlist>,
         site: &Settings,
-    ) -> Result<Rc<Kind>, Error> {
+    ) -> Result<Rc<CheckedKind>, Error> {
         if !Flags::SUBMITTABLE.contains(flags) {
             return Err(Error::invalid(format_args!("bad flags {}: add debug 2, waitable 4, novalidate 8", flags.0)));
         }
@@ -132,7 +133,7 @@ impl Kind {
         if !(validated && site.checks_feasibility()) {
             feasible.get_or_init(|| Rc::new(Ok(()).into()));
         }
-        Ok(Rc::new(Kind {
+        Ok(Rc::new(CheckedKind {
             userid,
             urgency,
             flags,
@@ -159,7 +160,7 @@ fn check_task_count(summary: &Summary) -> Result<(), Error> {
     }
 }
 
-impl Submitter {
+impl SubmitterIdentity {
     /// Checks who a J claims to be from. The `none` signature proves nothing, so it serves the owner alone.
     fn check_signer(self, signer: UserId, has_signature: bool, site: &Settings) -> Result<(), Error> {
         let sender = self.cred.userid;
@@ -174,29 +175,34 @@ impl Submitter {
         }
     }
 
-    /// A guest can't wait for a waitable job, since the results of all are one pool.
+    /// A guest can't wait for a waitable job, since a wait for any job takes from the results of all users.
     fn check_options(self, urgency: Urgency, flags: Flags) -> Result<(), Error> {
-        let what = match () {
-            () if self.cred.is_owner() => return Ok(()),
-            () if urgency > Urgency::DEFAULT => &format!("an urgency above {}", Urgency::DEFAULT),
-            () if flags.contains(Flags::NOVALIDATE) => "the flag novalidate",
-            () if flags.contains(Flags::WAITABLE) => "the flag waitable",
-            () => return Ok(()),
+        let what = if self.cred.is_owner() {
+            return Ok(());
+        } else if urgency > Urgency::DEFAULT {
+            &format!("an urgency above {}", Urgency::DEFAULT)
+        } else if flags.contains(Flags::NOVALIDATE) {
+            "the flag novalidate"
+        } else if flags.contains(Flags::WAITABLE) {
+            "the flag waitable"
+        } else {
+            return Ok(());
         };
         Err(Error::denied(format_args!("only the instance owner may submit a job with {what}")))
     }
 }
 
-/// Checks a job that came with its whole J, but for the signature.
-pub fn single(request: Submit, sender: Submitter, site: &Settings) -> Result<Candidate, Error> {
+/// Checks a job that came with its whole J. Its signature is verified later.
+pub fn single(request: Submit, sender: SubmitterIdentity, site: &Settings) -> Result<CheckedJob, Error> {
     let envelope = request.envelope.as_bytes();
     let header = Header::of(envelope).map_err(Error::invalid)?;
     let has_signature = !header.is_unsigned();
     sender.check_signer(header.userid, has_signature, site)?;
     sender.check_options(request.urgency, request.flags)?;
-    let payload = match has_signature {
-        true => ferroflux_sign::payload(envelope),
-        false => ferroflux_sign::unwrap(envelope).map(|(_, payload)| payload),
+    let payload = if has_signature {
+        ferroflux_sign::payload(envelope)
+    } else {
+        ferroflux_sign::unwrap(envelope).map(|(_, payload)| payload)
     };
     let payload = payload.map_err(Error::invalid)?;
     let split = redact::split(&payload).map_err(Error::invalid)?;
@@ -204,13 +210,17 @@ pub fn single(request: Submit, sender: Submitter, site: &Settings) -> Result<Can
         redact::parse_environment(environment.get().as_bytes()).map_err(Error::invalid)?;
     }
     let hosts = header.terms.and_then(|terms| terms.hosts);
-    let kind = Kind::new(split.redacted, header.userid, request.urgency, request.flags, hosts, site)?;
+    let kind = CheckedKind::new(split.redacted, header.userid, request.urgency, request.flags, hosts, site)?;
     let is_confined = sender.cred.is_confined();
-    Ok(Candidate { kind, signed: vec![Piece::plain(request.envelope)], has_signature, is_confined })
+    Ok(CheckedJob { kind, signed: vec![Piece::plain(request.envelope)], has_signature, is_confined })
 }
 
 /// Checks a batch in which each kind is the whole J of one job.
-fn whole(request: SubmitBatch, sender: Submitter, site: &Settings) -> Result<Vec<Result<Candidate, Error>>, Error> {
+fn whole(
+    request: SubmitBatch,
+    sender: SubmitterIdentity,
+    site: &Settings,
+) -> Result<Vec<Result<CheckedJob, Error>>, Error> {
     if request.jobs.len() > MAX_WHOLE_JOBS {
         return Err(Error::invalid(format_args!("a batch of signed jobs may have {MAX_WHOLE_JOBS}")));
     }
@@ -230,8 +240,12 @@ fn whole(request: SubmitBatch, sender: Submitter, site: &Settings) -> Result<Vec
     Ok(request.jobs.into_iter().map(check_job).collect())
 }
 
-/// Checks each job of a batch. An error is one in what they all share.
-pub fn batch(request: SubmitBatch, sender: Submitter, site: &Settings) -> Result<Vec<Result<Candidate, Error>>, Error> {
+/// Checks each job of a batch. The outer error is a fault in the part that all the jobs share.
+pub fn batch(
+    request: SubmitBatch,
+    sender: SubmitterIdentity,
+    site: &Settings,
+) -> Result<Vec<Result<CheckedJob, Error>>, Error> {
     if request.opening.is_empty() {
         return whole(request, sender, site);
     }
@@ -243,7 +257,10 @@ pub fn batch(request: SubmitBatch, sender: Submitter, site: &Settings) -> Result
     let check_kind = |JobKind { closing, urgency, flags }| {
         let body = parts::read_closing(closing.as_bytes()).map_err(Error::invalid)?;
         let json = redact::read_body(&body).map_err(Error::invalid)?;
-        Ok::<_, Error>((Kind::new(json, signer, urgency, flags, None, site)?, Piece { bytes: closing.into(), shared }))
+        Ok::<_, Error>((
+            CheckedKind::new(json, signer, urgency, flags, None, site)?,
+            Piece { bytes: closing.into(), shared },
+        ))
     };
     let kinds: Vec<_> = request.kinds.into_iter().map(check_kind).collect();
     let check_job = |(index, middle): (usize, String)| {
@@ -252,7 +269,7 @@ pub fn batch(request: SubmitBatch, sender: Submitter, site: &Settings) -> Result
         let variables = parts::read_middle(middle.as_bytes()).map_err(Error::invalid)?;
         redact::read_variables(&variables, has_variables).map_err(Error::invalid)?;
         let signed = vec![opening.clone(), Piece::plain(middle), closing];
-        Ok(Candidate { kind, signed, has_signature: false, is_confined: false })
+        Ok(CheckedJob { kind, signed, has_signature: false, is_confined: false })
     };
     Ok(request.jobs.into_iter().map(check_job).collect())
 }

@@ -14,7 +14,7 @@ use ferroflux_wire::{Errno, Error};
 use super::Ingest;
 
 /// The state of a rank's generator.
-pub enum Ids {
+pub enum IdSource {
     Unknown,
     Asked,
     Ready(Generator),
@@ -23,10 +23,10 @@ pub enum Ids {
 impl Ingest {
     /// Asks where ids begin, unless that has been done. If it fails, so do the waiting submissions.
     pub(super) fn start_ids(&mut self, cx: &mut Context<Self>) {
-        if !matches!(self.ids, Ids::Unknown) {
+        if !matches!(self.ids, IdSource::Unknown) {
             return;
         }
-        self.ids = Ids::Asked;
+        self.ids = IdSource::Asked;
         if self.rank == Rank::LEADER {
             cx.call(GetInfo, |ingest, info, cx| ingest.begin_above(info.map(|info| info.max_jobid), cx));
         } else {
@@ -39,12 +39,12 @@ impl Ingest {
     fn begin_above(&mut self, highest: Result<JobId, Error>, cx: &mut Context<Self>) {
         let too_high = || Error::new(Errno::ERANGE, format_args!("submit to a rank below {}", Generator::LIMIT));
         match highest.and_then(|highest| Generator::new(self.rank.0, highest, cx.now()).ok_or_else(too_high)) {
-            Ok(generator) => self.ids = Ids::Ready(generator),
+            Ok(generator) => self.ids = IdSource::Ready(generator),
             Err(error) => {
-                self.ids = Ids::Unknown;
+                self.ids = IdSource::Unknown;
                 let error = error.context("cannot make job ids");
-                let receipts = self.line.drain(..).map(|submission| submission.refuse(&error)).collect();
-                self.answer(receipts, |_| None, cx);
+                let admitted = self.queue.drain(..).map(|submission| submission.refuse(&error)).collect();
+                self.answer(admitted, |_| None, cx);
             }
         }
     }
@@ -59,7 +59,7 @@ impl Ingest {
         let caller = caller.clone();
         cx.to(Rank::LEADER).call(GetInfo, move |ingest, info, cx| {
             let own = match &ingest.ids {
-                Ids::Ready(generator) => generator.millisecond(cx.now()),
+                IdSource::Ready(generator) => generator.millisecond(cx.now()),
                 _ => 0,
             };
             let clock = info.map(|info| Clock { timestamp: own.max(Generator::millisecond_of(info.max_jobid)) });

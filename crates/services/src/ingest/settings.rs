@@ -49,7 +49,7 @@ pub struct InstanceThreshold {
 }
 
 impl InstanceThreshold {
-    /// That of a configuration, if it has the validator `require-instance`.
+    /// The threshold of a configuration, if it has the validator `require-instance`.
     pub fn configured(config: &Config) -> Option<InstanceThreshold> {
         let IngestTable { validator } = config.table("ingest").ok()?;
         let is_chosen = !validator.disable && validator.plugins.contains(&Validator::RequireInstance);
@@ -76,7 +76,7 @@ impl InstanceThreshold {
     }
 }
 
-/// What the configuration says of submissions.
+/// The settings that apply to submissions.
 pub struct Settings {
     policies: Policies,
     validators: Vec<Validator>,

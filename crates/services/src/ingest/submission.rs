@@ -13,42 +13,42 @@ use ferroflux_wire::proto::ingest::{Accepted, Submit, SubmitBatch, Ticket, Verdi
 use ferroflux_wire::proto::job_manager::{self, NewJob};
 use ferroflux_wire::{Errno, Error};
 
-use super::check::Candidate;
-use super::{Feasible, Ingest};
+use super::check::CheckedJob;
+use super::{Ingest, SharedVerdict};
 
-/// Who waits for the answer, and in which form.
-pub enum Client {
+/// The caller that waits for the answer, by the topic that it used.
+pub enum SubmitCaller {
     Single(Caller<Submit>),
     Batch(Caller<SubmitBatch>, Option<Ticket>),
 }
 
 /// A request whose jobs have been checked.
 pub struct Submission {
-    client: Client,
-    jobs: Vec<Result<Candidate, Error>>,
+    client: SubmitCaller,
+    jobs: Vec<Result<CheckedJob, Error>>,
 }
 
 /// A request whose jobs are with the job manager, or were refused before that.
-pub struct Receipt {
-    client: Client,
+pub struct AdmittedSubmission {
+    client: SubmitCaller,
     jobs: Vec<Result<JobId, Error>>,
 }
 
-impl Receipt {
-    /// What the job manager is to remember of the request, if its submitter may ask again.
+impl AdmittedSubmission {
+    /// The ids for the job manager to remember, if the request has a ticket with which its submitter may ask again.
     pub fn ticket(&self) -> Option<(UserId, Ticket, job_manager::Receipt)> {
-        let Client::Batch(caller, Some(ticket)) = &self.client else { return None };
+        let SubmitCaller::Batch(caller, Some(ticket)) = &self.client else { return None };
         let ids = self.jobs.iter().map(|job| job.as_ref().ok().copied()).collect();
         Some((caller.cred().userid, *ticket, job_manager::Receipt { ids }))
     }
 }
 
 impl Submission {
-    pub fn new(client: Client, jobs: Vec<Result<Candidate, Error>>) -> Submission {
+    pub fn new(client: SubmitCaller, jobs: Vec<Result<CheckedJob, Error>>) -> Submission {
         Submission { client, jobs }
     }
 
-    /// Its user and the place and J of each job whose signature must be verified, unless there is none.
+    /// Its user, and the index and J of each job whose signature must be verified. `None` if there is no such job.
     pub fn signatures(&self) -> Option<(UserId, VecDeque<(usize, Bytes)>)> {
         let jobs = self.jobs.iter().enumerate();
         let envelopes: VecDeque<_> =
@@ -70,8 +70,8 @@ impl Submission {
         }
     }
 
-    /// Has `judge` start on each demand that needs a verdict.
-    pub fn ask_feasibility(&mut self, mut judge: impl FnMut(&Arc<Demand>) -> Feasible) {
+    /// Calls `judge` for each kind of job that needs a feasibility check.
+    pub fn ask_feasibility(&mut self, mut judge: impl FnMut(&Arc<Demand>) -> SharedVerdict) {
         for job in self.jobs.iter().flatten() {
             job.kind.feasible.get_or_init(|| judge(&job.kind.demand));
         }
@@ -83,19 +83,22 @@ impl Submission {
     }
 
     /// Gives an id to each job that has passed, and adds it to `admitted`.
-    pub fn admit(self, mut next_id: impl FnMut() -> Option<JobId>, admitted: &mut Vec<NewJob>) -> Receipt {
-        let mut admit = |job: Candidate| {
+    pub fn admit(self, mut next_id: impl FnMut() -> Option<JobId>, admitted: &mut Vec<NewJob>) -> AdmittedSubmission {
+        let mut admit = |job: CheckedJob| {
             job.kind.verdict().cloned().transpose()?;
             let id = next_id().ok_or_else(|| Error::new(Errno::EOVERFLOW, "the instance has run out of job ids"))?;
             admitted.push(job.into_job(id));
             Ok(id)
         };
-        Receipt { client: self.client, jobs: self.jobs.into_iter().map(|job| admit(job?)).collect() }
+        AdmittedSubmission { client: self.client, jobs: self.jobs.into_iter().map(|job| admit(job?)).collect() }
     }
 
     /// Refuses every job.
-    pub fn refuse(self, error: &Error) -> Receipt {
-        Receipt { client: self.client, jobs: self.jobs.into_iter().map(|job| job.and(Err(error.clone()))).collect() }
+    pub fn refuse(self, error: &Error) -> AdmittedSubmission {
+        AdmittedSubmission {
+            client: self.client,
+            jobs: self.jobs.into_iter().map(|job| job.and(Err(error.clone()))).collect(),
+        }
     }
 }
 
@@ -103,21 +106,25 @@ impl Ingest {
     /// Answers submitters. `refusal` gives the job manager's objection to a job, if it had one.
     pub(super) fn answer(
         &mut self,
-        receipts: Vec<Receipt>,
+        admitted: Vec<AdmittedSubmission>,
         mut refusal: impl FnMut(JobId) -> Option<Error>,
         cx: &mut Context<Self>,
     ) {
-        for Receipt { client, jobs } in receipts {
-            let results = jobs.into_iter().map(|job| job.and_then(|id| refusal(id).map_or(Ok(id), Err)));
-            let results = results.inspect(|result| match result {
-                Ok(_) => self.accepted += 1,
-                Err(_) => self.refused += 1,
-            });
+        for AdmittedSubmission { client, jobs } in admitted {
+            let results: Vec<_> =
+                jobs.into_iter().map(|job| job.and_then(|id| refusal(id).map_or(Ok(id), Err))).collect();
+            let accepted = results.iter().flatten().count();
+            self.accepted += accepted as u64;
+            self.refused += (results.len() - accepted) as u64;
             match client {
-                Client::Single(caller) => {
-                    results.for_each(|result| cx.respond(&caller, result.map(|id| Accepted { id })))
+                SubmitCaller::Single(caller) => {
+                    if let Some(result) = results.into_iter().next() {
+                        cx.respond(&caller, result.map(|id| Accepted { id }));
+                    }
                 }
-                Client::Batch(caller, _) => cx.reply(&caller, Verdicts { jobs: results.map(Verdict::from).collect() }),
+                SubmitCaller::Batch(caller, _) => {
+                    cx.reply(&caller, Verdicts { jobs: results.into_iter().map(Verdict::from).collect() });
+                }
             }
         }
     }

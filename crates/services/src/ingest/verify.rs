@@ -1,7 +1,7 @@
 // SPDX-License-Identifier: MPL-2.0
 //! Checks signatures, which means asking MUNGE, on another thread.
 //!
-//! Each user has a line of their own, and the users take turns, so nobody waits for many signatures of another's and
+//! Each user has a queue of their own, and the users take turns, so nobody waits for many signatures of another's and
 //! the owner's unsigned jobs wait for none. One turn runs at a time: a MUNGE that hangs then holds only one thread.
 
 use std::collections::VecDeque;
@@ -20,29 +20,29 @@ use super::{Ingest, log_denial};
 const TURN: usize = 64;
 
 /// The submissions of one user that have signatures to check.
-struct Line {
+struct UserQueue {
     user: UserId,
-    /// Each with the jobs that are still to be checked: their places in it, and their J.
+    /// Each with the jobs that are still to be checked: their indexes in it, and their J.
     submissions: VecDeque<(Submission, VecDeque<(usize, Bytes)>)>,
 }
 
-/// The lines, which a guest's share of the service bounds.
+/// The users' queues. A guest's share of the service bounds each.
 #[derive(Default)]
 pub struct Verifier {
     /// While `is_busy`, it is the turn of the first.
-    lines: VecDeque<Line>,
+    queues: VecDeque<UserQueue>,
     is_busy: bool,
 }
 
 impl Verifier {
     pub fn is_idle(&self) -> bool {
-        self.lines.is_empty()
+        self.queues.is_empty()
     }
 
     pub fn push(&mut self, user: UserId, submission: Submission, envelopes: VecDeque<(usize, Bytes)>) {
-        match self.lines.iter_mut().find(|line| line.user == user) {
-            Some(line) => line.submissions.push_back((submission, envelopes)),
-            None => self.lines.push_back(Line { user, submissions: [(submission, envelopes)].into() }),
+        match self.queues.iter_mut().find(|queue| queue.user == user) {
+            Some(queue) => queue.submissions.push_back((submission, envelopes)),
+            None => self.queues.push_back(UserQueue { user, submissions: [(submission, envelopes)].into() }),
         }
     }
 }
@@ -61,8 +61,8 @@ fn verify(envelopes: &[Bytes], owner: UserId) -> Vec<Result<SystemTime, SignErro
 impl Ingest {
     /// Begins the next turn, unless one is under way.
     pub(super) fn verify_next(&mut self, cx: &mut Context<Self>) {
-        let Some(line) = self.verifier.lines.front().filter(|_| !self.verifier.is_busy) else { return };
-        let unchecked = line.submissions.iter().flat_map(|(_, envelopes)| envelopes);
+        let Some(queue) = self.verifier.queues.front().filter(|_| !self.verifier.is_busy) else { return };
+        let unchecked = queue.submissions.iter().flat_map(|(_, envelopes)| envelopes);
         let (envelopes, owner): (Vec<_>, _) = (unchecked.take(TURN).map(|(_, j)| j.clone()).collect(), self.owner);
         self.verifier.is_busy = true;
         cx.offload(move || verify(&envelopes, owner), Ingest::end_turn);
@@ -70,24 +70,26 @@ impl Ingest {
 
     fn end_turn(&mut self, verdicts: Vec<Result<SystemTime, SignError>>, cx: &mut Context<Self>) {
         self.verifier.is_busy = false;
-        let Some(mut line) = self.verifier.lines.pop_front() else { return };
+        let Some(mut queue) = self.verifier.queues.pop_front() else { return };
         for verdict in verdicts {
-            let Some((submission, envelopes)) = line.submissions.front_mut() else { break };
+            let Some((submission, envelopes)) = queue.submissions.front_mut() else { break };
             let Some((index, _)) = envelopes.pop_front() else { break };
             match verdict {
                 // The owner's jobs start without the IMP, so nothing looks at their signatures again.
-                Ok(_) if line.user == self.owner => {}
+                Ok(_) if queue.user == self.owner => {}
                 Ok(expires) => submission.limit_job(index, expires),
                 Err(cause) => {
                     let error = Error::denied(cause);
-                    log_denial(line.user, [&error], cx);
+                    log_denial(queue.user, [&error], cx);
                     submission.refuse_job(index, error);
                 }
             }
-            if let Some((submission, _)) = line.submissions.pop_front_if(|(_, envelopes)| envelopes.is_empty()) {
-                self.line_up(submission, cx);
+            if let Some((submission, _)) = queue.submissions.pop_front_if(|(_, envelopes)| envelopes.is_empty()) {
+                self.check_feasibility(submission, cx);
             }
         }
-        self.verifier.lines.extend((!line.submissions.is_empty()).then_some(line));
+        if !queue.submissions.is_empty() {
+            self.verifier.queues.push_back(queue);
+        }
     }
 }

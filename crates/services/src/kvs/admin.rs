@@ -16,7 +16,7 @@ use super::{Cx, Kvs};
 /// The names of scratch namespaces begin with this.
 pub(super) const SCRATCH_PREFIX: &str = ".scratch-";
 
-/// An export is sent in parts of about this many bytes, counting some for each item.
+/// An export is sent in parts of about this many bytes, with [`ITEM_COST`] for each item that is not data.
 const PART_SIZE: usize = 1 << 20;
 const ITEM_COST: usize = 64;
 

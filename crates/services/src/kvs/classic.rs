@@ -1,5 +1,5 @@
 // SPDX-License-Identifier: MPL-2.0
-//! flux-core's topics, which speak in tree objects and blobs. Most must wait for the writer to hash something.
+//! flux-core's topics, whose payloads are tree objects and blobs. Most must wait for the writer to hash something.
 
 use std::task::Poll;
 
@@ -15,7 +15,7 @@ use ferroflux_wire::{Cred, Empty, Error, Raw, Rpc};
 
 use super::plain::{self, VersionCaller, WaitingVersion};
 use super::rounds::Rounds;
-use super::waiting::{Cause, Request};
+use super::waiting::{WaitingRequest, WakeCause};
 use super::{Cx, Kvs, guests};
 
 pub(super) fn methods(methods: &mut Methods<Kvs>) {
@@ -35,7 +35,7 @@ pub(super) fn methods(methods: &mut Methods<Kvs>) {
     });
     methods.defer(Access::Anyone, |kvs, WaitVersion { namespace, rootseq }, caller, cx| {
         let request = WaitingVersion { namespace, at_least: rootseq, caller: VersionCaller::Classic(caller.clone()) };
-        kvs.serve(caller.key().clone(), Request::Version(request), Cause::default(), cx);
+        kvs.serve(caller.key().clone(), WaitingRequest::Version(request), WakeCause::default(), cx);
         Ok(())
     });
     methods.defer(Access::Owner, create_namespace);
@@ -163,7 +163,7 @@ pub(super) fn answer_at_once(
     cred: Cred,
 ) -> Result<Option<TreeObject>, Error> {
     if let (Wanted::Value, Entry::Value(value)) = (wanted, entry) {
-        plain::check_size(key, value.size(), guests::room_of(cred))?;
+        plain::check_size(key, value.size(), guests::max_answer_for(cred))?;
     }
     wanted.answer(entry, key, &view.reader)
 }

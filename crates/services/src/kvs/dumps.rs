@@ -28,7 +28,7 @@ pub(super) fn restore_named(writer: &mut Writer, name: &str, dumps: &Path, setup
     }
     let link = dumps.join(LATEST_DUMP);
     let Ok(target) = fs::read_link(&link) else { return Ok(false) };
-    // A store has all that its own last dump has. It also has the running jobs, which a restore would lose.
+    // A store's own last dump is not restored: the store has the same data, and also the running jobs.
     let is_needed = fs::read_to_string(dumps.join(LATEST_SOURCE)).ok() != Some(describe_source(writer, &target));
     if is_needed {
         restore(writer, &link, setup)?;

@@ -13,27 +13,27 @@ use super::plain::MAX_ANSWER;
 /// A namespace ends up below its job's key, and one that did not fit there would outlive its job.
 const MAX_DEPTH: usize = MAX_KEY_DEPTH - 16;
 
-/// What each name in a key costs besides its letters, since it may make a directory.
+/// The bytes that are charged for each name in a key, besides its length, since it may make a directory.
 const NAME_BYTES: usize = 32;
 
 /// The most bytes of values in one answer. The loop waits while they are read, so a guest gets fewer.
-pub(super) fn room_of(cred: Cred) -> u64 {
+pub(super) fn max_answer_for(cred: Cred) -> u64 {
     if cred.is_owner() { MAX_ANSWER } else { 64 << 20 }
 }
 
-/// The bytes that guests have written to each namespace since the start. The log keeps those that were replaced too.
-pub(super) struct Quotas {
+/// The bytes that guests have written to each namespace since the start. Overwritten bytes count, as the log keeps them.
+pub(super) struct WriteQuotas {
     limit: u64,
     written: FxHashMap<String, u64>,
 }
 
-impl Default for Quotas {
-    fn default() -> Quotas {
-        Quotas { limit: AccessPolicy::default().limits.namespace_writes, written: FxHashMap::default() }
+impl Default for WriteQuotas {
+    fn default() -> WriteQuotas {
+        WriteQuotas { limit: AccessPolicy::default().limits.namespace_writes, written: FxHashMap::default() }
     }
 }
 
-impl Quotas {
+impl WriteQuotas {
     pub fn configure(&mut self, config: &Config) {
         self.limit = AccessPolicy::read(config).unwrap_or_default().limits.namespace_writes;
     }

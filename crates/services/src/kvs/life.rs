@@ -1,5 +1,5 @@
 // SPDX-License-Identifier: MPL-2.0
-//! The start and the end of the store: opening it, checkpoints, and closing it.
+//! The life cycle of the store: opening it, making checkpoints, and closing it.
 
 use std::num::NonZeroUsize;
 use std::path::PathBuf;
@@ -46,7 +46,7 @@ impl Settings {
     }
 }
 
-pub(super) struct Life {
+pub(super) struct StoreLifecycle {
     pub owner: UserId,
     pub identity: Identity,
     hash: HashAlgorithm,
@@ -54,26 +54,26 @@ pub(super) struct Life {
     /// Where `auto` dumps are kept.
     dumps: PathBuf,
     checkpoint_timer: Option<Timer>,
-    ending: Ending,
+    ending: StopStage,
 }
 
-enum Ending {
+enum StopStage {
     Running,
     /// The store is closed once the writer is idle, with a dump to this place.
     Draining(Option<String>),
     Closing,
 }
 
-impl Life {
-    pub fn new(writer: &Writer, settings: Settings, owner: UserId, dumps: PathBuf) -> Life {
-        Life {
+impl StoreLifecycle {
+    pub fn new(writer: &Writer, settings: Settings, owner: UserId, dumps: PathBuf) -> StoreLifecycle {
+        StoreLifecycle {
             owner,
             identity: writer.identity(),
             hash: writer.hash(),
             settings,
             dumps,
             checkpoint_timer: None,
-            ending: Ending::Running,
+            ending: StopStage::Running,
         }
     }
 }
@@ -105,10 +105,10 @@ fn build_with(setup: &Setup, open: impl FnOnce(Options) -> Result<Writer, Error>
     }
     cluster::record(&mut writer, setup)?;
     writer.tidy(|namespace| namespace.starts_with(SCRATCH_PREFIX));
-    let life = Life::new(&writer, settings, setup.owner, dumps);
+    let life = StoreLifecycle::new(&writer, settings, setup.owner, dumps);
     let audit = writer.take_audit();
     let mut kvs = Kvs::new(writer, life);
-    kvs.upkeep.audit = audit;
+    kvs.maintenance.audit = audit;
     kvs.quotas.configure(&setup.config);
     kvs.output_quota.configure(&setup.config);
     Ok(Hosted::boxed(kvs))
@@ -131,6 +131,12 @@ fn open(setup: &Setup, options: Options) -> Result<Writer, Error> {
     Writer::open(Arc::new(disk), options).map_err(|error| error.context(path.display()))
 }
 
+fn log_failed_checkpoint(result: Result<(), Error>, cx: &mut Cx) {
+    if let Err(error) = result {
+        cx.log(Level::Warning, error.context("cannot make a checkpoint"));
+    }
+}
+
 impl Kvs {
     pub(super) fn announce(&mut self, cx: &mut Cx) {
         cx.send(AttrSet { name: HASH_ATTRIBUTE.into(), value: self.life.hash.to_string(), force: false });
@@ -150,10 +156,12 @@ impl Kvs {
     }
 
     fn schedule_checkpoint(&mut self, cx: &mut Cx) {
-        self.life.checkpoint_timer.take().into_iter().for_each(|timer| cx.cancel(timer));
+        if let Some(timer) = self.life.checkpoint_timer.take() {
+            cx.cancel(timer);
+        }
         let Some(period) = self.life.settings.checkpoint_period.and_then(Fsd::limit) else { return };
         let then = |kvs: &mut Kvs, result: Result<(), Error>, cx: &mut Cx| {
-            result.unwrap_or_else(|error| cx.log(Level::Warning, error.context("cannot make a checkpoint")));
+            log_failed_checkpoint(result, cx);
             kvs.schedule_checkpoint(cx);
         };
         let timer = cx.after(period, move |kvs, _| kvs.rounds.task(|writer| Poll::Ready(writer.checkpoint()), then));
@@ -165,15 +173,19 @@ impl Kvs {
         self.life.settings.checkpoint_period = None;
         self.schedule_checkpoint(cx);
         cx.call(AttrGet { name: DUMP_ATTRIBUTE.into() }, |kvs, dump, _| {
-            kvs.life.ending = Ending::Draining(dump.ok().map(|dump| dump.value));
+            kvs.life.ending = StopStage::Draining(dump.ok().map(|dump| dump.value));
         });
     }
 
+    /// Finishes the stop with a checkpoint and the dump, once the writer is idle and no garbage is being collected.
     pub(super) fn end_if_closed(&mut self, cx: &mut Cx) {
-        let Ending::Draining(dump) = &mut self.life.ending else { return };
-        let Some(mut writer) = (!self.upkeep.is_collecting).then(|| self.rounds.retire()).flatten() else { return };
+        let StopStage::Draining(dump) = &mut self.life.ending else { return };
+        if self.maintenance.is_collecting {
+            return;
+        }
+        let Some(mut writer) = self.rounds.retire() else { return };
         let (dump, dumps, now) = (dump.take(), self.life.dumps.clone(), cx.wall_time());
-        self.life.ending = Ending::Closing;
+        self.life.ending = StopStage::Closing;
         if dump.is_none() && !writer.is_durable() {
             return cx.done();
         }
@@ -182,10 +194,12 @@ impl Kvs {
             (checkpoint, dump.map_or(Ok(Vec::new()), |name| dumps::save(&writer, &name, &dumps, now)))
         };
         cx.offload(work, |_, (checkpoint, dumped), cx| {
-            checkpoint.unwrap_or_else(|error| cx.log(Level::Warning, error.context("cannot make a checkpoint")));
+            log_failed_checkpoint(checkpoint, cx);
             match dumped {
                 Ok(left_out) => {
-                    left_out.iter().for_each(|key| cx.log(Level::Error, format_args!("the dump lacks {key}")));
+                    for key in left_out {
+                        cx.log(Level::Error, format_args!("the dump lacks {key}"));
+                    }
                     cx.done();
                 }
                 Err(error) => cx.fail(error.context(DUMP_ATTRIBUTE)),

@@ -4,7 +4,7 @@
 //! The module runs on rank 0, and requests from other ranks are routed up to it. So every rank sees a commit from the
 //! moment that it is answered, and no rank is told of commits that it does not ask about.
 //!
-//! Reads are answered in the broker's loop, from a view of all that is durable. Everything else waits its turn for the
+//! Reads are answered in the broker's loop, from a view of the durable state. Everything else waits its turn for the
 //! store's one writer; see [`rounds`].
 
 mod admin;
@@ -13,10 +13,12 @@ mod dumps;
 mod guests;
 mod interest;
 mod life;
+mod maintenance;
 mod output_quota;
 mod plain;
 mod rounds;
-mod upkeep;
+#[cfg(test)]
+mod tests;
 mod waiting;
 mod watch;
 
@@ -40,28 +42,28 @@ pub const MODULE: ModuleSpec = ModuleSpec {
 };
 
 struct Kvs {
-    /// All that has been committed and is durable.
+    /// The committed, durable state.
     view: View,
     rounds: rounds::Rounds,
-    waiting: waiting::Waiting,
+    waiting: waiting::WaitingRequests,
     admin: admin::Admin,
-    upkeep: upkeep::Upkeep,
-    life: life::Life,
-    quotas: guests::Quotas,
+    maintenance: maintenance::Maintenance,
+    life: life::StoreLifecycle,
+    quotas: guests::WriteQuotas,
     output_quota: output_quota::OutputQuota,
 }
 
 impl Kvs {
-    fn new(writer: Writer, life: life::Life) -> Kvs {
+    fn new(writer: Writer, life: life::StoreLifecycle) -> Kvs {
         Kvs {
             view: writer.view().clone(),
             output_quota: output_quota::OutputQuota::new(life.owner, writer.disk(), writer.view()),
             life,
             rounds: rounds::Rounds::new(writer),
-            waiting: waiting::Waiting::default(),
+            waiting: waiting::WaitingRequests::default(),
             admin: admin::Admin::default(),
-            upkeep: upkeep::Upkeep::default(),
-            quotas: guests::Quotas::default(),
+            maintenance: maintenance::Maintenance::default(),
+            quotas: guests::WriteQuotas::default(),
         }
     }
 
@@ -89,7 +91,7 @@ impl Service for Kvs {
         classic::methods(methods);
         watch::methods(methods);
         admin::methods(methods);
-        upkeep::methods(methods);
+        maintenance::methods(methods);
     }
 
     fn start(&mut self, cx: &mut Cx) -> Step {
@@ -131,6 +133,6 @@ impl Service for Kvs {
     }
 
     fn clear_stats(&mut self) {
-        self.rounds.counts = rounds::Counts::default();
+        self.rounds.counts = rounds::CommitCounts::default();
     }
 }

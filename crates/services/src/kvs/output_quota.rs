@@ -2,7 +2,7 @@
 //! The quota on what each guest's jobs keep in the store: their output, and all else in their namespaces.
 //!
 //! A job counts from its first write until it is purged. The count follows the transactions that pass: a write to a
-//! guest's namespace adds to it, `Freeze` at the job's end makes it last, and the `Prune` of a purge takes it off. The
+//! guest's namespace adds to it, `Freeze` at an attempt's end keeps it, and the `Prune` of a purge takes it off. The
 //! counts of ended jobs are saved below [`DIRECTORY`], in those same transactions, so a restart reads one key for each
 //! guest. Dumps leave that directory out, so restored jobs do not count.
 //!
@@ -26,7 +26,7 @@ const DIRECTORY: &str = "ferroflux.output-quota";
 /// Every job may store this much, and is not counted after its end if it has stored no more. So a guest who is at the
 /// quota can still run jobs that write to files, and an ordinary job costs no extra write.
 const FREE_BYTES: u64 = 16 << 10;
-/// By default a guest may have one part in so many of the room that the store has.
+/// By default a guest may have `1 / SHARES` of the disk space that the store can use.
 const SHARES: u64 = 10;
 /// The default on a disk whose size is unknown.
 const FALLBACK_QUOTA: u64 = 1 << 30;
@@ -39,14 +39,14 @@ struct SavedJob {
 
 /// The bytes of one guest.
 #[derive(Default)]
-struct Usage {
+struct StoredBytes {
     all: u64,
-    /// The part that is saved.
+    /// The part that belongs to ended attempts, which is saved.
     ended: u64,
 }
 
 /// The namespace of a guest's running job.
-struct Running {
+struct RunningJob {
     user: UserId,
     bytes: u64,
     /// Its bytes go on counting after the namespace is gone.
@@ -54,7 +54,7 @@ struct Running {
 }
 
 /// One change of the counts.
-pub(super) enum Charge {
+pub(super) enum QuotaChange {
     Write { namespace: String, bytes: u64 },
     End { namespace: String, bytes: u64 },
     Purge { user: UserId, bytes: u64 },
@@ -67,8 +67,8 @@ pub(super) struct OutputQuota {
     configured: Option<u64>,
     /// It never falls, so a disk that something else fills makes jobs wait, and fails none.
     default: u64,
-    users: FxHashMap<UserId, Usage>,
-    running: FxHashMap<String, Running>,
+    users: FxHashMap<UserId, StoredBytes>,
+    running: FxHashMap<String, RunningJob>,
 }
 
 fn saved_key(name: &str) -> Key {
@@ -84,7 +84,7 @@ impl OutputQuota {
         let mut users = FxHashMap::default();
         for entry in view.list(&saved_key("users"), OWNER).unwrap_or_default() {
             if let (Ok(user), Some(ended)) = (entry.name.parse(), read_saved(&format!("users.{}", entry.name), view)) {
-                users.insert(user, Usage { all: ended, ended });
+                users.insert(user, StoredBytes { all: ended, ended });
             }
         }
         let running = FxHashMap::default();
@@ -107,7 +107,7 @@ impl OutputQuota {
 
     /// Counts a transaction, and adds to it the writes that save the counts. It fails with `EDQUOT`, and counts nothing,
     /// if the transaction would take a guest past the quota.
-    pub fn charge(&mut self, transaction: &mut Transaction, view: &View) -> Result<Vec<Charge>, Error> {
+    pub fn charge(&mut self, transaction: &mut Transaction, view: &View) -> Result<Vec<QuotaChange>, Error> {
         let mut charges = Vec::new();
         if !self.has_guests && self.users.is_empty() {
             return Ok(charges);
@@ -124,7 +124,7 @@ impl OutputQuota {
                     }
                     let bytes = (key.path.len() + value.size()) as u64;
                     let Some((user, job_bytes)) = self.add_write(&key.namespace, bytes, view) else { continue };
-                    charges.push(Charge::Write { namespace: key.namespace.to_string(), bytes });
+                    charges.push(QuotaChange::Write { namespace: key.namespace.to_string(), bytes });
                     if job_bytes > FREE_BYTES
                         && !transaction.ends_job
                         && let Err(error) = self.check(user)
@@ -141,8 +141,11 @@ impl OutputQuota {
                     let (user, bytes) = (job.user, job.bytes);
                     job.has_ended = true;
                     self.users.entry(user).or_default().ended += bytes;
-                    charges.push(Charge::End { namespace: namespace.clone(), bytes });
-                    saves.push(Op::put(saved_key(directory), serde_json::json!(SavedJob { user, bytes }).to_string()));
+                    charges.push(QuotaChange::End { namespace: namespace.clone(), bytes });
+                    // Each attempt of a job is frozen below the same directory, and one purge removes them all.
+                    let earlier = read_saved(directory, view).map_or(0, |saved: SavedJob| saved.bytes);
+                    let saved = SavedJob { user, bytes: earlier + bytes };
+                    saves.push(Op::put(saved_key(directory), serde_json::json!(saved).to_string()));
                     changed_users.insert(user);
                 }
                 Op::Prune(key) if is_owners && key.namespace == PRIMARY => {
@@ -151,7 +154,7 @@ impl OutputQuota {
                     let bytes = bytes.min(usage.ended);
                     usage.ended -= bytes;
                     usage.all = usage.all.saturating_sub(bytes);
-                    charges.push(Charge::Purge { user, bytes });
+                    charges.push(QuotaChange::Purge { user, bytes });
                     saves.push(Op::Prune(saved_key(&key.path)));
                     changed_users.insert(user);
                 }
@@ -175,7 +178,7 @@ impl OutputQuota {
             }
             // A job that has outlived a restart has output already.
             added += view.value(&Key::new(namespace.to_owned(), "output"), OWNER).map_or(0, |output| output.size());
-            self.running.insert(namespace.to_owned(), Running { user, bytes: 0, has_ended: false });
+            self.running.insert(namespace.to_owned(), RunningJob { user, bytes: 0, has_ended: false });
         }
         let job = self.running.get_mut(namespace)?;
         job.bytes += added;
@@ -199,22 +202,22 @@ impl OutputQuota {
     }
 
     /// Takes back the charges of a transaction that was not committed.
-    pub fn refund(&mut self, charges: Vec<Charge>) {
+    pub fn refund(&mut self, charges: Vec<QuotaChange>) {
         for charge in charges {
             match charge {
-                Charge::Write { namespace, bytes } => {
+                QuotaChange::Write { namespace, bytes } => {
                     let Some(job) = self.running.get_mut(&namespace) else { continue };
                     job.bytes = job.bytes.saturating_sub(bytes);
                     let usage = self.users.entry(job.user).or_default();
                     usage.all = usage.all.saturating_sub(bytes);
                 }
-                Charge::End { namespace, bytes } => {
+                QuotaChange::End { namespace, bytes } => {
                     let Some(job) = self.running.get_mut(&namespace) else { continue };
                     job.has_ended = false;
                     let usage = self.users.entry(job.user).or_default();
                     usage.ended = usage.ended.saturating_sub(bytes);
                 }
-                Charge::Purge { user, bytes } => {
+                QuotaChange::Purge { user, bytes } => {
                     let usage = self.users.entry(user).or_default();
                     usage.all += bytes;
                     usage.ended += bytes;

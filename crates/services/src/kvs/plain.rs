@@ -9,9 +9,9 @@ use ferroflux_wire::proto::kvs::{
 };
 use ferroflux_wire::{Bytes, Cred, Errno, Error, Hop, Rpc};
 
-use super::guests::room_of;
+use super::guests::max_answer_for;
 use super::rounds::Rounds;
-use super::waiting::{Cause, Fate, Finder, Request};
+use super::waiting::{KeyFinder, WaitState, WaitingRequest, WakeCause};
 use super::{Cx, Kvs, classic};
 
 /// The most bytes of values in one answer, so that it fits in a message.
@@ -27,14 +27,14 @@ pub(super) fn methods(methods: &mut Methods<Kvs>) {
     methods.defer(Access::Anyone, read);
     methods.defer(Access::Anyone, |kvs, ReadCancel { matchtag }, caller, cx| {
         let call = caller.key_of(matchtag);
-        if let Some(Request::Read(read)) = kvs.waiting.get(&call) {
+        if let Some(WaitingRequest::Read(read)) = kvs.waiting.get(&call) {
             cx.reject(&read.caller, Errno::ECANCELED);
             kvs.waiting.take(&call);
         }
         Ok(())
     });
     methods.answer(Access::Anyone, |kvs, ReadMany { keys }, caller, _| {
-        Ok(read_many(&kvs.view, &keys, caller.cred(), room_for(caller)))
+        Ok(read_many(&kvs.view, &keys, caller.cred(), max_answer_to(caller)))
     });
     methods.answer(Access::Anyone, |kvs, List { key }, caller, _| {
         Ok(Listing { entries: kvs.view.list(&key, caller.cred())? })
@@ -44,7 +44,7 @@ pub(super) fn methods(methods: &mut Methods<Kvs>) {
     });
     methods.defer(Access::Anyone, |kvs, Version { namespace, at_least }, caller, cx| {
         let request = WaitingVersion { namespace, at_least, caller: VersionCaller::Plain(caller.clone()) };
-        kvs.serve(caller.key().clone(), Request::Version(request), Cause::default(), cx);
+        kvs.serve(caller.key().clone(), WaitingRequest::Version(request), WakeCause::default(), cx);
         Ok(())
     });
 }
@@ -70,9 +70,9 @@ pub(super) fn check_size(key: &Key, size: u64, room: u64) -> Result<(), Error> {
 fn read(kvs: &mut Kvs, request: Read, caller: &Caller<Read>, cx: &mut Cx) -> Result<(), Error> {
     if request.wait {
         // One write may end many waits at once.
-        caller.hold(|| request.limit.min(room_of(caller.cred())) as usize)?;
+        caller.hold(|| request.limit.min(max_answer_for(caller.cred())) as usize)?;
         let read = WaitingRead { request, caller: caller.clone() };
-        kvs.serve(caller.key().clone(), Request::Read(read), Cause::default(), cx);
+        kvs.serve(caller.key().clone(), WaitingRequest::Read(read), WakeCause::default(), cx);
     } else {
         cx.reply(caller, data(&kvs.view, &kvs.view.value(&request.key, caller.cred())?, &request, caller.cred())?);
     }
@@ -81,13 +81,14 @@ fn read(kvs: &mut Kvs, request: Read, caller: &Caller<Read>, cx: &mut Cx) -> Res
 
 fn data(view: &View, value: &Value, Read { key, offset, limit, .. }: &Read, cred: Cred) -> Result<Data, Error> {
     let size = value.size();
-    check_size(key, size.saturating_sub(*offset).min(*limit), room_of(cred))?;
+    check_size(key, size.saturating_sub(*offset).min(*limit), max_answer_for(cred))?;
     Ok(Data { bytes: view.reader.read(value, *offset, *limit).map_err(|error| error.context(key))?, size })
 }
 
-/// An answer to a module of this broker never becomes a message. To cut it short would lose the jobs that it is about.
-fn room_for(caller: &Caller<ReadMany>) -> u64 {
-    if matches!(caller.sender().0[..], [Hop::Module(..)]) { u64::MAX } else { room_of(caller.cred()) }
+/// An answer to a module of this broker is never encoded, so it needs no size limit. With one, jobs with large records
+/// could not be read back at a restart.
+fn max_answer_to(caller: &Caller<ReadMany>) -> u64 {
+    if matches!(caller.sender().0[..], [Hop::Module(..)]) { u64::MAX } else { max_answer_for(caller.cred()) }
 }
 
 fn read_many(view: &View, keys: &[Key], cred: Cred, mut room: u64) -> Values {
@@ -107,17 +108,17 @@ pub(super) struct WaitingRead {
 }
 
 impl WaitingRead {
-    pub fn look(&self, finder: &mut Finder, cause: Cause, cx: &mut Cx) -> Fate {
+    pub fn poll(&self, finder: &mut KeyFinder, cause: WakeCause, cx: &mut Cx) -> WaitState {
         let Read { key, offset, .. } = &self.request;
         match finder.find(key, LastLink::Follow, self.caller.cred()).and_then(|entry| entry.into_value(key)) {
-            Ok(value) if value.size() <= *offset => return Fate::Waits,
-            Err(error) if error.errno == Errno::ENOENT && !cause.unlinked && *offset == 0 => return Fate::Waits,
+            Ok(value) if value.size() <= *offset => return WaitState::Waiting,
+            Err(error) if error.errno == Errno::ENOENT && !cause.unlinked && *offset == 0 => return WaitState::Waiting,
             found => cx.respond(
                 &self.caller,
                 found.and_then(|value| data(finder.view, &value, &self.request, self.caller.cred())),
             ),
         }
-        Fate::Ended
+        WaitState::Ended
     }
 }
 
@@ -134,7 +135,7 @@ pub(super) struct WaitingVersion {
 }
 
 impl WaitingVersion {
-    pub fn look(&self, finder: &mut Finder, rounds: &mut Rounds, cx: &mut Cx) -> Fate {
+    pub fn poll(&self, finder: &mut KeyFinder, rounds: &mut Rounds, cx: &mut Cx) -> WaitState {
         let cred = match &self.caller {
             VersionCaller::Plain(caller) => caller.cred(),
             VersionCaller::Classic(caller) => caller.cred(),
@@ -142,7 +143,7 @@ impl WaitingVersion {
         let found = finder.find(&Key::new(self.namespace.clone(), ""), LastLink::Keep, cred);
         match (found.and_then(|_| finder.view.namespace(&self.namespace, OWNER)), &self.caller) {
             (Err(error), _) => self.reject(error, cx),
-            (Ok(namespace), _) if namespace.version < self.at_least => return Fate::Waits,
+            (Ok(namespace), _) if namespace.version < self.at_least => return WaitState::Waiting,
             (Ok(namespace), VersionCaller::Plain(caller)) => cx.reply(caller, Applied { rootseq: namespace.version }),
             (Ok(_), VersionCaller::Classic(caller)) => {
                 let caller = caller.clone();
@@ -151,7 +152,7 @@ impl WaitingVersion {
                 });
             }
         }
-        Fate::Ended
+        WaitState::Ended
     }
 
     pub fn reject(&self, error: Error, cx: &mut Cx) {

@@ -1,8 +1,8 @@
 // SPDX-License-Identifier: MPL-2.0
-//! Takes turns at the store's writer.
+//! Group commit: schedules all work on the store's one writer, in rounds.
 //!
 //! A round commits every transaction that waits, with one write and one sync, and then runs the tasks that wait, in
-//! order. It runs on another thread unless it is sure to be quick. What arrives meanwhile makes up the next round, so
+//! order. It runs on another thread unless it is sure to be quick. Work that arrives meanwhile forms the next round, so
 //! the groups grow with the load. The queues are bounded by the requests that the broker lets be open.
 
 use std::collections::VecDeque;
@@ -18,19 +18,21 @@ use super::{Cx, Kvs};
 /// Without a sync, a round that writes no more than this is quicker than a change of thread.
 const QUICK_BYTES: usize = 1 << 22;
 
-type Then<T> = Box<dyn FnOnce(&mut Kvs, Result<T, Error>, &mut Cx) + Send>;
+type OnResult<T> = Box<dyn FnOnce(&mut Kvs, Result<T, Error>, &mut Cx) + Send>;
 
-/// What follows a task, back in the loop.
-type Sequel = Box<dyn FnOnce(&mut Kvs, &mut Cx) + Send>;
+/// The continuation of a finished task, with its result. It runs in the broker's loop.
+type Completion = Box<dyn FnOnce(&mut Kvs, &mut Cx) + Send>;
 
-/// Work for the writer. It is called in each round until it gives its sequel.
-type Task = Box<dyn FnMut(&mut Writer) -> Option<Sequel> + Send>;
+/// Work for the writer. It is called once in each round until it returns its completion, so that long work never
+/// holds up commits for long.
+type WriterTask = Box<dyn FnMut(&mut Writer) -> Option<Completion> + Send>;
 
-/// Work for the writer after which nothing that was found in an earlier view may be given to it.
-type Switch = Box<dyn FnOnce(&mut Writer) -> Result<(), Error> + Send>;
+/// The last step of a garbage collection, which switches the writer to a new generation of the log. Afterwards the
+/// writer must not be given anything from an earlier view, since that refers to places in the old generation.
+type GenerationSwitch = Box<dyn FnOnce(&mut Writer) -> Result<(), Error> + Send>;
 
 #[derive(Default)]
-pub(super) struct Counts {
+pub(super) struct CommitCounts {
     pub commits: u64,
     pub failures: u64,
     pub writes: u64,
@@ -39,24 +41,24 @@ pub(super) struct Counts {
 pub(super) struct Rounds {
     /// Absent during a round.
     writer: Option<Box<Writer>>,
-    transactions: Vec<(Transaction, Then<u64>)>,
+    transactions: Vec<(Transaction, OnResult<u64>)>,
     /// One of the transactions needs a version of its own.
     pub keeps_versions: bool,
-    tasks: VecDeque<Task>,
-    /// What ends a garbage collection, and what follows that.
-    switch: Option<(Switch, Then<u64>)>,
+    tasks: VecDeque<WriterTask>,
+    /// The last step of a garbage collection, and its continuation.
+    switch: Option<(GenerationSwitch, OnResult<u64>)>,
     /// The last commit failed because of the disk.
     is_failing: bool,
-    pub counts: Counts,
+    pub counts: CommitCounts,
     pub log_size: u64,
 }
 
-/// The end of a round.
-struct Done {
+/// The results of a round, with the writer that it had taken.
+struct RoundResult {
     writer: Box<Writer>,
-    commits: Vec<(Result<Commit, Error>, Then<u64>)>,
-    unfinished: VecDeque<Task>,
-    sequels: Vec<Sequel>,
+    commits: Vec<(Result<Commit, Error>, OnResult<u64>)>,
+    unfinished: VecDeque<WriterTask>,
+    completions: Vec<Completion>,
 }
 
 impl Rounds {
@@ -69,12 +71,12 @@ impl Rounds {
             tasks: VecDeque::new(),
             switch: None,
             is_failing: false,
-            counts: Counts::default(),
+            counts: CommitCounts::default(),
         }
     }
 
     /// Commits a transaction. `then` gets the new version. With [`Rounds::keeps_versions`], the view is at exactly
-    /// that meanwhile.
+    /// that version while `then` runs.
     pub fn commit(
         &mut self,
         transaction: Transaction,
@@ -92,7 +94,7 @@ impl Rounds {
         let mut then = Some(then);
         self.tasks.push_back(Box::new(move |writer| {
             let Poll::Ready(result) = work(writer) else { return None };
-            then.take().map(|then| Box::new(|kvs: &mut Kvs, cx: &mut Cx| then(kvs, result, cx)) as Sequel)
+            then.take().map(|then| Box::new(|kvs: &mut Kvs, cx: &mut Cx| then(kvs, result, cx)) as Completion)
         }));
     }
 
@@ -111,8 +113,9 @@ impl Rounds {
     }
 
     pub fn report_warnings(&mut self, cx: &mut Cx) {
-        let warnings = self.writer.iter_mut().flat_map(|writer| writer.take_warnings());
-        warnings.for_each(|warning| cx.log(Level::Warning, warning));
+        for warning in self.writer.iter_mut().flat_map(|writer| writer.take_warnings()) {
+            cx.log(Level::Warning, warning);
+        }
     }
 
     fn has_work(&self) -> bool {
@@ -140,6 +143,7 @@ impl Kvs {
                 return cx.offload(move || switch(writer, tasks, work, then), Kvs::end_round);
             }
             let transactions = mem::take(&mut self.rounds.transactions);
+            // A group of commits normally makes one new view. Watches and flux-core's commits need one for each commit.
             let is_each_seen = mem::take(&mut self.rounds.keeps_versions) || self.waiting.has_watchers();
             let versions = if is_each_seen { Versions::Each } else { Versions::Last };
             let work = move || round(writer, transactions, versions, tasks);
@@ -152,7 +156,7 @@ impl Kvs {
         self.end_if_closed(cx);
     }
 
-    fn end_round(&mut self, Done { writer, commits, mut unfinished, sequels }: Done, cx: &mut Cx) {
+    fn end_round(&mut self, RoundResult { writer, commits, mut unfinished, completions }: RoundResult, cx: &mut Cx) {
         self.note_health(writer.failure(), cx);
         unfinished.append(&mut self.rounds.tasks);
         self.rounds.tasks = unfinished;
@@ -166,7 +170,9 @@ impl Kvs {
             let version = result.map(|commit| self.publish(commit, cx));
             then(self, version, cx);
         }
-        sequels.into_iter().for_each(|sequel| sequel(self, cx));
+        for completion in completions {
+            completion(self, cx);
+        }
     }
 
     /// Says in the log when the disk begins to refuse writes, and when it stops.
@@ -186,30 +192,36 @@ impl Kvs {
 
 fn round(
     mut writer: Box<Writer>,
-    transactions: Vec<(Transaction, Then<u64>)>,
+    transactions: Vec<(Transaction, OnResult<u64>)>,
     versions: Versions,
-    mut tasks: VecDeque<Task>,
-) -> Done {
+    mut tasks: VecDeque<WriterTask>,
+) -> RoundResult {
     let (transactions, thens): (Vec<_>, Vec<_>) = transactions.into_iter().unzip();
     let commits = writer.commit(&transactions, versions).into_iter().zip(thens).collect();
-    let mut sequels = Vec::new();
-    while let Some(sequel) = tasks.front_mut().and_then(|task| task(&mut writer)) {
+    let mut completions = Vec::new();
+    while let Some(completion) = tasks.front_mut().and_then(|task| task(&mut writer)) {
         tasks.pop_front();
-        sequels.push(sequel);
+        completions.push(completion);
     }
-    Done { writer, commits, unfinished: tasks, sequels }
+    RoundResult { writer, commits, unfinished: tasks, completions }
 }
 
-/// Tasks hold parts of the old generation, so all must end first. A task that is made meanwhile holds none: only a
-/// commit's sequel gives one any, and this round has no commits.
-fn switch(mut writer: Box<Writer>, tasks: VecDeque<Task>, work: Switch, then: Then<u64>) -> Done {
-    let finish = |mut task: Task| std::iter::repeat_with(|| task(&mut writer)).flatten().next();
-    let mut sequels: Vec<Sequel> = tasks.into_iter().filter_map(finish).collect();
+/// The round that ends a garbage collection. Unfinished tasks may refer to the old generation, so all are run to their
+/// end first. A task that is queued during this round cannot refer to it: only the continuation of a commit gives a task
+/// part of a view, and this round has no commits.
+fn switch(
+    mut writer: Box<Writer>,
+    tasks: VecDeque<WriterTask>,
+    work: GenerationSwitch,
+    then: OnResult<u64>,
+) -> RoundResult {
+    let finish = |mut task: WriterTask| std::iter::repeat_with(|| task(&mut writer)).flatten().next();
+    let mut completions: Vec<Completion> = tasks.into_iter().filter_map(finish).collect();
     let size = work(&mut writer).and_then(|()| writer.disk_size());
     let view = writer.view().clone();
-    sequels.push(Box::new(move |kvs, cx| {
+    completions.push(Box::new(move |kvs, cx| {
         kvs.view = view;
         then(kvs, size, cx);
     }));
-    Done { writer, commits: Vec::new(), unfinished: VecDeque::new(), sequels }
+    RoundResult { writer, commits: Vec::new(), unfinished: VecDeque::new(), completions }
 }

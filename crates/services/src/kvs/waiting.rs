@@ -1,7 +1,7 @@
 // SPDX-License-Identifier: MPL-2.0
 //! The requests that wait for the tree to change.
 //!
-//! Commits enter the view one at a time, and each request that one concerns looks again before the next. While there
+//! Commits enter the view one at a time, and the requests that one affects are polled before the next. While there
 //! is a watch, every transaction makes a version of its own, so a watch misses none however commits are grouped.
 
 use std::collections::BTreeMap;
@@ -11,14 +11,14 @@ use ferroflux_store::{Commit, Entry, LastLink, Touch, View, no_namespace};
 use ferroflux_wire::proto::kvs::Key;
 use ferroflux_wire::{Cred, Error, Sender};
 
-use super::interest::{Interests, Place, Reach, Relation};
+use super::interest::{Interests, KeyPrefix, WaitScope, WritePosition};
 use super::plain::{WaitingRead, WaitingVersion};
-use super::watch::Watcher;
+use super::watch::KeyWatcher;
 use super::{Cx, Kvs};
 
-/// Why a request looks at its key.
+/// The writes that have made a waiting request be polled.
 #[derive(Clone, Copy, Debug, Default)]
-pub(super) struct Cause {
+pub(super) struct WakeCause {
     /// How the key itself was written, if it was.
     pub direct: Option<Touch>,
     /// The key, or a directory above it, was unlinked.
@@ -27,46 +27,46 @@ pub(super) struct Cause {
 
 /// Whether a request goes on waiting.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(super) enum Fate {
-    Waits,
+pub(super) enum WaitState {
+    Waiting,
     Ended,
 }
 
-pub(super) enum Request {
+pub(super) enum WaitingRequest {
     Read(WaitingRead),
     Version(WaitingVersion),
-    Watch(Box<Watcher>),
+    Watch(Box<KeyWatcher>),
 }
 
-struct Waiter {
-    request: Request,
+struct IndexedRequest {
+    request: WaitingRequest,
     /// Its key, and each that a link on the way has led to.
-    places: Vec<Place>,
+    places: Vec<KeyPrefix>,
 }
 
 #[derive(Default)]
-pub(super) struct Waiting {
-    waiters: BTreeMap<CallKey, Waiter>,
+pub(super) struct WaitingRequests {
+    waiters: BTreeMap<CallKey, IndexedRequest>,
     interests: Interests,
-    /// How many watches there have been.
+    /// How many watches have been made, which numbers them.
     pub watches: u64,
     /// How many of the waiters are watches.
     watchers: usize,
 }
 
 /// Finds a key, and notes the places on the way.
-pub(super) struct Finder<'a> {
+pub(super) struct KeyFinder<'a> {
     pub view: &'a View,
-    places: Vec<Place>,
+    places: Vec<KeyPrefix>,
 }
 
-impl Finder<'_> {
+impl KeyFinder<'_> {
     pub fn find(&mut self, key: &Key, last: LastLink, cred: Cred) -> Result<Entry, Error> {
-        self.view.trace(key, last, cred, |namespace, path| self.places.push(Place::new(namespace, path)))
+        self.view.trace(key, last, cred, |namespace, path| self.places.push(KeyPrefix::new(namespace, path)))
     }
 }
 
-impl Waiting {
+impl WaitingRequests {
     pub fn count(&self) -> usize {
         self.waiters.len()
     }
@@ -75,14 +75,16 @@ impl Waiting {
         self.watchers > 0
     }
 
-    pub fn get(&self, call: &CallKey) -> Option<&Request> {
+    pub fn get(&self, call: &CallKey) -> Option<&WaitingRequest> {
         self.waiters.get(call).map(|waiter| &waiter.request)
     }
 
-    pub fn take(&mut self, call: &CallKey) -> Option<Request> {
-        let Waiter { request, places } = self.waiters.remove(call)?;
-        places.iter().for_each(|place| self.interests.remove(place, call));
-        self.watchers -= usize::from(matches!(request, Request::Watch(_)));
+    pub fn take(&mut self, call: &CallKey) -> Option<WaitingRequest> {
+        let IndexedRequest { request, places } = self.waiters.remove(call)?;
+        for place in &places {
+            self.interests.remove(place, call);
+        }
+        self.watchers -= usize::from(matches!(request, WaitingRequest::Watch(_)));
         Some(request)
     }
 
@@ -93,22 +95,22 @@ impl Waiting {
     }
 
     /// Runs a function on a watch, if it is still there.
-    pub fn with_watcher(&mut self, call: &CallKey, work: impl FnOnce(&mut Watcher) -> Fate) {
-        if let Some(Waiter { request: Request::Watch(watcher), .. }) = self.waiters.get_mut(call)
-            && work(watcher) == Fate::Ended
+    pub fn with_watcher(&mut self, call: &CallKey, work: impl FnOnce(&mut KeyWatcher) -> WaitState) {
+        if let Some(IndexedRequest { request: WaitingRequest::Watch(watcher), .. }) = self.waiters.get_mut(call)
+            && work(watcher) == WaitState::Ended
         {
             self.take(call);
         }
     }
 
-    fn concerned_by(&self, touched: &[(Key, Touch)]) -> BTreeMap<CallKey, Cause> {
-        let (mut causes, mut place) = (BTreeMap::<CallKey, Cause>::new(), Place::default());
+    fn affected_by(&self, touched: &[(Key, Touch)]) -> BTreeMap<CallKey, WakeCause> {
+        let (mut causes, mut place) = (BTreeMap::<CallKey, WakeCause>::new(), KeyPrefix::default());
         for (key, touch) in touched {
             place.set(&key.namespace, &key.path);
-            for (call, relation) in self.interests.concerned(&place) {
+            for (call, relation) in self.interests.affected(&place) {
                 let cause = causes.entry(call.clone()).or_default();
-                cause.direct = cause.direct.max((relation == Relation::Same).then_some(*touch));
-                cause.unlinked |= *touch == Touch::Unlink && relation != Relation::Below;
+                cause.direct = cause.direct.max((relation == WritePosition::Same).then_some(*touch));
+                cause.unlinked |= *touch == Touch::Unlink && relation != WritePosition::Below;
             }
         }
         causes
@@ -116,25 +118,27 @@ impl Waiting {
 }
 
 impl Kvs {
-    /// Lets a request look at its key, and keeps it if it must wait.
-    pub(super) fn serve(&mut self, call: CallKey, mut request: Request, cause: Cause, cx: &mut Cx) {
-        let mut finder = Finder { view: &self.view, places: Vec::new() };
-        let (fate, reach) = match &mut request {
-            Request::Read(read) => (read.look(&mut finder, cause, cx), Reach::Key),
-            Request::Version(version) => (version.look(&mut finder, &mut self.rounds, cx), Reach::Tree),
-            Request::Watch(watcher) => (watcher.look(&mut finder, cause, &mut self.rounds, cx), watcher.reach()),
+    /// Polls a request, and keeps it if it must wait.
+    pub(super) fn serve(&mut self, call: CallKey, mut request: WaitingRequest, cause: WakeCause, cx: &mut Cx) {
+        let mut finder = KeyFinder { view: &self.view, places: Vec::new() };
+        let (fate, scope) = match &mut request {
+            WaitingRequest::Read(read) => (read.poll(&mut finder, cause, cx), WaitScope::Key),
+            WaitingRequest::Version(version) => (version.poll(&mut finder, &mut self.rounds, cx), WaitScope::Tree),
+            WaitingRequest::Watch(watcher) => (watcher.poll(&mut finder, cause, &mut self.rounds, cx), watcher.scope()),
         };
-        if fate == Fate::Waits {
+        if fate == WaitState::Waiting {
             // A caller that gives two requests one tag cannot tell their answers apart, and keeps the later.
             self.waiting.take(&call);
-            finder.places.iter().for_each(|place| self.waiting.interests.add(place, reach, &call));
-            self.waiting.watchers += usize::from(matches!(request, Request::Watch(_)));
-            self.waiting.waiters.insert(call, Waiter { request, places: finder.places });
+            for place in &finder.places {
+                self.waiting.interests.add(place, scope, &call);
+            }
+            self.waiting.watchers += usize::from(matches!(request, WaitingRequest::Watch(_)));
+            self.waiting.waiters.insert(call, IndexedRequest { request, places: finder.places });
         }
     }
 
-    /// Has a request that waits look again.
-    pub(super) fn wake(&mut self, call: CallKey, cause: Cause, cx: &mut Cx) {
+    /// Polls a waiting request again.
+    pub(super) fn wake(&mut self, call: CallKey, cause: WakeCause, cx: &mut Cx) {
         if let Some(request) = self.waiting.take(&call) {
             self.serve(call, request, cause, cx);
         }
@@ -142,36 +146,42 @@ impl Kvs {
 
     /// Brings a commit into the view, and gives its version.
     pub(super) fn publish(&mut self, Commit { version, changed, removed, touched }: Commit, cx: &mut Cx) -> u64 {
-        // A namespace that goes stays in the view for one more look, so that its last changes are seen.
-        changed.into_iter().for_each(|(name, namespace)| self.view.set(name, Some(namespace)));
+        // A removed namespace stays in the view until its waiters have been polled, so that they see its last writes.
+        // A job's final output and the removal of its namespace can be in one commit.
+        for (name, namespace) in changed {
+            self.view.set(name, Some(namespace));
+        }
         let mut orphans = Vec::new();
         if !self.waiting.waiters.is_empty() {
             for name in &removed {
-                let root = Place::new(name, "");
-                orphans.extend(
-                    self.waiting.interests.concerned(&root).map(|(call, _)| (call.clone(), no_namespace(name))),
-                );
+                let root = KeyPrefix::new(name, "");
+                orphans
+                    .extend(self.waiting.interests.affected(&root).map(|(call, _)| (call.clone(), no_namespace(name))));
             }
-            self.waiting.concerned_by(&touched).into_iter().for_each(|(call, cause)| self.wake(call, cause, cx));
+            for (call, cause) in self.waiting.affected_by(&touched) {
+                self.wake(call, cause, cx);
+            }
         }
-        for name in &removed {
-            self.quotas.forget(name);
-            self.output_quota.forget(name);
+        for name in removed {
+            self.quotas.forget(&name);
+            self.output_quota.forget(&name);
+            self.view.set(name, None);
         }
-        removed.into_iter().for_each(|name| self.view.set(name, None));
-        orphans.into_iter().for_each(|(call, error)| self.orphan(&call, error, cx));
+        for (call, error) in orphans {
+            self.end_orphan(&call, error, cx);
+        }
         version
     }
 
     /// Ends a request whose namespace has gone.
-    fn orphan(&mut self, call: &CallKey, error: Error, cx: &mut Cx) {
-        if let Some(Request::Watch(_)) = self.waiting.get(call) {
+    fn end_orphan(&mut self, call: &CallKey, error: Error, cx: &mut Cx) {
+        if let Some(WaitingRequest::Watch(_)) = self.waiting.get(call) {
             return self.waiting.with_watcher(call, |watcher| watcher.end(error, cx));
         }
         match self.waiting.take(call) {
-            Some(Request::Read(read)) => cx.reject(&read.caller, error),
-            Some(Request::Version(version)) => version.reject(error, cx),
-            Some(Request::Watch(_)) | None => {}
+            Some(WaitingRequest::Read(read)) => cx.reject(&read.caller, error),
+            Some(WaitingRequest::Version(version)) => version.reject(error, cx),
+            Some(WaitingRequest::Watch(_)) | None => {}
         }
     }
 }

@@ -1,5 +1,5 @@
 // SPDX-License-Identifier: MPL-2.0
-//! Going over the whole log: `flux gc`, `flux fsck`, and the verifying of what the start has passed over.
+//! Work on the whole log: `flux gc`, `flux fsck`, and the audit, which verifies the part that the start did not read.
 //!
 //! Each works on a snapshot on another thread, so jobs go on meanwhile.
 
@@ -20,18 +20,18 @@ use super::{Cx, Kvs};
 const AUDIT_DELAY: Duration = Duration::from_secs(3);
 
 #[derive(Default)]
-pub(super) struct Upkeep {
-    /// What is left to verify, until that begins.
+pub(super) struct Maintenance {
+    /// The audit, until it begins.
     pub audit: Option<Audit>,
     /// Garbage is being collected.
     pub is_collecting: bool,
-    /// The log is about to get holes, which would look like damage to whoever read it from an earlier start.
+    /// Holes are about to be punched in the log. A check that began before would take them for damage.
     is_hollowing: bool,
     /// How many checks and audits are reading the log.
     readers: usize,
 }
 
-/// What follows a collection. It gets the size of the store.
+/// The continuation of a garbage collection. It gets the size of the store.
 trait AfterCollection: FnOnce(&mut Kvs, Result<u64, Error>, &mut Cx) + Send + 'static {}
 impl<F: FnOnce(&mut Kvs, Result<u64, Error>, &mut Cx) + Send + 'static> AfterCollection for F {}
 
@@ -41,33 +41,35 @@ pub(super) fn methods(methods: &mut Methods<Kvs>) {
 }
 
 fn check(kvs: &mut Kvs, _: Check, caller: &Caller<Check>, _: &mut Cx) -> Result<(), Error> {
-    if kvs.upkeep.is_hollowing {
+    if kvs.maintenance.is_hollowing {
         return Err(Error::new(Errno::EBUSY, "garbage is being collected in place: try again after that"));
     }
     let caller = caller.clone();
     let answer = move |kvs: &mut Kvs, report, cx: &mut Cx| {
-        kvs.upkeep.readers -= 1;
+        kvs.maintenance.readers -= 1;
         cx.respond(&caller, report);
     };
     let run = |_: &mut Kvs, check: Result<LiveCheck, Error>, cx: &mut Cx| cx.offload(|| check?.run(), answer);
-    kvs.upkeep.readers += 1;
+    kvs.maintenance.readers += 1;
     kvs.rounds.task(|writer| Poll::Ready(Ok(writer.start_check())), run);
     Ok(())
 }
 
 fn collect(kvs: &mut Kvs, _: Collect, caller: &Caller<Collect>, _: &mut Cx) -> Result<(), Error> {
-    if mem::replace(&mut kvs.upkeep.is_collecting, true) {
+    if mem::replace(&mut kvs.maintenance.is_collecting, true) {
         return Err(Error::new(Errno::EBUSY, "garbage is being collected already"));
     }
     let caller = caller.clone();
     let begin = move |kvs: &mut Kvs, before: Result<u64, Error>, _: &mut Cx| {
         let answer = move |kvs: &mut Kvs, after: Result<u64, Error>, cx: &mut Cx| {
-            kvs.upkeep.is_collecting = false;
+            kvs.maintenance.is_collecting = false;
             cx.send(content::DropCache);
             cx.respond(&caller, before.and_then(|size_before| Ok(Collected { size_before, size_after: after? })));
         };
+        // A collection copies the live data to a new log. With no room for that, it punches holes in the old log first,
+        // which is safe only while nothing reads an older snapshot.
         kvs.copy_store(|kvs, copied, cx| match copied {
-            Err(error) if error.errno == Errno::ENOSPC && (kvs.upkeep.readers > 0 || kvs.admin.is_exporting()) => {
+            Err(error) if error.errno == Errno::ENOSPC && (kvs.maintenance.readers > 0 || kvs.admin.is_exporting()) => {
                 answer(kvs, Err(error.context("try again once the store is not being dumped or checked")), cx);
             }
             Err(error) if error.errno == Errno::ENOSPC => kvs.hollow_store(answer),
@@ -80,22 +82,26 @@ fn collect(kvs: &mut Kvs, _: Collect, caller: &Caller<Collect>, _: &mut Cx) -> R
 
 impl Kvs {
     pub(super) fn schedule_audit(&mut self, cx: &mut Cx) {
-        if self.upkeep.audit.is_some() {
-            cx.after(AUDIT_DELAY, |kvs, cx| kvs.upkeep.audit.take().into_iter().for_each(|audit| kvs.audit(audit, cx)));
+        if self.maintenance.audit.is_some() {
+            cx.after(AUDIT_DELAY, |kvs, cx| {
+                if let Some(audit) = kvs.maintenance.audit.take() {
+                    kvs.audit(audit, cx);
+                }
+            });
         }
     }
 
     /// Verifies the log a step at a time. Damage ends the instance, as it would have stopped the start.
     fn audit(&mut self, audit: Audit, cx: &mut Cx) {
         let then = |kvs: &mut Kvs, left: Result<Option<Audit>, Error>, cx: &mut Cx| {
-            kvs.upkeep.readers -= 1;
+            kvs.maintenance.readers -= 1;
             match left {
                 Ok(Some(audit)) => kvs.audit(audit, cx),
                 Ok(None) => cx.log(Level::Info, "the whole log of the store is sound"),
                 Err(error) => cx.halt(error),
             }
         };
-        self.upkeep.readers += 1;
+        self.maintenance.readers += 1;
         cx.offload(|| audit.step(), then);
     }
 
@@ -110,9 +116,10 @@ impl Kvs {
 
     /// Frees what can be freed in place, and then makes the copy if there is room for it now.
     fn hollow_store(&mut self, then: impl AfterCollection) {
-        (self.upkeep.audit, self.upkeep.is_hollowing) = (None, true);
+        self.maintenance.audit = None;
+        self.maintenance.is_hollowing = true;
         self.rounds.switch(Writer::hollow, |kvs, hollowed, _| {
-            kvs.upkeep.is_hollowing = false;
+            kvs.maintenance.is_hollowing = false;
             kvs.copy_store(|kvs, copied, cx| match copied {
                 Err(error) if error.errno == Errno::ENOSPC => then(kvs, hollowed, cx),
                 copied => then(kvs, copied, cx),
