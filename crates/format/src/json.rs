@@ -3,10 +3,13 @@
 
 use std::fmt;
 
-use serde::de::{MapAccess, Visitor};
+use serde::de::{MapAccess, SeqAccess, Visitor};
 use serde::{Deserialize, Deserializer};
-use serde_json::Value;
 use serde_json::value::RawValue;
+use serde_json::{Map, Value};
+
+/// The most bytes in the path, and in the message, of a payload's error.
+const MAX_ERROR_BYTES: usize = 1024;
 
 /// Why a document was refused, and where.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
@@ -68,9 +71,78 @@ fn locate(bytes: &[u8], error: &serde_json::Error) -> JsonError {
     while let [before @ .., b'0'..=b'9'] = cut {
         cut = before;
     }
-    let again = serde_path_to_error::deserialize::<_, Value>(&mut serde_json::Deserializer::from_slice(cut));
+    let again = serde_path_to_error::deserialize::<_, Discard>(&mut serde_json::Deserializer::from_slice(cut));
     let path = again.err().map(|located| JsonError::from(located).path);
-    JsonError { path: path.unwrap_or_default(), message: error.to_string() }
+    JsonError { path: abridge(path.unwrap_or_default()), message: abridge(error.to_string()) }
+}
+
+/// Cuts out the middle of a long text. An error quotes the bad key or string, which may be as large as the payload.
+fn abridge(text: String) -> String {
+    if text.len() <= MAX_ERROR_BYTES {
+        return text;
+    }
+    let head = text.floor_char_boundary(MAX_ERROR_BYTES / 2);
+    let tail = text.ceil_char_boundary(text.len() - MAX_ERROR_BYTES / 2);
+    format!("{}...{}", &text[..head], &text[tail..])
+}
+
+/// Reads any value and keeps none of it. A [`Value`] takes up to 16 times the size of its text, and serde's `IgnoredAny`
+/// skips a value without showing its members to the path tracker.
+struct Discard;
+
+impl<'de> Deserialize<'de> for Discard {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Discard, D::Error> {
+        deserializer.deserialize_any(Discard)
+    }
+}
+
+macro_rules! discard_scalars {
+    ($($method:ident($($scalar:ty)?)),*) => {$(
+        fn $method<E>(self $(, _: $scalar)?) -> Result<Discard, E> {
+            Ok(Discard)
+        }
+    )*};
+}
+
+impl<'de> Visitor<'de> for Discard {
+    type Value = Discard;
+
+    fn expecting(&self, formatter: &mut fmt::Formatter) -> fmt::Result {
+        formatter.write_str("any value")
+    }
+
+    discard_scalars!(visit_unit(), visit_bool(bool), visit_i64(i64), visit_u64(u64), visit_f64(f64), visit_str(&str));
+
+    fn visit_seq<A: SeqAccess<'de>>(self, mut items: A) -> Result<Discard, A::Error> {
+        while items.next_element::<Discard>()?.is_some() {}
+        Ok(Discard)
+    }
+
+    fn visit_map<A: MapAccess<'de>>(self, mut members: A) -> Result<Discard, A::Error> {
+        while members.next_entry::<Discard, Discard>()?.is_some() {}
+        Ok(Discard)
+    }
+}
+
+/// The value at a dotted key, such as `tbon.topo`.
+pub fn get_dotted<'a>(object: &'a Map<String, Value>, key: &str) -> Option<&'a Value> {
+    let mut names = key.split('.');
+    let top = object.get(names.next()?)?;
+    names.try_fold(top, |value, name| value.get(name))
+}
+
+/// Removes the value at a dotted key. The key may lead through an array, as `resource.config[1].hosts` does.
+pub fn remove_dotted(mut object: &mut Map<String, Value>, key: &str) -> Option<Value> {
+    let mut names = key.split('.');
+    let last = names.next_back()?;
+    for name in names {
+        let inner = match name.strip_suffix(']').and_then(|name| name.split_once('[')) {
+            Some((name, index)) => object.get_mut(name)?.get_mut(index.parse::<usize>().ok()?)?,
+            None => object.get_mut(name)?,
+        };
+        object = inner.as_object_mut()?;
+    }
+    object.remove(last)
 }
 
 /// Converts a parsed document into a type.
@@ -118,5 +190,12 @@ mod tests {
             assert_eq!(error, parse::<Payload>(text.as_bytes()).unwrap_err());
         }
         assert_eq!(parse_payload::<Payload>(b"").unwrap_err().path, "");
+    }
+
+    #[test]
+    fn an_error_quotes_only_the_ends_of_a_long_key_or_value() {
+        let long = "é".repeat(100_000);
+        let error = parse_payload::<BTreeMap<String, u8>>(format!(r#"{{"{long}": "{long}"}}"#).as_bytes()).unwrap_err();
+        assert!(error.to_string().len() < 3 * MAX_ERROR_BYTES && error.message.contains("expected u8"), "{error}");
     }
 }

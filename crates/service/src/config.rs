@@ -5,6 +5,7 @@
 //! configuration, so that users get back what they wrote, and are hidden from those types.
 
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 use std::{env, fs};
 
 use ferroflux_format::peer_settings::{self, Separated, SettingKind, Treatment};
@@ -18,10 +19,24 @@ type Table = serde_json::Map<String, Json>;
 const MAX_KEY_PARTS: usize = 32;
 
 /// A whole configuration.
-#[derive(Clone, Debug, Default, PartialEq)]
-pub struct Config(Table);
+#[derive(Clone, Debug, Default)]
+pub struct Config {
+    table: Table,
+    /// `table`, split into the keys of [`peer_settings`] and the rest. `None` if it has no such key.
+    separated: Option<Arc<Separated>>,
+}
+
+impl PartialEq for Config {
+    fn eq(&self, other: &Config) -> bool {
+        self.table == other.table
+    }
+}
 
 impl Config {
+    fn new(table: Table) -> Config {
+        Config { separated: peer_settings::separate(SettingKind::ConfigKey, &table).map(Arc::new), table }
+    }
+
     /// Reads a file, as JSON if its name ends in `.json`; or merges the `*.toml` files of a directory in order of name.
     pub fn from_path(path: &Path) -> Result<Config, Error> {
         let at_path = |error: Error| error.context(path.display());
@@ -51,7 +66,7 @@ impl Config {
     /// Takes a JSON object.
     pub fn from_json(value: Json) -> Result<Config, Error> {
         match value {
-            Json::Object(table) => Ok(Config(table)),
+            Json::Object(table) => Ok(Config::new(table)),
             _ => Err(Error::invalid("a configuration must be a table")),
         }
     }
@@ -95,36 +110,27 @@ impl Config {
         )
     }
 
-    /// Lays `other` over this one: tables are merged, and any other value is replaced.
+    /// Overrides this configuration with `other`: tables are merged, and any other value is replaced.
     pub fn merge(&mut self, other: Config) {
-        merge_tables(&mut self.0, other.0);
+        merge_tables(&mut self.table, other.table);
+        *self = Config::new(std::mem::take(&mut self.table));
     }
 
-    /// Removes the value at a dotted key, and tells whether it was there. The key may lead through an array, as
-    /// `resource.config[1].hosts` does.
+    /// Removes the value at a dotted key, as [`json::remove_dotted`] does, and tells whether it was there.
     pub fn remove(&mut self, key: &str) -> bool {
-        let mut names = key.split('.');
-        let last = names.next_back().unwrap_or_default();
-        let table = names.try_fold(&mut self.0, |table, name| {
-            match name.strip_suffix(']').and_then(|name| name.split_once('[')) {
-                Some((name, index)) => table.get_mut(name)?.get_mut(index.parse::<usize>().ok()?)?.as_object_mut(),
-                None => table.get_mut(name)?.as_object_mut(),
-            }
-        });
-        table.and_then(|table| table.remove(last)).is_some()
+        let removed = json::remove_dotted(&mut self.table, key);
+        *self = Config::new(std::mem::take(&mut self.table));
+        removed.is_some()
     }
 
     /// The value at a dotted key.
     pub fn get(&self, key: &str) -> Option<&Json> {
-        let mut names = key.split('.');
-        let top = self.0.get(names.next()?)?;
-        names.try_fold(top, |value, name| value.get(name))
+        json::get_dotted(&self.table, key)
     }
 
     /// Reads the table at a dotted key, if it is there. The error names the key that is wrong.
     pub fn optional<T: DeserializeOwned>(&self, key: &str) -> Result<Option<T>, Error> {
-        let own = self.peer_keys().map(|separated| Config(separated.rest));
-        let value = own.as_ref().unwrap_or(self).get(key);
+        let value = json::get_dotted(self.peer_keys().map_or(&self.table, |separated| &separated.rest), key);
         value.map(json::from_value).transpose().map_err(|error| {
             let dot = if error.path.is_empty() || error.path.starts_with('[') { "" } else { "." };
             Error::invalid(format_args!("configuration: {key}{dot}{}: {}", error.path, error.message))
@@ -132,8 +138,8 @@ impl Config {
     }
 
     /// The keys of flux-core and Fluxion that Ferroflux does not implement, if there are any, and the rest.
-    pub fn peer_keys(&self) -> Option<Separated> {
-        peer_settings::separate(SettingKind::ConfigKey, &self.0)
+    pub fn peer_keys(&self) -> Option<&Separated> {
+        self.separated.as_deref()
     }
 
     /// A warning for each key that is taken and has no effect.
@@ -150,18 +156,18 @@ impl Config {
     /// The dotted keys whose values differ between this one and `other`, or that only one has. An array is one value.
     pub fn changed_keys(&self, other: &Config) -> Vec<String> {
         let mut keys = Vec::new();
-        collect_changed_keys("", &self.0, &other.0, &mut keys);
+        collect_changed_keys("", &self.table, &other.table, &mut keys);
         keys
     }
 
     /// The names at the top level.
     pub fn names(&self) -> impl Iterator<Item = &str> {
-        self.0.keys().map(String::as_str)
+        self.table.keys().map(String::as_str)
     }
 
-    /// All of it, as a JSON object.
+    /// The whole configuration, as a JSON object.
     pub fn to_json(&self) -> Json {
-        Json::Object(self.0.clone())
+        Json::Object(self.table.clone())
     }
 }
 

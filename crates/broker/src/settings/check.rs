@@ -49,7 +49,7 @@ impl FaultSearch {
         if let Some(keys) = config.peer_keys() {
             let refused = keys.with(Treatment::Refuse);
             search.faults.extend(refused.map(|key| Error::invalid(format_args!("configuration: {key}"))));
-            search.remaining = Config::from_json(keys.rest.into())?;
+            search.remaining = Config::from_json(keys.rest.clone().into())?;
         }
         Ok(search)
     }

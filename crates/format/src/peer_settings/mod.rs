@@ -10,6 +10,7 @@ use std::fmt;
 
 use serde_json::{Map, Value};
 
+use crate::json;
 pub use table::SETTINGS;
 
 type Object = Map<String, Value>;
@@ -58,7 +59,7 @@ impl PeerSetting {
 
     /// Whether `object` has this setting, with a value that the row is for.
     fn is_in(&self, object: &Object) -> bool {
-        match get(object, self.name) {
+        match json::get_dotted(object, self.name) {
             Some(Value::String(text)) => self.covers(text),
             Some(other) => self.covers(&other.to_string()),
             None => false,
@@ -116,25 +117,11 @@ pub fn separate(kind: SettingKind, object: &Object) -> Option<Separated> {
     // row for the value `{}` removes a table once its keys have all been removed.
     for setting in rows(kind) {
         if setting.is_in(&separated.rest) {
-            remove(&mut separated.rest, setting.name);
+            json::remove_dotted(&mut separated.rest, setting.name);
             separated.found.push(setting);
         }
     }
     Some(separated)
-}
-
-fn get<'a>(object: &'a Object, key: &str) -> Option<&'a Value> {
-    match key.split_once('.') {
-        Some((name, below)) => get(object.get(name)?.as_object()?, below),
-        None => object.get(key),
-    }
-}
-
-fn remove(object: &mut Object, key: &str) -> Option<Value> {
-    match key.split_once('.') {
-        Some((name, below)) => remove(object.get_mut(name)?.as_object_mut()?, below),
-        None => object.remove(key),
-    }
 }
 
 #[cfg(test)]
