@@ -2,7 +2,7 @@
 //! What comes over sockets: messages, their payloads, and PMI lines.
 
 use ferroflux_pmi::{Action, Config, Request, Response, Scope, Server, mapping};
-use ferroflux_wire::codec::{self, Arrival, Decoder, SMALL_BYTES};
+use ferroflux_wire::codec::{self, Decoded, Decoder, SMALL_BYTES};
 use ferroflux_wire::proto::{content, ingest, job_info, job_list, kvs, log};
 use ferroflux_wire::{Body, Bytes, Hop, Kind, Matchtag, Message, Payload};
 
@@ -23,7 +23,7 @@ fn streams() -> Vec<Vec<u8>> {
     [request, response, Message::event("e", Payload::None)].map(encoded).into()
 }
 
-fn decode<'a>(chunks: impl IntoIterator<Item = &'a [u8]>, room: usize) -> Option<Vec<Arrival>> {
+fn decode<'a>(chunks: impl IntoIterator<Item = &'a [u8]>, room: usize) -> Option<Vec<Decoded>> {
     let (mut decoder, mut arrivals) = (Decoder::default(), Vec::new());
     chunks.into_iter().try_for_each(|chunk| decoder.feed_within(chunk, room, |arrival| arrivals.push(arrival))).ok()?;
     Some(arrivals)
@@ -36,7 +36,7 @@ fn stream(input: &[u8]) -> bool {
     let padded = [input, &[0; SMALL_BYTES], input].concat();
     assert_eq!(decode(padded.chunks(4099), 0), decode([&padded[..]], 0));
     for arrival in whole.iter().flatten() {
-        let (Arrival::Whole(message) | Arrival::Skipped(message, _)) = arrival;
+        let (Decoded::Whole(message) | Decoded::Skipped(message, _)) = arrival;
         let mut bytes = Vec::new();
         codec::encode(message, &mut bytes).unwrap();
         let _ = decode([&bytes[..]], usize::MAX);

@@ -18,7 +18,7 @@ pub trait Body: Any + Send {
     /// The payload as it goes on the wire, or `None` for no payload.
     fn encode(&self) -> Option<Bytes>;
 
-    /// Appends what [`Body::encode`] gives, and tells whether there is a payload. A type may spare a copy here.
+    /// Appends the bytes of [`Body::encode`], and tells whether there is a payload. A type may spare a copy here.
     fn append_to(&self, out: &mut Vec<u8>) -> bool {
         self.encode().map(|bytes| out.extend_from_slice(&bytes)).is_some()
     }
@@ -34,7 +34,7 @@ pub trait Body: Any + Send {
 pub enum Mode {
     /// One.
     Reply,
-    /// Any number, and then an error; `ENODATA` ends the stream in good order.
+    /// Any number, and then an error; `ENODATA` is the normal end of the stream.
     Stream,
     /// One, or a stream if the request has the streaming flag.
     Either,
@@ -44,7 +44,7 @@ pub enum Mode {
     NoReply,
 }
 
-/// The payload of a request, which knows its topic and what answers it.
+/// The payload of a request, with its topic and the type of its responses.
 pub trait Rpc: Body {
     /// `SERVICE.METHOD`.
     const TOPIC: &'static str;
@@ -139,7 +139,7 @@ macro_rules! rpc {
 }
 
 empty_body! {
-    /// No payload. Any payload that arrives in its place is passed over.
+    /// No payload. Any payload that arrives in its place is ignored.
     Empty
 }
 

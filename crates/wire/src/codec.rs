@@ -37,7 +37,7 @@ const UPSTREAM: u8 = 0x10;
 /// Why bytes are not a message.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 pub enum CodecError {
-    /// The stream is out of step, or is not Flux's protocol.
+    /// The stream has lost its framing, or is not Flux's protocol.
     #[error("expected the magic number {STREAM_MAGIC:#x} before a message, found {0:#x}")]
     Magic(u32),
     /// The length is over [`MAX_MESSAGE_BYTES`].
@@ -63,7 +63,9 @@ fn route_and_topic(message: &Message, mut sink: impl FnMut(&[u8])) -> u8 {
     let mut parts = 0;
     if matches!(message.kind, Kind::Request { .. } | Kind::Response { .. }) {
         parts |= HAS_ROUTE;
-        message.route.iter().rev().for_each(|hop| sink(&hop.to_frame()));
+        for hop in message.route.iter().rev() {
+            sink(&hop.to_frame());
+        }
         sink(&[]);
     }
     if !message.topic.is_empty() {
@@ -192,16 +194,16 @@ fn frame_prefix(length: usize) -> SmallVec<[u8; LONG_FRAME_PREFIX_BYTES]> {
     }
 }
 
-/// What a [`Decoder`] cut from a stream.
+/// A message that a [`Decoder`] has read.
 #[derive(Debug, PartialEq)]
-pub enum Arrival {
+pub enum Decoded {
     /// A message.
     Whole(Message),
-    /// A message of so many bytes, for which there was no room. It has no payload, but it can be answered.
+    /// A message that was too large, with its size. It has no payload, but it can be answered.
     Skipped(Message, usize),
 }
 
-/// A message that is being passed over.
+/// The size of a message that is being skipped, and how much of it has yet to arrive.
 #[derive(Debug)]
 struct Skip {
     total: usize,
@@ -211,7 +213,7 @@ struct Skip {
 /// Cuts a byte stream into messages. Its memory follows the bytes that arrived, never a length that was announced.
 #[derive(Debug, Default)]
 pub struct Decoder {
-    /// The start of a message; of one that is skipped, only enough for its topic, and its header.
+    /// The incomplete message. Of one that is skipped, this keeps only the start and the header.
     partial: BytesMut,
     skip: Option<Skip>,
 }
@@ -222,7 +224,7 @@ impl Decoder {
     /// Each message has an allocation of its own, so a service that keeps a payload keeps nothing else alive. After
     /// an error the stream is of no further use.
     pub fn feed(&mut self, bytes: &[u8], mut sink: impl FnMut(Message)) -> Result<(), CodecError> {
-        self.feed_within(bytes, usize::MAX, |(Arrival::Whole(message) | Arrival::Skipped(message, _))| sink(message))
+        self.feed_within(bytes, usize::MAX, |(Decoded::Whole(message) | Decoded::Skipped(message, _))| sink(message))
     }
 
     /// Like [`Decoder::feed`], but skips a message that begins here and has over `room` and [`SMALL_BYTES`] bytes.
@@ -230,22 +232,26 @@ impl Decoder {
         &mut self,
         mut bytes: &[u8],
         room: usize,
-        mut sink: impl FnMut(Arrival),
+        mut sink: impl FnMut(Decoded),
     ) -> Result<(), CodecError> {
         let room = room.max(SMALL_BYTES);
         while !bytes.is_empty() {
             if self.skip.is_some() {
-                self.pass_over(&mut bytes)?.into_iter().for_each(&mut sink);
+                if let Some(skipped) = self.skip_bytes(&mut bytes)? {
+                    sink(skipped);
+                }
                 continue;
             }
+            // The usual case: a whole message is at the start of the input, and needs no buffering.
             if self.partial.is_empty()
                 && let Some(total) = announced_bytes(bytes)?.filter(|&total| total <= room)
                 && let Some((whole, rest)) = bytes.split_at_checked(total)
             {
-                sink(Arrival::Whole(decode_body(Bytes::copy_from_slice(&whole[PREFIX_BYTES..]))?));
+                sink(Decoded::Whole(decode_body(Bytes::copy_from_slice(&whole[PREFIX_BYTES..]))?));
                 bytes = rest;
                 continue;
             }
+            // Otherwise the prefix is buffered first, and then exactly the bytes that it announces.
             let wanted = announced_bytes(&self.partial)?.unwrap_or(PREFIX_BYTES) - self.partial.len();
             let (taken, rest) = bytes.split_at(wanted.min(bytes.len()));
             self.partial.reserve(wanted.min(1 << 20));
@@ -253,7 +259,7 @@ impl Decoder {
             bytes = rest;
             match announced_bytes(&self.partial)? {
                 Some(total) if total == self.partial.len() => {
-                    sink(Arrival::Whole(decode_body(
+                    sink(Decoded::Whole(decode_body(
                         std::mem::take(&mut self.partial).freeze().slice(PREFIX_BYTES..),
                     )?));
                 }
@@ -271,8 +277,9 @@ impl Decoder {
         announced_bytes(&self.partial).ok().flatten().filter(|_| self.skip.is_none()).unwrap_or(0)
     }
 
-    /// Takes bytes of the message that is being skipped, and gives what is kept of it at its end.
-    fn pass_over(&mut self, bytes: &mut &[u8]) -> Result<Option<Arrival>, CodecError> {
+    /// Consumes bytes of the message that is being skipped, and at its end returns it without its payload. An error
+    /// response needs the route and topic at its start and the header at its end, so only those are kept.
+    fn skip_bytes(&mut self, bytes: &mut &[u8]) -> Result<Option<Decoded>, CodecError> {
         let Some(Skip { total, left }) = &mut self.skip else { return Ok(None) };
         let (count, is_kept) = match (SMALL_BYTES / 2).saturating_sub(self.partial.len()) {
             0 if *left > HEADER_BYTES => (*left - HEADER_BYTES, false),
@@ -281,7 +288,8 @@ impl Decoder {
         };
         let (taken, rest) = bytes.split_at(count.min(bytes.len()));
         self.partial.extend_from_slice(if is_kept { taken } else { &[] });
-        (*bytes, *left) = (rest, *left - taken.len());
+        *bytes = rest;
+        *left -= taken.len();
         if *left > 0 {
             return Ok(None);
         }
@@ -295,7 +303,7 @@ impl Decoder {
             frames.push(frame);
         }
         frames.push(header.freeze());
-        Ok(Some(Arrival::Skipped(from_frames(&frames)?, total)))
+        Ok(Some(Decoded::Skipped(from_frames(&frames)?, total)))
     }
 }
 

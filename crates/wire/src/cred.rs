@@ -43,12 +43,12 @@ impl Roles {
 pub struct Cred {
     /// The user.
     pub userid: UserId,
-    /// What the user may do.
+    /// The user's roles.
     pub roles: Roles,
 }
 
 impl Cred {
-    /// What a client sends, for the broker to fill in.
+    /// The placeholder that a client sends, for the broker to fill in.
     pub const UNKNOWN: Cred = Cred { userid: UserId(u32::MAX), roles: Roles::NONE };
 
     /// The instance owner, on this broker.
@@ -71,7 +71,7 @@ impl Cred {
         self.is_owner() || self.roles.contains(Roles::ADMIN)
     }
 
-    /// Whether a job of another user must be answered for exactly as one that does not exist.
+    /// Whether private mode applies: a request about another user's job is answered as if that job did not exist.
     pub fn is_confined(self) -> bool {
         self.roles.contains(Roles::CONFINED)
     }

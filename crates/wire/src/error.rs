@@ -34,7 +34,7 @@ impl fmt::Display for Errno {
 /// Why a request failed. It displays as its text, or as the system's words for its number when it has none.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Error {
-    /// What kind of failure it is.
+    /// The kind of failure.
     pub errno: Errno,
     /// The cause, for people. May be empty.
     pub text: String,
@@ -66,12 +66,12 @@ impl Error {
         Error::new(Errno::EPERM, text)
     }
 
-    /// Whether this is the `ENODATA` that ends a stream in good order.
+    /// Whether this is the `ENODATA` that ends a stream normally.
     pub fn is_end(&self) -> bool {
         self.errno == Errno::ENODATA
     }
 
-    /// The same error, with what was being done in front of its text.
+    /// The same error, with `doing` as a prefix of its text.
     pub fn context(self, doing: impl fmt::Display) -> Self {
         Error::new(self.errno, format_args!("{doing}: {self}"))
     }

@@ -51,7 +51,7 @@ pub enum Kind {
     Request {
         /// Where it goes.
         target: Target,
-        /// What its responses will carry.
+        /// The tag that its responses will carry.
         tag: Matchtag,
     },
     /// An answer to a request.
@@ -63,12 +63,12 @@ pub enum Kind {
     },
     /// A broadcast.
     Event {
-        /// Its place in the instance's one order of events.
+        /// Its sequence number, which rank 0 assigns.
         sequence: u32,
     },
     /// A signal between neighbouring brokers.
     Control {
-        /// What is signalled.
+        /// The type of signal.
         signal: u32,
         /// A value that depends on the signal.
         status: u32,
@@ -143,7 +143,7 @@ impl Message {
         Message { flags, ..Message::new(Kind::Request { target, tag }, R::TOPIC, payload) }
     }
 
-    /// An event that has no place in the order yet.
+    /// An event that has no sequence number yet.
     pub fn event(topic: impl Into<Topic>, payload: Payload) -> Message {
         Message::new(Kind::Event { sequence: 0 }, topic, payload)
     }

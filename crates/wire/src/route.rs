@@ -78,6 +78,9 @@ impl Sender {
 
 impl fmt::Display for Sender {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        self.0.iter().enumerate().try_for_each(|(index, hop)| write!(f, "{}{hop}", if index > 0 { "!" } else { "" }))
+        for (index, hop) in self.0.iter().enumerate() {
+            write!(f, "{}{hop}", if index > 0 { "!" } else { "" })?;
+        }
+        Ok(())
     }
 }

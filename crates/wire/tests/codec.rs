@@ -15,7 +15,9 @@ const STREAM_MAGIC: u32 = 0xffee_0012;
 
 fn decode(chunks: &[&[u8]]) -> Result<Vec<Message>, CodecError> {
     let (mut decoder, mut messages) = (Decoder::default(), Vec::new());
-    chunks.iter().try_for_each(|chunk| decoder.feed(chunk, |message| messages.push(message)))?;
+    for chunk in chunks {
+        decoder.feed(chunk, |message| messages.push(message))?;
+    }
     Ok(messages)
 }
 
@@ -89,7 +91,9 @@ proptest! {
     #[test]
     fn messages_survive_any_cutting(sent in proptest::collection::vec(messages(), 1..4), size in 1..900_usize) {
         let mut bytes = Vec::new();
-        sent.iter().for_each(|message| encode(message, &mut bytes).unwrap());
+        for message in &sent {
+            encode(message, &mut bytes).unwrap();
+        }
         prop_assert_eq!(decode(&bytes.chunks(size).collect::<Vec<_>>()).unwrap(), sent);
     }
 
@@ -117,7 +121,7 @@ fn a_log_record_has_its_severity_where_flux_core_puts_it() {
 
 #[test]
 fn a_message_with_no_room_is_skipped_but_for_its_address() {
-    use ferroflux_wire::codec::Arrival;
+    use ferroflux_wire::codec::Decoded;
     let kind = Kind::Request { target: Target::Any, tag: Matchtag(7) };
     let bare = Message { route: [Hop::parse(b"r")].into_iter().collect(), ..Message::new(kind, "a.b", Payload::None) };
     let mut bytes = Vec::new();
@@ -127,10 +131,10 @@ fn a_message_with_no_room_is_skipped_but_for_its_address() {
     for chunk_size in [1, 4099, bytes.len()] {
         let (mut decoder, mut arrivals) = (Decoder::default(), Vec::new());
         for chunk in bytes.chunks(chunk_size) {
-            decoder.feed_within(chunk, size - 1, |arrival| arrivals.push(arrival)).unwrap();
+            decoder.feed_within(chunk, size - 1, |decoded| arrivals.push(decoded)).unwrap();
             assert!(decoder.expected() < 100);
         }
-        assert_eq!(arrivals, [Arrival::Skipped(bare.clone(), size), Arrival::Whole(bare.clone())]);
+        assert_eq!(arrivals, [Decoded::Skipped(bare.clone(), size), Decoded::Whole(bare.clone())]);
     }
 }
 

@@ -2,7 +2,7 @@
 //! `flux module trace` and `flux overlay trace`. While nobody follows, a message costs one test of a length.
 
 use ferroflux_format::Rank;
-use ferroflux_wire::proto::trace::{Direction, Selection, Sighting, TraceLinks, TraceModules, type_bit};
+use ferroflux_wire::proto::trace::{Direction, TraceFilter, TraceLinks, TraceModules, TracedMessage, type_bit};
 use ferroflux_wire::{Error, Json, Kind, Message, Rpc, Sender};
 use glob::Pattern;
 
@@ -15,12 +15,12 @@ const MAX_PAYLOAD_BYTES: usize = 1 << 20;
 struct TraceSubscriber<R: Rpc, Subjects> {
     caller: Caller<R>,
     subjects: Subjects,
-    selection: Selection,
+    selection: TraceFilter,
     topics: Pattern,
 }
 
-impl<R: Rpc<Reply = Sighting>, Subjects> TraceSubscriber<R, Subjects> {
-    fn new(caller: &Caller<R>, subjects: Subjects, selection: Selection) -> Result<Self, Error> {
+impl<R: Rpc<Reply = TracedMessage>, Subjects> TraceSubscriber<R, Subjects> {
+    fn new(caller: &Caller<R>, subjects: Subjects, selection: TraceFilter) -> Result<Self, Error> {
         let pattern = if selection.topic_glob.is_empty() { "*" } else { &selection.topic_glob };
         let topics = Pattern::new(pattern).map_err(|error| Error::invalid(error).context("the topic"))?;
         Ok(TraceSubscriber { caller: caller.clone(), subjects, selection, topics })
@@ -42,9 +42,9 @@ impl<R: Rpc<Reply = Sighting>, Subjects> TraceSubscriber<R, Subjects> {
         };
         let (timestamp, payload_size) = (cx.wall_time().as_secs_f64(), bytes.len());
         let (name, topic) = (name.to_owned(), topic.to_owned());
-        let sighting =
-            Sighting { timestamp, direction, rank, name, type_bit, topic, payload_size, payload, errnum, errstr };
-        cx.reply(&self.caller, sighting);
+        let traced =
+            TracedMessage { timestamp, direction, rank, name, type_bit, topic, payload_size, payload, errnum, errstr };
+        cx.reply(&self.caller, traced);
     }
 }
 

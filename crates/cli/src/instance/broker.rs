@@ -22,7 +22,7 @@ pub struct Broker {
     #[arg(short, long, action = clap::ArgAction::Count)]
     verbose: u8,
     #[command(flatten)]
-    settings: Settings,
+    settings: BrokerSettings,
     /// The initial program; without one, an interactive shell
     #[arg(trailing_var_arg = true)]
     command: Vec<OsString>,
@@ -30,7 +30,7 @@ pub struct Broker {
 
 /// The options that `flux start` passes on to each broker.
 #[derive(clap::Args)]
-pub struct Settings {
+pub struct BrokerSettings {
     /// Set an attribute, such as statedir=DIR
     #[arg(short = 'S', long, value_name = "NAME=VALUE")]
     pub(super) setattr: Vec<String>,
@@ -42,7 +42,7 @@ pub struct Settings {
     conf: Vec<String>,
 }
 
-impl Settings {
+impl BrokerSettings {
     /// The words that give these settings.
     pub fn to_arguments(&self) -> Vec<OsString> {
         let attributes = self.setattr.iter().map(|setting| format!("--setattr={setting}").into());
@@ -64,7 +64,7 @@ impl Broker {
 
     /// Runs the broker in this process. With `may_nest` false, it takes no notice of a job that it runs in.
     pub fn serve(self, may_nest: bool) -> Result<ExitCode> {
-        let Settings { setattr, config_path, conf } = self.settings;
+        let BrokerSettings { setattr, config_path, conf } = self.settings;
         let verbosity = (self.verbose > 0).then(|| format!("log-stderr-level={}", 5 + self.verbose.min(2)));
         let split = |setting: String| match setting.split_once('=') {
             Some((name, value)) => (name.into(), value.into()),

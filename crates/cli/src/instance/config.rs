@@ -18,7 +18,7 @@ use crate::command::Run;
 use crate::output::warning;
 
 #[derive(Clone, Copy, PartialEq, Eq, ValueEnum)]
-enum Type {
+enum ValueType {
     Any,
     String,
     Integer,
@@ -34,33 +34,33 @@ enum Type {
     FsdReal,
 }
 
-impl Type {
-    fn of(value: &Json) -> Type {
+impl ValueType {
+    fn of(value: &Json) -> ValueType {
         match value {
-            Json::Null => Type::Any,
-            Json::Bool(_) => Type::Boolean,
-            Json::Number(number) if number.is_f64() => Type::Real,
-            Json::Number(_) => Type::Integer,
-            Json::String(_) => Type::String,
-            Json::Array(_) => Type::Array,
-            Json::Object(_) => Type::Object,
+            Json::Null => ValueType::Any,
+            Json::Bool(_) => ValueType::Boolean,
+            Json::Number(number) if number.is_f64() => ValueType::Real,
+            Json::Number(_) => ValueType::Integer,
+            Json::String(_) => ValueType::String,
+            Json::Array(_) => ValueType::Array,
+            Json::Object(_) => ValueType::Object,
         }
     }
 
     fn is_text(self) -> bool {
-        matches!(self, Type::String | Type::Fsd | Type::FsdInteger | Type::FsdReal)
+        matches!(self, ValueType::String | ValueType::Fsd | ValueType::FsdInteger | ValueType::FsdReal)
     }
 
     /// The value as this type shows it, if it is of this type.
     fn show(self, value: &Json) -> Result<String> {
         let text = value.as_str().map_or_else(|| value.to_string(), str::to_owned);
-        let wanted = if self.is_text() { Type::String } else { self };
+        let wanted = if self.is_text() { ValueType::String } else { self };
         let name = wanted.to_possible_value().map(|name| name.get_name().to_owned()).unwrap_or_default();
-        ensure!(wanted == Type::Any || wanted == Type::of(value), "expected the type {name}, found {value}");
+        ensure!(wanted == ValueType::Any || wanted == ValueType::of(value), "expected the type {name}, found {value}");
         Ok(match self {
-            Type::Fsd => duration::parse(&text).map(|_| text)?,
-            Type::FsdInteger => format!("{}", duration::parse(&text)?.trunc()),
-            Type::FsdReal => format!("{:.6}", duration::parse(&text)?),
+            ValueType::Fsd => duration::parse(&text).map(|_| text)?,
+            ValueType::FsdInteger => format!("{}", duration::parse(&text)?.trunc()),
+            ValueType::FsdReal => format!("{:.6}", duration::parse(&text)?),
             _ => text,
         })
     }
@@ -94,7 +94,7 @@ pub struct Get {
     quiet: bool,
     /// Require this type
     #[arg(short = 't', long = "type", value_name = "TYPE", default_value = "any")]
-    kind: Type,
+    kind: ValueType,
     /// Read this file or directory, rather than ask the instance; system, security and imp are those of /etc/flux
     #[arg(short, long, value_name = "PATH")]
     config_path: Option<PathBuf>,
@@ -122,7 +122,7 @@ impl Run for Get {
 }
 
 #[derive(Clone, Copy, ValueEnum)]
-enum Directory {
+enum BuiltinDirectory {
     /// The configuration
     Confdir,
     /// The socket of the system instance
@@ -137,14 +137,14 @@ pub struct Builtin {
     #[arg(long = "installed")]
     _installed: bool,
     /// Which one
-    name: Directory,
+    name: BuiltinDirectory,
 }
 
 impl Run for Builtin {
     fn run(self) -> Result<ExitCode> {
         let path = match self.name {
-            Directory::Confdir => system::CONFDIR.into(),
-            Directory::Rundir => Uri::system().path().parent().map(PathBuf::from).unwrap_or_default(),
+            BuiltinDirectory::Confdir => system::CONFDIR.into(),
+            BuiltinDirectory::Rundir => Uri::system().path().parent().map(PathBuf::from).unwrap_or_default(),
         };
         writeln!(io::stdout(), "{}", path.display())?;
         Ok(ExitCode::SUCCESS)
@@ -157,7 +157,7 @@ impl Run for Builtin {
 pub struct Set {
     /// The value's type [default: that of the present value]
     #[arg(short = 't', long = "type", value_name = "TYPE")]
-    kind: Option<Type>,
+    kind: Option<ValueType>,
     /// A dotted key
     key: String,
     /// Its new value
@@ -169,11 +169,11 @@ impl Run for Set {
     fn run(self) -> Result<ExitCode> {
         let (mut flux, Set { kind, key, value }) = (Client::connect()?, self);
         let mut config = current(&mut flux)?;
-        let kind = kind.or_else(|| config.get(&key).map(Type::of));
+        let kind = kind.or_else(|| config.get(&key).map(ValueType::of));
         let kind = kind.with_context(|| format!("{key} is not set yet, so --type is needed"))?;
         let value = match kind {
             _ if kind.is_text() => Json::from(value),
-            Type::Real => value.parse::<f64>().with_context(|| key.clone())?.into(),
+            ValueType::Real => value.parse::<f64>().with_context(|| key.clone())?.into(),
             _ => json::parse(value.as_bytes()).with_context(|| key.clone())?,
         };
         kind.show(&value).with_context(|| key.clone())?;

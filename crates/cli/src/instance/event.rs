@@ -77,7 +77,9 @@ impl Run for Sub {
     fn run(self) -> Result<ExitCode> {
         let mut flux = Client::connect()?;
         let all = self.topics.is_empty().then(String::new);
-        self.topics.iter().chain(&all).try_for_each(|prefix| flux.subscribe(prefix))?;
+        for prefix in self.topics.iter().chain(&all) {
+            flux.subscribe(prefix)?;
+        }
         for _ in 0..self.count.filter(|count| *count > 0).unwrap_or(u64::MAX) {
             let event = flux.next_event()?;
             let payload = event.payload.to_bytes().unwrap_or_default();

@@ -66,7 +66,7 @@ impl Run for Ping {
 }
 
 /// A request that has not been answered.
-struct Open {
+struct PendingPing {
     seq: u64,
     sent: Instant,
     pending: Pending<module::Ping>,
@@ -97,7 +97,7 @@ impl Ping {
         for seq in 0..self.count.unwrap_or(u64::MAX) {
             let echo = [("seq".into(), seq.into()), ("pad".into(), "p".repeat(self.pad as usize).into())];
             let (request, sent) = (module::Ping { echo: echo.into_iter().collect() }, Instant::now());
-            open.push_back(Open { seq, sent, pending: flux.send_to_service(target, service, &request)? });
+            open.push_back(PendingPing { seq, sent, pending: flux.send_to_service(target, service, &request)? });
             let is_last = Some(seq + 1) == self.count;
             if self.batch && !is_last {
                 continue;
@@ -114,7 +114,7 @@ impl Ping {
         Ok(())
     }
 
-    fn report(&self, service: &str, Open { seq, sent, .. }: &Open, response: Message) -> Result<()> {
+    fn report(&self, service: &str, PendingPing { seq, sent, .. }: &PendingPing, response: Message) -> Result<()> {
         let milliseconds = sent.elapsed().as_secs_f64() * 1e3;
         let pong: <module::Ping as Rpc>::Reply = response.into_result().map_err(|error| {
             let (cause, class) = (error.to_string(), error.errno.to_string());

@@ -7,7 +7,7 @@ use std::process::ExitCode;
 use anyhow::Result;
 use ferroflux_client::Client;
 use ferroflux_format::{Rank, text};
-use ferroflux_wire::proto::trace::{Direction, Selection, Sighting, TraceLinks, TraceModules};
+use ferroflux_wire::proto::trace::{Direction, TraceFilter, TraceLinks, TraceModules, TracedMessage};
 use ferroflux_wire::{Errno, Rpc};
 
 use crate::command::Run;
@@ -15,7 +15,7 @@ use crate::output::{Color, ColorOption, when};
 
 /// Each has the value of its bit in RFC 3.
 #[derive(Clone, Copy, clap::ValueEnum)]
-enum Type {
+enum MessageType {
     Request = 1,
     Response = 2,
     Event = 4,
@@ -24,13 +24,13 @@ enum Type {
 
 #[derive(clap::Args)]
 #[command(about = None, long_about = None, mut_arg("color", |color| color.short('L')))]
-struct Options {
+struct TraceOptions {
     /// Show JSON payloads of up to 1 MiB, and the text of errors
     #[arg(short, long)]
     full: bool,
     /// Only messages of these types
     #[arg(short = 't', long = "type", value_name = "TYPE,...", value_delimiter = ',')]
-    types: Vec<Type>,
+    types: Vec<MessageType>,
     /// Show local time once a minute, and seconds since then in between
     #[arg(short = 'H', long)]
     human: bool,
@@ -41,32 +41,35 @@ struct Options {
     color: ColorOption,
 }
 
-impl Options {
-    fn selection(&self, topic: Option<String>) -> Selection {
+impl TraceOptions {
+    fn selection(&self, topic: Option<String>) -> TraceFilter {
         let typemask = self.types.iter().map(|kind| *kind as u8).reduce(|all, bit| all | bit).unwrap_or(0xf);
-        Selection { typemask, topic_glob: topic.unwrap_or_default(), full: self.full }
+        TraceFilter { typemask, topic_glob: topic.unwrap_or_default(), full: self.full }
     }
 
-    fn follow(&self, request: &impl Rpc<Reply = Sighting>) -> Result<ExitCode> {
+    fn follow(&self, request: &impl Rpc<Reply = TracedMessage>) -> Result<ExitCode> {
         let (mut flux, mut out, mut origin) = (Client::connect()?, io::stdout().lock(), None);
         let (stream, color) = (flux.send(request)?, self.color.enabled());
         while let Some(seen) = flux.next(&stream)? {
-            let time = match self.human {
-                true => when::relative(seen.timestamp, &mut origin, self.delta),
-                false => when::format(seen.timestamp, "%Y-%m-%dT%H:%M:%S%.3f"),
+            let time = if self.human {
+                when::relative(seen.timestamp, &mut origin, self.delta)
+            } else {
+                when::format(seen.timestamp, "%Y-%m-%dT%H:%M:%S%.3f")
             };
             let (time, summary) = (Color::Green.paint(time.unwrap_or_default(), color), summary(&seen));
             writeln!(out, "{time} {}", Color::Red.paint(text::escape(&summary), color && seen.errnum != 0))?;
             if !seen.payload.is_null() {
                 let payload = serde_json::to_string_pretty(&seen.payload)?;
-                payload.lines().try_for_each(|line| writeln!(out, "{}", text::escape(line)))?;
+                for line in payload.lines() {
+                    writeln!(out, "{}", text::escape(line))?;
+                }
             }
         }
         Ok(ExitCode::SUCCESS)
     }
 }
 
-fn summary(seen: &Sighting) -> String {
+fn summary(seen: &TracedMessage) -> String {
     let direction = if seen.direction == Direction::Sent { "tx" } else { "rx" };
     let place = match seen.rank {
         _ if !seen.name.is_empty() => format!("{} {direction}", seen.name),
@@ -92,7 +95,7 @@ Example:
   flux module trace --full --topic='sched.*' job-manager")]
 pub struct Modules {
     #[command(flatten)]
-    options: Options,
+    options: TraceOptions,
     /// Only topics that match this pattern
     #[arg(short = 'T', long, value_name = "GLOB")]
     topic: Option<String>,
@@ -111,7 +114,7 @@ impl Run for Modules {
 #[command(after_help = "Example:\n  flux overlay trace --rank=1 --type=request 'kvs.*'")]
 pub struct Links {
     #[command(flatten)]
-    options: Options,
+    options: TraceOptions,
     /// Only the link to this neighbour
     #[arg(short, long)]
     rank: Option<Rank>,

@@ -34,7 +34,7 @@ impl Run for Uptime {
             format!("size {size}"),
         ];
         if is_running {
-            parts.extend(troubles(&mut flux, size)?);
+            parts.extend(problems(&mut flux, size)?);
         }
         writeln!(io::stdout(), "{}", parts.join(",  "))?;
         Ok(ExitCode::SUCCESS)
@@ -48,16 +48,16 @@ fn rounded(seconds: f64) -> f64 {
 }
 
 /// A service that is not loaded has nothing to report.
-fn troubles(flux: &mut Client, size: usize) -> Result<Vec<String>> {
+fn problems(flux: &mut Client, size: usize) -> Result<Vec<String>> {
     let drained = flux.call(&StatusGet).map_or(0, |status| status.drain.keys().map(|ranks| ranks.len()).sum());
     let offline = size.saturating_sub(flux.call(&GroupGet { name: GroupGet::ONLINE.into() })?.members.len());
     let counts = [(drained, "drained"), (offline, "offline")].into_iter().filter(|(count, _)| *count > 0);
-    let mut troubles: Vec<_> = counts.map(|(count, state)| format!("{count} {state}")).collect();
-    let Ok(named) = flux.call(&QueueList) else { return Ok(troubles) };
+    let mut problems: Vec<_> = counts.map(|(count, state)| format!("{count} {state}")).collect();
+    let Ok(named) = flux.call(&QueueList) else { return Ok(problems) };
     let anonymous = named.queues.is_empty().then_some(None);
     let states = named.queues.into_iter().map(Some).chain(anonymous).map(|name| flux.call(&QueueStatus { name }));
     let states = states.collect::<Result<Vec<_>, _>>()?;
-    troubles.extend(states.iter().all(|queue| !queue.enable).then(|| "submit disabled".into()));
-    troubles.extend(states.iter().all(|queue| !queue.start).then(|| "scheduler stopped".into()));
-    Ok(troubles)
+    problems.extend(states.iter().all(|queue| !queue.enable).then(|| "submit disabled".into()));
+    problems.extend(states.iter().all(|queue| !queue.start).then(|| "scheduler stopped".into()));
+    Ok(problems)
 }

@@ -59,14 +59,14 @@ pub struct Subscribe {
     pub topic: String,
 }
 
-/// Takes back one [`Subscribe`].
+/// Cancels one [`Subscribe`].
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Unsubscribe {
     /// The prefix.
     pub topic: String,
 }
 
-/// Publishes an event, and is answered once it has its place in the order.
+/// Publishes an event, and is answered once it has its sequence number.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Publish {
     /// The event's topic.
@@ -93,7 +93,7 @@ pub struct ServiceAdd {
     pub service: String,
 }
 
-/// Takes back a [`ServiceAdd`].
+/// Cancels a [`ServiceAdd`].
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct ServiceRemove {
     /// The first word of its topics.
@@ -138,7 +138,7 @@ pub struct HelperStart {
     pub arguments: Vec<String>,
 }
 
-/// What became of a helper process.
+/// The start or the exit of a helper process.
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]
 #[serde(tag = "type", rename_all = "lowercase")]
 pub enum Helper {
@@ -176,13 +176,13 @@ impl Event for Signalled {
     const TOPIC: &'static str = "broker.signal";
 }
 
-/// Ours: the attribute that rank 0 sets when its initial program has come to its end, and was not told to.
+/// Ours: the attribute that rank 0 sets when its initial program has exited by itself, with no signal.
 pub const PROGRAM_FINISHED: &str = "broker.program-finished";
 
 /// Ours: the attribute that is set if the instance's jobs outlive its brokers.
 pub const RESUMABLE: &str = "broker.resumable";
 
-/// The attribute of an instance that is started to be looked at. Its nodes are down, and its jobs are left as they are.
+/// The attribute of an instance that is started only to inspect its state. Its nodes are down, and its jobs are left as they are.
 pub const RECOVERY_MODE: &str = "broker.recovery-mode";
 
 impl Event for KeepJobs {
@@ -202,7 +202,7 @@ pub enum Stage {
     Quorum,
     /// The instance runs.
     Run,
-    /// Its modules bring their work to rest.
+    /// Its modules quiesce: they finish or save their work.
     Cleanup,
     /// It waits for its children to leave.
     Shutdown,

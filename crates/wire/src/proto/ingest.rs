@@ -36,11 +36,11 @@ pub struct Accepted {
 pub struct SubmitBatch {
     /// The header, and the environment that all the jobs have.
     pub opening: String,
-    /// The distinct jobs, but for their own variables.
+    /// The distinct jobs, without their own variables.
     pub kinds: Vec<JobKind>,
     /// Each job: an index into `kinds`, and the middle of its J, which holds its own variables.
     pub jobs: Vec<(usize, String)>,
-    /// With this, the submitter can ask what became of the jobs if the answer is lost.
+    /// With this, the submitter can ask for the jobs' ids again if the answer is lost.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub ticket: Option<Ticket>,
 }
@@ -49,7 +49,7 @@ pub struct SubmitBatch {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub struct Ticket(pub Timestamp, pub u64);
 
-/// What some jobs of a [`SubmitBatch`] have in common.
+/// The part that several jobs of a [`SubmitBatch`] have in common.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct JobKind {
     /// The rest of the jobspec, and the signature.
@@ -63,11 +63,11 @@ pub struct JobKind {
 /// The answer to [`SubmitBatch`].
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Verdicts {
-    /// What became of each job, in order.
+    /// The result for each job, in order.
     pub jobs: Vec<Verdict>,
 }
 
-/// What became of one job: its id, or an error number and a cause.
+/// The result for one job: its id, or an error number and a cause.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 #[serde(untagged)]
 pub enum Verdict {

@@ -10,7 +10,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::{Body, Empty, Error, empty_body, json_body, rpc};
 
-/// How severe a record is. The more severe is the lesser.
+/// How severe a record is. A lower value is more severe.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Level {
     /// The instance is unusable.
@@ -71,7 +71,7 @@ pub struct Record {
     pub source: String,
     /// The process that made it, or `-`.
     pub pid: String,
-    /// What it says.
+    /// The message.
     pub text: String,
 }
 
@@ -84,7 +84,7 @@ impl Record {
     }
 }
 
-/// As `flux dmesg` shows it: further lines are indented, and no character can steer a terminal.
+/// As `flux dmesg` shows it: further lines are indented, and no character can control a terminal.
 impl fmt::Display for Record {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let Record { level, time, origin, source, text, .. } = self;

@@ -155,9 +155,9 @@ pub struct Entry {
 pub struct Debug {
     /// The module.
     pub name: String,
-    /// What to do.
+    /// The operation.
     pub op: DebugOp,
-    /// With which flags.
+    /// Its operand.
     pub flags: i32,
 }
 
@@ -185,7 +185,7 @@ pub struct DebugFlags {
 /// Reads the resource usage of a module, as getrusage(2) gives it.
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]
 pub struct Rusage {
-    /// Whose.
+    /// Whose usage is read.
     #[serde(default)]
     pub who: Who,
 }

@@ -1,5 +1,5 @@
 // SPDX-License-Identifier: MPL-2.0
-//! What neighbouring brokers tell each other, and what users can ask about the tree.
+//! The protocol between neighbouring brokers, and the queries about their tree.
 
 use std::collections::BTreeMap;
 use std::fmt;
@@ -10,10 +10,10 @@ use serde::{Deserialize, Serialize};
 use super::broker::Stage;
 use crate::{Empty, Event, Json, Kind, Message, Payload, empty_body, json_body, rpc};
 
-/// The version of all that brokers say to each other. Brokers that differ in it do not join.
+/// The version of the protocol between brokers. Brokers that differ in it do not join.
 pub const PROTOCOL: u32 = 2;
 
-/// A child's first message. Its fields stay the same in every protocol, so that a mismatch can be told.
+/// A child's first message. Its fields stay the same in every protocol, so that a mismatch can be reported.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Hello {
     /// Its rank.
@@ -60,13 +60,13 @@ pub struct GroupsUpdate {
 pub enum Health {
     /// All its brokers are connected.
     Full = 1,
-    /// Some have not come, or have left in good order.
+    /// Some have not joined, or have shut down normally.
     Partial,
     /// Some were lost.
     Degraded,
-    /// Its top was lost.
+    /// Its root was lost.
     Lost,
-    /// Its top has not come, or has left in good order.
+    /// Its root has not joined, or has shut down normally.
     Offline,
 }
 
@@ -79,7 +79,7 @@ impl fmt::Display for Health {
 /// A control message.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Signal {
-    /// The sender lives.
+    /// The sender is alive.
     Heartbeat,
     /// A child tells the health of its subtree.
     Health(Health),
@@ -87,7 +87,7 @@ pub enum Signal {
     Disconnect,
     /// A parent has entered a stage.
     Stage(Stage),
-    /// A child leaves in good order.
+    /// A child is shutting down normally.
     Goodbye,
     /// Another broker has joined under the child's rank.
     Replaced,
@@ -115,7 +115,7 @@ impl Signal {
     }
 }
 
-/// Whether a message says only that its sender lives.
+/// Whether a message says only that its sender is alive.
 pub fn is_heartbeat(message: &Message) -> bool {
     match message.kind {
         Kind::Control { .. } => Signal::of(message) == Some(Signal::Heartbeat),
@@ -168,11 +168,11 @@ pub struct TopologyGet {
 /// A subtree.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Topology {
-    /// Its top.
+    /// Its root.
     pub rank: Rank,
     /// The number of its brokers.
     pub size: u32,
-    /// The subtrees below the top.
+    /// The subtrees below the root.
     pub children: Vec<Topology>,
 }
 

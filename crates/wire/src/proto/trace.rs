@@ -17,7 +17,7 @@ pub fn type_bit(kind: Kind) -> u8 {
 
 /// Which messages are wanted, and how much of each.
 #[derive(Clone, Debug, Serialize, Deserialize)]
-pub struct Selection {
+pub struct TraceFilter {
     /// A sum of [`type_bit`]s.
     pub typemask: u8,
     /// A pattern for the topic. An empty one matches all.
@@ -33,7 +33,7 @@ pub struct Selection {
 pub struct TraceModules {
     /// Which messages.
     #[serde(flatten)]
-    pub selection: Selection,
+    pub selection: TraceFilter,
     /// The modules, which need not be loaded yet. None stands for all.
     #[serde(default)]
     pub names: Vec<String>,
@@ -44,7 +44,7 @@ pub struct TraceModules {
 pub struct TraceLinks {
     /// Which messages.
     #[serde(flatten)]
-    pub selection: Selection,
+    pub selection: TraceFilter,
     /// The rank of the neighbour, or -1 for all.
     pub nodeid: i64,
 }
@@ -62,7 +62,7 @@ pub enum Direction {
 
 /// One message that was seen.
 #[derive(Clone, Debug, Serialize, Deserialize)]
-pub struct Sighting {
+pub struct TracedMessage {
     /// When, in seconds since the epoch.
     pub timestamp: f64,
     /// Which way it went.
@@ -91,6 +91,6 @@ pub struct Sighting {
     pub errstr: String,
 }
 
-json_body!(TraceModules, TraceLinks, Sighting);
-rpc!(TraceModules => stream Sighting, "module.trace");
-rpc!(TraceLinks => stream Sighting, "overlay.trace");
+json_body!(TraceModules, TraceLinks, TracedMessage);
+rpc!(TraceModules => stream TracedMessage, "module.trace");
+rpc!(TraceLinks => stream TracedMessage, "overlay.trace");

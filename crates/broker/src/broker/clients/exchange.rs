@@ -2,7 +2,7 @@
 //! Moving messages between the connections and the broker's queue, and ending a connection.
 
 use ferroflux_format::Rank;
-use ferroflux_wire::codec::Arrival;
+use ferroflux_wire::codec::Decoded;
 use ferroflux_wire::proto::broker::ENCLOSING_SERVICE;
 use ferroflux_wire::{Cred, Empty, Errno, Error, Hop, Kind};
 use mio::net::UnixStream;
@@ -45,7 +45,7 @@ impl Broker {
         let progress = if connection.is_paused() {
             Ok(ReadStatus::More)
         } else {
-            connection.stream.read_within(&mut self.clients.scratch, room, |arrival| arrivals.push(arrival))
+            connection.stream.read_within(&mut self.clients.scratch, room, |decoded| arrivals.push(decoded))
         };
         connection.last_heard = cx.now();
         connection.readable = progress == Ok(ReadStatus::More);
@@ -59,18 +59,18 @@ impl Broker {
     }
 
     /// Checks the messages from a connection against its limits and rights, sets their credentials, and queues them.
-    fn admit(&mut self, id: ClientId, arrivals: Vec<Arrival>) {
+    fn admit(&mut self, id: ClientId, arrivals: Vec<Decoded>) {
         let Some(connection) = self.clients.connections.get_mut(&id) else { return };
         // The broker's helpers serve modules that are starting, so they cannot wait for them.
         let waits = matches!(connection.party, Party::Process(pid) if !self.helpers.contains(pid));
         let mut refusals = Vec::new();
-        for arrival in arrivals {
-            let (verdict, mut message) = match arrival {
-                Arrival::Whole(message) => {
+        for decoded in arrivals {
+            let (verdict, mut message) = match decoded {
+                Decoded::Whole(message) => {
                     let account = self.clients.accounts.update(connection);
                     (connection.check(&message, account), message)
                 }
-                Arrival::Skipped(message, bytes) => (Err(accounts::no_room_for(bytes)), message),
+                Decoded::Skipped(message, bytes) => (Err(accounts::no_room_for(bytes)), message),
             };
             if let Err(error) = verdict {
                 refusals.extend(message.answer(Err(error)));

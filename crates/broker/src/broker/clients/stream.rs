@@ -4,7 +4,7 @@
 use std::io::{self, ErrorKind, Read};
 
 use ferroflux_wire::Message;
-use ferroflux_wire::codec::{self, Arrival, CodecError, Decoder};
+use ferroflux_wire::codec::{self, CodecError, Decoded, Decoder};
 use mio::net::UnixStream;
 use rustix::io::Errno;
 use rustix::net::sockopt::set_socket_send_buffer_size;
@@ -54,7 +54,7 @@ impl MessageStream {
 
     /// Reads once, through `scratch`.
     pub fn read(&mut self, scratch: &mut [u8], mut sink: impl FnMut(Message)) -> Result<ReadStatus, CodecError> {
-        self.read_within(scratch, usize::MAX, |(Arrival::Whole(message) | Arrival::Skipped(message, _))| sink(message))
+        self.read_within(scratch, usize::MAX, |(Decoded::Whole(message) | Decoded::Skipped(message, _))| sink(message))
     }
 
     /// The size of the message that has begun to arrive.
@@ -67,7 +67,7 @@ impl MessageStream {
         &mut self,
         scratch: &mut [u8],
         room: usize,
-        sink: impl FnMut(Arrival),
+        sink: impl FnMut(Decoded),
     ) -> Result<ReadStatus, CodecError> {
         match self.socket.read(scratch) {
             Err(error) if error.kind() == ErrorKind::WouldBlock => Ok(ReadStatus::Exhausted),

@@ -14,9 +14,9 @@ use ferroflux_wire::proto::resource::{SchedStatusGet, StatusGet};
 type Labels<'a> = Vec<(&'static str, &'a str)>;
 
 #[derive(Default)]
-struct Page(String);
+struct MetricsPage(String);
 
-impl Page {
+impl MetricsPage {
     /// Writes a family. Each is a gauge, since purging jobs or restarting lowers every count.
     fn gauge<'a>(&mut self, name: &str, help: &str, samples: impl IntoIterator<Item = (Labels<'a>, impl Display)>) {
         let _ = writeln!(self.0, "# TYPE flux_{name} gauge\n# HELP flux_{name} {help}");
@@ -31,7 +31,7 @@ impl Page {
 
 /// The whole page, as the instance is now.
 pub fn page() -> Result<String> {
-    let (mut flux, mut page) = (Client::connect()?, Page::default());
+    let (mut flux, mut page) = (Client::connect()?, MetricsPage::default());
     let started: f64 = flux.attr("broker.starttime")?.parse()?;
     page.gauge("start_time_seconds", "When the broker started.", [(vec![], started)]);
     let queues = flux.call(&QueueList)?.queues;
@@ -41,7 +41,7 @@ pub fn page() -> Result<String> {
     Ok(page.0 + "# EOF\n")
 }
 
-fn jobs(flux: &mut Client, queues: &[String], page: &mut Page) -> Result<()> {
+fn jobs(flux: &mut Client, queues: &[String], page: &mut MetricsPage) -> Result<()> {
     let stats = flux.job_stats()?;
     let by_state = |counts: Counts| {
         let states = counts.job_states;
@@ -71,7 +71,7 @@ fn jobs(flux: &mut Client, queues: &[String], page: &mut Page) -> Result<()> {
     Ok(())
 }
 
-fn switches(flux: &mut Client, queues: &[String], page: &mut Page) -> Result<()> {
+fn switches(flux: &mut Client, queues: &[String], page: &mut MetricsPage) -> Result<()> {
     let mut states = Vec::new();
     for name in queues.iter().map(Some).chain(queues.is_empty().then_some(None)) {
         let labels: Labels = name.iter().map(|name| ("queue", name.as_str())).collect();
@@ -84,7 +84,7 @@ fn switches(flux: &mut Client, queues: &[String], page: &mut Page) -> Result<()>
     Ok(())
 }
 
-fn resources(flux: &mut Client, page: &mut Page) -> Result<()> {
+fn resources(flux: &mut Client, page: &mut MetricsPage) -> Result<()> {
     let status = flux.call(&SchedStatusGet)?;
     let all = status.all.without_scheduling();
     let down = all.restrict(status.down.ranks());
@@ -114,11 +114,11 @@ fn resources(flux: &mut Client, page: &mut Page) -> Result<()> {
 
 #[cfg(test)]
 mod tests {
-    use super::Page;
+    use super::MetricsPage;
 
     #[test]
     fn a_label_cannot_leave_its_quotes() {
-        let mut page = Page::default();
+        let mut page = MetricsPage::default();
         page.gauge("x", "Help.", [(vec![("queue", "a\"}\n\\")], 1)]);
         assert_eq!(page.0.lines().last(), Some(r#"flux_x{queue="a\"}\n\\"} 1"#));
     }

@@ -14,7 +14,7 @@ const PLAIN: &str = "text/plain; charset=utf-8";
 const MAX_CONNECTIONS: usize = 32;
 const MAX_HEAD_BYTES: usize = 16 << 10;
 /// How long a client has to send its request, and to take a part of the answer.
-const PATIENCE: Duration = Duration::from_secs(10);
+const CLIENT_TIMEOUT: Duration = Duration::from_secs(10);
 
 /// Answers until no connection can be accepted. Each scrape connects to the instance anew, so it outlasts a restart.
 pub fn serve(listener: &TcpListener) -> io::Error {
@@ -48,13 +48,13 @@ fn answer(mut client: TcpStream) -> io::Result<()> {
     };
     let (length, body) = (body.len(), if method == Some("HEAD") { "" } else { &body });
     let fields = format!("Content-Type: {kind}\r\nContent-Length: {length}\r\nAllow: GET, HEAD\r\nConnection: close");
-    client.set_write_timeout(Some(PATIENCE))?;
+    client.set_write_timeout(Some(CLIENT_TIMEOUT))?;
     client.write_all(format!("HTTP/1.1 {status}\r\n{fields}\r\n\r\n{body}").as_bytes())
 }
 
 /// Reads up to the empty line that ends the head of a request.
 fn read_head(client: &mut TcpStream) -> io::Result<String> {
-    let (deadline, mut head, mut buffer) = (Instant::now() + PATIENCE, String::new(), [0; 4096]);
+    let (deadline, mut head, mut buffer) = (Instant::now() + CLIENT_TIMEOUT, String::new(), [0; 4096]);
     while !head.contains("\n\r\n") && !head.contains("\n\n") {
         // A timeout of zero is an error.
         client.set_read_timeout(Some(deadline.saturating_duration_since(Instant::now())))?;

@@ -18,18 +18,18 @@ use crate::instance::verbosity;
 use crate::output::{Color, ColorOption};
 
 /// One broker, as far as it can be reached.
-struct Node {
+struct BrokerNode {
     rank: Rank,
     /// Unknown for one that is behind a broker which cannot be reached.
     health: Option<(Health, f64)>,
     error: Option<String>,
     round_trip: Option<Duration>,
-    children: Vec<Node>,
+    children: Vec<BrokerNode>,
 }
 
-impl Node {
-    fn new(rank: Rank, health: Option<(Health, f64)>, error: Option<String>) -> Node {
-        Node { rank, health, error, round_trip: None, children: Vec::new() }
+impl BrokerNode {
+    fn new(rank: Rank, health: Option<(Health, f64)>, error: Option<String>) -> BrokerNode {
+        BrokerNode { rank, health, error, round_trip: None, children: Vec::new() }
     }
 
     fn is_up(&self) -> bool {
@@ -45,7 +45,9 @@ impl Node {
     fn time(&mut self, flux: &mut Client, timeout: Option<Duration>) {
         let began = Instant::now();
         self.round_trip = (self.is_up() && ask(flux, self.rank, timeout).is_ok()).then(|| began.elapsed());
-        self.children.iter_mut().for_each(|child| child.time(flux, timeout));
+        for child in &mut self.children {
+            child.time(flux, timeout);
+        }
     }
 }
 
@@ -55,21 +57,21 @@ fn ask(flux: &mut Client, rank: Rank, timeout: Option<Duration>) -> Result<Healt
 }
 
 /// Asks only brokers that have children, and learns of the others from their parents.
-fn survey(flux: &mut Client, shape: &Topology, mut node: Node, timeout: Option<Duration>) -> Node {
+fn survey(flux: &mut Client, shape: &Topology, mut node: BrokerNode, timeout: Option<Duration>) -> BrokerNode {
     let report = (node.is_up() && !shape.children.is_empty()).then(|| ask(flux, shape.rank, timeout));
     let report = report.and_then(|report| report.map_err(|error| node.error = Some(error.to_string())).ok());
     for below in &shape.children {
         let known = report.iter().flat_map(|report| &report.children).find(|child| child.rank == below.rank);
         let (health, error) = (known.map(|c| (c.status, c.duration)), known.and_then(|child| child.error.clone()));
-        node.children.push(survey(flux, below, Node::new(below.rank, health, error), timeout));
+        node.children.push(survey(flux, below, BrokerNode::new(below.rank, health, error), timeout));
     }
     node
 }
 
-fn survey_from(flux: &mut Client, rank: Rank, timeout: Option<Duration>) -> Result<Node> {
+fn survey_from(flux: &mut Client, rank: Rank, timeout: Option<Duration>) -> Result<BrokerNode> {
     let report = ask(flux, rank, timeout).with_context(|| format!("rank {rank}"))?;
     let shape = flux.call_to(rank, &TopologyGet { rank })?;
-    let top = Node::new(rank, Some((report.status, report.duration)), None);
+    let top = BrokerNode::new(rank, Some((report.status, report.duration)), None);
     Ok(survey(flux, &shape, top, timeout))
 }
 
@@ -140,8 +142,15 @@ impl Run for Status {
 }
 
 impl Status {
-    /// `lead` is what stands before this line, and before the lines below it.
-    fn draw(&self, node: &Node, lead: [&str; 2], hosts: &Hostlist, marked: &Idset, out: &mut impl Write) -> Result<()> {
+    /// `lead` has the prefix of this line, and that of the lines below it.
+    fn draw(
+        &self,
+        node: &BrokerNode,
+        lead: [&str; 2],
+        hosts: &Hostlist,
+        marked: &Idset,
+        out: &mut impl Write,
+    ) -> Result<()> {
         let (state, color) = match node.health {
             Some((Health::Full, _)) => ("full".into(), Color::Green),
             Some((health @ (Health::Partial | Health::Offline), _)) => (health.to_string(), Color::Yellow),
@@ -162,7 +171,7 @@ impl Status {
             write!(out, " ({:.3} ms)", time.as_secs_f64() * 1e3)?;
         }
         writeln!(out, "{}", node.error.as_ref().map_or_else(String::new, |error| format!(" {}", text::escape(error))))?;
-        let is_shown = |child: &&Node| match child.health {
+        let is_shown = |child: &&BrokerNode| match child.health {
             _ if self.summary => false,
             Some((health, _)) => !self.down || health != Health::Full,
             None => !self.no_ghost,

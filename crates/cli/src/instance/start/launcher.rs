@@ -56,13 +56,13 @@ impl FromStr for Clique {
     }
 }
 
-pub struct Launcher {
+pub struct TestLauncher {
     pub exit_timeout: Duration,
     pub exit_mode: ExitMode,
     pub clique: Clique,
     /// Whether each line of PMI is shown.
     pub traces: bool,
-    /// What the brokers get if this process is killed.
+    /// The signal that the brokers get if this process is killed.
     pub death_signal: i32,
 }
 
@@ -75,8 +75,9 @@ struct Brokers {
 
 impl Brokers {
     fn signal(&self, ranks: impl IntoIterator<Item = usize>, signum: i32) {
-        let running = ranks.into_iter().filter_map(|rank| self.processes[rank].as_ref());
-        running.for_each(|child| _ = signal::kill(child.id(), signum));
+        for child in ranks.into_iter().filter_map(|rank| self.processes[rank].as_ref()) {
+            let _ = signal::kill(child.id(), signum);
+        }
     }
 
     fn signal_all(&self, signum: i32) {
@@ -95,11 +96,13 @@ impl Brokers {
 impl Drop for Brokers {
     fn drop(&mut self) {
         self.signal_all(libc::SIGKILL);
-        self.processes.drain(..).flatten().for_each(|child| _ = child.wait());
+        for child in self.processes.drain(..).flatten() {
+            let _ = child.wait();
+        }
     }
 }
 
-impl Launcher {
+impl TestLauncher {
     /// Runs a broker for each command line.
     pub fn run(&self, lines: &[Vec<OsString>]) -> Result<ExitCode> {
         use libc::{SIGCHLD, SIGHUP, SIGINT, SIGQUIT, SIGTERM, SIGUSR1, SIGUSR2};
@@ -110,12 +113,15 @@ impl Launcher {
             for rank in wait(&signals, &brokers.sockets, deadline) {
                 serve(&mut server, rank, &mut brokers.sockets, self.traces)?;
             }
-            signals.take().filter(|signum| *signum != SIGCHLD).for_each(|signum| brokers.signal([0], signum));
+            for signum in signals.take().filter(|signum| *signum != SIGCHLD) {
+                brokers.signal([0], signum);
+            }
             for (rank, status) in brokers.collect() {
                 let counts = rank == 0 || self.exit_mode == ExitMode::Any;
                 if let Some(signum) = status.signal().filter(|_| brokers.processes[0].is_some() || rank == 0) {
                     warning!("flux-start: broker {rank} was killed by signal {signum}");
                 }
+                // A broker that is killed after rank 0 has exited was killed by us, so it does not count.
                 if counts && (rank == 0 || brokers.processes[0].is_some() || status.code().is_some()) {
                     code = code.max(WaitStatus(status.into_raw()).exit_code());
                     deadline = deadline.or_else(|| Instant::now().checked_add(self.exit_timeout));
@@ -124,8 +130,10 @@ impl Launcher {
                 if rank == 0 && status.code().is_some() {
                     brokers.signal_all(SIGTERM);
                 }
-                // Those that still bootstrap would wait for this one.
-                brokers.sockets.iter_mut().filter(|_| !status.success()).for_each(|socket| *socket = None);
+                // Brokers that are still in their bootstrap would wait for this one. Closing their PMI makes them fail.
+                if !status.success() {
+                    brokers.sockets.fill_with(|| None);
+                }
             }
             if deadline.is_some_and(|deadline| deadline <= Instant::now()) {
                 warning!("flux-start: killing the brokers that are left after --test-exit-timeout");
@@ -200,7 +208,9 @@ fn serve(server: &mut Server, rank: usize, sockets: &mut [Option<UnixStream>], t
             // A broker that has gone is noticed by its exit.
             Action::Send { process, line } => {
                 trace(process, 'S', line.as_bytes());
-                sockets[process].iter_mut().for_each(|s| _ = s.write_all(line.as_bytes()))
+                if let Some(socket) = &mut sockets[process] {
+                    let _ = socket.write_all(line.as_bytes());
+                }
             }
             Action::Abort { process, message, .. } => {
                 bail!("broker {process} aborted: {}", message.unwrap_or_default())

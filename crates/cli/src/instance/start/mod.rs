@@ -15,9 +15,9 @@ use anyhow::{Context, Result, ensure};
 use clap::Parser;
 use ferroflux_format::Hostlist;
 use ferroflux_format::duration::Fsd;
-use launcher::{Clique, ExitMode, Launcher};
+use launcher::{Clique, ExitMode, TestLauncher};
 
-use super::broker::{Broker, Settings};
+use super::broker::{Broker, BrokerSettings};
 use super::{system, verbosity};
 use crate::command::Run;
 use crate::output::warning;
@@ -43,7 +43,7 @@ enum StartMode {
 )]
 pub struct Start {
     #[command(flatten)]
-    settings: Settings,
+    settings: BrokerSettings,
     /// Pass options, separated by commas, to each broker
     #[arg(short = 'o', long, value_name = "OPTIONS", value_delimiter = ',', allow_hyphen_values = true)]
     broker_opts: Vec<OsString>,
@@ -111,7 +111,7 @@ impl Run for Start {
         let prefix: Vec<OsString> = self.wrap.iter().cloned().chain(program).collect();
         let arguments: Vec<_> =
             (0..if self.starts_only_leader() { 1 } else { size }).map(|rank| self.arguments_of(rank)).collect();
-        // A mistake is told once, and not by every broker.
+        // The options are parsed here so that a mistake is reported once, and not by every broker.
         let leader = Broker::try_parse_from(["flux broker".into()].iter().chain(&arguments[0]))?;
         let lines: Vec<Vec<OsString>> = arguments.into_iter().map(|own| [prefix.clone(), own].concat()).collect();
         for (rank, line) in lines.iter().enumerate().filter(|_| verbosity(&self.verbose) > 0) {
@@ -190,8 +190,8 @@ impl Start {
         arguments
     }
 
-    fn launcher(&self, leader: &Broker) -> Launcher {
-        Launcher {
+    fn launcher(&self, leader: &Broker) -> TestLauncher {
+        TestLauncher {
             exit_timeout: self.test_exit_timeout.map_or(Duration::from_secs(20), |time| time.0),
             exit_mode: self.test_exit_mode.unwrap_or(ExitMode::Any),
             clique: self.test_pmi_clique.clone().unwrap_or(Clique::Single),

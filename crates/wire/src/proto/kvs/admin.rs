@@ -11,7 +11,7 @@ use crate::{Body, Error, empty_body, json_body, rpc};
 empty_body! {
     /// `kvs.export`: every value and link of one snapshot of the primary namespace.
     Export,
-    /// `kvs.collect`: gives back the disk space of all that no key refers to.
+    /// `kvs.collect`: frees the disk space of data that no key refers to.
     Collect,
     /// `kvs.check`: reads the whole store and verifies its checksums.
     Check,

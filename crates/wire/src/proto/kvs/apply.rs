@@ -154,7 +154,7 @@ impl Op {
         Op::Symlink(key.into(), Symlink { namespace: Some(namespace.into()), target: ".".to_owned() })
     }
 
-    /// Replaces all that a namespace holds by a directory of the content store.
+    /// Replaces the contents of a namespace with a directory of the content store.
     pub fn set_root(namespace: &str, rootref: Blobref) -> [Op; 2] {
         let key = |path| Key::new(namespace.to_owned(), path);
         [Op::PutObject(key("root"), TreeObject::Dirref(rootref)), Op::Copy(key("root"), key("."))]
@@ -236,7 +236,9 @@ impl Body for Apply {
     fn encode(&self) -> Option<Bytes> {
         let size = |op: &Op| 64 + if let Op::Put(_, value) | Op::Append(_, value) = op { value.size() } else { 0 };
         let mut out = Vec::with_capacity(self.ops.iter().map(size).sum());
-        self.ops.iter().for_each(|op| op.pack(&mut out));
+        for op in &self.ops {
+            op.pack(&mut out);
+        }
         Some(out.into())
     }
 

@@ -1,5 +1,5 @@
 // SPDX-License-Identifier: MPL-2.0
-//! flux-core's KVS topics, which speak in tree objects (RFC 11) and versions (RFC 9).
+//! flux-core's KVS topics, whose payloads are tree objects (RFC 11) and versions (RFC 9).
 
 use ferroflux_format::UserId;
 use serde::{Deserialize, Deserializer, Serialize};
@@ -38,7 +38,7 @@ pub struct CommitOp {
     /// 0, or [`CommitOp::APPEND`].
     #[serde(default)]
     pub flags: u32,
-    /// What the key becomes; null unlinks it. It must be given, so that a misspelling unlinks nothing.
+    /// The key's new entry; null unlinks it. It must be given, so that a misspelling unlinks nothing.
     #[serde(deserialize_with = "Option::deserialize")]
     pub dirent: Option<TreeObject>,
 }
@@ -127,7 +127,7 @@ pub struct Lookup {
     /// Its namespace. Either this or `rootdir` is given.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub namespace: Option<String>,
-    /// What is wanted.
+    /// How the key is read.
     #[serde(default)]
     pub flags: LookupFlags,
     /// A `dirref` that stands as the root.
@@ -139,7 +139,7 @@ rpc!(Lookup => Found, "kvs.lookup");
 /// The answer to [`Lookup`] and [`Watch`].
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Found {
-    /// What was found. Absent only for [`LookupFlags::INITIAL_SENTINEL`].
+    /// The key's value or entry. Absent only for [`LookupFlags::INITIAL_SENTINEL`].
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub val: Option<TreeObject>,
 }
@@ -151,7 +151,7 @@ pub struct Watch {
     pub key: String,
     /// Its namespace.
     pub namespace: String,
-    /// What is wanted.
+    /// How the key is read.
     #[serde(default)]
     pub flags: LookupFlags,
 }

@@ -11,7 +11,7 @@ use crate::binary::{Malformed, Pack, Unpacker};
 /// The namespace that always exists, and belongs to the instance owner.
 pub const PRIMARY: &str = "primary";
 
-/// The directory of the primary namespace where services keep what they can rebuild. Dumps leave it out.
+/// The directory of the primary namespace where services keep data that they can rebuild. Dumps leave it out.
 pub const PRIVATE_DIRECTORY: &str = "ferroflux";
 
 /// A key and its namespace. A string converts to a key of the primary namespace.
@@ -19,7 +19,7 @@ pub const PRIVATE_DIRECTORY: &str = "ferroflux";
 pub struct Key {
     /// The namespace.
     pub namespace: Cow<'static, str>,
-    /// Names joined by dots. Empty names are passed over, so `.` is the root.
+    /// Names joined by dots. Empty names are ignored, so `.` is the root.
     #[serde(rename = "key")]
     pub path: String,
 }

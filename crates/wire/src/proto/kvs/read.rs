@@ -124,7 +124,7 @@ pub struct List {
 }
 rpc!(List => Listing, "kvs.list");
 
-/// `kvs.stat`: what a key is. A link in the last place is not followed.
+/// `kvs.stat`: the kind of a key. If the key itself is a link, that is not followed.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Stat {
     /// The key.
@@ -144,11 +144,11 @@ pub struct Listing {
 pub struct ListEntry {
     /// Its name within the directory.
     pub name: String,
-    /// What it is.
+    /// Its kind.
     pub kind: EntryKind,
 }
 
-/// What a key is.
+/// The kind of a key.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(tag = "type", rename_all = "lowercase")]
 pub enum EntryKind {
