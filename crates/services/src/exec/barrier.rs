@@ -19,9 +19,9 @@ struct Enter {
 json_body!(Enter);
 rpc!(Enter => Empty, "job-exec.shell-barrier");
 
-/// The shells of each job that wait. If one of a job's shells fails, the others are ended.
+/// The shells of a job that wait. If one of a job's shells fails, the others are ended.
 #[derive(Default)]
-pub(super) struct Barriers(BTreeMap<JobId, BTreeMap<Rank, Caller<Enter>>>);
+pub(super) struct ShellBarrier(BTreeMap<Rank, Caller<Enter>>);
 
 /// The shell says that it wants no response, and waits for one all the same.
 fn answer(shell: &Caller<Enter>, result: Result<Payload, Error>, cx: &mut Context<Exec>) {
@@ -32,10 +32,14 @@ fn answer(shell: &Caller<Enter>, result: Result<Payload, Error>, cx: &mut Contex
     }
 }
 
-pub(super) fn declare(methods: &mut Methods<Exec>) {
+pub(super) fn methods(methods: &mut Methods<Exec>) {
     methods.defer(Access::Anyone, |exec: &mut Exec, Enter { id, rank }, caller, cx| {
         match exec.enter_barrier(id, rank, caller) {
-            Ok(released) => released.values().for_each(|shell| answer(shell, Ok(Payload::None), cx)),
+            Ok(released) => {
+                for shell in released.values() {
+                    answer(shell, Ok(Payload::None), cx);
+                }
+            }
             Err(error) => answer(caller, Err(error), cx),
         }
         Ok(())
@@ -50,16 +54,13 @@ impl Exec {
         rank: Rank,
         caller: &Caller<Enter>,
     ) -> Result<BTreeMap<Rank, Caller<Enter>>, Error> {
-        let job = self.jobs.get(&id).ok_or_else(|| not_running(id))?;
+        let job = self.jobs.get_mut(&id).ok_or_else(|| not_running(id))?;
         check_job_access(caller.cred(), id, job.userid, not_running)?;
-        if !self.barriers.0.contains_key(&id) {
-            self.barriers.0.retain(|id, _| self.jobs.contains_key(id));
-        }
-        let waiting = self.barriers.0.entry(id).or_default();
-        if !job.run.ranks.contains(rank.0) || waiting.contains_key(&rank) {
+        let waiting = &mut job.shell_barrier.0;
+        if !job.tasks.ranks.contains(rank.0) || waiting.contains_key(&rank) {
             return Err(Error::invalid(format_args!("the barrier of job {id} does not wait for rank {rank}")));
         }
         waiting.insert(rank, caller.clone());
-        Ok(if waiting.len() == job.run.ranks.len() { std::mem::take(waiting) } else { BTreeMap::new() })
+        Ok(if waiting.len() == job.tasks.ranks.len() { std::mem::take(waiting) } else { BTreeMap::new() })
     }
 }

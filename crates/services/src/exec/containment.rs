@@ -24,7 +24,7 @@ pub(super) struct CgroupSettings {
 }
 
 impl CgroupSettings {
-    /// Reads what matters of the scheduler's settings.
+    /// Reads the one setting of the scheduler that matters here.
     pub fn follow_scheduler(&mut self, config: &Config) {
         self.is_node_exclusive = self.memory_per_core.is_some() && crate::sched::is_node_exclusive(config);
     }
@@ -45,17 +45,17 @@ fn bytes<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Option<u64>, D::E
     size::parse(&String::deserialize(deserializer)?).map(Some).map_err(de::Error::custom)
 }
 
-/// What a job's containment depends on, besides its resources and the configuration.
+/// The facts that a job's containment depends on, besides its resources and the configuration.
 #[derive(Clone, Copy, Default, Serialize, Deserialize)]
-pub(super) struct Claim {
-    pub is_guests: bool,
+pub(super) struct CgroupNeeds {
+    pub is_guest: bool,
     asks_for_memory: bool,
     /// Whether it holds each of its nodes as a whole. This is worked out only where `memory-per-core` is set.
     #[serde(default)]
     has_whole_nodes: bool,
 }
 
-/// Whether all that a request names lies in nodes that it holds as a whole. A slot makes its contents exclusive.
+/// Whether a request asks only for whole nodes. A slot makes its contents exclusive.
 fn asks_only_for_whole_nodes(resources: &[Resource], in_exclusive: bool) -> bool {
     resources.iter().all(|vertex| {
         if vertex.kind == Resource::NODE {
@@ -66,23 +66,23 @@ fn asks_only_for_whole_nodes(resources: &[Resource], in_exclusive: bool) -> bool
     })
 }
 
-impl Claim {
-    pub fn new(is_guests: bool, jobspec: &RawValue, settings: &Settings) -> Claim {
+impl CgroupNeeds {
+    pub fn new(is_guest: bool, jobspec: &RawValue, settings: &Settings) -> CgroupNeeds {
         #[derive(Deserialize)]
         struct Jobspec {
             resources: Vec<Resource>,
         }
 
-        let mut claim = Claim { is_guests, ..Claim::default() };
+        let mut needs = CgroupNeeds { is_guest, ..CgroupNeeds::default() };
         // Few jobspecs have the word, and the others are not parsed unless the site limits every job.
         let text = jobspec.get();
         if (settings.cgroup.memory_per_core.is_some() || text.contains(Resource::MEMORY))
             && let Ok(Jobspec { resources }) = serde_json::from_str(text)
         {
-            claim.asks_for_memory = Resource::walk(&resources).any(|vertex| vertex.kind == Resource::MEMORY);
-            claim.has_whole_nodes = settings.cgroup.is_node_exclusive || asks_only_for_whole_nodes(&resources, false);
+            needs.asks_for_memory = Resource::walk(&resources).any(|vertex| vertex.kind == Resource::MEMORY);
+            needs.has_whole_nodes = settings.cgroup.is_node_exclusive || asks_only_for_whole_nodes(&resources, false);
         }
-        claim
+        needs
     }
 
     /// The memory that the job has on each node. Where it has none, `memory-per-core` applies.
@@ -108,7 +108,7 @@ impl Claim {
     pub fn containment(self, resources: &ResourceSet, settings: &Settings) -> Option<Box<Containment>> {
         let rule = match settings.cgroup.owner_jobs {
             // If the IMP has left the configuration since the job began, the empty path fails to run.
-            _ if self.is_guests => Rule::Guest { imp: settings.imp.clone().unwrap_or_default() },
+            _ if self.is_guest => Rule::Guest { imp: settings.imp.clone().unwrap_or_default() },
             OwnerJobs::All => Rule::Required,
             OwnerJobs::Memory if self.asks_for_memory => Rule::Asked,
             OwnerJobs::Memory | OwnerJobs::None => return None,

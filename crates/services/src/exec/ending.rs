@@ -1,175 +1,222 @@
 // SPDX-License-Identifier: MPL-2.0
-//! Ending tasks for an exception or a shrink, and losing nodes.
+//! Ending tasks, for an exception or a shrink.
 //!
-//! Tasks first get a signal that they can catch, and are then killed again and again. Meanwhile the ranks that are
-//! through are released. A node whose tasks outlast it all is drained.
+//! Tasks first get a signal that they can catch, and are then killed again and again. Meanwhile the ranks that have no
+//! task left are released. A node whose tasks outlast all kills is drained.
 
 use std::sync::Arc;
 use std::time::Duration;
 
 use ferroflux_format::{Idset, Timestamp};
-use ferroflux_job::{Exception, Severity, WaitStatus};
+use ferroflux_job::{Exception, RequeueCause, WaitStatus};
 use ferroflux_resource::ResourceSet;
 use ferroflux_service::Caller;
-use ferroflux_wire::proto::exec::{Progress, Reshape};
+use ferroflux_wire::proto::broker::AttrGet;
+use ferroflux_wire::proto::exec::{Progress, Raised, Reshape};
 use ferroflux_wire::proto::log::Level;
 use ferroflux_wire::proto::resource::{Drain, DrainMode};
-use ferroflux_wire::proto::shell::{Action, Loss};
+use ferroflux_wire::proto::shell::Action;
 use ferroflux_wire::{Empty, Error};
 use serde::{Deserialize, Serialize};
 
-use super::job::{EXEC, Job, Turn};
-use super::run::Run;
+use super::Settings;
+use super::context::JobContext;
+use super::job::{EXEC, Job, Stage};
 
-/// The ranks of a job whose tasks are being ended.
+/// The attribute that the broker of rank 0 sets when it gets `SIGTERM`.
+const TERMINATED: &str = "broker.terminated";
+/// How far apart a task and that broker may get a signal that a launcher sends to all processes.
+const SIGNAL_SPREAD: Duration = Duration::from_secs(1);
+
+/// The ranks of a job whose tasks are being ended, and the schedule of their kills.
 #[derive(Default, Serialize, Deserialize)]
-pub(super) struct Ending {
-    doomed: Idset,
+pub(super) struct Termination {
+    ranks: Idset,
     signum: i32,
     since: Timestamp,
     kills: u32,
     next_kill: Option<Timestamp>,
     /// The requests that are answered when these ranks have no task.
     #[serde(skip)]
-    pub shrinks: Vec<(Idset, Caller<Reshape>)>,
+    shrinks: Vec<(Idset, Caller<Reshape>)>,
 }
 
-impl Run {
+impl Termination {
     pub fn next_kill(&self) -> Option<Timestamp> {
-        self.ending.next_kill
+        self.next_kill
     }
+
+    fn begin(&mut self, ranks: &Idset, signum: i32, now: Timestamp, settings: &Settings) {
+        self.ranks.insert_all(ranks);
+        self.signum = signum;
+        self.reset_count(now);
+        self.next_kill = settings.next_kill(0, Duration::ZERO).map(|delay| now + delay);
+    }
+
+    fn reset_count(&mut self, now: Timestamp) {
+        self.since = now;
+        self.kills = 0;
+    }
+
+    /// Counts a kill, and schedules the next one unless the tasks are to be given up.
+    fn count_kill(&mut self, now: Timestamp, settings: &Settings) {
+        self.kills += 1;
+        self.next_kill = settings.next_kill(self.kills, now.since(self.since)).map(|delay| now + delay);
+    }
+}
+
+/// The check whether a job has failed only because the whole instance was told to end; see [`Job::awaits_cut_check`].
+#[derive(Clone, Copy, Default, PartialEq, Eq)]
+pub(super) enum CutCheck {
+    #[default]
+    NotBegun,
+    Pending,
+    Done,
 }
 
 impl Job {
-    /// Sends `signum` to the tasks on some ranks, and sees to it that they end.
-    pub(super) fn doom(&mut self, ranks: Idset, signum: i32, turn: &mut Turn) {
-        self.order_termination(&ranks, signum, turn);
-        let ending = &mut self.run.ending;
-        ending.doomed.insert_all(&ranks);
-        (ending.signum, ending.since, ending.kills) = (signum, turn.now(), 0);
-        ending.next_kill = turn.settings.next_kill(0, Duration::ZERO).map(|delay| turn.now() + delay);
+    /// Begins to end all tasks for a fatal exception.
+    pub(super) fn stop_tasks(&mut self, exception: &Exception, ctx: &mut JobContext) {
+        let signum = if exception.kind == Exception::TIMEOUT { libc::SIGALRM } else { ctx.settings.term_signal };
+        self.ended_by = Some(signum);
+        match self.stage {
+            Stage::Mock(..) => self.stage = Stage::Mock(ctx.now(), WaitStatus(signum)),
+            Stage::Running => {
+                self.output.note_exception(exception, ctx.outbox);
+                self.terminate_ranks(self.busy_ranks(), signum, ctx);
+            }
+            _ => {}
+        }
     }
 
-    /// Does so again for ranks that may have missed the signal.
-    pub(super) fn repeat_termination(&self, ranks: &Idset, turn: &mut Turn) {
-        self.order_termination(&self.run.ending.doomed.intersection(ranks), self.run.ending.signum, turn);
+    /// Sends `signum` to the tasks on some ranks, and kills them if they don't end.
+    pub(super) fn terminate_ranks(&mut self, ranks: Idset, signum: i32, ctx: &mut JobContext) {
+        self.send_terminate(&ranks, signum, ctx);
+        self.termination.begin(&ranks, signum, ctx.now(), ctx.settings);
     }
 
-    fn order_termination(&self, ranks: &Idset, signum: i32, turn: &mut Turn) {
-        self.steps().for_each(|(step, active)| turn.order(step, active.intersection(ranks), Action::Terminate(signum)));
+    /// Repeats the signal for ranks that may have missed it.
+    pub(super) fn repeat_termination(&self, ranks: &Idset, ctx: &mut JobContext) {
+        self.send_terminate(&self.termination.ranks.intersection(ranks), self.termination.signum, ctx);
     }
 
-    /// Refuses resources without which the job would end, and pass for completed since no ended task counts.
-    pub(super) fn check_survives(&self, resources: &ResourceSet) -> Result<(), Error> {
-        let (id, taken) = (self.id, self.resources.ranks().difference(resources.ranks()));
-        let vital = self.run.critical.as_ref().map(|critical| critical.intersection(&taken)).unwrap_or_default();
-        if !vital.is_empty() {
-            let hosts = self.resources.hosts_of(&vital);
-            Err(Error::invalid(format_args!("the tree of brokers of job {id} depends on {hosts}: choose other nodes")))
-        } else if !self.run.active.is_disjoint(&taken) && self.run.active.is_disjoint(resources.ranks()) {
-            Err(Error::invalid(format_args!("that would leave job {id} none of its tasks: cancel it instead")))
-        } else {
-            Ok(())
+    fn send_terminate(&self, ranks: &Idset, signum: i32, ctx: &mut JobContext) {
+        for (step, active) in self.steps() {
+            ctx.outbox.send(step, active.intersection(ranks), Action::Terminate(signum));
         }
     }
 
     /// Gives the job other resources. Its tasks on the ranks that it loses are ended, and their status does not count.
-    pub(super) fn reshape(&mut self, resources: Arc<ResourceSet>, caller: &Caller<Reshape>, turn: &mut Turn) {
-        let taken = self.run.busy_ranks().difference(resources.ranks());
-        let gained = resources.ranks().difference(self.resources.ranks());
-        self.run.lost.remove_all(&gained);
-        self.run.grown = self.run.grown.union(&gained).intersection(resources.ranks());
-        self.resources = resources;
-        self.unsaved.note();
-        let spared = taken.difference(&self.run.ending.doomed);
-        if !spared.is_empty() {
-            self.doom(spared, turn.settings.term_signal, turn);
+    pub(super) fn reshape(
+        &mut self,
+        resources: Arc<ResourceSet>,
+        caller: &Caller<Reshape>,
+        ctx: &mut JobContext,
+    ) -> Result<(), Error> {
+        // A shrink that ends the job is refused. It would pass for completed, since no ended task counts.
+        let (id, removed) = (self.id.job, self.resources.ranks().difference(resources.ranks()));
+        let critical = self.durable.state.critical.as_ref().map(|all| all.intersection(&removed)).unwrap_or_default();
+        if !critical.is_empty() {
+            let hosts = self.resources.hosts_of(&critical);
+            let note = format!("the tree of brokers of job {id} depends on {hosts}: choose other nodes");
+            return Err(Error::invalid(note));
         }
-        self.run.ending.shrinks.push((taken, caller.clone()));
+        if !self.tasks.active.is_disjoint(&removed) && self.tasks.active.is_disjoint(resources.ranks()) {
+            return Err(Error::invalid(format_args!("that would leave job {id} none of its tasks: cancel it instead")));
+        }
+        let to_vacate = self.busy_ranks().difference(resources.ranks());
+        let gained = resources.ranks().difference(self.resources.ranks());
+        self.tasks.grown = self.tasks.grown.union(&gained).intersection(resources.ranks());
+        self.resources = resources;
+        self.durable.state.lost.remove_all(&gained);
+        self.durable.mark_changed();
+        let not_signaled = to_vacate.difference(&self.termination.ranks);
+        if !not_signaled.is_empty() {
+            self.terminate_ranks(not_signaled, ctx.settings.term_signal, ctx);
+        }
+        self.termination.shrinks.push((to_vacate, caller.clone()));
+        Ok(())
     }
 
-    pub(super) fn settle_ending(&mut self, turn: &mut Turn) {
-        if self.run.active.is_empty() && !self.run.busy_ranks().is_subset(&self.run.ending.doomed) {
+    pub(super) fn advance_termination(&mut self, ctx: &mut JobContext) {
+        if self.tasks.active.is_empty() && !self.busy_ranks().is_subset(&self.termination.ranks) {
             // The tasks that were added to a job end with its own.
-            self.doom(self.run.busy_ranks(), turn.settings.term_signal, turn);
+            self.terminate_ranks(self.busy_ranks(), ctx.settings.term_signal, ctx);
         }
-        if self.run.next_kill().is_some_and(|time| time <= turn.now()) {
-            self.kill(turn);
+        if self.termination.next_kill.is_some_and(|time| time <= ctx.now()) {
+            self.kill(ctx);
         }
-        if self.run.ending.next_kill.is_none() && self.run.ending.shrinks.is_empty() {
+        if self.termination.next_kill.is_none() && self.termination.shrinks.is_empty() {
             return;
         }
-        let (busy, ending) = (self.run.busy_ranks(), &mut self.run.ending);
-        ending.doomed = ending.doomed.intersection(&busy);
-        // An ended job may still wait for its files.
-        ending.next_kill.take_if(|_| ending.doomed.is_empty() && self.ended_by.is_none());
-        for (_, caller) in ending.shrinks.extract_if(.., |(ranks, _)| ranks.is_disjoint(&busy)) {
-            turn.cx.reply(&caller, Empty);
+        let (busy, termination) = (self.busy_ranks(), &mut self.termination);
+        termination.ranks = termination.ranks.intersection(&busy);
+        // After a fatal exception the kills go on with no task left, since the job may still wait for its files.
+        if termination.ranks.is_empty() && self.ended_by.is_none() {
+            termination.next_kill = None;
+        }
+        for (_, caller) in termination.shrinks.extract_if(.., |(ranks, _)| ranks.is_disjoint(&busy)) {
+            ctx.cx.reply(&caller, Empty);
         }
     }
 
-    fn kill(&mut self, turn: &mut Turn) {
-        let left = self.run.ending.doomed.intersection(&self.run.busy_ranks());
-        self.order_termination(&left, turn.settings.kill_signal, turn);
+    fn kill(&mut self, ctx: &mut JobContext) {
+        let left = self.termination.ranks.intersection(&self.busy_ranks());
+        self.send_terminate(&left, ctx.settings.kill_signal, ctx);
         if self.ended_by.is_some() {
-            self.abandon_shared_files(turn);
-            self.release_idle_ranks(turn);
+            self.output.abandon_shared_files(&self.tasks.active, self.resume.is_in_sync(), ctx.outbox);
+            self.release_idle_ranks(ctx);
         }
-        let ending = &mut self.run.ending;
-        if !self.run.tether.is_whole() {
-            // A node that is away has had no signal, and has a time limit of its own.
-            (ending.since, ending.kills) = (turn.now(), 0);
+        if !self.resume.is_in_sync() {
+            // A node that is away has had no signal, so these kills don't count against it.
+            self.termination.reset_count(ctx.now());
         }
-        ending.kills += 1;
-        let delay = turn.settings.next_kill(ending.kills, turn.now().since(ending.since));
-        ending.next_kill = delay.map(|delay| turn.now() + delay);
-        if delay.is_none() && !left.is_empty() {
-            let reason = format!("unkillable user processes for job {}", self.id);
-            turn.cx.log(Level::Error, format_args!("draining rank {left}: {reason}"));
-            turn.cx.send(Drain { targets: left.to_string(), reason: Some(reason), mode: Some(DrainMode::Update) });
-            self.worsen_status(WaitStatus(libc::SIGKILL));
-            self.write_off(&left, turn);
+        self.termination.count_kill(ctx.now(), ctx.settings);
+        if self.termination.next_kill.is_none() && !left.is_empty() {
+            let reason = format!("unkillable user processes for job {}", self.id.job);
+            ctx.cx.log(Level::Error, format_args!("draining rank {left}: {reason}"));
+            ctx.cx.send(Drain { targets: left.to_string(), reason: Some(reason), mode: Some(DrainMode::Update) });
+            self.durable.worsen_status(WaitStatus(libc::SIGKILL));
+            self.durable.state.tasks_may_run = true;
+            self.write_off(&left, ctx);
         }
     }
 
-    /// Lets the ranks that are through serve other jobs, while some are not (RFC 32).
-    fn release_idle_ranks(&mut self, turn: &mut Turn) {
-        let busy = self.run.busy_ranks().intersection(self.resources.ranks());
+    /// Lets the ranks that have no task left serve other jobs, while others still have some (RFC 32).
+    fn release_idle_ranks(&mut self, ctx: &mut JobContext) {
+        let busy = self.busy_ranks().intersection(self.resources.ranks());
         let idle = self.resources.ranks().difference(&busy).difference(&self.released);
         if !idle.is_empty() && !busy.is_empty() {
             self.released.insert_all(&idle);
-            self.respond(Progress::Release { ranks: idle.to_string(), last: false }, turn);
+            self.manager.send(Progress::Release { ranks: idle.to_string(), last: false }, ctx.cx);
         }
     }
 
-    /// Waits for nothing more from some ranks.
-    fn write_off(&mut self, ranks: &Idset, turn: &mut Turn) {
-        self.run.active.remove_all(ranks);
-        self.write_off_added(ranks, turn);
-        self.abandon(ranks, turn);
-        self.excuse_from_queries(ranks, turn);
-    }
-
-    /// Takes the loss of some ranks. It ends the job, unless none of them is critical.
-    pub(super) fn lose(&mut self, ranks: &Idset, cause: &Loss, turn: &mut Turn) {
-        let news = ranks.intersection(self.resources.ranks()).difference(&self.run.lost);
-        self.run.lost.insert_all(&news);
-        self.run.grown.remove_all(&news);
-        self.unsaved.note();
-        self.write_off(ranks, turn);
-        if news.is_empty() {
-            return;
+    /// Tells whether the finish must wait, to learn if the job has failed by itself.
+    ///
+    /// At the end of an allocation a launcher such as Slurm sends `SIGTERM` to every process, so tasks die before the
+    /// instance begins its shutdown. A job that may run again must then count as cut short, and not as failed.
+    pub(super) fn awaits_cut_check(&mut self, ctx: &mut JobContext) -> bool {
+        let status = self.durable.state.status.unwrap_or_default();
+        if !self.may_rerun || self.ended_by.is_some() || status == WaitStatus::SUCCESS {
+            return false;
         }
-        let place = format!("{} (rank {news})", self.resources.hosts_of(&news));
-        let exception = match cause {
-            Loss::Node => Exception::fatal("node-failure", format!("node failure on {place}")),
-            Loss::Host(why) => Exception::fatal(EXEC, format!("on {place}: {why}")),
-        };
-        if self.run.critical.as_ref().is_some_and(|critical| critical.is_disjoint(&news)) {
-            self.remark(&exception, turn);
-            return self.raise(Exception { severity: Severity::CRITICAL, ..exception }, turn);
+        if self.cut_check == CutCheck::NotBegun {
+            self.cut_check = CutCheck::Pending;
+            let was_terminated = status.exit_code() == WaitStatus(libc::SIGTERM).exit_code();
+            let id = self.id;
+            ctx.cx.after(if was_terminated { SIGNAL_SPREAD } else { Duration::ZERO }, move |_, cx| {
+                cx.call(AttrGet { name: TERMINATED.into() }, move |exec, attribute, cx| {
+                    exec.with_attempt(id, cx, |job, ctx| {
+                        job.cut_check = CutCheck::Done;
+                        if attribute.is_ok() {
+                            let exception = Exception::fatal(EXEC, "the tasks ended when the instance got SIGTERM");
+                            job.raise(Raised { exception, fault: None, cut: Some(RequeueCause::Shutdown) }, ctx);
+                        }
+                    });
+                });
+            });
         }
-        self.worsen_status(WaitStatus(libc::SIGKILL));
-        self.raise(exception, turn);
+        self.cut_check == CutCheck::Pending
     }
 }

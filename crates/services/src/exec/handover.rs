@@ -3,9 +3,9 @@
 //!
 //! The tasks belong to the hosts, and run on through a reload. The service that stops has the relay hold their
 //! notices, brings its writes to an end and leaves its jobs with the relay. Its successor takes them from there, and
-//! the job manager repeats its start requests after the hello.
+//! the job manager repeats its start requests after the hello. A job is handed over with its `Durable`, which is all
+//! that a restart would have, and with the parts that a restart would rebuild from the news that hosts repeat.
 
-use ferroflux_format::JobId;
 use ferroflux_service::Context;
 use ferroflux_wire::proto::exec::SERVICE;
 use ferroflux_wire::proto::job_manager::ExecHello;
@@ -17,12 +17,12 @@ use super::job::Job;
 
 /// How far the service has come in stopping.
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub(super) enum Life {
+pub(super) enum ServiceState {
     Serving,
     /// The last notices are on their way.
     Pausing,
-    /// The last writes are.
-    Settling,
+    /// The last writes are under way.
+    Flushing,
     Stopped,
 }
 
@@ -33,8 +33,8 @@ impl Exec {
                 return cx.fail(error.context("can't take over the running jobs"));
             }
             cx.stream(FollowNotices, |exec, notices, cx| match notices {
-                Ok(Notices(notices)) => exec.hear(notices, cx),
-                Err(_) if exec.life == Life::Pausing => exec.life = Life::Settling,
+                Ok(Notices(notices)) => exec.on_notices(notices, cx),
+                Err(_) if exec.state == ServiceState::Pausing => exec.state = ServiceState::Flushing,
                 Err(error) => cx.fail(error.context("the shell relay")),
             });
             exec.say_hello(cx);
@@ -44,9 +44,11 @@ impl Exec {
     fn restore(&mut self, Raw(deposit): &Raw, cx: &mut Context<Self>) -> Result<(), Error> {
         if !deposit.is_empty() {
             let (jobs, hosts): (Vec<Job>, Vec<_>) = serde_json::from_slice(deposit).map_err(Error::protocol)?;
-            hosts.into_iter().for_each(|(rank, host)| self.nodes.add(rank, host));
+            for (rank, host) in hosts {
+                self.nodes.add(rank, host);
+            }
             for job in jobs {
-                let id = job.id;
+                let id = job.id.job;
                 self.jobs.insert(id, Box::new(job));
                 self.with_job(id, cx, |_, _| {});
             }
@@ -63,25 +65,25 @@ impl Exec {
                 exec.refusal = Some(error.context("the job manager refuses this execution service"));
                 exec.hand_over(cx);
             }
-            _ if exec.life == Life::Serving => cx.done(),
+            _ if exec.state == ServiceState::Serving => cx.done(),
             _ => {}
         });
     }
 
     pub(super) fn hand_over(&mut self, cx: &mut Context<Self>) {
-        self.life = Life::Pausing;
+        self.state = ServiceState::Pausing;
         cx.send(PauseNotices);
     }
 
-    /// Leaves the jobs with the relay, if none waits for anything that only this service would hear of.
+    /// Leaves the jobs with the relay, once none of them waits for a response from the KVS.
     pub(super) fn deposit_when_at_rest(&mut self, cx: &mut Context<Self>) {
-        for id in self.jobs.keys().copied().collect::<Vec<JobId>>() {
-            self.with_job(id, cx, |job, turn| {
-                job.orphan_added(None, turn);
-                job.drop_queries(turn);
+        for id in self.job_ids(|_| true) {
+            self.with_job(id, cx, |job, ctx| {
+                job.added.kill_steps_of(None, ctx.outbox);
+                job.drop_queries(ctx);
             });
         }
-        self.orders.append(&mut self.idle_orders);
+        self.outbox.0.append(&mut self.idle_orders);
         self.send_batch(cx);
         // An instance that keeps its jobs does not wait for a disk that may be full. Its next start needs no deposit.
         if !self.nodes.keeps_jobs && !self.jobs.values().all(|job| job.is_at_rest()) {
@@ -89,7 +91,7 @@ impl Exec {
         }
         let jobs: Vec<_> = std::mem::take(&mut self.jobs).into_values().collect();
         cx.send(Deposit(serde_json::to_vec(&(jobs, self.nodes.hosts())).expect("a job's keys are strings").into()));
-        self.life = Life::Stopped;
+        self.state = ServiceState::Stopped;
         match &self.refusal {
             Some(error) => cx.fail(error),
             None => cx.done(),

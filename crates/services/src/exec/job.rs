@@ -1,26 +1,39 @@
 // SPDX-License-Identifier: MPL-2.0
-//! A job from its start request to its final release.
+//! One attempt of a job, from its start request to its final release.
 //!
-//! All that is due at some time is kept as that time. One timer serves the earliest, so a job can be handed to
-//! another execution service as plain data.
+//! A [`Job`] is made of parts that own their state, and it only passes events among them: `start` launches it, `news`
+//! follows its tasks, `ending` stops them, and `absence` deals with nodes that are away.
+//!
+//! Every deadline is kept as a time, and one timer serves the earliest. So a job is plain data, which a service that
+//! is reloaded can hand to its successor.
 
 use std::sync::Arc;
 use std::time::Duration;
 
 use ferroflux_format::clock::ClockStep;
-use ferroflux_format::{Idset, JobId, Timestamp, UserId};
-use ferroflux_job::{Exception, WaitStatus};
+use ferroflux_format::{Idset, Timestamp, UserId};
+use ferroflux_job::{AttemptId, Exception, Usage, WaitStatus};
 use ferroflux_resource::ResourceSet;
-use ferroflux_service::{Caller, Context, Timer};
-use ferroflux_wire::proto::exec::{Progress, Start, StartResponse};
-use ferroflux_wire::proto::shell::{Action, Launch, Order, StepId};
+use ferroflux_service::{Caller, Timer};
+use ferroflux_wire::proto::exec::{Finished, NoRerun, Progress, Raised, Start};
+use ferroflux_wire::proto::kvs::Op;
+use ferroflux_wire::proto::shell::{Launch, StepId};
 use serde::{Deserialize, Serialize};
 
-use super::containment::Claim;
-use super::nodes::Nodes;
+use super::added::AddedSteps;
+use super::barrier::ShellBarrier;
+use super::containment::CgroupNeeds;
+use super::context::{JobContext, ManagerLink};
+use super::durable::{self, Cause, Durable};
+use super::ending::{CutCheck, Termination};
+use super::lease::LostTasks;
+use super::news::Query;
+use super::pmi::Pmi;
+use super::queries::Queries;
 use super::record::Record;
-use super::run::Run;
-use super::saved::Unsaved;
+use super::resume::ResumeState;
+use super::stdio::{JobInput, JobOutput, Logs};
+use super::tasks::Tasks;
 use super::{Exec, Settings};
 
 /// The type of the exceptions that the execution service raises for faults in starting or running tasks.
@@ -32,210 +45,256 @@ pub(super) struct Complete {
     pub status: WaitStatus,
 }
 
-/// What a job acts on.
-pub(super) struct Turn<'a> {
-    pub cx: &'a mut Context<Exec>,
-    pub settings: &'a Settings,
-    pub nodes: &'a Nodes,
-    pub orders: &'a mut Vec<Order>,
-}
-
-impl Turn<'_> {
-    pub fn now(&self) -> Timestamp {
-        self.cx.now()
-    }
-
-    pub fn wall_time(&self) -> Timestamp {
-        self.cx.wall_time()
-    }
-
-    pub fn order(&mut self, step: StepId, ranks: Idset, action: Action) {
-        if !ranks.is_empty() {
-            self.orders.push(Order { step, ranks, query: None, action });
-        }
-    }
-}
-
 #[derive(Serialize, Deserialize)]
 pub(super) struct Job {
-    pub id: JobId,
+    pub id: AttemptId,
     pub userid: UserId,
-    pub claim: Claim,
-    /// What it holds now.
+    pub may_rerun: bool,
+    pub cgroup_needs: CgroupNeeds,
+    /// The resources that it holds now.
     pub resources: Arc<ResourceSet>,
-    pub expiration: Option<Timestamp>,
     pub stage: Stage,
-    /// The signal that it was told to end with, once it has had a fatal exception.
+    /// The signal that its tasks are ended with, once it has had a fatal exception.
     pub ended_by: Option<i32>,
-    /// That exception. A job manager that could not record it may have lost it, so each new one is told again.
-    pub cause: Option<Exception>,
-    /// The greatest wait status so far, from its start on.
-    pub status: Option<WaitStatus>,
+    /// That exception.
+    pub cause: Option<Cause>,
     /// The ranks that were released ahead of the others.
     pub released: Idset,
     /// The signals that came before its launch.
     pub early_signals: Vec<i32>,
-    pub run: Run,
+    /// The use of all its steps, once they have ended.
+    pub usage: Option<Usage>,
+    pub durable: Durable,
     pub record: Record,
-    pub unsaved: Unsaved,
-    /// The responses that wait for a job manager.
-    unsent: Vec<Progress>,
+    pub manager: ManagerLink,
+    pub tasks: Tasks,
+    pub input: JobInput,
+    pub output: JobOutput,
+    pub pmi: Pmi,
+    pub queries: Queries<Query>,
+    pub resume: ResumeState,
+    pub termination: Termination,
+    pub lost_tasks: LostTasks,
     #[serde(skip)]
-    pub manager: Option<Caller<Start>>,
+    pub added: AddedSteps,
+    #[serde(skip)]
+    pub shell_barrier: ShellBarrier,
+    #[serde(skip)]
+    pub cut_check: CutCheck,
     #[serde(skip)]
     timer: Option<(Timestamp, Timer)>,
 }
 
 #[derive(Serialize, Deserialize)]
 pub(super) enum Stage {
-    /// Its J is being read.
+    /// Its J and its record so far are being read.
     Reading,
     /// Some of its nodes can't be reached yet.
     Waiting(Arc<Launch>),
-    /// Its namespace is being made. Once that is durable the job counts as started.
+    /// Its namespace is being made. Once that is durable the attempt counts as started.
     Opening(Arc<Launch>),
     Running,
     /// It is a mock job that will finish at this time, with this status.
-    Pretending(Timestamp, WaitStatus),
+    Mock(Timestamp, WaitStatus),
+    /// It is over, but for tasks on a lost node whose lease has not run out.
+    AwaitingLease,
     /// The end of its record is being written.
     Closing,
     Released,
 }
 
 impl Job {
-    pub fn new(request: &Start, manager: &Caller<Start>) -> Job {
+    pub fn new(request: &Start, manager: &Caller<Start>, owner: UserId, settings: &Settings) -> Job {
+        let id = request.attempt_id();
+        let mut durable = Durable::default();
+        durable.attempt = id.number;
         Job {
-            id: request.id,
+            id,
             userid: request.userid,
-            claim: Claim::default(),
+            may_rerun: request.may_rerun,
+            cgroup_needs: CgroupNeeds::new(request.userid != owner, &request.jobspec, settings),
             resources: request.resources.clone(),
-            expiration: request.resources.expiration,
             stage: Stage::Reading,
             ended_by: None,
             cause: None,
-            status: None,
             released: Idset::new(),
             early_signals: Vec::new(),
-            run: Run::new(&request.jobspec),
+            usage: None,
+            durable,
             record: Record::default(),
-            unsaved: Unsaved::default(),
-            unsent: Vec::new(),
-            manager: Some(manager.clone()),
+            manager: ManagerLink::new(id, manager),
+            tasks: Tasks::new(&request.jobspec),
+            input: JobInput::default(),
+            output: JobOutput::new(StepId::main(id)),
+            pmi: Pmi::default(),
+            queries: Queries::default(),
+            resume: ResumeState::default(),
+            termination: Termination::default(),
+            lost_tasks: LostTasks::default(),
+            added: AddedSteps::default(),
+            shell_barrier: ShellBarrier::default(),
+            cut_check: CutCheck::default(),
             timer: None,
         }
     }
 
-    pub fn respond(&mut self, progress: Progress, turn: &mut Turn) {
-        match &self.manager {
-            Some(manager) => {
-                turn.cx.reply(manager, StartResponse { id: self.id, attempt: Default::default(), progress })
-            }
-            None => self.unsent.push(progress),
-        }
+    /// The step of the jobspec's tasks.
+    pub fn step(&self) -> StepId {
+        StepId::main(self.id)
     }
 
-    /// Takes a start request for a job that is known, after a reload of this service or of the job manager.
-    pub fn adopt(&mut self, request: &Start, manager: &Caller<Start>, turn: &mut Turn) {
-        self.manager = Some(manager.clone());
+    /// Each step with the ranks on which it has not finished.
+    pub fn steps(&self) -> impl Iterator<Item = (StepId, &Idset)> {
+        [(self.step(), &self.tasks.active)].into_iter().chain(self.added.active())
+    }
+
+    /// The ranks on which tasks of any step may run.
+    pub fn busy_ranks(&self) -> Idset {
+        self.added.active().fold(self.tasks.active.clone(), |ranks, (_, active)| ranks.union(active))
+    }
+
+    /// Borrows the parts for standard I/O together with the logs that they write.
+    pub fn stdio(&mut self, ctx: &JobContext) -> (&mut JobInput, &mut JobOutput, Logs<'_>) {
+        let logs = Logs { record: &mut self.record, durable: &mut self.durable, now: ctx.wall_time() };
+        (&mut self.input, &mut self.output, logs)
+    }
+
+    /// Takes a start request for an attempt that is known, after a reload of this service or of the job manager.
+    pub fn adopt(&mut self, request: &Start, manager: &Caller<Start>, ctx: &mut JobContext) {
         self.set_expiration(request.resources.expiration);
-        let unsent = std::mem::take(&mut self.unsent);
-        if self.status.is_some() && !unsent.contains(&Progress::Start {}) {
-            self.respond(Progress::Reattached {}, turn);
+        let cause = self.cause.as_ref().map(|cause| Progress::Exception(cause.raised.clone()));
+        self.manager.reconnect(manager, self.durable.state.status.is_some(), cause, ctx.cx);
+    }
+
+    /// The time limit on the wall clock: that of R, unless the job was given time back.
+    pub fn expiration(&self) -> Option<Timestamp> {
+        match self.durable.state.extension {
+            (recorded @ Some(_), extended) if recorded == self.resources.expiration => extended,
+            _ => self.resources.expiration,
         }
-        let cause =
-            self.cause.clone().map(|cause| Progress::Exception(cause.into())).filter(|cause| !unsent.contains(cause));
-        cause.into_iter().chain(unsent).for_each(|progress| self.respond(progress, turn));
     }
 
     pub fn set_expiration(&mut self, expiration: Option<Timestamp>) {
-        if expiration == self.resources.expiration {
-            return;
+        if expiration != self.resources.expiration {
+            Arc::make_mut(&mut self.resources).expiration = expiration;
+            self.tasks.was_warned = false;
+            self.durable.state.extension = (None, None);
+            self.durable.mark_changed();
         }
-        Arc::make_mut(&mut self.resources).expiration = expiration;
-        self.expiration = expiration;
-        self.run.was_warned = false;
-        self.unsaved.note();
+    }
+
+    /// Gives the job back some time in which it could not run.
+    fn extend_limit(&mut self, delay: Duration) {
+        self.durable.state.extension = (self.resources.expiration, self.expiration().map(|time| time + delay));
+        self.durable.mark_changed();
     }
 
     /// Leaves the job the time that it had before the wall clock jumped. The job manager does the same to the job's R.
     pub fn follow_clock_step(&mut self, step: ClockStep) {
-        if let Some(recorded) = self.resources.expiration {
+        if let (Some(recorded), Some(effective)) = (self.resources.expiration, self.expiration()) {
             Arc::make_mut(&mut self.resources).expiration = Some(step.apply(recorded));
-            self.expiration = self.expiration.map(|time| step.apply(time));
-            self.unsaved.note();
+            self.durable.state.extension = (self.resources.expiration, Some(step.apply(effective)));
+            self.durable.mark_changed();
         }
     }
 
     /// Tells the job manager of the start. A short job that waited long for it, as for a prolog, gets that time back.
-    pub fn announce_start(&mut self, turn: &mut Turn) {
-        if let (Some(allocated), Some(expiration)) = (self.resources.starttime, self.expiration) {
-            let (delay, limit) = (turn.wall_time().since(allocated), expiration.since(allocated));
-            if delay.as_secs_f64() > limit.as_secs_f64() * turn.settings.max_start_delay_percent / 100.0 {
-                self.expiration = Some(expiration + delay);
-                self.unsaved.note();
+    pub fn announce_start(&mut self, ctx: &mut JobContext) {
+        if let (Some(allocated), Some(expiration)) = (self.resources.starttime, self.expiration()) {
+            let (delay, limit) = (ctx.wall_time().since(allocated), expiration.since(allocated));
+            if delay.as_secs_f64() > limit.as_secs_f64() * ctx.settings.max_start_delay_percent / 100.0 {
+                self.extend_limit(delay);
             }
         }
-        self.status = Some(WaitStatus::SUCCESS);
-        self.respond(Progress::Start {}, turn);
+        self.durable.state.status = Some(WaitStatus::SUCCESS);
+        self.manager.send(Progress::Start {}, ctx.cx);
     }
 
     /// Raises an exception, unless the job is ending already. A fatal one ends it.
-    pub fn raise(&mut self, exception: Exception, turn: &mut Turn) {
-        if self.ended_by.is_some() {
-            return;
-        }
-        self.respond(Progress::Exception(exception.clone().into()), turn);
-        if exception.is_fatal() {
-            self.terminate(&exception, turn);
-        }
-    }
-
-    /// Ends the job for a fatal exception.
-    pub fn terminate(&mut self, exception: &Exception, turn: &mut Turn) {
-        if self.ended_by.is_some() {
-            return;
-        }
-        let signum = if exception.kind == Exception::TIMEOUT { libc::SIGALRM } else { turn.settings.term_signal };
-        self.ended_by = Some(signum);
-        if !matches!(self.stage, Stage::Closing | Stage::Released) {
-            self.save_cause(exception);
-        }
-        match self.stage {
-            Stage::Pretending(..) => self.stage = Stage::Pretending(turn.now(), WaitStatus(signum)),
-            Stage::Running => {
-                self.remark(exception, turn);
-                self.doom(self.run.busy_ranks(), signum, turn);
+    pub fn raise(&mut self, raised: impl Into<Raised>, ctx: &mut JobContext) {
+        let raised = raised.into();
+        if self.ended_by.is_none() {
+            self.manager.send(Progress::Exception(raised.clone()), ctx.cx);
+            if raised.exception.is_fatal() {
+                self.terminate(raised, ctx);
             }
-            Stage::Reading | Stage::Waiting(_) | Stage::Opening(_) | Stage::Closing | Stage::Released => {}
         }
     }
 
-    pub fn worsen_status(&mut self, status: WaitStatus) {
-        self.status = self.status.map(|so_far| WaitStatus(so_far.0.max(status.0)));
+    /// Ends the job for a fatal exception, unless it is ending already.
+    pub fn terminate(&mut self, raised: Raised, ctx: &mut JobContext) {
+        if self.ended_by.is_none() {
+            self.stop_tasks(&raised.exception, ctx);
+            if !matches!(self.stage, Stage::Closing | Stage::Released) {
+                self.save_cause(Cause { raised, no_rerun: None });
+            }
+        }
     }
 
-    /// Writes the end of the record. The finish is reported when that is stored.
-    pub fn close(&mut self, turn: &mut Turn) {
-        self.status
-            .into_iter()
-            .for_each(|status| self.record.event(turn.wall_time(), "complete", &Complete { status }));
-        self.discard_saved();
-        self.record.close(self.id, turn.wall_time());
+    pub fn save_cause(&mut self, cause: Cause) {
+        self.record.add(Op::put(durable::cause_key(self.id.job), durable::json_line(&cause)));
+        self.cause = Some(cause);
+    }
+
+    pub fn time_out(&mut self, ctx: &mut JobContext) {
+        self.raise(Exception::fatal(Exception::TIMEOUT, "the time limit was reached"), ctx);
+    }
+
+    /// Writes the end of the record, once no task can run any more. The finish is reported when that is stored.
+    pub fn close(&mut self, ctx: &mut JobContext) {
+        if self.lost_tasks.deadline(ctx.now()).is_some() {
+            if !self.record.is_canceled {
+                self.stage = Stage::AwaitingLease;
+                return;
+            }
+            // A canceled job does not run again, so it need not wait.
+            self.durable.state.tasks_may_run = true;
+        }
+        if let (Some(no_rerun), Some(cause)) = (self.no_rerun(), &self.cause) {
+            self.save_cause(Cause { raised: cause.raised.clone(), no_rerun: Some(no_rerun) });
+        }
+        if let Some(status) = self.durable.state.status {
+            self.record.event(ctx.wall_time(), "complete", &Complete { status });
+        }
+        let writers = &self.durable.state.counts.writers;
+        if self.may_rerun && !writers.is_empty() {
+            self.record.put(self.id.job, super::earlier::WRITERS_KEY, durable::json_line(writers));
+        }
+        if let Some(op) = self.durable.remove(self.id.job) {
+            self.record.add(op);
+        }
+        self.record.close(self.id.job, ctx.wall_time());
         self.stage = Stage::Closing;
     }
 
+    fn no_rerun(&self) -> Option<NoRerun> {
+        if self.durable.state.tasks_may_run {
+            Some(NoRerun::TasksMayRun)
+        } else if !self.input.is_all_recorded(&self.durable, &self.record) {
+            Some(NoRerun::InputNotKept)
+        } else {
+            self.cause.as_ref()?.no_rerun
+        }
+    }
+
     /// Sends the last responses.
-    pub fn release(&mut self, turn: &mut Turn) {
-        self.status.into_iter().for_each(|status| self.respond(Progress::Finish(status.into()), turn));
-        let rest = || self.resources.ranks().difference(&self.released).to_string();
-        let ranks = if self.released.is_empty() { "all".to_owned() } else { rest() };
-        self.respond(Progress::Release { ranks, last: true }, turn);
+    pub fn release(&mut self, ctx: &mut JobContext) {
+        if let Some(status) = self.durable.state.status {
+            let finished = Finished { status, usage: self.usage, no_rerun: self.no_rerun() };
+            self.manager.send(Progress::Finish(finished), ctx.cx);
+        }
+        let ranks = if self.released.is_empty() {
+            "all".to_owned()
+        } else {
+            self.resources.ranks().difference(&self.released).to_string()
+        };
+        self.manager.send(Progress::Release { ranks, last: true }, ctx.cx);
         self.stage = Stage::Released;
     }
 
-    /// Whether the job manager has heard the last of it.
+    /// Whether the job manager has been sent the last response.
     pub fn is_over(&self) -> bool {
-        matches!(self.stage, Stage::Released) && self.unsent.is_empty()
+        matches!(self.stage, Stage::Released) && !self.manager.has_unsent()
     }
 
     /// Whether it waits for no answer from the KVS, and so can be handed over.
@@ -245,68 +304,80 @@ impl Job {
 
     /// Whether it has something to write.
     pub fn is_dirty(&self) -> bool {
-        self.record.is_dirty() || self.unsaved.is_changed()
+        self.record.is_dirty() || self.durable.is_changed()
     }
 
-    /// Does what is due, and sets the timer for what is next. It is called after whatever has happened to the job.
-    pub fn settle(&mut self, turn: &mut Turn) {
-        let is_due = |time: Option<Timestamp>, turn: &Turn| time.is_some_and(|time| time <= turn.now());
-        let is_done_pretending =
-            |job: &Job, turn: &Turn| matches!(job.stage, Stage::Pretending(end, _) if end <= turn.now());
-        self.settle_launch_wait(turn);
-        if turn.nodes.is_resumable && matches!(self.stage, Stage::Waiting(_) | Stage::Running) {
-            self.settle_tether(turn);
+    /// Does all that is due, and sets the timer for the next deadline. It is called after every event of the job.
+    pub fn advance(&mut self, ctx: &mut JobContext) {
+        let now = ctx.now();
+        if let Some(delay) = self.tasks.take_launch_delay(now) {
+            self.extend_limit(delay);
         }
-        if is_due(self.time_limit(turn), turn) && !is_done_pretending(self, turn) {
-            self.time_out(turn);
+        if ctx.nodes.is_resumable && matches!(self.stage, Stage::Waiting(_) | Stage::Running) {
+            self.advance_absences(ctx);
+        }
+        let has_mock_ended = matches!(self.stage, Stage::Mock(end, _) if end <= now);
+        if self.time_limit(ctx).is_some_and(|time| time <= now) && !has_mock_ended {
+            self.time_out(ctx);
         }
         match self.stage {
-            Stage::Waiting(_) => self.open(turn),
-            Stage::Pretending(_, status) if is_done_pretending(self, turn) => {
-                self.status = Some(status);
-                self.close(turn);
+            Stage::Waiting(_) => self.open(ctx),
+            Stage::Mock(end, status) if end <= now => {
+                self.durable.state.status = Some(status);
+                self.close(ctx);
             }
-            Stage::Running => self.settle_run(turn),
+            Stage::Running => self.advance_tasks(ctx),
+            Stage::AwaitingLease => self.close(ctx),
             _ => {}
         }
-        self.set_timer(turn);
+        self.set_timer(ctx);
     }
 
-    pub fn time_out(&mut self, turn: &mut Turn) {
-        self.raise(Exception::fatal(Exception::TIMEOUT, "the time limit was reached"), turn);
-    }
-
-    /// When the job is to be ended, on the steady clock. Hosts that can't be reached keep the limit themselves, and their
-    /// tasks may have ended in time.
-    fn time_limit(&self, turn: &Turn) -> Option<Timestamp> {
-        let is_limited = self.ended_by.is_none() && matches!(self.stage, Stage::Running | Stage::Pretending(..));
-        let is_limited = is_limited && !self.run.launch_wait.is_waiting();
-        let expiration = self.expiration.filter(|_| is_limited && !self.run.tether.doubts(&self.run.active))?;
-        Some(turn.cx.to_steady(expiration))
+    /// When the job is to be ended, on the steady clock. No limit is kept here while the tasks that are left can't be
+    /// reached: they may have ended in time, and their hosts keep the limit themselves.
+    fn time_limit(&self, ctx: &JobContext) -> Option<Timestamp> {
+        let is_running = self.ended_by.is_none() && matches!(self.stage, Stage::Running | Stage::Mock(..));
+        if !is_running || self.tasks.is_launch_waiting() || self.resume.may_have_ended(&self.tasks.active) {
+            return None;
+        }
+        Some(ctx.cx.to_steady(self.expiration()?))
     }
 
     /// When the signal of `--signal` is to be sent, and which it is.
-    pub fn warning(&self, turn: &Turn) -> Option<(Timestamp, i32)> {
-        let (signum, seconds) = self.run.outline.as_ref()?.warning.filter(|_| !self.run.was_warned)?;
-        Some((self.time_limit(turn)? - Duration::try_from_secs_f64(seconds).unwrap_or(Duration::MAX), signum))
+    pub fn warning(&self, ctx: &JobContext) -> Option<(Timestamp, i32)> {
+        let (signum, seconds) = self.tasks.outline.as_ref()?.warning.filter(|_| !self.tasks.was_warned)?;
+        Some((self.time_limit(ctx)? - Duration::try_from_secs_f64(seconds).unwrap_or(Duration::MAX), signum))
     }
 
-    fn set_timer(&mut self, turn: &mut Turn) {
-        let others = match self.stage {
-            Stage::Pretending(end, _) => [Some(end), None, None],
-            Stage::Running => [self.warning(turn).map(|(time, _)| time), self.exit_deadline(), self.run.next_kill()],
-            _ => [None; 3],
-        };
-        let absence = self.absence_deadline(turn).filter(|_| matches!(self.stage, Stage::Waiting(_) | Stage::Running));
-        let next = others.into_iter().chain([self.time_limit(turn), absence]).flatten().min();
+    fn next_deadline(&self, ctx: &JobContext) -> Option<Timestamp> {
+        let absence =
+            || self.resume.next_deadline(|absence| ctx.nodes.deadline(absence, self.durable.lease, ctx.settings));
+        match self.stage {
+            Stage::Waiting(_) => absence(),
+            Stage::Running => {
+                let warning = self.warning(ctx).map(|(time, _)| time);
+                let times =
+                    [self.time_limit(ctx), warning, self.exit_deadline(), self.termination.next_kill(), absence()];
+                times.into_iter().flatten().min()
+            }
+            Stage::Mock(end, _) => Some(self.time_limit(ctx).map_or(end, |limit| limit.min(end))),
+            Stage::AwaitingLease => self.lost_tasks.deadline(ctx.now()),
+            Stage::Reading | Stage::Opening(_) | Stage::Closing | Stage::Released => None,
+        }
+    }
+
+    fn set_timer(&mut self, ctx: &mut JobContext) {
+        let next = self.next_deadline(ctx);
         if next == self.timer.map(|(time, _)| time) {
             return;
         }
-        self.timer.into_iter().for_each(|(_, timer)| turn.cx.cancel(timer));
+        if let Some((_, timer)) = self.timer {
+            ctx.cx.cancel(timer);
+        }
         let id = self.id;
-        let ring = move |exec: &mut Exec, cx: &mut _| {
-            exec.with_job(id, cx, |job, _| job.timer = None);
+        let on_timer = move |exec: &mut Exec, cx: &mut _| {
+            exec.with_attempt(id, cx, |job, _| job.timer = None);
         };
-        self.timer = next.map(|time| (time, turn.cx.at(time, ring)));
+        self.timer = next.map(|time| (time, ctx.cx.at(time, on_timer)));
     }
 }

@@ -4,27 +4,34 @@
 //! It has the shell hosts of a job's nodes start its tasks, by way of the relays, and follows them to their end. It
 //! keeps the job's time limit, and writes its guest namespace. A mock job ends here, on a timer.
 //!
-//! In a resumable instance jobs outlive it, and any other broker: see `resume` and `saved`.
+//! In a resumable instance jobs outlive this service, and any broker: see `durable` and `resume`. Each attempt of a job
+//! is a new `Job` here. `start` keeps an attempt from starting twice, and `lease` keeps two from overlapping.
 
+mod absence;
 mod added;
 mod barrier;
 mod containment;
+mod context;
+mod durable;
+mod earlier;
 mod ending;
 mod handover;
 mod job;
+mod lease;
+mod news;
 mod nodes;
 mod pmi;
 mod queries;
-mod quoting;
 mod record;
 mod requests;
 mod resume;
-mod run;
-pub(crate) mod saved;
 mod settings;
 mod start;
 mod stdio;
+mod tasks;
 mod terminal;
+#[cfg(test)]
+mod tests;
 mod writing;
 
 use std::collections::{BTreeMap, BTreeSet};
@@ -32,20 +39,24 @@ use std::mem;
 use std::sync::Arc;
 use std::time::Duration;
 
+use context::{JobContext, Outbox};
 use ferroflux_format::clock::ClockStep;
 use ferroflux_format::duration::Fsd;
 use ferroflux_format::{JobId, UserId};
-use ferroflux_job::{Exception, Severity};
-use ferroflux_service::{Access, Config, Context, Hosted, Methods, ModuleSpec, Service, Setup, Step};
+use ferroflux_job::{AttemptId, Exception, Severity};
+use ferroflux_service::{Access, Config, Context, Gate, Hosted, Methods, ModuleSpec, Service, Setup, Step};
 use ferroflux_wire::proto::broker::KeepJobs;
 use ferroflux_wire::proto::exec::SERVICE;
 use ferroflux_wire::proto::job_manager::{JobException, Started};
 use ferroflux_wire::proto::shell::{News, Notice, Order, Orders};
 use ferroflux_wire::{Error, Json, Sender};
-use handover::Life;
-use job::{Job, Stage, Turn};
+use handover::ServiceState;
+use job::{Job, Stage};
+pub(crate) use nodes::NodeTimeout as Patience;
 use nodes::Nodes;
-pub(crate) use nodes::Patience;
+pub(crate) mod saved {
+    pub(crate) use super::durable::{cause_key, key};
+}
 use serde_json::value::RawValue;
 use settings::Settings;
 use start::Method;
@@ -58,35 +69,33 @@ pub const MODULE: ModuleSpec = ModuleSpec {
     ..ModuleSpec::new(SERVICE, |setup| Ok(Hosted::boxed(Exec::new(setup)?)))
 };
 
-/// How long an order that can wait does so, for others to share its message.
+/// How long an order that is not urgent waits for others to share its message.
 const LINGER: Duration = Duration::from_millis(100);
-
-/// A request that waits for its job to be reattached.
-type Held = Box<dyn FnOnce(&mut Exec, &mut Context<Exec>)>;
 
 struct Exec {
     owner: UserId,
     settings: Settings,
+    /// The present attempt of each job.
     jobs: BTreeMap<JobId, Box<Job>>,
     /// The jobs that have something to write.
     dirty: Vec<JobId>,
-    /// The jobs that a client's leaving may matter to.
+    /// The jobs that may have added steps, which end when their client disconnects.
     with_added_steps: BTreeSet<JobId>,
     /// Who last sent a start request.
     manager: Option<Sender>,
-    orders: Vec<Order>,
-    /// Those that are not worth a message of their own.
+    outbox: Outbox,
+    /// The orders that are not worth a message of their own.
     idle_orders: Vec<Order>,
     is_lingering: bool,
     nodes: Nodes,
-    held: BTreeMap<JobId, Vec<Held>>,
+    /// The requests that wait for their job to be reattached.
+    held: BTreeMap<JobId, Gate<Exec>>,
     last_method: Option<(Arc<RawValue>, Method)>,
     watches_brokers: bool,
-    life: Life,
+    state: ServiceState,
     /// Why the service is stopping, if it was not told to.
     refusal: Option<Error>,
     started: u64,
-    barriers: barrier::Barriers,
     viewers: terminal::Viewers,
 }
 
@@ -103,32 +112,31 @@ impl Exec {
             dirty: Vec::new(),
             with_added_steps: BTreeSet::new(),
             manager: None,
-            orders: Vec::new(),
+            outbox: Outbox::default(),
             idle_orders: Vec::new(),
             is_lingering: false,
             nodes: Nodes::new(setup),
             held: BTreeMap::new(),
             last_method: None,
             watches_brokers: false,
-            life: Life::Serving,
+            state: ServiceState::Serving,
             refusal: None,
             started: 0,
-            barriers: Default::default(),
             viewers: Default::default(),
         })
     }
 
-    /// Acts on a job, if it is known, and sees to what follows from that.
+    /// Acts on a job, if it is known, and then lets it advance.
     fn with_job<T>(
         &mut self,
         id: JobId,
         cx: &mut Context<Self>,
-        action: impl FnOnce(&mut Job, &mut Turn) -> T,
+        action: impl FnOnce(&mut Job, &mut JobContext) -> T,
     ) -> Option<T> {
         let job = self.jobs.get_mut(&id)?;
-        let mut turn = Turn { cx, settings: &self.settings, nodes: &self.nodes, orders: &mut self.orders };
-        let result = action(job, &mut turn);
-        job.settle(&mut turn);
+        let mut ctx = JobContext { cx, settings: &self.settings, nodes: &self.nodes, outbox: &mut self.outbox };
+        let result = action(job, &mut ctx);
+        job.advance(&mut ctx);
         if job.is_over() {
             self.jobs.remove(&id);
         } else if job.is_dirty() && self.dirty.last() != Some(&id) {
@@ -137,25 +145,38 @@ impl Exec {
         Some(result)
     }
 
-    fn job_ids(&self, wanted: impl Fn(&Job) -> bool) -> Vec<JobId> {
-        self.jobs.values().filter(|job| wanted(job)).map(|job| job.id).collect()
+    /// Like [`Exec::with_job`], but does nothing if another attempt of the job is the present one.
+    fn with_attempt<T>(
+        &mut self,
+        id: AttemptId,
+        cx: &mut Context<Self>,
+        action: impl FnOnce(&mut Job, &mut JobContext) -> T,
+    ) -> Option<T> {
+        if self.jobs.get(&id.job)?.id != id {
+            return None;
+        }
+        self.with_job(id.job, cx, action)
     }
 
-    fn hear(&mut self, notices: Vec<Notice>, cx: &mut Context<Self>) {
+    fn job_ids(&self, wanted: impl Fn(&Job) -> bool) -> Vec<JobId> {
+        self.jobs.values().filter(|job| wanted(job)).map(|job| job.id.job).collect()
+    }
+
+    fn on_notices(&mut self, notices: Vec<Notice>, cx: &mut Context<Self>) {
         for Notice { step, news } in notices {
             if let News::Here { rank, incarnation, attempts } = news {
-                self.nodes.arrive(rank, incarnation, attempts.iter().map(|attempt| attempt.job).collect());
+                self.nodes.arrive(rank, incarnation, attempts);
                 continue;
             }
             self.welcome(cx);
             if let News::Gone { ranks, is_starting } = &news {
-                self.miss(ranks, *is_starting, cx);
+                self.on_ranks_gone(ranks, *is_starting, cx);
                 continue;
             }
-            self.with_job(step.job(), cx, |job, turn| match job.stage {
-                Stage::Running if step.is_main() => job.hear(news, turn),
-                Stage::Running => job.hear_added(step, news, turn),
-                _ => {}
+            self.with_attempt(step.attempt, cx, |job, ctx| {
+                if matches!(job.stage, Stage::Running) {
+                    job.on_notice(step, news, ctx);
+                }
             });
         }
         self.welcome(cx);
@@ -164,18 +185,20 @@ impl Exec {
     /// From now on responses wait for the next start request.
     fn forget_manager(&mut self) {
         self.manager = None;
-        self.jobs.values_mut().for_each(|job| job.manager = None);
+        for job in self.jobs.values_mut() {
+            job.manager.disconnect();
+        }
     }
 
     fn send_batch(&mut self, cx: &mut Context<Self>) {
         self.write_records(cx);
-        if !self.orders.is_empty() {
-            self.orders.append(&mut self.idle_orders);
-            cx.send(Orders(mem::take(&mut self.orders)));
+        if !self.outbox.0.is_empty() {
+            self.outbox.0.append(&mut self.idle_orders);
+            cx.send(Orders(mem::take(&mut self.outbox.0)));
         } else if !self.idle_orders.is_empty() && !mem::replace(&mut self.is_lingering, true) {
             cx.after(LINGER, |exec, _| {
                 exec.is_lingering = false;
-                exec.orders.append(&mut exec.idle_orders);
+                exec.outbox.0.append(&mut exec.idle_orders);
             });
         }
     }
@@ -184,16 +207,16 @@ impl Exec {
 impl Service for Exec {
     fn methods(methods: &mut Methods<Self>) {
         methods.defer(Access::Owner, Exec::start_job);
-        methods.event(|exec: &mut Exec, JobException { id, kind, severity, .. }, cx| {
+        methods.event(|exec: &mut Exec, JobException { id, attempt, kind, severity }, cx| {
             if severity == Severity::FATAL {
-                exec.with_job(id, cx, |job, turn| {
+                exec.with_attempt(AttemptId { job: id, number: attempt }, cx, |job, ctx| {
                     job.record.is_canceled |= kind == Exception::CANCEL;
-                    job.terminate(&Exception::fatal(kind, ""), turn);
+                    job.terminate(Exception::fatal(kind, "").into(), ctx);
                 });
             }
         });
         methods.event(|exec: &mut Exec, Started, cx| {
-            if exec.life == Life::Serving {
+            if exec.state == ServiceState::Serving {
                 exec.forget_manager();
                 exec.say_hello(cx);
             }
@@ -202,9 +225,9 @@ impl Service for Exec {
             exec.nodes.keeps_jobs = true;
             exec.review_deadlines(cx);
         });
-        requests::declare(methods);
-        barrier::declare(methods);
-        terminal::declare(methods);
+        requests::methods(methods);
+        barrier::methods(methods);
+        terminal::methods(methods);
     }
 
     fn start(&mut self, cx: &mut Context<Self>) -> Step {
@@ -225,7 +248,7 @@ impl Service for Exec {
     }
 
     fn flush(&mut self, cx: &mut Context<Self>) {
-        if self.life == Life::Settling { self.deposit_when_at_rest(cx) } else { self.send_batch(cx) }
+        if self.state == ServiceState::Flushing { self.deposit_when_at_rest(cx) } else { self.send_batch(cx) }
     }
 
     fn disconnect(&mut self, sender: &Sender, cx: &mut Context<Self>) {
@@ -234,11 +257,13 @@ impl Service for Exec {
         }
         self.viewers.forget(sender);
         for id in mem::take(&mut self.with_added_steps) {
-            let has_steps = self.with_job(id, cx, |job, turn| {
-                job.orphan_added(Some(sender), turn);
-                !job.run.added.is_empty()
+            let has_steps = self.with_job(id, cx, |job, ctx| {
+                job.added.kill_steps_of(Some(sender), ctx.outbox);
+                !job.added.is_empty()
             });
-            self.with_added_steps.extend(has_steps.filter(|has_steps| *has_steps).map(|_| id));
+            if has_steps == Some(true) {
+                self.with_added_steps.insert(id);
+            }
         }
     }
 
@@ -257,10 +282,11 @@ impl Service for Exec {
 
     fn stats(&self) -> Json {
         let describe = |job: &Job| {
-            let (active, away) = (job.run.busy_ranks(), job.run.tether.away());
+            let (active, away) = (job.busy_ranks(), job.resume.away());
             serde_json::json!({"active_ranks": active, "absent_ranks": away, "ending": job.ended_by.is_some()})
         };
-        let jobs: serde_json::Map<_, _> = self.jobs.values().map(|job| (job.id.to_string(), describe(job))).collect();
+        let jobs: serde_json::Map<_, _> =
+            self.jobs.values().map(|job| (job.id.job.to_string(), describe(job))).collect();
         serde_json::json!({
             "started": self.started,
             "kill-timeout": self.settings.kill_timeout.0.as_secs_f64(),

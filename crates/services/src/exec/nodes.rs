@@ -5,37 +5,42 @@ use std::collections::BTreeMap;
 use std::mem;
 use std::time::Duration;
 
-use ferroflux_format::{Idset, JobId, Rank, Timestamp};
+use ferroflux_format::{Idset, Rank, Timestamp};
+use ferroflux_job::AttemptId;
 use ferroflux_service::{Config, Context, Setup};
 use ferroflux_wire::Errno;
 use ferroflux_wire::proto::broker::{RESUMABLE, StateWait};
 use ferroflux_wire::proto::kvs::ReadMany;
-use ferroflux_wire::proto::shell::{Action, Incarnation, Order, StepId};
+use ferroflux_wire::proto::shell::{Action, Incarnation, StepId};
 
+use super::durable::{self, Durable};
 use super::job::Stage;
-use super::{Exec, Settings, saved};
+use super::resume::Absence;
+use super::{Exec, Settings, lease};
 
 /// The default of `exec.node-timeout` where a broker can come back.
 const NODE_TIMEOUT: Duration = Duration::from_secs(300);
 /// The default elsewhere. The brokers of an instance that is being killed don't all go at the same moment.
-const MOMENT: Duration = Duration::from_secs(1);
+const SHORT_NODE_TIMEOUT: Duration = Duration::from_secs(1);
 /// The least time that a shell host gets to start.
-const HOST_START: Duration = Duration::from_secs(20);
+const HOST_START_TIMEOUT: Duration = Duration::from_secs(20);
 /// The most that an instance which is ending waits for a node.
-const LAST_CALL: Duration = Duration::from_secs(5);
+const SHUTDOWN_TIMEOUT: Duration = Duration::from_secs(5);
+/// The most that it waits for a lease to run out, so that the job can run again at the next start.
+const SHUTDOWN_LEASE_TIMEOUT: Duration = Duration::from_secs(10);
 
-/// How long a node may be away before what ran there has failed.
+/// How long a node may be away before its jobs fail.
 #[derive(Clone, Copy)]
-pub struct Patience {
+pub struct NodeTimeout {
     /// `None` if nothing outlives a broker.
     default: Option<Duration>,
 }
 
-impl Patience {
-    pub fn new(setup: &Setup) -> Patience {
+impl NodeTimeout {
+    pub fn new(setup: &Setup) -> NodeTimeout {
         let may_return = setup.attributes.get("broker.boot-method").is_some_and(|method| method == "config");
-        let default = if may_return { NODE_TIMEOUT } else { MOMENT };
-        Patience { default: setup.attributes.contains_key(RESUMABLE).then_some(default) }
+        let default = if may_return { NODE_TIMEOUT } else { SHORT_NODE_TIMEOUT };
+        NodeTimeout { default: setup.attributes.contains_key(RESUMABLE).then_some(default) }
     }
 
     pub fn configured(self, config: &Config) -> Duration {
@@ -50,13 +55,13 @@ impl Patience {
 pub(super) struct Nodes {
     /// Whether jobs outlive brokers. If not, the rest is not used.
     pub is_resumable: bool,
-    patience: Patience,
+    node_timeout: NodeTimeout,
     size: u32,
     present: Idset,
     hosts: BTreeMap<Rank, Incarnation>,
-    /// The ranks that have come in this batch of notices, and the jobs that they know of.
+    /// The ranks that have arrived in this batch of notices, and the attempts that their hosts know of.
     arrivals: Idset,
-    claims: BTreeMap<JobId, Idset>,
+    known_attempts: BTreeMap<AttemptId, Idset>,
     /// When the instance reached its quorum.
     running_since: Option<Timestamp>,
     pub ending_since: Option<Timestamp>,
@@ -68,12 +73,12 @@ impl Nodes {
     pub fn new(setup: &Setup) -> Nodes {
         Nodes {
             is_resumable: setup.attributes.contains_key(RESUMABLE),
-            patience: Patience::new(setup),
+            node_timeout: NodeTimeout::new(setup),
             size: setup.tree.size(),
             present: Idset::new(),
             hosts: BTreeMap::new(),
             arrivals: Idset::new(),
-            claims: BTreeMap::new(),
+            known_attempts: BTreeMap::new(),
             running_since: None,
             ending_since: None,
             keeps_jobs: false,
@@ -106,26 +111,38 @@ impl Nodes {
     }
 
     /// Notes a host that has said it is here. [`Exec::welcome`] must follow before any other notice is taken.
-    pub fn arrive(&mut self, rank: Rank, incarnation: Incarnation, jobs: Vec<JobId>) {
+    pub fn arrive(&mut self, rank: Rank, incarnation: Incarnation, attempts: Vec<AttemptId>) {
         self.add(rank, incarnation);
         self.arrivals.insert(rank.0);
-        jobs.into_iter().for_each(|job| _ = self.claims.entry(job).or_default().insert(rank.0));
+        for attempt in attempts {
+            self.known_attempts.entry(attempt).or_default().insert(rank.0);
+        }
     }
 
     /// How long a node may be away.
     pub fn timeout(&self, settings: &Settings) -> Duration {
-        self.patience.under(settings)
+        self.node_timeout.under(settings)
     }
 
-    /// When ranks that have been missed `since` then are given up. Those that are `starting` have not been seen to fail.
-    pub fn deadline(&self, since: Timestamp, is_starting: bool, settings: &Settings) -> Option<Timestamp> {
-        let timeout = self.timeout(settings);
-        let usual = match is_starting {
-            true => self.running_since.map(|running| since.max(running) + timeout.max(HOST_START)),
-            false => Some(since + timeout),
+    /// When absent ranks are given up, by a job whose tasks have `lease`.
+    pub fn deadline(&self, absence: &Absence, lease: Option<Duration>, settings: &Settings) -> Option<Timestamp> {
+        let (since, timeout) = (absence.since, self.timeout(settings));
+        let mut deadline = match self.running_since {
+            _ if !absence.is_starting => since + timeout,
+            Some(running) => since.max(running) + timeout.max(HOST_START_TIMEOUT),
+            None => Timestamp::MAX,
         };
-        let last = self.ending_since.map(|ending| since.max(ending) + LAST_CALL);
-        usual.into_iter().chain(last).min().filter(|time| !self.keeps_jobs && *time != Timestamp::MAX)
+        // The job could not run again before its lease ends, so until then its node may as well come back.
+        let lease_end = lease.map_or(Timestamp::ZERO, |lease| lease::surely_paused(lease, since));
+        deadline = deadline.max(lease_end);
+        if let Some(ending) = self.ending_since {
+            let mut last = since.max(ending) + SHUTDOWN_TIMEOUT;
+            if lease_end <= since.max(ending) + SHUTDOWN_LEASE_TIMEOUT {
+                last = last.max(lease_end);
+            }
+            deadline = deadline.min(last);
+        }
+        (!self.keeps_jobs && deadline != Timestamp::MAX).then_some(deadline)
     }
 }
 
@@ -142,18 +159,23 @@ impl Exec {
 
     pub(super) fn review_deadlines(&mut self, cx: &mut Context<Self>) {
         if self.nodes.is_resumable {
-            self.job_ids(|_| true).into_iter().for_each(|id| _ = self.with_job(id, cx, |_, _| {}));
+            for id in self.job_ids(|_| true) {
+                self.with_job(id, cx, |_, _| {});
+            }
         }
     }
 
-    pub(super) fn miss(&mut self, ranks: &Idset, is_starting: bool, cx: &mut Context<Self>) {
+    pub(super) fn on_ranks_gone(&mut self, ranks: &Idset, is_starting: bool, cx: &mut Context<Self>) {
         let gone = ranks.intersection(&self.nodes.present);
+        if gone.is_empty() {
+            return;
+        }
         self.nodes.present.remove_all(&gone);
-        gone.ranks().for_each(|rank| _ = self.nodes.hosts.remove(&rank));
-        if !gone.is_empty() {
-            for id in self.job_ids(|job| job.has_been_on(&gone)) {
-                self.with_job(id, cx, |job, turn| job.miss(&gone, is_starting, turn));
-            }
+        for rank in gone.ranks() {
+            self.nodes.hosts.remove(&rank);
+        }
+        for id in self.job_ids(|job| job.has_been_on(&gone)) {
+            self.with_job(id, cx, |job, ctx| job.on_ranks_gone(&gone, is_starting, ctx));
         }
     }
 
@@ -163,36 +185,43 @@ impl Exec {
         if arrivals.is_empty() {
             return;
         }
-        for (rank, host) in arrivals.ranks().filter_map(|rank| Some((rank, self.nodes.host(rank)?))) {
-            let (ranks, action) = (Idset::single(rank.0), Action::Welcome(host));
-            self.orders.push(Order { step: StepId::NODE, ranks, query: None, action });
+        for rank in arrivals.ranks() {
+            if let Some(host) = self.nodes.host(rank) {
+                self.outbox.send(StepId::NODE, Idset::single(rank.0), Action::Welcome(host));
+            }
         }
         for id in self.job_ids(|job| job.has_been_on(&arrivals)) {
-            self.with_job(id, cx, |job, turn| job.welcome(&arrivals, turn));
+            self.with_job(id, cx, |job, ctx| job.on_ranks_back(&arrivals, ctx));
         }
-        let mut claims = mem::take(&mut self.nodes.claims);
-        claims.retain(|id, _| !self.is_following(*id));
-        if claims.is_empty() {
+        self.forget_ended_attempts(cx);
+    }
+
+    /// Has the hosts that have arrived kill and forget the attempts that ended while they were away.
+    fn forget_ended_attempts(&mut self, cx: &mut Context<Self>) {
+        let mut unknown = mem::take(&mut self.nodes.known_attempts);
+        unknown.retain(|id, _| !self.is_following(*id));
+        if unknown.is_empty() {
             return;
         }
-        // Such a job has ended, unless it is one that the job manager is about to reattach.
-        let keys = claims.keys().map(|id| saved::key(*id)).collect();
+        // The job manager may be about to reattach such an attempt. It has ended only if it has no key `exec`, or if
+        // that key belongs to a later attempt of the job.
+        let keys = unknown.keys().map(|id| durable::key(id.job)).collect();
         cx.call(ReadMany { keys }, move |exec, found, _| {
-            for ((id, ranks), saved) in claims.into_iter().zip(found.into_iter().flat_map(|found| found.values)) {
-                if saved.is_err_and(|error| error.errno == Errno::ENOENT) && !exec.is_following(id) {
-                    exec.orders.push(Order {
-                        step: StepId::main(ferroflux_job::AttemptId::first(id)),
-                        ranks,
-                        query: None,
-                        action: Action::Forget,
-                    });
+            for ((id, ranks), saved) in unknown.into_iter().zip(found.into_iter().flat_map(|found| found.values)) {
+                let has_ended = match saved {
+                    Ok(text) => Durable::parse(&text).is_ok_and(|durable| durable.attempt > id.number),
+                    Err(error) => error.errno == Errno::ENOENT,
+                };
+                if has_ended && !exec.is_following(id) {
+                    exec.outbox.send(StepId::main(id), ranks, Action::Forget);
                 }
             }
         });
     }
 
-    /// Whether a job will itself tell its hosts when to forget it.
-    fn is_following(&self, id: JobId) -> bool {
-        self.jobs.get(&id).is_some_and(|job| !matches!(job.stage, Stage::Released))
+    /// Whether an attempt will itself tell its hosts when to forget it.
+    fn is_following(&self, id: AttemptId) -> bool {
+        let is_open = |stage: &Stage| !matches!(stage, Stage::Released);
+        self.jobs.get(&id.job).is_some_and(|job| job.id == id && is_open(&job.stage))
     }
 }

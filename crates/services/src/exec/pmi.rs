@@ -2,53 +2,50 @@
 //! The part of PMI that is common to all nodes of a step: barriers and published names.
 
 use std::collections::BTreeMap;
-use std::mem;
 
+use bytes::Bytes;
 use ferroflux_format::Idset;
-use ferroflux_pmi::{Code, NameRequest, Names, Request};
-use ferroflux_wire::proto::shell::{Action, Blame, News, Series, StepId, Tally};
+use ferroflux_pmi::{Code, NameRequest, Request};
+use ferroflux_wire::proto::shell::{Action, Series, StepId, Tally};
 use serde::{Deserialize, Serialize};
 
-use super::job::Turn;
+use super::context::Outbox;
+use super::durable::Durable;
 
-type Entries = bytes::Bytes;
-
+/// The barriers of one step.
 #[derive(Default, Serialize, Deserialize)]
 pub(super) struct Pmi {
-    pub names: BTreeMap<String, String>,
     /// The ranks that run no task, and so enter no barrier.
     idle: Idset,
-    /// What has been brought to each barrier. After a restart the hosts tell of their last two.
+    /// The entries into each open barrier. There can be two, since after a restart the hosts repeat their last two.
     barriers: BTreeMap<u64, Tally>,
-    /// The last barrier that has ended, for a node that was away then.
-    last: Option<(u64, Entries)>,
-    /// The size of what the barriers that have ended gave to every node.
-    spread_bytes: u64,
+    /// The last barrier that has ended, with its data, for a node that was away then.
+    last: Option<(u64, Bytes)>,
+    /// The size of the data of all barriers that have ended.
+    sent_bytes: u64,
 }
 
 impl Pmi {
-    /// Takes the entry of some ranks into a barrier of a step that runs on `ranks`. If they bring too much, this
-    /// gives the step's failure.
-    pub fn enter(&mut self, step: StepId, ranks: &Idset, tally: Tally, turn: &mut Turn) -> Option<News> {
+    /// Takes the entry of some ranks into a barrier of a step that runs on `ranks`. An error is fatal to the step.
+    pub fn enter(&mut self, step: StepId, ranks: &Idset, tally: Tally, outbox: &mut Outbox) -> Result<(), String> {
+        let number = tally.barrier;
         match &self.last {
-            Some((last, pairs)) if tally.barrier == *last => turn.order(step, tally.ranks, leave(*last, pairs.clone())),
-            Some((last, _)) if tally.barrier < *last => {}
+            Some((last, data)) if number == *last => outbox.send(step, tally.ranks, leave(number, data.clone())),
+            Some((last, _)) if number < *last => {}
             _ => {
-                let (number, room) = (tally.barrier, Tally::MAX_DATA_SIZE.saturating_sub(self.spread_bytes));
                 let gathered = self.barriers.entry(number).or_default();
-                // A host that is resumed says it again.
+                // A host that is resumed repeats its entry.
                 if !tally.ranks.is_subset(&gathered.ranks) {
                     gathered.merge(tally);
                 }
-                if gathered.data_size > room {
+                if gathered.data_size > Tally::MAX_DATA_SIZE.saturating_sub(self.sent_bytes) {
                     self.barriers.remove(&number);
-                    let note = format!("the tasks have put over {} MiB through PMI", Tally::MAX_DATA_SIZE >> 20);
-                    return Some(News::Failed { note, exit_code: 1, blame: Blame::Job });
+                    return Err(format!("the tasks have put over {} MiB through PMI", Tally::MAX_DATA_SIZE >> 20));
                 }
-                self.settle(step, ranks, turn);
+                self.end_full_barriers(step, ranks, outbox);
             }
         }
-        None
+        Ok(())
     }
 
     /// Whether some ranks are in a barrier that others have not entered.
@@ -56,43 +53,80 @@ impl Pmi {
         !self.barriers.is_empty()
     }
 
-    pub fn excuse(&mut self, step: StepId, ranks: &Idset, idle: &Idset, turn: &mut Turn) {
+    /// Stops waiting for ranks that run no task.
+    pub fn excuse(&mut self, step: StepId, ranks: &Idset, idle: &Idset, outbox: &mut Outbox) {
         self.idle.insert_all(idle);
-        self.settle(step, ranks, turn);
+        self.end_full_barriers(step, ranks, outbox);
     }
 
-    fn settle(&mut self, step: StepId, ranks: &Idset, turn: &mut Turn) {
+    fn end_full_barriers(&mut self, step: StepId, ranks: &Idset, outbox: &mut Outbox) {
         let is_full = |tally: &Tally| ranks.difference(&self.idle).is_subset(&tally.ranks);
         while let Some(number) = self.barriers.iter().find(|(_, tally)| is_full(tally)).map(|(number, _)| *number) {
             let Tally { ranks, data, data_size, .. } = self.barriers.remove(&number).unwrap_or_default();
-            self.spread_bytes += data_size;
-            let pairs = data.freeze();
+            let data = data.freeze();
+            self.sent_bytes += data_size;
             self.barriers.retain(|other, _| *other > number);
-            self.last = (number > 0).then(|| (number, pairs.clone()));
-            turn.order(step, ranks, leave(number, pairs));
+            self.last = (number > 0).then(|| (number, data.clone()));
+            outbox.send(step, ranks, leave(number, data));
         }
-    }
-
-    /// Serves a line of the wire protocol. One that is not new has had its effect, and only lacks its answer.
-    pub fn serve_name(&mut self, request: &str, is_new: bool) -> Result<String, i32> {
-        let request = match Request::parse(request) {
-            Ok(Request::Name(request)) if is_new => request,
-            Ok(Request::Name(NameRequest::Publish { service, port })) if self.names.get(&service) == Some(&port) => {
-                return Ok(port);
-            }
-            Ok(Request::Name(NameRequest::Unpublish { .. })) => return Ok(String::new()),
-            Ok(Request::Name(lookup @ NameRequest::Lookup { .. })) => lookup,
-            _ => return Err(Code::FAIL.0),
-        };
-        let mut names = Names(mem::take(&mut self.names));
-        let result = names.apply(request);
-        self.names = names.0;
-        result.map_err(|code| code.0)
     }
 }
 
 /// Barriers have numbers only where the order may have to be repeated.
-fn leave(number: u64, pairs: Entries) -> Action {
-    let action = Action::LeaveBarrier(pairs);
+fn leave(number: u64, data: Bytes) -> Action {
+    let action = Action::LeaveBarrier(data);
     if number > 0 { Action::Once(Series::Barrier, number, Box::new(action)) } else { action }
+}
+
+/// Reads a line of the wire protocol that publishes, unpublishes or looks up a name.
+pub(super) fn parse_name_request(line: &str) -> Result<NameRequest, i32> {
+    match Request::parse(line) {
+        Ok(Request::Name(request)) => Ok(request),
+        _ => Err(Code::FAIL.0),
+    }
+}
+
+/// Serves such a line for the main step. One that is not new has had its effect, and only lacks its answer.
+pub(super) fn serve_name(durable: &mut Durable, line: &str, is_new: bool) -> Result<String, i32> {
+    match parse_name_request(line)? {
+        NameRequest::Publish { service, port } if !is_new => {
+            let has_succeeded = durable.name(&service) == Some(&port);
+            if has_succeeded { Ok(port) } else { Err(Code::FAIL.0) }
+        }
+        NameRequest::Unpublish { .. } if !is_new => Ok(String::new()),
+        request => durable.apply_name_request(request).map_err(|code| code.0),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use ferroflux_format::{JobId, Rank};
+    use ferroflux_job::AttemptId;
+
+    use super::*;
+
+    #[test]
+    fn a_barrier_takes_each_rank_once_and_ends_again_for_one_that_missed_its_end() {
+        let (step, ranks) = (StepId::main(AttemptId::first(JobId(1))), Idset::below(3));
+        let (mut pmi, mut outbox) = (Pmi::default(), Outbox::default());
+        pmi.excuse(step, &ranks, &Idset::single(2), &mut outbox);
+        for (rank, data) in [(0, "a"), (0, "a"), (1, "b"), (1, "b")] {
+            let tally = Tally { barrier: 1, data: data.into(), ..Tally::of(Rank(rank)) };
+            pmi.enter(step, &ranks, tally, &mut outbox).unwrap();
+        }
+        assert!(!pmi.is_in_barrier());
+        assert_eq!(outbox.0.iter().map(|order| order.ranks.to_string()).collect::<Vec<_>>(), ["0-1", "1"]);
+        for order in outbox.0 {
+            let Action::Once(Series::Barrier, 1, action) = order.action else { panic!("expected the barrier's end") };
+            assert!(matches!(*action, Action::LeaveBarrier(data) if data == "ab"));
+        }
+    }
+
+    #[test]
+    fn a_repeated_name_request_gets_its_first_answer() {
+        let (mut durable, publish) = (Durable::default(), "cmd=publish_name service=a port=x");
+        assert_eq!(serve_name(&mut durable, publish, true), Ok("x".to_owned()));
+        assert_eq!(serve_name(&mut durable, publish, false), Ok("x".to_owned()));
+        assert_eq!(serve_name(&mut durable, publish, true), Err(Code::FAIL.0));
+    }
 }

@@ -1,113 +1,112 @@
 // SPDX-License-Identifier: MPL-2.0
-//! Orders that a job's hosts answer, and what waits for each answer.
+//! Orders that the hosts of a job answer, each with the purpose `P` that waits for all answers.
 
 use std::collections::BTreeMap;
-use std::collections::btree_map::Entry;
-use std::mem;
 
 use ferroflux_format::Idset;
-use ferroflux_service::Caller;
-use ferroflux_wire::Empty;
-use ferroflux_wire::proto::exec::{ListTasks, TaskList};
-use ferroflux_wire::proto::shell::{Action, Order, Tally, Task};
+use ferroflux_wire::proto::shell::{Action, StepId, Tally, Task};
 use serde::{Deserialize, Serialize};
 
-use super::job::{Job, Turn};
-use super::record::Creditor;
-use super::stdio::Writer;
+use super::context::Outbox;
 
-/// A job's open queries, by number.
-#[derive(Default, Serialize, Deserialize)]
-pub(super) struct Queries {
+/// The open queries of one job, by number. A reload keeps only the last number, so that late answers match nothing.
+#[derive(Serialize, Deserialize)]
+#[serde(bound = "")]
+pub(super) struct Queries<P> {
     last: u32,
     #[serde(skip)]
-    open: BTreeMap<u32, Open>,
+    open: BTreeMap<u32, OpenQuery<P>>,
 }
 
-struct Open {
-    query: Query,
+/// The tasks that hosts have listed in their answers, by step and task rank.
+pub(super) type ListedTasks = BTreeMap<(StepId, u32), Task>;
+
+struct OpenQuery<P> {
+    purpose: P,
     action: Action,
-    /// The ranks that have not answered, and what the others have.
-    waiting: Idset,
-    tasks: Vec<Task>,
+    /// Each step that was asked, with the ranks that have not answered.
+    waiting: Vec<(StepId, Idset)>,
+    listed: ListedTasks,
 }
 
-pub(super) enum Query {
-    Input(Writer),
-    Tasks(Caller<ListTasks>),
-    /// The shared files have room for more from this host.
-    Room(Creditor),
-    FilesClosed,
+impl<P> Default for Queries<P> {
+    fn default() -> Self {
+        Queries { last: 0, open: BTreeMap::new() }
+    }
 }
 
-impl Job {
-    pub(super) fn ask(&mut self, ranks: Idset, action: Action, query: Query, turn: &mut Turn) {
-        let ranks = ranks.difference(&self.run.tether.abandoned);
-        if ranks.is_empty() {
-            return self.resolve(query, Vec::new(), turn);
+impl<P> Queries<P> {
+    /// Sends `action` to some ranks of some steps. With no ranks the query is complete at once.
+    pub fn ask(&mut self, mut targets: Vec<(StepId, Idset)>, action: Action, purpose: P, outbox: &mut Outbox) {
+        self.last = self.last.checked_add(1).unwrap_or(1);
+        targets.retain(|(_, ranks)| !ranks.is_empty());
+        for (step, ranks) in &targets {
+            outbox.ask(*step, ranks.clone(), self.last, action.clone());
         }
-        let queries = &mut self.run.queries;
-        queries.last = queries.last.wrapping_add(1);
-        let open = Open { query, action: action.clone(), waiting: ranks.clone(), tasks: Vec::new() };
-        queries.open.insert(queries.last, open);
-        turn.orders.push(Order { step: self.step(), ranks, query: Some(self.run.queries.last), action });
+        self.open.insert(self.last, OpenQuery { purpose, action, waiting: targets, listed: ListedTasks::new() });
     }
 
-    pub(super) fn answered(&mut self, number: u32, tally: Tally, turn: &mut Turn) {
-        let Entry::Occupied(mut open) = self.run.queries.open.entry(number) else { return };
-        open.get_mut().waiting.remove_all(&tally.ranks);
-        open.get_mut().tasks.extend(tally.tasks);
-        if open.get().waiting.is_empty() {
-            let Open { query, tasks, .. } = open.remove();
-            self.resolve(query, tasks, turn);
+    pub fn on_answer(&mut self, step: StepId, number: u32, tally: Tally) {
+        let Some(query) = self.open.get_mut(&number) else { return };
+        if let Some((_, waiting)) = query.waiting.iter_mut().find(|(asked, _)| *asked == step) {
+            waiting.remove_all(&tally.ranks);
+            query.listed.extend(tally.tasks.into_iter().map(|task| ((step, task.rank), task)));
         }
     }
 
-    /// Waits for no answer from some ranks.
-    pub(super) fn excuse_from_queries(&mut self, ranks: &Idset, turn: &mut Turn) {
-        for number in self.run.queries.open.keys().copied().collect::<Vec<_>>() {
-            self.answered(number, Tally { ranks: ranks.clone(), ..Tally::default() }, turn);
-        }
-    }
-
-    /// Asks again the ranks that have been away.
-    pub(super) fn repeat_queries(&self, ranks: &Idset, turn: &mut Turn) {
-        for (&number, open) in self.run.queries.open.iter().filter(|(_, open)| !open.waiting.is_disjoint(ranks)) {
-            let (ranks, action) = (open.waiting.intersection(ranks), open.action.clone());
-            turn.orders.push(Order { step: self.step(), ranks, query: Some(number), action });
-        }
-    }
-
-    /// Forgets the queries whose answers would say that all earlier writes to the shared files are done.
-    pub(super) fn retract_file_queries(&mut self) {
-        self.run.queries.open.retain(|_, open| !matches!(open.query, Query::Room(_) | Query::FilesClosed));
-    }
-
-    /// Goes on as if every query had been answered. The hosts still do what they were told.
-    pub(super) fn drop_queries(&mut self, turn: &mut Turn) {
-        for Open { query, .. } in mem::take(&mut self.run.queries.open).into_values() {
-            match query {
-                // The service is stopping, and its caller is told so.
-                Query::Tasks(_) if !self.run.active.is_empty() => {}
-                Query::Input(_) if !self.run.active.is_empty() && !self.run.tether.is_whole() => {}
-                Query::Room(host) => self.record.owe(Creditor { heard: 0, ..host }),
-                Query::FilesClosed if !self.run.tether.is_whole() => self.reopen_shared_files(),
-                other => self.resolve(other, Vec::new(), turn),
+    /// Stops waiting for some ranks, in the queries that `applies` to.
+    pub fn excuse(&mut self, ranks: &Idset, applies: impl Fn(&P) -> bool) {
+        for query in self.open.values_mut().filter(|query| applies(&query.purpose)) {
+            for (_, waiting) in &mut query.waiting {
+                waiting.remove_all(ranks);
             }
         }
     }
 
-    fn resolve(&mut self, query: Query, tasks: Vec<Task>, turn: &mut Turn) {
-        match query {
-            Query::Input(writer) => writer.respond(Ok(Empty), turn),
-            Query::Room(host) => self.record.owe(host),
-            Query::FilesClosed => self.shared_files_closed(),
-            Query::Tasks(caller) => {
-                // A task may be listed twice, and then the finish is the later word.
-                let by_rank: BTreeMap<u32, Task> =
-                    tasks.iter().chain(&self.run.tasks).map(|task| (task.rank, *task)).collect();
-                turn.cx.reply(&caller, TaskList { usage: None, tasks: by_rank.into_values().collect() });
+    /// Asks again some ranks that have been away.
+    pub fn repeat(&self, ranks: &Idset, outbox: &mut Outbox) {
+        for (&number, query) in &self.open {
+            for (step, waiting) in query.waiting.iter().filter(|(_, waiting)| !waiting.is_disjoint(ranks)) {
+                outbox.ask(*step, waiting.intersection(ranks), number, query.action.clone());
             }
         }
+    }
+
+    /// Removes a query that waits for no rank, and gives it with the tasks that were listed.
+    pub fn pop_complete(&mut self) -> Option<(P, ListedTasks)> {
+        let is_complete = |query: &OpenQuery<P>| query.waiting.iter().all(|(_, ranks)| ranks.is_empty());
+        let (_, query) = self.open.extract_if(.., |_, query| is_complete(query)).next()?;
+        Some((query.purpose, query.listed))
+    }
+
+    /// Removes the queries that `applies` to, whether they are complete or not.
+    pub fn remove(&mut self, applies: impl Fn(&P) -> bool) -> Vec<P> {
+        self.open.extract_if(.., |_, query| applies(&query.purpose)).map(|(_, query)| query.purpose).collect()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use ferroflux_format::{JobId, Rank};
+    use ferroflux_job::AttemptId;
+
+    use super::*;
+
+    #[test]
+    fn a_query_is_complete_when_each_rank_has_answered_or_been_excused() {
+        let step = StepId::main(AttemptId::first(JobId(1)));
+        let (mut queries, mut outbox) = (Queries::default(), Outbox::default());
+        queries.ask(vec![(step, Idset::below(3))], Action::Flush, "flush", &mut outbox);
+        queries.on_answer(step, 1, Tally::of(Rank(0)));
+        queries.on_answer(StepId { number: 1, ..step }, 1, Tally::of(Rank(1)));
+        queries.excuse(&Idset::single(2), |_| true);
+        assert!(queries.pop_complete().is_none());
+
+        queries.repeat(&Idset::below(3), &mut outbox);
+        let sent: Vec<_> = outbox.0.iter().map(|order| (order.ranks.to_string(), order.query)).collect();
+        assert_eq!(sent, [("0-2".to_owned(), Some(1)), ("1".to_owned(), Some(1))]);
+        queries.on_answer(step, 1, Tally::of(Rank(1)));
+        assert_eq!(queries.pop_complete().unwrap().0, "flush");
+        assert!(queries.pop_complete().is_none());
     }
 }

@@ -1,38 +1,33 @@
 // SPDX-License-Identifier: MPL-2.0
-//! What is to be written to a job's guest directory (RFC 16): the execution eventlog (RFC 50), and its output and
+//! The pending writes to a job's guest directory (RFC 16): the execution eventlog (RFC 50), and its output and
 //! input (RFC 24).
 //!
 //! A job has one transaction under way at a time, so its writes stay in order when one has to be tried again.
 
 use std::mem;
 
-use base64::display::Base64Display;
-use base64::engine::general_purpose::STANDARD as BASE64;
 use ferroflux_format::eventlog::RawEntry;
 use ferroflux_format::{JobId, Rank, Timestamp, UserId, eventlog};
 use ferroflux_wire::proto::kvs::{Key, Op};
 use ferroflux_wire::proto::log::Level;
-use ferroflux_wire::proto::shell::{Stream, guest_namespace};
+use ferroflux_wire::proto::shell::guest_namespace;
 use serde::{Deserialize, Serialize};
 use serde_json::json;
 
-use super::quoting::quote;
-
-/// Output up to this size gets an event for each line, as readers that label events expect.
-const SPLIT_INTO_LINES: usize = 4 << 10;
-
 /// The key of the execution eventlog in the guest directory.
 pub(super) const EVENTLOG: &str = "exec.eventlog";
+/// The key of the input log.
+pub(super) const INPUT_LOG: &str = "input";
 
 /// The unwritten part of a job's record.
 #[derive(Default, Serialize, Deserialize)]
 pub(super) struct Record {
     /// A mock job has no process that could use a namespace, and writes straight to its directory.
     has_namespace: bool,
-    has_output: bool,
-    has_input: bool,
     /// Some output could not be stored. None is recorded after that, so that what is stored has no gap.
     is_cut: bool,
+    /// Whether any write was given up, so that the input log may have a gap.
+    pub has_dropped_writes: bool,
     #[serde(skip)]
     logs: [Vec<u8>; 3],
     #[serde(skip)]
@@ -45,13 +40,13 @@ pub(super) struct Record {
 }
 
 #[derive(Clone, Copy)]
-enum Log {
+pub(super) enum Log {
     Events,
     Output,
     Input,
 }
 
-const LOG_KEYS: [&str; 3] = [EVENTLOG, "output", "input"];
+const LOG_KEYS: [&str; 3] = [EVENTLOG, "output", INPUT_LOG];
 
 impl Log {
     /// The log that a key of a job's namespace is, if any.
@@ -81,12 +76,12 @@ fn droppable(log: Log, line: &[u8]) -> Option<RawEntry<'_>> {
     (!is_end_of_output && !is_essential(log, &entry.name)).then_some(entry)
 }
 
-/// Changes to the KVS, and who waits for them.
+/// Changes to the KVS, with the hosts and the progress that wait for them.
 #[derive(Default)]
 pub(super) struct Transaction {
     pub ops: Vec<Op>,
     /// The hosts that get credit.
-    pub creditors: Vec<Creditor>,
+    pub credit_requests: Vec<CreditRequest>,
     pub milestone: Option<Milestone>,
 }
 
@@ -103,9 +98,9 @@ impl Transaction {
 
 /// A host that waits for credit.
 #[derive(Clone, Copy)]
-pub(super) struct Creditor {
+pub(super) struct CreditRequest {
     pub rank: Rank,
-    /// The last of its numbered news that it need not keep then, or 0.
+    /// The number up to which its numbered news will be stored by then, or 0.
     pub heard: u64,
 }
 
@@ -114,39 +109,6 @@ pub(super) struct Creditor {
 pub(super) enum Milestone {
     Opened,
     Closed,
-}
-
-#[derive(Serialize)]
-struct Data<'a, T> {
-    stream: &'a str,
-    rank: &'a str,
-    #[serde(skip_serializing_if = "Option::is_none")]
-    encoding: Option<&'a str>,
-    data: T,
-}
-
-#[derive(Serialize)]
-struct End<'a> {
-    stream: &'a str,
-    rank: &'a str,
-    eof: bool,
-}
-
-#[derive(Serialize)]
-struct Header<'a> {
-    version: u32,
-    encoding: ForEach<'a, &'a str>,
-    count: ForEach<'a, u32>,
-    options: ForEach<'a, ()>,
-}
-
-/// An object that has one value for all of some keys.
-struct ForEach<'a, T>(&'a [&'a str], T);
-
-impl<T: Serialize> Serialize for ForEach<'_, T> {
-    fn serialize<S: serde::Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
-        serializer.collect_map(self.0.iter().map(|key| (key, &self.1)))
-    }
 }
 
 impl Record {
@@ -171,22 +133,13 @@ impl Record {
         self.next.milestone = Some(milestone);
     }
 
-    /// Gives a host credit once all that was recorded so far is stored.
-    pub fn owe(&mut self, host: Creditor) {
-        self.next.creditors.push(host);
+    /// Gives a host credit once everything that was recorded so far is stored.
+    pub fn credit_when_stored(&mut self, request: CreditRequest) {
+        self.next.credit_requests.push(request);
     }
 
     pub fn add(&mut self, op: Op) {
         self.next.ops.push(op);
-    }
-
-    /// Whether the output and the input have begun.
-    pub fn headers(&self) -> [bool; 2] {
-        [self.has_output, self.has_input]
-    }
-
-    pub fn set_headers(&mut self, headers: [bool; 2]) {
-        [self.has_output, self.has_input] = headers;
     }
 
     pub fn put(&mut self, job: JobId, name: &str, value: Vec<u8>) {
@@ -198,87 +151,13 @@ impl Record {
         self.append(Log::Events, now, name, context);
     }
 
-    /// Begins the output, unless it has begun.
-    pub fn begin_output(&mut self, now: Timestamp, task_count: u32) {
-        if !mem::replace(&mut self.has_output, true) {
-            self.header(Log::Output, now, &Stream::BOTH.map(Stream::name), task_count);
-        }
+    /// The buffer to which `data` events of a log are added, unless the output has been cut.
+    pub fn data_buffer(&mut self, log: Log) -> Option<&mut Vec<u8>> {
+        (!self.is_cut).then_some(&mut self.logs[log as usize])
     }
 
-    /// Adds an event other than data to the output.
-    pub fn output_event(&mut self, now: Timestamp, name: &str, context: &impl Serialize) {
-        self.begin_output(now, 0);
-        self.append(Log::Output, now, name, context);
-    }
-
-    pub fn output(&mut self, now: Timestamp, stream: Stream, task: u32, data: &[u8]) {
-        let rank = task.to_string();
-        if data.len() > SPLIT_INTO_LINES || str::from_utf8(data).is_err() {
-            return self.data(Log::Output, now, stream.name(), &rank, data);
-        }
-        for line in data.split_inclusive(|&byte| byte == b'\n') {
-            self.data(Log::Output, now, stream.name(), &rank, line);
-        }
-    }
-
-    pub fn end_output(&mut self, now: Timestamp, stream: Stream, ranks: &str) {
-        self.output_event(now, "data", &End { stream: stream.name(), rank: ranks, eof: true });
-    }
-
-    pub fn input(&mut self, now: Timestamp, ranks: &str, data: &[u8], eof: bool) {
-        self.begin_input(now);
-        if !data.is_empty() {
-            self.data(Log::Input, now, "stdin", ranks, data);
-        }
-        if eof {
-            self.append(Log::Input, now, "data", &End { stream: "stdin", rank: ranks, eof });
-        }
-    }
-
-    /// Says that the input is not in the log from here on, and perhaps which file it is in.
-    pub fn redirect_input(&mut self, now: Timestamp, path: Option<&str>) {
-        self.begin_input(now);
-        let mut context = json!({"stream": "stdin", "rank": "all"});
-        path.into_iter().for_each(|path| context["path"] = path.into());
-        self.append(Log::Input, now, "redirect", &context);
-    }
-
-    fn begin_input(&mut self, now: Timestamp) {
-        if !mem::replace(&mut self.has_input, true) {
-            self.header(Log::Input, now, &["stdin"], 1);
-        }
-    }
-
-    fn header(&mut self, log: Log, now: Timestamp, streams: &[&str], count: u32) {
-        let (encoding, count) = (ForEach(streams, "UTF-8"), ForEach(streams, count));
-        self.append(log, now, "header", &Header { version: 1, encoding, count, options: ForEach(&[], ()) });
-    }
-
-    /// Text is stored as it is. flux-core's readers refuse a NUL in a string.
-    fn data(&mut self, log: Log, now: Timestamp, stream: &str, rank: &str, data: &[u8]) {
-        if self.is_cut {
-            return;
-        }
-        self.logs[log as usize].reserve(data.len() + data.len() / 16 + 128);
-        match str::from_utf8(data) {
-            Ok(data) if memchr::memchr(0, data.as_bytes()).is_none() => {
-                // The text comes last in its line, so it can take the place of an empty one.
-                self.append(log, now, "data", &Data { stream, rank, encoding: None, data: "" });
-                let lines = &mut self.logs[log as usize];
-                lines.truncate(lines.len() - b"\"\"}}\n".len());
-                quote(data, lines);
-                lines.extend_from_slice(b"}}\n");
-            }
-            _ => {
-                let data = Base64Display::new(data, &BASE64);
-                let event = Data { stream, rank, encoding: Some("base64"), data: format_args!("{data}") };
-                self.append(log, now, "data", &event);
-            }
-        }
-    }
-
-    fn append(&mut self, log: Log, now: Timestamp, name: &str, context: &impl Serialize) {
-        // The only `data` that comes here after a cut is the end of a stream.
+    pub fn append(&mut self, log: Log, now: Timestamp, name: &str, context: &impl Serialize) {
+        // Data goes through `data_buffer`, so a `data` event here is the end of a stream.
         let is_end_of_output = matches!(log, Log::Output) && name == "data";
         if !self.is_cut || is_end_of_output || is_essential(log, name) {
             eventlog::append(&mut self.logs[log as usize], now, name, context);
@@ -289,7 +168,7 @@ impl Record {
         if self.has_namespace { Key::new(guest_namespace(job), name) } else { guest_key(job, name) }
     }
 
-    /// The eventlog goes last, since readers take its events as word that the others exist.
+    /// The eventlog goes last, since readers take its events to mean that the other logs exist.
     fn gather_logs(&mut self, job: JobId) {
         for log in [Log::Input, Log::Output, Log::Events] {
             let lines = mem::take(&mut self.logs[log as usize]);
@@ -300,10 +179,10 @@ impl Record {
     }
 
     pub fn is_dirty(&self) -> bool {
-        !(self.next.ops.is_empty() && self.next.creditors.is_empty() && self.logs.iter().all(Vec::is_empty))
+        !(self.next.ops.is_empty() && self.next.credit_requests.is_empty() && self.logs.iter().all(Vec::is_empty))
     }
 
-    /// All that is to be written, unless that is nothing or must wait for the last transaction.
+    /// Takes the next transaction, unless there is nothing to write or the last one is still under way.
     pub fn take(&mut self, job: JobId) -> Option<Transaction> {
         if self.is_writing || !self.is_dirty() {
             return None;
@@ -316,6 +195,7 @@ impl Record {
     /// Drops the output and input that are not stored yet, from a transaction that was refused and from all that would
     /// follow it. If any output is lost, a message that begins with `why` takes its place.
     pub fn cut(&mut self, job: JobId, refused: &mut Transaction, why: &str) {
+        self.has_dropped_writes = true;
         if self.is_cut {
             return;
         }
@@ -340,11 +220,11 @@ impl Record {
         }
     }
 
-    /// Takes back a transaction that has failed and has no milestone. It begins the next.
+    /// Puts a transaction that has failed, and has no milestone, at the front of the next one.
     pub fn put_back(&mut self, failed: Transaction) {
         self.is_writing = false;
         self.next.ops.splice(..0, failed.ops);
-        self.next.creditors.splice(..0, failed.creditors);
+        self.next.credit_requests.splice(..0, failed.credit_requests);
     }
 }
 

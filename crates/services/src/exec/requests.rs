@@ -6,18 +6,19 @@ use ferroflux_job::WaitStatus;
 use ferroflux_service::{Access, Caller, Context, Methods, Service};
 use ferroflux_wire::proto::broker::GroupGet;
 use ferroflux_wire::proto::exec::{
-    CriticalRanks, Expiration, Kill, ListTasks, Reshape, Resize, RunTasks, ShellStdin, Stdin, StdinOnce, TasksInput,
-    job_of_shell_topic,
+    CriticalRanks, Expiration, GetUsage, Kill, ListTasks, Reshape, Resize, RunTasks, ShellStdin, Stdin, StdinOnce,
+    TasksInput, job_of_shell_topic,
 };
 use ferroflux_wire::proto::kvs::ReadMany;
 use ferroflux_wire::proto::module::StatsGet;
-use ferroflux_wire::proto::shell::{Action, Loss};
+use ferroflux_wire::proto::shell::{Action, Loss, StepId};
 use ferroflux_wire::{Empty, Errno, Error, Rpc};
 
-use super::job::{Job, Stage, Turn};
-use super::queries::Query;
-use super::stdio::Writer;
-use super::{Exec, not_running, saved};
+use super::context::JobContext;
+use super::job::{Job, Stage};
+use super::news::Query;
+use super::stdio::InputWriter;
+use super::{Exec, durable, not_running};
 use crate::common::{check_job_access, unless_zero};
 
 /// The signals whose default action is not to end a process.
@@ -33,7 +34,7 @@ const HARMLESS: [i32; 9] = [
     libc::SIGWINCH,
 ];
 
-pub(super) fn declare(methods: &mut Methods<Exec>) {
+pub(super) fn methods(methods: &mut Methods<Exec>) {
     methods.answer(Access::Owner, |exec: &mut Exec, Expiration { id, expiration }, caller, cx| {
         let expiration = unless_zero(expiration);
         exec.for_caller(id, caller, cx, |job, _| {
@@ -42,49 +43,65 @@ pub(super) fn declare(methods: &mut Methods<Exec>) {
         })
     });
     methods.answer(Access::Anyone, |exec: &mut Exec, Kill { id, signum }, caller, cx| {
-        exec.for_caller(id, caller, cx, |job, turn| job.take_signal(signum, turn))
+        exec.for_caller(id, caller, cx, |job, ctx| job.take_signal(signum, ctx))
     });
     methods.defer(Access::Owner, Exec::reshape);
-    // They name the jobs of every user.
+    // The statistics name the jobs of every user.
     methods.answer(Access::Owner, |exec: &mut Exec, StatsGet, _, _| Ok(exec.stats()));
     methods.defer(Access::Anyone, |exec: &mut Exec, CriticalRanks { id, ranks }, caller, cx| {
-        exec.once_reattached(id, caller, cx, move |job, caller, turn| {
-            job.set_critical(&ranks).map(|reply| turn.cx.reply(caller, reply))
+        exec.once_reattached(id, caller, cx, move |job, caller, ctx| {
+            job.set_critical(&ranks)?;
+            ctx.cx.reply(caller, Empty);
+            Ok(())
         })
     });
     methods.defer(Access::Anyone, |exec: &mut Exec, input: Stdin, caller, cx| {
-        exec.once_reattached(input.id, caller, cx, |job, caller, turn| {
-            job.require_tasks().map(|()| job.input(input, Writer::Ours(caller.clone()), turn))
+        exec.once_reattached(input.id, caller, cx, |job, caller, ctx| {
+            job.take_input(input, InputWriter::Plain(caller.clone()), ctx)
         })
     });
     methods.defer(Access::Anyone, |exec: &mut Exec, StdinOnce { writer, number, input }, caller, cx| {
-        exec.once_reattached(input.id, caller, cx, move |job, caller, turn| {
-            job.require_tasks().map(|()| job.input(input, Writer::Numbered(caller.clone(), writer, number), turn))
+        exec.once_reattached(input.id, caller, cx, move |job, caller, ctx| {
+            job.take_input(input, InputWriter::Numbered(caller.clone(), writer, number), ctx)
         })
     });
     methods.defer(Access::Anyone, Exec::classic_input);
     methods.answer(Access::Anyone, |exec: &mut Exec, Resize { id, rows, cols }, caller, cx| {
-        exec.for_caller(id, caller, cx, |job, turn| {
-            turn.order(job.step(), job.run.active.clone(), Action::Resize(rows, cols));
+        exec.for_caller(id, caller, cx, |job, ctx| {
+            ctx.outbox.send(job.step(), job.tasks.active.clone(), Action::Resize(rows, cols));
             Ok(Empty)
         })
     });
     methods.defer(Access::Anyone, |exec: &mut Exec, ListTasks { id }, caller, cx| {
-        exec.once_reattached(id, caller, cx, |job, caller, turn| {
-            let query = Query::Tasks(caller.clone());
-            job.require_tasks().map(|()| job.ask(job.run.active.clone(), Action::ListTasks, query, turn))
+        exec.once_reattached(id, caller, cx, |job, caller, ctx| {
+            job.require_tasks()?;
+            job.ask(job.tasks.active.clone(), Action::ListTasks, Query::Tasks(caller.clone()), ctx);
+            Ok(())
+        })
+    });
+    methods.defer(Access::Anyone, |exec: &mut Exec, GetUsage { id }, caller, cx| {
+        exec.once_reattached(id, caller, cx, |job, caller, ctx| {
+            job.require_tasks()?;
+            let away = job.resume.away();
+            let targets = job.steps().map(|(step, ranks)| (step, ranks.difference(&away))).collect();
+            let query = Query::Usage(caller.clone(), job.durable.state.added_usage);
+            job.queries.ask(targets, Action::ListTasks, query, ctx.outbox);
+            Ok(())
         })
     });
     methods.defer(Access::Anyone, |exec: &mut Exec, request: RunTasks, caller, cx| {
         let id = request.id;
-        exec.for_caller(id, caller, cx, |job, turn| {
-            job.require_tasks().and_then(|()| job.add_step(request, caller, turn))
+        exec.for_caller(id, caller, cx, |job, ctx| {
+            job.require_tasks()?;
+            job.add_step(request, caller, ctx)
         })?;
         exec.with_added_steps.insert(id);
         Ok(())
     });
-    methods.defer(Access::Anyone, |exec: &mut Exec, input: TasksInput, caller, cx| {
-        exec.for_caller(input.id, caller, cx, |job, turn| job.feed_added(input, caller, turn))
+    methods.defer(Access::Anyone, |exec: &mut Exec, TasksInput { id, step, data }, caller, cx| {
+        exec.for_caller(id, caller, cx, |job, ctx| {
+            job.added.write_input(StepId { attempt: job.id, number: step }, data, caller, ctx.outbox)
+        })
     });
 }
 
@@ -95,11 +112,11 @@ impl Exec {
         id: JobId,
         caller: &Caller<R>,
         cx: &mut Context<Self>,
-        action: impl FnOnce(&mut Job, &mut Turn) -> Result<T, Error>,
+        action: impl FnOnce(&mut Job, &mut JobContext) -> Result<T, Error>,
     ) -> Result<T, Error> {
-        let checked = |job: &mut Job, turn: &mut Turn| {
+        let checked = |job: &mut Job, ctx: &mut JobContext| {
             check_job_access(caller.cred(), id, job.userid, not_running)?;
-            action(job, turn)
+            action(job, ctx)
         };
         self.with_job(id, cx, checked).unwrap_or_else(|| Err(not_running(id)))
     }
@@ -110,23 +127,28 @@ impl Exec {
         id: JobId,
         caller: &Caller<R>,
         cx: &mut Context<Self>,
-        action: impl FnOnce(&mut Job, &Caller<R>, &mut Turn) -> Result<(), Error> + 'static,
+        action: impl FnOnce(&mut Job, &Caller<R>, &mut JobContext) -> Result<(), Error> + 'static,
     ) -> Result<(), Error> {
         let is_known = move |exec: &Exec| exec.jobs.get(&id).is_some_and(|job| !matches!(job.stage, Stage::Reading));
         if !self.nodes.is_resumable || is_known(self) {
-            return self.for_caller(id, caller, cx, |job, turn| action(job, caller, turn));
+            return self.for_caller(id, caller, cx, |job, ctx| action(job, caller, ctx));
         }
-        let caller = caller.clone();
-        self.held.entry(id).or_default().push(Box::new(move |exec, cx| {
-            let result = exec.for_caller(id, &caller, cx, |job, turn| action(job, &caller, turn));
-            result.unwrap_or_else(|error| cx.reject(&caller, error));
-        }));
-        cx.call(ReadMany { keys: vec![saved::key(id)] }, move |exec, found, cx| {
+        self.held
+            .entry(id)
+            .or_default()
+            .hold(caller, move |exec, caller, cx| exec.for_caller(id, caller, cx, |job, ctx| action(job, caller, ctx)));
+        cx.call(ReadMany { keys: vec![durable::key(id)] }, move |exec, found, cx| {
             if !found.is_ok_and(|found| found.values.iter().all(Result::is_ok)) || is_known(exec) {
-                exec.held.remove(&id).into_iter().flatten().for_each(|request| request(exec, cx));
+                exec.release_held(id, cx);
             }
         });
         Ok(())
+    }
+
+    pub(super) fn release_held(&mut self, id: JobId, cx: &mut Context<Self>) {
+        if let Some(gate) = self.held.remove(&id) {
+            gate.release(self, cx);
+        }
     }
 
     fn classic_input(
@@ -138,26 +160,22 @@ impl Exec {
         let id = job_of_shell_topic(caller.topic()).ok_or(Errno::ENOSYS)?;
         let ranks = (io.rank != "all").then(|| io.rank.parse()).transpose().map_err(Error::protocol)?;
         let input = Stdin { id, ranks, data: io.take_bytes()?.into(), eof: io.eof };
-        let writer = Writer::Classic(caller.clone());
-        let taken =
-            self.for_caller(id, caller, cx, |job, turn| job.require_tasks().map(|()| job.input(input, writer, turn)));
+        let writer = InputWriter::Classic(caller.clone());
+        let taken = self.for_caller(id, caller, cx, |job, ctx| job.take_input(input, writer, ctx));
         // To flux-core's commands, a shell that has ended is a service that has gone.
         taken
             .map_err(|error| if error.errno == Errno::ENOENT { Error { errno: Errno::ENOSYS, ..error } } else { error })
     }
 
     fn reshape(&mut self, request: Reshape, caller: &Caller<Reshape>, cx: &mut Context<Self>) -> Result<(), Error> {
-        self.for_caller(request.id, caller, cx, |job, turn| {
+        self.for_caller(request.id, caller, cx, |job, ctx| {
             match job.stage {
-                Stage::Running => {
-                    job.check_survives(&request.resources)?;
-                    job.reshape(request.resources, caller, turn);
-                }
-                Stage::Pretending(..) => {
+                Stage::Running => job.reshape(request.resources, caller, ctx)?,
+                Stage::Mock(..) => {
                     job.resources = request.resources;
-                    turn.cx.reply(caller, Empty);
+                    ctx.cx.reply(caller, Empty);
                 }
-                _ => return Err(not_running(job.id)),
+                _ => return Err(not_running(job.id.job)),
             }
             Ok(())
         })?;
@@ -168,7 +186,7 @@ impl Exec {
     /// The relays report the loss of nodes that run tasks. That of a node which a job has grown by is found here.
     pub(super) fn watch_grown_jobs(&mut self, cx: &mut Context<Self>) {
         let grown_by = |job: &Job| match job.stage {
-            Stage::Running => job.run.grown.clone(),
+            Stage::Running => job.tasks.grown.clone(),
             _ => Idset::new(),
         };
         if self.nodes.is_resumable || self.watches_brokers || self.jobs.values().all(|job| grown_by(job).is_empty()) {
@@ -176,10 +194,13 @@ impl Exec {
         }
         self.watches_brokers = true;
         cx.stream(GroupGet { name: GroupGet::ONLINE.into() }, move |exec, online, cx| {
-            let Ok(online) = online else { return exec.watches_brokers = false };
-            let gone = exec.jobs.values().map(|job| (job.id, grown_by(job).difference(&online.members)));
+            let Ok(online) = online else {
+                exec.watches_brokers = false;
+                return;
+            };
+            let gone = exec.jobs.values().map(|job| (job.id.job, grown_by(job).difference(&online.members)));
             for (id, ranks) in gone.filter(|(_, ranks)| !ranks.is_empty()).collect::<Vec<_>>() {
-                exec.with_job(id, cx, |job, turn| job.lose(&ranks, &Loss::Node, turn));
+                exec.with_job(id, cx, |job, ctx| job.on_loss(&ranks, &Loss::Node, ctx));
             }
         });
     }
@@ -189,26 +210,32 @@ impl Job {
     fn require_tasks(&self) -> Result<(), Error> {
         match self.stage {
             Stage::Running => Ok(()),
-            Stage::Pretending(..) => Err(Error::not_found(format_args!("job {} is a mock, and has no tasks", self.id))),
-            _ => Err(not_running(self.id)),
+            Stage::Mock(..) => Err(Error::not_found(format_args!("job {} is a mock, and has no tasks", self.id.job))),
+            _ => Err(not_running(self.id.job)),
         }
     }
 
-    fn take_signal(&mut self, signum: i32, turn: &mut Turn) -> Result<Empty, Error> {
+    fn take_input(&mut self, piece: Stdin, writer: InputWriter, ctx: &mut JobContext) -> Result<(), Error> {
+        self.require_tasks()?;
+        self.write_input(piece, writer, ctx);
+        Ok(())
+    }
+
+    fn take_signal(&mut self, signum: i32, ctx: &mut JobContext) -> Result<Empty, Error> {
         if !(0..=libc::SIGRTMAX()).contains(&signum) {
             return Err(Error::invalid(format_args!("there is no signal {signum}")));
         }
         match self.stage {
-            Stage::Pretending(..) if HARMLESS.contains(&signum) => {}
-            Stage::Pretending(..) => self.stage = Stage::Pretending(turn.now(), WaitStatus(signum)),
+            Stage::Mock(..) if HARMLESS.contains(&signum) => {}
+            Stage::Mock(..) => self.stage = Stage::Mock(ctx.now(), WaitStatus(signum)),
             Stage::Reading | Stage::Waiting(_) | Stage::Opening(_) => self.early_signals.push(signum),
-            _ => self.signal(signum, turn),
+            _ => self.signal(signum, ctx),
         }
         Ok(Empty)
     }
 
-    fn set_critical(&mut self, positions: &Idset) -> Result<Empty, Error> {
-        let ranks = if self.run.ranks.is_empty() { self.resources.ranks() } else { &self.run.ranks };
+    fn set_critical(&mut self, positions: &Idset) -> Result<(), Error> {
+        let ranks = if self.tasks.ranks.is_empty() { self.resources.ranks() } else { &self.tasks.ranks };
         if positions.last().is_some_and(|last| last as usize >= ranks.len()) {
             return Err(Error::invalid(format_args!(
                 "the job has {} nodes, so {positions} is not among them",
@@ -216,8 +243,8 @@ impl Job {
             )));
         }
         let critical = (0..).zip(ranks.iter()).filter(|(position, _)| positions.contains(*position));
-        self.run.critical = Some(critical.map(|(_, rank)| rank).collect());
-        self.unsaved.note();
-        Ok(Empty)
+        self.durable.state.critical = Some(critical.map(|(_, rank)| rank).collect());
+        self.durable.mark_changed();
+        Ok(())
     }
 }

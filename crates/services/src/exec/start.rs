@@ -1,34 +1,37 @@
 // SPDX-License-Identifier: MPL-2.0
 //! From a start request to the launch.
 //!
-//! A job is launched only after its execution eventlog is durable, and only if it had none. One that has is resumed, or
-//! else is lost. So no job starts twice, whatever was restarted in between.
+//! No attempt starts twice, whatever is restarted in between. That rests on two rules. An attempt is launched only
+//! after its execution eventlog is durable. And an attempt that has such an eventlog is never launched afresh: it is
+//! resumed, or else it is lost. The job manager moves the eventlog away before it starts the job's next attempt.
 
 use std::sync::Arc;
 use std::time::Duration;
 
 use bytes::Bytes;
 use ferroflux_format::eventlog::{self, RawEntry};
-use ferroflux_format::{Timestamp, duration, json};
-use ferroflux_job::{Exception, WaitStatus};
+use ferroflux_format::{Idset, Timestamp, duration, json};
+use ferroflux_job::{Exception, RequeueCause, WaitStatus};
 use ferroflux_jobspec::Object;
 use ferroflux_jobspec::shell_options::{ExecOptions, MockOptions, MockPhase};
 use ferroflux_resource::ResourceSet;
 use ferroflux_service::{Caller, Context};
-use ferroflux_wire::proto::exec::{Progress, Start};
-use ferroflux_wire::proto::kvs::{ReadMany, Values};
+use ferroflux_wire::proto::exec::{Progress, Raised, Start, StartResponse, TaskList};
+use ferroflux_wire::proto::kvs::{Op, ReadMany, Values};
 use ferroflux_wire::proto::shell::{Action, Launch, StepId};
 use ferroflux_wire::{Errno, Error};
 use serde::Deserialize;
 use serde_json::value::RawValue;
 
-use super::containment::Claim;
-use super::job::{Complete, EXEC, Job, Stage, Turn};
+use super::context::JobContext;
+use super::durable::{self, Cause, Durable};
+use super::earlier::Inheritance;
+use super::job::{Complete, EXEC, Job, Stage};
 use super::record::{self, Milestone};
-use super::run::Logged;
-use super::{Exec, saved};
+use super::tasks::Logged;
+use super::{Exec, lease};
 
-/// What runs a job, as its jobspec says.
+/// How a job is run, as its jobspec says.
 #[derive(Clone)]
 pub(super) enum Method {
     /// The built-in shell, or this one.
@@ -63,6 +66,33 @@ impl Method {
     }
 }
 
+/// The keys of an attempt that decide whether it may start.
+struct Stored {
+    signed: Result<Bytes, Error>,
+    eventlog: Result<Bytes, Error>,
+    /// These are read only if the attempt may have been started before.
+    cause: Option<Bytes>,
+    task_list: Option<Bytes>,
+    durable: Option<Bytes>,
+}
+
+impl Stored {
+    fn request(start: &Start, is_resumable: bool) -> ReadMany {
+        let mut keys = vec![start.id.kvs_key("J").into(), record::guest_key(start.id, record::EVENTLOG)];
+        if start.reattach {
+            keys.extend([durable::cause_key(start.id), record::guest_key(start.id, TaskList::KEY)]);
+            keys.extend(is_resumable.then(|| durable::key(start.id)));
+        }
+        ReadMany { keys }
+    }
+
+    fn new(values: Values) -> Stored {
+        let mut values = values.values.into_iter();
+        let mut next = || values.next().unwrap_or_else(|| Err(Errno::ENOENT.into()));
+        Stored { signed: next(), eventlog: next(), cause: next().ok(), task_list: next().ok(), durable: next().ok() }
+    }
+}
+
 impl Exec {
     pub(super) fn start_job(
         &mut self,
@@ -70,34 +100,52 @@ impl Exec {
         manager: &Caller<Start>,
         cx: &mut Context<Self>,
     ) -> Result<(), Error> {
-        let id = request.id;
+        let id = request.attempt_id();
         if self.manager.as_ref() != Some(manager.sender()) {
             self.manager = Some(manager.sender().clone());
         }
-        if self.with_job(id, cx, |job, turn| job.adopt(&request, manager, turn)).is_some() {
+        if self.with_attempt(id, cx, |job, ctx| job.adopt(&request, manager, ctx)).is_some() {
             return Ok(());
         }
-        let job = self.jobs.entry(id).insert_entry(Box::new(Job::new(&request, manager))).into_mut();
-        job.claim = Claim::new(request.userid != self.owner, &request.jobspec, &self.settings);
+        if let Some(other) = self.jobs.get(&id.job).filter(|job| !matches!(job.stage, Stage::Released)) {
+            let exception = Exception::fatal(EXEC, format!("attempt {} of the job is still running", other.id.number));
+            for progress in
+                [Progress::Exception(exception.into()), Progress::Release { ranks: "all".into(), last: true }]
+            {
+                cx.reply(manager, StartResponse { id: id.job, attempt: id.number, progress });
+            }
+            return Ok(());
+        }
+        self.jobs.insert(id.job, Box::new(Job::new(&request, manager, self.owner, &self.settings)));
         self.started += 1;
         match self.method_of(&request) {
-            Err(why) => {
-                self.with_job(id, cx, |job, turn| job.refuse(why, turn));
-            }
+            Err(why) => _ = self.with_attempt(id, cx, |job, ctx| job.refuse(why, ctx)),
+            // A mock job has no effects that a second start could repeat, so a new one reads nothing.
             Ok(Method::Mock(mock, duration)) if !request.reattach => {
-                self.with_job(id, cx, |job, turn| job.pretend(mock, duration, turn));
+                self.with_attempt(id, cx, |job, ctx| job.start_mock(mock, duration, ctx));
             }
-            Ok(method) => {
-                let mut keys = vec![id.kvs_key("J").into(), record::guest_key(id, record::EVENTLOG)];
-                keys.extend(request.reattach.then(|| saved::cause_key(id)));
-                keys.extend((request.reattach && self.nodes.is_resumable).then(|| saved::key(id)));
-                cx.call(ReadMany { keys }, move |exec, values, cx| {
-                    exec.with_job(id, cx, |job, turn| job.proceed(&request, method, values, turn));
-                    exec.held.remove(&id).into_iter().flatten().for_each(|request| request(exec, cx));
-                });
-            }
+            Ok(method) if id.number.is_first() => self.read_stored(request, method, Ok(Inheritance::default()), cx),
+            Ok(method) => Inheritance::default().read(id, cx, |exec, inheritance, cx| {
+                exec.read_stored(request, method, inheritance, cx);
+            }),
         }
         Ok(())
+    }
+
+    fn read_stored(
+        &self,
+        request: Start,
+        method: Method,
+        inheritance: Result<Inheritance, String>,
+        cx: &mut Context<Self>,
+    ) {
+        cx.call(Stored::request(&request, self.nodes.is_resumable), move |exec, values, cx| {
+            exec.with_attempt(request.attempt_id(), cx, |job, ctx| match values {
+                Ok(values) => job.decide_start(&request, method, Stored::new(values), inheritance, ctx),
+                Err(error) => job.refuse(format!("can't read the job's record: {error}"), ctx),
+            });
+            exec.release_held(request.id, cx);
+        });
     }
 
     fn method_of(&mut self, request: &Start) -> Result<Method, String> {
@@ -120,157 +168,234 @@ impl Exec {
 }
 
 impl Job {
-    fn refuse(&mut self, why: String, turn: &mut Turn) {
-        self.raise(Exception::fatal(EXEC, why), turn);
-        self.release(turn);
+    /// Decides whether the attempt starts, goes on, or is over. Only what is stored counts: the flag `reattach` merely
+    /// says that the attempt may have started.
+    fn decide_start(
+        &mut self,
+        request: &Start,
+        method: Method,
+        stored: Stored,
+        inheritance: Result<Inheritance, String>,
+        ctx: &mut JobContext,
+    ) {
+        // An earlier service was ending the attempt. With the cause raised first, no path below launches anything.
+        if let Some(Ok(cause)) = stored.cause.as_deref().map(json::parse::<Cause>) {
+            self.raise(cause.raised.clone(), ctx);
+            self.cause = Some(cause);
+        }
+        let (has_run, inheritance_error) = match inheritance {
+            Ok(Inheritance { input, has_run }) => {
+                self.input.inherit(input.unwrap_or_default());
+                (has_run, None)
+            }
+            Err(why) => (true, Some(why)),
+        };
+
+        // Case 1: the key `exec` exists, so the attempt was opened and its end is not stored. It names the hosts, and
+        // each of them knows whether it has launched the attempt.
+        if let (Method::Shell(job_shell), Some(durable)) = (&method, &stored.durable) {
+            let launch = stored.signed.ok().map(|signed| self.new_launch(request, signed, job_shell, has_run, ctx));
+            return self.reattach(durable, &stored.eventlog.unwrap_or_default(), launch, ctx);
+        }
+
+        // Case 2: there is an eventlog and no such key, so the attempt has ended or nobody can tell what became of it.
+        // An eventlog that can't be read may exist, and counts the same: only ENOENT proves that nothing was launched.
+        if !stored.eventlog.as_ref().is_err_and(|error| error.errno == Errno::ENOENT) {
+            let task_list = stored.task_list.and_then(|text| json::parse::<TaskList>(&text).ok());
+            self.usage = task_list.and_then(|list| list.usage);
+            return self.recover(method, &stored.eventlog.unwrap_or_default(), ctx);
+        }
+
+        // Case 3: there is no eventlog, so no task of this attempt has ever started.
+        match (method, stored.signed, inheritance_error) {
+            (Method::Mock(mock, duration), ..) => self.start_mock(mock, duration, ctx),
+            (_, Err(error), _) => self.refuse(format!("can't read the job's J: {error}"), ctx),
+            (_, _, Some(why)) => self.refuse(why, ctx),
+            (Method::Shell(job_shell), Ok(signed), None) => {
+                self.stage = Stage::Waiting(self.new_launch(request, signed, &job_shell, has_run, ctx));
+            }
+        }
     }
 
-    fn pretend(&mut self, mock: MockOptions, duration: Duration, turn: &mut Turn) {
-        self.record.event(turn.wall_time(), "init", &());
+    fn refuse(&mut self, why: String, ctx: &mut JobContext) {
+        self.raise(Exception::fatal(EXEC, why), ctx);
+        self.release(ctx);
+    }
+
+    fn start_mock(&mut self, mock: MockOptions, duration: Duration, ctx: &mut JobContext) {
+        self.record.event(ctx.wall_time(), "init", &());
         if mock.mock_exception == Some(MockPhase::Init) {
-            self.raise(Exception::fatal(EXEC, "a mock exception before the start"), turn);
+            self.raise(Exception::fatal(EXEC, "a mock exception before the start"), ctx);
         }
         if self.ended_by.is_some() {
-            return self.close(turn);
+            return self.close(ctx);
         }
-        self.record.event(turn.wall_time(), "starting", &());
-        self.stage = Stage::Pretending(turn.now() + duration, WaitStatus(mock.wait_status.into()));
-        self.announce_start(turn);
+        self.record.event(ctx.wall_time(), "starting", &());
+        self.stage = Stage::Mock(ctx.now() + duration, WaitStatus(mock.wait_status.into()));
+        self.announce_start(ctx);
         if mock.mock_exception == Some(MockPhase::Run) {
-            self.raise(Exception::fatal(EXEC, "a mock exception after the start"), turn);
+            self.raise(Exception::fatal(EXEC, "a mock exception after the start"), ctx);
         }
     }
 
-    /// Goes on with the job's J, its execution eventlog and what was saved of it, as far as they exist.
-    fn proceed(&mut self, request: &Start, method: Method, values: Result<Values, Error>, turn: &mut Turn) {
-        let mut values = match values {
-            Ok(Values { values, .. }) => values.into_iter(),
-            Err(error) => return self.refuse(format!("can't read the job's record: {error}"), turn),
-        };
-        let [signed, events, cause, saved] =
-            [(); 4].map(|()| values.next().unwrap_or_else(|| Err(Errno::ENOENT.into())));
-        cause.iter().filter_map(|text| json::parse(text).ok()).for_each(|cause| self.raise(cause, turn));
-        match (method, signed, events) {
-            (Method::Shell(job_shell), signed, events) if saved.is_ok() => {
-                let launch = signed.ok().map(|signed| self.describe_launch(request, signed, job_shell, turn));
-                self.reattach(&saved.unwrap_or_default(), &events.unwrap_or_default(), launch, turn);
-            }
-            (method, _, Ok(events)) => self.recover(method, &events, turn),
-            (method, _, Err(error)) if error.errno != Errno::ENOENT => self.recover(method, b"", turn),
-            (Method::Mock(mock, duration), ..) => self.pretend(mock, duration, turn),
-            (_, Err(error), _) => self.refuse(format!("can't read the job's J: {error}"), turn),
-            (Method::Shell(job_shell), Ok(signed), _) => {
-                self.stage = Stage::Waiting(self.describe_launch(request, signed, job_shell, turn));
-            }
-        }
-    }
-
-    fn describe_launch(&self, request: &Start, signed: Bytes, job_shell: Option<String>, turn: &Turn) -> Arc<Launch> {
-        let jobspec = Some(Bytes::copy_from_slice(request.jobspec.get().as_bytes()));
-        let job_shell = job_shell.or_else(|| turn.settings.job_shell.clone());
-        let containment = self.claim.containment(&self.resources, turn.settings);
+    fn new_launch(
+        &self,
+        request: &Start,
+        signed: Bytes,
+        job_shell: &Option<String>,
+        appends_output: bool,
+        ctx: &JobContext,
+    ) -> Arc<Launch> {
         Arc::new(Launch {
             signed,
-            jobspec,
-            containment,
+            jobspec: Some(Bytes::copy_from_slice(request.jobspec.get().as_bytes())),
+            containment: self.cgroup_needs.containment(&self.resources, ctx.settings),
             resources: for_hosts(&self.resources),
-            job_shell,
-            appends_output: false,
+            job_shell: job_shell.clone().or_else(|| ctx.settings.job_shell.clone()),
+            appends_output,
         })
     }
 
-    /// Begins the record of a job that waits, if its nodes can be reached or it has ended.
-    pub(super) fn open(&mut self, turn: &mut Turn) {
+    /// The lease that the tasks get under the present configuration.
+    fn new_lease(&self, ctx: &JobContext) -> Option<Duration> {
+        if self.may_rerun { lease::duration(ctx.nodes.timeout(ctx.settings)) } else { None }
+    }
+
+    /// Has the relays keep the lease of a step. It must follow each order that starts or resumes the step's tasks.
+    pub(super) fn send_lease(&self, step: StepId, ranks: &Idset, ctx: &mut JobContext) {
+        if let Some(lease) = self.durable.lease {
+            ctx.outbox.send(step, ranks.clone(), Action::Lease(lease));
+        }
+    }
+
+    /// Begins the record of a job that waits, once all its hosts are known or it has been ended.
+    pub(super) fn open(&mut self, ctx: &mut JobContext) {
         let Stage::Waiting(launch) = &self.stage else { return };
         let launch = launch.clone();
-        if !self.awaits_nodes(turn) {
-            self.record.create_namespace(self.id, self.userid);
-            self.record.event(turn.wall_time(), "init", &());
-            self.record.event(turn.wall_time(), "starting", &());
-            if self.ended_by.is_some() {
-                return self.close(turn);
-            }
-            self.tie(&launch, turn);
-            self.record.mark(Milestone::Opened);
-            self.stage = Stage::Opening(launch);
+        self.resume.wait_for(ctx.nodes.absent(self.resources.ranks()), ctx.now(), true);
+        if !self.resume.is_in_sync() && self.ended_by.is_none() {
+            return;
         }
+        self.record.create_namespace(self.id.job, self.userid);
+        self.record.event(ctx.wall_time(), "init", &());
+        self.record.event(ctx.wall_time(), "starting", &());
+        let (input, _, mut logs) = self.stdio(ctx);
+        input.record_inherited(&mut logs);
+        if self.ended_by.is_some() {
+            return self.close(ctx);
+        }
+        self.durable.lease = self.new_lease(ctx);
+        if ctx.nodes.is_resumable {
+            let hosts = self.resources.ranks().ranks().filter_map(|rank| Some((rank, ctx.nodes.host(rank)?)));
+            if let Some(op) = self.durable.create(self.id.job, hosts.collect()) {
+                self.record.add(op);
+            }
+            self.resume.launch = Some(launch.clone());
+        }
+        self.record.mark(Milestone::Opened);
+        self.stage = Stage::Opening(launch);
     }
 
-    /// Launches the job, whose namespace now exists.
-    pub(super) fn launch(&mut self, turn: &mut Turn) {
+    /// Launches the job, whose execution eventlog is now durable.
+    pub(super) fn launch(&mut self, ctx: &mut JobContext) {
         match std::mem::replace(&mut self.stage, Stage::Running) {
             Stage::Opening(launch) if self.ended_by.is_none() => {
-                self.run.begin(self.resources.ranks());
-                turn.order(
-                    StepId::main(ferroflux_job::AttemptId::first(self.id)),
-                    self.resources.ranks().clone(),
-                    Action::Launch(launch),
-                );
-                self.send_early_signals(turn);
-                self.announce_start(turn);
+                let ranks = self.resources.ranks();
+                self.tasks.begin(ranks);
+                self.output.begin(ranks);
+                ctx.outbox.send(self.step(), ranks.clone(), Action::Launch(launch));
+                self.send_lease(self.step(), ranks, ctx);
+                self.send_early_signals(ctx);
+                self.announce_start(ctx);
             }
-            _ => self.close(turn),
+            _ => self.close(ctx),
         }
     }
 
-    fn send_early_signals(&mut self, turn: &mut Turn) {
-        std::mem::take(&mut self.early_signals).into_iter().for_each(|signum| self.signal(signum, turn));
+    fn send_early_signals(&mut self, ctx: &mut JobContext) {
+        for signum in std::mem::take(&mut self.early_signals) {
+            self.signal(signum, ctx);
+        }
     }
 
-    /// Takes up a job that an earlier broker has left to its hosts.
-    fn reattach(&mut self, saved: &[u8], events: &[u8], launch: Option<Arc<Launch>>, turn: &mut Turn) {
+    /// Takes up an attempt that an earlier broker has left to its hosts.
+    fn reattach(&mut self, saved: &[u8], events: &[u8], launch: Option<Arc<Launch>>, ctx: &mut JobContext) {
+        let job = self.id.job;
+        self.record.create_namespace(job, self.userid);
+        self.record.event(ctx.wall_time(), "reattach", &());
+        self.manager.send(Progress::Reattached {}, ctx.cx);
+        self.durable = match Durable::parse(saved) {
+            Ok(durable) => durable,
+            Err(error) => {
+                self.record.add(Op::Unlink(durable::key(job)));
+                return self.give_up(format!("the job was lost in a restart: {}: {error}", job.kvs_key("exec")), ctx);
+            }
+        };
         let logged = Logged::in_eventlog(events);
-        self.record.create_namespace(self.id, self.userid);
-        self.record.event(turn.wall_time(), "reattach", &());
-        self.respond(Progress::Reattached {}, turn);
-        if let Err(error) = self.restore(saved, logged.init) {
-            return self.give_up(format!("the job was lost in a restart: {}: {error}", self.id.kvs_key("exec")), turn);
-        }
-        self.run.tether.launch = launch.filter(|_| !logged.start && self.run.ranks == *self.resources.ranks());
-        (self.run.logged, self.stage) = (logged, Stage::Running);
-        self.resume(&self.run.active.clone(), turn);
-        self.miss(&self.run.grown.difference(turn.nodes.present()), true, turn);
-        self.send_early_signals(turn);
-        let taken = self.run.active.difference(self.resources.ranks());
+        let ranks: Idset = self.durable.hosts().keys().copied().collect();
+        let state = &mut self.durable.state;
+        state.status.get_or_insert(WaitStatus::SUCCESS);
+        // The header of the output is written with `shell.init`, and the key may not have been written since.
+        state.headers.0 |= logged.init;
+        self.output.begin(&ranks);
+        self.tasks.begin(&ranks);
+        self.tasks.active.remove_all(&state.abandoned);
+        self.tasks.grown = self.resources.ranks().difference(&ranks).difference(&state.lost);
+        self.tasks.logged = logged;
+        self.resume.launch = launch.filter(|_| !logged.start && ranks == *self.resources.ranks());
+        self.resume.reattached_at = Some(ctx.now());
+        self.stage = Stage::Running;
+
+        self.resume_hosts(&self.tasks.active.clone(), ctx);
+        self.on_ranks_gone(&self.tasks.grown.difference(ctx.nodes.present()), true, ctx);
+        self.send_early_signals(ctx);
+        let shrunk = self.tasks.active.difference(self.resources.ranks());
         match self.ended_by {
-            Some(signum) => self.doom(self.run.active.clone(), signum, turn),
-            None if !taken.is_empty() => self.doom(taken, turn.settings.term_signal, turn),
+            Some(signum) => self.terminate_ranks(self.tasks.active.clone(), signum, ctx),
+            None if !shrunk.is_empty() => self.terminate_ranks(shrunk, ctx.settings.term_signal, ctx),
             None => {}
         }
     }
 
-    fn give_up(&mut self, why: String, turn: &mut Turn) {
-        self.status = Some(WaitStatus(libc::SIGKILL));
-        self.run.ranks = self.resources.ranks().clone();
-        turn.order(self.step(), self.run.ranks.clone(), Action::Abandon);
-        self.raise(Exception::fatal(EXEC, why), turn);
-        self.close(turn);
+    /// Ends an attempt whose tasks can't be followed. Nothing proves that they have stopped but the end of their lease.
+    fn give_up(&mut self, why: String, ctx: &mut JobContext) {
+        self.durable.state.status = Some(WaitStatus(libc::SIGKILL));
+        self.durable.lease = self.new_lease(ctx);
+        self.lost_tasks.add(ctx.now(), Timestamp::MAX, &mut self.durable);
+        self.tasks.ranks = self.resources.ranks().clone();
+        ctx.outbox.send(self.step(), self.tasks.ranks.clone(), Action::Abandon);
+        let exception = Exception::fatal(EXEC, why);
+        self.raise(Raised { exception, fault: None, cut: Some(RequeueCause::NodeLost) }, ctx);
+        self.close(ctx);
     }
 
-    /// Deals with a job that an execution service started, which neither handed it over nor saved it.
-    fn recover(&mut self, method: Method, events: &[u8], turn: &mut Turn) {
+    /// Deals with an attempt that an earlier service started, and neither handed over nor saved.
+    fn recover(&mut self, method: Method, events: &[u8], ctx: &mut JobContext) {
         let events: Vec<RawEntry> = eventlog::lines(events).filter_map(|line| RawEntry::parse(line).ok()).collect();
         let find = |name: &str| events.iter().find(|event| event.name == name);
         if find("done").is_some() {
-            self.status = find("complete").and_then(|event| event.context_as().ok()).map(|Complete { status }| status);
-            self.status.into_iter().for_each(|_| self.respond(Progress::Reattached {}, turn));
-            if turn.nodes.is_resumable {
-                turn.order(self.step(), turn.nodes.present().intersection(self.resources.ranks()), Action::Forget);
+            // The attempt is over, and only the job manager's record of that is missing.
+            if let Some(Ok(Complete { status })) = find("complete").map(|event| event.context_as()) {
+                self.durable.state.status = Some(status);
+                self.manager.send(Progress::Reattached {}, ctx.cx);
             }
-            return self.release(turn);
+            if ctx.nodes.is_resumable {
+                ctx.outbox.send(self.step(), ctx.nodes.present().intersection(self.resources.ranks()), Action::Forget);
+            }
+            return self.release(ctx);
         }
-        self.record.event(turn.wall_time(), "reattach", &());
-        self.respond(Progress::Reattached {}, turn);
+        self.record.event(ctx.wall_time(), "reattach", &());
+        self.manager.send(Progress::Reattached {}, ctx.cx);
         if let Method::Mock(mock, duration) = method {
             let began = find("starting").map_or(Timestamp::ZERO, |event| event.timestamp);
-            self.status = Some(WaitStatus::SUCCESS);
+            self.durable.state.status = Some(WaitStatus::SUCCESS);
             self.stage = match self.ended_by {
-                Some(signum) => Stage::Pretending(turn.now(), WaitStatus(signum)),
-                None => Stage::Pretending(began + duration, WaitStatus(mock.wait_status.into())),
+                Some(signum) => Stage::Mock(ctx.now(), WaitStatus(signum)),
+                None => Stage::Mock(began + duration, WaitStatus(mock.wait_status.into())),
             };
         } else {
-            self.record.create_namespace(self.id, self.userid);
-            self.give_up("the job was lost in a restart".to_owned(), turn);
+            self.record.create_namespace(self.id.job, self.userid);
+            self.give_up("the job was lost in a restart".to_owned(), ctx);
         }
     }
 }

@@ -47,7 +47,7 @@ struct Size {
     cols: u16,
 }
 
-/// Those who are attached.
+/// The requests that are attached to a terminal.
 #[derive(Default)]
 pub(super) struct Viewers(Vec<Caller<Terminal>>);
 
@@ -57,7 +57,7 @@ impl Viewers {
     }
 }
 
-pub(super) fn declare(methods: &mut Methods<Exec>) {
+pub(super) fn methods(methods: &mut Methods<Exec>) {
     methods.defer(Access::Anyone, |_, request: Terminal, caller, cx| {
         let (id, caller) = (job_of_shell_topic(caller.topic()).ok_or(Errno::ENOSYS)?, caller.clone());
         // A job may end before its user has attached, and then only the list still knows whose it was.
@@ -66,7 +66,9 @@ pub(super) fn declare(methods: &mut Methods<Exec>) {
                 check_job_access(caller.cred(), id, listed.job.userid, no_such_job)?;
                 exec.serve_terminal(id, request, &caller, cx)
             });
-            served.unwrap_or_else(|error| cx.reject(&caller, error));
+            if let Err(error) = served {
+                cx.reject(&caller, error);
+            }
         });
         Ok(())
     });
@@ -80,7 +82,7 @@ impl Exec {
         caller: &Caller<Terminal>,
         cx: &mut Context<Self>,
     ) -> Result<(), Error> {
-        // What is sent to a job that has just ended is no error: its viewer is about to hear of the end.
+        // Sending to a job that has just ended is no error: its viewer is about to hear of the end.
         let resize = |Size { rows, cols }, cx: &mut Context<Self>| cx.call(Resize { id, rows, cols }, |_, _, _| {});
         match request {
             Terminal::Attach { .. } if !caller.is_streaming() => {
@@ -110,7 +112,7 @@ impl Exec {
             Terminal::Resize { winsize } => _ = resize(winsize, cx),
             Terminal::Detach => {
                 for viewer in self.viewers.0.extract_if(.., |viewer| viewer.sender() == caller.sender()) {
-                    say_last(&viewer, "the job goes on", 0, cx);
+                    send_exit(&viewer, "the job goes on", 0, cx);
                 }
             }
         }
@@ -119,7 +121,7 @@ impl Exec {
     }
 }
 
-fn say_last(viewer: &Caller<Terminal>, message: &str, status: i32, cx: &mut Context<Exec>) {
+fn send_exit(viewer: &Caller<Terminal>, message: &str, status: i32, cx: &mut Context<Exec>) {
     cx.reply(viewer, json!({"type": "exit", "message": message, "status": status}));
     cx.end(viewer);
 }
@@ -134,7 +136,7 @@ struct Screen {
 }
 
 impl Screen {
-    fn place(&self, exec: &Exec) -> Option<usize> {
+    fn index(&self, exec: &Exec) -> Option<usize> {
         exec.viewers.0.iter().position(|viewer| viewer.key() == self.caller.key())
     }
 
@@ -144,11 +146,11 @@ impl Screen {
     }
 
     fn show(mut self, chunk: Result<Chunk, Error>, exec: &mut Exec, cx: &mut Context<Exec>) {
-        let Some(place) = self.place(exec) else { return };
+        let Some(index) = self.index(exec) else { return };
         let held = |chunk: Chunk| self.caller.hold(|| self.line.len() + chunk.data.len()).map(|()| chunk);
         let Chunk { data, end } = match chunk.and_then(held) {
             Ok(chunk) => chunk,
-            Err(error) => return cx.reject(&exec.viewers.0.swap_remove(place), error),
+            Err(error) => return cx.reject(&exec.viewers.0.swap_remove(index), error),
         };
         self.offset += data.len() as u64;
         let mut shown = Vec::new();
@@ -165,11 +167,11 @@ impl Screen {
             return cx.when_drained(&self.caller.clone(), |_, cx| self.pull(cx));
         }
         cx.stream(WaitOutcomes { ids: vec![self.id] }, move |exec, outcomes, cx| {
-            let Some(place) = self.place(exec) else { return };
-            let viewer = exec.viewers.0.swap_remove(place);
+            let Some(index) = self.index(exec) else { return };
+            let viewer = exec.viewers.0.swap_remove(index);
             match outcomes.map(|mut outcomes| outcomes.jobs.pop().and_then(|(_, outcome)| outcome.status)) {
                 Ok(status) => {
-                    say_last(&viewer, "the job has ended", status.map_or(libc::SIGKILL, |status| status.0), cx)
+                    send_exit(&viewer, "the job has ended", status.map_or(libc::SIGKILL, |status| status.0), cx)
                 }
                 Err(error) => cx.reject(&viewer, error),
             }

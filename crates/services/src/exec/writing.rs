@@ -8,51 +8,53 @@ use ferroflux_job::Exception;
 use ferroflux_service::Context;
 use ferroflux_wire::proto::kvs::{Apply, ApplyFromReserve, Op};
 use ferroflux_wire::proto::log::Level;
-use ferroflux_wire::proto::shell::{Action, Order, StepId};
+use ferroflux_wire::proto::shell::{Action, Order};
 use ferroflux_wire::{Errno, Error};
 
 use super::Exec;
 use super::job::EXEC;
-use super::record::{Creditor, Milestone, Transaction};
+use super::record::{CreditRequest, Milestone, Transaction};
 
-/// The errors of a disk, which may pass.
-const PASSING: [Errno; 2] = [Errno::ENOSPC, Errno::EIO];
+/// The errors of a disk after which a write is tried again.
+const TRANSIENT_ERRORS: [Errno; 2] = [Errno::ENOSPC, Errno::EIO];
 const RETRY_DELAY: Duration = Duration::from_secs(1);
 
-type Batch = Vec<(JobId, Transaction)>;
+type Writes = Vec<(JobId, Transaction)>;
 
 impl Exec {
     /// Writes what the jobs have recorded since the last time.
     pub(super) fn write_records(&mut self, cx: &mut Context<Self>) {
-        let take = |id: JobId| {
-            let job = self.jobs.get_mut(&id).filter(|job| !job.record.is_writing)?;
-            job.save();
-            Some((id, job.record.take(id)?))
-        };
-        let batch: Batch = self.dirty.drain(..).filter_map(take).collect();
+        let mut batch = Writes::new();
+        for id in self.dirty.drain(..) {
+            let Some(job) = self.jobs.get_mut(&id).filter(|job| !job.record.is_writing) else { continue };
+            if let Some(op) = job.durable.take_changes(id) {
+                job.record.add(op);
+            }
+            batch.extend(job.record.take(id).map(|transaction| (id, transaction)));
+        }
         if !batch.is_empty() {
             self.write(batch, cx);
         }
     }
 
-    fn write(&mut self, batch: Batch, cx: &mut Context<Self>) {
+    fn write(&mut self, batch: Writes, cx: &mut Context<Self>) {
         let ops: Vec<Op> = batch.iter().flat_map(|(_, transaction)| &transaction.ops).cloned().collect();
         if ops.is_empty() {
-            cx.at(cx.now(), |exec, cx| exec.written(batch, cx));
+            cx.soon(|exec, cx| exec.written(batch, cx));
             return;
         }
         cx.call(Apply { ops }, move |exec, result, cx| match result {
             Ok(_) => exec.written(batch, cx),
-            Err(error) if error.errno == Errno::ENOSPC => exec.found_no_room(batch, &error, cx),
+            Err(error) if error.errno == Errno::ENOSPC => exec.on_disk_full(batch, &error, cx),
             Err(error) => exec.failed(batch, &error, cx),
         });
     }
 
     /// Lets the canceled jobs of a batch end, though the disk is full. One of them may be what has filled it, and it
     /// can be purged only after its end. The other jobs wait for room.
-    fn found_no_room(&mut self, batch: Batch, error: &Error, cx: &mut Context<Self>) {
+    fn on_disk_full(&mut self, batch: Writes, error: &Error, cx: &mut Context<Self>) {
         let was_alone = batch.len() == 1;
-        let mut waiting = Batch::new();
+        let mut waiting = Writes::new();
         for (id, mut transaction) in batch {
             match self.jobs.get_mut(&id).filter(|job| job.record.is_canceled) {
                 None => waiting.push((id, transaction)),
@@ -73,9 +75,9 @@ impl Exec {
     fn reached_quota(&mut self, id: JobId, mut transaction: Transaction, error: &Error, cx: &mut Context<Self>) {
         if transaction.has_output() {
             let note = format!("{error}: send large output to a file, with --output");
-            self.with_job(id, cx, |job, turn| {
+            self.with_job(id, cx, |job, ctx| {
                 job.record.cut(id, &mut transaction, "the user's quota of stored output is used up");
-                job.raise(Exception::fatal(EXEC, note), turn);
+                job.raise(Exception::fatal(EXEC, note), ctx);
             });
         }
         self.write_from_reserve(id, transaction, cx);
@@ -90,16 +92,16 @@ impl Exec {
         });
     }
 
-    fn failed(&mut self, batch: Batch, error: &Error, cx: &mut Context<Self>) {
-        let may_pass = PASSING.contains(&error.errno);
+    fn failed(&mut self, batch: Writes, error: &Error, cx: &mut Context<Self>) {
+        let is_transient = TRANSIENT_ERRORS.contains(&error.errno);
         // Jobs that outlive the instance lose nothing: their hosts keep what is not stored.
-        if may_pass && (self.nodes.ending_since.is_none() || self.nodes.keeps_jobs) {
+        if is_transient && (self.nodes.ending_since.is_none() || self.nodes.keeps_jobs) {
             cx.after(RETRY_DELAY, |exec, cx| exec.write(batch, cx));
             return;
         }
         match <[_; 1]>::try_from(batch) {
             // The instance does not wait for the disk to end a job, but the job's output must have no gap.
-            Ok([(id, transaction)]) if may_pass && transaction.milestone.is_none() => {
+            Ok([(id, transaction)]) if is_transient && transaction.milestone.is_none() => {
                 cx.after(RETRY_DELAY, move |exec, cx| {
                     exec.with_job(id, cx, |job, _| job.record.put_back(transaction));
                 });
@@ -119,7 +121,10 @@ impl Exec {
     fn refused(&mut self, id: JobId, mut transaction: Transaction, error: &Error, cx: &mut Context<Self>) {
         let note = format!("can't write the job's record: {error}");
         cx.log(Level::Warning, format_args!("job {id}: {note}"));
-        self.with_job(id, cx, |job, turn| job.raise(Exception::fatal(EXEC, note), turn));
+        self.with_job(id, cx, |job, ctx| {
+            job.record.has_dropped_writes = true;
+            job.raise(Exception::fatal(EXEC, note), ctx);
+        });
         // The namespace must not outlive the job, whatever it holds.
         let count = transaction.ops.len();
         transaction.ops.retain(|op| matches!(op, Op::Freeze(..) | Op::Unlink(_)));
@@ -129,26 +134,26 @@ impl Exec {
         self.write(vec![(id, transaction)], cx);
     }
 
-    fn written(&mut self, batch: Batch, cx: &mut Context<Self>) {
-        for (id, Transaction { ops, creditors, milestone }) in batch {
-            // While what was saved of a job is stored, a host that forgot the job would launch it again.
-            let is_unsaved = milestone == Some(Milestone::Closed) && ops.iter().any(|op| matches!(op, Op::Unlink(_)));
-            if let Some(job) = self.jobs.get(&id).filter(|job| is_unsaved && !job.run.ranks.is_empty()) {
-                let (step, ranks) = (
-                    StepId::main(ferroflux_job::AttemptId::first(id)),
-                    job.run.ranks.intersection(self.nodes.present()),
-                );
+    fn written(&mut self, batch: Writes, cx: &mut Context<Self>) {
+        for (id, Transaction { ops, credit_requests, milestone }) in batch {
+            // Hosts may forget the attempt only when its key `exec` is gone. Until then a restart would resume it, and a
+            // host that did not know it would launch it again.
+            let is_key_gone = milestone == Some(Milestone::Closed) && ops.iter().any(|op| matches!(op, Op::Unlink(_)));
+            if let Some(job) = self.jobs.get(&id).filter(|job| is_key_gone && !job.tasks.ranks.is_empty()) {
+                let (step, ranks) = (job.step(), job.tasks.ranks.intersection(self.nodes.present()));
                 self.idle_orders.push(Order { step, ranks, query: None, action: Action::Forget });
             }
-            self.with_job(id, cx, |job, turn| {
+            self.with_job(id, cx, |job, ctx| {
                 job.record.is_writing = false;
-                for Creditor { rank, heard } in creditors {
-                    let actions = (heard > 0).then_some(Action::Stored(heard)).into_iter().chain([Action::Credit]);
-                    actions.for_each(|action| turn.order(job.step(), Idset::single(rank.0), action));
+                for CreditRequest { rank, heard } in credit_requests {
+                    if heard > 0 {
+                        ctx.outbox.send(job.step(), Idset::single(rank.0), Action::Stored(heard));
+                    }
+                    ctx.outbox.send(job.step(), Idset::single(rank.0), Action::Credit);
                 }
                 match milestone {
-                    Some(Milestone::Opened) => job.launch(turn),
-                    Some(Milestone::Closed) => job.release(turn),
+                    Some(Milestone::Opened) => job.launch(ctx),
+                    Some(Milestone::Closed) => job.release(ctx),
                     None => {}
                 }
             });

@@ -4,7 +4,7 @@
 //! Each rank that is sent a launch or a query is waited for until it contributes or is lost, so every gathering ends.
 //!
 //! Gathering only saves work: the execution service takes contributions in any parts, and more than once. So when a
-//! link breaks under a step whose tasks run on, the junction passes up what it holds, and gathers no more for that step.
+//! link breaks under a step whose tasks run on, the junction passes up its partial tallies, and gathers no more for that step.
 
 use std::collections::BTreeMap;
 use std::mem;
@@ -20,15 +20,15 @@ pub(super) struct Junction {
     tree: Tree,
     /// Each child with the ranks that are reached through it, and this rank with itself.
     branches: BTreeMap<Rank, Idset>,
-    steps: BTreeMap<StepId, Passage>,
+    steps: BTreeMap<StepId, StepState>,
     child_orders: BTreeMap<Rank, Vec<Order>>,
     host_orders: Vec<Order>,
     notices: Vec<Notice>,
 }
 
-/// What is remembered of a step while something is awaited from below.
+/// The state of a step, while some rank below has yet to report on it.
 #[derive(Default)]
-struct Passage {
+struct StepState {
     gatherings: Vec<Gathering>,
     /// The ranks that a barrier waits for: those that run tasks.
     members: Idset,
@@ -82,55 +82,61 @@ impl Junction {
     fn prepare_for(&mut self, order: &Order) {
         match order.action {
             Action::Launch(_) => {
-                let passage = self.steps.entry(order.step).or_default();
-                passage.members = order.ranks.clone();
-                passage.gather(Phase::Started, &order.ranks, false);
-                passage.gather(Phase::Finished, &order.ranks, false);
+                let state = self.steps.entry(order.step).or_default();
+                state.members = order.ranks.clone();
+                state.gather(Phase::Started, &order.ranks, false);
+                state.gather(Phase::Finished, &order.ranks, false);
             }
             Action::Terminate(_) => {
-                self.steps.entry(order.step).and_modify(|passage| passage.terminated.insert_all(&order.ranks));
+                if let Some(state) = self.steps.get_mut(&order.step) {
+                    state.terminated.insert_all(&order.ranks);
+                }
             }
-            Action::Resume(_) | Action::Abandon | Action::Forget => self.dissolve(order.step),
+            Action::Resume(_) | Action::Abandon | Action::Forget => self.stop_gathering(order.step),
             _ => {}
         }
         if let Some(query) = order.query {
-            let passage = self.steps.entry(order.step).or_default();
-            passage.gather(Phase::Answer(query), &order.ranks, matches!(order.action, Action::ListTasks));
+            let state = self.steps.entry(order.step).or_default();
+            state.gather(Phase::Answer(query), &order.ranks, matches!(order.action, Action::ListTasks));
         }
-        self.settle(order.step);
+        self.pass_complete(order.step);
     }
 
     /// Takes a notice from the host or a child.
     pub(super) fn notice(&mut self, Notice { step, news }: Notice) {
         if let News::Gone { ranks, .. } = &news {
-            let broken = self.awaited().into_iter().filter(|(_, awaited)| !awaited.is_disjoint(ranks));
-            broken.for_each(|(step, _)| self.dissolve(step));
+            for (step, awaited) in self.awaited() {
+                if !awaited.is_disjoint(ranks) {
+                    self.stop_gathering(step);
+                }
+            }
         }
-        let Some(passage) = self.steps.get_mut(&step) else { return self.notices.push(Notice { step, news }) };
+        let Some(state) = self.steps.get_mut(&step) else { return self.notices.push(Notice { step, news }) };
         let passes = match news {
             News::Reached(phase, tally) => {
-                let ungathered = passage.contribute(phase, tally);
+                let ungathered = state.contribute(phase, tally);
                 self.notices.extend(ungathered.map(|tally| Notice { step, news: News::Reached(phase, tally) }));
-                return self.settle(step);
+                return self.pass_complete(step);
             }
             News::Lost { ref ranks, .. } => {
-                let unblocked = passage.gatherings.iter_mut().filter(|gathering| gathering.phase != Phase::Barrier);
-                unblocked.for_each(|gathering| gathering.waiting.remove_all(ranks));
+                for gathering in state.gatherings.iter_mut().filter(|gathering| gathering.phase != Phase::Barrier) {
+                    gathering.waiting.remove_all(ranks);
+                }
                 self.notices.push(Notice { step, news });
-                return self.settle(step);
+                return self.pass_complete(step);
             }
-            News::Opened(_) => !mem::replace(&mut passage.passed_outline, true),
-            News::Exited { task, .. } if passage.terminated.contains(task.broker.0) => {
-                !mem::replace(&mut passage.passed_ordered_exit, true)
+            News::Opened(_) => !mem::replace(&mut state.passed_outline, true),
+            News::Exited { task, .. } if state.terminated.contains(task.broker.0) => {
+                !mem::replace(&mut state.passed_ordered_exit, true)
             }
             News::Exited { task, .. } => {
                 // A barrier may now never fill, and rank 0 must see it to start the `exit-timeout`.
-                let barrier = passage.gatherings.extract_if(.., |gathering| gathering.phase == Phase::Barrier);
+                let barrier = state.gatherings.extract_if(.., |gathering| gathering.phase == Phase::Barrier);
                 let entered = barrier.map(|gathering| News::Reached(Phase::Barrier, gathering.tally));
                 self.notices.extend(entered.map(|news| Notice { step, news }));
                 let failed = task.status != Some(WaitStatus::SUCCESS);
-                let first_failure = failed && !mem::replace(&mut passage.passed_failure, true);
-                !mem::replace(&mut passage.passed_exit, true) || first_failure
+                let first_failure = failed && !mem::replace(&mut state.passed_failure, true);
+                !mem::replace(&mut state.passed_exit, true) || first_failure
             }
             _ => true,
         };
@@ -171,9 +177,9 @@ impl Junction {
         }
     }
 
-    /// Passes up what has been gathered for a step, and forgets it.
-    fn dissolve(&mut self, step: StepId) {
-        let gatherings = self.steps.remove(&step).into_iter().flat_map(|passage| passage.gatherings);
+    /// Passes up the partial tallies of a step, and forgets the step.
+    fn stop_gathering(&mut self, step: StepId) {
+        let gatherings = self.steps.remove(&step).into_iter().flat_map(|state| state.gatherings);
         for Gathering { phase, tally, .. } in gatherings.filter(|gathering| !gathering.tally.ranks.is_empty()) {
             self.notices.push(Notice { step, news: News::Reached(phase, tally) });
         }
@@ -185,31 +191,31 @@ impl Junction {
     }
 
     fn awaited(&self) -> Vec<(StepId, Idset)> {
-        let awaited = |passage: &Passage| {
-            let gatherings = passage.gatherings.iter().filter(|gathering| gathering.phase != Phase::Barrier);
+        let awaited = |state: &StepState| {
+            let gatherings = state.gatherings.iter().filter(|gathering| gathering.phase != Phase::Barrier);
             gatherings.fold(Idset::new(), |ranks, gathering| ranks.union(&gathering.waiting))
         };
-        self.steps.iter().map(|(step, passage)| (*step, awaited(passage))).collect()
+        self.steps.iter().map(|(step, state)| (*step, awaited(state))).collect()
     }
 
-    /// Passes up what is complete, and forgets the step when nothing more is awaited.
-    fn settle(&mut self, step: StepId) {
-        let Some(passage) = self.steps.get_mut(&step) else { return };
+    /// Passes up the complete tallies, and forgets the step when nothing more is awaited.
+    fn pass_complete(&mut self, step: StepId) {
+        let Some(state) = self.steps.get_mut(&step) else { return };
         let mut pass = |phase, tally| self.notices.push(Notice { step, news: News::Reached(phase, tally) });
-        while let Some(index) = passage.gatherings.iter().position(|gathering| gathering.waiting.is_empty()) {
-            let Gathering { phase, mut tally, lists_tasks, .. } = passage.gatherings.remove(index);
+        while let Some(index) = state.gatherings.iter().position(|gathering| gathering.waiting.is_empty()) {
+            let Gathering { phase, mut tally, lists_tasks, .. } = state.gatherings.remove(index);
             // Hosts forget tasks that have finished, and the ranks above have not heard of these yet.
-            if lists_tasks && let Some(finished) = passage.find(Phase::Finished) {
+            if lists_tasks && let Some(finished) = state.find(Phase::Finished) {
                 tally.tasks.extend(&finished.tally.tasks);
             }
             pass(phase, tally);
         }
-        if !passage.terminated.is_empty()
-            && let Some(finished) = passage.find(Phase::Finished).filter(|finished| !finished.tally.ranks.is_empty())
+        if !state.terminated.is_empty()
+            && let Some(finished) = state.find(Phase::Finished).filter(|finished| !finished.tally.ranks.is_empty())
         {
             pass(Phase::Finished, mem::take(&mut finished.tally));
         }
-        if passage.gatherings.iter().all(|gathering| gathering.phase == Phase::Barrier) {
+        if state.gatherings.iter().all(|gathering| gathering.phase == Phase::Barrier) {
             self.steps.remove(&step);
         }
     }
@@ -235,7 +241,7 @@ impl Junction {
     }
 }
 
-impl Passage {
+impl StepState {
     fn gather(&mut self, phase: Phase, ranks: &Idset, lists_tasks: bool) {
         match self.find(phase) {
             Some(gathering) => gathering.waiting.insert_all(ranks),
@@ -256,7 +262,9 @@ impl Passage {
         }
         if phase == Phase::Started && !tally.idle.is_empty() {
             self.members.remove_all(&tally.idle);
-            self.find(Phase::Barrier).into_iter().for_each(|barrier| barrier.waiting.remove_all(&tally.idle));
+            if let Some(barrier) = self.find(Phase::Barrier) {
+                barrier.waiting.remove_all(&tally.idle);
+            }
         }
         let Some(gathering) = self.find(phase) else { return Some(tally) };
         gathering.waiting.remove_all(&tally.ranks);

@@ -2,10 +2,11 @@
 //! The service `shell-relay`, on every rank: it carries orders from the execution service down the tree to the shell
 //! hosts, and their notices back up, so that no broker does work for more than its own children.
 //!
-//! [`Junction`] decides what goes where, and `host` starts or finds the shell host.
+//! [`Junction`] routes and merges, `host` starts or finds the shell host, and `lease` renews the leases of its tasks.
 
 mod host;
 mod junction;
+mod lease;
 #[cfg(test)]
 mod tests;
 
@@ -17,13 +18,17 @@ use ferroflux_format::Rank;
 use ferroflux_service::{Access, Caller, Context, Hosted, Methods, ModuleSpec, Ranks, Service, Setup, Step};
 use ferroflux_wire::proto::broker::{KeepJobs, RESUMABLE};
 use ferroflux_wire::proto::shell::{
-    Deposit, FollowNotices, HostSettings, News, Notice, Notices, Orders, PauseNotices, WatchRelay, Withdraw,
+    Deposit, FollowNotices, HostSettings, News, Notice, Notices, Orders, PauseNotices, Phase, Tally, WatchRelay,
+    Withdraw,
 };
 use ferroflux_wire::{Errno, Error, Json, Raw, Sender};
 use host::Host;
 use junction::Junction;
+use lease::Leases;
+#[cfg(test)]
+pub(crate) use lease::renewal_period;
 
-/// The module. It holds the tie to the host of its rank, so it can't be reloaded.
+/// The module. It holds the connection to the host of its rank, so it can't be reloaded.
 pub const MODULE: ModuleSpec = ModuleSpec {
     ranks: Ranks::All,
     permanent: true,
@@ -32,7 +37,7 @@ pub const MODULE: ModuleSpec = ModuleSpec {
 };
 
 /// How long a broker that stops waits for its host to exit.
-const HOST_PATIENCE: Duration = Duration::from_secs(10);
+const HOST_TIMEOUT: Duration = Duration::from_secs(10);
 
 struct Relay {
     rank: Rank,
@@ -40,22 +45,25 @@ struct Relay {
     junction: Junction,
     /// The children whose loss will be noticed.
     watched: BTreeSet<Rank>,
+    leases: Leases,
     is_resumable: bool,
     host_settings: String,
     host: Option<Host>,
     hosts_started: u64,
+    /// How many helpers are killing the processes that dead hosts have left.
+    sweeps: u32,
     /// Whether the host has failed to start, which is logged once.
     is_host_failing: bool,
-    life: Life,
+    state: RelayState,
     /// Whether the host is to run on when the broker ends.
     keeps_jobs: bool,
-    /// On rank 0, the execution service and what its predecessor left for it.
+    /// On rank 0, the execution service and the state that its predecessor left for it.
     exec: Option<Caller<FollowNotices>>,
     deposit: Raw,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
-enum Life {
+enum RelayState {
     Serving,
     /// It waits for a host that is starting, so that it can be dismissed.
     Quiescing,
@@ -82,30 +90,34 @@ impl Relay {
             parent: setup.tree.parent(setup.rank),
             junction: Junction::new(setup.rank, setup.tree.clone()),
             watched: BTreeSet::new(),
+            leases: Leases::new(setup.rank, setup.tree.parent(setup.rank)),
             is_resumable: settings.is_resumable,
             host_settings,
             host: None,
             hosts_started: 0,
+            sweeps: 0,
             is_host_failing: false,
-            life: Life::Serving,
+            state: RelayState::Serving,
             keeps_jobs: false,
             exec: None,
             deposit: Raw::default(),
         })
     }
 
-    /// Ends a wait for the host, if that has done its part.
+    /// Ends a phase that waits for the host, if the host has connected or exited.
     fn check_host(&mut self, cx: &mut Context<Self>) {
-        match self.life {
-            Life::Quiescing if self.host.as_ref().is_none_or(|host| host.follower.is_some()) => self.be_quiet(cx),
-            Life::Stopping if self.host.is_none() => cx.done(),
+        match self.state {
+            RelayState::Quiescing if self.host.as_ref().is_none_or(|host| host.follower.is_some()) => {
+                self.finish_quiesce(cx)
+            }
+            RelayState::Stopping if self.host.is_none() => cx.done(),
             _ => {}
         }
     }
 
-    fn be_quiet(&mut self, cx: &mut Context<Self>) {
-        if self.life == Life::Quiescing {
-            self.life = Life::Quiet;
+    fn finish_quiesce(&mut self, cx: &mut Context<Self>) {
+        if self.state == RelayState::Quiescing {
+            self.state = RelayState::Quiet;
             cx.done();
         }
     }
@@ -114,17 +126,28 @@ impl Relay {
         if self.watched.insert(child) {
             cx.to(child).call(WatchRelay, move |relay, _, _| {
                 relay.watched.remove(&child);
-                match relay.is_resumable {
-                    true => relay.junction.miss_child(child),
-                    false => relay.junction.lose_child(child),
+                if relay.is_resumable {
+                    relay.junction.miss_child(child);
+                } else {
+                    relay.junction.lose_child(child);
                 }
             });
         }
     }
 
-    fn hear(&mut self, notice: Notice, cx: &mut Context<Self>) {
-        if let News::Here { rank, .. } = notice.news {
-            self.junction.child_toward(rank).into_iter().for_each(|child| self.watch(child, cx));
+    fn on_notice(&mut self, notice: Notice, cx: &mut Context<Self>) {
+        match &notice.news {
+            News::Here { rank, .. } => {
+                if let Some(child) = self.junction.child_toward(*rank) {
+                    self.watch(child, cx);
+                }
+            }
+            News::Reached(Phase::Finished, Tally { ranks, .. }) | News::Lost { ranks, .. }
+                if ranks.contains(self.rank.0) =>
+            {
+                self.leases.end(notice.step);
+            }
+            _ => {}
         }
         self.junction.notice(notice);
     }
@@ -133,11 +156,15 @@ impl Relay {
 impl Service for Relay {
     fn methods(methods: &mut Methods<Self>) {
         methods.defer(Access::Owner, |relay: &mut Relay, Orders(orders), _, _| {
-            orders.into_iter().for_each(|order| relay.junction.order(order));
+            for order in orders {
+                relay.junction.order(order);
+            }
             Ok(())
         });
         methods.defer(Access::Owner, |relay: &mut Relay, Notices(notices), _, cx| {
-            notices.into_iter().for_each(|notice| relay.hear(notice, cx));
+            for notice in notices {
+                relay.on_notice(notice, cx);
+            }
             Ok(())
         });
         methods.event(|relay: &mut Relay, KeepJobs, _| relay.keeps_jobs = true);
@@ -151,7 +178,9 @@ impl Service for Relay {
             }
         });
         methods.defer(Access::Owner, |relay: &mut Relay, PauseNotices, _, cx| {
-            relay.exec.take().iter().for_each(|exec| cx.end(exec));
+            if let Some(exec) = relay.exec.take() {
+                cx.end(&exec);
+            }
             Ok(())
         });
         methods.defer(Access::Owner, |relay: &mut Relay, Deposit(jobs), _, _| {
@@ -159,6 +188,7 @@ impl Service for Relay {
             Ok(())
         });
         methods.answer(Access::Owner, |relay: &mut Relay, Withdraw, _, _| Ok(mem::take(&mut relay.deposit)));
+        lease::methods(methods);
     }
 
     fn start(&mut self, cx: &mut Context<Self>) -> Step {
@@ -169,7 +199,7 @@ impl Service for Relay {
     }
 
     fn disconnect(&mut self, sender: &Sender, cx: &mut Context<Self>) {
-        self.miss_follower(sender, cx);
+        self.on_disconnect(sender, cx);
         self.exec.take_if(|exec| exec.sender() == sender);
     }
 
@@ -180,7 +210,8 @@ impl Service for Relay {
         }
         self.flush_host(cx);
         match (self.parent, &self.exec) {
-            _ if !self.junction.has_notices() => {}
+            // The jobs of a dead host may run again once rank 0 hears of it, so their last processes must be gone.
+            _ if self.sweeps > 0 || !self.junction.has_notices() => {}
             (Some(parent), _) => cx.to(parent).send(Notices(self.junction.take_notices())),
             (None, Some(exec)) => cx.reply(exec, Notices(self.junction.take_notices())),
             (None, None) => {}
@@ -188,8 +219,8 @@ impl Service for Relay {
     }
 
     fn quiesce(&mut self, cx: &mut Context<Self>) -> Step {
-        self.life = Life::Quiescing;
-        cx.after(HOST_PATIENCE, Relay::be_quiet);
+        self.state = RelayState::Quiescing;
+        cx.after(HOST_TIMEOUT, Relay::finish_quiesce);
         self.check_host(cx);
         Step::Later
     }
@@ -197,12 +228,12 @@ impl Service for Relay {
     /// Has the host end its tasks and exit, unless they are to run on. Its directories are gone before the
     /// broker's is removed.
     fn stop(&mut self, cx: &mut Context<Self>) -> Step {
-        self.life = Life::Stopping;
+        self.state = RelayState::Stopping;
         let Some(host) = self.host.as_mut().filter(|_| !self.keeps_jobs).and_then(|host| host.follower.take()) else {
             return Step::Done;
         };
         cx.end(&host);
-        cx.after(HOST_PATIENCE, |_, cx| cx.done());
+        cx.after(HOST_TIMEOUT, |_, cx| cx.done());
         Step::Later
     }
 

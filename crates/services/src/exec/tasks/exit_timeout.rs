@@ -18,7 +18,7 @@ pub(super) struct ExitTimeout {
     is_explicit: bool,
     first_exit: Option<Task>,
     first_failure: Option<Task>,
-    started: Option<Cause>,
+    started: Option<Trigger>,
     /// Since when tasks have been in a PMI barrier while another has exited. It is unset if the barrier ends after all,
     /// which a process that the task left behind can bring about.
     blocked_since: Option<Timestamp>,
@@ -26,7 +26,7 @@ pub(super) struct ExitTimeout {
 
 /// The exit that has started the timeout.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
-pub(super) struct Cause {
+pub(super) struct Trigger {
     pub since: Timestamp,
     pub task: Task,
     pub left_mpi: bool,
@@ -48,12 +48,12 @@ impl ExitTimeout {
             self.first_failure.get_or_insert(task);
         }
         if has_failed || self.is_explicit {
-            self.started.get_or_insert(Cause { since: now, task, left_mpi: false });
+            self.started.get_or_insert(Trigger { since: now, task, left_mpi: false });
         }
     }
 
     pub fn on_unfinalized_exit(&mut self, task: Task, now: Timestamp) {
-        self.started.get_or_insert(Cause { since: now, task, left_mpi: true });
+        self.started.get_or_insert(Trigger { since: now, task, left_mpi: true });
     }
 
     /// Notes whether some nodes are in a PMI barrier that others have not entered.
@@ -63,10 +63,10 @@ impl ExitTimeout {
     }
 
     /// Why and since when the timeout runs, if it does. A task that has failed takes the blame from one that has not.
-    pub fn cause(&self) -> Option<Cause> {
-        let blocked = || Some(Cause { since: self.blocked_since?, task: self.first_exit?, left_mpi: true });
-        let cause = self.started.or_else(blocked)?;
-        Some(self.first_failure.map_or(cause, |task| Cause { task, left_mpi: false, ..cause }))
+    pub fn trigger(&self) -> Option<Trigger> {
+        let blocked = || Some(Trigger { since: self.blocked_since?, task: self.first_exit?, left_mpi: true });
+        let trigger = self.started.or_else(blocked)?;
+        Some(self.first_failure.map_or(trigger, |task| Trigger { task, left_mpi: false, ..trigger }))
     }
 }
 
@@ -96,9 +96,9 @@ mod tests {
     fn by_default_a_failure_starts_it_and_a_success_does_not() {
         let mut timeout = with_options("{}");
         timeout.on_exit(task(0, 0), at(1));
-        assert_eq!(timeout.cause(), None);
+        assert_eq!(timeout.trigger(), None);
         timeout.on_exit(task(1, 3), at(2));
-        assert_eq!(timeout.cause(), Some(Cause { since: at(2), task: task(1, 3), left_mpi: false }));
+        assert_eq!(timeout.trigger(), Some(Trigger { since: at(2), task: task(1, 3), left_mpi: false }));
     }
 
     #[test]
@@ -106,19 +106,19 @@ mod tests {
         let mut timeout = with_options(r#"{"exit-timeout":"30s"}"#);
         timeout.on_exit(task(0, 0), at(1));
         timeout.on_exit(task(1, 3), at(2));
-        assert_eq!(timeout.cause(), Some(Cause { since: at(1), task: task(1, 3), left_mpi: false }));
+        assert_eq!(timeout.trigger(), Some(Trigger { since: at(1), task: task(1, 3), left_mpi: false }));
     }
 
     #[test]
     fn it_runs_while_a_barrier_waits_after_an_exit() {
         let mut timeout = with_options("{}");
         timeout.set_in_barrier(true, at(1));
-        assert_eq!(timeout.cause(), None);
+        assert_eq!(timeout.trigger(), None);
         timeout.on_exit(task(0, 0), at(2));
         timeout.set_in_barrier(true, at(2));
         timeout.set_in_barrier(true, at(3));
-        assert_eq!(timeout.cause(), Some(Cause { since: at(2), task: task(0, 0), left_mpi: true }));
+        assert_eq!(timeout.trigger(), Some(Trigger { since: at(2), task: task(0, 0), left_mpi: true }));
         timeout.set_in_barrier(false, at(4));
-        assert_eq!(timeout.cause(), None);
+        assert_eq!(timeout.trigger(), None);
     }
 }

@@ -4,13 +4,13 @@
 use std::sync::Arc;
 
 use ferroflux_format::{Idset, JobId, Rank};
-use ferroflux_job::WaitStatus;
+use ferroflux_job::{AttemptId, WaitStatus};
 use ferroflux_service::Tree;
 use ferroflux_wire::proto::shell::{Action, Launch, News, Notice, Order, Phase, StepId, Tally, Task};
 
-use super::Junction;
+use crate::relay::Junction;
 
-const STEP: StepId = StepId::main(ferroflux_job::AttemptId::first(JobId(1)));
+const STEP: StepId = StepId::main(AttemptId::first(JobId(1)));
 
 struct Instance {
     tree: Tree,
@@ -33,7 +33,9 @@ impl Instance {
         self.junctions[0].order(Order { step: STEP, ranks: ranks.parse().unwrap(), query, action });
         for rank in 0..self.junctions.len() {
             for (child, orders) in self.junctions[rank].take_child_orders() {
-                orders.into_iter().for_each(|order| self.junctions[child.0 as usize].order(order));
+                for order in orders {
+                    self.junctions[child.0 as usize].order(order);
+                }
             }
         }
         let got = |(rank, junction): (u32, &mut Junction)| (junction.take_host_orders().len() == 1).then_some(rank);
@@ -54,7 +56,9 @@ impl Instance {
     fn report(&mut self) -> Vec<String> {
         for rank in (1..self.junctions.len()).rev() {
             let parent = self.tree.parent(Rank(rank as u32)).unwrap().0 as usize;
-            self.junctions[rank].take_notices().into_iter().for_each(|notice| self.junctions[parent].notice(notice));
+            for notice in self.junctions[rank].take_notices() {
+                self.junctions[parent].notice(notice);
+            }
         }
         let describe = |notice: Notice| match notice.news {
             News::Reached(phase, tally) => format!("{phase:?} {} with {}", tally.ranks, tally.tasks.len()),

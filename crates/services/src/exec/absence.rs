@@ -1,0 +1,151 @@
+// SPDX-License-Identifier: MPL-2.0
+//! How a job deals with nodes that go away, come back, or are lost for good.
+
+use ferroflux_format::{Idset, Timestamp};
+use ferroflux_job::{Exception, NodeFault, RequeueCause, Severity, WaitStatus};
+use ferroflux_wire::proto::exec::Raised;
+use ferroflux_wire::proto::shell::{Action, Loss, TimeLimit};
+
+use super::context::JobContext;
+use super::job::{EXEC, Job, Stage};
+use super::lease;
+use super::news::Query;
+
+impl Job {
+    pub(super) fn has_been_on(&self, ranks: &Idset) -> bool {
+        !(self.resources.ranks().is_disjoint(ranks) && self.tasks.ranks.is_disjoint(ranks))
+    }
+
+    /// Takes the news that some ranks can't be reached for now.
+    pub(super) fn on_ranks_gone(&mut self, ranks: &Idset, is_starting: bool, ctx: &mut JobContext) {
+        let needed = match self.stage {
+            Stage::Opening(_) => self.resources.ranks().clone(),
+            Stage::Running => {
+                self.added.write_off(ranks, ctx);
+                self.queries.excuse(ranks, |query| matches!(query, Query::Usage(..)));
+                let running = self.tasks.active.union(&self.tasks.grown);
+                running.union(&self.resume.replaying()).union(&self.output.file_writer())
+            }
+            _ => return,
+        };
+        let missed = needed.intersection(ranks).difference(&self.durable.state.abandoned);
+        self.resume.wait_for(missed, ctx.now(), is_starting);
+    }
+
+    /// Takes the news that some ranks can be reached. Their hosts have dropped all orders so far.
+    pub(super) fn on_ranks_back(&mut self, ranks: &Idset, ctx: &mut JobContext) {
+        let awaited = self.resume.away().union(&self.resume.replaying());
+        self.resume.stop_waiting(ranks);
+        if !matches!(self.stage, Stage::Running) {
+            return;
+        }
+        self.added.write_off(ranks, ctx);
+        ctx.outbox.send(self.step(), self.durable.state.abandoned.intersection(ranks), Action::Abandon);
+        if self.output.file_writer().is_disjoint(ranks) {
+            self.resume_hosts(&self.tasks.active.union(&awaited).intersection(ranks), ctx);
+        } else {
+            // The writer of the shared files may have missed output of any node, so all of them repeat theirs. Answers
+            // that are on their way would wrongly say that the writes so far are done.
+            self.output.reopen_shared_files();
+            self.queries.remove(|query| matches!(query, Query::Room(_) | Query::FilesClosed));
+            self.resume_hosts(&self.tasks.ranks.clone(), ctx);
+        }
+    }
+
+    /// Resumes the hosts of some ranks, now or when they come back.
+    pub(super) fn resume_hosts(&mut self, ranks: &Idset, ctx: &mut JobContext) {
+        let step = self.step();
+        let ranks = ranks.intersection(&self.tasks.ranks).difference(&self.durable.state.abandoned);
+        self.resume.wait_for(ranks.difference(ctx.nodes.present()), ctx.now(), true);
+        let ranks = ranks.intersection(ctx.nodes.present());
+        // A host may launch an attempt that it does not know only if it has the incarnation that was saved before the
+        // launch. Its ledger is then complete, and proves that the attempt never started there. Any other host may have
+        // forgotten a launch, and reports the attempt as lost.
+        let mut may_launch = Idset::new();
+        for rank in ranks.ranks() {
+            if self.ended_by.is_none() && self.durable.hosts().get(&rank).copied() == ctx.nodes.host(rank) {
+                may_launch.insert(rank.0);
+            }
+        }
+        self.resume.send_resume(step, &ranks, may_launch, ctx.outbox);
+        self.send_lease(step, &ranks, ctx);
+        self.send_limit(ranks.clone(), ctx);
+        self.resume.send_missed_signals(step, &ranks, ctx.outbox);
+        self.repeat_termination(&ranks, ctx);
+        self.queries.repeat(&ranks, ctx.outbox);
+    }
+
+    fn send_limit(&self, ranks: Idset, ctx: &mut JobContext) {
+        let kill_timeout = ctx.settings.kill_timeout.0;
+        let limit = self.expiration().map(|expiration| TimeLimit { expiration, kill_timeout });
+        ctx.outbox.send(self.step(), ranks, Action::Limit(limit));
+    }
+
+    /// Gives up the nodes that have been away for too long, and tells the hosts of a new time limit.
+    pub(super) fn advance_absences(&mut self, ctx: &mut JobContext) {
+        let deadline = |absence: &_| ctx.nodes.deadline(absence, self.durable.lease, ctx.settings);
+        if let Some(overdue) = self.resume.overdue(ctx.now(), deadline) {
+            // The deadline has allowed for the lease, unless the instance is ending and can't wait for it.
+            self.lose_nodes(&overdue.ranks, overdue.since, ctx.now(), ctx);
+        }
+        if matches!(self.stage, Stage::Running) && self.resume.told_expiration != self.expiration() {
+            self.resume.told_expiration = self.expiration();
+            self.send_limit(self.tasks.active.clone(), ctx);
+        }
+    }
+
+    /// Takes the news that some ranks are lost for good.
+    pub(super) fn on_loss(&mut self, ranks: &Idset, cause: &Loss, ctx: &mut JobContext) {
+        let Loss::Host(why) = cause else { return self.lose_nodes(ranks, ctx.now(), Timestamp::MAX, ctx) };
+        // Tasks die with their host. But a launched instance may have been restarted on other nodes, whose new hosts
+        // say the same while the old ones still run. The short lease of such an instance is worth waiting for.
+        if let Some(since) = self.resume.reattached_at.filter(|_| self.durable.lease == Some(lease::SHORTEST)) {
+            self.lost_tasks.add(since, Timestamp::MAX, &mut self.durable);
+        }
+        self.report_loss(ranks, |place| Exception::fatal(EXEC, format!("on {place}: {why}")), ctx);
+    }
+
+    /// Gives up nodes that have not been reached since `lost_at`, and that may still run their tasks.
+    fn lose_nodes(&mut self, ranks: &Idset, lost_at: Timestamp, wait_until: Timestamp, ctx: &mut JobContext) {
+        if !self.busy_ranks().union(&self.tasks.grown).is_disjoint(ranks) {
+            self.lost_tasks.add(lost_at, wait_until, &mut self.durable);
+        }
+        self.report_loss(ranks, |place| Exception::fatal("node-failure", format!("node failure on {place}")), ctx);
+    }
+
+    /// Ends the job for the loss of some ranks, unless none of them is critical.
+    fn report_loss(&mut self, ranks: &Idset, describe: impl FnOnce(String) -> Exception, ctx: &mut JobContext) {
+        let newly_lost = ranks.intersection(self.resources.ranks()).difference(&self.durable.state.lost);
+        self.durable.state.lost.insert_all(&newly_lost);
+        self.durable.mark_changed();
+        self.tasks.grown.remove_all(&newly_lost);
+        self.write_off(ranks, ctx);
+        if newly_lost.is_empty() {
+            return;
+        }
+        let exception = describe(format!("{} (rank {newly_lost})", self.resources.hosts_of(&newly_lost)));
+        if self.durable.state.critical.as_ref().is_some_and(|critical| critical.is_disjoint(&newly_lost)) {
+            self.output.note_exception(&exception, ctx.outbox);
+            return self.raise(Exception { severity: Severity::CRITICAL, ..exception }, ctx);
+        }
+        self.durable.worsen_status(WaitStatus(libc::SIGKILL));
+        let is_before_launch = matches!(self.stage, Stage::Waiting(_));
+        let fault =
+            is_before_launch.then_some(NodeFault { ranks: newly_lost, is_certain: false, no_task_started: true });
+        self.raise(Raised { exception, fault, cut: Some(RequeueCause::NodeLost) }, ctx);
+    }
+
+    /// Waits for nothing more from some ranks. If they come back, their tasks of this job are killed.
+    pub(super) fn write_off(&mut self, ranks: &Idset, ctx: &mut JobContext) {
+        self.tasks.active.remove_all(ranks);
+        self.added.write_off(ranks, ctx);
+        self.resume.stop_waiting(ranks);
+        self.queries.excuse(ranks, |_| true);
+        let newly_abandoned = ranks.intersection(&self.tasks.ranks).difference(&self.durable.state.abandoned);
+        if ctx.nodes.is_resumable && !newly_abandoned.is_empty() {
+            self.durable.state.abandoned.insert_all(&newly_abandoned);
+            self.durable.mark_changed();
+            ctx.outbox.send(self.step(), newly_abandoned, Action::Abandon);
+        }
+    }
+}

@@ -1,0 +1,69 @@
+// SPDX-License-Identifier: MPL-2.0
+//! What an attempt takes over from the earlier attempts of its job, read from the keys `attempt.N`.
+
+use bytes::Bytes;
+use ferroflux_format::eventlog::{self, RawEntry};
+use ferroflux_format::json;
+use ferroflux_job::{AttemptId, AttemptNumber, attempt_key};
+use ferroflux_service::Context;
+use ferroflux_wire::proto::exec::CAUSE_KEY;
+use ferroflux_wire::proto::kvs::{ReadMany, Values};
+use ferroflux_wire::{Errno, Error};
+
+use super::Exec;
+use super::durable::Cause;
+use super::record::{EVENTLOG, INPUT_LOG};
+use super::stdio::InheritedInput;
+
+/// The key of the guest directory that says which numbered pieces of input the attempt's input log has.
+pub(super) const WRITERS_KEY: &str = "exec.writers";
+
+#[derive(Default)]
+pub(super) struct Inheritance {
+    /// The input of the last attempt that reached this service, which includes that of the ones before it.
+    pub input: Option<InheritedInput>,
+    /// Whether a task of an earlier attempt may have run. Its output files are then kept.
+    pub has_run: bool,
+}
+
+impl Inheritance {
+    /// Reads the attempts before `id`, the latest first, until one is found that has run. An error is the reason why the
+    /// job can't run again.
+    pub fn read(
+        mut self,
+        id: AttemptId,
+        cx: &mut Context<Exec>,
+        then: impl FnOnce(&mut Exec, Result<Inheritance, String>, &mut Context<Exec>) + 'static,
+    ) {
+        let id = AttemptId { number: AttemptNumber(id.number.0.saturating_sub(1)), ..id };
+        let mut names = vec![format!("guest.{EVENTLOG}"), CAUSE_KEY.to_owned()];
+        if self.input.is_none() {
+            names.extend([format!("guest.{INPUT_LOG}"), format!("guest.{WRITERS_KEY}")]);
+        }
+        let keys = names.iter().map(|name| id.job.kvs_key(&attempt_key(id.number, name)).into()).collect();
+        cx.call(ReadMany { keys }, move |exec, values, cx| match self.add(values) {
+            Ok(()) if !self.has_run && !id.number.is_first() => self.read(id, cx, then),
+            result => then(exec, result.map(|()| self), cx),
+        });
+    }
+
+    fn add(&mut self, values: Result<Values, Error>) -> Result<(), String> {
+        let unreadable = |error: Error| format!("can't read the record of an earlier attempt: {error}");
+        let mut values = values.map_err(unreadable)?.values.into_iter();
+        let mut next = || match values.next() {
+            Some(Ok(value)) => Ok(value),
+            Some(Err(error)) if error.errno != Errno::ENOENT => Err(unreadable(error)),
+            _ => Ok(Bytes::new()),
+        };
+        let (events, cause, input, writers) = (next()?, next()?, next()?, next()?);
+        // An attempt that ended before it got here, as for a failed prolog, has no eventlog.
+        if self.input.is_none() && !events.is_empty() {
+            self.input = Some(InheritedInput::parse(&input, json::parse(&writers).unwrap_or_default())?);
+        }
+        let was_launched =
+            eventlog::lines(&events).any(|line| RawEntry::parse(line).is_ok_and(|event| event.name == "complete"));
+        let fault = json::parse(&cause).ok().and_then(|cause: Cause| cause.raised.fault);
+        self.has_run = was_launched && !fault.is_some_and(|fault| fault.no_task_started);
+        Ok(())
+    }
+}

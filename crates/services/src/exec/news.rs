@@ -1,0 +1,323 @@
+// SPDX-License-Identifier: MPL-2.0
+//! Passing the news of a job's hosts to its parts, and closing a job whose tasks are over. A host may repeat any news
+//! but output, and output that may be repeated is numbered.
+
+use std::mem;
+
+use ferroflux_format::{Idset, Rank, Timestamp};
+use ferroflux_job::{Exception, Usage, WaitStatus};
+use ferroflux_service::Caller;
+use ferroflux_wire::proto::exec::{GetUsage, ListTasks, LiveUsage, Progress, Stdin, TaskList};
+use ferroflux_wire::proto::shell::{Action, Blame, Loss, News, Outline, Phase, Series, StepId};
+use ferroflux_wire::{Empty, Errno};
+
+use super::added::INPUT_QUERY;
+use super::context::JobContext;
+use super::durable::Cause;
+use super::job::{EXEC, Job};
+use super::pmi;
+use super::queries::ListedTasks;
+use super::record::CreditRequest;
+use super::stdio::InputWriter;
+use super::tasks::total_usage;
+
+/// The purposes for which a job asks its hosts.
+pub(super) enum Query {
+    /// The tasks have taken a piece of input. One from an earlier attempt has no writer.
+    Input(Option<InputWriter>),
+    Tasks(Caller<ListTasks>),
+    /// With the use that added steps had reported when it was asked.
+    Usage(Caller<GetUsage>, Option<Usage>),
+    /// The shared files have room for more from this host.
+    Room(CreditRequest),
+    FilesClosed,
+}
+
+impl Job {
+    pub(super) fn on_notice(&mut self, step: StepId, news: News, ctx: &mut JobContext) {
+        match news {
+            News::Reached(Phase::Answer(number), tally) if number != INPUT_QUERY => {
+                self.queries.on_answer(step, number, tally)
+            }
+            News::Lost { ranks, cause } if step.is_main() || cause == Loss::Node => self.on_loss(&ranks, &cause, ctx),
+            news if step.is_main() => self.on_main_news(news, ctx),
+            news => {
+                if let News::Lost { ranks, .. } = &news {
+                    self.queries.excuse(ranks, |query| matches!(query, Query::Usage(..)));
+                }
+                if let Some(usage) = self.added.on_news(step, news, ctx) {
+                    self.durable.state.added_usage.get_or_insert_default().add(usage);
+                    self.durable.mark_changed();
+                }
+            }
+        }
+    }
+
+    fn on_main_news(&mut self, news: News, ctx: &mut JobContext) {
+        let step = self.step();
+        match news {
+            News::Opened(outline) => self.on_opened(*outline, ctx),
+            News::Reached(Phase::Started, tally) => {
+                self.pmi.excuse(step, &self.tasks.ranks, &tally.idle, ctx.outbox);
+                self.tasks.on_started(&tally, &mut self.record, ctx.wall_time());
+                if self.tasks.logged.start {
+                    self.resume.launch = None;
+                }
+            }
+            News::Reached(Phase::Barrier, tally) => {
+                if let Err(note) = self.pmi.enter(step, &self.tasks.ranks, tally, ctx.outbox) {
+                    self.on_failure(note, 1, Blame::Job, ctx);
+                }
+            }
+            News::Reached(Phase::Finished, tally) => {
+                let status = self.tasks.on_finished(tally, &self.resources, &mut self.record, ctx.wall_time());
+                self.durable.worsen_status(status);
+            }
+            News::Output(piece) => {
+                let (_, output, mut logs) = self.stdio(ctx);
+                output.write(piece, &mut logs, ctx.outbox);
+            }
+            News::Redirect { stream, tasks, path } => self.stdio(ctx).2.redirect_output(stream, &tasks, &path),
+            News::WantCredit(rank) => self.on_want_credit(rank, ctx),
+            News::Log { rank, level, message } => {
+                let shell = self.tasks.ranks.position(rank.0).unwrap_or(0);
+                self.stdio(ctx).2.message(shell, level, &message);
+            }
+            News::Exited { task, local_id } => {
+                let (now, wall_time) = (ctx.now(), ctx.wall_time());
+                if let Some(exception) =
+                    self.tasks.on_exited(task, local_id, &self.resources, &mut self.record, now, wall_time)
+                {
+                    self.raise(exception, ctx);
+                }
+            }
+            News::Failed { note, exit_code, blame } => self.on_failure(note, exit_code, blame, ctx),
+            News::Name { rank, local_id, request } => {
+                let result = pmi::serve_name(&mut self.durable, &request, true);
+                ctx.outbox.send(step, Idset::single(rank.0), Action::Named { local_id, result });
+            }
+            News::Numbered(rank, number, news) => self.on_numbered_news(rank, number, *news, ctx),
+            News::Replaying(rank, round) => self.resume.begin_replay(rank, round),
+            News::Resumed(rank, round) => self.resume.end_replay(rank, round),
+            News::Spooling(rank) => _ = self.resume.spooling.insert(rank.0),
+            News::Warned => self.tasks.was_warned = true,
+            News::Expired => self.time_out(ctx),
+            News::Unfinalized(task) => self.tasks.on_unfinalized(task, &self.resources, ctx.now()),
+            News::LaunchWaits(rank, is_waiting) => self.tasks.set_launch_waits(rank, is_waiting, ctx.now()),
+            News::Reached(Phase::Answer(_), _) | News::Lost { .. } | News::Here { .. } | News::Gone { .. } => {}
+            News::Unknown => {}
+        }
+    }
+
+    /// Takes news that may have been taken before.
+    fn on_numbered_news(&mut self, rank: Rank, number: u64, news: News, ctx: &mut JobContext) {
+        if self.resume.will_repeat(rank) {
+            return;
+        }
+        match news {
+            // Only the host that writes the file knows whether it has had this piece.
+            News::Output(output) if self.output.is_shared_file(output.stream) => {
+                self.durable.hear(rank, number);
+                let write = Action::Once(Series::Output(rank), number, Box::new(Action::Write(output)));
+                ctx.outbox.send(self.step(), self.output.leader(), write);
+            }
+            // A request that was served before may still lack its answer.
+            News::Name { local_id, request, .. } => {
+                let is_new = self.durable.hear(rank, number);
+                let result = pmi::serve_name(&mut self.durable, &request, is_new);
+                let answer = Action::Once(Series::Name(local_id), number, Box::new(Action::Named { local_id, result }));
+                ctx.outbox.send(self.step(), Idset::single(rank.0), answer);
+            }
+            news => {
+                if self.durable.hear(rank, number) {
+                    self.on_main_news(news, ctx);
+                }
+            }
+        }
+    }
+
+    fn on_opened(&mut self, outline: Outline, ctx: &mut JobContext) {
+        if self.tasks.outline.is_some() {
+            return;
+        }
+        self.output.open(&outline);
+        self.input.open(&outline);
+        if self.tasks.needs_init_event(&outline) {
+            self.stdio(ctx).2.begin(&outline);
+        }
+        self.tasks.on_opened(outline, self.id.job, &mut self.record, ctx.wall_time());
+        for action in self.input.take_inherited(ctx.nodes.is_resumable) {
+            self.ask(self.tasks.active.clone(), action, Query::Input(None), ctx);
+        }
+        for (piece, writer) in self.input.take_early() {
+            self.write_input(piece, writer, ctx);
+        }
+    }
+
+    /// Takes a failure that a host reports.
+    ///
+    /// If a node is or may be to blame, the tasks are ended at once, but the exception waits until every rank has said
+    /// whether it started any. Only a job of which none started goes back to the queue with no option.
+    fn on_failure(&mut self, note: String, exit_code: u8, blame: Blame, ctx: &mut JobContext) {
+        let status = WaitStatus::exited(exit_code);
+        let exception = Exception { wait_status: Some(status), ..Exception::fatal(EXEC, note) };
+        let is_first = self.ended_by.is_none();
+        if is_first {
+            self.tasks.failure = Some(status);
+        }
+        let (rank, is_certain) = match blame {
+            Blame::Job => return self.raise(exception, ctx),
+            Blame::Node(rank) => (rank, true),
+            Blame::MaybeNode(rank) => (rank, false),
+        };
+        if is_first {
+            self.stop_tasks(&exception, ctx);
+        }
+        if is_first || self.tasks.has_fault() {
+            self.tasks.add_fault(exception, rank, is_certain);
+        }
+    }
+
+    fn on_want_credit(&mut self, rank: Rank, ctx: &mut JobContext) {
+        if self.resume.will_repeat(rank) {
+            return;
+        }
+        let request = CreditRequest { rank, heard: self.durable.heard(rank) };
+        if self.output.has_open_shared_files() {
+            self.ask(self.output.leader(), Action::Flush, Query::Room(request), ctx);
+        } else {
+            self.record.credit_when_stored(request);
+        }
+    }
+
+    pub(super) fn write_input(&mut self, piece: Stdin, writer: InputWriter, ctx: &mut JobContext) {
+        if self.tasks.outline.is_none() {
+            return self.input.hold_early(piece, writer);
+        }
+        let (input, _, mut logs) = self.stdio(ctx);
+        match input.accept(piece, writer.numbering(), ctx.nodes.is_resumable, &mut logs) {
+            Ok(action) => self.ask(self.tasks.active.clone(), action, Query::Input(Some(writer)), ctx),
+            Err(error) => {
+                writer.respond(Err(error.clone()), ctx.cx);
+                if error.errno == Errno::EFBIG {
+                    self.raise(Exception::fatal(EXEC, error.to_string()), ctx);
+                }
+            }
+        }
+    }
+
+    /// Sends a signal to every task.
+    pub(super) fn signal(&mut self, signum: i32, ctx: &mut JobContext) {
+        self.resume.hold_signal(signum);
+        for (step, ranks) in self.steps() {
+            ctx.outbox.send(step, ranks.clone(), Action::Signal(signum));
+        }
+    }
+
+    /// Asks some hosts of the main step.
+    pub(super) fn ask(&mut self, ranks: Idset, action: Action, query: Query, ctx: &mut JobContext) {
+        let ranks = ranks.difference(&self.durable.state.abandoned);
+        self.queries.ask(vec![(self.step(), ranks)], action, query, ctx.outbox);
+    }
+
+    fn resolve_queries(&mut self, ctx: &mut JobContext) {
+        while let Some((query, listed)) = self.queries.pop_complete() {
+            self.resolve(query, listed, ctx);
+        }
+    }
+
+    fn resolve(&mut self, query: Query, listed: ListedTasks, ctx: &mut JobContext) {
+        match query {
+            Query::Input(None) => {}
+            Query::Input(Some(writer)) => writer.respond(Ok(Empty), ctx.cx),
+            Query::Room(request) => self.record.credit_when_stored(request),
+            Query::FilesClosed => self.output.on_shared_files_closed(),
+            Query::Tasks(caller) => {
+                ctx.cx.reply(&caller, TaskList { usage: None, tasks: self.tasks.list(listed.into_values()) })
+            }
+            Query::Usage(caller, ended_steps) => {
+                let (main, added): (ListedTasks, ListedTasks) =
+                    listed.into_iter().partition(|((step, _), _)| step.is_main());
+                let tasks = self.tasks.list(main.into_values()).into_iter().chain(added.into_values());
+                let usage = total_usage(tasks.map(|task| task.usage).chain([ended_steps])).unwrap_or_default();
+                ctx.cx.reply(&caller, LiveUsage { attempt: self.id.number, usage });
+            }
+        }
+    }
+
+    /// Goes on as if every query had been answered, at the end of the job or of this service. The hosts still do what
+    /// they were told.
+    pub(super) fn drop_queries(&mut self, ctx: &mut JobContext) {
+        self.resolve_queries(ctx);
+        let is_running = !self.tasks.active.is_empty();
+        for query in self.queries.remove(|_| true) {
+            match query {
+                // These callers get the error that the service has stopped, and ask its successor.
+                Query::Tasks(_) | Query::Usage(..) if is_running => {}
+                Query::Input(_) if is_running && !self.resume.is_in_sync() => {}
+                // The host gets credit, but must keep its output, which may not have reached the file.
+                Query::Room(request) => self.record.credit_when_stored(CreditRequest { heard: 0, ..request }),
+                Query::FilesClosed if !self.resume.is_in_sync() => self.output.reopen_shared_files(),
+                other => self.resolve(other, ListedTasks::new(), ctx),
+            }
+        }
+    }
+
+    /// When the tasks that are left have run too long after the exit that started the `exit-timeout`.
+    pub(super) fn exit_deadline(&self) -> Option<Timestamp> {
+        let deadline = self.tasks.exit_deadline()?;
+        (self.ended_by.is_none() && !self.resume.may_have_ended(&self.tasks.active)).then_some(deadline)
+    }
+
+    /// Does all that is due for a running job, and closes it when its tasks are over and their output is written.
+    pub(super) fn advance_tasks(&mut self, ctx: &mut JobContext) {
+        if let Some((_, signum)) = self.warning(ctx).filter(|(time, _)| *time <= ctx.now()) {
+            self.tasks.was_warned = true;
+            self.signal(signum, ctx);
+        }
+        self.tasks.set_in_barrier(self.pmi.is_in_barrier(), ctx.now());
+        if self.exit_deadline().is_some_and(|deadline| deadline <= ctx.now())
+            && let Some(exception) = self.tasks.exit_timeout_exception(&self.resources)
+        {
+            self.raise(exception, ctx);
+        }
+        self.advance_termination(ctx);
+        if let Some(raised) = self.tasks.take_settled_fault() {
+            self.manager.send(Progress::Exception(raised.clone()), ctx.cx);
+            self.save_cause(Cause { raised, no_rerun: None });
+        }
+        // A host that has finished may still have to repeat output for the shared files.
+        if self.tasks.active.is_empty() && self.resume.is_in_sync() && self.output.begin_closing_shared_files() {
+            self.ask(self.output.leader(), Action::Close, Query::FilesClosed, ctx);
+        }
+        self.resolve_queries(ctx);
+        let is_over = self.tasks.active.is_empty() && self.output.file_writer().is_empty() && self.added.is_empty();
+        if is_over && !self.awaits_cut_check(ctx) {
+            self.conclude(ctx);
+        }
+    }
+
+    fn conclude(&mut self, ctx: &mut JobContext) {
+        if self.cgroup_needs.is_guest && self.tasks.ranks.len() > 1 {
+            // Whatever the guest's shell has claimed, it has no more files to write.
+            ctx.outbox.send(self.step(), self.tasks.ranks.lowest(1), Action::Close);
+        }
+        self.drop_queries(ctx);
+        for (_, writer) in self.input.take_early() {
+            writer.respond(Err(super::not_running(self.id.job)), ctx.cx);
+        }
+        let (_, output, mut logs) = self.stdio(ctx);
+        output.end(&mut logs, ctx.outbox);
+        let mut tasks = mem::take(&mut self.tasks.finished);
+        self.usage = total_usage(tasks.iter().map(|task| task.usage).chain([self.durable.state.added_usage]));
+        if tasks.is_empty() {
+            self.durable.worsen_status(WaitStatus::exited(WaitStatus(self.ended_by.unwrap_or(0)).exit_code()));
+        } else {
+            tasks.sort_unstable_by_key(|task| task.rank);
+            let list = serde_json::to_vec(&TaskList { usage: self.usage, tasks }).expect("a task's keys are strings");
+            self.record.put(self.id.job, TaskList::KEY, list);
+        }
+        self.durable.state.status = self.tasks.failure.or(self.durable.state.status);
+        self.close(ctx);
+    }
+}

@@ -1,0 +1,5 @@
+// SPDX-License-Identifier: MPL-2.0
+//! Tests of the relay.
+
+mod host;
+mod junction;
