@@ -43,17 +43,20 @@ impl Jobspec {
 
     /// Reads and validates JSON.
     pub fn from_json(bytes: &[u8]) -> Result<Jobspec, JobspecError> {
-        match Jobspec::from_stored_json(bytes) {
-            Ok(jobspec) => jobspec.validated(),
-            // The conversion of a parsed document names the field exactly.
-            Err(error) => Jobspec::from_value(&json::parse(bytes)?).and(Err(error.into())),
-        }
+        json::parse::<Jobspec>(bytes)?.validated()
     }
 
     /// Reads JSON that was validated when it was submitted. Other crates call this and not a generic parser, which would
     /// compile the whole reader again in each of them.
     pub fn from_stored_json(bytes: &[u8]) -> Result<Jobspec, json::JsonError> {
-        json::parse_payload(bytes)
+        serde_json::from_slice(bytes).or_else(|_| {
+            // A store of format 1 may hold any value under these keys, which had no meaning then.
+            let mut document: Value = json::parse(bytes)?;
+            if let Some(Value::Object(system)) = document.pointer_mut("/attributes/system") {
+                system.retain(|key, _| !["retry", "retry-delay", "requeue"].contains(&key.as_str()));
+            }
+            json::from_value(&document)
+        })
     }
 
     /// Converts and validates a parsed document.

@@ -46,6 +46,9 @@ impl Jobspec {
         let unknown = self.attributes.system.unknown.keys().filter(|key| !RECOGNIZED_ELSEWHERE.contains(&key.as_str()));
         let mut warnings: Vec<_> =
             unknown.map(|key| format!("the system attribute {key:?} is unknown and has no effect")).collect();
+        if self.attributes.system.retry_delay.is_some() && self.attributes.system.retry.is_none() {
+            warnings.push("retry-delay has no effect without retry".to_owned());
+        }
         if let Some(options) = peer_settings::separate(SettingKind::ShellOption, &self.attributes.system.shell.options)
         {
             warnings.extend(options.with(Treatment::Warn).map(|option| format!("shell option {option}")));
@@ -145,6 +148,12 @@ fn check_system(system: &System, version: u32) -> Result<(), JobspecError> {
             return fail("duration", "expected 0 or more seconds; 0 means no limit");
         }
         _ => {}
+    }
+    if system.retry_delay.is_some_and(|seconds| !(seconds.is_finite() && seconds >= 0.0)) {
+        return fail("retry-delay", "expected a finite number of seconds, 0 or more");
+    }
+    if system.retry.is_some_and(|retries| retries > 0) && system.requeue == Some(false) {
+        return fail("requeue", "retry implies requeue, so it cannot be turned off for a job with retries");
     }
     if system.cwd.as_ref().is_some_and(|cwd| !cwd.as_str().starts_with('/') || cwd.as_str().contains('\0')) {
         return fail("cwd", "expected an absolute path");

@@ -6,11 +6,11 @@ use std::io::{self, IsTerminal, Write};
 use std::process::ExitCode;
 use std::time::Duration;
 
-use anyhow::{Result, bail};
+use anyhow::{Result, bail, ensure};
 use ferroflux_client::Client;
 use ferroflux_client::job::OUTPUT_LOG;
 use ferroflux_format::JobId;
-use ferroflux_jobspec::ByteString;
+use ferroflux_jobspec::{ByteString, RetryPolicy};
 use ferroflux_wire::proto::broker::StateWait;
 use signal_hook::iterator::Signals;
 
@@ -59,6 +59,10 @@ impl Run for Alloc {
             set(&mut jobspec.attributes.system.shell.options, "pty.interactive", 1);
         }
         let job = Builder::new(&self.job).build(jobspec, &Fill::default())?;
+        ensure!(
+            self.bg || !self.command.is_empty() || !RetryPolicy::of(&job.jobspec.attributes.system).requeue,
+            "an interactive shell cannot be run again: --retry and --requeue need a command, or --bg"
+        );
         if self.job.dry_run {
             return job.print().map(|()| ExitCode::SUCCESS);
         }

@@ -15,6 +15,7 @@ use ferroflux_resource::Constraint;
 pub use limits::{Bounds, Excess, Limits, Size};
 pub use tables::{PolicyTable, QueueTable};
 
+use crate::shell_options::PtyOptions;
 use crate::{Demand, Object, System};
 
 /// Queues that cannot be configured, or a queue that does not exist.
@@ -45,7 +46,7 @@ pub struct Queue {
     pub default_duration: Option<Duration>,
     /// Whether a job that does not say otherwise gets `--requeue`.
     pub default_requeue: bool,
-    /// What a job may ask for.
+    /// The limits on a job's time and size.
     pub limits: Limits,
     /// Who may submit, unless everyone may.
     pub access: Option<Admitted>,
@@ -119,7 +120,12 @@ impl Policies {
             system.duration = Some(duration.as_secs_f64());
             changed = true;
         }
-        if queue.default_requeue && system.requeue.is_none() {
+        // An interactive session is of no use once its user has lost it, so it is requeued only on request.
+        let is_interactive = || {
+            let pty = system.shell.options.get("pty").cloned().and_then(|pty| PtyOptions::try_from(pty).ok());
+            pty.is_some_and(|pty| pty.interactive)
+        };
+        if queue.default_requeue && system.requeue.is_none() && !is_interactive() {
             system.requeue = Some(true);
             changed = true;
         }

@@ -50,6 +50,22 @@ fn defaults_fill_only_what_the_job_left_open() {
 }
 
 #[test]
+fn requeue_is_a_default_that_a_queue_or_a_job_can_override() {
+    let requeue = |on: bool| json!({"jobspec": {"defaults": {"system": {"requeue": on}}}});
+    let site = policies(requeue(true), json!({"long": {}, "debug": {"policy": requeue(false)}})).unwrap();
+    for (system, expected) in [
+        (json!({"queue": "long"}), Some(true)),
+        (json!({"queue": "long", "requeue": false}), Some(false)),
+        (json!({"queue": "long", "shell": {"options": {"pty": {"interactive": 1}}}}), None),
+        (json!({"queue": "debug"}), None),
+    ] {
+        let mut system: System = from_value(system).unwrap();
+        site.apply_defaults(&mut system).unwrap();
+        assert_eq!(system.requeue, expected, "{system:?}");
+    }
+}
+
+#[test]
 fn a_demand_exchanges_only_the_constraints_that_its_queue_added() {
     let submit = |site: &Policies, own: &str| {
         let forged = Some("fast".parse().unwrap());

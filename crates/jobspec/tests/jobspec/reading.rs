@@ -57,6 +57,10 @@ fn an_error_names_the_field() {
         ),
         ("/tasks/1/count/per_resource/type", json!("disk"), "tasks[1].count.per_resource.type: "),
         ("/attributes/system/duration", json!(-1), "attributes.system.duration: expected 0 or more"),
+        ("/attributes/system", json!({"retry": -1}), "attributes.system.retry: invalid value"),
+        ("/attributes/system", json!({"retry-delay": -1}), "attributes.system.retry-delay: expected a finite"),
+        ("/attributes/system", json!({"requeue": "yes"}), "attributes.system.requeue: invalid type"),
+        ("/attributes/system", json!({"retry": 1, "requeue": false}), "requeue: retry implies requeue"),
         ("/attributes/system/cwd", json!("tmp"), "attributes.system.cwd: expected an absolute path"),
         ("/attributes/system/environment", json!({"A=B": "c"}), "attributes.system.environment: \"A=B\""),
         ("/attributes/system", json!({"dependencies": [{"value": "1"}]}), "dependencies[0]: missing field `scheme`"),
@@ -69,6 +73,13 @@ fn an_error_names_the_field() {
         let error = Jobspec::from_json(document.to_string().as_bytes()).unwrap_err().to_string();
         assert!(error.contains(expected), "{pointer}: {error}");
     }
+}
+
+#[test]
+fn a_stored_jobspec_may_hold_anything_under_a_key_that_was_once_unknown() {
+    let mut document = serde_json::to_value(general()).unwrap();
+    document["attributes"]["system"]["requeue"] = json!(1);
+    assert_eq!(Jobspec::from_stored_json(document.to_string().as_bytes()).unwrap(), general());
 }
 
 #[test]

@@ -163,6 +163,13 @@ impl<'a> Builder<'a> {
         let begin =
             fill.optional("--begin-time", &options.begin_time, |text| when::parse(text, self.now, Looking::Ahead))?;
         system.dependencies.extend(begin.map(|time| Dependency::new("begin-time", time.as_secs_f64().to_string())));
+        system.retry = fill.optional("--retry", &options.retry, |text| {
+            text.parse().ok().with_context(|| format!("expected a number from 0 to {}, not {text:?}", u16::MAX))
+        })?;
+        system.retry_delay = fill.optional("--retry-delay", &options.retry_delay, |text| Ok(duration::parse(text)?))?;
+        if options.requeue || options.no_requeue {
+            system.requeue = Some(options.requeue);
+        }
         Ok(())
     }
 

@@ -35,6 +35,18 @@ pub struct JobOptions {
     /// Send a signal some time before the limit; the parts default to USR1@60s
     #[arg(long, value_name = "SIG@TIME")]
     pub(super) signal: Option<Template>,
+    /// Run the job up to N more times if it fails; this implies --requeue
+    #[arg(long, value_name = "N", allow_hyphen_values = true)]
+    pub(super) retry: Option<Template>,
+    /// Wait this long before each retry: seconds, or a duration such as 5m
+    #[arg(long, value_name = "FSD", allow_hyphen_values = true)]
+    pub(super) retry_delay: Option<Template>,
+    /// Run the job again if a lost node, a shutdown or the end of the allocation cuts it short
+    #[arg(long, overrides_with = "no_requeue")]
+    pub(super) requeue: bool,
+    /// Do not, even if that is the queue's default
+    #[arg(long)]
+    pub(super) no_requeue: bool,
     /// Any of waitable, novalidate and debug, with commas
     #[arg(long, value_name = "FLAGS")]
     pub(super) flags: Vec<Template>,

@@ -7,6 +7,7 @@ mod instances;
 mod library;
 mod mistakes;
 mod options;
+mod retry;
 mod shared_output;
 mod sweeps;
 
