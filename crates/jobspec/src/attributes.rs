@@ -14,10 +14,10 @@ pub type Object = serde_json::Map<String, Value>;
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(deny_unknown_fields, expecting = "an object with system and user attributes")]
 pub struct Attributes {
-    /// What the instance acts on. It is written first: see [`crate::redact`].
+    /// The attributes that the instance acts on. It is written first: see [`crate::redact`].
     #[serde(default)]
     pub system: System,
-    /// Whatever the user wants recorded.
+    /// The user's own attributes, which are only recorded.
     #[serde(default, skip_serializing_if = "Object::is_empty")]
     pub user: Object,
 }
@@ -51,7 +51,7 @@ pub struct System {
     /// in a named queue and has constraints.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub queue_constraints: Option<Constraint>,
-    /// What must happen first (RFC 26).
+    /// The conditions that must be met before the job is scheduled (RFC 26).
     #[serde(skip_serializing_if = "Vec::is_empty", deserialize_with = "null_as_default")]
     pub dependencies: Vec<Dependency>,
     /// Ours: how many more attempts may follow a failure.
@@ -75,7 +75,7 @@ pub struct System {
     /// Files to create in the job's temporary directory (RFC 37).
     #[serde(skip_serializing_if = "Files::is_empty")]
     pub files: Files,
-    /// Attributes that this instance does not act on. They are kept, and earn a warning.
+    /// Attributes that this instance does not act on. They are kept, with a warning at submission.
     #[serde(flatten)]
     pub unknown: Object,
 }
@@ -96,7 +96,7 @@ pub struct JobAttributes {
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(expecting = "an object such as {\"options\": ...}")]
 pub struct ShellAttributes {
-    /// The options of `-o`, which only the shell that runs the job can judge.
+    /// The options of `-o`, which stay untyped here because a site may run a shell of its own.
     #[serde(default, skip_serializing_if = "Object::is_empty")]
     pub options: Object,
     /// Other settings.

@@ -16,12 +16,12 @@ use crate::jobspec::version_for;
 use crate::validate::check_resources;
 use crate::{Jobspec, Resource, Task, TaskCount, Totals};
 
-/// What a job asks of the scheduler. In JSON it is a jobspec, and it can be read from any jobspec.
+/// A job's request to the scheduler. In JSON it is a jobspec, and it can be read from any jobspec.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct Demand {
-    /// What to allocate.
+    /// The resources to allocate.
     pub resources: Vec<Resource>,
-    /// For how long, unless there is no limit. It can be as large as [`Duration::MAX`].
+    /// The time limit, if there is one. It can be as large as [`Duration::MAX`].
     pub duration: Option<Duration>,
     /// Which nodes may be used.
     pub constraints: Constraint,
@@ -60,6 +60,7 @@ impl Demand {
     }
 }
 
+/// The JSON form of a [`Demand`]: a jobspec with only the fields that scheduling needs.
 #[derive(Serialize, Deserialize)]
 struct Outline<'a> {
     #[serde(skip_deserializing)]

@@ -1,5 +1,5 @@
 // SPDX-License-Identifier: MPL-2.0
-//! What a job waits for before it is scheduled (RFC 26), in a jobspec and on the command line.
+//! The conditions that a job waits for before it is scheduled (RFC 26), in a jobspec and on the command line.
 //!
 //! Only the form is checked here. The job manager knows the schemes.
 
@@ -18,7 +18,7 @@ use crate::Object;
 pub struct Dependency {
     /// The kind of condition, such as `afterok`.
     pub scheme: String,
-    /// What the scheme applies to, such as a job id. Empty for `singleton`.
+    /// The scheme's argument, such as a job id. Empty for `singleton`.
     #[serde(default, deserialize_with = "text_or_number")]
     pub value: String,
     /// The scheme's other keys, such as `type` and `scope`.

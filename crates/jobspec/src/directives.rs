@@ -16,11 +16,11 @@ pub struct Directive {
 pub struct DirectiveError {
     /// The line, from 1.
     pub line: usize,
-    /// What is wrong with it.
+    /// The cause.
     pub fault: Fault,
 }
 
-/// What can be wrong with a directive.
+/// The ways in which a directive can be wrong.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 pub enum Fault {
     /// It does not begin as the first one did.

@@ -10,7 +10,7 @@ use serde_json::Value;
 
 use crate::ByteString;
 
-/// Variables by name. `None` unsets one. What has been read from JSON can be given to `execve`.
+/// Variables by name. `None` unsets one. Reading one from JSON refuses names and values that `execve` cannot take.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize)]
 #[serde(transparent)]
 pub struct Environment(BTreeMap<ByteString, Option<ByteString>>);

@@ -43,7 +43,7 @@ enum Encoding {
     Base64,
 }
 
-/// What to create for a [`File`].
+/// The decoded content of a [`File`].
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Content<'a> {
     /// A regular file with these bytes.

@@ -18,12 +18,12 @@ const MAX_ALIASED_ITEMS: usize = 20_000;
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(deny_unknown_fields, expecting = "a jobspec: an object with version, resources, tasks and attributes")]
 pub struct Jobspec {
-    /// Everything else. It is written first: see [`crate::redact`].
+    /// The attributes. They are written first: see [`crate::redact`].
     #[serde(deserialize_with = "null_as_default")]
     pub attributes: Attributes,
-    /// What to allocate.
+    /// The resources to allocate.
     pub resources: Vec<Resource>,
-    /// What to run.
+    /// The programs to run.
     pub tasks: Vec<Task>,
     /// 1 for the subset of RFC 25, which every Flux implementation runs.
     pub version: u32,
@@ -104,7 +104,7 @@ impl Jobspec {
     }
 }
 
-/// The parser's own budgets bound the depth, the number of nodes and what aliases may expand to.
+/// Parses YAML. The parser limits the depth, the number of nodes and the expansion of aliases.
 fn parse_yaml(text: &str) -> Result<Value, JobspecError> {
     let alias_limits = serde_saphyr::alias_limits! { max_total_replayed_events: MAX_ALIASED_ITEMS };
     let options = serde_saphyr::options! { strict_booleans: true, with_snippet: false, alias_limits: alias_limits };

@@ -104,7 +104,7 @@ fn parse_members(members: &[u8]) -> Result<Environment, JobspecError> {
     parse_environment(&[b"{", members, b"}"].concat())
 }
 
-fn misshapen(part: &str) -> JobspecError {
+fn malformed(part: &str) -> JobspecError {
     JobspecError::at("", format_args!("the {part} of a jobspec in parts is misshapen"))
 }
 
@@ -116,7 +116,7 @@ pub fn head(common: &Environment) -> Vec<u8> {
 /// Checks a head, and tells whether it has any variables.
 pub fn read_head(head: &[u8]) -> Result<bool, JobspecError> {
     let members = head.strip_prefix(SYSTEM_OPENING).and_then(|rest| rest.strip_prefix(ENVIRONMENT_OPENING));
-    Ok(!parse_members(members.ok_or_else(|| misshapen("head"))?)?.is_empty())
+    Ok(!parse_members(members.ok_or_else(|| malformed("head"))?)?.is_empty())
 }
 
 /// One job's own variables, to follow a head that has some variables or has none.
@@ -134,7 +134,7 @@ pub fn read_variables(part: &[u8], head_has_variables: bool) -> Result<(), Jobsp
         _ if part.iter().all(|&byte| byte == b' ') => Ok(()),
         Some(members) if head_has_variables && !parse_members(members)?.is_empty() => Ok(()),
         None if !head_has_variables => parse_members(part).map(drop),
-        _ => Err(misshapen("environment")),
+        _ => Err(malformed("environment")),
     }
 }
 
@@ -147,5 +147,5 @@ pub fn body(redacted: &[u8]) -> Option<Vec<u8>> {
 /// The JSON of the jobspec that a body stands for. The caller must parse it, and refuse it if it has an environment.
 pub fn read_body(body: &[u8]) -> Result<Vec<u8>, JobspecError> {
     let rest = body.strip_prefix(ENVIRONMENT_CLOSING).filter(|rest| rest.starts_with(b"\""));
-    Ok([SYSTEM_OPENING, rest.ok_or_else(|| misshapen("body"))?].concat())
+    Ok([SYSTEM_OPENING, rest.ok_or_else(|| malformed("body"))?].concat())
 }

@@ -5,7 +5,7 @@ use ferroflux_format::Count;
 use ferroflux_resource::ResourceSet;
 use serde::{Deserialize, Serialize};
 
-/// One vertex of a request: some number of a type of resource, each of which holds what is in `with`.
+/// One vertex of a request: some number of a type of resource, each of which contains the resources in `with`.
 #[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 #[serde(deny_unknown_fields, expecting = "a resource: an object with a type and a count")]
 pub struct Resource {
@@ -14,7 +14,7 @@ pub struct Resource {
     pub kind: String,
     /// How many, for each of the parent.
     pub count: Count,
-    /// What `count` counts, such as `GB`.
+    /// The unit of `count`, such as `GB`.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub unit: Option<String>,
     /// Whether no other job may use it. The default is true at and below a slot, and false elsewhere.
@@ -26,7 +26,7 @@ pub struct Resource {
     /// Which resources of the type may match.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub id: Option<String>,
-    /// What each one must hold.
+    /// The resources that each one must contain.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub with: Vec<Resource>,
 }
@@ -69,10 +69,14 @@ impl Resource {
     /// Every vertex of a request, parents first.
     pub fn walk(resources: &[Resource]) -> impl Iterator<Item = &Resource> {
         let mut pending: Vec<&Resource> = resources.iter().rev().collect();
-        std::iter::from_fn(move || pending.pop().inspect(|vertex| pending.extend(vertex.with.iter().rev())))
+        std::iter::from_fn(move || {
+            let vertex = pending.pop()?;
+            pending.extend(vertex.with.iter().rev());
+            Some(vertex)
+        })
     }
 
-    /// The least total amount of the vertices that `wanted` selects, and whether no more can be granted.
+    /// The smallest total count of the vertices that `wanted` selects, and whether it is exact: no range can raise it.
     pub fn total(resources: &[Resource], wanted: &impl Fn(&Resource) -> bool) -> (u64, bool) {
         resources.iter().fold((0, true), |(sum, exact), vertex| {
             let (each, each_exact) = if wanted(vertex) { (1, true) } else { Resource::total(&vertex.with, wanted) };
@@ -109,7 +113,7 @@ impl Resource {
     }
 }
 
-/// The least that a request can be granted. Zero means that it does not name the type.
+/// The smallest numbers of resources that would satisfy a request. Zero means that it does not name the type.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Totals {
     /// Nodes.

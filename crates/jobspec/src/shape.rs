@@ -18,7 +18,7 @@ const PUNCTUATION: &str = "[]{};,/=:\"";
 pub struct ShapeError {
     /// Where the fault is, from 1.
     pub column: usize,
-    /// What is wrong there.
+    /// The cause.
     pub message: String,
 }
 
@@ -39,7 +39,7 @@ struct Parser<'a> {
     text: &'a str,
     rest: &'a str,
     slots: usize,
-    /// The complaint about the first slot with no label, which holds if there is another slot.
+    /// The error for the first slot with no label. It is reported only if the shape has a second slot.
     unlabelled: Option<ShapeError>,
 }
 
@@ -51,7 +51,9 @@ impl<'a> Parser<'a> {
 
     fn eat(&mut self, mark: char) -> bool {
         self.rest = self.rest.trim_start();
-        self.rest.strip_prefix(mark).map(|rest| self.rest = rest).is_some()
+        let Some(rest) = self.rest.strip_prefix(mark) else { return false };
+        self.rest = rest;
+        true
     }
 
     fn expect(&mut self, mark: char) -> Result<(), ShapeError> {
@@ -59,8 +61,8 @@ impl<'a> Parser<'a> {
     }
 
     fn take_until(&mut self, ends: impl Fn(char) -> bool) -> &'a str {
-        let taken;
-        (taken, self.rest) = self.rest.split_at(self.rest.find(ends).unwrap_or(self.rest.len()));
+        let (taken, rest) = self.rest.split_at(self.rest.find(ends).unwrap_or(self.rest.len()));
+        self.rest = rest;
         taken
     }
 
@@ -128,7 +130,7 @@ impl<'a> Parser<'a> {
         Ok(count)
     }
 
-    /// What is between the braces, and the closing one.
+    /// Reads a vertex's settings, from after the opening brace to after the closing one.
     fn settings(&mut self, vertex: &mut Resource) -> Result<(), ShapeError> {
         if vertex.is_slot() {
             vertex.label = Some(self.word("the slot's label")?);

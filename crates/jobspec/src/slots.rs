@@ -1,12 +1,15 @@
 // SPDX-License-Identifier: MPL-2.0
 //! The usual request: some equal slots with a task on each, perhaps spread over a number of nodes.
 
+use serde::Deserialize;
+
 use crate::{ByteString, Jobspec, Resource, Task, TaskCount};
 
 const LABEL: &str = "task";
 
 /// The size of a job that runs one command. The default is one task on one core.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize)]
+#[serde(default, deny_unknown_fields)]
 pub struct Slots {
     /// The number of slots, and so of tasks.
     pub count: u64,

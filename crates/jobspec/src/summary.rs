@@ -1,5 +1,5 @@
 // SPDX-License-Identifier: MPL-2.0
-//! The little of a jobspec that listings show (RFC 43), beyond its [`Demand`](crate::Demand).
+//! The few fields of a jobspec that listings show (RFC 43), beyond its [`Demand`](crate::Demand).
 
 use serde::{Deserialize, Serialize};
 

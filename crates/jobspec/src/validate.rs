@@ -41,7 +41,7 @@ impl Jobspec {
         self.check_depth()
     }
 
-    /// What is doubtful but allowed: RFC 14 lets an unknown system attribute earn no more than a warning.
+    /// Warnings about settings that are allowed but have no effect. RFC 14 forbids refusing an unknown system attribute.
     pub fn warnings(&self) -> Vec<String> {
         let unknown = self.attributes.system.unknown.keys().filter(|key| !RECOGNIZED_ELSEWHERE.contains(&key.as_str()));
         let mut warnings: Vec<_> =
@@ -140,18 +140,27 @@ fn check_task(task: &Task, labels: &Labels) -> Result<(), (&'static str, String)
     }
 }
 
+/// Checks the attributes that are a number of seconds.
+pub(crate) fn check_seconds(system: &System) -> Result<(), JobspecError> {
+    let is_bad = |seconds: Option<f64>| seconds.is_some_and(|seconds| !(seconds.is_finite() && seconds >= 0.0));
+    if is_bad(system.duration) {
+        return Err(JobspecError::at("attributes.system.duration", "expected 0 or more seconds; 0 means no limit"));
+    }
+    if is_bad(system.retry_delay) {
+        return Err(JobspecError::at(
+            "attributes.system.retry-delay",
+            "expected a finite number of seconds, 0 or more",
+        ));
+    }
+    Ok(())
+}
+
 fn check_system(system: &System, version: u32) -> Result<(), JobspecError> {
     let fail = |field: &str, why: &str| Err(JobspecError::at(format_args!("attributes.system.{field}"), why));
-    match system.duration {
-        None if version == 1 => return fail("duration", "version 1 needs a duration in seconds; 0 means no limit"),
-        Some(seconds) if !(seconds.is_finite() && seconds >= 0.0) => {
-            return fail("duration", "expected 0 or more seconds; 0 means no limit");
-        }
-        _ => {}
+    if system.duration.is_none() && version == 1 {
+        return fail("duration", "version 1 needs a duration in seconds; 0 means no limit");
     }
-    if system.retry_delay.is_some_and(|seconds| !(seconds.is_finite() && seconds >= 0.0)) {
-        return fail("retry-delay", "expected a finite number of seconds, 0 or more");
-    }
+    check_seconds(system)?;
     if system.retry.is_some_and(|retries| retries > 0) && system.requeue == Some(false) {
         return fail("requeue", "retry implies requeue, so it cannot be turned off for a job with retries");
     }
@@ -161,7 +170,10 @@ fn check_system(system: &System, version: u32) -> Result<(), JobspecError> {
     if let Some(index) = system.dependencies.iter().position(|dependency| dependency.scheme.is_empty()) {
         return fail(&format!("dependencies[{index}].scheme"), "expected the name of a scheme");
     }
-    system.files.keys().try_for_each(|path| {
-        files::check(&system.files, path).or_else(|error| fail(&format!("files.{path:?}"), &error.to_string()))
-    })
+    for path in system.files.keys() {
+        if let Err(error) = files::check(&system.files, path) {
+            return fail(&format!("files.{path:?}"), &error.to_string());
+        }
+    }
+    Ok(())
 }

@@ -21,16 +21,16 @@ pub struct Limits {
     pub gpus: Bounds,
 }
 
-/// The least and the most of a type of resource.
+/// The minimum and maximum count of a type of resource.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Bounds {
-    /// The least.
+    /// The minimum.
     pub min: u64,
-    /// The most, unless there is no limit.
+    /// The maximum, if there is one.
     pub max: Option<u64>,
 }
 
-/// Numbers of nodes, cores and GPUs: what a job gets, or the most that it may.
+/// Numbers of nodes, cores and GPUs: those of a job, or a limit on them.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
 pub struct Size {
     /// Nodes.
@@ -54,14 +54,14 @@ impl Size {
         }
     }
 
-    /// The most that a request names, with each range at its maximum.
+    /// The largest counts that a request names, with each range at its maximum.
     pub fn most_named(resources: &[Resource]) -> Size {
         let [nodes, cores, gpus] = [Resource::NODE, Resource::CORE, Resource::GPU].map(|kind| most(resources, kind));
         Size { nodes, cores, gpus }
     }
 
-    /// This limit, raised to what a request names. That was checked at submission, so a limit that is lowered
-    /// afterwards does not take it away.
+    /// This limit, raised to the counts that a request names. Those passed the limit at submission, so lowering the
+    /// limit later must not keep the job from running.
     pub fn allowing(self, resources: &[Resource]) -> Size {
         if self == Size::UNLIMITED {
             return self;
@@ -87,32 +87,32 @@ impl Size {
 /// How a request breaks a limit.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 pub enum Excess {
-    /// It has no time limit, and the longest is this.
+    /// It has no time limit, and the queue allows at most this.
     #[error("the job needs a time limit, of at most {0}")]
     Endless(Fsd),
-    /// Its time limit is longer than the longest.
+    /// Its time limit is longer than the queue allows.
     #[error("the time limit of {0} exceeds the policy limit of {1}")]
     TooLong(Fsd, Fsd),
-    /// It takes more of a type than the most.
+    /// It asks for more than the maximum of a type.
     #[error("the {0} count of {1} exceeds the policy limit of {2}")]
     TooMany(&'static str, u64, u64),
-    /// It has a range of counts that could be granted more than the most.
+    /// It has a range of counts that goes past the maximum.
     #[error("the {0} count has a range that goes past the policy limit of {1}")]
     OpenRange(&'static str, u64),
-    /// It takes less of a type than the least.
+    /// It asks for less than the minimum of a type.
     #[error("the {0} count of {1} is below the policy minimum of {2}")]
     TooFew(&'static str, u64, u64),
 }
 
 impl Limits {
-    /// The most that a job may get.
+    /// The largest allocation that a job may get.
     pub fn largest(&self) -> Size {
         let [nodes, cores, gpus] = [self.nodes, self.cores, self.gpus].map(|bounds| bounds.max.unwrap_or(u64::MAX));
         Size { nodes, cores, gpus }
     }
 
-    /// Checks what a job names. What follows from its place, such as the GPUs of a whole node or the nodes that its
-    /// cores span, is held to [`Self::largest`] by the scheduler.
+    /// Checks the time limit and the counts that a job names. Counts that depend on where it is placed, such as the GPUs
+    /// of a whole node or the nodes that its cores span, are held to [`Self::largest`] by the scheduler.
     pub fn check(&self, demand: &Demand) -> Result<(), Excess> {
         self.check_duration(demand.duration)?;
         for (kind, bounds) in [(Resource::NODE, self.nodes), (Resource::CORE, self.cores), (Resource::GPU, self.gpus)] {
@@ -148,7 +148,7 @@ impl Bounds {
     }
 }
 
-/// The most of a type that a request could be granted.
+/// The largest count of a type that a request could be granted.
 fn most(resources: &[Resource], kind: &str) -> u64 {
     let each = |vertex: &Resource| if vertex.kind == kind { 1 } else { most(&vertex.with, kind) };
     let all = |vertex: &Resource| each(vertex).saturating_mul(vertex.count.max().unwrap_or(u64::MAX));

@@ -35,7 +35,7 @@ pub enum PolicyError {
     QueueRequired(String),
 }
 
-/// The policy of one queue, with all that it inherits.
+/// The policy of one queue, including the keys that it inherits.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Queue {
     /// The queue whose resources and scheduling this one shares, if it is virtual.

@@ -1,5 +1,5 @@
 // SPDX-License-Identifier: MPL-2.0
-//! The tables `[policy]` and `[queues.NAME]` as a site writes them, and how one is laid over another.
+//! The tables `[policy]` and `[queues.NAME]` as a site writes them, and how one inherits from another.
 
 use ferroflux_format::duration::Fsd;
 use serde::Deserialize;

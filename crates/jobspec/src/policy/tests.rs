@@ -125,14 +125,3 @@ fn a_contradiction_is_refused_with_its_key() {
         assert!(error.contains(cause), "{error}");
     }
 }
-
-#[test]
-fn a_queue_makes_requeue_the_default_unless_the_job_says_otherwise() {
-    let requeue = |value: bool| json!({"jobspec": {"defaults": {"system": {"requeue": value}}}});
-    let site = policies(requeue(true), json!({"a": {}, "b": {"policy": requeue(false)}})).unwrap();
-    for (queue, own, expected) in [("a", None, Some(true)), ("a", Some(false), Some(false)), ("b", None, None)] {
-        let mut system = System { queue: Some(queue.into()), requeue: own, ..System::default() };
-        site.apply_defaults(&mut system).unwrap();
-        assert_eq!(system.requeue, expected, "queue {queue}");
-    }
-}

@@ -1,5 +1,5 @@
 // SPDX-License-Identifier: MPL-2.0
-//! `attributes.system.exec`: what runs a job in place of the built-in shell.
+//! `attributes.system.exec`: a mock or an outside job shell, in place of the built-in shell.
 
 use ferroflux_format::json;
 use serde::Deserialize;
@@ -17,7 +17,7 @@ pub struct ExecOptions {
     pub job_shell: Option<String>,
 }
 
-/// What a mock job pretends.
+/// The run that a mock job simulates.
 #[derive(Clone, Copy, Debug, Default, Deserialize)]
 #[serde(default, deny_unknown_fields, expecting = "an object such as {\"run_duration\": \"1s\"}")]
 pub struct MockOptions {

@@ -25,7 +25,7 @@ pub use values::{Seconds, Size, Switch};
 
 use crate::Jobspec;
 
-/// Checks all that the execution service and the built-in shell will read of a jobspec.
+/// Checks the settings of a jobspec that the execution service and the built-in shell will read.
 pub fn check(jobspec: &Jobspec) -> Result<(), ShellOptionError> {
     if ExecOptions::parse(&jobspec.attributes.system.exec)?.job_shell.is_some() {
         return Ok(());
@@ -36,8 +36,10 @@ pub fn check(jobspec: &Jobspec) -> Result<(), ShellOptionError> {
         let option = if whole_job_map { "taskmap" } else { "per-resource" };
         return Err(ShellOptionError::Value(option, "this needs a jobspec with one entry in `tasks`"));
     }
-    let mut distributions = jobspec.tasks.iter().filter_map(|task| task.distribution.as_deref());
-    distributions.try_for_each(|text| text.parse::<TaskmapScheme>().map(drop).map_err(ShellOptionError::Distribution))
+    for text in jobspec.tasks.iter().filter_map(|task| task.distribution.as_deref()) {
+        text.parse::<TaskmapScheme>().map_err(ShellOptionError::Distribution)?;
+    }
+    Ok(())
 }
 
 /// Every option of the shell.

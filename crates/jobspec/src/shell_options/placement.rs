@@ -5,21 +5,22 @@ use std::num::NonZeroU32;
 use std::str::FromStr;
 
 use ferroflux_format::{Idset, Taskmap};
-use serde::Deserialize;
+use serde::{Deserialize, Serialize};
 
 /// The `per-resource` option.
-#[derive(Clone, Copy, Debug, Deserialize)]
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct PerResource {
-    /// What is counted.
+    /// The type of resource.
     #[serde(rename = "type")]
     pub kind: ResourceKind,
     /// The tasks for each; one if absent.
+    #[serde(skip_serializing_if = "Option::is_none")]
     pub count: Option<NonZeroU32>,
 }
 
-/// What the `per-resource` option counts.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize)]
+/// The type of resource that the `per-resource` option counts.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
 pub enum ResourceKind {
     /// Nodes.
@@ -29,8 +30,8 @@ pub enum ResourceKind {
 }
 
 /// The `taskmap` option: which task ranks run on which node.
-#[derive(Clone, Debug, Deserialize)]
-#[serde(try_from = "SchemeTable")]
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[serde(try_from = "SchemeTable", into = "SchemeTable")]
 pub enum TaskmapScheme {
     /// Consecutive ranks share a node.
     Block,
@@ -42,10 +43,11 @@ pub enum TaskmapScheme {
     Hostfile(String),
 }
 
-#[derive(Deserialize)]
+#[derive(Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
 struct SchemeTable {
     scheme: String,
+    #[serde(skip_serializing_if = "Option::is_none")]
     value: Option<String>,
 }
 
@@ -86,11 +88,24 @@ impl TryFrom<SchemeTable> for TaskmapScheme {
     }
 }
 
+impl From<TaskmapScheme> for SchemeTable {
+    fn from(scheme: TaskmapScheme) -> SchemeTable {
+        let (name, value) = match scheme {
+            TaskmapScheme::Block => ("block", None),
+            TaskmapScheme::Cyclic(NonZeroU32::MIN) => ("cyclic", None),
+            TaskmapScheme::Cyclic(stride) => ("cyclic", Some(stride.to_string())),
+            TaskmapScheme::Manual(map) => ("manual", Some(map.to_string())),
+            TaskmapScheme::Hostfile(path) => ("hostfile", Some(path)),
+        };
+        SchemeTable { scheme: name.to_owned(), value }
+    }
+}
+
 /// The `cpu-affinity` or `gpu-affinity` option.
 #[derive(Clone, Debug, Default, Deserialize)]
 #[serde(try_from = "String")]
 pub struct Affinity {
-    /// What each task gets.
+    /// The processors or GPUs of each task.
     pub binding: Binding,
     /// Whether to log it.
     pub verbose: bool,
@@ -101,7 +116,7 @@ pub struct Affinity {
 /// The processors or GPUs that a task gets.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub enum Binding {
-    /// All that the job has on the node; in a jobspec beyond version 1, those of its slot if R lists the slots.
+    /// Every one that the job has on the node; in a jobspec beyond version 1, those of its slot if R lists the slots.
     #[default]
     On,
     /// Whatever it inherits.
@@ -122,7 +137,10 @@ impl TryFrom<String> for Affinity {
             let (word, after) = rest.split_once(',').unwrap_or((rest, "on"));
             match word {
                 "verbose" => affinity.verbose = true,
-                "dry-run" => (affinity.verbose, affinity.dry_run) = (true, true),
+                "dry-run" => {
+                    affinity.verbose = true;
+                    affinity.dry_run = true;
+                }
                 _ => break,
             }
             rest = after;

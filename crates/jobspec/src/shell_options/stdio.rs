@@ -52,7 +52,7 @@ pub struct OutputOptions {
     pub stderr: StreamOptions,
     /// The most bytes of each stream to keep in the KVS.
     pub limit: Option<Size>,
-    /// What happens to a file that exists.
+    /// Whether an existing file is emptied or added to.
     pub mode: OpenMode,
     /// The longest time that output may be held back. The shell holds back only unfinished lines.
     pub batch_timeout: Option<Seconds>,
@@ -113,7 +113,7 @@ impl StreamOptions {
     }
 }
 
-/// What happens to an output file that exists.
+/// How an existing output file is opened.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Deserialize)]
 #[serde(rename_all = "lowercase")]
 pub enum OpenMode {

@@ -3,6 +3,7 @@
 
 mod bytes;
 mod reading;
+mod request;
 mod sizes;
 
 use proptest::test_runner::{Config, RngSeed};
