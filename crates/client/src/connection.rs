@@ -19,9 +19,9 @@ use rustix::io::Errno as Os;
 use rustix::net::{self, RecvFlags, SendFlags};
 
 use crate::Uri;
-use crate::probe::Probe;
-use crate::vigil::Vigil;
-use crate::waiting::Inquiry;
+use crate::debug::DebugSettings;
+use crate::parent_check::ParentCheck;
+use crate::reconnect::Reconnect;
 
 const READ_BYTES: usize = 256 << 10;
 /// A machine that belongs to a system instance has one of these.
@@ -31,18 +31,19 @@ const SYSTEM_DIRECTORIES: [&str; 2] = ["/etc/flux/system", "/run/flux"];
 /// [`Client::outlast_restarts`].
 pub struct Client {
     pub(crate) socket: UnixStream,
-    carrier: Option<Child>,
+    /// The process at the other end of `socket`, if the broker is on another host.
+    ssh: Option<Child>,
     decoder: Decoder,
     scratch: Vec<u8>,
     unsent: Vec<u8>,
-    probe: Probe,
+    debug: DebugSettings,
     pub(crate) inbox: VecDeque<Message>,
     pub(crate) last_tag: Matchtag,
     /// The next byte is a broker's greeting.
     awaits_greeting: bool,
     pub(crate) uri: Option<Uri>,
-    pub(crate) vigil: Option<Box<Vigil>>,
-    pub(crate) inquiry: Inquiry,
+    pub(crate) reconnect: Option<Box<Reconnect>>,
+    pub(crate) parent_check: ParentCheck,
 }
 
 impl Client {
@@ -66,14 +67,14 @@ impl Client {
     /// Connects to the broker at `uri`.
     pub fn connect_to(uri: &Uri) -> Result<Client, Error> {
         let connect = || {
-            let (socket, carrier) = uri.open()?;
-            let mut client = Client::over(socket, carrier);
-            client.probe = Probe::from_env()?;
+            let (socket, ssh) = uri.open()?;
+            let mut client = Client::over(socket, ssh);
+            client.debug = DebugSettings::from_env()?;
             client.uri = Some(uri.clone());
-            client.inquiry = Inquiry::begin();
-            let mut verdict = [0];
-            client.socket.read_exact(&mut verdict).map_err(|_| lost())?;
-            match Errno(verdict[0].into()) {
+            client.parent_check = ParentCheck::begin();
+            let mut greeting = [0];
+            client.socket.read_exact(&mut greeting).map_err(|_| lost())?;
+            match Errno(greeting[0].into()) {
                 Errno(0) => Ok(client),
                 Errno::EPERM => Err(Error::denied("the instance belongs to another user, and allows no guests")),
                 Errno::EDQUOT => Err(Error::new(Errno::EDQUOT, "you have as many connections to it as a guest may")),
@@ -84,36 +85,37 @@ impl Client {
     }
 
     /// A client on a socket that needs no greeting.
-    pub(crate) fn over(socket: UnixStream, carrier: Option<Child>) -> Client {
-        let (decoder, unsent, probe, inbox) = Default::default();
-        let (scratch, last_tag) = (Vec::with_capacity(READ_BYTES), Matchtag::NONE);
+    pub(crate) fn over(socket: UnixStream, ssh: Option<Child>) -> Client {
         Client {
             socket,
-            carrier,
-            decoder,
-            scratch,
-            unsent,
-            probe,
-            inbox,
-            last_tag,
+            ssh,
+            decoder: Decoder::default(),
+            scratch: Vec::with_capacity(READ_BYTES),
+            unsent: Vec::new(),
+            debug: DebugSettings::default(),
+            inbox: VecDeque::new(),
+            last_tag: Matchtag::NONE,
             awaits_greeting: false,
             uri: None,
-            vigil: None,
-            inquiry: Inquiry::Over,
+            reconnect: None,
+            parent_check: ParentCheck::Done,
         }
     }
 
     /// Goes on over a new socket, without waiting for its greeting.
-    pub(crate) fn redial(&mut self, socket: UnixStream, carrier: Option<Child>) {
-        (self.socket, self.carrier, self.decoder, self.awaits_greeting) = (socket, carrier, Decoder::default(), true);
+    pub(crate) fn replace_socket(&mut self, socket: UnixStream, ssh: Option<Child>) {
+        self.socket = socket;
+        self.ssh = ssh;
+        self.decoder = Decoder::default();
+        self.awaits_greeting = true;
     }
 
-    /// Ends the connection, with all that was not sent.
+    /// Closes the connection, and drops the messages that were not sent.
     pub(crate) fn hang_up(&mut self) {
         self.unsent.clear();
         let _ = self.socket.shutdown(std::net::Shutdown::Both);
-        if let Some(mut carrier) = self.carrier.take() {
-            let _ = carrier.kill().and_then(|()| carrier.wait());
+        if let Some(mut ssh) = self.ssh.take() {
+            let _ = ssh.kill().and_then(|()| ssh.wait());
         }
     }
 
@@ -128,15 +130,15 @@ impl Client {
         if !self.is_away() {
             self.encode(message)?;
         }
-        if let Some(vigil) = &mut self.vigil {
-            vigil.note(message);
+        if let Some(reconnect) = &mut self.reconnect {
+            reconnect.track(message);
             self.fail_if_away(message.tag());
         }
         Ok(())
     }
 
     pub(crate) fn encode(&mut self, message: &Message) -> Result<(), Error> {
-        codec::encode(&self.probe.outgoing(message), &mut self.unsent)
+        codec::encode(&self.debug.outgoing(message), &mut self.unsent)
             .map_err(|error| Error::new(Errno::EMSGSIZE, error))
     }
 
@@ -144,9 +146,9 @@ impl Client {
     pub fn flush(&mut self) -> Result<(), Error> {
         while !self.unsent.is_empty() {
             let result = self.write();
-            // What the broker said last decides whether it can come back, and what must be repeated.
-            while result.is_err() && self.vigil.is_some() && self.read(RecvFlags::DONTWAIT) == Ok(true) {}
-            self.settle(result)?;
+            // Read the broker's last messages: they tell whether it can come back, and which requests are still open.
+            while result.is_err() && self.reconnect.is_some() && self.read(RecvFlags::DONTWAIT) == Ok(true) {}
+            self.route_arrivals(result)?;
         }
         Ok(())
     }
@@ -209,11 +211,12 @@ impl Client {
             let left = deadline.map(|deadline| deadline.saturating_duration_since(Instant::now()));
             expired = left.is_some_and(|left| left.is_zero());
             if self.is_away() {
-                self.await_return(left)?;
+                self.try_reconnect(left)?;
             } else {
-                let wait = self.inquire_before(left)?;
+                let wait = self.check_parent(left)?;
                 self.read_within(wait)?;
-                // A full read may have left the rest of a message, of which an edge-triggered poll would never tell.
+                // A read that filled the buffer may have left part of a message in the socket. An edge-triggered poll
+                // would never report that part, so read on even if the time is up.
                 expired &= self.inbox.len() > seen || self.scratch.len() < self.scratch.capacity();
             }
             self.flush()?;
@@ -226,7 +229,7 @@ impl Client {
             self.poll(PollFlags::IN, timeout);
         }
         let result = self.read(if timeout.is_some() { RecvFlags::DONTWAIT } else { RecvFlags::empty() });
-        self.settle(result.map(drop))
+        self.route_arrivals(result.map(drop))
     }
 
     /// Whether a message has been read from the descriptor and not yet received.
@@ -234,13 +237,13 @@ impl Client {
         !self.inbox.is_empty()
     }
 
-    /// Waits for the socket. It may return early; what follows finds out.
+    /// Waits for the socket. It may return early, so the caller must check again.
     fn poll(&self, events: PollFlags, timeout: Option<Duration>) {
         let timeout = timeout.and_then(|timeout| Timespec::try_from(timeout).ok());
         let _ = poll(&mut [PollFd::new(&self.socket, events)], timeout.as_ref());
     }
 
-    /// Gives whether there was anything to read.
+    /// Reads and decodes what the socket has. Returns false if it had nothing.
     fn read(&mut self, flags: RecvFlags) -> Result<bool, Error> {
         self.scratch.clear();
         match net::recv(&self.socket, spare_capacity(&mut self.scratch), flags) {
@@ -249,13 +252,13 @@ impl Client {
             Ok(_) => {}
         }
         let (greeting, bytes) = self.scratch.split_at(std::mem::take(&mut self.awaits_greeting).into());
-        if greeting.iter().any(|&verdict| verdict != 0) {
+        if greeting.iter().any(|&errno| errno != 0) {
             return Err(lost());
         }
         let take = |message| {
-            let Some(message) = self.inquiry.sift(self.probe.incoming(message)) else { return };
-            match &mut self.vigil {
-                Some(vigil) => vigil.arrivals.push(message),
+            let Some(message) = self.parent_check.intercept(self.debug.incoming(message)) else { return };
+            match &mut self.reconnect {
+                Some(reconnect) => reconnect.arrivals.push(message),
                 None => self.inbox.push_back(message),
             }
         };
@@ -289,10 +292,10 @@ impl AsFd for Client {
 impl Drop for Client {
     fn drop(&mut self) {
         let _ = self.write();
-        if let Some(mut carrier) = self.carrier.take() {
+        if let Some(mut ssh) = self.ssh.take() {
             // The relay ends when its input does, after it has passed on what was sent.
             let _ = self.socket.shutdown(std::net::Shutdown::Both);
-            let _ = carrier.wait();
+            let _ = ssh.wait();
         }
     }
 }

@@ -12,6 +12,7 @@
 //! | To | Begin at |
 //! |---|---|
 //! | Submit, follow, list and cancel jobs | [`job`] |
+//! | Submit and follow very many jobs | [`Submitter`], [`JobSet`] |
 //! | Read and write keys | [`kvs`] |
 //! | Call a service | [`Client::call_json`], or with types [`Client::call`] |
 //! | Read a stream of responses | [`Client::responses`] |
@@ -25,6 +26,7 @@
 #![warn(missing_docs)]
 
 mod connection;
+mod debug;
 mod event;
 mod instance;
 pub mod job;
@@ -33,27 +35,30 @@ mod job_info;
 mod job_list;
 mod job_log;
 mod job_output;
+mod job_set;
 pub mod kvs;
 mod module;
-mod probe;
+mod parent_check;
+mod reconnect;
 mod resolve;
 mod rpc;
 mod service;
 mod sign;
 mod submit;
+mod submitter;
 mod uri;
-mod vigil;
-mod waiting;
 
 pub use connection::Client;
 pub use ferroflux_format::Rank;
 pub use ferroflux_jobspec as jobspec;
 pub use ferroflux_wire::{Body, Bytes, Cred, Empty, Errno, Error, Json, Kind, Matchtag, Message, Raw, Rpc, Target};
 pub use ferroflux_wire::{json_body, proto, rpc};
+pub use job_set::{JobInterest, JobSet, JobUpdate};
 pub use module::Module;
+pub use parent_check::{AWAITED_PARENT, explain_waits};
 pub use resolve::{Form, Locator, PROXY_REMOTE};
 pub use rpc::{Pending, Untyped};
 pub use sign::Signer;
 pub use submit::{Batch, SentBatch, SubmitOptions};
+pub use submitter::{SubmitAnswer, Submitter};
 pub use uri::Uri;
-pub use waiting::{AWAITED_PARENT, explain_waits};

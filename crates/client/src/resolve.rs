@@ -163,42 +163,48 @@ impl Client {
     ///
     /// With `wait`, a job that has not yet posted the address is given time to, for as long as it may still run.
     pub fn job_uri(&mut self, id: JobId, wait: bool) -> Result<Uri, Error> {
-        let mut search = Search::default();
-        self.job_events(id)?.iter().for_each(|event| search.see(event));
+        let mut search = AddressSearch::default();
+        for event in self.job_events(id)? {
+            search.apply(&event);
+        }
         if wait && search.is_open() {
             let mut log = self.follow_log(id, crate::job::MAIN_LOG)?;
             while search.is_open()
                 && let Some(lines) = log.next(self)?
             {
                 for event in parse_eventlog(&lines) {
-                    search.see(&event.map_err(Error::protocol)?);
+                    search.apply(&event.map_err(Error::protocol)?);
                 }
             }
             log.close(self)?;
         }
         let absent = |why| Error::not_found(format_args!("job {id} {why}"));
         match search {
-            Search { ended: true, .. } => Err(absent("is not running any more")),
-            Search { uri: Some(text), .. } => Ok(text.parse::<Uri>()?.nearest()),
-            Search { started: true, .. } => Err(absent("has no address: it is not an instance, or is still starting")),
+            AddressSearch { ended: true, .. } => Err(absent("is not running any more")),
+            AddressSearch { uri: Some(text), .. } => Ok(text.parse::<Uri>()?.nearest()),
+            AddressSearch { started: true, .. } => {
+                Err(absent("has no address: it is not an instance, or is still starting"))
+            }
             _ => Err(absent("is not running yet")),
         }
     }
 }
 
-/// What a job's events say of its instance.
+/// The address of the instance that a job's present attempt runs, as far as the job's events tell it.
 #[derive(Default)]
-struct Search {
+struct AddressSearch {
     uri: Option<String>,
     started: bool,
     ended: bool,
 }
 
-impl Search {
-    fn see(&mut self, event: &JobEvent) {
+impl AddressSearch {
+    fn apply(&mut self, event: &JobEvent) {
         match &event.event {
             Event::Memo(memo) if memo.contains_key("uri") => self.uri = memo["uri"].as_str().map(str::to_owned),
             Event::Alloc { .. } => self.started = true,
+            // The next attempt starts a new instance, at another address.
+            Event::Requeue(_) => *self = AddressSearch::default(),
             Event::Finish(_) | Event::Clean => self.ended = true,
             _ => {}
         }

@@ -69,7 +69,8 @@ impl Client {
     /// Sends a JSON object to any topic that answers with a stream. [`Client::responses`] gives them.
     pub fn stream_json(&mut self, topic: &str, payload: Json) -> Result<Pending<Untyped>, Error> {
         self.send_with(Target::Any, &Untyped(payload), |message| {
-            (message.topic, message.flags) = (topic.to_owned().into(), message.flags.with(Flags::STREAMING));
+            message.topic = topic.to_owned().into();
+            message.flags = message.flags.with(Flags::STREAMING);
         })
     }
 
@@ -165,7 +166,10 @@ impl Client {
     pub fn responses<R: Rpc>(&mut self, pending: Pending<R>) -> impl Iterator<Item = Result<R::Reply, Error>> {
         let mut is_open = true;
         std::iter::from_fn(move || {
-            let response = is_open.then(|| self.recv_matching(|message| pending.matches(message)))?;
+            if !is_open {
+                return None;
+            }
+            let response = self.recv_matching(|message| pending.matches(message));
             is_open = response.as_ref().is_ok_and(|response| !response.is_last_response());
             response.and_then(|response| pending.decode(response)).transpose()
         })

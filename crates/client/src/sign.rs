@@ -52,7 +52,7 @@ fn is_own_broker(socket: &UnixStream) -> bool {
 }
 
 impl Client {
-    /// What signs this user's requests to this instance. Only a program that sends `job-ingest.submit` by itself needs
+    /// The signer of this user's requests to this instance. Only a program that sends `job-ingest.submit` by itself needs
     /// it: the methods that submit jobs sign them.
     pub fn signer(&mut self) -> Result<Signer, Error> {
         if is_own_broker(&self.socket) {

@@ -5,7 +5,7 @@ use std::hash::{BuildHasher, RandomState};
 
 use ferroflux_format::{JobId, Timestamp};
 use ferroflux_job::{Flags, Urgency};
-use ferroflux_jobspec::{Environment, Jobspec, redact};
+use ferroflux_jobspec::{Environment, JobRequest, Jobspec, redact};
 use ferroflux_sign::parts;
 use ferroflux_wire::proto::ingest::{JobKind, Submit, SubmitBatch, Ticket};
 use ferroflux_wire::proto::job_manager::GetReceipt;
@@ -60,7 +60,7 @@ pub struct Batch {
 pub struct SentBatch {
     pending: Pending<SubmitBatch>,
     request: SubmitBatch,
-    /// How often the instance had gone away before.
+    /// The value of [`Client::outages`] when it was sent.
     outages: u32,
 }
 
@@ -73,9 +73,7 @@ fn signed(batch: SubmitBatch, signer: &Signer) -> Result<SubmitBatch, Error> {
     };
     let kinds = batch.jobs.iter().map(sign).collect::<Result<Vec<_>, Error>>()?;
     let jobs = (0..kinds.len()).map(|kind| (kind, String::new())).collect();
-    let mut signed = batch;
-    (signed.opening, signed.kinds, signed.jobs) = (String::new(), kinds, jobs);
-    Ok(signed)
+    Ok(SubmitBatch { opening: String::new(), kinds, jobs, ticket: batch.ticket })
 }
 
 impl Batch {
@@ -85,18 +83,35 @@ impl Batch {
         Batch { request, has_variables: !common.is_empty(), last_sent: None, bytes: 0 }
     }
 
+    /// An empty batch of jobs that share nothing, for [`Batch::add_signed`].
+    pub(crate) fn of_signed_jobs() -> Batch {
+        Batch { request: SubmitBatch::default(), has_variables: false, last_sent: None, bytes: 0 }
+    }
+
+    /// Adds a job by its whole J.
+    pub(crate) fn add_signed(&mut self, envelope: String, SubmitOptions { urgency, flags }: SubmitOptions) {
+        self.bytes += envelope.len();
+        self.request.jobs.push((self.request.kinds.len(), String::new()));
+        self.request.kinds.push(JobKind { closing: envelope, urgency, flags });
+    }
+
     /// Adds a job. The variables in its jobspec are set on top of the common ones.
-    pub fn add(&mut self, mut jobspec: Jobspec, SubmitOptions { urgency, flags }: SubmitOptions) {
+    pub fn add(&mut self, mut jobspec: Jobspec, options: SubmitOptions) {
         let system = &mut jobspec.attributes.system;
         let variables = system.environment.take().unwrap_or_default();
         system.duration.get_or_insert(0.0);
         let body = redact::body(&jobspec.to_json()).expect("a jobspec with a duration has a body");
-        let kind = JobKind { closing: parts::closing(&body), urgency, flags };
+        self.add_body(&body, &variables, options);
+    }
+
+    /// Adds a job by the parts that [`redact`] describes.
+    pub(crate) fn add_body(&mut self, body: &[u8], variables: &Environment, options: SubmitOptions) {
+        let kind = JobKind { closing: parts::closing(body), urgency: options.urgency, flags: options.flags };
         if self.request.kinds.last() != Some(&kind) {
             self.bytes += kind.closing.len();
             self.request.kinds.push(kind);
         }
-        self.repeat(&variables);
+        self.repeat(variables);
     }
 
     /// Adds the last job again, with other variables of its own. This costs far less than [`Batch::add`].
@@ -110,6 +125,11 @@ impl Batch {
         let middle = parts::middle(&redact::variables(variables, self.has_variables));
         self.bytes += middle.len();
         self.request.jobs.push((self.request.kinds.len() - 1, middle));
+    }
+
+    /// How many jobs wait to be sent.
+    pub fn len(&self) -> usize {
+        self.request.jobs.len()
     }
 
     /// Whether no job waits to be sent.
@@ -153,6 +173,19 @@ impl Client {
         self.wait_batch(sent)?.swap_remove(0)
     }
 
+    /// Builds the jobspec of a request and submits it.
+    ///
+    /// ```
+    /// use ferroflux_client::jobspec::JobRequest;
+    ///
+    /// let request = JobRequest { retry: Some(2), duration: 60.0, ..JobRequest::new(["/bin/hostname"]) };
+    /// let id = ferroflux_client::Client::connect()?.submit_request(request, Default::default())?;
+    /// # Ok::<(), ferroflux_client::Error>(())
+    /// ```
+    pub fn submit_request(&mut self, request: JobRequest, options: SubmitOptions) -> Result<JobId, Error> {
+        self.submit(request.build().map_err(Error::invalid)?, options)
+    }
+
     /// Submits a jobspec that is already JSON, byte for byte.
     pub fn submit_json(&mut self, jobspec: &[u8], options: SubmitOptions) -> Result<JobId, Error> {
         let envelope = self.signer()?.sign(jobspec)?;
@@ -161,12 +194,14 @@ impl Client {
 
     /// Sends the jobs of a batch without waiting. The batch is left empty, and can be filled again.
     pub fn send_batch(&mut self, batch: &mut Batch) -> Result<SentBatch, Error> {
-        let signer = self.signer()?;
         let empty = SubmitBatch { opening: batch.request.opening.clone(), ..Default::default() };
         let request = std::mem::replace(&mut batch.request, empty);
         batch.last_sent = request.kinds.last().cloned().or(batch.last_sent.take());
         batch.bytes = 0;
-        self.send_request(if signer.is_owner() { request } else { signed(request, &signer)? })
+        let signer = self.signer()?;
+        // The jobs of a batch with no opening are signed already.
+        let needs_signing = !signer.is_owner() && !request.opening.is_empty();
+        self.send_request(if needs_signing { signed(request, &signer)? } else { request })
     }
 
     fn send_request(&mut self, mut request: SubmitBatch) -> Result<SentBatch, Error> {
@@ -175,18 +210,25 @@ impl Client {
         Ok(SentBatch { pending: self.send(&request)?, request, outages: outages.unwrap_or(0) })
     }
 
-    /// Waits for what became of each job of a batch, in order. Wait for batches in the order in which they were sent.
+    /// Waits for the id or the refusal of each job of a batch, in order. Wait for batches in the order in which they were sent.
     pub fn wait_batch(&mut self, sent: SentBatch) -> Result<Vec<Result<JobId, Error>>, Error> {
         let verdicts = self.wait_verdicts(&sent);
-        let is_whole = verdicts.as_ref().is_ok_and(|verdicts| verdicts.iter().all(Result::is_ok));
+        // A broker that is shutting down refuses jobs that it may have recorded, so after an outage only the receipt counts.
+        let all_accepted = verdicts.as_ref().is_ok_and(|verdicts| verdicts.iter().all(Result::is_ok));
         match sent.request.ticket {
-            Some(ticket) if !is_whole && self.was_interrupted(sent.outages)? => self.complete(sent.request, ticket),
+            Some(ticket) if !all_accepted && self.was_interrupted(sent.outages)? => {
+                self.resubmit_missing(sent.request, ticket)
+            }
             _ => verdicts,
         }
     }
 
     /// Learns which jobs of a batch were accepted before the instance went away, and submits the others.
-    fn complete(&mut self, mut request: SubmitBatch, ticket: Ticket) -> Result<Vec<Result<JobId, Error>>, Error> {
+    fn resubmit_missing(
+        &mut self,
+        mut request: SubmitBatch,
+        ticket: Ticket,
+    ) -> Result<Vec<Result<JobId, Error>>, Error> {
         let in_doubt = |error: Error| error.context("cannot tell whether the last jobs were submitted");
         let mut known = self.call(&GetReceipt { ticket }).map_err(in_doubt)?.ids;
         known.resize(request.jobs.len(), None);

@@ -45,7 +45,7 @@ impl Kvs<'_> {
         Ok(entries.into_iter().map(|(name, object)| ListEntry { name, kind: kind_of(object) }).collect())
     }
 
-    /// What a key is. If it is a link, that is not followed.
+    /// Whether a key is a value, a directory or a link. A link is not followed.
     pub fn kind(&mut self, key: &str) -> Result<EntryKind, Error> {
         let ours = self.try_ours(&Stat { key: self.key(key) })?;
         ours.map_or_else(|| self.lookup(key, LookupFlags::TREEOBJ).map(kind_of), Ok)

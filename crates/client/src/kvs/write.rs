@@ -15,7 +15,7 @@ pub struct Transaction {
 }
 
 impl Transaction {
-    /// One that changes nothing.
+    /// An empty transaction.
     pub fn new() -> Transaction {
         Transaction::default()
     }

@@ -31,26 +31,26 @@ pub fn explain_waits(explain: fn(&str)) {
 
 /// How far a client has got in finding out whether its broker waits.
 #[derive(Clone, Copy)]
-pub(crate) enum Inquiry {
+pub(crate) enum ParentCheck {
     /// It asks if it still waits at this time.
     DueAt(Instant),
     /// It has asked, under this tag.
     Asked(Matchtag),
-    Over,
+    Done,
 }
 
-impl Inquiry {
-    /// That of a new connection.
-    pub fn begin() -> Inquiry {
-        if EXPLAIN.get().is_some() { Inquiry::DueAt(Instant::now() + SILENCE) } else { Inquiry::Over }
+impl ParentCheck {
+    /// The state of a new connection.
+    pub fn begin() -> ParentCheck {
+        if EXPLAIN.get().is_some() { ParentCheck::DueAt(Instant::now() + SILENCE) } else { ParentCheck::Done }
     }
 
     /// Looks at a message from the broker, and gives it back unless it is the answer.
-    pub fn sift(&mut self, message: Message) -> Option<Message> {
+    pub fn intercept(&mut self, message: Message) -> Option<Message> {
         match (*self, &message.kind) {
-            (Inquiry::DueAt(_), _) if !BROKER_SERVICES.contains(&message.service()) => *self = Inquiry::Over,
-            (Inquiry::Asked(asked), Kind::Response { tag, .. }) if asked == *tag && message.route.is_empty() => {
-                *self = Inquiry::Over;
+            (ParentCheck::DueAt(_), _) if !BROKER_SERVICES.contains(&message.service()) => *self = ParentCheck::Done,
+            (ParentCheck::Asked(asked), Kind::Response { tag, .. }) if asked == *tag && message.route.is_empty() => {
+                *self = ParentCheck::Done;
                 if let (Ok(AttrValue { value, .. }), Some(explain)) = (message.into_result(), EXPLAIN.get())
                     && !value.is_empty()
                 {
@@ -65,9 +65,10 @@ impl Inquiry {
 }
 
 impl Client {
-    /// Comes before a wait of `timeout`. Asks if that is due, and gives how long to wait before the next call.
-    pub(crate) fn inquire_before(&mut self, timeout: Option<Duration>) -> Result<Option<Duration>, Error> {
-        let Inquiry::DueAt(due) = self.inquiry else { return Ok(timeout) };
+    /// Call this before waiting for `timeout`. It asks the broker if the time has come, and returns how long to wait
+    /// before calling it again.
+    pub(crate) fn check_parent(&mut self, timeout: Option<Duration>) -> Result<Option<Duration>, Error> {
+        let ParentCheck::DueAt(due) = self.parent_check else { return Ok(timeout) };
         // A caller that only polls may be waiting for nothing.
         if timeout == Some(Duration::ZERO) {
             return Ok(timeout);
@@ -75,7 +76,7 @@ impl Client {
         let left = due.saturating_duration_since(Instant::now());
         if left.is_zero() {
             self.last_tag = self.last_tag.next();
-            self.inquiry = Inquiry::Asked(self.last_tag);
+            self.parent_check = ParentCheck::Asked(self.last_tag);
             let question = AttrGet { name: AWAITED_PARENT.into() };
             self.encode(&Message::request(question, Target::Any, self.last_tag))?;
         }

@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: MPL-2.0
 //! The variables with which a user tests a connection: `FLUX_HANDLE_TRACE` shows its messages, and with
-//! `FLUX_HANDLE_USERID` and `FLUX_HANDLE_ROLEMASK` the owner acts as another user. A broker takes only the owner's word.
+//! `FLUX_HANDLE_USERID` and `FLUX_HANDLE_ROLEMASK` the owner acts as another user. A broker ignores such a claim from a guest.
 
 use std::borrow::Cow;
 use std::env;
@@ -9,21 +9,21 @@ use std::io::{self, Write};
 use ferroflux_format::{UserId, text};
 use ferroflux_wire::{Cred, Error, Kind, Message, Roles};
 
-/// A trace shows so much of each payload.
+/// A trace shows this many bytes of each payload.
 const SHOWN_BYTES: usize = 400;
 
 #[derive(Clone, Copy, Default)]
-pub(crate) struct Probe {
+pub(crate) struct DebugSettings {
     claim: Option<Cred>,
     traces: bool,
 }
 
-impl Probe {
-    pub fn from_env() -> Result<Probe, Error> {
+impl DebugSettings {
+    pub fn from_env() -> Result<DebugSettings, Error> {
         let (userid, roles) = (number("FLUX_HANDLE_USERID")?.map(UserId), number("FLUX_HANDLE_ROLEMASK")?.map(Roles));
         let claim = Cred { userid: userid.unwrap_or(UserId::UNKNOWN), roles: roles.unwrap_or(Roles::NONE) };
         let traces = env::var_os("FLUX_HANDLE_TRACE").is_some_and(|value| !value.is_empty());
-        Ok(Probe { claim: (claim != Cred::UNKNOWN).then_some(claim), traces })
+        Ok(DebugSettings { claim: (claim != Cred::UNKNOWN).then_some(claim), traces })
     }
 
     /// The message as it is to be sent.
