@@ -1,5 +1,5 @@
 # SPDX-License-Identifier: MPL-2.0
-"""Calls into the Rust code of `flux`, so that each format and the signing of jobs are written once.
+"""Calls into the Rust code of `flux`, so that each format, and the building and signing of jobs, are written once.
 
 A call is one line of JSON to a `flux python-helper` process, and one line back. Helpers keep no state. Each call takes
 an idle one or starts another, so threads, signal handlers and forked children need no lock.
@@ -44,7 +44,9 @@ def command_name() -> str:
 class Child:
     """A `flux` command whose standard input and output are a socket of ours. It ends when that is closed."""
 
-    def __init__(self, *arguments: str, cwd: str | None = None, own_session: bool = False) -> None:
+    def __init__(
+        self, *arguments: str, cwd: str | None = None, env: dict[str, str] | None = None, own_session: bool = False
+    ) -> None:
         self.socket, theirs = socket.socketpair()
         self.socket.settimeout(None)
         self._parent = os.getpid()
@@ -52,7 +54,9 @@ class Child:
             theirs.setblocking(True)
             end = theirs.fileno()
             command = [executable(), *arguments]
-            self._process = subprocess.Popen(command, stdin=end, stdout=end, cwd=cwd, start_new_session=own_session)
+            self._process = subprocess.Popen(
+                command, stdin=end, stdout=end, cwd=cwd, env=env, start_new_session=own_session
+            )
 
     def close(self) -> None:
         """End it. In a forked process, only let go of it."""
@@ -116,7 +120,7 @@ def call(function: str, argument: Any) -> Any:
     return _unwrap(reply)
 
 
-def call_afresh(function: str, argument: Any) -> Any:
+def call_in_new_helper(function: str, argument: Any) -> Any:
     """Call a function that must see the user, directory and environment that this process has now."""
     request = _json.encode({function: argument}) + b"\n"
     helper = Child("python-helper")

@@ -10,9 +10,9 @@ import pytest
 import flux
 import flux.job
 from flux.job import FluxExecutor, JobException, JobspecV1
-from flux.job.executor_tracker import JOURNAL_FROM_JOBS
 
-MANY = 2 * JOURNAL_FROM_JOBS
+# Twice as many jobs as make the executor read the journal.
+MANY = 128
 LIFE = ["submit", "validate", "depend", "priority", "alloc", "start", "finish", "release", "free", "clean"]
 
 
@@ -66,7 +66,7 @@ def test_exit_codes_exceptions_and_refusals(uri):
         executor.submit(mock())
 
 
-def test_each_job_of_a_lot_keeps_its_own_request(uri):
+def test_each_job_of_a_batch_keeps_its_own_request(uri):
     with FluxExecutor() as executor:
         release = hold_up(executor)
         jobspec, futures = shell('exit "$CODE"'), []
@@ -136,6 +136,44 @@ def test_a_lost_instance_fails_every_future(start, sh):
     assert {type(future.exception()) for future in futures} == {ConnectionResetError}
     with pytest.raises(RuntimeError, match="lost"):
         executor.submit(mock())
+
+
+def test_a_bad_address_raises_at_once():
+    with pytest.raises(FileNotFoundError, match="cannot connect"):
+        FluxExecutor(handle_kwargs={"url": f"local://{Path.cwd()}/missing"})
+
+
+def test_jobs_outlast_a_restart(start, sh, tmp_path):
+    options = (f"-Sstatedir={tmp_path}/state", f"-Slocal-uri=local://{tmp_path}/socket")
+    start(*options)
+    with FluxExecutor() as executor:
+        futures = [executor.submit(mock(), urgency=0) for _ in range(MANY)]
+        seen = [record(future) for future in futures]
+        futures[-1].jobid()
+        sh("pid=$(flux getattr broker.pid); kill -9 $pid; while [ -e /proc/$pid/fd/0 ]; do sleep 0.02; done")
+        meanwhile = executor.submit(mock())
+        start(*options)
+        with flux.Flux() as handle:
+            for future in futures:
+                handle.rpc("job-manager.urgency", {"id": future.jobid(), "urgency": 16}).get()
+    assert [future.result() for future in [*futures, meanwhile]] == [0] * (MANY + 1)
+    assert [[name for name in names if name != "priority"] for names in seen] == [LIFE[:3] + LIFE[4:]] * MANY
+    assert sh("flux jobs -ac0 -no {id} | wc -l") == str(MANY + 1)
+
+
+@pytest.mark.parametrize("others", [0, MANY])
+def test_only_the_last_attempt_gives_the_result(start, others):
+    start()
+    with FluxExecutor() as executor:
+        for _ in range(others):
+            executor.submit(mock())
+        mended = executor.submit(shell("exit $((2 - FLUX_JOB_ATTEMPT))", retry=3, retry_delay="1ms"))
+        failed = executor.submit(shell("exit $((FLUX_JOB_ATTEMPT + 5))", retry=1))
+        late = executor.submit(shell("sleep 600", duration=0.2, retry=1))
+        severities = []
+        late.add_event_callback("exception", lambda _, event: severities.append(event.context["severity"]))
+    assert (mended.result(), failed.result(), late.exception().type, severities) == (0, 6, "timeout", [1, 0])
+    assert record(mended).count("start") == 3
 
 
 def test_the_interpreter_waits_for_a_forgotten_executor(uri, sh):

@@ -33,7 +33,11 @@ def test_sizes_are_those_of_the_command_line(sh, options, size):
         ({"num_tasks": 0}, "num_tasks"),
         ({"cores_per_task": 1.5}, "cores_per_task"),
         ({"num_nodes": 2}, "spread over 2"),
-        ({"exclusive": True}, "needs num_nodes"),
+        ({"exclusive": True}, "needs a number of nodes"),
+        ({"memory_per_task": "lots"}, "lots"),
+        ({"retry": 70000}, "retry: expected an integer from 0 to 65535"),
+        ({"retry": 1, "retry_delay": "inf"}, "retry_delay"),
+        ({"retry": 1, "requeue": False}, "retry implies requeue"),
         ({"duration": -1}, "duration"),
         ({"duration": float("nan")}, "duration"),
     ],
@@ -41,6 +45,43 @@ def test_sizes_are_those_of_the_command_line(sh, options, size):
 def test_bad_requests_name_their_cause(size, cause):
     with pytest.raises(ValueError, match=cause):
         JobspecV1.from_command(["true"], **size)
+
+
+@pytest.mark.parametrize(
+    ("command", "build"),
+    [
+        (
+            "submit -u -l --output=o --input=i --mem=1G --retry=2 --retry-delay=1m app",
+            lambda **common: JobspecV1.from_command(
+                ["app"],
+                input="i",
+                output="o",
+                label_io=True,
+                unbuffered=True,
+                memory_per_task="1G",
+                retry=2,
+                retry_delay="1m",
+                **common,
+            ),
+        ),
+        (
+            "alloc -N1 -n1 --mem-per-node=1M --conf=a.b=1 --requeue -- -app",
+            lambda **common: JobspecV1.from_nest_command(
+                ["-app"], num_nodes=1, conf="a.b=1", memory_per_node=1 << 20, requeue=True, **common
+            ),
+        ),
+        (
+            "batch -n2 --output=o --wrap true",
+            lambda **common: JobspecV1.from_batch_command(
+                "#!/bin/sh\ntrue\n", "true", num_slots=2, output="o", **common
+            ),
+        ),
+    ],
+)
+def test_jobspecs_are_those_of_the_command_line(sh, command, build):
+    expected = json.loads(sh("flux " + command.replace(" ", " --dry-run --env='-*' --rlimit='-*' ", 1)))
+    del expected["attributes"]["system"]["shell"]["options"]["umask"]
+    assert build(cwd=".", environment={}).jobspec == expected
 
 
 def test_properties():

@@ -23,6 +23,13 @@ _SYSTEM_BROKER_IS_DOWN = (
 )
 
 
+def chosen_uri(url: str | bytes | None = None, flags: int = 0) -> str:
+    """Give the address that the arguments of `Flux`, or else FLUX_URI, name. It is empty if neither does."""
+    if flags:
+        raise OSError(errno.EINVAL, "a handle takes no flags")
+    return os.fsdecode(url or os.environ.get("FLUX_URI", ""))
+
+
 class Flux:
     """A connection to the instance at `url`, in FLUX_URI, or else the system instance.
 
@@ -30,9 +37,7 @@ class Flux:
     """
 
     def __init__(self, url: str | bytes | None = None, flags: int = 0) -> None:
-        if flags:
-            raise OSError(errno.EINVAL, "a handle takes no flags")
-        uri = os.fsdecode(url or os.environ.get("FLUX_URI", ""))
+        uri = chosen_uri(url, flags)
         self.uri = uri or _SYSTEM_URI
         try:
             self.reactor = Reactor(self.uri)

@@ -24,6 +24,9 @@ _Self = TypeVar("_Self", bound="Jobspec")
 _V1 = TypeVar("_V1", bound="JobspecV1")
 
 _SHELL = "system.shell.options."
+# Stands for a command or a path in a template, until each job has put its own there.
+_PLACEHOLDER = "-"
+_MAX_RETRIES = 65535
 
 
 def validate_jobspec(jobspec: Jobspec | str | bytes | Mapping[str, Any], require_version: int | None = None) -> None:
@@ -161,16 +164,7 @@ class Jobspec:
 
     @duration.setter
     def duration(self, duration: Duration) -> None:
-        if isinstance(duration, datetime.timedelta):
-            seconds = duration.total_seconds()
-        elif isinstance(duration, str):
-            seconds = parse_fsd(duration)
-        elif isinstance(duration, numbers.Real):
-            seconds = float(duration)
-        else:
-            raise TypeError(f"a duration is a number, a string or a timedelta, not {duration!r}")
-        if not seconds >= 0:
-            raise ValueError(f"a duration is 0 or more seconds, not {duration!r}")
+        seconds = _seconds(duration)
         self.setattr("duration", 0 if math.isinf(seconds) else seconds)
 
     @property
@@ -280,39 +274,67 @@ class JobspecV1(Jobspec):
         unbuffered: bool = False,
         queue: str | None = None,
         bank: str | None = None,
+        *,
+        memory_per_task: int | str | None = None,
+        memory_per_node: int | str | None = None,
+        retry: int | None = None,
+        retry_delay: Duration | None = None,
+        requeue: bool | None = None,
+        _instance: Mapping[str, Any] | None = None,
     ) -> _V1:
-        """Describe a job that runs `num_tasks` copies of a command. By default it has the caller's environment."""
+        """Describe a job that runs `num_tasks` copies of a command. By default it has the caller's environment.
+
+        Memory is a number of bytes, or text such as `4G`. It takes a jobspec beyond version 1. `retry`, `retry_delay`
+        and `requeue` are the options of `flux submit` that have those names.
+        """
         if isinstance(command, (str, bytes)):
             raise TypeError("a command is a list of words, not one string")
         words = [os.fspath(word) if isinstance(word, os.PathLike) else word for word in command]
-        if not words:
+        if not words and _instance is None:
             raise ValueError("the command is empty")
         nodes = _count("num_nodes", num_nodes, default=0, least=0)
-        tasks = _count("num_tasks", num_tasks, default=nodes or 1, least=1)
-        cores = _count("cores_per_task", cores_per_task, default=1, least=1)
-        gpus = _count("gpus_per_task", gpus_per_task, default=0, least=0)
-        document = json.loads(_slots(tasks, cores, gpus, nodes, bool(exclusive)))
-        document["tasks"][0]["command"] = words
+        slots = {
+            "count": _count("num_tasks", num_tasks, default=nodes or 1, least=1),
+            "cores": _count("cores_per_task", cores_per_task, default=1, least=1),
+            "gpus": _count("gpus_per_task", gpus_per_task, default=0, least=0),
+            "memory": _memory("memory_per_task", memory_per_task),
+            "memory_per_node": _memory("memory_per_node", memory_per_node),
+            "nodes": nodes,
+            "exclusive": bool(exclusive),
+        }
+        shell = {
+            "output": None if output is None else {"file": _PLACEHOLDER},
+            "error": None if error is None else {"file": _PLACEHOLDER},
+            "label_io": bool(label_io),
+            "unbuffered": bool(unbuffered),
+            "env_expand": env_expand or {},
+            "rlimits": rlimits or {},
+        }
+        request: dict[str, Any] = {"size": {"slots": slots}, "shell": shell}
+        if retry is not None:
+            request["retry"] = _count("retry", retry, default=0, least=0, most=_MAX_RETRIES)
+        if retry_delay is not None:
+            request["retry_delay"] = _seconds(retry_delay)
+            if math.isinf(request["retry_delay"]):
+                raise ValueError("retry_delay: expected a finite duration")
+        if requeue is not None:
+            request["requeue"] = bool(requeue)
+        if _instance is None:
+            document = json.loads(_build_template(_json.encode(request)))
+            document["tasks"][0]["command"] = words
+        else:
+            document = _native.call("build-jobspec", {**request, "command": words, "instance": _instance})
         jobspec = cls(document["resources"], document["tasks"], document["attributes"])
+        jobspec.jobspec["version"] = document["version"]
+        # These often differ from job to job, so they are left out of the template.
         jobspec.environment = os.environ if environment is None else environment
         properties = {"duration": duration, "cwd": cwd, "stdin": input, "stdout": output, "stderr": error}
         for key, value in properties.items():
             if value is not None:
                 setattr(jobspec, key, value)
-        attributes = {
-            "job.name": name,
-            "queue": queue,
-            "bank": bank,
-            _SHELL + "env-expand": env_expand,
-            _SHELL + "rlimit": rlimits,
-            _SHELL + "output.stdout.label": label_io and output is not None,
-            _SHELL + "output.stderr.label": label_io and error is not None,
-            _SHELL + "output.stdout.buffer.type": unbuffered and "none",
-            _SHELL + "output.stderr.buffer.type": unbuffered and "none",
-        }
-        for key, setting in attributes.items():
-            if setting:
-                jobspec.setattr(key, setting)
+        for key, text in (("job.name", name), ("queue", queue), ("bank", bank)):
+            if text:
+                jobspec.setattr(key, text)
         return jobspec
 
     @classmethod
@@ -332,16 +354,8 @@ class JobspecV1(Jobspec):
 
         `conf` is its configuration: a mapping, or what `--conf` takes. Other options are those of `from_command`.
         """
-        if isinstance(command, (str, bytes)):
-            raise TypeError("a command is a list of words, not one string")
-        options = [*(broker_opts or ()), *(["-c{{tmpdir}}/conf.json"] if conf else ())]
-        words = [_native.command_name(), "broker", *options, *command]
-        jobspec = cls.from_command(words, num_slots, cores_per_slot, gpus_per_slot, num_nodes, exclusive, **kwargs)
-        if conf:
-            jobspec.add_file("conf.json", _native.call_afresh("read-config", conf) if isinstance(conf, str) else conf)
-        for option, value in [("per-resource.type", "node"), ("mpi", "none"), ("exit-timeout", "none")]:
-            jobspec.setattr_shell_option(option, value)
-        return jobspec
+        size = (num_slots, cores_per_slot, gpus_per_slot, num_nodes, exclusive)
+        return cls.from_command(command, *size, _instance=_nested_instance(broker_opts, conf), **kwargs)
 
     @classmethod
     def from_batch_command(
@@ -362,12 +376,9 @@ class JobspecV1(Jobspec):
         if not script.startswith("#!"):
             raise ValueError("a batch script must begin with a line such as #!/bin/sh")
         kwargs.setdefault("name", jobname)
-        command = ["{{tmpdir}}/script", *(args or ())]
-        jobspec = cls.from_nest_command(
-            command, num_slots, cores_per_slot, gpus_per_slot, num_nodes, broker_opts, exclusive, conf, **kwargs
-        )
-        jobspec.add_file("script", script, perms=0o700, encoding="utf-8")
-        return jobspec
+        size = (num_slots, cores_per_slot, gpus_per_slot, num_nodes, exclusive)
+        instance = {**_nested_instance(broker_opts, conf), "script": script}
+        return cls.from_command(args or (), *size, _instance=instance, **kwargs)
 
 
 def _attribute_path(key: str) -> list[str]:
@@ -385,20 +396,44 @@ def _walk(
         yield from _walk(resource, resource.get("with", []), total)
 
 
-def _count(name: str, value: object, default: int, least: int) -> int:
+def _count(name: str, value: object, default: int, least: int, most: float = math.inf) -> int:
     if value is None:
         return default
-    if not isinstance(value, numbers.Integral) or int(value) < least:
-        raise ValueError(f"{name}: expected an integer of at least {least}, not {value!r}")
+    if not isinstance(value, numbers.Integral) or not least <= int(value) <= most:
+        bounds = f"of at least {least}" if math.isinf(most) else f"from {least} to {most}"
+        raise ValueError(f"{name}: expected an integer {bounds}, not {value!r}")
     return int(value)
 
 
+def _memory(name: str, size: int | str | None) -> int:
+    return _count(name, _parse_size(size) if isinstance(size, str) else size, default=0, least=1)
+
+
 @functools.lru_cache(maxsize=256)
-def _slots(tasks: int, cores: int, gpus: int, nodes: int, exclusive: bool) -> str:
-    """Give the JSON of a jobspec of this size, as `flux run` lays it out."""
-    if nodes > tasks:
-        raise ValueError(f"{tasks} tasks or slots cannot be spread over {nodes} nodes")
-    if exclusive and not nodes:
-        raise ValueError("exclusive needs num_nodes")
-    size = {"count": tasks, "cores": cores, "gpus": gpus, "nodes": nodes, "exclusive": exclusive}
-    return json.dumps(_native.call("lay-out-slots", size))
+def _parse_size(text: str) -> int:
+    return int(_native.call("parse-size", text))
+
+
+def _seconds(duration: Duration) -> float:
+    if isinstance(duration, datetime.timedelta):
+        seconds = duration.total_seconds()
+    elif isinstance(duration, str):
+        seconds = parse_fsd(duration)
+    elif isinstance(duration, numbers.Real):
+        seconds = float(duration)
+    else:
+        raise TypeError(f"a duration is a number, a string or a timedelta, not {duration!r}")
+    if not seconds >= 0:
+        raise ValueError(f"a duration is 0 or more seconds, not {duration!r}")
+    return seconds
+
+
+def _nested_instance(broker_opts: Sequence[str] | None, conf: Mapping[str, Any] | str | None) -> dict[str, Any]:
+    config = _native.call_in_new_helper("read-config", conf) if conf and isinstance(conf, str) else conf or None
+    return {"flux": _native.command_name(), "broker_options": list(broker_opts or ()), "config": config}
+
+
+@functools.lru_cache(maxsize=256)
+def _build_template(request: bytes) -> str:
+    """Give the jobspec that the Rust code builds for a JobRequest without a command. Like jobs share one call."""
+    return json.dumps(_native.call("build-jobspec", {**json.loads(request), "command": [_PLACEHOLDER]}))

@@ -12,7 +12,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from flux.constants import FLUX_JOB_URGENCY_DEFAULT
-from flux.core.handle import Flux
+from flux.core.handle import chosen_uri
 from flux.job.executor_future import FluxExecutorFuture
 from flux.job.executor_worker import Worker
 from flux.job.JobID import JobID
@@ -22,8 +22,8 @@ from flux.job.submit import JobspecLike, Submission, prepare
 class FluxExecutor:
     """Submits jobs and follows them in the background. Any thread may use it.
 
-    Each of its `threads` has a connection of its own, made with `Flux(*handle_args, **handle_kwargs)`; one is usually
-    enough. They wake when there is work, so `poll_interval` is only checked.
+    Each of its `threads` has a connection of its own, to where `Flux(*handle_args, **handle_kwargs)` would connect; one
+    is usually enough. They wake when there is work, so `poll_interval` is only checked.
     """
 
     def __init__(
@@ -38,9 +38,9 @@ class FluxExecutor:
             raise ValueError(f"threads: expected at least 1, not {threads}")
         if poll_interval < 0:
             raise ValueError(f"poll_interval: expected 0 or more seconds, not {poll_interval}")
-        handles = [Flux(*handle_args, **(handle_kwargs or {})) for _ in range(threads)]
+        uri = chosen_uri(*handle_args, **(handle_kwargs or {}))
         prefix = thread_name_prefix or "FluxExecutor"
-        self._workers = [Worker(handle, f"{prefix}-{index}") for index, handle in enumerate(handles)]
+        self._workers = [Worker(uri, f"{prefix}-{index}") for index in range(threads)]
         self._turns = itertools.cycle(self._workers)
         self._process = os.getpid()
         for worker in self._workers:

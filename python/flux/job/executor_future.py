@@ -22,6 +22,8 @@ EventCallback = Callable[["FluxExecutorFuture", EventLogEvent], object]
 class FluxExecutorFuture(concurrent.futures.Future[int]):
     """A job. Its result is its exit code, or 128 plus the signal that killed it; a fatal exception raises JobException.
 
+    If the job is retried or requeued, only its last attempt gives the result.
+
     `cancel` works only until the job is submitted. After that, give `jobid()` to `flux.job.cancel`. Callbacks run on
     the executor's thread, so they must not wait for its futures.
     """
@@ -70,10 +72,6 @@ class FluxExecutorFuture(concurrent.futures.Future[int]):
     def set_jobid(self, jobid: JobID) -> None:
         """For the executor: the job has been accepted."""
         self._jobid.set_result(jobid)
-
-    def past_events(self) -> list[EventLogEvent]:
-        """For the executor: give the events that have been recorded."""
-        return list(self._events)
 
     def record_event(self, event: EventLogEvent) -> None:
         """For the executor: the job has logged an event."""

@@ -1,38 +1,57 @@
 # SPDX-License-Identifier: MPL-2.0
-"""The thread of a FluxExecutor. It submits what has gathered since its last submission as one lot."""
+"""The thread of a FluxExecutor.
+
+A `flux python-executor` process submits and follows its jobs, with the code that `flux submit` uses. The thread sends
+that process the jobs that have gathered as one order, and brings its notices to the futures. The protocol is described
+in crates/cli/src/python/executor.rs.
+"""
 
 from __future__ import annotations
 
 import contextlib
 import errno
+import itertools
+import json
 import os
+import select
+import socket
 import threading
 from collections import deque
+from typing import Any
 
-from flux.core.handle import Flux
+from flux import _json, _native
+from flux.eventlog import EventLogEvent
 from flux.job.executor_future import FluxExecutorFuture
-from flux.job.executor_tracker import Tracker
 from flux.job.JobID import JobID
-from flux.job.submit import SUBMIT_BATCH, Submission, seal
-from flux.rpc import RPC
+from flux.job.submit import Submission
 
-# A lot of this size amortizes a commit, and is still too small to delay the broker's other clients.
-_FULL_JOBS = 512
-_FULL_BYTES = 4 << 20
-
-_Job = tuple[Submission, FluxExecutorFuture]
+# The size of the largest order. Its jobs can no longer be canceled, and no event is delivered while they are submitted.
+_MAX_ORDER_JOBS = 512
+_MAX_ORDER_BYTES = 4 << 20
+_READ_BYTES = 256 << 10
 
 
 class Worker(threading.Thread):
-    """Owns a handle. Other threads call only `hand_over`, `cancel_waiting` and `stop`."""
+    """Owns the process. Other threads call only `hand_over`, `cancel_waiting` and `stop`."""
 
-    def __init__(self, flux_handle: Flux, name: str) -> None:
+    def __init__(self, uri: str, name: str) -> None:
         super().__init__(name=name, daemon=True)
-        self._flux = flux_handle
-        self._tracker = Tracker(flux_handle)
-        self._lot: list[_Job] = []
-        self._open_requests = 0
-        self._has_batches = True
+        self._keys = itertools.count()
+        # The futures that the process knows, by key, until their jobs are inactive.
+        self._futures: dict[int, FluxExecutorFuture] = {}
+        # The keys of the jobs that the last order submitted, until it is answered.
+        self._submitting: list[int] | None = None
+        self._unread = b""
+        self._is_connected = False
+        # Its own session keeps the terminal's signals from the process, but ssh may need the terminal for a password.
+        environment = {**os.environ, "FLUX_URI": uri}
+        self._process = _native.Child("python-executor", env=environment, own_session=not uri.startswith("ssh://"))
+        try:
+            while not self._is_connected:
+                self._read_notices()
+        except BaseException:
+            self._process.close()
+            raise
         self._wake_reader, self._wake_writer = os.pipe2(os.O_NONBLOCK | os.O_CLOEXEC)
         # The lock is reentrant because the collector may stop the worker of a forgotten executor at any time.
         self._lock = threading.RLock()
@@ -75,14 +94,14 @@ class Worker(threading.Thread):
                 self._failure = error
             while job := self._next_waiting():
                 job[1].fail(error)
-            for future in [future for _, future in self._lot] + self._tracker.futures():
+            for future in self._futures.values():
                 future.fail(error)
         finally:
             with self._lock:
                 self._has_ended = True
                 os.close(self._wake_reader)
                 os.close(self._wake_writer)
-            self._flux.close()
+            self._process.close()
 
     def _wake(self) -> None:
         if not self._has_ended:
@@ -90,21 +109,21 @@ class Worker(threading.Thread):
                 os.write(self._wake_writer, b"\0")
 
     def _serve(self) -> None:
-        reactor = self._flux.reactor
+        poller = select.poll()
+        poller.register(self._process.socket, select.POLLIN)
+        poller.register(self._wake_reader, select.POLLIN)
         while True:
-            while reactor.due:
-                reactor.due.popleft()()
-            with contextlib.suppress(BlockingIOError):
-                os.read(self._wake_reader, 4096)
-            if not self._open_requests:
-                self._tracker.end_submitting()
-                self._start_lot()
+            # `hand_over` wakes the thread only for the first job that waits, so the others must be taken unasked.
+            while self._submitting is None and self._waiting:
+                self._send_order()
             with self._lock:
-                if self._is_stopping and not (self._open_requests or self._waiting or self._tracker):
+                if self._is_stopping and not (self._waiting or self._futures):
                     return
-                can_submit = self._waiting and not self._open_requests
-            if not can_submit and not reactor.due:
-                reactor.turn(None, self._wake_reader)
+            for descriptor, _ in poller.poll():
+                if descriptor == self._wake_reader:
+                    os.read(self._wake_reader, 4096)
+                else:
+                    self._read_notices()
 
     def _next_waiting(self) -> tuple[Submission | JobID, FluxExecutorFuture] | None:
         """Take the next job whose future has not been canceled. From then on it cannot be."""
@@ -116,48 +135,56 @@ class Worker(threading.Thread):
             if future.set_running_or_notify_cancel():
                 return job, future
 
-    def _start_lot(self) -> None:
-        self._lot, size = [], 0
-        while len(self._lot) < _FULL_JOBS and size < _FULL_BYTES and (waiting := self._next_waiting()):
+    def _send_order(self) -> None:
+        attach: list[tuple[JobID, int]] = []
+        submit: list[tuple[Submission, int]] = []
+        size = 0
+        while len(submit) < _MAX_ORDER_JOBS and size < _MAX_ORDER_BYTES and (waiting := self._next_waiting()):
             job, future = waiting
+            key = next(self._keys)
+            self._futures[key] = future
             if isinstance(job, JobID):
-                self._tracker.watch(job, future)
+                attach.append((job, key))
                 future.set_jobid(job)
             else:
-                self._lot.append((job, future))
+                submit.append((job, key))
                 size += len(job.text)
-        if self._lot:
-            self._tracker.begin_submitting(len(self._lot))
-            self._send(self._lot)
+        self._submitting = [key for _, key in submit]
+        # If the process has ended, its last notice tells why.
+        with contextlib.suppress(ConnectionError):
+            order = _json.encode({"attach": attach, "submit": submit})
+            self._process.socket.sendall(order + b"\n", socket.MSG_NOSIGNAL)
 
-    def _send(self, jobs: list[_Job]) -> None:
-        try:
-            requests = seal(self._flux, [submission for submission, _ in jobs], self._has_batches)
-        except OSError as error:
-            for _, future in jobs:
-                future.fail(error)
-            return
-        start = 0
-        for topic, payload, count in requests:
-            self._flux.rpc(topic, payload).then(self._read_answer, jobs[start : start + count], topic == SUBMIT_BATCH)
-            self._open_requests += 1
-            start += count
-
-    def _read_answer(self, answer: RPC, jobs: list[_Job], is_batch: bool) -> None:
-        self._open_requests -= 1
-        try:
-            verdicts = answer.get()["jobs"] if is_batch else [answer.get()["id"]]
-        except OSError as error:
-            if is_batch and error.errno == errno.ENOSYS:
-                self._has_batches = False
-                self._send(jobs)
-                return
-            verdicts = [(error.errno, error.strerror)] * len(jobs)
-        if len(verdicts) != len(jobs):
-            raise OSError(errno.EPROTO, "the instance did not answer for every job of a batch")
-        for (_, future), verdict in zip(jobs, verdicts):
-            if isinstance(verdict, int):
-                future.set_jobid(JobID(verdict))
-                self._tracker.follow_new(JobID(verdict), future)
+    def _read_notices(self) -> None:
+        data = self._process.socket.recv(_READ_BYTES)
+        if not data:
+            raise OSError(errno.ECONNRESET, "the connection to the instance was lost: `flux python-executor` has ended")
+        *lines, self._unread = (self._unread + data).split(b"\n")
+        for line in lines:
+            [(kind, content)] = json.loads(line).items()
+            if kind == "event":
+                self._on_event(*content)
+            elif kind == "submitted":
+                self._on_submitted(content)
+            elif kind == "failed":
+                key, number, cause = content
+                self._futures.pop(key).fail(OSError(number, cause))
+            elif kind == "connected":
+                self._is_connected = True
             else:
-                future.fail(OSError(*verdict))
+                raise OSError(*content)
+
+    def _on_event(self, key: int, event: dict[str, Any]) -> None:
+        self._futures[key].record_event(EventLogEvent(event))
+        if event["name"] == "clean":
+            del self._futures[key]
+
+    def _on_submitted(self, verdicts: list[Any]) -> None:
+        """Take the id of each job, or the error number and the cause of its refusal."""
+        for key, verdict in zip(self._submitting or (), verdicts):
+            if isinstance(verdict, int):
+                self._futures[key].set_jobid(JobID(verdict))
+            else:
+                number, cause = verdict
+                self._futures.pop(key).fail(OSError(number, cause or os.strerror(number)))
+        self._submitting = None

@@ -47,7 +47,7 @@ def _look_up(flux_handle: Flux, jobid: JobID, keys: list[str]) -> dict[str, Any]
         if error.errno != errno.EFBIG:
             raise
     if len(keys) == 1:
-        value = _native.call_afresh("read-job-key", {"uri": flux_handle.uri, "id": jobid, "key": keys[0]})
+        value = _native.call_in_new_helper("read-job-key", {"uri": flux_handle.uri, "id": jobid, "key": keys[0]})
         return {"id": int(jobid), keys[0]: value}
     values = {}
     for key in keys:

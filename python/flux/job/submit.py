@@ -5,7 +5,7 @@ from __future__ import annotations
 
 import errno
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from typing import Any, NamedTuple, Union
 
 from flux import _json, _native, constants
@@ -16,9 +16,6 @@ from flux.rpc import RPC
 
 JobspecLike = Union[Jobspec, str, bytes, Mapping[str, Any]]
 
-SUBMIT = "job-ingest.submit"
-SUBMIT_BATCH = "job-ingest.submit-batch"
-
 
 class Submission(NamedTuple):
     """A job as it was when it was handed over. Later changes to its jobspec do not reach it."""
@@ -27,14 +24,6 @@ class Submission(NamedTuple):
     urgency: int
     flags: int
     is_signed: bool
-
-
-class Request(NamedTuple):
-    """A request to ingest, for the next `jobs` of the submissions that were sealed together."""
-
-    topic: str
-    payload: str
-    jobs: int
 
 
 def prepare(
@@ -57,15 +46,14 @@ def prepare(
     return Submission(text, int(urgency), flags, bool(pre_signed))
 
 
-def seal(flux_handle: Flux, submissions: Sequence[Submission], in_batches: bool) -> list[Request]:
-    """Sign jobs as the owner or as a guest, and give the requests that submit them in order."""
+def _sign(flux_handle: Flux, jobspec: str) -> str:
+    """Give the J of a jobspec, signed as the instance's owner or as a guest."""
     owner = flux_handle.get_owner()
-    call = _native.call if os.geteuid() == owner else _native.call_afresh
+    call = _native.call if os.geteuid() == owner else _native.call_in_new_helper
     try:
-        requests = call("seal-jobs", {"jobs": submissions, "owner": owner, "in-batches": in_batches})
+        return str(call("sign-job", {"jobspec": jobspec, "owner": owner}))
     except ValueError as error:
         raise OSError(errno.EINVAL, str(error)) from None
-    return [Request(*request) for request in requests]
 
 
 class SubmitFuture(RPC):
@@ -86,9 +74,9 @@ def submit_async(
     novalidate: bool = False,
 ) -> SubmitFuture:
     """Submit a job without waiting. With `pre_signed`, `jobspec` is a signed J."""
-    submission = prepare(jobspec, urgency, waitable, debug, pre_signed, novalidate)
-    [request] = seal(flux_handle, [submission], in_batches=False)
-    return SubmitFuture(flux_handle, request.topic, request.payload)
+    job = prepare(jobspec, urgency, waitable, debug, pre_signed, novalidate)
+    envelope = job.text if job.is_signed else _sign(flux_handle, job.text)
+    return SubmitFuture(flux_handle, "job-ingest.submit", {"J": envelope, "urgency": job.urgency, "flags": job.flags})
 
 
 def submit_get_id(future: SubmitFuture) -> JobID:

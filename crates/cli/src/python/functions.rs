@@ -1,17 +1,15 @@
 // SPDX-License-Identifier: MPL-2.0
-//! What the Python package asks of the Rust code. No function keeps anything from one call to the next.
+//! The functions that the Python package calls. No function keeps anything from one call to the next.
 
 use anyhow::{Result, ensure};
-use ferroflux_client::Client;
 use ferroflux_client::job::{OutputDecoder, OutputItem};
-use ferroflux_format::{Hostlist, Idset, JobId, duration};
-use ferroflux_jobspec::{ByteString, Jobspec, Slots};
+use ferroflux_client::{Client, Signer};
+use ferroflux_format::{Hostlist, Idset, JobId, UserId, duration, size};
+use ferroflux_jobspec::{ByteString, JobRequest, Jobspec};
 use ferroflux_resource::ResourceSet;
 use ferroflux_service::Config;
 use serde::Deserialize;
 use serde_json::{Value, json};
-
-use super::seal::Lot;
 
 /// The most output that is gathered into one answer.
 const MAX_OUTPUT_BYTES: u64 = 1 << 30;
@@ -38,13 +36,14 @@ pub enum Call {
     ResourcesUnion(Box<[ResourceSet; 2]>),
     ResourcesIntersection(Box<[ResourceSet; 2]>),
     ResourcesDifference(Box<[ResourceSet; 2]>),
-    LayOutSlots { count: u64, cores: u64, gpus: u64, nodes: u64, exclusive: bool },
+    ParseSize(String),
+    BuildJobspec(Box<JobRequest>),
     CheckJobspec(Value),
     ParseJobspec(ByteString),
     ReadConfig(String),
     ReadJobKey { uri: String, id: JobId, key: String },
     ReadOutput(Vec<Value>),
-    SealJobs(Lot),
+    SignJob { jobspec: String, owner: UserId },
 }
 
 impl Call {
@@ -73,10 +72,8 @@ impl Call {
             Call::ResourcesUnion(sets) => serde_json::to_value(sets[0].union(&sets[1])?)?,
             Call::ResourcesIntersection(sets) => serde_json::to_value(sets[0].intersection(&sets[1]))?,
             Call::ResourcesDifference(sets) => serde_json::to_value(sets[0].difference(&sets[1]))?,
-            Call::LayOutSlots { count, cores, gpus, nodes, exclusive } => {
-                let slots = Slots { count, cores, gpus, nodes, exclusive, ..Slots::default() };
-                serde_json::to_value(Jobspec::from_command([""], slots))?
-            }
+            Call::ParseSize(text) => json!(size::parse(&text)?),
+            Call::BuildJobspec(request) => serde_json::to_value(request.build()?)?,
             Call::CheckJobspec(document) => json!(Jobspec::from_value(&document)?.version),
             Call::ParseJobspec(text) => {
                 let document = Jobspec::parse_document(&text.to_bytes())?;
@@ -88,7 +85,7 @@ impl Call {
                 json!(String::from_utf8_lossy(&Client::connect_to(&uri.parse()?)?.job_key(id, &key)?))
             }
             Call::ReadOutput(events) => read_output(&events)?,
-            Call::SealJobs(lot) => serde_json::to_value(lot.seal()?)?,
+            Call::SignJob { jobspec, owner } => json!(Signer::for_owner(owner)?.sign(jobspec.as_bytes())?),
         })
     }
 }

@@ -1,14 +1,17 @@
 // SPDX-License-Identifier: MPL-2.0
 //! The Rust side of the Python package, whose source is in `python/flux`.
 
+mod executor;
 mod functions;
 mod helper;
 mod launch;
 mod package;
-mod seal;
 
 use crate::command::Command;
 
 /// The commands of this area.
-pub const COMMANDS: &[Command] =
-    &[Command::new::<launch::Python>("python"), Command::new::<helper::Helper>("python-helper")];
+pub const COMMANDS: &[Command] = &[
+    Command::new::<launch::Python>("python"),
+    Command::new::<helper::Helper>("python-helper"),
+    Command::new::<executor::Executor>("python-executor"),
+];

@@ -34,7 +34,6 @@ const FILES: &[(&str, &str)] = files![
     "job/event.py",
     "job/executor.py",
     "job/executor_future.py",
-    "job/executor_tracker.py",
     "job/executor_worker.py",
     "job/info.py",
     "job/journal.py",

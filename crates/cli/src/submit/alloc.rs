@@ -4,19 +4,20 @@
 use std::ffi::OsString;
 use std::io::{self, IsTerminal, Write};
 use std::process::ExitCode;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use anyhow::{Result, bail, ensure};
 use ferroflux_client::Client;
-use ferroflux_client::job::OUTPUT_LOG;
+use ferroflux_client::job::{MAIN_LOG, OUTPUT_LOG};
 use ferroflux_format::JobId;
-use ferroflux_jobspec::{ByteString, RetryPolicy};
+use ferroflux_job::{Event, parse_eventlog};
+use ferroflux_jobspec::{NestedInstance, RetryPolicy};
 use ferroflux_wire::proto::broker::StateWait;
 use signal_hook::iterator::Signals;
 
 use super::attach::AttachOptions;
 use super::console::{Console, Sink, Sinks};
-use super::describe::{Builder, Fill, InitialProgram, InstanceOptions, JobOptions, set, slurm};
+use super::describe::{Builder, Fill, InstanceOptions, JobOptions, slurm};
 use super::output::Printer;
 use crate::command::Run;
 use crate::output::{ending, warning};
@@ -50,15 +51,10 @@ impl Run for Alloc {
     }
 
     fn run(self) -> Result<ExitCode> {
-        let program = match &self.command[..] {
-            [] if self.bg => InitialProgram::None,
-            words => InitialProgram::Command(words.iter().map(ByteString::from_os_str).collect()),
-        };
-        let mut jobspec = self.instance.jobspec(program)?;
-        if !self.bg && self.job.input.is_none() && io::stdin().is_terminal() {
-            set(&mut jobspec.attributes.system.shell.options, "pty.interactive", 1);
-        }
-        let job = Builder::new(&self.job).build(jobspec, &Fill::default())?;
+        let instance = NestedInstance { background: self.bg, ..NestedInstance::default() };
+        let mut request = self.instance.request(&self.command, instance)?;
+        request.shell.interactive = !self.bg && self.job.input.is_none() && io::stdin().is_terminal();
+        let job = Builder::new(&self.job).build(request, &Fill::default())?;
         ensure!(
             self.bg || !self.command.is_empty() || !RetryPolicy::of(&job.jobspec.attributes.system).requeue,
             "an interactive shell cannot be run again: --retry and --requeue need a command, or --bg"
@@ -95,14 +91,37 @@ fn name_job_if_interrupted(id: JobId) -> Result<()> {
     Ok(())
 }
 
-fn wait_until_ready(flux: &mut Client, id: JobId) -> Result<()> {
-    match flux.job_uri(id, true).and_then(|uri| Client::connect_to(&uri)?.call(&StateWait)) {
-        Ok(_) => return Ok(()),
-        // The instance may have failed, or run its command already. If it does not end, we merely can't reach it.
-        Err(error) if flux.wait_event(id, "finish", Some(TIME_TO_END)).is_err() => {
-            bail!("job {id} is running, but its instance does not answer: {error}");
+/// Waits for the end of the attempt that follows `requeues` others, and tells whether the job will run again. It fails if
+/// the attempt has not ended within [`TIME_TO_END`].
+fn is_requeued(flux: &mut Client, id: JobId, requeues: usize) -> Result<bool> {
+    let deadline = Instant::now() + TIME_TO_END;
+    let mut log = flux.follow_log(id, MAIN_LOG)?;
+    let mut seen = 0;
+    while seen <= requeues {
+        let Some(lines) = log.next_before(flux, Some(deadline))? else { return Ok(false) };
+        for event in parse_eventlog(&lines) {
+            match event?.event {
+                Event::Requeue(_) => seen += 1,
+                Event::Finish(_) => return Ok(log.close(flux).map(|()| false)?),
+                _ => {}
+            }
         }
-        Err(_) => {}
+    }
+    log.close(flux)?;
+    Ok(true)
+}
+
+/// Returns once the job's instance answers, or has run its command with success.
+fn wait_until_ready(flux: &mut Client, id: JobId) -> Result<()> {
+    for requeues in 0.. {
+        let ready = flux.job_uri(id, true).and_then(|uri| Client::connect_to(&uri)?.call(&StateWait));
+        let Err(error) = ready else { return Ok(()) };
+        // The instance may have failed, or run its command already. If it does not end, we merely can't reach it.
+        match is_requeued(flux, id, requeues) {
+            Ok(true) => {}
+            Ok(false) => break,
+            Err(_) => bail!("job {id} is running, but its instance does not answer: {error}"),
+        }
     }
     let outcome = flux.job_outcome(id)?;
     if outcome.is_success() {

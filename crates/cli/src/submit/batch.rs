@@ -12,11 +12,10 @@ use clap::FromArgMatches;
 use clap::error::ErrorKind;
 use ferroflux_client::Client;
 use ferroflux_format::text;
-use ferroflux_jobspec::ByteString;
 use ferroflux_jobspec::directives::{self, Directive};
-use serde_json::json;
+use ferroflux_jobspec::{ByteString, Destination, NestedInstance};
 
-use super::describe::{Builder, Fill, InitialProgram, InstanceOptions, JobOptions, read_file, set, slurm};
+use super::describe::{Builder, Fill, InstanceOptions, JobOptions, read_file, slurm};
 use crate::command::{Command, Run, advise};
 use crate::output::warning;
 
@@ -30,7 +29,7 @@ Output goes to flux-{{id}}.out.
 Examples:
   flux batch -N4 -t 2h workflow.sh
   flux batch -n8 --wrap 'flux run -n8 ./simulate && ./plot'")]
-pub struct Batch {
+pub struct SubmitScript {
     /// The script and its arguments [default: standard input]
     #[arg(trailing_var_arg = true, value_name = "SCRIPT")]
     words: Vec<OsString>,
@@ -43,7 +42,7 @@ pub struct Batch {
     job: JobOptions,
 }
 
-impl Run for Batch {
+impl Run for SubmitScript {
     const USAGE_EXIT_CODE: u8 = 2;
 
     fn advice(option: &str) -> Option<&'static str> {
@@ -65,12 +64,11 @@ impl Run for Batch {
             ensure!(batch.instance.has_size(), advice);
             warning!("flux-batch: warning: {}", text::escape(&advice));
         }
-        let arguments = batch.words.iter().skip(1).map(ByteString::from_os_str).collect();
-        let mut jobspec = batch.instance.jobspec(InitialProgram::Script(&script, arguments))?;
-        let system = &mut jobspec.attributes.system;
-        system.job.name = Some(job_name);
-        set(&mut system.shell.options, "output.stdout", json!({"type": "file", "path": "flux-{{id}}.out"}));
-        let job = Builder::new(&batch.job).build(jobspec, &Fill::default())?;
+        let instance = NestedInstance { script: Some(ByteString::from_bytes(&script)), ..NestedInstance::default() };
+        let mut request = batch.instance.request(batch.words.get(1..).unwrap_or_default(), instance)?;
+        request.name = Some(job_name);
+        request.shell.output = Some(Destination::File("flux-{{id}}.out".into()));
+        let job = Builder::new(&batch.job).build(request, &Fill::default())?;
         if batch.job.dry_run {
             return job.print().map(|()| ExitCode::SUCCESS);
         }
@@ -85,7 +83,7 @@ impl Run for Batch {
     }
 }
 
-impl Batch {
+impl SubmitScript {
     /// The base name of the script, or of the program that is wrapped. Other users see a job's name, so it must not
     /// hold a directory, an argument or the value of a variable.
     fn job_name(&self) -> String {
@@ -125,8 +123,8 @@ fn with_unix_lines(script: Vec<u8>) -> Result<Vec<u8>> {
 }
 
 /// Parses the command line again, with the options of the directives in front of it.
-fn with_defaults(directives: &[Directive]) -> Result<Batch> {
-    let mut definition = Command::new::<Batch>(NAME).definition();
+fn with_defaults(directives: &[Directive]) -> Result<SubmitScript> {
+    let mut definition = Command::new::<SubmitScript>(NAME).definition();
     let mut arguments = Vec::new();
     for Directive { line, words } in directives {
         let words: Vec<_> = words.iter().cloned().map(OsString::from_vec).collect();
@@ -136,12 +134,12 @@ fn with_defaults(directives: &[Directive]) -> Result<Batch> {
             }
             // What an option requires may be on another line.
             Err(error) if error.kind() != ErrorKind::MissingRequiredArgument => {
-                let message = advise::<Batch>(&error).unwrap_or_else(|| error.render().to_string());
+                let message = advise::<SubmitScript>(&error).unwrap_or_else(|| error.render().to_string());
                 bail!("line {line}: {}", message.lines().next().unwrap_or_default().trim_start_matches("error: "));
             }
             _ => arguments.extend(words),
         }
     }
     arguments.extend(std::env::args_os().skip(1).skip_while(|word| word != NAME).skip(1));
-    Ok(Batch::from_arg_matches(&definition.try_get_matches_from_mut(arguments)?)?)
+    Ok(SubmitScript::from_arg_matches(&definition.try_get_matches_from_mut(arguments)?)?)
 }

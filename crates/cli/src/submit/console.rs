@@ -85,7 +85,9 @@ impl Console {
     /// Leaves the bar as it stands, and writes what is left.
     pub fn finish(&mut self) -> Result<()> {
         self.flush()?;
-        self.progress.take().inspect(|bar| bar.abandon());
+        if let Some(bar) = self.progress.take() {
+            bar.abandon();
+        }
         Ok(())
     }
 
@@ -142,7 +144,7 @@ impl Console {
 }
 
 impl Drop for Console {
-    /// What was gathered before an error, such as the ids of jobs that were accepted, must still be seen.
+    /// Flushes after an error too, since the buffer may hold the ids of jobs that were accepted.
     fn drop(&mut self) {
         let _ = self.finish();
     }

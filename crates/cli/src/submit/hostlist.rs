@@ -99,7 +99,9 @@ impl Hosts {
         }
         if !self.intersect && !self.xor {
             let mut all = Hostlist::new();
-            lists.iter().for_each(|list| all.append(list));
+            for list in lists {
+                all.append(list);
+            }
             return all;
         }
         let mut sources_with = BTreeMap::<String, usize>::new();
@@ -164,10 +166,18 @@ fn at(hosts: &Hostlist, wanted: impl Fn(u32) -> bool) -> Hostlist {
 
 /// Each mention of a host in `others` takes away one in `hosts`.
 fn subtract(hosts: &Hostlist, others: &[Hostlist]) -> Hostlist {
-    let mut owed = BTreeMap::<String, usize>::new();
-    others.iter().flat_map(Hostlist::iter).for_each(|host| *owed.entry(host).or_default() += 1);
-    let mut take = |host: &String| owed.get_mut(host).filter(|count| **count > 0).map(|count| *count -= 1);
-    hosts.iter().filter(|host| take(host).is_none()).collect()
+    let mut to_remove = BTreeMap::<String, usize>::new();
+    for host in others.iter().flat_map(Hostlist::iter) {
+        *to_remove.entry(host).or_default() += 1;
+    }
+    let mut kept = Vec::new();
+    for host in hosts.iter() {
+        match to_remove.get_mut(&host) {
+            Some(count) if *count > 0 => *count -= 1,
+            _ => kept.push(host),
+        }
+    }
+    kept.into_iter().collect()
 }
 
 fn without(hosts: &Hostlist, others: &Hostlist) -> Hostlist {

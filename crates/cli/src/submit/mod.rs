@@ -24,7 +24,7 @@ pub const COMMANDS: &[Command] = &[
     Command::new::<run::RunJob>("run"),
     Command::new::<sweep::Submit>("submit"),
     Command::new::<bulksubmit::BulkSubmit>("bulksubmit"),
-    Command::new::<batch::Batch>("batch"),
+    Command::new::<batch::SubmitScript>("batch"),
     Command::new::<alloc::Alloc>("alloc"),
     Command::new::<attach::Attach>("job attach"),
     Command::new::<job_submit::JobSubmit>("job submit"),

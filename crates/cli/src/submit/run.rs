@@ -40,8 +40,11 @@ impl Run for RunJob {
     fn run(mut self) -> Result<ExitCode> {
         let fill = &Fill::default();
         let ranks = fill.optional("--input", &self.job.input, |text| Ok(text.parse::<Idset>().ok()))?.flatten();
-        let stdin_ranks = ranks.filter(|ranks| !ranks.is_empty()).inspect(|_| self.job.input = None);
-        let job = Builder::new(&self.job).build(self.size.jobspec(&self.command, fill)?, fill)?;
+        let stdin_ranks = ranks.filter(|ranks| !ranks.is_empty());
+        if stdin_ranks.is_some() {
+            self.job.input = None;
+        }
+        let job = Builder::new(&self.job).build(self.size.request(&self.command, fill)?, fill)?;
         DirectiveCheck::new(self.size.has_size()).check(&job.jobspec)?;
         if self.job.dry_run {
             return job.print().map(|()| ExitCode::SUCCESS);

@@ -6,9 +6,10 @@ use std::process::ExitCode;
 
 use anyhow::{Context, Result, bail, ensure};
 use ferroflux_client::Client;
-use ferroflux_client::job::EXEC_LOG;
+use ferroflux_client::job::{EXEC_LOG, MAIN_LOG};
 use ferroflux_format::eventlog::{self, RawEntry};
 use ferroflux_format::{Hostlist, JobId, Taskmap};
+use ferroflux_job::JobRecord;
 use ferroflux_resource::ResourceSet;
 use serde::Deserialize;
 
@@ -93,11 +94,15 @@ pub struct ShellStart {
 
 fn map_of(id: JobId) -> Result<Taskmap> {
     let mut flux = Client::connect()?;
+    // The log has the attempts in turn, with a `requeue` event between them. The map that counts is the present one's.
+    let mut earlier_attempts = JobRecord::replay(&flux.job_key(id, MAIN_LOG)?)?.past_attempts().len();
     let mut log = flux.follow_log(id, EXEC_LOG)?;
     while let Some(lines) = log.next(&mut flux)? {
         for line in eventlog::lines(&lines) {
             let entry = RawEntry::parse(line)?;
-            if entry.name == "shell.start" {
+            if entry.name == "requeue" {
+                earlier_attempts = earlier_attempts.saturating_sub(1);
+            } else if entry.name == "shell.start" && earlier_attempts == 0 {
                 return Ok(entry.context_as::<ShellStart>()?.taskmap);
             }
         }

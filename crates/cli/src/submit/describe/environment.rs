@@ -48,7 +48,8 @@ impl clap::FromArgMatches for EnvironmentRules {
     }
 
     fn update_from_arg_matches(&mut self, matches: &ArgMatches) -> Result<(), clap::Error> {
-        Self::from_arg_matches(matches).map(|later| self.0.extend(later.0))
+        self.0.extend(Self::from_arg_matches(matches)?.0);
+        Ok(())
     }
 }
 
@@ -83,7 +84,9 @@ impl<'a> Editor<'a> {
 
     /// Applies the rules. Variables that a rule gave a `{{tag}}` are returned apart, for the shell to expand.
     pub fn finish(mut self, rules: &[String]) -> Result<(Environment, Environment)> {
-        rules.iter().try_for_each(|rule| self.apply(rule, 0).with_context(|| format!("--env={rule}")))?;
+        for rule in rules {
+            self.apply(rule, 0).with_context(|| format!("--env={rule}"))?;
+        }
         let has_tags = |name: &ByteString, value: &mut Option<ByteString>| {
             value.as_ref().is_some_and(|value| value.as_str().contains("{{")) && self.inherited.get(name) != Some(value)
         };
@@ -131,14 +134,14 @@ impl<'a> Editor<'a> {
             }
             let is_other = |letter: char| !letter.is_ascii_alphanumeric() && letter != '_';
             let braced = after.strip_prefix('{').and_then(|inside| inside.split_once('}'));
-            let name;
-            (name, rest) = braced.unwrap_or_else(|| after.split_at(after.find(is_other).unwrap_or(after.len())));
+            let (name, beyond) = braced.unwrap_or_else(|| after.split_at(after.find(is_other).unwrap_or(after.len())));
+            rest = beyond;
             if name.is_empty() || name.contains(is_other) {
                 bail!("only $NAME and ${{NAME}} are replaced; write $$ for a dollar sign");
             }
             let known = self.variables.value(name).or_else(|| self.inherited.value(name));
             let text = known.with_context(|| format!("${name} is not set"))?.as_str();
-            // Only what a rule wrote may have tags.
+            // An inherited value is plain text, so the job's shell must not find tags in it.
             value.push_str(&if known == self.inherited.value(name) {
                 super::template::without_tags(text)
             } else {

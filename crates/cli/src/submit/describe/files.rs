@@ -9,12 +9,8 @@ use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, ensure};
-use ferroflux_jobspec::{ByteString, File};
+use ferroflux_jobspec::{ByteString, File, NestedInstance};
 use ferroflux_sys::input;
-
-/// The names of a batch job's script and configuration (RFC 14).
-pub const SCRIPT: &str = "script";
-pub const CONFIGURATION: &str = "conf.json";
 
 /// Reads a file that describes a job, or standard input for `-`.
 pub fn read_file(path: &Path) -> Result<Vec<u8>> {
@@ -31,7 +27,7 @@ pub fn path_of(text: &str) -> PathBuf {
     }
 }
 
-/// Reads files for any number of jobs. What came from a pipe is kept, since it can be read only once.
+/// Reads files for any number of jobs. The contents of a pipe are kept, since it can be read only once.
 #[derive(Default)]
 pub struct FileReader {
     piped: RefCell<BTreeMap<PathBuf, Vec<u8>>>,
@@ -58,7 +54,8 @@ impl FileReader {
         let octal = |(name, digits)| Some((name, Some(u32::from_str_radix(digits, 8).ok()?)));
         let (name, permissions) = name.rsplit_once(':').and_then(octal).unwrap_or((name, None));
         ensure!(permissions.unwrap_or(0) <= 0o777, "permissions go from 0 to 777");
-        ensure!(![SCRIPT, CONFIGURATION].contains(&name), "the name {name} is reserved: write OTHERNAME={source}");
+        let is_reserved = [NestedInstance::SCRIPT, NestedInstance::CONFIG].contains(&name);
+        ensure!(!is_reserved, "the name {name} is reserved: write OTHERNAME={source}");
         // A shell's double quotes leave `\n` as it is, which is a newline here unless a file has that name.
         let is_escaped = source.contains("\\n") && !source.contains('\n') && !path_of(source).exists();
         if source.contains('\n') || is_escaped {

@@ -1,12 +1,13 @@
 // SPDX-License-Identifier: MPL-2.0
 //! The options of a job that is an instance of its own: one `flux broker` on each of its nodes.
 
-use anyhow::{Context, Result, ensure};
-use ferroflux_jobspec::{ByteString, File, Jobspec};
-use ferroflux_service::Config;
+use std::ffi::OsString;
 
-use super::files::{CONFIGURATION, SCRIPT};
-use super::setting::set;
+use anyhow::{Context, Result, ensure};
+use ferroflux_jobspec::{ByteString, JobRequest, NestedInstance};
+use ferroflux_service::Config;
+use serde_json::Value;
+
 use super::size::{NodeOptions, SlotCounts, count};
 use super::{Fill, Template};
 use crate::front::env::own_path_if_hidden;
@@ -40,77 +41,48 @@ pub struct InstanceOptions {
     dump: Option<Option<String>>,
 }
 
-/// What a new instance runs.
-pub enum InitialProgram<'a> {
-    /// A script that travels with the job, and its arguments.
-    Script(&'a [u8], Vec<ByteString>),
-    /// A command, or an interactive shell if it is empty.
-    Command(Vec<ByteString>),
-    /// Nothing: the instance runs until it is shut down.
-    None,
-}
-
 impl InstanceOptions {
     /// Whether the options say how large the instance is.
     pub fn has_size(&self) -> bool {
         self.nslots.is_some() || self.common.has_size()
     }
 
-    /// A jobspec with resources, and brokers for tasks.
-    pub fn jobspec(&self, program: InitialProgram) -> Result<Jobspec> {
+    /// A request for an instance whose initial program is `command`, or else an interactive shell. `instance` has the
+    /// settings that the options do not give.
+    pub fn request(&self, command: &[OsString], mut instance: NestedInstance) -> Result<JobRequest> {
         ensure!(self.has_size(), "say how large the instance is: -N for nodes, or -n for slots of one core");
-        let mut files = Vec::new();
-        let mut command = vec!["broker".to_owned()];
-        command.extend(self.broker_opts.iter().flat_map(|options| split_options(options)));
+        let mut options: Vec<_> = self.broker_opts.iter().flat_map(|options| split_options(options)).collect();
         if let Some(path) = &self.dump {
-            command.push(format!("-Scontent.dump={}", path.as_deref().unwrap_or("flux-{{jobid}}-dump.tgz")));
+            options.push(format!("-Scontent.dump={}", path.as_deref().unwrap_or("flux-{{jobid}}-dump.tgz")));
         }
-        if !self.conf.is_empty() {
-            command.push(format!("-c{{{{tmpdir}}}}/{CONFIGURATION}"));
-            files.push((CONFIGURATION.to_owned(), File::json(self.configuration()?.to_json(), 0o600)));
-        }
-        let flux = own_path_if_hidden()?.unwrap_or_else(|| "flux".into());
-        let mut command: Vec<_> = command.into_iter().map(ByteString::from_os_str).collect();
-        command.insert(0, ByteString::from_os_str(flux));
-        match program {
-            InitialProgram::Script(script, arguments) => {
-                command.push(ByteString::from_encoded(format!("{{{{tmpdir}}}}/{SCRIPT}")));
-                command.extend(arguments);
-                files.push((SCRIPT.to_owned(), File::regular(script, 0o700)));
-            }
-            InitialProgram::Command(words) => {
-                let is_like_option = words.first().is_some_and(|word| word.as_str().starts_with('-'));
-                command.extend(is_like_option.then(|| ByteString::from("--")).into_iter().chain(words));
-            }
-            InitialProgram::None => command.push("-Sbroker.rc2_none=1".into()),
-        }
+        instance.broker_options = options.into_iter().map(ByteString::from_os_str).collect();
+        instance.config = self.configuration()?;
+        instance.flux = own_path_if_hidden()?.map(ByteString::from_os_str);
         let fill = &Fill::default();
-        let mut jobspec = self.common.jobspec(command, fill, |_| {
+        let size = self.common.size(fill, |_| {
+            let gpus_per_node = count(fill, "--gpus-per-node", &self.gpus_per_node, 0)?;
             Ok(SlotCounts {
                 slots: count(fill, "-n", &self.nslots, 1)?,
                 cores: count(fill, "-c", &self.cores_per_slot, 1)?,
-                gpus: count(fill, "-g", &self.gpus_per_slot, 0)?.or(count(
-                    fill,
-                    "--gpus-per-node",
-                    &self.gpus_per_node,
-                    0,
-                )?),
+                gpus: count(fill, "-g", &self.gpus_per_slot, 0)?.or(gpus_per_node),
             })
         })?;
-        jobspec.tasks.truncate(1);
-        let system = &mut jobspec.attributes.system;
-        system.files.extend(files);
-        for (option, value) in [("per-resource.type", "node"), ("mpi", "none"), ("exit-timeout", "none")] {
-            set(&mut system.shell.options, option, value);
-        }
-        Ok(jobspec)
+        Ok(JobRequest {
+            size,
+            instance: Some(instance),
+            ..JobRequest::new(command.iter().map(ByteString::from_os_str))
+        })
     }
 
-    fn configuration(&self) -> Result<Config> {
-        self.conf.iter().try_fold(Config::default(), |mut config, option| {
+    fn configuration(&self) -> Result<Option<Value>> {
+        if self.conf.is_empty() {
+            return Ok(None);
+        }
+        let mut config = Config::default();
+        for option in &self.conf {
             config.merge(Config::from_option(option).context("--conf")?);
-            Ok(config)
-        })
+        }
+        Ok(Some(config.to_json()))
     }
 }
 

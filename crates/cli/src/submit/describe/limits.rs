@@ -5,7 +5,6 @@ use std::collections::BTreeMap;
 
 use anyhow::{Context, Result, ensure};
 use ferroflux_sys::limits::LimitKind;
-use serde_json::Value;
 
 /// These are properties of a node more than of a session, so they are passed on only when asked for.
 const LEFT_TO_THE_NODE: [&str; 6] = ["memlock", "msgqueue", "nice", "rtprio", "rttime", "sigpending"];
@@ -17,20 +16,22 @@ fn kinds() -> impl Iterator<Item = LimitKind> {
 
 /// Soft limits. `None` is no limit.
 #[derive(Clone)]
-pub struct Limits(BTreeMap<LimitKind, Option<u64>>);
+pub struct ProcessLimits(BTreeMap<LimitKind, Option<u64>>);
 
-impl Limits {
+impl ProcessLimits {
     /// Those of this process that are passed on by default.
-    pub fn inherited() -> Limits {
+    pub fn inherited() -> ProcessLimits {
         let kinds = kinds().filter(|kind| !LEFT_TO_THE_NODE.contains(&kind.name()));
-        Limits(kinds.map(|kind| (kind, kind.current().soft)).collect())
+        ProcessLimits(kinds.map(|kind| (kind, kind.current().soft)).collect())
     }
 
     /// Applies rules that are joined by commas.
     pub fn apply(&mut self, rules: &str) -> Result<()> {
         for rule in rules.split(',') {
             if let Some(pattern) = rule.strip_prefix('-') {
-                matching(pattern)?.iter().for_each(|kind| _ = self.0.remove(kind));
+                for kind in matching(pattern)? {
+                    self.0.remove(&kind);
+                }
             } else if let Some((name, value)) = rule.split_once('=') {
                 let soft = match value {
                     "unlimited" | "infinity" | "inf" => None,
@@ -44,10 +45,10 @@ impl Limits {
         Ok(())
     }
 
-    /// The shell's `rlimit` option, unless there is nothing to say.
-    pub fn to_option(&self) -> Option<Value> {
+    /// The limits by name, with -1 for none.
+    pub fn by_name(&self) -> BTreeMap<String, i64> {
         let number = |soft: Option<u64>| soft.and_then(|soft| i64::try_from(soft).ok()).unwrap_or(-1);
-        (!self.0.is_empty()).then(|| self.0.iter().map(|(kind, &soft)| (kind.name(), number(soft))).collect())
+        self.0.iter().map(|(kind, &soft)| (kind.name().to_owned(), number(soft))).collect()
     }
 }
 

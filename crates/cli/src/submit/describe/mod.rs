@@ -1,7 +1,8 @@
 // SPDX-License-Identifier: MPL-2.0
 //! From the options of the submission commands to a jobspec.
 //!
-//! The options of size make a jobspec with resources and tasks, and a [`Builder`] adds all that the other options say.
+//! The options are read into a [`JobRequest`](ferroflux_jobspec::JobRequest). The options of size begin it, and a
+//! [`Builder`] adds the others and builds the jobspec.
 
 mod builder;
 mod environment;
@@ -15,11 +16,10 @@ mod size;
 pub mod slurm;
 mod template;
 
-pub use builder::{Builder, Job};
+pub use builder::{Builder, PreparedJob};
 pub use files::{path_of, read_file};
-pub use instance::{InitialProgram, InstanceOptions};
+pub use instance::InstanceOptions;
 pub use options::JobOptions;
 pub use script::DirectiveCheck;
-pub use setting::set;
 pub use size::TaskOptions;
 pub use template::{Definitions, Fill, Row, Template};

@@ -4,7 +4,7 @@
 use super::Template;
 use super::environment::EnvironmentRules;
 
-/// All that can be said of a job but its size and its command.
+/// The options of a job, apart from its size and its command.
 #[derive(clap::Args)]
 #[command(next_help_heading = "Job")]
 pub struct JobOptions {

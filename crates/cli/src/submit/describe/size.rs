@@ -1,14 +1,14 @@
 // SPDX-License-Identifier: MPL-2.0
 //! The options that give a job its resources and its tasks.
 
-use anyhow::{Context, Result, anyhow, bail, ensure};
-use ferroflux_format::size;
-use ferroflux_jobspec::shell_options::TaskmapScheme;
-use ferroflux_jobspec::{ByteString, Jobspec, Resource, Slots, TaskCount, shape};
-use serde::Deserialize;
-use serde_json::json;
+use std::num::NonZeroU32;
 
-use super::setting::set;
+use anyhow::{Context, Result, bail, ensure};
+use ferroflux_format::size;
+use ferroflux_jobspec::shell_options::{PerResource, ResourceKind};
+use ferroflux_jobspec::{JobRequest, JobSize, Jobspec, Resource, Slots, shape};
+use serde::Deserialize;
+
 use super::{Fill, Template, path_of, read_file};
 
 /// The options of size that jobs of tasks and instances have in common.
@@ -68,39 +68,23 @@ impl NodeOptions {
         self.nodes.is_some() || self.resources_shape.is_some() || self.resources_json.is_some()
     }
 
-    /// A jobspec with resources and tasks. `counts` is given the number of nodes.
-    pub fn jobspec(
-        &self,
-        command: Vec<ByteString>,
-        fill: &Fill,
-        counts: impl FnOnce(Option<u64>) -> Result<SlotCounts>,
-    ) -> Result<Jobspec> {
+    /// The job's size. `counts` is given the number of nodes.
+    pub fn size(&self, fill: &Fill, counts: impl FnOnce(Option<u64>) -> Result<SlotCounts>) -> Result<JobSize> {
         let nodes = count(fill, "-N", &self.nodes, 1)?;
         let SlotCounts { slots, cores, gpus } = counts(nodes)?;
         let shaped = fill.optional("--resources-shape", &self.resources_shape, |text| Ok(shape::parse(text)?))?;
         if let Some(resources) = shaped.or(fill.optional("--resources-json", &self.resources_json, read_resources)?) {
-            let mut jobspec = Jobspec::from_resources(&command, resources);
-            match (&mut jobspec.tasks[..], slots) {
-                ([], _) => bail!("tasks need a slot to run in, as in slot=2/node"),
-                ([task], Some(total)) => task.count = TaskCount::Total(total),
-                (_, Some(_)) => bail!("-n cannot be shared among slots of several kinds"),
-                (_, None) => {}
-            }
-            return Ok(jobspec);
+            return Ok(JobSize::Resources { resources, tasks: slots });
         }
-        if let Some((nodes, slots)) = nodes.zip(slots) {
-            ensure!(slots >= nodes, "-n{slots} cannot be spread over {nodes} nodes");
-        }
-        let slots = Slots {
+        Ok(JobSize::Slots(Slots {
             count: slots.or(nodes).unwrap_or(1),
             cores: cores.unwrap_or(1),
             gpus: gpus.unwrap_or(0),
             memory: fill.optional("--mem", &self.mem, memory)?.unwrap_or(0),
             nodes: nodes.unwrap_or(0),
-            exclusive: self.exclusive || slots.is_none(),
+            exclusive: self.exclusive || (nodes.is_some() && slots.is_none()),
             memory_per_node: fill.optional("--mem-per-node", &self.mem_per_node, memory)?.unwrap_or(0),
-        };
-        Ok(Jobspec::from_command(command, slots))
+        }))
     }
 }
 
@@ -145,26 +129,21 @@ impl TaskOptions {
         self.common.has_size() || counts.iter().any(|count| count.is_some())
     }
 
-    /// A jobspec with resources and tasks.
-    pub fn jobspec(&self, command: &[Template], fill: &Fill) -> Result<Jobspec> {
-        let mut jobspec = self.common.jobspec(fill.command(command)?, fill, |nodes| self.counts(nodes, fill))?;
-        let options = &mut jobspec.attributes.system.shell.options;
-        for (option, value, kind) in
-            [("--tasks-per-node", &self.tasks_per_node, "node"), ("--tasks-per-core", &self.tasks_per_core, "core")]
-        {
+    /// A request to run `command` at this size.
+    pub fn request(&self, command: &[Template], fill: &Fill) -> Result<JobRequest> {
+        let mut request = JobRequest::new(fill.command(command)?);
+        request.size = self.common.size(fill, |nodes| self.counts(nodes, fill))?;
+        for (option, value, kind) in [
+            ("--tasks-per-node", &self.tasks_per_node, ResourceKind::Node),
+            ("--tasks-per-core", &self.tasks_per_core, ResourceKind::Core),
+        ] {
             if let Some(each) = count(fill, option, value, 1)? {
                 ensure!(self.common.has_size() || self.cores.is_some(), "{option} needs -N or --cores");
-                set(options, "per-resource", json!({"type": kind, "count": each}));
+                request.shell.per_resource = Some(PerResource { kind, count: NonZeroU32::new(each.try_into()?) });
             }
         }
-        fill.optional("--taskmap", &self.taskmap, |text| {
-            let (scheme, value) = text.split_once(':').map_or((text, None), |(scheme, value)| (scheme, Some(value)));
-            TaskmapScheme::new(scheme, value).map_err(|error| anyhow!(error))?;
-            set(options, "taskmap.scheme", scheme);
-            value.into_iter().for_each(|value| set(options, "taskmap.value", value));
-            Ok(())
-        })?;
-        Ok(jobspec)
+        request.shell.taskmap = fill.parse("--taskmap", &self.taskmap)?;
+        Ok(request)
     }
 
     fn counts(&self, nodes: Option<u64>, fill: &Fill) -> Result<SlotCounts> {

@@ -1,5 +1,5 @@
 // SPDX-License-Identifier: MPL-2.0
-//! What to write in place of Slurm's options. docs/user/from-slurm.md has the same in a table.
+//! Our equivalents of Slurm's options. docs/user/from-slurm.md has the same in a table.
 
 use anyhow::{Result, bail};
 

@@ -27,7 +27,8 @@ impl From<OsString> for Template {
 /// The options whose values the job's shell searches for tags, as it does the command.
 const TAGGED_OPTIONS: [&str; 3] = ["--input", "--output", "--error"];
 
-/// Who reads a text after its fields are filled. An input must reach the job as it is, so it is quoted for them.
+/// What expands a text again after its fields are filled. An input must reach the job unchanged, so it is escaped
+/// against that second expansion.
 #[derive(Clone, Copy, PartialEq)]
 enum Reader {
     Nobody,
@@ -37,7 +38,7 @@ enum Reader {
     Environment,
 }
 
-/// Text in which the job's shell finds no tag, and which it turns back into `text`.
+/// Escapes `text` so that the job's shell expands no tag in it.
 pub fn without_tags(text: &str) -> Cow<'_, str> {
     if !text.split_once("{{").is_some_and(|(_, after)| after.contains("}}")) {
         return text.into();
@@ -45,7 +46,7 @@ pub fn without_tags(text: &str) -> Cow<'_, str> {
     text.replace('{', "{{lbrace}}").into()
 }
 
-/// What each `--define` makes of each input, by name.
+/// For the name of each `--define`, its value for each input.
 pub type Definitions = BTreeMap<String, BTreeMap<String, String>>;
 
 /// One combination of the inputs of `flux bulksubmit`.
@@ -154,7 +155,7 @@ impl<'a> Fill<'a> {
     }
 
     /// The value of what stands between two braces, or `None` if it is not a field. After `$`, the shell's own
-    /// expansions are expected, so what we do not know is no mistake.
+    /// expansions such as `${HOME}` are expected, so an unknown name is no error.
     fn value(&self, field: &str, after_dollar: bool, next_input: &mut usize) -> Result<Option<Cow<'a, str>>> {
         let (name, layout) = field.split_once(':').unwrap_or((field, ""));
         let value = match (name, self.row) {

@@ -1,5 +1,5 @@
 // SPDX-License-Identifier: MPL-2.0
-//! `flux submit`, and all that `flux bulksubmit` shares with it: many jobs from one command line.
+//! `flux submit`, and the code that `flux bulksubmit` shares with it: many jobs from one command line.
 //!
 //! Every job of a sweep is built once before any is submitted, so a bad input or option submits nothing.
 
@@ -14,10 +14,12 @@ use ferroflux_client::Client;
 use ferroflux_format::Idset;
 use ferroflux_jobspec::ByteString;
 
-use self::output_files::{Census, SharedFiles};
-use self::sender::Sender;
+use self::output_files::{SharedFileDetector, SharedFiles};
+use self::sender::{SweepSender, SweepSettings};
 use super::console::{Console, Sink, Sinks};
-use super::describe::{Builder, DirectiveCheck, Fill, Job, JobOptions, Row, TaskOptions, Template, path_of, slurm};
+use super::describe::{
+    Builder, DirectiveCheck, Fill, JobOptions, PreparedJob, Row, TaskOptions, Template, path_of, slurm,
+};
 use super::watcher::Goal;
 use crate::command::Run;
 
@@ -95,7 +97,7 @@ struct ManyOptions {
 /// One job of a sweep.
 struct Member<'a> {
     /// The job, unless it is the same as the one before.
-    job: Option<Job>,
+    job: Option<PreparedJob>,
     row: Option<&'a Row<'a>>,
     copy: Option<u32>,
     /// The options whose fields were filled in.
@@ -116,10 +118,11 @@ impl Sweep {
             Ok(())
         })?;
         let (mut builder, mut console) = (Builder::new(&self.job), Console::new());
-        let mut census = Census::default();
-        let total = self.check(&mut builder, command, rows.clone(), &mut census)?;
+        let mut detector = SharedFileDetector::default();
+        let total = self.check(&mut builder, command, rows.clone(), &mut detector)?;
         let mut shared_files = SharedFiles::default();
-        if census.has_shared_file() {
+        if detector.has_shared_file() {
+            // Such files are emptied once by this command, and the jobs append to them.
             for row in rows.clone() {
                 self.each_copy(&mut builder, command, row.as_ref(), |member| match member.job {
                     Some(job) => shared_files.add(&job.jobspec).map(ControlFlow::Continue),
@@ -140,14 +143,14 @@ impl Sweep {
         if self.many.progress {
             console.show_progress(total, self.many.jps);
         }
-        let settings = sender::Settings { program, quiet: self.job.quiet, numbered: self.many.cc.is_some() };
+        let settings = SweepSettings { program, quiet: self.job.quiet, numbered: self.many.cc.is_some() };
         let goal = self.goal();
         let flux = if goal.is_some() { crate::patience::connect()? } else { Client::connect()? };
         // Old output is erased only once a job has been accepted. Until then, jobs are submitted one at a time.
         let mut has_old_output = shared_files.has_old_output();
         // The last of those, as it was before it was put on hold. The next copy is made from it.
         let mut unheld = None;
-        let mut sender = Sender::new(flux, console, settings, goal);
+        let mut sender = SweepSender::new(flux, console, settings, goal);
         let sent = rows.into_iter().try_for_each(|row| {
             self.each_copy(&mut builder, command, row.as_ref(), |Member { job, row, copy, .. }| {
                 let fill = Fill::new(row, copy);
@@ -156,14 +159,15 @@ impl Sweep {
                 match job.or(unheld.take()) {
                     Some(job) if has_old_output => {
                         unheld = Some(job.clone());
-                        has_old_output = !sender.submit_prepared(job, copy, sinks, || shared_files.empty())?;
+                        has_old_output = !sender.submit_held(job, copy, sinks, || shared_files.empty())?;
                     }
                     job => sender.push(job, copy, sinks)?,
                 }
                 Ok(ControlFlow::Continue(()))
             })
         });
-        sent.and(sender.drain())?;
+        // The jobs that were added before an error are still submitted, and their ids printed.
+        sent.and(sender.flush())?;
         sender.finish().map(ExitCode::from)
     }
 
@@ -173,13 +177,13 @@ impl Sweep {
         (wait || watch || wait_event.is_some()).then_some(goal)
     }
 
-    /// Builds every distinct job, shows each to `census`, and counts them all.
+    /// Builds every distinct job, shows each to `detector`, and counts them all.
     fn check<'a>(
         &self,
         builder: &mut Builder,
         command: &[Template],
         rows: impl Iterator<Item = Option<Row<'a>>>,
-        census: &mut Census,
+        detector: &mut SharedFileDetector,
     ) -> Result<u64> {
         let mut total = 0;
         let mut directives = DirectiveCheck::new(self.size.has_size());
@@ -194,11 +198,11 @@ impl Sweep {
                     fill.parse::<String>(option, value)?;
                 }
                 let Some(job) = member.job else {
-                    census.repeat_last();
+                    detector.repeat_last();
                     return Ok(ControlFlow::Break(()));
                 };
                 directives.check(&job.jobspec)?;
-                census.add(&job.jobspec);
+                detector.add(&job.jobspec);
                 Ok(ControlFlow::Continue(()))
             })?;
             last_row = row;
@@ -231,7 +235,7 @@ impl Sweep {
         let mut differs = true;
         for copy in copies.iter().flat_map(Idset::iter).map(Some).chain(copies.is_none().then_some(None)) {
             let fill = Fill::new(row, copy);
-            let job = differs.then(|| builder.build(self.size.jobspec(command, &fill)?, &fill)).transpose();
+            let job = differs.then(|| builder.build(self.size.request(command, &fill)?, &fill)).transpose();
             let job = match row {
                 Some(row) => job.with_context(|| format!("for the input {}", row.inputs.join(" ")))?,
                 None => job?,
@@ -254,7 +258,7 @@ impl Sweep {
     fn describe(
         &self,
         member: Member,
-        last: &mut Option<(Job, Vec<String>)>,
+        last: &mut Option<(PreparedJob, Vec<String>)>,
         console: &mut Console,
     ) -> Result<ControlFlow<()>> {
         *last = member.job.map(|job| (job, member.filled_options)).or(last.take());

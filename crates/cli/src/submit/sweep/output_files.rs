@@ -49,14 +49,14 @@ fn files_of(jobspec: &Jobspec) -> Vec<OutputFile> {
 
 /// Finds out whether two jobs name one file. It keeps only hashes, since a sweep may have millions of files.
 #[derive(Default)]
-pub struct Census {
+pub struct SharedFileDetector {
     hasher: RandomState,
     seen: HashSet<u64>,
     last_job_has_file: bool,
     has_shared_file: bool,
 }
 
-impl Census {
+impl SharedFileDetector {
     pub fn add(&mut self, jobspec: &Jobspec) {
         let files = files_of(jobspec);
         self.last_job_has_file = !files.is_empty();

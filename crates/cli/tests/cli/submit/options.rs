@@ -84,7 +84,7 @@ fn the_limits_that_are_passed_on_are_all_known_to_flux_core() {
 fn a_bad_option_is_named_with_what_was_expected() {
     for (options, message) in [
         ("-n0", "-n: expected a number from 1"),
-        ("-N3 -n2", "-n2 cannot be spread over 3 nodes"),
+        ("-N3 -n2", "2 tasks or slots cannot be spread over 3 nodes"),
         ("-N2 --cores=3", "does not divide evenly"),
         ("--cores=2 -n2", "cannot be used with"),
         ("--tasks-per-core=2", "needs -N or --cores"),
