@@ -1,17 +1,18 @@
 // SPDX-License-Identifier: MPL-2.0
 //! A broker's command-line options, and the sources of its configuration.
 
-use std::env;
 use std::ffi::OsString;
-use std::path::{self, PathBuf};
+use std::path::{self, Path, PathBuf};
+use std::{env, io};
 
+use ferroflux_format::Rank;
 use ferroflux_wire::Error;
 
 use crate::Config;
 use crate::attributes::Attributes;
 
 /// The command line of a broker.
-#[derive(Clone, Debug, Default)]
+#[derive(Clone, Debug)]
 pub struct Options {
     /// Attributes, as names and values.
     pub attributes: Vec<(String, String)>,
@@ -23,6 +24,8 @@ pub struct Options {
     pub command: Vec<OsString>,
     /// Whether the broker looks in its environment for a launcher, and for a job that it runs as.
     pub may_nest: bool,
+    /// Checks the run directory of this rank before anything is opened or joined. An error stops the start.
+    pub check_rundir: fn(&Path, Rank) -> io::Result<()>,
 }
 
 /// The sources of a configuration. The settings of the command line still override the files after a reload.

@@ -7,7 +7,7 @@ use ferroflux_format::{Idset, JobId, UserId};
 use ferroflux_sign::Purpose;
 use serde::{Deserialize, Serialize};
 
-use crate::cgroup::Gauge;
+use crate::cgroup::Counters;
 
 /// The only argument that a job shell is given.
 pub const SHELL_ARGUMENT: &str = "guest-shell";
@@ -57,6 +57,7 @@ pub struct Handover {
     pub owner: UserId,
     /// An empty directory of the guest's, which is removed when the shell has gone.
     pub directory: PathBuf,
-    /// Where to see whether the job ran out of memory.
-    pub gauge: Option<Gauge>,
+    /// The counters of the job's cgroup.
+    #[serde(default)]
+    pub counters: Counters,
 }

@@ -12,5 +12,8 @@ pub mod input;
 pub const SCRIPT_BEGINS: &str = "flux-imp: running ";
 
 /// The exit code of a `flux-imp exec` that would refuse the job of any guest, so that the node must be drained. No guest
-/// can bring it about: if their shell exits with this code, the IMP exits with 1.
+/// can bring it about: if their shell exits with this code, the IMP passes it on only if MUNGE is really down.
 pub const NODE_FAULT: u8 = 78;
+
+/// The exit code of a `flux-imp exec` that could not start this job here, but might start it on another node.
+pub const POSSIBLE_NODE_FAULT: u8 = 75;

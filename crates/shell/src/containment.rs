@@ -1,13 +1,12 @@
 // SPDX-License-Identifier: MPL-2.0
 //! What a job is limited to on this node, and the cgroups of the instance owner's jobs. The IMP makes those of guests.
 
-use std::fs::File;
 use std::io;
 use std::sync::LazyLock;
 use std::sync::atomic::{AtomicU64, Ordering};
 
 use ferroflux_format::{JobId, UserId};
-use ferroflux_imp::cgroup::{Cgroup, Controller, Gauge, Home};
+use ferroflux_imp::cgroup::{Cgroup, Controller, Counters, Home};
 use ferroflux_imp::input::Limits;
 use ferroflux_jobspec::shell_options::{Affinity, Binding};
 use ferroflux_resource::{Children, ResourceSet};
@@ -41,8 +40,8 @@ pub fn limits(node: &Node, resources: &ResourceSet, containment: &Containment) -
 /// The cgroup of one of the owner's jobs.
 #[derive(Debug)]
 pub struct Contained {
-    cgroup: Cgroup,
-    pub gauge: Option<Gauge>,
+    pub cgroup: Cgroup,
+    pub counters: Counters,
     /// Whether its tasks can reach only their own GPUs.
     pub hides_gpus: bool,
 }
@@ -61,19 +60,12 @@ impl Contained {
         if HOME.is_empty() {
             return Ok(None);
         }
-        let (JobId(job), serial) = (plan.step.job(), MADE.fetch_add(1, Ordering::Relaxed));
+        let JobId(job) = plan.step.job();
+        // This also keeps the attempts of one job apart.
+        let serial = MADE.fetch_add(1, Ordering::Relaxed);
         let cgroup = HOME.create(&format!("{}{job}.{serial}", prefix(std::process::id())), &limits)?;
         let hides_gpus = limits.gpus.is_some() && HOME.enforces(Controller::Devices);
-        Ok(Some(Contained { gauge: cgroup.gauge(&limits), cgroup, hides_gpus }))
-    }
-
-    pub fn entrances(&self) -> io::Result<Vec<File>> {
-        self.cgroup.entrances()
-    }
-
-    /// Kills what is left of the job, and waits until it is gone.
-    pub fn destroy(&self) {
-        self.cgroup.destroy();
+        Ok(Some(Contained { counters: cgroup.counters(&limits), cgroup, hides_gpus }))
     }
 }
 

@@ -23,11 +23,14 @@ use rustc_hash::FxHashMap;
 
 use crate::descriptors::{Budget, Lease, Need, WaitQueue};
 use crate::exits::Exits;
+use crate::failure::Failure;
 use crate::guests::{self, Guests};
 use crate::job_directory::JobDirectory;
-use crate::launch::{self, Failure, Gate, Launched};
+use crate::launch::{self, Launched};
+use crate::launch_gate::LaunchGate;
 use crate::node::Node;
 use crate::orphans::Orphans;
+use crate::pause::Pause;
 use crate::signals::Signals;
 use crate::step::{Serial, Source, SpoolSpace, Step};
 use crate::uplink::Uplink;
@@ -51,8 +54,6 @@ pub(crate) struct World {
     pub spool_space: Rc<SpoolSpace>,
     pub exits: Exits,
     pub notices: Vec<Notice>,
-    /// Why this node must be drained, until the broker has been asked to do so.
-    pub node_fault: Option<String>,
     /// Directories that have been removed. The file system frees one when this is closed, which may wait for the disk.
     pub removed: Vec<OwnedFd>,
 }
@@ -76,7 +77,7 @@ struct Launching {
     id: StepId,
     launch: Arc<Launch>,
     has_waited: bool,
-    gate: Arc<Gate>,
+    gate: Arc<LaunchGate>,
     directory: Arc<JobDirectory>,
     /// The orders that came meanwhile.
     orders: Vec<Order>,
@@ -97,6 +98,7 @@ pub(crate) struct Host {
     spent_leases: Vec<Lease>,
     /// The steps that something has happened to in this turn.
     touched: Vec<Serial>,
+    pauses: BTreeMap<AttemptId, Pause>,
     orphans: Orphans,
     needs_sweep: bool,
     pub is_exiting: bool,
@@ -110,9 +112,9 @@ pub fn run(settings: HostSettings) -> Result<(), Error> {
     reap::adopt_orphans()?;
     let mut host = Host::new(uplink.take_node().expect("an uplink begins with a broker"), poll.registry())?;
     poll.registry().register(&mut SourceFd(&signals.as_fd().as_raw_fd()), SIGNALS, Interest::READABLE)?;
-    let has_retired = host.serve(&mut poll, &signals, &mut uplink);
+    let has_saved_ledger = host.serve(&mut poll, &signals, &mut uplink);
     host.end_all(&mut poll, &signals);
-    if !has_retired? {
+    if !has_saved_ledger? {
         uplink.close();
     }
     Ok(())
@@ -129,7 +131,6 @@ impl Host {
             spool_space: SpoolSpace::new(node.settings.rundir.clone(), budget.clone()),
             exits: Exits::default(),
             notices: Vec::new(),
-            node_fault: None,
             removed: Vec::new(),
         };
         Ok(Host {
@@ -145,6 +146,7 @@ impl Host {
             steps: FxHashMap::default(),
             spent_leases: Vec::new(),
             touched: Vec::new(),
+            pauses: BTreeMap::new(),
             needs_sweep: false,
             is_exiting: false,
         })
@@ -153,11 +155,11 @@ impl Host {
     /// Tells whether it has left its ledger to a later host.
     fn serve(&mut self, poll: &mut Poll, signals: &Signals, uplink: &mut Uplink) -> Result<bool, Error> {
         let mut events = Events::with_capacity(256);
-        while !self.is_exiting && !uplink.is_dismissed() {
-            if self.serials.is_empty() && self.guests.is_empty() && uplink.retire() {
+        while !self.is_exiting && !uplink.must_exit() {
+            if self.serials.is_empty() && self.guests.is_empty() && uplink.save_if_idle() {
                 return Ok(true);
             }
-            wait(poll, &mut events, uplink.patience().into_iter().chain(self.timeout()).min())?;
+            wait(poll, &mut events, uplink.timeout().into_iter().chain(self.timeout()).min())?;
             self.take_events(&events, signals);
             let orders = uplink.receive(events.iter().any(|event| event.token() == BROKER));
             if let Some(node) = uplink.take_node() {
@@ -165,10 +167,6 @@ impl Host {
             }
             orders.into_iter().for_each(|order| self.obey(order));
             self.advance();
-            // This goes before the end of the job, so that no other job gets the node in between.
-            if let Some(reason) = self.world.node_fault.take() {
-                uplink.drain_node(self.world.rank, reason);
-            }
             uplink.send(self.world.notices.drain(..));
             self.end_turn();
         }
@@ -268,6 +266,11 @@ impl Host {
 
     pub fn obey(&mut self, order: Order) {
         let Some(order) = self.guests.obey(order) else { return };
+        match order.action {
+            Action::Pause => return self.pause(order.step.attempt),
+            Action::Continue => return self.unpause(order.step.attempt),
+            _ => {}
+        }
         let Some(&serial) = self.serials.get(&order.step) else {
             if let Some(query) = order.query {
                 self.world.tell(order.step, News::Reached(Phase::Answer(query), Tally::of(self.world.rank)));
@@ -291,6 +294,41 @@ impl Host {
         }
     }
 
+    /// Pauses the processes of all steps of an attempt, and the launches that have started none.
+    fn pause(&mut self, attempt: AttemptId) {
+        let mut tasks = Vec::new();
+        let mut directory = None;
+        let mut is_launching = false;
+        for (_, serial) in self.serials.range(steps_of(attempt)) {
+            if let Some(launching) = self.launching.get(serial) {
+                launching.gate.set_paused(true);
+                is_launching = true;
+            } else if let Some(step) = self.steps.get(serial) {
+                tasks.extend(step.pids());
+                directory = directory.or(step.directory.as_ref());
+            }
+        }
+        if tasks.is_empty() && !is_launching {
+            return;
+        }
+        let pause = self.pauses.entry(attempt).or_default();
+        // A worker that starts a task in a frozen cgroup would hang, and its launch could never be abandoned.
+        if is_launching || !directory.is_some_and(|directory| pause.freeze(directory)) {
+            pause.stop(&tasks);
+            pause.stop(&self.orphans.of(attempt, &tasks));
+        }
+    }
+
+    fn unpause(&mut self, attempt: AttemptId) {
+        let Some(pause) = self.pauses.remove(&attempt) else { return };
+        pause.end();
+        for (_, serial) in self.serials.range(steps_of(attempt)) {
+            if let Some(launching) = self.launching.get(serial) {
+                launching.gate.set_paused(false);
+            }
+        }
+    }
+
     fn launch(&mut self, id: StepId, launch: Arc<Launch>) {
         let shared =
             self.serials.range(steps_of(id.attempt)).find_map(|(_, serial)| match self.launching.get(serial) {
@@ -302,6 +340,9 @@ impl Host {
         self.serials.insert(id, serial);
         let launching =
             Launching { id, launch, has_waited: false, gate: Arc::default(), directory, orders: Vec::new() };
+        if self.pauses.contains_key(&id.attempt) {
+            launching.gate.set_paused(true);
+        }
         self.launching.insert(serial, launching);
         if !is_guests {
             // Only the worker can tell how many descriptors it needs.
@@ -320,6 +361,9 @@ impl Host {
         if guests::imp_of(&launch).is_some() {
             self.serials.remove(&step);
             self.guests.launch(step, launch, lease, &node, &mut self.world);
+            if self.pauses.remove(&step.attempt).is_some() {
+                self.obey(Order { step, ranks: Idset::new(), query: None, action: Action::Pause });
+            }
             for order in self.launching.remove(&serial).into_iter().flat_map(|launching| launching.orders) {
                 self.obey(order);
             }
@@ -382,6 +426,9 @@ impl Host {
         orders.into_iter().for_each(|order| step.obey(order, &mut self.world));
         self.steps.insert(serial, step);
         self.touched.push(serial);
+        if self.pauses.contains_key(&id.attempt) {
+            self.pause(id.attempt);
+        }
     }
 
     pub fn advance(&mut self) {
@@ -398,6 +445,9 @@ impl Host {
             self.needs_sweep |= was_running && !step.is_running();
             if step.is_over() {
                 self.serials.remove(&step.id);
+                if !self.pauses.is_empty() && self.serials.range(steps_of(step.id.attempt)).next().is_none() {
+                    self.pauses.remove(&step.id.attempt);
+                }
                 self.spent_leases.extend(step.lease.take());
                 self.steps.remove(&serial);
             }

@@ -7,9 +7,11 @@ use std::os::fd::OwnedFd;
 use std::os::unix::fs::{DirBuilderExt, PermissionsExt, symlink};
 use std::path::{Path, PathBuf};
 use std::sync::OnceLock;
+use std::sync::atomic::AtomicU64;
 use std::time::{Duration, SystemTime};
 
 use ferroflux_format::jobid::Encoding;
+use ferroflux_imp::cgroup::Cgroup;
 use ferroflux_job::AttemptId;
 use ferroflux_jobspec::Files;
 use ferroflux_jobspec::files::{self, Content};
@@ -17,12 +19,21 @@ use ferroflux_wire::proto::shell::HostSettings;
 use rustix::fs::{Mode, OFlags};
 
 use crate::containment::Contained;
-use crate::launch::Failure;
+use crate::failure::{Failure, FaultOf};
 
-/// The place of the directory, and the job's cgroup if it has one. The steps of a job share them, and the last one
-/// removes them.
+/// If files of up to this size do not fit in the run directory, it is full, and the job is not too large.
+const SMALL_ARCHIVE: usize = 1 << 20;
+/// The space that a file takes besides its content.
+const FILE_OVERHEAD: usize = 4 << 10;
+
+/// An attempt's directory, and its cgroup if it has one. Its steps share them, and the last one removes them.
 #[derive(Debug)]
-pub struct JobDirectory(PathBuf, OnceLock<Option<Contained>>);
+pub struct JobDirectory {
+    path: PathBuf,
+    cgroup: OnceLock<Option<Contained>>,
+    /// The microseconds of processor time that the steps which have finished have reported.
+    pub reported_cpu_time: AtomicU64,
+}
 
 impl JobDirectory {
     pub fn of(attempt: AttemptId, host: &HostSettings) -> JobDirectory {
@@ -30,36 +41,47 @@ impl JobDirectory {
         if !attempt.number.is_first() {
             name += &format!(".{}", attempt.number);
         }
-        JobDirectory(host.rundir.join(name), OnceLock::new())
+        JobDirectory { path: host.rundir.join(name), cgroup: OnceLock::new(), reported_cpu_time: AtomicU64::new(0) }
     }
 
     pub fn path(&self) -> &Path {
-        &self.0
+        &self.path
     }
 
-    /// The job's cgroup, which the first step to ask makes with `create`.
-    pub fn cgroup(&self, create: impl FnOnce() -> Option<Contained>) -> Option<&Contained> {
-        self.1.get_or_init(create).as_ref()
+    /// The cgroup, which the first step to ask makes with `create`.
+    pub fn cgroup_or_create(&self, create: impl FnOnce() -> Option<Contained>) -> Option<&Contained> {
+        self.cgroup.get_or_init(create).as_ref()
+    }
+
+    /// The cgroup, if one has been made.
+    pub fn cgroup(&self) -> Option<&Cgroup> {
+        Some(&self.cgroup.get()?.as_ref()?.cgroup)
     }
 
     /// Makes the directory, unless another step has, and puts `archive` in it.
     pub fn create(&self, archive: &Files) -> Result<(), Failure> {
-        match DirBuilder::new().mode(0o700).create(&self.0) {
-            Err(error) if error.kind() != io::ErrorKind::AlreadyExists => {
-                return Err(Failure::on_path("create the directory", &self.0, &error));
-            }
-            _ => {}
+        if let Err(error) = DirBuilder::new().mode(0o700).create(&self.path)
+            && error.kind() != io::ErrorKind::AlreadyExists
+        {
+            return Err(Failure::on_path(FaultOf::Node, "create the directory", &self.path, &error));
         }
-        let failure = |name: &str, error: io::Error| Failure::on_path("create the job's file", Path::new(name), &error);
-        archive.keys().try_for_each(|name| self.extract(archive, name).map_err(|error| failure(name, error)))?;
-        // Last and from the inside out, since a directory may be one that can't be written.
-        archive.iter().rev().try_for_each(|(name, file)| self.finish(name, file).map_err(|error| failure(name, error)))
+        let failure = |name: &str, error: io::Error| {
+            Failure::on_path(whose_fault(&error, archive), "create the job's file", Path::new(name), &error)
+        };
+        for name in archive.keys() {
+            self.extract(archive, name).map_err(|error| failure(name, error))?;
+        }
+        // Permissions are set last and from the inside out, since a directory may be one that can't be written.
+        for (name, file) in archive.iter().rev() {
+            self.set_metadata(name, file).map_err(|error| failure(name, error))?;
+        }
+        Ok(())
     }
 
     fn extract(&self, archive: &Files, name: &str) -> io::Result<()> {
         files::check(archive, name).map_err(io::Error::other)?;
-        let path = self.0.join(name);
-        if let Some(parent) = path.parent().filter(|parent| *parent != self.0) {
+        let path = self.path.join(name);
+        if let Some(parent) = path.parent().filter(|parent| *parent != self.path) {
             fs::create_dir_all(parent)?;
         }
         match archive[name].content().map_err(io::Error::other)? {
@@ -70,8 +92,8 @@ impl JobDirectory {
         }
     }
 
-    fn finish(&self, name: &str, file: &files::File) -> io::Result<()> {
-        let path = self.0.join(name);
+    fn set_metadata(&self, name: &str, file: &files::File) -> io::Result<()> {
+        let path = self.path.join(name);
         if path.is_symlink() {
             return Ok(());
         }
@@ -84,16 +106,31 @@ impl JobDirectory {
 
     /// Removes the directory if it is empty, and tells whether it is gone. Freeing it waits until `removed` is cleared.
     pub fn remove_if_empty(&self, removed: &mut Vec<OwnedFd>) -> bool {
-        if matches!(self.1.get(), Some(Some(_))) {
+        if self.cgroup().is_some() {
             return false;
         }
-        removed.extend(rustix::fs::open(&self.0, OFlags::PATH | OFlags::NOFOLLOW | OFlags::CLOEXEC, Mode::empty()));
-        fs::remove_dir(&self.0).map_or_else(|error| error.kind() == io::ErrorKind::NotFound, |()| true)
+        removed.extend(rustix::fs::open(&self.path, OFlags::PATH | OFlags::NOFOLLOW | OFlags::CLOEXEC, Mode::empty()));
+        fs::remove_dir(&self.path).map_or_else(|error| error.kind() == io::ErrorKind::NotFound, |()| true)
     }
 
-    /// Removes the directory and all in it, as far as that is possible.
+    /// Kills the processes that are left in the cgroup, and removes it and the directory, as far as that is possible.
     pub fn remove(&self) {
-        self.1.get().into_iter().flatten().for_each(Contained::destroy);
-        let _ = ferroflux_imp::directory::remove(&self.0);
+        if let Some(cgroup) = self.cgroup() {
+            cgroup.destroy();
+        }
+        let _ = ferroflux_imp::directory::remove(&self.path);
     }
+}
+
+/// Whose fault it is that a file of `archive` could not be made.
+fn whose_fault(error: &io::Error, archive: &Files) -> FaultOf {
+    if !matches!(error.raw_os_error(), Some(libc::ENOSPC | libc::EDQUOT | libc::EROFS | libc::EIO)) {
+        return FaultOf::Job;
+    }
+    let size = |file: &files::File| match file.content() {
+        Ok(Content::Regular(bytes)) => bytes.len() + FILE_OVERHEAD,
+        Ok(Content::Zeros(size)) => size.min(SMALL_ARCHIVE as u64) as usize + FILE_OVERHEAD,
+        _ => FILE_OVERHEAD,
+    };
+    if archive.values().map(size).sum::<usize>() <= SMALL_ARCHIVE { FaultOf::Node } else { FaultOf::Either }
 }

@@ -4,80 +4,33 @@
 //! First comes all that may hang on a file system, while the main thread can still abandon the launch. Then the tasks
 //! are started.
 
-use std::fmt::Display;
 use std::fs::{self, File};
 use std::io;
 use std::os::fd::{AsFd, OwnedFd};
 use std::os::unix::net::UnixStream;
-use std::path::Path;
-use std::sync::{Arc, Mutex};
+use std::sync::Arc;
 
-use ferroflux_format::Rank;
-use ferroflux_imp::cgroup::Gauge;
+use ferroflux_imp::cgroup::Counters;
 use ferroflux_resource::ResourceSet;
 use ferroflux_sys::limits::Limit;
 use ferroflux_sys::pty::Pty;
-use ferroflux_sys::spawn::{Command, Group, SpawnError, Spawner, describe};
-use ferroflux_wire::proto::shell::{Blame, Launch, News, Outline, StepId, Stream};
+use ferroflux_sys::spawn::{Command, Group, SpawnError, Spawner};
+use ferroflux_sys::usage;
+use ferroflux_wire::proto::shell::{Launch, Outline, StepId, Stream};
 use rustix::pipe::{PipeFlags, pipe_with};
 use rustix::thread::CpuSet;
 
 use crate::containment::Contained;
 use crate::descriptors::{Budget, Lease, Need};
+use crate::failure::{Failure, FaultOf};
 use crate::job_directory::JobDirectory;
+use crate::launch_gate::LaunchGate;
 use crate::node::Node;
 use crate::plan::{Notes, PMI_FD, Plan, PlannedTask, cpu_set};
 use crate::step::{Files, Inlet, Outlet, Pmi, Process};
 
 /// The descriptors that are open only during a launch: a task's own ends of its streams, and the files of its cgroup.
 const LAUNCH_DESCRIPTORS: usize = 8;
-
-/// Why a step can't go on.
-#[derive(Debug)]
-pub struct Failure {
-    pub note: String,
-    pub exit_code: u8,
-}
-
-impl Failure {
-    pub fn new(note: impl Display) -> Failure {
-        Failure { note: note.to_string(), exit_code: 1 }
-    }
-
-    pub fn into_news(self, _rank: Rank) -> News {
-        News::Failed { note: self.note, exit_code: self.exit_code, blame: Blame::Job }
-    }
-
-    /// Reads "can't ACTION PATH: ERROR".
-    pub fn on_path(action: &str, path: &Path, error: &io::Error) -> Failure {
-        Failure::new(format_args!("can't {action} {path:?}: {}", describe(error)))
-    }
-}
-
-/// Decides between the main thread, which may want a launch ended, and the worker, which may have started tasks.
-#[derive(Default)]
-pub struct Gate(Mutex<GateState>);
-
-#[derive(Default)]
-struct GateState {
-    closed: bool,
-    passed: bool,
-}
-
-impl Gate {
-    /// Lets no more tasks start, and tells whether none has.
-    pub fn close(&self) -> bool {
-        let mut state = self.0.lock().expect("no holder of this lock panics");
-        state.closed = true;
-        !state.passed
-    }
-
-    fn pass(&self) -> bool {
-        let mut state = self.0.lock().expect("no holder of this lock panics");
-        state.passed |= !state.closed;
-        !state.closed
-    }
-}
 
 /// What a launch has made, which may be only part of what it should have.
 #[derive(Default)]
@@ -89,7 +42,9 @@ pub struct Launched {
     pub processes: Vec<Process>,
     pub pmi: Option<Box<Pmi>>,
     pub failure: Option<Failure>,
-    pub gauge: Option<Gauge>,
+    pub counters: Counters,
+    /// The host's resident size while it started the tasks.
+    pub host_rss: u64,
     /// The signal of `--signal`, if the tasks are the brokers of an instance.
     pub instance_warning: Option<i32>,
     pub lease: Option<Lease>,
@@ -103,7 +58,7 @@ pub struct Request<'a> {
     pub step: StepId,
     pub launch: &'a Launch,
     pub directory: &'a JobDirectory,
-    pub gate: &'a Gate,
+    pub gate: &'a LaunchGate,
     pub budget: &'a Arc<Budget>,
     /// The processors of a task that is not bound, if they may not be the calling thread's.
     pub unbound: Option<CpuSet>,
@@ -126,7 +81,7 @@ pub fn launch(request: &Request, lease: Option<Lease>, spawner: &mut Spawner) ->
             let failure = launched.carry_out(&mut plan, request, spawner).err();
             failure.map(|failure| Failure { note: format!("{}: {}", plan.host(), failure.note), ..failure })
         }
-        Err(error) => Some(Failure::new(error)),
+        Err(failure) => Some(failure),
     };
     if let Some(lease) = &mut launched.lease {
         lease.release(LAUNCH_DESCRIPTORS);
@@ -146,7 +101,8 @@ fn need_of(plan: &Plan) -> Need {
 
 impl Launched {
     fn carry_out(&mut self, plan: &mut Plan, request: &Request, spawner: &mut Spawner) -> Result<(), Failure> {
-        (self.outline, self.node_count) = (Some(plan.outline()), plan.resources.node_count());
+        self.outline = Some(plan.outline());
+        self.node_count = plan.resources.node_count();
         if self.lease.is_none() {
             let need = need_of(plan);
             request.budget.check(need).map_err(Failure::new)?;
@@ -158,7 +114,8 @@ impl Launched {
         }
         self.instance_warning = plan.instance_warning();
         if let Some(directory) = &plan.directory {
-            fs::metadata(directory).map_err(|error| Failure::on_path("enter the directory", directory, &error))?;
+            fs::metadata(directory)
+                .map_err(|error| Failure::on_path(FaultOf::Either, "enter the directory", directory, &error))?;
         }
         if !plan.runs_job_shell() {
             request.directory.create(&plan.jobspec.attributes.system.files)?;
@@ -169,17 +126,30 @@ impl Launched {
         self.pmi = plan.pmi().map(Pmi::new);
         let inputs = (0..).zip(plan.ranks()).map(|(local_id, rank)| open_input(plan, rank, local_id));
         let inputs: Vec<Option<File>> = inputs.collect::<Result<_, _>>()?;
+        let (started, host_rss) = usage::measure_spawns(|| self.start_tasks(plan, request, inputs, spawner));
+        self.host_rss = host_rss;
+        started
+    }
+
+    fn start_tasks(
+        &mut self,
+        plan: &Plan,
+        request: &Request,
+        inputs: Vec<Option<File>>,
+        spawner: &mut Spawner,
+    ) -> Result<(), Failure> {
         let limits = plan.limits(&mut self.notes).map_err(Failure::new)?;
         let cgroup = self.contain(plan, request);
-        self.gauge = cgroup.map_or(&request.node.gauge, |cgroup| &cgroup.gauge).clone();
-        let entrances = cgroup.map(Contained::entrances).transpose().map_err(Failure::new)?.unwrap_or_default();
+        self.counters = cgroup.map_or(&request.node.counters, |cgroup| &cgroup.counters).clone();
+        let entrances = cgroup.map_or(Ok(Vec::new()), |contained| contained.cgroup.entrances());
+        let entrances = entrances.map_err(|error| Failure { fault: FaultOf::Either, ..Failure::new(error) })?;
         let hides_gpus = cgroup.is_some_and(|cgroup| cgroup.hides_gpus);
         for (local_id, input) in (0..).zip(inputs).take_while(|_| request.gate.pass()) {
             let mut task = plan.task(local_id, hides_gpus, &mut self.notes).map_err(Failure::new)?;
             task.processors = task.processors.or(request.unbound);
             let rank = task.rank;
             let process = start(plan, task, input, &limits, &entrances, spawner)
-                .map_err(|error| Failure { note: format!("task {rank}: {error}"), exit_code: error.exit_code() })?;
+                .map_err(|error| Failure::of_spawn(rank, &error, local_id == 0))?;
             if plan.options.verbose.0 {
                 self.notes.inform(format!("task {rank} runs on {} as process {}", plan.host(), process.pid()));
             }
@@ -191,9 +161,11 @@ impl Launched {
     /// The cgroup of one of the owner's jobs. A job that can't have it runs all the same.
     fn contain<'a>(&mut self, plan: &Plan, request: &Request<'a>) -> Option<&'a Contained> {
         let containment = request.launch.containment.as_ref()?;
-        request.directory.cgroup(|| {
-            let warn = |error: &io::Error| self.notes.warn(format!("{} can't enforce limits: {error}", plan.host()));
-            Contained::create(plan, containment).inspect_err(warn).ok()?
+        request.directory.cgroup_or_create(|| {
+            Contained::create(plan, containment).unwrap_or_else(|error| {
+                self.notes.warn(format!("{} can't enforce limits: {error}", plan.host()));
+                None
+            })
         })
     }
 }
@@ -204,7 +176,7 @@ fn open_input(plan: &Plan, rank: u32, local_id: u32) -> Result<Option<File>, Fai
         None if plan.runs_job_shell() => "/dev/null".into(),
         None => return Ok(None),
     };
-    File::open(&path).map(Some).map_err(|error| Failure::on_path("open the input file", &path, &error))
+    File::open(&path).map(Some).map_err(|error| Failure::on_path(FaultOf::Either, "open the input file", &path, &error))
 }
 
 /// Both ends of a task's standard streams.

@@ -5,17 +5,21 @@
 //! thread takes orders from the broker, moves standard I/O and collects exits. All that may block, from opening a file
 //! to starting a task, is done by a worker thread, so one job's hung directory delays no other job.
 
+mod broker_link;
 mod containment;
 mod descriptors;
 mod exits;
+mod failure;
 mod guests;
-mod home;
 mod host;
+mod host_files;
 mod job_directory;
 mod launch;
+mod launch_gate;
 mod ledger;
 mod node;
 mod orphans;
+mod pause;
 mod plan;
 pub mod rexec;
 mod signals;
@@ -25,5 +29,6 @@ mod workers;
 
 pub use guests::inside::run as run_guest;
 pub use host::run;
+pub use host_files::check_rundir;
 pub use ledger::Ledger;
 pub use orphans::sweep_session;

@@ -7,6 +7,7 @@ use std::path::PathBuf;
 use std::sync::{Arc, OnceLock};
 
 use ferroflux_client::Client;
+use ferroflux_imp::cgroup::Counters;
 use ferroflux_resource::Topology;
 use ferroflux_sys::limits::{self, Limit, LimitKind};
 use ferroflux_wire::Error;
@@ -30,8 +31,8 @@ pub struct Node {
     pub interface_hint: Option<String>,
     /// The directory of `libpmi.so`, once that has been written.
     pub pmi_libraries: OnceLock<PathBuf>,
-    /// In a guest's shell, where to see whether its job has run out of memory.
-    pub gauge: Option<ferroflux_imp::cgroup::Gauge>,
+    /// In a guest's shell, the counters of the cgroup that the IMP has made for its job.
+    pub counters: Counters,
 }
 
 /// The path that this process was started by. Unlike the kernel's, it is still good after an upgrade has replaced the file.
@@ -59,7 +60,7 @@ impl Node {
             open_files,
             interface_hint,
             pmi_libraries,
-            gauge: None,
+            counters: Counters::default(),
         })
     }
 }

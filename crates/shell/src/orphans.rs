@@ -25,18 +25,31 @@ impl Orphans {
         std::iter::from_fn(reap::reap_main_thread_child).map(|pid| self.origins.remove(&pid)).count() > 0
     }
 
-    /// Kills those whose origin `is_over`, and tells whether there were any.
+    /// Kills those whose origin `is_over`, and returns whether there were any.
     pub fn sweep(&mut self, is_over: impl Fn(Option<AttemptId>) -> bool) -> bool {
         let mut found = false;
         for pid in reap::main_thread_children() {
-            // A process that is between two programs shows no environment, so it is asked again next time.
-            let origin = self.origins.entry(pid).or_default();
-            *origin = origin.or_else(|| origin_of(pid, &self.uri));
-            if is_over(*origin) {
+            if is_over(self.origin(pid)) {
                 found |= signal::kill(pid, libc::SIGKILL).is_ok();
             }
         }
         found
+    }
+
+    /// Those that came from an attempt, or are in the process `groups` of its tasks.
+    pub fn of(&mut self, attempt: AttemptId, groups: &[u32]) -> Vec<u32> {
+        let mut orphans = reap::main_thread_children();
+        orphans.retain(|&pid| {
+            self.origin(pid) == Some(attempt) || reap::group_of(pid).is_some_and(|group| groups.contains(&group))
+        });
+        orphans
+    }
+
+    fn origin(&mut self, pid: u32) -> Option<AttemptId> {
+        // A process that is between two programs shows no environment, so it is asked again next time.
+        let origin = self.origins.entry(pid).or_default();
+        *origin = origin.or_else(|| origin_of(pid, &self.uri));
+        *origin
     }
 }
 

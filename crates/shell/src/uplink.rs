@@ -1,199 +1,203 @@
 // SPDX-License-Identifier: MPL-2.0
-//! A host's tie to its broker, and in a resumable instance to one broker after another.
+//! The source of a host's orders and the destination of its notices: one broker, or in a resumable instance one broker
+//! after another. Both pass through the [`Ledger`].
 
-use std::env;
 use std::io::Write;
-use std::os::fd::{AsFd, AsRawFd, BorrowedFd};
+use std::os::fd::{AsFd, AsRawFd};
 use std::os::unix::net::UnixStream;
 use std::time::Duration;
+use std::{env, mem};
 
-use ferroflux_client::{Client, Pending};
-use ferroflux_format::Rank;
+use ferroflux_client::Client;
 use ferroflux_format::clock::{self, ClockOffset};
-use ferroflux_wire::proto::resource::{Drain, DrainMode};
-use ferroflux_wire::proto::shell::{Action, FollowOrders, HostSettings, Notice, Notices, Order, Orders};
-use ferroflux_wire::{Error, Flags, Matchtag, Message, Target};
+use ferroflux_wire::Error;
+use ferroflux_wire::proto::shell::{Action, HostSettings, Notice, Notices, Order, Orders, TimeLimit};
 use mio::unix::SourceFd;
 use mio::{Interest, Registry, Token};
 
 use crate::Ledger;
-use crate::home::{Call, Home};
+use crate::broker_link::{BrokerLink, Received};
+use crate::host_files::{AttachRequest, HostFiles};
 use crate::node::Node;
 
-/// How often a host without a broker looks whether it can still be found.
-const LOOK_AROUND: Duration = Duration::from_secs(2);
+/// How often a host without a broker checks that its files are still there.
+const FILE_CHECK_PERIOD: Duration = Duration::from_secs(2);
 
-/// Where a host's orders come from, and its notices go.
 pub struct Uplink {
     ledger: Ledger,
-    home: Option<Home>,
+    /// Only a host that outlives its broker has them.
+    files: Option<HostFiles>,
     registry: Registry,
     token: Token,
-    broker: Option<Broker>,
-    /// The broker that was connected to last, until it is taken.
+    broker: Option<BrokerLink>,
+    /// The description of the broker that was connected to last, until it is taken.
     node: Option<Node>,
     orders: Vec<Order>,
-    /// Whether a job's time limit may be up to the host.
-    has_duties: bool,
-    is_dismissed: bool,
-    /// Closed when the host no longer serves the broker that started it.
+    /// Whether the ledger may have a deadline. This spares an ordinary job the search for one.
+    may_have_deadline: bool,
+    must_exit: bool,
+    /// The connection to the present broker's stand-in, which exits when this is closed.
     stand_in: Option<UnixStream>,
 }
 
-struct Broker {
-    client: Client,
-    orders: Pending<FollowOrders>,
-}
-
 impl Uplink {
-    /// Connects to the broker in `FLUX_URI`; events of the uplink will have `token`. If a host of an earlier broker
-    /// still runs, this has that one connect, waits until it is through, and gives `None`.
+    /// Connects to the broker in `FLUX_URI`; events of the uplink will have `token`. If the host of an earlier broker
+    /// still runs, this process is only its stand-in, and returns `None` when that host has exited.
     pub fn open(settings: HostSettings, registry: &Registry, token: Token) -> Result<Option<Uplink>, Error> {
-        let call = Call { uri: env::var("FLUX_URI").unwrap_or_default(), settings };
-        let (home, ledger) = match call.settings.is_resumable.then(|| Home::claim(&call)).transpose()? {
-            None => (None, Ledger::new(call.settings.rank, None)),
-            Some(Some((home, ledger))) => (Some(home), ledger),
-            Some(None) => return Ok(None),
+        let request = AttachRequest { uri: env::var("FLUX_URI").unwrap_or_default(), settings };
+        let (files, ledger) = if request.settings.is_resumable {
+            let Some((files, ledger)) = HostFiles::claim(&request)? else { return Ok(None) };
+            (Some(files), ledger)
+        } else {
+            (None, Ledger::new(request.settings.rank, None))
         };
-        let (broker, node, orders, has_duties, is_dismissed, stand_in) = Default::default();
-        let registry = registry.try_clone()?;
-        let mut uplink =
-            Uplink { ledger, home, registry, token, broker, node, orders, has_duties, is_dismissed, stand_in };
-        let listening = uplink.home.iter().try_for_each(|home| uplink.watch(home.as_fd()));
-        match listening.and_then(|()| uplink.attach(call)) {
-            Ok(()) => Ok(Some(uplink)),
-            Err(error) => {
-                uplink.retire();
-                Err(error)
-            }
+        let mut uplink = Uplink {
+            ledger,
+            files,
+            registry: registry.try_clone()?,
+            token,
+            broker: None,
+            node: None,
+            orders: Vec::new(),
+            may_have_deadline: false,
+            must_exit: false,
+            stand_in: None,
+        };
+        if let Err(error) = uplink.listen().and_then(|()| uplink.attach(request)) {
+            uplink.save_if_idle();
+            return Err(error);
         }
+        Ok(Some(uplink))
     }
 
-    fn watch(&self, descriptor: BorrowedFd) -> Result<(), Error> {
-        Ok(self.registry.register(&mut SourceFd(&descriptor.as_raw_fd()), self.token, Interest::READABLE)?)
+    fn listen(&self) -> Result<(), Error> {
+        if let Some(files) = &self.files {
+            self.registry.register(&mut SourceFd(&files.as_fd().as_raw_fd()), self.token, Interest::READABLE)?;
+        }
+        Ok(())
     }
 
-    fn attach(&mut self, Call { uri, settings }: Call) -> Result<(), Error> {
+    fn attach(&mut self, AttachRequest { uri, settings }: AttachRequest) -> Result<(), Error> {
         let mut client = Client::connect_to(&uri.parse().map_err(Error::invalid)?)?;
         let node = Node::describe(settings, uri, &mut client)?;
-        let orders = client.send(&self.ledger.follow())?;
-        self.watch(client.as_fd())?;
-        (self.broker, self.node) = (Some(Broker { client, orders }), Some(node));
+        self.broker = Some(BrokerLink::open(client, &self.ledger.follow(), &self.registry, self.token)?);
+        self.node = Some(node);
         Ok(())
     }
 
     fn detach(&mut self) {
         self.stand_in = None;
         let Some(broker) = self.broker.take() else { return };
-        // A task that is being spawned shares the descriptor for a moment, so closing it may not be enough.
-        let _ = self.registry.deregister(&mut SourceFd(&broker.client.as_fd().as_raw_fd()));
+        broker.close(&self.registry);
         self.orders.extend(self.ledger.detach(clock::steady_now()));
-        (self.has_duties, self.is_dismissed) = (true, self.is_dismissed || self.home.is_none());
+        self.may_have_deadline = true;
+        self.must_exit |= self.files.is_none();
     }
 
-    /// What is known of the broker, if that is another one than at the last call.
+    /// The description of the broker, if that is another one than at the last call.
     pub fn take_node(&mut self) -> Option<Node> {
         self.node.take()
     }
 
     /// How long the host may sleep before it calls [`Uplink::receive`].
-    pub fn patience(&self) -> Option<Duration> {
-        // Sending may have read messages, and then no event tells of them.
-        if !self.orders.is_empty() || self.broker.as_ref().is_some_and(|broker| broker.client.has_buffered()) {
+    pub fn timeout(&self) -> Option<Duration> {
+        if !self.orders.is_empty() || self.has_buffered() {
             return Some(Duration::ZERO);
         }
-        let duty =
-            self.has_duties.then(|| self.ledger.deadline()).flatten().map(|time| time.since(clock::steady_now()));
-        duty.into_iter().chain(self.broker.is_none().then_some(LOOK_AROUND)).min()
+        let deadline = if self.may_have_deadline { self.ledger.deadline() } else { None };
+        let until_deadline = deadline.map(|time| time.since(clock::steady_now()));
+        until_deadline.into_iter().chain(self.broker.is_none().then_some(FILE_CHECK_PERIOD)).min()
     }
 
-    /// The orders for the steps. `has_event` tells whether the uplink's token has come up.
+    fn has_buffered(&self) -> bool {
+        self.broker.as_ref().is_some_and(BrokerLink::has_buffered)
+    }
+
+    /// The orders for the steps. `has_event` tells whether the poll has reported the uplink's token.
     pub fn receive(&mut self, has_event: bool) -> Vec<Order> {
-        if has_event || self.broker.as_ref().is_some_and(|broker| broker.client.has_buffered()) {
-            if self.read_orders().is_err() {
-                self.detach();
-            }
-            if has_event {
-                self.take_calls();
-            }
+        if (has_event || self.has_buffered()) && self.read_orders().is_err() {
+            self.detach();
         }
-        if self.has_duties {
+        if has_event {
+            self.accept_brokers();
+        }
+        if self.may_have_deadline {
             self.orders.extend(self.ledger.expire(clock::steady_now()));
-            self.has_duties = self.ledger.deadline().is_some();
+            self.may_have_deadline = self.ledger.deadline().is_some();
         }
-        self.is_dismissed |= self.broker.is_none() && self.home.as_ref().is_none_or(Home::is_lost);
-        std::mem::take(&mut self.orders)
+        self.must_exit |= self.broker.is_none() && self.files.as_ref().is_none_or(HostFiles::are_removed);
+        mem::take(&mut self.orders)
     }
 
     fn read_orders(&mut self) -> Result<(), Error> {
-        let Some(Broker { client, orders: stream }) = &mut self.broker else { return Ok(()) };
-        while let Some(message) = client.try_recv()? {
-            let Some(Orders(orders)) = stream.decode(message)? else {
-                self.is_dismissed = true;
-                break;
-            };
-            match self.home {
-                None => self.orders.extend(orders),
-                Some(_) => {
-                    for mut order in orders {
-                        // The host may have to keep this limit itself, whatever happens to the wall clock meanwhile.
-                        if let Action::Limit(Some(limit)) = &mut order.action {
-                            limit.expiration = ClockOffset::measure().to_steady(limit.expiration);
-                        }
-                        self.orders.extend(self.ledger.admit(order));
+        while let Some(broker) = &mut self.broker {
+            match broker.receive()? {
+                Received::Orders(Orders(orders)) => {
+                    for order in orders {
+                        self.admit(order);
                     }
+                }
+                Received::NothingYet => break,
+                Received::End => {
+                    self.must_exit = true;
+                    break;
                 }
             }
         }
         Ok(())
     }
 
-    fn take_calls(&mut self) {
-        while let Some((mut stand_in, call)) = self.home.as_ref().filter(|_| !self.is_dismissed).and_then(Home::accept)
+    fn admit(&mut self, mut order: Order) {
+        self.may_have_deadline |= matches!(order.action, Action::RunUntil(_));
+        // The host keeps these times by itself, whatever happens to the wall clock meanwhile.
+        if let Action::RunUntil(time) | Action::Limit(Some(TimeLimit { expiration: time, .. })) = &mut order.action {
+            *time = ClockOffset::measure().to_steady(*time);
+        }
+        self.orders.extend(self.ledger.admit(order));
+    }
+
+    /// Attaches to each broker whose stand-in has called.
+    fn accept_brokers(&mut self) {
+        while !self.must_exit
+            && let Some((mut stand_in, request)) = self.files.as_ref().and_then(HostFiles::accept)
         {
             self.detach();
-            // A host that can't serve this version of the broker makes room for one that can.
-            let Some(call) = call else { return self.is_dismissed = true };
-            if stand_in.write_all(b"\n").is_ok() && self.attach(call).is_ok() {
+            if stand_in.write_all(b"\n").is_ok() && self.attach(request).is_ok() {
                 self.stand_in = Some(stand_in);
             }
         }
     }
 
-    /// Passes on what the steps have to say.
+    /// Sends the steps' notices, and any earlier ones for which the socket had no room.
     pub fn send(&mut self, notices: impl IntoIterator<Item = Notice>) {
-        notices.into_iter().for_each(|Notice { step, news }| self.ledger.tell(step, news));
-        let notices = self.ledger.take_notices();
-        if let Some(broker) = self.broker.as_mut().filter(|_| !notices.is_empty())
-            && broker.client.send(&Notices(notices)).is_err()
+        for Notice { step, news } in notices {
+            self.ledger.tell(step, news);
+        }
+        let notices = Notices(self.ledger.take_notices());
+        if let Some(broker) = &mut self.broker
+            && broker.send(notices, &self.registry).is_err()
         {
             self.detach();
         }
     }
 
-    /// Asks for this node to be drained. Without a broker it does nothing: the next job will find the same fault.
-    pub fn drain_node(&mut self, rank: Rank, reason: String) {
-        let drain = Drain { targets: rank.to_string(), reason: Some(reason), mode: Some(DrainMode::Update) };
-        let request = Message { flags: Flags::NO_RESPONSE, ..Message::request(drain, Target::Any, Matchtag::NONE) };
-        if self.broker.as_mut().is_some_and(|broker| broker.client.send_message(&request).is_err()) {
-            self.detach();
-        }
+    /// Whether the host is to kill all its tasks and exit.
+    pub fn must_exit(&self) -> bool {
+        self.must_exit
     }
 
-    /// Whether the host is to end all that it runs, and exit.
-    pub fn is_dismissed(&self) -> bool {
-        self.is_dismissed
-    }
-
-    /// For a host that has no step: if it has no broker either, leaves the ledger to the next host, and tells it to exit.
-    pub fn retire(&mut self) -> bool {
+    /// For a host that has no step. If it has no broker either, this saves the ledger for the next host, and returns
+    /// true: the host must then exit.
+    pub fn save_if_idle(&mut self) -> bool {
         let is_idle =
             self.broker.is_none() && !self.orders.iter().any(|order| matches!(order.action, Action::Launch(_)));
-        is_idle && self.home.as_ref().is_some_and(|home| home.bequeath(&self.ledger).is_ok())
+        is_idle && self.files.as_ref().is_some_and(|files| files.save(&self.ledger).is_ok())
     }
 
-    /// Removes the host's files, once all that it ran has ended.
-    pub fn close(mut self) {
-        self.home.take().into_iter().for_each(Home::remove);
+    /// Removes the host's files, once all its tasks have ended.
+    pub fn close(self) {
+        if let Some(files) = self.files {
+            files.remove();
+        }
     }
 }

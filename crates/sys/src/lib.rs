@@ -7,12 +7,14 @@ pub mod input;
 pub mod inventory;
 pub mod limits;
 pub mod local;
+mod proc_stat;
 pub mod process;
 pub mod pty;
 pub mod reap;
 pub mod signal;
 pub mod spawn;
 pub mod topology;
+pub mod usage;
 pub mod user;
 
 /// The name of this host.

@@ -88,6 +88,7 @@ fn assemble(options: Options, specs: &'static [ModuleSpec], poll: &Poll) -> Resu
         ProgramKind::new(options.command, boot.rank == Rank::LEADER && attributes.get("broker.rc2_none").is_none())?;
     let owner = UserId(rustix::process::geteuid().as_raw());
     let directories = Directories::new(boot.rank, owner, boot.shared_file(), &mut attributes)?;
+    (options.check_rundir)(directories.run(), boot.rank).map_err(Error::invalid)?;
     let sockets = boot.connect(timing, &mut attributes)?;
     let Boot { rank, place, enclosing, .. } = boot;
     attributes.set("security.owner", owner);

@@ -71,7 +71,14 @@ impl Broker {
             None => (setting, String::new()),
         };
         let attributes = verbosity.into_iter().chain(setattr).map(split).collect();
-        let options = Options { attributes, config_path, conf, command: self.command, may_nest };
+        let options = Options {
+            attributes,
+            config_path,
+            conf,
+            command: self.command,
+            may_nest,
+            check_rundir: ferroflux_shell::check_rundir,
+        };
         // Once the program has been replaced on disk, the kernel no longer gives its path.
         let program = env::current_exe()?;
         match ferroflux_broker::run(options, ferroflux_services::MODULES)? {

@@ -14,6 +14,6 @@ pub struct GuestShell {}
 
 impl Run for GuestShell {
     fn run(self) -> Result<ExitCode> {
-        ferroflux_shell::run_guest().map(|()| ExitCode::SUCCESS).map_err(Error::from_boxed)
+        ferroflux_shell::run_guest().map(ExitCode::from).map_err(Error::from_boxed)
     }
 }

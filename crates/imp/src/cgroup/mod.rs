@@ -4,6 +4,7 @@
 //! Each controller is taken from version 1 or 2, wherever the machine has it. A limit whose controller is missing is
 //! not enforced, and [`Home::enforces`] tells beforehand.
 
+mod counters;
 mod devices;
 mod ending;
 mod home;
@@ -16,12 +17,12 @@ use std::io::{self, Write};
 use std::os::unix::fs::{DirBuilderExt, chown};
 use std::path::{Path, PathBuf};
 
-use ferroflux_format::{UserId, size};
+use ferroflux_format::UserId;
 use rustix::process::geteuid;
-use serde::{Deserialize, Serialize};
 
 use crate::gpus::{self, Device};
 use crate::input::Limits;
+pub use counters::Counters;
 pub use home::Home;
 use home::Place;
 
@@ -157,28 +158,12 @@ impl Cgroup {
         self.places.iter().map(open).collect()
     }
 
-    /// Where to see whether it has run out of memory.
-    pub fn gauge(&self, limits: &Limits) -> Option<Gauge> {
-        let place = self.places.iter().find(|place| place.controllers.contains(&Controller::Memory))?;
-        let file = place.directory.join(if place.is_v2 { "memory.events" } else { "memory.oom_control" });
-        Some(Gauge { file, limit: limits.memory })
-    }
-}
-
-/// The kernel's count of the processes of a job that it has killed for lack of memory. Anyone may read it.
-#[derive(Clone, Debug, Serialize, Deserialize)]
-pub struct Gauge {
-    file: PathBuf,
-    limit: Option<u64>,
-}
-
-impl Gauge {
-    /// What to tell the user, if there were any.
-    pub fn complaint(&self) -> Option<String> {
-        let counts = fs::read_to_string(&self.file).ok()?;
-        counts.lines().find_map(|line| line.strip_prefix("oom_kill ")).filter(|count| *count != "0")?;
-        let limit = self.limit.map(|bytes| format!(", of which the job may use {} on this node", size::format(bytes)));
-        Some(format!("a process was killed for lack of memory{}", limit.unwrap_or_default()))
+    /// Stops or continues all its processes at once, and returns whether that worked. It takes version 2, in which a
+    /// frozen process can still be killed.
+    pub fn set_frozen(&self, is_frozen: bool) -> bool {
+        self.places
+            .iter()
+            .any(|place| place.is_v2 && write(&place.directory, "cgroup.freeze", u8::from(is_frozen)).is_ok())
     }
 }
 

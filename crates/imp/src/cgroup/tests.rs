@@ -54,11 +54,3 @@ fn version_2_hands_down_its_controllers_and_takes_the_limits() {
     let files = ["cgroup.subtree_control", "cpuset.cpus", "memory.max", "memory.swap.max"];
     assert_eq!(files.map(|file| read(root.path(), file)), ["+cpuset +memory", "2-3", "4096", "0"]);
 }
-
-#[test]
-fn the_gauge_complains_only_of_a_kill() {
-    let root = machine(&["v1=oom_kill_disable 0\nunder_oom 0\noom_kill 0\n", "v2=oom 1\noom_kill 2\n"]);
-    let complaint = |file| Gauge { file: root.path().join(file), limit: Some(64 << 20) }.complaint();
-    assert_eq!(complaint("v1"), None);
-    assert!(complaint("v2").unwrap().contains("may use 64M"));
-}

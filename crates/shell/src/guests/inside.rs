@@ -12,20 +12,21 @@ use std::sync::Arc;
 use std::time::SystemTime;
 
 use ferroflux_format::{JobId, UserId, json};
+use ferroflux_imp::NODE_FAULT;
 use ferroflux_imp::input::Handover;
 use ferroflux_resource::ResourceSet;
 use ferroflux_sign::{Purpose, Settings};
 use ferroflux_sys::limits::{self, LimitKind};
 use ferroflux_sys::reap;
 use ferroflux_wire::Body;
-use ferroflux_wire::proto::shell::{Action, HostSettings, Launch, Notices, Order, Orders, StepId};
+use ferroflux_wire::proto::shell::{Action, HostSettings, Launch, Notices, Order, Orders, PROTOCOL, StepId};
 use mio::unix::SourceFd;
 use mio::{Events, Interest, Poll};
 
 use super::channel::Channel;
 use super::{Briefing, refuse};
+use crate::failure::Failure;
 use crate::host::{BROKER, Host, SIGNALS, wait};
-use crate::launch::Failure;
 use crate::node::Node;
 use crate::signals::Signals;
 
@@ -42,8 +43,8 @@ struct Doorkeeper {
 }
 
 /// Serves the owner's host, which is at the other end of standard output, until that hangs up. Standard input is the
-/// IMP's [`Handover`]. The process must have no other thread.
-pub fn run() -> Result<()> {
+/// IMP's [`Handover`]. The process must have no other thread. Returns the exit code.
+pub fn run() -> Result<u8> {
     let signals = Signals::catch()?;
     reap::adopt_orphans()?;
     let handover: Handover = json::parse_payload(io::read_to_string(io::stdin())?.as_bytes())?;
@@ -60,12 +61,16 @@ pub fn run() -> Result<()> {
     let mut host = Host::new(describe_node(briefing, &handover)?, poll.registry())?;
     poll.registry().register(&mut SourceFd(&signals.as_fd().as_raw_fd()), SIGNALS, Interest::READABLE)?;
     let mut doorkeeper = Doorkeeper { handover, settings: Settings::of_site()?, admitted: BTreeSet::new() };
-    let mut serve = || -> Result<()> {
+    let mut serve = || -> Result<u8> {
         while !host.is_exiting {
             loop {
-                let Ok(frame) = channel.receive(&mut buffer) else { return Ok(()) };
+                let Ok(frame) = channel.receive(&mut buffer) else { return Ok(0) };
                 let Some(frame) = frame else { break };
-                Orders::decode(Some(frame))?.0.into_iter().for_each(|order| doorkeeper.pass(order, &mut host));
+                for order in Orders::decode(Some(frame))?.0 {
+                    if let Err(exit_code) = doorkeeper.pass(order, &mut host) {
+                        return Ok(exit_code);
+                    }
+                }
             }
             host.advance();
             host.world.notices.drain(..).for_each(|it| channel.push(&Notices(vec![it]).encode().unwrap_or_default()));
@@ -82,7 +87,10 @@ pub fn run() -> Result<()> {
 }
 
 fn describe_node(briefing: Briefing, handover: &Handover) -> Result<Node> {
-    let Briefing { settings, uri, topology, interface_hint } = briefing;
+    let Briefing { versions, settings, uri, topology, interface_hint } = briefing;
+    if !PROTOCOL.overlaps(versions) {
+        return Err(format!("this job shell speaks protocol {PROTOCOL}, and the node's shell host {versions}").into());
+    }
     // Any other kind of address would have the job's commands run ssh.
     if !uri.starts_with("local:///") {
         return Err(format!("the broker's address {uri:?} is not a local socket's").into());
@@ -99,19 +107,26 @@ fn describe_node(briefing: Briefing, handover: &Handover) -> Result<Node> {
         limits: LimitKind::all().map(|kind| (kind, kind.current())).collect(),
         interface_hint,
         pmi_libraries: Default::default(),
-        gauge: handover.gauge.clone(),
+        counters: handover.counters.clone(),
     })
 }
 
 impl Doorkeeper {
-    fn pass(&mut self, mut order: Order, host: &mut Host) {
+    /// Passes an order to the host, or refuses its launch. An error is the code with which the shell must exit.
+    fn pass(&mut self, mut order: Order, host: &mut Host) -> std::result::Result<(), u8> {
         if let Action::Launch(launch) = &mut order.action {
             match self.admit(order.step, launch) {
                 Ok(admitted) => *launch = Arc::new(admitted),
-                Err(cause) => return refuse(order.step, Failure::new(cause), &mut host.world),
+                // The owner's host would not believe this shell about its node. The IMP checks MUNGE again, and is believed.
+                Err(_) if self.admitted.is_empty() && self.settings.check_daemon().is_err() => return Err(NODE_FAULT),
+                Err(cause) => {
+                    refuse(order.step, Failure::new(cause), &mut host.world);
+                    return Ok(());
+                }
             }
         }
         host.obey(order);
+        Ok(())
     }
 
     /// The launch, with nothing of the owner's but R.

@@ -18,14 +18,14 @@ use ferroflux_format::{Idset, Rank};
 use ferroflux_job::AttemptId;
 use ferroflux_resource::Topology;
 use ferroflux_wire::proto::shell::{
-    Action, Containment, HostSettings, Launch, News, Order, Phase, Rule, StepId, Tally,
+    Action, Containment, HostSettings, Launch, News, Order, Phase, Rule, StepId, Tally, VersionRange,
 };
 use mio::Token;
 use serde::{Deserialize, Serialize};
 
 use crate::descriptors::{Lease, Need};
+use crate::failure::{Failure, FaultOf};
 use crate::host::World;
-use crate::launch::Failure;
 use crate::node::Node;
 use shell::Shell;
 pub use shell::Started;
@@ -46,6 +46,7 @@ pub fn imp_of(launch: &Launch) -> Option<(&str, &Containment)> {
 /// The first that a shell is told, as JSON.
 #[derive(Serialize, Deserialize)]
 struct Briefing {
+    versions: VersionRange,
     settings: HostSettings,
     uri: String,
     topology: Arc<Topology>,
@@ -77,7 +78,10 @@ impl Guests {
             match Shell::start(imp, step, &launch, containment, token, node, world) {
                 Ok(shell) => self.shells.insert(step.attempt, shell),
                 Err(error) => {
-                    return refuse(step, Failure::new(format_args!("can't start the guest's shell: {error}")), world);
+                    // The node may be out of descriptors or memory.
+                    let fault = if error.is::<std::io::Error>() { FaultOf::Either } else { FaultOf::Job };
+                    let note = format!("can't start the guest's shell: {error}");
+                    return refuse(step, Failure { note, exit_code: 1, fault }, world);
                 }
             };
             self.attempts.insert(token, step.attempt);

@@ -12,16 +12,15 @@ use std::os::fd::{AsFd, AsRawFd, OwnedFd};
 use std::os::unix::fs::FileExt;
 use std::os::unix::net::UnixStream;
 use std::os::unix::process::ExitStatusExt;
-use std::path::PathBuf;
 
-use ferroflux_imp::NODE_FAULT;
 use ferroflux_imp::input::Request;
+use ferroflux_imp::{NODE_FAULT, POSSIBLE_NODE_FAULT};
 use ferroflux_job::WaitStatus;
 use ferroflux_resource::ResourceSet;
 use ferroflux_sys::signal;
-use ferroflux_sys::spawn::{Child, Command, Environment, Group, Spawner, Strings};
+use ferroflux_sys::spawn::{Child, Command, Environment, Group, SpawnError, Spawner, Strings};
 use ferroflux_wire::Body;
-use ferroflux_wire::proto::shell::{Containment, Launch, Notice, Notices, Order, Orders, StepId};
+use ferroflux_wire::proto::shell::{Containment, Launch, Notice, Notices, Order, Orders, PROTOCOL, StepId};
 use mio::unix::SourceFd;
 use mio::{Interest, Token};
 use rustix::fs::{MemfdFlags, memfd_create};
@@ -30,6 +29,7 @@ use super::Briefing;
 use super::channel::Channel;
 use super::vetting::{Patience, Vetting};
 use crate::containment;
+use crate::failure::{Failure, FaultOf};
 use crate::host::{Done, World};
 use crate::node::Node;
 
@@ -40,12 +40,13 @@ const MOST_BACKLOG: usize = 256 << 20;
 const LAST_BYTES: u64 = 1024;
 
 /// The IMP and the descriptor that tells of its exit, or why it did not start.
-pub type Started = Result<(Child, OwnedFd), String>;
+pub type Started = Result<(Child, OwnedFd), Failure>;
 
 pub struct Shell {
     token: Token,
     host: String,
-    imp_path: PathBuf,
+    /// False if the IMP has left the configuration, which is no fault of this node.
+    has_imp_path: bool,
     /// `None` until a worker has started it.
     imp: Option<Started>,
     /// `None` once the shell has been told to go.
@@ -79,6 +80,7 @@ impl Shell {
         let Node { settings, uri, topology, interface_hint, .. } = node;
         let (settings, uri, topology) = (settings.clone(), uri.clone(), topology.clone());
         channel.push(&serde_json::to_vec(&Briefing {
+            versions: PROTOCOL,
             settings,
             uri,
             topology,
@@ -105,14 +107,19 @@ impl Shell {
             }
         };
         world.workers.submit(move |spawner| {
-            Done::Guest(step.attempt, spawn(spawner).map_err(|error| format!("can't run the IMP: {error}")))
+            let started = spawn(spawner).map_err(|error| {
+                // Nothing of the guest's goes into this command, so it would fail for any job.
+                let fault = if error.is::<SpawnError>() { FaultOf::Node } else { FaultOf::Either };
+                Failure { fault, ..Failure::new(format_args!("can't run the IMP: {error}")) }
+            });
+            Done::Guest(step.attempt, started)
         });
         let rank = world.rank;
         let leads_others = resources.node_count() > 1 && resources.ranks().first() == Some(rank.0);
         Ok(Shell {
             token,
             host: resources.host(rank).unwrap_or_else(|| format!("rank {rank}")),
-            imp_path: imp.into(),
+            has_imp_path: !imp.is_empty(),
             imp: None,
             channel: Some(channel),
             errors,
@@ -126,7 +133,7 @@ impl Shell {
     pub fn started(&mut self, started: Started, world: &World) {
         let watch = |(child, pidfd): (Child, OwnedFd)| {
             let watched = world.registry.register(&mut SourceFd(&pidfd.as_raw_fd()), self.token, Interest::READABLE);
-            watched.map(|()| (child, pidfd)).map_err(|error| format!("can't watch the IMP: {error}"))
+            watched.map(|()| (child, pidfd)).map_err(|error| Failure::new(format_args!("can't watch the IMP: {error}")))
         };
         self.imp = Some(started.and_then(watch));
     }
@@ -168,26 +175,35 @@ impl Shell {
                 self.dismiss();
             }
         }
-        let ending = ending?;
-        let exit_code = ending.as_ref().map_or(1, |status| status.exit_code().max(1));
-        let is_node_fault = match &ending {
-            Ok(status) => *status == WaitStatus::exited(NODE_FAULT),
-            // The path is empty if the IMP has left the configuration.
-            Err(_) => self.imp_path.is_absolute() && !self.imp_path.exists(),
-        };
-        let note = match (ending, self.offence, self.last_words()) {
-            (Err(why), ..) => why,
-            (_, Some(offence), _) => format!("the guest's shell {offence}"),
-            (Ok(_), _, Some(words)) => words,
-            (Ok(status), ..) => format!("the guest's shell {status}"),
-        };
-        if is_node_fault {
-            // Otherwise the node would take one waiting job after another, and fail them all.
-            world.node_fault = Some(format!("can't run the jobs of guests: {note}"));
+        let failure = self.explain(ending?);
+        let rest = self.vetting.write_off(&failure);
+        for Notice { step, news } in self.held.drain(..).chain(rest) {
+            world.tell(step, news);
         }
-        let rest = self.vetting.write_off(&format!("{}: {note}", self.host), exit_code);
-        self.held.drain(..).chain(rest).for_each(|Notice { step, news }| world.tell(step, news));
         Some(mem::take(&mut self.late))
+    }
+
+    /// The failure of the steps that the shell left unfinished, given the IMP's status or why that did not start.
+    fn explain(&self, ending: Result<WaitStatus, Failure>) -> Failure {
+        let mut failure = match ending {
+            Ok(status) => {
+                let note = match self.offence {
+                    Some(offence) => format!("the guest's shell {offence}"),
+                    None => self.last_words().unwrap_or_else(|| format!("the guest's shell {status}")),
+                };
+                let fault = match status.exit_code() {
+                    NODE_FAULT => FaultOf::Node,
+                    POSSIBLE_NODE_FAULT => FaultOf::Either,
+                    _ => FaultOf::Job,
+                };
+                Failure { note, exit_code: status.exit_code().max(1), fault }
+            }
+            Err(failure) if self.has_imp_path => failure,
+            Err(failure) => Failure { fault: FaultOf::Job, ..failure },
+        };
+        let context = if failure.fault == FaultOf::Node { "can't run the jobs of guests: " } else { "" };
+        failure.note = format!("{}: {context}{}", self.host, failure.note);
+        failure
     }
 
     /// An error is the end of the channel, with the shell's offence if it had one.

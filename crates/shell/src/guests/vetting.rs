@@ -9,6 +9,8 @@ use ferroflux_format::{Idset, Rank};
 use ferroflux_job::AttemptId;
 use ferroflux_wire::proto::shell::{Action, Blame, News, Notice, Order, Phase, Sink, StepId, Tally};
 
+use crate::failure::{Failure, FaultOf};
+
 /// The most bytes of a step that may be on their way to the store, and of other news between two orders.
 const WINDOW: usize = 64 << 20;
 /// What a notice costs besides its bytes.
@@ -181,15 +183,18 @@ impl Vetting {
     }
 
     /// All that a shell which has gone left unsaid.
-    pub fn write_off(&mut self, note: &str, exit_code: u8) -> Vec<Notice> {
+    pub fn write_off(&mut self, failure: &Failure) -> Vec<Notice> {
         let mut notices = Vec::new();
-        let failure = || News::Failed { note: note.to_owned(), exit_code, blame: Blame::Job };
+        // The IMP blames the node only before a task can have started. After any other end, some may have.
+        let is_idle = failure.fault != FaultOf::Job;
+        let rank = self.rank;
+        let failure = || failure.clone().into_news(rank);
         if matches!(self.files, SharedFiles::Open | SharedFiles::Closing(_)) && !self.steps.contains_key(&0) {
             notices.push(Notice { step: StepId::main(self.attempt), news: failure() });
         }
         for (number, account) in mem::take(&mut self.steps) {
-            // The shell may have started tasks before it went, so this rank does not count as idle.
-            let start = (!account.has_started).then(|| News::Reached(Phase::Started, Tally::of(self.rank)));
+            let started = if is_idle { super::idle(rank) } else { News::Reached(Phase::Started, Tally::of(rank)) };
+            let start = (!account.has_started).then_some(started);
             let news = [failure()].into_iter().chain(start).chain([super::finished(self.rank)]);
             notices.extend(news.map(|news| Notice { step: StepId { attempt: self.attempt, number }, news }));
         }
@@ -282,14 +287,32 @@ mod tests {
         order(&mut leader, Some(5), Action::Close);
         assert!(!leader.is_through());
         assert_eq!(say(&mut leader, News::Reached(Phase::Answer(5), Tally::of(HERE))), Ok(true));
-        assert!(leader.is_through() && leader.write_off("gone", 1).is_empty());
+        assert!(leader.is_through() && leader.write_off(&Failure::new("gone")).is_empty());
+    }
+
+    #[test]
+    fn a_guest_can_only_cast_doubt_on_its_own_node() {
+        let news = News::Failed { note: String::new(), exit_code: 1, blame: Blame::Node(Rank(0)) };
+        let passed = running(false).vet(Notice { step: STEP, news }, 0).unwrap().unwrap();
+        assert!(matches!(passed.news, News::Failed { blame: Blame::MaybeNode(HERE), .. }));
+    }
+
+    #[test]
+    fn a_shell_that_died_unheard_may_have_started_tasks() {
+        for (fault, is_idle) in [(FaultOf::Job, false), (FaultOf::Node, true)] {
+            let mut vetting = Vetting::new(STEP.attempt, HERE, false);
+            order(&mut vetting, None, Action::Launch(Arc::new(Launch::default())));
+            let notices = vetting.write_off(&Failure { fault, ..Failure::new("gone") });
+            let News::Reached(Phase::Started, tally) = &notices[1].news else { panic!("{notices:?}") };
+            assert_eq!(tally.idle.contains(HERE.0), is_idle);
+        }
     }
 
     #[test]
     fn a_shell_that_has_gone_leaves_nothing_awaited() {
         let mut vetting = running(false);
         order(&mut vetting, Some(2), Action::ListTasks);
-        let news: Vec<News> = vetting.write_off("gone", 1).into_iter().map(|notice| notice.news).collect();
+        let news: Vec<News> = vetting.write_off(&Failure::new("gone")).into_iter().map(|notice| notice.news).collect();
         use {News::*, Phase::*};
         assert!(matches!(news[..], [Failed { .. }, Reached(Finished, _), Reached(Answer(2), _)]), "{news:?}");
     }

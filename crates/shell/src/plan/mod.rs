@@ -13,7 +13,7 @@ mod template;
 #[cfg(test)]
 mod tests;
 
-use std::error::Error;
+use std::cell::Cell;
 use std::ffi::OsStr;
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
@@ -29,6 +29,7 @@ use ferroflux_wire::proto::log::Level;
 use ferroflux_wire::proto::shell::{Launch, Outline, StepId, Stream};
 use rustix::thread::CpuSet;
 
+use crate::failure::{Failure, FaultOf};
 use crate::node::Node;
 use layout::{Layout, Request, Seat};
 pub use output::OutputFile;
@@ -50,6 +51,8 @@ pub struct Plan<'a> {
     /// The tasks' working directory, if not the host's.
     pub directory: Option<PathBuf>,
     job_shell: Option<&'a str>,
+    /// Whether an earlier attempt may have written to the output files.
+    appends_output: bool,
     tmpdir: &'a Path,
     host: String,
     children: Children,
@@ -69,25 +72,27 @@ pub struct PlannedTask {
 }
 
 impl<'a> Plan<'a> {
-    pub fn new(node: &'a Node, step: StepId, launch: &'a Launch, tmpdir: &'a Path) -> Result<Self, Box<dyn Error>> {
-        let signed = ferroflux_sign::payload(&launch.signed)?;
-        let split = redact::split(&signed)?;
-        let reading = Reading::of(launch.jobspec.as_deref().unwrap_or(&split.redacted))?;
+    pub fn new(node: &'a Node, step: StepId, launch: &'a Launch, tmpdir: &'a Path) -> Result<Self, Failure> {
+        let signed = ferroflux_sign::payload(&launch.signed).map_err(Failure::new)?;
+        let split = redact::split(&signed).map_err(Failure::new)?;
+        let reading = Reading::of(launch.jobspec.as_deref().unwrap_or(&split.redacted)).map_err(Failure::new)?;
         let jobspec = reading.jobspec.clone();
-        let resources = ResourceSet::from_json(&launch.resources)?;
+        let resources = ResourceSet::from_json(&launch.resources).map_err(Failure::new)?;
         let rank = node.settings.rank;
-        let position = resources.ranks().position(rank.0).ok_or("R does not have this rank")?;
+        let position = resources.ranks().position(rank.0).ok_or_else(|| Failure::new("R does not have this rank"))?;
         let job_shell = launch.job_shell.as_deref();
         let cwd = jobspec.attributes.system.cwd.as_ref().filter(|_| job_shell.is_none());
         let directory = cwd.map(|cwd| PathBuf::from(cwd.to_os_string()));
         let (options, layout) = if job_shell.is_some() {
             (Rc::default(), Layout::one_on_each(resources.node_count(), position))
         } else {
-            let options = reading.options()?;
-            let read_hosts = |path: &str| read_hosts(&resolve(directory.as_deref(), &ByteString::decode(path)));
+            let options = reading.options().map_err(Failure::new)?;
+            let fault = Cell::new(FaultOf::Job);
+            let read_hosts = |path: &str| read_hosts(&resolve(directory.as_deref(), &ByteString::decode(path)), &fault);
             let request =
                 Request { jobspec: &jobspec, options: &options, resources: &resources, read_hosts: &read_hosts };
-            let layout = Layout::new(&request, position)?;
+            let layout =
+                Layout::new(&request, position).map_err(|why| Failure { fault: fault.get(), ..Failure::new(why) })?;
             (options, layout)
         };
         let mut plan = Plan {
@@ -103,12 +108,13 @@ impl<'a> Plan<'a> {
             layout,
             directory,
             job_shell,
+            appends_output: launch.appends_output,
             tmpdir,
         };
         let submitted = split.environment.map(|object| redact::parse_environment(object.get().as_bytes()));
         plan.environment = match job_shell {
             Some(_) => plan.job_shell_environment(),
-            None => plan.common_environment(&submitted.transpose()?.unwrap_or_default()),
+            None => plan.common_environment(&submitted.transpose().map_err(Failure::new)?.unwrap_or_default()),
         };
         Ok(plan)
     }
@@ -270,10 +276,13 @@ fn resolve(directory: Option<&Path>, path: &[u8]) -> PathBuf {
     directory.unwrap_or(Path::new("")).join(OsStr::from_bytes(path))
 }
 
-/// Reads a file that has hostlists on its lines.
-fn read_hosts(path: &Path) -> Result<Hostlist, String> {
+/// Reads a file that has hostlists on its lines. It sets `whose` if the file can't be read, since another node may have it.
+fn read_hosts(path: &Path, whose: &Cell<FaultOf>) -> Result<Hostlist, String> {
     let fault = |why: &dyn std::fmt::Display| format!("the host file {path:?}: {why}");
-    let bytes = ferroflux_sys::input::read(path).map_err(|error| fault(&describe(&error)))?;
+    let bytes = ferroflux_sys::input::read(path).map_err(|error| {
+        whose.set(FaultOf::Either);
+        fault(&describe(&error))
+    })?;
     let mut hosts = Hostlist::new();
     for line in text::decode(&bytes).map_err(|error| fault(&error))?.lines().map(str::trim) {
         if !line.is_empty() && !line.starts_with('#') {

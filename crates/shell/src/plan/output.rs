@@ -6,6 +6,7 @@
 //! first node writes all of its files.
 
 use ferroflux_format::Idset;
+use ferroflux_jobspec::shell_options::OpenMode;
 use ferroflux_wire::proto::shell::{Sink, Stream};
 use rustc_hash::FxHashSet;
 
@@ -30,6 +31,13 @@ impl Plan<'_> {
         let destination = if stream == Stream::Stdout { &output.stdout } else { output.stderr_destination() };
         let labelled = destination.label.0 || (stream == Stream::Stderr && output.stderr.label.0);
         Some((destination.path.as_deref()?, labelled))
+    }
+
+    /// Whether the files of a stream are emptied when they are opened. Those of a later attempt keep the output of the
+    /// earlier ones, unless each attempt has its own.
+    pub fn truncates(&self, stream: Stream) -> bool {
+        let is_per_attempt = self.file_of(stream).is_some_and(|(template, _)| template.contains("{{attempt}}"));
+        self.options.output.mode == OpenMode::Truncate && (!self.appends_output || is_per_attempt)
     }
 
     pub fn sink_of(&self, stream: Stream) -> Sink {

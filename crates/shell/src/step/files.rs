@@ -12,11 +12,10 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use bytes::Bytes;
-use ferroflux_jobspec::shell_options::OpenMode;
 use ferroflux_wire::proto::shell::{Labeller, News, Output, Sink, Stream};
 use rustc_hash::FxHashMap;
 
-use crate::launch::Failure;
+use crate::failure::{Failure, FaultOf};
 use crate::plan::{OutputFile, Plan};
 
 /// With so many bytes waiting, the tasks wait too.
@@ -65,7 +64,7 @@ impl Files {
             is_shared |= !files.is_empty() && plan.sink_of(stream) == Sink::SharedFile;
             let has_one_file = files.len() == 1;
             for OutputFile { path, tasks } in files {
-                let file = opener.open(plan.resolve(&path))?;
+                let file = opener.open(plan.resolve(&path), plan.truncates(stream))?;
                 if has_one_file {
                     route.common = Some(file);
                 } else {
@@ -160,7 +159,7 @@ impl Batch {
                 [(_, only)] => file.write_all(only),
                 _ => file.write_all(&run.iter().map(|(_, data)| &data[..]).collect::<Vec<_>>().concat()),
             };
-            written.map_err(|error| Failure::on_path("write to", path, &error))
+            written.map_err(|error| Failure::on_path(FaultOf::Job, "write to", path, &error))
         })
     }
 }
@@ -173,18 +172,20 @@ struct Opener<'a> {
 
 impl Opener<'_> {
     /// Opens a file once, however many streams go to it, and returns its index.
-    fn open(&mut self, path: PathBuf) -> Result<usize, Failure> {
+    fn open(&mut self, path: PathBuf, truncates: bool) -> Result<usize, Failure> {
         if let Some(&index) = self.by_path.get(&path) {
             return Ok(index);
         }
-        let file = self.create(&path).map_err(|error| Failure::on_path("open the output file", &path, &error))?;
+        let file = self
+            .create(&path, truncates)
+            .map_err(|error| Failure::on_path(FaultOf::Either, "open the output file", &path, &error))?;
         self.by_path.insert(path.clone(), self.files.len());
         self.files.push((path, file));
         Ok(self.files.len() - 1)
     }
 
     /// Every write appends, so jobs that name one file don't write over each other.
-    fn create(&self, path: &Path) -> io::Result<File> {
+    fn create(&self, path: &Path, truncates: bool) -> io::Result<File> {
         let options = &self.plan.options;
         match OpenOptions::new().append(true).create_new(true).open(path) {
             Ok(file) => {
@@ -194,7 +195,7 @@ impl Opener<'_> {
             }
             Err(error) if error.kind() == io::ErrorKind::AlreadyExists => {
                 let file = OpenOptions::new().append(true).create(true).open(path)?;
-                if options.output.mode == OpenMode::Truncate && file.metadata()?.size() > 0 {
+                if truncates && file.metadata()?.size() > 0 {
                     file.set_len(0)?;
                 }
                 Ok(file)

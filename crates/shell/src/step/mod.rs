@@ -13,6 +13,7 @@ mod process;
 mod source;
 mod spool;
 mod streams;
+mod usage;
 
 use std::collections::VecDeque;
 use std::os::fd::{AsFd, AsRawFd, BorrowedFd};
@@ -20,6 +21,7 @@ use std::sync::Arc;
 use std::{io, mem};
 
 use ferroflux_format::Idset;
+use ferroflux_imp::cgroup::Counters;
 use ferroflux_sys::pty;
 use ferroflux_wire::proto::log::Level;
 use ferroflux_wire::proto::shell::{Action, News, Order, Phase, StepId, Stream, Tally, Task};
@@ -28,9 +30,10 @@ use mio::event::Event;
 use mio::unix::SourceFd;
 
 use crate::descriptors::Lease;
+use crate::failure::{Failure, FaultOf};
 use crate::host::{Done, World};
 use crate::job_directory::JobDirectory;
-use crate::launch::{Failure, Launched};
+use crate::launch::Launched;
 use credit::Credit;
 pub use files::Files;
 pub use inlet::Inlet;
@@ -68,7 +71,9 @@ pub struct Step {
     /// The queries that are answered when the files have room again.
     file_queries: Vec<u32>,
     pub directory: Option<Arc<JobDirectory>>,
-    gauge: Option<ferroflux_imp::cgroup::Gauge>,
+    counters: Counters,
+    /// The host's resident size while it started the tasks.
+    host_rss: u64,
     pub lease: Option<Lease>,
     /// The signal of `--signal`, if the tasks are the brokers of an instance.
     instance_warning: Option<i32>,
@@ -122,14 +127,17 @@ impl Step {
             input_allowance: streams::input_allowance(task_count),
             file_queries: Vec::new(),
             directory: Some(directory),
-            gauge: launched.gauge,
+            counters: launched.counters,
+            host_rss: launched.host_rss,
             lease: launched.lease,
             instance_warning: launched.instance_warning,
             has_failed: false,
             is_killed: false,
         };
-        let watched =
-            step.watch_processes(world).map_err(|error| Failure::new(format_args!("can't watch the tasks: {error}")));
+        let watched = step.watch_processes(world).map_err(|error| Failure {
+            fault: FaultOf::Either,
+            ..Failure::new(format_args!("can't watch the tasks: {error}"))
+        });
         if let Some(failure) = launched.failure.or(watched.err()) {
             step.fail(failure, world);
         }
@@ -177,12 +185,12 @@ impl Step {
     /// Looks whether a task has exited, and reports it once.
     pub fn check_exit(&mut self, task: usize, world: &mut World) {
         if let Some(process) = self.processes.get_mut(task)
-            && process.notice_exit()
+            && process.notice_exit(self.host_rss)
         {
             world.exits.forget(process.pid());
             self.running_tasks -= 1;
             let (local_id, task) = (task as u32, process.describe(world.rank));
-            if let Some(complaint) = self.gauge.as_ref().and_then(|gauge| gauge.complaint()) {
+            if let Some(complaint) = self.counters.out_of_memory_message() {
                 self.blame_memory(task, complaint, world);
             }
             world.tell(self.id, News::Exited { task, local_id });
@@ -196,7 +204,7 @@ impl Step {
         match task.status.map_or(0, |status| status.exit_code()) {
             0 if self.running_tasks > 0 || self.has_failed => {}
             0 => world.tell(self.id, News::Log { rank: world.rank, level: Level::Warning as u8, message: note }),
-            exit_code => self.fail(Failure { note, exit_code }, world),
+            exit_code => self.fail(Failure { note, exit_code, fault: FaultOf::Job }, world),
         }
     }
 
@@ -207,7 +215,9 @@ impl Step {
             // These go no further than the ledger.
             Action::Welcome(_) | Action::Resume(_) | Action::Limit(_) | Action::Stored(_) | Action::Forget => {}
             Action::Once(..) | Action::RunUntil(_) => {}
-            Action::Lease(_) | Action::Pause | Action::Continue | Action::Unknown => {}
+            // The host does these for all steps of the attempt at once.
+            Action::Pause | Action::Continue => {}
+            Action::Lease(_) | Action::Unknown => {}
             Action::Spool(may_spool) => self.may_spool = may_spool,
             Action::Abandon => {
                 self.is_abandoned = true;
@@ -226,7 +236,7 @@ impl Step {
             Action::Terminate(signum) => self.terminate(signum, world),
             Action::Resize(rows, columns) => self.resize(rows, columns),
             Action::Credit => self.credit.grant(),
-            Action::ListTasks => answer.tasks = self.tasks(world),
+            Action::ListTasks => answer.tasks = self.list_tasks(world),
             Action::Remark(line) => {
                 self.files.iter_mut().filter(|_| !self.has_failed).for_each(|files| files.remark(&line))
             }
@@ -247,8 +257,17 @@ impl Step {
         }
     }
 
-    pub fn signal(&self, signum: i32) {
-        self.processes.iter().for_each(|process| process.signal(signum));
+    /// The process ids of the tasks, which are also those of their process groups.
+    pub fn pids(&self) -> impl Iterator<Item = u32> {
+        self.processes.iter().map(Process::pid)
+    }
+
+    fn signal(&mut self, signum: i32) {
+        // A script that dies with its children does not wait for them, so its own figures would lack their use.
+        self.sample_usage();
+        for process in &self.processes {
+            process.signal(signum);
+        }
     }
 
     fn terminate(&mut self, signum: i32, world: &mut World) {
@@ -269,10 +288,13 @@ impl Step {
         outlets.filter(|outlet| outlet.is_terminal()).for_each(|outlet| drop(pty::resize(outlet, rows, columns)));
     }
 
-    fn tasks(&self, world: &World) -> Vec<Task> {
+    fn list_tasks(&mut self, world: &World) -> Vec<Task> {
         match &self.stage {
             Stage::Closing(Some((_, tally))) | Stage::Cleaning(Some((_, tally))) => tally.tasks.clone(),
-            _ => self.processes.iter().map(|process| process.describe(world.rank)).collect(),
+            _ => {
+                self.sample_usage();
+                self.measured_tasks(world.rank)
+            }
         }
     }
 
@@ -320,7 +342,7 @@ impl Step {
     }
 
     fn finish(&mut self, world: &mut World) {
-        let tally = Tally { tasks: self.tasks(world), ..Tally::of(world.rank) };
+        let tally = Tally { tasks: self.final_tasks(world.rank), ..Tally::of(world.rank) };
         self.processes.drain(..).for_each(Process::dispose);
         self.stage = if self.files.as_ref().is_some_and(|files| files.is_shared) {
             world.tell(self.id, News::Reached(Phase::Finished, tally));

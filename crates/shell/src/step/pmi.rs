@@ -15,8 +15,8 @@ use rustix::io::Errno;
 use rustix::net::{RecvFlags, SendFlags, recv, send};
 
 use super::{Channel, Source, Step};
+use crate::failure::Failure;
 use crate::host::World;
-use crate::launch::Failure;
 use crate::plan::PmiPlan;
 
 /// More than any one request, and little enough that a task that floods its socket delays no other.
@@ -118,7 +118,7 @@ impl Step {
                     let message = message.map(|text| format!(": {text}")).unwrap_or_default();
                     let note = format!("task {} aborted with code {exit_code}{message}", self.processes[process].rank);
                     // As with `exit`, only the low byte counts. But an abort is never a success.
-                    self.fail(Failure { note, exit_code: (exit_code as u8).max(1) }, world);
+                    self.fail(Failure { exit_code: (exit_code as u8).max(1), ..Failure::new(note) }, world);
                 }
                 Action::Broken { process, error } => self.break_pmi(process, &error.to_string(), world),
             }

@@ -8,9 +8,10 @@ use std::os::unix::net::UnixStream;
 use std::os::unix::process::ExitStatusExt;
 
 use ferroflux_format::Rank;
-use ferroflux_job::WaitStatus;
+use ferroflux_job::{Usage, WaitStatus};
 use ferroflux_sys::signal::{self, Handlers};
 use ferroflux_sys::spawn::Child;
+use ferroflux_sys::usage::ProcessUsage;
 use ferroflux_wire::proto::shell::Task;
 
 use super::{Inlet, Outlet};
@@ -20,6 +21,8 @@ pub struct Process {
     pub(super) rank: u32,
     child: Child,
     pub(super) status: Option<WaitStatus>,
+    /// The highest use that has been measured.
+    usage: Usage,
     pub(super) inlet: Option<Inlet>,
     pub(super) outlets: [Option<Outlet>; 2],
     pub(super) pmi: Option<UnixStream>,
@@ -33,7 +36,7 @@ impl Process {
         outlets: [Option<Outlet>; 2],
         pmi: Option<UnixStream>,
     ) -> Process {
-        Process { rank, child, status: None, inlet, outlets, pmi }
+        Process { rank, child, status: None, usage: Usage::default(), inlet, outlets, pmi }
     }
 
     pub fn pid(&self) -> u32 {
@@ -55,17 +58,34 @@ impl Process {
         }
     }
 
-    /// Looks whether the task has exited, and tells whether that is news.
-    pub(super) fn notice_exit(&mut self) -> bool {
+    /// Checks whether the task has exited, and returns true the first time that it has. `host_rss` is the host's size
+    /// when it started the task.
+    pub(super) fn notice_exit(&mut self, host_rss: u64) -> bool {
         if self.status.is_some() {
             return false;
         }
-        self.status = self.child.peek().ok().flatten().map(|status| WaitStatus(status.into_raw()));
-        self.status.is_some()
+        let Ok(Some((status, usage))) = self.child.peek() else { return false };
+        self.status = Some(WaitStatus(status.into_raw()));
+        self.record_usage(ProcessUsage::at_exit(&usage, host_rss));
+        true
+    }
+
+    /// Measures the use so far, unless the task has exited.
+    pub(super) fn sample_usage(&mut self) {
+        if self.status.is_none() {
+            self.record_usage(ProcessUsage::so_far(self.pid()));
+        }
+    }
+
+    /// Each measurement misses something. A sample lacks the peak of children that have exited, and the figure at the
+    /// exit lacks the children that the task did not wait for. So the greatest is kept.
+    fn record_usage(&mut self, measured: ProcessUsage) {
+        self.usage.cpu_time = self.usage.cpu_time.max(measured.cpu_time);
+        self.usage.max_rss = self.usage.max_rss.max(measured.max_rss);
     }
 
     pub(super) fn describe(&self, broker: Rank) -> Task {
-        Task { rank: self.rank, broker, pid: self.pid(), status: self.status, usage: None }
+        Task { rank: self.rank, broker, pid: self.pid(), status: self.status, usage: Some(self.usage) }
     }
 
     /// Kills what is left in the group of a task that has exited, and collects it.

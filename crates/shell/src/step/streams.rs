@@ -9,8 +9,8 @@ use mio::event::Event;
 
 use super::outlet::Rest;
 use super::{Channel, Files, Inlet, Source, Step, watch};
+use crate::failure::Failure;
 use crate::host::World;
-use crate::launch::Failure;
 
 /// Reads that empty any pipe, and leave one that a stray process keeps filling.
 const LAST_READS: usize = 64;

@@ -1,10 +1,10 @@
 // SPDX-License-Identifier: MPL-2.0
 //! A process that was started and not yet collected.
 
-use std::io;
 use std::os::fd::OwnedFd;
 use std::os::unix::process::ExitStatusExt;
 use std::process::ExitStatus;
+use std::{io, mem};
 
 use rustix::io::retry_on_intr;
 use rustix::process::{Pid, PidfdFlags, WaitId, WaitIdOptions, WaitOptions, pidfd_open, waitid, waitpid};
@@ -24,13 +24,28 @@ impl Child {
         Ok(pidfd_open(self.0, PidfdFlags::empty())?)
     }
 
-    /// How the process exited, if it has. It is not collected, so its id and that of its group stay reserved.
-    pub fn peek(&self) -> io::Result<Option<ExitStatus>> {
-        let exit = waitid(WaitId::Pid(self.0), WaitIdOptions::EXITED | WaitIdOptions::NOHANG | WaitIdOptions::NOWAIT)?;
-        Ok(exit.map(|exit| match exit.terminating_signal() {
-            Some(signal) => ExitStatus::from_raw(signal | i32::from(exit.dumped()) << 7),
-            None => ExitStatus::from_raw(exit.exit_status().unwrap_or(0) << 8),
-        }))
+    /// How the process exited and what it used, if it has exited. It is not collected, so its id and that of its group
+    /// stay reserved.
+    #[allow(unsafe_code)]
+    pub fn peek(&self) -> io::Result<Option<(ExitStatus, libc::rusage)>> {
+        const CORE_DUMPED: i32 = 1 << 7;
+        let options = libc::WEXITED | libc::WNOHANG | libc::WNOWAIT;
+        // SAFETY: all zeros are valid for both structures, and the kernel writes nothing but them. The C library's
+        // `waitid` lacks the last argument of the system call.
+        unsafe {
+            let mut info: libc::siginfo_t = mem::zeroed();
+            let mut usage: libc::rusage = mem::zeroed();
+            if libc::syscall(libc::SYS_waitid, libc::P_PID, self.id(), &raw mut info, options, &raw mut usage) < 0 {
+                return Err(io::Error::last_os_error());
+            }
+            let status = match info.si_code {
+                libc::CLD_EXITED => info.si_status() << 8,
+                libc::CLD_KILLED => info.si_status(),
+                libc::CLD_DUMPED => info.si_status() | CORE_DUMPED,
+                _ => return Ok(None),
+            };
+            Ok(Some((ExitStatus::from_raw(status), usage)))
+        }
     }
 
     /// Whether a signal has stopped the process since the last call.

@@ -134,6 +134,9 @@ pub enum SpawnError {
 }
 
 impl SpawnError {
+    /// The step of [`SpawnError::Setup`] that can fail because of the limits of the cgroup.
+    pub const ENTER_CGROUP: &str = "enter the cgroup";
+
     /// The exit code that a shell would give: 127 for a missing program, 126 for one that can't be run, otherwise 1.
     pub fn exit_code(&self) -> u8 {
         match self {

@@ -156,7 +156,8 @@ fn is_marked_script(path: &CStr) -> bool {
 impl Plan<'_> {
     fn set_up(&mut self) -> Result<(), (Step, c_int)> {
         for procs in self.command.cgroups {
-            rustix::io::write(procs, b"0").map_err(|error| (Step::Setup("enter the cgroup"), error.raw_os_error()))?;
+            rustix::io::write(procs, b"0")
+                .map_err(|error| (Step::Setup(SpawnError::ENTER_CGROUP), error.raw_os_error()))?;
         }
         // Descriptors come next: a child that hangs in a directory must not hold the pipes of other children open.
         self.move_descriptors()?;

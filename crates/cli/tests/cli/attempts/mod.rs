@@ -1,2 +1,5 @@
 // SPDX-License-Identifier: MPL-2.0
 //! Jobs that run more than once, and the use that is measured for each attempt.
+
+mod other_release;
+mod task_usage;

@@ -10,10 +10,10 @@ use std::path::Path;
 use std::time::SystemTime;
 
 use ferroflux_format::{UserId, size};
-use ferroflux_imp::NODE_FAULT;
 use ferroflux_imp::cgroup::{Cgroup, Home};
 use ferroflux_imp::gpus;
 use ferroflux_imp::input::{Handover, Limits, SHELL_ARGUMENT};
+use ferroflux_imp::{NODE_FAULT, POSSIBLE_NODE_FAULT};
 use ferroflux_sign::{Header, Settings, site};
 use rustix::fs::{MemfdFlags, memfd_create};
 
@@ -22,7 +22,7 @@ use crate::keeper::{self, Kind};
 use crate::label::{self, Label};
 use crate::limits::CallersLimits;
 use crate::system::Account;
-use crate::{Result, complain, config, front, node_fault};
+use crate::{Result, complain, config, front, node_fault, possible_node_fault};
 
 pub fn exec(
     config: &config::Exec,
@@ -49,28 +49,42 @@ pub fn exec(
     if verified.userid == UserId(0) {
         return Err("a guest's job may not run as root".into());
     }
-    let account = Account::of(verified.userid)?;
+    let account = Account::of(verified.userid).map_err(possible_node_fault)?;
     verified.check_host(&rustix::system::uname().nodename().to_string_lossy())?;
     let shell = choose_shell(config, verified.terms.as_ref().and_then(|terms| terms.shell.as_deref()))?;
     audit.note("shell", shell.display());
-    check_ownership(&home, &request.limits)?;
+    check_ownership(&home, &request.limits).map_err(possible_node_fault)?;
     audit.grant().map_err(node_fault)?;
 
     let label = Label::new(owner, account.id, request.job)?;
     let directory = label.directory();
+    // The guest may have filled the file system, or be over a quota.
     let made = account.acting(|| DirBuilder::new().mode(0o700).create(&directory));
-    made.map_err(|error| format!("{}: {error}", directory.display()))?;
-    let cgroup = home.create(&label.to_string(), &request.limits).inspect_err(|_| label.remove_directory());
-    let mut cgroup = cgroup.map_err(|error| format!("can't contain the job: {error}"))?;
-    let handover = Handover { gauge: cgroup.gauge(&request.limits), request, owner, directory };
+    made.map_err(|error| possible_node_fault(format_args!("{}: {error}", directory.display())))?;
+    let mut cgroup = match home.create(&label.to_string(), &request.limits) {
+        Ok(cgroup) => cgroup,
+        Err(error) => {
+            label.remove_directory();
+            return Err(possible_node_fault(format_args!("can't contain the job: {error}")));
+        }
+    };
+    let handover = Handover { counters: cgroup.counters(&request.limits), request, owner, directory };
     let code = run_shell(shell, &account, &mut cgroup, &handover, limits, front);
-    // A shell that lives says this itself.
-    let complaint = handover.gauge.filter(|_| !matches!(code, Ok(0))).and_then(|gauge| gauge.complaint());
+    // A shell that ends normally has reported this itself.
+    let out_of_memory = if matches!(code, Ok(0)) { None } else { handover.counters.out_of_memory_message() };
     label::revoke(&cgroup);
     // The owner may have removed the cgroup as soon as it was empty.
     label.remove_directory();
-    complaint.as_deref().into_iter().for_each(complain);
-    code.map(|code| if code == NODE_FAULT { 1 } else { code })
+    if let Some(message) = out_of_memory {
+        complain(&message);
+    }
+    // The guest controls the shell's exit code, so it must not pass for one of ours. A shell that could not reach MUNGE
+    // exits with `NODE_FAULT`, which is believed only if it is so.
+    match code? {
+        NODE_FAULT => settings.check_daemon().map(|()| 1).map_err(node_fault),
+        POSSIBLE_NODE_FAULT => Ok(1),
+        code => Ok(code),
+    }
 }
 
 /// The caller's cgroups, if it may give away what is in them: it is a system owner, or they are its own job's.
@@ -78,22 +92,29 @@ pub fn owned_home(config: &config::Exec, owner: UserId) -> Result<Home> {
     let (account, home) = (Account::of(owner)?, Home::find(owner));
     if !config.allowed_users.include(&account) {
         if !config.nested_users.include(&account) && !config.nested_users.has_wildcard() {
-            return Err(format!("the user {:?} is not in exec.allowed-users or exec.nested-users", account.name).into());
+            let name = &account.name;
+            return Err(possible_node_fault(format_args!(
+                "the user {name:?} is not in exec.allowed-users or exec.nested-users"
+            )));
         }
         if home.enclosing().find_map(Label::parse).is_none_or(|label| label.user != owner) {
             return Err(format!("the user {:?} owns no resources outside a job of their own", account.name).into());
         }
     }
-    if home.is_empty() { Err("can't contain a job, since no cgroup file system is writable".into()) } else { Ok(home) }
+    if home.is_empty() {
+        Err(node_fault("can't contain a job, since no cgroup file system is writable"))
+    } else {
+        Ok(home)
+    }
 }
 
 fn choose_shell<'a>(config: &'a config::Exec, wanted: Option<&str>) -> Result<&'a Path> {
     let mut shells = config.allowed_shells.iter();
     let shell = match wanted {
         Some(path) => shells.find(|shell| *shell == path).ok_or(format!("{path:?} is not in exec.allowed-shells"))?,
-        None => shells.next().ok_or("exec.allowed-shells is empty")?,
+        None => shells.next().ok_or_else(|| node_fault("exec.allowed-shells is empty"))?,
     };
-    site::check_path(shell)?;
+    site::check_path(shell).map_err(possible_node_fault)?;
     Ok(shell)
 }
 
@@ -126,7 +147,7 @@ fn run_shell(
     limits: &CallersLimits,
     front: PipeReader,
 ) -> Result<u8> {
-    cgroup.delegate(user.id)?;
+    cgroup.delegate(user.id).map_err(possible_node_fault)?;
     let mut input = File::from(memfd_create("request", MemfdFlags::CLOEXEC)?);
     input.write_all(&serde_json::to_vec(handover)?)?;
     input.rewind()?;

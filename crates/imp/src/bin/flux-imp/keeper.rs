@@ -12,7 +12,7 @@ use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use rustix::io::retry_on_intr;
 use rustix::process::{Pid, PidfdFlags, Signal, WaitOptions, kill_process, kill_process_group, pidfd_open, waitpid};
 
-use crate::{Result, system};
+use crate::{Result, node_fault, possible_node_fault, system};
 
 /// How long a program whose caller has gone may take to end by itself.
 const GRACE: Timespec = Timespec { tv_sec: 10, tv_nsec: 0 };
@@ -34,7 +34,8 @@ pub fn run(
     kind: Kind,
 ) -> Result<u8> {
     let (failure, mut report) = io::pipe()?;
-    let Some(child) = system::fork()? else {
+    let Some(child) = system::fork().map_err(|error| node_fault(format_args!("can't create a process: {error}")))?
+    else {
         let _ = write!(report, "{}", prepare().err().unwrap_or_else(|| command.exec()));
         process::exit(1);
     };
@@ -44,7 +45,7 @@ pub fn run(
     let Some((_, status)) = waitpid(Some(child), options)? else { return Ok(128 + libc::SIGKILL as u8) };
     match io::read_to_string(failure)?.as_str() {
         "" => Ok(status.exit_status().or(status.terminating_signal().map(|signal| 128 + signal)).unwrap_or(1) as u8),
-        cause => Err(format!("can't start {}: {cause}", command.get_program().display()).into()),
+        cause => Err(possible_node_fault(format_args!("can't start {}: {cause}", command.get_program().display()))),
     }
 }
 

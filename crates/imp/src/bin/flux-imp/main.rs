@@ -26,7 +26,7 @@ use std::io::{self, PipeReader, Write};
 use std::process::ExitCode;
 
 use ferroflux_format::{JobId, UserId, text};
-use ferroflux_imp::NODE_FAULT;
+use ferroflux_imp::{NODE_FAULT, POSSIBLE_NODE_FAULT};
 use rustix::process::{getegid, geteuid, getgid, getuid};
 
 use audit::Audit;
@@ -38,20 +38,27 @@ const USAGE: &str = "usage: flux-imp exec | kill SIGNAL JOBID | run NAME | whoam
 /// An error is the cause of a refusal, in words.
 type Result<T> = std::result::Result<T, Box<dyn Error>>;
 
-/// A cause that lies in how this node is set up, and not in the request.
+/// An error for which this node is, or may be, to blame. The exit code tells the caller which.
 #[derive(Debug)]
-struct NodeFault(String);
+struct NodeError {
+    cause: String,
+    exit_code: u8,
+}
 
-impl fmt::Display for NodeFault {
+impl fmt::Display for NodeError {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(&self.0)
+        f.write_str(&self.cause)
     }
 }
 
-impl Error for NodeFault {}
+impl Error for NodeError {}
 
 fn node_fault(cause: impl fmt::Display) -> Box<dyn Error> {
-    Box::new(NodeFault(cause.to_string()))
+    Box::new(NodeError { cause: cause.to_string(), exit_code: NODE_FAULT })
+}
+
+fn possible_node_fault(cause: impl fmt::Display) -> Box<dyn Error> {
+    Box::new(NodeError { cause: cause.to_string(), exit_code: POSSIBLE_NODE_FAULT })
 }
 
 enum Command {
@@ -63,7 +70,7 @@ enum Command {
 fn main() -> ExitCode {
     ExitCode::from(start().unwrap_or_else(|error| {
         complain(&error.to_string());
-        if error.is::<NodeFault>() { NODE_FAULT } else { 1 }
+        error.downcast_ref::<NodeError>().map_or(1, |error| error.exit_code)
     }))
 }
 
@@ -91,8 +98,8 @@ fn start() -> Result<u8> {
         return Err(node_fault("this program is not installed setuid root"));
     }
     let caller = UserId(getuid().as_raw());
-    let (from_front, to_keeper) = io::pipe()?;
-    match system::fork()? {
+    let (from_front, to_keeper) = io::pipe().map_err(node_fault)?;
+    match system::fork().map_err(|error| node_fault(format_args!("can't create a process: {error}")))? {
         Some(keeper) => {
             drop(from_front);
             front::serve(keeper, to_keeper, matches!(command, Command::Exec))
