@@ -43,12 +43,13 @@
 
 pub use ferroflux_format::{JobId, Timestamp, UserId};
 pub use ferroflux_job::{
-    Event, Exception, Flags, JobEvent, JobResult, Outcome, Priority, Severity, State, StateSet, Urgency, WaitStatus,
+    AttemptNumber, Event, Exception, Flags, JobEvent, JobRecord, JobResult, Outcome, PastAttempt, Priority, Requeue,
+    RequeueCause, Severity, State, StateSet, Urgency, Usage, WaitStatus,
 };
-pub use ferroflux_wire::proto::job_info::{EXEC_LOG, INPUT_LOG, MAIN_LOG, OUTPUT_LOG};
+pub use ferroflux_wire::proto::job_info::{EXEC_LOG, INPUT_LOG, MAIN_LOG, OUTPUT_LOG, RequeueNotice};
 pub use ferroflux_wire::proto::job_list::{
-    Comparison, Counts, JobConstraint, JobFilter, JobInfo, JobStats, Moment, QueueCounts, ResultSet, StateCounts,
-    Wanted,
+    AttemptSpan, Comparison, Counts, JobConstraint, JobFilter, JobInfo, JobStats, Moment, QueueCounts, ResultSet,
+    StateCounts, Wanted,
 };
 
 pub use crate::job_log::LogReader;

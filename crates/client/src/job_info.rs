@@ -5,9 +5,9 @@ use std::time::{Duration, Instant};
 
 use bytes::Bytes;
 use ferroflux_format::JobId;
-use ferroflux_job::{Fold, JobEvent, Outcome, parse_eventlog};
+use ferroflux_job::{JobEvent, JobRecord, Outcome, parse_eventlog, split_attempt_key};
 use ferroflux_wire::job_updates::with_updates;
-use ferroflux_wire::proto::job_info::{Lookup, MAIN_LOG, Pull};
+use ferroflux_wire::proto::job_info::{Lookup, MAIN_LOG, Pull, is_guest_key};
 use ferroflux_wire::{Errno, Error};
 
 use crate::Client;
@@ -23,14 +23,14 @@ impl Client {
             return self.pull_whole(id, key);
         }
         // A resize replaces R, and might do so between two of its parts. It also adds an event, which shows that.
-        let mut events = self.job_events(id)?;
+        let mut job = self.job_record(id)?;
         loop {
             let value = self.pull_whole(id, key)?;
-            let later = self.job_events(id)?;
-            if later.len() == events.len() {
-                return with_updates(key, value, events.iter().map(|event| &event.event));
+            let later = self.job_record(id)?;
+            if later.event_count() == job.event_count() {
+                return with_updates(key, value, &job);
             }
-            events = later;
+            job = later;
         }
     }
 
@@ -49,7 +49,8 @@ impl Client {
             Err(error) if error.errno == Errno::EFBIG => return Ok(None),
             found => found?.take(key)?,
         };
-        if !key.starts_with("guest.") || !String::from_utf8_lossy(&value).contains(char::REPLACEMENT_CHARACTER) {
+        let name = split_attempt_key(key).map_or(key, |(_, name)| name);
+        if !is_guest_key(name) || !String::from_utf8_lossy(&value).contains(char::REPLACEMENT_CHARACTER) {
             return Ok(Some(value));
         }
         match self.call(&Pull { id, path: key.to_owned(), offset: value.len() as u64, wait: false }) {
@@ -76,6 +77,11 @@ impl Client {
         parse_eventlog(&self.job_key(id, MAIN_LOG)?).collect::<Result<_, _>>().map_err(Error::protocol)
     }
 
+    /// The state of a job, and its attempts, as its events so far give them.
+    pub fn job_record(&mut self, id: JobId) -> Result<JobRecord, Error> {
+        JobRecord::replay(&self.job_key(id, MAIN_LOG)?).map_err(Error::protocol)
+    }
+
     /// Waits for a job's first event called `name`, which may be past. `None` if the job ended without one. It fails
     /// with `ETIMEDOUT` once `timeout` has passed.
     pub fn wait_event(&mut self, id: JobId, name: &str, timeout: Option<Duration>) -> Result<Option<JobEvent>, Error> {
@@ -98,12 +104,12 @@ impl Client {
 
     /// Waits until a job is inactive, and tells how it ended.
     pub fn job_outcome(&mut self, id: JobId) -> Result<Outcome, Error> {
-        let (mut log, mut fold) = (self.follow_log(id, MAIN_LOG)?, Fold::default());
+        let (mut log, mut job) = (self.follow_log(id, MAIN_LOG)?, JobRecord::default());
         while let Some(lines) = log.next(self)? {
             for event in parse_eventlog(&lines) {
-                fold.apply(&event.map_err(Error::protocol)?);
+                job.apply(&event.map_err(Error::protocol)?);
             }
         }
-        Ok(fold.outcome)
+        Ok(job.outcome())
     }
 }

@@ -1,7 +1,11 @@
 // SPDX-License-Identifier: MPL-2.0
-//! Listing and counting jobs (RFC 43), through Ferroflux's compact topic or else flux-core's.
+//! Listing and counting jobs (RFC 43), through Ferroflux's compact topic or else flux-core's, and listing queues.
 
-use ferroflux_format::JobId;
+use std::collections::BTreeMap;
+
+use ferroflux_format::{JobId, json};
+use ferroflux_jobspec::policy::{Policies, PolicyTable, QueueTable};
+use ferroflux_wire::proto::broker::ConfigGet;
 use ferroflux_wire::proto::job_info::no_such_job;
 use ferroflux_wire::proto::job_list::{Fetch, GetJobStats, JobFilter, JobInfo, JobStats, List, ListId, Wanted};
 use ferroflux_wire::{Errno, Error};
@@ -9,7 +13,7 @@ use ferroflux_wire::{Errno, Error};
 use crate::Client;
 
 impl Client {
-    /// What is known of one job. It fails with `ENOENT` if there is none.
+    /// One job, as a listing has it. It fails with `ENOENT` if there is none.
     pub fn job(&mut self, id: JobId) -> Result<JobInfo, Error> {
         self.fetch_jobs(Wanted::Ids(vec![id]), true)?.pop().ok_or_else(|| no_such_job(id))
     }
@@ -36,7 +40,7 @@ impl Client {
     }
 
     /// Like [`Client::fetch_jobs`], but hands the jobs to `take` as they arrive, so that they need not all be held.
-    /// Once `take` has failed, the rest are passed over.
+    /// Once `take` has failed, the rest are dropped.
     pub fn fetch_job_pages<E: From<Error>>(
         &mut self,
         wanted: Wanted,
@@ -64,6 +68,18 @@ impl Client {
         self.call(&GetJobStats)
     }
 
+    /// The instance's queues, with their defaults and limits (RFC 33).
+    pub fn queue_policies(&mut self) -> Result<Policies, Error> {
+        #[derive(Default, serde::Deserialize)]
+        #[serde(default)]
+        struct Tables {
+            policy: PolicyTable,
+            queues: BTreeMap<String, QueueTable>,
+        }
+        let tables: Tables = json::from_value(&self.call(&ConfigGet)?).map_err(Error::invalid)?;
+        Policies::new(tables.policy, tables.queues).map_err(Error::invalid)
+    }
+
     fn list_by_id(&mut self, ids: &[JobId]) -> Result<Vec<JobInfo>, Error> {
         let ask = |&id| self.queue(&ListId { id, attrs: vec!["all".into()], state: None });
         let requests = ids.iter().map(ask).collect::<Result<Vec<_>, _>>()?;
@@ -78,6 +94,6 @@ fn take_all<E: From<Error>>(
     mut take: impl FnMut(Vec<JobInfo>) -> Result<(), E>,
 ) -> Result<(), E> {
     let result = pages.try_for_each(|page| take(page?));
-    pages.for_each(drop);
+    for _unread in pages {}
     result
 }

@@ -1,9 +1,9 @@
 // SPDX-License-Identifier: MPL-2.0
 //! Following an eventlog of a job: its main one, its output, or any other.
 //!
-//! The reader pulls by offset, so it sets its own pace and can go on over a new connection. With flux-core, which
-//! has no such topic, it watches the log and passes over what it has had. It asks again for a log that is not there
-//! yet: flux-core's flag to wait for one never ends for a job that is over, and can abort its broker as a job ends.
+//! The reader pulls by offset, so it sets its own pace and can go on over a new connection. flux-core has no such topic,
+//! so there the reader watches the log and skips the bytes that it has had. It polls for a log that is not there yet:
+//! flux-core's flag to wait for one never ends for a job that is over, and can abort its broker as a job ends.
 
 use std::thread;
 use std::time::{Duration, Instant};
@@ -11,14 +11,15 @@ use std::time::{Duration, Instant};
 use bytes::Bytes;
 use ferroflux_format::JobId;
 use ferroflux_format::eventlog::{self, RawEntry};
+use ferroflux_job::{AttemptNumber, attempt_key};
 use ferroflux_wire::proto::job_info::{
-    Chunk, EventlogWatch, EventlogWatchCancel, Lookup, MAIN_LOG, Pull, Values, no_such_job,
+    Chunk, EventlogWatch, EventlogWatchCancel, Lookup, MAIN_LOG, Pull, Values, is_guest_key, no_such_job,
 };
 use ferroflux_wire::{Errno, Error, Matchtag, Message};
 
 use crate::{Client, Pending};
 
-/// The service may be away for a moment, to be reloaded. These are the pauses between the attempts to reach it.
+/// The service may be away for a moment, to be reloaded. These are the pauses between the tries to reach it.
 const PAUSES_MS: [u64; 9] = [0, 5, 5, 20, 20, 200, 200, 500, 500];
 /// How often flux-core is asked for a log that the job may still write.
 const RECHECK: Duration = Duration::from_millis(50);
@@ -26,7 +27,7 @@ const RECHECK: Duration = Duration::from_millis(50);
 #[derive(Clone, Copy, Debug)]
 enum Source {
     Pull(Pending<Pull>),
-    /// The stream, and how many bytes it has brought.
+    /// The stream, and how many bytes it has received.
     Watch(Pending<EventlogWatch>, u64),
     /// The log is missing, and this asks whether the job is over.
     Check(Pending<Lookup>),
@@ -38,11 +39,15 @@ enum Source {
 pub struct LogReader {
     id: JobId,
     path: String,
+    /// For a log that each attempt writes anew: the attempt that is being read.
+    attempt: Option<AttemptNumber>,
     offset: u64,
     /// The start of a very long line.
     partial: Vec<u8>,
     source: Source,
-    refusals: usize,
+    retries: usize,
+    /// Whether the instance has answered a pull, so that it is not flux-core.
+    can_pull: bool,
     /// When a missing log is next looked for. `None` once its job is known to be over.
     recheck: Option<Instant>,
 }
@@ -50,6 +55,9 @@ pub struct LogReader {
 impl Client {
     /// Starts to read the eventlog of job `id` at `path`, such as [`MAIN_LOG`](crate::job::MAIN_LOG) or
     /// [`OUTPUT_LOG`](crate::job::OUTPUT_LOG). A log that the job never writes reads as empty.
+    ///
+    /// A log below `guest` is read for each attempt in turn, from the first. Between two attempts the reader gives the
+    /// job's `requeue` event. The path `attempt.N.guest.NAME` reads the log of attempt N alone.
     ///
     /// The request goes out with the client's next send or receive, so many readers can be started in one write.
     ///
@@ -69,18 +77,26 @@ impl Client {
     /// # Ok::<(), Box<dyn std::error::Error>>(())
     /// ```
     pub fn follow_log(&mut self, id: JobId, path: &str) -> Result<LogReader, Error> {
-        self.follow_log_from(id, path, 0)
+        self.follow_log_from(id, path, AttemptNumber::FIRST, 0)
     }
 
-    /// Like [`Client::follow_log`], but passes over the first `offset` bytes, which must be whole lines.
-    pub fn follow_log_from(&mut self, id: JobId, path: &str, offset: u64) -> Result<LogReader, Error> {
+    /// Like [`Client::follow_log`], but begins with `attempt`, and skips `offset` bytes of whole lines there.
+    pub fn follow_log_from(
+        &mut self,
+        id: JobId,
+        path: &str,
+        attempt: AttemptNumber,
+        offset: u64,
+    ) -> Result<LogReader, Error> {
         let mut reader = LogReader {
             id,
             path: path.to_owned(),
+            attempt: is_guest_key(path).then_some(attempt),
             offset,
             partial: Vec::new(),
             source: Source::Ended,
-            refusals: 0,
+            retries: 0,
+            can_pull: false,
             recheck: Some(Instant::now()),
         };
         reader.pull(self)?;
@@ -143,20 +159,24 @@ impl LogReader {
     }
 
     /// For a caller with its own loop: takes a response that [`LogReader::matches`], and gives the whole lines that it
-    /// brought, which may be none. [`LogReader::has_ended`] then tells whether they were the last.
+    /// received, which may be none. [`LogReader::has_ended`] then tells whether they were the last.
     pub fn accept(&mut self, flux: &mut Client, response: Message) -> Result<Bytes, Error> {
         let source = std::mem::replace(&mut self.source, Source::Ended);
         let chunk = match source {
             Source::Pull(_) => response.into_result(),
-            Source::Watch(pending, brought) => self.read_watch(flux, pending, brought, response),
-            Source::Check(_) => response.into_result::<Values>().and_then(|main| self.look_again(flux, &main)),
+            Source::Watch(pending, received) => self.read_watch(flux, pending, received, response),
+            Source::Check(_) => response.into_result::<Values>().and_then(|main| self.watch_again(flux, &main)),
             Source::Ended => return Ok(Bytes::new()),
         };
-        let Chunk { data, end } = match chunk {
-            Err(error) if error.errno == Errno::ENOSYS => return self.try_again(flux, source, error),
+        let Chunk { data, end, is_requeue } = match chunk {
+            Err(error) if error.errno == Errno::ENOSYS => return self.retry(flux, source, error),
             other => other?,
         };
-        self.refusals = 0;
+        self.retries = 0;
+        self.can_pull |= matches!(source, Source::Pull(_));
+        if is_requeue {
+            return self.end_attempt(flux, &data);
+        }
         self.offset += data.len() as u64;
         if !end && matches!(source, Source::Pull(_)) {
             self.pull(flux)?;
@@ -167,6 +187,22 @@ impl LogReader {
         }
         self.partial.extend_from_slice(&data);
         Ok(if end || data.ends_with(b"\n") { std::mem::take(&mut self.partial).into() } else { Bytes::new() })
+    }
+
+    /// Moves on to the next attempt, unless the path names one. Returns the last lines before it.
+    fn end_attempt(&mut self, flux: &mut Client, requeue_line: &[u8]) -> Result<Bytes, Error> {
+        let mut lines = std::mem::take(&mut self.partial);
+        if !lines.is_empty() {
+            lines.push(b'\n');
+        }
+        if let Some(attempt) = &mut self.attempt {
+            attempt.0 = attempt.0.saturating_add(1);
+            self.offset = 0;
+            lines.extend_from_slice(requeue_line);
+            self.pull(flux)?;
+            flux.flush()?;
+        }
+        Ok(lines.into())
     }
 
     /// Goes on from where the reader was, over another connection to the same instance.
@@ -185,7 +221,8 @@ impl LogReader {
     }
 
     fn pull(&mut self, flux: &mut Client) -> Result<(), Error> {
-        let request = Pull { id: self.id, path: self.path.clone(), offset: self.offset, wait: true };
+        let path = self.attempt.map_or_else(|| self.path.clone(), |attempt| attempt_key(attempt, &self.path));
+        let request = Pull { id: self.id, path, offset: self.offset, wait: true };
         self.source = Source::Pull(flux.queue(&request)?);
         Ok(())
     }
@@ -194,7 +231,7 @@ impl LogReader {
         &mut self,
         flux: &mut Client,
         pending: Pending<EventlogWatch>,
-        brought: u64,
+        received: u64,
         response: Message,
     ) -> Result<Chunk, Error> {
         let line = match pending.decode(response) {
@@ -204,22 +241,24 @@ impl LogReader {
             Err(_) if self.recheck.is_some() => {
                 let lookup = Lookup { id: self.id, keys: vec![MAIN_LOG.into()], flags: 0 };
                 self.source = Source::Check(flux.queue(&lookup)?);
-                return flux.flush().map(|()| Chunk { data: Bytes::new(), end: false });
+                return flux.flush().map(|()| Chunk::default());
             }
-            Ok(None) | Err(_) => return Ok(Chunk { data: Bytes::new(), end: true }),
+            Ok(None) | Err(_) => return Ok(Chunk { end: true, ..Chunk::default() }),
         };
-        self.source = Source::Watch(pending, brought + line.len() as u64);
-        let known = self.offset.saturating_sub(brought).min(line.len() as u64);
-        Ok(Chunk { data: line.slice(known as usize..), end: false })
+        self.source = Source::Watch(pending, received + line.len() as u64);
+        let known = self.offset.saturating_sub(received).min(line.len() as u64);
+        Ok(Chunk { data: line.slice(known as usize..), ..Chunk::default() })
     }
 
     fn watch(&mut self, flux: &mut Client) -> Result<(), Error> {
-        self.source = Source::Watch(flux.queue(&EventlogWatch { id: self.id, path: self.path.clone(), flags: 0 })?, 0);
+        // A job of flux-core has one attempt, and its keys have their plain names.
+        let path = self.path.strip_prefix(&attempt_key(AttemptNumber::FIRST, "")).unwrap_or(&self.path).to_owned();
+        self.source = Source::Watch(flux.queue(&EventlogWatch { id: self.id, path, flags: 0 })?, 0);
         Ok(())
     }
 
     /// Asks again for a log that was missing, and for the last time if the job's `main` log has ended.
-    fn look_again(&mut self, flux: &mut Client, main: &Values) -> Result<Chunk, Error> {
+    fn watch_again(&mut self, flux: &mut Client, main: &Values) -> Result<Chunk, Error> {
         let last = main.values.get(MAIN_LOG).and_then(|log| eventlog::lines(log).last());
         if last.and_then(|line| RawEntry::parse(line).ok()).is_some_and(|entry| entry.name == "clean") {
             self.recheck = None;
@@ -228,14 +267,14 @@ impl LogReader {
             *due = Instant::now() + RECHECK;
         }
         self.watch(flux)?;
-        flux.flush().map(|()| Chunk { data: Bytes::new(), end: false })
+        flux.flush().map(|()| Chunk::default())
     }
 
-    /// Tries the topic other than the one that was `refused`.
-    fn try_again(&mut self, flux: &mut Client, refused: Source, error: Error) -> Result<Bytes, Error> {
-        thread::sleep(Duration::from_millis(*PAUSES_MS.get(self.refusals).ok_or(error)?));
-        self.refusals += 1;
-        if let Source::Pull(_) = refused {
+    /// Asks again after `ENOSYS`. Either the service is being reloaded, or the instance has only the other topic.
+    fn retry(&mut self, flux: &mut Client, refused: Source, error: Error) -> Result<Bytes, Error> {
+        thread::sleep(Duration::from_millis(*PAUSES_MS.get(self.retries).ok_or(error)?));
+        self.retries += 1;
+        if matches!(refused, Source::Pull(_)) && !self.can_pull {
             self.watch(flux)?;
         } else {
             self.pull(flux)?;

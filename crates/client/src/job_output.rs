@@ -6,9 +6,10 @@ use std::fmt::Display;
 
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD as BASE64;
-use ferroflux_format::{JobId, eventlog};
+use ferroflux_format::JobId;
+use ferroflux_format::eventlog::{self, RawEntry};
 use ferroflux_wire::Error;
-use ferroflux_wire::proto::job_info::OUTPUT_LOG;
+use ferroflux_wire::proto::job_info::{OUTPUT_LOG, RequeueNotice};
 use serde::Deserialize;
 use serde_json::Value;
 
@@ -54,7 +55,7 @@ pub struct TaskOutput {
     pub bytes: Vec<u8>,
 }
 
-/// What an event of the output log has to show.
+/// The content of one event of the output log.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum OutputItem {
     /// Output, and how many times in a row it was written.
@@ -63,6 +64,8 @@ pub enum OutputItem {
     Redirect(String),
     /// A message of the job shell.
     Log(String),
+    /// The attempt whose output this was has ended, and the job runs again.
+    Requeued(Box<RequeueNotice>),
 }
 
 /// Decodes the lines of one job's output log, which must be given in order.
@@ -92,6 +95,10 @@ impl OutputDecoder {
                     context.repeat.unwrap_or(1),
                 ))
             }
+            "requeue" => {
+                let notice = RawEntry::parse(line).and_then(|entry| entry.context_as()).map_err(damaged)?;
+                Some(OutputItem::Requeued(notice))
+            }
             "redirect" => {
                 Some(OutputItem::Redirect(format!("{rank}: {} redirected to {}", context.stream, context.path)))
             }
@@ -110,7 +117,7 @@ fn damaged(cause: impl Display) -> Error {
     Error::protocol(format_args!("the job's output log is damaged: {cause}"))
 }
 
-/// All that the tasks of a job wrote, in the order in which it was stored.
+/// The output of a job's tasks, in the order in which it was stored.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct JobOutput {
     /// Their standard output.
@@ -120,16 +127,22 @@ pub struct JobOutput {
 }
 
 impl Client {
-    /// Waits until a job has ended, and gives its output, apart from what went to files. For output as it comes, or too
-    /// much to hold, use [`Client::follow_log`] with an [`OutputDecoder`].
+    /// Waits until a job has ended, and gives the output of its last attempt, except that which went to files. For output
+    /// as it comes, or too much to hold, use [`Client::follow_log`] with an [`OutputDecoder`].
     pub fn job_output(&mut self, id: JobId) -> Result<JobOutput, Error> {
         let (mut log, mut decoder) = (self.follow_log(id, OUTPUT_LOG)?, OutputDecoder::default());
         let mut output = JobOutput::default();
         while let Some(lines) = log.next(self)? {
             for line in eventlog::lines(&lines) {
-                if let Some(OutputItem::Data(data, times)) = decoder.read(line)? {
-                    let stream = if data.is_stderr { &mut output.stderr } else { &mut output.stdout };
-                    (0..times).for_each(|_| stream.extend_from_slice(&data.bytes));
+                match decoder.read(line)? {
+                    Some(OutputItem::Data(data, times)) => {
+                        let stream = if data.is_stderr { &mut output.stderr } else { &mut output.stdout };
+                        for _ in 0..times {
+                            stream.extend_from_slice(&data.bytes);
+                        }
+                    }
+                    Some(OutputItem::Requeued(_)) => output = JobOutput::default(),
+                    _ => {}
                 }
             }
         }

@@ -39,7 +39,7 @@ impl fmt::Display for RequeueCause {
 }
 
 /// The context of a `requeue` event, which ends an attempt that another is to follow.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Requeue {
     /// The attempt that has ended.
     pub attempt: AttemptNumber,

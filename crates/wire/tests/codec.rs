@@ -148,7 +148,8 @@ fn a_typed_payload_of_any_length_is_sent_as_its_bytes_would_be() {
     let mut payloads = vec![Payload::of(Empty)];
     for length in [0, 1, 253, 254, 255, 70_000] {
         let data = Bytes::from(vec![7; length]);
-        payloads.extend([Payload::of(Raw(data.clone())), Payload::of(Chunk { data, end: length == 1 })]);
+        payloads
+            .extend([Payload::of(Raw(data.clone())), Payload::of(Chunk { data, end: length == 1, is_requeue: false })]);
     }
     for payload in payloads {
         let bytes = payload.to_bytes();

@@ -1,9 +1,8 @@
 # SPDX-License-Identifier: MPL-2.0
-"""What a listing says of a job (RFC 43)."""
+"""A job in a listing (RFC 43). The computed values are those of Rust's `JobInfo`, and a test compares the two."""
 
 from __future__ import annotations
 
-import os
 import pwd
 import time
 from collections.abc import Mapping
@@ -41,7 +40,10 @@ class ExceptionInfo(NamedTuple):
 
 
 class JobInfo:
-    """One job of a listing. As in flux-core, a time that is not known is 0, and anything else the empty string."""
+    """One job of a listing. As in flux-core, a time that is not known is 0, and anything else the empty string.
+
+    Any other attribute that the listing has for the job is available under its own name.
+    """
 
     def __init__(self, info_resp: Mapping[str, Any]) -> None:
         self._attributes = dict(info_resp)
@@ -65,6 +67,9 @@ class JobInfo:
         self.nnodes: int | str = get("nnodes", "")
         self.success: bool | str = get("success", "")
         self.waitstatus: int | str = get("waitstatus", "")
+        self.attempts: int | str = get("attempts", "")
+        self.cpu_time: float | str = get("cpu_time", "")
+        self.max_rss: int | str = get("max_rss", "")
         self.duration: float = get("duration", 0.0)
         self.expiration: float = get("expiration", 0.0)
         self.t_submit: float = get("t_submit", 0.0)
@@ -76,6 +81,12 @@ class JobInfo:
         self.annotations: dict[str, Any] = get("annotations", {})
         details = (get(f"exception_{name}", "") for name in ("severity", "type", "note"))
         self.exception = ExceptionInfo(bool(get("exception_occurred")), *details)
+
+    def __getattr__(self, name: str) -> Any:
+        try:
+            return vars(self)["_attributes"][name]
+        except KeyError:
+            raise AttributeError(f"the listing has no attribute {name!r} for this job") from None
 
     def __repr__(self) -> str:
         return f"<JobInfo {self.id} {self.status}>"
@@ -110,8 +121,8 @@ class JobInfo:
 
     @property
     def runtime(self) -> float:
-        """For how many seconds it ran, or has run."""
-        return (self.t_cleanup or time.time()) - self.t_run if self.t_run else 0.0
+        """For how many seconds its present or last attempt has run."""
+        return max((self.t_cleanup or time.time()) - self.t_run, 0.0) if self.t_run else 0.0
 
     @property
     def t_remaining(self) -> float:
@@ -122,11 +133,27 @@ class JobInfo:
     def returncode(self) -> int | str:
         """The exit code of its tasks, or the negated signal that killed them."""
         if isinstance(self.waitstatus, int):
-            return os.waitstatus_to_exitcode(self.waitstatus)
+            signal = self.waitstatus & 0x7F
+            return -signal if signal else self.waitstatus >> 8 & 0xFF
         if self.result != "COMPLETED" and self.exception.severity == "":
             # Only another user's job fails with neither a status nor an exception to show.
             return ""
         return {"COMPLETED": 0, "CANCELED": _NEVER_RAN}.get(self.result, 1) if self.result else ""
+
+    @property
+    def wait_reason(self) -> str:
+        """Why it waits, in a few words, if that is known."""
+        if self.state == "DEPEND" and self.dependencies:
+            return "depends:" + ",".join(self.dependencies)
+        if self.state == "PRIORITY":
+            return "priority-wait"
+        if self.state != "SCHED":
+            return ""
+        if self.urgency == 0:
+            return "held"
+        if self.priority == 0:
+            return "priority-hold"
+        return str(self.annotations.get("sched", {}).get("reason_pending", ""))
 
     @property
     def uri(self) -> str | None:
@@ -135,7 +162,7 @@ class JobInfo:
         return uri
 
     def to_dict(self) -> dict[str, Any]:
-        """Give what is known, with names for states and results."""
+        """Give the attributes, with names for states and results."""
         names = ("state", "result", "status", "username", "runtime", "returncode")
         derived = {name: value for name in names if (value := getattr(self, name)) != ""}
         return {**self._attributes, **derived}

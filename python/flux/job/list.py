@@ -123,7 +123,7 @@ def job_list_id(flux_handle: Flux, jobid: int | str, attrs: Sequence[str] = ("al
 
 
 def get_job(flux_handle: Flux, jobid: int | str) -> dict[str, Any] | None:
-    """Give what is known of a job, or None if there is no such job."""
+    """Give the attributes of a job, or None if there is no such job."""
     try:
         return job_list_id(flux_handle, jobid).get_jobinfo().to_dict()
     except FileNotFoundError:

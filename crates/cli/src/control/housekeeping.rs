@@ -37,7 +37,7 @@ struct Nodes {
 }
 
 /// Housekeeping after one job.
-struct Chore {
+struct HousekeepingRow {
     id: JobId,
     t_start: Timestamp,
     runtime: f64,
@@ -45,22 +45,22 @@ struct Chore {
     pending: Nodes,
 }
 
-impl Row for Chore {
+impl Row for HousekeepingRow {
     const COLUMNS: &'static [Column<Self>] = &[
-        Column::new("id", "JOBID", |chore| Value::display(chore.id)),
-        Column::new("id.f58", "JOBID", |chore| Value::display(chore.id)),
-        Column::new("id.dec", "JOBID", |chore| chore.id.0.into()),
-        Column::new("t_start", "T_START", |chore| chore.t_start.as_secs_f64().into()),
-        Column::new("runtime", "RUNTIME", |chore| chore.runtime.into()),
-        Column::new("nnodes", "NNODES", |chore| chore.allocated.ranks.len().into()),
-        Column::new("ranks", "RANKS", |chore| Value::display(&chore.allocated.ranks)),
-        Column::new("nodelist", "NODELIST", |chore| Value::display(&chore.allocated.hosts)),
-        Column::new("allocated.nnodes", "NNODES", |chore| chore.allocated.ranks.len().into()),
-        Column::new("allocated.ranks", "RANKS", |chore| Value::display(&chore.allocated.ranks)),
-        Column::new("allocated.nodelist", "NODELIST", |chore| Value::display(&chore.allocated.hosts)),
-        Column::new("pending.nnodes", "#ACTIVE", |chore| chore.pending.ranks.len().into()),
-        Column::new("pending.ranks", "ACTIVE_RANKS", |chore| Value::display(&chore.pending.ranks)),
-        Column::new("pending.nodelist", "ACTIVE_NODES", |chore| Value::display(&chore.pending.hosts)),
+        Column::new("id", "JOBID", |row| Value::display(row.id)),
+        Column::new("id.f58", "JOBID", |row| Value::display(row.id)),
+        Column::new("id.dec", "JOBID", |row| row.id.0.into()),
+        Column::new("t_start", "T_START", |row| row.t_start.as_secs_f64().into()),
+        Column::new("runtime", "RUNTIME", |row| row.runtime.into()),
+        Column::new("nnodes", "NNODES", |row| row.allocated.ranks.len().into()),
+        Column::new("ranks", "RANKS", |row| Value::display(&row.allocated.ranks)),
+        Column::new("nodelist", "NODELIST", |row| Value::display(&row.allocated.hosts)),
+        Column::new("allocated.nnodes", "NNODES", |row| row.allocated.ranks.len().into()),
+        Column::new("allocated.ranks", "RANKS", |row| Value::display(&row.allocated.ranks)),
+        Column::new("allocated.nodelist", "NODELIST", |row| Value::display(&row.allocated.hosts)),
+        Column::new("pending.nnodes", "#ACTIVE", |row| row.pending.ranks.len().into()),
+        Column::new("pending.ranks", "ACTIVE_RANKS", |row| Value::display(&row.pending.ranks)),
+        Column::new("pending.nodelist", "ACTIVE_NODES", |row| Value::display(&row.pending.hosts)),
     ];
 }
 
@@ -91,15 +91,15 @@ impl Run for List {
             let ranks = include.as_ref().map_or(ranks.clone(), |(include, _)| ranks.intersection(include));
             Nodes { hosts: targets::hosts_of(&ranks, &hosts), ranks }
         };
-        let mut chores = Vec::new();
+        let mut rows = Vec::new();
         for (id, run) in flux.call(&GetStats)?.housekeeping.running {
             let (t_start, allocated, pending) = (run.t_start, nodes(run.allocated), nodes(run.pending));
             let runtime = Timestamp::now().since(t_start).as_secs_f64();
-            chores.push(Chore { id: id.parse()?, t_start, runtime, allocated, pending });
+            rows.push(HousekeepingRow { id: id.parse()?, t_start, runtime, allocated, pending });
         }
-        chores.retain(|chore| !chore.allocated.ranks.is_empty());
-        chores.sort_by_key(|chore| (chore.t_start, chore.id));
-        format.print(&mut chores, Style { header: !self.no_header, ..Style::default() })?;
+        rows.retain(|row| !row.allocated.ranks.is_empty());
+        rows.sort_by_key(|row| (row.t_start, row.id));
+        format.print(&mut rows, Style { header: !self.no_header, ..Style::default() })?;
         Ok(ExitCode::SUCCESS)
     }
 }

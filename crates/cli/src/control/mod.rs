@@ -9,6 +9,7 @@ mod memo;
 mod purge;
 mod queue;
 mod raise;
+mod requeue;
 mod resize;
 pub mod targets;
 mod timeleft;
@@ -31,6 +32,7 @@ pub const COMMANDS: &[Command] = &[
     Command::new::<purge::Purge>("job purge"),
     Command::new::<raise::Raise>("job raise"),
     Command::new::<raise::RaiseAll>("job raiseall"),
+    Command::new::<requeue::Requeue>("job requeue"),
     Command::new::<resize::Shrink>("job shrink"),
     Command::new::<timeleft::TimeLeft>("job timeleft"),
     Command::new::<urgency::SetUrgency>("job urgency"),

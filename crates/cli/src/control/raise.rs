@@ -80,7 +80,7 @@ impl Run for RaiseAll {
     }
 }
 
-/// Says what was `done` to how many jobs, or that they were only counted.
+/// Reports how many jobs matched. `done` is the verb, unless they were only counted.
 pub fn report(Matched { count, errors }: Matched, done: Option<&str>) -> Result<ExitCode> {
     let jobs = counted(count, "job");
     match done {

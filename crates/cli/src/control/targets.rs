@@ -1,5 +1,5 @@
 // SPDX-License-Identifier: MPL-2.0
-//! What commands act on: users, nodes, and many jobs at once.
+//! The targets of commands: users, nodes, and many jobs at once.
 
 use std::process::ExitCode;
 
@@ -25,7 +25,7 @@ pub fn myself() -> UserId {
     UserId(rustix::process::getuid().as_raw())
 }
 
-/// Reads `KEY=VALUE`. A value that is no JSON is a string.
+/// Reads `KEY=VALUE`. A value that is not JSON is a string.
 pub fn parse_assignment(text: &str) -> Result<(String, Json)> {
     let (key, value) = text.split_once('=').filter(|(key, _)| !key.is_empty()).context("expected KEY=VALUE")?;
     Ok((key.to_owned(), serde_json::from_str(value).unwrap_or_else(|_| value.into())))

@@ -18,7 +18,7 @@ use crate::output::warning;
 
 const SYSTEM: &str = "attributes.system.";
 
-/// Change the time limit, queue, name or project of an active job
+/// Change the time limit, queue, name, project or retries of an active job
 ///
 /// All of the changes are made, or none. Only the instance owner may change the time limit of a running job.
 #[derive(clap::Parser)]
@@ -36,7 +36,8 @@ pub struct Update {
     /// The job
     #[arg(value_name = "JOBID")]
     id: JobId,
-    /// duration=[+|-]DURATION (a bare number is seconds), queue=NAME, name=NAME or project=NAME
+    /// duration=[+|-]DURATION (a bare number is seconds), queue=NAME, name=NAME, project=NAME, retry=N,
+    /// retry-delay=DURATION or requeue=true|false
     #[arg(required = true, value_name = "KEY=VALUE")]
     updates: Vec<String>,
 }
@@ -51,6 +52,7 @@ impl Run for Update {
             let key = full_key(key);
             let value = match key.strip_prefix(SYSTEM) {
                 Some("duration") => time_limit(text, || present_time_limit(&mut flux, id))?.into(),
+                Some("retry-delay") => duration::parse(text)?.into(),
                 Some("queue" | "job.name" | "project") => text.into(),
                 _ => serde_json::from_str(text).unwrap_or_else(|_| Json::from(text)),
             };

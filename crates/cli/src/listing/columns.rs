@@ -1,12 +1,17 @@
 // SPDX-License-Identifier: MPL-2.0
 //! The fields that a format string may name for a job, and the named formats.
+//!
+//! Every field of [`JobInfo`] that has a heading is one of them, with no entry here. The columns here are the computed
+//! values, and other forms of the stored ones.
 
 use ferroflux_format::jobid::Encoding;
 use ferroflux_format::{JobId, Timestamp};
 use ferroflux_job::{JobResult, Severity, State};
 use ferroflux_wire::Json;
 
-use super::nested::{Instance, Share};
+use ferroflux_wire::proto::job_list::{FieldValue, JobInfo};
+
+use super::nested::{Instance, ResourceField};
 use super::row::JobRow;
 use crate::output::{Builtin, Color, Column, Row, Value};
 
@@ -51,9 +56,10 @@ pub const END_REASON: Builtin = Builtin {
     format: concat!(lead!(), "{status_abbrev:>2.2} {t_inactive!d:%b%d %R::>12h} {inactive_reason}"),
 };
 
-/// Whether a field shows what the scheduler says of a waiting job.
+/// Whether a field needs the reasons why jobs wait, which job-list finds out only on request.
 pub fn shows_reasons(field: &str) -> bool {
-    field == "contextual_info" || annotation_path(field).is_some_and(|path| !path.starts_with("user"))
+    matches!(field, "contextual_info" | "wait_reason")
+        || annotation_path(field).is_some_and(|path| !path.starts_with("user"))
 }
 
 /// A column of job ids, which sort as numbers in any encoding.
@@ -75,54 +81,30 @@ impl Row for JobRow {
         id_column!("id.words", Words),
         id_column!("id.emoji", Emoji),
         id_column!("id.dec", Decimal),
-        Column::new("userid", "UID", |row| row.job.userid.0.into()),
         Column::new("username", "USER", |row| row.username().into()),
-        Column::new("urgency", "URG", |row| row.job.urgency.get().into()),
-        Column::new("priority", "PRI", |row| row.job.priority.map(|priority| priority.0).into()),
-        Column::new("dependencies", "DEPENDENCIES", |row| row.job.dependencies.join(",").into()),
-        Column::new("status", "STATUS", |row| row.status().into()),
-        Column::new("status_abbrev", "ST", |row| row.status_abbreviation().into()),
+        Column::new("status", "STATUS", |row| row.job.status().into()),
+        Column::new("status_abbrev", "ST", |row| row.job.status_abbreviation().into()),
         Column::new("status_emoji", "STATUS", |row| {
             row.job.result.map_or(state_emoji(row.job.state), result_emoji).into()
         }),
-        Column::new("state", "STATE", |row| row.job.state.name().into()),
         Column::new("state_single", "S", |row| row.job.state.abbreviation().into()),
         Column::new("state_emoji", "STATE", |row| state_emoji(row.job.state).into()),
-        Column::new("result", "RESULT", |row| row.job.result.map(JobResult::name).into()),
         Column::new("result_abbrev", "RS", |row| row.job.result.map(JobResult::abbreviation).into()),
         Column::new("result_emoji", "RESULT", |row| row.job.result.map(result_emoji).into()),
-        Column::new("name", "NAME", |row| row.job.name.as_deref().into()),
-        Column::new("cwd", "CWD", |row| row.job.cwd.as_deref().into()),
-        Column::new("queue", "QUEUE", |row| row.job.queue.as_deref().into()),
-        Column::new("project", "PROJECT", |row| row.job.project.as_deref().into()),
-        Column::new("bank", "BANK", |row| row.job.bank.as_deref().into()),
-        Column::new("ntasks", "NTASKS", |row| row.job.ntasks.into()),
-        Column::new("ncores", "NCORES", |row| row.job.ncores.into()),
-        Column::new("nnodes", "NNODES", |row| row.job.nnodes.into()),
         Column::new("duration", "DURATION", |row| row.job.duration.unwrap_or(0.0).into()),
-        Column::new("ranks", "RANKS", |row| row.job.ranks.as_deref().into()),
-        Column::new("nodelist", "NODELIST", |row| row.job.nodelist.as_deref().into()),
         Column::new("success", "SUCCESS", |row| row.job.success().into()),
-        Column::new("waitstatus", "WSTATUS", |row| row.job.waitstatus.map(|status| status.0).into()),
-        Column::new("returncode", "RC", |row| row.returncode().into()),
+        Column::new("returncode", "RC", |row| row.job.returncode().into()),
         Column::new("exception.occurred", "EXCEPTION-OCCURRED", |row| row.job.exception_occurred().into()),
         Column::new("exception.severity", "EXCEPTION-SEVERITY", |row| {
             row.job.exception_severity.map(Severity::get).into()
         }),
         Column::new("exception.type", "EXCEPTION-TYPE", |row| row.job.exception_type.as_deref().into()),
         Column::new("exception.note", "EXCEPTION-NOTE", |row| row.job.exception_note.as_deref().into()),
-        Column::new("t_submit", "T_SUBMIT", |row| time(Some(row.job.t_submit))),
-        Column::new("t_depend", "T_DEPEND", |row| time(row.job.t_depend)),
-        Column::new("t_priority", "T_PRIORITY", |row| time(row.job.t_priority)),
-        Column::new("t_sched", "T_SCHED", |row| time(row.job.t_sched)),
-        Column::new("t_run", "T_RUN", |row| time(row.job.t_run)),
-        Column::new("t_cleanup", "T_CLEANUP", |row| time(row.job.t_cleanup)),
-        Column::new("t_inactive", "T_INACTIVE", |row| time(row.job.t_inactive)),
-        Column::new("expiration", "EXPIRATION", |row| time(row.job.expiration)),
-        Column::new("runtime", "RUNTIME", |row| row.runtime().unwrap_or(0.0).into()),
-        Column::new("t_remaining", "T_REMAINING", |row| row.remaining().unwrap_or(0.0).into()),
+        Column::new("runtime", "RUNTIME", |row| row.job.runtime(row.now).unwrap_or(0.0).into()),
+        Column::new("t_remaining", "T_REMAINING", |row| row.job.time_remaining(row.now).unwrap_or(0.0).into()),
         Column::new("contextual_time", "TIME", |row| row.contextual_time().into()),
         Column::new("contextual_info", "INFO", |row| row.contextual_info().into()),
+        Column::new("wait_reason", "REASON", |row| row.job.wait_reason().into()),
         Column::new("inactive_reason", "INACTIVE-REASON", |row| row.inactive_reason().into()),
         Column::new("uri", "URI", |row| row.uri().map(|uri| uri.nearest().to_string()).into()),
         Column::new("uri.local", "URI", |row| row.uri().map(|uri| uri.to_local().to_string()).into()),
@@ -134,25 +116,37 @@ impl Row for JobRow {
         Column::new("instance.gpu_utilization", "GPU%", |row| of_instance(row, |it| it.utilization(|size| size.gpus))),
     ];
 
+    fn open_names() -> Vec<&'static str> {
+        stored_fields().map(|(name, _)| name).filter(|&name| name != "duration").collect()
+    }
+
     fn open_heading(name: &str) -> Option<String> {
+        if let Some((_, heading)) = stored_fields().find(|&(field, _)| field == name) {
+            return Some(heading.to_owned());
+        }
         let heading = match annotation_path(name) {
             Some("sched.t_estimate") => "T_ESTIMATE",
             Some("sched.reason_pending") => "REASON",
             Some("sched.resource_summary") => "RESOURCES",
             Some(_) => return Some(name.strip_prefix("annotations.").unwrap_or(name).to_uppercase()),
-            None => Share::named(name.strip_prefix("instance.resources.")?)?.heading(),
+            None => ResourceField::named(name.strip_prefix("instance.resources.")?)?.heading(),
         };
         Some(heading.to_owned())
     }
 
     fn open_value(&self, name: &str) -> Value<'_> {
+        if name != "annotations"
+            && let Some(value) = self.job.field(name)
+        {
+            return printed(value);
+        }
         match annotation_path(name).and_then(|path| self.annotation(path)) {
             Some(Json::Null) => Value::Empty,
             Some(Json::String(text)) => text.as_str().into(),
             Some(Json::Bool(flag)) => (*flag).into(),
             Some(Json::Number(number)) => number.as_i128().map_or(number.as_f64().into(), Value::Int),
             Some(tree) => spaced(tree).into(),
-            None => of_instance(self, |it| it.amount(Share::named(name.strip_prefix("instance.resources.")?)?)),
+            None => of_instance(self, |it| it.amount(ResourceField::named(name.strip_prefix("instance.resources.")?)?)),
         }
     }
 
@@ -175,9 +169,21 @@ fn id(id: JobId, encoding: Encoding) -> Value<'static> {
     }
 }
 
-/// A time that has not come is 0.
-fn time(time: Option<Timestamp>) -> Value<'static> {
-    time.unwrap_or(Timestamp::ZERO).as_secs_f64().into()
+/// The name and heading of each stored field that `flux jobs` shows.
+pub fn stored_fields() -> impl Iterator<Item = (&'static str, &'static str)> {
+    JobInfo::FIELDS.iter().filter_map(|&(name, heading)| Some((name, heading?)))
+}
+
+/// As in flux-core, a time that has not come is 0.
+fn printed(value: FieldValue<'_>) -> Value<'_> {
+    match value {
+        FieldValue::Missing | FieldValue::Structure => Value::Empty,
+        FieldValue::Time(time) => time.unwrap_or(Timestamp::ZERO).as_secs_f64().into(),
+        FieldValue::Integer(number) => Value::Int(number),
+        FieldValue::Real(number) => number.into(),
+        FieldValue::Text(text) => text.into(),
+        FieldValue::List(texts) => texts.join(",").into(),
+    }
 }
 
 fn of_instance<T: Into<Value<'static>>>(row: &JobRow, get: impl Fn(&Instance) -> Option<T>) -> Value<'static> {

@@ -11,7 +11,7 @@ use ferroflux_client::{Client, Errno, Error};
 use ferroflux_format::JobId;
 use ferroflux_format::duration::Fsd;
 use ferroflux_format::eventlog::{self, RawEntry};
-use ferroflux_wire::proto::job_info::{EXEC_LOG, INPUT_LOG, MAIN_LOG, OUTPUT_LOG};
+use ferroflux_wire::proto::job_info::{EXEC_LOG, INPUT_LOG, MAIN_LOG, OUTPUT_LOG, is_guest_key};
 
 use crate::command::Run;
 use crate::output::{ContextMatch, EventOptions};
@@ -40,12 +40,13 @@ impl Log {
         }
     }
 
-    /// A key that jobs don't all have must be there once the job has started, so that a misspelt one is not waited for.
+    /// Requires that a log other than the standard ones exists once the job has started. A misspelt name would otherwise be
+    /// waited for until the job ends.
     fn require(&self, flux: &mut Client, deadline: Option<Instant>) -> Result<(), Error> {
         if [MAIN_LOG, EXEC_LOG, OUTPUT_LOG, INPUT_LOG].contains(&self.key()) {
             return Ok(());
         }
-        if self.key().starts_with("guest.") {
+        if is_guest_key(self.key()) {
             flux.wait_event(
                 self.id,
                 "start",
@@ -144,20 +145,20 @@ impl WaitEvent {
         if !self.waitcreate {
             self.log.require(flux, deadline)?;
         }
-        let (mut printer, mut out, mut lacking) = (self.log.events.printer(), io::stdout().lock(), self.count.get());
+        let (mut printer, mut out, mut remaining) = (self.log.events.printer(), io::stdout().lock(), self.count.get());
         let mut reader = flux.follow_log(self.log.id, self.log.key())?;
         while let Some(lines) = reader.next_before(flux, deadline)? {
             for line in eventlog::lines(&lines) {
                 let entry = RawEntry::parse(line).with_context(|| format!("{} is no eventlog", self.log.key()))?;
-                lacking -=
+                remaining -=
                     u64::from(entry.name == self.event && self.match_context.iter().all(|it| it.matches(&entry)));
-                let is_shown = if lacking == 0 { !self.quiet } else { self.verbose };
+                let is_shown = if remaining == 0 { !self.quiet } else { self.verbose };
                 if is_shown {
                     printer.write(line, &mut out)?;
                 } else {
                     printer.pass_over(&entry);
                 }
-                if lacking == 0 {
+                if remaining == 0 {
                     return Ok(true);
                 }
             }

@@ -27,7 +27,7 @@ impl Statuses {
     pub const ACTIVE: Self = Self { states: StateSet::ACTIVE, results: ResultSet(0) };
     pub const ALL: Self = Self { states: StateSet(StateSet::ACTIVE.0 | State::Inactive as u32), results: ResultSet(0) };
 
-    /// All that `given` name, or `default` if there are none.
+    /// The union of `given`, or `default` if that is empty.
     pub fn union_or(given: &[Statuses], default: Statuses) -> Statuses {
         given.iter().copied().reduce(Statuses::with).unwrap_or(default)
     }
@@ -58,7 +58,7 @@ impl FromStr for Statuses {
     }
 }
 
-/// The jobs of the user with this name or number, of `all`, or without either of the caller.
+/// The jobs of the user with this name or number, or of `all`. Without a name, those of the caller.
 pub fn of_user(name: Option<&str>) -> Result<JobConstraint> {
     let userid = match name {
         None => myself(),

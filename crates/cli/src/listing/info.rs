@@ -23,7 +23,8 @@ pub struct Info {
     /// The job
     #[arg(value_name = "JOBID")]
     id: JobId,
-    /// jobspec, R, J, eventlog, guest.exec.eventlog, guest.input, guest.output, or another key below guest
+    /// jobspec, R, J, eventlog, guest.exec.eventlog, guest.input, guest.output, another key below guest, or
+    /// attempt.N.KEY for that of attempt N
     key: String,
 }
 

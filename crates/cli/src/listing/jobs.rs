@@ -10,6 +10,7 @@ use std::process::ExitCode;
 use anyhow::{Context, Result, ensure};
 use ferroflux_client::Client;
 use ferroflux_format::{JobId, Timestamp};
+use ferroflux_job::{AttemptNumber, attempt_key};
 use ferroflux_resource::ResourceSet;
 use ferroflux_wire::proto::job_list::{Comparison, Counts, JobConstraint, JobFilter, JobStats, Moment, Wanted};
 use ferroflux_wire::proto::resource::SchedStatusGet;
@@ -17,7 +18,7 @@ use serde::Serialize;
 
 use super::columns::{CUTE, DEFAULT, DEPS, END_REASON, LONG};
 use super::filter::{self, Statuses};
-use super::nested::{DEFAULT_THREADS, Instance, Survey};
+use super::nested::{DEFAULT_THREADS, Instance, ListingQuery};
 use super::row::JobRow;
 use super::timeline::Timeline;
 use crate::command::Run;
@@ -128,18 +129,18 @@ impl Run for Jobs {
                 return Ok(u8::from(counts.pending() + counts.running() == 0).into());
             }
         }
-        let survey = self.survey(&format, &queues)?;
+        let query = self.query(&format, &queues)?;
         if let Some(path) = &self.timeline {
-            return self.draw_timeline(&mut flux, &survey, path).map(|()| ExitCode::SUCCESS);
+            return self.draw_timeline(&mut flux, &query, path).map(|()| ExitCode::SUCCESS);
         }
-        if self.count() == 0 && self.ids.is_empty() && !self.json && survey.levels == 0 && format.can_stream() {
-            self.stream(&mut flux, &survey, &format, &mut out)?;
+        if self.count() == 0 && self.ids.is_empty() && !self.json && query.levels == 0 && format.can_stream() {
+            self.stream(&mut flux, &query, &format, &mut out)?;
             out.flush()?;
             return Ok(ExitCode::SUCCESS);
         }
         let (mut rows, truncated) = match self.ids.as_slice() {
-            [] => survey.list(&mut flux)?,
-            ids => (named_jobs(&mut flux, ids, &survey)?, false),
+            [] => query.list(&mut flux)?,
+            ids => (named_jobs(&mut flux, ids, &query)?, false),
         };
         if self.json {
             self.write_json(&format, &mut rows, &mut out)?;
@@ -153,13 +154,13 @@ impl Run for Jobs {
 
 impl Jobs {
     /// The most jobs to list, or 0 for all. Only the plain table has a limit by default: a person reads that, and sees
-    /// the warning below it. A program that reads any other form would take a part for the whole.
+    /// the warning below it. A program that reads any other form would mistake a part for the whole.
     fn count(&self) -> usize {
         let is_plain_table = !self.no_header && self.format.is_none() && !self.json && self.timeline.is_none();
         self.count.unwrap_or(if is_plain_table { PLAIN_TABLE_JOBS } else { 0 })
     }
 
-    fn survey(&self, format: &Format<JobRow>, queues: &BTreeSet<String>) -> Result<Survey> {
+    fn query(&self, format: &Format<JobRow>, queues: &BTreeSet<String>) -> Result<ListingQuery> {
         let recursive = self.recursive || self.recurse_all;
         let chooses = !self.filter.is_empty() || self.user.is_some() || self.name.is_some() || self.since.is_some();
         if !self.ids.is_empty() && !recursive && (chooses || self.include.is_some() || !queues.is_empty()) {
@@ -167,13 +168,13 @@ impl Jobs {
         }
         let since = self.since.unwrap_or(Timestamp::ZERO);
         let filter = JobFilter { max_entries: self.count(), since, constraint: self.constraint(queues)? };
-        let mut survey = Survey::for_fields(filter, format.fields());
-        survey.reasons |= self.json;
-        survey.stats |= self.stats && recursive;
-        survey.levels = if recursive { self.level.unwrap_or(usize::MAX) } else { 0 };
-        survey.all_users = self.recurse_all;
-        survey.threads = self.threads.map_or(DEFAULT_THREADS, NonZeroUsize::get);
-        Ok(survey)
+        let mut query = ListingQuery::for_fields(filter, format.fields());
+        query.reasons |= self.json;
+        query.stats |= self.stats && recursive;
+        query.levels = if recursive { self.level.unwrap_or(usize::MAX) } else { 0 };
+        query.all_users = self.recurse_all;
+        query.threads = self.threads.map_or(DEFAULT_THREADS, NonZeroUsize::get);
+        Ok(query)
     }
 
     fn constraint(&self, queues: &BTreeSet<String>) -> Result<JobConstraint> {
@@ -199,22 +200,26 @@ impl Jobs {
         Style { header: header && !self.no_header, color: self.color.enabled(), width }
     }
 
-    fn draw_timeline(&self, flux: &mut Client, survey: &Survey, path: &Path) -> Result<()> {
+    fn draw_timeline(&self, flux: &mut Client, query: &ListingQuery, path: &Path) -> Result<()> {
         let is_svg = path.extension().is_none_or(|extension| extension.eq_ignore_ascii_case("svg"));
         ensure!(is_svg, "{}: the timeline is drawn only as SVG, so name a .svg file", path.display());
-        let mut survey = survey.clone();
+        let mut query = query.clone();
         // Jobs that wait are not drawn, so they must not use up the count.
         let has_started = JobConstraint::Time(Moment::Run, Comparison::After, Timestamp::ZERO);
-        survey.filter.constraint = JobConstraint::And(vec![survey.filter.constraint, has_started]);
+        query.filter.constraint = JobConstraint::And(vec![query.filter.constraint, has_started]);
         let (rows, truncated) = match self.ids.as_slice() {
-            [] => survey.list(flux)?,
-            ids => (named_jobs(flux, ids, &survey)?, false),
+            [] => query.list(flux)?,
+            ids => (named_jobs(flux, ids, &query)?, false),
         };
         if truncated {
             warning!("flux-jobs: warning: drawing only {} jobs; --count=0 draws them all", self.count());
         }
         let machine = flux.call(&SchedStatusGet)?.all.without_scheduling();
-        let read_r = |id| ResourceSet::from_json(&flux.job_key(id, "R").ok()?).ok();
+        let read_r = |row: &JobRow, number: AttemptNumber| {
+            let is_past = usize::from(number.0) < row.job.past_attempts.len();
+            let key = if is_past { attempt_key(number, "R") } else { "R".to_owned() };
+            ResourceSet::from_json(&flux.job_key(row.job.id, &key).ok()?).ok()
+        };
         let timeline =
             Timeline::new(&rows, &machine, read_r).context("there is nothing to draw: none of the jobs has started")?;
         if path == Path::new("-") {
@@ -224,11 +229,17 @@ impl Jobs {
     }
 
     /// Prints jobs as they arrive, so that any number take little memory.
-    fn stream(&self, flux: &mut Client, survey: &Survey, format: &Format<JobRow>, out: &mut impl Write) -> Result<()> {
+    fn stream(
+        &self,
+        flux: &mut Client,
+        query: &ListingQuery,
+        format: &Format<JobRow>,
+        out: &mut impl Write,
+    ) -> Result<()> {
         format.write(&mut [], self.style(true), out)?;
         let style = self.style(false);
-        flux.fetch_job_pages(Wanted::Filter(survey.filter.clone()), survey.reasons, |jobs| {
-            format.write(&mut survey.look_inside(jobs), style, out)
+        flux.fetch_job_pages(Wanted::Filter(query.filter.clone()), query.reasons, |jobs| {
+            format.write(&mut query.visit_instances(jobs), style, out)
         })
     }
 
@@ -250,17 +261,21 @@ impl Jobs {
 }
 
 /// The jobs of `ids`. Each id that no job has is reported.
-pub fn named_jobs(flux: &mut Client, ids: &[JobId], survey: &Survey) -> Result<Vec<JobRow>> {
-    let jobs = flux.fetch_jobs(Wanted::Ids(ids.to_vec()), survey.reasons)?;
+pub fn named_jobs(flux: &mut Client, ids: &[JobId], query: &ListingQuery) -> Result<Vec<JobRow>> {
+    let jobs = flux.fetch_jobs(Wanted::Ids(ids.to_vec()), query.reasons)?;
     let found: BTreeSet<_> = jobs.iter().map(|job| job.id).collect();
-    ids.iter().filter(|id| !found.contains(id)).for_each(|id| warning!("JobID {id} unknown"));
-    Ok(survey.look_inside(jobs))
+    for id in ids.iter().filter(|id| !found.contains(id)) {
+        warning!("JobID {id} unknown");
+    }
+    Ok(query.visit_instances(jobs))
 }
 
 /// The counts of `queues` together, or with none those of the instance.
 fn counts_of(stats: &JobStats, queues: &BTreeSet<String>) -> Counts {
     let mut counts = if queues.is_empty() { stats.all } else { Counts::default() };
-    stats.queues.iter().filter(|queue| queues.contains(&queue.name)).for_each(|queue| counts += queue.counts);
+    for queue in stats.queues.iter().filter(|queue| queues.contains(&queue.name)) {
+        counts += queue.counts;
+    }
     counts
 }
 

@@ -1,12 +1,13 @@
 // SPDX-License-Identifier: MPL-2.0
-//! A job as `flux jobs --json` prints it. What does not apply to the job is left out.
+//! A job as `flux jobs --json` prints it. A field that does not apply to the job is left out.
 
 use ferroflux_format::Timestamp;
-use ferroflux_job::JobResult;
 use ferroflux_wire::Json;
+use ferroflux_wire::proto::job_list::FieldValue;
 use serde::ser::{Serialize, SerializeMap, Serializer};
 use serde_json::json;
 
+use super::columns::stored_fields;
 use super::row::JobRow;
 
 impl Serialize for JobRow {
@@ -32,42 +33,22 @@ impl Serialize for JobRow {
         {
             annotations.remove("user");
         }
+        map.serialize_entry("id", &job.id)?;
+        for (name, _) in stored_fields() {
+            match job.field(name) {
+                None | Some(FieldValue::Missing | FieldValue::Time(None | Some(Timestamp::ZERO))) => {}
+                Some(value) => map.serialize_entry(name, &value)?,
+            }
+        }
         entries! {
-            "id": Some(job.id),
             "jobid": Some(job.id.to_string()),
-            "name": &job.name,
-            "userid": Some(job.userid),
             "username": Some(self.username()),
-            "state": Some(job.state.name()),
-            "status": Some(self.status()),
-            "urgency": Some(job.urgency),
-            "priority": job.priority,
-            "queue": &job.queue,
-            "project": &job.project,
-            "bank": &job.bank,
-            "cwd": &job.cwd,
-            "ntasks": job.ntasks,
-            "ncores": job.ncores,
-            "nnodes": job.nnodes,
-            "ranks": &job.ranks,
-            "nodelist": &job.nodelist,
-            "duration": job.duration,
-            "t_submit": Some(job.t_submit),
-            "t_depend": job.t_depend,
-            "t_priority": job.t_priority,
-            "t_sched": job.t_sched,
-            "t_run": job.t_run,
-            "t_cleanup": job.t_cleanup,
-            "t_inactive": job.t_inactive,
-            "expiration": job.expiration.filter(|&time| time != Timestamp::ZERO),
-            "t_remaining": self.remaining(),
-            "runtime": self.runtime(),
+            "status": Some(job.status()),
+            "t_remaining": job.time_remaining(self.now),
+            "runtime": job.runtime(self.now),
             "success": job.success(),
-            "result": job.result.map(JobResult::name),
-            "waitstatus": job.waitstatus,
-            "returncode": self.returncode(),
+            "returncode": job.returncode(),
             "exception": Some(exception),
-            "dependencies": Some(&job.dependencies),
             "annotations": Some(annotations),
             "uri": self.uri().map(|uri| uri.nearest().to_string()),
             "jobs": self.instance.as_ref().and_then(|instance| instance.jobs.as_ref()),

@@ -5,6 +5,7 @@ mod columns;
 mod eventlog;
 mod filter;
 mod info;
+mod job_usage;
 mod jobs;
 mod json;
 mod nested;
@@ -28,7 +29,7 @@ pub const COMMANDS: &[Command] = &[
     Command::new::<pgrep::Pkill>("pkill"),
     Command::new::<pstree::Pstree>("pstree"),
     Command::new::<top::Top>("top"),
-    Command::new::<usage::Usage>("usage"),
+    Command::new::<usage::SumUsage>("usage"),
     Command::new::<watch::Watch>("watch"),
     Command::new::<eventlog::Eventlog>("job eventlog"),
     Command::new::<eventlog::WaitEvent>("job wait-event"),
@@ -36,4 +37,5 @@ pub const COMMANDS: &[Command] = &[
     Command::new::<records::List>("job list"),
     Command::new::<stats::Stats>("job stats"),
     Command::new::<status::Status>("job status"),
+    Command::new::<job_usage::JobUsage>("job usage"),
 ];

@@ -16,7 +16,7 @@ use crate::control::targets::myself;
 /// How many instances are visited at a time, unless the user says otherwise.
 pub const DEFAULT_THREADS: usize = 16;
 
-/// What was asked of an instance.
+/// The details that were fetched from an instance.
 #[derive(Default)]
 pub struct Instance {
     pub stats: Option<JobStats>,
@@ -41,14 +41,14 @@ impl Size {
 }
 
 /// One figure of an instance's resources, such as `free.ncores`.
-pub struct Share {
+pub struct ResourceField {
     heading: &'static str,
     part: fn(&SchedStatus) -> Size,
     unit: fn(Size) -> usize,
 }
 
-impl Share {
-    pub fn named(name: &str) -> Option<Share> {
+impl ResourceField {
+    pub fn named(name: &str) -> Option<ResourceField> {
         let (part, unit) = name.split_once('.')?;
         let (unit_heading, unit): (_, fn(Size) -> usize) = match unit {
             "nnodes" => ("NODES", |size| size.nodes),
@@ -64,7 +64,7 @@ impl Share {
             "free" => ("FREE", |it| Size::of(&it.all.difference(&it.down).difference(&it.allocated))),
             _ => return None,
         };
-        Some(Share { heading, part, unit })
+        Some(ResourceField { heading, part, unit })
     }
 
     pub fn heading(&self) -> &'static str {
@@ -95,14 +95,14 @@ impl Instance {
         (all > 0).then(|| unit(Size::of(&resources.allocated)) as f64 / all as f64)
     }
 
-    pub fn amount(&self, share: Share) -> Option<usize> {
+    pub fn amount(&self, share: ResourceField) -> Option<usize> {
         self.resources.as_ref().map(share.part).map(share.unit)
     }
 }
 
-/// What to ask of each instance.
+/// The details to fetch from each instance.
 #[derive(Clone, Default)]
-pub struct Survey {
+pub struct ListingQuery {
     pub filter: JobFilter,
     pub reasons: bool,
     pub stats: bool,
@@ -116,18 +116,18 @@ pub struct Survey {
     ancestors: Vec<Uri>,
 }
 
-impl Survey {
-    /// A survey that fetches what these fields of a format show, and goes no deeper.
-    pub fn for_fields<'a>(filter: JobFilter, fields: impl IntoIterator<Item = &'a str>) -> Survey {
-        let mut survey = Survey { filter, threads: DEFAULT_THREADS, ..Survey::default() };
+impl ListingQuery {
+    /// A query for the details that these fields of a format need. It does not list the jobs inside instances.
+    pub fn for_fields<'a>(filter: JobFilter, fields: impl IntoIterator<Item = &'a str>) -> ListingQuery {
+        let mut query = ListingQuery { filter, threads: DEFAULT_THREADS, ..ListingQuery::default() };
         for field in fields {
             match field.strip_prefix("instance.") {
-                Some("stats" | "stats.total" | "progress") => survey.stats = true,
-                Some(_) => survey.resources = true,
-                None => survey.reasons |= super::columns::shows_reasons(field),
+                Some("stats" | "stats.total" | "progress") => query.stats = true,
+                Some(_) => query.resources = true,
+                None => query.reasons |= super::columns::shows_reasons(field),
             }
         }
-        survey
+        query
     }
 
     /// The jobs of `flux` that pass the filter, and whether there are more.
@@ -138,10 +138,10 @@ impl Survey {
         let found = jobs.len();
         jobs.truncate(limit.unwrap_or(found));
         let truncated = jobs.len() < found;
-        Ok((self.look_inside(jobs), truncated))
+        Ok((self.visit_instances(jobs), truncated))
     }
 
-    /// Asks of `flux` itself all but its jobs.
+    /// Fetches the details of `flux` itself, except its jobs.
     pub fn describe(&self, flux: &mut Client) -> Result<Instance, Error> {
         let stats = self.stats.then(|| flux.job_stats()).transpose()?;
         let resources = self.resources.then(|| flux.call(&SchedStatusGet)).transpose()?;
@@ -150,7 +150,7 @@ impl Survey {
 
     /// Visits those of `jobs` that are instances. One that can't be reached, as when it has just ended, is left as a
     /// plain job.
-    pub fn look_inside(&self, jobs: Vec<JobInfo>) -> Vec<JobRow> {
+    pub fn visit_instances(&self, jobs: Vec<JobInfo>) -> Vec<JobRow> {
         let mut rows: Vec<_> = jobs.into_iter().map(JobRow::from).collect();
         if !self.stats && !self.resources && self.levels == 0 {
             return rows;
@@ -179,10 +179,11 @@ impl Survey {
         let mut flux = Client::connect_to(&uri)?;
         let mut instance = self.describe(&mut flux)?;
         if let Some(levels) = self.levels.checked_sub(1) {
-            let mut deeper = Survey { levels, threads, ..self.clone() };
+            let mut deeper = ListingQuery { levels, threads, ..self.clone() };
             deeper.ancestors.push(uri);
             let (jobs, truncated) = deeper.list(&mut flux)?;
-            (instance.jobs, instance.truncated) = (Some(jobs), truncated);
+            instance.jobs = Some(jobs);
+            instance.truncated = truncated;
         }
         Ok(instance)
     }

@@ -15,7 +15,7 @@ use regex_lite::Regex;
 
 use super::columns::{DEFAULT, DEPS, LONG};
 use super::filter::{self, Statuses};
-use super::nested::Survey;
+use super::nested::ListingQuery;
 use super::row::JobRow;
 use crate::command::Run;
 use crate::output::{Builtin, NamedFormats, Style, counted, warning};
@@ -94,7 +94,7 @@ struct Search {
 }
 
 impl Search {
-    /// The jobs that match, with what `fields` show of them.
+    /// The jobs that match, with the details that `fields` need.
     fn run<'a>(
         &self,
         flux: &mut Client,
@@ -108,7 +108,7 @@ impl Search {
         terms.extend((!queues.is_empty()).then_some(JobConstraint::Queues(queues)));
         let filter =
             JobFilter { max_entries: self.max_entries, constraint: JobConstraint::And(terms), ..JobFilter::default() };
-        let (mut rows, _) = Survey::for_fields(filter, fields).list(flux)?;
+        let (mut rows, _) = ListingQuery::for_fields(filter, fields).list(flux)?;
         rows.retain(|row| self.expressions.iter().all(|expression| expression.matches(&row.job)));
         if self.count > 0 && rows.len() > self.count {
             warning!("{program}: warning: taking {} of {} jobs; --count=0 takes them all", self.count, rows.len());

@@ -15,7 +15,7 @@ use ferroflux_wire::proto::job_list::{JobConstraint, JobFilter, JobInfo};
 
 use super::filter::{self, Statuses};
 use super::jobs::named_jobs;
-use super::nested::{Instance, Survey};
+use super::nested::{Instance, ListingQuery};
 use super::row::JobRow;
 use crate::command::Run;
 use crate::control::targets::myself;
@@ -120,16 +120,16 @@ impl Run for Pstree {
         let statuses = self.statuses().with(Statuses::RUNNING);
         let constraint = JobConstraint::And(vec![filter::of_user(None)?, statuses.constraint()]);
         let filter = JobFilter { max_entries: self.count, constraint, ..JobFilter::default() };
-        let mut survey = Survey::for_fields(filter, formats.flat_map(Format::fields));
-        survey.levels = self.level.unwrap_or(usize::MAX);
+        let mut query = ListingQuery::for_fields(filter, formats.flat_map(Format::fields));
+        query.levels = self.level.unwrap_or(usize::MAX);
 
         let mut flux = Client::connect()?;
         let mut rows =
-            if self.ids.is_empty() { survey.list(&mut flux)?.0 } else { named_jobs(&mut flux, &self.ids, &survey)? };
+            if self.ids.is_empty() { query.list(&mut flux)?.0 } else { named_jobs(&mut flux, &self.ids, &query)? };
         let none_found = rows.is_empty() && !self.ids.is_empty();
         prune(&mut rows, &self.statuses().constraint(), &self.ids);
         if !self.skip_root.unwrap_or(details.is_some() || !self.ids.is_empty()) {
-            rows = vec![root(&mut flux, &survey, rows)?];
+            rows = vec![root(&mut flux, &query, rows)?];
         }
         let mut lines = Vec::new();
         tree.draw(&rows, None, &mut lines)?;
@@ -197,7 +197,7 @@ fn prune(rows: &mut Vec<JobRow>, wanted: &JobConstraint, named: &[JobId]) {
 }
 
 /// The instance itself as a job that holds `jobs`.
-fn root(flux: &mut Client, survey: &Survey, jobs: Vec<JobRow>) -> Result<JobRow> {
+fn root(flux: &mut Client, query: &ListingQuery, jobs: Vec<JobRow>) -> Result<JobRow> {
     let size = flux.attr("size")?.parse().ok();
     let started = flux.optional_attr("broker.starttime")?.and_then(|time| time.parse().ok());
     let mut root = JobRow::from(JobInfo {
@@ -211,7 +211,7 @@ fn root(flux: &mut Client, survey: &Survey, jobs: Vec<JobRow>) -> Result<JobRow>
         nodelist: flux.optional_attr("hostlist")?,
         ..JobInfo::default()
     });
-    let mut instance = survey.describe(flux)?;
+    let mut instance = query.describe(flux)?;
     instance.jobs = Some(jobs);
     root.instance = Some(Box::new(instance));
     Ok(root)
@@ -221,12 +221,13 @@ struct Tree {
     label: Format<JobRow>,
     parent_label: Format<JobRow>,
     combine: bool,
-    /// What stands before a job and before the jobs inside it: if more follow it, and if it is the last.
+    /// The prefixes of a job and of the jobs inside it. The first pair is for a job that others follow, the second for the
+    /// last.
     branches: [[&'static str; 2]; 2],
 }
 
 impl Tree {
-    /// Adds a line for each of `rows` and for what is inside them. Those at the top have no `trunk` and no branch.
+    /// Adds a line for each of `rows` and for the jobs inside them. Those at the top have no `trunk` and no branch.
     fn draw<'a>(&self, rows: &'a [JobRow], trunk: Option<&str>, lines: &mut Vec<(&'a JobRow, String)>) -> Result<()> {
         let mut groups = self.group(rows)?.into_iter().peekable();
         while let Some((row, label, count)) = groups.next() {

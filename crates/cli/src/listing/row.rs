@@ -1,5 +1,5 @@
 // SPDX-License-Identifier: MPL-2.0
-//! A job as a line of a listing, and what can be worked out from its attributes.
+//! A job as a line of a listing, and the wording of its INFO column.
 
 use std::cell::OnceCell;
 use std::collections::BTreeMap;
@@ -7,16 +7,13 @@ use std::sync::{LazyLock, Mutex, PoisonError};
 
 use ferroflux_client::Uri;
 use ferroflux_format::{Timestamp, UserId};
-use ferroflux_job::{JobResult, Priority, Severity, State, Urgency, WaitStatus};
+use ferroflux_job::{JobResult, Priority, State, WaitStatus};
 use ferroflux_sys::user;
 use ferroflux_wire::Json;
 use ferroflux_wire::proto::job_list::JobInfo;
 
 use super::nested::Instance;
 use crate::output::short_duration;
-
-/// The return code of a job that was canceled before it ran.
-const NEVER_RAN: i32 = -128;
 
 /// One moment for the whole listing, so that its times agree with each other and with its order.
 static NOW: LazyLock<Timestamp> = LazyLock::new(Timestamp::now);
@@ -25,7 +22,7 @@ pub struct JobRow {
     pub job: JobInfo,
     /// The moment that it is shown for.
     pub now: Timestamp,
-    /// What was learnt of the instance that the job runs.
+    /// The details of the instance that the job runs, if they were fetched.
     pub instance: Option<Box<Instance>>,
     annotations: OnceCell<Json>,
 }
@@ -50,87 +47,41 @@ impl JobRow {
     }
 
     pub fn username(&self) -> &'static str {
-        static NAMES: Mutex<BTreeMap<UserId, &str>> = Mutex::new(BTreeMap::new());
-        let userid = self.job.userid;
-        let look_up = || &*user::name_of(userid).unwrap_or_else(|| userid.to_string()).leak();
-        NAMES.lock().unwrap_or_else(PoisonError::into_inner).entry(userid).or_insert_with(look_up)
-    }
-
-    /// Its result if it has one, or else its state.
-    pub fn status(&self) -> &'static str {
-        self.job.result.map_or(self.job.state.name(), JobResult::name)
-    }
-
-    pub fn status_abbreviation(&self) -> &'static str {
-        self.job.result.map_or(self.job.state.abbreviation(), JobResult::abbreviation)
-    }
-
-    /// For how many seconds it ran, or has run.
-    pub fn runtime(&self) -> Option<f64> {
-        Some(self.job.t_cleanup.unwrap_or(self.now).since(self.job.t_run?).as_secs_f64())
-    }
-
-    /// The seconds until its time limit, while it runs.
-    pub fn remaining(&self) -> Option<f64> {
-        let expiration = self.job.expiration.filter(|&time| time != Timestamp::ZERO && self.job.state == State::Run);
-        Some(expiration?.since(self.now).as_secs_f64())
+        username(self.job.userid)
     }
 
     /// Its time limit while it waits, and then its run time.
     pub fn contextual_time(&self) -> f64 {
-        if self.job.state.is_pending() { self.job.duration } else { self.runtime() }.unwrap_or(0.0)
-    }
-
-    /// The exit code of its shells, or the negated signal that killed them.
-    pub fn returncode(&self) -> Option<i32> {
-        match (self.job.waitstatus, self.job.result) {
-            (Some(status), _) => Some(status.signal().map_or(status.exit_code().into(), |signal| -i32::from(signal))),
-            (None, Some(JobResult::Completed)) => Some(0),
-            // Only another user's job fails with neither a status nor an exception to show.
-            (None, _) if self.job.exception_severity.is_none() => None,
-            (None, Some(JobResult::Canceled)) => Some(NEVER_RAN),
-            (None, result) => result.map(|_| 1),
-        }
+        if self.job.state.is_pending() { self.job.duration } else { self.job.runtime(self.now) }.unwrap_or(0.0)
     }
 
     /// Why it waits; or where it runs, and why it failed.
     pub fn contextual_info(&self) -> String {
-        let job = &self.job;
-        match job.state {
-            State::Depend if job.dependencies.is_empty() => String::new(),
-            State::Depend => format!("depends:{}", job.dependencies.join(",")),
-            State::Priority => "priority-wait".into(),
-            State::Sched if job.urgency == Urgency::HOLD => "held".into(),
-            State::Sched if job.priority == Some(Priority::HELD) => "priority-hold".into(),
-            State::Sched => self.outlook(),
-            _ => match (&job.nodelist, self.failure()) {
-                (Some(hosts), Some(failure)) => format!("{hosts} ({failure})"),
-                (hosts, failure) => hosts.clone().or(failure).unwrap_or_default(),
-            },
+        if self.job.state.is_pending() {
+            let parts: Vec<_> = self.estimated_start().into_iter().chain(self.job.wait_reason()).collect();
+            return parts.join(" ");
+        }
+        match (&self.job.nodelist, self.failure()) {
+            (Some(hosts), Some(failure)) => format!("{hosts} ({failure})"),
+            (hosts, failure) => hosts.clone().or(failure).unwrap_or_default(),
         }
     }
 
-    /// The scheduler's estimate and its reason.
-    fn outlook(&self) -> String {
-        let estimate = self.annotation("sched.t_estimate").and_then(Json::as_f64).filter(|&time| time > 0.0);
-        let estimate = estimate.map(|time| match Timestamp::from_secs_f64(time).since(self.now).as_secs_f64() {
+    /// The scheduler's estimate, for a job that it may start.
+    fn estimated_start(&self) -> Option<String> {
+        if self.job.state != State::Sched || self.job.priority == Some(Priority::HELD) {
+            return None;
+        }
+        let time = self.annotation("sched.t_estimate")?.as_f64().filter(|&time| time > 0.0)?;
+        Some(match Timestamp::from_secs_f64(time).since(self.now).as_secs_f64() {
             ..1.0 => "eta:now".to_owned(),
             wait => format!("eta:{}", short_duration(wait)),
-        });
-        let reason = self.annotation("sched.reason_pending").and_then(Json::as_str);
-        estimate.as_deref().into_iter().chain(reason).collect::<Vec<_>>().join(" ")
+        })
     }
 
-    /// The type and the note of the exception that ended it.
-    fn fatal_exception(&self) -> Option<(&str, &str)> {
-        let kind =
-            self.job.exception_type.as_deref().filter(|_| self.job.exception_severity == Some(Severity::FATAL))?;
-        Some((kind, self.job.exception_note.as_deref().unwrap_or_default()))
-    }
-
-    /// What the status column does not say of a bad end.
+    /// The cause of a bad end, unless the status column says it all.
     fn failure(&self) -> Option<String> {
-        match (self.job.result?, self.fatal_exception()) {
+        match (self.job.result?, self.job.fatal_exception()) {
             (JobResult::Completed | JobResult::Timeout, _) | (JobResult::Canceled, Some((_, ""))) => None,
             (_, Some((kind, ""))) => Some(kind.to_owned()),
             (_, Some((kind, note))) => Some(format!("{kind}: {note}")),
@@ -141,7 +92,7 @@ impl JobRow {
     /// Why it is inactive.
     pub fn inactive_reason(&self) -> Option<String> {
         let exit_code = self.job.waitstatus.map(WaitStatus::exit_code);
-        Some(match (self.job.result?, self.fatal_exception()) {
+        Some(match (self.job.result?, self.job.fatal_exception()) {
             (JobResult::Timeout, _) => "Timeout".into(),
             (JobResult::Canceled, None | Some((_, ""))) => "Canceled".into(),
             (JobResult::Canceled, Some((_, note))) => format!("Canceled: {note}"),
@@ -152,6 +103,13 @@ impl JobRow {
             (_, None) => describe_status(self.job.waitstatus?),
         })
     }
+}
+
+/// The name of a user. Each is looked up once.
+pub fn username(userid: UserId) -> &'static str {
+    static NAMES: Mutex<BTreeMap<UserId, &str>> = Mutex::new(BTreeMap::new());
+    let look_up = || &*user::name_of(userid).unwrap_or_else(|| userid.to_string()).leak();
+    NAMES.lock().unwrap_or_else(PoisonError::into_inner).entry(userid).or_insert_with(look_up)
 }
 
 fn describe_status(status: WaitStatus) -> String {
@@ -165,7 +123,7 @@ mod tests {
     /// The INFO column, the reason for the end, and the return code.
     fn explained(attributes: &str) -> (String, String, Option<i32>) {
         let row = JobRow::from(serde_json::from_str::<JobInfo>(&format!("{{{attributes}}}")).unwrap());
-        (row.contextual_info(), row.inactive_reason().unwrap_or_default(), row.returncode())
+        (row.contextual_info(), row.inactive_reason().unwrap_or_default(), row.job.returncode())
     }
 
     #[test]

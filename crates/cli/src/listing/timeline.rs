@@ -2,14 +2,15 @@
 //! `flux jobs --timeline`: jobs over nodes and time, as SVG.
 //!
 //! Each node is a band as high as its cores, of which a job fills its share. Listings do not say which cores a job had,
-//! so it is drawn on the lowest that were free.
+//! so it is drawn on the lowest that were free. Each attempt of a job has a bar of its own.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::fmt::{self, Display, Formatter};
 
-use ferroflux_format::{Hostlist, Idset, JobId, Rank, Timestamp, text};
-use ferroflux_job::JobResult;
+use ferroflux_format::{Hostlist, Idset, Rank, Timestamp, text};
+use ferroflux_job::{AttemptNumber, JobResult};
 use ferroflux_resource::{Children, ResourceSet};
+use ferroflux_wire::proto::job_list::AttemptSpan;
 use unicode_width::UnicodeWidthStr;
 
 use super::row::JobRow;
@@ -46,13 +47,22 @@ const STEPS: [f64; 16] = [
 ];
 const MOST_MARKS: f64 = 12.0;
 /// Okabe and Ito's colours, which the colour-blind can tell apart.
-const LEGEND: [(Option<JobResult>, &str, &str); 5] = [
-    (None, "running", "#56b4e9"),
-    (Some(JobResult::Completed), "completed", "#2fb58f"),
-    (Some(JobResult::Failed), "failed", "#e8752a"),
-    (Some(JobResult::Timeout), "timeout", "#f0e442"),
-    (Some(JobResult::Canceled), "canceled", "#bbbbbb"),
+const LEGEND: [(Ending, &str, &str); 6] = [
+    (Ending::None, "running", "#56b4e9"),
+    (Ending::Result(JobResult::Completed), "completed", "#2fb58f"),
+    (Ending::Result(JobResult::Failed), "failed", "#e8752a"),
+    (Ending::Result(JobResult::Timeout), "timeout", "#f0e442"),
+    (Ending::Result(JobResult::Canceled), "canceled", "#bbbbbb"),
+    (Ending::Requeued, "requeued", "#cc79a7"),
 ];
+
+/// How the attempt of a bar ended.
+#[derive(Clone, Copy, PartialEq)]
+enum Ending {
+    None,
+    Result(JobResult),
+    Requeued,
+}
 
 struct Node {
     host: String,
@@ -65,7 +75,9 @@ struct Node {
 impl Node {
     /// Finds cores for a job. Jobs come in order of their start.
     fn place(&mut self, start: Timestamp, end: Timestamp, cores: usize) -> Idset {
-        self.taken.extract_if(.., |(until, _)| *until <= start).for_each(|(_, cores)| self.free.insert_all(&cores));
+        for (_, cores) in self.taken.extract_if(.., |(until, _)| *until <= start) {
+            self.free.insert_all(&cores);
+        }
         let cores = self.free.lowest(cores);
         self.free.remove_all(&cores);
         self.cores = self.cores.max(cores.last().map_or(0, |last| last + 1));
@@ -76,6 +88,8 @@ impl Node {
 
 struct Bar<'a> {
     row: &'a JobRow,
+    number: AttemptNumber,
+    attempt: AttemptSpan,
     start: Timestamp,
     end: Timestamp,
     /// Consecutive ranks that gave it the same cores.
@@ -96,21 +110,22 @@ impl<'a> Timeline<'a> {
     pub fn new(
         rows: &'a [JobRow],
         machine: &ResourceSet,
-        mut read_r: impl FnMut(JobId) -> Option<ResourceSet>,
+        mut read_r: impl FnMut(&JobRow, AttemptNumber) -> Option<ResourceSet>,
     ) -> Option<Timeline<'a>> {
-        let bar = |row: &'a JobRow| {
-            let start = row.job.t_run?;
-            Some(Bar { row, start, end: row.job.t_cleanup.unwrap_or(row.now).max(start), cores: Vec::new() })
-        };
-        let (mut bars, mut nodes): (Vec<_>, _) = (rows.iter().filter_map(bar).collect(), BTreeMap::new());
+        let (mut bars, mut nodes) = (Vec::new(), BTreeMap::new());
+        for row in rows {
+            for (number, attempt) in (0..=u16::MAX).map(AttemptNumber).zip(row.job.attempt_spans()) {
+                let (start, end) = (attempt.t_run, attempt.t_cleanup.unwrap_or(row.now).max(attempt.t_run));
+                bars.push(Bar { row, number, attempt, start, end, cores: Vec::new() });
+            }
+        }
         bars.sort_by_key(|bar| bar.start);
         for bar in &mut bars {
-            let job = &bar.row.job;
-            let ranks: Idset = job.ranks.as_deref().and_then(|ranks| ranks.parse().ok()).unwrap_or_default();
-            let hosts: Hostlist = job.nodelist.as_deref().and_then(|hosts| hosts.parse().ok()).unwrap_or_default();
-            let (cores, count) = (job.ncores.unwrap_or(0) as usize, ranks.len());
+            let ranks: Idset = bar.attempt.ranks.parse().unwrap_or_default();
+            let hosts: Hostlist = bar.attempt.nodelist.parse().unwrap_or_default();
+            let (cores, count) = (bar.attempt.ncores as usize, ranks.len());
             let whole = || Some(machine.restrict(&ranks)).filter(|whole| whole.core_count() == cores);
-            let held = (count > 1).then(|| whole().or_else(|| read_r(job.id))).flatten();
+            let held = (count > 1).then(|| whole().or_else(|| read_r(bar.row, bar.number))).flatten();
             for (place, rank) in ranks.iter().enumerate() {
                 let node = nodes.entry(rank).or_insert_with(|| Node {
                     host: hosts.get(place).unwrap_or_default(),
@@ -179,13 +194,17 @@ impl<'a> Timeline<'a> {
     }
 
     fn bar(&self, f: &mut Formatter, bar: &Bar, left: f64, places: &BTreeMap<u32, usize>) -> fmt::Result {
-        let Bar { row: row @ JobRow { job, .. }, start, end, .. } = bar;
+        let Bar { row: row @ JobRow { job, .. }, number, attempt, start, end, .. } = bar;
         let x_of = |time: &Timestamp| left + (RIGHT - left) * time.since(self.start).as_secs_f64() / self.seconds;
         let (x, width) = (x_of(start), (x_of(end) - x_of(start)).max(0.5));
-        let colour = LEGEND.iter().find(|(result, ..)| *result == job.result).map_or("black", |(.., colour)| colour);
+        let (ending, status, info) = if usize::from(number.0) < job.past_attempts.len() {
+            (Ending::Requeued, format!("attempt {number} was requeued"), attempt.nodelist.clone())
+        } else {
+            (job.result.map_or(Ending::None, Ending::Result), job.status().to_owned(), row.contextual_info())
+        };
+        let colour = LEGEND.iter().find(|(known, ..)| *known == ending).map_or("black", |(.., colour)| colour);
         let (name, time) = (job.name.as_deref().unwrap_or_default(), short_duration(end.since(*start).as_secs_f64()));
-        let about =
-            format!("{} {name}: {}, {}, {time}, {}", job.id, row.username(), row.status(), row.contextual_info());
+        let about = format!("{} {name}: {}, {status}, {time}, {info}", job.id, row.username());
         writeln!(f, "<g><title>{}</title>", markup(&about))?;
         let name = text::escape(name);
         for (top, bottom) in self.extents(bar, places) {
@@ -205,12 +224,13 @@ impl Display for Timeline<'_> {
     fn fmt(&self, f: &mut Formatter) -> fmt::Result {
         let longest = self.nodes.iter().map(|(rank, node)| node.host.len() + rank.to_string().len()).max().unwrap_or(0);
         let (left, height) = ((LETTER * (longest + 3) as f64 + 20.0).min(WIDTH / 3.0), (self.bottom() + 54.0).ceil());
+        let jobs: BTreeSet<_> = self.bars.iter().map(|bar| bar.row.job.id).collect();
         svg::begin(f, (WIDTH, height), 12)?;
         label(
             f,
             (left, 32.0),
             "start",
-            &format!("{} on {}", counted(self.bars.len(), "job"), counted(self.nodes.len(), "node")),
+            &format!("{} on {}", counted(jobs.len(), "job"), counted(self.nodes.len(), "node")),
         )?;
         for (place, (_, name, colour)) in (1..).zip(LEGEND.iter().rev()) {
             let x = RIGHT - 95.0 * f64::from(place);

@@ -7,14 +7,14 @@ use std::process::ExitCode;
 use anyhow::{Context, Result, ensure};
 use ferroflux_client::{Client, Pending};
 use ferroflux_format::{JobId, Timestamp, eventlog, json};
-use ferroflux_job::{State, StateSet};
+use ferroflux_job::{AttemptNumber, attempt_key};
 use ferroflux_resource::ResourceSet;
-use ferroflux_wire::proto::job_info::Lookup;
-use ferroflux_wire::proto::job_list::{JobConstraint, JobFilter, JobInfo, Wanted};
+use ferroflux_wire::proto::job_info::{Lookup, R_HISTORY};
+use ferroflux_wire::proto::job_list::{AttemptSpan, Comparison, JobConstraint, JobFilter, JobInfo, Moment, Wanted};
 use ferroflux_wire::{Bytes, Errno, Json};
 
 use super::filter;
-use super::row::JobRow;
+use super::row::username;
 use crate::command::Run;
 use crate::output::{Builtin, Column, NamedFormats, Row, Style, warning};
 
@@ -30,16 +30,15 @@ const FORMATS: NamedFormats = NamedFormats {
     }],
 };
 
-const HISTORY_KEY: &str = "R-history";
 /// How many jobs' records are asked for at a time.
 const LOOKUP_SLICE: usize = 512;
 
 /// Sum the node, core and GPU hours of jobs that run or have run
 ///
-/// A job counts from its allocation until its tasks have ended. Jobs that were purged are not counted.
+/// Each attempt of a job counts from its allocation until its tasks have ended. Jobs that were purged are not counted.
 #[derive(clap::Parser)]
 #[command(after_help = "Examples:\n  flux usage\n  flux usage --by=queue,name --since=-7d")]
-pub struct Usage {
+pub struct SumUsage {
     /// What to group jobs by
     #[arg(short, long, value_name = "KEY,...", value_delimiter = ',', default_value = "user")]
     by: Vec<Key>,
@@ -73,7 +72,7 @@ enum Key {
     None,
 }
 
-/// What the jobs of a line have in common. What they are not grouped by is `None`.
+/// The values that the jobs of a line share. A key that they are not grouped by is `None`.
 #[derive(Clone, Default, PartialEq, Eq, PartialOrd, Ord)]
 struct Group {
     user: Option<&'static str>,
@@ -103,7 +102,7 @@ impl Row for Line {
     ];
 }
 
-/// From when a job held how many nodes, cores and GPUs.
+/// The numbers of nodes, cores and GPUs that an attempt held from some time on.
 type Holding = (Timestamp, [u64; 3]);
 
 /// The sums so far.
@@ -117,60 +116,87 @@ struct Sums<'a> {
 }
 
 impl Sums<'_> {
-    /// The part of a job's run that counts, unless it has none.
-    fn span(&self, job: &JobInfo) -> Option<(Timestamp, Timestamp)> {
-        let (start, end) = (job.t_run?.max(self.since), job.t_cleanup.unwrap_or(self.until).min(self.until));
+    /// The part of an attempt's run that counts, unless it has none.
+    fn counted_part(&self, attempt: &AttemptSpan) -> Option<(Timestamp, Timestamp)> {
+        let (start, end) = (attempt.t_run.max(self.since), attempt.t_cleanup.unwrap_or(self.until).min(self.until));
         (start <= end).then_some((start, end))
     }
 
-    /// A listing has neither a job's GPUs nor what it held before a resize, so those are read from its record.
+    /// A listing has neither an attempt's GPUs nor its size before a resize, so those are read from its keys.
     fn add_all(&mut self, flux: &mut Client, jobs: &[JobInfo]) -> Result<()> {
         let mut asked = Vec::with_capacity(jobs.len());
         for job in jobs {
-            if let Some(span) = self.span(job) {
-                let mut ask = |key| flux.queue(&Lookup::one(job.id, key, 0));
-                asked.push((job, span, ask("R")?, ask(HISTORY_KEY)?));
+            for (number, attempt) in (0..=u16::MAX).map(AttemptNumber).zip(job.attempt_spans()) {
+                let Some(part) = self.counted_part(&attempt) else { continue };
+                // flux-core does not count attempts, and has only the plain keys.
+                let key = |name: &str| if job.attempts.is_some() { attempt_key(number, name) } else { name.to_owned() };
+                let lookups =
+                    [KeyLookup::send(flux, job.id, key("R"))?, KeyLookup::send(flux, job.id, key(R_HISTORY))?];
+                asked.push((job, attempt, part, lookups));
             }
         }
-        for (job, span, resources, history) in asked {
-            let holdings = match (read(flux, &resources, job.id, "R")?, read(flux, &history, job.id, HISTORY_KEY)?) {
+        let mut previous = None;
+        for (job, attempt, part, [resources, history]) in asked {
+            let is_new_job = previous.replace(job.id) != Some(job.id);
+            let holdings = match (resources.wait(flux)?, history.wait(flux)?) {
                 (_, Some(history)) => holdings_of(&history),
                 (Some(resources), None) => holding_of(&resources),
                 (None, None) => {
-                    self.unread += 1;
-                    Ok(vec![(Timestamp::ZERO, [job.nnodes.unwrap_or(0), job.ncores.unwrap_or(0), 0])])
+                    self.unread += u64::from(is_new_job);
+                    Ok(vec![(Timestamp::ZERO, [attempt.nnodes, attempt.ncores, 0])])
                 }
             };
-            self.add(job, span, &holdings.with_context(|| format!("the R of job {} is damaged", job.id))?);
+            let line = self.line_of(job);
+            line.jobs += u64::from(is_new_job);
+            line.add(part, &holdings.with_context(|| format!("the R of job {} is damaged", job.id))?);
         }
         Ok(())
     }
 
-    fn add(&mut self, job: &JobInfo, (start, end): (Timestamp, Timestamp), holdings: &[Holding]) {
+    fn line_of(&mut self, job: &JobInfo) -> &mut Line {
         let wanted = |key, value: &Option<String>| value.as_ref().filter(|_| self.by.contains(&key)).cloned();
-        let user = || JobRow::from(JobInfo { userid: job.userid, ..JobInfo::default() }).username();
         let group = Group {
-            user: self.by.contains(&Key::User).then(user),
+            user: self.by.contains(&Key::User).then(|| username(job.userid)),
             queue: wanted(Key::Queue, &job.queue),
             bank: wanted(Key::Bank, &job.bank),
             name: wanted(Key::Name, &job.name),
         };
-        let line = self.lines.entry(group.clone()).or_insert_with(|| Line { group, ..Line::default() });
-        line.jobs += 1;
+        self.lines.entry(group.clone()).or_insert_with(|| Line { group, ..Line::default() })
+    }
+}
+
+impl Line {
+    /// Adds the hours of one attempt from `start` to `end`. Each holding lasts until the next.
+    fn add(&mut self, (start, end): (Timestamp, Timestamp), holdings: &[Holding]) {
         let ends = holdings.iter().skip(1).map(|&(from, _)| from).chain([end]);
         for (&(from, counts), to) in holdings.iter().zip(ends) {
             let hours = to.min(end).since(from.max(start)).as_secs_f64() / 3600.0;
-            line.hours.iter_mut().zip(counts).for_each(|(sum, count)| *sum += hours * count as f64);
+            for (sum, count) in self.hours.iter_mut().zip(counts) {
+                *sum += hours * count as f64;
+            }
         }
     }
 }
 
-/// The answer to a lookup, unless the key is missing or is not the caller's to read.
-fn read(flux: &mut Client, lookup: &Pending<Lookup>, id: JobId, key: &str) -> Result<Option<Bytes>> {
-    match flux.wait(lookup) {
-        Err(error) if matches!(error.errno, Errno::ENOENT | Errno::EPERM) => Ok(None),
-        Err(error) if error.errno == Errno::EFBIG => Ok(Some(flux.job_key_without_updates(id, key)?)),
-        found => Ok(Some(found?.take(key)?)),
+/// A lookup of one key that has been sent.
+struct KeyLookup {
+    id: JobId,
+    key: String,
+    pending: Pending<Lookup>,
+}
+
+impl KeyLookup {
+    fn send(flux: &mut Client, id: JobId, key: String) -> Result<Self> {
+        Ok(KeyLookup { id, pending: flux.queue(&Lookup::one(id, &key, 0))?, key })
+    }
+
+    /// The value, unless the key is missing or the caller may not read it.
+    fn wait(self, flux: &mut Client) -> Result<Option<Bytes>> {
+        match flux.wait(&self.pending) {
+            Err(error) if matches!(error.errno, Errno::ENOENT | Errno::EPERM) => Ok(None),
+            Err(error) if error.errno == Errno::EFBIG => Ok(Some(flux.job_key_without_updates(self.id, &self.key)?)),
+            found => Ok(Some(found?.take(&self.key)?)),
+        }
     }
 }
 
@@ -203,14 +229,14 @@ fn holdings_of(history: &[u8]) -> Result<Vec<Holding>> {
     eventlog::lines(history).map(holding).collect()
 }
 
-impl Run for Usage {
+impl Run for SumUsage {
     fn run(self) -> Result<ExitCode> {
         let Some(format) = FORMATS.select(self.format.as_deref())? else { return Ok(ExitCode::SUCCESS) };
         let (since, until) = (self.since.unwrap_or(Timestamp::ZERO), self.until.unwrap_or_else(Timestamp::now));
         ensure!(since <= until, "--since is later than --until");
         let (mut listing, mut records) = (Client::connect()?, Client::connect()?);
-        let states = JobConstraint::States(StateSet::RUNNING | State::Inactive.into());
-        let mut terms = vec![states, filter::of_user(Some(&self.user))?];
+        let has_run = JobConstraint::Time(Moment::Run, Comparison::After, Timestamp::ZERO);
+        let mut terms = vec![has_run, filter::of_user(Some(&self.user))?];
         if !self.queue.is_empty() {
             terms.push(JobConstraint::Queues(filter::with_virtual_queues(&mut listing, &self.queue)?));
         }

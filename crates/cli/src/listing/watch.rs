@@ -9,7 +9,7 @@ use ferroflux_format::{JobId, Timestamp};
 use ferroflux_wire::proto::job_list::{JobConstraint, JobFilter};
 
 use super::filter::{self, Statuses};
-use super::nested::Survey;
+use super::nested::ListingQuery;
 use crate::command::Run;
 use crate::output::{counted, warning};
 use crate::submit::console::{Console, Sinks};
@@ -79,7 +79,7 @@ impl Watch {
         let constraint =
             JobConstraint::And(vec![filter::of_user(None)?, Statuses::union_or(&self.filter, default).constraint()]);
         let filter = JobFilter { max_entries: self.count, since: self.since.unwrap_or(Timestamp::ZERO), constraint };
-        let (rows, truncated) = Survey::for_fields(filter, []).list(flux)?;
+        let (rows, truncated) = ListingQuery::for_fields(filter, []).list(flux)?;
         if truncated {
             warning!("flux-watch: warning: watching only {} jobs; --count=0 watches them all", self.count);
         }

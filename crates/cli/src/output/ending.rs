@@ -1,7 +1,7 @@
 // SPDX-License-Identifier: MPL-2.0
 //! Descriptions of how a job ended.
 
-use ferroflux_job::{Outcome, WaitStatus};
+use ferroflux_job::{Outcome, Requeue, WaitStatus};
 use ferroflux_sys::signal;
 
 /// The description of the signal that killed a task, if one did. A job shell reports that as an exit code of 128 plus
@@ -21,4 +21,10 @@ pub fn outcome(outcome: &Outcome) -> String {
         (None, Some(tasks)) => format!("task(s) {}", status(tasks)),
         _ => outcome.to_string(),
     }
+}
+
+/// Describes an attempt after which the job went back to the queue, as in `failed: task(s) exited with exit code 3`.
+pub fn requeue(requeue: &Requeue) -> String {
+    let how = requeue.outcome();
+    if how == Outcome::default() { requeue.cause.to_string() } else { format!("{}: {}", requeue.cause, outcome(&how)) }
 }

@@ -47,6 +47,11 @@ pub trait Row: Sized + 'static {
         Value::Empty
     }
 
+    /// Names that [`Row::open_heading`] accepts, to suggest for one that is misspelt.
+    fn open_names() -> Vec<&'static str> {
+        Vec::new()
+    }
+
     /// The colour of the line, where colour is on.
     fn color(&self) -> Option<Color> {
         None
@@ -94,7 +99,7 @@ impl<R: Row> Field<R> {
     }
 
     fn hint(name: &str) -> String {
-        let names = R::COLUMNS.iter().map(|column| column.name);
+        let names = R::COLUMNS.iter().map(|column| column.name).chain(R::open_names());
         match names.clone().map(|known| (strsim::damerau_levenshtein(name, known), known)).min() {
             Some((..=2, closest)) => format!("did you mean '{closest}'?"),
             _ => format!("the fields are {}", names.collect::<Vec<_>>().join(", ")),

@@ -111,7 +111,7 @@ fn read_output(events: &[Value]) -> Result<Value> {
                 (0..times).for_each(|_| stream.extend_from_slice(&data.bytes));
             }
             Some(OutputItem::Log(line) | OutputItem::Redirect(line)) => log.extend((line + "\n").bytes()),
-            None => {}
+            Some(OutputItem::Requeued(_)) | None => {}
         }
     }
     Ok([stdout, stderr, log].iter().map(|bytes| json!(String::from_utf8_lossy(bytes))).collect())

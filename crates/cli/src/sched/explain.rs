@@ -8,18 +8,21 @@ use anyhow::Result;
 use ferroflux_client::Client;
 use ferroflux_format::text::escape;
 use ferroflux_format::{JobId, Timestamp};
-use ferroflux_job::{Priority, State};
+use ferroflux_job::{AttemptNumber, JobRecord, Outcome, Requeue, RequeueCause, State};
 use ferroflux_sched::amount_in_words;
 use ferroflux_wire::Errno;
 use ferroflux_wire::proto::job_list::JobInfo;
-use ferroflux_wire::proto::job_manager::QueueStatus;
+use ferroflux_wire::proto::job_manager::{GetHolds, Hold};
 use ferroflux_wire::proto::sched::{self, Explanation, Supply};
+use serde::Serialize;
 use serde_json::json;
 
 use crate::command::Run;
-use crate::output::{safe, short_duration, when};
+use crate::output::{ending, safe, short_duration, when};
 
-/// Say why a job waits: which resource is short, which nodes are ruled out, and which jobs are ahead
+/// Say why a job waits, and how each of its attempts ended
+///
+/// For a job that waits for resources, it says which one is short, which nodes are ruled out, and which jobs are ahead.
 #[derive(clap::Parser)]
 #[command(after_help = "Example:\n  flux job explain $(flux job last)")]
 pub struct Explain {
@@ -34,48 +37,132 @@ pub struct Explain {
 impl Run for Explain {
     fn run(self) -> Result<ExitCode> {
         let (id, mut flux, mut out) = (self.id, Client::connect()?, io::stdout().lock());
+        let (mut report, mut text) = (json!({"id": id, "state": State::Sched.name()}), Vec::new());
         match flux.call(&sched::Explain { id }) {
-            Ok(explanation) if self.json => {
-                let mut object = serde_json::to_value(explanation)?;
-                object["state"] = State::Sched.to_string().into();
-                safe::write_json(&mut out, &object)?;
+            Ok(explanation) => {
+                write_explanation(&mut text, &explanation)?;
+                report = serde_json::to_value(explanation)?;
+                report["state"] = State::Sched.name().into();
             }
-            Ok(explanation) => write_explanation(&mut out, &explanation)?,
             Err(error) if matches!(error.errno, Errno::ENOENT | Errno::ENOSYS) => {
                 let job = flux.job(id)?;
-                let (state, reason) = (job.state.to_string(), reason_elsewhere(&mut flux, &job, error.errno)?);
-                match reason {
-                    _ if self.json => {
-                        safe::write_json(&mut out, &json!({"id": id, "state": state, "reason_pending": reason}))?
-                    }
-                    Some(reason) => writeln!(out, "{id} waits: {}", escape(&reason))?,
-                    None => writeln!(out, "{id} is not waiting: its state is {state}")?,
+                let reason = reason_outside_scheduler(&mut flux, &job, error.errno)?;
+                match &reason {
+                    Some(reason) => writeln!(text, "{id} waits: {}", escape(reason))?,
+                    None => writeln!(text, "{id} is not waiting: its state is {}", job.state)?,
                 }
+                report["state"] = job.state.name().into();
+                report["reason_pending"] = reason.into();
             }
             Err(error) => return Err(error.into()),
+        }
+        let attempts = match flux.job_record(id) {
+            // How another user's attempts ended is private.
+            Err(error) if error.errno == Errno::EPERM => Vec::new(),
+            job => ended_attempts(&job?),
+        };
+        if self.json {
+            report["attempts"] = serde_json::to_value(attempts)?;
+            safe::write_json(&mut out, &report)?;
+        } else {
+            out.write_all(&text)?;
+            write_attempts(&mut out, &attempts)?;
         }
         Ok(ExitCode::SUCCESS)
     }
 }
 
-/// Why a job waits of which the scheduler says nothing but `errno`, if it does wait.
-fn reason_elsewhere(flux: &mut Client, job: &JobInfo, errno: Errno) -> Result<Option<String>> {
-    Ok(Some(match job.state {
-        State::Run | State::Cleanup | State::Inactive => return Ok(None),
-        State::Depend if !job.dependencies.is_empty() => format!("it depends on {}", job.dependencies.join(", ")),
-        State::Depend => "it has a dependency that is not met".to_owned(),
-        State::New | State::Priority => "it has no priority yet".to_owned(),
-        State::Sched if job.priority == Some(Priority::HELD) => {
-            format!("it is held; `flux job urgency {} default` releases it", job.id)
+/// Why a job waits that the scheduler has answered for with `errno`. It is `None` if the job does not wait.
+fn reason_outside_scheduler(flux: &mut Client, job: &JobInfo, errno: Errno) -> Result<Option<String>> {
+    if !job.state.is_pending() {
+        return Ok(None);
+    }
+    let hold = match flux.call(&GetHolds { ids: vec![job.id] }) {
+        // flux-core has no such topic, and only its listing tells.
+        Err(error) if error.errno == Errno::ENOSYS => job.wait_reason(),
+        holds => holds?.jobs.first().map(|(id, hold)| describe_hold(*id, hold)),
+    };
+    let otherwise = match errno {
+        Errno::ENOSYS => "the scheduler has it, and does not explain itself",
+        _ => "it has not been passed to the scheduler yet",
+    };
+    Ok(Some(hold.unwrap_or_else(|| otherwise.to_owned())))
+}
+
+/// The job manager's words, with a hint where the user can use one.
+fn describe_hold(id: JobId, hold: &Hold) -> String {
+    match hold {
+        Hold::Held => format!("{hold}; `flux job urgency {id} default` releases it"),
+        Hold::RetryDelay(time) => {
+            format!("{hold} until {}", when::format(time.as_secs_f64(), "%F %T").unwrap_or_default())
         }
-        State::Sched => match flux.call(&QueueStatus { name: job.queue.clone() })? {
-            queue if !queue.start => {
-                format!("its queue is stopped{}", queue.stop_reason.map_or(String::new(), |why| format!(" ({why})")))
-            }
-            _ if errno == Errno::ENOSYS => "no scheduler is loaded, or one that does not explain itself".to_owned(),
-            _ => "it has not been passed to the scheduler yet".to_owned(),
-        },
-    }))
+        _ => hold.to_string(),
+    }
+}
+
+/// An attempt that has ended.
+#[derive(Serialize)]
+struct EndedAttempt {
+    attempt: AttemptNumber,
+    t_run: Timestamp,
+    t_cleanup: Timestamp,
+    /// Why the job went back to the queue, unless this was its last attempt.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    cause: Option<RequeueCause>,
+    /// Its hosts. The eventlog has them only for an attempt that was requeued.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    nodelist: Option<String>,
+    #[serde(flatten)]
+    outcome: Outcome,
+    description: String,
+}
+
+fn ended_attempts(job: &JobRecord) -> Vec<EndedAttempt> {
+    let requeued = |t_run, t_cleanup, requeue: &Requeue| EndedAttempt {
+        attempt: requeue.attempt,
+        t_run,
+        t_cleanup,
+        cause: Some(requeue.cause),
+        nodelist: Some(requeue.nodelist.to_string()),
+        outcome: requeue.outcome(),
+        description: ending::requeue(requeue),
+    };
+    let mut attempts: Vec<_> =
+        job.past_attempts().iter().map(|past| requeued(past.t_run, past.t_end, &past.requeue)).collect();
+    if let (Some(last), Some(t_cleanup)) = (job.attempt(), job.t_cleanup()) {
+        let outcome = job.outcome();
+        let description = if outcome.is_success() {
+            "completed".to_owned()
+        } else {
+            format!("ended the job: {}", ending::outcome(&outcome))
+        };
+        attempts.push(match &last.requeue {
+            Some(requeue) => requeued(last.t_run, t_cleanup, requeue),
+            None => EndedAttempt {
+                attempt: job.attempt_number(),
+                t_run: last.t_run,
+                t_cleanup,
+                cause: None,
+                nodelist: None,
+                outcome,
+                description,
+            },
+        });
+    }
+    attempts
+}
+
+fn write_attempts(out: &mut impl Write, attempts: &[EndedAttempt]) -> io::Result<()> {
+    if !attempts.is_empty() {
+        writeln!(out)?;
+    }
+    for EndedAttempt { attempt, t_run, t_cleanup, nodelist, description, .. } in attempts {
+        let start = when::format(t_run.as_secs_f64(), "%F %T").unwrap_or_default();
+        let runtime = short_duration(t_cleanup.since(*t_run).as_secs_f64());
+        let hosts = nodelist.as_ref().map(|hosts| format!(" on {hosts}")).unwrap_or_default();
+        writeln!(out, "{}", escape(&format!("Attempt {attempt} ({start}, {runtime}{hosts}) {description}")))?;
+    }
+    Ok(())
 }
 
 fn write_explanation(out: &mut impl Write, explanation: &Explanation) -> io::Result<()> {

@@ -8,6 +8,7 @@ use ferroflux_client::job::{OutputDecoder, OutputItem, TaskOutput};
 use ferroflux_format::eventlog;
 
 use super::console::{Console, Sinks};
+use crate::output::ending;
 
 /// Prints the output of one job.
 #[derive(Default)]
@@ -41,6 +42,11 @@ impl Printer {
     pub fn show(&mut self, item: OutputItem, sinks: &Sinks, console: &mut Console) -> Result<()> {
         match item {
             OutputItem::Data(data, times) => (0..times).try_for_each(|_| self.write(&data, sinks, console)),
+            OutputItem::Requeued(notice) => {
+                self.within_line.clear();
+                let (id, attempt, ending) = (notice.id, notice.requeue.attempt, ending::requeue(&notice.requeue));
+                console.say(&sinks.err, format_args!("{id}: the job runs again, since attempt {attempt} {ending}"))
+            }
             OutputItem::Redirect(_) if !self.show_redirects => Ok(()),
             OutputItem::Redirect(message) | OutputItem::Log(message) => console.say(&sinks.err, message),
         }

@@ -69,7 +69,7 @@ fn a_job_that_the_scheduler_lacks_is_explained_too() {
         fails flux job explain f1111
         "#,
     );
-    assert_mentions(&out, &["it is held", "it depends on after-success", "its queue is stopped (repairs)"]);
+    assert_mentions(&out, &["waits: held; `flux", "waits: depends on after-success", "waits: queue stopped: repairs"]);
 }
 
 #[test]

@@ -148,7 +148,7 @@ impl Screen {
     fn show(mut self, chunk: Result<Chunk, Error>, exec: &mut Exec, cx: &mut Context<Exec>) {
         let Some(index) = self.index(exec) else { return };
         let held = |chunk: Chunk| self.caller.hold(|| self.line.len() + chunk.data.len()).map(|()| chunk);
-        let Chunk { data, end } = match chunk.and_then(held) {
+        let Chunk { data, end, .. } = match chunk.and_then(held) {
             Ok(chunk) => chunk,
             Err(error) => return cx.reject(&exec.viewers.0.swap_remove(index), error),
         };

@@ -1,14 +1,16 @@
 // SPDX-License-Identifier: MPL-2.0
 //! The `job-info` service (RFC 41): lets a job's user read its keys and follow its eventlogs.
 //!
-//! It holds open requests, and its place in a few long eventlogs. All that it answers comes from the KVS, so a job that
-//! nobody reads costs it nothing, and a reader that stalls costs one offset.
+//! Every answer comes from the KVS. The service keeps only its open requests and a cache of a few long eventlogs, so a job
+//! that nobody reads costs it nothing, and a reader that stalls costs one offset.
 
 mod events;
 mod lookup;
+mod main_log;
 mod pull;
 mod reader;
-mod record;
+#[cfg(test)]
+mod tests;
 mod updates;
 
 use ferroflux_service::{Access, Context, Hosted, Methods, ModuleSpec, Service};
@@ -21,7 +23,7 @@ use serde_json::json;
 pub const MODULE: ModuleSpec = ModuleSpec::new("job-info", |_| Ok(Hosted::boxed(JobInfoService::default())));
 
 /// The most bytes that one response may hold.
-const LARGEST_RESPONSE: u64 = 64 << 20;
+const MAX_RESPONSE_BYTES: u64 = 64 << 20;
 
 type Cx = Context<JobInfoService>;
 

@@ -1,38 +1,59 @@
 // SPDX-License-Identifier: MPL-2.0
 //! `job-info.pull`: the next lines of an eventlog, from the reader's own offset.
 
+use ferroflux_format::eventlog;
+use ferroflux_job::Requeue;
 use ferroflux_service::Caller;
 use ferroflux_wire::Error;
-use ferroflux_wire::proto::job_info::{Chunk, Pull};
+use ferroflux_wire::proto::job_info::{Chunk, Pull, RequeueNotice};
 
-use super::reader::{Follower, Next, PORTION_BYTES, Sight, Ticket};
+use super::reader::{CHUNK_BYTES, Next, ReaderId, Reading, Responder};
 use super::{Cx, JobInfoService};
 
 pub fn begin(service: &mut JobInfoService, request: Pull, caller: &Caller<Pull>, cx: &mut Cx) -> Result<(), Error> {
     let Pull { id, path, offset, wait } = request;
-    service.readers.open(caller, id, path, Puller { caller: caller.clone(), offset, wait }, cx);
+    service.readers.open(caller, id, &path, PullResponder { caller: caller.clone(), offset, wait }, cx);
     Ok(())
 }
 
-struct Puller {
+struct PullResponder {
     caller: Caller<Pull>,
     offset: u64,
     wait: bool,
 }
 
-impl Follower for Puller {
+impl Responder for PullResponder {
     fn wanted(&self) -> (u64, u64) {
-        (self.offset, PORTION_BYTES)
+        (self.offset, CHUNK_BYTES)
     }
 
-    fn see(&mut self, Sight { bytes, is_last, .. }: Sight<'_>, _: Ticket, cx: &mut Cx) -> Result<Next, Error> {
+    fn respond(
+        &mut self,
+        Reading { log, key, bytes, is_last, .. }: Reading<'_>,
+        _: ReaderId,
+        cx: &mut Cx,
+    ) -> Result<Next, Error> {
+        let requeued = log.past_attempt(key).filter(|_| self.wait);
+        if let Some(past) = requeued
+            && is_last
+            && bytes.is_empty()
+        {
+            let mut line = Vec::new();
+            let notice = RequeueNotice { id: log.id, requeue: Requeue::clone(&past.requeue) };
+            eventlog::append(&mut line, past.t_end, "requeue", &notice);
+            cx.reply(&self.caller, Chunk { data: line.into(), end: true, is_requeue: true });
+            return Ok(Next::Done);
+        }
         let length = match memchr::memrchr(b'\n', &bytes) {
             _ if is_last || !self.wait => bytes.len(),
             Some(newline) => newline + 1,
-            None if bytes.len() as u64 == PORTION_BYTES => bytes.len(),
+            None if bytes.len() as u64 == CHUNK_BYTES => bytes.len(),
             None => return Ok(Next::AwaitBytes(self.offset + bytes.len() as u64)),
         };
-        cx.reply(&self.caller, Chunk { data: bytes.slice(..length), end: is_last });
+        cx.reply(
+            &self.caller,
+            Chunk { data: bytes.slice(..length), end: is_last && requeued.is_none(), is_requeue: false },
+        );
         Ok(Next::Done)
     }
 

@@ -1,13 +1,14 @@
 // SPDX-License-Identifier: MPL-2.0
 //! `job-info.update-watch`: a job's current `R` or jobspec, and then each later one, until the job is inactive.
+//! Each attempt's `R` is such an update.
 
 use bytes::Bytes;
 use ferroflux_service::Caller;
 use ferroflux_wire::proto::job_info::UpdateWatch;
-use ferroflux_wire::{Errno, Error};
+use ferroflux_wire::{Errno, Error, Json};
 use serde_json::json;
 
-use super::reader::{Follower, Next, Sight, Ticket};
+use super::reader::{Next, ReaderId, Reading, Responder};
 use super::{Cx, JobInfoService, check_flags};
 
 pub fn begin(
@@ -20,39 +21,41 @@ pub fn begin(
     if !matches!(request.key.as_str(), "R" | "jobspec") {
         return Err(Error::invalid(format_args!("only R and jobspec are updated, not {}", request.key)));
     }
-    service.readers.open(caller, request.id, request.key, Watcher { caller: caller.clone(), sent: None }, cx);
+    service.readers.open(caller, request.id, &request.key, UpdateResponder { caller: caller.clone(), sent: None }, cx);
     Ok(())
 }
 
-struct Watcher {
+struct UpdateResponder {
     caller: Caller<UpdateWatch>,
     sent: Option<Bytes>,
 }
 
-impl Follower for Watcher {
+impl Responder for UpdateResponder {
     fn wanted(&self) -> (u64, u64) {
         (0, u64::MAX)
     }
 
-    fn see(
+    fn respond(
         &mut self,
-        Sight { record, key, bytes, size, is_last }: Sight<'_>,
-        _: Ticket,
+        Reading { log, key, bytes, size, is_last }: Reading<'_>,
+        _: ReaderId,
         cx: &mut Cx,
     ) -> Result<Next, Error> {
         // An outside scheduler writes R before the job manager has accepted the allocation.
-        if size.is_some() && (key != "R" || record.fold.was_allocated()) {
-            let current = record.current(key, bytes)?;
+        if size.is_some() && (key.name != "R" || log.job.attempt().is_some()) {
+            let current = log.current(key, bytes)?;
             if self.sent.as_ref() != Some(&current) {
                 self.caller.hold(|| current.len())?;
-                cx.reply(&self.caller, json!({ key: record.parse(key, &current)? }));
+                let value: Json = serde_json::from_slice(&current)
+                    .map_err(|error| Error::invalid(format_args!("{key} of job {}: {error}", log.id)))?;
+                cx.reply(&self.caller, json!({ &key.name: value }));
                 self.sent = Some(current);
             }
         }
         match (is_last, &self.sent) {
             (false, _) => Ok(Next::AwaitEvent),
             (true, Some(_)) => Err(Errno::ENODATA.into()),
-            (true, None) => Err(record.lacks(key)),
+            (true, None) => Err(log.missing_key(key)),
         }
     }
 

@@ -11,19 +11,19 @@ use ferroflux_job::State;
 use ferroflux_store::index::{IndexError, JobIndex, MemoryIndex, Position, Query};
 use ferroflux_wire::proto::job_list::{JobConstraint, JobInfo};
 
-use super::tally::Tally;
+use super::counts::JobCounts;
 
 /// How many jobs are written at a time.
 pub const BATCH_JOBS: usize = 512;
 /// After this many faults the disk is given up, and every job is kept in memory.
-const MOST_FAULTS: u8 = 3;
+const MAX_FAULTS: u8 = 3;
 
 /// The archive must be reconciled before it can answer.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Broken;
+pub struct BrokenIndex;
 
-/// One step of a search.
-pub struct Found {
+/// The result of one step of a search.
+pub struct SearchPage {
     /// Latest first.
     pub jobs: Vec<JobInfo>,
     /// Where the search goes on, unless it is over.
@@ -35,31 +35,38 @@ pub struct Archive {
     disk: Box<dyn JobIndex + Send>,
     /// How many jobs in memory cause the next write.
     write_at: usize,
-    tally: Tally,
+    counts: JobCounts,
     broken: bool,
     faults: u8,
-    /// What has gone wrong, for the log.
-    pub complaints: Vec<String>,
+    /// Messages for the log, which the thread that holds the archive cannot write itself.
+    pub warnings: Vec<String>,
 }
 
 impl Archive {
     pub fn new(disk: Box<dyn JobIndex + Send>) -> Self {
-        let (recent, tally) = Default::default();
-        Archive { recent, disk, write_at: BATCH_JOBS, tally, broken: false, faults: 0, complaints: Vec::new() }
+        Archive {
+            recent: MemoryIndex::default(),
+            disk,
+            write_at: BATCH_JOBS,
+            counts: JobCounts::default(),
+            broken: false,
+            faults: 0,
+            warnings: Vec::new(),
+        }
     }
 
     pub fn is_broken(&self) -> bool {
         self.broken
     }
 
-    pub fn tally(&self) -> Result<&Tally, Broken> {
-        if self.broken { Err(Broken) } else { Ok(&self.tally) }
+    pub fn counts(&self) -> Result<&JobCounts, BrokenIndex> {
+        if self.broken { Err(BrokenIndex) } else { Ok(&self.counts) }
     }
 
-    /// Adds jobs that it does not have.
+    /// Adds jobs, which must be new to it.
     pub fn add(&mut self, jobs: Vec<JobInfo>) {
         for job in jobs {
-            self.tally.adjust(job.queue.as_deref(), State::Inactive, job.result, 1);
+            self.counts.adjust(job.queue.as_deref(), State::Inactive, job.result, 1);
             self.recent.push(job);
         }
         let held = self.recent.iter().len();
@@ -68,36 +75,39 @@ impl Archive {
         }
         let written = self.disk.insert(&mut self.recent.iter());
         match written {
-            Ok(()) => (self.recent, self.write_at) = (MemoryIndex::default(), BATCH_JOBS),
+            Ok(()) => {
+                self.recent = MemoryIndex::default();
+                self.write_at = BATCH_JOBS;
+            }
             Err(error @ IndexError::Unavailable(_)) => {
-                self.complaints.push(format!("{error}; {held} inactive jobs stay in memory for now"));
+                self.warnings.push(format!("{error}; {held} inactive jobs stay in memory for now"));
                 self.write_at = held * 2;
             }
-            Err(error) => self.suffer(&error),
+            Err(error) => self.mark_broken(&error),
         }
     }
 
-    /// Makes it hold no job but those of `ids`, and returns the ones among them that it lacks.
+    /// Removes every job that is not among `ids`, and returns those of `ids` that the archive lacks.
     pub fn reconcile(&mut self, mut ids: Vec<JobId>) -> Vec<JobId> {
         ids.sort_unstable();
         loop {
             if self.broken {
-                self.start_afresh();
+                self.clear_disk();
             }
-            if let Ok(lacking) = self.guarded(|archive| archive.compare(&ids)) {
+            if let Ok(lacking) = self.unless_broken(|archive| archive.compare(&ids)) {
                 return lacking;
             }
         }
     }
 
-    /// The jobs of `ids`, each in its place.
-    pub fn get(&mut self, ids: &[JobId]) -> Result<Vec<Option<JobInfo>>, Broken> {
-        self.guarded(|archive| ids.iter().map(|&id| archive.find(id)).collect())
+    /// The job of each of `ids`, in the same order.
+    pub fn get(&mut self, ids: &[JobId]) -> Result<Vec<Option<JobInfo>>, BrokenIndex> {
+        self.unless_broken(|archive| ids.iter().map(|&id| archive.find(id)).collect())
     }
 
-    /// Looks at the jobs that `query` admits, and gives those that match.
-    pub fn search(&mut self, query: &Query, constraint: &JobConstraint) -> Result<Found, Broken> {
-        let mut jobs = self.guarded(|archive| {
+    /// Reads the jobs that `query` selects, and returns those that match `constraint`.
+    pub fn search(&mut self, query: &Query, constraint: &JobConstraint) -> Result<SearchPage, BrokenIndex> {
+        let mut jobs = self.unless_broken(|archive| {
             let mut jobs = archive.recent.latest(query)?;
             jobs.append(&mut archive.disk.latest(query)?);
             Ok(jobs)
@@ -106,15 +116,15 @@ impl Archive {
         jobs.truncate(query.limit);
         let next = jobs.last().filter(|_| jobs.len() == query.limit).map(Position::of);
         jobs.retain(|job| constraint.matches(job));
-        Ok(Found { jobs, next })
+        Ok(SearchPage { jobs, next })
     }
 
-    /// Removes jobs that were purged. If that fails, reconciling will.
+    /// Removes jobs that were purged. If that fails, the next [`Archive::reconcile`] removes them.
     pub fn purge(&mut self, ids: &[JobId]) {
-        let _ = self.guarded(|archive| {
+        let _ = self.unless_broken(|archive| {
             for &id in ids {
                 if let Some(job) = archive.find(id)? {
-                    archive.tally.purge(job.queue.as_deref(), job.result);
+                    archive.counts.purge(job.queue.as_deref(), job.result);
                 }
             }
             archive.remove(ids)
@@ -131,12 +141,12 @@ impl Archive {
 
     fn compare(&mut self, sorted_ids: &[JobId]) -> Result<Vec<JobId>, IndexError> {
         let (mut held, mut stale) = (vec![false; sorted_ids.len()], Vec::new());
-        self.tally.reset();
+        self.counts.reset();
         for index in [&mut self.recent as &mut dyn JobIndex, &mut *self.disk] {
             index.survey(&mut |id, queue, result| match sorted_ids.binary_search(&id) {
                 Ok(place) => {
                     held[place] = true;
-                    self.tally.adjust(queue, State::Inactive, Some(result), 1);
+                    self.counts.adjust(queue, State::Inactive, Some(result), 1);
                 }
                 Err(_) => stale.push(id),
             })?;
@@ -145,25 +155,25 @@ impl Archive {
         Ok(sorted_ids.iter().zip(held).filter(|(_, held)| !held).map(|(&id, _)| id).collect())
     }
 
-    fn guarded<T>(&mut self, work: impl FnOnce(&mut Self) -> Result<T, IndexError>) -> Result<T, Broken> {
+    fn unless_broken<T>(&mut self, work: impl FnOnce(&mut Self) -> Result<T, IndexError>) -> Result<T, BrokenIndex> {
         if self.broken {
-            return Err(Broken);
+            return Err(BrokenIndex);
         }
         work(self).map_err(|error| {
-            self.suffer(&error);
-            Broken
+            self.mark_broken(&error);
+            BrokenIndex
         })
     }
 
-    fn suffer(&mut self, error: &IndexError) {
-        self.complaints.push(format!("{error}; it will be rebuilt from the jobs' records"));
+    fn mark_broken(&mut self, error: &IndexError) {
+        self.warnings.push(format!("{error}; it will be rebuilt from the jobs' records"));
         self.faults += 1;
         self.broken = true;
     }
 
-    fn start_afresh(&mut self) {
-        if self.disk.clear().is_err() || self.faults >= MOST_FAULTS {
-            self.complaints.push("the job index can't be kept on disk, so inactive jobs stay in memory".into());
+    fn clear_disk(&mut self) {
+        if self.disk.clear().is_err() || self.faults >= MAX_FAULTS {
+            self.warnings.push("the job index can't be kept on disk, so inactive jobs stay in memory".into());
             self.disk = Box::new(MemoryIndex::default());
         }
         self.broken = false;
@@ -212,7 +222,7 @@ mod tests {
             found.extend(step.jobs.iter().map(|job| job.id));
             next = step.next;
         }
-        assert_eq!(archive.tally().unwrap().all.successful, found.len() as u64);
+        assert_eq!(archive.counts().unwrap().all.successful, found.len() as u64);
         found.into_iter().rev().collect()
     }
 
@@ -223,7 +233,7 @@ mod tests {
         archive.add(jobs(1..601));
         archive.add(jobs(601..651));
         archive.purge(&[JobId(1), JobId(650), JobId(9999)]);
-        assert_eq!((contents(&mut archive), archive.tally.all.inactive_purged), (ids(2..650), 2));
+        assert_eq!((contents(&mut archive), archive.counts.all.inactive_purged), (ids(2..650), 2));
 
         archive = open(&directory.path().join("index"));
         assert_eq!(archive.reconcile(ids(100..700)), ids(601..700));
@@ -236,7 +246,7 @@ mod tests {
         let path = directory.path().join("later/index");
         let mut archive = open(&path);
         archive.add(jobs(1..601));
-        assert_eq!((contents(&mut archive), archive.complaints.len()), (ids(1..601), 1));
+        assert_eq!((contents(&mut archive), archive.warnings.len()), (ids(1..601), 1));
 
         fs::create_dir(path.parent().unwrap()).unwrap();
         archive.add(jobs(601..1201));
@@ -250,8 +260,8 @@ mod tests {
         fs::write(&path, [b'x'; 8192]).unwrap();
         let mut archive = open(&path);
         archive.add(jobs(5..6));
-        assert_eq!(archive.get(&ids(1..2)), Err(Broken));
-        assert_eq!(archive.get(&ids(5..6)), Err(Broken));
+        assert_eq!(archive.get(&ids(1..2)), Err(BrokenIndex));
+        assert_eq!(archive.get(&ids(5..6)), Err(BrokenIndex));
         assert_eq!(archive.reconcile(ids(1..6)), ids(1..5));
         assert_eq!(contents(&mut archive), ids(5..6));
     }

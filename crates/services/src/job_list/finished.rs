@@ -1,8 +1,8 @@
 // SPDX-License-Identifier: MPL-2.0
-//! Lends the [`Archive`] to one piece of work after another, each on another thread, so that the disk delays nobody
-//! in the broker's loop.
+//! Runs work on the [`Archive`] on other threads, one piece at a time, so that the disk does not delay the broker.
 //!
-//! A piece of work sees every job that had ended when it was asked for.
+//! The archive moves to the thread with the work, and comes back with its result. Each piece of work sees every job
+//! that had ended when it was queued.
 
 use std::collections::VecDeque;
 use std::mem;
@@ -13,14 +13,14 @@ use ferroflux_wire::proto::job_list::JobInfo;
 use super::archive::{Archive, BATCH_JOBS};
 use super::{Cx, JobList};
 
-type Loan = Box<dyn FnOnce(Box<Archive>, &mut Cx)>;
+type ArchiveWork = Box<dyn FnOnce(Box<Archive>, &mut Cx)>;
 
 pub struct FinishedJobs {
     /// Jobs that the archive has not been given yet.
     fresh: Vec<JobInfo>,
-    /// `None` while it is lent.
+    /// `None` while another thread has it.
     archive: Option<Box<Archive>>,
-    waiting: VecDeque<Loan>,
+    waiting: VecDeque<ArchiveWork>,
     /// How many jobs the archive had when it last came back.
     archived: u64,
     closed: bool,
@@ -43,13 +43,13 @@ impl FinishedJobs {
 
     pub fn store_full_batch(&mut self, cx: &mut Cx) {
         if self.fresh.len() >= BATCH_JOBS {
-            self.lend(cx, |_| (), |_, (), _| ());
+            self.with_archive(cx, |_| (), |_, (), _| ());
         }
     }
 
-    /// Runs `work` after all that was asked for earlier, and `then` on its result. If the archive has broken, it is
-    /// being mended by then, and [`JobList::when_ready`] waits for that.
-    pub fn lend<T: Send + 'static>(
+    /// Runs `work` after all earlier work, and `then` on its result. If the archive has broken, its rebuilding has begun
+    /// by then, and [`JobList::when_ready`] waits for that.
+    pub fn with_archive<T: Send + 'static>(
         &mut self,
         cx: &mut Cx,
         work: impl FnOnce(&mut Archive) -> T + Send + 'static,
@@ -67,34 +67,34 @@ impl FinishedJobs {
                     return cx.done();
                 }
                 if archive.is_broken() {
-                    list.mend(cx);
+                    list.rebuild_index(cx);
                 }
                 list.finished.take_back(archive, cx);
                 then(list, result, cx);
             });
         }));
-        self.lend_next(cx);
+        self.run_next(cx);
     }
 
-    /// Closes the index's file, so that the next service can open it. If it is lent, that must wait.
+    /// Closes the index's file, so that the next service can open it. If another thread has it, that must wait.
     pub fn close(&mut self) -> Step {
         self.closed = true;
         if self.archive.take().is_some() { Step::Done } else { Step::Later }
     }
 
     fn take_back(&mut self, mut archive: Box<Archive>, cx: &mut Cx) {
-        for complaint in archive.complaints.drain(..) {
-            cx.log(Level::Warning, complaint);
+        for warning in archive.warnings.drain(..) {
+            cx.log(Level::Warning, warning);
         }
-        self.archived = archive.tally().map_or(0, |tally| tally.all.job_states.inactive);
+        self.archived = archive.counts().map_or(0, |counts| counts.all.job_states.inactive);
         self.archive = Some(archive);
-        self.lend_next(cx);
+        self.run_next(cx);
     }
 
-    fn lend_next(&mut self, cx: &mut Cx) {
+    fn run_next(&mut self, cx: &mut Cx) {
         if let Some(archive) = self.archive.take() {
             match self.waiting.pop_front() {
-                Some(loan) => loan(archive, cx),
+                Some(work) => work(archive, cx),
                 None => self.archive = Some(archive),
             }
         }

@@ -5,13 +5,12 @@ use std::mem;
 
 use ferroflux_format::JobId;
 use ferroflux_job::{Event, State};
-use ferroflux_service::Level;
+use ferroflux_service::{Gate, Level};
+use ferroflux_wire::proto::job_list::JobInfo;
 use ferroflux_wire::proto::job_manager::{CancelJournal, Change, Follow, Journal};
 use ferroflux_wire::{Error, Matchtag};
 
 use super::{Cx, JobList, load};
-
-type Parked = Box<dyn FnOnce(&mut JobList, Result<(), Error>, &mut Cx)>;
 
 #[derive(Default)]
 enum Phase {
@@ -26,30 +25,30 @@ enum Phase {
     Current,
 }
 
-/// One attempt to follow the journal. Work for an earlier one is dropped.
+/// Counts the times that the journal was opened. Loading that began for an earlier generation is dropped.
 #[derive(Clone, Copy, Default, PartialEq, Eq)]
-pub struct Attempt(u64);
+pub struct Generation(u64);
 
 #[derive(Default)]
-pub struct Follower {
+pub struct JournalLink {
     phase: Phase,
     stream: Option<Matchtag>,
-    attempt: Attempt,
-    parked: Vec<Parked>,
+    generation: Generation,
+    gate: Gate<JobList>,
 }
 
-impl Follower {
+impl JournalLink {
     pub fn is_following(&self) -> bool {
         self.stream.is_some()
     }
 
-    pub fn is_latest(&self, attempt: Attempt) -> bool {
-        attempt == self.attempt
+    pub fn is_latest(&self, generation: Generation) -> bool {
+        generation == self.generation
     }
 
     /// Gives up the stream, and the loading that it began.
     pub fn close(&mut self, cx: &mut Cx) {
-        self.attempt.0 += 1;
+        self.generation.0 += 1;
         if let Some(tag) = self.stream.take() {
             cx.forget(tag);
             cx.send(CancelJournal { matchtag: tag.0 });
@@ -60,33 +59,33 @@ impl Follower {
 impl JobList {
     /// Opens the journal anew.
     pub fn follow(&mut self, cx: &mut Cx) {
-        self.follower.close(cx);
-        self.follower.phase = Phase::Opening;
-        self.follower.stream = Some(cx.stream(Follow, Self::read_journal));
+        self.journal.close(cx);
+        self.journal.phase = Phase::Opening;
+        self.journal.stream = Some(cx.stream(Follow, Self::read_journal));
     }
 
-    /// Has a broken archive filled again.
-    pub fn mend(&mut self, cx: &mut Cx) {
-        if matches!(self.follower.phase, Phase::Current) {
+    /// Fills a broken archive again, by loading the backlog anew.
+    pub fn rebuild_index(&mut self, cx: &mut Cx) {
+        if matches!(self.journal.phase, Phase::Current) {
             self.follow(cx);
         }
     }
 
     /// Runs `then` once every job is known, or with the reason why they can't be.
     pub fn when_ready(&mut self, cx: &mut Cx, then: impl FnOnce(&mut Self, Result<(), Error>, &mut Cx) + 'static) {
-        match self.follower.phase {
+        match self.journal.phase {
             Phase::Current => return then(self, Ok(()), cx),
             Phase::Lost => self.follow(cx),
             Phase::Opening | Phase::Loading(_) => {}
         }
-        self.follower.parked.push(Box::new(then));
+        self.journal.gate.wait(then);
     }
 
     /// Ends the loading of the backlog.
     pub fn loaded(&mut self, result: Result<(), Error>, cx: &mut Cx) {
         let result = result.map_err(|error| error.context("cannot learn of the jobs"));
         let next = if result.is_ok() { Phase::Current } else { Phase::Lost };
-        match (mem::replace(&mut self.follower.phase, next), &result) {
+        match (mem::replace(&mut self.journal.phase, next), &result) {
             (Phase::Loading(changes), Ok(())) => {
                 self.apply(changes, cx);
                 self.recheck_waiters(cx);
@@ -94,24 +93,26 @@ impl JobList {
             (_, Ok(())) => {}
             (_, Err(error)) => {
                 cx.log(Level::Warning, error);
-                self.follower.close(cx);
+                self.journal.close(cx);
             }
         }
-        for then in mem::take(&mut self.follower.parked) {
-            then(self, result.clone(), cx);
+        let gate = mem::take(&mut self.journal.gate);
+        match result {
+            Ok(()) => gate.release(self, cx),
+            Err(error) => gate.fail(&error, self, cx),
         }
     }
 
     fn read_journal(&mut self, response: Result<Journal, Error>, cx: &mut Cx) {
-        match (response, &mut self.follower.phase) {
+        match (response, &mut self.journal.phase) {
             (Ok(Journal::Backlog(backlog)), phase) => {
                 *phase = Phase::Loading(Vec::new());
-                load::begin(self, self.follower.attempt, backlog, cx);
+                load::begin(self, self.journal.generation, backlog, cx);
             }
             (Ok(Journal::Changes(changes)), Phase::Loading(held)) => held.extend(changes),
             (Ok(Journal::Changes(changes)), _) => self.apply(changes, cx),
             (Err(error), phase) => {
-                self.follower.stream = None;
+                self.journal.stream = None;
                 if matches!(phase, Phase::Opening) {
                     self.loaded(Err(error), cx);
                 }
@@ -131,12 +132,10 @@ impl JobList {
                         self.entered(id, state, cx);
                     }
                 }
-                Change::Annotations { id, annotations } => {
-                    if let Some(job) = self.active.get_mut(id) {
-                        job.annotate(annotations);
-                    }
+                Change::Annotations { id, annotations } => self.active.annotate(id, annotations),
+                Change::Purged(ids) => {
+                    self.finished.with_archive(cx, move |archive| archive.purge(&ids), |_, (), _| ())
                 }
-                Change::Purged(ids) => self.finished.lend(cx, move |archive| archive.purge(&ids), |_, (), _| ()),
             }
         }
         self.stats_watchers.notice_change(cx);
@@ -146,7 +145,7 @@ impl JobList {
         if state == State::Inactive
             && let Some(job) = self.active.remove(id)
         {
-            self.finished.push(job.info(id));
+            self.finished.push(JobInfo::of(id, &job));
         }
         self.recheck_waiters_of(id, cx);
     }

@@ -17,20 +17,20 @@ use ferroflux_wire::proto::job_list::{
 };
 use ferroflux_wire::{Cred, Errno, Error};
 
-use super::archive::Found;
+use super::archive::SearchPage;
 use super::{Cx, JobList, privacy, reasons};
 
 /// The most jobs that one step looks at.
 const PAGE_JOBS: usize = 1024;
-/// The fewest, so that a search for a few rare jobs still makes headway.
-const LEAST_SEARCHED: usize = 128;
-/// The most jobs for a caller who takes no stream.
-const MOST_IN_ONE_RESPONSE: usize = 100_000;
+/// The fewest jobs that one step looks at, so that a search for a few rare jobs still makes progress.
+const MIN_SEARCHED: usize = 128;
+/// The most jobs for a caller who does not ask for a stream.
+const MAX_RESPONSE_JOBS: usize = 100_000;
 
 pub fn list(list: &mut JobList, request: List, caller: &Caller<List>, cx: &mut Cx) -> Result<(), Error> {
     let attributes = Attributes::named(&request.attrs)?;
-    let most_held = if request.filter.max_entries == 0 { usize::MAX } else { request.filter.max_entries };
-    let held = if caller.is_streaming() { 0 } else { most_held.min(MOST_IN_ONE_RESPONSE) };
+    let max_held = if request.filter.max_entries == 0 { usize::MAX } else { request.filter.max_entries };
+    let held = if caller.is_streaming() { 0 } else { max_held.min(MAX_RESPONSE_JOBS) };
     caller.hold(|| bytes_held(list, held))?;
     let sink = Sink::Classic { caller: caller.clone(), attributes, held: Vec::new() };
     Listing::begin(list, sink, caller.cred(), Wanted::Filter(request.filter), attributes.has("annotations"), cx);
@@ -46,9 +46,9 @@ pub fn fetch(list: &mut JobList, request: Fetch, caller: &Caller<Fetch>, cx: &mu
     Ok(())
 }
 
-/// About what a listing takes while its caller does not read: two lists of ids, a page, and up to `held` whole jobs.
+/// Estimates the memory that a listing holds while its caller does not read: two lists of ids, a page, and up to `held` whole jobs.
 fn bytes_held(list: &JobList, held: usize) -> usize {
-    let active = list.active.tally().all;
+    let active = list.active.counts().all;
     let active = (active.pending() + active.running()) as usize;
     let all = active + list.finished.count() as usize;
     2 * active * size_of::<JobId>() + all.min(held + PAGE_JOBS) * size_of::<JobInfo>()
@@ -75,7 +75,7 @@ impl Sink {
             Sink::Classic { caller, attributes, .. } if caller.is_streaming() => {
                 cx.reply(caller, Jobs { jobs, version: 1, attributes: *attributes });
             }
-            Sink::Classic { held, .. } if held.len() + jobs.len() > MOST_IN_ONE_RESPONSE => {
+            Sink::Classic { held, .. } if held.len() + jobs.len() > MAX_RESPONSE_JOBS => {
                 return Err(Error::new(Errno::EOVERFLOW, "too many jobs match for one response: ask for a stream"));
             }
             Sink::Classic { held, .. } => held.append(&mut jobs),
@@ -94,9 +94,9 @@ impl Sink {
     }
 }
 
-/// What a listing has still to go through.
-enum Stage {
-    /// Jobs that were asked for by id.
+/// Where a listing goes on.
+enum Cursor {
+    /// The ids that were asked for, and how many of them are done.
     Named(Vec<JobId>, usize),
     /// It has not looked at the active jobs yet.
     Fresh,
@@ -113,27 +113,27 @@ struct Listing {
     with_reasons: bool,
     /// How many more jobs it may send.
     room: usize,
-    stage: Stage,
+    cursor: Cursor,
     /// The jobs that it has sent as active ones; sorted once it has reached the archive.
     sent: Vec<JobId>,
 }
 
 impl Listing {
     fn begin(list: &mut JobList, sink: Sink, cred: Cred, wanted: Wanted, with_reasons: bool, cx: &mut Cx) {
-        let (JobFilter { max_entries, since, mut constraint }, stage) = match wanted {
-            Wanted::Ids(ids) => (JobFilter::default(), Stage::Named(ids, 0)),
-            Wanted::Filter(filter) => (filter, Stage::Fresh),
+        let (JobFilter { max_entries, since, mut constraint }, cursor) = match wanted {
+            Wanted::Ids(ids) => (JobFilter::default(), Cursor::Named(ids, 0)),
+            Wanted::Filter(filter) => (filter, Cursor::Fresh),
         };
         if cred.is_confined() {
             constraint = JobConstraint::And(vec![JobConstraint::Users(BTreeSet::from([cred.userid])), constraint]);
         }
         let room = if max_entries == 0 { usize::MAX } else { max_entries };
         list.listings.insert(sink.key().clone());
-        Listing { sink, cred, constraint: constraint.into(), since, with_reasons, room, stage, sent: Vec::new() }
-            .go_on(list, cx);
+        Listing { sink, cred, constraint: constraint.into(), since, with_reasons, room, cursor, sent: Vec::new() }
+            .proceed(list, cx);
     }
 
-    fn go_on(self, list: &mut JobList, cx: &mut Cx) {
+    fn proceed(self, list: &mut JobList, cx: &mut Cx) {
         list.when_ready(cx, |list, ready, cx| match ready {
             _ if !list.listings.contains(self.sink.key()) => {}
             Ok(()) => self.step(list, cx),
@@ -142,12 +142,12 @@ impl Listing {
     }
 
     fn step(mut self, list: &mut JobList, cx: &mut Cx) {
-        match mem::replace(&mut self.stage, Stage::Over) {
-            Stage::Named(ids, done) => self.read_named(ids, done, list, cx),
-            Stage::Fresh => self.begin_active(list, cx),
-            Stage::Active(ids) => self.read_active(ids, list, cx),
-            Stage::Inactive(before) => self.read_inactive(before, list, cx),
-            Stage::Over => self.close(Ok(()), list, cx),
+        match mem::replace(&mut self.cursor, Cursor::Over) {
+            Cursor::Named(ids, done) => self.read_named(ids, done, list, cx),
+            Cursor::Fresh => self.begin_active(list, cx),
+            Cursor::Active(ids) => self.read_active(ids, list, cx),
+            Cursor::Inactive(before) => self.read_inactive(before, list, cx),
+            Cursor::Over => self.close(Ok(()), list, cx),
         }
     }
 
@@ -155,11 +155,11 @@ impl Listing {
         let page = ids[done..].iter().take(PAGE_JOBS).copied().collect();
         list.find(page, cx, move |list, found, cx| {
             let Ok(found) = found else {
-                self.stage = Stage::Named(ids, done);
-                return self.go_on(list, cx);
+                self.cursor = Cursor::Named(ids, done);
+                return self.proceed(list, cx);
             };
             if done + found.len() < ids.len() {
-                self.stage = Stage::Named(ids, done + found.len());
+                self.cursor = Cursor::Named(ids, done + found.len());
             }
             let visible = |job: &JobInfo| job.state != State::New && self.constraint.matches(job);
             let jobs = found.into_iter().flatten().filter(visible).collect();
@@ -177,7 +177,7 @@ impl Listing {
 
     /// The jobs to send among the next page of `ids`.
     fn matching(&self, ids: impl Iterator<Item = JobId>, list: &JobList) -> Vec<JobInfo> {
-        let infos = ids.take(PAGE_JOBS).filter_map(|id| Some(list.active.get(id)?.info(id)));
+        let infos = ids.take(PAGE_JOBS).filter_map(|id| list.active.info(id));
         infos.filter(|job| self.constraint.matches(job)).take(self.room).collect()
     }
 
@@ -192,28 +192,28 @@ impl Listing {
             self.sent.extend(jobs.iter().map(|job| job.id));
         }
         if ids.len() > 0 {
-            self.stage = Stage::Active(ids);
+            self.cursor = Cursor::Active(ids);
         } else if reaches_archive {
             self.sent.sort_unstable();
-            self.stage = Stage::Inactive(Position::END);
+            self.cursor = Cursor::Inactive(Position::END);
         }
         self.send(jobs, list, cx);
     }
 
     fn read_inactive(mut self, before: Position, list: &mut JobList, cx: &mut Cx) {
-        let (constraint, limit) = (self.constraint.clone(), self.room.clamp(LEAST_SEARCHED, PAGE_JOBS));
+        let (constraint, limit) = (self.constraint.clone(), self.room.clamp(MIN_SEARCHED, PAGE_JOBS));
         let query = Query { before, since: self.since, userid: constraint.sole_user(), results: self.results(), limit };
         let then = move |list: &mut JobList, found, cx: &mut Cx| {
-            let Ok(Found { mut jobs, next }) = found else {
-                self.stage = Stage::Inactive(before);
-                return self.go_on(list, cx);
+            let Ok(SearchPage { mut jobs, next }) = found else {
+                self.cursor = Cursor::Inactive(before);
+                return self.proceed(list, cx);
             };
             jobs.retain(|job| self.sent.binary_search(&job.id).is_err());
             jobs.truncate(self.room);
-            self.stage = next.map_or(Stage::Over, Stage::Inactive);
+            self.cursor = next.map_or(Cursor::Over, Cursor::Inactive);
             self.send(jobs, list, cx);
         };
-        list.finished.lend(cx, move |archive| archive.search(&query, &constraint), then);
+        list.finished.with_archive(cx, move |archive| archive.search(&query, &constraint), then);
     }
 
     /// The results that a matching job can have.
@@ -235,12 +235,12 @@ impl Listing {
             jobs = jobs.into_iter().map(|job| privacy::as_seen_by(self.cred, job)).collect();
         }
         let sent = self.sink.send(jobs, cx);
-        if sent.is_err() || self.room == 0 || matches!(self.stage, Stage::Over) {
+        if sent.is_err() || self.room == 0 || matches!(self.cursor, Cursor::Over) {
             return self.close(sent, list, cx);
         }
         match &self.sink {
-            Sink::Classic { caller, .. } => cx.when_drained(&caller.clone(), |list, cx| self.go_on(list, cx)),
-            Sink::Compact(caller) => cx.when_drained(&caller.clone(), |list, cx| self.go_on(list, cx)),
+            Sink::Classic { caller, .. } => cx.when_drained(&caller.clone(), |list, cx| self.proceed(list, cx)),
+            Sink::Compact(caller) => cx.when_drained(&caller.clone(), |list, cx| self.proceed(list, cx)),
         }
     }
 

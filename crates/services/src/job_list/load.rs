@@ -7,43 +7,44 @@ use std::hash::Hash;
 use std::sync::Arc;
 
 use bytes::Bytes;
-use ferroflux_format::{JobId, json};
-use ferroflux_job::{Event, JobEvent, Object, State, object, parse_eventlog};
+use ferroflux_format::{JobId, Timestamp, json};
+use ferroflux_job::{Detail, Event, JobEvent, JobRecord, Object, State, Usage, parse_eventlog};
 use ferroflux_jobspec::{Demand, Jobspec, Summary};
 use ferroflux_resource::ResourceSet;
 use ferroflux_service::Level;
-use ferroflux_wire::proto::job_manager::{Backlog, Detail};
+use ferroflux_wire::job_updates::with_updates;
+use ferroflux_wire::proto::job_list::JobInfo;
+use ferroflux_wire::proto::job_manager::Backlog;
 use ferroflux_wire::proto::kvs::ReadMany;
-use ferroflux_wire::{Errno, Error, Json};
+use ferroflux_wire::{Errno, Error};
 use rustc_hash::FxHashSet;
 
 use super::active::ActiveJobs;
 use super::archive::BATCH_JOBS;
-use super::job::Job;
-use super::journal::Attempt;
+use super::journal::Generation;
 use super::{Cx, JobList};
 
-const KEYS: [&str; 3] = ["eventlog", "jobspec", "R"];
+const KEYS: [&str; 4] = ["eventlog", "jobspec", "R", "guest.exec.tasks"];
 
 type Values = [Result<Bytes, Error>; KEYS.len()];
 
-pub fn begin(list: &mut JobList, attempt: Attempt, backlog: Backlog, cx: &mut Cx) {
+pub fn begin(list: &mut JobList, generation: Generation, backlog: Backlog, cx: &mut Cx) {
     let Backlog { mut active, finished, annotations } = backlog;
     list.active = ActiveJobs::default();
-    list.finished.lend(
+    list.finished.with_archive(
         cx,
         |archive| archive.reconcile(finished),
         move |list, mut ids, cx| {
             ids.append(&mut active);
             ids.reverse();
-            Load { attempt, ids, annotations, demands: Default::default(), summaries: Default::default() }
-                .go_on(list, cx);
+            Load { generation, ids, annotations, demands: Default::default(), summaries: Default::default() }
+                .proceed(list, cx);
         },
     );
 }
 
 struct Load {
-    attempt: Attempt,
+    generation: Generation,
     /// The jobs that are still to be read, last first.
     ids: Vec<JobId>,
     annotations: Vec<(JobId, Arc<Object>)>,
@@ -52,8 +53,8 @@ struct Load {
 }
 
 impl Load {
-    fn go_on(mut self, list: &mut JobList, cx: &mut Cx) {
-        if !list.follower.is_latest(self.attempt) {
+    fn proceed(mut self, list: &mut JobList, cx: &mut Cx) {
+        if !list.journal.is_latest(self.generation) {
             return;
         }
         if self.ids.is_empty() {
@@ -62,11 +63,13 @@ impl Load {
         let batch = self.ids.split_off(self.ids.len().saturating_sub(BATCH_JOBS));
         let read: ReadMany = batch.iter().flat_map(|id| KEYS.map(|key| id.kvs_key(key))).collect();
         cx.call(read, move |list, answer, cx| match answer {
-            _ if !list.follower.is_latest(self.attempt) => {}
+            _ if !list.journal.is_latest(self.generation) => {}
             Ok(found) => {
-                batch.iter().zip(found.values.as_chunks().0).for_each(|(&id, values)| self.take(id, values, list, cx));
+                for (&id, values) in batch.iter().zip(found.values.as_chunks().0) {
+                    self.load_job(id, values, list, cx);
+                }
                 // Waiting for the archive keeps the jobs that it has not stored to one batch.
-                list.finished.lend(cx, |_| (), |list, (), cx| self.go_on(list, cx));
+                list.finished.with_archive(cx, |_| (), |list, (), cx| self.proceed(list, cx));
             }
             Err(error) => list.loaded(Err(error), cx),
         });
@@ -74,41 +77,44 @@ impl Load {
 
     fn finish(self, list: &mut JobList, cx: &mut Cx) {
         for (id, annotations) in self.annotations {
-            if let Some(job) = list.active.get_mut(id) {
-                job.annotate(annotations);
-            }
+            list.active.annotate(id, annotations);
         }
         list.loaded(Ok(()), cx);
     }
 
     /// A job whose record is damaged is listed with what can be read of it.
-    fn take(&mut self, id: JobId, [eventlog, jobspec, resources]: &Values, list: &mut JobList, cx: &mut Cx) {
-        let mut complain = |key, error: &Error| cx.log(Level::Warning, format_args!("job {id}: {key}: {error}"));
-        let events: Vec<_> = match eventlog {
-            Ok(eventlog) => parse_eventlog(eventlog).collect(),
+    fn load_job(&mut self, id: JobId, [eventlog, jobspec, resources, tasks]: &Values, list: &mut JobList, cx: &mut Cx) {
+        let mut warn = |key, error: &Error| cx.log(Level::Warning, format_args!("job {id}: {key}: {error}"));
+        let eventlog = match eventlog {
+            Ok(eventlog) => eventlog,
             Err(purged) if purged.errno == Errno::ENOENT => return,
-            Err(error) => return complain("eventlog", error),
+            Err(error) => return warn("eventlog", error),
         };
-        let mut job = Job::default();
-        match jobspec.clone().and_then(|text| read_jobspec(&text, events.iter().flatten())) {
+        // A damaged line still counts as an event, because the journal names events by their index.
+        let placeholder = |_| JobEvent { timestamp: Timestamp::ZERO, event: Event::other("damaged", None) };
+        let mut job = JobRecord::default();
+        for event in parse_eventlog(eventlog) {
+            job.apply(&event.unwrap_or_else(placeholder));
+        }
+        match jobspec.clone().and_then(|stored| read_jobspec(stored, &job)) {
             Ok(jobspec) => job.learn(self.describe(&jobspec)),
-            Err(error) => complain("jobspec", &error),
+            Err(error) => warn("jobspec", &error),
         }
-        for event in &events {
-            let Ok(event) = event else {
-                job.fold.events += 1;
-                continue;
-            };
-            if matches!(event.event, Event::Alloc { .. }) {
-                match resources.clone().and_then(|text| ResourceSet::from_json(&text).map_err(Error::invalid)) {
-                    Ok(resources) => job.learn(Detail::Resources(Arc::new(resources.without_scheduling()))),
-                    Err(error) => complain("R", &error),
-                }
+        if job.attempt().is_some() {
+            match resources.clone().and_then(|text| ResourceSet::from_json(&text).map_err(Error::invalid)) {
+                Ok(resources) => job.learn(Detail::Resources(Arc::new(resources.without_scheduling()))),
+                Err(error) => warn("R", &error),
             }
-            job.apply(event);
         }
-        match job.fold.state {
-            State::Inactive => list.finished.push(job.info(id)),
+        // The journal sends the usage with `finish`, so only a job that has had that event takes it here.
+        if job.outcome().status.is_some()
+            && let Ok(tasks) = tasks
+            && let Ok(StoredTasks { usage }) = json::parse(tasks)
+        {
+            job.learn(Detail::Usage(usage));
+        }
+        match job.state() {
+            State::Inactive => list.finished.push(JobInfo::of(id, &job)),
             _ => list.active.insert(id, job),
         }
     }
@@ -121,7 +127,13 @@ impl Load {
     }
 }
 
-/// The shared copy of `value`. Like jobs are mostly neighbours, so it is enough to remember the latest.
+/// The one member of a stored `TaskList` that is needed. The list of tasks beside it may be long.
+#[derive(serde::Deserialize)]
+struct StoredTasks {
+    usage: Usage,
+}
+
+/// The shared copy of `value`. Similar jobs mostly follow each other, so it is enough to remember the latest.
 fn intern<T: Eq + Hash>(latest: &mut FxHashSet<Arc<T>>, value: T) -> Arc<T> {
     if let Some(shared) = latest.get(&value) {
         return shared.clone();
@@ -134,15 +146,7 @@ fn intern<T: Eq + Hash>(latest: &mut FxHashSet<Arc<T>>, value: T) -> Arc<T> {
     shared
 }
 
-/// The jobspec with the updates among `events`. It is not validated again: the rules may have changed since.
-fn read_jobspec<'a>(text: &[u8], events: impl Iterator<Item = &'a JobEvent>) -> Result<Jobspec, Error> {
-    let updates =
-        events.filter_map(|event| if let Event::JobspecUpdate(update) = &event.event { Some(update) } else { None });
-    let mut updates = updates.peekable();
-    if updates.peek().is_none() {
-        return Jobspec::from_stored_json(text).map_err(Error::invalid);
-    }
-    let mut document: Json = json::parse(text).map_err(Error::invalid)?;
-    updates.try_for_each(|update| object::apply_updates(&mut document, update)).map_err(Error::invalid)?;
-    Jobspec::from_stored_json(document.to_string().as_bytes()).map_err(Error::invalid)
+/// The jobspec with the job's updates. It is not validated again, because the rules may have changed since.
+fn read_jobspec(stored: Bytes, job: &JobRecord) -> Result<Jobspec, Error> {
+    Jobspec::from_stored_json(&with_updates("jobspec", stored, job)?).map_err(Error::invalid)
 }

@@ -3,12 +3,12 @@
 //!
 //! It follows the job manager's journal. Active jobs are in memory; a job that ends moves to the job index, which is
 //! used only from other threads. Both can be rebuilt from the jobs' records, and are checked against the job manager's
-//! list of jobs whenever the journal is opened. Requests wait for that, so none sees a part of the jobs.
+//! list of jobs whenever the journal is opened. Requests wait for that, so that no listing is partial.
 
 mod active;
 mod archive;
+mod counts;
 mod finished;
-mod job;
 mod journal;
 mod listing;
 mod load;
@@ -16,7 +16,6 @@ mod one;
 mod privacy;
 mod reasons;
 mod stats;
-mod tally;
 #[cfg(test)]
 mod tests;
 
@@ -32,7 +31,7 @@ use ferroflux_wire::proto::job_list::{AttributeNames, Attributes, ListAttributes
 use ferroflux_wire::proto::job_manager::Started;
 use ferroflux_wire::{Error, Json, Sender};
 use finished::FinishedJobs;
-use journal::Follower;
+use journal::JournalLink;
 use serde_json::json;
 
 /// The module.
@@ -45,7 +44,7 @@ type Cx = Context<JobList>;
 struct JobList {
     active: ActiveJobs,
     finished: FinishedJobs,
-    follower: Follower,
+    journal: JournalLink,
     /// The listings whose callers are still there.
     listings: BTreeSet<CallKey>,
     waiters: one::Waiters,
@@ -67,7 +66,7 @@ impl JobList {
         JobList {
             active: ActiveJobs::default(),
             finished: FinishedJobs::new(archive),
-            follower: Follower::default(),
+            journal: JournalLink::default(),
             listings: BTreeSet::new(),
             waiters: one::Waiters::default(),
             stats_watchers: stats::Watchers::default(),
@@ -82,10 +81,10 @@ impl Service for JobList {
         methods.defer(Access::Anyone, one::begin);
         methods.defer(Access::Unconfined, stats::begin);
         methods.answer(Access::Anyone, |_, ListAttributes, _, _| {
-            Ok(AttributeNames { attrs: Attributes::NAMES.iter().chain(&["all"]).map(|&name| name.into()).collect() })
+            Ok(AttributeNames { attrs: Attributes::names().chain(["all"]).map(str::to_owned).collect() })
         });
         methods.event(|list: &mut Self, Started, cx| {
-            if !list.follower.is_following() {
+            if !list.journal.is_following() {
                 list.follow(cx);
             }
         });
@@ -98,7 +97,7 @@ impl Service for JobList {
 
     /// Jobs that have not reached the index's file are dropped: the next start reads their records.
     fn stop(&mut self, cx: &mut Cx) -> Step {
-        self.follower.close(cx);
+        self.journal.close(cx);
         self.finished.close()
     }
 
@@ -113,11 +112,11 @@ impl Service for JobList {
     }
 
     fn reconfigure(&mut self, config: &Config, cx: &mut Cx) {
-        self.stats_watchers.dismiss_confined(&AccessPolicy::read(config).unwrap_or_default(), cx);
+        self.stats_watchers.reject_confined(&AccessPolicy::read(config).unwrap_or_default(), cx);
     }
 
     fn stats(&self) -> Json {
-        let active = self.active.tally().all;
+        let active = self.active.counts().all;
         json!({
             "jobs": { "pending": active.pending(), "running": active.running(), "inactive": self.finished.count() },
             "listings": self.listings.len(),

@@ -11,17 +11,17 @@ use ferroflux_wire::proto::job_info::no_such_job;
 use ferroflux_wire::proto::job_list::{Attributes, JobInfo, ListId, OneJob};
 use ferroflux_wire::{Error, Sender};
 
-use super::archive::{Archive, Broken};
+use super::archive::{Archive, BrokenIndex};
 use super::{Cx, JobList, privacy, reasons};
 
 pub fn begin(list: &mut JobList, request: ListId, caller: &Caller<ListId>, cx: &mut Cx) -> Result<(), Error> {
     let attributes = Attributes::named(&request.attrs)?;
     let state = request.state.unwrap_or_default().max(State::Depend);
-    Inquiry { caller: caller.clone(), id: request.id, attributes, state }.pursue(list, cx);
+    JobQuery { caller: caller.clone(), id: request.id, attributes, state }.look_up(list, cx);
     Ok(())
 }
 
-struct Inquiry {
+struct JobQuery {
     caller: Caller<ListId>,
     id: JobId,
     attributes: Attributes,
@@ -29,25 +29,25 @@ struct Inquiry {
     state: State,
 }
 
-/// The inquiries that wait for a job to move on.
+/// The queries that wait for a job to change its state.
 #[derive(Default)]
-pub struct Waiters(BTreeMap<JobId, Vec<Inquiry>>);
+pub struct Waiters(BTreeMap<JobId, Vec<JobQuery>>);
 
 impl Waiters {
     pub fn drop_all_of(&mut self, sender: &Sender) {
-        self.0.retain(|_, inquiries| {
-            inquiries.retain(|inquiry| inquiry.caller.sender() != sender);
-            !inquiries.is_empty()
+        self.0.retain(|_, queries| {
+            queries.retain(|query| query.caller.sender() != sender);
+            !queries.is_empty()
         });
     }
 }
 
-impl Inquiry {
-    fn pursue(self, list: &mut JobList, cx: &mut Cx) {
+impl JobQuery {
+    fn look_up(self, list: &mut JobList, cx: &mut Cx) {
         list.when_ready(cx, |list, ready, cx| match ready {
             Ok(()) => list.find(vec![self.id], cx, |list, found, cx| match found {
                 Ok(mut found) => self.consider(found.pop().flatten(), list, cx),
-                Err(Broken) => self.pursue(list, cx),
+                Err(BrokenIndex) => self.look_up(list, cx),
             }),
             Err(error) => cx.reject(&self.caller, error),
         });
@@ -59,7 +59,9 @@ impl Inquiry {
             Some(job) if job.state < self.state => list.waiters.0.entry(self.id).or_default().push(self),
             Some(job) if self.attributes.has("annotations") => {
                 reasons::add(vec![job], list, cx, move |_, jobs, cx| {
-                    jobs.into_iter().for_each(|job| self.answer(job, cx))
+                    for job in jobs {
+                        self.answer(job, cx);
+                    }
                 });
             }
             Some(job) => self.answer(job, cx),
@@ -73,37 +75,39 @@ impl Inquiry {
 }
 
 impl JobList {
-    /// Runs `then` on the jobs of `ids`, each in its place. If all are active, it does so at once.
+    /// Runs `then` on the job of each of `ids`, in the same order. If all are active, it does so at once.
     pub fn find(
         &mut self,
         ids: Vec<JobId>,
         cx: &mut Cx,
-        then: impl FnOnce(&mut Self, Result<Vec<Option<JobInfo>>, Broken>, &mut Cx) + 'static,
+        then: impl FnOnce(&mut Self, Result<Vec<Option<JobInfo>>, BrokenIndex>, &mut Cx) + 'static,
     ) {
-        let mut jobs: Vec<_> = ids.iter().map(|&id| Some(self.active.get(id)?.info(id))).collect();
-        let others: Vec<_> = ids.into_iter().filter(|&id| self.active.get(id).is_none()).collect();
+        let mut jobs: Vec<_> = ids.iter().map(|&id| self.active.info(id)).collect();
+        let others: Vec<_> = ids.into_iter().filter(|&id| !self.active.contains(id)).collect();
         if others.is_empty() {
             return then(self, Ok(jobs), cx);
         }
         let fill_gaps = move |archive: &mut Archive| {
             let gaps = jobs.iter_mut().filter(|job| job.is_none());
-            gaps.zip(archive.get(&others)?).for_each(|(gap, job)| *gap = job);
+            for (gap, job) in gaps.zip(archive.get(&others)?) {
+                *gap = job;
+            }
             Ok(jobs)
         };
-        self.finished.lend(cx, fill_gaps, then);
+        self.finished.with_archive(cx, fill_gaps, then);
     }
 
-    /// Looks again at the inquiries about a job that has moved on.
+    /// Looks again at the queries about a job whose state has changed.
     pub fn recheck_waiters_of(&mut self, id: JobId, cx: &mut Cx) {
-        for inquiry in self.waiters.0.remove(&id).unwrap_or_default() {
-            inquiry.pursue(self, cx);
+        for query in self.waiters.0.remove(&id).unwrap_or_default() {
+            query.look_up(self, cx);
         }
     }
 
-    /// Looks again at every inquiry, after a gap in the journal.
+    /// Looks again at every query, after a gap in the journal.
     pub fn recheck_waiters(&mut self, cx: &mut Cx) {
-        for inquiry in mem::take(&mut self.waiters.0).into_values().flatten() {
-            inquiry.pursue(self, cx);
+        for query in mem::take(&mut self.waiters.0).into_values().flatten() {
+            query.look_up(self, cx);
         }
     }
 }

@@ -1,99 +1,67 @@
 // SPDX-License-Identifier: MPL-2.0
-//! Adds to the jobs that are about to be sent why they wait, which is worked out only when someone asks.
+//! Adds to jobs why they wait for resources. That is worked out only when someone asks.
 //!
-//! The scheduler answers for the jobs that it has. For the others the reason is that their queue is stopped.
+//! The scheduler answers for the jobs that it has, and the job manager for those that it holds back.
 
-use std::cell::Cell;
-use std::collections::BTreeSet;
-use std::rc::Rc;
 use std::time::Duration;
 
-use ferroflux_format::Timestamp;
+use ferroflux_format::{JobId, Timestamp};
 use ferroflux_job::{Object, Priority, State, object};
-use ferroflux_wire::proto::job_list::JobInfo;
-use ferroflux_wire::proto::job_manager::{QueueState, QueueStatus};
+use ferroflux_service::Join;
+use ferroflux_wire::proto::job_list::{Annotations, JobInfo};
+use ferroflux_wire::proto::job_manager::{GetHolds, Hold};
 use ferroflux_wire::proto::sched::{GetReasons, Reason};
+use rustc_hash::FxHashMap;
 use serde_json::json;
 
 use super::{Cx, JobList};
 
-/// A scheduler that takes longer is busy, and the jobs go without reasons.
-const PATIENCE: Duration = Duration::from_millis(500);
+/// A service that takes longer is busy, and the jobs go without its reasons.
+const TIMEOUT: Duration = Duration::from_millis(500);
 
 /// Runs `then` on `jobs`, with the reasons among their annotations. A scheduler from outside gives none here, but
 /// annotates jobs itself (RFC 27).
 pub fn add(
-    jobs: Vec<JobInfo>,
+    mut jobs: Vec<JobInfo>,
     list: &mut JobList,
     cx: &mut Cx,
     then: impl FnOnce(&mut JobList, Vec<JobInfo>, &mut Cx) + 'static,
 ) {
-    let waits = |job: &JobInfo| job.state == State::Sched && job.priority != Some(Priority::HELD);
-    let unexplained: Vec<_> = (0..jobs.len()).filter(|&index| waits(&jobs[index])).collect();
-    if unexplained.is_empty() {
+    let waits = |job: &&JobInfo| job.state == State::Sched && job.priority != Some(Priority::HELD);
+    let ids: Vec<_> = jobs.iter().filter(waits).map(|job| job.id).collect();
+    if ids.is_empty() {
         return then(list, jobs, cx);
     }
-    Enquiry { jobs, unexplained, then: Box::new(then) }.ask_scheduler(cx);
+    let join = Join::default();
+    let (from_manager, from_scheduler) = (join.branch(), join.branch());
+    cx.call(GetHolds { ids: ids.clone() }, |list, answer, cx| {
+        let holds = answer.map(|holds| holds.jobs).unwrap_or_default();
+        from_manager(list, holds.into_iter().filter_map(reason_of_hold).collect(), cx);
+    });
+    cx.call(GetReasons { ids }, |list, answer, cx| from_scheduler(list, answer.unwrap_or_default().jobs, cx));
+    join.wait_at_most(TIMEOUT, cx, |list, answers: Vec<Option<Vec<Reason>>>, cx| {
+        let reasons: FxHashMap<_, _> = answers.iter().flatten().flatten().map(|reason| (reason.id, reason)).collect();
+        for job in &mut jobs {
+            if let Some(reason) = reasons.get(&job.id) {
+                annotate(job, &reason.reason_pending, reason.t_estimate);
+            }
+        }
+        then(list, jobs, cx);
+    });
 }
 
-type Then = Box<dyn FnOnce(&mut JobList, Vec<JobInfo>, &mut Cx)>;
-
-struct Enquiry {
-    jobs: Vec<JobInfo>,
-    /// The places among `jobs` of those that wait for no known reason.
-    unexplained: Vec<usize>,
-    then: Then,
-}
-
-impl Enquiry {
-    fn ask_scheduler(self, cx: &mut Cx) {
-        let ids = self.unexplained.iter().map(|&index| self.jobs[index].id).collect();
-        let for_answer = Rc::new(Cell::new(Some(self)));
-        let for_timeout = Rc::clone(&for_answer);
-        let timer = cx.after(PATIENCE, move |list, cx| {
-            if let Some(enquiry) = for_timeout.take() {
-                (enquiry.then)(list, enquiry.jobs, cx);
-            }
-        });
-        cx.call(GetReasons { ids }, move |list, answer, cx| {
-            cx.cancel(timer);
-            if let Some(mut enquiry) = for_answer.take() {
-                enquiry.take_reasons(&answer.unwrap_or_default().jobs);
-                let queues = enquiry.unexplained.iter().map(|&index| enquiry.jobs[index].queue.clone()).collect();
-                enquiry.ask_about_queues(queues, list, cx);
-            }
-        });
-    }
-
-    /// The reasons are in the order of the jobs.
-    fn take_reasons(&mut self, reasons: &[Reason]) {
-        let mut reasons = reasons.iter().peekable();
-        self.unexplained.retain(|&index| {
-            let job = &mut self.jobs[index];
-            let reason = reasons.next_if(|reason| reason.id == job.id);
-            reason.inspect(|reason| annotate(job, &reason.reason_pending, reason.t_estimate)).is_none()
-        });
-    }
-
-    fn ask_about_queues(mut self, mut queues: BTreeSet<Option<String>>, list: &mut JobList, cx: &mut Cx) {
-        let Some(name) = queues.pop_first() else { return (self.then)(list, self.jobs, cx) };
-        cx.call(QueueStatus { name: name.clone() }, move |list, answer, cx| {
-            if let Ok(QueueState { start: false, stop_reason, .. }) = answer {
-                let reason = stop_reason.map_or("queue stopped".into(), |why| format!("queue stopped: {why}"));
-                for &index in &self.unexplained {
-                    if self.jobs[index].queue == name {
-                        annotate(&mut self.jobs[index], &reason, None);
-                    }
-                }
-            }
-            self.ask_about_queues(queues, list, cx);
-        });
-    }
+/// A job that waits only for a commit reaches the scheduler within milliseconds, which is not worth a reason.
+fn reason_of_hold((id, hold): (JobId, Hold)) -> Option<Reason> {
+    (!matches!(hold, Hold::Uncommitted)).then(|| Reason {
+        id,
+        reason_pending: hold.to_string().into(),
+        t_estimate: None,
+    })
 }
 
 fn annotate(job: &mut JobInfo, reason: &str, estimate: Option<Timestamp>) {
     let sched = json!({ "reason_pending": reason, "t_estimate": estimate });
     let mut annotations = job.parse_annotations();
     object::merge(&mut annotations, &Object::from_iter([("sched".to_owned(), sched)]));
-    job.annotations = serde_json::to_string(&annotations).ok();
+    job.annotations = Annotations::of(&annotations);
 }

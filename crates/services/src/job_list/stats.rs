@@ -7,7 +7,7 @@ use ferroflux_service::{AccessPolicy, Caller};
 use ferroflux_wire::proto::job_list::{GetJobStats, JobStats};
 use ferroflux_wire::{Error, Sender};
 
-use super::archive::{Archive, Broken};
+use super::archive::{Archive, BrokenIndex};
 use super::{Cx, JobList};
 
 /// The least time between two responses to a watcher.
@@ -15,7 +15,7 @@ const INTERVAL: Duration = Duration::from_millis(200);
 
 pub fn begin(list: &mut JobList, _: GetJobStats, caller: &Caller<GetJobStats>, cx: &mut Cx) -> Result<(), Error> {
     if caller.is_streaming() {
-        list.stats_watchers.watchers.push(Watcher { caller: caller.clone(), sent: None });
+        list.stats_watchers.watchers.push(StatsWatcher { caller: caller.clone(), sent: None });
         report(list, cx);
     } else {
         let caller = caller.clone();
@@ -24,14 +24,14 @@ pub fn begin(list: &mut JobList, _: GetJobStats, caller: &Caller<GetJobStats>, c
     Ok(())
 }
 
-struct Watcher {
+struct StatsWatcher {
     caller: Caller<GetJobStats>,
     sent: Option<JobStats>,
 }
 
 #[derive(Default)]
 pub struct Watchers {
-    watchers: Vec<Watcher>,
+    watchers: Vec<StatsWatcher>,
     report_is_due: bool,
 }
 
@@ -45,7 +45,7 @@ impl Watchers {
     }
 
     /// Ends the streams of the guests to whom private mode has begun to apply.
-    pub fn dismiss_confined(&mut self, policy: &AccessPolicy, cx: &mut Cx) {
+    pub fn reject_confined(&mut self, policy: &AccessPolicy, cx: &mut Cx) {
         for watcher in self.watchers.extract_if(.., |watcher| policy.confine(watcher.caller.cred()).is_confined()) {
             cx.reject(&watcher.caller, Error::denied("the instance is now in private mode"));
         }
@@ -77,11 +77,11 @@ fn count(list: &mut JobList, cx: &mut Cx, then: impl FnOnce(&mut JobList, Result
         if let Err(error) = ready {
             return then(list, Err(error), cx);
         }
-        let active = list.active.tally().clone();
-        let add_inactive = |archive: &mut Archive| Ok(active.stats_with(archive.tally()?));
-        list.finished.lend(cx, add_inactive, |list, stats, cx| match stats {
+        let active = list.active.counts().clone();
+        let add_inactive = |archive: &mut Archive| Ok(active.stats_with(archive.counts()?));
+        list.finished.with_archive(cx, add_inactive, |list, stats, cx| match stats {
             Ok(stats) => then(list, Ok(stats), cx),
-            Err(Broken) => count(list, cx, then),
+            Err(BrokenIndex) => count(list, cx, then),
         });
     });
 }

@@ -58,7 +58,7 @@ impl SqliteIndex {
         Ok(self.connection.insert(connection))
     }
 
-    fn open(&self) -> Result<Connection, IndexError> {
+    fn open(&mut self) -> Result<Connection, IndexError> {
         // Guests may be able to enter the directory. SQLite gives its other files the mode of this one, and reports a
         // file that cannot be made.
         let file = fs::File::options().append(true).create(true).mode(0o600).open(&self.path);
@@ -72,7 +72,12 @@ impl SqliteIndex {
         match connection.pragma_query_value(None, "user_version", |row| row.get(0))? {
             VERSION => {}
             0 => connection.execute_batch(&format!("BEGIN; {SCHEMA} PRAGMA user_version = {VERSION}; COMMIT;"))?,
-            other => return Err(IndexError::Damaged(format!("it has version {other:#x}, not {VERSION:#x}"))),
+            // Another release wrote it. An empty index takes its place, and job-list fills that from the jobs' records.
+            _ => {
+                drop(connection);
+                self.clear()?;
+                return self.open();
+            }
         }
         Ok(connection)
     }

@@ -2,11 +2,15 @@
 //! The `job-info` service (RFC 41): a job's keys and eventlogs, for its user and the instance owner.
 //!
 //! Keys and paths are relative to the job's directory, such as `R`, `eventlog` or `guest.output`.
+//!
+//! `R` and the keys below `guest` belong to the job's present or last attempt. `attempt.N.KEY` names the key of attempt
+//! N, whether that is an earlier attempt or the present one.
 
 use std::collections::BTreeMap;
 
 use bytes::Bytes;
 use ferroflux_format::JobId;
+use ferroflux_job::{Requeue, split_attempt_key};
 use serde::ser::SerializeMap;
 use serde::{Deserialize, Serialize, Serializer};
 use serde_json::value::RawValue;
@@ -21,6 +25,14 @@ pub const EXEC_LOG: &str = "guest.exec.eventlog";
 pub const INPUT_LOG: &str = "guest.input";
 /// The key of a job's standard output and error (RFC 24).
 pub const OUTPUT_LOG: &str = "guest.output";
+
+/// The key of an eventlog with every R that a resized attempt has held.
+pub const R_HISTORY: &str = "R-history";
+
+/// Whether `key` is in the namespace that the job's tasks can write.
+pub fn is_guest_key(key: &str) -> bool {
+    key.starts_with("guest.")
+}
 
 /// The error for an id that no job has.
 pub fn no_such_job(id: JobId) -> Error {
@@ -73,7 +85,8 @@ impl Serialize for Values {
         let mut map = serializer.serialize_map(None)?;
         map.serialize_entry("id", &self.id)?;
         for (key, value) in &self.values {
-            let as_object = self.json_decode && matches!(key.as_str(), "R" | "jobspec");
+            let name = split_attempt_key(key).map_or(key.as_str(), |(_, name)| name);
+            let as_object = self.json_decode && matches!(name, "R" | "jobspec");
             match as_object.then(|| serde_json::from_slice::<&RawValue>(value)) {
                 Some(Ok(object)) => map.serialize_entry(key, object)?,
                 _ => map.serialize_entry(key, &String::from_utf8_lossy(value))?,
@@ -102,7 +115,9 @@ impl Body for Values {
     }
 }
 
-/// Streams an eventlog of a job from its start, until it can grow no more or the watch is cancelled.
+/// Streams an eventlog of a job from its start, until it is complete or the watch is canceled.
+///
+/// A log below `guest` begins with that of the present attempt, and goes on with that of each later one.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct EventlogWatch {
     /// The job.
@@ -177,7 +192,7 @@ pub struct Pull {
     pub wait: bool,
 }
 
-/// The answer to a [`Pull`]. On the wire it is one byte for `end`, and then the data.
+/// The answer to a [`Pull`]. On the wire it is one byte of flags, and then the data.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Chunk {
     /// The bytes from the offset on. A pull that waits gets whole lines, except that a line of more than a megabyte comes
@@ -185,6 +200,19 @@ pub struct Chunk {
     pub data: Bytes,
     /// Nothing will follow `data`.
     pub end: bool,
+    /// The log of the attempt that the path names is complete, and the job runs again. `data` is then not a part of the
+    /// log, but one `requeue` entry with a [`RequeueNotice`]. Only a pull that waits gets this.
+    pub is_requeue: bool,
+}
+
+/// The context of the `requeue` entry that a reader of a guest eventlog gets between two attempts.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct RequeueNotice {
+    /// The job.
+    pub id: JobId,
+    /// The context of the job's `requeue` event.
+    #[serde(flatten)]
+    pub requeue: Requeue,
 }
 
 impl Body for Chunk {
@@ -194,14 +222,16 @@ impl Body for Chunk {
     }
 
     fn append_to(&self, out: &mut Vec<u8>) -> bool {
-        out.push(self.end.into());
+        out.push(u8::from(self.end) | u8::from(self.is_requeue) << 1);
         out.extend_from_slice(&self.data);
         true
     }
 
     fn decode(payload: Option<Bytes>) -> Result<Self, Error> {
         match payload {
-            Some(bytes) if !bytes.is_empty() => Ok(Chunk { end: bytes[0] != 0, data: bytes.slice(1..) }),
+            Some(bytes) if !bytes.is_empty() => {
+                Ok(Chunk { end: bytes[0] & 1 != 0, is_requeue: bytes[0] & 2 != 0, data: bytes.slice(1..) })
+            }
             _ => Err(Error::protocol("a chunk of an eventlog has no payload")),
         }
     }

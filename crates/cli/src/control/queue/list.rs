@@ -8,8 +8,6 @@ use anyhow::Result;
 use ferroflux_client::Client;
 use ferroflux_jobspec::policy::{Bounds, Policies, Queue};
 use ferroflux_resource::ResourceSet;
-use ferroflux_services::job_manager::policies;
-use ferroflux_wire::proto::broker::ConfigGet;
 use ferroflux_wire::proto::job_manager::{QueueState, QueueStatus};
 use ferroflux_wire::proto::resource::{SchedStatus, SchedStatusGet};
 
@@ -46,10 +44,10 @@ const FORMATS: NamedFormats = NamedFormats {
 
 /// The types of resource: the last word of a field, and their heading.
 const TYPES: [(&str, &str); 3] = [("nnodes", "NODES"), ("ncores", "CORES"), ("ngpus", "GPUS")];
-/// The states of resources, in the order of [`Entry::counts`].
+/// The states of resources, in the order of [`QueueRow::counts`].
 const STATES: [&str; 5] = ["all", "up", "down", "allocated", "free"];
 
-struct Entry {
+struct QueueRow {
     name: Option<String>,
     is_default: bool,
     policy: Queue,
@@ -69,7 +67,7 @@ enum Measure {
 }
 
 impl Measure {
-    /// What a field measures, and of which type.
+    /// The measure of a field, and the index of its type of resource.
     fn parse(field: &str) -> Option<(Measure, usize)> {
         let (measure, kind) = field.rsplit_once('.')?;
         let measure = match measure {
@@ -83,7 +81,7 @@ impl Measure {
     }
 }
 
-impl Entry {
+impl QueueRow {
     /// Picks from the words for started, stopped, and waiting for its parent to start.
     fn scheduling(&self, [started, stopped, paused]: [&'static str; 3]) -> Value<'static> {
         match self.state.blocked.as_deref() {
@@ -101,7 +99,7 @@ fn seconds(limit: Option<Duration>) -> Value<'static> {
     limit.map_or(f64::INFINITY, |limit| limit.as_secs_f64()).into()
 }
 
-impl Row for Entry {
+impl Row for QueueRow {
     const COLUMNS: &'static [Column<Self>] = &[
         Column::new("queue", "QUEUE", |queue| queue.name.as_deref().into()),
         Column::new("queuem", "QUEUE", |queue| {
@@ -177,12 +175,12 @@ impl Run for List {
     fn run(self) -> Result<ExitCode> {
         let Some(format) = FORMATS.select(self.format.as_deref())? else { return Ok(ExitCode::SUCCESS) };
         let mut flux = Client::connect()?;
-        let policies = policies(&ferroflux_service::Config::from_json(flux.call(&ConfigGet)?)?)?;
+        let policies = flux.queue_policies()?;
         let (status, mut entries) = (flux.call(&SchedStatusGet)?, Vec::new());
         for name in self.names(&policies) {
             let policy = policies.queue(name.as_deref())?.clone();
             let (state, counts) = (flux.call(&QueueStatus { name: name.clone() })?, counts(&policy, &status));
-            entries.push(Entry {
+            entries.push(QueueRow {
                 is_default: name.as_deref() == policies.default_queue(),
                 name,
                 policy,

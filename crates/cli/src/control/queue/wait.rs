@@ -15,13 +15,13 @@ use crate::control::wait::was_reloaded;
 use crate::output::progress::Meter;
 
 #[derive(clap::Args)]
-struct Patience {
+struct TimeoutOption {
     /// Give up after this long
     #[arg(short, long, value_name = "DURATION")]
     timeout: Option<Fsd>,
 }
 
-impl Patience {
+impl TimeoutOption {
     fn call<R: Rpc>(&self, request: &R, awaited: &str) -> Result<R::Reply> {
         let (mut flux, began) = (crate::patience::connect()?, Instant::now());
         let _meter = Meter::waiting(&format!("waiting until the queues are {awaited}"));
@@ -44,14 +44,14 @@ impl Patience {
 #[command(after_help = "Example:\n  flux submit --cc=1-100 ./step.sh\n  flux queue drain")]
 pub struct Drain {
     #[command(flatten)]
-    patience: Patience,
+    limit: TimeoutOption,
 }
 
 impl Run for Drain {
     const USAGE_EXIT_CODE: u8 = 2;
 
     fn run(self) -> Result<ExitCode> {
-        self.patience.call(&job_manager::Drain, "empty")?;
+        self.limit.call(&job_manager::Drain, "empty")?;
         Ok(ExitCode::SUCCESS)
     }
 }
@@ -61,7 +61,7 @@ impl Run for Drain {
 #[command(after_help = "Example:\n  flux queue stop --all\n  flux queue idle --timeout=1h")]
 pub struct Idle {
     #[command(flatten)]
-    patience: Patience,
+    limit: TimeoutOption,
     /// Print nothing if no job is pending
     #[arg(long)]
     quiet: bool,
@@ -71,7 +71,7 @@ impl Run for Idle {
     const USAGE_EXIT_CODE: u8 = 2;
 
     fn run(self) -> Result<ExitCode> {
-        let pending = self.patience.call(&job_manager::Idle, "idle")?.pending;
+        let pending = self.limit.call(&job_manager::Idle, "idle")?.pending;
         if pending > 0 || !self.quiet {
             writeln!(io::stdout(), "{pending} jobs")?;
         }

@@ -5,9 +5,6 @@ use ferroflux_client::{Client, Error};
 use ferroflux_format::Timestamp;
 use ferroflux_job::{State, StateSet};
 use ferroflux_resource::ResourceSet;
-use ferroflux_service::Config;
-use ferroflux_services::job_manager::policies;
-use ferroflux_wire::proto::broker::ConfigGet;
 use ferroflux_wire::proto::job_list::{Counts, JobConstraint, JobFilter, Wanted};
 use ferroflux_wire::proto::job_manager::{QueueList, QueueState, QueueStatus};
 use ferroflux_wire::proto::resource::SchedStatusGet;
@@ -86,7 +83,7 @@ fn gauges(flux: &mut Client, queue: Option<&QueueSummary>) -> Result<[UsageGauge
     let status = flux.call(&SchedStatusGet)?;
     let mut all = status.all.without_scheduling();
     if let Some(name) = queue.and_then(|queue| queue.name.as_deref()) {
-        let policies = policies(&Config::from_json(flux.call(&ConfigGet)?).map_err(Error::invalid)?)?;
+        let policies = flux.queue_policies()?;
         all = all.restrict(&policies.queue(Some(name)).map_err(Error::not_found)?.requires.matching(&all));
     }
     let (used, down) = (all.intersection(&status.allocated), all.intersection(&status.down));

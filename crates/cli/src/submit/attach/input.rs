@@ -4,6 +4,9 @@
 //! Each piece is answered when the tasks have taken it, and only then is the next one read. So a task that does not
 //! read holds up the writer of our input, and nothing else. The pieces are numbered, so one whose answer was lost in a
 //! restart can be sent again.
+//!
+//! The input is one stream for the whole job. The execution service gives each attempt the pieces that earlier attempts
+//! took, so the forwarder only has to keep a piece that arrived while no attempt was running.
 
 use std::hash::{BuildHasher, RandomState};
 use std::io;
@@ -25,13 +28,18 @@ pub struct Forwarder {
     ranks: Option<Idset>,
     /// The job's shell, once the instance has been found to lack our topic.
     shell: Option<Shell>,
-    /// Who we are to the job, and how many pieces it has answered.
+    /// The random number that names us to the job.
     writer: u64,
+    /// How many pieces the job has taken.
     answered: u64,
     unanswered: Option<(Matchtag, Stdin)>,
-    /// The piece whose answer was lost when the instance went away.
-    in_doubt: Option<Stdin>,
+    /// A piece to send again, because its answer was lost in a restart or because no attempt was running.
+    unsent: Option<Stdin>,
     has_ended: bool,
+    /// Whether an attempt is running, as far as we know.
+    is_running: bool,
+    /// Whether an attempt has started since the unanswered piece was sent.
+    has_restarted: bool,
 }
 
 impl Forwarder {
@@ -46,8 +54,10 @@ impl Forwarder {
             writer,
             answered: 0,
             unanswered: None,
-            in_doubt: None,
+            unsent: None,
             has_ended: false,
+            is_running: true,
+            has_restarted: false,
         };
         if others.as_ref().is_some_and(|others| !others.is_empty()) {
             forwarder.send(flux, Stdin { id, ranks: others, data: Bytes::new(), eof: true })?;
@@ -55,12 +65,23 @@ impl Forwarder {
         Ok(forwarder)
     }
 
-    /// Whether the next piece should be read.
-    pub fn is_hungry(&self) -> bool {
-        !self.has_ended && self.unanswered.is_none() && self.in_doubt.is_none()
+    /// Stops sending, because the attempt has ended.
+    pub fn pause(&mut self) {
+        self.is_running = false;
     }
 
-    /// Reads and sends what standard input has ready. One that can't be read has ended.
+    /// Goes on sending, because another attempt has started.
+    pub fn resume(&mut self) {
+        self.is_running = true;
+        self.has_restarted = true;
+    }
+
+    /// Whether the next piece should be read.
+    pub fn wants_more(&self) -> bool {
+        self.is_running && !self.has_ended && self.unanswered.is_none() && self.unsent.is_none()
+    }
+
+    /// Reads and sends the bytes that standard input has ready. An error in reading counts as its end.
     pub fn read(&mut self, flux: &mut Client) -> Result<(), Error> {
         let mut data = Vec::with_capacity(PIECE_BYTES);
         if let Err(rustix::io::Errno::AGAIN | rustix::io::Errno::INTR) =
@@ -84,8 +105,15 @@ impl Forwarder {
         };
         if error.errno == Errno::ECONNRESET {
             let is_safe = self.shell.is_none() || piece.data.is_empty();
-            self.in_doubt = is_safe.then_some(piece);
+            self.unsent = is_safe.then_some(piece);
             return if is_safe { Ok(()) } else { Err(error.context("the last piece may not have arrived")) };
+        }
+        if error.errno == Errno::ENOENT {
+            // The attempt that the piece was meant for is over. If we have seen the next one start, the piece goes there
+            // now. Otherwise it waits for that, or for the end of the job.
+            self.is_running &= self.has_restarted;
+            self.unsent = Some(piece);
+            return Ok(());
         }
         if error.errno == Errno::ENOSYS && self.shell.is_none() && shell.is_some() {
             self.shell = shell.cloned();
@@ -93,13 +121,13 @@ impl Forwarder {
         }
         self.has_ended = true;
         // The job is over, or reads a file, or has had the end of its input from someone else.
-        let is_expected = [Errno::ENOENT, Errno::ENOSYS, Errno::EROFS, Errno::EPIPE].contains(&error.errno);
+        let is_expected = [Errno::ENOSYS, Errno::EROFS, Errno::EPIPE].contains(&error.errno);
         if is_expected || piece.data.is_empty() { Ok(()) } else { Err(error) }
     }
 
-    /// Sends again what was cut off by a restart of the instance.
+    /// Sends the piece that has to be sent again, if there is one and an attempt is running.
     pub fn repeat(&mut self, flux: &mut Client) -> Result<(), Error> {
-        self.in_doubt.take().map_or(Ok(()), |piece| self.send(flux, piece))
+        self.unsent.take_if(|_| self.is_running).map_or(Ok(()), |piece| self.send(flux, piece))
     }
 
     fn send(&mut self, flux: &mut Client, piece: Stdin) -> Result<(), Error> {
@@ -110,6 +138,7 @@ impl Forwarder {
             }
         };
         self.unanswered = Some((tag, piece));
+        self.has_restarted = false;
         Ok(())
     }
 }

@@ -14,6 +14,7 @@ use std::process::ExitCode;
 
 use anyhow::Result;
 use ferroflux_client::Client;
+use ferroflux_client::job::AttemptNumber;
 use ferroflux_format::{Idset, JobId};
 
 use self::session::Session;
@@ -56,6 +57,9 @@ pub struct AttachOptions {
     /// Of the output so far, show only the last lines [default: 10]
     #[arg(long, value_name = "N", num_args = 0..=1, require_equals = true, default_missing_value = "10")]
     pub tail: Option<usize>,
+    /// Show only this attempt, counted from 0, and exit with its exit code [default: the last]
+    #[arg(long, value_name = "N")]
+    pub attempt: Option<AttemptNumber>,
     /// Send the job no input and no signals
     #[arg(short, long)]
     pub read_only: bool,
@@ -77,10 +81,10 @@ pub struct AttachOptions {
     /// Print the job's id
     #[arg(short, long)]
     pub verbose: bool,
-    /// The job reads a file, so ours is left for whatever runs next.
+    /// The job reads a file, so our standard input is left for the next command.
     #[arg(skip)]
     pub keep_stdin: bool,
-    /// This command submitted the job, which is of no use once its output has no reader.
+    /// This command submitted the job. It shows every attempt, and cancels the job if its output is closed.
     #[arg(skip)]
     pub owns_job: bool,
 }

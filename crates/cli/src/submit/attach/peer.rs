@@ -12,7 +12,7 @@ use serde_json::json;
 
 use super::terminal::Size;
 
-/// What a terminal takes for the end of its input.
+/// The key that ends the input of a terminal.
 const CONTROL_D: &[u8] = b"\x04";
 
 /// The context of the `shell.init` event (RFC 50).
@@ -33,7 +33,7 @@ struct Input(Json);
 #[derive(Serialize, Deserialize)]
 struct TellTerminal(Json);
 
-/// The request whose responses are what the terminal shows.
+/// The request whose responses are the terminal's output.
 #[derive(Serialize, Deserialize)]
 struct WatchTerminal(Json);
 
@@ -47,12 +47,12 @@ impl Shell {
         self.pty.is_some()
     }
 
-    /// Whether the shell serves the terminal itself, and keeps what it shows out of the job's output.
+    /// Whether the shell serves the terminal itself, and keeps the terminal's output out of the job's output.
     pub fn serves_terminal(&self) -> bool {
         !self.service.starts_with(exec::SERVICE) && self.pty.as_ref().is_some_and(|method| method == "terminus.0")
     }
 
-    /// Asks for what the terminal shows. [`terminal_output`] reads the responses.
+    /// Asks for the terminal's output. [`terminal_output`] reads the responses.
     pub fn watch_terminal(&self, flux: &mut Client, size: Option<Size>) -> Result<Matchtag, Error> {
         let size = size.unwrap_or(Size { rows: 24, cols: 80 });
         let request = WatchTerminal(json!({"type": "attach", "mode": "rw", "winsize": size}));

@@ -1,15 +1,19 @@
 // SPDX-License-Identifier: MPL-2.0
 //! The loop of an attached command: a job's three logs come in, and standard input and signals go out.
+//!
+//! The three logs are read apart from each other, so any of them may be an attempt ahead of the others.
 
 use std::io;
 use std::os::fd::AsFd;
 
 use anyhow::{Result, bail, ensure};
-use ferroflux_client::job::{EXEC_LOG, Event, JobEvent, LogReader, MAIN_LOG, OUTPUT_LOG, State};
+use ferroflux_client::job::{EXEC_LOG, LogReader, MAIN_LOG, OUTPUT_LOG};
 use ferroflux_client::{Client, Message};
 use ferroflux_format::JobId;
 use ferroflux_format::eventlog::{self, RawEntry};
-use ferroflux_job::Fold;
+use ferroflux_job::{
+    AttemptNumber, Event, JobEvent, JobRecord, Outcome, PastAttempt, RequeueCause, State, attempt_key,
+};
 use ferroflux_wire::Matchtag;
 use ferroflux_wire::proto::exec::Resize;
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
@@ -20,6 +24,7 @@ use super::signals::{Reaction, Signals};
 use super::status::StatusLine;
 use super::terminal::{self, RawMode};
 use super::{AttachOptions, tail};
+use crate::output::counted;
 use crate::submit::console::{Console, Sink, Sinks};
 use crate::submit::output::Printer;
 use crate::submit::taskmap::ShellStart;
@@ -37,7 +42,11 @@ pub struct Session<'a> {
     events: LogReader,
     /// The execution eventlog and the output. They are read only once we know how far the job has come.
     guest_logs: Option<(LogReader, LogReader)>,
-    job: Fold,
+    job: JobRecord,
+    /// The first attempt to show. It is known once the main eventlog has been read.
+    first_attempt: AttemptNumber,
+    /// The attempt that the next line of the execution eventlog belongs to.
+    execution_attempt: AttemptNumber,
     /// Lines of the execution eventlog. They can overtake the job's `alloc` event, and then wait for it here.
     unread_execution: Vec<u8>,
     /// Whether the event of `--wait-event` has come, or none is waited for.
@@ -63,7 +72,9 @@ impl<'a> Session<'a> {
             id,
             options,
             guest_logs: None,
-            job: Fold::default(),
+            job: JobRecord::default(),
+            first_attempt: AttemptNumber::FIRST,
+            execution_attempt: AttemptNumber::FIRST,
             unread_execution: Vec::new(),
             has_awaited: options.wait_event.is_none(),
             shell: None,
@@ -92,9 +103,11 @@ impl<'a> Session<'a> {
             }
         }
         self.status.clear(&mut self.console)?;
-        let outcome = self.job.outcome.clone();
+        let outcome = self.outcome()?;
         if let Some(status) = outcome.status.filter(|status| status.exit_code() != 0) {
-            self.say(format!("flux-job: the job {}", crate::output::ending::status(status)))?;
+            let subject =
+                self.chosen_past_attempt().map_or("the job".into(), |past| format!("attempt {}", past.requeue.attempt));
+            self.say(format!("flux-job: {subject} {}", crate::output::ending::status(status)))?;
         }
         self.console.flush()?;
         if let Some(name) = self.options.wait_event.as_ref().filter(|_| !self.has_awaited && outcome.is_success()) {
@@ -103,9 +116,25 @@ impl<'a> Session<'a> {
         Ok(outcome.exit_code())
     }
 
+    /// The attempt of `--attempt`, if the job went back to the queue after it.
+    fn chosen_past_attempt(&self) -> Option<&PastAttempt> {
+        self.job.past_attempts().get(usize::from(self.options.attempt?.0))
+    }
+
+    /// How the job ended, or the attempt of `--attempt`.
+    fn outcome(&self) -> Result<Outcome> {
+        let count = self.job.attempt_count();
+        if let Some(chosen) = self.options.attempt.filter(|chosen| usize::from(chosen.0) >= count.max(1)) {
+            bail!("job {} has no attempt {chosen}: it had {}, counted from 0", self.id, counted(count, "attempt"));
+        }
+        Ok(self.chosen_past_attempt().map_or_else(|| self.job.outcome(), |past| past.requeue.outcome()))
+    }
+
     fn is_over(&self) -> bool {
         let Some((execution, output)) = &self.guest_logs else { return false };
-        let has_finished = self.events.has_ended() || (self.job.outcome.status.is_some() && self.has_awaited);
+        let has_finished = self.events.has_ended()
+            || self.chosen_past_attempt().is_some()
+            || (self.job.outcome().status.is_some() && self.has_awaited);
         let needs_execution = self.options.show_exec || !self.has_awaited;
         has_finished && output.has_ended() && self.terminal.is_none() && (execution.has_ended() || !needs_execution)
     }
@@ -120,7 +149,7 @@ impl<'a> Session<'a> {
             return Ok(Reaction::None);
         }
         let is_away = self.flux.is_away();
-        let wants_input = !is_away && self.input.as_ref().is_some_and(Forwarder::is_hungry);
+        let wants_input = !is_away && self.input.as_ref().is_some_and(Forwarder::wants_more);
         let stdin = io::stdin();
         let sources = [
             (wants_input && !terminal::is_in_background()).then(|| stdin.as_fd()),
@@ -157,7 +186,8 @@ impl<'a> Session<'a> {
 
     fn take_signals(&mut self) -> Result<Reaction> {
         let Some(signals) = &mut self.signals else { return Ok(Reaction::None) };
-        for reaction in signals.serve(self.flux, self.id, self.job.has_started()) {
+        let is_running = self.job.attempt().is_some_and(|attempt| attempt.has_started && attempt.requeue.is_none());
+        for reaction in signals.serve(self.flux, self.id, is_running) {
             match reaction {
                 Reaction::Say(message) => self.say(format!("flux-job: {message}"))?,
                 Reaction::Resize if self.raw_mode.is_some() => self.send_size()?,
@@ -171,9 +201,16 @@ impl<'a> Session<'a> {
     fn accept(&mut self, message: Message) -> Result<()> {
         if self.events.matches(&message) {
             let lines = self.events.accept(self.flux, message)?;
-            eventlog::lines(&lines).try_for_each(|line| self.read_event(line))?;
+            let is_first = self.guest_logs.is_none() && !lines.is_empty();
+            if is_first {
+                self.first_attempt = self.choose_first_attempt(&lines)?;
+                self.execution_attempt = self.first_attempt;
+            }
+            for line in eventlog::lines(&lines) {
+                self.read_event(line)?;
+            }
             self.read_execution()?;
-            return if self.guest_logs.is_none() && !lines.is_empty() { self.open_guest_logs() } else { Ok(()) };
+            return if is_first { self.open_guest_logs() } else { Ok(()) };
         }
         if self.terminal == Some(message.tag()) {
             let output = peer::terminal_output(message);
@@ -199,26 +236,55 @@ impl<'a> Session<'a> {
         }
     }
 
+    /// The attempt to begin with, given the job's events so far.
+    fn choose_first_attempt(&self, events: &[u8]) -> Result<AttemptNumber> {
+        if let Some(chosen) = self.options.attempt {
+            return Ok(chosen);
+        }
+        if self.options.owns_job {
+            return Ok(AttemptNumber::FIRST);
+        }
+        let job = JobRecord::replay(events)?;
+        // A job that ended while it waited to run again has no present attempt, and its last is the one before.
+        let ended_waiting = job.attempt().is_none() && job.fatal_exception().is_some();
+        Ok(job
+            .past_attempts()
+            .last()
+            .filter(|_| ended_waiting)
+            .map_or(job.attempt_number(), |past| past.requeue.attempt))
+    }
+
     fn open_guest_logs(&mut self) -> Result<()> {
+        let (id, first) = (self.id, self.first_attempt);
         let shown = match self.options.tail {
-            Some(lines) => tail::show(self.flux, self.id, lines, &mut self.printer, &mut self.console)?,
+            Some(lines) => tail::show(self.flux, id, first, lines, &mut self.printer, &mut self.console)?,
             None => 0,
         };
-        let execution = self.flux.follow_log(self.id, EXEC_LOG)?;
-        self.guest_logs = Some((execution, self.flux.follow_log_from(self.id, OUTPUT_LOG, shown)?));
+        let path = |name: &str| self.options.attempt.map_or(name.to_owned(), |chosen| attempt_key(chosen, name));
+        let execution = self.flux.follow_log_from(id, &path(EXEC_LOG), first, 0)?;
+        self.guest_logs = Some((execution, self.flux.follow_log_from(id, &path(OUTPUT_LOG), first, shown)?));
         Ok(())
     }
 
     fn read_event(&mut self, line: &[u8]) -> Result<()> {
         let entry = JobEvent::parse(line)?;
-        self.job.apply(&entry);
+        let attempt = self.job.attempt_number();
+        let transition = self.job.apply(&entry);
         self.has_awaited |= self.options.wait_event.as_deref() == Some(entry.event.name());
-        if self.job.state != State::Run {
-            self.input = None;
+        if let Some(input) = self.input.as_mut().filter(|_| transition.to != State::Run) {
+            input.pause();
         }
+        if let Event::Requeue(requeue) = &entry.event {
+            self.end_attempt(requeue.cause)?;
+        }
+        if transition.is_requeue() {
+            self.status.clear(&mut self.console)?;
+            self.status = StatusLine::new(self.options);
+        }
+        let is_shown = self.options.attempt.map_or(attempt >= self.first_attempt, |chosen| attempt == chosen);
         match entry.event {
             _ if self.options.show_events => self.show("job", &RawEntry::parse(line)?),
-            Event::Exception(exception) => {
+            Event::Exception(exception) if is_shown => {
                 let (id, kind, severity, note) = (self.id, &exception.kind, exception.severity, &exception.note);
                 self.say(format!("flux-job: job.exception {id} type={kind} severity={severity} {note}").trim_end())
             }
@@ -226,22 +292,51 @@ impl<'a> Session<'a> {
         }
     }
 
-    fn read_execution(&mut self) -> Result<()> {
-        if self.job.state < State::Run {
-            return Ok(());
+    /// Gives the terminal back until the next attempt starts.
+    fn end_attempt(&mut self, cause: RequeueCause) -> Result<()> {
+        self.console.flush()?;
+        self.raw_mode = None;
+        self.was_raw = false;
+        self.console.is_raw = false;
+        // Whoever sent us SIGTERM wants the job to end. `--retry` would take its death for a failure, and run it again.
+        if let Some(name) = self.signals.as_mut().and_then(|signals| signals.terminated_by.take())
+            && cause == RequeueCause::Failure
+        {
+            // It fails only if the job has ended anyway.
+            let _ = self.flux.cancel_job(self.id, &format!("its command got {name}"));
         }
-        let lines = std::mem::take(&mut self.unread_execution);
-        eventlog::lines(&lines).try_for_each(|line| self.read_execution_event(line))
+        Ok(())
+    }
+
+    /// Reads the lines of the execution eventlog whose attempt the main eventlog has reached.
+    fn read_execution(&mut self) -> Result<()> {
+        let mut lines = std::mem::take(&mut self.unread_execution);
+        let mut done = 0;
+        for line in eventlog::lines(&lines) {
+            if (self.job.attempt_number(), self.job.state()) < (self.execution_attempt, State::Run) {
+                break;
+            }
+            self.read_execution_event(line)?;
+            done += line.len();
+        }
+        lines.drain(..done);
+        self.unread_execution = lines;
+        Ok(())
     }
 
     fn read_execution_event(&mut self, line: &[u8]) -> Result<()> {
         let entry = RawEntry::parse(line)?;
+        if entry.name == "requeue" {
+            self.execution_attempt.0 = self.execution_attempt.0.saturating_add(1);
+            return Ok(());
+        }
         let awaited = self.options.wait_event.as_deref().and_then(|name| name.strip_prefix("exec."));
         self.has_awaited |= awaited == Some(&entry.name);
         if self.options.show_exec {
             self.show("exec", &entry)?;
         }
-        if self.job.state != State::Run || self.options.read_only {
+        let is_running = self.job.state() == State::Run && self.job.attempt_number() == self.execution_attempt;
+        if !is_running || self.options.read_only {
             return Ok(());
         }
         match &*entry.name {
@@ -287,13 +382,16 @@ impl<'a> Session<'a> {
             self.console.is_raw = self.raw_mode.is_some();
             self.send_size()?;
         }
-        self.input = Some(Forwarder::start(self.flux, self.id, ranks, task_count)?);
+        match &mut self.input {
+            Some(input) => input.resume(),
+            None => self.input = Some(Forwarder::start(self.flux, self.id, ranks, task_count)?),
+        }
         Ok(())
     }
 
     fn show(&mut self, log: &str, RawEntry { timestamp, name, context }: &RawEntry) -> Result<()> {
         let context = context.map(|context| format!(" {context}")).unwrap_or_default();
-        self.say(format!("{:.3}s: {log}.{name}{context}", timestamp.since(self.job.t_submit).as_secs_f64()))
+        self.say(format!("{:.3}s: {log}.{name}{context}", timestamp.since(self.job.times().submit).as_secs_f64()))
     }
 
     fn say(&mut self, message: impl std::fmt::Display) -> Result<()> {

@@ -1,5 +1,5 @@
 // SPDX-License-Identifier: MPL-2.0
-//! What the signals of an attached command do to its job.
+//! Passes the signals of an attached command on to its job.
 
 use std::os::fd::{AsFd, BorrowedFd};
 use std::time::{Duration, Instant};
@@ -13,7 +13,7 @@ use libc::{SIGALRM, SIGHUP, SIGINT, SIGSTOP, SIGTERM, SIGTSTP, SIGUSR1, SIGUSR2,
 /// How soon after Ctrl-C a second key must come.
 const SECOND_KEY_WITHIN: Duration = Duration::from_secs(2);
 
-/// What is left for the session to do about a signal.
+/// The session's part in handling a signal.
 #[derive(PartialEq, Eq)]
 pub enum Reaction {
     None,
@@ -29,6 +29,8 @@ pub enum Reaction {
 pub struct Signals {
     queue: SignalQueue,
     last_interrupt: Option<Instant>,
+    /// The name of a signal that asked us to end, and was passed on to the present attempt.
+    pub terminated_by: Option<String>,
 }
 
 impl Signals {
@@ -36,7 +38,7 @@ impl Signals {
     pub fn catch() -> Result<Signals> {
         let mut signals = vec![SIGINT, SIGTSTP, SIGTERM, SIGALRM, SIGUSR1, SIGUSR2, SIGWINCH];
         signals.extend((!signal::is_ignored(SIGHUP)).then_some(SIGHUP));
-        Ok(Signals { queue: SignalQueue::new(&signals)?, last_interrupt: None })
+        Ok(Signals { queue: SignalQueue::new(&signals)?, last_interrupt: None, terminated_by: None })
     }
 
     /// Acts on those that are pending. One that would end a running job cancels a job that has not started.
@@ -59,6 +61,10 @@ impl Signals {
                 return Reaction::Say("one more ctrl-C within 2s cancels the job; ctrl-Z detaches from it".into());
             }
             SIGTERM | SIGHUP | SIGALRM if !has_started => flux.cancel_job(id, &format!("its command got {name}")),
+            SIGTERM | SIGHUP | SIGALRM => {
+                self.terminated_by = Some(name.to_string());
+                flux.signal_job(id, signum)
+            }
             _ => flux.signal_job(id, signum),
         };
         done.map_or_else(|error| Reaction::Say(format!("cannot act on {name}: {error}")), |()| Reaction::None)

@@ -8,13 +8,13 @@ use anyhow::Result;
 use ferroflux_client::Client;
 use ferroflux_client::job::State;
 use ferroflux_format::{JobId, Timestamp, text};
-use ferroflux_job::{Fold, Priority};
+use ferroflux_job::{JobRecord, Priority};
 
 use super::AttachOptions;
 use crate::submit::console::{Console, Sink};
 
-/// A job that starts sooner than this needs no excuse.
-const PATIENCE: Duration = Duration::from_secs(2);
+/// The line is not drawn for a job that starts sooner than this.
+const DELAY: Duration = Duration::from_secs(2);
 const ERASE_LINE: &str = "\r\x1b[K";
 /// A line that wrapped could not be erased.
 const NO_WRAP: &str = "\x1b[?7l";
@@ -33,7 +33,7 @@ impl StatusLine {
             let has_terminal = io::stdin().is_terminal() && io::stdout().is_terminal() && io::stderr().is_terminal();
             has_terminal && !options.show_events && std::env::var_os("FLUX_ATTACH_NONINTERACTIVE").is_none()
         };
-        let delay = if options.show_status { Some(Duration::ZERO) } else { is_interactive().then_some(PATIENCE) };
+        let delay = if options.show_status { Some(Duration::ZERO) } else { is_interactive().then_some(DELAY) };
         StatusLine { from: delay.map(|delay| Instant::now() + delay), is_drawn: false }
     }
 
@@ -42,15 +42,16 @@ impl StatusLine {
         self.from.is_some()
     }
 
-    pub fn draw(&mut self, flux: &mut Client, id: JobId, job: &Fold, console: &mut Console) -> Result<()> {
+    pub fn draw(&mut self, flux: &mut Client, id: JobId, job: &JobRecord, console: &mut Console) -> Result<()> {
         let Some(from) = self.from else { return Ok(()) };
-        let doing = match job.state {
+        let is_held = job.priority() == Some(Priority::HELD);
+        let doing = match job.state() {
             State::New => return Ok(()),
             State::Depend => "waits for its dependencies",
             State::Priority => "waits for a priority",
-            State::Sched if job.priority == Priority::HELD => "is held",
+            State::Sched if is_held => "is held",
             State::Sched => "waits for resources",
-            State::Run if !job.has_started() => "is starting",
+            State::Run if job.attempt().is_some_and(|attempt| !attempt.has_started) => "is starting",
             _ => {
                 self.from = None;
                 return self.clear(console);
@@ -60,10 +61,12 @@ impl StatusLine {
             return Ok(());
         }
         self.is_drawn = true;
-        let waited = Timestamp::now().since(job.t_submit).as_secs();
+        let queued = job.past_attempts().last().map_or(job.times().submit, |past| past.t_end);
+        let waited = Timestamp::now().since(queued).as_secs();
         let clock = format!("{:02}:{:02}:{:02}", waited / 3600, waited / 60 % 60, waited % 60);
-        let is_queued = job.state == State::Sched && job.priority != Priority::HELD;
-        let reason = is_queued.then(|| reason_pending(flux, id)).flatten().map(|reason| format!(" ({reason})"));
+        let is_queued = job.state() == State::Sched && !is_held;
+        let reason = if is_queued { flux.job(id).ok().and_then(|job| job.wait_reason()) } else { None };
+        let reason = reason.map(|reason| format!(" ({reason})"));
         let line = format!("flux-job: {clock} {id} {doing}{}", reason.unwrap_or_default());
         console.write(&Sink::Stderr, format!("{ERASE_LINE}{NO_WRAP}{}{WRAP}", text::escape(&line)).as_bytes())
     }
@@ -71,10 +74,4 @@ impl StatusLine {
     pub fn clear(&mut self, console: &mut Console) -> Result<()> {
         if std::mem::take(&mut self.is_drawn) { console.write(&Sink::Stderr, ERASE_LINE.as_bytes()) } else { Ok(()) }
     }
-}
-
-/// Why the scheduler has not started a job, if it says.
-fn reason_pending(flux: &mut Client, id: JobId) -> Option<String> {
-    let annotations = flux.job(id).ok()?.parse_annotations();
-    Some(annotations.get("sched")?.get("reason_pending")?.as_str()?.to_owned())
 }

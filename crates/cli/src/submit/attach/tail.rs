@@ -5,10 +5,10 @@ use std::collections::VecDeque;
 
 use anyhow::Result;
 use bytes::Bytes;
-use ferroflux_client::job::OUTPUT_LOG;
-use ferroflux_client::job::{OutputItem, TaskOutput};
+use ferroflux_client::job::{AttemptNumber, OUTPUT_LOG, OutputItem, TaskOutput};
 use ferroflux_client::{Client, Errno};
 use ferroflux_format::{JobId, eventlog};
+use ferroflux_job::attempt_key;
 use ferroflux_wire::proto::job_info::Pull;
 
 use crate::submit::console::{Console, Sinks};
@@ -35,17 +35,26 @@ impl Tail {
     }
 }
 
-/// Shows the last `wanted` lines, and gives the offset in the log at which the rest will begin.
-pub fn show(flux: &mut Client, id: JobId, wanted: usize, printer: &mut Printer, console: &mut Console) -> Result<u64> {
+/// Shows the last `wanted` lines of an attempt, and gives the offset in the log at which the rest will begin.
+pub fn show(
+    flux: &mut Client,
+    id: JobId,
+    attempt: AttemptNumber,
+    wanted: usize,
+    printer: &mut Printer,
+    console: &mut Console,
+) -> Result<u64> {
     let mut tail = Tail { wanted, lines: VecDeque::new() };
     let (mut offset, mut unread) = (0, Vec::new());
     loop {
-        let (bytes, is_last) = stored_output(flux, id, offset + unread.len() as u64)?;
+        let (bytes, is_last) = stored_output(flux, id, attempt, offset + unread.len() as u64)?;
         unread.extend_from_slice(&bytes);
         let whole = memchr::memrchr(b'\n', &unread).map_or(0, |newline| newline + 1);
         for line in eventlog::lines(&unread[..whole]) {
             if let Some(OutputItem::Data(data, times)) = printer.read(line)? {
-                (0..times).take(wanted).for_each(|_| tail.push(&data));
+                for _ in (0..times).take(wanted) {
+                    tail.push(&data);
+                }
             }
         }
         unread.drain(..whole);
@@ -54,13 +63,15 @@ pub fn show(flux: &mut Client, id: JobId, wanted: usize, printer: &mut Printer, 
             break;
         }
     }
-    let mut pieces = tail.lines.into_iter().flatten();
-    pieces.try_for_each(|piece| printer.show(OutputItem::Data(piece, 1), &Sinks::STANDARD, console)).map(|()| offset)
+    for piece in tail.lines.into_iter().flatten() {
+        printer.show(OutputItem::Data(piece, 1), &Sinks::STANDARD, console)?;
+    }
+    Ok(offset)
 }
 
 /// The next part of the log, and whether it is all that there is for now. flux-core gives the whole log at once.
-fn stored_output(flux: &mut Client, id: JobId, offset: u64) -> Result<(Bytes, bool)> {
-    match flux.call(&Pull { id, path: OUTPUT_LOG.into(), offset, wait: false }) {
+fn stored_output(flux: &mut Client, id: JobId, attempt: AttemptNumber, offset: u64) -> Result<(Bytes, bool)> {
+    match flux.call(&Pull { id, path: attempt_key(attempt, OUTPUT_LOG), offset, wait: false }) {
         Ok(chunk) => Ok((chunk.data.clone(), chunk.end || chunk.data.is_empty())),
         Err(error) if error.errno == Errno::ENOSYS && offset == 0 => match flux.job_key(id, OUTPUT_LOG) {
             Err(error) if error.errno == Errno::ENOENT => Ok((Bytes::new(), true)),

@@ -57,3 +57,20 @@ fn purged_jobs_are_gone_at_once() {
         "CANCELED FAILED\n0 running, 0 completed, 2 failed, 2 pending, 600 inactive purged\n1\n4"
     );
 }
+
+/// The index has the rows that the release with store format 1 wrote for the jobs of that state directory.
+#[test]
+fn an_index_of_an_earlier_release_is_rebuilt_without_a_warning() {
+    let (sandbox, data) = (Sandbox::new(), concat!(env!("CARGO_MANIFEST_DIR"), "/tests/data"));
+    sandbox.outside(&format!(
+        "cp -r '{data}/statedir-v1' state; cp '{data}/job-index-v1.sqlite' state/job-index.sqlite; chmod -R u+w state"
+    ));
+    let script =
+        "flux jobs -A -f inactive -no '{name} {status} {attempts} [{cpu_time}]'; flux dmesg | grep 'job index' || true";
+    for _start in 0..2 {
+        assert_eq!(
+            sandbox.inside("-Sstatedir=state", script),
+            "canceled CANCELED 0 []\nbad FAILED 1 []\ngood COMPLETED 1 []"
+        );
+    }
+}

@@ -15,9 +15,9 @@ use super::JobInfo;
 use ferroflux_job::{JobResult, State, StateSet};
 
 /// The most operators in one constraint.
-const MOST_OPERATORS: usize = 1024;
+const MAX_OPERATORS: usize = 1024;
 /// The most hosts that a constraint may name.
-const MOST_HOSTS: usize = 1 << 18;
+const MAX_HOSTS: usize = 1 << 18;
 
 /// A set of job results, which messages carry as the sum of their numbers.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -67,14 +67,15 @@ impl Moment {
         match self {
             Moment::Submit => Some(job.t_submit),
             Moment::Depend => job.t_depend,
-            Moment::Run => job.t_run,
+            // A job that waits to run again has started before, and counts by its latest start.
+            Moment::Run => job.t_run.or_else(|| Some(job.past_attempts.last()?.t_run)),
             Moment::Cleanup => job.t_cleanup,
             Moment::Inactive => job.t_inactive,
         }
     }
 }
 
-/// How a job's time must stand to a given one.
+/// How a job's time must compare with a given one.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Comparison {
     /// `<=`.
@@ -109,7 +110,7 @@ pub enum JobConstraint {
     Hosts(BTreeSet<String>),
     /// It was given one of these ranks.
     Ranks(Idset),
-    /// It has this time, and that compares so with the given one.
+    /// It has this time, and the comparison with the given time holds.
     Time(Moment, Comparison, Timestamp),
     /// All of these hold.
     And(Vec<JobConstraint>),
@@ -128,7 +129,7 @@ impl Default for JobConstraint {
 impl JobConstraint {
     /// Matches the jobs that were given one of `hosts`. Fails, with the cause, if they are too many.
     pub fn hosts(hosts: &Hostlist) -> Result<Self, String> {
-        let mut room = MOST_HOSTS;
+        let mut room = MAX_HOSTS;
         expand(hosts, &mut room).map(|hosts| Self::Hosts(hosts.collect()))
     }
 
@@ -158,21 +159,24 @@ impl JobConstraint {
         }
     }
 
-    /// False only if no job in `state` with `result` can match, so that a search can pass over all of those.
+    /// False only if no job in `state` with `result` can match, so that a search can skip all such jobs.
     pub fn may_match(&self, state: State, result: Option<JobResult>) -> bool {
-        self.foregone(state, result) != Some(false)
+        self.decided_by_state(state, result) != Some(false)
     }
 
     /// The outcome for every job in `state` with `result`, if that is enough to tell.
-    fn foregone(&self, state: State, result: Option<JobResult>) -> Option<bool> {
+    fn decided_by_state(&self, state: State, result: Option<JobResult>) -> Option<bool> {
+        // One true term decides an `or`, and one false term an `and`.
         let combined = |terms: &[Self], decisive: bool| {
-            let mut outcomes = terms.iter().map(|term| term.foregone(state, result));
-            let mut all_known = true;
-            let decided = outcomes.any(|outcome| {
-                all_known &= outcome.is_some();
-                outcome == Some(decisive)
-            });
-            if decided { Some(decisive) } else { all_known.then_some(!decisive) }
+            let mut outcome = Some(!decisive);
+            for term in terms {
+                match term.decided_by_state(state, result) {
+                    Some(known) if known == decisive => return Some(decisive),
+                    Some(_) => {}
+                    None => outcome = None,
+                }
+            }
+            outcome
         };
         match self {
             Self::States(states) => Some(states.contains(state)),
@@ -185,7 +189,7 @@ impl JobConstraint {
         }
     }
 
-    /// The user whose jobs alone can match, if there plainly is one.
+    /// The user whose jobs alone can match, if the constraint names exactly one.
     pub fn sole_user(&self) -> Option<UserId> {
         match self {
             Self::Users(users) if users.len() == 1 => users.first().copied(),
@@ -222,11 +226,11 @@ fn name_of<T: PartialEq>(names: &[(&'static str, T)], wanted: &T) -> &'static st
 }
 
 fn expand<'a>(hosts: &'a Hostlist, room: &mut usize) -> Result<impl Iterator<Item = String> + use<'a>, String> {
-    *room = room.checked_sub(hosts.len()).ok_or_else(|| format!("it names more than {MOST_HOSTS} hosts"))?;
+    *room = room.checked_sub(hosts.len()).ok_or_else(|| format!("it names more than {MAX_HOSTS} hosts"))?;
     Ok(hosts.iter())
 }
 
-/// Reads a constraint, and counts what it may still hold.
+/// Reads a constraint, and enforces the limits on its size.
 struct Parser {
     operators_left: usize,
     hosts_left: usize,
@@ -235,7 +239,7 @@ struct Parser {
 impl Parser {
     fn constraint(&mut self, json: &Value) -> Result<JobConstraint, String> {
         let left = self.operators_left.checked_sub(1);
-        self.operators_left = left.ok_or_else(|| format!("it has more than {MOST_OPERATORS} operators"))?;
+        self.operators_left = left.ok_or_else(|| format!("it has more than {MAX_OPERATORS} operators"))?;
         let mut members = json.as_object().ok_or("a constraint must be an object")?.iter();
         match (members.next(), members.next()) {
             (None, _) => Ok(JobConstraint::default()),
@@ -322,7 +326,7 @@ impl Serialize for JobConstraint {
 impl<'de> Deserialize<'de> for JobConstraint {
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
         let Some(json) = Option::<Value>::deserialize(deserializer)? else { return Ok(Self::default()) };
-        let mut parser = Parser { operators_left: MOST_OPERATORS, hosts_left: MOST_HOSTS };
+        let mut parser = Parser { operators_left: MAX_OPERATORS, hosts_left: MAX_HOSTS };
         parser.constraint(&json).map_err(|cause| de::Error::custom(format_args!("invalid constraint: {cause}")))
     }
 }
@@ -376,7 +380,7 @@ mod tests {
 
     #[test]
     fn mistakes_and_excesses_are_named() {
-        let many = format!(r#"{{"or":[{}{{}}]}}"#, "{},".repeat(MOST_OPERATORS));
+        let many = format!(r#"{{"or":[{}{{}}]}}"#, "{},".repeat(MAX_OPERATORS));
         for (json, cause) in [
             (r#"{"colour":[]}"#, "colour: there is no such operator"),
             (r#"{"name":"a"}"#, "array of values"),

@@ -2,19 +2,23 @@
 //! The `job-list` service (RFC 43): a summary of each job, for every user.
 //!
 //! Jobs are listed pending first (by priority, then id), then running (latest start first), then inactive (latest
-//! end first).
+//! end first). The fields of a job are the table in `fields.rs`, which is also the place for a new one.
 
 mod constraint;
-mod info;
-mod record;
+mod derived;
+mod fields;
 mod stats;
+mod table;
+mod value;
 
 use bytes::Bytes;
 pub use constraint::{Comparison, JobConstraint, Moment, ResultSet};
 use ferroflux_format::{JobId, Timestamp};
-pub use info::{Attributes, JobInfo};
+pub use fields::JobInfo;
 use serde::{Deserialize, Serialize};
 pub use stats::{Counts, GetJobStats, JobStats, QueueCounts, StateCounts};
+pub use table::Attributes;
+pub use value::{Annotations, AttemptSpan, FieldValue};
 
 use crate::{Body, Error, decode_json, empty_body, encode_json, json_body, rpc};
 use ferroflux_job::State;
@@ -27,7 +31,7 @@ pub struct JobFilter {
     /// Leaves out the jobs that were inactive by this time.
     #[serde(default)]
     pub since: Timestamp,
-    /// What a job must match.
+    /// The constraint that a job must match.
     #[serde(default)]
     pub constraint: JobConstraint,
 }
@@ -123,7 +127,7 @@ pub struct AttributeNames {
 #[derive(Clone, Debug, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
 pub enum Wanted {
-    /// These, in this order. Ids of no job are passed over.
+    /// These, in this order. Unknown ids are ignored.
     Ids(Vec<JobId>),
     /// Those that pass a filter.
     Filter(JobFilter),
@@ -134,9 +138,9 @@ pub enum Wanted {
 pub struct Fetch {
     /// Which jobs.
     pub wanted: Wanted,
-    /// Whether to ask the scheduler why each waiting job waits, and when it may start.
+    /// Whether to find out why each waiting job waits, and when it may start.
     pub reasons: bool,
-    /// The [`JobInfo::RECORD_VERSION`] that the client reads. Another than the service's gets `ENOSYS`.
+    /// The [`JobInfo::RECORD_VERSION`] that the client reads. Any other than the service's gets `ENOSYS`.
     pub version: u32,
 }
 
@@ -147,7 +151,9 @@ pub struct Page(pub Vec<JobInfo>);
 impl Body for Page {
     fn encode(&self) -> Option<Bytes> {
         let mut records = Vec::with_capacity(self.0.len() * 128);
-        self.0.iter().for_each(|job| job.write_record(&mut records));
+        for job in &self.0 {
+            job.write_record(&mut records);
+        }
         (!records.is_empty()).then(|| records.into())
     }
 

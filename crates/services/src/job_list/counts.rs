@@ -7,13 +7,13 @@ use ferroflux_job::{JobResult, State};
 use ferroflux_wire::proto::job_list::{Counts, JobStats, QueueCounts};
 
 #[derive(Clone, Default)]
-pub struct Tally {
+pub struct JobCounts {
     pub all: Counts,
     queues: BTreeMap<String, Counts>,
 }
 
-impl Tally {
-    /// Counts `change` more jobs, or fewer.
+impl JobCounts {
+    /// Adds `change`, which may be negative, to the counts of a kind of job.
     pub fn adjust(&mut self, queue: Option<&str>, state: State, result: Option<JobResult>, change: i64) {
         self.update(queue, |counts| counts.adjust(state, result, change));
     }
@@ -24,15 +24,15 @@ impl Tally {
         self.update(queue, |counts| counts.inactive_purged += 1);
     }
 
-    /// Forgets all but how many jobs were purged.
+    /// Sets every count to zero, except that of purged jobs.
     pub fn reset(&mut self) {
         for counts in self.queues.values_mut().chain([&mut self.all]) {
             *counts = Counts { inactive_purged: counts.inactive_purged, ..Counts::default() };
         }
     }
 
-    /// The sum of two tallies.
-    pub fn stats_with(mut self, other: &Tally) -> JobStats {
+    /// The sum of these counts and `other`.
+    pub fn stats_with(mut self, other: &JobCounts) -> JobStats {
         for (name, &counts) in &other.queues {
             *self.queues.entry(name.clone()).or_default() += counts;
         }

@@ -1,0 +1,29 @@
+// SPDX-License-Identifier: MPL-2.0
+//! `flux job requeue`.
+
+use std::process::ExitCode;
+
+use anyhow::Result;
+use ferroflux_format::JobId;
+use ferroflux_wire::proto::job_manager::RequeueJob;
+
+use super::targets::request_each;
+use crate::command::Run;
+
+/// End the tasks of running jobs, and put the jobs back in the queue under the same ids
+#[derive(clap::Parser)]
+#[command(after_help = "Examples:\n  flux job requeue --hold ƒ2x8Tq\n  flux job requeue $FLUX_JOB_ID")]
+pub struct Requeue {
+    /// Hold the jobs there, until `flux job urgency JOBID default` releases them
+    #[arg(long)]
+    hold: bool,
+    /// The jobs
+    #[arg(required = true, value_name = "JOBID")]
+    ids: Vec<JobId>,
+}
+
+impl Run for Requeue {
+    fn run(self) -> Result<ExitCode> {
+        request_each("flux-job", &self.ids, |id| RequeueJob { id, hold: self.hold })
+    }
+}

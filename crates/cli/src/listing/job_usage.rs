@@ -1,0 +1,254 @@
+// SPDX-License-Identifier: MPL-2.0
+//! `flux job usage`: the measured use of each attempt of one job, and advice for its next request.
+
+use std::io::{self, Write};
+use std::process::ExitCode;
+
+use anyhow::{Result, ensure};
+use ferroflux_client::{Client, Errno};
+use ferroflux_format::{JobId, Timestamp, duration, size};
+use ferroflux_job::{JobResult, Outcome, State, Usage};
+use ferroflux_jobspec::{Demand, Jobspec, Resource, Summary};
+use ferroflux_wire::proto::exec::GetUsage;
+use serde::Serialize;
+
+use crate::command::Run;
+use crate::output::{Column, Format, Row, Style, safe};
+
+const TABLE: &str = "{attempt:>7} {status:<9} {runtime!F:>8} {time_limit!F:>8h} {cpu_time!F:>8h} {cores_used:>10.2fh} \
+                     {ncores:>6} {max_rss:>8h} {memory:>8h}";
+
+/// The room that advice leaves above the measured time and memory.
+const TIME_MARGIN: f64 = 1.5;
+const MEMORY_MARGIN: f64 = 1.25;
+/// Memory is advised in multiples of this.
+const MEMORY_STEP: u64 = 16 << 20;
+/// The average load of a shorter run is mostly that of its start, and says nothing about its cores.
+const MIN_RUNTIME_FOR_CORES: f64 = 1.0;
+
+/// Compare the time, cores and memory that a job has used with its request, and say what to ask for next time
+#[derive(clap::Parser)]
+#[command(after_help = "Example:\n  flux job usage $(flux job last)")]
+pub struct JobUsage {
+    /// Print JSON
+    #[arg(short, long)]
+    json: bool,
+    /// The job
+    #[arg(value_name = "JOBID")]
+    id: JobId,
+}
+
+/// The limits that a job asked for.
+#[derive(Clone, Copy, Default, Serialize)]
+struct Requested {
+    /// In seconds.
+    time_limit: Option<f64>,
+    /// The memory of each slot and of each node, in bytes.
+    mem: Option<u64>,
+    mem_per_node: Option<u64>,
+    /// Whether its tasks are brokers, whose own use says little about the jobs inside.
+    #[serde(skip)]
+    is_instance: bool,
+}
+
+/// One line of the table.
+#[derive(Clone, Default, Serialize)]
+struct AttemptUse {
+    attempt: usize,
+    status: &'static str,
+    runtime: f64,
+    nnodes: u64,
+    ncores: u64,
+    #[serde(flatten)]
+    usage: Option<Usage>,
+    #[serde(skip)]
+    requested: Requested,
+    /// How it ended, unless it still runs.
+    #[serde(skip)]
+    outcome: Option<Outcome>,
+}
+
+impl AttemptUse {
+    /// How many cores it kept busy, on average.
+    fn cores_used(&self) -> Option<f64> {
+        (self.runtime > 0.0).then_some(self.usage?.cpu_seconds() / self.runtime)
+    }
+}
+
+impl Row for AttemptUse {
+    const COLUMNS: &'static [Column<Self>] = &[
+        Column::new("attempt", "ATTEMPT", |row| row.attempt.into()),
+        Column::new("status", "STATUS", |row| row.status.into()),
+        Column::new("runtime", "TIME", |row| row.runtime.into()),
+        Column::new("time_limit", "LIMIT", |row| row.requested.time_limit.into()),
+        Column::new("cpu_time", "CPU-TIME", |row| row.usage.map(Usage::cpu_seconds).into()),
+        Column::new("cores_used", "CORES-BUSY", |row| row.cores_used().into()),
+        Column::new("ncores", "CORES", |row| row.ncores.into()),
+        Column::new("max_rss", "MAX-RSS", |row| row.usage.map(|usage| size::format(usage.max_rss)).into()),
+        Column::new("memory", "MEMORY", |row| match row.requested {
+            Requested { mem: None, mem_per_node: Some(bytes), .. } => format!("{}/node", size::format(bytes)).into(),
+            Requested { mem, .. } => mem.map(size::format).into(),
+        }),
+    ];
+}
+
+impl Run for JobUsage {
+    fn run(self) -> Result<ExitCode> {
+        let mut flux = Client::connect()?;
+        let jobspec = Jobspec::from_stored_json(&flux.job_key(self.id, "jobspec")?)?;
+        let (mut attempts, ntasks) = measure(&mut flux, self.id, Requested::of(&jobspec))?;
+        let (advice, mut out) = (advise(&attempts, ntasks), io::stdout().lock());
+        if self.json {
+            let requested = Requested::of(&jobspec);
+            let report =
+                serde_json::json!({"id": self.id, "requested": requested, "attempts": attempts, "advice": advice});
+            safe::write_json(&mut out, &report)?;
+            return Ok(ExitCode::SUCCESS);
+        }
+        ensure!(!attempts.is_empty(), "job {} has not run, so nothing was measured", self.id);
+        Format::parse(TABLE)?.write(&mut attempts, Style { header: true, ..Style::default() }, &mut out)?;
+        if advice.is_empty() {
+            writeln!(out, "\nNo attempt has completed, so the job may need more than this.")?;
+        } else {
+            writeln!(out, "\nNext time, ask for {}", advice.join(" "))?;
+        }
+        Ok(ExitCode::SUCCESS)
+    }
+}
+
+impl Requested {
+    fn of(jobspec: &Jobspec) -> Self {
+        let memory_in = |is_holder: fn(&Resource) -> bool| {
+            let holder = Resource::walk(&jobspec.resources).find(|vertex| is_holder(vertex))?;
+            let memory = holder.with.iter().find(|vertex| vertex.kind == Resource::MEMORY)?;
+            Some(memory.count.min().saturating_mul(size::unit(memory.unit.as_deref()?)?))
+        };
+        Requested {
+            time_limit: Demand::of(jobspec).duration.map(|limit| limit.as_secs_f64()),
+            mem: memory_in(Resource::is_slot),
+            mem_per_node: memory_in(|vertex| vertex.kind == Resource::NODE),
+            is_instance: Summary::of(jobspec).runs_brokers,
+        }
+    }
+}
+
+/// The use of each attempt, and the job's number of tasks.
+fn measure(flux: &mut Client, id: JobId, requested: Requested) -> Result<(Vec<AttemptUse>, u64)> {
+    // The live figures are asked for first. If the attempt ends meanwhile, the listing has its final ones.
+    let live = match flux.call(&GetUsage { id }) {
+        Err(error) if matches!(error.errno, Errno::ENOENT | Errno::ENOSYS) => None,
+        answer => Some(answer?),
+    };
+    let (job, now) = (flux.job(id)?, Timestamp::now());
+    let record = flux.job_record(id)?;
+    let mut attempts = Vec::new();
+    for (attempt, span) in job.attempt_spans().enumerate() {
+        let runtime = span.t_cleanup.unwrap_or(now).since(span.t_run).as_secs_f64();
+        let mut row = AttemptUse {
+            attempt,
+            runtime,
+            nnodes: span.nnodes,
+            ncores: span.ncores,
+            requested,
+            ..AttemptUse::default()
+        };
+        if let Some(past) = record.past_attempts().get(attempt) {
+            row.status = "REQUEUED";
+            row.usage = past.requeue.usage;
+            row.outcome = Some(past.requeue.outcome());
+        } else {
+            let running = live.as_ref().filter(|live| usize::from(live.attempt.0) == attempt).map(|live| live.usage);
+            let stored = job.cpu_time.zip(job.max_rss);
+            row.status = job.status();
+            row.usage =
+                stored.map(|(time, max_rss)| Usage { cpu_time: duration::saturating(time), max_rss }).or(running);
+            row.outcome = (job.state != State::Run && record.outcome() != Outcome::default()).then(|| record.outcome());
+        }
+        attempts.push(row);
+    }
+    Ok((attempts, job.ntasks.unwrap_or(1).max(1)))
+}
+
+/// The options for the next submission.
+///
+/// Only a run that completed shows all that the job needs, so only that is a reason to ask for less. One that reached
+/// a limit is a reason to double the limit.
+fn advise(attempts: &[AttemptUse], ntasks: u64) -> Vec<String> {
+    let Some((last, outcome)) = attempts.iter().rev().find_map(|row| Some((row, row.outcome.as_ref()?))) else {
+        return Vec::new();
+    };
+    let time_option = |seconds: f64| format!("--time-limit={}m", (seconds / 60.0).ceil().max(1.0));
+    let memory_option = |name, bytes: u64| {
+        let bytes = bytes.div_ceil(MEMORY_STEP).max(1).saturating_mul(MEMORY_STEP);
+        format!("--{name}={}M", bytes >> 20)
+    };
+    let Requested { time_limit, mem, mem_per_node, is_instance } = last.requested;
+    if outcome.result() == JobResult::Timeout {
+        return vec![time_option(2.0 * time_limit.unwrap_or(last.runtime))];
+    }
+    if outcome.exception.as_ref().is_some_and(|exception| exception.note.contains("lack of memory")) {
+        let limit = mem.map(|bytes| ("mem", bytes)).or(mem_per_node.map(|bytes| ("mem-per-node", bytes)));
+        let limit = limit.or(last.usage.map(|usage| ("mem", usage.max_rss)));
+        return limit.map(|(name, bytes)| memory_option(name, bytes.saturating_mul(2))).into_iter().collect();
+    }
+    if !outcome.is_success() {
+        return Vec::new();
+    }
+    // A later attempt may have gone on from a checkpoint, so the job as a whole needs the most that any has used.
+    let longest = attempts.iter().map(|row| row.runtime).fold(0.0, f64::max);
+    let mut advice = vec![time_option(longest * TIME_MARGIN)];
+    let Some(max_rss) = attempts.iter().filter_map(|row| Some(row.usage?.max_rss)).max().filter(|_| !is_instance)
+    else {
+        return advice;
+    };
+    if let Some(busy) = last.cores_used().filter(|_| last.runtime >= MIN_RUNTIME_FOR_CORES) {
+        let cores_per_task = (busy / ntasks as f64).ceil().max(1.0) as u64;
+        if cores_per_task < last.ncores / ntasks {
+            advice.push(format!("--cores-per-task={cores_per_task}"));
+        }
+    }
+    let per_task = (max_rss as f64 * MEMORY_MARGIN) as u64;
+    advice.push(match (mem, mem_per_node) {
+        (None, Some(_)) => memory_option("mem-per-node", per_task.saturating_mul(ntasks.div_ceil(last.nnodes.max(1)))),
+        _ => memory_option("mem", per_task),
+    });
+    advice
+}
+
+#[cfg(test)]
+mod tests {
+    use std::sync::Arc;
+    use std::time::Duration;
+
+    use ferroflux_job::{Exception, WaitStatus};
+
+    use super::*;
+
+    /// The advice after two tasks with four cores and 1G each have kept three cores busy for ten minutes.
+    fn advice(status: Option<i32>, exception: Option<(&str, &str)>) -> String {
+        let exception = exception.map(|(kind, note)| Arc::new(Exception::fatal(kind, note)));
+        let attempt = AttemptUse {
+            runtime: 600.0,
+            nnodes: 1,
+            ncores: 8,
+            usage: Some(Usage { cpu_time: Duration::from_secs(1800), max_rss: 100 << 20 }),
+            requested: Requested { time_limit: Some(3600.0), mem: Some(1 << 30), ..Requested::default() },
+            outcome: status.map(|status| Outcome { status: Some(WaitStatus(status)), exception }),
+            ..AttemptUse::default()
+        };
+        advise(&[attempt], 2).join(" ")
+    }
+
+    #[test]
+    fn only_a_completed_run_is_a_reason_to_ask_for_less() {
+        assert_eq!(advice(Some(0), None), "--time-limit=15m --cores-per-task=2 --mem=128M");
+        assert_eq!(advice(Some(256), None), "");
+        assert_eq!(advice(None, None), "");
+    }
+
+    #[test]
+    fn a_limit_that_was_reached_is_doubled() {
+        assert_eq!(advice(Some(14), Some(("timeout", ""))), "--time-limit=120m");
+        assert_eq!(advice(Some(9), Some(("exec", "a process was killed for lack of memory"))), "--mem=2048M");
+    }
+}
