@@ -54,9 +54,6 @@ use handover::ServiceState;
 use job::{Job, Stage};
 pub(crate) use nodes::NodeTimeout as Patience;
 use nodes::Nodes;
-pub(crate) mod saved {
-    pub(crate) use super::durable::{cause_key, key};
-}
 use serde_json::value::RawValue;
 use settings::Settings;
 use start::Method;

@@ -6,7 +6,7 @@
 use std::time::Duration;
 
 use ferroflux_format::{Timestamp, UserId};
-use ferroflux_jobspec::policy::Queue;
+use ferroflux_jobspec::policy::{Policies, Queue};
 use ferroflux_sys::user;
 use ferroflux_wire::Error;
 use rustc_hash::FxHashMap;
@@ -27,7 +27,7 @@ pub(super) struct Accounts(FxHashMap<UserId, Account>);
 
 impl Accounts {
     /// Checks that the queue `name` admits a user, whose account has been looked up if it is restricted.
-    pub fn check(&self, user: UserId, queue: &Queue, name: Option<&str>) -> Result<(), Error> {
+    fn check(&self, user: UserId, queue: &Queue, name: Option<&str>) -> Result<(), Error> {
         let Some(admitted) = &queue.access else { return Ok(()) };
         let account = self.0.get(&user);
         let login = account.and_then(|account| account.name.as_ref());
@@ -42,42 +42,51 @@ impl Accounts {
             None => Error::denied(format_args!("the queue does not admit user {who}")),
         })
     }
-}
 
-impl JobManager {
-    /// Those of the users who want a restricted queue, and whose accounts are not at hand.
-    pub(super) fn strangers<'a>(
+    /// Of some users and the queues that they ask for, the users whose accounts must be looked up first.
+    pub fn uncached_users<'a>(
         &self,
-        wishes: impl Iterator<Item = (UserId, Option<&'a str>)>,
-        cx: &Cx,
+        policies: &Policies,
+        requests: impl IntoIterator<Item = (UserId, Option<&'a str>)>,
+        now: Timestamp,
     ) -> Vec<UserId> {
-        let restricted = |name| self.settings.policies.queue(name).is_ok_and(|queue| queue.access.is_some());
-        let known = |user| self.accounts.0.get(&user).is_some_and(|account| account.expires > cx.now());
-        let mut users: Vec<_> =
-            wishes.filter(|&(user, queue)| restricted(queue) && !known(user)).map(|(user, _)| user).collect();
+        let mut users = Vec::new();
+        for (user, queue) in requests {
+            let is_restricted = policies.queue(queue).is_ok_and(|queue| queue.access.is_some());
+            if is_restricted && self.0.get(&user).is_none_or(|account| account.expires <= now) {
+                users.push(user);
+            }
+        }
         users.sort_unstable();
         users.dedup();
         users
     }
+}
 
-    /// Looks up accounts, and then goes on with `then`.
-    pub(super) fn look_up_accounts(
-        &mut self,
-        users: Vec<UserId>,
-        cx: &mut Cx,
-        then: impl FnOnce(&mut Self, &mut Cx) + 'static,
-    ) {
-        if users.is_empty() {
-            return then(self, cx);
-        }
-        let expires = cx.now() + LIFETIME;
-        let account = move |id| (id, Account { name: user::name_of(id), groups: user::groups_of(id), expires });
-        cx.offload(
-            move || users.into_iter().map(account).collect::<Vec<_>>(),
-            |manager, accounts, cx| {
-                manager.accounts.0.extend(accounts);
-                then(manager, cx);
-            },
-        );
+/// Checks that a queue takes a job of `user` now.
+pub(super) fn check_queue(manager: &JobManager, user: UserId, name: Option<&str>) -> Result<(), Error> {
+    let queue = manager.settings.policies.queue(name).map_err(Error::invalid)?;
+    manager.queues.check_enabled(name)?;
+    manager.accounts.check(user, queue, name)
+}
+
+/// Looks up accounts, and then goes on with `then`.
+pub(super) fn look_up(
+    manager: &mut JobManager,
+    users: Vec<UserId>,
+    cx: &mut Cx,
+    then: impl FnOnce(&mut JobManager, &mut Cx) + 'static,
+) {
+    if users.is_empty() {
+        return then(manager, cx);
     }
+    let expires = cx.now() + LIFETIME;
+    let account = move |id| (id, Account { name: user::name_of(id), groups: user::groups_of(id), expires });
+    cx.offload(
+        move || users.into_iter().map(account).collect::<Vec<_>>(),
+        |manager, accounts, cx| {
+            manager.accounts.0.extend(accounts);
+            then(manager, cx);
+        },
+    );
 }

@@ -1,7 +1,7 @@
 // SPDX-License-Identifier: MPL-2.0
-//! Writing events to the KVS.
+//! Writes events to the KVS.
 //!
-//! One transaction is under way at a time, and what happens meanwhile makes up the next. So the KVS always holds a
+//! One transaction is under way at a time, and the changes that happen meanwhile make up the next. So the KVS always holds a
 //! state that the job manager has been in. If a transaction fails, its new jobs are refused, and the rest of it is
 //! tried again until the disk has room: every second, and whenever a request needs to know.
 //!
@@ -15,73 +15,98 @@ use std::time::Duration;
 
 use bytes::Bytes;
 use ferroflux_format::JobId;
+use ferroflux_job::{AttemptId, Detail};
 use ferroflux_resource::ResourceSet;
 use ferroflux_service::{Caller, Timer};
-use ferroflux_wire::proto::job_manager::{Change, Detail, Receipt, SubmitJobs, Submitted};
+use ferroflux_wire::proto::job_manager::{Change, Receipt, SubmitJobs, Submitted};
 use ferroflux_wire::proto::kvs::{Applied, Apply, ApplyFromReserve, Op, Piece, Value};
 use ferroflux_wire::proto::log::Level;
 use ferroflux_wire::{Errno, Error, Rpc};
 use rustc_hash::FxHashSet;
 
-use super::receipt::Claim;
-use super::{Cx, JobManager, Task, ledger, record};
+use super::jobs::{JobChange, Jobs};
+use super::receipt::ReceiptKey;
+use super::{Cx, JobManager, corrupt_keys, ledger, queue, stored};
 
 const RETRY_DELAY: Duration = Duration::from_secs(1);
 /// The events of so many jobs fit in the smallest reserve. A transaction that did not would hold up every purge.
 const MOST_CANCELED_WHEN_FULL: usize = 256;
 
-/// What is written once for a new job.
+type Continuation = Box<dyn FnOnce(&mut JobManager, &mut Cx)>;
+type PendingReply = Box<dyn FnOnce(Result<(), Error>, &mut Cx)>;
+
+/// The keys that are written once for a new job.
 pub(super) struct NewRecord {
     pub id: JobId,
     pub signed: Vec<Piece>,
     pub jobspec: Bytes,
 }
 
-/// The content of one transaction, and what waits for it.
+/// The content of one transaction, and the work that waits for it.
 #[derive(Default)]
-pub(super) struct Batch {
+pub(super) struct CommitBatch {
     pub records: Vec<NewRecord>,
-    pub receipts: Vec<(Claim, Receipt)>,
+    pub receipts: Vec<(ReceiptKey, Receipt)>,
     pub changes: Vec<Change>,
-    /// Writes that follow from no event.
+    /// Writes that follow from no event. They come before the events' own, so that they can't undo a later `alloc`.
     pub ops: Vec<Op>,
     /// Waitable jobs whose results were taken.
     pub reaped: Vec<JobId>,
-    /// Jobs of which housekeeping holds other ranks than before.
-    pub chores: BTreeSet<JobId>,
-    pub submissions: Vec<(Caller<SubmitJobs>, Submitted)>,
+    /// Attempts of which housekeeping holds other ranks than before.
+    pub housekeeping: BTreeSet<AttemptId>,
+    /// Jobs that have gone back to the queue, each with the writes that move its keys. Those come last, since the keys
+    /// may be written in this same transaction.
+    requeued: Vec<(JobId, Vec<Op>)>,
+    submissions: Vec<(Caller<SubmitJobs>, Submitted)>,
     /// They answer the requests that made the changes.
-    answers: Vec<Answer>,
-    tasks: Vec<Task>,
+    replies: Vec<PendingReply>,
+    continuations: Vec<Continuation>,
 }
 
-type Answer = Box<dyn FnOnce(Result<(), Error>, &mut Cx)>;
-
-impl Batch {
+impl CommitBatch {
+    /// Records, receipts and requeues never come without a change or a submission.
     fn is_empty(&self) -> bool {
-        let Batch { records: _, receipts: _, changes, ops, reaped, chores, submissions, answers, tasks } = self;
-        changes.len() + ops.len() + reaped.len() + chores.len() + submissions.len() + answers.len() + tasks.len() == 0
+        self.changes.is_empty()
+            && self.ops.is_empty()
+            && self.reaped.is_empty()
+            && self.housekeeping.is_empty()
+            && self.submissions.is_empty()
+            && self.replies.is_empty()
+            && self.continuations.is_empty()
     }
 
-    fn append(&mut self, later: Batch) {
+    fn append(&mut self, later: CommitBatch) {
         self.records.extend(later.records);
         self.receipts.extend(later.receipts);
         self.changes.extend(later.changes);
         self.ops.extend(later.ops);
         self.reaped.extend(later.reaped);
-        self.chores.extend(later.chores);
+        self.housekeeping.extend(later.housekeeping);
+        self.requeued.extend(later.requeued);
         self.submissions.extend(later.submissions);
-        self.answers.extend(later.answers);
-        self.tasks.extend(later.tasks);
+        self.replies.extend(later.replies);
+        self.continuations.extend(later.continuations);
+    }
+
+    /// The job of each of its events.
+    pub fn jobs(&self) -> impl Iterator<Item = JobId> {
+        self.changes.iter().filter_map(|change| match change {
+            Change::Event { id, .. } => Some(*id),
+            _ => None,
+        })
+    }
+
+    /// Whether it has an event of a job that has had a fatal exception.
+    fn ends_a_job(&self, jobs: &Jobs) -> bool {
+        self.jobs().any(|id| jobs.get(id).is_some_and(|job| job.fatal_exception().is_some()))
     }
 }
 
 #[derive(Default)]
 pub(super) struct Commits {
-    /// What the next transaction will hold.
-    pub next: Batch,
+    next: CommitBatch,
     /// Whether a transaction is under way, or waits to be tried again.
-    busy: bool,
+    is_busy: bool,
     /// Why the last transaction failed, if it did.
     failure: Option<Error>,
     retry: Option<Timer>,
@@ -90,10 +115,9 @@ pub(super) struct Commits {
     /// Whether the reserve too has refused a transaction, since the last that succeeded.
     reserve_is_spent: bool,
     /// Requests that wait to learn whether the disk still fails.
-    hopeful: Vec<Task>,
-    /// What must go before the writes of the next transaction can succeed.
-    clearing: Vec<Op>,
-    pub ledger: ledger::Ledger,
+    awaiting_retry: Vec<Continuation>,
+    /// Removals that must come first for the writes of the next transaction to succeed.
+    repairs: Vec<Op>,
 }
 
 impl Commits {
@@ -101,9 +125,46 @@ impl Commits {
         self.next.changes.push(change);
     }
 
-    /// Whether all that has happened is committed.
+    pub fn add_op(&mut self, op: Op) {
+        self.next.ops.push(op);
+    }
+
+    pub fn add_record(&mut self, record: NewRecord) {
+        self.next.records.push(record);
+    }
+
+    pub fn add_receipt(&mut self, key: ReceiptKey, receipt: Receipt) {
+        self.next.receipts.push((key, receipt));
+    }
+
+    /// Answers a submission once its jobs are committed, or refuses it if they can't be.
+    pub fn add_submission(&mut self, caller: Caller<SubmitJobs>, reply: Submitted) {
+        self.next.submissions.push((caller, reply));
+    }
+
+    /// Moves the keys of a job's last attempt with `ops`, and lets it enter the queue once that is committed.
+    pub fn add_requeue(&mut self, id: JobId, ops: Vec<Op>) {
+        self.next.requeued.push((id, ops));
+    }
+
+    /// Has the ledger record which ranks housekeeping now holds after an attempt.
+    pub fn note_housekeeping(&mut self, attempt: AttemptId) {
+        self.next.housekeeping.insert(attempt);
+    }
+
+    /// Runs `then` once everything so far is committed.
+    pub fn after_commit(&mut self, then: impl FnOnce(&mut JobManager, &mut Cx) + 'static) {
+        self.next.continuations.push(Box::new(then));
+    }
+
+    pub fn reply_after_commit<R: Rpc>(&mut self, caller: &Caller<R>, reply: R::Reply) {
+        let caller = caller.clone();
+        self.next.replies.push(Box::new(move |result, cx| cx.respond(&caller, result.map(|()| reply))));
+    }
+
+    /// Whether everything is committed.
     pub fn is_idle(&self) -> bool {
-        !self.busy && self.next.is_empty()
+        !self.is_busy && self.next.is_empty()
     }
 
     /// Whether the last transaction has failed, and no other is under way.
@@ -127,154 +188,76 @@ impl Commits {
             _ => Ok(()),
         }
     }
-}
 
-impl JobManager {
-    /// Runs `task` once all that has happened so far is committed.
-    pub(super) fn after_commit(&mut self, task: impl FnOnce(&mut Self, &mut Cx) + 'static) {
-        self.commits.next.tasks.push(Box::new(task));
-    }
-
-    pub(super) fn reply_after_commit<R: Rpc>(&mut self, caller: &Caller<R>, reply: R::Reply) {
-        let caller = caller.clone();
-        self.commits.next.answers.push(Box::new(move |result, cx| cx.respond(&caller, result.map(|()| reply))));
-    }
-
-    /// Runs `task` once [`Commits::check_writable`] tells the present, so that nothing is refused for a past failure.
-    pub(super) fn with_disk_tried(&mut self, cx: &mut Cx, task: impl FnOnce(&mut Self, &mut Cx) + 'static) {
-        if self.commits.failure.is_none() {
-            return task(self, cx);
-        }
-        self.commits.hopeful.push(Box::new(task));
-        if let Some(timer) = self.commits.retry.take() {
+    /// Does not wait out the delay before a failed transaction is tried again.
+    pub fn retry_now(&mut self, cx: &mut Cx) {
+        if let Some(timer) = self.retry.take() {
             cx.cancel(timer);
-            self.commits.busy = false;
+            self.is_busy = false;
         }
     }
 
-    /// Starts the next transaction, unless one is under way.
-    pub(super) fn commit(&mut self, cx: &mut Cx) {
-        if self.commits.busy || self.commits.next.is_empty() {
-            return;
-        }
-        let batch = mem::take(&mut self.commits.next);
-        let mut ops = Vec::with_capacity(2 * batch.records.len() + batch.changes.len() / 2 + 2);
-        ops.append(&mut self.commits.clearing);
-        write_records(&batch.records, &mut ops);
-        let graphs = write_changes(&batch.changes, &mut ops);
-        ops.extend(batch.ops.iter().cloned());
-        ops.extend(self.write_ledger(&batch));
-        self.commits.busy = true;
-        let from_reserve = mem::take(&mut self.commits.from_reserve) && batch.records.is_empty();
-        if ops.is_empty() {
-            cx.at(cx.now(), |manager, cx| manager.committed(batch, cx));
-        } else if graphs.is_empty() {
-            apply(ops, batch, from_reserve, cx);
-        } else {
-            let render = move || {
-                graphs.into_iter().for_each(|(place, id, resources)| ops[place] = put_resources(id, &resources));
-                ops
-            };
-            cx.offload(render, move |_, ops, cx| apply(ops, batch, from_reserve, cx));
-        }
-    }
-
-    fn committed(&mut self, batch: Batch, cx: &mut Cx) {
-        self.commits.busy = false;
-        self.commits.reserve_is_spent = false;
-        self.commits.ledger.committed();
-        if self.commits.failure.take().is_some() {
-            cx.log(Level::Warning, "jobs can be recorded again");
-        }
-        // Followers hear first, so that whoever is answered below finds the listings up to date.
-        self.journal.publish(&batch, cx);
-        for change in &batch.changes {
-            if let Change::Event { id, event, .. } = change {
-                self.follow_up(*id, event, cx);
-            }
-        }
-        self.waiters.flush(cx);
-        batch.submissions.into_iter().for_each(|(caller, reply)| cx.reply(&caller, reply));
-        batch.answers.into_iter().for_each(|answer| answer(Ok(()), cx));
-        batch.tasks.into_iter().chain(mem::take(&mut self.commits.hopeful)).for_each(|task| task(self, cx));
-    }
-
-    /// Has a transaction that failed tried again at once, after `first`.
-    pub(super) fn retry(&mut self, mut batch: Batch, first: Vec<Op>) {
-        batch.append(mem::take(&mut self.commits.next));
-        (self.commits.next, self.commits.busy) = (batch, false);
-        self.commits.clearing.extend(first);
-    }
-
-    /// Whether a batch has an event of a job that has had a fatal exception.
-    fn ends_a_job(&self, batch: &Batch) -> bool {
-        batch.changes.iter().any(|change| {
-            let Change::Event { id, .. } = change else { return false };
-            self.jobs.get(id).is_some_and(|job| job.fold.outcome.exception.is_some())
-        })
-    }
-
-    fn found_no_room(&mut self, batch: Batch, error: Error, was_from_reserve: bool, cx: &mut Cx) {
-        if was_from_reserve || !self.ends_a_job(&batch) {
-            self.commits.reserve_is_spent |= was_from_reserve;
-            return self.failed(batch, error, cx);
-        }
-        self.put_back_without_new_jobs(batch, &error.context("cannot record jobs"), cx);
-        self.commits.from_reserve = true;
-        self.commits.busy = false;
-    }
-
-    /// Makes a batch that was not committed the start of the next. The new jobs of both are refused.
-    fn put_back_without_new_jobs(&mut self, mut batch: Batch, error: &Error, cx: &mut Cx) {
-        self.commits.ledger.failed();
-        batch.append(mem::take(&mut self.commits.next));
-        let refused: Vec<JobId> = batch.records.drain(..).map(|record| record.id).collect();
-        for (claim, _) in batch.receipts.drain(..) {
-            self.receipts.take_back(claim);
-        }
-        for (caller, _) in batch.submissions.drain(..) {
-            cx.reject(&caller, error.clone());
-        }
-        self.commits.next = batch;
-        for &id in refused.iter().rev() {
-            self.take_back(id, cx);
-        }
-        let refused = FxHashSet::from_iter(refused);
-        self.commits.next.changes.retain(|change| match change {
-            Change::Event { id, .. } | Change::Annotations { id, .. } => !refused.contains(id),
-            Change::Purged(_) => true,
-        });
-    }
-
-    pub(super) fn failed(&mut self, batch: Batch, error: Error, cx: &mut Cx) {
-        let error = error.context("cannot record jobs");
-        if self.commits.failure.replace(error.clone()).is_none() {
-            cx.log(Level::Error, &error);
-        }
-        self.put_back_without_new_jobs(batch, &error, cx);
-        let delayed = Error::new(
-            error.errno,
-            format_args!("{error}; the change holds, but a restart before that passes will lose it"),
-        );
-        for answer in self.commits.next.answers.drain(..) {
-            answer(Err(delayed.clone()), cx);
-        }
-        if self.commits.next.ops.is_empty() {
-            // Only a write can show that the disk works again.
-            self.save_checkpoint();
-        }
-        let resume = |manager: &mut Self, _: &mut Cx| (manager.commits.busy, manager.commits.retry) = (false, None);
-        self.commits.retry = Some(cx.after(RETRY_DELAY, resume));
-        mem::take(&mut self.commits.hopeful).into_iter().for_each(|task| task(self, cx));
+    /// Makes a batch that was not committed the start of the next, which begins with `repairs`.
+    pub fn put_back(&mut self, mut batch: CommitBatch, repairs: Vec<Op>) {
+        batch.append(mem::take(&mut self.next));
+        self.next = batch;
+        self.repairs.extend(repairs);
+        self.is_busy = false;
     }
 }
 
-fn apply(ops: Vec<Op>, batch: Batch, from_reserve: bool, cx: &mut Cx) {
+/// Runs `then` at once if the last transaction succeeded. Otherwise the transaction is tried again first, so that no
+/// request is refused for a failure that has passed.
+pub(super) fn after_write_retry(
+    manager: &mut JobManager,
+    cx: &mut Cx,
+    then: impl FnOnce(&mut JobManager, &mut Cx) + 'static,
+) {
+    if manager.commits.failure.is_none() {
+        return then(manager, cx);
+    }
+    manager.commits.awaiting_retry.push(Box::new(then));
+    manager.commits.retry_now(cx);
+}
+
+/// Starts the next transaction, unless one is under way.
+pub(super) fn start(manager: &mut JobManager, cx: &mut Cx) {
+    let commits = &mut manager.commits;
+    commits.next.reaped.extend(manager.waiters.take_reaped());
+    if commits.is_busy || commits.next.is_empty() {
+        return;
+    }
+    commits.is_busy = true;
+    let batch = mem::take(&mut commits.next);
+    let from_reserve = mem::take(&mut commits.from_reserve) && batch.records.is_empty();
+    let mut ops = Vec::with_capacity(2 * batch.records.len() + batch.changes.len() / 2 + 2);
+    ops.append(&mut commits.repairs);
+    ops.extend(batch.ops.iter().cloned());
+    write_records(&batch.records, &mut ops);
+    let graphs = write_changes(&batch.changes, &mut ops);
+    ops.extend(batch.requeued.iter().flat_map(|(_, moves)| moves).cloned());
+    ops.extend(ledger::write(manager, &batch));
+    if ops.is_empty() {
+        cx.soon(|manager, cx| on_committed(manager, batch, cx));
+    } else if graphs.is_empty() {
+        apply(ops, batch, from_reserve, cx);
+    } else {
+        let render = move || {
+            for (place, id, resources) in graphs {
+                ops[place] = put_resources(id, &resources);
+            }
+            ops
+        };
+        cx.offload(render, move |_, ops, cx| apply(ops, batch, from_reserve, cx));
+    }
+}
+
+fn apply(ops: Vec<Op>, batch: CommitBatch, from_reserve: bool, cx: &mut Cx) {
     let then = move |manager: &mut JobManager, result: Result<Applied, Error>, cx: &mut Cx| match result {
-        Ok(_) => manager.committed(batch, cx),
-        Err(error) if error.errno == Errno::ENOSPC => manager.found_no_room(batch, error, from_reserve, cx),
-        Err(error) if error.errno == Errno::EIO => manager.failed(batch, error, cx),
-        Err(error) => manager.clear_obstacles(batch, error, cx),
+        Ok(_) => on_committed(manager, batch, cx),
+        Err(error) if error.errno == Errno::ENOSPC => on_disk_full(manager, batch, error, from_reserve, cx),
+        Err(error) if error.errno == Errno::EIO => on_failed(manager, batch, error, cx),
+        Err(error) => corrupt_keys::repair(batch, error, cx),
     };
     if from_reserve {
         cx.call(ApplyFromReserve(Apply { ops }), then);
@@ -283,8 +266,95 @@ fn apply(ops: Vec<Op>, batch: Batch, from_reserve: bool, cx: &mut Cx) {
     }
 }
 
+fn on_committed(manager: &mut JobManager, batch: CommitBatch, cx: &mut Cx) {
+    manager.commits.is_busy = false;
+    manager.commits.reserve_is_spent = false;
+    manager.ledger.on_committed();
+    if manager.commits.failure.take().is_some() {
+        cx.log(Level::Warning, "jobs can be recorded again");
+    }
+    // Followers hear first, so that whoever is answered below finds the listings up to date.
+    manager.journal.publish(&batch, cx);
+    for change in &batch.changes {
+        if let Change::Event { id, event, .. } = change {
+            manager.follow_up(*id, &event.event, cx);
+        }
+    }
+    for (id, _) in batch.requeued {
+        manager.enter_queue(id, cx);
+    }
+    manager.waiters.flush(cx);
+    for (caller, reply) in batch.submissions {
+        cx.reply(&caller, reply);
+    }
+    for reply in batch.replies {
+        reply(Ok(()), cx);
+    }
+    for then in batch.continuations.into_iter().chain(mem::take(&mut manager.commits.awaiting_retry)) {
+        then(manager, cx);
+    }
+}
+
+fn on_disk_full(manager: &mut JobManager, batch: CommitBatch, error: Error, was_from_reserve: bool, cx: &mut Cx) {
+    if was_from_reserve || !batch.ends_a_job(&manager.jobs) {
+        manager.commits.reserve_is_spent |= was_from_reserve;
+        return on_failed(manager, batch, error, cx);
+    }
+    manager.commits.put_back(batch, Vec::new());
+    refuse_new_jobs(manager, &error.context("cannot record jobs"), cx);
+    manager.commits.from_reserve = true;
+}
+
+pub(super) fn on_failed(manager: &mut JobManager, batch: CommitBatch, error: Error, cx: &mut Cx) {
+    let error = error.context("cannot record jobs");
+    if manager.commits.failure.replace(error.clone()).is_none() {
+        cx.log(Level::Error, &error);
+    }
+    manager.commits.put_back(batch, Vec::new());
+    refuse_new_jobs(manager, &error, cx);
+    let warning = format_args!("{error}; the change holds, but a restart before that passes will lose it");
+    let delayed = Error::new(error.errno, warning);
+    for reply in manager.commits.next.replies.drain(..) {
+        reply(Err(delayed.clone()), cx);
+    }
+    if manager.commits.next.ops.is_empty() {
+        // Only a write can show that the disk works again.
+        queue::save_checkpoint(manager);
+    }
+    manager.commits.is_busy = true;
+    manager.commits.retry = Some(cx.after(RETRY_DELAY, |manager, _| {
+        manager.commits.is_busy = false;
+        manager.commits.retry = None;
+    }));
+    for then in mem::take(&mut manager.commits.awaiting_retry) {
+        then(manager, cx);
+    }
+}
+
+/// Takes every new job out of the next batch, after a transaction has failed. The events of other jobs stay in it.
+fn refuse_new_jobs(manager: &mut JobManager, error: &Error, cx: &mut Cx) {
+    manager.ledger.on_failed();
+    let batch = &mut manager.commits.next;
+    for (key, _) in batch.receipts.drain(..) {
+        manager.receipts.take_back(key);
+    }
+    for (caller, _) in batch.submissions.drain(..) {
+        cx.reject(&caller, error.clone());
+    }
+    let refused: Vec<JobId> = batch.records.drain(..).map(|record| record.id).collect();
+    // The last goes first, so that no job is left depending on one that has gone.
+    for &id in refused.iter().rev() {
+        manager.remove_job(id, JobChange::RolledBack, cx);
+    }
+    let refused = FxHashSet::from_iter(refused);
+    manager.commits.next.changes.retain(|change| match change {
+        Change::Event { id, .. } | Change::Annotations { id, .. } => !refused.contains(id),
+        Change::Purged(_) => true,
+    });
+}
+
 fn put_resources(id: JobId, resources: &ResourceSet) -> Op {
-    Op::put(id.kvs_key("R"), record::to_json(resources))
+    Op::put(id.kvs_key("R"), stored::to_json(resources))
 }
 
 fn write_records(records: &[NewRecord], ops: &mut Vec<Op>) {
@@ -299,8 +369,8 @@ fn write_records(records: &[NewRecord], ops: &mut Vec<Op>) {
 
 /// Neighbouring events of one job make one append, and all appends share one buffer.
 ///
-/// An R that has a graph may take seconds to write, which the broker's loop must not spend. Such are returned, each with
-/// the place in `ops` that is kept for it.
+/// An R that has a graph may take seconds to write, which the broker's loop must not spend. Each such R is returned
+/// with the index in `ops` that is kept for it.
 fn write_changes(changes: &[Change], ops: &mut Vec<Op>) -> Vec<(usize, JobId, Arc<ResourceSet>)> {
     let mut graphs = Vec::new();
     let mut lines = Vec::with_capacity(80 * changes.len());

@@ -5,138 +5,175 @@ use std::ops::RangeInclusive;
 use std::sync::Arc;
 
 use ferroflux_format::{JobId, UserId};
-use ferroflux_job::{Event, Exception, Severity, State, StateSet, Urgency};
+use ferroflux_job::{Event, Exception, Object, RequeueCause, StateSet, Urgency};
 use ferroflux_service::{Access, Caller};
 use ferroflux_wire::proto::broker::Signalled;
 use ferroflux_wire::proto::exec;
-use ferroflux_wire::proto::job_manager::{Kill, KillAll, Matched, Memo, OldUrgency, Raise, RaiseAll, SetUrgency};
-use ferroflux_wire::{Cred, Empty, Error, Target};
+use ferroflux_wire::proto::job_manager::{
+    Change, Kill, KillAll, Matched, Memo, OldUrgency, Raise, RaiseAll, SetUrgency,
+};
+use ferroflux_wire::{Cred, Empty, Error, Rpc, Target};
 
-use super::exec::Launch;
-use super::{Cx, JobManager, Topics, job};
+use super::{Cx, JobManager, Topics, attempts};
 
 const SIGNALS: RangeInclusive<i32> = 1..=64;
 
-pub(super) fn serve(topics: &mut Topics) {
-    topics.cancellation(Access::Anyone, JobManager::raise_one);
-    topics.cancellation(Access::Anyone, JobManager::raise_all);
-    topics.defer(Access::Anyone, JobManager::kill_one);
-    topics.query(Access::Anyone, JobManager::kill_all);
-    topics.command(Access::Anyone, JobManager::set_urgency);
-    topics.command(Access::Anyone, JobManager::memo);
+pub(super) fn methods(topics: &mut Topics) {
+    topics.cancellation(Access::Anyone, raise_one);
+    topics.cancellation(Access::Anyone, raise_all);
+    topics.defer(Access::Anyone, kill_one);
+    topics.query(Access::Anyone, kill_all);
+    topics.command(Access::Anyone, set_urgency);
+    topics.command(Access::Anyone, memo);
     topics.0.event(|manager, Signalled { signum }, cx| {
-        manager.signal_each(&manager.select(|job| job.launch == Launch::Open), signum, cx);
+        manager.exec.signal(&manager.jobs.select(|job| manager.exec.is_attached(job.id())), signum, cx);
     });
 }
 
-impl JobManager {
-    fn raise_one(&mut self, request: Raise, caller: &Caller<Raise>, cx: &mut Cx) -> Result<Empty, Error> {
-        check_type(&request.exception.kind)?;
-        self.active_job(request.id, caller.cred())?;
-        self.check_recordable(request.exception.severity, 1)?;
-        self.charge(&[request.id], caller, request.exception.is_fatal())?;
-        self.raise(request.id, Exception { userid: Some(caller.cred().userid), ..request.exception }, cx);
-        Ok(Empty)
-    }
+fn raise_one(manager: &mut JobManager, request: Raise, caller: &Caller<Raise>, cx: &mut Cx) -> Result<Empty, Error> {
+    check_type(&request.exception.kind)?;
+    manager.active_job(request.id, caller.cred())?;
+    raise_for_caller(manager, &[request.id], request.exception, caller, cx)?;
+    Ok(Empty)
+}
 
-    fn raise_all(&mut self, request: RaiseAll, caller: &Caller<RaiseAll>, cx: &mut Cx) -> Result<Matched, Error> {
-        let RaiseAll { dry_run, userid, states, kind, severity, note } = request;
-        check_type(&kind)?;
-        let ids = self.jobs_of(userid, states, caller.cred())?;
-        if !dry_run {
-            self.check_recordable(severity, ids.len())?;
-            self.charge(&ids, caller, severity == Severity::FATAL)?;
-            let userid = Some(caller.cred().userid);
-            self.raise_on_each(
-                &ids,
-                Exception { severity, userid, ..Exception::fatal(kind, note.unwrap_or_default()) },
-                cx,
-            );
-        }
-        Ok(Matched { count: ids.len(), errors: 0 })
+fn raise_all(
+    manager: &mut JobManager,
+    request: RaiseAll,
+    caller: &Caller<RaiseAll>,
+    cx: &mut Cx,
+) -> Result<Matched, Error> {
+    let RaiseAll { dry_run, userid, states, kind, severity, note } = request;
+    check_type(&kind)?;
+    let ids = jobs_of(manager, userid, states, caller.cred())?;
+    if !dry_run {
+        let exception = Exception { severity, ..Exception::fatal(kind, note.unwrap_or_default()) };
+        raise_for_caller(manager, &ids, exception, caller, cx)?;
     }
+    Ok(Matched { count: ids.len(), errors: 0 })
+}
 
-    /// Fails unless an exception on `count` jobs can be recorded.
-    fn check_recordable(&self, severity: Severity, count: usize) -> Result<(), Error> {
-        if severity == Severity::FATAL { self.commits.check_cancelable(count) } else { self.commits.check_writable() }
+fn raise_for_caller<R: Rpc>(
+    manager: &mut JobManager,
+    ids: &[JobId],
+    exception: Exception,
+    caller: &Caller<R>,
+    cx: &mut Cx,
+) -> Result<(), Error> {
+    // Only the job manager decides that a job runs again, or that a node is at fault.
+    let exception = Exception { userid: Some(caller.cred().userid), requeue: None, node_fault: None, ..exception };
+    if exception.is_fatal() {
+        manager.commits.check_cancelable(ids.len())?;
+        manager.limits.charge_fatal(ids, caller, &manager.jobs)?;
+    } else {
+        manager.commits.check_writable()?;
+        manager.limits.charge(ids, caller)?;
     }
+    // A second fatal exception ends a job that is being stopped for a retry, so that their number is bounded.
+    let is_retryable = exception.is_fatal() && exception.kind != Exception::CANCEL;
+    let (retried, others): (Vec<JobId>, Vec<JobId>) = ids.iter().partition(|&&id| {
+        let job = &manager.jobs[id];
+        is_retryable
+            && attempts::interruption(job).is_none()
+            && attempts::may_requeue(manager, job, RequeueCause::Failure)
+    });
+    for id in retried {
+        attempts::interrupt(manager, id, exception.clone(), RequeueCause::Failure, cx);
+    }
+    raise_on_each(manager, &others, exception, cx);
+    Ok(())
+}
 
-    /// Each job gets the exception before any of them ends, so that none is failed by its dependency on another.
-    pub(super) fn raise_on_each(&mut self, ids: &[JobId], exception: Exception, cx: &mut Cx) {
-        let exception = Arc::new(exception);
-        ids.iter().for_each(|&id| self.post(id, Event::Exception(exception.clone()), cx));
-        ids.iter().for_each(|&id| self.advance(id, cx));
+/// Each job gets the exception before any of them ends, so that none is failed by its dependency on another.
+pub(super) fn raise_on_each(manager: &mut JobManager, ids: &[JobId], exception: Exception, cx: &mut Cx) {
+    let exception = Arc::new(exception);
+    for &id in ids {
+        manager.post(id, Event::Exception(exception.clone()), cx);
     }
+    for &id in ids {
+        manager.advance(id, cx);
+    }
+}
 
-    fn kill_one(&mut self, Kill { id, signum }: Kill, caller: &Caller<Kill>, cx: &mut Cx) -> Result<(), Error> {
-        check_signal(signum)?;
-        let has_tasks = self.active_job(id, caller.cred())?.launch == Launch::Open;
-        let service = self.executor.service().filter(|_| has_tasks);
-        let service = service.ok_or_else(|| Error::invalid(format_args!("job {id} is not running")))?;
-        let caller = caller.clone();
-        cx.to(Target::Any)
-            .service(service)
-            .call(exec::Kill { id, signum }, move |_, done, cx| cx.respond(&caller, done));
-        Ok(())
-    }
+fn kill_one(manager: &mut JobManager, kill: Kill, caller: &Caller<Kill>, cx: &mut Cx) -> Result<(), Error> {
+    let Kill { id, signum } = kill;
+    check_signal(signum)?;
+    manager.active_job(id, caller.cred())?;
+    let service = manager.exec.service_of(id).ok_or_else(|| Error::invalid(format_args!("job {id} is not running")))?;
+    let caller = caller.clone();
+    cx.to(Target::Any).service(service).call(exec::Kill { id, signum }, move |_, done, cx| cx.respond(&caller, done));
+    Ok(())
+}
 
-    fn kill_all(&mut self, request: KillAll, caller: &Caller<KillAll>, cx: &mut Cx) -> Result<Matched, Error> {
-        check_signal(request.signum)?;
-        let mut ids = self.jobs_of(request.userid, StateSet::RUNNING, caller.cred())?;
-        ids.retain(|id| self.jobs[id].launch == Launch::Open);
-        if !request.dry_run {
-            self.signal_each(&ids, request.signum, cx);
-        }
-        Ok(Matched { count: ids.len(), errors: 0 })
+fn kill_all(manager: &mut JobManager, kill: KillAll, caller: &Caller<KillAll>, cx: &mut Cx) -> Result<Matched, Error> {
+    check_signal(kill.signum)?;
+    let mut ids = jobs_of(manager, kill.userid, StateSet::RUNNING, caller.cred())?;
+    ids.retain(|&id| manager.exec.is_attached(id));
+    if !kill.dry_run {
+        manager.exec.signal(&ids, kill.signum, cx);
     }
+    Ok(Matched { count: ids.len(), errors: 0 })
+}
 
-    /// A job that has ended before the signal reaches it is no error.
-    fn signal_each(&self, ids: &[JobId], signum: i32, cx: &mut Cx) {
-        let Some(service) = self.executor.service() else { return };
-        for &id in ids {
-            cx.to(Target::Any).service(service).call(exec::Kill { id, signum }, |_, _, _| {});
-        }
+/// The active jobs of a user, or of all users, that are in one of `states`.
+fn jobs_of(manager: &JobManager, user: UserId, states: StateSet, cred: Cred) -> Result<Vec<JobId>, Error> {
+    if !cred.acts_for(user) {
+        return Err(Error::denied("only the instance owner may act on the jobs of other users"));
     }
+    let states = StateSet(states.0 & StateSet::ACTIVE.0);
+    Ok(manager.jobs.select(|job| states.contains(job.state()) && [UserId::UNKNOWN, job.userid()].contains(&user)))
+}
 
-    /// The active jobs of a user, or of all users, that are in one of `states`.
-    fn jobs_of(&self, user: UserId, states: StateSet, cred: Cred) -> Result<Vec<JobId>, Error> {
-        if !cred.acts_for(user) {
-            return Err(Error::denied("only the instance owner may act on the jobs of other users"));
-        }
-        let states = StateSet(states.0 & StateSet::ACTIVE.0);
-        Ok(self.select(|job| states.contains(job.fold.state) && [UserId::UNKNOWN, job.fold.userid].contains(&user)))
+fn set_urgency(
+    manager: &mut JobManager,
+    SetUrgency { id, urgency }: SetUrgency,
+    caller: &Caller<SetUrgency>,
+    cx: &mut Cx,
+) -> Result<OldUrgency, Error> {
+    let cred = caller.cred();
+    let job = manager.active_job(id, cred)?;
+    let old_urgency = job.urgency();
+    let ceiling = old_urgency.max(Urgency::DEFAULT);
+    if !cred.is_owner() && urgency > ceiling {
+        return Err(Error::denied(format_args!("only the instance owner may raise an urgency above {ceiling}")));
     }
+    let will_wait_again =
+        job.will_run_again() || (attempts::interruption(job).is_some() && job.fatal_exception().is_none());
+    if job.state().is_running() && !will_wait_again {
+        return Err(Error::invalid(format_args!("job {id} is no longer pending, so its urgency has no effect")));
+    }
+    if urgency != old_urgency {
+        manager.limits.charge(&[id], caller)?;
+        manager.post(id, Event::Urgency { urgency, userid: cred.userid }, cx);
+        manager.advance(id, cx);
+    }
+    Ok(OldUrgency { old_urgency })
+}
 
-    fn set_urgency(&mut self, set: SetUrgency, caller: &Caller<SetUrgency>, cx: &mut Cx) -> Result<OldUrgency, Error> {
-        let (SetUrgency { id, urgency }, cred) = (set, caller.cred());
-        let fold = &self.active_job(id, cred)?.fold;
-        let (old_urgency, ceiling) = (fold.urgency, fold.urgency.max(Urgency::DEFAULT));
-        if !cred.is_owner() && urgency > ceiling {
-            return Err(Error::denied(format_args!("only the instance owner may raise an urgency above {ceiling}")));
-        }
-        if fold.state >= State::Run {
-            return Err(Error::invalid(format_args!("job {id} is no longer pending, so its urgency has no effect")));
-        }
-        if urgency != old_urgency {
-            self.charge(&[id], caller, false)?;
-            self.post(id, Event::Urgency { urgency, userid: cred.userid }, cx);
-            self.advance(id, cx);
-        }
-        Ok(OldUrgency { old_urgency })
+fn memo(manager: &mut JobManager, request: Memo, caller: &Caller<Memo>, cx: &mut Cx) -> Result<Empty, Error> {
+    let Memo { id, volatile, memo } = request;
+    manager.active_job(id, caller.cred())?;
+    manager.limits.charge(&[id], caller)?;
+    if volatile {
+        manager.annotate(id, &as_annotations(memo));
+    } else {
+        post_memo(manager, id, memo, cx);
     }
+    Ok(Empty)
+}
 
-    fn memo(&mut self, Memo { id, volatile, memo }: Memo, caller: &Caller<Memo>, cx: &mut Cx) -> Result<Empty, Error> {
-        self.active_job(id, caller.cred())?;
-        self.charge(&[id], caller, false)?;
-        let changed = self.active_job(id, caller.cred())?.annotate(&job::as_annotations(&memo));
-        if !volatile {
-            self.post(id, Event::Memo(Arc::new(memo)), cx);
-        }
-        if changed {
-            self.announce_annotations(id);
-        }
-        Ok(Empty)
+pub(super) fn post_memo(manager: &mut JobManager, id: JobId, memo: Object, cx: &mut Cx) {
+    // The event changes the annotations too, but followers of flux-core's journal expect to be sent them.
+    let announced = manager.jobs.annotate(id, &as_annotations(memo.clone()));
+    manager.post(id, Event::Memo(Arc::new(memo)), cx);
+    if let Some(annotations) = announced {
+        manager.commits.add(Change::Annotations { id, annotations });
     }
+}
+
+/// The change to a job's annotations that a memo makes.
+fn as_annotations(memo: Object) -> Object {
+    Object::from_iter([("user".to_owned(), memo.into())])
 }
 
 fn check_type(kind: &str) -> Result<(), Error> {

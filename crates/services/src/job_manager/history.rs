@@ -1,25 +1,26 @@
 // SPDX-License-Identifier: MPL-2.0
-//! The few bytes that stay in memory of an inactive job: what dependencies, waiting, purging and `flux job last` need.
+//! The few bytes that stay in memory of an inactive job, for dependencies, waiting, purging and `flux job last`.
 
 use std::collections::{BTreeMap, VecDeque};
 use std::hash::{Hash, Hasher};
 use std::sync::Arc;
 
 use ferroflux_format::{JobId, Timestamp, UserId};
-use ferroflux_job::{Fold, Outcome};
+use ferroflux_job::{JobRecord, Outcome};
 use ferroflux_service::Access;
 use ferroflux_wire::Error;
 use ferroflux_wire::proto::job_manager::{self, Ids};
 use rustc_hash::FxHashMap;
 use serde::{Deserialize, Serialize};
 
-use super::Topics;
 use super::interner::Interner;
+use super::jobs::{Job, JobChange, Jobs};
 use super::slice::{parse_slice, take_slice};
+use super::{Topics, check_count};
 
 const PAGE_JOBS: usize = if cfg!(test) { 7 } else { 4096 };
 
-/// How far a job came.
+/// How far a job came, in any of its attempts.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
 pub(super) enum Reach {
@@ -29,8 +30,8 @@ pub(super) enum Reach {
 }
 
 impl Reach {
-    pub fn of(fold: &Fold) -> Reach {
-        match (fold.has_started(), fold.was_allocated()) {
+    pub fn of(job: &JobRecord) -> Reach {
+        match (job.has_ever_started(), job.attempt_count() > 0) {
             (true, _) => Reach::Started,
             (false, true) => Reach::Allocated,
             (false, false) => Reach::Queued,
@@ -38,29 +39,31 @@ impl Reach {
     }
 }
 
+/// A [`JobEnd`] and its time, as the ledger has them.
 #[derive(Clone, Debug, Serialize, Deserialize)]
-pub(super) struct Finished {
+pub(super) struct InactiveJob {
     pub userid: UserId,
     pub time: Timestamp,
     pub reach: Reach,
     pub outcome: Outcome,
 }
 
-impl Finished {
-    pub fn of(fold: &Fold, time: Timestamp) -> Finished {
-        Finished { userid: fold.userid, time, reach: Reach::of(fold), outcome: fold.outcome.clone() }
+impl InactiveJob {
+    pub fn of(job: &JobRecord) -> InactiveJob {
+        let time = job.t_inactive().unwrap_or_default();
+        InactiveJob { userid: job.userid(), time, reach: Reach::of(job), outcome: job.outcome() }
     }
 }
 
-/// What jobs of one user that ended alike have in common, which is most of them.
+/// How a job ended. Most jobs of a user end alike, and share one of these.
 #[derive(Clone, PartialEq, Eq, Serialize, Deserialize)]
-pub(super) struct Fate {
+pub(super) struct JobEnd {
     pub userid: UserId,
     pub reach: Reach,
     pub outcome: Outcome,
 }
 
-impl Hash for Fate {
+impl Hash for JobEnd {
     fn hash<H: Hasher>(&self, state: &mut H) {
         let exception = self.outcome.exception.as_ref().map(|exception| (&exception.kind, &exception.note));
         (self.userid, self.outcome.status, exception).hash(state);
@@ -71,62 +74,79 @@ impl Hash for Fate {
 #[derive(Default, Serialize, Deserialize)]
 pub(super) struct Page {
     /// Each with whether the results of its jobs wait to be reaped.
-    fates: Vec<(Fate, bool)>,
-    /// For each job, how far its id and its time in microseconds are from those of the job before, and which fate it had.
+    #[serde(rename = "fates")]
+    ends: Vec<(JobEnd, bool)>,
+    /// For each job: its id and its time in microseconds, each less that of the job before, and an index into `ends`.
     jobs: Vec<(i64, i64, usize)>,
 }
 
 #[derive(Default)]
 pub(super) struct History {
-    by_id: BTreeMap<JobId, Arc<Fate>>,
+    by_id: BTreeMap<JobId, Arc<JobEnd>>,
     /// In the order in which they became inactive, with the time of that.
     order: VecDeque<(JobId, Timestamp)>,
-    fates: Interner<Fate>,
-    /// That of the latest job.
-    last_fate: Option<Arc<Fate>>,
+    ends: Interner<JobEnd>,
+    /// The end of the latest job, which the next one most likely has too.
+    last_end: Option<Arc<JobEnd>>,
 }
 
 impl History {
+    pub fn on_transition(&mut self, job: &Job, change: JobChange) {
+        if let JobChange::Retired = change {
+            self.add(job.id(), InactiveJob::of(job));
+        }
+    }
+
+    pub fn check_invariants(&self, jobs: &Jobs) -> Result<(), String> {
+        check_count("inactive jobs", self.order.len(), self.by_id.len())?;
+        match jobs.iter().find(|job| self.by_id.contains_key(&job.id())) {
+            Some(job) => Err(format!("job {} is both active and inactive", job.id())),
+            None => Ok(()),
+        }
+    }
+
     pub fn len(&self) -> usize {
         self.order.len()
     }
 
-    pub fn get(&self, id: JobId) -> Option<&Fate> {
-        self.by_id.get(&id).map(|fate| &**fate)
+    pub fn get(&self, id: JobId) -> Option<&JobEnd> {
+        self.by_id.get(&id).map(|end| &**end)
     }
 
-    pub fn add(&mut self, id: JobId, Finished { userid, time, reach, outcome }: Finished) {
-        let fate = Fate { userid, reach, outcome };
-        let fate =
-            self.last_fate.take().filter(|last| **last == fate).unwrap_or_else(|| self.fates.intern(fate.into()));
-        self.last_fate = Some(fate.clone());
-        self.insert(id, time, fate);
+    pub fn add(&mut self, id: JobId, InactiveJob { userid, time, reach, outcome }: InactiveJob) {
+        let end = JobEnd { userid, reach, outcome };
+        let end = self.last_end.take().filter(|last| **last == end).unwrap_or_else(|| self.ends.intern(end.into()));
+        self.last_end = Some(end.clone());
+        self.insert(id, time, end);
     }
 
     /// Adds the jobs of a page. It shows `each` their ids, and their results if those wait to be reaped.
     pub fn add_page(&mut self, page: Page, mut each: impl FnMut(JobId, Option<&Outcome>)) -> Result<(), Error> {
-        let share = |(fate, has_result): (Fate, bool)| (self.fates.intern(fate.into()), has_result);
-        let fates: Vec<_> = page.fates.into_iter().map(share).collect();
+        let share = |(end, has_result): (JobEnd, bool)| (self.ends.intern(end.into()), has_result);
+        let ends: Vec<_> = page.ends.into_iter().map(share).collect();
         let (mut id, mut micros) = (0_u64, 0_u64);
-        for (id_step, time_step, fate) in page.jobs {
-            (id, micros) = (id.wrapping_add_signed(id_step), micros.wrapping_add_signed(time_step));
-            let (fate, has_result) = fates.get(fate).ok_or_else(|| Error::invalid("a job's fate is missing"))?;
-            each(JobId(id), has_result.then_some(&fate.outcome));
-            self.insert(JobId(id), Timestamp::from_micros(micros), fate.clone());
+        for (id_step, time_step, end) in page.jobs {
+            id = id.wrapping_add_signed(id_step);
+            micros = micros.wrapping_add_signed(time_step);
+            let (end, has_result) = ends.get(end).ok_or_else(|| Error::invalid("a job's end is missing"))?;
+            each(JobId(id), has_result.then_some(&end.outcome));
+            self.insert(JobId(id), Timestamp::from_micros(micros), end.clone());
         }
         Ok(())
     }
 
-    fn insert(&mut self, id: JobId, time: Timestamp, fate: Arc<Fate>) {
-        if self.by_id.insert(id, fate).is_none() {
+    fn insert(&mut self, id: JobId, time: Timestamp, end: Arc<JobEnd>) {
+        if self.by_id.insert(id, end).is_none() {
             self.order.push_back((id, time));
         }
     }
 
     /// The older the job, the less this costs.
     pub fn remove(&mut self, id: JobId) {
-        if self.by_id.remove(&id).is_some() {
-            self.order.iter().position(|(other, _)| *other == id).map(|position| self.order.remove(position));
+        if self.by_id.remove(&id).is_some()
+            && let Some(position) = self.order.iter().position(|(other, _)| *other == id)
+        {
+            self.order.remove(position);
         }
     }
 
@@ -139,16 +159,16 @@ impl History {
         self.order.iter().copied()
     }
 
-    /// All that is known of the jobs, oldest first.
+    /// All jobs, oldest first, in the form that the ledger stores.
     pub fn pages(&self, has_result: impl Fn(JobId) -> bool) -> impl Iterator<Item = Page> {
         let mut jobs = self.oldest_first();
         std::iter::from_fn(move || {
             let (mut page, mut places, mut last) = (Page::default(), FxHashMap::default(), (0, 0));
             for (id, time) in jobs.by_ref().take(PAGE_JOBS) {
-                let (fate, has_result) = (&self.by_id[&id], has_result(id));
-                let place = *places.entry((Arc::as_ptr(fate), has_result)).or_insert_with(|| {
-                    page.fates.push((Fate::clone(fate), has_result));
-                    page.fates.len() - 1
+                let (end, has_result) = (&self.by_id[&id], has_result(id));
+                let place = *places.entry((Arc::as_ptr(end), has_result)).or_insert_with(|| {
+                    page.ends.push((JobEnd::clone(end), has_result));
+                    page.ends.len() - 1
                 });
                 let step = |to: u64, from| to.wrapping_sub(from).cast_signed();
                 page.jobs.push((step(id.0, last.0), step(time.as_micros(), last.1), place));
@@ -159,7 +179,7 @@ impl History {
     }
 }
 
-pub(super) fn serve(topics: &mut Topics) {
+pub(super) fn methods(topics: &mut Topics) {
     topics.query(Access::Anyone, |manager, job_manager::History { slice }, caller, _| {
         let user = caller.cred().userid;
         let invalid =
@@ -170,9 +190,9 @@ pub(super) fn serve(topics: &mut Topics) {
             (None | Some(0..), Some(stop), 1..) => usize::try_from(stop).unwrap_or(usize::MAX),
             _ => usize::MAX,
         };
-        let active = manager.jobs.iter().rev().filter(|(_, job)| job.fold.userid == user && job.recorded);
-        let inactive = manager.history.by_id.iter().rev().filter(|(_, fate)| fate.userid == user);
-        let mut ids: Vec<_> = active.take(most).map(|(id, _)| *id).collect();
+        let active = manager.jobs.iter().rev().filter(|job| job.userid() == user && job.is_recorded());
+        let inactive = manager.history.by_id.iter().rev().filter(|(_, end)| end.userid == user);
+        let mut ids: Vec<_> = active.take(most).map(Job::id).collect();
         ids.extend(inactive.take(most).map(|(id, _)| *id));
         ids.sort_by(|a, b| b.cmp(a));
         Ok(Ids { jobs: take_slice(&ids, slice) })

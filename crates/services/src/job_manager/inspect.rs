@@ -4,14 +4,14 @@
 use std::cmp::Reverse;
 
 use ferroflux_format::{JobId, eventlog};
-use ferroflux_job::State;
+use ferroflux_job::{Priority, State};
 use ferroflux_service::{Access, Caller};
 use ferroflux_wire::proto::job_info::{Lookup, MAIN_LOG};
 use ferroflux_wire::{Bytes, Error, Json, json_body, rpc};
 use serde::{Deserialize, Serialize};
 use serde_json::json;
 
-use super::{Cx, JobManager, Topics, record};
+use super::{Cx, JobManager, Topics, stored};
 
 /// Lists the active jobs: first those that wait for the scheduler, in its order.
 #[derive(Serialize, Deserialize)]
@@ -31,18 +31,16 @@ json_body!(List, GetAttributes);
 rpc!(List => Json, "job-manager.list");
 rpc!(GetAttributes => Json, "job-manager.getattr");
 
-pub(super) fn serve(topics: &mut Topics) {
+pub(super) fn methods(topics: &mut Topics) {
     topics.query(Access::Owner, |manager, List { max_entries }, _, _| {
-        let mut jobs: Vec<_> = manager.jobs.iter().map(|(id, job)| (*id, &job.fold)).collect();
-        jobs.retain(|(_, fold)| fold.state != State::Inactive);
-        jobs.sort_by_key(|(id, fold)| (fold.state != State::Sched, Reverse(fold.priority), fold.t_submit, *id));
-        let listed =
-            jobs.into_iter().take(if max_entries == 0 { usize::MAX } else { max_entries }).map(|(id, fold)| {
-                json!({
-                    "id": id, "userid": fold.userid, "urgency": fold.urgency, "priority": fold.priority,
-                    "t_submit": fold.t_submit, "state": fold.state,
-                })
-            });
+        let mut jobs: Vec<_> = manager.jobs.iter().filter(|job| job.state() != State::Inactive).collect();
+        jobs.sort_by_key(|job| (job.state() != State::Sched, Reverse(job.priority()), job.arrival()));
+        let listed = jobs.into_iter().take(if max_entries == 0 { usize::MAX } else { max_entries }).map(|job| {
+            json!({
+                "id": job.id(), "userid": job.userid(), "urgency": job.urgency(), "t_submit": job.times().submit,
+                "priority": job.priority().unwrap_or(Priority::HELD), "state": job.state(),
+            })
+        });
         Ok(json!({"jobs": listed.collect::<Vec<_>>()}))
     });
     topics.defer(Access::Owner, get_attributes);
@@ -59,8 +57,8 @@ fn get_attributes(
     }
     let parse = |(key, value): (String, Bytes)| {
         let parsed: Result<Json, Error> = match key.as_str() {
-            MAIN_LOG => eventlog::lines(&value).map(record::from_json::<Json>).collect(),
-            _ => record::from_json(&value),
+            MAIN_LOG => eventlog::lines(&value).map(stored::from_json::<Json>).collect(),
+            _ => stored::from_json(&value),
         };
         parsed.map(|parsed| (key, parsed))
     };

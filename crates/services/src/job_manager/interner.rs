@@ -1,5 +1,5 @@
 // SPDX-License-Identifier: MPL-2.0
-//! Sharing the values that many jobs have alike.
+//! Shares the values that many jobs have alike.
 
 use std::hash::Hash;
 use std::sync::Arc;
@@ -9,7 +9,7 @@ use rustc_hash::FxHashSet;
 /// Keeps one copy of each distinct value for as long as something else holds it.
 pub(super) struct Interner<T> {
     values: FxHashSet<Arc<T>>,
-    /// What was returned last, which the next job of a batch most likely has too.
+    /// The last value that was given, and the copy that was returned for it. The next job most likely has it too.
     last: Option<(Arc<T>, Arc<T>)>,
     sweep_at: usize,
 }
@@ -46,7 +46,9 @@ mod tests {
     fn equal_values_are_shared_and_unused_ones_dropped() {
         let mut interner = Interner::default();
         let kept = interner.intern(Arc::new(0));
-        (1..10_000).for_each(|number| drop(interner.intern(Arc::new(number))));
+        for number in 1..10_000 {
+            interner.intern(Arc::new(number));
+        }
         assert!(Arc::ptr_eq(&kept, &interner.intern(Arc::new(0))));
         assert!(interner.values.len() < 100);
     }

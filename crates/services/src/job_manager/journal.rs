@@ -1,23 +1,23 @@
 // SPDX-License-Identifier: MPL-2.0
 //! Streams of the committed events of all jobs: ours, with a message for each commit, and flux-core's.
 //!
-//! flux-core's begins with the past, which is read from the KVS as fast as the listener takes it. What is committed
-//! meanwhile is held back, and then sent without the events that the past already had.
+//! flux-core's begins with the past, which is read from the KVS as fast as the listener takes it. Events that are
+//! committed meanwhile are held back, and then sent without the events that the past already had.
 
 use std::collections::BTreeMap;
 
 use bytes::Bytes;
 use ferroflux_format::{JobId, Timestamp};
-use ferroflux_job::{Event, JobEvent, Object, parse_eventlog};
+use ferroflux_job::{Detail, Event, JobEvent, Object, parse_eventlog};
 use ferroflux_service::{Access, CallKey, Caller};
 use ferroflux_wire::proto::job_manager::{
-    Backlog, CancelJournal, Change, Detail, EventsJournal, Follow, JobEvents, Journal, JournalStats,
+    Backlog, CancelJournal, Change, EventsJournal, Follow, JobEvents, Journal, JournalStats,
 };
 use ferroflux_wire::{Error, Matchtag, Sender};
 use rustc_hash::FxHashMap;
 
-use super::commit::Batch;
-use super::{Cx, JobManager, Topics, record};
+use super::commit::CommitBatch;
+use super::{Cx, JobManager, Topics, stored};
 
 /// How many jobs of the past are read at a time.
 const PAST_SLICE: usize = 256;
@@ -28,7 +28,7 @@ type Live = (Option<u32>, JobEvents);
 struct Consumer {
     caller: Caller<EventsJournal>,
     filter: EventsJournal,
-    /// While the past is being sent: the jobs that are left, last first, and what has happened meanwhile.
+    /// While the past is being sent: the jobs that are left, last first, and the events since.
     past: Option<(Vec<JobId>, Vec<Live>)>,
     /// How many events of each job the past had.
     sent: FxHashMap<JobId, u32>,
@@ -77,18 +77,22 @@ impl Listeners {
         self.consumers.retain(|key, _| key.sender != *sender);
     }
 
-    /// Sends what has just been committed.
-    pub fn publish(&mut self, batch: &Batch, cx: &mut Cx) {
+    /// Sends the changes that have just been committed.
+    pub fn publish(&mut self, batch: &CommitBatch, cx: &mut Cx) {
         if batch.changes.is_empty() {
             return;
         }
         self.events += batch.changes.iter().filter(|change| matches!(change, Change::Event { .. })).count() as u64;
-        self.followers.values().for_each(|caller| cx.reply(caller, Journal::Changes(batch.changes.clone())));
+        for caller in self.followers.values() {
+            cx.reply(caller, Journal::Changes(batch.changes.clone()));
+        }
         if !self.consumers.is_empty() {
             let jobspecs = batch.records.iter().map(|record| (record.id, &record.jobspec)).collect();
             let now = cx.wall_time();
             for live in batch.changes.iter().filter_map(|change| live(change, &jobspecs, now)) {
-                self.consumers.values_mut().for_each(|consumer| consumer.send_live(live.clone(), cx));
+                for consumer in self.consumers.values_mut() {
+                    consumer.send_live(live.clone(), cx);
+                }
             }
         }
     }
@@ -100,7 +104,7 @@ fn live(change: &Change, jobspecs: &FxHashMap<JobId, &Bytes>, now: Timestamp) ->
         Change::Event { id, index, event, detail } => {
             let mut message = message(*id, event.clone());
             if matches!(event.event, Event::Submit { .. }) {
-                message.jobspec = jobspecs.get(id).and_then(|jobspec| record::from_json(jobspec).ok());
+                message.jobspec = jobspecs.get(id).and_then(|jobspec| stored::from_json(jobspec).ok());
             }
             if let Detail::Resources(resources) = detail {
                 message.resources = serde_json::value::to_raw_value(&resources.without_scheduling()).ok();
@@ -115,65 +119,71 @@ fn live(change: &Change, jobspecs: &FxHashMap<JobId, &Bytes>, now: Timestamp) ->
     }
 }
 
-pub(super) fn serve(topics: &mut Topics) {
-    topics.defer(Access::Owner, JobManager::follow);
-    topics.defer(Access::Owner, JobManager::consume);
+pub(super) fn methods(topics: &mut Topics) {
+    topics.defer(Access::Owner, follow);
+    topics.defer(Access::Owner, consume);
     topics.defer(Access::Owner, |manager, CancelJournal { matchtag }, caller, cx| {
         let key = caller.key_of(Matchtag(matchtag));
-        manager.journal.followers.remove(&key).inspect(|caller| cx.end(caller));
-        manager.journal.consumers.remove(&key).inspect(|consumer| cx.end(&consumer.caller));
+        if let Some(follower) = manager.journal.followers.remove(&key) {
+            cx.end(&follower);
+        }
+        if let Some(consumer) = manager.journal.consumers.remove(&key) {
+            cx.end(&consumer.caller);
+        }
         Ok(())
     });
 }
 
-impl JobManager {
-    fn follow(&mut self, _: Follow, caller: &Caller<Follow>, cx: &mut Cx) -> Result<(), Error> {
-        let recorded = self.jobs.iter().filter(|(_, job)| job.recorded);
-        let backlog = Backlog {
-            active: self.select(|job| job.recorded),
-            finished: self.history.ids(),
-            annotations: recorded.filter_map(|(id, job)| Some((*id, job.annotations.clone()?))).collect(),
-        };
-        cx.reply(caller, Journal::Backlog(backlog));
-        self.journal.followers.insert(caller.key().clone(), caller.clone());
-        Ok(())
-    }
+fn follow(manager: &mut JobManager, _: Follow, caller: &Caller<Follow>, cx: &mut Cx) -> Result<(), Error> {
+    let recorded = manager.jobs.iter().filter(|job| job.is_recorded());
+    let backlog = Backlog {
+        active: manager.jobs.select(|job| job.is_recorded()),
+        finished: manager.history.ids(),
+        annotations: recorded.filter_map(|job| Some((job.id(), job.annotations()?.clone()))).collect(),
+    };
+    cx.reply(caller, Journal::Backlog(backlog));
+    manager.journal.followers.insert(caller.key().clone(), caller.clone());
+    Ok(())
+}
 
-    fn consume(&mut self, filter: EventsJournal, caller: &Caller<EventsJournal>, cx: &mut Cx) -> Result<(), Error> {
-        let mut ids = if filter.full { self.history.ids() } else { Vec::new() };
-        ids.extend(self.select(|job| job.recorded));
-        ids.reverse();
-        let past = Some((ids, Vec::new()));
-        let consumer = Consumer { caller: caller.clone(), filter, past, sent: FxHashMap::default() };
-        self.journal.consumers.insert(caller.key().clone(), consumer);
-        self.send_past(caller.key().clone(), cx);
-        Ok(())
-    }
+fn consume(
+    manager: &mut JobManager,
+    filter: EventsJournal,
+    caller: &Caller<EventsJournal>,
+    cx: &mut Cx,
+) -> Result<(), Error> {
+    let mut ids = if filter.full { manager.history.ids() } else { Vec::new() };
+    ids.extend(manager.jobs.select(|job| job.is_recorded()));
+    ids.reverse();
+    let past = Some((ids, Vec::new()));
+    let consumer = Consumer { caller: caller.clone(), filter, past, sent: FxHashMap::default() };
+    manager.journal.consumers.insert(caller.key().clone(), consumer);
+    send_past(manager, caller.key().clone(), cx);
+    Ok(())
+}
 
-    /// Sends the next jobs of the past, or ends it.
-    fn send_past(&mut self, key: CallKey, cx: &mut Cx) {
-        let Some(consumer) = self.journal.consumers.get_mut(&key) else { return };
-        let Some((left, _)) = &mut consumer.past else { return };
-        let ids: Vec<_> = left.drain(left.len().saturating_sub(PAST_SLICE)..).rev().collect();
-        if ids.is_empty() {
-            cx.reply(
-                &consumer.caller,
-                JobEvents { id: JobId::ANY, events: Vec::new(), jobspec: None, resources: None },
-            );
-            let (_, meanwhile) = consumer.past.take().unwrap_or_default();
-            meanwhile.into_iter().for_each(|live| consumer.send_live(live, cx));
-            return consumer.sent.retain(|id, _| self.jobs.contains_key(id));
+/// Sends the next jobs of the past, or ends it.
+fn send_past(manager: &mut JobManager, key: CallKey, cx: &mut Cx) {
+    let Some(consumer) = manager.journal.consumers.get_mut(&key) else { return };
+    let Some((left, _)) = &mut consumer.past else { return };
+    let ids: Vec<_> = left.drain(left.len().saturating_sub(PAST_SLICE)..).rev().collect();
+    if ids.is_empty() {
+        cx.reply(&consumer.caller, JobEvents { id: JobId::ANY, events: Vec::new(), jobspec: None, resources: None });
+        let (_, meanwhile) = consumer.past.take().unwrap_or_default();
+        for live in meanwhile {
+            consumer.send_live(live, cx);
         }
-        let keys: Vec<_> = ids.iter().flat_map(|id| record::KEYS.map(|key| id.kvs_key(key))).collect();
-        record::read_keys(keys, cx, move |manager, values, cx| {
-            let Some(consumer) = manager.journal.consumers.get_mut(&key) else { return };
-            for (id, [eventlog, jobspec, resources]) in ids.into_iter().zip(values.as_chunks().0) {
-                let raw = |value: &Result<Bytes, Error>| record::from_json(value.as_ref().ok()?).ok();
-                let events: Vec<_> = parse_eventlog(eventlog.as_deref().unwrap_or_default()).flatten().collect();
-                consumer.sent.insert(id, events.len() as u32);
-                consumer.send(JobEvents { id, events, jobspec: raw(jobspec), resources: raw(resources) }, cx);
-            }
-            cx.when_drained(&consumer.caller, |manager, cx| manager.send_past(key, cx));
-        });
+        return consumer.sent.retain(|&id, _| manager.jobs.get(id).is_some());
     }
+    let keys: Vec<_> = ids.iter().flat_map(|id| stored::KEYS.map(|key| id.kvs_key(key))).collect();
+    stored::read_keys(keys, cx, move |manager, values, cx| {
+        let Some(consumer) = manager.journal.consumers.get_mut(&key) else { return };
+        for (id, [eventlog, jobspec, resources]) in ids.into_iter().zip(values.as_chunks().0) {
+            let raw = |value: &Result<Bytes, Error>| stored::from_json(value.as_ref().ok()?).ok();
+            let events: Vec<_> = parse_eventlog(eventlog.as_deref().unwrap_or_default()).flatten().collect();
+            consumer.sent.insert(id, events.len() as u32);
+            consumer.send(JobEvents { id, events, jobspec: raw(jobspec), resources: raw(resources) }, cx);
+        }
+        cx.when_drained(&consumer.caller, |manager, cx| send_past(manager, key, cx));
+    });
 }

@@ -1,27 +1,31 @@
 // SPDX-License-Identifier: MPL-2.0
-//! What the scheduler has given and not had back. This is kept apart from the jobs, since ranks go back one by one,
-//! and housekeeping keeps some after their job is inactive.
+//! The resources that the scheduler has given to each attempt and not had back.
+//!
+//! Leases are kept apart from the jobs, since ranks go back one by one, and housekeeping keeps some after their job is
+//! inactive or has begun its next attempt.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use ferroflux_format::{Idset, JobId, Timestamp, UserId};
-use ferroflux_job::{Fold, Priority};
+use ferroflux_format::{Idset, Timestamp, UserId};
+use ferroflux_job::{AttemptId, Event, Priority};
 use ferroflux_resource::{ResourceSet, SetError};
 use ferroflux_service::Access;
 use ferroflux_wire::Error;
 use ferroflux_wire::proto::job_manager::{Allocated, GetAllocated, HeldResources};
 use serde::{Deserialize, Serialize};
 
+use super::hooks::Hooks;
+use super::jobs::{Job, JobChange, Jobs};
 use super::{JobManager, Topics};
 
 #[derive(Clone, Serialize, Deserialize)]
 pub(super) struct Lease {
     priority: Priority,
-    pub userid: UserId,
+    userid: UserId,
     t_submit: Timestamp,
-    /// What the scheduler has not had back.
-    pub held: Arc<ResourceSet>,
+    /// The resources that the scheduler has not had back.
+    held: Arc<ResourceSet>,
     /// Ranks of `held` that are free, but wait for the others because the scheduler takes back only all at once.
     #[serde(skip)]
     idle: Idset,
@@ -30,55 +34,118 @@ pub(super) struct Lease {
 }
 
 impl Lease {
+    pub fn userid(&self) -> UserId {
+        self.userid
+    }
+
+    pub fn held(&self) -> &Arc<ResourceSet> {
+        &self.held
+    }
+
     /// The ranks that have not been given back.
     pub fn in_use(&self) -> Idset {
         self.held.ranks().difference(&self.idle)
     }
 
-    /// The lease as it will be once all but `held` has gone back.
-    pub fn with_only(&self, held: Arc<ResourceSet>) -> Lease {
-        let returned = self.returned.union(&self.held.ranks().difference(held.ranks()));
-        Lease { held, idle: Idset::new(), returned, ..*self }
-    }
-}
-
-#[derive(Default)]
-pub(super) struct Leases(pub BTreeMap<JobId, Lease>);
-
-impl Leases {
-    pub fn open(&mut self, id: JobId, fold: &Fold, held: Arc<ResourceSet>) {
-        let &Fold { priority, userid, t_submit, .. } = fold;
-        self.0.insert(id, Lease { priority, userid, t_submit, held, idle: Idset::new(), returned: Idset::new() });
-    }
-
-    /// Adds ranks to a lease, unless it has ended.
-    pub fn extend(&mut self, id: JobId, added: &ResourceSet) -> Result<(), Error> {
-        self.join(id, added, ResourceSet::append)
-    }
-
-    /// Adds ranks that were once part of the lease, and so list the same amounts above the nodes as it does.
-    pub fn rejoin(&mut self, id: JobId, part: &ResourceSet) -> Result<(), Error> {
-        self.join(id, part, ResourceSet::union)
+    /// The lease as it will be once all but `ranks` have gone back.
+    pub fn with_only(&self, ranks: &Idset) -> Lease {
+        let returned = self.returned.union(&self.held.ranks().difference(ranks));
+        Lease { held: Arc::new(self.held.restrict(ranks)), idle: Idset::new(), returned, ..*self }
     }
 
     fn join(
         &mut self,
-        id: JobId,
         added: &ResourceSet,
         join: fn(&ResourceSet, &ResourceSet) -> Result<ResourceSet, SetError>,
     ) -> Result<(), Error> {
-        let Some(lease) = self.0.get_mut(&id) else { return Ok(()) };
-        let mut held = join(&lease.held, &added.without(lease.held.ranks())).map_err(Error::invalid)?;
-        (held.starttime, held.expiration) = (lease.held.starttime, lease.held.expiration);
-        lease.held = Arc::new(held);
-        lease.returned.remove_all(added.ranks());
+        let mut held = join(&self.held, &added.without(self.held.ranks())).map_err(Error::invalid)?;
+        held.starttime = self.held.starttime;
+        held.expiration = self.held.expiration;
+        self.held = Arc::new(held);
+        self.returned.remove_all(added.ranks());
         Ok(())
+    }
+}
+
+#[derive(Default)]
+pub(super) struct Leases(BTreeMap<AttemptId, Lease>);
+
+impl Leases {
+    pub fn on_transition(&mut self, job: &Job, change: JobChange) {
+        match change {
+            JobChange::Added | JobChange::Posted(Event::Alloc { .. }, _) => {
+                if let Some(held) = job.resources().filter(|_| job.holds_resources()) {
+                    let lease = Lease {
+                        priority: job.priority().unwrap_or(Priority::HELD),
+                        userid: job.userid(),
+                        t_submit: job.times().submit,
+                        held: held.clone(),
+                        idle: Idset::new(),
+                        returned: Idset::new(),
+                    };
+                    self.0.insert(job.attempt_id(), lease);
+                }
+            }
+            JobChange::Posted(Event::ResourceUpdate { .. }, _) => {
+                if let (Some(lease), Some(resources)) = (self.0.get_mut(&job.attempt_id()), job.resources()) {
+                    Arc::make_mut(&mut lease.held).expiration = resources.expiration;
+                }
+            }
+            _ => {}
+        }
+    }
+
+    pub fn get(&self, attempt: AttemptId) -> Option<&Lease> {
+        self.0.get(&attempt)
+    }
+
+    pub fn attempts(&self) -> Vec<AttemptId> {
+        self.0.keys().copied().collect()
+    }
+
+    /// Whether an earlier attempt of the same job still has a lease.
+    pub fn has_earlier(&self, attempt: AttemptId) -> bool {
+        self.0.range(AttemptId::first(attempt.job)..attempt).next().is_some()
+    }
+
+    /// Adds new ranks to a lease, unless it has ended.
+    pub fn extend(&mut self, attempt: AttemptId, added: &ResourceSet) -> Result<(), Error> {
+        self.0.get_mut(&attempt).map_or(Ok(()), |lease| lease.join(added, ResourceSet::append))
+    }
+
+    /// Adds the part of a lease that housekeeping held before a restart. The attempt may still hold the rest.
+    pub fn restore(&mut self, attempt: AttemptId, part: Lease) -> Result<(), Error> {
+        match self.0.get_mut(&attempt) {
+            // Both parts list the same amounts above the nodes, so those must not be added up.
+            Some(lease) => lease.join(&part.held, ResourceSet::union),
+            None => {
+                self.0.insert(attempt, part);
+                Ok(())
+            }
+        }
+    }
+
+    /// Marks ranks of a lease as free. Returns the resources that can go back now, and whether they are the last.
+    fn release(&mut self, attempt: AttemptId, ranks: &Idset, partial_ok: bool) -> Option<(Arc<ResourceSet>, bool)> {
+        let lease = self.0.get_mut(&attempt)?;
+        lease.idle.insert_all(&ranks.intersection(lease.held.ranks()));
+        if lease.idle == *lease.held.ranks() {
+            return self.0.remove(&attempt).map(|lease| (lease.held, true));
+        }
+        if lease.idle.is_empty() || !partial_ok {
+            return None;
+        }
+        let idle = std::mem::take(&mut lease.idle);
+        let part = lease.held.restrict(&idle);
+        lease.held = lease.held.after_release(&idle).into();
+        lease.returned.insert_all(&idle);
+        Some((part.into(), false))
     }
 
     /// The responses to a scheduler's hello.
     pub fn describe(&self, partial_ok: bool) -> Vec<HeldResources> {
-        let describe = |(&id, lease): (&JobId, &Lease)| HeldResources {
-            id: ferroflux_job::AttemptId::first(id),
+        let describe = |(&id, lease): (&AttemptId, &Lease)| HeldResources {
+            id,
             priority: lease.priority,
             userid: lease.userid,
             t_submit: lease.t_submit,
@@ -96,29 +163,42 @@ impl Leases {
             sets = sets.chunks(2).map(join).collect::<Result<_, _>>().map_err(Error::invalid)?;
         }
         let mut total = sets.pop().unwrap_or_default();
-        (total.starttime, total.expiration, total.nslots) = (None, None, None);
+        total.starttime = None;
+        total.expiration = None;
+        total.nslots = None;
         total.slots.clear();
         Ok(total)
     }
+
+    /// Checks that every lease has a holder, who will give it back, and that housekeeping holds nothing without one.
+    pub fn check_invariants(&self, jobs: &Jobs, hooks: &Hooks) -> Result<(), String> {
+        for &attempt in self.0.keys() {
+            let is_held_by_job = jobs.with_attempt(attempt).is_some_and(|job| job.holds_resources());
+            if !is_held_by_job && hooks.housekeeping_ranks(attempt).is_none() {
+                return Err(format!("nothing will give back the lease of job {attempt}"));
+            }
+        }
+        match hooks.in_housekeeping().find(|attempt| !self.0.contains_key(attempt)) {
+            Some(attempt) => Err(format!("the housekeeping after job {attempt} has no lease")),
+            None => Ok(()),
+        }
+    }
 }
 
-pub(super) fn serve(topics: &mut Topics) {
+pub(super) fn methods(topics: &mut Topics) {
     topics.query(Access::Owner, |manager, GetAllocated, _, _| Ok(Allocated { allocated: manager.leases.total()? }));
 }
 
-impl JobManager {
-    /// Gives the scheduler what job `id` still holds of `ranks`.
-    pub(super) fn free(&mut self, id: JobId, ranks: &Idset) {
-        let Some(lease) = self.leases.0.get_mut(&id) else { return };
-        lease.idle.insert_all(&ranks.intersection(lease.held.ranks()));
-        if lease.idle == *lease.held.ranks() {
-            self.scheduler.free(id, lease.held.clone(), true);
-            self.leases.0.remove(&id);
-        } else if !lease.idle.is_empty() && (self.scheduler.partial_ok || !self.scheduler.is_ready()) {
-            let idle = std::mem::take(&mut lease.idle);
-            self.scheduler.free(id, lease.held.restrict(&idle).into(), false);
-            lease.held = lease.held.after_release(&idle).into();
-            lease.returned.insert_all(&idle);
-        }
+/// Gives the scheduler those of `ranks` that an attempt still holds.
+pub(super) fn free(manager: &mut JobManager, attempt: AttemptId, ranks: &Idset) {
+    let partial_ok = manager.scheduler.takes_partial_release();
+    let Some((resources, is_last)) = manager.leases.release(attempt, ranks, partial_ok) else { return };
+    manager.scheduler.free(attempt, resources, is_last);
+    // The job's next attempt may be waiting for this, if the scheduler is an outside one.
+    if is_last
+        && !manager.scheduler.is_built_in()
+        && manager.jobs.get(attempt.job).is_some_and(|job| job.attempt_number() > attempt.number)
+    {
+        manager.agenda.push_back(attempt.job);
     }
 }

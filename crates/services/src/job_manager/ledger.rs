@@ -1,31 +1,31 @@
 // SPDX-License-Identifier: MPL-2.0
 //! The ledger: one KVS value that lists every job, and how each inactive one ended.
 //!
-//! With it a restart reads only the records of active jobs. It changes in the same transactions as the eventlogs, and
-//! says nothing that they don't, but for which results have been reaped, what housekeeping holds and which batch made
-//! which jobs. If it is missing, as after a restore, it is rebuilt from them. It is a row of JSON on each line, and is
-//! written afresh once most of it is out of date, or many jobs have rows of their own, which are slow to read.
+//! With it a restart reads only the records of active jobs. It changes in the same transactions as the eventlogs. It
+//! adds only three things to them: which results have been reaped, which ranks housekeeping holds, and which batch made
+//! which jobs. If it is missing, as after a restore, it is rebuilt from them. It has a row of JSON on each line. It is
+//! rewritten once most of it is out of date, or once many jobs have rows of their own, which are slow to read.
 
 use std::borrow::Cow;
 
 use ferroflux_format::{JobId, Timestamp, eventlog};
-use ferroflux_job::{Event, Flags};
+use ferroflux_job::{AttemptId, AttemptNumber, Event, Flags};
 use ferroflux_wire::proto::job_manager::{Change, Receipt};
 use ferroflux_wire::proto::kvs::Op;
 use serde::{Deserialize, Serialize};
 
 use super::JobManager;
-use super::commit::Batch;
-use super::history::{Finished, Page};
+use super::commit::CommitBatch;
+use super::history::{InactiveJob, Page};
 use super::lease::Lease;
-use super::receipt::Claim;
+use super::receipt::ReceiptKey;
 
 pub(super) const KEY: &str = "ferroflux.job-manager.ledger";
 
-/// A ledger with less waste than this is not worth writing afresh.
-const LEAST_WASTE: usize = 1000;
-/// Nor is one in which no more inactive jobs than this, or than a quarter of all jobs, have rows of their own.
-const LEAST_LOOSE: usize = if cfg!(test) { 20 } else { 1 << 15 };
+/// The ledger is not rewritten for fewer stale entries than this.
+const MIN_STALE: usize = 1000;
+/// It is rewritten when more jobs than this, and more than a quarter of all jobs, have a [`Row::Done`].
+const MIN_DONE_ROWS: usize = if cfg!(test) { 20 } else { 1 << 15 };
 
 #[derive(Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
@@ -33,15 +33,20 @@ pub(super) enum Row<'a> {
     /// These jobs were submitted.
     New(Cow<'a, [JobId]>),
     /// This job became inactive. The last field says whether its result waits to be reaped.
-    Done(JobId, Finished, bool),
-    /// These jobs were inactive when the ledger was written afresh.
+    Done(JobId, InactiveJob, bool),
+    /// These jobs were inactive when the ledger was rewritten.
     Past(Page),
     Reaped(Cow<'a, [JobId]>),
     Purged(Cow<'a, [JobId]>),
-    /// This is now what housekeeping holds after this job.
-    Chore(JobId, Option<Lease>),
+    /// Housekeeping now holds this part of the lease of this job's attempt.
+    #[serde(rename = "chore")]
+    Housekeeping(
+        JobId,
+        Option<Lease>,
+        #[serde(default, skip_serializing_if = "AttemptNumber::is_first")] AttemptNumber,
+    ),
     /// This batch made these jobs.
-    Receipt(Claim, Cow<'a, Receipt>),
+    Receipt(ReceiptKey, Cow<'a, Receipt>),
     /// Receipts up to this time may be missing.
     Horizon(Timestamp),
 }
@@ -59,75 +64,101 @@ pub(super) fn rows(ledger: &[u8]) -> impl Iterator<Item = serde_json::Result<Row
     eventlog::lines(ledger).map(serde_json::from_slice)
 }
 
+/// Decides when the ledger is rewritten.
 #[derive(Default)]
-pub(super) struct Ledger {
-    /// How many purged jobs and past chores it still lists.
-    pub waste: usize,
+pub(super) struct JobLedger {
+    /// How many purged jobs and outdated housekeeping rows it still lists.
+    stale: usize,
     /// How many [`Row::Done`] have been added to it.
-    pub loose: usize,
-    invalid: bool,
+    done_rows: usize,
+    is_invalid: bool,
     /// Whether the transaction that is under way writes all of it.
-    rewriting: bool,
+    is_rewriting: bool,
 }
 
-impl Ledger {
+impl JobLedger {
     /// Has the next transaction write all of it.
     pub fn invalidate(&mut self) {
-        self.invalid = true;
+        self.is_invalid = true;
     }
 
-    pub fn committed(&mut self) {
-        if self.rewriting {
-            *self = Ledger::default();
+    /// Counts a row that the stored ledger has, or is about to get.
+    pub fn count(&mut self, row: &Row) {
+        match row {
+            Row::Done(..) => self.done_rows += 1,
+            Row::Housekeeping(..) => self.stale += 1,
+            _ => {}
         }
     }
 
-    /// Puts off a rewriting that has failed, since the disk may have room for less.
-    pub fn failed(&mut self) {
-        if self.rewriting {
-            *self = Ledger { invalid: self.invalid, ..Ledger::default() };
+    /// Counts jobs that are purged. Their rows are stale from the moment they leave the history.
+    pub fn count_purged(&mut self, count: usize) {
+        self.stale += count;
+    }
+
+    fn needs_rewrite(&self, jobs: usize) -> bool {
+        self.is_invalid || self.stale > MIN_STALE.max(jobs) || self.done_rows > MIN_DONE_ROWS.max(jobs / 4)
+    }
+
+    pub fn on_committed(&mut self) {
+        if self.is_rewriting {
+            *self = JobLedger::default();
+        }
+    }
+
+    /// Puts off a rewrite that has failed, since the disk may have room for a smaller write.
+    pub fn on_failed(&mut self) {
+        if self.is_rewriting {
+            *self = JobLedger { is_invalid: self.is_invalid, ..JobLedger::default() };
         }
     }
 }
 
-impl JobManager {
-    /// Brings the ledger up to date with `batch`, which holds all that is not committed.
-    pub(super) fn write_ledger(&mut self, batch: &Batch) -> Option<Op> {
-        let mut text = Vec::new();
-        let Ledger { waste, loose, invalid, .. } = self.commits.ledger;
-        let jobs = self.history.len() + self.jobs.len();
-        let afresh = invalid || waste > LEAST_WASTE.max(jobs) || loose > LEAST_LOOSE.max(jobs / 4);
-        self.commits.ledger.rewriting = afresh;
-        if afresh {
-            self.history.pages(|id| self.waiters.has_result(id)).for_each(|page| Row::Past(page).write(&mut text));
-            Row::New(self.jobs.keys().copied().collect()).write(&mut text);
-            Row::Horizon(self.receipts.horizon).write(&mut text);
-            self.receipts
-                .iter()
-                .for_each(|(claim, receipt)| Row::Receipt(claim, Cow::Borrowed(receipt)).write(&mut text));
-        } else {
-            Row::New(batch.records.iter().map(|record| record.id).collect()).write(&mut text);
-            Row::Reaped(Cow::Borrowed(&batch.reaped)).write(&mut text);
-            batch
-                .receipts
-                .iter()
-                .for_each(|(claim, receipt)| Row::Receipt(*claim, Cow::Borrowed(receipt)).write(&mut text));
+/// The write that brings the ledger up to date with `batch`, which holds every change that is not committed.
+pub(super) fn write(manager: &mut JobManager, batch: &CommitBatch) -> Option<Op> {
+    let JobManager { ledger, jobs, history, waiters, receipts, hooks, leases, .. } = manager;
+    let rewrites = ledger.needs_rewrite(history.len() + jobs.len());
+    ledger.is_rewriting = rewrites;
+    let mut text = Vec::new();
+    let mut add = |row: Row| {
+        ledger.count(&row);
+        row.write(&mut text);
+    };
+    let housekeeping = |attempt: AttemptId| {
+        let held = leases.get(attempt).zip(hooks.housekeeping_ranks(attempt));
+        Row::Housekeeping(attempt.job, held.map(|(lease, ranks)| lease.with_only(ranks)), attempt.number)
+    };
+    if rewrites {
+        for page in history.pages(|id| waiters.has_result(id)) {
+            add(Row::Past(page));
         }
-        let chores = if afresh { &self.hooks.chores.keys().copied().collect() } else { &batch.chores };
-        chores.iter().for_each(|&id| Row::Chore(id, self.lease_of_chore(id)).write(&mut text));
-        self.commits.ledger.waste += batch.chores.len();
-        for change in &batch.changes {
-            match change {
-                Change::Event { id, event, .. } if event.event == Event::Clean => {
-                    let fold = &self.jobs[id].fold;
-                    let finished = Finished::of(fold, event.timestamp);
-                    Row::Done(*id, finished, fold.flags.contains(Flags::WAITABLE)).write(&mut text);
-                    self.commits.ledger.loose += 1;
-                }
-                Change::Purged(ids) if !afresh => Row::Purged(Cow::Borrowed(ids)).write(&mut text),
-                _ => {}
-            }
+        add(Row::New(jobs.select(|_| true).into()));
+        add(Row::Horizon(receipts.horizon()));
+        for (key, receipt) in receipts.iter() {
+            add(Row::Receipt(key, Cow::Borrowed(receipt)));
         }
-        if afresh { Some(Op::put(KEY, text)) } else { (!text.is_empty()).then(|| Op::append(KEY, text)) }
+        for attempt in hooks.in_housekeeping() {
+            add(housekeeping(attempt));
+        }
+    } else {
+        add(Row::New(batch.records.iter().map(|record| record.id).collect()));
+        add(Row::Reaped(Cow::Borrowed(&batch.reaped)));
+        for (key, receipt) in &batch.receipts {
+            add(Row::Receipt(*key, Cow::Borrowed(receipt)));
+        }
+        for &attempt in &batch.housekeeping {
+            add(housekeeping(attempt));
+        }
     }
+    for change in &batch.changes {
+        match change {
+            Change::Event { id, event, .. } if event.event == Event::Clean => {
+                let job = &jobs[*id];
+                add(Row::Done(*id, InactiveJob::of(job), job.flags().contains(Flags::WAITABLE)));
+            }
+            Change::Purged(ids) if !rewrites => add(Row::Purged(Cow::Borrowed(ids))),
+            _ => {}
+        }
+    }
+    if rewrites { Some(Op::put(KEY, text)) } else { (!text.is_empty()).then(|| Op::append(KEY, text)) }
 }

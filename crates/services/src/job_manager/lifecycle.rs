@@ -1,73 +1,131 @@
 // SPDX-License-Identifier: MPL-2.0
-//! Posting events, and the step that each state of RFC 21 takes next.
+//! The life of a job: how it enters and leaves the table, how it gets events, and the step that each state takes next.
 //!
-//! [`JobManager::post`] only changes a job's state. [`JobManager::advance`] then does whatever that state calls for,
-//! and is safe to repeat. An event that sets other jobs free puts them on the agenda, so a chain of any length needs
-//! no stack.
+//! [`JobManager::post`] changes a job's record and tells the parts. [`JobManager::advance`] then does whatever the new
+//! state calls for, and is safe to repeat. [`JobManager::follow_up`] does the things that must wait for the commit.
+//! A job that another job's event has set free goes on the agenda, so a chain of any length needs no stack.
 
 use std::sync::Arc;
 
 use ferroflux_format::JobId;
-use ferroflux_job::{Event, Exception, Flags, JobEvent, State};
-use ferroflux_wire::proto::job_manager::{Change, Detail};
+use ferroflux_job::{AttemptId, Detail, Event, Exception, Flags, JobEvent, Object, State};
+use ferroflux_wire::Error;
+use ferroflux_wire::proto::job_manager::Change;
 
-use super::alloc::Request;
-use super::history::Finished;
-use super::hooks::Kind;
-use super::{Cx, JobManager};
+use super::hooks::{self, Kind};
+use super::jobs::{Job, JobChange};
+use super::{Cx, JobManager, attempts, depend, queue_hosts};
 
 /// How many jobs of the agenda one wake-up advances, so that a long chain does not delay other requests.
 const AGENDA_SLICE: usize = 2048;
 
+/// A step that a part asks for in `on_transition`, where it can't post events itself.
+pub(super) enum Action {
+    /// The job is in DEPEND, and is to wait for each of its unmet dependencies.
+    BeginWaits(JobId),
+    /// A dependency of the job is met, or the error says why it never will be.
+    EndWait { id: JobId, description: Arc<str>, verdict: Result<(), Error> },
+}
+
+pub(super) type Actions = Vec<Action>;
+
 impl JobManager {
+    /// Tells every part of a change to a job. Submission, events, restart and roll-back all come through here, so a
+    /// part that keeps its counts in `on_transition` is right in all four.
+    fn notify_parts(&mut self, id: JobId, change: JobChange, cx: &mut Cx) -> Actions {
+        let mut actions = Actions::new();
+        if let Some(job) = self.jobs.get(id) {
+            self.limits.on_transition(job, change);
+            self.dependencies.on_transition(job, change, &mut actions);
+            self.scheduler.on_transition(job, change);
+            self.leases.on_transition(job, change);
+            self.exec.on_transition(job, change);
+            self.hooks.on_transition(job, change);
+            self.plugins.on_transition(job, change, cx);
+            self.waiters.on_transition(job, change, cx);
+            self.history.on_transition(job, change);
+        }
+        actions
+    }
+
+    pub(super) fn carry_out(&mut self, actions: Actions, cx: &mut Cx) {
+        for action in actions {
+            match action {
+                Action::BeginWaits(id) => depend::begin_waits(self, id, cx),
+                Action::EndWait { id, description, verdict } => depend::end_wait(self, id, description, verdict, cx),
+            }
+        }
+    }
+
+    /// Puts a job in the table. A restart carries out the actions only once all jobs are there.
+    #[must_use]
+    pub(super) fn add_job(&mut self, job: Box<Job>, cx: &mut Cx) -> Actions {
+        let id = job.id();
+        self.jobs.insert(job);
+        self.notify_parts(id, JobChange::Added, cx)
+    }
+
+    /// Takes a job out of the table. `change` is `Retired` or `RolledBack`.
+    pub(super) fn remove_job(&mut self, id: JobId, change: JobChange, cx: &mut Cx) {
+        let actions = self.notify_parts(id, change, cx);
+        self.jobs.remove(id);
+        self.carry_out(actions, cx);
+    }
+
     /// Adds an event to a job's eventlog.
-    pub(super) fn post(&mut self, id: JobId, event: Event, cx: &Cx) {
+    pub(super) fn post(&mut self, id: JobId, event: Event, cx: &mut Cx) {
         self.post_with(id, event, Detail::None, cx);
     }
 
-    /// Adds an event that comes with a new jobspec or R.
-    pub(super) fn post_with(&mut self, id: JobId, event: Event, detail: Detail, cx: &Cx) {
-        let Some(job) = self.jobs.get_mut(&id).filter(|job| job.fold.state != State::Inactive) else { return };
-        let event = JobEvent { timestamp: cx.wall_time().max(self.intake.last_arrival), event };
-        let (index, was_running) = (job.fold.events, job.fold.state.is_running());
-        if job.fold.apply(&event).is_some_and(State::is_running) && !was_running {
-            self.running += 1;
+    /// Adds an event that comes with a new jobspec, a new R or the measured usage.
+    pub(super) fn post_with(&mut self, id: JobId, event: Event, detail: Detail, cx: &mut Cx) {
+        let event = JobEvent { timestamp: cx.wall_time().max(self.jobs.last_arrival()), event };
+        let former_request = match detail {
+            Detail::Jobspec(..) => self.jobs.get(id).and_then(|job| job.request().cloned()),
+            _ => None,
+        };
+        let Some((index, transition)) = self.jobs.post(id, &event, &detail) else { return };
+        let mut actions = self.notify_parts(id, JobChange::Posted(&event.event, transition), cx);
+        if let Some(former) = &former_request {
+            actions.extend(self.notify_parts(id, JobChange::Updated(former), cx));
         }
         self.commits.add(Change::Event { id, index, event, detail });
+        self.carry_out(actions, cx);
     }
 
     /// Posts an event that only a job with the `debug` flag gets.
-    pub(super) fn post_debug(&mut self, id: JobId, name: &str, cx: &Cx) {
-        if self.jobs.get(&id).is_some_and(|job| job.fold.flags.contains(Flags::DEBUG)) {
+    pub(super) fn post_debug(&mut self, id: JobId, name: &str, cx: &mut Cx) {
+        if self.jobs.get(id).is_some_and(|job| job.flags().contains(Flags::DEBUG)) {
             self.post(id, Event::other(format!("debug.{name}"), None), cx);
         }
     }
 
-    /// Raises an exception. One that names no user is the instance owner's.
+    /// Posts an exception as it is, so a fatal one ends the job for good. [`attempts::fail`] lets it run again if it may.
+    /// An exception that names no user is the instance owner's.
     pub(super) fn raise(&mut self, id: JobId, mut exception: Exception, cx: &mut Cx) {
         exception.userid.get_or_insert(self.owner);
         self.post(id, Event::Exception(Arc::new(exception)), cx);
         self.advance(id, cx);
     }
 
-    /// Tells the journal that a job's annotations have changed.
-    pub(super) fn announce_annotations(&mut self, id: JobId) {
-        if let Some(job) = self.jobs.get(&id) {
-            self.commits.add(Change::Annotations { id, annotations: job.annotations.clone().unwrap_or_default() });
+    /// Changes a job's annotations without an event, and tells the journal.
+    pub(super) fn annotate(&mut self, id: JobId, update: &Object) {
+        if let Some(annotations) = self.jobs.annotate(id, update) {
+            self.commits.add(Change::Annotations { id, annotations });
         }
     }
 
     /// Takes a job as far as it can go without waiting for anything.
     pub(super) fn advance(&mut self, id: JobId, cx: &mut Cx) {
-        while let Some(job) = self.jobs.get(&id) {
-            let event = match job.fold.state {
+        while let Some(job) = self.jobs.get(id) {
+            let event = match job.state() {
                 State::New => Event::Validate,
-                State::Depend if job.fold.dependencies == 0 => Event::Depend,
-                State::Priority => match self.find_priority(id, job.fold.urgency) {
+                State::Depend if !job.has_dependencies() => Event::Depend,
+                State::Priority => match self.plugins.find_priority(job) {
                     Some(priority) => Event::Priority(priority),
-                    None => return self.review_request(id),
+                    None => return self.review_request(id, cx),
                 },
-                State::Sched => return self.review_request(id),
+                State::Sched => return self.review_request(id, cx),
                 State::Cleanup => return self.clean_up(id, cx),
                 State::Depend | State::Run | State::Inactive => return,
             };
@@ -75,26 +133,37 @@ impl JobManager {
         }
     }
 
-    /// Waits until the scheduler, the execution service and the site's hooks are through with a job, and then makes
-    /// it inactive.
+    /// Waits until the scheduler, the execution service and the site's hooks are through with a job. Then it becomes
+    /// inactive, or goes back to the queue if its attempt has ended with `requeue`.
     fn clean_up(&mut self, id: JobId, cx: &mut Cx) {
-        self.review_request(id);
-        let Some(job) = self.jobs.get_mut(&id).filter(|job| job.fold.prologs == 0) else { return };
-        let tasks_are_gone = job.fold.outcome.status.is_some() || !job.launch.may_be_running();
-        if tasks_are_gone && job.fold.holds_resources() && !job.had_epilog && self.settings.epilog.is_some() {
-            job.had_epilog = true;
-            return self.post(id, Event::EpilogStart(Kind::Epilog.description()), cx);
-        }
-        if job.request != Request::None || job.launch.may_be_running() || job.fold.epilogs > 0 {
+        let job = &self.jobs[id];
+        self.scheduler.review(job, false);
+        if self.scheduler.has_request(id) {
             return;
         }
-        if let Some(resources) = job.resources.clone().filter(|_| job.fold.holds_resources()) {
+        if let Some(attempt) = job.attempt() {
+            if attempt.prologs > 0 {
+                return;
+            }
+            let is_with_exec = self.exec.may_be_running(id);
+            let tasks_are_gone = attempt.has_ended() || !is_with_exec;
+            if tasks_are_gone && !attempt.is_freed && !attempt.had_epilog && self.hooks.has(Kind::Epilog) {
+                return self.post(id, Event::EpilogStart(Kind::Epilog.description()), cx);
+            }
+            if is_with_exec || attempt.epilogs > 0 {
+                return;
+            }
+        }
+        if let Some(resources) = job.resources().filter(|_| job.holds_resources()).cloned() {
+            let (attempt, runs_again) = (job.attempt_id(), job.will_run_again());
             self.post_debug(id, "free-request", cx);
-            self.give_back(id, resources.ranks(), cx);
+            hooks::give_back(self, attempt, resources.ranks(), cx);
             self.post(id, Event::Free, cx);
+            if runs_again {
+                return attempts::prepare_next(self, attempt, cx);
+            }
         }
         self.post(id, Event::Clean, cx);
-        self.release_dependents(id, cx);
     }
 
     pub(super) fn work_through_agenda(&mut self, cx: &mut Cx) {
@@ -102,38 +171,42 @@ impl JobManager {
             let Some(id) = self.agenda.pop_front() else { return };
             self.advance(id, cx);
         }
-        cx.at(cx.now(), |_, _| {});
+        cx.wake();
     }
 
-    /// Does what had to wait for the commit of an event.
-    pub(super) fn follow_up(&mut self, id: JobId, event: &JobEvent, cx: &mut Cx) {
-        match &event.event {
-            Event::Submit { .. } => {
-                if let Some(job) = self.jobs.get_mut(&id) {
-                    job.recorded = true;
+    /// Takes the steps that had to wait for the commit of an event.
+    pub(super) fn follow_up(&mut self, id: JobId, event: &Event, cx: &mut Cx) {
+        match event {
+            Event::Submit { .. } => self.enter_queue(id, cx),
+            Event::Alloc { .. } | Event::PrologFinish(..) => {
+                if let Some(job) = self.jobs.get(id).filter(|job| job.is_attempt_committed()) {
+                    self.exec.start_soon(job.attempt_id());
                 }
-                // The rank that took the job may have had another configuration.
-                self.follow_queue(id, cx);
-                self.send_waits(id, cx);
-                self.advance(id, cx);
             }
-            Event::Alloc { .. } | Event::PrologFinish(..) => self.executor.start_soon(id),
-            Event::PrologStart(_) => self.run_perilog(id, Kind::Prolog, cx),
-            Event::EpilogStart(_) => self.run_perilog(id, Kind::Epilog, cx),
+            Event::PrologStart(_) => hooks::run_perilog(self, id, Kind::Prolog, cx),
+            Event::EpilogStart(_) => hooks::run_perilog(self, id, Kind::Epilog, cx),
             Event::Exception(exception) => {
-                self.pass_on_exception(id, exception, cx);
+                let Some(job) = self.jobs.get(id) else { return };
+                let attempt = job.attempt_id();
+                self.exec.pass_on_exception(job, exception, cx);
                 if exception.is_fatal() {
-                    self.cancel_perilog(id, cx);
+                    hooks::cancel(self, attempt, &[Kind::Prolog, Kind::Epilog], cx);
                 }
             }
-            Event::Clean => {
-                let Some(job) = self.jobs.remove(&id) else { return };
-                self.running -= 1;
-                self.discount_job(id, job.fold.userid);
-                self.report_end(id, &job.fold, cx);
-                self.history.add(id, Finished::of(&job.fold, event.timestamp));
+            Event::Requeue(requeue) => {
+                hooks::cancel(self, AttemptId { job: id, number: requeue.attempt }, &[Kind::Prolog], cx);
             }
+            Event::Clean => self.remove_job(id, JobChange::Retired, cx),
             _ => {}
         }
+    }
+
+    /// Lets a job ask for resources, once its submission or the end of its last attempt is committed.
+    pub(super) fn enter_queue(&mut self, id: JobId, cx: &mut Cx) {
+        self.jobs.mark_committed(id);
+        // The queue's nodes may have changed since the job was checked.
+        queue_hosts::refresh(self, id, cx);
+        self.plugins.send_waits(id, &self.jobs, cx);
+        self.advance(id, cx);
     }
 }

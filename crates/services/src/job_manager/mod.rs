@@ -2,44 +2,58 @@
 //! The job manager: it takes each job through the states of RFC 21, with a scheduler (RFC 27) and an execution
 //! service (RFC 32).
 //!
-//! Every change to a job is an event. [`lifecycle`] applies it in memory at once and takes the steps that follow, and
-//! [`commit`] writes all events of a wake-up as one transaction. Whatever tells the world of an event waits for that
-//! transaction: the answer to a request, the journal, and the start of a job.
+//! Every change to a job is an event. [`lifecycle`] applies it to the [`jobs`] table at once, tells each part of it,
+//! and takes the steps that follow. [`commit`] writes all events of a wake-up as one transaction. The answer to a
+//! request, the journal and the start of a job all wait for that transaction.
+//!
+//! Each field of [`JobManager`] is a part with private state. A request that involves several parts is a plain
+//! function in the file of its verb, such as [`submit`], [`update`] or [`resize`].
+//!
+//! | To add | Change |
+//! |---|---|
+//! | A limit on a user or a queue | [`limits`] |
+//! | Another reason for a job to wait | [`hold`] |
+//! | A rule for when a job runs again | [`attempts`] |
+//! | A field of a job | [`ferroflux_job::JobRecord`] |
+//! | A count or an index over jobs | a part with an `on_transition`, which [`lifecycle`] calls |
 
 mod access;
-mod alloc;
+mod attempts;
 mod commit;
 mod control;
+mod corrupt_keys;
 mod depend;
 mod exec;
 mod expiration;
+mod faults;
 mod grow;
 mod history;
+mod hold;
 mod hooks;
 mod inspect;
 mod interner;
-mod job;
+mod jobs;
 mod journal;
 mod lease;
 mod ledger;
 mod lifecycle;
+mod limits;
 #[allow(dead_code, unused_imports)]
 mod node_health;
-mod obstacles;
 mod plugin;
 mod process;
 mod purge;
 mod queue;
 mod queue_hosts;
-mod quota;
 mod receipt;
-mod record;
 mod resize;
 mod restart;
 mod restored;
+mod scheduler;
 mod settings;
 mod shutdown;
 mod slice;
+mod stored;
 mod submit;
 pub(crate) mod survey;
 #[cfg(test)]
@@ -48,19 +62,22 @@ mod topics;
 mod update;
 mod wait;
 
-use std::collections::{BTreeMap, VecDeque};
+use std::collections::VecDeque;
 
 use ferroflux_format::clock::ClockStep;
 use ferroflux_format::{JobId, UserId};
+use ferroflux_job::State;
 use ferroflux_service::{Config, Context, Hosted, Methods, ModuleSpec, Service, Setup, Step};
 use ferroflux_wire::proto::broker::KeepJobs;
 use ferroflux_wire::proto::job_manager::Stats;
 use ferroflux_wire::proto::log::Level;
-use ferroflux_wire::{Error, Json, Sender};
-use job::Job;
+use ferroflux_wire::{Cred, Error, Json, Sender};
+use jobs::Job;
 use settings::Settings;
 pub use settings::policies;
 use topics::Topics;
+
+use crate::common::check_job_access;
 
 /// The module `job-manager`.
 pub const MODULE: ModuleSpec = ModuleSpec {
@@ -71,38 +88,39 @@ pub const MODULE: ModuleSpec = ModuleSpec {
 
 type Cx = Context<JobManager>;
 
-/// Something that is to be done later.
-type Task = Box<dyn FnOnce(&mut JobManager, &mut Cx)>;
-
-/// The state of the job manager. Each field belongs to the file of its type.
 struct JobManager {
     owner: UserId,
     /// Whether the instance is itself a job.
     is_nested: bool,
     settings: Settings,
-    /// The jobs whose `clean` event is not yet committed.
-    jobs: BTreeMap<JobId, Box<Job>>,
-    /// How many of them have left the pending states.
-    running: usize,
-    /// Jobs that another job's event may have set free, and that are yet to be advanced.
+    jobs: jobs::Jobs,
+    /// Jobs that may be able to go on, and that are yet to be advanced.
     agenda: VecDeque<JobId>,
-    /// What an earlier job manager left, until it has been read.
+    /// It exists until the jobs of the last job manager have been read.
     restart: Option<restart::Restart>,
-    ending: shutdown::Ending,
-    commits: commit::Commits,
-    intake: submit::Intake,
-    receipts: receipt::Receipts,
-    accounts: access::Accounts,
-    quotas: quota::Quotas,
+    shutdown: shutdown::ShutdownState,
+
+    // These parts follow every job through `on_transition`.
+    limits: limits::Limits,
     dependencies: depend::Dependencies,
-    queues: queue::Queues,
-    scheduler: alloc::Scheduler,
+    scheduler: scheduler::SchedulerLink,
     leases: lease::Leases,
-    executor: exec::Executor,
+    exec: exec::ExecLink,
     hooks: hooks::Hooks,
     plugins: plugin::Plugins,
     waiters: wait::Waiters,
     history: history::History,
+
+    // These act only when they are called.
+    commits: commit::Commits,
+    ledger: ledger::JobLedger,
+    intake: submit::Intake,
+    receipts: receipt::Receipts,
+    accounts: access::Accounts,
+    queues: queue::Queues,
+    retry_timers: hold::RetryTimers,
+    node_health: node_health::NodeHealth,
+    changes: update::PendingChanges,
     purger: purge::Purger,
     journal: journal::Listeners,
 }
@@ -110,94 +128,124 @@ struct JobManager {
 impl JobManager {
     fn new(setup: &Setup) -> Result<Self, Error> {
         let settings = Settings::read(&setup.config)?;
+        let mut node_health = node_health::NodeHealth::new(setup.owner);
+        node_health.set_enabled(settings.auto_drain);
         Ok(JobManager {
             owner: setup.owner,
             is_nested: setup.enclosing_job.is_some(),
-            jobs: BTreeMap::new(),
-            running: 0,
+            jobs: Default::default(),
             agenda: VecDeque::new(),
             restart: Some(restart::Restart::new(setup)),
-            ending: shutdown::Ending::new(setup),
-            commits: commit::Commits::default(),
-            intake: submit::Intake::default(),
-            receipts: receipt::Receipts::new(setup.statedir.is_some()),
-            accounts: access::Accounts::default(),
-            quotas: quota::Quotas::default(),
-            dependencies: depend::Dependencies::default(),
+            shutdown: shutdown::ShutdownState::new(setup),
+            limits: limits::Limits::new(setup.owner, &settings),
+            dependencies: Default::default(),
+            scheduler: Default::default(),
+            leases: Default::default(),
+            exec: Default::default(),
+            hooks: hooks::Hooks::new(setup, &settings),
+            plugins: plugin::Plugins::new(&settings),
+            waiters: Default::default(),
+            history: Default::default(),
+            commits: Default::default(),
+            ledger: Default::default(),
+            intake: Default::default(),
+            receipts: receipt::Receipts::new(setup.owner, setup.statedir.is_some()),
+            accounts: Default::default(),
             queues: queue::Queues::new(&settings.policies),
-            scheduler: alloc::Scheduler::default(),
-            leases: lease::Leases::default(),
-            executor: exec::Executor::default(),
-            hooks: hooks::Hooks::new(setup),
-            plugins: plugin::Plugins::default(),
-            waiters: wait::Waiters::default(),
-            history: history::History::default(),
-            purger: purge::Purger::default(),
-            journal: journal::Listeners::default(),
+            retry_timers: Default::default(),
+            node_health,
+            changes: Default::default(),
+            purger: Default::default(),
+            journal: Default::default(),
             settings,
         })
+    }
+
+    /// The active job `id`, if `cred` may act on it.
+    fn active_job(&self, id: JobId, cred: Cred) -> Result<&Job, Error> {
+        check_job_access(cred, id, self.user_of(id)?, jobs::unknown)?;
+        match self.jobs.get(id) {
+            Some(job) if job.state() != State::Inactive => Ok(job),
+            _ => Err(Error::not_found(format_args!("job {id} is inactive"))),
+        }
+    }
+
+    /// The user of a job, whether it is active or not.
+    fn user_of(&self, id: JobId) -> Result<UserId, Error> {
+        match self.jobs.get(id) {
+            Some(job) => Ok(job.userid()),
+            None => self.history.get(id).map(|end| end.userid).ok_or_else(|| jobs::unknown(id)),
+        }
+    }
+
+    /// Whether no job runs, and none is about to.
+    fn is_idle(&self) -> bool {
+        self.jobs.running() == 0 && self.scheduler.unanswered() == 0 && self.agenda.is_empty()
     }
 }
 
 impl Service for JobManager {
     fn methods(methods: &mut Methods<Self>) {
         let topics = &mut Topics(methods);
-        submit::serve(topics);
-        receipt::serve(topics);
-        control::serve(topics);
-        update::serve(topics);
-        resize::serve(topics);
-        grow::serve(topics);
-        hooks::serve(topics);
-        plugin::serve(topics);
-        queue::serve(topics);
-        alloc::serve(topics);
-        lease::serve(topics);
-        exec::serve(topics);
-        wait::serve(topics);
-        history::serve(topics);
-        inspect::serve(topics);
-        purge::serve(topics);
-        journal::serve(topics);
-        methods.event(|manager: &mut JobManager, KeepJobs, _| manager.ending.keeps_all_jobs = true);
+        submit::methods(topics);
+        receipt::methods(topics);
+        control::methods(topics);
+        attempts::methods(topics);
+        update::methods(topics);
+        resize::methods(topics);
+        grow::methods(topics);
+        hooks::methods(topics);
+        plugin::methods(topics);
+        queue::methods(topics);
+        hold::methods(topics);
+        scheduler::methods(topics);
+        lease::methods(topics);
+        exec::methods(topics);
+        wait::methods(topics);
+        history::methods(topics);
+        inspect::methods(topics);
+        purge::methods(topics);
+        journal::methods(topics);
+        methods.event(|manager: &mut JobManager, KeepJobs, _| manager.shutdown.keep_all_jobs());
     }
 
     fn start(&mut self, cx: &mut Cx) -> Step {
-        self.begin_restart(cx);
+        restart::begin(cx);
         Step::Later
     }
 
     fn quiesce(&mut self, cx: &mut Cx) -> Step {
-        self.begin_quiesce(cx);
+        shutdown::begin_quiesce(self, cx);
         Step::Later
     }
 
     fn stop(&mut self, cx: &mut Cx) -> Step {
-        self.begin_stop(cx);
+        shutdown::begin_stop(self, cx);
         Step::Later
     }
 
     fn flush(&mut self, cx: &mut Cx) {
-        if self.restart.is_none() {
-            self.work_through_agenda(cx);
-            self.ask_for_priorities(cx);
-            self.flush_scheduler(cx);
-            self.flush_executor(cx);
-            self.schedule_purge(cx);
-            self.commit(cx);
-            self.answer_queue_waiters(cx);
-            self.finish_phase(cx);
+        if self.restart.is_some() {
+            return;
         }
+        self.work_through_agenda(cx);
+        self.plugins.ask_for_priorities(cx);
+        scheduler::flush(self, cx);
+        self.exec.flush(cx);
+        self.purger.schedule(&self.history, &self.settings, cx);
+        commit::start(self, cx);
+        self.queues.answer_waiters(self.jobs.len(), self.is_idle(), cx);
+        shutdown::finish_phase(self, cx);
     }
 
     fn disconnect(&mut self, sender: &Sender, cx: &mut Cx) {
         if self.scheduler.is(sender) {
-            self.forget_scheduler(cx);
+            scheduler::forget(self, cx);
         }
-        if self.executor.is(sender) {
-            self.forget_executor();
+        if self.exec.is(sender) {
+            self.exec.forget();
         }
-        self.forget_plugins_of(sender, cx);
+        plugin::disconnect(self, sender, cx);
         self.waiters.disconnect(sender);
         self.queues.disconnect(sender);
         self.journal.disconnect(sender);
@@ -209,27 +257,52 @@ impl Service for JobManager {
             Err(error) => return cx.log(Level::Error, error),
         }
         self.accounts = access::Accounts::default();
-        self.hooks.configure(config);
+        self.limits.configure(&self.settings);
+        self.hooks.configure(config, &self.settings);
+        self.plugins.configure(&self.settings);
         self.queues.configure(&self.settings.policies);
+        self.node_health.set_enabled(self.settings.auto_drain);
         if self.restart.is_none() {
-            self.follow_queues(cx);
+            queue_hosts::refresh_all(self, cx);
         }
-        self.review_requests();
-        self.supervise_plugins(cx);
+        self.review_requests(cx);
+        plugin::supervise(self, cx);
     }
 
     fn clock_stepped(&mut self, step: ClockStep, cx: &mut Cx) {
-        self.intake.last_arrival = step.apply(self.intake.last_arrival);
-        self.move_expirations(step, cx);
+        self.jobs.step_clock(step);
+        expiration::follow_clock_step(self, step, cx);
     }
 
     fn stats(&self) -> Json {
         serde_json::json!(Stats {
             active_jobs: self.jobs.len(),
             inactive_jobs: self.history.len(),
-            max_jobid: self.intake.max_id,
+            max_jobid: self.jobs.max_id(),
             journal: self.journal.stats(),
-            housekeeping: self.housekeeping_stats(),
+            housekeeping: self.hooks.housekeeping_stats(),
         })
     }
+
+    fn check_invariants(&self) -> Result<(), String> {
+        if self.restart.is_some() {
+            return Ok(());
+        }
+        let jobs = &self.jobs;
+        jobs.check_invariants()?;
+        self.limits.check_invariants(jobs)?;
+        self.dependencies.check_invariants(jobs)?;
+        self.scheduler.check_invariants(jobs)?;
+        self.leases.check_invariants(jobs, &self.hooks)?;
+        self.exec.check_invariants(jobs)?;
+        self.hooks.check_invariants(jobs)?;
+        self.waiters.check_invariants(jobs)?;
+        self.history.check_invariants(jobs)?;
+        hold::check_invariants(self)
+    }
+}
+
+/// Fails `check_invariants` unless a part's running count equals a fresh one.
+fn check_count<T: PartialEq + std::fmt::Debug>(name: &str, kept: T, recomputed: T) -> Result<(), String> {
+    if kept == recomputed { Ok(()) } else { Err(format!("{name}: kept {kept:?}, but recomputed {recomputed:?}")) }
 }

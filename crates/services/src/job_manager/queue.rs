@@ -4,26 +4,27 @@
 //! The switches are kept under flux-core's key and in its form, so they travel in a dump.
 
 use std::collections::BTreeMap;
+use std::sync::Arc;
 
 use ferroflux_format::JobId;
 use ferroflux_jobspec::policy::Policies;
 use ferroflux_service::{Access, Caller};
 use ferroflux_wire::proto::job_manager::{
-    AllocCounts, AllocQuery, Drain, Idle, Idled, QueueEnable, QueueList, QueueNames, QueueStart, QueueState,
+    AllocCounts, AllocQuery, Drain, Hold, Idle, Idled, QueueEnable, QueueList, QueueNames, QueueStart, QueueState,
     QueueStatus,
 };
 use ferroflux_wire::proto::kvs::Op;
 use ferroflux_wire::{Empty, Error, Sender};
 use serde::{Deserialize, Serialize};
 
-use super::{Cx, JobManager, Topics, record};
+use super::{Cx, JobManager, Topics, stored};
 
 pub(super) const CHECKPOINT_KEY: &str = "checkpoint.job-manager";
 
 /// The anonymous queue goes by this name here, which no other can have.
 const ANONYMOUS: &str = "";
 
-/// What outlives the job manager, besides the jobs.
+/// The state that outlives the job manager, besides the jobs.
 #[derive(Default, Serialize, Deserialize)]
 #[serde(default)]
 pub(super) struct Checkpoint {
@@ -42,10 +43,10 @@ struct Switches {
     #[serde(default)]
     start: bool,
     #[serde(skip_serializing_if = "Option::is_none")]
-    stop_reason: Option<String>,
+    stop_reason: Option<Arc<str>>,
 }
 
-struct Queue {
+struct QueueEntry {
     parent: Option<String>,
     now: Switches,
     /// How a restart will find them.
@@ -54,11 +55,9 @@ struct Queue {
 
 #[derive(Default)]
 pub(super) struct Queues {
-    by_name: BTreeMap<String, Queue>,
+    by_name: BTreeMap<String, QueueEntry>,
     /// The saved switches of queues that are not configured, in an instance that is only looked at.
     unconfigured: Vec<Switches>,
-    /// No queue schedules, whatever its switches say.
-    pub halted: bool,
     draining: Vec<Caller<Drain>>,
     idling: Vec<Caller<Idle>>,
 }
@@ -79,7 +78,7 @@ impl Queues {
             let start = name == ANONYMOUS;
             let fresh = Switches { name: name.clone(), enable: true, disable_reason: None, start, stop_reason: None };
             let (now, saved) = old.remove(&name).map_or((fresh.clone(), fresh), |queue| (queue.now, queue.saved));
-            self.by_name.insert(name, Queue { parent, now, saved });
+            self.by_name.insert(name, QueueEntry { parent, now, saved });
         }
     }
 
@@ -87,10 +86,12 @@ impl Queues {
     pub fn restore(&mut self, checkpoint: Checkpoint, stop: bool) {
         for mut saved in checkpoint.queue {
             if stop && saved.start {
-                (saved.start, saved.stop_reason) = (false, Some("Automatically stopped due to restart".to_owned()));
+                saved.start = false;
+                saved.stop_reason = Some("Automatically stopped due to restart".into());
             }
             if let Some(queue) = self.by_name.get_mut(&saved.name) {
-                (queue.now, queue.saved) = (saved.clone(), saved);
+                queue.now = saved.clone();
+                queue.saved = saved;
             }
         }
     }
@@ -101,14 +102,18 @@ impl Queues {
         self.unconfigured = others.cloned().collect();
     }
 
-    /// Whether the jobs of a queue are offered to the scheduler. Those of one that is no longer configured are not.
-    pub fn is_scheduling(&self, name: Option<&str>) -> bool {
-        let queue = self.by_name.get(name.unwrap_or(ANONYMOUS)).filter(|queue| queue.now.start && !self.halted);
-        queue.is_some_and(|queue| queue.parent.as_deref().is_none_or(|parent| self.is_scheduling(Some(parent))))
+    /// Why the jobs of a queue are not offered to the scheduler, if they are not.
+    pub fn hold(&self, name: Option<&str>) -> Option<Hold> {
+        match self.by_name.get(name.unwrap_or(ANONYMOUS)) {
+            None => Some(Hold::QueueRemoved),
+            Some(queue) if !queue.now.start => Some(Hold::QueueStopped(queue.now.stop_reason.clone())),
+            Some(queue) => self.hold(Some(queue.parent.as_deref()?)),
+        }
     }
 
     pub fn check_enabled(&self, name: Option<&str>) -> Result<(), Error> {
-        let Some(Queue { now, .. }) = self.by_name.get(name.unwrap_or(ANONYMOUS)).filter(|queue| !queue.now.enable)
+        let Some(QueueEntry { now, .. }) =
+            self.by_name.get(name.unwrap_or(ANONYMOUS)).filter(|queue| !queue.now.enable)
         else {
             return Ok(());
         };
@@ -117,34 +122,104 @@ impl Queues {
         Err(Error::invalid(format_args!("job submission{to} is disabled: {reason}")))
     }
 
+    /// The state of a queue that is configured.
+    fn state(&self, name: Option<&str>, has_scheduler: bool) -> QueueState {
+        let QueueEntry { parent, now, .. } = &self.by_name[name.unwrap_or(ANONYMOUS)];
+        let obstacle = match parent {
+            _ if !now.start => None,
+            _ if !has_scheduler => Some(("scheduler", "Scheduler is offline".to_owned())),
+            Some(parent) if !self.by_name[parent].now.start => {
+                Some(("parent", format!("parent queue '{parent}' is stopped")))
+            }
+            _ => None,
+        };
+        let (blocked, reason) = obstacle.unzip();
+        QueueState {
+            enable: now.enable,
+            disable_reason: now.disable_reason.clone(),
+            start: now.start && blocked.is_none(),
+            stop_reason: reason.or_else(|| now.stop_reason.as_deref().map(str::to_owned)),
+            blocked: blocked.map(str::to_owned),
+            parent: parent.clone(),
+        }
+    }
+
+    /// Changes the switches of one queue, or of all if there is no `name`.
+    fn switch(&mut self, name: Option<&str>, until_restart: bool, change: impl Fn(&mut Switches)) {
+        for (_, queue) in self.by_name.iter_mut().filter(|(own, _)| name.is_none_or(|name| name == *own)) {
+            change(&mut queue.now);
+            if !until_restart {
+                change(&mut queue.saved);
+            }
+        }
+    }
+
+    /// Stops each queue that is started, until it is started again.
+    pub fn stop_all(&mut self, reason: &str) {
+        for queue in self.by_name.values_mut().filter(|queue| queue.now.start) {
+            queue.now.start = false;
+            queue.now.stop_reason = Some(reason.into());
+            queue.saved = queue.now.clone();
+        }
+    }
+
+    fn checkpoint(&self, max_jobid: JobId) -> Checkpoint {
+        let configured = self.by_name.values().map(|queue| &queue.saved);
+        Checkpoint { version: 1, max_jobid, queue: self.unconfigured.iter().chain(configured).cloned().collect() }
+    }
+
+    /// Answers `flux queue drain` and `flux queue idle`, if their time has come.
+    pub fn answer_waiters(&mut self, active_jobs: usize, is_idle: bool, cx: &mut Cx) {
+        if active_jobs == 0 {
+            for caller in self.draining.drain(..) {
+                cx.reply(&caller, Empty);
+            }
+        }
+        if is_idle {
+            for caller in self.idling.drain(..) {
+                cx.reply(&caller, Idled { pending: active_jobs });
+            }
+        }
+    }
+
     pub fn disconnect(&mut self, sender: &Sender) {
         self.draining.retain(|caller| caller.sender() != sender);
         self.idling.retain(|caller| caller.sender() != sender);
     }
 }
 
-pub(super) fn serve(topics: &mut Topics) {
+pub(super) fn methods(topics: &mut Topics) {
     topics.query(Access::Anyone, |manager, QueueList, _, _| {
         Ok(QueueNames { queues: manager.settings.policies.named().keys().cloned().collect() })
     });
-    topics.query(Access::Anyone, |manager, QueueStatus { name }, _, _| manager.queue_state(name.as_deref()));
+    topics.query(Access::Anyone, |manager, QueueStatus { name }, _, _| {
+        manager.settings.policies.queue(name.as_deref()).map_err(Error::invalid)?;
+        Ok(manager.queues.state(name.as_deref(), manager.scheduler.is_ready()))
+    });
     topics.query(Access::Unconfined, |manager, AllocQuery, _, _| {
-        let (queue_length, alloc_pending) = manager.scheduler.depths();
-        Ok(AllocCounts { queue_length, alloc_pending, running: manager.running })
+        let (queue_length, alloc_pending) = (manager.scheduler.queued(), manager.scheduler.unanswered());
+        Ok(AllocCounts { queue_length, alloc_pending, running: manager.jobs.running() })
     });
     topics.command(Access::Owner, |manager, QueueEnable { name, all, enable, reason, nocheckpoint }, _, _| {
         if !enable && reason.is_none() {
             return Err(Error::invalid("a queue can be disabled only with a reason"));
         }
-        manager.switch(name.as_deref(), all, nocheckpoint, |switches| {
-            (switches.enable, switches.disable_reason) = (enable, reason.clone().filter(|_| !enable));
-        })
+        check_choice(&manager.settings.policies, name.as_deref(), all)?;
+        manager.queues.switch(name.as_deref(), nocheckpoint, |switches| {
+            switches.enable = enable;
+            switches.disable_reason = reason.clone().filter(|_| !enable);
+        });
+        save_checkpoint(manager);
+        Ok(Empty)
     });
-    topics.command(Access::Owner, |manager, QueueStart { name, all, start, reason, nocheckpoint }, _, _| {
-        manager.switch(name.as_deref(), all, nocheckpoint, |switches| {
-            (switches.start, switches.stop_reason) = (start, reason.clone().filter(|_| !start));
-        })?;
-        manager.review_requests();
+    topics.command(Access::Owner, |manager, QueueStart { name, all, start, reason, nocheckpoint }, _, cx| {
+        check_choice(&manager.settings.policies, name.as_deref(), all)?;
+        manager.queues.switch(name.as_deref(), nocheckpoint, |switches| {
+            switches.start = start;
+            switches.stop_reason = reason.as_deref().filter(|_| !start).map(Arc::from);
+        });
+        save_checkpoint(manager);
+        manager.review_requests(cx);
         Ok(Empty)
     });
     topics.defer(Access::Unconfined, |manager, Drain, caller, _| {
@@ -157,79 +232,16 @@ pub(super) fn serve(topics: &mut Topics) {
     });
 }
 
-impl JobManager {
-    fn queue_state(&self, name: Option<&str>) -> Result<QueueState, Error> {
-        self.settings.policies.queue(name).map_err(Error::invalid)?;
-        let Queue { parent, now, .. } = &self.queues.by_name[name.unwrap_or(ANONYMOUS)];
-        let obstacle = match parent {
-            _ if !now.start => None,
-            _ if !self.scheduler.is_ready() => Some(("scheduler", "Scheduler is offline".to_owned())),
-            Some(parent) if !self.queues.by_name[parent].now.start => {
-                Some(("parent", format!("parent queue '{parent}' is stopped")))
-            }
-            _ => None,
-        };
-        let (blocked, reason) = obstacle.unzip();
-        Ok(QueueState {
-            enable: now.enable,
-            disable_reason: now.disable_reason.clone(),
-            start: now.start && blocked.is_none(),
-            stop_reason: reason.or_else(|| now.stop_reason.clone()),
-            blocked: blocked.map(str::to_owned),
-            parent: parent.clone(),
-        })
+/// Checks that a request names a queue that exists, or all of them.
+fn check_choice(policies: &Policies, name: Option<&str>, all: bool) -> Result<(), Error> {
+    if name.is_some() || !all {
+        let hint = if name.is_none() { ", or use --all" } else { "" };
+        policies.queue(name).map_err(|error| Error::invalid(format_args!("{error}{hint}")))?;
     }
+    Ok(())
+}
 
-    /// Changes the switches of one queue or of all.
-    fn switch(
-        &mut self,
-        name: Option<&str>,
-        all: bool,
-        until_restart: bool,
-        change: impl Fn(&mut Switches),
-    ) -> Result<Empty, Error> {
-        if name.is_some() || !all {
-            let hint = if name.is_none() { ", or use --all" } else { "" };
-            self.settings.policies.queue(name).map_err(|error| Error::invalid(format_args!("{error}{hint}")))?;
-        }
-        for (_, queue) in self.queues.by_name.iter_mut().filter(|(own, _)| name.is_none_or(|name| name == *own)) {
-            change(&mut queue.now);
-            if !until_restart {
-                change(&mut queue.saved);
-            }
-        }
-        self.save_checkpoint();
-        Ok(Empty)
-    }
-
-    /// Stops each queue that is started, until it is started again.
-    pub(super) fn stop_all_queues(&mut self, reason: &str) {
-        for queue in self.queues.by_name.values_mut().filter(|queue| queue.now.start) {
-            queue.now.start = false;
-            queue.now.stop_reason = Some(reason.to_owned());
-            queue.saved = queue.now.clone();
-        }
-        self.save_checkpoint();
-    }
-
-    pub(super) fn save_checkpoint(&mut self) {
-        let configured = self.queues.by_name.values().map(|queue| &queue.saved);
-        let queue = self.queues.unconfigured.iter().chain(configured).cloned().collect();
-        let checkpoint = Checkpoint { version: 1, max_jobid: self.intake.max_id, queue };
-        self.commits.next.ops.push(Op::put(CHECKPOINT_KEY, record::to_json(&checkpoint)));
-    }
-
-    /// Whether no job runs, and none is about to.
-    pub(super) fn is_idle(&self) -> bool {
-        self.running == 0 && self.scheduler.depths().1 == 0 && self.agenda.is_empty()
-    }
-
-    pub(super) fn answer_queue_waiters(&mut self, cx: &mut Cx) {
-        if self.jobs.is_empty() {
-            self.queues.draining.drain(..).for_each(|caller| cx.reply(&caller, Empty));
-        }
-        if self.is_idle() {
-            self.queues.idling.drain(..).for_each(|caller| cx.reply(&caller, Idled { pending: self.jobs.len() }));
-        }
-    }
+pub(super) fn save_checkpoint(manager: &mut JobManager) {
+    let checkpoint = manager.queues.checkpoint(manager.jobs.max_id());
+    manager.commits.add_op(Op::put(CHECKPOINT_KEY, stored::to_json(&checkpoint)));
 }

@@ -1,5 +1,5 @@
 // SPDX-License-Identifier: MPL-2.0
-//! Keeping a pending job on its queue's present nodes (RFC 33).
+//! Keeps a pending job on its queue's present nodes (RFC 33).
 //!
 //! A queue's `hosts` or `requires` are added to a job's constraints at submission, and the jobspec records which part
 //! that is. When the queue changes, the part is replaced with a `jobspec-update`, which any scheduler then sees.
@@ -7,9 +7,8 @@
 use std::sync::Arc;
 
 use ferroflux_format::JobId;
-use ferroflux_job::{Event, Object};
+use ferroflux_job::{Detail, Event, Object};
 use ferroflux_jobspec::Demand;
-use ferroflux_wire::proto::job_manager::Detail;
 use serde_json::json;
 
 use super::{Cx, JobManager};
@@ -22,26 +21,22 @@ pub(super) fn constraint_updates(demand: &Demand) -> Object {
     ])
 }
 
-impl JobManager {
-    /// Brings every pending job up to date after a start or a new configuration. One that no longer fits will wait.
-    pub(super) fn follow_queues(&mut self, cx: &mut Cx) {
-        self.scheduler.readmit_until = self.intake.last_arrival;
-        if !self.settings.policies.named().is_empty() {
-            for id in self.select(|job| job.recorded) {
-                self.follow_queue(id, cx);
-            }
+/// Brings every pending job up to date after a start or a new configuration. One that no longer fits will wait.
+pub(super) fn refresh_all(manager: &mut JobManager, cx: &mut Cx) {
+    manager.scheduler.readmit_until(manager.jobs.last_arrival());
+    if !manager.settings.policies.named().is_empty() {
+        for id in manager.jobs.select(|job| job.is_recorded()) {
+            refresh(manager, id, cx);
         }
     }
+}
 
-    /// Gives a pending job its queue's present requirements, if it has others.
-    pub(super) fn follow_queue(&mut self, id: JobId, cx: &mut Cx) {
-        let Some(job) = self.jobs.get_mut(&id).filter(|job| job.fold.state.is_pending()) else { return };
-        let Some(demand) = self.settings.policies.refreshed(&job.demand) else { return };
-        let updates = constraint_updates(&demand);
-        job.updates.get_or_insert_default().extend(updates.clone());
-        job.demand = self.intake.demands.intern(demand.into());
-        let detail = Detail::Jobspec(job.demand.clone(), job.summary.clone());
-        self.withdraw_request(id);
-        self.post_with(id, Event::JobspecUpdate(Arc::new(updates)), detail, cx);
-    }
+/// Gives a pending job its queue's present requirements, if it has others.
+pub(super) fn refresh(manager: &mut JobManager, id: JobId, cx: &mut Cx) {
+    let Some(job) = manager.jobs.get(id).filter(|job| job.state().is_pending()) else { return };
+    let Some(demand) = manager.settings.policies.refreshed(job.demand()) else { return };
+    let event = Event::JobspecUpdate(Arc::new(constraint_updates(&demand)));
+    let request = manager.jobs.intern(demand.into(), job.summary().clone());
+    manager.post_with(id, event, Detail::Jobspec(request.demand, request.summary), cx);
+    manager.advance(id, cx);
 }

@@ -5,61 +5,60 @@
 //! that was waiting may have run since, if the instance went on after the dump. Only its administrator can tell, so the
 //! queues are stopped. All of this is one transaction with the removal of the key that tells of the restore.
 
-use ferroflux_format::{Hostlist, Idset, JobId};
-use ferroflux_job::{Event, Exception, State};
+use ferroflux_format::{Hostlist, Idset};
+use ferroflux_job::{AttemptId, Event, Exception, State};
 use ferroflux_store::archive::{RESTORED_KEY, Source};
+use ferroflux_wire::proto::exec::{CAUSE_KEY, SAVED_KEY};
 use ferroflux_wire::proto::kvs::Op;
 use ferroflux_wire::proto::log::Level;
 
-use super::{Cx, JobManager, record};
-use crate::exec::saved;
+use super::{Cx, JobManager, lease, queue, stored};
 
 const LOST: &str = "the job was lost: it was running when the dump was taken that this instance was restored from";
 const STOP_REASON: &str = "restored from a dump of a running instance, so the waiting jobs may have run since";
 
-impl JobManager {
-    /// Deals with the jobs of a dump, once they are read and before any is advanced. `hosts` has each broker's host.
-    pub(super) fn finish_restore(&mut self, source: Source, hosts: &Hostlist, cx: &mut Cx) {
-        let running = self.select(|job| job.fold.state == State::Run);
-        let exception = Exception { userid: Some(self.owner), ..Exception::fatal("exec", LOST) };
-        for &id in &running {
-            // The execution service reads the cause before it would launch or resume the job.
-            self.commits.next.ops.push(Op::put(saved::cause_key(id), record::to_json(&exception)));
-            self.post(id, Event::Exception(exception.clone().into()), cx);
-        }
-        for id in self.leases.0.keys().copied().collect::<Vec<_>>() {
-            self.release_moved_ranks(id, hosts);
-        }
-        if !running.is_empty() {
-            let count = running.len();
-            cx.log(Level::Error, format_args!("jobs that were running at the dump are reported as lost: {count}"));
-        }
-        if source == Source::Running || (source == Source::Unknown && !running.is_empty()) {
-            self.stop_all_queues(STOP_REASON);
-            let advice = "Cancel those that have, and then run `flux queue start --all`";
-            cx.log(Level::Error, format_args!("the queues are stopped: {STOP_REASON}. {advice}"));
-        }
-        self.commits.next.ops.push(Op::unlink(RESTORED_KEY));
+/// Deals with the jobs of a dump, once they are read and before any is advanced. `hosts` has each broker's host.
+pub(super) fn finish_restore(manager: &mut JobManager, source: Source, hosts: &Hostlist, cx: &mut Cx) {
+    let running = manager.jobs.select(|job| job.state() == State::Run);
+    let exception = Exception { userid: Some(manager.owner), ..Exception::fatal("exec", LOST) };
+    for &id in &running {
+        // The execution service reads the cause before it would launch or resume the job.
+        manager.commits.add_op(Op::put(id.kvs_key(CAUSE_KEY), stored::to_json(&exception)));
+        manager.post(id, Event::Exception(exception.clone().into()), cx);
     }
+    // So it must not be handed the jobs before the causes are committed.
+    manager.exec.set_paused(true);
+    manager.commits.after_commit(|manager, _| manager.exec.set_paused(false));
+    for attempt in manager.leases.attempts() {
+        release_moved_ranks(manager, attempt, hosts);
+    }
+    if !running.is_empty() {
+        let count = running.len();
+        cx.log(Level::Error, format_args!("jobs that were running at the dump are reported as lost: {count}"));
+    }
+    if source == Source::Running || (source == Source::Unknown && !running.is_empty()) {
+        manager.queues.stop_all(STOP_REASON);
+        queue::save_checkpoint(manager);
+        let advice = "Cancel those that have, and then run `flux queue start --all`";
+        cx.log(Level::Error, format_args!("the queues are stopped: {STOP_REASON}. {advice}"));
+    }
+    manager.commits.add_op(Op::unlink(RESTORED_KEY));
+}
 
-    /// Takes from a lease the ranks that now belong to other hosts, or to none, so that no epilog or housekeeping runs
-    /// on a node that the job never had.
-    fn release_moved_ranks(&mut self, id: JobId, hosts: &Hostlist) {
-        let Some(lease) = self.leases.0.get(&id) else { return };
-        let moved = lease.held.targets().filter(|target| target.host != hosts.get(target.rank.index()));
-        let moved: Idset = moved.map(|target| target.rank).collect();
-        if moved.is_empty() {
-            return;
-        }
-        self.free(id, &moved);
-        if let Some(chore) = self.hooks.chores.get_mut(&id) {
-            chore.ranks.remove_all(&moved);
-            if chore.ranks.is_empty() {
-                self.hooks.chores.remove(&id);
-            }
-            self.commits.next.chores.insert(id);
-        }
+/// Takes from a lease the ranks that now belong to other hosts, or to none, so that no epilog or housekeeping runs on a
+/// node that the job never had.
+fn release_moved_ranks(manager: &mut JobManager, attempt: AttemptId, hosts: &Hostlist) {
+    let Some(lease) = manager.leases.get(attempt) else { return };
+    let moved = lease.held().targets().filter(|target| target.host != hosts.get(target.rank.index()));
+    let moved: Idset = moved.map(|target| target.rank).collect();
+    if moved.is_empty() {
+        return;
+    }
+    lease::free(manager, attempt, &moved);
+    manager.hooks.drop_housekeeping(attempt, &moved);
+    manager.commits.note_housekeeping(attempt);
+    if manager.jobs.with_attempt(attempt).is_some() {
         // Without this key the execution service does not wait for the job's nodes to report.
-        self.commits.next.ops.push(Op::unlink(saved::key(id)));
+        manager.commits.add_op(Op::unlink(attempt.job.kvs_key(SAVED_KEY)));
     }
 }

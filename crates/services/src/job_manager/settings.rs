@@ -10,9 +10,10 @@ use ferroflux_service::{AccessPolicy, Config, GuestLimits};
 use ferroflux_wire::Error;
 use serde::Deserialize;
 
-use super::hooks::{Hook, Kind};
+use super::hooks::{Hook, HookSettings, Kind};
 use crate::ingest::InstanceThreshold;
 
+const MAX_REQUEUES: u16 = 5;
 const PROLOG_TIMEOUT: Duration = Duration::from_secs(30 * 60);
 const KILL_TIMEOUT: Duration = Duration::from_secs(60);
 
@@ -29,11 +30,11 @@ pub(super) struct Settings {
     pub inactive_age_limit: Option<Duration>,
     pub inactive_num_limit: Option<usize>,
     pub stop_queues_on_restart: bool,
-    pub prolog: Option<Hook>,
-    pub epilog: Option<Hook>,
-    pub housekeeping: Option<Hook>,
-    /// How long after the first node of a job has had its housekeeping the finished ones go back, if before the last.
-    pub release_after: Option<Duration>,
+    /// How many attempts of a job the instance may cut short without using up the job's retries.
+    pub max_requeues: u16,
+    /// Whether a node on which jobs fail is drained.
+    pub auto_drain: bool,
+    pub hooks: HookSettings,
     /// The command of each plug-in, by name.
     pub plugins: BTreeMap<String, Vec<String>>,
 }
@@ -44,6 +45,8 @@ struct Table {
     inactive_age_limit: Option<Fsd>,
     inactive_num_limit: Option<usize>,
     stop_queues_on_restart: bool,
+    max_requeues: Option<u16>,
+    auto_drain: Option<bool>,
     prolog: Option<PerilogTable>,
     epilog: Option<PerilogTable>,
     housekeeping: Option<HousekeepingTable>,
@@ -147,10 +150,14 @@ impl Settings {
             inactive_age_limit: table.inactive_age_limit.map(|limit| limit.0),
             inactive_num_limit: table.inactive_num_limit,
             stop_queues_on_restart: table.stop_queues_on_restart,
-            prolog: table.prolog.map(|prolog| prolog.into_hook(Kind::Prolog, imp)).transpose()?,
-            epilog: table.epilog.map(|epilog| epilog.into_hook(Kind::Epilog, imp)).transpose()?,
-            release_after: table.housekeeping.as_ref().and_then(|table| Some(table.release_after?.0)),
-            housekeeping: table.housekeeping.map(|table| table.into_hook(imp)).transpose()?,
+            max_requeues: table.max_requeues.unwrap_or(MAX_REQUEUES),
+            auto_drain: table.auto_drain.unwrap_or(true),
+            hooks: HookSettings {
+                prolog: table.prolog.map(|prolog| prolog.into_hook(Kind::Prolog, imp)).transpose()?,
+                epilog: table.epilog.map(|epilog| epilog.into_hook(Kind::Epilog, imp)).transpose()?,
+                release_after: table.housekeeping.as_ref().and_then(|table| Some(table.release_after?.0)),
+                housekeeping: table.housekeeping.map(|table| table.into_hook(imp)).transpose()?,
+            },
             plugins: plugins(table.plugins)?,
         })
     }

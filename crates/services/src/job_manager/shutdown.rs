@@ -2,97 +2,161 @@
 //! The end of an instance, and the unloading of the job manager.
 //!
 //! When the instance ends, its jobs are canceled and waited for. If it has a state directory, the pending ones are
-//! kept for its next start, and on request the running ones too. When only the job manager is unloaded, the jobs are left as they are.
+//! kept for its next start, and the running ones go back to the queue if they may be requeued. On request they are
+//! left running instead. When only the job manager is unloaded, the jobs are left as they are.
 
-use ferroflux_job::{Exception, State};
+use std::mem;
+
+use ferroflux_format::Timestamp;
+use ferroflux_job::{Exception, RequeueCause, State};
 use ferroflux_service::Setup;
 use ferroflux_wire::proto::broker::{AttrGet, PROGRAM_FINISHED};
+use ferroflux_wire::proto::job_manager::Hold;
 use ferroflux_wire::proto::log::Level;
 use ferroflux_wire::{Errno, Error};
 
-use super::{Cx, JobManager};
+use super::jobs::Job;
+use super::{Cx, JobManager, attempts, control, queue, scheduler};
+
+const NOTE: &str = "the instance is shutting down";
 
 #[derive(Clone, Copy, PartialEq, Eq)]
-enum Phase {
+enum ShutdownPhase {
     Open,
     Quiescing,
     Quiet,
     Stopping,
 }
 
-pub(super) struct Ending {
-    phase: Phase,
-    keeps_pending_jobs: bool,
+pub(super) struct ShutdownState {
+    phase: ShutdownPhase,
+    /// Whether there is a state directory, from which a later start takes up the jobs.
+    has_statedir: bool,
     /// Whether the running jobs are to run on without the broker: it has said so, or only looks at them.
-    pub keeps_all_jobs: bool,
+    keeps_all_jobs: bool,
+    /// When the allocation of a nested instance ends, if it does.
+    allocation_end: Option<Timestamp>,
+    /// Whether that end has stopped a job.
+    is_allocation_over: bool,
 }
 
-impl Ending {
-    pub fn new(setup: &Setup) -> Ending {
-        Ending {
-            phase: Phase::Open,
-            keeps_pending_jobs: setup.statedir.is_some(),
+impl ShutdownState {
+    pub fn new(setup: &Setup) -> ShutdownState {
+        ShutdownState {
+            phase: ShutdownPhase::Open,
+            has_statedir: setup.statedir.is_some(),
             keeps_all_jobs: setup.is_in_recovery(),
+            allocation_end: None,
+            is_allocation_over: false,
         }
     }
 
-    /// Whether the job manager is ending, and a later one will take up its state.
-    pub fn has_next_start(&self) -> bool {
-        self.phase != Phase::Open && self.keeps_pending_jobs
+    pub fn keep_all_jobs(&mut self) {
+        self.keeps_all_jobs = true;
+    }
+
+    pub fn keeps_all_jobs(&self) -> bool {
+        self.keeps_all_jobs
+    }
+
+    pub fn has_statedir(&self) -> bool {
+        self.has_statedir
+    }
+
+    pub fn is_open(&self) -> bool {
+        self.phase == ShutdownPhase::Open
     }
 
     /// Fails once new jobs are no longer taken.
     pub fn check_open(&self) -> Result<(), Error> {
         match self.phase {
-            Phase::Open => Ok(()),
-            Phase::Quiescing | Phase::Quiet => Err(Error::invalid("the instance is shutting down")),
-            Phase::Stopping => Err(Error::new(Errno::ENOSYS, "the job manager is stopping")),
+            ShutdownPhase::Open => Ok(()),
+            ShutdownPhase::Quiescing | ShutdownPhase::Quiet => Err(Error::invalid(NOTE)),
+            ShutdownPhase::Stopping => Err(Error::new(Errno::ENOSYS, "the job manager is stopping")),
         }
+    }
+
+    /// Sets the end of the allocation, and tells whether that lifts a hold.
+    pub fn set_allocation_end(&mut self, end: Option<Timestamp>) -> bool {
+        let has_moved = mem::replace(&mut self.allocation_end, end) != end;
+        has_moved && mem::take(&mut self.is_allocation_over)
+    }
+
+    /// Takes note that a job has reached its time limit, and tells whether that was the end of the allocation.
+    pub fn on_timeout(&mut self, job: &Job) -> bool {
+        let expiration = job.resources().and_then(|resources| resources.expiration);
+        let is_over = self.allocation_end.zip(expiration).is_some_and(|(end, expiration)| expiration >= end);
+        self.is_allocation_over |= is_over;
+        is_over
+    }
+
+    /// No job starts in an instance that is ending. The end of the allocation comes a moment before the shutdown, and
+    /// a job that it has requeued would use up its attempts in that moment.
+    pub fn hold(&self, job: &Job) -> Option<Hold> {
+        let is_ending = !self.is_open() || (self.is_allocation_over && !job.attempt_number().is_first());
+        is_ending.then_some(Hold::ShuttingDown)
     }
 }
 
-impl JobManager {
-    pub(super) fn begin_quiesce(&mut self, cx: &mut Cx) {
-        self.ending.phase = Phase::Quiescing;
-        self.queues.halted = true;
-        let first = if self.ending.keeps_pending_jobs { State::Run } else { State::New };
-        let ids = self.select(|job| !self.ending.keeps_all_jobs && (first..=State::Run).contains(&job.fold.state));
-        if self.is_nested && !ids.is_empty() {
-            let count = ids.len();
-            cx.call(AttrGet { name: PROGRAM_FINISHED.into() }, move |_, finished, cx| {
-                cx.log(Level::Error, left_behind(count, finished.is_ok()));
-            });
-        }
-        let exception = Exception::fatal(Exception::CANCEL, "the instance is shutting down");
-        self.raise_on_each(&ids, Exception { userid: Some(self.owner), ..exception }, cx);
-        self.review_requests();
-        self.save_checkpoint();
+pub(super) fn begin_quiesce(manager: &mut JobManager, cx: &mut Cx) {
+    manager.shutdown.phase = ShutdownPhase::Quiescing;
+    if !manager.shutdown.keeps_all_jobs {
+        end_jobs(manager, cx);
     }
+    manager.review_requests(cx);
+    queue::save_checkpoint(manager);
+}
 
-    pub(super) fn begin_stop(&mut self, cx: &mut Cx) {
-        self.ending.phase = Phase::Stopping;
-        // With no new allocations, the events that are still to be committed come to an end.
-        self.forget_scheduler(cx);
-        if self.restart.is_some() {
-            cx.done();
+fn end_jobs(manager: &mut JobManager, cx: &mut Cx) {
+    let (mut requeued, mut canceled) = (Vec::new(), Vec::new());
+    for job in manager.jobs.iter() {
+        let is_over = job.state() >= State::Cleanup && !job.will_run_again();
+        let is_bound_for_queue = job.state() != State::Run || attempts::interruption(job).is_some();
+        if is_over || (manager.shutdown.has_statedir && is_bound_for_queue) {
+            continue;
+        } else if attempts::may_requeue(manager, job, RequeueCause::Shutdown) {
+            requeued.push(job.id());
+        } else {
+            canceled.push(job.id());
         }
     }
+    if manager.is_nested && !canceled.is_empty() {
+        let count = canceled.len();
+        cx.call(AttrGet { name: PROGRAM_FINISHED.into() }, move |_, finished, cx| {
+            cx.log(Level::Error, left_behind(count, finished.is_ok()));
+        });
+    }
+    for id in requeued {
+        attempts::interrupt(manager, id, Exception::fatal("shutdown", NOTE), RequeueCause::Shutdown, cx);
+    }
+    let exception = Exception { userid: Some(manager.owner), ..Exception::fatal(Exception::CANCEL, NOTE) };
+    control::raise_on_each(manager, &canceled, exception, cx);
+}
 
-    /// Ends the present phase if nothing that can still happen remains to be waited for.
-    pub(super) fn finish_phase(&mut self, cx: &mut Cx) {
-        let written = self.commits.is_idle();
-        match self.ending.phase {
-            Phase::Quiescing
-                if written && (self.ending.keeps_all_jobs || self.is_idle() || self.executor.service().is_none())
-                    || self.commits.check_writable().is_err() =>
-            {
-                self.ending.phase = Phase::Quiet;
+pub(super) fn begin_stop(manager: &mut JobManager, cx: &mut Cx) {
+    manager.shutdown.phase = ShutdownPhase::Stopping;
+    // With no new allocations, the events that are still to be committed come to an end.
+    scheduler::forget(manager, cx);
+    if manager.restart.is_some() {
+        cx.done();
+    }
+}
+
+/// Ends the present phase if nothing that can still happen remains to be waited for.
+pub(super) fn finish_phase(manager: &mut JobManager, cx: &mut Cx) {
+    let is_written = manager.commits.is_idle();
+    match manager.shutdown.phase {
+        ShutdownPhase::Quiescing => {
+            let jobs_are_done =
+                manager.shutdown.keeps_all_jobs || manager.is_idle() || manager.exec.service().is_none();
+            if (is_written && jobs_are_done) || manager.commits.check_writable().is_err() {
+                manager.shutdown.phase = ShutdownPhase::Quiet;
                 cx.done();
             }
-            // The next job manager would not read what a transaction that is under way may yet write.
-            Phase::Stopping if written || self.commits.awaits_retry() => cx.done(),
-            _ => {}
         }
+        // The next job manager would not read the writes of a transaction that is still under way.
+        ShutdownPhase::Stopping if is_written || manager.commits.awaits_retry() => cx.done(),
+        _ => {}
     }
 }
 

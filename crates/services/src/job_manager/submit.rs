@@ -1,172 +1,144 @@
 // SPDX-License-Identifier: MPL-2.0
-//! Taking new jobs from ingest: each is refused with the cause, or gets its record and its first events.
+//! Takes new jobs from ingest. Each is refused with the cause, or gets its record and its first events.
 //!
 //! Batches are taken strictly in turn, even if one must wait for an answer from outside.
 
 use std::collections::VecDeque;
-use std::time::Duration;
 
-use ferroflux_format::{JobId, Timestamp, UserId};
-use ferroflux_job::{Event, State};
-use ferroflux_jobspec::{Demand, Summary};
+use ferroflux_format::{Timestamp, UserId};
+use ferroflux_job::{Detail, Event, JobEvent, JobRecord};
 use ferroflux_service::{Access, Caller};
 use ferroflux_wire::proto::ingest::Ticket;
-use ferroflux_wire::proto::job_manager::{Detail, GetInfo, Info, NewJob, Receipt, Refusal, SubmitJobs, Submitted};
+use ferroflux_wire::proto::job_manager::{Change, GetInfo, Info, NewJob, Receipt, Refusal, SubmitJobs, Submitted};
 use ferroflux_wire::{Errno, Error};
 use rustc_hash::FxHashSet;
 
-use super::commit::NewRecord;
-use super::interner::Interner;
-use super::job::Job;
-use super::plugin::Refusals;
-use super::{Cx, JobManager, Topics, record};
+use super::commit::{self, NewRecord};
+use super::jobs::Job;
+use super::plugin::{self, Refusals};
+use super::{Cx, JobManager, Topics, access, depend, stored};
 
+/// The batches that are waiting for their turn.
 #[derive(Default)]
 pub(super) struct Intake {
-    /// The largest id of any job so far.
-    pub max_id: JobId,
-    /// The `t_submit` of the latest batch. Each batch has a later one, so that it gives the order of arrival.
-    pub last_arrival: Timestamp,
-    pub demands: Interner<Demand>,
-    pub summaries: Interner<Summary>,
     /// Ingest bounds this, since it waits for the answers.
-    waiting: VecDeque<Submission>,
-    busy: bool,
+    waiting: VecDeque<IncomingBatch>,
+    /// Whether a batch waits for the user database or for a validator.
+    is_busy: bool,
 }
 
-/// A batch on its way in.
-struct Submission {
+struct IncomingBatch {
     caller: Caller<SubmitJobs>,
     jobs: Vec<NewJob>,
     tickets: Vec<(UserId, Ticket, Receipt)>,
 }
 
-pub(super) fn serve(topics: &mut Topics) {
-    topics.query(Access::Unconfined, |manager, GetInfo, _, _| Ok(Info { max_jobid: manager.intake.max_id }));
+pub(super) fn methods(topics: &mut Topics) {
+    topics.query(Access::Unconfined, |manager, GetInfo, _, _| Ok(Info { max_jobid: manager.jobs.max_id() }));
     topics.defer(Access::Owner, |manager, SubmitJobs { jobs, mut tickets }, caller, cx| {
-        let is_taken =
-            |ticket, user| manager.receipts.are_wanted() && manager.takes_ticket((ticket, user), cx.wall_time());
-        tickets.retain(|(user, ticket, _)| is_taken(*ticket, *user));
-        let submission = Submission { caller: caller.clone(), jobs, tickets };
-        manager.with_disk_tried(cx, |manager, cx| {
-            manager.intake.waiting.push_back(submission);
-            manager.take_submissions(cx);
+        tickets.retain(|(user, ticket, _)| manager.receipts.wants((*ticket, *user), cx.wall_time()));
+        let batch = IncomingBatch { caller: caller.clone(), jobs, tickets };
+        commit::after_write_retry(manager, cx, |manager, cx| {
+            manager.intake.waiting.push_back(batch);
+            take_waiting(manager, cx);
         });
         Ok(())
     });
 }
 
-impl JobManager {
-    pub(super) fn take_submissions(&mut self, cx: &mut Cx) {
-        while !self.intake.busy
-            && let ready @ (Ok(true) | Err(_)) = self.plugins_ready()
-            && let Some(submission) = self.intake.waiting.pop_front()
-        {
-            let wishes = submission.jobs.iter().map(|job| (job.userid, job.demand.queue.as_deref()));
-            let strangers = self.strangers(wishes, cx);
-            if let Err(error) = ready {
-                cx.reject(&submission.caller, error);
-            } else if strangers.is_empty() && !self.plugins.has_validator() {
-                self.admit(submission, Refusals::default(), cx);
-            } else {
-                self.intake.busy = true;
-                self.look_up_accounts(strangers, cx, |manager, cx| manager.validate_submission(submission, cx));
-            }
+/// Takes batches until one must wait. They all wait while a plug-in is starting.
+pub(super) fn take_waiting(manager: &mut JobManager, cx: &mut Cx) {
+    while !manager.intake.is_busy
+        && let ready @ (Ok(true) | Err(_)) = manager.plugins.are_ready()
+        && let Some(batch) = manager.intake.waiting.pop_front()
+    {
+        let requests = batch.jobs.iter().map(|job| (job.userid, job.demand.queue.as_deref()));
+        let users = manager.accounts.uncached_users(&manager.settings.policies, requests, cx.now());
+        if let Err(error) = ready {
+            cx.reject(&batch.caller, error);
+        } else if users.is_empty() && !manager.plugins.has_validator() {
+            admit(manager, batch, Refusals::default(), cx);
+        } else {
+            manager.intake.is_busy = true;
+            access::look_up(manager, users, cx, |manager, cx| validate(manager, batch, cx));
         }
     }
+}
 
-    fn validate_submission(&mut self, submission: Submission, cx: &mut Cx) {
-        let candidate = |job: &NewJob| record::candidate(job.id, job.userid, job.urgency, &job.jobspec);
-        let candidates = submission.jobs.iter().map(candidate).collect();
-        let conclude = |manager: &mut Self, refusals: Result<_, Error>, cx: &mut Cx| {
-            match refusals {
-                Ok(refusals) => manager.admit(submission, refusals, cx),
-                Err(error) => cx.reject(&submission.caller, error),
-            }
-            manager.intake.busy = false;
-            cx.at(cx.now(), Self::take_submissions);
-        };
-        match self.check_plugins().and(candidates) {
-            Ok(candidates) => {
-                self.validate(candidates, cx, |manager, refusals, cx| conclude(manager, Ok(refusals), cx))
-            }
-            Err(error) => conclude(self, Err(error), cx),
+fn validate(manager: &mut JobManager, batch: IncomingBatch, cx: &mut Cx) {
+    let candidate = |job: &NewJob| stored::candidate(job.id, job.userid, job.urgency, &job.jobspec);
+    let candidates = batch.jobs.iter().map(candidate).collect();
+    let conclude = |manager: &mut JobManager, refusals: Result<_, Error>, cx: &mut Cx| {
+        match refusals {
+            Ok(refusals) => admit(manager, batch, refusals, cx),
+            Err(error) => cx.reject(&batch.caller, error),
+        }
+        manager.intake.is_busy = false;
+        cx.soon(take_waiting);
+    };
+    match manager.plugins.check_ready().and(candidates) {
+        Ok(candidates) => {
+            plugin::validate(manager, candidates, cx, |manager, refusals, cx| conclude(manager, Ok(refusals), cx));
+        }
+        Err(error) => conclude(manager, Err(error), cx),
+    }
+}
+
+fn admit(manager: &mut JobManager, batch: IncomingBatch, mut refusals: Refusals, cx: &mut Cx) {
+    let IncomingBatch { caller, jobs, mut tickets } = batch;
+    if let Err(error) = manager.shutdown.check_open().and_then(|()| manager.commits.check_writable()) {
+        return cx.reject(&caller, error);
+    }
+    let t_submit = manager.jobs.next_arrival(cx.wall_time());
+    for (.., late) in tickets.extract_if(.., |(user, ticket, _)| manager.receipts.get((*ticket, *user)).is_some()) {
+        let error = Error::new(Errno::EALREADY, "the ticket of this submission has been used");
+        refusals.extend(late.ids.into_iter().flatten().map(|id| (id, error.clone())));
+    }
+    let mut refused = Vec::new();
+    for job in jobs {
+        let id = job.id;
+        if let Some(error) = refusals.remove(&id).or_else(|| admit_job(manager, job, t_submit, cx).err()) {
+            refused.push(Refusal::new(id, error));
         }
     }
-
-    fn admit(&mut self, Submission { caller, jobs, mut tickets }: Submission, mut refusals: Refusals, cx: &mut Cx) {
-        if let Err(error) = self.ending.check_open().and_then(|()| self.commits.check_writable()) {
-            return cx.reject(&caller, error);
+    let refused_ids: FxHashSet<_> = refused.iter().map(|refusal| refusal.id).collect();
+    for (user, ticket, mut receipt) in tickets {
+        for id in &mut receipt.ids {
+            id.take_if(|id| refused_ids.contains(id));
         }
-        self.intake.last_arrival = cx.wall_time().max(self.intake.last_arrival + Duration::from_micros(1));
-        for (.., late) in tickets.extract_if(.., |(user, ticket, _)| self.receipts.get((*ticket, *user)).is_some()) {
-            let error = Error::new(Errno::EALREADY, "the ticket of this submission has been used");
-            refusals.extend(late.ids.into_iter().flatten().map(|id| (id, error.clone())));
-        }
-        let mut refused = Vec::new();
-        for job in jobs {
-            let id = job.id;
-            if let Some(error) = refusals.remove(&id).or_else(|| self.admit_job(job, cx).err()) {
-                refused.push(Refusal::new(id, error));
-            }
-        }
-        let refused_ids: FxHashSet<_> = refused.iter().map(|refusal| refusal.id).collect();
-        for (user, ticket, mut receipt) in tickets {
-            receipt.ids.iter_mut().for_each(|id| _ = id.take_if(|id| refused_ids.contains(id)));
-            self.receipts.keep((ticket, user), receipt.clone());
-            self.commits.next.receipts.push(((ticket, user), receipt));
-        }
-        self.commits.next.submissions.push((caller, Submitted { refused }));
+        manager.receipts.keep((ticket, user), receipt.clone());
+        manager.commits.add_receipt((ticket, user), receipt);
     }
+    manager.commits.add_submission(caller, Submitted { refused });
+}
 
-    fn admit_job(&mut self, new: NewJob, cx: &mut Cx) -> Result<(), Error> {
-        let id = new.id;
-        if id <= self.intake.max_id && (self.jobs.contains_key(&id) || self.history.get(id).is_some()) {
-            return Err(Error::new(Errno::EEXIST, format_args!("job {id} exists already")));
-        }
-        self.check_queue(new.userid, new.demand.queue.as_deref())?;
-        self.check_limits(&new.demand)?;
-        self.check_quota(new.userid, new.jobspec.len())?;
-        let plan = self.plan_dependencies(&new)?;
-
-        let NewJob { userid, urgency, flags, signed, jobspec, demand, summary, .. } = new;
-        let (demand, summary) = (self.intake.demands.intern(demand), self.intake.summaries.intern(summary));
-        self.intake.max_id = self.intake.max_id.max(id);
-        self.jobs.insert(id, Job::new(demand.clone(), summary.clone()));
-        self.count_job(id, userid, jobspec.len());
-        self.waiters.expect(flags);
-        self.commits.next.records.push(NewRecord { id, signed, jobspec });
-        self.post_with(id, Event::Submit { userid, urgency, flags }, Detail::Jobspec(demand, summary), cx);
-        self.add_dependencies(id, plan, cx);
-        self.advance(id, cx);
-        Ok(())
+fn admit_job(manager: &mut JobManager, new: NewJob, t_submit: Timestamp, cx: &mut Cx) -> Result<(), Error> {
+    let id = new.id;
+    if id <= manager.jobs.max_id() && (manager.jobs.get(id).is_some() || manager.history.get(id).is_some()) {
+        return Err(Error::new(Errno::EEXIST, format_args!("job {id} exists already")));
     }
+    access::check_queue(manager, new.userid, new.demand.queue.as_deref())?;
+    manager.limits.check_submission(&manager.settings.policies, &new)?;
+    let plan = depend::plan(manager, &new)?;
 
-    /// Checks that a queue takes a job of `user` now.
-    pub(super) fn check_queue(&self, user: UserId, name: Option<&str>) -> Result<(), Error> {
-        let queue = self.settings.policies.queue(name).map_err(Error::invalid)?;
-        self.queues.check_enabled(name)?;
-        self.accounts.check(user, queue, name)
+    // The job enters the table with the events that precede `validate`, just as a restart could find it.
+    let NewJob { userid, urgency, flags, signed, jobspec, demand, summary, .. } = new;
+    let request = manager.jobs.intern(demand, summary);
+    let mut record = JobRecord::default();
+    let mut log = |event: Event, detail: Detail| {
+        let (index, event) = (record.event_count(), JobEvent { timestamp: t_submit, event });
+        record.apply(&event);
+        manager.commits.add(Change::Event { id, index, event, detail });
+    };
+    log(Event::Submit { userid, urgency, flags }, Detail::Jobspec(request.demand.clone(), request.summary.clone()));
+    for description in plan.descriptions() {
+        log(Event::DependencyAdd(description), Detail::None);
     }
-
-    /// Checks a request against the limits of its queue.
-    pub(super) fn check_limits(&self, demand: &Demand) -> Result<(), Error> {
-        let queue = self.settings.policies.queue(demand.queue.as_deref()).map_err(Error::invalid)?;
-        queue.limits.check(demand).map_err(|excess| match &demand.queue {
-            Some(name) => Error::invalid(format_args!("queue {name}: {excess}")),
-            None => Error::invalid(excess),
-        })
-    }
-
-    /// Forgets a job whose record could not be written. No other service has heard of it.
-    pub(super) fn take_back(&mut self, id: JobId, cx: &mut Cx) {
-        if self.jobs.get(&id).is_some_and(|job| job.fold.state != State::Inactive) {
-            self.release_dependents(id, cx);
-        }
-        if let Some(job) = self.jobs.remove(&id) {
-            self.running -= usize::from(job.fold.state >= State::Run);
-            self.discount_job(id, job.fold.userid);
-            self.waiters.retract(id, job.fold.flags, cx);
-        }
-    }
+    let job = Job::new(id, record, request, jobspec.len());
+    manager.commits.add_record(NewRecord { id, signed, jobspec });
+    manager.dependencies.declare(id, plan);
+    let actions = manager.add_job(job, cx);
+    manager.carry_out(actions, cx);
+    manager.advance(id, cx);
+    Ok(())
 }

@@ -8,23 +8,23 @@ use std::sync::Arc;
 
 use bytes::Bytes;
 use ferroflux_format::JobId;
-use ferroflux_job::{Fold, State};
+use ferroflux_job::{AttemptId, JobRecord, State};
 use ferroflux_resource::ResourceSet;
 use ferroflux_store::{OWNER, View};
 use ferroflux_wire::proto::kvs::{EntryKind, Key};
 use ferroflux_wire::{Errno, Error};
 
 use super::ledger::{self, Row};
-use super::record;
 use super::restart::DIRECTORY_DEPTH;
+use super::stored;
 
 pub(crate) struct Survey<'a> {
     view: &'a View,
     namespace: &'a str,
     /// The jobs that may be active.
     candidates: BTreeSet<JobId>,
-    /// What housekeeping holds after each job.
-    housekeeping: BTreeMap<JobId, Arc<ResourceSet>>,
+    /// The resources that housekeeping holds after each attempt.
+    housekeeping: BTreeMap<AttemptId, Arc<ResourceSet>>,
 }
 
 impl<'a> Survey<'a> {
@@ -38,13 +38,13 @@ impl<'a> Survey<'a> {
     }
 
     pub fn has_active_jobs(&self) -> bool {
-        self.candidates.iter().filter_map(|&id| self.fold(id)).any(|fold| fold.state != State::Inactive)
+        self.candidates.iter().filter_map(|&id| self.record(id)).any(|job| job.state() != State::Inactive)
     }
 
     /// The resources that jobs hold, or that housekeeping holds after them.
     pub fn holdings(&self) -> impl Iterator<Item = (JobId, Arc<ResourceSet>)> {
         let held = self.candidates.iter().filter_map(|&id| Some((id, self.held_by(id)?)));
-        held.chain(self.housekeeping.clone())
+        held.chain(self.housekeeping.iter().map(|(attempt, held)| (attempt.job, held.clone())))
     }
 
     fn read_ledger(&mut self) -> Result<(), Error> {
@@ -52,8 +52,10 @@ impl<'a> Survey<'a> {
             match row.map_err(Error::invalid)? {
                 Row::New(ids) => self.candidates.extend(ids.iter()),
                 Row::Done(id, ..) => _ = self.candidates.remove(&id),
-                Row::Chore(id, Some(lease)) => _ = self.housekeeping.insert(id, lease.held),
-                Row::Chore(id, None) => _ = self.housekeeping.remove(&id),
+                Row::Housekeeping(job, Some(lease), number) => {
+                    self.housekeeping.insert(AttemptId { job, number }, lease.held().clone());
+                }
+                Row::Housekeeping(job, None, number) => _ = self.housekeeping.remove(&AttemptId { job, number }),
                 _ => {}
             }
         }
@@ -77,12 +79,14 @@ impl<'a> Survey<'a> {
     }
 
     fn held_by(&self, id: JobId) -> Option<Arc<ResourceSet>> {
-        self.fold(id).filter(|fold| fold.holds_resources() && fold.state != State::Inactive)?;
-        record::resources_from_json(&self.get(&id.kvs_key("R")).ok()?).ok().map(Arc::new)
+        if !self.record(id).is_some_and(|job| job.holds_resources() && job.state() != State::Inactive) {
+            return None;
+        }
+        stored::resources_from_json(&self.get(&id.kvs_key("R")).ok()?).ok().map(Arc::new)
     }
 
-    fn fold(&self, id: JobId) -> Option<Fold> {
-        Fold::replay(&self.get(&id.kvs_key("eventlog")).ok()?).ok()
+    fn record(&self, id: JobId) -> Option<JobRecord> {
+        JobRecord::replay(&self.get(&id.kvs_key("eventlog")).ok()?).ok()
     }
 
     fn get(&self, path: &str) -> Result<Bytes, Error> {

@@ -4,7 +4,8 @@
 use ferroflux_service::{Access, Caller, Methods};
 use ferroflux_wire::{Error, Rpc};
 
-use super::{Cx, JobManager};
+use super::restart::Restart;
+use super::{Cx, JobManager, commit};
 
 /// A function that takes a request of type `R`.
 type Handler<R, T> = fn(&mut JobManager, R, &Caller<R>, &mut Cx) -> Result<T, Error>;
@@ -19,30 +20,21 @@ impl Topics<'_> {
         access: Access,
         handler: impl Fn(&mut JobManager, R, &Caller<R>, &mut Cx) -> Result<(), Error> + Copy + 'static,
     ) {
-        self.0.defer(access, move |manager, request, caller, cx| {
-            let Some(restart) = &mut manager.restart else { return handler(manager, request, caller, cx) };
-            let caller = caller.clone();
-            restart.held.push(Box::new(move |manager, cx| {
-                handler(manager, request, &caller, cx).unwrap_or_else(|error| cx.reject(&caller, error));
-            }));
-            Ok(())
-        });
+        self.0.gated(|manager, _| manager.restart.as_mut().map(Restart::gate)).defer(access, handler);
     }
 
     /// Serves a request that writes nothing, and is answered at once.
     pub fn query<R: Rpc>(&mut self, access: Access, handler: Handler<R, R::Reply>) {
-        self.defer(access, move |manager, request, caller, cx| {
-            handler(manager, request, caller, cx).map(|reply| cx.reply(caller, reply))
-        });
+        self.0.gated(|manager, _| manager.restart.as_mut().map(Restart::gate)).answer(access, handler);
     }
 
-    /// Serves a request that is answered once what it changed is committed.
+    /// Serves a request that is answered once its changes are committed. It is refused while the disk fails.
     pub fn command<R: Rpc>(&mut self, access: Access, handler: Handler<R, R::Reply>) {
         self.defer(access, move |manager, request, caller, cx| {
             let caller = caller.clone();
-            manager.with_disk_tried(cx, move |manager, cx| {
+            commit::after_write_retry(manager, cx, move |manager, cx| {
                 match manager.commits.check_writable().and_then(|()| handler(manager, request, &caller, cx)) {
-                    Ok(reply) => manager.reply_after_commit(&caller, reply),
+                    Ok(reply) => manager.commits.reply_after_commit(&caller, reply),
                     Err(error) => cx.reject(&caller, error),
                 }
             });
@@ -54,10 +46,10 @@ impl Topics<'_> {
     pub fn cancellation<R: Rpc>(&mut self, access: Access, handler: Handler<R, R::Reply>) {
         self.defer(access, move |manager, request, caller, cx| {
             let caller = caller.clone();
-            manager.with_disk_tried(cx, move |manager, cx| match handler(manager, request, &caller, cx) {
+            commit::after_write_retry(manager, cx, move |manager, cx| match handler(manager, request, &caller, cx) {
                 Ok(reply) => {
-                    manager.reply_after_commit(&caller, reply);
-                    manager.with_disk_tried(cx, |_, _| {});
+                    manager.commits.reply_after_commit(&caller, reply);
+                    manager.commits.retry_now(cx);
                 }
                 Err(error) => cx.reject(&caller, error),
             });
@@ -68,8 +60,9 @@ impl Topics<'_> {
     /// Like [`Topics::command`], for a request that makes room, and so is taken when the disk is full.
     pub fn removal<R: Rpc>(&mut self, access: Access, handler: Handler<R, R::Reply>) {
         self.defer(access, move |manager, request, caller, cx| {
-            handler(manager, request, caller, cx).map(|reply| manager.reply_after_commit(caller, reply))?;
-            manager.with_disk_tried(cx, |_, _| {});
+            let reply = handler(manager, request, caller, cx)?;
+            manager.commits.reply_after_commit(caller, reply);
+            manager.commits.retry_now(cx);
             Ok(())
         });
     }

@@ -4,17 +4,19 @@
 use std::collections::{BTreeMap, VecDeque};
 
 use ferroflux_format::JobId;
-use ferroflux_job::{Flags, Fold, Outcome};
+use ferroflux_job::{Flags, Outcome};
 use ferroflux_service::{Access, Caller};
 use ferroflux_wire::proto::job_manager::{Outcomes, Reaped, Wait, WaitOutcomes};
 use ferroflux_wire::{Errno, Error, Sender};
 use rustc_hash::FxHashMap;
 use smallvec::SmallVec;
 
-use super::{Cx, JobManager, Topics, job};
+use super::history::History;
+use super::jobs::{self, Job, JobChange, Jobs};
+use super::{Cx, Topics, check_count};
 use crate::common::check_job_access;
 
-struct Stream {
+struct OutcomeStream {
     caller: Caller<WaitOutcomes>,
     /// How many of its jobs are active.
     remaining: usize,
@@ -27,10 +29,12 @@ pub(super) struct Waiters {
     waitable: usize,
     /// The results that nobody has taken. Purging their jobs leaves them here.
     results: BTreeMap<JobId, Outcome>,
+    /// The jobs whose results were taken, until the next transaction records that.
+    reaped: Vec<JobId>,
     for_one: FxHashMap<JobId, Caller<Wait>>,
     for_any: VecDeque<Caller<Wait>>,
     streams_opened: u64,
-    streams: BTreeMap<u64, Stream>,
+    streams: BTreeMap<u64, OutcomeStream>,
     /// The streams that wait for each active job. Some may have ended.
     watched: FxHashMap<JobId, SmallVec<[u64; 1]>>,
     /// The streams that have outcomes to send.
@@ -38,19 +42,52 @@ pub(super) struct Waiters {
 }
 
 impl Waiters {
-    /// Counts a job that has become active.
-    pub fn expect(&mut self, flags: Flags) {
-        self.waitable += usize::from(flags.contains(Flags::WAITABLE));
+    pub fn on_transition(&mut self, job: &Job, change: JobChange, cx: &mut Cx) {
+        match change {
+            JobChange::Added => self.waitable += usize::from(is_waitable(job)),
+            JobChange::Retired => self.report_end(job, cx),
+            JobChange::RolledBack => self.report_refusal(job, cx),
+            JobChange::Posted(..) | JobChange::Updated(_) => {}
+        }
     }
 
-    /// Takes back [`Waiters::expect`], for a job that was refused after all.
-    pub fn retract(&mut self, id: JobId, flags: Flags, cx: &mut Cx) {
-        self.waitable -= usize::from(flags.contains(Flags::WAITABLE));
-        self.for_one.remove(&id).inspect(|caller| cx.reject(caller, job::unknown(id)));
+    /// Tells those who wait for a job that its end is committed.
+    fn report_end(&mut self, job: &Job, cx: &mut Cx) {
+        let id = job.id();
         for number in self.watched.remove(&id).unwrap_or_default() {
-            self.streams.remove(&number).inspect(|stream| cx.reject(&stream.caller, job::unknown(id)));
+            let Some(stream) = self.streams.get_mut(&number) else { continue };
+            if stream.ready.jobs.is_empty() {
+                self.touched.push(number);
+            }
+            stream.ready.jobs.push((id, job.outcome()));
+            stream.remaining -= 1;
+        }
+        if is_waitable(job) {
+            self.waitable -= 1;
+            match self.for_one.remove(&id).or_else(|| self.for_any.pop_front()) {
+                Some(caller) => self.reap(id, &job.outcome(), &caller, cx),
+                None => self.keep_result(id, job.outcome()),
+            }
+        }
+    }
+
+    /// Tells those who wait for a job that it was refused after all.
+    fn report_refusal(&mut self, job: &Job, cx: &mut Cx) {
+        let id = job.id();
+        self.waitable -= usize::from(is_waitable(job));
+        if let Some(caller) = self.for_one.remove(&id) {
+            cx.reject(&caller, jobs::unknown(id));
+        }
+        for number in self.watched.remove(&id).unwrap_or_default() {
+            if let Some(stream) = self.streams.remove(&number) {
+                cx.reject(&stream.caller, jobs::unknown(id));
+            }
         }
         self.dismiss_surplus(cx);
+    }
+
+    pub fn take_reaped(&mut self) -> impl Iterator<Item = JobId> {
+        self.reaped.drain(..)
     }
 
     pub fn keep_result(&mut self, id: JobId, outcome: Outcome) {
@@ -90,60 +127,57 @@ impl Waiters {
     fn dismiss_surplus(&mut self, cx: &mut Cx) {
         let unclaimed = (self.waitable - self.for_one.len()).min(self.for_any.len());
         let none_left = || Error::new(Errno::ECHILD, "there are no more waitable jobs");
-        self.for_any.drain(unclaimed..).for_each(|caller| cx.reject(&caller, none_left()));
+        for caller in self.for_any.drain(unclaimed..) {
+            cx.reject(&caller, none_left());
+        }
     }
-}
 
-pub(super) fn serve(topics: &mut Topics) {
-    topics.defer(Access::Owner, JobManager::wait);
-    topics.defer(Access::Anyone, JobManager::wait_outcomes);
-}
-
-impl JobManager {
-    fn wait(&mut self, Wait { id }: Wait, caller: &Caller<Wait>, cx: &mut Cx) -> Result<(), Error> {
-        let waiters = &mut self.waiters;
-        let result = if id == JobId::ANY { waiters.results.pop_first() } else { waiters.results.remove_entry(&id) };
+    fn wait(&mut self, id: JobId, jobs: &Jobs, caller: &Caller<Wait>, cx: &mut Cx) -> Result<(), Error> {
+        let result = if id == JobId::ANY { self.results.pop_first() } else { self.results.remove_entry(&id) };
         if let Some((id, outcome)) = result {
             self.reap(id, &outcome, caller, cx);
             return Ok(());
         }
         let refusal = |cause| Err(Error::new(Errno::ECHILD, format_args!("job {id} {cause}")));
-        match self.jobs.get(&id) {
-            _ if id == JobId::ANY => waiters.for_any.push_back(caller.clone()),
+        match jobs.get(id) {
+            _ if id == JobId::ANY => self.for_any.push_back(caller.clone()),
             None => return refusal("is unknown, was not waitable, or has been waited for"),
-            Some(job) if !job.fold.flags.contains(Flags::WAITABLE) => {
-                return refusal("was not submitted with --flags=waitable");
-            }
-            Some(_) if waiters.for_one.contains_key(&id) => return refusal("is already being waited for"),
-            Some(_) => _ = waiters.for_one.insert(id, caller.clone()),
+            Some(job) if !is_waitable(job) => return refusal("was not submitted with --flags=waitable"),
+            Some(_) if self.for_one.contains_key(&id) => return refusal("is already being waited for"),
+            Some(_) => _ = self.for_one.insert(id, caller.clone()),
         }
-        waiters.dismiss_surplus(cx);
+        self.dismiss_surplus(cx);
         Ok(())
     }
 
     fn reap(&mut self, id: JobId, outcome: &Outcome, caller: &Caller<Wait>, cx: &mut Cx) {
         let success = outcome.is_success();
-        cx.reply(
-            caller,
-            Reaped { id, success, errstr: if success { String::new() } else { describe_failure(outcome) } },
-        );
-        self.commits.next.reaped.push(id);
+        let errstr = if success { String::new() } else { describe_failure(outcome) };
+        cx.reply(caller, Reaped { id, success, errstr });
+        self.reaped.push(id);
     }
 
-    fn wait_outcomes(&mut self, wait: WaitOutcomes, caller: &Caller<WaitOutcomes>, cx: &mut Cx) -> Result<(), Error> {
-        let (mut ids, mut active, mut ready) = (wait.ids, Vec::new(), Outcomes::default());
+    fn wait_outcomes(
+        &mut self,
+        mut ids: Vec<JobId>,
+        jobs: &Jobs,
+        history: &History,
+        caller: &Caller<WaitOutcomes>,
+        cx: &mut Cx,
+    ) -> Result<(), Error> {
+        let (mut active, mut ready) = (Vec::new(), Outcomes::default());
         ids.sort_unstable();
         ids.dedup();
         for id in ids {
-            let userid = if let Some(job) = self.jobs.get(&id) {
+            let userid = if let Some(job) = jobs.get(id) {
                 active.push(id);
-                job.fold.userid
+                job.userid()
             } else {
-                let finished = self.history.get(id).ok_or_else(|| job::unknown(id))?;
-                ready.jobs.push((id, finished.outcome.clone()));
-                finished.userid
+                let end = history.get(id).ok_or_else(|| jobs::unknown(id))?;
+                ready.jobs.push((id, end.outcome.clone()));
+                end.userid
             };
-            check_job_access(caller.cred(), id, userid, job::unknown)?;
+            check_job_access(caller.cred(), id, userid, jobs::unknown)?;
         }
         if !ready.jobs.is_empty() {
             cx.reply(caller, ready);
@@ -152,40 +186,39 @@ impl JobManager {
             cx.end(caller);
             return Ok(());
         }
-        let waiters = &mut self.waiters;
-        waiters.streams_opened += 1;
-        let stream = Stream { caller: caller.clone(), remaining: active.len(), ready: Outcomes::default() };
-        waiters.streams.insert(waiters.streams_opened, stream);
+        self.streams_opened += 1;
+        let stream = OutcomeStream { caller: caller.clone(), remaining: active.len(), ready: Outcomes::default() };
+        self.streams.insert(self.streams_opened, stream);
         for id in active {
-            let numbers = waiters.watched.entry(id).or_default();
-            // Before the list grows, so that callers who come and go leave nothing behind.
+            let numbers = self.watched.entry(id).or_default();
+            // Ended streams are dropped before the list grows, so that callers who come and go leave nothing behind.
             if numbers.len() == numbers.capacity() {
-                numbers.retain(|number| waiters.streams.contains_key(number));
+                numbers.retain(|number| self.streams.contains_key(number));
             }
-            numbers.push(waiters.streams_opened);
+            numbers.push(self.streams_opened);
         }
         Ok(())
     }
 
-    /// Tells those who wait for a job that its end is committed.
-    pub(super) fn report_end(&mut self, id: JobId, fold: &Fold, cx: &mut Cx) {
-        let waiters = &mut self.waiters;
-        for number in waiters.watched.remove(&id).unwrap_or_default() {
-            let Some(stream) = waiters.streams.get_mut(&number) else { continue };
-            if stream.ready.jobs.is_empty() {
-                waiters.touched.push(number);
-            }
-            stream.ready.jobs.push((id, fold.outcome.clone()));
-            stream.remaining -= 1;
+    pub fn check_invariants(&self, jobs: &Jobs) -> Result<(), String> {
+        check_count("waitable jobs", self.waitable, jobs.iter().filter(|job| is_waitable(job)).count())?;
+        if let Some(id) = self.for_one.keys().chain(self.watched.keys()).find(|id| jobs.get(**id).is_none()) {
+            return Err(format!("job {id} is waited for, and is not active"));
         }
-        if fold.flags.contains(Flags::WAITABLE) {
-            waiters.waitable -= 1;
-            match waiters.for_one.remove(&id).or_else(|| waiters.for_any.pop_front()) {
-                Some(caller) => self.reap(id, &fold.outcome, &caller, cx),
-                None => waiters.keep_result(id, fold.outcome.clone()),
-            }
-        }
+        let watched = self.watched.values().flatten().filter(|number| self.streams.contains_key(number)).count();
+        check_count("watched jobs", self.streams.values().map(|stream| stream.remaining).sum(), watched)
     }
+}
+
+pub(super) fn methods(topics: &mut Topics) {
+    topics.defer(Access::Owner, |manager, Wait { id }, caller, cx| manager.waiters.wait(id, &manager.jobs, caller, cx));
+    topics.defer(Access::Anyone, |manager, WaitOutcomes { ids }, caller, cx| {
+        manager.waiters.wait_outcomes(ids, &manager.jobs, &manager.history, caller, cx)
+    });
+}
+
+fn is_waitable(job: &Job) -> bool {
+    job.flags().contains(Flags::WAITABLE)
 }
 
 /// Why a job did not complete. A job shell reports a task that a signal killed as an exit code of 128 plus the signal.

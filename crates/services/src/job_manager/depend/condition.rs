@@ -28,7 +28,7 @@ pub const SCHEMES: [&str; 10] = [
     "fluid",
 ];
 
-/// What another job must do.
+/// The step that another job must take.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Trigger {
     Start,
@@ -47,8 +47,8 @@ impl Trigger {
         (Trigger::Except, "after-except"),
     ];
 
-    /// Whether a job that has come so far, and has the `outcome` if it is inactive, has done it. The error says why it
-    /// never will. As with `||` in a shell, a job that never ran has not failed.
+    /// Whether a job has taken the step, given how far it came and, if it is inactive, its outcome. The error says why
+    /// it never will. As with `||` in a shell, a job that never ran has not failed.
     pub fn judge(self, reach: Reach, outcome: Option<&Outcome>) -> Result<bool, &'static str> {
         match (self, outcome) {
             (Trigger::Start, _) if reach == Reach::Started => Ok(true),
@@ -64,7 +64,7 @@ impl Trigger {
     }
 }
 
-/// Whose jobs a name joins.
+/// Whether a name connects the jobs of one user or of all.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub enum Scope {
     User,
@@ -118,10 +118,10 @@ impl Condition {
     }
 }
 
-/// What a job's dependencies come to.
+/// A job's dependencies, translated.
 #[derive(Debug, Default, PartialEq, Eq)]
 pub struct Plan {
-    /// What it waits for.
+    /// The conditions that it waits for.
     pub conditions: Vec<Condition>,
     /// The names by which later jobs wait for it.
     pub outs: Vec<Name>,
@@ -132,12 +132,30 @@ pub struct Plan {
 }
 
 impl Plan {
+    /// The plan of a job that has been accepted, so that each of its dependencies is known to be valid.
+    pub fn of_accepted(dependencies: &[Dependency]) -> Plan {
+        let mut plan = Plan::default();
+        for dependency in dependencies {
+            let _ = plan.add(dependency);
+        }
+        plan
+    }
+
+    /// The descriptions for the job's `dependency-add` events.
+    pub fn descriptions(&self) -> impl Iterator<Item = Arc<str>> {
+        self.conditions.iter().map(|condition| condition.to_string().into()).chain(self.outside.keys().cloned())
+    }
+
     pub fn add(&mut self, dependency: &Dependency) -> Result<(), Error> {
         let Dependency { scheme, value, options } = dependency;
         if !SCHEMES.contains(&scheme.as_str()) {
             let description = format!("{scheme}={value}").into();
-            let earlier = self.outside.insert(description, dependency.clone()).filter(|it| it != dependency);
-            return earlier.map_or(Ok(()), |_| Err(Error::invalid("it is given twice, with different options")));
+            return match self.outside.insert(description, dependency.clone()) {
+                Some(earlier) if earlier != *dependency => {
+                    Err(Error::invalid("it is given twice, with different options"))
+                }
+                _ => Ok(()),
+            };
         }
         let known: &[&str] = if matches!(scheme.as_str(), "string" | "fluid") { &["type", "scope"] } else { &[] };
         if let Some(key) = options.keys().find(|key| !known.contains(&key.as_str())) {

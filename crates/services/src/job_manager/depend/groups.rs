@@ -1,5 +1,5 @@
 // SPDX-License-Identifier: MPL-2.0
-//! Jobs that wait for whole groups of others: the writers of a name, and namesakes.
+//! Jobs that wait for whole groups of others: the writers of a name, and the jobs that have their own name.
 //!
 //! No edge is kept between two jobs, so `n` jobs that wait for `m` others cost `n + m`, and not `n * m`.
 
@@ -10,7 +10,7 @@ use ferroflux_format::{JobId, UserId};
 use rustc_hash::FxHashMap;
 
 use super::condition::{Name, Scope};
-use crate::job_manager::job::Arrival;
+use crate::job_manager::jobs::Arrival;
 
 /// The active jobs that have a name as `out`, and those that wait for the ones before them.
 #[derive(Default)]
@@ -34,9 +34,16 @@ impl Channels {
 
     /// Has a job wait for the writers that came before it, and says whether there are any.
     pub fn add_reader(&mut self, user: UserId, name: &Name, job: Arrival) -> bool {
-        let channel = self.0.get_mut(&key(user, name));
-        let blocking = channel.filter(|channel| channel.writers.first().is_some_and(|first| *first < job));
-        blocking.map(|channel| channel.readers.insert(job)).is_some()
+        let Some(channel) = self.0.get_mut(&key(user, name)) else { return false };
+        let must_wait = channel.writers.first().is_some_and(|first| *first < job);
+        if must_wait {
+            channel.readers.insert(job);
+        }
+        must_wait
+    }
+
+    pub fn writer_count(&self) -> usize {
+        self.0.values().map(|channel| channel.writers.len()).sum()
     }
 
     /// Removes a writer, and returns the readers that waited for it last.
@@ -56,7 +63,7 @@ impl Channels {
 
 /// The active jobs of one user and name.
 #[derive(Default)]
-struct Family {
+struct SameName {
     /// Those that wait for `singleton`.
     held: BTreeSet<Arrival>,
     others: usize,
@@ -64,34 +71,38 @@ struct Family {
 
 /// The active jobs that were given a name.
 #[derive(Default)]
-pub struct Namesakes(FxHashMap<(UserId, String), Family>);
+pub struct NamedJobs(FxHashMap<(UserId, String), SameName>);
 
-impl Namesakes {
+impl NamedJobs {
     pub fn add(&mut self, key: (UserId, String), job: Arrival, held: bool) {
-        let family = self.0.entry(key).or_default();
+        let group = self.0.entry(key).or_default();
         if held {
-            family.held.insert(job);
+            group.held.insert(job);
         } else {
-            family.others += 1;
+            group.others += 1;
         }
     }
 
     /// Removes a job, and says whether it was held.
     pub fn remove(&mut self, key: &(UserId, String), job: Arrival) -> bool {
-        let Some(family) = self.0.get_mut(key) else { return false };
-        let held = family.held.remove(&job);
-        family.others -= usize::from(!held);
-        if family.others == 0 && family.held.is_empty() {
+        let Some(group) = self.0.get_mut(key) else { return false };
+        let held = group.held.remove(&job);
+        group.others -= usize::from(!held);
+        if group.others == 0 && group.held.is_empty() {
             self.0.remove(key);
         }
         held
     }
 
-    /// Lets the first held job of a family go, if all the others are held too.
+    pub fn job_count(&self) -> usize {
+        self.0.values().map(|group| group.held.len() + group.others).sum()
+    }
+
+    /// Lets the first held job of a group go, if all the others are held too.
     pub fn promote(&mut self, key: &(UserId, String)) -> Option<JobId> {
-        let family = self.0.get_mut(key).filter(|family| family.others == 0)?;
-        let (_, id) = family.held.pop_first()?;
-        family.others = 1;
+        let group = self.0.get_mut(key).filter(|group| group.others == 0)?;
+        let (_, id) = group.held.pop_first()?;
+        group.others = 1;
         Some(id)
     }
 }
@@ -109,7 +120,9 @@ mod tests {
     #[test]
     fn a_reader_waits_for_all_earlier_writers_and_no_later_one() {
         let (user, name, mut channels) = (UserId(1), Name(Scope::User, "string=a".into()), Channels::default());
-        [1, 2, 4].into_iter().for_each(|number| channels.add_writer(user, &name, job(number)));
+        for number in [1, 2, 4] {
+            channels.add_writer(user, &name, job(number));
+        }
         assert_eq!([1, 3, 4, 5].map(|number| channels.add_reader(user, &name, job(number))), [false, true, true, true]);
         assert!(!channels.add_reader(UserId(2), &name, job(6)));
         assert_eq!(channels.remove_writer(user, &name, job(2)), []);
@@ -120,13 +133,15 @@ mod tests {
 
     #[test]
     fn singletons_go_one_at_a_time_once_the_others_have_ended() {
-        let (key, mut namesakes) = ((UserId(1), "a".to_owned()), Namesakes::default());
-        [(1, true), (2, false), (3, true)].into_iter().for_each(|(n, held)| namesakes.add(key.clone(), job(n), held));
-        assert_eq!(namesakes.promote(&key), None);
-        for (ended, next) in [(2, Some(JobId(1))), (1, Some(JobId(3))), (3, None)] {
-            assert!(!namesakes.remove(&key, job(ended)));
-            assert_eq!([namesakes.promote(&key), namesakes.promote(&key)], [next, None]);
+        let (key, mut named) = ((UserId(1), "a".to_owned()), NamedJobs::default());
+        for (number, held) in [(1, true), (2, false), (3, true)] {
+            named.add(key.clone(), job(number), held);
         }
-        assert!(namesakes.0.is_empty());
+        assert_eq!(named.promote(&key), None);
+        for (ended, next) in [(2, Some(JobId(1))), (1, Some(JobId(3))), (3, None)] {
+            assert!(!named.remove(&key, job(ended)));
+            assert_eq!([named.promote(&key), named.promote(&key)], [next, None]);
+        }
+        assert!(named.0.is_empty());
     }
 }

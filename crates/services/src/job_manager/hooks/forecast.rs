@@ -1,16 +1,18 @@
 // SPDX-License-Identifier: MPL-2.0
-//! Telling the scheduler when the nodes in an epilog or in housekeeping will be back.
+//! Tells the scheduler when the nodes in an epilog or in housekeeping will be back.
 //!
 //! A job's time limit says nothing of that. A hook is expected to take as long as it usually has. One that is overdue
 //! is expected to take as long again as it has so far, so that short jobs can use the nodes that wait for a slow one.
 
-use std::collections::{BTreeSet, VecDeque};
+use std::collections::VecDeque;
 use std::time::Duration;
 
-use ferroflux_format::{Idset, JobId, Timestamp};
+use ferroflux_format::{Idset, Timestamp};
+use ferroflux_job::AttemptId;
 use ferroflux_wire::proto::sched::Cleanup;
 
-use super::{Hook, Kind, Run};
+use super::run::HookRun;
+use super::{Hook, Hooks, Kind};
 use crate::job_manager::{Cx, JobManager};
 
 /// How long a hook is expected to take before it has ever run.
@@ -46,7 +48,7 @@ impl RunTimes {
     }
 }
 
-impl Run {
+impl HookRun {
     fn expected_end(&self, usual: Duration, now: Timestamp) -> Timestamp {
         let elapsed = now.since(self.t_start);
         if elapsed < usual {
@@ -57,77 +59,73 @@ impl Run {
     }
 }
 
-impl JobManager {
+impl Hooks {
     fn usual_time(&self, kind: Kind) -> Duration {
         match kind {
             Kind::Prolog => Duration::ZERO,
-            Kind::Epilog => self.hooks.epilog_times.usual(self.settings.epilog.as_ref()),
-            Kind::Housekeeping => self.hooks.housekeeping_times.usual(self.settings.housekeeping.as_ref()),
+            Kind::Epilog => self.epilog_times.usual(self.hook(kind)),
+            Kind::Housekeeping => self.housekeeping_times.usual(self.hook(kind)),
         }
     }
 
     /// How long a job's resources are expected to stay in use after its end.
-    pub(in crate::job_manager) fn cleanup_time(&self) -> Duration {
+    pub fn cleanup_time(&self) -> Duration {
         self.usual_time(Kind::Epilog).saturating_add(self.usual_time(Kind::Housekeeping))
     }
 
     /// Takes note of how long a run took that has just ended. One that failed says nothing of the next.
-    pub(super) fn learn_from(&mut self, kind: Kind, run: &Run, cx: &mut Cx) {
+    pub(super) fn learn_from(&mut self, kind: Kind, run: &HookRun, cx: &mut Cx) {
         if let Some(timer) = run.overdue {
             cx.cancel(timer);
         }
         let time = cx.now().since(run.t_start);
         match kind {
-            Kind::Epilog if run.failure.is_none() => self.hooks.epilog_times.record(time),
-            Kind::Housekeeping if run.failure.is_none() => self.hooks.housekeeping_times.record(time),
+            Kind::Epilog if run.failure.is_none() => self.epilog_times.record(time),
+            Kind::Housekeeping if run.failure.is_none() => self.housekeeping_times.record(time),
             _ => {}
         }
     }
 
-    /// Tells a new scheduler of all nodes that are being cleaned up.
-    pub(in crate::job_manager) fn forecast_cleanups(&mut self, cx: &mut Cx) {
-        let mut jobs: BTreeSet<JobId> = self.select(|job| job.fold.epilogs > 0).into_iter().collect();
-        jobs.extend(self.hooks.chores.keys());
-        for id in jobs {
-            self.forecast_cleanup(id, cx);
-        }
-    }
-
-    /// Tells the scheduler which ranks a job has left, and when they are expected back.
-    pub(super) fn forecast_cleanup(&mut self, id: JobId, cx: &mut Cx) {
-        let (mut ranks, mut end) = (Idset::new(), cx.now());
-        if let Some(chore) = self.hooks.chores.get(&id) {
-            ranks.insert_all(&chore.ranks);
-            end = self.expect_end(id, Kind::Housekeeping, cx);
-        }
-        let in_epilog = self.jobs.get(&id).filter(|job| job.fold.epilogs > 0);
-        if let Some(resources) = in_epilog.and_then(|job| job.resources.as_ref()) {
-            ranks.insert_all(resources.ranks());
-            end = end.max(self.expect_end(id, Kind::Epilog, cx) + self.usual_time(Kind::Housekeeping));
-        }
-        if !ranks.is_empty() {
-            self.scheduler.expect(Cleanup { id: ferroflux_job::AttemptId::first(id), ranks, end: cx.to_wall(end) });
-        }
-    }
-
-    /// When a hook of a job is expected to end. If it runs longer, the forecast is made again.
-    fn expect_end(&mut self, id: JobId, kind: Kind, cx: &mut Cx) -> Timestamp {
+    /// When a hook of an attempt is expected to end. If it runs longer, the forecast is made again.
+    fn expect_end(&mut self, attempt: AttemptId, kind: Kind, cx: &mut Cx) -> Timestamp {
         let usual = self.usual_time(kind);
         // After a restart a hook waits for the brokers before it is run again.
-        let Some(run) = self.hooks.runs.get_mut(&(id, kind)) else { return cx.now() + usual };
+        let Some(run) = self.runs.get_mut(&(attempt, kind)) else { return cx.now() + usual };
         let end = run.expected_end(usual, cx.now());
-        let timer = cx.at(end, move |manager: &mut JobManager, cx| manager.forecast_cleanup(id, cx));
-        if let Some(earlier) = run.overdue.replace(timer) {
+        if let Some(earlier) = run.overdue.replace(cx.at(end, move |manager, cx| forecast(manager, attempt, cx))) {
             cx.cancel(earlier);
         }
         end
     }
 }
 
+/// Tells a new scheduler of all nodes that are being cleaned up.
+pub fn forecast_all(manager: &mut JobManager, cx: &mut Cx) {
+    for attempt in manager.leases.attempts() {
+        forecast(manager, attempt, cx);
+    }
+}
+
+/// Tells the scheduler which ranks an attempt has left, if any, and when they are expected back.
+pub fn forecast(manager: &mut JobManager, id: AttemptId, cx: &mut Cx) {
+    let hooks = &mut manager.hooks;
+    let (mut ranks, mut end) = (Idset::new(), cx.now());
+    if let Some(held) = hooks.housekeeping_ranks(id) {
+        ranks.insert_all(held);
+        end = hooks.expect_end(id, Kind::Housekeeping, cx);
+    }
+    let in_epilog = manager.jobs.with_attempt(id).and_then(|job| job.attempt()).filter(|attempt| attempt.epilogs > 0);
+    if let Some(resources) = in_epilog.and_then(|attempt| attempt.resources.as_ref()) {
+        ranks.insert_all(resources.ranks());
+        end = end.max(hooks.expect_end(id, Kind::Epilog, cx) + hooks.usual_time(Kind::Housekeeping));
+    }
+    if !ranks.is_empty() {
+        manager.scheduler.expect(Cleanup { id, ranks, end: cx.to_wall(end) });
+    }
+}
+
 #[cfg(test)]
 mod tests {
-    use ferroflux_job::WaitStatus;
-
     use super::*;
 
     fn hook(timeout: Option<u64>) -> Hook {
@@ -153,15 +151,7 @@ mod tests {
 
     #[test]
     fn an_overdue_run_is_given_as_long_again_up_to_its_timeout() {
-        let run = Run {
-            hook: hook(Some(100)),
-            t_start: Timestamp::ZERO,
-            attempts: Default::default(),
-            pending: Idset::new(),
-            status: WaitStatus::SUCCESS,
-            failure: None,
-            overdue: None,
-        };
+        let run = HookRun::new(hook(Some(100)), Timestamp::ZERO);
         let ends =
             [0, 9, 10, 40, 80, 200].map(|now| run.expected_end(Duration::from_secs(10), Timestamp::from_secs(now)));
         assert_eq!(ends, [10, 10, 20, 80, 105, 201].map(Timestamp::from_secs));

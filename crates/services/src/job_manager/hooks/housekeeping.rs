@@ -1,129 +1,171 @@
 // SPDX-License-Identifier: MPL-2.0
 //! Housekeeping: a command on each node that a job has given up, before the scheduler has the node back.
 //!
-//! The job does not wait for it, and nodes can go back one by one, so a slow one holds up nothing but itself. What
-//! housekeeping holds is kept in the ledger, and a restart runs the command on those nodes again.
+//! The job does not wait for it, and nodes can go back one by one, so a slow one holds up nothing but itself. The
+//! ledger lists the ranks that housekeeping holds, and a restart runs the command on them again.
 
-use std::sync::Arc;
+use std::collections::BTreeMap;
 
 use ferroflux_format::clock::ClockOffset;
-use ferroflux_format::{Idset, JobId, Rank};
+use ferroflux_format::{Idset, Rank};
+use ferroflux_job::AttemptId;
 use ferroflux_service::{Access, Timer};
 use ferroflux_wire::proto::job_manager::{HousekeepingConfig, HousekeepingKill, HousekeepingRun, HousekeepingStats};
 use ferroflux_wire::{Empty, Error};
 
-use super::Kind;
-use crate::job_manager::lease::Lease;
-use crate::job_manager::{Cx, JobManager, Topics, control};
+use super::{Hooks, Kind, forecast};
+use crate::job_manager::{Cx, JobManager, Topics, control, lease};
 
-/// The ranks that housekeeping holds of one job's lease.
+/// The ranks that housekeeping holds of one lease.
 #[derive(Default)]
-pub struct Chore {
-    pub ranks: Idset,
+pub struct HeldRanks {
+    ranks: Idset,
     /// Those on which the command has ended.
     done: Idset,
-    release: Release,
+    release: EarlyRelease,
 }
 
 /// Whether ranks that are done go back before the others are.
 #[derive(Default, PartialEq, Eq)]
-enum Release {
+enum EarlyRelease {
     #[default]
     NotYet,
     At(Timer),
     AtOnce,
 }
 
-pub fn serve(topics: &mut Topics) {
-    topics.query(Access::Owner, |manager, HousekeepingKill { signum, id, ranks }, _, cx| {
+impl Hooks {
+    pub fn housekeeping_ranks(&self, attempt: AttemptId) -> Option<&Idset> {
+        self.held.get(&attempt).map(|held| &held.ranks)
+    }
+
+    /// The attempts after which housekeeping holds any rank.
+    pub fn in_housekeeping(&self) -> impl Iterator<Item = AttemptId> {
+        self.held.keys().copied()
+    }
+
+    /// Takes over ranks that housekeeping held before a restart.
+    pub fn restore_housekeeping(&mut self, attempt: AttemptId, ranks: &Idset) {
+        self.held.entry(attempt).or_default().ranks = ranks.clone();
+        self.interrupted_housekeeping.push((attempt, ranks.clone()));
+    }
+
+    /// Stops holding some ranks. Returns the timer of the early release, if that was the last of them.
+    pub fn drop_housekeeping(&mut self, attempt: AttemptId, ranks: &Idset) -> Option<Timer> {
+        let held = self.held.get_mut(&attempt)?;
+        held.ranks.remove_all(ranks);
+        if held.ranks.is_empty()
+            && let EarlyRelease::At(timer) = self.held.remove(&attempt)?.release
+        {
+            return Some(timer);
+        }
+        None
+    }
+
+    pub fn housekeeping_stats(&self) -> HousekeepingStats {
+        let describe = |(attempt, held): (&AttemptId, &HeldRanks)| {
+            let t_start = self.runs.get(&(*attempt, Kind::Housekeeping))?.t_start;
+            let run = HousekeepingRun {
+                t_start: ClockOffset::last_measured().to_wall(t_start),
+                pending: held.ranks.difference(&held.done),
+                allocated: held.ranks.clone(),
+            };
+            Some((attempt.job.to_string(), run))
+        };
+        // Housekeeping after two attempts of one job is shown as one.
+        let mut running = BTreeMap::<String, HousekeepingRun>::new();
+        for (job, run) in self.held.iter().filter_map(describe) {
+            let merged = running.entry(job).or_insert_with(|| run.clone());
+            merged.pending.insert_all(&run.pending);
+            merged.allocated.insert_all(&run.allocated);
+        }
+        let config = HousekeepingConfig {
+            release_after: self.settings.release_after.map_or(-1.0, |delay| delay.as_secs_f64()),
+            command: self.hook(Kind::Housekeeping).map(|hook| hook.command.join(" ")).unwrap_or_default(),
+        };
+        HousekeepingStats { running, config }
+    }
+
+    fn signal_housekeeping(
+        &mut self,
+        HousekeepingKill { signum, id, ranks }: HousekeepingKill,
+        cx: &mut Cx,
+    ) -> Result<Empty, Error> {
         control::check_signal(signum)?;
-        let chosen = |&(job, kind): &(JobId, Kind)| kind == Kind::Housekeeping && id.is_none_or(|id| id == job);
-        let runs = manager.hooks.runs.iter_mut().filter(|(key, _)| chosen(key));
-        let attempts = runs.flat_map(|(_, run)| &mut run.attempts);
-        let signaled = attempts
-            .filter(|(rank, _)| ranks.as_ref().is_none_or(|ranks| ranks.contains(rank.0)))
-            .map(|(_, attempt)| attempt.process.signal(signum, cx))
-            .count();
-        if signaled == 0 && (id.is_some() || ranks.is_some()) {
+        let mut found_any = false;
+        for ((attempt, kind), run) in &mut self.runs {
+            if *kind != Kind::Housekeeping || id.is_some_and(|id| id != attempt.job) {
+                continue;
+            }
+            for (rank, entry) in &mut run.processes {
+                if ranks.as_ref().is_none_or(|ranks| ranks.contains(rank.0)) {
+                    entry.process.signal(signum, cx);
+                    found_any = true;
+                }
+            }
+        }
+        if !found_any && (id.is_some() || ranks.is_some()) {
             return Err(Error::not_found("no such housekeeping is running"));
         }
         Ok(Empty)
-    });
+    }
 }
 
-impl JobManager {
-    /// Takes ranks that a job is through with: to housekeeping if there is any, and otherwise to the scheduler.
-    pub(in crate::job_manager) fn give_back(&mut self, id: JobId, ranks: &Idset, cx: &mut Cx) {
-        let held = self.hooks.chores.get(&id).map(|chore| &chore.ranks);
-        if self.settings.housekeeping.is_none() && held.is_none() {
-            return self.free(id, ranks);
-        }
-        let Some(lease) = self.leases.0.get(&id) else { return };
-        let ranks = ranks.intersection(&lease.in_use()).difference(held.unwrap_or(&Idset::new()));
-        self.keep_house(id, &ranks, cx);
-    }
+pub fn methods(topics: &mut Topics) {
+    topics.query(Access::Owner, |manager, request, _, cx| manager.hooks.signal_housekeeping(request, cx));
+}
 
-    /// Runs housekeeping on ranks of a lease.
-    pub(in crate::job_manager) fn keep_house(&mut self, id: JobId, ranks: &Idset, cx: &mut Cx) {
-        let Some(user) = self.leases.0.get(&id).map(|lease| lease.userid).filter(|_| !ranks.is_empty()) else { return };
-        self.hooks.chores.entry(id).or_default().ranks.insert_all(ranks);
-        self.commits.next.chores.insert(id);
-        match self.settings.housekeeping.clone() {
-            _ if self.hooks.is_in_recovery => {}
-            Some(hook) => self.run_hook((id, Kind::Housekeeping), hook, user, ranks, cx),
-            None => ranks.ranks().for_each(|rank| self.housekept(id, rank, cx)),
-        }
+/// Takes ranks that an attempt is through with: to housekeeping if there is any, and otherwise to the scheduler.
+pub fn give_back(manager: &mut JobManager, attempt: AttemptId, ranks: &Idset, cx: &mut Cx) {
+    let held = manager.hooks.housekeeping_ranks(attempt);
+    if !manager.hooks.has(Kind::Housekeeping) && held.is_none() {
+        return lease::free(manager, attempt, ranks);
     }
+    let Some(lease) = manager.leases.get(attempt) else { return };
+    let ranks = ranks.intersection(&lease.in_use()).difference(held.unwrap_or(&Idset::new()));
+    start(manager, attempt, &ranks, cx);
+}
 
-    pub(super) fn housekept(&mut self, id: JobId, rank: Rank, cx: &mut Cx) {
-        let Some(chore) = self.hooks.chores.get_mut(&id) else { return };
-        chore.done.insert(rank.0);
-        match (&chore.release, self.settings.release_after) {
-            _ if chore.done == chore.ranks => self.release_done(id, cx),
-            (Release::AtOnce, _) => self.release_done(id, cx),
-            (Release::NotYet, Some(delay)) => {
-                chore.release = Release::At(cx.after(delay, move |manager, cx| {
-                    manager.hooks.chores.entry(id).and_modify(|chore| chore.release = Release::AtOnce);
-                    manager.release_done(id, cx);
-                }));
+/// Runs housekeeping on ranks of a lease.
+pub fn start(manager: &mut JobManager, attempt: AttemptId, ranks: &Idset, cx: &mut Cx) {
+    let Some(lease) = manager.leases.get(attempt).filter(|_| !ranks.is_empty()) else { return };
+    manager.hooks.held.entry(attempt).or_default().ranks.insert_all(ranks);
+    manager.commits.note_housekeeping(attempt);
+    match manager.hooks.hook(Kind::Housekeeping).cloned() {
+        _ if manager.hooks.is_in_recovery => {}
+        Some(hook) => {
+            manager.hooks.start((attempt, Kind::Housekeeping), hook, lease.userid(), ranks, cx);
+            forecast::forecast(manager, attempt, cx);
+        }
+        None => {
+            for rank in ranks.ranks() {
+                on_rank_done(manager, attempt, rank, cx);
             }
-            _ => {}
         }
     }
+}
 
-    fn release_done(&mut self, id: JobId, cx: &mut Cx) {
-        let Some(chore) = self.hooks.chores.get_mut(&id) else { return };
-        let done = std::mem::take(&mut chore.done);
-        chore.ranks.remove_all(&done);
-        if chore.ranks.is_empty()
-            && let Some(Chore { release: Release::At(timer), .. }) = self.hooks.chores.remove(&id)
-        {
-            cx.cancel(timer);
-        }
-        self.commits.next.chores.insert(id);
-        self.free(id, &done);
+pub fn on_rank_done(manager: &mut JobManager, attempt: AttemptId, rank: Rank, cx: &mut Cx) {
+    let Some(held) = manager.hooks.held.get_mut(&attempt) else { return };
+    held.done.insert(rank.0);
+    if held.done == held.ranks || held.release == EarlyRelease::AtOnce {
+        release_done(manager, attempt, cx);
+    } else if let (EarlyRelease::NotYet, Some(delay)) = (&held.release, manager.hooks.settings.release_after) {
+        held.release = EarlyRelease::At(cx.after(delay, move |manager, cx| {
+            if let Some(held) = manager.hooks.held.get_mut(&attempt) {
+                held.release = EarlyRelease::AtOnce;
+            }
+            release_done(manager, attempt, cx);
+        }));
     }
+}
 
-    /// The part of a job's lease that housekeeping holds, for the ledger.
-    pub(in crate::job_manager) fn lease_of_chore(&self, id: JobId) -> Option<Lease> {
-        let (chore, lease) = (self.hooks.chores.get(&id)?, self.leases.0.get(&id)?);
-        Some(lease.with_only(Arc::new(lease.held.restrict(&chore.ranks))))
+fn release_done(manager: &mut JobManager, attempt: AttemptId, cx: &mut Cx) {
+    let Some(held) = manager.hooks.held.get_mut(&attempt) else { return };
+    let done = std::mem::take(&mut held.done);
+    if let Some(timer) = manager.hooks.drop_housekeeping(attempt, &done) {
+        cx.cancel(timer);
     }
-
-    pub(in crate::job_manager) fn housekeeping_stats(&self) -> HousekeepingStats {
-        let describe = |(id, chore): (&JobId, &Chore)| {
-            let t_start = self.hooks.runs.get(&(*id, Kind::Housekeeping))?.t_start;
-            let run = HousekeepingRun {
-                t_start: ClockOffset::last_measured().to_wall(t_start),
-                pending: chore.ranks.difference(&chore.done),
-                allocated: chore.ranks.clone(),
-            };
-            Some((id.to_string(), run))
-        };
-        let config = HousekeepingConfig {
-            release_after: self.settings.release_after.map_or(-1.0, |delay| delay.as_secs_f64()),
-            command: self.settings.housekeeping.as_ref().map(|hook| hook.command.join(" ")).unwrap_or_default(),
-        };
-        HousekeepingStats { running: self.hooks.chores.iter().filter_map(describe).collect(), config }
-    }
+    manager.commits.note_housekeeping(attempt);
+    lease::free(manager, attempt, &done);
 }

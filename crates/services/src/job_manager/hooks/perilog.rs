@@ -3,74 +3,73 @@
 //!
 //! Each is run once its start event is committed, and again if the job manager restarts before its finish event is.
 
-use std::sync::Arc;
-
 use ferroflux_format::JobId;
-use ferroflux_job::{Event, Exception, Severity, State, WaitStatus};
+use ferroflux_job::{AttemptId, Event, Exception, NodeFault, RequeueCause, Severity, State, WaitStatus};
 
-use super::{Hook, Kind, Place, Run, Stop};
-use crate::job_manager::{Cx, JobManager};
+use super::run::{self, HookId, HookRun, StopReason};
+use super::{Kind, forecast};
+use crate::job_manager::{Cx, JobManager, attempts, faults};
 
-impl Kind {
-    /// The description in its events.
-    pub fn description(self) -> Arc<str> {
-        format!("job-manager.{self}").into()
+/// Runs the prolog or the epilog whose start event is in a job's eventlog.
+pub fn run_perilog(manager: &mut JobManager, id: JobId, kind: Kind, cx: &mut Cx) {
+    let Some(job) = manager.jobs.get(id).filter(|_| !manager.hooks.is_in_recovery) else { return };
+    let attempt = job.attempt_id();
+    let is_wanted = kind == Kind::Epilog || job.state() == State::Run;
+    let (Some(hook), Some(resources)) = (manager.hooks.hook(kind).filter(|_| is_wanted).cloned(), job.resources())
+    else {
+        return post_finish(manager, id, kind, WaitStatus::SUCCESS, cx);
+    };
+    let mut ranks = resources.ranks().clone();
+    if hook.per_rank {
+        // After a restore, the job no longer holds the ranks that have gone to other hosts.
+        ranks = manager.leases.get(attempt).map(|lease| lease.in_use().intersection(&ranks)).unwrap_or_default();
+    }
+    if ranks.is_empty() {
+        return post_finish(manager, id, kind, WaitStatus::SUCCESS, cx);
+    }
+    let run = manager.hooks.start((attempt, kind), hook, job.userid(), &ranks, cx);
+    if kind == Kind::Prolog {
+        // A prolog that fails for this one job wherever it runs must not drain one node after another.
+        run.drains &= faults::earlier(job).is_empty();
+    } else {
+        forecast::forecast(manager, attempt, cx);
     }
 }
 
-impl JobManager {
-    fn perilog(&self, kind: Kind) -> Option<&Hook> {
-        if kind == Kind::Prolog { self.settings.prolog.as_ref() } else { self.settings.epilog.as_ref() }
-    }
-
-    /// Whether a node must pass through a prolog or an epilog of its own.
-    pub(in crate::job_manager) fn has_perilog_per_rank(&self) -> bool {
-        [Kind::Prolog, Kind::Epilog].into_iter().any(|kind| self.perilog(kind).is_some_and(|hook| hook.per_rank))
-    }
-
-    /// Runs the prolog or the epilog whose start event is in a job's eventlog.
-    pub(in crate::job_manager) fn run_perilog(&mut self, id: JobId, kind: Kind, cx: &mut Cx) {
-        let Some(job) = self.jobs.get(&id).filter(|_| !self.hooks.is_in_recovery) else { return };
-        let wanted = kind == Kind::Epilog || job.fold.state == State::Run;
-        let (Some(hook), Some(resources)) = (self.perilog(kind).filter(|_| wanted).cloned(), &job.resources) else {
-            return self.post_finish(id, kind, WaitStatus::SUCCESS, cx);
-        };
-        let mut ranks = resources.ranks().clone();
-        if hook.per_rank {
-            // After a restore, the job no longer holds the ranks that have gone to other hosts.
-            ranks = self.leases.0.get(&id).map(|lease| lease.in_use().intersection(&ranks)).unwrap_or_default();
-        }
-        if ranks.is_empty() {
-            self.post_finish(id, kind, WaitStatus::SUCCESS, cx);
-        } else {
-            self.run_hook((id, kind), hook, job.fold.userid, &ranks, cx);
+/// Tells some hooks of an attempt that has been ended to stop, if they are configured to.
+pub fn cancel(manager: &mut JobManager, attempt: AttemptId, kinds: &[Kind], cx: &mut Cx) {
+    for &kind in kinds {
+        let run = manager.hooks.runs.get(&(attempt, kind)).filter(|run| run.hook.cancel_on_exception);
+        for rank in run.map(|run| run.pending.clone()).unwrap_or_default().ranks() {
+            run::stop(manager, HookId { attempt, kind, rank }, StopReason::Canceled, cx);
         }
     }
+}
 
-    /// Tells the hooks of a job that has had a fatal exception to end, if they are configured to.
-    pub(in crate::job_manager) fn cancel_perilog(&mut self, id: JobId, cx: &mut Cx) {
-        for kind in [Kind::Prolog, Kind::Epilog] {
-            let run = self.hooks.runs.get(&(id, kind)).filter(|run| run.hook.cancel_on_exception);
-            let ranks = run.map(|run| run.pending.clone()).unwrap_or_default();
-            ranks.ranks().for_each(|rank| self.stop_attempt(Place(id, kind, rank), Stop::Canceled, cx));
-        }
+/// A prolog that failed ends the attempt, and if it ran on each node, that is a fault of those nodes. An epilog that
+/// failed leaves the job's result as it is.
+pub fn on_end(manager: &mut JobManager, id: JobId, kind: Kind, run: HookRun, cx: &mut Cx) {
+    let finish = move |manager: &mut JobManager, cx: &mut Cx| post_finish(manager, id, kind, run.status, cx);
+    let Some((failure, ranks)) = run.failure else { return finish(manager, cx) };
+    let job = &manager.jobs[id];
+    let resources = job.resources().filter(|_| run.hook.per_rank);
+    let hosts = resources.map(|resources| format!(" on {}", resources.hosts_of(&ranks))).unwrap_or_default();
+    let exception = Exception::fatal(kind.to_string(), format!("{kind}{hosts} {failure}"));
+    let fault = NodeFault { ranks, is_certain: true, no_task_started: true };
+    if kind == Kind::Epilog || job.will_run_again() {
+        manager.raise(id, Exception { severity: Severity::CRITICAL, ..exception }, cx);
+    } else if !run.hook.per_rank {
+        attempts::fail(manager, id, exception, RequeueCause::Failure, cx);
+    } else if run.drains {
+        attempts::fail(manager, id, Exception { node_fault: Some(fault), ..exception }, RequeueCause::NodeFault, cx);
+    } else {
+        return faults::on_launch_fault(manager, id, exception, fault, cx, finish);
     }
+    finish(manager, cx);
+}
 
-    /// A prolog that failed ends its job. An epilog that failed leaves the job's result as it is.
-    pub(super) fn end_perilog(&mut self, id: JobId, kind: Kind, run: Run, cx: &mut Cx) {
-        if let Some((failure, ranks)) = run.failure {
-            let resources = self.jobs.get(&id).and_then(|job| job.resources.as_ref()).filter(|_| run.hook.per_rank);
-            let hosts = resources.map(|resources| format!(" on {}", resources.hosts_of(&ranks))).unwrap_or_default();
-            let severity = if kind == Kind::Prolog { Severity::FATAL } else { Severity::CRITICAL };
-            let note = format!("{kind}{hosts} {failure}");
-            self.raise(id, Exception { severity, ..Exception::fatal(kind.to_string(), note) }, cx);
-        }
-        self.post_finish(id, kind, run.status, cx);
-    }
-
-    fn post_finish(&mut self, id: JobId, kind: Kind, status: WaitStatus, cx: &mut Cx) {
-        let event = if kind == Kind::Prolog { Event::PrologFinish } else { Event::EpilogFinish };
-        self.post(id, event(kind.description(), status), cx);
-        self.advance(id, cx);
-    }
+fn post_finish(manager: &mut JobManager, id: JobId, kind: Kind, status: WaitStatus, cx: &mut Cx) {
+    let event = if kind == Kind::Prolog { Event::PrologFinish } else { Event::EpilogFinish };
+    manager.post(id, event(kind.description(), status), cx);
+    manager.advance(id, cx);
 }

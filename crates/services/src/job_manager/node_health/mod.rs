@@ -199,7 +199,8 @@ impl NodeHealth {
         user == self.owner || before.is_some_and(|(other, time)| other != user && now.since(time) <= EVIDENCE_LIFETIME)
     }
 
-    fn drain(&mut self, now: Timestamp, ranks: Idset, reason: String) -> NodeDrain {
+    /// Records that `ranks` are being drained, and returns the order for that.
+    pub fn drain(&mut self, now: Timestamp, ranks: Idset, reason: String) -> NodeDrain {
         for rank in ranks.ranks() {
             self.accusations.remove(&rank);
             self.drained.insert(rank, now);

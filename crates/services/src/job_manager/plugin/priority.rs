@@ -12,13 +12,15 @@ use ferroflux_wire::proto::log::Level;
 use ferroflux_wire::{Empty, Error, Target};
 use rustc_hash::{FxHashMap, FxHashSet};
 
-use crate::job_manager::{Cx, JobManager, record};
+use super::Plugins;
+use crate::job_manager::jobs::Job;
+use crate::job_manager::{Cx, JobManager, stored};
 
 /// How soon a plug-in that failed to answer is asked again.
 const RETRY_DELAY: Duration = Duration::from_secs(1);
 
 #[derive(Default)]
-pub struct Questions {
+pub struct PriorityRequests {
     /// The jobs that the plug-in is yet to be asked about.
     due: Vec<JobId>,
     /// Those, and the ones that it has not answered about.
@@ -29,79 +31,78 @@ fn is_extreme(urgency: Urgency) -> bool {
     [Urgency::HOLD, Urgency::EXPEDITE].contains(&urgency)
 }
 
-impl JobManager {
+impl Plugins {
     /// The priority of a job in the state PRIORITY, unless it must wait for a plug-in.
-    pub(in crate::job_manager) fn find_priority(&mut self, id: JobId, urgency: Urgency) -> Option<Priority> {
-        let (ready, decided) = (self.plugins_ready() == Ok(true), self.priority_service().is_some());
-        if is_extreme(urgency) || ready && !decided {
-            return Some(urgency.into());
+    pub fn find_priority(&mut self, job: &Job) -> Option<Priority> {
+        let is_ready = self.are_ready() == Ok(true);
+        if is_extreme(job.urgency()) || (is_ready && self.priority_service().is_none()) {
+            return Some(job.urgency().into());
         }
-        if ready && self.jobs[&id].recorded && self.plugins.questions.open.insert(id) {
-            self.plugins.questions.due.push(id);
+        if is_ready && job.is_recorded() && self.priority_requests.open.insert(job.id()) {
+            self.priority_requests.due.push(job.id());
         }
         None
     }
 
     fn priority_service(&self) -> Option<&str> {
-        self.plugins.services(|hello| hello.priority).next()
+        self.services(|hello| hello.priority).next()
     }
 
-    pub(in crate::job_manager) fn ask_for_priorities(&mut self, cx: &mut Cx) {
-        for ids in std::mem::take(&mut self.plugins.questions.due).chunks(record::READ_SLICE) {
-            record::read_jobspecs(ids.to_vec(), cx, Self::send_question);
+    pub fn ask_for_priorities(&mut self, cx: &mut Cx) {
+        for ids in std::mem::take(&mut self.priority_requests.due).chunks(stored::READ_SLICE) {
+            stored::read_jobspecs(ids.to_vec(), cx, send_request);
         }
     }
+}
 
-    fn send_question(&mut self, jobspecs: Vec<(JobId, Result<Bytes, Error>)>, cx: &mut Cx) {
-        // An answer holds only if the job has had no event since the question.
-        let asked: Vec<_> =
-            jobspecs.iter().map(|(id, _)| (*id, self.jobs.get(id).map(|job| job.fold.events))).collect();
-        let candidate = |(id, jobspec): (JobId, Result<Bytes, Error>)| {
-            let fold = &self.jobs.get(&id)?.fold;
-            record::candidate(id, fold.userid, fold.urgency, &jobspec.ok()?).ok()
-        };
-        let jobs = jobspecs.into_iter().filter_map(candidate).collect();
-        let Some(service) = self.priority_service() else { return self.close_questions(asked) };
-        cx.to(Target::Any).service(service).call(AssignPriorities { jobs }, |manager, answer, cx| match answer {
-            Ok(Priorities { jobs }) => {
-                let given = FxHashMap::from_iter(jobs);
-                for &(id, events) in &asked {
-                    let fold = manager.jobs.get(&id).map(|job| &job.fold);
-                    if let Some(fold) = fold.filter(|fold| fold.state == State::Priority && Some(fold.events) == events)
-                    {
-                        manager.post(id, Event::Priority(given.get(&id).copied().unwrap_or(fold.urgency.into())), cx);
-                    }
+fn send_request(manager: &mut JobManager, jobspecs: Vec<(JobId, Result<Bytes, Error>)>, cx: &mut Cx) {
+    // An answer holds only if the job has had no event since the question, so each job's count of events is kept.
+    let event_count = |id| manager.jobs.get(id).map(|job| job.event_count());
+    let asked: Vec<_> = jobspecs.iter().map(|(id, _)| (*id, event_count(*id))).collect();
+    let candidate = |(id, jobspec): (JobId, Result<Bytes, Error>)| {
+        let job = manager.jobs.get(id)?;
+        stored::candidate(id, job.userid(), job.urgency(), &jobspec.ok()?).ok()
+    };
+    let jobs = jobspecs.into_iter().filter_map(candidate).collect();
+    let Some(service) = manager.plugins.priority_service() else { return close_requests(manager, asked) };
+    cx.to(Target::Any).service(service).call(AssignPriorities { jobs }, |manager, answer, cx| match answer {
+        Ok(Priorities { jobs }) => {
+            let given = FxHashMap::from_iter(jobs);
+            for &(id, events) in &asked {
+                let is_unchanged = |job: &&Job| job.state() == State::Priority && Some(job.event_count()) == events;
+                if let Some(job) = manager.jobs.get(id).filter(is_unchanged) {
+                    manager.post(id, Event::Priority(given.get(&id).copied().unwrap_or(job.urgency().into())), cx);
                 }
-                manager.close_questions(asked);
             }
-            Err(error) => {
-                cx.log(Level::Warning, format_args!("{} jobs wait for a priority: {error}", asked.len()));
-                cx.after(RETRY_DELAY, |manager, _| manager.close_questions(asked));
-            }
-        });
-    }
+            close_requests(manager, asked);
+        }
+        Err(error) => {
+            cx.log(Level::Warning, format_args!("{} jobs wait for a priority: {error}", asked.len()));
+            cx.after(RETRY_DELAY, |manager, _| close_requests(manager, asked));
+        }
+    });
+}
 
-    /// Lets jobs go on, or be asked about again.
-    fn close_questions(&mut self, asked: Vec<(JobId, Option<u32>)>) {
-        for (id, _) in asked {
-            self.plugins.questions.open.remove(&id);
-            self.agenda.push_back(id);
+/// Lets jobs go on, or be asked about again.
+fn close_requests(manager: &mut JobManager, asked: Vec<(JobId, Option<u32>)>) {
+    for (id, _) in asked {
+        manager.plugins.priority_requests.open.remove(&id);
+        manager.agenda.push_back(id);
+    }
+}
+
+pub fn reprioritize(
+    manager: &mut JobManager,
+    new: Priorities,
+    _: &Caller<Priorities>,
+    cx: &mut Cx,
+) -> Result<Empty, Error> {
+    for (id, priority) in new.jobs {
+        let job = manager.jobs.get(id).filter(|job| !is_extreme(job.urgency()));
+        if job.is_some_and(|job| job.state() == State::Sched && job.priority() != Some(priority)) {
+            manager.post(id, Event::Priority(priority), cx);
+            manager.review_request(id, cx);
         }
     }
-
-    pub(super) fn reprioritize(
-        &mut self,
-        new: Priorities,
-        _: &Caller<Priorities>,
-        cx: &mut Cx,
-    ) -> Result<Empty, Error> {
-        for (id, priority) in new.jobs {
-            let fold = self.jobs.get(&id).map(|job| &job.fold).filter(|fold| !is_extreme(fold.urgency));
-            if fold.is_some_and(|fold| fold.state == State::Sched && fold.priority != priority) {
-                self.post(id, Event::Priority(priority), cx);
-                self.review_request(id);
-            }
-        }
-        Ok(Empty)
-    }
+    Ok(Empty)
 }

@@ -1,8 +1,13 @@
 // SPDX-License-Identifier: MPL-2.0
-//! What is acknowledged is durable: slow and full disks, crashes, and the ledger.
+//! An acknowledged change is durable: slow and full disks, crashes, and the ledger.
 
+use ferroflux_job::attempt_key;
+use ferroflux_jobspec::Dependency;
 use ferroflux_wire::proto::ingest::Ticket;
-use ferroflux_wire::proto::job_manager::{GetInfo, GetReceipt, Purge, QueueStart, QueueStatus, Receipt, Wait};
+use ferroflux_wire::proto::job_manager::RequeueJob;
+use ferroflux_wire::proto::job_manager::{
+    GetInfo, GetReceipt, Purge, QueueStart, QueueStatus, RaiseAll, Receipt, Wait,
+};
 use ferroflux_wire::proto::kvs::ApplyFromReserve;
 use proptest::prelude::*;
 
@@ -11,23 +16,23 @@ use super::*;
 #[test]
 fn nothing_is_told_before_it_is_committed() {
     let mut rig = Rig::new("");
-    rig.disk = Disk::Slow;
+    rig.slow_disk();
     let tag = rig.send_as(CLIENT, SubmitJobs { jobs: vec![plain(1)], ..Default::default() });
-    assert!(rig.answers(tag).is_empty() && rig.sent.is_empty());
+    assert!(rig.answers(tag).is_empty() && rig.take_sent().is_empty());
     rig.sync();
     assert_eq!((rig.answers(tag).len(), rig.take_sent()), (1, vec!["sched.alloc 1".into()]));
     rig.grant(1, "0");
-    assert!(rig.sent.is_empty());
+    assert!(rig.take_sent().is_empty());
     rig.sync();
     assert_eq!(rig.take_sent(), ["runner.start 1"]);
 }
 
 #[test]
 fn a_full_disk_refuses_new_jobs_and_loses_no_event() {
-    let mut rig = Rig::new("");
+    let mut rig = Rig::new("").ignoring_protocols();
     rig.submit([plain(1)]);
     rig.grant(1, "0");
-    rig.disk = Disk::Full;
+    rig.kvs.is_full = true;
     let jobs = vec![dependent(2, &["string:a?type=out", "afterok:1"]), dependent(3, &["string:a", "singleton"])];
     for jobs in [jobs, vec![plain(4)]] {
         assert_eq!(rig.call(SubmitJobs { jobs, ..Default::default() }).unwrap_err().errno, Errno::ENOSPC);
@@ -36,12 +41,12 @@ fn a_full_disk_refuses_new_jobs_and_loses_no_event() {
     rig.pass(5);
     assert_eq!(rig.states([1]), "R");
 
-    rig.disk = Disk::Working;
+    rig.kvs.is_full = false;
     rig.pass(1);
     rig.submit([dependent(5, &["string:a", "singleton"])]);
     assert_eq!(rig.states(1..=5), "INNNS");
     rig.crash();
-    assert_eq!(rig.manager.service.stats()["active_jobs"], 1);
+    assert_eq!(rig.service().stats()["active_jobs"], 1);
 }
 
 #[test]
@@ -52,23 +57,25 @@ fn a_receipt_tells_exactly_which_jobs_a_batch_made_or_that_it_cannot() {
         tickets: vec![(OWNER, ticket(id), Receipt { ids: vec![None, Some(JobId(id)), Some(JobId(id + 1))] })],
     };
     let ask = |rig: &mut Rig, id| rig.call(GetReceipt { ticket: ticket(id) }).map(|receipt| receipt["ids"].clone());
-    let mut rig = Rig::new("");
+    let mut rig = Rig::new("").ignoring_protocols();
     rig.call(batch(10)).unwrap();
-    rig.disk = Disk::Slow;
+    rig.slow_disk();
     rig.send_as(CLIENT, batch(20));
     rig.crash();
     assert_eq!((ask(&mut rig, 10), ask(&mut rig, 20)), (Ok(json!([null, 10, null])), Ok(json!([]))));
 
     // The batch that was asked about arrives late, and another meets a full disk.
     rig.call(batch(20)).unwrap();
-    rig.disk = Disk::Full;
+    rig.kvs.is_full = true;
     rig.call(batch(30)).unwrap_err();
-    rig.disk = Disk::Working;
+    rig.kvs.is_full = false;
     rig.pass(1);
     assert_eq!((rig.states([10, 20, 30]).as_str(), ask(&mut rig, 30)), ("SNN", Ok(json!([]))));
 
-    (4..20).for_each(|number| drop(rig.call(batch(number * 10)).unwrap()));
-    rig.manager.service.commits.ledger.invalidate();
+    for number in 4..20 {
+        rig.call(batch(number * 10)).unwrap();
+    }
+    rig.with(|manager, _| manager.ledger.invalidate());
     rig.submit([plain(500)]);
     rig.crash();
     assert_eq!(ask(&mut rig, 190), Ok(json!([null, 190, null])));
@@ -77,7 +84,7 @@ fn a_receipt_tells_exactly_which_jobs_a_batch_made_or_that_it_cannot() {
 
 #[test]
 fn dependencies_survive_a_restart() {
-    let mut rig = Rig::new("");
+    let mut rig = Rig::new("").ignoring_protocols();
     rig.submit([
         dependent(1, &["string:a?type=out"]),
         dependent(2, &["afterok:1"]),
@@ -91,7 +98,9 @@ fn dependencies_survive_a_restart() {
     assert_eq!(rig.states(1..=6), "SDDDDD");
     rig.complete(1);
     assert_eq!(rig.states(1..=6), "ISSDDS");
-    [2, 3, 6].into_iter().for_each(|id| rig.complete(id));
+    for id in [2, 3, 6] {
+        rig.complete(id);
+    }
     rig.pass(60);
     assert_eq!(rig.states(1..=6), "IIISSI");
 }
@@ -99,21 +108,21 @@ fn dependencies_survive_a_restart() {
 #[test]
 fn a_restart_finds_the_same_with_the_ledger_and_without() {
     for damage in [Some(&b""[..]), Some(b"nonsense\n"), None] {
-        let mut rig = Rig::new("");
+        let mut rig = Rig::new("").ignoring_protocols();
         rig.submit((1..=4).map(plain));
         for id in [3, 1] {
             rig.now += Duration::from_secs(1);
             rig.complete(id);
         }
         match damage {
-            Some(text) => rig.kvs.get_mut(ledger::KEY).unwrap().extend(text),
-            None => _ = rig.kvs.remove(ledger::KEY),
+            Some(text) => rig.kvs.values.get_mut(ledger::KEY).unwrap().extend(text),
+            None => _ = rig.kvs.values.remove(ledger::KEY),
         }
-        rig.kvs.insert(JobId(4).kvs_key("eventlog"), b"torn".into());
+        rig.kvs.values.insert(JobId(4).kvs_key("eventlog"), b"torn".into());
         for _ in 0..2 {
             rig.crash();
-            assert_eq!(rig.manager.service.history.ids(), [JobId(3), JobId(1)]);
-            assert_eq!(rig.manager.service.select(|_| true), [JobId(2)]);
+            assert_eq!(rig.service().history.ids(), [JobId(3), JobId(1)]);
+            assert_eq!(rig.service().jobs.select(|_| true), [JobId(2)]);
         }
         assert!(rig.log.iter().any(|line| line.contains("job.0000.0000.0000.0004")), "{:?}", rig.log);
     }
@@ -121,7 +130,7 @@ fn a_restart_finds_the_same_with_the_ledger_and_without() {
 
 #[test]
 fn a_long_history_is_packed_and_a_restart_finds_all_of_it() {
-    let mut rig = Rig::new("");
+    let mut rig = Rig::new("").ignoring_protocols();
     rig.submit(
         (1..=101).map(|id| NewJob { flags: if id % 9 == 0 { Flags::WAITABLE } else { Flags::NONE }, ..plain(id) }),
     );
@@ -136,12 +145,13 @@ fn a_long_history_is_packed_and_a_restart_finds_all_of_it() {
         }
     }
     let known = |rig: &Rig| {
-        let JobManager { history, waiters, .. } = &rig.manager.service;
+        let JobManager { history, waiters, .. } = rig.service();
         let all = |(id, time)| json!([id, time, history.get(id), waiters.has_result(id)]);
-        (history.oldest_first().map(all).collect::<Vec<_>>(), rig.manager.service.select(|_| true))
+        (history.oldest_first().map(all).collect::<Vec<_>>(), rig.service().jobs.select(|_| true))
     };
     let before = known(&rig);
-    let rows = ledger::rows(&rig.kvs[ledger::KEY]).filter(|row| matches!(row, Ok(ledger::Row::Done(..)))).count();
+    let rows =
+        ledger::rows(&rig.kvs.values[ledger::KEY]).filter(|row| matches!(row, Ok(ledger::Row::Done(..)))).count();
     assert!(before.0.len() == 100 && rows <= 27, "{} jobs, {rows} rows", before.0.len());
     rig.crash();
     assert_eq!(known(&rig), before);
@@ -151,7 +161,8 @@ fn a_long_history_is_packed_and_a_restart_finds_all_of_it() {
 fn purging_empties_the_store_but_ids_still_grow() {
     let mut rig = Rig::bare("");
     rig.submit((1..=3000).map(|id| NewJob { flags: if id <= 2 { Flags::WAITABLE } else { Flags::NONE }, ..plain(id) }));
-    (1..=3000).for_each(|id| _ = rig.call(cancel(id)).unwrap());
+    let cancel_all = json!({"dry_run": false, "userid": OWNER, "states": 62, "type": "cancel", "severity": 0});
+    rig.call(from_value::<RaiseAll>(cancel_all).unwrap()).unwrap();
     assert_eq!(rig.call(Wait { id: JobId::ANY }).unwrap()["id"], 1);
     rig.crash();
     assert_eq!(rig.call(Wait { id: JobId::ANY }).unwrap()["id"], 2);
@@ -159,16 +170,18 @@ fn purging_empties_the_store_but_ids_still_grow() {
 
     let purge = Purge { age_limit: -1.0, num_limit: 0, batch: usize::MAX, force: true };
     assert_eq!(rig.call(purge).unwrap()["count"], 3000);
-    assert!(rig.kvs.values().map(Vec::len).sum::<usize>() < 200, "{:?}", rig.kvs.keys());
+    assert!(rig.kvs.values.values().map(Vec::len).sum::<usize>() < 200, "{:?}", rig.kvs.values.keys());
     rig.crash();
     assert_eq!(rig.call(GetInfo).unwrap()["max_jobid"], 3000);
 }
 
 #[test]
 fn the_configured_limits_purge_the_oldest_jobs() {
-    let mut rig = Rig::new("[job-manager]\ninactive-num-limit = 2\ninactive-age-limit = '1h'");
+    let mut rig = Rig::new("[job-manager]\ninactive-num-limit = 2\ninactive-age-limit = '1h'").ignoring_protocols();
     rig.submit((1..=3).map(plain));
-    [2, 1, 3].into_iter().for_each(|id| rig.complete(id));
+    for id in [2, 1, 3] {
+        rig.complete(id);
+    }
     for (seconds, states) in [(1, "III"), (2, "INI"), (3000, "INI"), (600, "NNN")] {
         rig.pass(seconds);
         assert_eq!(rig.states(1..=3), states);
@@ -181,7 +194,7 @@ fn the_switches_of_queues_are_kept_unless_asked_not_to_be() {
         ("[queues.a]\n[queues.b]", [true, false]),
         ("[queues.a]\n[queues.b]\n[job-manager]\nstop-queues-on-restart = true", [false, false]),
     ] {
-        let mut rig = Rig::new(config);
+        let mut rig = Rig::new(config).ignoring_protocols();
         for (name, nocheckpoint) in [("a", false), ("b", true)] {
             rig.call(QueueStart { name: Some(name.into()), all: false, start: true, reason: None, nocheckpoint })
                 .unwrap();
@@ -196,9 +209,11 @@ fn the_switches_of_queues_are_kept_unless_asked_not_to_be() {
 
 #[derive(Clone, Debug)]
 enum Move {
-    Submit(&'static [&'static str]),
+    /// Submits a job with these dependencies and this many retries.
+    Submit(&'static [&'static str], u16),
     Cancel(u64),
-    /// The scheduler or the execution service handles the oldest request.
+    Requeue(u64),
+    /// The scheduler handles its oldest request, or the execution service sends its next report.
     Serve,
     Sync,
     FailOnce,
@@ -206,30 +221,49 @@ enum Move {
 }
 
 fn any_move() -> impl Strategy<Value = Move> {
-    const DEPENDENCIES: &[&[&str]] = &[&[], &["singleton"], &["string:a?type=inout"], &["afterok:1", "string:a"]];
+    const DEPENDENCIES: &[&[&str]] = &[&[], &["singleton"], &["string:a?type=inout"], &["afterany:1", "string:a"]];
     prop_oneof![
-        3 => proptest::sample::select(DEPENDENCIES).prop_map(Move::Submit),
+        3 => (proptest::sample::select(DEPENDENCIES), 0..3u16).prop_map(|(list, retries)| Move::Submit(list, retries)),
         1 => (1..8u64).prop_map(Move::Cancel),
-        6 => Just(Move::Serve),
-        6 => Just(Move::Sync),
+        2 => (1..4u64).prop_map(Move::Requeue),
+        12 => Just(Move::Serve),
+        9 => Just(Move::Sync),
         1 => Just(Move::FailOnce),
         1 => Just(Move::Crash),
     ]
 }
 
-/// Handles the oldest request as a scheduler with endless resources would, or a service whose jobs end at once.
-fn serve(rig: &mut Rig, started: &mut BTreeSet<u64>) {
-    let Some(request) = rig.sent.pop_front() else { return };
-    let body: Json = request.body().unwrap();
-    let id = body["id"].as_u64().unwrap_or_default();
-    match &*request.topic {
-        "sched.alloc" => rig.grant(id, "0"),
-        "runner.start" => {
-            assert!(rig.fold(id).was_allocated(), "job {id} was started before its allocation was committed");
-            assert!(started.insert(id) || body["reattach"] == true, "job {id} was started twice");
-            rig.finish(id, 0);
+/// A scheduler with endless resources, and an execution service whose jobs fail unless their id is even.
+#[derive(Default)]
+struct Peers {
+    started: BTreeSet<(u64, u64)>,
+    reports: VecDeque<(u64, &'static str, Json)>,
+}
+
+impl Peers {
+    /// Takes one step, and tells whether there was one to take.
+    fn serve(&mut self, rig: &mut Rig) -> bool {
+        if let Some((id, kind, data)) = self.reports.pop_front() {
+            rig.progress(id, kind, data);
+            return true;
         }
-        _ => {}
+        let Some(request) = rig.next_sent() else { return false };
+        let body: Json = request.body().unwrap();
+        let (id, attempt) = (body["id"].as_u64().unwrap_or_default(), body["attempt"].as_u64().unwrap_or_default());
+        match &*request.topic {
+            "sched.alloc" => rig.grant(id, "0"),
+            "runner.start" => {
+                assert_eq!(rig.record(id).attempt_count() as u64, attempt + 1, "job {id} is started too early");
+                assert!(self.started.insert((id, attempt)) || body["reattach"] == true, "job {id} was started twice");
+                self.reports.extend([
+                    (id, "start", json!({})),
+                    (id, "finish", json!({"status": (id % 2) << 8})),
+                    (id, "release", json!({"ranks": "all", "final": true})),
+                ]);
+            }
+            _ => {}
+        }
+        true
     }
 }
 
@@ -242,31 +276,35 @@ proptest! {
     })]
 
     #[test]
-    fn every_accepted_job_ends_once_whatever_happens(moves in proptest::collection::vec(any_move(), 0..80)) {
-        let (mut rig, mut started) = (Rig::new(""), BTreeSet::new());
+    fn every_accepted_job_ends_once_whatever_happens(moves in proptest::collection::vec(any_move(), 0..160)) {
+        let (mut rig, mut peers) = (Rig::new(""), Peers::default());
+        rig.intercept(ApplyFromReserve::TOPIC);
         let (mut submissions, mut accepted) = (Vec::new(), Vec::new());
         for next in moves {
-            rig.disk = Disk::Slow;
+            rig.slow_disk();
             match next {
-                Move::Submit(dependencies) => {
-                    let jobs = vec![dependent(submissions.len() as u64 + 1, dependencies)];
+                Move::Submit(dependencies, retries) => {
+                    let parsed: Vec<Dependency> = dependencies.iter().map(|text| text.parse().unwrap()).collect();
+                    let system = json!({"duration": 0, "job": {"name": "a"}, "dependencies": parsed, "retry": retries});
+                    let jobs = vec![job(submissions.len() as u64 + 1, system)];
                     submissions.push(rig.send_as(CLIENT, SubmitJobs { jobs, ..Default::default() }));
                 }
                 Move::Cancel(id) => _ = rig.send_as(CLIENT, cancel(id)),
-                Move::Serve => serve(&mut rig, &mut started),
+                Move::Requeue(id) => _ = rig.send_as(CLIENT, RequeueJob { id: JobId(id), hold: false }),
+                Move::Serve => _ = peers.serve(&mut rig),
                 Move::Sync => rig.sync(),
                 Move::FailOnce => {
-                    rig.disk = Disk::Full;
+                    rig.kvs.is_full = true;
                     rig.sync();
                     // A transaction that ends a canceled job asks for the reserve next, which is spent too.
-                    if let Some(place) = rig.sent.iter().position(|sent| &*sent.topic == ApplyFromReserve::TOPIC) {
-                        let refusal = rig.sent.remove(place).unwrap().answer(Err(Errno::ENOSPC.into()));
-                        rig.give(Input::Message(refusal.unwrap()));
+                    if rig.has_request::<ApplyFromReserve>() {
+                        rig.serve::<ApplyFromReserve>(|_| Err(Errno::ENOSPC.into()));
                     }
-                    rig.disk = Disk::Slow;
+                    rig.kvs.is_full = false;
                     rig.pass(1);
                 }
                 Move::Crash => {
+                    peers.reports.clear();
                     rig.crash();
                     rig.connect(json!({"mode": "limited", "limit": 2}));
                 }
@@ -275,18 +313,18 @@ proptest! {
                 accepted.extend(rig.answers(tag).contains(&Ok(json!({"refused": []}))).then_some(id));
             }
         }
-        rig.disk = Disk::Working;
-        rig.sync();
-        while !rig.sent.is_empty() {
-            serve(&mut rig, &mut started);
-        }
-        prop_assert!(rig.manager.service.jobs.is_empty() && rig.manager.service.leases.0.is_empty());
-        prop_assert_eq!(rig.manager.service.running, 0);
+        rig.fast_disk();
+        while peers.serve(&mut rig) {}
+        rig.take_all(|message| matches!(message.kind, Kind::Response { .. }));
+        prop_assert_eq!((rig.service().jobs.len(), rig.service().leases.attempts()), (0, Vec::new()));
         for id in accepted {
-            let events = rig.events(id);
-            prop_assert!(events.ends_with("clean"), "job {}: {}", id, events);
-            for name in ["submit", "alloc", "start", "finish", "free", "clean"] {
-                prop_assert!(events.split(' ').filter(|event| *event == name).count() <= 1, "job {}: {}", id, events);
+            let (events, record) = (rig.events(id), rig.record(id));
+            let count = |name| events.split(' ').filter(|event| *event == name).count();
+            prop_assert!(events.ends_with("clean") && count("clean") == 1, "job {}: {}", id, events);
+            prop_assert!(count("finish") <= 1 && count("start") <= count("alloc"), "job {}: {}", id, events);
+            prop_assert_eq!([count("alloc"), count("free")], [record.attempt_count(); 2], "job {}: {}", id, events);
+            for past in record.past_attempts() {
+                prop_assert!(rig.kvs.get(JobId(id).kvs_key(&attempt_key(past.requeue.attempt, "R"))).is_ok());
             }
         }
     }

@@ -13,21 +13,21 @@ fn urgency(id: u64, urgency: i64) -> SetUrgency {
 fn a_job_passes_through_both_protocols() {
     let mut rig = Rig::new("");
     rig.submit([job(1, json!({"duration": 0, "cwd": "/work"}))]);
-    let alloc: Json = rig.sent.pop_front().unwrap().body().unwrap();
+    let alloc: Json = rig.next_sent().unwrap().body().unwrap();
     assert_eq!((&alloc["priority"], &alloc["userid"]), (&json!(16), &json!(1000)));
     assert_eq!(alloc["jobspec"]["attributes"]["system"]["cwd"], "/work");
 
     rig.answer_alloc(json!({"id": 1, "type": 1, "annotations": {"sched": {"t_estimate": 5, "pool": "a"}}}));
-    rig.kvs.insert(JobId(1).kvs_key("R"), resources("3").to_string().into());
+    rig.kvs.values.insert(JobId(1).kvs_key("R"), resources("3").to_string().into());
     rig.answer_alloc(json!({"id": 1, "type": 0, "annotations": {"sched": {"t_estimate": null}}}));
-    let start = rig.sent.pop_front().unwrap();
+    let start = rig.next_sent().unwrap();
     assert_eq!(start.topic, "runner.start");
     assert_eq!(start.body::<Start>().unwrap().resources.to_string(), "rank3/core0");
 
     rig.finish(1, 0);
     assert_eq!(rig.take_sent(), ["sched.free 1"]);
     assert_eq!(rig.events(1), "submit validate depend priority alloc start finish release free clean");
-    let eventlog = String::from_utf8(rig.kvs[&JobId(1).kvs_key("eventlog")].clone()).unwrap();
+    let eventlog = String::from_utf8(rig.kvs.values[&JobId(1).kvs_key("eventlog")].clone()).unwrap();
     assert!(eventlog.contains(r#""context":{"annotations":{"sched":{"pool":"a"}}}"#), "{eventlog}");
 }
 
@@ -44,14 +44,14 @@ fn a_scheduler_with_a_limit_always_has_the_most_urgent_requests() {
     assert_eq!(rig.take_sent(), ["sched.alloc 4"]);
     rig.answer_alloc(json!({"id": 4, "type": 2, "note": "too big"}));
     assert_eq!(rig.take_sent(), ["sched.alloc 2"]);
-    assert_eq!(rig.fold(4).outcome.to_string(), "Fatal exception type=alloc too big");
+    assert_eq!(rig.record(4).outcome().to_string(), "Fatal exception type=alloc too big");
 }
 
 #[test]
 fn resources_that_cross_a_withdrawal_go_straight_back() {
     let mut rig = Rig::new("");
     rig.submit((1..=2).map(plain));
-    rig.sent.clear();
+    rig.take_sent();
     rig.call(cancel(1)).unwrap();
     rig.call(from_value::<QueueStart>(json!({"start": false})).unwrap()).unwrap();
     assert_eq!(
@@ -68,14 +68,14 @@ fn the_next_scheduler_hears_what_is_held_and_what_is_wanted() {
     let mut rig = Rig::new("");
     rig.submit((1..=2).map(plain));
     rig.grant(1, "0-3");
-    rig.sent.clear();
+    rig.take_sent();
     rig.progress(1, "release", json!({"ranks": "1-2", "final": false}));
-    let free: Json = rig.sent.pop_front().unwrap().body().unwrap();
+    let free: Json = rig.next_sent().unwrap().body().unwrap();
     assert_eq!((&free["final"], &free["R"]["execution"]["R_lite"][0]["rank"]), (&json!(false), &json!("1-2")));
 
-    rig.keyed::<AllocWhole>(Err(Errno::ENOSYS.into()));
+    rig.respond_keyed::<AllocWhole>(Err::<Json, _>(Errno::ENOSYS.into()));
     rig.submit([plain(3)]);
-    assert!(rig.sent.is_empty());
+    assert!(rig.take_sent().is_empty());
     for _ in ["a new scheduler", "a new job manager"] {
         let held = rig.connect(json!({"mode": "unlimited"}));
         assert_eq!((held.len(), &held[0]["id"], &held[0]["free"]), (1, &json!(1), &json!("1-2")));
@@ -90,16 +90,17 @@ fn a_reattached_job_logs_nothing_twice_and_hears_its_exception_again() {
     rig.submit([plain(1)]);
     rig.grant(1, "0");
     rig.progress(1, "start", json!({}));
-    rig.sent.clear();
+    rig.take_sent();
     rig.call(cancel(1)).unwrap();
     assert_eq!(rig.take_sent(), ["job-exception 1"]);
     assert!(rig.call(ExecHello { service: "other".into() }).is_err());
 
     rig.crash();
     rig.connect(json!({"mode": "unlimited"}));
-    assert!(rig.sent[0].body::<Start>().unwrap().reattach);
-    assert_eq!(rig.take_sent(), ["runner.start 1", "job-exception 1"]);
+    assert!(rig.next_sent().unwrap().body::<Start>().unwrap().reattach);
+    assert_eq!(rig.take_sent(), ["job-exception 1"]);
     rig.finish(1, 15);
+    assert_eq!(rig.take_sent(), ["sched.free 1"]);
     assert_eq!(rig.events(1), "submit validate depend priority alloc start exception finish release free clean");
 }
 
@@ -109,10 +110,12 @@ fn answers_that_make_no_sense_change_nothing() {
     rig.submit([NewJob { urgency: Urgency::HOLD, ..plain(1) }]);
     for id in [1, 99] {
         rig.grant(id, "0");
-        (1..=3).for_each(|kind| rig.answer_alloc(json!({"id": id, "type": kind, "annotations": {"a": 1}})));
+        for kind in 1..=3 {
+            rig.answer_alloc(json!({"id": id, "type": kind, "annotations": {"a": 1}}));
+        }
         rig.finish(id, 0);
     }
-    assert_eq!((rig.events(1).as_str(), rig.sent.len()), ("submit validate depend priority", 0));
+    assert_eq!((rig.events(1).as_str(), rig.take_sent().len()), ("submit validate depend priority", 0));
     assert!(rig.call(from_value::<SchedReady>(json!({"mode": "limited"})).unwrap()).is_err());
 }
 
@@ -124,5 +127,5 @@ fn what_an_outside_scheduler_gives_beyond_the_size_limits_goes_back() {
     rig.grant(1, "0-1");
     rig.grant(2, "2");
     assert_eq!(rig.take_sent(), ["sched.free 1", "runner.start 2"]);
-    assert!(rig.fold(1).outcome.to_string().ends_with("the node count of 2 exceeds the policy limit of 1"));
+    assert!(rig.record(1).outcome().to_string().ends_with("the node count of 2 exceeds the policy limit of 1"));
 }

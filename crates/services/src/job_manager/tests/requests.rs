@@ -1,10 +1,11 @@
 // SPDX-License-Identifier: MPL-2.0
 //! Requests of clients that the commands cannot make, or cannot make as another user.
 
-use ferroflux_wire::Roles;
 use ferroflux_wire::proto::job_manager::{
-    CancelJournal, EventsJournal, RaiseAll, SetUrgency, Update, Wait, WaitOutcomes,
+    CancelJournal, EventsJournal, QueueStart, RaiseAll, RequeueJob, SetUrgency, Update, Wait, WaitOutcomes,
 };
+use ferroflux_wire::proto::sched::Feasibility;
+use ferroflux_wire::{Empty, Roles};
 
 use super::*;
 
@@ -29,6 +30,7 @@ fn a_guest_acts_only_on_their_own_jobs() {
         rig.call(raise_all(UserId::UNKNOWN)),
         rig.call(urgency(1, Urgency::HOLD)),
         rig.call(urgency(2, Urgency::EXPEDITE)),
+        rig.call(RequeueJob { id: JobId(1), hold: false }),
         rig.call(WaitOutcomes { ids: vec![JobId(1)] }),
         rig.call(EventsJournal::default()),
     ] {
@@ -46,8 +48,8 @@ fn only_the_owner_passes_a_limit_and_the_job_is_then_immutable() {
         rig.cred = cred;
         let request: Update = from_value(json!({"id": 1, "updates": {"attributes.system.duration": seconds}})).unwrap();
         let tag = rig.send_as(CLIENT, request);
-        if let Some(feasibility) = rig.sent.pop_front() {
-            rig.give(Input::Message(feasibility.answer(Ok(Payload::None)).unwrap()));
+        if rig.has_request::<Feasibility>() {
+            rig.serve::<Feasibility>(|_| Ok(Empty));
         }
         rig.answers(tag).remove(0).err().map(|error| error.text).unwrap_or_default()
     };
@@ -86,13 +88,13 @@ fn a_long_chain_fails_to_its_end_without_recursion() {
     };
     rig.submit([plain(1)].into_iter().chain((2..=LENGTH).map(link)));
     rig.call(cancel(1)).unwrap();
-    assert_eq!(rig.fold(LENGTH).outcome.exception.unwrap().kind, "dependency");
-    assert!(rig.manager.service.jobs.is_empty());
+    assert_eq!(rig.record(LENGTH).outcome().exception.unwrap().kind, "dependency");
+    assert!(rig.service().jobs.len() == 0);
 }
 
 #[test]
 fn no_more_callers_wait_than_there_are_waitable_jobs() {
-    let mut rig = Rig::new("");
+    let mut rig = Rig::new("").ignoring_protocols();
     rig.submit((1..=2).map(|id| NewJob { flags: Flags::WAITABLE, ..plain(id) }));
     let [first, second, chosen] = [JobId::ANY, JobId::ANY, JobId(1)].map(|id| rig.send_as(CLIENT, Wait { id }));
     assert_eq!(rig.answers(second).remove(0).unwrap_err().errno, Errno::ECHILD);
@@ -108,7 +110,7 @@ fn no_more_callers_wait_than_there_are_waitable_jobs() {
 
 #[test]
 fn the_journal_gives_the_past_and_then_each_event_once() {
-    let mut rig = Rig::new("");
+    let mut rig = Rig::new("").ignoring_protocols();
     rig.submit((1..=2).map(plain));
     rig.complete(1);
     let deny = Some([("depend".to_owned(), json!(1))].into());
@@ -125,4 +127,17 @@ fn the_journal_gives_the_past_and_then_each_event_once() {
     let first = "1: submit validate priority alloc start finish release free clean jobspec R";
     let live = ["2: alloc R", "3: submit jobspec", "3: validate", "3: priority", "end"];
     assert_eq!(messages, [&[first, "2: submit validate priority jobspec", "-1: "][..], &live].concat());
+}
+
+#[test]
+fn each_job_that_waits_in_the_job_manager_says_why() {
+    let mut rig = Rig::bare("");
+    rig.submit([plain(1), dependent(2, &["singleton", "string:a"]), NewJob { urgency: Urgency::HOLD, ..plain(3) }]);
+    rig.submit([dependent(4, &["singleton"])]);
+    assert_eq!([1, 3, 4].map(|id| rig.hold(id)), ["no scheduler is loaded", "held", "depends on singleton"]);
+    rig.connect(json!({"mode": "limited", "limit": 1}));
+    assert_eq!([1, 2].map(|id| rig.hold(id)), ["", "scheduler's queue is full"]);
+    rig.call(from_value::<QueueStart>(json!({"start": false, "reason": "repairs"})).unwrap()).unwrap();
+    assert_eq!([2, 3].map(|id| rig.hold(id)), ["queue stopped: repairs", "held"]);
+    assert_eq!(rig.take_sent(), ["sched.alloc 1", "sched.cancel 1"]);
 }

@@ -1,9 +1,9 @@
 // SPDX-License-Identifier: MPL-2.0
-//! Reading jobspecs back from the KVS, which the job manager does rather than keep one for each pending job.
+//! Reads the keys of jobs back from the KVS. The job manager does that rather than keep each pending job's jobspec.
 
 use bytes::Bytes;
 use ferroflux_format::{JobId, UserId, json};
-use ferroflux_job::{Object, Urgency, object};
+use ferroflux_job::{AttemptId, Object, Urgency, object};
 use ferroflux_jobspec::Jobspec;
 use ferroflux_resource::ResourceSet;
 use ferroflux_wire::proto::job_manager::Candidate;
@@ -14,7 +14,7 @@ use serde_json::value::RawValue;
 
 use super::{Cx, JobManager};
 
-/// The keys of a job that say all there is to know of it.
+/// The keys from which a job is rebuilt.
 pub(super) const KEYS: [&str; 3] = ["eventlog", "jobspec", "R"];
 
 /// The most jobs whose records one request reads.
@@ -50,7 +50,7 @@ pub(super) fn with_updates(stored: Bytes, updates: Option<&Object>) -> Result<By
     Ok(to_json(&jobspec).into())
 }
 
-/// A job as a plug-in is shown it.
+/// A job in the form in which plug-ins see it.
 pub(super) fn candidate(id: JobId, userid: UserId, urgency: Urgency, jobspec: &[u8]) -> Result<Candidate, Error> {
     Ok(Candidate { id, userid, urgency, jobspec: from_json::<Box<RawValue>>(jobspec)?.into() })
 }
@@ -68,16 +68,33 @@ pub(super) fn read_keys(
     });
 }
 
+/// A job, or one of its attempts.
+pub(super) trait NamesJob: Copy + 'static {
+    fn job(self) -> JobId;
+}
+
+impl NamesJob for JobId {
+    fn job(self) -> JobId {
+        self
+    }
+}
+
+impl NamesJob for AttemptId {
+    fn job(self) -> JobId {
+        self.job
+    }
+}
+
 /// Reads the present jobspecs of active jobs.
-pub(super) fn read_jobspecs(
-    ids: Vec<JobId>,
+pub(super) fn read_jobspecs<I: NamesJob>(
+    ids: Vec<I>,
     cx: &mut Cx,
-    then: impl FnOnce(&mut JobManager, Vec<(JobId, Result<Bytes, Error>)>, &mut Cx) + 'static,
+    then: impl FnOnce(&mut JobManager, Vec<(I, Result<Bytes, Error>)>, &mut Cx) + 'static,
 ) {
-    let keys: Vec<_> = ids.iter().map(|id| id.kvs_key("jobspec")).collect();
+    let keys: Vec<_> = ids.iter().map(|id| id.job().kvs_key("jobspec")).collect();
     read_keys(keys, cx, |manager, values, cx| {
-        let present = |(id, stored): (JobId, Result<Bytes, Error>)| {
-            let updates = manager.jobs.get(&id).and_then(|job| job.updates.as_deref());
+        let present = |(id, stored): (I, Result<Bytes, Error>)| {
+            let updates = manager.jobs.get(id.job()).and_then(|job| job.jobspec_updates());
             let jobspec = stored.and_then(|stored| with_updates(stored, updates));
             (id, jobspec.map_err(|error| error.context("cannot read the jobspec")))
         };

@@ -1,0 +1,155 @@
+// SPDX-License-Identifier: MPL-2.0
+//! Every limit on users and queues.
+//!
+//! A limit that refuses a job is a check in [`Limits::check_submission`]. If it needs a count for each user, that is a
+//! field of [`UserTotals`], which [`Limits::on_transition`] keeps. A limit that makes a job wait keeps its count in the
+//! same way, and gives a `Hold` to [`JobManager::hold_reason`](super::JobManager::hold_reason).
+//!
+//! Today a queue limits the size and the duration of each job, and a guest may have only so many active jobs and so
+//! much data in them. A job counts for its jobspec without the environment, and for each request by which its user
+//! adds to its eventlog or its annotations. A restart forgets those additions.
+
+use ferroflux_format::{JobId, UserId, size};
+use ferroflux_jobspec::Demand;
+use ferroflux_jobspec::policy::Policies;
+use ferroflux_service::{Caller, GuestLimits};
+use ferroflux_wire::proto::job_manager::NewJob;
+use ferroflux_wire::{Errno, Error, Rpc};
+use rustc_hash::FxHashMap;
+
+use super::jobs::{Job, JobChange, Jobs};
+use super::{Settings, check_count};
+
+/// The size of an event, besides the request that made it.
+const EVENT_BYTES: u64 = 128;
+
+/// The most that a guest may add to one job, since every reader of its keys goes through its eventlog.
+const MAX_ADDED: u64 = 1 << 20;
+
+/// A request up to this size may end jobs whatever the guest has used.
+const BRIEF_BYTES: u64 = 1 << 10;
+
+/// The sums over the active jobs of one user.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+struct UserTotals {
+    jobs: usize,
+    bytes: u64,
+}
+
+pub(super) struct Limits {
+    owner: UserId,
+    guest_limits: GuestLimits,
+    /// For each guest that has active jobs. No limit binds the instance owner.
+    users: FxHashMap<UserId, UserTotals>,
+    /// The bytes that a guest has added to a job, for the jobs that have any.
+    added: FxHashMap<JobId, u64>,
+}
+
+/// Checks a request against the limits of its queue.
+pub(super) fn check_queue_limits(policies: &Policies, demand: &Demand) -> Result<(), Error> {
+    let queue = policies.queue(demand.queue.as_deref()).map_err(Error::invalid)?;
+    queue.limits.check(demand).map_err(|excess| match &demand.queue {
+        Some(name) => Error::invalid(format_args!("queue {name}: {excess}")),
+        None => Error::invalid(excess),
+    })
+}
+
+impl Limits {
+    pub fn new(owner: UserId, settings: &Settings) -> Limits {
+        Limits { owner, guest_limits: settings.guest_limits, users: FxHashMap::default(), added: FxHashMap::default() }
+    }
+
+    pub fn configure(&mut self, settings: &Settings) {
+        self.guest_limits = settings.guest_limits;
+    }
+
+    pub fn on_transition(&mut self, job: &Job, change: JobChange) {
+        if job.userid() == self.owner {
+            return;
+        }
+        match change {
+            JobChange::Added => {
+                let totals = self.users.entry(job.userid()).or_default();
+                totals.jobs += 1;
+                totals.bytes += job.jobspec_size();
+            }
+            JobChange::Retired | JobChange::RolledBack => {
+                let totals = self.users.entry(job.userid()).or_default();
+                totals.jobs -= 1;
+                totals.bytes -= job.jobspec_size() + self.added.remove(&job.id()).unwrap_or(0);
+                if totals.jobs == 0 {
+                    self.users.remove(&job.userid());
+                }
+            }
+            JobChange::Posted(..) | JobChange::Updated(_) => {}
+        }
+    }
+
+    /// Checks that a new job passes no limit of its queue or of its user.
+    pub fn check_submission(&self, policies: &Policies, job: &NewJob) -> Result<(), Error> {
+        check_queue_limits(policies, &job.demand)?;
+        if job.userid == self.owner {
+            return Ok(());
+        }
+        let totals = self.users.get(&job.userid).copied().unwrap_or_default();
+        if totals.jobs >= self.guest_limits.jobs {
+            let cause = format_args!("a guest may have {} active jobs (access.limits.jobs)", self.guest_limits.jobs);
+            return Err(Error::new(Errno::EDQUOT, cause));
+        }
+        self.check_data(totals.bytes + job.jobspec.len() as u64)
+    }
+
+    fn check_data(&self, bytes: u64) -> Result<(), Error> {
+        if bytes <= self.guest_limits.job_data {
+            return Ok(());
+        }
+        let most = size::format(self.guest_limits.job_data);
+        let cause = format_args!("a guest's active jobs may take {most} in all (access.limits.job-data)");
+        Err(Error::new(Errno::EDQUOT, cause))
+    }
+
+    /// Counts a request that adds an event to each of some active jobs of the caller's, if the caller is a guest.
+    pub fn charge<R: Rpc>(&mut self, ids: &[JobId], caller: &Caller<R>) -> Result<(), Error> {
+        let user = caller.cred().userid;
+        let (Some(bytes), Some(mut totals)) = (guest_bytes(caller), self.users.get(&user).copied()) else {
+            return Ok(());
+        };
+        totals.bytes += bytes * ids.len() as u64;
+        self.check_data(totals.bytes)?;
+        if let Some(id) = ids.iter().find(|id| self.added.get(id).unwrap_or(&0) + bytes > MAX_ADDED) {
+            let most = size::format(MAX_ADDED);
+            return Err(Error::new(Errno::EDQUOT, format_args!("a guest may add {most} to the record of job {id}")));
+        }
+        for &id in ids {
+            *self.added.entry(id).or_default() += bytes;
+        }
+        self.users.insert(user, totals);
+        Ok(())
+    }
+
+    /// Like [`Limits::charge`], for a fatal exception. A brief one is free unless every job is ending already, so that
+    /// a guest at the limit can still cancel jobs.
+    pub fn charge_fatal<R: Rpc>(&mut self, ids: &[JobId], caller: &Caller<R>, jobs: &Jobs) -> Result<(), Error> {
+        let is_ending = |job: &Job| job.fatal_exception().is_some();
+        let is_brief = guest_bytes(caller).is_some_and(|bytes| bytes <= BRIEF_BYTES);
+        if is_brief && !ids.iter().all(|&id| jobs.get(id).is_none_or(is_ending)) {
+            return Ok(());
+        }
+        self.charge(ids, caller)
+    }
+
+    pub fn check_invariants(&self, jobs: &Jobs) -> Result<(), String> {
+        let mut users = FxHashMap::<UserId, UserTotals>::default();
+        for job in jobs.iter().filter(|job| job.userid() != self.owner) {
+            let totals = users.entry(job.userid()).or_default();
+            totals.jobs += 1;
+            totals.bytes += job.jobspec_size() + self.added.get(&job.id()).unwrap_or(&0);
+        }
+        check_count("the totals of guests", &self.users, &users)
+    }
+}
+
+/// The bytes that a request counts for, if it is a guest's.
+fn guest_bytes<R: Rpc>(caller: &Caller<R>) -> Option<u64> {
+    caller.guest_size().map(|size| size as u64 + EVENT_BYTES)
+}
