@@ -84,7 +84,7 @@ impl FromIterator<(Rank, u64)> for MemorySizes {
     }
 }
 
-/// What a list of entries describes.
+/// The inventory that a list of entries describes.
 #[derive(Clone, Debug)]
 pub struct Configured {
     /// The hosts, ranked in the order in which they first appear, with their cores, GPUs and properties.
@@ -126,8 +126,9 @@ impl Configured {
         }
         let mut resources = builder.finish();
         for (index, (entry, ranks)) in entries.iter().zip(&covered).enumerate() {
-            let added = entry.properties.iter().try_for_each(|name| resources.add_property(name, ranks));
-            added.map_err(|error| ConfigError::Entry(index, error))?;
+            for name in &entry.properties {
+                resources.add_property(name, ranks).map_err(|error| ConfigError::Entry(index, error))?;
+            }
         }
         let bare = resources.groups().iter().filter(|group| group.children.cores.is_empty());
         match bare.flat_map(|group| group.ranks.ranges()).collect::<Idset>() {

@@ -30,9 +30,9 @@ impl Mode {
     }
 }
 
-/// What a node has, or should have.
+/// The host name and hardware that a node has, or should have.
 #[derive(Clone, Copy, Debug)]
-pub struct Outfit<'a> {
+pub struct NodeHardware<'a> {
     /// Its name, if that is known.
     pub host: Option<&'a str>,
     /// Its cores and GPUs.
@@ -61,7 +61,7 @@ impl Policy {
     }
 
     /// The differences that count, in words, if there are any.
-    pub fn compare(&self, expected: Outfit, found: Outfit) -> Option<String> {
+    pub fn compare(&self, expected: NodeHardware, found: NodeHardware) -> Option<String> {
         let only = |ids: Idset, counts: bool| if counts { ids } else { Idset::new() };
         let beyond = |more: &Children, fewer: &Children, minds: fn(Mode) -> bool| Children {
             cores: only(more.cores.difference(&fewer.cores), minds(self.core)),

@@ -6,24 +6,25 @@
 use crate::Refusal;
 use crate::bits::{Span, common};
 use crate::machine::Machine;
-use crate::pattern::{Contents, Part, Pick, Tenure};
+use crate::pattern::{Contents, NodeUse, Part, Pick};
 
 /// How many containers are looked at before the rest are assumed to do.
 const BUDGET: u32 = 100_000;
 
-/// Checks that each container of a request has enough counterparts that could hold what it asks of them.
+/// Checks that the machine has enough containers of each type that could hold the contents which the request gives
+/// them.
 pub(crate) fn check(machine: &Machine, contents: &Contents) -> Result<(), Refusal> {
-    let mut judge = Judge { machine, budget: BUDGET, greedy: None };
-    if judge.could_hold(contents, None, &machine.nodes) {
+    let mut checker = FeasibilityCheck { machine, budget: BUDGET, greedy: None };
+    if checker.could_hold(contents, None, &machine.nodes) {
         return Ok(());
     }
-    Err(judge.greedy.map_or(Refusal::Shape, |pick| Refusal::Beside(machine.kinds[pick.kind].name.to_string())))
+    Err(checker.greedy.map_or(Refusal::Shape, |pick| Refusal::Beside(machine.kinds[pick.kind].name.to_string())))
 }
 
-struct Judge<'a> {
+struct FeasibilityCheck<'a> {
     machine: &'a Machine,
     budget: u32,
-    /// A pick that would leave too few nodes for what is beside it.
+    /// A pick that would leave too few nodes for the parts beside it.
     greedy: Option<&'a Pick>,
 }
 
@@ -39,12 +40,12 @@ fn flattened(contents: &Contents, times: u64) -> Vec<(&Part, u64)> {
     parts
 }
 
-/// The fewest nodes that some parts can do with.
+/// The fewest nodes that some parts need.
 fn least_nodes<'a>(parts: impl Iterator<Item = &'a (&'a Part, u64)>) -> u64 {
     let (mut distinct, mut any) = (0u64, false);
     for &(part, units) in parts {
         any |= matches!(part, Part::Nodes(_)) || part.contents().placements().next().is_some();
-        if matches!(part, Part::Nodes(placement) if placement.tenure != Tenure::Packed) {
+        if matches!(part, Part::Nodes(placement) if placement.node_use != NodeUse::Packed) {
             distinct = distinct.saturating_add(units);
         }
     }
@@ -55,7 +56,7 @@ fn count(nodes: &[Span]) -> u64 {
     nodes.iter().map(|span| span.len()).sum()
 }
 
-impl<'a> Judge<'a> {
+impl<'a> FeasibilityCheck<'a> {
     fn could_hold(&mut self, contents: &'a Contents, scope: Option<u32>, nodes: &[Span]) -> bool {
         let (machine, parts) = (self.machine, flattened(contents, 1));
         let could_pick = |(index, &(part, _)): (usize, &(&'a Part, u64))| {

@@ -161,7 +161,9 @@ impl NodeSet {
     /// The members that pass a test.
     pub fn filter(&self, test: impl Fn(u32) -> bool) -> NodeSet {
         let mut passed = self.clone();
-        self.members().filter(|&node| !test(node)).for_each(|node| passed.set(Span::of(node), false));
+        for node in self.members().filter(|&node| !test(node)) {
+            passed.set(Span::of(node), false);
+        }
         passed
     }
 

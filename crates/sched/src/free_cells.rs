@@ -1,8 +1,8 @@
 // SPDX-License-Identifier: MPL-2.0
-//! What is free of one [`Layout`]: inside a node, or above the nodes.
+//! The free part of one [`Layout`]: the inside of a node, or the resources above the nodes.
 //!
 //! A cell is free, shared or held. To hold a cell is to hold all below it, so a job that only passes through a cell
-//! leaves no mark on it: what it holds further down keeps others from holding the whole.
+//! leaves no mark on it. The cells that it holds further down are enough to keep others from holding the whole.
 
 use std::ops::Range;
 
@@ -26,26 +26,26 @@ pub(crate) enum Take {
 
 /// The free part of a layout.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
-pub(crate) struct Stock {
+pub(crate) struct FreeCells {
     cells: SmallVec<[u64; 2]>,
     pools: SmallVec<[u64; 2]>,
     /// One entry for each share of a cell.
     shares: Vec<u32>,
 }
 
-impl Stock {
-    /// Everything that is up.
-    pub fn fresh(cells: &[Cell], pools: &[Pool]) -> Stock {
+impl FreeCells {
+    /// All cells and pools of a layout that are up.
+    pub fn fresh(cells: &[Cell], pools: &[Pool]) -> FreeCells {
         let mut words: SmallVec<[u64; 2]> = smallvec![0; cells.len().div_ceil(64)];
         for span in (0..).zip(cells).filter(|(_, cell)| cell.up).map(|(index, _)| Span::of(index)) {
             words[span.index()] |= span.mask;
         }
         let sizes = pools.iter().map(|pool| if cells[pool.cell as usize].up { pool.size } else { 0 });
-        Stock { cells: words, pools: sizes.collect(), shares: Vec::new() }
+        FreeCells { cells: words, pools: sizes.collect(), shares: Vec::new() }
     }
 
     /// The cells of `span` that are free.
-    pub fn free_cells(&self, span: Span) -> Span {
+    pub fn within(&self, span: Span) -> Span {
         span.and(self.cells[span.index()])
     }
 
@@ -55,31 +55,32 @@ impl Stock {
 
     /// How much of a kind is free in `range`.
     pub fn free_in(&self, layout: &Layout, kind: Kind, range: Range<u32>) -> u64 {
-        let cells = layout.cells_of(kind, range.clone()).map(|span| self.free_cells(span).len()).sum();
+        let cells = layout.cells_of(kind, range.clone()).map(|span| self.within(span).len()).sum();
         layout.pools_of(kind, range).iter().map(|&pool| self.free_amount(pool)).fold(cells, u64::saturating_add)
     }
 
     /// How much of a kind is free.
     pub fn free(&self, layout: &Layout, kind: Kind) -> u64 {
-        let Some(shelf) = layout.shelf(kind) else { return 0 };
-        let cells = shelf.mask.iter().zip(&self.cells).map(|(mask, free)| u64::from((mask & free).count_ones())).sum();
-        shelf.pools.iter().map(|&pool| self.free_amount(pool)).fold(cells, u64::saturating_add)
+        let Some(kind_index) = layout.kind_index(kind) else { return 0 };
+        let cells =
+            kind_index.mask.iter().zip(&self.cells).map(|(mask, free)| u64::from((mask & free).count_ones())).sum();
+        kind_index.pools.iter().map(|&pool| self.free_amount(pool)).fold(cells, u64::saturating_add)
     }
 
     /// Whether no job holds the cell.
     pub fn can_share(&self, cell: u32) -> bool {
-        self.free_cells(Span::of(cell)).mask != 0 || self.shares.contains(&cell)
+        self.within(Span::of(cell)).mask != 0 || self.shares.contains(&cell)
     }
 
     /// Whether no job has any part of `range`.
     pub fn is_untouched(&self, layout: &Layout, range: Range<u32>) -> bool {
-        Span::covering(range.clone()).all(|span| self.free_cells(span) == layout.fresh.free_cells(span))
+        Span::covering(range.clone()).all(|span| self.within(span) == layout.fresh.within(span))
             && layout.pools_in(range).all(|pool| self.free_amount(pool) == layout.fresh.free_amount(pool))
     }
 
-    /// All that is free in `range`.
+    /// The free cells and amounts in `range`.
     pub fn remainder(&self, layout: &Layout, range: Range<u32>) -> SmallVec<[Take; 4]> {
-        let cells = Span::covering(range.clone()).map(|span| self.free_cells(span)).filter(|span| span.mask != 0);
+        let cells = Span::covering(range.clone()).map(|span| self.within(span)).filter(|span| span.mask != 0);
         let pools = layout.pools_in(range).map(|pool| (pool, self.free_amount(pool))).filter(|(_, amount)| *amount > 0);
         cells.map(Take::Cells).chain(pools.map(|(pool, amount)| Take::Amount { pool, amount })).collect()
     }
@@ -87,14 +88,14 @@ impl Stock {
     /// Whether all of `take` is there to be taken.
     pub fn has(&self, take: Take) -> bool {
         match take {
-            Take::Cells(span) => self.free_cells(span) == span,
+            Take::Cells(span) => self.within(span) == span,
             Take::Amount { pool, amount } => self.free_amount(pool) >= amount,
             Take::Share(cell) => self.can_share(cell),
             Take::Visit(_) => true,
         }
     }
 
-    /// Removes something that the stock [has](Self::has).
+    /// Removes something that [is free](Self::has).
     pub fn take(&mut self, take: Take) {
         debug_assert!(self.has(take), "{take:?} is not free");
         match take {
@@ -125,19 +126,19 @@ impl Stock {
         }
     }
 
-    /// What can be had in both stocks.
-    pub fn intersection(&self, other: &Stock) -> Stock {
+    /// The cells and amounts that are free in both.
+    pub fn intersection(&self, other: &FreeCells) -> FreeCells {
         let shared = self.shares.iter().chain(&other.shares).copied();
-        Stock {
+        FreeCells {
             cells: self.cells.iter().zip(&other.cells).map(|(ours, theirs)| ours & theirs).collect(),
             pools: self.pools.iter().zip(&other.pools).map(|(ours, theirs)| *ours.min(theirs)).collect(),
             shares: shared.filter(|&cell| self.can_share(cell) && other.can_share(cell)).collect(),
         }
     }
 
-    /// What is free here and not in `other`.
-    pub fn difference(&self, other: &Stock) -> Stock {
-        Stock {
+    /// The cells and amounts that are free here and not in `other`.
+    pub fn difference(&self, other: &FreeCells) -> FreeCells {
+        FreeCells {
             cells: self.cells.iter().zip(&other.cells).map(|(ours, theirs)| ours & !theirs).collect(),
             pools: self.pools.iter().zip(&other.pools).map(|(ours, theirs)| ours.saturating_sub(*theirs)).collect(),
             shares: Vec::new(),

@@ -1,19 +1,19 @@
 // SPDX-License-Identifier: MPL-2.0
-//! What is free in the whole machine at one moment.
+//! The free resources of the whole machine at one moment.
 //!
-//! A node is idle, partly used or held as a whole. Only a partly used one has a [`Stock`], so whole nodes come and go
-//! 64 at a time. Stocks are kept in pages that copies share until one writes, so a copy to plan with is cheap.
+//! A node is idle, partly used or held as a whole. Only a partly used one has [`FreeCells`], so whole nodes come and go
+//! 64 at a time. Those records are kept in pages that copies share until one writes, so a copy to plan with is cheap.
 //! Whether a node is up is not recorded here.
 
 use std::sync::Arc;
 
 use crate::bits::{NodeSet, Span};
+use crate::free_cells::{FreeCells, Take};
 use crate::machine::{Kind, Layout, Machine};
-use crate::stock::{Stock, Take};
 
 /// A part of the machine that a job has.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum Claim {
+pub(crate) enum ResourceClaim {
     /// Whole nodes.
     Nodes(Span),
     /// Something inside a node.
@@ -22,57 +22,60 @@ pub(crate) enum Claim {
     Above(Take),
 }
 
-impl Claim {
+impl ResourceClaim {
     /// The nodes that the claim is on.
     pub fn nodes(self) -> Option<Span> {
         match self {
-            Claim::Nodes(span) => Some(span),
-            Claim::Inside { node, .. } => Some(Span::of(node)),
-            Claim::Above(_) => None,
+            ResourceClaim::Nodes(span) => Some(span),
+            ResourceClaim::Inside { node, .. } => Some(Span::of(node)),
+            ResourceClaim::Above(_) => None,
         }
     }
 
     /// The part of the claim that is on `nodes`, and the rest.
-    pub fn split(self, nodes: &NodeSet) -> (Option<Claim>, Option<Claim>) {
-        let some = |span: Span| (span.mask != 0).then_some(Claim::Nodes(span));
+    pub fn split(self, nodes: &NodeSet) -> (Option<ResourceClaim>, Option<ResourceClaim>) {
+        let some = |span: Span| (span.mask != 0).then_some(ResourceClaim::Nodes(span));
         match self {
-            Claim::Nodes(span) => (some(nodes.within(span)), some(span.and(!nodes.within(span).mask))),
-            Claim::Inside { node, .. } if nodes.contains(node) => (Some(self), None),
-            Claim::Inside { .. } | Claim::Above(_) => (None, Some(self)),
+            ResourceClaim::Nodes(span) => (some(nodes.within(span)), some(span.and(!nodes.within(span).mask))),
+            ResourceClaim::Inside { node, .. } if nodes.contains(node) => (Some(self), None),
+            ResourceClaim::Inside { .. } | ResourceClaim::Above(_) => (None, Some(self)),
         }
     }
 
     /// Whether the claim is an amount of a pool.
     pub fn is_amount(self) -> bool {
-        matches!(self, Claim::Inside { take: Take::Amount { .. }, .. } | Claim::Above(Take::Amount { .. }))
+        matches!(
+            self,
+            ResourceClaim::Inside { take: Take::Amount { .. }, .. } | ResourceClaim::Above(Take::Amount { .. })
+        )
     }
 
     /// Whether the claim keeps anything from other jobs.
     pub fn withholds(self) -> bool {
-        !matches!(self, Claim::Inside { take: Take::Visit(_), .. } | Claim::Above(Take::Visit(_)))
+        !matches!(self, ResourceClaim::Inside { take: Take::Visit(_), .. } | ResourceClaim::Above(Take::Visit(_)))
     }
 }
 
 /// The free part of a machine.
 #[derive(Clone, Debug)]
-pub(crate) struct Vacancy {
+pub(crate) struct FreeResources {
     idle: NodeSet,
     partial: NodeSet,
     /// The partly used nodes that have a free core.
     open: NodeSet,
-    /// For each word of `partial`, the stocks of its members in order.
-    pages: Vec<Option<Arc<Vec<Stock>>>>,
-    above: Stock,
+    /// For each word of `partial`, the free cells of its members in order.
+    pages: Vec<Option<Arc<Vec<FreeCells>>>>,
+    above: FreeCells,
     idle_nodes: u64,
     /// How much is free of each kind.
     totals: Vec<i128>,
 }
 
-impl Vacancy {
+impl FreeResources {
     /// The machine with no job on it.
-    pub fn fresh(machine: &Machine) -> Vacancy {
+    pub fn fresh(machine: &Machine) -> FreeResources {
         let none = NodeSet::none(machine.node_count());
-        let mut vacancy = Vacancy {
+        let mut available = FreeResources {
             pages: vec![None; none.words.len()],
             idle: none.clone(),
             partial: none.clone(),
@@ -81,9 +84,11 @@ impl Vacancy {
             idle_nodes: 0,
             totals: vec![0; machine.kinds.len()],
         };
-        vacancy.count_layout(&machine.above, 1);
-        machine.nodes.iter().for_each(|&span| vacancy.set_idle(machine, span, true));
-        vacancy
+        available.count_layout(&machine.above, 1);
+        for &span in &machine.nodes {
+            available.set_idle(machine, span, true);
+        }
+        available
     }
 
     pub fn idle(&self) -> &NodeSet {
@@ -99,7 +104,7 @@ impl Vacancy {
         &self.open
     }
 
-    pub fn above(&self) -> &Stock {
+    pub fn above(&self) -> &FreeCells {
         &self.above
     }
 
@@ -117,8 +122,8 @@ impl Vacancy {
         self.totals[kind.index()] >= amount.into()
     }
 
-    /// What is free in a node, unless a job holds all of it.
-    pub fn stock<'a>(&'a self, machine: &'a Machine, node: u32) -> Option<&'a Stock> {
+    /// The free cells of a node, unless a job holds all of it.
+    pub fn free_cells<'a>(&'a self, machine: &'a Machine, node: u32) -> Option<&'a FreeCells> {
         if self.partial.contains(node) {
             return self.pages[Span::of(node).index()].as_ref()?.get(self.place_in_page(node));
         }
@@ -130,20 +135,21 @@ impl Vacancy {
         (self.partial.words[span.index()] & (span.mask - 1)).count_ones() as usize
     }
 
-    /// All that is free below a cell that is above the nodes, its nodes included.
-    pub fn remainder(&self, machine: &Machine, cell: u32) -> Vec<Claim> {
+    /// The free resources below a cell that is above the nodes, its nodes included.
+    pub fn remainder(&self, machine: &Machine, cell: u32) -> Vec<ResourceClaim> {
         let above = self.above.remainder(&machine.above, machine.above.below(cell));
         let nodes = machine.reach(cell).nodes.iter().flat_map(|&span| self.rest_of(machine, span));
-        above.into_iter().map(Claim::Above).chain(nodes).collect()
+        above.into_iter().map(ResourceClaim::Above).chain(nodes).collect()
     }
 
-    /// All that is free of some nodes.
-    pub fn rest_of(&self, machine: &Machine, nodes: Span) -> Vec<Claim> {
-        let mut claims = Vec::from_iter(Some(self.idle.within(nodes)).filter(|idle| idle.mask != 0).map(Claim::Nodes));
+    /// The free resources of some nodes.
+    pub fn rest_of(&self, machine: &Machine, nodes: Span) -> Vec<ResourceClaim> {
+        let mut claims =
+            Vec::from_iter(Some(self.idle.within(nodes)).filter(|idle| idle.mask != 0).map(ResourceClaim::Nodes));
         for node in self.partial.within(nodes).members() {
             let layout = machine.layout_of(node);
-            let free = self.stock(machine, node).map(|stock| stock.remainder(layout, layout.whole()));
-            claims.extend(free.into_iter().flatten().map(|take| Claim::Inside { node, take }));
+            let free = self.free_cells(machine, node).map(|free_cells| free_cells.remainder(layout, layout.whole()));
+            claims.extend(free.into_iter().flatten().map(|take| ResourceClaim::Inside { node, take }));
         }
         claims
     }
@@ -155,65 +161,73 @@ impl Vacancy {
             _ => self.above.free(&machine.above, kind),
         };
         let partial = self.partial.intersection(nodes);
-        let rests =
-            partial.members().filter_map(|node| Some(self.stock(machine, node)?.free(machine.layout_of(node), kind)));
+        let rests = partial
+            .members()
+            .filter_map(|node| Some(self.free_cells(machine, node)?.free(machine.layout_of(node), kind)));
         rests
             .fold(above, u64::saturating_add)
             .saturating_add(machine.total_inside(kind, &self.idle.intersection(nodes)))
     }
 
     /// Whether all of a claim is free.
-    pub fn has(&self, machine: &Machine, claim: Claim) -> bool {
+    pub fn has(&self, machine: &Machine, claim: ResourceClaim) -> bool {
         match claim {
-            Claim::Nodes(span) => self.idle.within(span) == span,
-            Claim::Inside { node, take } => self.stock(machine, node).is_some_and(|stock| stock.has(take)),
-            Claim::Above(take) => self.above.has(take),
+            ResourceClaim::Nodes(span) => self.idle.within(span) == span,
+            ResourceClaim::Inside { node, take } => {
+                self.free_cells(machine, node).is_some_and(|free_cells| free_cells.has(take))
+            }
+            ResourceClaim::Above(take) => self.above.has(take),
         }
     }
 
-    /// Removes a claim that the vacancy [has](Self::has).
-    pub fn take(&mut self, machine: &Machine, claim: Claim) {
+    /// Removes a claim that [is free](Self::has).
+    pub fn take(&mut self, machine: &Machine, claim: ResourceClaim) {
         debug_assert!(self.has(machine, claim), "{claim:?} is not free");
         self.change(machine, claim, false);
     }
 
-    /// Removes as much of an [amount](Claim::is_amount) as the vacancy has.
-    pub fn take_up_to(&mut self, machine: &Machine, mut claim: Claim) {
-        let (stock, take) = match &mut claim {
-            Claim::Nodes(_) => return,
-            Claim::Inside { node, take } => (self.stock(machine, *node), take),
-            Claim::Above(take) => (Some(&self.above), take),
+    /// Removes as much of an [amount](ResourceClaim::is_amount) as is free.
+    pub fn take_up_to(&mut self, machine: &Machine, mut claim: ResourceClaim) {
+        let (free_cells, take) = match &mut claim {
+            ResourceClaim::Nodes(_) => return,
+            ResourceClaim::Inside { node, take } => (self.free_cells(machine, *node), take),
+            ResourceClaim::Above(take) => (Some(&self.above), take),
         };
-        if let (Some(stock), Take::Amount { pool, amount }) = (stock, take) {
-            *amount = stock.free_amount(*pool).min(*amount);
+        if let (Some(free_cells), Take::Amount { pool, amount }) = (free_cells, take) {
+            *amount = free_cells.free_amount(*pool).min(*amount);
             self.take(machine, claim);
         }
     }
 
     /// Undoes [`Self::take`].
-    pub fn give(&mut self, machine: &Machine, claim: Claim) {
+    pub fn give(&mut self, machine: &Machine, claim: ResourceClaim) {
         self.change(machine, claim, true);
     }
 
-    pub fn take_all(&mut self, machine: &Machine, claims: &[Claim]) {
-        claims.iter().for_each(|&claim| self.take(machine, claim));
+    pub fn take_all(&mut self, machine: &Machine, claims: &[ResourceClaim]) {
+        for &claim in claims {
+            self.take(machine, claim);
+        }
     }
 
-    pub fn give_all(&mut self, machine: &Machine, claims: &[Claim]) {
-        claims.iter().for_each(|&claim| self.give(machine, claim));
+    pub fn give_all(&mut self, machine: &Machine, claims: &[ResourceClaim]) {
+        for &claim in claims {
+            self.give(machine, claim);
+        }
     }
 
-    fn change(&mut self, machine: &Machine, claim: Claim, giving: bool) {
-        let apply = |stock: &mut Stock, take| if giving { stock.give(take) } else { stock.take(take) };
+    fn change(&mut self, machine: &Machine, claim: ResourceClaim, giving: bool) {
+        let apply =
+            |free_cells: &mut FreeCells, take| if giving { free_cells.give(take) } else { free_cells.take(take) };
         let sign = if giving { 1 } else { -1 };
         match claim {
-            Claim::Nodes(span) => self.set_idle(machine, span, giving),
-            Claim::Inside { take: Take::Visit(_), .. } => {}
-            Claim::Inside { node, take } => {
+            ResourceClaim::Nodes(span) => self.set_idle(machine, span, giving),
+            ResourceClaim::Inside { take: Take::Visit(_), .. } => {}
+            ResourceClaim::Inside { node, take } => {
                 self.count_take(machine.layout_of(node), take, sign);
-                self.edit(machine, node, |stock| apply(stock, take));
+                self.edit(machine, node, |free_cells| apply(free_cells, take));
             }
-            Claim::Above(take) => {
+            ResourceClaim::Above(take) => {
                 self.count_take(&machine.above, take, sign);
                 apply(&mut self.above, take);
             }
@@ -229,8 +243,8 @@ impl Vacancy {
         }
     }
 
-    /// Changes the stock of a node that is not held as a whole. The totals are the caller's to change.
-    fn edit(&mut self, machine: &Machine, node: u32, change: impl FnOnce(&mut Stock)) {
+    /// Changes the free cells of a node that is not held as a whole. The caller must update the totals.
+    fn edit(&mut self, machine: &Machine, node: u32, change: impl FnOnce(&mut FreeCells)) {
         let (span, layout, place) = (Span::of(node), machine.layout_of(node), self.place_in_page(node));
         let page = Arc::make_mut(self.pages[span.index()].get_or_insert_default());
         let was_idle = !self.partial.contains(node);
@@ -252,8 +266,8 @@ impl Vacancy {
     }
 
     fn count_layout(&mut self, layout: &Layout, times: i128) {
-        for shelf in &layout.shelves {
-            self.totals[shelf.kind.index()] += i128::from(shelf.total) * times;
+        for kind_index in &layout.kind_indexes {
+            self.totals[kind_index.kind.index()] += i128::from(kind_index.total) * times;
         }
     }
 
@@ -261,8 +275,9 @@ impl Vacancy {
     fn count_take(&mut self, layout: &Layout, take: Take, sign: i128) {
         match take {
             Take::Cells(span) => {
-                for shelf in &layout.shelves {
-                    self.totals[shelf.kind.index()] += sign * i128::from(span.and(shelf.mask[span.index()]).len());
+                for kind_index in &layout.kind_indexes {
+                    self.totals[kind_index.kind.index()] +=
+                        sign * i128::from(span.and(kind_index.mask[span.index()]).len());
                 }
             }
             Take::Amount { pool, amount } => self.totals[layout.pool_kind(pool).index()] += sign * i128::from(amount),
@@ -270,16 +285,16 @@ impl Vacancy {
         }
     }
 
-    /// Counts what is free in `before` and not in `after` as gone.
-    fn count_loss(&mut self, layout: &Layout, before: &Stock, after: Option<&Stock>) {
-        for kind in layout.shelves.iter().map(|shelf| shelf.kind) {
-            let left = after.map_or(0, |stock| stock.free(layout, kind));
+    /// Subtracts from the totals the resources that are free in `before` and not in `after`.
+    fn count_loss(&mut self, layout: &Layout, before: &FreeCells, after: Option<&FreeCells>) {
+        for kind in layout.kind_indexes.iter().map(|kind_index| kind_index.kind) {
+            let left = after.map_or(0, |free_cells| free_cells.free(layout, kind));
             self.totals[kind.index()] -= i128::from(before.free(layout, kind) - left);
         }
     }
 
-    /// What can be had in both.
-    pub fn intersection(&self, machine: &Machine, other: &Vacancy) -> Vacancy {
+    /// The resources that are free in both.
+    pub fn intersection(&self, machine: &Machine, other: &FreeResources) -> FreeResources {
         let mut both = self.clone();
         both.above = self.above.intersection(&other.above);
         both.count_loss(&machine.above, &self.above, Some(&both.above.clone()));
@@ -297,16 +312,16 @@ impl Vacancy {
             }
             let theirs = other.partial.words[word] & (self.idle.words[word] | self.partial.words[word]);
             for node in span.and(theirs | (self.partial.words[word] & held)).members() {
-                if let Some(ours) = self.stock(machine, node) {
-                    both.narrow(machine, node, ours, other.stock(machine, node));
+                if let Some(ours) = self.free_cells(machine, node) {
+                    both.narrow(machine, node, ours, other.free_cells(machine, node));
                 }
             }
         }
         both
     }
 
-    /// Leaves of a node only what `theirs` has too. At least one of the two is partly used.
-    fn narrow(&mut self, machine: &Machine, node: u32, ours: &Stock, theirs: Option<&Stock>) {
+    /// Keeps free in a node only the cells that `theirs` has too. At least one of the two is partly used.
+    fn narrow(&mut self, machine: &Machine, node: u32, ours: &FreeCells, theirs: Option<&FreeCells>) {
         let layout = machine.layout_of(node);
         let common = theirs.map(|theirs| ours.intersection(theirs));
         if common.as_ref() == Some(ours) {
@@ -314,7 +329,7 @@ impl Vacancy {
         }
         self.count_loss(layout, ours, common.as_ref());
         let held = common.is_none();
-        self.edit(machine, node, |stock| *stock = common.unwrap_or_else(|| layout.fresh.clone()));
+        self.edit(machine, node, |free_cells| *free_cells = common.unwrap_or_else(|| layout.fresh.clone()));
         if held {
             self.idle.set(Span::of(node), false);
             self.idle_nodes -= 1;

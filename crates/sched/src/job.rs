@@ -23,8 +23,8 @@ pub struct Job {
     pub demand: Arc<Demand>,
     /// How long it is expected to run, if more is known than its time limit.
     ///
-    /// It orders backfill under `easy-shortest`, and goes into the start times that users are shown. Reservations rest on
-    /// time limits alone, so a wrong estimate never delays a job that has one.
+    /// It orders backfill under `easy-shortest`, and goes into the start times that users are shown. Reservations rest
+    /// on time limits alone, so a wrong estimate never delays a job that has one.
     pub estimate: Option<Duration>,
     /// Ranks that it is kept off, for as long as other nodes that are up could run it.
     pub avoid: Idset,

@@ -3,15 +3,19 @@
 //!
 //! From the bottom up:
 //!
-//! - `machine` is the resource graph, stored by shape. `vacancy` is what is free of it at one moment.
-//! - `pattern` is a request in the form that is matched, and `matcher` finds it a place: a `grant`, from which R is made.
+//! - `machine` is the resource graph, stored by shape. `free_resources` is the part of it that is free at one moment.
+//! - `pattern` is a request in the form that is matched, and `matcher` finds it a place: a `grant`, from which R is
+//!   made.
 //! - `request` adds constraints, count ranges and the proofs that a job can never run.
 //! - `timeline` holds reservations, and `backlog` the jobs that wait.
-//! - [`Scheduler`] applies the queue policies to those, and explains its decisions. A [`Trace`] replays a log through it.
+//! - [`Scheduler`] applies the queue policies to those, and explains its decisions. A [`Trace`] replays a log through
+//!   it.
 
 mod arrangement;
 mod backlog;
 mod bits;
+mod free_cells;
+mod free_resources;
 mod grant;
 mod job;
 mod machine;
@@ -23,9 +27,7 @@ mod request;
 mod scheduler;
 mod settings;
 mod site;
-mod stock;
 mod timeline;
-mod vacancy;
 
 pub use grant::RestoreError;
 pub use job::{Account, Job, Share};

@@ -10,7 +10,7 @@ use ferroflux_resource::Constraint;
 use crate::bits::NodeSet;
 use crate::machine::{Kind, Machine};
 use crate::matcher::Matcher;
-use crate::pattern::{Part, Pattern, Placement, Tenure};
+use crate::pattern::{NodeUse, Part, Pattern, Placement};
 use crate::site::Site;
 
 /// A job may always have this many slots, even if the machine has fewer cores.
@@ -43,9 +43,9 @@ pub enum Refusal {
     /// There is too little of something.
     #[error("the job asks for {asked}, but {but}")]
     Short {
-        /// What the job asks for.
+        /// The job's request, in words.
         asked: String,
-        /// What there is.
+        /// The resources that exist, in words.
         but: String,
     },
     /// There is enough of everything, but not arranged as the job asks.
@@ -77,15 +77,17 @@ pub(crate) fn most_slots(site: &Site) -> u64 {
 
 /// Checks that a pattern might fit the `allowed` nodes if they were up and idle.
 pub(crate) fn check(site: &Site, pattern: &Pattern, constraint: &Constraint, allowed: &NodeSet) -> Result<(), Refusal> {
-    let judge = Judge { site, machine: &site.machine, allowed, narrowed: *allowed != site.present };
-    judge.check_constraint(constraint)?;
-    judge.check_totals(pattern)?;
+    let checker = FeasibilityCheck { site, machine: &site.machine, allowed, narrowed: *allowed != site.present };
+    checker.check_constraint(constraint)?;
+    checker.check_totals(pattern)?;
     match Matcher::any(&site.machine, allowed).take(pattern, &mut site.fresh.clone()) {
         Some(grant) if grant.listed().all(|claim| claim.nodes().is_none()) => Err(Refusal::Nowhere),
         Some(_) => Ok(()),
         None => {
-            judge.check_limit(pattern)?;
-            pattern.with.placements().try_for_each(|(placement, units)| judge.check_room(placement, units))?;
+            checker.check_limit(pattern)?;
+            for (placement, units) in pattern.with.placements() {
+                checker.check_room(placement, units)?;
+            }
             if pattern.exact {
                 return Err(Refusal::Shape);
             }
@@ -95,7 +97,7 @@ pub(crate) fn check(site: &Site, pattern: &Pattern, constraint: &Constraint, all
     }
 }
 
-struct Judge<'a> {
+struct FeasibilityCheck<'a> {
     site: &'a Site,
     machine: &'a Machine,
     allowed: &'a NodeSet,
@@ -103,7 +105,7 @@ struct Judge<'a> {
     narrowed: bool,
 }
 
-impl Judge<'_> {
+impl FeasibilityCheck<'_> {
     fn check_constraint(&self, constraint: &Constraint) -> Result<(), Refusal> {
         if self.allowed.len() > 0 || constraint.is_any() {
             return Ok(());
@@ -131,10 +133,12 @@ impl Judge<'_> {
                 return Ok(());
             }
             let info = &self.machine.kinds[kind];
-            let but = match self.narrowed && (info.inside || info.is_node) {
-                true if info.is_node => format!("its queue and constraints allow only {total}"),
-                true => format!("the nodes that its queue and constraints allow have {}", info.words(total)),
-                false => format!("the instance has {}", info.words(total)),
+            let but = if !self.narrowed || !(info.inside || info.is_node) {
+                format!("the instance has {}", info.words(total))
+            } else if info.is_node {
+                format!("its queue and constraints allow only {total}")
+            } else {
+                format!("the nodes that its queue and constraints allow have {}", info.words(total))
             };
             Err(Refusal::Short { asked: info.words(asked), but })
         };
@@ -162,7 +166,7 @@ impl Judge<'_> {
             let layout = self.machine.layout_of(node);
             let times = layout.fresh.times_free(layout, &placement.with.needs, &layout.whole());
             let supplied = self.machine.times_supplied(node, &placement.draws, self.site.fresh.above());
-            times.min(supplied).min(if placement.tenure == Tenure::Packed { u64::MAX } else { 1 })
+            times.min(supplied).min(if placement.node_use == NodeUse::Packed { u64::MAX } else { 1 })
         };
         let room = placement.hosts.intersection(self.allowed).members().map(room_in).fold(0, u64::saturating_add);
         if room >= units || !placement.certain {
@@ -173,7 +177,7 @@ impl Judge<'_> {
         let each =
             if each.is_empty() { "of a certain type or id".to_owned() } else { format!("with {}", each.join(" and ")) };
         let (noun, plural) =
-            (if placement.tenure == Tenure::Packed { "slot" } else { "node" }, if units == 1 { "" } else { "s" });
+            (if placement.node_use == NodeUse::Packed { "slot" } else { "node" }, if units == 1 { "" } else { "s" });
         let but = match room {
             0 => "no node that it may use is built that way".to_owned(),
             _ => format!("the nodes that it may use have room for {room}"),

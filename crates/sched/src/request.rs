@@ -1,5 +1,5 @@
 // SPDX-License-Identifier: MPL-2.0
-//! What a job asks for, apart from time: resources and constraints, worked out for one site.
+//! The resources and constraints of a job, compiled for one site.
 
 use std::borrow::Cow;
 
@@ -9,16 +9,16 @@ use ferroflux_resource::Constraint;
 
 use crate::Refusal;
 use crate::bits::NodeSet;
+use crate::free_resources::FreeResources;
 use crate::grant::Grant;
 use crate::matcher::{Matcher, SizeLimit};
 use crate::pattern::{Pattern, compile};
 use crate::refusal::{check, most_slots};
 use crate::site::Site;
-use crate::vacancy::Vacancy;
 
 /// A request that is not known to be impossible.
 #[derive(Debug)]
-pub(crate) struct Request {
+pub(crate) struct CompiledRequest {
     resources: Vec<Resource>,
     pub constraints: Constraint,
     /// The resources with every range at its minimum.
@@ -33,17 +33,17 @@ pub(crate) struct Request {
     expected: Option<NodeSet>,
 }
 
-impl Request {
+impl CompiledRequest {
     pub fn new(
         site: &Site,
         resources: &[Resource],
         constraints: &Constraint,
         limit: Option<SizeLimit>,
         avoid: &Idset,
-    ) -> Result<Request, Refusal> {
+    ) -> Result<CompiledRequest, Refusal> {
         let least = compile(&site.machine, resources)?.within(limit);
         let (resources, constraints) = (resources.to_vec(), constraints.clone());
-        let mut request = Request {
+        let mut request = CompiledRequest {
             resources,
             constraints,
             least,
@@ -55,7 +55,7 @@ impl Request {
         request.review(site).map(|()| request)
     }
 
-    /// Takes note that properties have changed or nodes have left.
+    /// Updates the allowed nodes after properties have changed or nodes have left.
     pub fn review(&mut self, site: &Site) -> Result<(), Refusal> {
         self.allowed = site.machine.nodes_at(&self.constraints.matching(&site.inventory)).intersection(&site.present);
         check(site, &self.least, &self.constraints, &self.allowed)?;
@@ -100,23 +100,31 @@ impl Request {
         self.expected.is_some()
     }
 
-    /// Takes the most that fits out of `vacancy`, and returns it with the pattern that it is a place for.
-    pub fn take(&self, site: &Site, matcher: Matcher, vacancy: &mut Vacancy) -> Option<(Cow<'_, Pattern>, Grant)> {
+    /// Takes resources for the job out of `available`, with each range as large as fits. Returns the pattern that was
+    /// matched.
+    pub fn take(
+        &self,
+        site: &Site,
+        matcher: Matcher,
+        available: &mut FreeResources,
+    ) -> Option<(Cow<'_, Pattern>, Grant)> {
         let counts = Resource::walk(&self.resources).map(|vertex| &vertex.count);
         let ranges: Vec<&Count> = counts.filter(|count| count.exact().is_none()).collect();
         if ranges.is_empty() {
-            return Some((Cow::Borrowed(&self.least), matcher.take(&self.least, vacancy)?));
+            return Some((Cow::Borrowed(&self.least), matcher.take(&self.least, available)?));
         }
         let (mut best, most_slots) =
-            ((Cow::Borrowed(&self.least), matcher.find(&self.least, vacancy)?), most_slots(site));
+            ((Cow::Borrowed(&self.least), matcher.find(&self.least, available)?), most_slots(site));
         grow_evenly(&ranges, |values| {
             let pattern = compile(&site.machine, &with_counts(&self.resources, &mut values.iter().copied()));
             let pattern = pattern.ok().filter(|pattern| pattern.slot_count() <= most_slots);
             let pattern = pattern.map(|pattern| pattern.within(self.least.limit));
-            let found = pattern.and_then(|pattern| Some((matcher.find(&pattern, vacancy)?, pattern)));
+            let found = pattern.and_then(|pattern| Some((matcher.find(&pattern, available)?, pattern)));
             found.map(|(grant, pattern)| best = (Cow::Owned(pattern), grant)).is_some()
         });
-        best.1.claims().for_each(|claim| vacancy.take(&site.machine, claim));
+        for claim in best.1.claims() {
+            available.take(&site.machine, claim);
+        }
         Some(best)
     }
 }
@@ -130,7 +138,7 @@ fn with_counts(resources: &[Resource], values: &mut impl Iterator<Item = u64>) -
     resources.iter().map(fix).collect()
 }
 
-/// Raises all ranges from their minimums by the same amount, as water rises. A range that can't take its next step
+/// Raises all ranges from their minimums by the same amount. A range that can't take its next step
 /// stays behind while the others go on. The last values that `fits` accepts are the result.
 fn grow_evenly(ranges: &[&Count], mut fits: impl FnMut(&[u64]) -> bool) {
     /// More than any machine has of anything, in any unit.
@@ -143,7 +151,9 @@ fn grow_evenly(ranges: &[&Count], mut fits: impl FnMut(&[u64]) -> bool) {
     let mut tries = 0..TRIES;
     let mut raise = |which: &[usize], level| {
         let mut raised = values.clone();
-        which.iter().for_each(|&index| raised[index] = at(ranges[index], level));
+        for &index in which {
+            raised[index] = at(ranges[index], level);
+        }
         let accepted = raised == values || (tries.next().is_some() && fits(&raised));
         if accepted {
             values = raised;
@@ -153,7 +163,8 @@ fn grow_evenly(ranges: &[&Count], mut fits: impl FnMut(&[u64]) -> bool) {
     while !rising.is_empty() {
         let mut step = 1;
         while raise(&rising, level + step) {
-            (level, step) = (level + step, step * 2);
+            level += step;
+            step *= 2;
             if level >= HIGHEST {
                 return;
             }

@@ -1,5 +1,5 @@
 // SPDX-License-Identifier: MPL-2.0
-//! What a site can choose about scheduling.
+//! The settings that a site can choose about scheduling.
 
 use std::collections::BTreeMap;
 use std::fmt;

@@ -1,5 +1,5 @@
 // SPDX-License-Identifier: MPL-2.0
-//! The machine with what can change about it, apart from jobs: nodes that are up, properties, and its end.
+//! The machine and its state apart from jobs: which nodes are up, their properties, and when the instance ends.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -8,8 +8,8 @@ use ferroflux_format::Timestamp;
 use ferroflux_resource::{Graph, ResourceSet};
 
 use crate::bits::NodeSet;
+use crate::free_resources::FreeResources;
 use crate::machine::Machine;
-use crate::vacancy::Vacancy;
 
 #[derive(Debug)]
 pub(crate) struct Site {
@@ -27,7 +27,7 @@ pub(crate) struct Site {
     /// How long resources are expected to stay in use after a job's end, for its epilog and housekeeping.
     pub cleanup_time: Duration,
     /// The machine with no job on it.
-    pub fresh: Vacancy,
+    pub fresh: FreeResources,
 }
 
 impl Site {
@@ -40,7 +40,7 @@ impl Site {
             up: NodeSet::none(machine.node_count()),
             away: NodeSet::none(machine.node_count()),
             cleanup_time: Duration::ZERO,
-            fresh: Vacancy::fresh(&machine),
+            fresh: FreeResources::fresh(&machine),
             inventory: inventory.without_scheduling(),
             machine,
         }

@@ -1,33 +1,33 @@
 // SPDX-License-Identifier: MPL-2.0
-//! The future of the machine, as far as reservations have claimed it. It is worked out afresh for each pass.
+//! The reservations of waiting jobs, and the resources that they leave free. It is computed afresh for each pass.
 //!
-//! What is free only shrinks when a reservation starts. So a job fits an interval if it fits what is free at its
+//! The free resources shrink only when a reservation starts. So a job fits an interval if it fits at the interval's
 //! start and at the start of each reservation within it, and only those moments are kept.
 //!
-//! A job that endless ones block is given a reservation at the horizon, when all jobs are over. That holds off other
-//! endless jobs and no timed one. Since one amount of a pool is as good as another, what such a reservation takes of a
-//! pool is kept out of what is free, and not only out of the pool's size.
+//! A job that is blocked by jobs without a time limit gets a reservation at the *horizon*, when all jobs are over. That
+//! holds off only other jobs without a limit. One amount of a pool is as good as another, so the amount that such a
+//! reservation takes is subtracted from the amount that is free now, and not only from the pool's size.
 
 use std::borrow::Cow;
 use std::time::Duration;
 
 use ferroflux_format::{JobId, Timestamp};
 
+use crate::free_resources::{FreeResources, ResourceClaim};
 use crate::grant::Grant;
 use crate::machine::Machine;
-use crate::matcher::{Bias, Matcher, Tally, has_enough};
+use crate::matcher::{Bias, Matcher, RoomCount, has_enough};
 use crate::pattern::Pattern;
 use crate::site::Site;
-use crate::vacancy::{Claim, Vacancy};
 
 #[derive(Debug)]
 struct Reservation {
     job: JobId,
     start: Timestamp,
     end: Timestamp,
-    claims: Vec<Claim>,
-    /// What is free once it has started.
-    vacancy: Vacancy,
+    claims: Vec<ResourceClaim>,
+    /// The resources that are free just after it has started.
+    available: FreeResources,
 }
 
 /// A job that is to get a reservation.
@@ -46,10 +46,10 @@ pub(crate) struct Timeline {
     cleanup_time: Duration,
     /// By their starts, which lie after `now` and before `horizon`.
     reservations: Vec<Reservation>,
-    /// What the reservations at the horizon leave, if there are any.
-    last: Option<Vacancy>,
+    /// The resources that the reservations at the horizon leave free, if there are any such reservations.
+    last: Option<FreeResources>,
     /// The amounts of pools that those reservations take.
-    kept: Vec<Claim>,
+    kept: Vec<ResourceClaim>,
 }
 
 impl Timeline {
@@ -79,48 +79,53 @@ impl Timeline {
         self.reservations.iter().find(|reservation| reservation.job == job).map(|reservation| reservation.start)
     }
 
-    /// What is free at the start of each reservation between `start` and `end`.
-    fn moments(&self, start: Timestamp, end: Timestamp) -> impl Iterator<Item = &Vacancy> {
+    /// The free resources at the start of each reservation between `start` and `end`.
+    fn moments(&self, start: Timestamp, end: Timestamp) -> impl Iterator<Item = &FreeResources> {
         let within =
             self.reservations.iter().skip_while(move |it| it.start <= start).take_while(move |it| it.start < end);
-        within.map(|reservation| &reservation.vacancy)
+        within.map(|reservation| &reservation.available)
     }
 
-    /// What stays free from `start` until `end`, given what is free at `start`. `None` if that is too little for
+    /// The resources that stay free from `start` until `end`, of those in `at_start`. `None` if they are too few for
     /// `pattern`; borrowed if no reservation takes any of it.
     pub fn window<'v>(
         &self,
         machine: &Machine,
         (start, end): (Timestamp, Timestamp),
-        at_start: &'v Vacancy,
+        at_start: &'v FreeResources,
         pattern: &Pattern,
-    ) -> Option<Cow<'v, Vacancy>> {
+    ) -> Option<Cow<'v, FreeResources>> {
         let last = self.last.as_ref().filter(|_| end >= self.horizon);
-        let suffices = |vacancy: &Vacancy| has_enough(pattern, vacancy);
+        let suffices = |available: &FreeResources| has_enough(pattern, available);
         if !suffices(at_start) || !self.moments(start, end).chain(last).all(suffices) {
             return None;
         }
         let narrow =
-            |free: Cow<Vacancy>, later| Some(free.intersection(machine, later)).filter(suffices).map(Cow::Owned);
+            |free: Cow<FreeResources>, later| Some(free.intersection(machine, later)).filter(suffices).map(Cow::Owned);
         let mut free = self.moments(start, end).try_fold(Cow::Borrowed(at_start), narrow)?;
         let Some(last) = last else { return Some(free) };
-        self.kept.iter().for_each(|&claim| free.to_mut().take_up_to(machine, claim));
+        for &claim in &self.kept {
+            free.to_mut().take_up_to(machine, claim);
+        }
         narrow(free, last)
     }
 
-    /// Takes note that claims, which lie in the [window](Self::window), are held from `start` until `end`.
-    pub fn occupy(&mut self, machine: &Machine, (start, end): (Timestamp, Timestamp), claims: &[Claim]) {
+    /// Records that claims, which lie in the [window](Self::window), are held from `start` until `end`.
+    pub fn occupy(&mut self, machine: &Machine, (start, end): (Timestamp, Timestamp), claims: &[ResourceClaim]) {
         let within = self.reservations.iter_mut().filter(|reservation| (start..end).contains(&reservation.start));
-        within.for_each(|reservation| reservation.vacancy.take_all(machine, claims));
+        for reservation in within {
+            reservation.available.take_all(machine, claims);
+        }
     }
 
-    /// Reserves the earliest place for a job that can't start now. `running` is what jobs hold, by their ends.
+    /// Reserves the earliest place for a job that can't start now. `running` lists the holdings, the first to end
+    /// first.
     pub fn reserve<'r>(
         &mut self,
         site: &Site,
         wanted: ReservationRequest,
-        present: &Vacancy,
-        running: impl Iterator<Item = (Timestamp, &'r [Claim])>,
+        present: &FreeResources,
+        running: impl Iterator<Item = (Timestamp, &'r [ResourceClaim])>,
     ) {
         match self.earliest(wanted, present, running) {
             Some(reservation) => {
@@ -137,11 +142,17 @@ impl Timeline {
         }
     }
 
+    /// Finds the earliest time and a place for a job, or `None` if there is none before the horizon.
+    ///
+    /// It sweeps forward over the moments at which the free resources change: a running job or a reservation ends, or a
+    /// reservation starts. At each it updates one copy of the free resources, and tries a match only if cheap counts
+    /// allow one. The match must hold for the job's whole duration, so it runs on the [window](Self::window) from that
+    /// moment. It prefers resources that are busy now, which leaves the most for backfill.
     fn earliest<'r>(
         &self,
         ReservationRequest { job, matcher, pattern, duration }: ReservationRequest,
-        present: &Vacancy,
-        running: impl Iterator<Item = (Timestamp, &'r [Claim])>,
+        present: &FreeResources,
+        running: impl Iterator<Item = (Timestamp, &'r [ResourceClaim])>,
     ) -> Option<Reservation> {
         let (machine, matcher) = (matcher.machine, Matcher { bias: Some(Bias::Busy(present)), ..matcher });
         // A job that is past its time is about to end.
@@ -151,9 +162,9 @@ impl Timeline {
         let mut ends: Vec<_> = self.reservations.iter().collect();
         ends.sort_by_key(|reservation| reservation.end);
         let mut ends = ends.into_iter().peekable();
-        let mut vacancy = Cow::Borrowed(present);
-        // There is none until a match has failed in spite of the totals.
-        let mut tally: Option<Tally> = None;
+        let mut available = Cow::Borrowed(present);
+        // The count is made only once a match has failed although the totals were enough. Most searches never need it.
+        let mut room_count: Option<RoomCount> = None;
         // A node that is away may be back at any moment, so the job need not wait for another to end.
         let mut nodes_return = (!matcher.tiers.is_empty()).then_some(soon);
         loop {
@@ -164,34 +175,36 @@ impl Timeline {
                 starts.peek().map(|it| it.start),
             ];
             let start = next.into_iter().flatten().min().filter(|&time| time < self.horizon)?;
-            let vacancy = vacancy.to_mut();
-            let mut change = |apply: fn(&mut Vacancy, &Machine, &[Claim]), claims: &[Claim]| {
-                apply(vacancy, machine, claims);
-                tally.iter_mut().for_each(|tally| tally.update(claims, vacancy));
+            let available = available.to_mut();
+            let mut change = |apply: fn(&mut FreeResources, &Machine, &[ResourceClaim]), claims: &[ResourceClaim]| {
+                apply(available, machine, claims);
+                if let Some(room_count) = &mut room_count {
+                    room_count.update(claims, available);
+                }
             };
             while let Some((_, claims)) = running.next_if(|(end, _)| *end == start) {
-                change(Vacancy::give_all, claims);
+                change(FreeResources::give_all, claims);
             }
             while let Some(over) = ends.next_if(|reservation| reservation.end == start) {
-                change(Vacancy::give_all, &over.claims);
+                change(FreeResources::give_all, &over.claims);
             }
             while let Some(begun) = starts.next_if(|reservation| reservation.start == start) {
-                change(Vacancy::take_all, &begun.claims);
+                change(FreeResources::take_all, &begun.claims);
             }
-            if !has_enough(pattern, vacancy) || tally.as_ref().is_some_and(Tally::is_short) {
+            if !has_enough(pattern, available) || room_count.as_ref().is_some_and(RoomCount::is_short) {
                 continue;
             }
             let end = self.release_of(self.end_of(start, duration));
-            let grant = match self.window(machine, (start, end), vacancy, pattern) {
+            let grant = match self.window(machine, (start, end), available, pattern) {
                 Some(Cow::Owned(mut free)) => matcher.take(pattern, &mut free),
-                Some(Cow::Borrowed(_)) => matcher.find(pattern, vacancy),
+                Some(Cow::Borrowed(_)) => matcher.find(pattern, available),
                 None => None,
             };
             if let Some(claims) = grant.map(|grant| grant.claims().collect::<Vec<_>>()) {
-                vacancy.take_all(machine, &claims);
-                return Some(Reservation { job, start, end, claims, vacancy: vacancy.clone() });
+                available.take_all(machine, &claims);
+                return Some(Reservation { job, start, end, claims, available: available.clone() });
             }
-            tally = tally.or_else(|| Tally::new(matcher, pattern, vacancy));
+            room_count = room_count.or_else(|| RoomCount::new(matcher, pattern, available));
         }
     }
 }

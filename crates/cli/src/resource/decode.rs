@@ -6,7 +6,7 @@ use std::process::ExitCode;
 
 use anyhow::{Result, bail};
 use ferroflux_format::{Idset, text};
-use ferroflux_resource::verify::{Mode, Outfit, Policy};
+use ferroflux_resource::verify::{Mode, NodeHardware, Policy};
 use ferroflux_resource::{Constraint, ResourceSet};
 
 use super::stream::{print_json, read_sets, read_union};
@@ -70,7 +70,9 @@ impl Run for Decode {
         if facts.iter().all(Option::is_none) {
             return print_json(&resources);
         }
-        facts.iter().flatten().try_for_each(|fact| writeln!(io::stdout(), "{}", text::escape(fact)))?;
+        for fact in facts.iter().flatten() {
+            writeln!(io::stdout(), "{}", text::escape(fact))?;
+        }
         Ok(ExitCode::SUCCESS)
     }
 }
@@ -91,8 +93,8 @@ impl Run for Verify {
         for target in found.targets() {
             let (rank, host) = (target.rank, expected.host(target.rank));
             let Some(children) = expected.children(rank) else { bail!("the first set has no rank {rank}") };
-            let wanted = Outfit { host: host.as_deref(), children, memory: 0 };
-            let actual = Outfit { host: target.host.as_deref(), children: target.children, memory: 0 };
+            let wanted = NodeHardware { host: host.as_deref(), children, memory: 0 };
+            let actual = NodeHardware { host: target.host.as_deref(), children: target.children, memory: 0 };
             if let Some(differences) = Policy::all(Mode::Strict).compare(wanted, actual) {
                 warning!("flux-R: rank {rank}: {}", text::escape(&differences));
                 sound &= Policy::all(Mode::AllowExtra).compare(wanted, actual).is_none();

@@ -56,7 +56,7 @@ impl Filter {
         self.ranks_among(&queues, resources)
     }
 
-    /// The same, where the queues are known.
+    /// The ranks of `resources` that pass, given the queues.
     pub fn ranks_among(&self, queues: &Queues, resources: &ResourceSet) -> Result<Idset> {
         let included = self.include.as_ref().map_or_else(|| resources.ranks().clone(), |only| only.among(resources));
         if self.queues.is_empty() {

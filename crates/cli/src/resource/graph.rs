@@ -37,7 +37,7 @@ enum Form {
     after_help = "Examples:\n  flux resource graph\n  flux resource graph -i node0 --format=dot | dot -Tsvg >node0.svg"
 )]
 pub struct Draw {
-    /// What to write
+    /// The form of the output
     #[arg(short = 'o', long, value_name = "FORMAT", default_value = "tree")]
     format: Form,
     /// Only these ranks or hosts, and what serves them
@@ -90,9 +90,12 @@ fn fetch() -> Result<(Arc<Graph>, Usage)> {
     };
     let mut notes = vec![("excluded".into(), status.exclude), ("offline".into(), status.offline)];
     notes.push(("torpid".into(), status.torpid));
-    notes.extend(status.drain.into_iter().map(|(ranks, drained)| match drained.reason.is_empty() {
-        true => ("drained".into(), ranks),
-        false => (format!("drained: {}", drained.reason), ranks),
+    notes.extend(status.drain.into_iter().map(|(ranks, drained)| {
+        if drained.reason.is_empty() {
+            ("drained".into(), ranks)
+        } else {
+            (format!("drained: {}", drained.reason), ranks)
+        }
     }));
     Ok((graph, Usage { allocated, pools, notes }))
 }

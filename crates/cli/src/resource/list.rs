@@ -150,9 +150,8 @@ impl List {
     fn shown_queues<'a>(&self, queues: &'a Queues) -> Result<Vec<(&'a str, &'a Idset)>> {
         let asked = &self.filter.queues;
         let hidden: Vec<String> = if queues.0.is_empty() { Vec::new() } else { FORMATS.setting("hidden-queues")? };
-        let shown = queues.0.iter().filter(|(name, queue)| match asked.is_empty() {
-            true => !queue.is_virtual && !hidden.contains(name),
-            false => asked.contains(name),
+        let shown = queues.0.iter().filter(|(name, queue)| {
+            if asked.is_empty() { !queue.is_virtual && !hidden.contains(name) } else { asked.contains(name) }
         });
         Ok(shown.map(|(name, queue)| (name.as_str(), &queue.ranks)).collect())
     }

@@ -104,7 +104,7 @@ impl Row for Line {
     }
 }
 
-/// All that the states are worked out from.
+/// The answers of the services from which the states are computed.
 struct Facts {
     status: Status,
     allocated: Idset,
@@ -196,7 +196,9 @@ pub fn print(
         )
     };
     let mut lines = merge_lines(lines, key, |first, next| first.ranks.insert_all(&next.ranks));
-    lines.iter_mut().for_each(|line| line.hosts = facts.status.resources.hosts_of(&line.ranks));
+    for line in &mut lines {
+        line.hosts = facts.status.resources.hosts_of(&line.ranks);
+    }
     format.print(&mut lines, layout.style())?;
     Ok(ExitCode::SUCCESS)
 }

@@ -73,7 +73,7 @@ impl Constraint {
         }
     }
 
-    /// How many properties and ranges of hosts and ranks it names, which its memory follows.
+    /// How many properties and ranges of hosts and ranks it names. Its size in memory grows with that.
     pub fn size(&self) -> usize {
         match self {
             Self::Any => 0,
@@ -109,7 +109,9 @@ impl Constraint {
 
     /// The constraint on these properties, whose names are checked.
     pub fn properties(names: Vec<String>) -> Result<Self, crate::SetError> {
-        names.iter().try_for_each(|name| check_property(name.strip_prefix('^').unwrap_or(name)))?;
+        for name in &names {
+            check_property(name.strip_prefix('^').unwrap_or(name))?;
+        }
         Ok(Self::Properties(names))
     }
 }

@@ -19,7 +19,7 @@ const MAX_TERMS: usize = 4096;
 /// The most ranges of hosts and ranks.
 const MAX_RANGES: usize = 1 << 16;
 
-/// What is left of the limits.
+/// How much of each limit is left.
 pub(super) struct Room {
     terms: Cell<usize>,
     ranges: Cell<usize>,

@@ -14,13 +14,13 @@ use crate::ResourceSet;
 /// Which side of a division is kept.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(crate) enum Keep {
-    /// What the other set holds too.
+    /// The amounts that the other set holds too.
     Common,
-    /// What the other set does not hold.
+    /// The amounts that the other set does not hold.
     Rest,
 }
 
-/// The parts that R does not list and that contain nothing, each with what names it within any node.
+/// The leaf parts that R does not list, each with a name that identifies it within any node.
 fn amounts(shape: &Shape) -> impl Iterator<Item = (usize, &Part, String)> {
     let is_amount = |&(index, part): &(usize, &Part)| {
         !part.pool.is(kind::CORE) && !part.pool.is(kind::GPU) && shape.inside(Some(PartId(index as u32))).is_empty()
@@ -35,7 +35,7 @@ impl Graph {
     /// This graph of a part of `whole`, with one side of the amounts in each node that `whole` shares with `other`.
     pub(crate) fn divide(self, whole: &ResourceSet, other: &ResourceSet, keep: Keep) -> Self {
         let theirs = other.whole_graph();
-        // An allocation also lists what it only passes through.
+        // An allocation also lists the vertices that it only passes through.
         let is_taken = |part: &Part| part.pool.exclusive;
         let is_allocation =
             theirs.is_some_and(|graph| graph.shapes().iter().flat_map(|shape| shape.parts()).any(is_taken));

@@ -34,12 +34,12 @@ const UPWARD: &[&str] = &[
     "connected_up",
 ];
 
-/// What an edge means.
+/// The meaning of an edge.
 #[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct Relation {
     /// The subsystem that the edge belongs to.
     pub subsystem: Arc<str>,
-    /// What the source is to the target.
+    /// The relationship of the source to the target, such as `contains`.
     pub relationship: Arc<str>,
     upward: bool,
     /// Other keys of the edge's `metadata`.
@@ -81,9 +81,9 @@ impl Relation {
 pub struct Edge {
     /// The container or supplier.
     pub upper: Place,
-    /// What it contains or supplies.
+    /// The vertex that it contains or supplies.
     pub lower: Place,
-    /// What the edge means. If that is upward, the edge's source is `lower`.
+    /// The meaning of the edge. If that is upward, the edge's source is `lower`.
     pub relation: Arc<Relation>,
 }
 

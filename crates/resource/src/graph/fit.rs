@@ -1,7 +1,7 @@
 // SPDX-License-Identifier: MPL-2.0
 //! Keeping a graph in step with the `R_lite` beside it (RFC 20, 40).
 //!
-//! `R_lite` has the last word on which nodes, cores and GPUs there are. Nodes are tied to it by host name, because
+//! `R_lite` decides which nodes, cores and GPUs there are. Nodes are tied to it by host name, because
 //! ranks change from one instance to the next.
 
 use std::sync::Arc;
@@ -180,7 +180,7 @@ impl Graph {
         Self { extra: self.extra.clone(), ..builder.finish_unchecked() }
     }
 
-    /// Which vertices are left when some nodes go. What only served those nodes goes too, with what hangs from it.
+    /// Which vertices are left when some nodes go. A vertex that served only those nodes goes too, with its subtree.
     fn survivors(&self, stays: impl Fn(VertexId) -> bool, pools: &[VertexId]) -> Vec<bool> {
         let nodes = || self.nodes().iter().map(|&(_, node)| node);
         let served =
@@ -230,7 +230,7 @@ fn refit(shape: &Shape, steps: [&Children; 2], builder: &mut GraphBuilder) -> Re
         push_leaves(&mut parts, None, &missing, 0, 0);
         has = wanted;
     }
-    // A part goes if it stood for cores or GPUs and has none left, or if all that it held has gone.
+    // A part is removed if it stood for cores or GPUs and has none left, or if all of its contents were removed.
     let mut kept = vec![false; parts.len()];
     for (index, part) in parts.iter().enumerate().rev() {
         let counted = part.pool.is(kind::CORE) || part.pool.is(kind::GPU);
@@ -260,9 +260,10 @@ fn fit_ids(parts: &mut [Part], kind: &str, has: &Idset, wanted: &Idset) -> Idset
     let renumbering = has.len() == wanted.len();
     for part in parts.iter_mut().filter(|part| has != wanted && part.pool.is(kind)) {
         let own_id = part.pool.size == 1 && part.pool.id == part.ids.first().map(i64::from);
-        part.ids = match renumbering {
-            true => part.ids.iter().filter_map(|id| wanted.nth(has.position(id)?)).collect(),
-            false => part.ids.intersection(wanted),
+        part.ids = if renumbering {
+            part.ids.iter().filter_map(|id| wanted.nth(has.position(id)?)).collect()
+        } else {
+            part.ids.intersection(wanted)
         };
         let pool = Arc::make_mut(&mut part.pool);
         pool.size = part.ids.len() as u64;

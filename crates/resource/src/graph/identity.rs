@@ -1,5 +1,5 @@
 // SPDX-License-Identifier: MPL-2.0
-//! What tells a vertex from every other: its JGF id, UUID and paths, and the keys of its JGF that we don't know.
+//! The identity of a vertex: its JGF id, UUID and paths, and the keys of its JGF that we don't know.
 //!
 //! This is the only thing stored for each vertex inside a node, so it is small. A generated graph stores not even
 //! this: its numbers are counted and its UUIDs follow from its paths, so they hold over a restart.
@@ -24,12 +24,12 @@ pub(crate) struct Identity {
     #[serde(default, skip_serializing_if = "Uuid::is_nil")]
     pub uuid: Uuid,
     #[serde(skip_serializing_if = "Option::is_none")]
-    pub unusual: Option<Box<Unusual>>,
+    pub rare_fields: Option<Box<RareFields>>,
 }
 
 /// The part of an identity that most vertices lack.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-pub(crate) struct Unusual {
+pub(crate) struct RareFields {
     /// The JGF id, where that is not the number.
     pub key: Option<Box<str>>,
     /// The paths as given, where they may not follow from the edges.
@@ -40,7 +40,7 @@ pub(crate) struct Unusual {
     pub outer: Option<Box<str>>,
 }
 
-impl Unusual {
+impl RareFields {
     pub fn metadata(&self) -> Map<String, Value> {
         kept_keys(self.metadata.as_deref())
     }
@@ -60,14 +60,14 @@ impl Identity {
     }
 
     pub fn key(&self) -> Cow<'_, str> {
-        match self.unusual.as_ref().and_then(|unusual| unusual.key.as_deref()) {
+        match self.rare_fields.as_ref().and_then(|rare_fields| rare_fields.key.as_deref()) {
             Some(key) => Cow::Borrowed(key),
             None => Cow::Owned(self.number.to_string()),
         }
     }
 
     pub fn paths(&self) -> Option<&Paths> {
-        self.unusual.as_ref()?.paths.as_ref()
+        self.rare_fields.as_ref()?.paths.as_ref()
     }
 }
 
@@ -101,7 +101,8 @@ impl Graph {
     pub(crate) fn unused_number(&self) -> u64 {
         let highest = |place| {
             let identity = self.identity(place);
-            let key = identity.unusual.as_ref().and_then(|unusual| unusual.key.as_ref()?.parse::<i64>().ok());
+            let key =
+                identity.rare_fields.as_ref().and_then(|rare_fields| rare_fields.key.as_ref()?.parse::<i64>().ok());
             identity.number.max(key.map_or(0, i64::unsigned_abs))
         };
         self.places().map(highest).max().map_or(0, |highest| highest + 1)

@@ -1,8 +1,9 @@
 // SPDX-License-Identifier: MPL-2.0
 //! The resource graph of RFC 4, stored by shape.
 //!
-//! Vertices at or above the nodes exist one by one, as do those that no node contains, such as power pools. What is
-//! inside a node is a [`Shape`], shared by all nodes that are built alike. A [`Place`] names a vertex of either sort.
+//! Vertices at or above the nodes exist one by one, as do those that no node contains, such as power pools. The
+//! inside of a node is a [`Shape`], shared by all nodes that are built alike. A [`Place`] names a vertex of either
+//! sort.
 //!
 //! A vertex comes after the one that contains it. No node contains another, and no two nodes have one rank.
 
@@ -64,7 +65,7 @@ pub enum GraphError {
     /// The vertex with the first id is contained in both of the others.
     #[error("the vertex with id {0:?} is contained in both {1:?} and {2:?}; containment must be a tree")]
     TwoContainers(String, String, String),
-    /// It has more than so many of these.
+    /// The graph has more than this number of the things that are named.
     #[error("the graph has more than {0} {1}")]
     TooLarge(usize, &'static str),
     /// The vertex with this id is too far from its root.
@@ -121,7 +122,7 @@ impl From<VertexId> for Place {
 /// A vertex that is not inside a node.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Vertex {
-    /// What it is.
+    /// Its type, name, size and labels.
     pub pool: Arc<Pool>,
     /// The vertex that contains it, which has a lower index.
     pub parent: Option<VertexId>,
@@ -130,12 +131,12 @@ pub struct Vertex {
     pub(crate) identity: Identity,
 }
 
-/// What makes a vertex an execution target.
+/// The fields that only an execution target has.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Node {
     /// The rank of its broker.
     pub rank: Rank,
-    /// What is inside it.
+    /// The shape of its contents.
     pub shape: ShapeId,
     pub(crate) identities: PartIdentities,
 }
@@ -214,7 +215,7 @@ impl Graph {
         Some(self.shape_of(place.vertex)?.part(place.part?))
     }
 
-    /// What a vertex is.
+    /// The pool of a vertex: its type, name, size and labels.
     pub fn pool(&self, place: Place) -> &Pool {
         self.part(place).map_or(&self.vertex(place.vertex).pool, |part| &part.pool)
     }

@@ -42,10 +42,14 @@ pub fn deserialize<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Arc<Gra
     let shapes: Vec<_> =
         packed.shapes.into_iter().map(|parts| builder.shape(Shape::numbered(parts.into_owned()))).collect();
     for mut vertex in packed.vertices.into_owned() {
-        vertex.node.iter_mut().for_each(|node| node.shape = shapes[node.shape.0 as usize]);
+        if let Some(node) = &mut vertex.node {
+            node.shape = shapes[node.shape.0 as usize];
+        }
         builder.push(vertex);
     }
-    packed.edges.into_owned().into_iter().for_each(|edge| builder.push_edge(edge));
+    for edge in packed.edges.into_owned() {
+        builder.push_edge(edge);
+    }
     Ok(Arc::new(Graph { extra: packed.extra.into_owned(), ..builder.finish().map_err(D::Error::custom)? }))
 }
 

@@ -38,7 +38,7 @@ pub struct Pool {
     pub id: Option<i64>,
     /// How many resources it holds.
     pub size: u64,
-    /// What `size` counts, such as `GB`.
+    /// The unit of `size`, such as `GB`.
     pub unit: Option<Arc<str>>,
     /// Static properties.
     pub properties: Labels,
@@ -89,7 +89,7 @@ impl Pool {
         }
     }
 
-    /// What the size counts; empty when it counts whole resources.
+    /// The unit of the size. It is empty when the size counts whole resources.
     pub fn unit(&self) -> &str {
         self.unit.as_deref().unwrap_or_default()
     }

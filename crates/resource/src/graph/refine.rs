@@ -1,5 +1,5 @@
 // SPDX-License-Identifier: MPL-2.0
-//! Giving detail to the nodes of a coarse graph (RFC 4), as an instance does that was given them whole.
+//! Adds detail to the nodes of a coarse graph (RFC 4). A nested instance does so for the whole nodes that it was given.
 
 use ferroflux_format::Rank;
 use rustc_hash::FxHashMap;
@@ -24,7 +24,7 @@ impl Shape {
 
 impl Graph {
     /// This graph with the cores and GPUs of coarse nodes replaced by all that is in the shape that `detail` gives.
-    /// What else those nodes hold stays.
+    /// The other parts of those nodes stay.
     pub fn refine(&self, mut detail: impl FnMut(Rank, &Shape) -> Option<Shape>) -> Self {
         let mut builder = GraphBuilder::numbering_from(self.unused_number());
         let mut moved: FxHashMap<Place, Option<PartId>> = FxHashMap::default();

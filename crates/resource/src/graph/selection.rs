@@ -1,8 +1,8 @@
 // SPDX-License-Identifier: MPL-2.0
 //! An allocation as amounts of a graph's vertices, and its form as a subgraph (RFC 40).
 //!
-//! In a subgraph, what was taken is marked `exclusive` and has the amount as its size. Whatever lies above it in any
-//! subsystem is there too, unmarked and whole, so that every path is complete.
+//! In a subgraph, a vertex that was taken is marked `exclusive` and has the amount as its size. Each vertex above it in
+//! any subsystem is there too, unmarked and whole, so that every path is complete.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
@@ -20,11 +20,11 @@ use super::{Edge, Graph, GraphBuilder, GraphError, Node, Part, PartId, Place, Po
 pub struct Selection {
     /// Amounts of the vertices that are not inside a node. A node is here if it is held exclusively.
     pub vertices: Vec<(VertexId, u64)>,
-    /// What is taken inside each node.
+    /// The amounts that are taken inside each node.
     pub nodes: Vec<NodeSelection>,
 }
 
-/// What is taken inside one node.
+/// The amounts that are taken inside one node.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct NodeSelection {
     /// The node.

@@ -1,5 +1,5 @@
 // SPDX-License-Identifier: MPL-2.0
-//! What is inside a node. Nodes that are built alike share one shape.
+//! The contents of a node. Nodes that are built alike share one shape.
 //!
 //! Parts are kept in preorder, so everything inside a part directly follows it. No two parts stand for the same core
 //! or GPU of R.
@@ -24,7 +24,7 @@ pub struct PartId(pub u32);
 /// A vertex inside a node.
 #[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct Part {
-    /// What it is.
+    /// Its type, name, size and labels.
     pub pool: Arc<Pool>,
     /// The part that contains it, or none if the node does so directly.
     pub parent: Option<PartId>,

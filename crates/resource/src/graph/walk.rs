@@ -10,12 +10,12 @@ use rustc_hash::FxHashSet;
 
 use super::{Graph, Place, Pool};
 
-/// What a pruning filter tells the walker.
+/// The answer of a pruning filter to the walker.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Next {
     /// Go on to the vertices beyond this one.
     Descend,
-    /// Leave out what is beyond this vertex. The vertex itself is still evaluated.
+    /// Leave out the vertices beyond this one. The vertex itself is still evaluated.
     Prune,
     /// End the walk at once.
     Stop,
@@ -33,7 +33,7 @@ pub struct Visit<'a> {
 }
 
 impl<'a> Visit<'a> {
-    /// What the vertex is.
+    /// The pool of the vertex.
     pub fn pool(&self) -> &'a Pool {
         self.graph.pool(self.place)
     }

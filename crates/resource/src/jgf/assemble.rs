@@ -9,7 +9,7 @@ use std::sync::Arc;
 use ferroflux_format::{Idset, Rank};
 use serde_json::{Map, Value};
 
-use super::stage::{NONE, Stage, decimal};
+use super::stage::{NONE, StagedGraph, decimal};
 use crate::Children;
 use crate::graph::identity::{Identity, PartIdentities};
 use crate::graph::{
@@ -34,7 +34,7 @@ struct Forest {
 }
 
 struct Assembly {
-    stage: Stage,
+    stage: StagedGraph,
     links: Vec<Link>,
     forest: Forest,
     builder: GraphBuilder,
@@ -47,7 +47,7 @@ struct Assembly {
     plain: Relation,
 }
 
-pub(super) fn assemble(mut stage: Stage) -> Result<Graph, GraphError> {
+pub(super) fn assemble(mut stage: StagedGraph) -> Result<Graph, GraphError> {
     let links = resolve(&mut stage)?;
     number_the_rest(&mut stage);
     let ranks = |only_nodes: bool| -> Idset {
@@ -77,7 +77,7 @@ pub(super) fn assemble(mut stage: Stage) -> Result<Graph, GraphError> {
     assembly.finish()
 }
 
-fn resolve(stage: &mut Stage) -> Result<Vec<Link>, GraphError> {
+fn resolve(stage: &mut StagedGraph) -> Result<Vec<Link>, GraphError> {
     let keys = std::mem::take(&mut stage.keys);
     let edges = std::mem::take(&mut stage.edges).into_iter().enumerate();
     edges
@@ -91,7 +91,7 @@ fn resolve(stage: &mut Stage) -> Result<Vec<Link>, GraphError> {
 }
 
 /// Numbers the vertices whose JGF gave no number, from above any that is in use.
-fn number_the_rest(stage: &mut Stage) {
+fn number_the_rest(stage: &mut StagedGraph) {
     if stage.vertices.iter().all(|vertex| vertex.numbered) {
         return;
     }
@@ -103,12 +103,12 @@ fn number_the_rest(stage: &mut Stage) {
     }
 }
 
-fn key(stage: &Stage, vertex: u32) -> String {
+fn key(stage: &StagedGraph, vertex: u32) -> String {
     stage.vertices[vertex as usize].identity.key().into_owned()
 }
 
 impl Forest {
-    fn new(stage: &Stage, links: &[Link]) -> Result<Self, GraphError> {
+    fn new(stage: &StagedGraph, links: &[Link]) -> Result<Self, GraphError> {
         let empty = vec![NONE; stage.vertices.len()];
         let mut forest = Self { link: empty.clone(), first_child: empty.clone(), next_sibling: empty };
         let relation = |link: &Link| &stage.relations[link.relation as usize];
@@ -139,7 +139,7 @@ impl Forest {
 }
 
 /// The error for a link to a vertex that is already inside `first`.
-fn second_container(stage: &Stage, links: &[Link], chosen: &[u32], link: Link, first: u32) -> GraphError {
+fn second_container(stage: &StagedGraph, links: &[Link], chosen: &[u32], link: Link, first: u32) -> GraphError {
     let above =
         std::iter::successors(Some(link.upper), |&vertex| Some(links.get(chosen[vertex as usize] as usize)?.upper));
     if above.take(chosen.len()).any(|vertex| vertex == link.lower) {
@@ -174,7 +174,10 @@ impl Assembly {
         if is_node {
             return Ok(());
         }
-        self.forest.children(staged).into_iter().try_for_each(|child| self.add_vertex(child, Some(id), depth + 1))
+        for child in self.forest.children(staged) {
+            self.add_vertex(child, Some(id), depth + 1)?;
+        }
+        Ok(())
     }
 
     fn node(&mut self, staged: u32, id: VertexId, rank: Option<u32>, depth: usize) -> Result<Node, GraphError> {
@@ -241,7 +244,7 @@ impl Assembly {
         let mut identity = std::mem::take(&mut vertex.identity);
         if let Some(path) = vertex.path.filter(|_| with_path) {
             let paths = vec![(self.stage.words.share(CONTAINMENT), self.stage.words.join(path))];
-            identity.unusual.get_or_insert_default().paths = Some(paths);
+            identity.rare_fields.get_or_insert_default().paths = Some(paths);
         }
         identity
     }
@@ -273,8 +276,8 @@ impl Assembly {
 
 /// Keeps the rank of a vertex that is not a node, to be written back.
 fn keep_rank(identity: &mut Identity, rank: u32) {
-    let unusual = identity.unusual.get_or_insert_default();
-    let mut metadata: Map<String, Value> = unusual.metadata();
+    let rare_fields = identity.rare_fields.get_or_insert_default();
+    let mut metadata: Map<String, Value> = rare_fields.metadata();
     metadata.insert("rank".to_owned(), rank.into());
-    unusual.metadata = Some(Value::Object(metadata).to_string().into());
+    rare_fields.metadata = Some(Value::Object(metadata).to_string().into());
 }

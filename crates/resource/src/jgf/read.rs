@@ -1,5 +1,6 @@
 // SPDX-License-Identifier: MPL-2.0
-//! Reading JGF as a stream: each vertex and edge goes straight to the [`Stage`], with Fluxion's defaults filled in.
+//! Reading JGF as a stream: each vertex and edge goes straight to the [`StagedGraph`], with Fluxion's defaults filled
+//! in.
 
 use std::fmt;
 use std::sync::Arc;
@@ -10,13 +11,13 @@ use serde_json::{Map, Value};
 use smallvec::SmallVec;
 use uuid::Uuid;
 
-use super::stage::{SplitPath, Stage, StagedEdge, StagedVertex, Words, decimal};
-use crate::graph::identity::{Identity, Unusual};
+use super::stage::{SplitPath, StagedEdge, StagedGraph, StagedVertex, Words, decimal};
+use crate::graph::identity::{Identity, RareFields};
 use crate::graph::{CONTAINMENT, Graph, Labels, Pool, kind};
 
 impl<'de> Deserialize<'de> for Graph {
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
-        let mut stage = Stage::default();
+        let mut stage = StagedGraph::default();
         Object(GraphReader(&mut stage)).deserialize(deserializer)?;
         super::assemble::assemble(stage).map_err(D::Error::custom)
     }
@@ -29,7 +30,7 @@ trait ReadObject {
     fn read<'de, A: MapAccess<'de>>(self, map: A) -> Result<Self::Output, A::Error>;
 }
 
-/// Makes a seed of a [`ReadObject`].
+/// Turns a [`ReadObject`] into a serde `DeserializeSeed`.
 struct Object<R>(R);
 
 impl<'de, R: ReadObject> DeserializeSeed<'de> for Object<R> {
@@ -52,7 +53,7 @@ impl<'de, R: ReadObject> Visitor<'de> for Object<R> {
     }
 }
 
-/// Lends a string to a function, with no copy. An integer is lent as its digits.
+/// Passes a borrowed string to a function, with no copy. An integer is passed as its digits.
 struct Text<F>(F);
 
 impl<'de, T, F: FnOnce(&str) -> T> DeserializeSeed<'de> for Text<F> {
@@ -88,7 +89,7 @@ fn keep<'de, A: MapAccess<'de>>(map: &mut A, key: String, kept: &mut Map<String,
     Ok(())
 }
 
-struct GraphReader<'a>(&'a mut Stage);
+struct GraphReader<'a>(&'a mut StagedGraph);
 
 impl ReadObject for GraphReader<'_> {
     type Output = ();
@@ -108,7 +109,7 @@ impl ReadObject for GraphReader<'_> {
 }
 
 struct List<'a> {
-    stage: &'a mut Stage,
+    stage: &'a mut StagedGraph,
     of_vertices: bool,
 }
 
@@ -145,7 +146,7 @@ enum VertexField {
     Other(String),
 }
 
-struct VertexReader<'a>(&'a mut Stage);
+struct VertexReader<'a>(&'a mut StagedGraph);
 
 impl ReadObject for VertexReader<'_> {
     type Output = ();
@@ -224,7 +225,8 @@ impl ReadObject for MetadataReader<'_> {
                 MetadataField::Basename => pool.basename = Some(next_word(&mut map, words)?),
                 MetadataField::Name => pool.name = Some(next_word(&mut map, words)?),
                 MetadataField::Id => {
-                    (pool.id, has_id) = (map.next_value::<Option<i64>>()?.filter(|&id| id != -1), true)
+                    pool.id = map.next_value::<Option<i64>>()?.filter(|&id| id != -1);
+                    has_id = true;
                 }
                 MetadataField::UniqId => number = u64::try_from(map.next_value::<i64>()?).ok(),
                 MetadataField::Uuid => {
@@ -280,7 +282,12 @@ fn next_labels<'de, A: MapAccess<'de>>(map: &mut A) -> Result<Labels, A::Error> 
 
 impl Metadata {
     /// `key` is the vertex's JGF id, as a number if it is one.
-    fn into_vertex(self, key: Result<u64, Box<str>>, outer: Map<String, Value>, stage: &mut Stage) -> StagedVertex {
+    fn into_vertex(
+        self,
+        key: Result<u64, Box<str>>,
+        outer: Map<String, Value>,
+        stage: &mut StagedGraph,
+    ) -> StagedVertex {
         let Self { mut pool, paths, .. } = self;
         let number = self.number.or(key.as_ref().ok().copied());
         // Only Fluxion's form has paths, and only there does a vertex without an id get one.
@@ -299,14 +306,14 @@ impl Metadata {
         };
         let in_full = || paths.iter().map(|(subsystem, path)| (subsystem.clone(), stage.words.join(*path))).collect();
         let as_text = |keys: Map<String, Value>| (!keys.is_empty()).then(|| Value::Object(keys).to_string().into());
-        let unusual = Unusual {
+        let rare_fields = RareFields {
             key: key.map_or_else(Some, |key| (Some(key) != number).then(|| key.to_string().into())),
             paths: (path.is_none() && !paths.is_empty()).then(in_full),
             metadata: as_text(self.other),
             outer: as_text(outer),
         };
-        let unusual = (unusual != Unusual::default()).then(|| Box::new(unusual));
-        let identity = Identity { number: number.unwrap_or_default(), uuid: self.uuid, unusual };
+        let rare_fields = (rare_fields != RareFields::default()).then(|| Box::new(rare_fields));
+        let identity = Identity { number: number.unwrap_or_default(), uuid: self.uuid, rare_fields };
         StagedVertex { pool: stage.pool(pool), identity, numbered: number.is_some(), rank: self.rank, path }
     }
 }
@@ -335,7 +342,7 @@ enum EdgeField {
     Other(String),
 }
 
-struct EdgeReader<'a>(&'a mut Stage);
+struct EdgeReader<'a>(&'a mut StagedGraph);
 
 impl ReadObject for EdgeReader<'_> {
     type Output = ();

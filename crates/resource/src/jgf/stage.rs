@@ -131,7 +131,7 @@ pub(super) fn decimal(text: &str) -> Option<u64> {
 }
 
 #[derive(Default)]
-pub(super) struct Stage {
+pub(super) struct StagedGraph {
     pub words: Words,
     pub keys: Keys,
     pub vertices: Vec<StagedVertex>,
@@ -142,7 +142,7 @@ pub(super) struct Stage {
     relation_index: FxHashMap<RelationFields, u32>,
 }
 
-impl Stage {
+impl StagedGraph {
     pub fn pool(&mut self, pool: Pool) -> Arc<Pool> {
         self.pools.get(&pool).cloned().unwrap_or_else(|| {
             let pool = Arc::new(pool);
@@ -154,7 +154,8 @@ impl Stage {
     pub fn relation(&mut self, fields: RelationFields) -> u32 {
         *self.relation_index.entry(fields).or_insert_with_key(|(subsystem, relationship, metadata, outer)| {
             let mut relation = Relation::new(subsystem, relationship);
-            (relation.metadata, relation.outer) = (metadata.clone(), outer.clone());
+            relation.metadata = metadata.clone();
+            relation.outer = outer.clone();
             self.relations.push(Arc::new(relation));
             self.relations.len() as u32 - 1
         })

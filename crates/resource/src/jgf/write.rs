@@ -19,7 +19,10 @@ impl Serialize for Graph {
 }
 
 fn write_all<M: SerializeMap>(map: &mut M, keys: &Map<String, Value>) -> Result<(), M::Error> {
-    keys.iter().try_for_each(|(key, value)| map.serialize_entry(key, value))
+    for (key, value) in keys {
+        map.serialize_entry(key, value)?;
+    }
+    Ok(())
 }
 
 struct Vertices<'a>(&'a Graph);
@@ -38,8 +41,8 @@ impl Serialize for WrittenVertex<'_> {
         let mut map = serializer.serialize_map(None)?;
         map.serialize_entry("id", &identity.key())?;
         map.serialize_entry("metadata", &Metadata(self.0, self.1))?;
-        if let Some(unusual) = &identity.unusual {
-            write_all(&mut map, &unusual.outer())?;
+        if let Some(rare_fields) = &identity.rare_fields {
+            write_all(&mut map, &rare_fields.outer())?;
         }
         map.end()
     }
@@ -51,7 +54,7 @@ impl Serialize for Metadata<'_> {
     fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
         let Self(graph, place) = *self;
         let (pool, identity, paths) = (graph.pool(place), graph.identity(place), graph.paths(place));
-        let kept = identity.unusual.as_ref().map(|unusual| unusual.metadata()).unwrap_or_default();
+        let kept = identity.rare_fields.as_ref().map(|rare_fields| rare_fields.metadata()).unwrap_or_default();
         let mut map = serializer.serialize_map(None)?;
         map.serialize_entry("type", &pool.kind)?;
         map.serialize_entry("basename", pool.basename())?;

@@ -21,7 +21,7 @@ impl ResourceSet {
         Self { scheduling: None, ..self.clone() }
     }
 
-    /// All that the set has on `ranks`.
+    /// The part of the set that is on `ranks`.
     #[must_use]
     pub fn restrict(&self, ranks: &Idset) -> Self {
         if self.ranks.is_subset(ranks) {
@@ -34,14 +34,14 @@ impl ResourceSet {
         self.subset(grouper.finish(), |graph| graph)
     }
 
-    /// All that the set has on other ranks than `ranks`.
+    /// The part of the set that is not on `ranks`.
     #[must_use]
     pub fn without(&self, ranks: &Idset) -> Self {
         self.restrict(&self.ranks.difference(ranks))
     }
 
-    /// What a job that held this set holds once it has given back `ranks`. Unlike [`Self::without`], that is still all
-    /// that it has taken of the pools above the nodes, such as storage in a rack that it has left.
+    /// The resources that a job with this set keeps once it has given back `ranks`. Unlike [`Self::without`], it keeps
+    /// all that it has taken of the pools above the nodes, such as storage in a rack that it has left.
     #[must_use]
     pub fn after_release(&self, ranks: &Idset) -> Self {
         if self.ranks.is_disjoint(ranks) {
@@ -52,7 +52,7 @@ impl ResourceSet {
         kept
     }
 
-    /// What is in this set and not in `other`. A rank with nothing left is left out.
+    /// The resources that are in this set and not in `other`. A rank with nothing left is left out.
     #[must_use]
     pub fn difference(&self, other: &Self) -> Self {
         let part = self.sweep(other, |ours, theirs| match theirs {
@@ -62,7 +62,7 @@ impl ResourceSet {
         self.subset(part, |graph| graph.divide(self, other, Keep::Rest))
     }
 
-    /// What is in both sets.
+    /// The resources that are in both sets.
     #[must_use]
     pub fn intersection(&self, other: &Self) -> Self {
         let part = self.sweep(other, |ours, theirs| {
@@ -71,7 +71,7 @@ impl ResourceSet {
         self.subset(part, |graph| graph.divide(self, other, Keep::Common))
     }
 
-    /// What is in either set. It is valid while both are.
+    /// The resources that are in either set. The result is valid while both are.
     pub fn union(&self, other: &Self) -> Result<Self, SetError> {
         self.join(other, u64::max)
     }
@@ -146,7 +146,9 @@ impl ResourceSet {
     /// Completes `part`, which holds some of our cores and GPUs and nothing else yet. `trim` finishes its graph.
     fn subset(&self, mut part: Self, trim: impl FnOnce(Graph) -> Graph) -> Self {
         part.hosts = self.hosts_of(&part.ranks);
-        self.properties.iter().for_each(|(name, ranks)| part.adopt_property(name, ranks));
+        for (name, ranks) in &self.properties {
+            part.adopt_property(name, ranks);
+        }
         part.starttime = self.starttime;
         part.expiration = self.expiration;
         part.attributes = self.attributes.clone();
@@ -189,7 +191,9 @@ impl ResourceSet {
             _ => ours.or(theirs).cloned(),
         });
         joined.hosts = self.joined_hosts(other, &joined.ranks)?;
-        self.properties.iter().chain(&other.properties).for_each(|(name, ranks)| joined.adopt_property(name, ranks));
+        for (name, ranks) in self.properties.iter().chain(&other.properties) {
+            joined.adopt_property(name, ranks);
+        }
         joined.starttime = self.starttime.max(other.starttime);
         joined.expiration = self.expiration.into_iter().chain(other.expiration).min();
         joined.attributes = self.attributes.clone().or_else(|| other.attributes.clone());

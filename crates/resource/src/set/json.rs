@@ -118,7 +118,9 @@ struct ReadChildren {
 impl ReadExecution {
     fn into_set(self) -> Result<ResourceSet, SetError> {
         let mut hosts = Hostlist::new();
-        self.nodelist.iter().flatten().for_each(|list| hosts.append(list));
+        for list in self.nodelist.iter().flatten() {
+            hosts.append(list);
+        }
         let mut groups = Vec::with_capacity(self.groups.len());
         let mut ignored_types = BTreeSet::new();
         for ReadGroup { rank, children } in self.groups {
@@ -137,7 +139,9 @@ impl ReadExecution {
             super::check_property(name)?;
             set.adopt_property(name, ranks);
         }
-        self.slots.values().flatten().flatten().try_for_each(|group| group.children.check())?;
+        for group in self.slots.values().flatten().flatten() {
+            group.children.check()?;
+        }
         let set_time = |time: &Timestamp| *time != Timestamp::ZERO;
         Ok(ResourceSet {
             starttime: self.starttime.filter(set_time),
@@ -174,7 +178,9 @@ impl<'de> Deserialize<'de> for ResourceSet {
 impl Serialize for Scheduling {
     fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
         let mut map = serializer.serialize_map(None)?;
-        self.other.iter().try_for_each(|(key, value)| map.serialize_entry(key, value))?;
+        for (key, value) in &self.other {
+            map.serialize_entry(key, value)?;
+        }
         if let Some(graph) = &self.graph {
             map.serialize_entry("graph", graph)?;
         }

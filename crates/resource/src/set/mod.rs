@@ -1,8 +1,9 @@
 // SPDX-License-Identifier: MPL-2.0
 //! The resource set R, version 1 (RFC 20).
 //!
-//! Ranks that have the same cores and GPUs form one group, so a set's size follows its variety and not its node
-//! count. Groups are disjoint, differ in their children and are ordered by lowest rank. Hosts follow ascending rank.
+//! Ranks that have the same cores and GPUs form one group, so a set's size grows with its kinds of node and not its
+//! node count. Groups are disjoint, differ in their children and are ordered by lowest rank. Hosts follow ascending
+//! rank.
 
 mod algebra;
 mod builder;
@@ -26,7 +27,7 @@ pub use builder::ResourceSetBuilder;
 /// For each property, the ranks that have it.
 pub type Properties = BTreeMap<String, Idset>;
 
-/// For each slot label, what each slot of that label got.
+/// For each slot label, the cores and GPUs of each slot with that label.
 pub type Slots = BTreeMap<String, Vec<Vec<Group>>>;
 
 const ILLEGAL_IN_PROPERTY: &str = "!&'\"^`|()";
@@ -65,7 +66,7 @@ pub enum SetError {
     /// A property was given to ranks that the set lacks.
     #[error("the property {0:?} names rank {1}, which the set lacks")]
     PropertyRanks(String, Idset),
-    /// `R_lite` has a type that is surely a slip for `core` or `gpu`.
+    /// `R_lite` has a type that is surely a misspelling of `core` or `gpu`.
     #[error("R_lite lists {0:?} among a node's children: the names are \"core\" and \"gpu\"")]
     MisspeltType(String),
     /// Sets that must be disjoint share these resources.
@@ -139,7 +140,7 @@ pub struct Group {
     /// The ranks.
     #[serde(rename = "rank")]
     pub ranks: Idset,
-    /// What each of them has.
+    /// The cores and GPUs of each.
     pub children: Children,
 }
 
@@ -191,7 +192,8 @@ pub struct ResourceSet {
     pub expiration: Option<Timestamp>,
     /// In an allocation, how many slots it holds.
     pub nslots: Option<u32>,
-    /// In an allocation, what each slot got: our key `execution.slots`. Empty if the slots are the cores in order.
+    /// In an allocation, the resources of each slot: our key `execution.slots`. Empty if the slots are the cores in
+    /// order.
     pub slots: Slots,
     /// The scheduler's own description of the set.
     pub scheduling: Option<Arc<Scheduling>>,
@@ -367,8 +369,9 @@ impl ResourceSet {
 
 impl fmt::Display for ResourceSet {
     fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
-        self.groups.iter().enumerate().try_for_each(|(index, group)| {
-            write!(formatter, "{}rank{:#}/{}", if index == 0 { "" } else { " " }, group.ranks, group.children)
-        })
+        for (index, group) in self.groups.iter().enumerate() {
+            write!(formatter, "{}rank{:#}/{}", if index == 0 { "" } else { " " }, group.ranks, group.children)?;
+        }
+        Ok(())
     }
 }

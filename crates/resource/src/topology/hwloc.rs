@@ -131,7 +131,9 @@ fn gpus(root: Node, domains: &[Domain]) -> Result<Vec<Gpu>, HwlocError> {
         gpus.extend(numbers.into_iter().map(|id| Gpu { id, vendor, domain: domain.map(|domain| domain.number) }));
     }
     if gpus.iter().map(|gpu| gpu.id).collect::<Idset>().len() < gpus.len() {
-        gpus.iter_mut().zip(0..).for_each(|(gpu, id)| gpu.id = id);
+        for (gpu, id) in gpus.iter_mut().zip(0..) {
+            gpu.id = id;
+        }
     }
     Ok(gpus)
 }

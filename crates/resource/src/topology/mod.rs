@@ -20,7 +20,7 @@ pub use hwloc::HwlocError;
 /// would otherwise each need a shape of their own.
 const MEMORY_BITS: u32 = 10;
 
-/// What one node has.
+/// The hardware of one node.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct Topology {
     /// The cores. The index of each is its id.
@@ -75,7 +75,7 @@ impl Vendor {
     }
 }
 
-/// What one NUMA domain of one package holds.
+/// The cores and GPUs of one NUMA domain of one package.
 #[derive(Default)]
 struct Locality {
     children: Children,
@@ -119,7 +119,7 @@ impl Topology {
     /// The inside of a node that has this hardware, of which it offers `offered` and `memory` bytes.
     ///
     /// Sockets hold the cores, GPUs and memory, through NUMA domains where a socket has several. Each domain gives
-    /// its share of the memory. What this topology lacks goes directly into the node.
+    /// its share of the memory. Cores and GPUs that this topology lacks go directly into the node.
     pub fn shape(&self, offered: &Children, memory: u64) -> Shape {
         let (mut localities, mut loose) = self.localities(offered);
         let of_domain = |domain: &u32| u128::from(self.memory.get(domain).copied().unwrap_or_default());

@@ -51,7 +51,9 @@ pub struct Jgf {
 impl Jgf {
     pub fn vertex(&mut self, key: &str, container: Option<&str>, metadata: Value) {
         self.vertices.push(json!({"id": key, "metadata": metadata}));
-        container.into_iter().for_each(|container| self.edge(container, key, "containment", "contains"));
+        if let Some(container) = container {
+            self.edge(container, key, "containment", "contains");
+        }
     }
 
     pub fn edge(&mut self, source: &str, target: &str, subsystem: &str, relationship: &str) {

@@ -168,7 +168,9 @@ fn refining_replaces_pooled_cores_and_keeps_the_rest() {
     jgf.vertex("cores", Some("n0"), json!({"type": "core", "size": 4}));
     jgf.vertex("disk", Some("n0"), json!({"type": "ssd"}));
     jgf.vertex("pdu", None, json!({"type": "power"}));
-    ["cores", "disk"].iter().for_each(|fed| jgf.edge("pdu", fed, "power", "supplies"));
+    for fed in ["cores", "disk"] {
+        jgf.edge("pdu", fed, "power", "supplies");
+    }
     let coarse: Graph = read(&jgf.to_json()).unwrap();
     let refined = coarse.refine(|_, shape| Some(Shape::flat(shape.children(), 1 << 30)));
     let fine: Graph = read(&json!(refined)).unwrap();

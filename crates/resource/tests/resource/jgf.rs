@@ -12,7 +12,11 @@ use crate::fixture::{Jgf, place, read, seeded, site};
 #[track_caller]
 fn assert_covers(written: &Value, given: &Value) {
     match given.as_object() {
-        Some(keys) => keys.iter().for_each(|(key, value)| assert_covers(&written[key], value)),
+        Some(keys) => {
+            for (key, value) in keys {
+                assert_covers(&written[key], value);
+            }
+        }
         None => assert_eq!(written, given),
     }
 }

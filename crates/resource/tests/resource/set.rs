@@ -95,7 +95,9 @@ fn sets_that_disagree_on_a_host_are_not_joined() {
 #[test]
 fn local_properties_stay_out_of_allocations() {
     let mut inventory = set(&[("0-3", "0", "")]);
-    ["+local", "ssd"].iter().for_each(|name| inventory.add_property(name, &ids("1-2")).unwrap());
+    for name in ["+local", "ssd"] {
+        inventory.add_property(name, &ids("1-2")).unwrap();
+    }
     let mut allocation = set(&[("2-3", "0", "")]);
     allocation.inherit_properties(inventory.properties());
     assert_eq!(json!(allocation.properties()), json!({"ssd": "2"}));

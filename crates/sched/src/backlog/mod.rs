@@ -164,8 +164,8 @@ impl Backlog {
         self.heads.range((start, Unbounded)).map(|(position, group)| (*position, *group))
     }
 
-    /// The jobs that may come next in the group of the waiting job at `position`: the next job of its subgroup, and if it
-    /// is the first of its subgroup, the first job of the next subgroup.
+    /// The jobs that may come next in the group of the waiting job at `position`: the next job of its subgroup, and if
+    /// it is the first of its subgroup, the first job of the next subgroup.
     ///
     /// To go through a group in order, start a heap with its head, and push the successors of each job that is popped.
     /// That reaches each job once, and never looks at the subgroups that lie further on.
@@ -370,8 +370,8 @@ impl Backlog {
         Backlog { shares: self.shares.clone(), closed_ranks: self.closed_ranks.clone(), ..Backlog::default() }
     }
 
-    /// Checks each request again after properties have changed or nodes have left. Removes and returns the jobs that can
-    /// now never run.
+    /// Checks each request again after properties have changed or nodes have left. Removes and returns the jobs that
+    /// can now never run.
     pub fn review(&mut self, site: &Site) -> Vec<(Job, Refusal)> {
         self.last_refused = None;
         let refusals = self.requests.review(site);

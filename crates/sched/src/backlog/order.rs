@@ -24,7 +24,8 @@ pub(crate) struct Position {
 }
 
 impl Position {
-    /// The position of a job whose account has `share`. Whatever that is, a held job goes last and an expedited one first.
+    /// The position of a job whose account has `share`. Whatever that is, a held job goes last and an expedited one
+    /// first.
     pub(super) fn new(share: Share, order: JobOrder) -> Position {
         let share = match Priority(order.priority.0) {
             Priority::HELD => Share::MIN,

@@ -10,7 +10,7 @@ use rustc_hash::FxHashMap;
 
 use crate::bits::NodeSet;
 use crate::matcher::SizeLimit;
-use crate::request::Request;
+use crate::request::CompiledRequest;
 use crate::site::Site;
 use crate::{Refusal, Settings};
 
@@ -22,7 +22,7 @@ pub(crate) struct RequestId(u64);
 
 #[derive(Debug)]
 pub(crate) struct RequestEntry {
-    pub request: Request,
+    pub request: CompiledRequest,
     /// It did not fit, and nothing that it could use has been freed since.
     cannot_fit: Cell<bool>,
     needs_down_nodes: OnceCell<bool>,
@@ -88,7 +88,7 @@ impl Requests {
         if let Some(&id) = self.ids.get(&key) {
             return Ok(id);
         }
-        let request = Request::new(site, &demand.resources, &demand.constraints, limit, avoid)?;
+        let request = CompiledRequest::new(site, &demand.resources, &demand.constraints, limit, avoid)?;
         if self.unused > UNUSED_KEPT.max(self.entries.len() / 2) {
             self.drop_unused();
         }
@@ -142,8 +142,8 @@ impl Requests {
         }
     }
 
-    /// Updates each request after properties have changed or nodes have left. Returns those that have become impossible,
-    /// which must lose their groups and be [dropped](Self::drop_unused).
+    /// Updates each request after properties have changed or nodes have left. Returns those that have become
+    /// impossible, which must lose their groups and be [dropped](Self::drop_unused).
     pub fn review(&mut self, site: &Site) -> FxHashMap<RequestId, Refusal> {
         self.drop_unused();
         self.cannot_fit.set(0);

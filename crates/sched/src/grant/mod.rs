@@ -1,5 +1,5 @@
 // SPDX-License-Identifier: MPL-2.0
-//! What the matcher found for a job, and the way from that to R and back.
+//! The resources that the matcher found for a job, and their conversion to R and back.
 
 mod render;
 mod restore;
@@ -7,9 +7,9 @@ mod slots;
 
 use smallvec::SmallVec;
 
+use crate::free_cells::Take;
+use crate::free_resources::ResourceClaim;
 use crate::pattern::PartId;
-use crate::stock::Take;
-use crate::vacancy::Claim;
 
 pub(crate) use render::{render, select, summarize};
 pub use restore::RestoreError;
@@ -17,7 +17,7 @@ pub(crate) use restore::restore;
 
 /// Why a job has something.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum Role {
+pub(crate) enum ClaimRole {
     /// Each cell or node is the next unit of this part of the request. It is in R.
     Unit(PartId),
     /// It is in R for another reason.
@@ -26,30 +26,30 @@ pub(crate) enum Role {
     Withheld,
 }
 
-/// What is taken inside one node.
-pub(crate) type Taken = SmallVec<[(Take, Role); 2]>;
+/// The resources that are taken inside one node.
+pub(crate) type Taken = SmallVec<[(Take, ClaimRole); 2]>;
 
 /// One thing that a job has.
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Item {
-    pub claim: Claim,
-    pub role: Role,
+    pub claim: ResourceClaim,
+    pub role: ClaimRole,
 }
 
-/// All that a job has, in the order in which it was taken.
+/// The resources of a job, in the order in which they were taken.
 #[derive(Clone, Debug)]
 pub(crate) struct Grant {
     pub items: Vec<Item>,
 }
 
 impl Grant {
-    /// What the job keeps from others.
-    pub fn claims(&self) -> impl DoubleEndedIterator<Item = Claim> {
+    /// The claims that keep resources from other jobs.
+    pub fn claims(&self) -> impl DoubleEndedIterator<Item = ResourceClaim> {
         self.items.iter().map(|item| item.claim).filter(|claim| claim.withholds())
     }
 
-    /// What the job's R has.
-    pub fn listed(&self) -> impl Iterator<Item = Claim> {
-        self.items.iter().filter(|item| item.role != Role::Withheld).map(|item| item.claim)
+    /// The claims that the job's R lists.
+    pub fn listed(&self) -> impl Iterator<Item = ResourceClaim> {
+        self.items.iter().filter(|item| item.role != ClaimRole::Withheld).map(|item| item.claim)
     }
 }

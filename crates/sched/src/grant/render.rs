@@ -11,11 +11,11 @@ use ferroflux_resource::{Children, Group, ResourceSet, Selection};
 use super::{Grant, slots};
 use crate::MatchFormat;
 use crate::bits::Span;
+use crate::free_cells::Take;
+use crate::free_resources::ResourceClaim;
 use crate::machine::{Layout, Machine};
 use crate::pattern::Pattern;
 use crate::site::Site;
-use crate::stock::Take;
-use crate::vacancy::Claim;
 
 /// The R of a grant, without its times.
 pub(crate) fn render(site: &Site, pattern: &Pattern, grant: &Grant, format: MatchFormat) -> ResourceSet {
@@ -32,7 +32,7 @@ pub(crate) fn render(site: &Site, pattern: &Pattern, grant: &Grant, format: Matc
 }
 
 /// The ranks, hosts, cores, GPUs and properties of some claims.
-pub(crate) fn summarize(site: &Site, claims: impl Iterator<Item = Claim>) -> ResourceSet {
+pub(crate) fn summarize(site: &Site, claims: impl Iterator<Item = ResourceClaim>) -> ResourceSet {
     let groups = groups(&site.machine, claims);
     let ranks = groups.iter().flat_map(|group| group.ranks.ranges()).collect();
     let mut resources =
@@ -42,17 +42,17 @@ pub(crate) fn summarize(site: &Site, claims: impl Iterator<Item = Claim>) -> Res
 }
 
 /// The cores and GPUs of some claims, with each rank in one group.
-pub(super) fn groups(machine: &Machine, claims: impl Iterator<Item = Claim>) -> Vec<Group> {
+pub(super) fn groups(machine: &Machine, claims: impl Iterator<Item = ResourceClaim>) -> Vec<Group> {
     let mut whole: BTreeMap<usize, Idset> = BTreeMap::new();
     let mut partial: BTreeMap<u32, Children> = BTreeMap::new();
     for claim in claims {
         match claim {
-            Claim::Nodes(span) => {
-                machine
-                    .by_model(span)
-                    .for_each(|(model, nodes)| machine.add_ranks(nodes, whole.entry(model).or_default()));
+            ResourceClaim::Nodes(span) => {
+                for (model, nodes) in machine.by_model(span) {
+                    machine.add_ranks(nodes, whole.entry(model).or_default());
+                }
             }
-            Claim::Inside { node, take } => {
+            ResourceClaim::Inside { node, take } => {
                 let children = partial.entry(node).or_default();
                 match take {
                     Take::Cells(span) => machine.layout_of(node).list(span.members(), children),
@@ -60,7 +60,7 @@ pub(super) fn groups(machine: &Machine, claims: impl Iterator<Item = Claim>) -> 
                     Take::Amount { .. } | Take::Visit(_) => {}
                 }
             }
-            Claim::Above(_) => {}
+            ResourceClaim::Above(_) => {}
         }
     }
     let whole =
@@ -71,26 +71,26 @@ pub(super) fn groups(machine: &Machine, claims: impl Iterator<Item = Claim>) -> 
 }
 
 /// The vertices of some claims, with their amounts.
-pub(crate) fn select(machine: &Machine, claims: impl Iterator<Item = Claim>) -> Selection {
+pub(crate) fn select(machine: &Machine, claims: impl Iterator<Item = ResourceClaim>) -> Selection {
     let graph = &machine.graph;
     let mut selection = Selection::default();
     let mut inside: BTreeMap<u32, Vec<(PartId, u64)>> = BTreeMap::new();
     for claim in claims {
         match claim {
-            Claim::Nodes(span) => {
+            ResourceClaim::Nodes(span) => {
                 for (vertex, model) in span.members().map(|node| (machine.node(node).vertex, machine.model_of(node))) {
                     selection.vertices.push((vertex, graph.vertex(vertex).pool.size.max(1)));
                     selection.nodes.push(NodeSelection { node: vertex, parts: model.parts.clone() });
                 }
             }
-            Claim::Inside { node, take } => {
+            ResourceClaim::Inside { node, take } => {
                 let (layout, vertex) = (machine.layout_of(node), machine.node(node).vertex);
                 let size = |part| graph.pool(Place::part(vertex, PartId(part))).size;
                 // The first cell is the node, which is in the subgraph anyway.
                 let parts = amounts(layout, take, 1, size).into_iter().map(|(part, amount)| (PartId(part), amount));
                 inside.entry(node).or_default().extend(parts);
             }
-            Claim::Above(take) => {
+            ResourceClaim::Above(take) => {
                 let amounts = amounts(&machine.above, take, 0, |vertex| graph.vertex(VertexId(vertex)).pool.size);
                 selection.vertices.extend(amounts.into_iter().map(|(vertex, amount)| (VertexId(vertex), amount)));
             }

@@ -11,9 +11,9 @@ use ferroflux_resource::graph::PartId;
 use ferroflux_resource::{Children, GraphError, ResourceSet, Selection};
 
 use crate::bits::{Span, spans_of};
+use crate::free_cells::Take;
+use crate::free_resources::{FreeResources, ResourceClaim};
 use crate::machine::{Kind, Layout, Machine};
-use crate::stock::Take;
-use crate::vacancy::{Claim, Vacancy};
 
 /// Why a job can't be given back the resources that it had.
 #[derive(Debug, PartialEq, Eq, thiserror::Error)]
@@ -34,38 +34,40 @@ pub enum RestoreError {
 
 struct Restorer<'a> {
     machine: &'a Machine,
-    vacancy: &'a mut Vacancy,
-    claims: Vec<Claim>,
+    available: &'a mut FreeResources,
+    claims: Vec<ResourceClaim>,
 }
 
-/// Takes the resources of a job out of `vacancy`, but for the ranks that it has `freed`.
+/// Takes the resources of a job out of `available`, but for the ranks that it has `freed`.
 ///
 /// Ranks that the machine lacks are passed over: a node can be excluded while a job still runs on it.
 pub(crate) fn restore(
     machine: &Machine,
-    vacancy: &mut Vacancy,
+    available: &mut FreeResources,
     resources: &ResourceSet,
     freed: &Idset,
-) -> Result<Vec<Claim>, RestoreError> {
+) -> Result<Vec<ResourceClaim>, RestoreError> {
     let lacked = resources.ranks().ranks().filter(|&rank| machine.node_at(rank).is_none()).collect();
     let kept = resources.after_release(&freed.union(&lacked));
     let shorthand = kept.scheduling.as_ref().is_some_and(|scheduling| scheduling.is_shorthand());
     let selection = kept.graph().map(|subgraph| machine.graph.locate(subgraph, shorthand)).transpose()?;
-    let mut restorer = Restorer { machine, vacancy, claims: Vec::new() };
+    let mut restorer = Restorer { machine, available, claims: Vec::new() };
     let result = restorer.restore(&kept, selection.as_ref(), freed);
-    let Restorer { vacancy, claims, .. } = restorer;
-    result.inspect_err(|_| vacancy.give_all(machine, &claims))?;
+    let Restorer { available, claims, .. } = restorer;
+    result.inspect_err(|_| available.give_all(machine, &claims))?;
     Ok(claims)
 }
 
 impl Restorer<'_> {
-    fn take(&mut self, claim: Claim) -> Result<(), RestoreError> {
-        if !self.vacancy.has(self.machine, claim) {
+    fn take(&mut self, claim: ResourceClaim) -> Result<(), RestoreError> {
+        if !self.available.has(self.machine, claim) {
             return Err(RestoreError::Taken);
         }
-        self.vacancy.take(self.machine, claim);
+        self.available.take(self.machine, claim);
         match (self.claims.last_mut(), claim) {
-            (Some(Claim::Nodes(last)), Claim::Nodes(next)) if last.word == next.word => last.mask |= next.mask,
+            (Some(ResourceClaim::Nodes(last)), ResourceClaim::Nodes(next)) if last.word == next.word => {
+                last.mask |= next.mask
+            }
             _ => self.claims.push(claim),
         }
         Ok(())
@@ -89,10 +91,10 @@ impl Restorer<'_> {
             }
             let whole = match selection {
                 Some(_) => vertices.contains_key(&vertex),
-                None => children == all && self.vacancy.idle().contains(node),
+                None => children == all && self.available.idle().contains(node),
             };
             if whole {
-                self.take(Claim::Nodes(Span::of(node)))?;
+                self.take(ResourceClaim::Nodes(Span::of(node)))?;
             } else {
                 self.restore_inside(node, children, parts.get(&vertex).copied())?;
             }
@@ -129,10 +131,17 @@ impl Restorer<'_> {
         if takes.is_empty() {
             takes.push(Take::Share(0));
         }
-        takes.into_iter().try_for_each(|take| self.take(Claim::Inside { node, take }))?;
+        for take in takes {
+            self.take(ResourceClaim::Inside { node, take })?;
+        }
         for cell in held {
-            let rest = self.vacancy.stock(self.machine, node).map(|stock| stock.remainder(layout, layout.below(cell)));
-            rest.into_iter().flatten().try_for_each(|take| self.take(Claim::Inside { node, take }))?;
+            let rest = self
+                .available
+                .free_cells(self.machine, node)
+                .map(|free_cells| free_cells.remainder(layout, layout.below(cell)));
+            for take in rest.into_iter().flatten() {
+                self.take(ResourceClaim::Inside { node, take })?;
+            }
         }
         Ok(())
     }
@@ -140,16 +149,21 @@ impl Restorer<'_> {
     fn restore_above(&mut self, cells: Vec<(u32, u64)>, freed: &Idset) -> Result<(), RestoreError> {
         let (machine, freed) = (self.machine, self.machine.nodes_at(freed));
         let takes = || cells.iter().map(|&(cell, amount)| (cell, take_of(&machine.above, cell, amount)));
-        takes().try_for_each(|(_, take)| self.take(Claim::Above(take)))?;
+        for (_, take) in takes() {
+            self.take(ResourceClaim::Above(take))?;
+        }
         for (cell, _) in takes().filter(|(_, take)| matches!(take, Take::Cells(_))) {
-            let rest = self.vacancy.remainder(machine, cell).into_iter();
-            rest.filter_map(|claim| claim.split(&freed).1).try_for_each(|claim| self.take(claim))?;
+            let rest = self.available.remainder(machine, cell).into_iter();
+            for claim in rest.filter_map(|claim| claim.split(&freed).1) {
+                self.take(claim)?;
+            }
         }
         Ok(())
     }
 }
 
-/// What it is to have an amount of a cell, in its vertex's own unit. To have none of it is to share it.
+/// The part of a cell that an amount, in the unit of the cell's vertex, stands for. An amount of 0 means that it is
+/// shared.
 fn take_of(layout: &Layout, cell: u32, amount: u64) -> Take {
     match layout.pool_at(cell) {
         Some(pool) => Take::Amount { pool, amount: amount.saturating_mul(layout.pool(pool).grain) },

@@ -7,33 +7,35 @@ use ferroflux_format::Idset;
 use ferroflux_resource::{Children, Group, ResourceSet, Slots};
 
 use super::render::groups;
-use super::{Grant, Role};
+use super::{ClaimRole, Grant};
 use crate::bits::Span;
+use crate::free_cells::Take;
+use crate::free_resources::ResourceClaim;
 use crate::machine::Machine;
 use crate::pattern::{Itemize, PartId, Pattern};
-use crate::stock::Take;
-use crate::vacancy::Claim;
 
-/// Deals the units of a grant out to the instances of its slots.
-struct Dealer<'a> {
+/// Assigns the units of a grant to the instances of its slots.
+struct SlotAssigner<'a> {
     machine: &'a Machine,
     pattern: &'a Pattern,
-    /// For each part, how many of its units have been dealt.
-    dealt: Vec<u64>,
-    /// For each label, what each instance has.
-    hands: Vec<Vec<Vec<Claim>>>,
+    /// For each part, how many of its units have been assigned.
+    assigned: Vec<u64>,
+    /// For each label, the cores and GPUs of each instance.
+    hands: Vec<Vec<Vec<ResourceClaim>>>,
 }
 
-/// What each slot got, or nothing if that follows from the order of the cores and GPUs of `resources`.
+/// The cores and GPUs of each slot. It is empty if they follow from the order of those in `resources`.
 pub(super) fn itemize(machine: &Machine, pattern: &Pattern, grant: &Grant, resources: &ResourceSet) -> Slots {
     if pattern.itemize == Itemize::Never {
         return Slots::new();
     }
     let hands = pattern.labels.iter().map(|label| vec![Vec::new(); label.instances as usize]).collect();
-    let mut dealer = Dealer { machine, pattern, dealt: vec![0; pattern.owners.len()], hands };
-    grant.items.iter().for_each(|item| dealer.deal(item.claim, item.role));
+    let mut assigner = SlotAssigner { machine, pattern, assigned: vec![0; pattern.owners.len()], hands };
+    for item in &grant.items {
+        assigner.assign(item.claim, item.role);
+    }
     let mut slots = Slots::new();
-    for (label, hands) in pattern.labels.iter().zip(dealer.hands) {
+    for (label, hands) in pattern.labels.iter().zip(assigner.hands) {
         let mut instances: Vec<_> = hands.iter().map(|hand| slot_groups(machine, hand)).collect();
         instances.sort_by_key(|groups| groups.first().map(|group| (group.ranks.first(), group.children.cores.first())));
         slots.insert(label.name.clone(), instances);
@@ -44,53 +46,56 @@ pub(super) fn itemize(machine: &Machine, pattern: &Pattern, grant: &Grant, resou
     slots
 }
 
-impl Dealer<'_> {
-    fn deal(&mut self, claim: Claim, role: Role) {
-        let (Role::Unit(part), machine) = (role, self.machine) else { return };
+impl SlotAssigner<'_> {
+    fn assign(&mut self, claim: ResourceClaim, role: ClaimRole) {
+        let (ClaimRole::Unit(part), machine) = (role, self.machine) else { return };
         match claim {
-            Claim::Nodes(span) => {
+            ResourceClaim::Nodes(span) => {
                 for node in span.members() {
-                    self.deal_unit(part, [Claim::Nodes(Span::of(node))]);
+                    self.deal_unit(part, [ResourceClaim::Nodes(Span::of(node))]);
                     let plan = &self.pattern.owners[part as usize].plans[machine.node(node).model as usize];
-                    plan.iter().for_each(|&(take, role)| self.deal(Claim::Inside { node, take }, role));
+                    for &(take, role) in plan {
+                        self.assign(ResourceClaim::Inside { node, take }, role);
+                    }
                 }
             }
-            Claim::Inside { node, take: Take::Cells(span) } => {
+            ResourceClaim::Inside { node, take: Take::Cells(span) } => {
                 for cell in span.members() {
                     let all_of_it = Span::covering(machine.layout_of(node).subtree(cell));
-                    self.deal_unit(part, all_of_it.map(|span| Claim::Inside { node, take: Take::Cells(span) }));
+                    self.deal_unit(part, all_of_it.map(|span| ResourceClaim::Inside { node, take: Take::Cells(span) }));
                 }
             }
-            Claim::Above(Take::Cells(span)) => {
+            ResourceClaim::Above(Take::Cells(span)) => {
                 for cell in span.members() {
-                    self.deal_unit(part, machine.reach(cell).nodes.iter().copied().map(Claim::Nodes));
+                    self.deal_unit(part, machine.reach(cell).nodes.iter().copied().map(ResourceClaim::Nodes));
                 }
             }
-            Claim::Inside { .. } | Claim::Above(_) => self.deal_unit(part, [claim]),
+            ResourceClaim::Inside { .. } | ResourceClaim::Above(_) => self.deal_unit(part, [claim]),
         }
     }
 
-    fn deal_unit(&mut self, part: PartId, claims: impl IntoIterator<Item = Claim>) {
-        let (owner, dealt) = (&self.pattern.owners[part as usize], &mut self.dealt[part as usize]);
+    fn deal_unit(&mut self, part: PartId, claims: impl IntoIterator<Item = ResourceClaim>) {
+        let (owner, assigned) = (&self.pattern.owners[part as usize], &mut self.assigned[part as usize]);
         for claim in claims {
             for &label in &owner.labels {
                 let units_in_each = owner.units / self.pattern.labels[label as usize].instances;
-                self.hands[label as usize][(*dealt / units_in_each) as usize].push(claim);
+                self.hands[label as usize][(*assigned / units_in_each) as usize].push(claim);
             }
         }
-        *dealt += 1;
+        *assigned += 1;
     }
 }
 
 /// The groups of one slot, by lowest rank. A whole node stands for anything that the slot has inside it.
-fn slot_groups(machine: &Machine, hand: &[Claim]) -> Vec<Group> {
+fn slot_groups(machine: &Machine, hand: &[ResourceClaim]) -> Vec<Group> {
     let mut whole = Idset::new();
     for claim in hand {
-        if let Claim::Nodes(span) = claim {
+        if let ResourceClaim::Nodes(span) = claim {
             whole.extend(span.members());
         }
     }
-    let stands_alone = |claim: &Claim| !matches!(claim, Claim::Inside { node, .. } if whole.contains(*node));
+    let stands_alone =
+        |claim: &ResourceClaim| !matches!(claim, ResourceClaim::Inside { node, .. } if whole.contains(*node));
     let mut groups = groups(machine, hand.iter().copied().filter(stands_alone));
     groups.sort_by_key(|group| group.ranks.first());
     groups

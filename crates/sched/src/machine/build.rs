@@ -1,5 +1,5 @@
 // SPDX-License-Identifier: MPL-2.0
-//! Making a [`Machine`] of a graph. The work follows the number of nodes and of shapes, not of cores.
+//! Builds a [`Machine`] from a graph. The cost grows with the number of nodes and of shapes, not of cores.
 
 use std::sync::Arc;
 
@@ -8,7 +8,7 @@ use ferroflux_resource::{Children, Graph};
 use rustc_hash::{FxHashMap, FxHashSet};
 use smallvec::SmallVec;
 
-use super::{Cell, Kind, Kinds, Layout, Machine, Model, Node, Pool, Reach, Supply};
+use super::{Cell, Kind, Kinds, Layout, Machine, Model, Node, Pool, PoolSupply, Reach};
 use crate::bits::{NodeSet, Span, spans_of};
 
 impl Machine {
@@ -34,7 +34,7 @@ impl Machine {
         machine.follow_other_subsystems(&graph);
         machine.find_tangles();
         let pooled_above = machine.kinds.iter().filter(|(_, info)| info.above && info.is_pooled());
-        machine.supplies = pooled_above.map(|(kind, _)| (kind, Supply::new(&machine, kind))).collect();
+        machine.supplies = pooled_above.map(|(kind, _)| (kind, PoolSupply::new(&machine, kind))).collect();
         machine
     }
 
@@ -83,7 +83,7 @@ impl Machine {
         }
     }
 
-    /// All that can be reached from a cell by going down in subsystems other than containment, which may have cycles.
+    /// The cells that are below a cell in subsystems other than containment, which may have cycles.
     fn served_by(&self, graph: &Graph, top: u32) -> Reach {
         let start = VertexId(self.above.cell(top).vertex);
         let (mut seen, mut pending) = (FxHashSet::from_iter([start]), vec![start]);
@@ -173,7 +173,7 @@ impl Tree {
         cell
     }
 
-    /// Puts all that was added since `cell` below it.
+    /// Makes the cells that were added since `cell` its subtree.
     fn close(&mut self, cell: u32) {
         self.cells[cell as usize].end = self.cells.len() as u32;
     }
@@ -182,12 +182,18 @@ impl Tree {
         for id in shape.contents(container) {
             let part = shape.part(id);
             let (kind, up) = (kinds.intern(&part.pool.kind), up && !part.pool.is_down());
-            let last = match kind.is_child() {
-                true => part.ids.iter().fold(None, |_, child| Some(self.open(kind, Some(child), id.0, up))),
-                false => Some(self.open_vertex(&part.pool, id.0, up, kinds)),
-            };
+            let mut last = None;
+            if kind.is_child() {
+                for child in part.ids.iter() {
+                    last = Some(self.open(kind, Some(child), id.0, up));
+                }
+            } else {
+                last = Some(self.open_vertex(&part.pool, id.0, up, kinds));
+            }
             self.add_parts(shape, Some(id), up, kinds);
-            last.into_iter().for_each(|cell| self.close(cell));
+            if let Some(cell) = last {
+                self.close(cell);
+            }
         }
     }
 }

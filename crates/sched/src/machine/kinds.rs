@@ -11,7 +11,7 @@ use rustc_hash::FxHashMap;
 const BYTES: &str = "B";
 /// The other base units that may have a decimal prefix.
 const METRIC: &[&str] = &["W", "Wh", "J", "Hz", "bps", "b/s", "B/s", "IOPS"];
-/// The base units of what flows, and the types that flow whatever their unit.
+/// The base units of resources that flow, such as power, and the types that flow whatever their unit.
 const FLOWING: &[&str] = &["W", "bps", "b/s", "B/s", "IOPS", "power", "bandwidth"];
 
 /// A type of resource, as an index into [`Kinds`].
@@ -33,13 +33,13 @@ impl Kind {
     }
 }
 
-/// What is known of one type.
+/// The properties of one type of resource.
 #[derive(Clone, Debug, Default)]
 pub(crate) struct KindInfo {
     pub name: Arc<str>,
     /// The unit in which amounts are kept. Empty if they count whole resources.
     pub base: String,
-    /// What a count with no unit is worth: the unit of the first pool.
+    /// How many base units a count with no unit stands for. It follows from the unit of the first pool.
     pub grain: u64,
     /// Whether execution targets have the type.
     pub is_node: bool,
@@ -155,7 +155,7 @@ impl Kinds {
         kind
     }
 
-    /// Takes note of a vertex that is not a node, and returns its type.
+    /// Records a vertex that is not a node, and returns its type.
     pub fn observe(&mut self, pool: &Pool, is_leaf: bool) -> Kind {
         let kind = self.intern(&pool.kind);
         let info = &mut self[kind];
@@ -163,7 +163,8 @@ impl Kinds {
         if is_leaf && !kind.is_child() {
             if info.base.is_empty() {
                 let (base, grain) = split_unit(pool.unit());
-                (info.base, info.grain) = (base.to_owned(), grain);
+                info.base = base.to_owned();
+                info.grain = grain;
             }
             info.sized |= pool.size != 1 || !pool.unit().is_empty();
         }

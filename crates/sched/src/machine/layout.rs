@@ -1,5 +1,5 @@
 // SPDX-License-Identifier: MPL-2.0
-//! A containment tree flattened for matching: the inside of one shape of node, or all that lies above the nodes.
+//! A containment tree flattened for matching: the inside of one shape of node, or the resources above the nodes.
 //!
 //! Cells are in preorder, so a subtree is a range. A cell is held as a whole, which is one bit, unless it is a pool,
 //! of which jobs hold amounts.
@@ -12,13 +12,13 @@ use smallvec::{SmallVec, smallvec};
 
 use super::Kind;
 use crate::bits::Span;
-use crate::stock::Stock;
+use crate::free_cells::FreeCells;
 
-/// One thing that can be held.
+/// One vertex that a job can hold.
 #[derive(Clone, Debug)]
 pub(crate) struct Cell {
     pub kind: Kind,
-    /// What the `id` of a request is compared with. For a core or a GPU it is the id that R has.
+    /// The number that the `id` of a request is compared with. For a core or a GPU it is the id that R has.
     pub id: Option<u32>,
     /// The vertex of the graph, or of the shape, that the cell stands for. Pooled cores have a cell each.
     pub vertex: u32,
@@ -39,7 +39,7 @@ pub(crate) struct Pool {
 
 /// The cells of one kind.
 #[derive(Clone, Debug)]
-pub(crate) struct Shelf {
+pub(crate) struct KindIndex {
     pub kind: Kind,
     /// Those that are held as a whole, as a word for each word of the layout.
     pub mask: SmallVec<[u64; 2]>,
@@ -53,24 +53,24 @@ pub(crate) struct Shelf {
     pub local: bool,
 }
 
-/// The cells of a tree, with what is needed to find them quickly.
+/// The cells of a tree, with indexes to find them quickly.
 #[derive(Clone, Debug)]
 pub(crate) struct Layout {
     pub cells: Vec<Cell>,
     /// In the order of their cells.
     pub pools: Vec<Pool>,
-    pub shelves: Vec<Shelf>,
+    pub kind_indexes: Vec<KindIndex>,
     /// The subtrees that hold some of the cores but not all, such as NUMA domains and sockets: the innermost first.
     pub domains: Vec<Range<u32>>,
-    /// What is free when no job is there.
-    pub fresh: Stock,
+    /// The cells that are free when no job is there.
+    pub fresh: FreeCells,
 }
 
 impl Layout {
     /// Indexes a tree.
     pub fn new(cells: Vec<Cell>, pools: Vec<Pool>) -> Layout {
-        let fresh = Stock::fresh(&cells, &pools);
-        let mut layout = Layout { cells, pools, shelves: Vec::new(), domains: Vec::new(), fresh };
+        let fresh = FreeCells::fresh(&cells, &pools);
+        let mut layout = Layout { cells, pools, kind_indexes: Vec::new(), domains: Vec::new(), fresh };
         layout.fill_shelves();
         layout.find_domains();
         layout
@@ -80,23 +80,31 @@ impl Layout {
         let words = self.cells.len().div_ceil(64);
         let mut pools = (0..).zip(&self.pools).peekable();
         for (index, cell) in (0..).zip(&self.cells) {
-            let place = self.shelves.iter().position(|shelf| shelf.kind == cell.kind).unwrap_or_else(|| {
-                let (kind, mask) = (cell.kind, smallvec![0; words]);
-                self.shelves.push(Shelf { kind, mask, pools: Vec::new(), total: 0, nested: false, local: false });
-                self.shelves.len() - 1
-            });
-            let shelf = &mut self.shelves[place];
-            shelf.nested |= cell.end > index + 1;
+            let place =
+                self.kind_indexes.iter().position(|kind_index| kind_index.kind == cell.kind).unwrap_or_else(|| {
+                    let (kind, mask) = (cell.kind, smallvec![0; words]);
+                    self.kind_indexes.push(KindIndex {
+                        kind,
+                        mask,
+                        pools: Vec::new(),
+                        total: 0,
+                        nested: false,
+                        local: false,
+                    });
+                    self.kind_indexes.len() - 1
+                });
+            let kind_index = &mut self.kind_indexes[place];
+            kind_index.nested |= cell.end > index + 1;
             match pools.next_if(|(_, pool)| pool.cell == index) {
                 _ if !cell.up => {}
                 Some((number, pool)) => {
-                    shelf.pools.push(number);
-                    shelf.total = shelf.total.saturating_add(pool.size);
+                    kind_index.pools.push(number);
+                    kind_index.total = kind_index.total.saturating_add(pool.size);
                 }
                 None => {
                     let span = Span::of(index);
-                    shelf.mask[span.index()] |= span.mask;
-                    shelf.total += 1;
+                    kind_index.mask[span.index()] |= span.mask;
+                    kind_index.total += 1;
                 }
             }
         }
@@ -110,7 +118,9 @@ impl Layout {
         let domains: Vec<_> = containers.map(|(index, cell)| index..cell.end).filter(is_domain).collect();
         for cell in domains.iter().flat_map(Range::clone) {
             let kind = self.cells[cell as usize].kind;
-            self.shelves.iter_mut().filter(|shelf| shelf.kind == kind).for_each(|shelf| shelf.local = true);
+            for kind_index in self.kind_indexes.iter_mut().filter(|kind_index| kind_index.kind == kind) {
+                kind_index.local = true;
+            }
         }
         // Siblings stay in the order of their cores, whatever else they hold.
         let depth = |inner: &Range<u32>| domains.iter().filter(|outer| outer.contains(&inner.start)).count();
@@ -147,34 +157,34 @@ impl Layout {
         0..self.cells.len() as u32
     }
 
-    /// A cell and all below it.
+    /// The range of a cell's subtree, with the cell.
     pub fn subtree(&self, cell: u32) -> Range<u32> {
         cell..self.cells[cell as usize].end
     }
 
-    /// All below a cell.
+    /// The range of a cell's subtree, without the cell.
     pub fn below(&self, cell: u32) -> Range<u32> {
         cell + 1..self.cells[cell as usize].end
     }
 
-    pub fn shelf(&self, kind: Kind) -> Option<&Shelf> {
-        self.shelves.iter().find(|shelf| shelf.kind == kind)
+    pub fn kind_index(&self, kind: Kind) -> Option<&KindIndex> {
+        self.kind_indexes.iter().find(|kind_index| kind_index.kind == kind)
     }
 
     /// How much there is of a kind.
     pub fn total(&self, kind: Kind) -> u64 {
-        self.shelf(kind).map_or(0, |shelf| shelf.total)
+        self.kind_index(kind).map_or(0, |kind_index| kind_index.total)
     }
 
     /// The cells of a kind in `range` that are held as a whole.
     pub fn cells_of(&self, kind: Kind, range: Range<u32>) -> impl DoubleEndedIterator<Item = Span> {
-        let mask = self.shelf(kind).map_or(&[][..], |shelf| &shelf.mask);
+        let mask = self.kind_index(kind).map_or(&[][..], |kind_index| &kind_index.mask);
         Span::covering(range).map(|span| span.and(mask.get(span.index()).copied().unwrap_or(0)))
     }
 
     /// The pools of a kind in `range`.
     pub fn pools_of(&self, kind: Kind, range: Range<u32>) -> &[u32] {
-        let pools = self.shelf(kind).map_or(&[][..], |shelf| &shelf.pools);
+        let pools = self.kind_index(kind).map_or(&[][..], |kind_index| &kind_index.pools);
         let before = |limit| pools.partition_point(|&pool| self.pools[pool as usize].cell < limit);
         &pools[before(range.start)..before(range.end.max(range.start))]
     }

@@ -18,12 +18,12 @@ use rustc_hash::FxHashMap;
 use smallvec::SmallVec;
 
 use crate::bits::{NodeSet, Span};
-use crate::stock::Stock;
+use crate::free_cells::FreeCells;
 
 pub use kinds::amount_in_words;
 pub(crate) use kinds::{Kind, Kinds};
 pub(crate) use layout::{Cell, Layout, Pool};
-pub(crate) use supply::Supply;
+pub(crate) use supply::PoolSupply;
 
 /// One execution target.
 #[derive(Clone, Copy, Debug)]
@@ -36,7 +36,7 @@ pub(crate) struct Node {
     pub rack: Option<u32>,
 }
 
-/// What nodes that are built alike have in common.
+/// The description that all nodes which are built alike share.
 #[derive(Debug)]
 pub(crate) struct Model {
     pub layout: Layout,
@@ -46,7 +46,7 @@ pub(crate) struct Model {
     pub parts: Arc<[(PartId, u64)]>,
 }
 
-/// What lies below a cell that is above the nodes.
+/// The nodes and cells below a cell that is above the nodes.
 #[derive(Clone, Debug, Default)]
 pub(crate) struct Reach {
     /// The nodes that it contains or, if there are none, those that it serves in other subsystems.
@@ -73,7 +73,7 @@ pub(crate) struct Machine {
     members: Vec<Node>,
     /// For each word of nodes, the models in it and the nodes of each.
     mix: Vec<SmallVec<[(u32, u64); 1]>>,
-    supplies: FxHashMap<Kind, Supply>,
+    supplies: FxHashMap<Kind, PoolSupply>,
 }
 
 impl Machine {
@@ -113,13 +113,13 @@ impl Machine {
         self.cell_of[vertex.0 as usize]
     }
 
-    /// How nodes come by a kind that is pooled above them.
-    pub fn supply(&self, kind: Kind) -> Option<&Supply> {
+    /// How nodes draw a kind that is pooled above them.
+    pub fn supply(&self, kind: Kind) -> Option<&PoolSupply> {
         self.supplies.get(&kind)
     }
 
-    /// How many times a node can draw `draws` from what is free `above`.
-    pub fn times_supplied(&self, node: u32, draws: &[(Kind, u64)], above: &Stock) -> u64 {
+    /// How many times a node can draw `draws` from the free pools `above`.
+    pub fn times_supplied(&self, node: u32, draws: &[(Kind, u64)], above: &FreeCells) -> u64 {
         let available = |kind| self.supply(kind).map_or(0, |supply| supply.available(node, above));
         draws.iter().map(|&(kind, amount)| available(kind) / amount).min().unwrap_or(u64::MAX)
     }
@@ -135,7 +135,9 @@ impl Machine {
         for ranks in ranks.ranges() {
             let start = self.members.partition_point(|node| node.rank.0 < *ranks.start());
             let end = self.members.partition_point(|node| node.rank.0 <= *ranks.end());
-            Span::covering(start as u32..end as u32).for_each(|span| nodes.set(span, true));
+            for span in Span::covering(start as u32..end as u32) {
+                nodes.set(span, true);
+            }
         }
         nodes
     }

@@ -1,5 +1,5 @@
 // SPDX-License-Identifier: MPL-2.0
-//! How a node comes by something that is pooled above the nodes.
+//! How a node draws from the pools that are above the nodes.
 //!
 //! A pool of power or bandwidth, or one that has an edge outside containment, is part of a *conduit*: the pools that
 //! hang from one vertex, or a pool that itself leads to nodes. What a node draws is charged to every conduit on the
@@ -14,9 +14,9 @@ use smallvec::SmallVec;
 
 use super::{Kind, Machine};
 use crate::bits::Span;
-use crate::stock::Stock;
+use crate::free_cells::FreeCells;
 
-/// The pools that serve one node, as indices into [`Supply::groups`]: the nearest first.
+/// The pools that serve one node, as indices into [`PoolSupply::groups`]: the nearest first.
 #[derive(Clone, Debug, Default)]
 struct Path {
     conduits: SmallVec<[u32; 4]>,
@@ -25,12 +25,12 @@ struct Path {
 
 /// The conduits and stores of one kind.
 #[derive(Debug)]
-pub(crate) struct Supply {
+pub(crate) struct PoolSupply {
     /// The pools of each conduit and store.
     groups: Vec<Vec<u32>>,
     /// For each node.
     paths: Vec<Path>,
-    /// The pools that all that is drawn must come through: the stores and the outermost conduits.
+    /// The pools that every drawn amount comes through: the stores and the outermost conduits.
     sources: Vec<u32>,
     /// Whether there is any conduit.
     pub has_conduits: bool,
@@ -38,7 +38,7 @@ pub(crate) struct Supply {
     pub is_tree: bool,
 }
 
-/// What the pools of a group have in common.
+/// The vertex that the pools of one conduit or store have in common.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 enum Anchor {
     Conduit(VertexId),
@@ -46,8 +46,8 @@ enum Anchor {
     Store(Option<u32>),
 }
 
-impl Supply {
-    pub(super) fn new(machine: &Machine, kind: Kind) -> Supply {
+impl PoolSupply {
+    pub(super) fn new(machine: &Machine, kind: Kind) -> PoolSupply {
         let mut groups: BTreeMap<Anchor, Vec<u32>> = BTreeMap::new();
         for &pool in machine.above.pools_of(kind, machine.above.whole()) {
             for anchor in anchors(machine, machine.above.pool(pool).cell) {
@@ -69,17 +69,20 @@ impl Supply {
             }
         }
         let has_stores = is_source.contains(&true);
-        paths.iter().filter_map(|path| path.conduits.last()).for_each(|&last| is_source[last as usize] = true);
+        for &last in paths.iter().filter_map(|path| path.conduits.last()) {
+            is_source[last as usize] = true;
+        }
         let groups: Vec<_> = groups.into_iter().map(|(_, _, pools)| pools).collect();
         let sources = groups.iter().zip(is_source).filter(|(_, is_source)| *is_source);
         let mut sources: Vec<u32> = sources.flat_map(|(pools, _)| pools).copied().collect();
         sources.sort_unstable();
         sources.dedup();
         let has_conduits = paths.iter().any(|path| !path.conduits.is_empty());
-        // A node with little in its nearest store can empty a farther one that several others needed a little of.
+        // Otherwise the order matters: a node whose nearest store runs out can empty a farther one that other nodes
+        // need.
         let stores_nest = paths.iter().any(|path| path.stores.len() > 1);
         let is_tree = !(stores_nest || has_conduits && has_stores) && conduits_nest(&paths);
-        Supply { groups, paths, sources, has_conduits, is_tree }
+        PoolSupply { groups, paths, sources, has_conduits, is_tree }
     }
 
     /// The sets of pools that must each give all that `node` draws. There are none if nothing serves it.
@@ -91,17 +94,17 @@ impl Supply {
     }
 
     /// How much `node` can draw.
-    pub fn available(&self, node: u32, above: &Stock) -> u64 {
+    pub fn available(&self, node: u32, above: &FreeCells) -> u64 {
         self.charges(node).map(|pools| free(pools, above)).min().unwrap_or(0)
     }
 
     /// The most that all nodes together could draw.
-    pub fn limit(&self, above: &Stock) -> u64 {
+    pub fn limit(&self, above: &FreeCells) -> u64 {
         free(self.sources.iter().copied(), above)
     }
 }
 
-fn free(pools: impl Iterator<Item = u32>, above: &Stock) -> u64 {
+fn free(pools: impl Iterator<Item = u32>, above: &FreeCells) -> u64 {
     pools.map(|pool| above.free_amount(pool)).fold(0, u64::saturating_add)
 }
 

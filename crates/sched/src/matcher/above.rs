@@ -1,14 +1,14 @@
 // SPDX-License-Identifier: MPL-2.0
 //! Matching above the nodes: racks, switches and the pools in them.
 
-use super::Attempt;
+use super::MatchRun;
 use crate::MatchPolicy;
 use crate::bits::{Span, common};
-use crate::grant::Role;
+use crate::free_cells::Take;
+use crate::free_resources::ResourceClaim;
+use crate::grant::ClaimRole;
 use crate::machine::{Kind, Machine};
 use crate::pattern::{Contents, Part, Pick};
-use crate::stock::Take;
-use crate::vacancy::Claim;
 
 /// The part of the machine that a vertex of a request must lie in.
 #[derive(Clone, Copy)]
@@ -32,7 +32,7 @@ impl Pick {
     }
 }
 
-impl Attempt<'_> {
+impl MatchRun<'_> {
     pub(super) fn place(&mut self, contents: &Contents, times: u64, scope: Scope) -> bool {
         contents.parts.iter().all(|part| {
             let units = times.saturating_mul(part.count());
@@ -62,12 +62,12 @@ impl Attempt<'_> {
         cells
     }
 
-    /// Takes an amount from pools above the nodes, the first first.
+    /// Takes an amount from pools above the nodes, emptying them in the order given.
     fn draw_from(&mut self, pools: impl Iterator<Item = u32>, mut left: u64) -> bool {
         for pool in pools {
-            let amount = self.vacancy.above().portion(&self.matcher.machine.above, pool, left);
+            let amount = self.available.above().portion(&self.matcher.machine.above, pool, left);
             if amount > 0 {
-                self.take(Claim::Above(Take::Amount { pool, amount }), Role::Listed);
+                self.take(ResourceClaim::Above(Take::Amount { pool, amount }), ClaimRole::Listed);
                 left = left.saturating_sub(amount);
             }
             if left == 0 {
@@ -89,7 +89,7 @@ impl Attempt<'_> {
     /// Chooses so many different cells for a pick.
     fn choose(&mut self, pick: &Pick, mut left: u64, scope: Scope) -> bool {
         for cell in self.cells_in(pick, scope) {
-            if left > 0 && self.is_open(pick, cell) && !self.script.skips() {
+            if left > 0 && self.is_open(pick, cell) && !self.skips.skip_next() {
                 left -= u64::from(self.try_cell(pick, cell, scope));
             }
         }
@@ -97,16 +97,18 @@ impl Attempt<'_> {
     }
 
     fn is_open(&self, pick: &Pick, cell: u32) -> bool {
-        let (machine, stock) = (self.matcher.machine, self.vacancy.above());
+        let (machine, free_cells) = (self.matcher.machine, self.available.above());
         if !pick.exclusive {
-            // A job shares with others, and not with itself.
-            let is_ours = || self.items.iter().any(|item| item.claim == Claim::Above(Take::Share(cell)));
-            return stock.can_share(cell) && !(pick.with.parts.is_empty() && is_ours());
+            // A job may share a cell with other jobs, but may not pick the same cell twice.
+            let is_ours = || self.items.iter().any(|item| item.claim == ResourceClaim::Above(Take::Share(cell)));
+            return free_cells.can_share(cell) && !(pick.with.parts.is_empty() && is_ours());
         }
         let gets_all = pick.with.parts.is_empty();
-        let is_free =
-            |&span| self.vacancy.idle().within(span) == span && (!gets_all || self.matcher.nodes.within(span) == span);
-        stock.is_untouched(&machine.above, machine.above.subtree(cell)) && machine.reach(cell).nodes.iter().all(is_free)
+        let is_free = |&span| {
+            self.available.idle().within(span) == span && (!gets_all || self.matcher.nodes.within(span) == span)
+        };
+        free_cells.is_untouched(&machine.above, machine.above.subtree(cell))
+            && machine.reach(cell).nodes.iter().all(is_free)
     }
 
     fn try_cell(&mut self, pick: &Pick, cell: u32, scope: Scope) -> bool {
@@ -118,12 +120,14 @@ impl Attempt<'_> {
         }
         let (own_role, role_of_rest) = pick.roles();
         match (pick.exclusive, self.items.len() == mark.items) {
-            (true, _) => self.take(Claim::Above(Take::Cells(Span::of(cell))), own_role),
-            (false, true) => self.take(Claim::Above(Take::Share(cell)), own_role),
-            (false, false) => self.take(Claim::Above(Take::Visit(cell)), own_role),
+            (true, _) => self.take(ResourceClaim::Above(Take::Cells(Span::of(cell))), own_role),
+            (false, true) => self.take(ResourceClaim::Above(Take::Share(cell)), own_role),
+            (false, false) => self.take(ResourceClaim::Above(Take::Visit(cell)), own_role),
         }
         if pick.exclusive {
-            self.vacancy.remainder(machine, cell).into_iter().for_each(|claim| self.take(claim, role_of_rest));
+            for claim in self.available.remainder(machine, cell) {
+                self.take(claim, role_of_rest);
+            }
         }
         true
     }

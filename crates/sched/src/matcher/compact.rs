@@ -4,11 +4,11 @@
 use std::cmp::Reverse;
 use std::collections::BTreeMap;
 
-use super::Attempt;
+use super::MatchRun;
 use crate::bits::Span;
 use crate::pattern::Placement;
 
-impl Attempt<'_> {
+impl MatchRun<'_> {
     /// The nodes of `scope` that have room, one in each span, in the order in which to fill them with `units`.
     pub(super) fn compact_order(&self, placement: &Placement, units: u64, scope: &[Span]) -> Vec<Span> {
         let mut racks: BTreeMap<Option<u32>, Vec<(u64, Span)>> = BTreeMap::new();
@@ -34,7 +34,8 @@ fn sort_for_fewest<T>(bins: &mut [(u64, T)], mut units: u64) {
     bins.sort_by_key(|(room, _)| Reverse(*room));
     let mut filled = 0;
     while let Some((room, _)) = bins.get(filled).filter(|(room, _)| *room < units) {
-        (filled, units) = (filled + 1, units - room);
+        filled += 1;
+        units -= room;
     }
     let rest = &mut bins[filled..];
     let enough = rest.iter().enumerate().filter(|(_, (room, _))| *room >= units);

@@ -1,19 +1,19 @@
 // SPDX-License-Identifier: MPL-2.0
 //! Matching inside one node.
 //!
-//! Parts that need particular cells go first, for all units. The loose ones, which any free cells satisfy, take from
-//! what is left.
+//! Parts that need particular cells go first, for all units. The *loose* parts, which any free cells satisfy, then take
+//! the rest.
 
 use std::ops::Range;
 
 use smallvec::SmallVec;
 
-use super::script::{Script, search};
+use super::skips::{Skips, search};
 use crate::bits::{Span, directed};
-use crate::grant::{Role, Taken};
+use crate::free_cells::{FreeCells, Take};
+use crate::grant::{ClaimRole, Taken};
 use crate::machine::Layout;
 use crate::pattern::{Contents, Part, Pick, Placement};
-use crate::stock::{Stock, Take};
 
 /// How many choices a search inside one node may make.
 const BUDGET: u32 = 400;
@@ -28,30 +28,30 @@ pub(crate) enum Locality {
 
 /// One node, and how to choose in it.
 #[derive(Clone, Copy)]
-pub(crate) struct Room<'a> {
+pub(crate) struct NodeSpace<'a> {
     pub layout: &'a Layout,
-    pub stock: &'a Stock,
-    /// The part of the stock to take first.
-    pub preferred: Option<&'a Stock>,
+    pub free_cells: &'a FreeCells,
+    /// The free cells to take first.
+    pub preferred: Option<&'a FreeCells>,
     /// Whether to take the highest ids first.
     pub descending: bool,
     pub locality: Locality,
 }
 
-impl Room<'_> {
+impl NodeSpace<'_> {
     /// Finds a place for so many units of a placement.
     pub fn fill(self, placement: &Placement, units: u64) -> Option<Taken> {
-        let attempt = |room: Room, script: &mut Script| {
-            let mut filling = Filling { room, stock: room.stock.clone(), taken: Taken::new(), script };
+        let attempt = |room: NodeSpace, skips: &mut Skips| {
+            let mut filling = FillRun { room, free_cells: room.free_cells.clone(), taken: Taken::new(), skips };
             filling.place(&placement.with, units, room.layout.below(0)).then_some(filling.taken)
         };
         let has_domains = !self.layout.domains.is_empty();
-        let plain = Room { locality: Locality::Ignore, ..self };
-        match attempt(if has_domains { self } else { plain }, &mut Script::default()) {
+        let plain = NodeSpace { locality: Locality::Ignore, ..self };
+        match attempt(if has_domains { self } else { plain }, &mut Skips::default()) {
             None if has_domains && self.locality == Locality::Require => None,
-            None if !placement.exact => search(BUDGET, |script| attempt(plain, script)),
+            None if !placement.exact => search(BUDGET, |skips| attempt(plain, skips)),
             // Amounts are rounded up in each domain, which can cost the last slot its place.
-            None if has_domains && self.locality == Locality::Prefer => attempt(plain, &mut Script::default()),
+            None if has_domains && self.locality == Locality::Prefer => attempt(plain, &mut Skips::default()),
             found => found,
         }
     }
@@ -73,17 +73,17 @@ impl Room<'_> {
     }
 }
 
-/// One try at filling a room.
-struct Filling<'a> {
-    room: Room<'a>,
-    stock: Stock,
+/// One try at placing units in a node.
+struct FillRun<'a> {
+    room: NodeSpace<'a>,
+    free_cells: FreeCells,
     taken: Taken,
-    script: &'a mut Script,
+    skips: &'a mut Skips,
 }
 
-impl Filling<'_> {
-    fn take(&mut self, take: Take, role: Role) {
-        self.stock.take(take);
+impl FillRun<'_> {
+    fn take(&mut self, take: Take, role: ClaimRole) {
+        self.free_cells.take(take);
         self.taken.push((take, role));
     }
 
@@ -125,11 +125,13 @@ impl Filling<'_> {
     fn place_in_domains(&mut self, slot: &Contents, mut left: u64, range: &Range<u32>) -> u64 {
         let layout = self.room.layout;
         for domain in layout.domains.iter().filter(|domain| range.start <= domain.start && domain.end <= range.end) {
-            // What no domain has, such as memory that belongs to the whole node, comes from anywhere.
-            let source = |kind| if layout.shelf(kind).is_some_and(|shelf| shelf.local) { domain } else { range };
-            let times_free = |need: &(_, u64)| self.stock.times_free(layout, &[*need], source(need.0));
+            // A kind that no domain has, such as memory that belongs to the whole node, comes from anywhere in the
+            // node.
+            let source =
+                |kind| if layout.kind_index(kind).is_some_and(|kind_index| kind_index.local) { domain } else { range };
+            let times_free = |need: &(_, u64)| self.free_cells.times_free(layout, &[*need], source(need.0));
             let slots = slot.needs.iter().map(times_free).fold(left, u64::min);
-            let mark = (self.stock.clone(), self.taken.len());
+            let mark = (self.free_cells.clone(), self.taken.len());
             let placed = slot.parts.iter().all(|part| match part {
                 Part::Cells(pick) | Part::Amount(pick) => self.take_loose(part, slots * pick.count, source(pick.kind)),
                 _ => false,
@@ -139,8 +141,8 @@ impl Filling<'_> {
         left
     }
 
-    fn undo(&mut self, (stock, taken): (Stock, usize)) {
-        self.stock = stock;
+    fn undo(&mut self, (free_cells, taken): (FreeCells, usize)) {
+        self.free_cells = free_cells;
         self.taken.truncate(taken);
     }
 
@@ -153,13 +155,13 @@ impl Filling<'_> {
     }
 
     fn take_cells(&mut self, pick: &Pick, mut left: u64, range: &Range<u32>) -> bool {
-        let Room { layout, preferred, descending, .. } = self.room;
+        let NodeSpace { layout, preferred, descending, .. } = self.room;
         for source in preferred.into_iter().map(Some).chain([None]) {
             for span in directed(layout.cells_of(pick.kind, range.clone()), descending) {
-                let free = self.stock.free_cells(source.map_or(span, |source| source.free_cells(span)));
+                let free = self.free_cells.within(source.map_or(span, |source| source.within(span)));
                 if left > 0 && free.mask != 0 {
                     let cells = free.first(left, descending);
-                    self.take(Take::Cells(cells), Role::Unit(pick.id));
+                    self.take(Take::Cells(cells), ClaimRole::Unit(pick.id));
                     left -= cells.len();
                 }
             }
@@ -168,13 +170,13 @@ impl Filling<'_> {
     }
 
     fn take_amount(&mut self, pick: &Pick, mut left: u64, range: &Range<u32>) -> bool {
-        let Room { layout, preferred, descending, .. } = self.room;
+        let NodeSpace { layout, preferred, descending, .. } = self.room;
         for source in preferred.into_iter().map(Some).chain([None]) {
             for &pool in directed(layout.pools_of(pick.kind, range.clone()).iter(), descending) {
                 let wanted = source.map_or(left, |source| source.free_amount(pool).min(left));
-                let amount = self.stock.portion(layout, pool, wanted);
+                let amount = self.free_cells.portion(layout, pool, wanted);
                 if amount > 0 && pick.accepts(layout.cell(layout.pool(pool).cell)) {
-                    self.take(Take::Amount { pool, amount }, Role::Listed);
+                    self.take(Take::Amount { pool, amount }, ClaimRole::Listed);
                     left = left.saturating_sub(amount);
                 }
             }
@@ -184,14 +186,14 @@ impl Filling<'_> {
 
     /// Chooses so many different cells for a pick, one by one.
     fn choose(&mut self, pick: &Pick, mut left: u64, range: &Range<u32>) -> bool {
-        let Room { layout, preferred, descending, .. } = self.room;
+        let NodeSpace { layout, preferred, descending, .. } = self.room;
         let cells = layout.cells_of(pick.kind, range.clone()).flat_map(Span::members);
         let mut cells: SmallVec<[u32; 16]> = directed(cells, descending).collect();
         if let Some(preferred) = preferred {
             cells.sort_by_key(|&cell| !preferred.can_share(cell));
         }
         for cell in cells {
-            if left > 0 && pick.accepts(layout.cell(cell)) && self.is_open(pick, cell) && !self.script.skips() {
+            if left > 0 && pick.accepts(layout.cell(cell)) && self.is_open(pick, cell) && !self.skips.skip_next() {
                 left -= u64::from(self.try_cell(pick, cell));
             }
         }
@@ -200,16 +202,16 @@ impl Filling<'_> {
 
     fn is_open(&self, pick: &Pick, cell: u32) -> bool {
         if pick.exclusive {
-            return self.stock.is_untouched(self.room.layout, self.room.layout.subtree(cell));
+            return self.free_cells.is_untouched(self.room.layout, self.room.layout.subtree(cell));
         }
-        // A job shares with others, and not with itself.
+        // A job may share a cell with other jobs, but may not pick the same cell twice.
         let is_ours = || self.taken.iter().any(|(take, _)| *take == Take::Share(cell));
-        self.stock.can_share(cell) && !(pick.with.parts.is_empty() && is_ours())
+        self.free_cells.can_share(cell) && !(pick.with.parts.is_empty() && is_ours())
     }
 
     fn try_cell(&mut self, pick: &Pick, cell: u32) -> bool {
         let (layout, before) = (self.room.layout, self.taken.len());
-        let mark = (self.stock.clone(), before);
+        let mark = (self.free_cells.clone(), before);
         if !self.place(&pick.with, 1, layout.below(cell)) {
             self.undo(mark);
             return false;
@@ -221,7 +223,9 @@ impl Filling<'_> {
             (false, false) => self.take(Take::Visit(cell), own_role),
         }
         if pick.exclusive {
-            self.stock.remainder(layout, layout.below(cell)).into_iter().for_each(|take| self.take(take, role_of_rest));
+            for take in self.free_cells.remainder(layout, layout.below(cell)) {
+                self.take(take, role_of_rest);
+            }
         }
         true
     }

@@ -1,47 +1,47 @@
 // SPDX-License-Identifier: MPL-2.0
-//! Finding a place for a [`Pattern`] in a [`Vacancy`].
+//! Finding a place for a [`Pattern`] in a [`FreeResources`].
 //!
 //! The matcher is greedy. Where that can miss a place (see [`Pattern::exact`]), it then backtracks within a bound.
 
 mod above;
 mod compact;
+mod fill_cache;
 mod inside;
-mod memo;
 mod nodes;
-mod script;
+mod room_count;
 mod size;
-mod tally;
+mod skips;
 
 use ferroflux_jobspec::policy::Size;
 
 use crate::MatchPolicy;
 use crate::bits::{NodeSet, Span};
-use crate::grant::{Grant, Item, Role};
+use crate::free_resources::{FreeResources, ResourceClaim};
+use crate::grant::{ClaimRole, Grant, Item};
 use crate::machine::{Cell, Machine};
 use crate::pattern::{Pattern, Pick};
-use crate::vacancy::{Claim, Vacancy};
-use memo::Memo;
-use script::{Script, search};
+use fill_cache::FillCache;
+use skips::{Skips, search};
 
-pub(crate) use inside::{Locality, Room};
+pub(crate) use inside::{Locality, NodeSpace};
+pub(crate) use room_count::RoomCount;
 pub(crate) use size::SizeLimit;
-pub(crate) use tally::Tally;
 
 /// How many choices of nodes and containers a search may make.
 const BUDGET: u32 = 20_000;
 /// The same for a reservation, which is searched for at one moment after another.
 const RESERVATION_BUDGET: u32 = 500;
 
-/// Which resources a reservation would rather have, going by what is free now.
+/// Which resources a reservation prefers, going by those that are free now.
 #[derive(Clone, Copy)]
 pub(crate) enum Bias<'a> {
     /// Those that are in use, so that the others can be backfilled.
-    Busy(&'a Vacancy),
+    Busy(&'a FreeResources),
     /// Those that are free, so that they are kept for the job.
-    Free(&'a Vacancy),
+    Free(&'a FreeResources),
 }
 
-/// Where and how to look.
+/// Finds places for requests, among some nodes and by a match policy.
 #[derive(Clone, Copy)]
 pub(crate) struct Matcher<'a> {
     pub machine: &'a Machine,
@@ -57,7 +57,7 @@ pub(crate) struct Matcher<'a> {
 
 /// The order in which one run of the matcher takes nodes.
 #[derive(Clone, Copy, PartialEq, Eq)]
-enum Order {
+enum NodeOrder {
     /// By the match policy, sparing nodes with scarce resources and keeping slots within NUMA domains.
     Preferred,
     /// By the match policy alone.
@@ -72,7 +72,7 @@ enum Order {
 
 /// Why one run of the matcher failed.
 #[derive(Clone, Copy)]
-enum Miss {
+enum MatchFailure {
     NoRoom,
     /// It found a place of this size, which is over the job's limit.
     TooLarge(Size),
@@ -84,20 +84,20 @@ impl<'a> Matcher<'a> {
         Matcher { machine, nodes, policy: MatchPolicy::First, node_exclusive: false, bias: None, tiers: &[] }
     }
 
-    /// Finds a place, and takes it out of `vacancy`. If there is none, `vacancy` is as it was.
-    pub fn take(self, pattern: &Pattern, vacancy: &mut Vacancy) -> Option<Grant> {
-        if !has_enough(pattern, vacancy) {
+    /// Finds a place, and takes it out of `available`. If there is none, `available` is as it was.
+    pub fn take(self, pattern: &Pattern, available: &mut FreeResources) -> Option<Grant> {
+        if !has_enough(pattern, available) {
             return None;
         }
-        let mut attempt = |matcher, order, script: &mut Script| {
-            let (items, named, memo) = Default::default();
-            Attempt { matcher, pattern, vacancy, order, script, items, named, is_named: None, memo }.run()
+        let mut attempt = |matcher, order, skips: &mut Skips| {
+            let (items, named, fill_cache) = Default::default();
+            MatchRun { matcher, pattern, available, order, skips, items, named, is_named: None, fill_cache }.run()
         };
-        let mut result = attempt(self, Order::Preferred, &mut Script::default());
+        let mut result = attempt(self, NodeOrder::Preferred, &mut Skips::default());
         if let Some(limit) = pattern.limit {
-            for order in [Order::FewestNodes, Order::FewestGpus, Order::FewestCores] {
-                if matches!(result, Err(Miss::TooLarge(size)) if limit.calls_for(order, size)) {
-                    result = attempt(self, order, &mut Script::default());
+            for order in [NodeOrder::FewestNodes, NodeOrder::FewestGpus, NodeOrder::FewestCores] {
+                if matches!(result, Err(MatchFailure::TooLarge(size)) if limit.calls_for(order, size)) {
+                    result = attempt(self, order, &mut Skips::default());
                 }
             }
         }
@@ -105,90 +105,98 @@ impl<'a> Matcher<'a> {
         let budget = if let Some(Bias::Busy(_)) = self.bias { RESERVATION_BUDGET } else { BUDGET };
         match result {
             Ok(grant) => Some(grant),
-            Err(_) if !pattern.exact => search(budget, |script| attempt(plain, Order::Plain, script).ok()),
-            // A node that is come to twice rounds its amounts up twice.
+            Err(_) if !pattern.exact => search(budget, |skips| attempt(plain, NodeOrder::Plain, skips).ok()),
+            // A node that is visited twice has its amounts rounded up twice, so a simpler order may still fit.
             Err(_) if pattern.with.needs.iter().any(|&(kind, _)| self.machine.kinds[kind].is_pooled()) => {
-                attempt(plain, Order::Plain, &mut Script::default()).ok()
+                attempt(plain, NodeOrder::Plain, &mut Skips::default()).ok()
             }
             Err(_) => None,
         }
     }
 
     /// Finds a place, and leaves it free.
-    pub fn find(self, pattern: &Pattern, vacancy: &mut Vacancy) -> Option<Grant> {
-        let grant = self.take(pattern, vacancy)?;
-        grant.claims().rev().for_each(|claim| vacancy.give(self.machine, claim));
+    pub fn find(self, pattern: &Pattern, available: &mut FreeResources) -> Option<Grant> {
+        let grant = self.take(pattern, available)?;
+        for claim in grant.claims().rev() {
+            available.give(self.machine, claim);
+        }
         Some(grant)
     }
 }
 
-/// Whether the totals of `vacancy` leave any hope for `pattern`.
-pub(crate) fn has_enough(pattern: &Pattern, vacancy: &Vacancy) -> bool {
-    vacancy.idle_nodes() >= pattern.whole_nodes
-        && pattern.with.needs.iter().all(|&(kind, amount)| vacancy.has_total(kind, amount))
+/// Whether the totals of `available` are enough for `pattern`. If so, a match may still fail.
+pub(crate) fn has_enough(pattern: &Pattern, available: &FreeResources) -> bool {
+    available.idle_nodes() >= pattern.whole_nodes
+        && pattern.with.needs.iter().all(|&(kind, amount)| available.has_total(kind, amount))
 }
 
 /// One run of the matcher.
-struct Attempt<'a> {
+struct MatchRun<'a> {
     matcher: Matcher<'a>,
     pattern: &'a Pattern,
-    vacancy: &'a mut Vacancy,
-    order: Order,
-    script: &'a mut Script,
-    /// What has been taken out of the vacancy.
+    available: &'a mut FreeResources,
+    order: NodeOrder,
+    skips: &'a mut Skips,
+    /// The claims that have been taken so far.
     items: Vec<Item>,
     /// The nodes that stand for a shared `node` of the request, which no other may be.
     named: Vec<u32>,
     /// The same as a set.
     is_named: Option<NodeSet>,
-    memo: Memo,
+    fill_cache: FillCache,
 }
 
-/// A moment of an [`Attempt`] to go back to.
+/// A state of an [`MatchRun`] that it can be rolled back to.
 #[derive(Clone, Copy, Default)]
-struct Mark {
+struct UndoPoint {
     items: usize,
     named: usize,
 }
 
-impl Attempt<'_> {
-    fn run(mut self) -> Result<Grant, Miss> {
+impl MatchRun<'_> {
+    fn run(mut self) -> Result<Grant, MatchFailure> {
         let scope = above::Scope { cell: None, nodes: &self.matcher.machine.nodes };
         if !self.place(&self.pattern.with, 1, scope) {
-            self.undo(Mark::default());
-            return Err(Miss::NoRoom);
+            self.undo(UndoPoint::default());
+            return Err(MatchFailure::NoRoom);
         }
         if let Some(limit) = self.pattern.limit {
-            let listed = self.items.iter().filter(|item| item.role != Role::Withheld);
+            let listed = self.items.iter().filter(|item| item.role != ClaimRole::Withheld);
             let size = limit.measure(self.matcher.machine, listed.map(|item| item.claim));
             if size.check(limit.most).is_err() {
-                self.undo(Mark::default());
-                return Err(Miss::TooLarge(size));
+                self.undo(UndoPoint::default());
+                return Err(MatchFailure::TooLarge(size));
             }
         }
         if self.matcher.node_exclusive {
-            let partly = self.items.iter().filter(|item| matches!(item.claim, Claim::Inside { .. }));
+            let partly = self.items.iter().filter(|item| matches!(item.claim, ResourceClaim::Inside { .. }));
             for node in partly.filter_map(|item| item.claim.nodes()).collect::<Vec<_>>() {
-                let rest = self.vacancy.rest_of(self.matcher.machine, node);
-                rest.into_iter().for_each(|claim| self.take(claim, Role::Listed));
+                let rest = self.available.rest_of(self.matcher.machine, node);
+                for claim in rest {
+                    self.take(claim, ClaimRole::Listed);
+                }
             }
         }
         Ok(Grant { items: self.items })
     }
 
-    fn take(&mut self, claim: Claim, role: Role) {
-        self.vacancy.take(self.matcher.machine, claim);
+    fn take(&mut self, claim: ResourceClaim, role: ClaimRole) {
+        self.available.take(self.matcher.machine, claim);
         self.items.push(Item { claim, role });
     }
 
-    fn mark(&self) -> Mark {
-        Mark { items: self.items.len(), named: self.named.len() }
+    fn mark(&self) -> UndoPoint {
+        UndoPoint { items: self.items.len(), named: self.named.len() }
     }
 
-    fn undo(&mut self, mark: Mark) {
-        self.items.drain(mark.items..).rev().for_each(|item| self.vacancy.give(self.matcher.machine, item.claim));
+    fn undo(&mut self, mark: UndoPoint) {
+        for item in self.items.drain(mark.items..).rev() {
+            self.available.give(self.matcher.machine, item.claim);
+        }
         if let Some(is_named) = &mut self.is_named {
-            self.named.drain(mark.named..).for_each(|node| is_named.set(Span::of(node), false));
+            for node in self.named.drain(mark.named..) {
+                is_named.set(Span::of(node), false);
+            }
         }
     }
 }
@@ -202,7 +210,11 @@ impl Pick {
     /// The role of a cell that is picked, and that of the rest of it if it is held.
     ///
     /// A job that asks for a container alone gets all in it. One that asks for some of its contents gets exactly those.
-    fn roles(&self) -> (Role, Role) {
-        if self.with.parts.is_empty() { (Role::Unit(self.id), Role::Listed) } else { (Role::Listed, Role::Withheld) }
+    fn roles(&self) -> (ClaimRole, ClaimRole) {
+        if self.with.parts.is_empty() {
+            (ClaimRole::Unit(self.id), ClaimRole::Listed)
+        } else {
+            (ClaimRole::Listed, ClaimRole::Withheld)
+        }
     }
 }

@@ -5,18 +5,18 @@
 
 use smallvec::{SmallVec, smallvec};
 
-use super::{Attempt, Bias, Locality, Order, Room};
+use super::{Bias, Locality, MatchRun, NodeOrder, NodeSpace};
 use crate::MatchPolicy;
 use crate::bits::{NodeSet, Span, directed};
-use crate::grant::Role;
+use crate::free_cells::{FreeCells, Take};
+use crate::free_resources::{FreeResources, ResourceClaim};
+use crate::grant::ClaimRole;
 use crate::machine::Kind;
-use crate::pattern::{Itemize, Placement, Tenure};
-use crate::stock::{Stock, Take};
-use crate::vacancy::{Claim, Vacancy};
+use crate::pattern::{Itemize, NodeUse, Placement};
 
 /// The nodes that a round looks at.
 #[derive(Clone, Copy)]
-enum Among<'a> {
+enum NodeFilter<'a> {
     All,
     PartlyUsed,
     Idle,
@@ -27,18 +27,18 @@ enum Among<'a> {
 /// One pass over the nodes.
 #[derive(Clone, Copy)]
 struct Round<'a> {
-    among: Among<'a>,
-    /// Whether to take only what the bias prefers.
+    among: NodeFilter<'a>,
+    /// Whether to take only the resources that the bias prefers.
     strict: bool,
     locality: Locality,
 }
 
-impl<'a> Attempt<'a> {
+impl<'a> MatchRun<'a> {
     pub(super) fn place_on_nodes(&mut self, placement: &Placement, mut left: u64, scope: &[Span]) -> bool {
-        if !matches!(self.order, Order::Preferred | Order::Plain) {
+        if !matches!(self.order, NodeOrder::Preferred | NodeOrder::Plain) {
             let nodes = self.smallest_order(placement, left, scope);
             let locality = if placement.local { Locality::Prefer } else { Locality::Ignore };
-            let round = Round { among: Among::All, strict: false, locality };
+            let round = Round { among: NodeFilter::All, strict: false, locality };
             return self.fill_in_rounds(placement, left, &[round], &nodes, false) == 0;
         }
         let tiers = self.tiers(placement);
@@ -62,7 +62,7 @@ impl<'a> Attempt<'a> {
         'a: 't,
     {
         match self.matcher.bias {
-            _ if self.order == Order::Plain => &[],
+            _ if self.order == NodeOrder::Plain => &[],
             Some(_) => self.matcher.tiers,
             None => &placement.tiers,
         }
@@ -85,13 +85,13 @@ impl<'a> Attempt<'a> {
         spans: &[Span],
         descending: bool,
     ) -> u64 {
-        let in_bulk = placement.tenure == Tenure::Whole && placement.draws.is_empty() && !self.script.is_active();
+        let in_bulk = placement.node_use == NodeUse::Whole && placement.draws.is_empty() && !self.skips.is_active();
         for &round in rounds {
             for &span in directed(spans.iter(), descending) {
                 let nodes = self.candidates(placement, self.among(round.among, span));
                 if in_bulk && nodes.mask != 0 {
                     let nodes = nodes.first(left, descending);
-                    self.take(Claim::Nodes(nodes), Role::Unit(placement.id));
+                    self.take(ResourceClaim::Nodes(nodes), ClaimRole::Unit(placement.id));
                     left -= nodes.len();
                 } else {
                     let mut nodes = directed(nodes.members(), descending);
@@ -108,27 +108,27 @@ impl<'a> Attempt<'a> {
     }
 
     fn rounds(&self, placement: &Placement) -> SmallVec<[Round<'a>; 4]> {
-        let whole = placement.tenure == Tenure::Whole;
+        let whole = placement.node_use == NodeUse::Whole;
         let biased = |among, strict| Round { among, strict, locality: Locality::Ignore };
         let mut rounds: SmallVec<[Round; 4]> = match self.matcher.bias {
             Some(Bias::Busy(now)) => {
-                let busy = Among::Set(now.idle(), false);
-                smallvec![biased(busy, true), biased(busy, false), biased(Among::All, false)]
+                let busy = NodeFilter::Set(now.idle(), false);
+                smallvec![biased(busy, true), biased(busy, false), biased(NodeFilter::All, false)]
             }
             Some(Bias::Free(now)) => {
-                let (idle, partial) = (Among::Set(now.idle(), true), Among::Set(now.partial(), true));
+                let (idle, partial) = (NodeFilter::Set(now.idle(), true), NodeFilter::Set(now.partial(), true));
                 smallvec![
-                    biased(Among::All, true),
+                    biased(NodeFilter::All, true),
                     biased(idle, false),
                     biased(partial, false),
-                    biased(Among::All, false)
+                    biased(NodeFilter::All, false)
                 ]
             }
             None => {
                 let policy = self.matcher.policy;
                 let packs = policy == MatchPolicy::First && !whole;
-                let amongs = if packs { &[Among::PartlyUsed, Among::Idle][..] } else { &[Among::All] };
-                let wants_locality = self.order == Order::Preferred && placement.local;
+                let amongs = if packs { &[NodeFilter::PartlyUsed, NodeFilter::Idle][..] } else { &[NodeFilter::All] };
+                let wants_locality = self.order == NodeOrder::Preferred && placement.local;
                 let fussy = wants_locality && !whole && policy != MatchPolicy::Compact;
                 let usual = if wants_locality { Locality::Prefer } else { Locality::Ignore };
                 let localities = fussy.then_some(Locality::Require).into_iter().chain([usual]);
@@ -140,68 +140,70 @@ impl<'a> Attempt<'a> {
         rounds
     }
 
-    fn among(&self, among: Among, span: Span) -> Span {
+    fn among(&self, among: NodeFilter, span: Span) -> Span {
         match among {
-            Among::All => span,
-            Among::PartlyUsed => self.vacancy.partial().within(span),
-            Among::Idle => self.vacancy.idle().within(span),
-            Among::Set(nodes, true) => nodes.within(span),
-            Among::Set(nodes, false) => span.and(!nodes.within(span).mask),
+            NodeFilter::All => span,
+            NodeFilter::PartlyUsed => self.available.partial().within(span),
+            NodeFilter::Idle => self.available.idle().within(span),
+            NodeFilter::Set(nodes, true) => nodes.within(span),
+            NodeFilter::Set(nodes, false) => span.and(!nodes.within(span).mask),
         }
     }
 
     /// The nodes of `span` that are worth a closer look.
     pub(super) fn candidates(&self, placement: &Placement, span: Span) -> Span {
-        let vacancy: &Vacancy = self.vacancy;
-        let partial = match placement.tenure {
-            Tenure::Whole => 0,
-            _ if placement.with.needs.iter().any(|(kind, _)| *kind == Kind::CORE) => vacancy.open().within(span).mask,
-            _ => vacancy.partial().within(span).mask,
+        let available: &FreeResources = self.available;
+        let partial = match placement.node_use {
+            NodeUse::Whole => 0,
+            _ if placement.with.needs.iter().any(|(kind, _)| *kind == Kind::CORE) => available.open().within(span).mask,
+            _ => available.partial().within(span).mask,
         };
-        let named = self.is_named.as_ref().filter(|_| placement.tenure == Tenure::Shared);
-        let free = (vacancy.idle().within(span).mask | partial) & !named.map_or(0, |named| named.within(span).mask);
+        let named = self.is_named.as_ref().filter(|_| placement.node_use == NodeUse::Shared);
+        let free = (available.idle().within(span).mask | partial) & !named.map_or(0, |named| named.within(span).mask);
         self.matcher.nodes.within(placement.hosts.within(span.and(free)))
     }
 
     /// The most units that a node could take, going by totals alone.
     pub(super) fn capacity(&self, placement: &Placement, node: u32) -> u64 {
         let (machine, layout) = (self.matcher.machine, self.matcher.machine.layout_of(node));
-        let Some(stock) = self.vacancy.stock(machine, node) else { return 0 };
-        let most = match placement.tenure {
-            Tenure::Packed if placement.with.needs.is_empty() => layout.cells.len() as u64,
-            Tenure::Packed => u64::MAX,
-            Tenure::Whole | Tenure::Shared => 1,
+        let Some(free_cells) = self.available.free_cells(machine, node) else { return 0 };
+        let most = match placement.node_use {
+            NodeUse::Packed if placement.with.needs.is_empty() => layout.cells.len() as u64,
+            NodeUse::Packed => u64::MAX,
+            NodeUse::Whole | NodeUse::Shared => 1,
         };
-        let inside = stock.times_free(layout, &placement.with.needs, &layout.whole());
-        most.min(inside).min(machine.times_supplied(node, &placement.draws, self.vacancy.above()))
+        let inside = free_cells.times_free(layout, &placement.with.needs, &layout.whole());
+        most.min(inside).min(machine.times_supplied(node, &placement.draws, self.available.above()))
     }
 
-    /// The part of a node's stock that the bias prefers.
-    fn preferred(&self, node: u32, stock: &Stock) -> Option<Stock> {
+    /// The free cells of a node that the bias prefers.
+    fn preferred(&self, node: u32, free_cells: &FreeCells) -> Option<FreeCells> {
         let machine = self.matcher.machine;
         Some(match self.matcher.bias? {
-            Bias::Busy(now) => now.stock(machine, node).map_or_else(|| stock.clone(), |free| stock.difference(free)),
-            Bias::Free(now) => {
-                now.stock(machine, node).map_or_else(|| stock.difference(stock), |free| stock.intersection(free))
+            Bias::Busy(now) => {
+                now.free_cells(machine, node).map_or_else(|| free_cells.clone(), |free| free_cells.difference(free))
             }
+            Bias::Free(now) => now
+                .free_cells(machine, node)
+                .map_or_else(|| free_cells.difference(free_cells), |free| free_cells.intersection(free)),
         })
     }
 
     /// Puts at most `left` units on a node, and returns how many.
     fn use_node(&mut self, placement: &Placement, node: u32, left: u64, round: Round) -> u64 {
-        self.script.looks += 1;
+        self.skips.looks += 1;
         let mut most = self.capacity(placement, node).min(left);
-        while most > 0 && self.script.skips() {
+        while most > 0 && self.skips.skip_next() {
             most -= 1;
         }
         let mark = self.mark();
-        let units = match placement.tenure {
+        let units = match placement.node_use {
             _ if most == 0 => return 0,
-            Tenure::Whole => {
-                self.take(Claim::Nodes(Span::of(node)), Role::Unit(placement.id));
+            NodeUse::Whole => {
+                self.take(ResourceClaim::Nodes(Span::of(node)), ClaimRole::Unit(placement.id));
                 1
             }
-            Tenure::Shared | Tenure::Packed => self.fill_node(placement, node, most, round).unwrap_or(0),
+            NodeUse::Shared | NodeUse::Packed => self.fill_node(placement, node, most, round).unwrap_or(0),
         };
         if units > 0 && !self.draw(node, &placement.draws, units) {
             self.undo(mark);
@@ -213,27 +215,33 @@ impl<'a> Attempt<'a> {
     fn fill_node(&mut self, placement: &Placement, node: u32, mut most: u64, round: Round) -> Option<u64> {
         let (machine, layout) = (self.matcher.machine, self.matcher.machine.layout_of(node));
         // The node's own cell is held by a job that was given the rest of it.
-        let stock = self.vacancy.stock(machine, node).filter(|stock| stock.can_share(0))?;
-        let preferred = self.preferred(node, stock);
+        let free_cells = self.available.free_cells(machine, node).filter(|free_cells| free_cells.can_share(0))?;
+        let preferred = self.preferred(node, free_cells);
         if let Some(preferred) = preferred.as_ref().filter(|_| round.strict) {
             most = most.min(preferred.times_free(layout, &placement.with.needs, &layout.whole()));
         }
         let descending = self.matcher.policy == MatchPolicy::High;
-        let room = Room { layout, stock, preferred: preferred.as_ref(), descending, locality: round.locality };
+        let room =
+            NodeSpace { layout, free_cells, preferred: preferred.as_ref(), descending, locality: round.locality };
         let model = machine.node(node).model;
-        let (units, taken) = (most > 0).then(|| self.memo.fill_up_to(room, model, placement, most))??;
+        let (units, taken) = (most > 0).then(|| self.fill_cache.fill_up_to(room, model, placement, most))??;
 
-        if placement.tenure == Tenure::Shared {
+        if placement.node_use == NodeUse::Shared {
             self.is_named.get_or_insert_with(|| NodeSet::none(machine.node_count())).set(Span::of(node), true);
             self.named.push(node);
         }
         if taken.is_empty() {
-            // With nothing of the node's to hold, a share of the node keeps others from taking all of it.
-            self.take(Claim::Inside { node, take: Take::Share(0) }, Role::Unit(placement.id));
+            // The job holds nothing inside the node, so it takes a share of it. That keeps other jobs from taking the
+            // whole node.
+            self.take(ResourceClaim::Inside { node, take: Take::Share(0) }, ClaimRole::Unit(placement.id));
         } else if self.pattern.itemize == Itemize::Always {
-            (0..units).for_each(|_| self.take(Claim::Inside { node, take: Take::Visit(0) }, Role::Unit(placement.id)));
+            for _ in 0..units {
+                self.take(ResourceClaim::Inside { node, take: Take::Visit(0) }, ClaimRole::Unit(placement.id));
+            }
         }
-        taken.into_iter().for_each(|(take, role)| self.take(Claim::Inside { node, take }, role));
+        for (take, role) in taken {
+            self.take(ResourceClaim::Inside { node, take }, role);
+        }
         Some(units)
     }
 }

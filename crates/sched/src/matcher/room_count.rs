@@ -1,19 +1,19 @@
 // SPDX-License-Identifier: MPL-2.0
-//! Counting the room for a placement while a vacancy changes.
+//! Counts the room for a placement while the free resources change.
 //!
-//! Totals say little of a machine whose nodes are all partly used, and a match looks at every node. A count that
-//! follows only the nodes that change tells a reservation which moments are worth a match.
+//! When all nodes are partly used, totals say little about whether a job fits, and a match looks at every node. This
+//! count is updated only for the nodes that change, and tells a reservation at which moments a match could succeed.
 
 use std::collections::BTreeMap;
 
 use super::Matcher;
 use crate::bits::NodeSet;
+use crate::free_resources::{FreeResources, ResourceClaim};
 use crate::machine::Machine;
-use crate::pattern::{Pattern, Placement, Tenure};
-use crate::vacancy::{Claim, Vacancy};
+use crate::pattern::{NodeUse, Pattern, Placement};
 
 /// How many units of one placement the nodes could take at most.
-pub(crate) struct Tally<'a> {
+pub(crate) struct RoomCount<'a> {
     machine: &'a Machine,
     placement: &'a Placement,
     wanted: u64,
@@ -26,23 +26,28 @@ pub(crate) struct Tally<'a> {
     limited: Option<(u64, BTreeMap<u64, u64>)>,
 }
 
-impl<'a> Tally<'a> {
-    /// Counts for the choosiest placement of a pattern that takes parts of nodes. Whole ones are matched quickly.
-    pub fn new(matcher: Matcher<'a>, pattern: &'a Pattern, vacancy: &Vacancy) -> Option<Self> {
-        let (placement, wanted) = pattern.with.placements().find(|(it, _)| it.tenure != Tenure::Whole)?;
+impl<'a> RoomCount<'a> {
+    /// Counts for the most constrained placement of a pattern that takes parts of nodes. Whole nodes are matched
+    /// quickly.
+    pub fn new(matcher: Matcher<'a>, pattern: &'a Pattern, available: &FreeResources) -> Option<Self> {
+        let (placement, wanted) = pattern.with.placements().find(|(it, _)| it.node_use != NodeUse::Whole)?;
         let (machine, nodes) = (matcher.machine, placement.hosts.intersection(matcher.nodes));
         let rooms = vec![0; machine.node_count() as usize];
         let most_nodes = pattern.limit.map(|limit| limit.most.nodes).filter(|&most| most < wanted);
         let limited = most_nodes.map(|most| (most, BTreeMap::from([(0, machine.node_count().into())])));
-        let mut tally = Tally { machine, placement, wanted, nodes, rooms, total: 0, limited };
-        vacancy.idle().union(vacancy.partial()).members().for_each(|node| tally.recount(node, vacancy));
-        Some(tally)
+        let mut room_count = RoomCount { machine, placement, wanted, nodes, rooms, total: 0, limited };
+        for node in available.idle().union(available.partial()).members() {
+            room_count.recount(node, available);
+        }
+        Some(room_count)
     }
 
-    /// Takes note that `claims` have been given to `vacancy`, or taken from it.
-    pub fn update(&mut self, claims: &[Claim], vacancy: &Vacancy) {
+    /// Updates the count after `claims` have been added to `available`, or taken from it.
+    pub fn update(&mut self, claims: &[ResourceClaim], available: &FreeResources) {
         let nodes = claims.iter().filter_map(|claim| claim.nodes()).flat_map(|span| span.members());
-        nodes.for_each(|node| self.recount(node, vacancy));
+        for node in nodes {
+            self.recount(node, available);
+        }
     }
 
     /// Whether a match is sure to fail.
@@ -57,11 +62,12 @@ impl<'a> Tally<'a> {
         units < self.wanted
     }
 
-    fn recount(&mut self, node: u32, vacancy: &Vacancy) {
+    fn recount(&mut self, node: u32, available: &FreeResources) {
         let layout = self.machine.layout_of(node);
-        let most = if self.placement.tenure == Tenure::Packed { self.wanted } else { 1 };
-        let stock = vacancy.stock(self.machine, node).filter(|_| self.nodes.contains(node));
-        let room = stock.map_or(0, |it| it.times_free(layout, &self.placement.with.needs, &layout.whole()).min(most));
+        let most = if self.placement.node_use == NodeUse::Packed { self.wanted } else { 1 };
+        let free_cells = available.free_cells(self.machine, node).filter(|_| self.nodes.contains(node));
+        let room =
+            free_cells.map_or(0, |it| it.times_free(layout, &self.placement.with.needs, &layout.whole()).min(most));
         let before = std::mem::replace(&mut self.rooms[node as usize], room);
         self.total = self.total + u128::from(room) - u128::from(before);
         if let Some((_, nodes_by_room)) = &mut self.limited {

@@ -3,19 +3,19 @@
 //!
 //! A request does not say how large its job will be: a whole node brings all its cores and GPUs, and slots span as
 //! many nodes as it takes. So each place is measured once it is found. If it is too large, the matcher tries again with
-//! the nodes in the order that adds the least of what was exceeded.
+//! the nodes in the order that adds the least of the resource that was over its limit.
 
 use std::cmp::Reverse;
 
 use ferroflux_jobspec::policy::Size;
 
-use super::{Attempt, Bias, Order};
+use super::{Bias, MatchRun, NodeOrder};
 use crate::MatchPolicy;
 use crate::bits::{NodeSet, Span, directed};
+use crate::free_cells::Take;
+use crate::free_resources::ResourceClaim;
 use crate::machine::{Kind, Machine};
 use crate::pattern::Placement;
-use crate::stock::Take;
-use crate::vacancy::Claim;
 
 /// The most that a job may get.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -32,7 +32,7 @@ impl SizeLimit {
     }
 
     /// The nodes, cores and GPUs of a job that has `claims`.
-    pub fn measure(self, machine: &Machine, claims: impl Iterator<Item = Claim>) -> Size {
+    pub fn measure(self, machine: &Machine, claims: impl Iterator<Item = ResourceClaim>) -> Size {
         let (mut size, mut nodes) = (Size::default(), NodeSet::none(machine.node_count()));
         for claim in claims {
             let Some(span) = claim.nodes() else { continue };
@@ -40,14 +40,15 @@ impl SizeLimit {
             nodes.set(added, true);
             size.nodes += added.len();
             match claim {
-                Claim::Inside { node, take } if !self.node_exclusive => {
+                ResourceClaim::Inside { node, take } if !self.node_exclusive => {
                     let cells = match take {
                         Take::Cells(cells) => cells,
                         Take::Share(cell) => Span::of(cell),
                         Take::Amount { .. } | Take::Visit(_) => continue,
                     };
-                    let shelf = |kind| machine.layout_of(node).shelf(kind);
-                    let count = |kind| shelf(kind).map_or(0, |shelf| cells.and(shelf.mask[cells.index()]).len());
+                    let kind_index = |kind| machine.layout_of(node).kind_index(kind);
+                    let count =
+                        |kind| kind_index(kind).map_or(0, |kind_index| cells.and(kind_index.mask[cells.index()]).len());
                     size.cores += count(Kind::CORE);
                     size.gpus += count(Kind::GPU);
                 }
@@ -68,18 +69,18 @@ impl SizeLimit {
         layout.total(Kind::CORE) <= self.most.cores && layout.total(Kind::GPU) <= self.most.gpus
     }
 
-    /// Whether `order` adds the least of something of which a place of this size has too much.
-    pub(super) fn calls_for(self, order: Order, size: Size) -> bool {
+    /// Whether `order` minimizes a resource of which a place of this size has too much.
+    pub(super) fn calls_for(self, order: NodeOrder, size: Size) -> bool {
         match order {
-            Order::FewestNodes => size.nodes > self.most.nodes,
-            Order::FewestGpus => size.gpus > self.most.gpus,
-            Order::FewestCores => size.cores > self.most.cores,
-            Order::Preferred | Order::Plain => false,
+            NodeOrder::FewestNodes => size.nodes > self.most.nodes,
+            NodeOrder::FewestGpus => size.gpus > self.most.gpus,
+            NodeOrder::FewestCores => size.cores > self.most.cores,
+            NodeOrder::Preferred | NodeOrder::Plain => false,
         }
     }
 }
 
-impl Attempt<'_> {
+impl MatchRun<'_> {
     /// The nodes of `scope` that have room, one in each span, sorted so that `units` take the least.
     pub(super) fn smallest_order(&self, placement: &Placement, units: u64, scope: &[Span]) -> Vec<Span> {
         let candidates = scope.iter().flat_map(|&span| self.candidates(placement, span).members());
@@ -87,16 +88,16 @@ impl Attempt<'_> {
         nodes.sort_by_cached_key(|&node| {
             let total = |kind| self.matcher.machine.layout_of(node).total(kind);
             let brings = match self.order {
-                Order::FewestGpus => (total(Kind::GPU), total(Kind::CORE)),
-                Order::FewestCores => (total(Kind::CORE), total(Kind::GPU)),
-                Order::FewestNodes | Order::Preferred | Order::Plain => (0, 0),
+                NodeOrder::FewestGpus => (total(Kind::GPU), total(Kind::CORE)),
+                NodeOrder::FewestCores => (total(Kind::CORE), total(Kind::GPU)),
+                NodeOrder::FewestNodes | NodeOrder::Preferred | NodeOrder::Plain => (0, 0),
             };
             // Among nodes that are equally good for the limit, the usual preferences hold.
             let tier = self.tiers(placement).iter().position(|tier| tier.contains(node));
             let is_second_choice = match self.matcher.bias {
                 Some(Bias::Busy(now)) => now.idle().contains(node),
                 Some(Bias::Free(now)) => !now.idle().contains(node),
-                None => self.vacancy.idle().contains(node),
+                None => self.available.idle().contains(node),
             };
             (brings, Reverse(self.capacity(placement, node).min(units)), tier, is_second_choice)
         });

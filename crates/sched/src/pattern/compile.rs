@@ -1,20 +1,20 @@
 // SPDX-License-Identifier: MPL-2.0
 //! Turning the resources of a jobspec into a [`Pattern`]. A range counts as its minimum.
 //!
-//! Exclusivity is inherited, and a slot turns it on. A vertex with nothing asked of its inside is what the job came
-//! for, so it is taken unless it says otherwise itself. A node is the exception: it follows the inheritance alone.
+//! Exclusivity is inherited, and a slot turns it on. A leaf of the request is a resource that the job wants to use,
+//! so it is exclusive unless it says otherwise itself. A node is the exception: it only inherits its exclusivity.
 
 use std::cmp::Reverse;
 
 use ferroflux_jobspec::Resource;
 use smallvec::SmallVec;
 
-use super::{Contents, Itemize, Label, Needs, Owner, Part, PartId, Pattern, Pick, Placement, Slots, Tenure};
+use super::{Contents, Itemize, Label, Needs, NodeUse, Part, PartId, Pattern, Pick, Placement, SlotMembership, Slots};
 use super::{add_needs, exact};
 use crate::Refusal;
 use crate::machine::{Kind, Machine};
 
-/// What a vertex of a request takes from those that contain it.
+/// The settings that a vertex of a request inherits from those that contain it.
 #[derive(Clone)]
 struct Scope {
     /// How many times the job has the container.
@@ -25,7 +25,7 @@ struct Scope {
 
 /// Where a type is looked for, when no node encloses it.
 #[derive(Clone, Copy, PartialEq, Eq)]
-enum Level {
+enum VertexLevel {
     Inside,
     Node,
     /// A pool above the nodes.
@@ -37,19 +37,21 @@ enum Level {
 struct Compiler<'a> {
     machine: &'a Machine,
     labels: Vec<Label>,
-    owners: Vec<Owner>,
+    owners: Vec<SlotMembership>,
 }
 
 pub(crate) fn compile(machine: &Machine, resources: &[Resource]) -> Result<Pattern, Refusal> {
     let mut compiler = Compiler { machine, labels: Vec::new(), owners: Vec::new() };
     let scope = Scope { instances: 1, exclusive: false, labels: SmallVec::new() };
-    Resource::walk(resources).filter(|vertex| vertex.is_slot()).try_for_each(check_slot)?;
+    for slot in Resource::walk(resources).filter(|vertex| vertex.is_slot()) {
+        check_slot(slot)?;
+    }
     let (with, unplaced) = compiler.above(resources, &scope, false)?;
     if !unplaced.is_empty() {
         return Err(Refusal::Nowhere);
     }
-    let count = |tenures: &[Tenure]| {
-        let placements = with.placements().filter(|(placement, _)| tenures.contains(&placement.tenure));
+    let count = |tenures: &[NodeUse]| {
+        let placements = with.placements().filter(|(placement, _)| tenures.contains(&placement.node_use));
         placements.map(|(_, units)| units).fold(0, u64::saturating_add)
     };
     let is_plain = |vertex: &Resource| match vertex.kind.as_str() {
@@ -58,8 +60,8 @@ pub(crate) fn compile(machine: &Machine, resources: &[Resource]) -> Result<Patte
         _ => false,
     };
     Ok(Pattern {
-        nodes: count(&[Tenure::Whole, Tenure::Shared]),
-        whole_nodes: count(&[Tenure::Whole]),
+        nodes: count(&[NodeUse::Whole, NodeUse::Shared]),
+        whole_nodes: count(&[NodeUse::Whole]),
         plain: Resource::walk(resources).all(is_plain),
         itemize: itemize(&with),
         exact: exact::above(machine, &with, false),
@@ -79,19 +81,21 @@ fn check_slot(slot: &Resource) -> Result<(), Refusal> {
     }
 }
 
-/// Only slots of cores, GPUs and amounts, perhaps on nodes, can go without saying.
+/// Decides whether R lists each slot. Only slots of cores, GPUs and amounts, perhaps on nodes, can be left unlisted.
 fn itemize(contents: &Contents) -> Itemize {
     let [Part::Nodes(placement)] = &contents.parts[..] else { return Itemize::Always };
     let [Part::Slots(slots)] = &placement.with.parts[..] else { return Itemize::Always };
-    match slots.with.parts.iter().all(Part::is_loose) {
-        false => Itemize::Always,
-        true if placement.local => Itemize::IfDisordered,
-        true => Itemize::Never,
+    if !slots.with.parts.iter().all(Part::is_loose) {
+        Itemize::Always
+    } else if placement.local {
+        Itemize::IfDisordered
+    } else {
+        Itemize::Never
     }
 }
 
 impl Scope {
-    /// The scope of what is in `vertex`.
+    /// The scope for the contents of `vertex`.
     fn within(&self, vertex: &Resource) -> Scope {
         Scope {
             instances: self.instances.saturating_mul(vertex.count.min()),
@@ -109,19 +113,21 @@ impl Compiler<'_> {
         })
     }
 
-    /// The level of a vertex. A slot has the highest of what it holds, where pools go along with anything.
-    fn level(&self, vertex: &Resource, in_slot: bool) -> Result<Level, Refusal> {
+    /// The level of a vertex. A slot has the highest level of its contents, and pools fit in at any level.
+    fn level(&self, vertex: &Resource, in_slot: bool) -> Result<VertexLevel, Refusal> {
         if vertex.is_slot() {
             let levels = vertex.with.iter().map(|inner| self.level(inner, true)).collect::<Result<Vec<_>, _>>()?;
-            let highest = [Level::Above, Level::Node, Level::Inside].into_iter().find(|level| levels.contains(level));
-            return Ok(highest.unwrap_or(Level::Pool));
+            let highest = [VertexLevel::Above, VertexLevel::Node, VertexLevel::Inside]
+                .into_iter()
+                .find(|level| levels.contains(level));
+            return Ok(highest.unwrap_or(VertexLevel::Pool));
         }
         let kind = self.kind(vertex)?;
         Ok(match &self.machine.kinds[kind] {
-            info if info.is_node => Level::Node,
-            info if info.inside && (in_slot || !info.above) => Level::Inside,
-            info if info.is_pooled() => Level::Pool,
-            _ => Level::Above,
+            info if info.is_node => VertexLevel::Node,
+            info if info.inside && (in_slot || !info.above) => VertexLevel::Inside,
+            info if info.is_pooled() => VertexLevel::Pool,
+            _ => VertexLevel::Above,
         })
     }
 
@@ -136,11 +142,11 @@ impl Compiler<'_> {
     }
 
     fn owner(&mut self, scope: &Scope) -> PartId {
-        self.owners.push(Owner { units: scope.instances, labels: scope.labels.clone(), plans: Vec::new() });
+        self.owners.push(SlotMembership { units: scope.instances, labels: scope.labels.clone(), plans: Vec::new() });
         self.owners.len() as PartId - 1
     }
 
-    /// The scope of what is in a slot.
+    /// The scope for the contents of a slot.
     fn enter_slot(&mut self, slot: &Resource, scope: &Scope) -> Scope {
         let mut scope = scope.within(slot);
         scope.labels.push(self.labels.len() as u32);
@@ -164,7 +170,8 @@ impl Compiler<'_> {
         Ok(if info.is_pooled() { Part::Amount(pick) } else { Part::Cells(pick) })
     }
 
-    /// Compiles what lies inside a node, `times` over in each unit. What comes from above the node joins `draws`.
+    /// Compiles the contents of a node, `times` over in each unit. Amounts from pools above the node are added to
+    /// `draws`.
     fn inside(
         &mut self,
         vertices: &[Resource],
@@ -199,9 +206,9 @@ impl Compiler<'_> {
     fn node(&mut self, vertex: &Resource, scope: &Scope) -> Result<Part, Refusal> {
         let (kind, inner, mut draws) = (self.kind(vertex)?, scope.within(vertex), Needs::new());
         let whole = vertex.is_whole_node(scope.exclusive);
-        let tenure = if whole { Tenure::Whole } else { Tenure::Shared };
+        let node_use = if whole { NodeUse::Whole } else { NodeUse::Shared };
         let with = self.inside(&vertex.with, &inner, 1, &mut draws)?;
-        let units = (self.owner(&inner), self.amount(vertex, kind)?, tenure);
+        let units = (self.owner(&inner), self.amount(vertex, kind)?, node_use);
         let (mut placement, plans) = Placement::new(self.machine, units, (with, draws), Some(kind));
         placement.narrow_to_ids(self.machine, vertex)?;
         if whole {
@@ -219,30 +226,31 @@ impl Compiler<'_> {
         let (next_label, mut draws) = (self.labels.len() as u32, Needs::new());
         let with = self.inside(&[unit], &scope, 1, &mut draws)?;
         scope.labels.extend(vertex.is_slot().then_some(next_label));
-        let units = (self.owner(&scope), count, Tenure::Packed);
+        let units = (self.owner(&scope), count, NodeUse::Packed);
         Ok(Part::Nodes(Placement::new(self.machine, units, (with, draws), None).0))
     }
 
-    /// Compiles what no node encloses. It also returns what must flow to nodes, if there are none in here.
+    /// Compiles the vertices that no node encloses. If they have no nodes, it also returns the amounts that must flow
+    /// to nodes.
     ///
     /// With `for_node`, they are the contents of a slot of one node, and its pools are those that serve that node.
     fn above(&mut self, vertices: &[Resource], scope: &Scope, for_node: bool) -> Result<(Contents, Needs), Refusal> {
         let (mut parts, mut flows) = (Vec::new(), Needs::new());
         for vertex in vertices {
             match self.level(vertex, false)? {
-                Level::Inside => parts.push(self.packed(vertex, scope)?),
+                VertexLevel::Inside => parts.push(self.packed(vertex, scope)?),
                 _ if vertex.is_slot() => {
                     let scope = self.enter_slot(vertex, scope);
                     let (with, unplaced) = self.above(&vertex.with, &scope, self.is_one_node(&vertex.with)?)?;
                     add_needs(&mut flows, &unplaced, vertex.count.min());
                     parts.push(Part::Slots(Slots { count: vertex.count.min(), with }));
                 }
-                Level::Node => parts.push(self.node(vertex, scope)?),
-                Level::Pool if self.is_drawn(vertex, for_node)? => {
+                VertexLevel::Node => parts.push(self.node(vertex, scope)?),
+                VertexLevel::Pool if self.is_drawn(vertex, for_node)? => {
                     let kind = self.kind(vertex)?;
                     add_needs(&mut flows, &[(kind, self.amount(vertex, kind)?)], 1);
                 }
-                Level::Pool | Level::Above => {
+                VertexLevel::Pool | VertexLevel::Above => {
                     let (with, unplaced) = self.above(&vertex.with, &scope.within(vertex), false)?;
                     add_needs(&mut flows, &unplaced, vertex.count.min());
                     parts.push(self.pick(vertex, scope, with)?);
@@ -269,13 +277,13 @@ impl Compiler<'_> {
     fn is_one_node(&self, vertices: &[Resource]) -> Result<bool, Refusal> {
         let mut others = Vec::new();
         for vertex in vertices {
-            others.extend(Some((self.level(vertex, false)?, vertex)).filter(|(level, _)| *level != Level::Pool));
+            others.extend(Some((self.level(vertex, false)?, vertex)).filter(|(level, _)| *level != VertexLevel::Pool));
         }
-        Ok(matches!(others[..], [(Level::Node, node)] if !node.is_slot() && node.count.min() == 1))
+        Ok(matches!(others[..], [(VertexLevel::Node, node)] if !node.is_slot() && node.count.min() == 1))
     }
 }
 
-/// The choosiest parts are placed first, and the largest of those.
+/// The most constrained parts are placed first, and among those the largest.
 fn precedence(part: &Part) -> impl Ord + use<> {
     let placement = match part {
         Part::Nodes(placement) => Some(placement),
@@ -284,8 +292,9 @@ fn precedence(part: &Part) -> impl Ord + use<> {
     let has_containers = matches!(part, Part::Cells(_))
         || matches!(part, Part::Slots(slots) if slots.with.parts.iter().any(|part| matches!(part, Part::Cells(_))));
     let size = |placement: &Placement| placement.with.needs.iter().find(|(kind, _)| *kind == Kind::CORE).copied();
-    let choosiness = placement.map(|placement| (placement.hosts.len(), placement.tenure, Reverse(size(placement))));
-    (part.is_loose(), !has_containers, choosiness)
+    let constraint_order =
+        placement.map(|placement| (placement.hosts.len(), placement.node_use, Reverse(size(placement))));
+    (part.is_loose(), !has_containers, constraint_order)
 }
 
 /// The same contents, with every unit of every placement drawing `each` too.

@@ -1,7 +1,8 @@
 // SPDX-License-Identifier: MPL-2.0
-//! Telling the requests for which taking the first of everything is as good as any other choice.
+//! Finds the *exact* requests: those for which a greedy match, which takes the first of everything, is as good as any
+//! other.
 //!
-//! For these a failed match is proof that there is no place. The rules err on the side of "no".
+//! For these a failed match proves that there is no place. When in doubt, the rules call a request inexact.
 
 use super::{Contents, Part, Pick};
 use crate::machine::Machine;
@@ -25,7 +26,7 @@ fn pick_is_exact(pick: &Pick, repeated: bool, is_exact: impl Fn(&Contents, bool)
     !(revisits && pick.count > 1) && is_exact(&pick.with, revisits)
 }
 
-/// Whether what goes inside a node is exact.
+/// Whether the parts inside a node are exact.
 pub(super) fn inside(contents: &Contents, repeated: bool) -> bool {
     match flattened(contents, repeated)[..] {
         [(Part::Cells(pick) | Part::Amount(pick), repeated)] => pick_is_exact(pick, repeated, inside),
@@ -33,7 +34,7 @@ pub(super) fn inside(contents: &Contents, repeated: bool) -> bool {
     }
 }
 
-/// Whether what goes at or above the nodes is exact.
+/// Whether the parts at or above the nodes are exact.
 pub(super) fn above(machine: &Machine, contents: &Contents, repeated: bool) -> bool {
     let (amounts, others): (Vec<_>, Vec<_>) =
         flattened(contents, repeated).into_iter().partition(|(part, _)| matches!(part, Part::Amount(_)));

@@ -4,28 +4,44 @@
 use ferroflux_format::{Hostlist, Idset};
 use ferroflux_jobspec::Resource;
 
-use super::{Contents, Needs, Part, PartId, Placement, Tenure, exact, scarcity};
+use super::{Contents, Needs, NodeUse, Part, PartId, Placement, exact, scarcity};
 use crate::Refusal;
 use crate::bits::NodeSet;
 use crate::grant::Taken;
 use crate::machine::{Kind, Machine};
-use crate::matcher::{Locality, Room};
+use crate::matcher::{Locality, NodeSpace};
 
 impl Placement {
     /// A placement on nodes of one kind, or of any. It comes with where its contents go in each model of node.
     pub(super) fn new(
         machine: &Machine,
-        (id, count, tenure): (PartId, u64, Tenure),
+        (id, count, node_use): (PartId, u64, NodeUse),
         (with, draws): (Contents, Needs),
         kind: Option<Kind>,
     ) -> (Placement, Vec<Taken>) {
-        let (hosts, exact) = (NodeSet::none(machine.node_count()), exact::inside(&with, tenure == Tenure::Packed));
+        let (hosts, exact) = (NodeSet::none(machine.node_count()), exact::inside(&with, node_use == NodeUse::Packed));
         let wants_locality = with.walk().any(|(part, _)| matches!(part, Part::Slots(slots) if slots.wants_locality()));
-        let mut placement =
-            Placement { id, count, tenure, with, draws, hosts, tiers: Vec::new(), certain: true, exact, local: false };
+        let mut placement = Placement {
+            id,
+            count,
+            node_use,
+            with,
+            draws,
+            hosts,
+            tiers: Vec::new(),
+            certain: true,
+            exact,
+            local: false,
+        };
         let mut plans = Vec::with_capacity(machine.models.len());
         for layout in machine.models.iter().map(|model| &model.layout) {
-            let room = |locality| Room { layout, stock: &layout.fresh, preferred: None, descending: false, locality };
+            let room = |locality| NodeSpace {
+                layout,
+                free_cells: &layout.fresh,
+                preferred: None,
+                descending: false,
+                locality,
+            };
             let has_enough = layout.fresh.times_free(layout, &placement.with.needs, &layout.whole()) > 0;
             let eligible = has_enough && kind.is_none_or(|kind| kind == layout.cell(0).kind);
             let plan = eligible.then(|| room(Locality::Prefer).fill(&placement, 1)).flatten();

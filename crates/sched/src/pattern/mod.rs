@@ -48,22 +48,22 @@ pub(crate) enum Part {
     Nodes(Placement),
 }
 
-/// So many of a kind.
+/// A number of cells of one kind.
 #[derive(Clone, Debug)]
 pub(crate) struct Pick {
     pub id: PartId,
     pub kind: Kind,
     pub count: u64,
-    /// Whether other jobs are kept from all of each.
+    /// Whether each cell is held exclusively, with all of its contents.
     pub exclusive: bool,
     pub ids: Option<Idset>,
-    /// What each must contain.
+    /// The contents that each cell must have.
     pub with: Contents,
-    /// Whether any that are free will do, and taking them takes nothing else.
+    /// Whether any free cells of the kind will do, and taking them takes nothing else.
     pub loose: bool,
 }
 
-/// So many times the same contents.
+/// A number of slots with the same contents.
 #[derive(Clone, Debug)]
 pub(crate) struct Slots {
     pub count: u64,
@@ -74,13 +74,13 @@ pub(crate) struct Slots {
 #[derive(Clone, Debug, Default)]
 pub(crate) struct Contents {
     pub parts: Vec<Part>,
-    /// The least that one instance takes away from others.
+    /// The least amounts that one instance keeps from other jobs.
     pub needs: Needs,
 }
 
 /// How a [`Placement`] uses nodes.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub(crate) enum Tenure {
+pub(crate) enum NodeUse {
     /// Each unit is a node of its own, held as a whole.
     Whole,
     /// Each unit is on a node of its own, where other jobs may run too.
@@ -94,10 +94,10 @@ pub(crate) enum Tenure {
 pub(crate) struct Placement {
     pub id: PartId,
     pub count: u64,
-    pub tenure: Tenure,
-    /// What a unit takes inside its node.
+    pub node_use: NodeUse,
+    /// The resources that a unit takes inside its node.
     pub with: Contents,
-    /// What a unit draws from the pools above its node.
+    /// The amounts that a unit draws from the pools above its node.
     pub draws: Needs,
     /// The nodes that could take a unit if they were idle.
     pub hosts: NodeSet,
@@ -120,7 +120,7 @@ pub(crate) struct Label {
 
 /// Which slots the units of a part belong to.
 #[derive(Clone, Debug)]
-pub(crate) struct Owner {
+pub(crate) struct SlotMembership {
     /// How many units the job has of the part.
     pub units: u64,
     /// Indices into [`Pattern::labels`].
@@ -129,12 +129,12 @@ pub(crate) struct Owner {
     pub plans: Vec<Taken>,
 }
 
-/// When R says what each slot got.
+/// When R lists the cores and GPUs of each slot.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Itemize {
-    /// The slots are the cores and GPUs in order.
+    /// Never, since the slots take the cores and GPUs in order.
     Never,
-    /// They are, unless NUMA domains made it otherwise.
+    /// Only if NUMA domains have made the slots take them out of order.
     IfDisordered,
     Always,
 }
@@ -144,12 +144,12 @@ pub(crate) enum Itemize {
 pub(crate) struct Pattern {
     pub with: Contents,
     pub labels: Vec<Label>,
-    pub owners: Vec<Owner>,
+    pub owners: Vec<SlotMembership>,
     /// How many nodes it names.
     pub nodes: u64,
     /// How many of those it holds as a whole.
     pub whole_nodes: u64,
-    /// Whether it asks for nothing but to have nodes, cores and GPUs, which R can state without a graph.
+    /// Whether it asks only for nodes, cores and GPUs, which R can state without a graph.
     pub plain: bool,
     pub itemize: Itemize,
     /// Whether the first try finds a place whenever there is one. It can miss one where parts compete for the same
@@ -160,7 +160,7 @@ pub(crate) struct Pattern {
 }
 
 impl Part {
-    /// What each unit of the part contains.
+    /// The contents of each unit of the part.
     pub fn contents(&self) -> &Contents {
         match self {
             Part::Cells(pick) | Part::Amount(pick) => &pick.with,
@@ -226,7 +226,7 @@ impl Contents {
 }
 
 impl Pattern {
-    /// The same pattern, held to a size.
+    /// The same pattern with a size limit.
     pub fn within(mut self, limit: Option<SizeLimit>) -> Pattern {
         // The matcher sorts nodes by size and not containers, so only a search finds a small enough rack.
         let has_containers = || {
@@ -239,7 +239,7 @@ impl Pattern {
 
     /// Whether every node that it is on is held as a whole.
     pub fn has_only_whole_nodes(&self) -> bool {
-        self.with.placements().all(|(placement, _)| placement.tenure == Tenure::Whole)
+        self.with.placements().all(|(placement, _)| placement.node_use == NodeUse::Whole)
     }
 
     /// The number of task slots.

@@ -10,7 +10,7 @@ use super::Placement;
 use crate::bits::NodeSet;
 use crate::machine::{Kind, Layout, Machine};
 
-/// How much a node stands out from the plainest that would do. The least is used first.
+/// How much more a node has than the plainest node that would do. Nodes with the least are used first.
 #[derive(Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord)]
 struct Surplus {
     /// How many types it has that some of the others lack.

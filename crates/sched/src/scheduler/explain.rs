@@ -12,8 +12,8 @@ use crate::backlog::{Position, RequestEntry};
 use crate::bits::NodeSet;
 use crate::machine::Kind;
 use crate::matcher::Matcher;
-use crate::pattern::{Placement, Tenure};
-use crate::request::Request;
+use crate::pattern::{NodeUse, Placement};
+use crate::request::CompiledRequest;
 use crate::{QueuePolicy, Refusal, amount_in_words};
 
 /// How many of the jobs ahead are named.
@@ -52,11 +52,11 @@ pub struct Explanation {
     pub reason: Reason,
     /// The policy of its queue.
     pub policy: QueuePolicy,
-    /// What it needs.
+    /// The resources that it needs.
     pub supplies: Vec<Supply>,
     /// How many nodes the instance has.
     pub nodes: u64,
-    /// What is wrong with some of them, and with how many. A node counts for the first condition that it fails.
+    /// Each condition that some of them fail, with how many. A node counts for the first condition that it fails.
     pub ruled_out: Vec<(String, u64)>,
     /// How many waiting jobs come first and could use the same nodes.
     pub ahead_count: u64,
@@ -66,7 +66,7 @@ pub struct Explanation {
 
 /// Why a node that is up and allowed can't take a part of a job.
 #[derive(Clone, Copy)]
-enum Fault {
+enum NodeObstacle {
     /// It could not even if it were idle.
     Unfit,
     InUse,
@@ -142,16 +142,16 @@ impl Scheduler {
     }
 
     /// Each kind that a request takes, with how much it needs and how much is free.
-    fn needs(&self, Request { least, usable, .. }: &Request) -> impl Iterator<Item = (Kind, u64, u64)> {
+    fn needs(&self, CompiledRequest { least, usable, .. }: &CompiledRequest) -> impl Iterator<Item = (Kind, u64, u64)> {
         let hosts = |(placement, _)| self.sift(placement, usable.clone(), &mut |_, _| {});
         let free_nodes = move || least.with.placements().map(hosts).reduce(|all, more| all.union(&more));
         let nodes = (least.nodes > 0).then(|| (Kind::NODE, least.nodes, free_nodes().map_or(0, |nodes| nodes.len())));
-        let free = |kind| self.vacancy.free_to(&self.site.machine, kind, usable);
+        let free = |kind| self.available.free_to(&self.site.machine, kind, usable);
         nodes.into_iter().chain(least.with.needs.iter().map(move |&(kind, amount)| (kind, amount, free(kind))))
     }
 
     fn obstacle(&self, entry: &RequestEntry) -> String {
-        let (machine, Request { least, usable, .. }) = (&self.site.machine, &entry.request);
+        let (machine, CompiledRequest { least, usable, .. }) = (&self.site.machine, &entry.request);
         if entry.needs_down_nodes(&self.site) {
             return "needs nodes that are down or drained".to_owned();
         }
@@ -166,26 +166,26 @@ impl Scheduler {
                 let info = &machine.kinds[kind];
                 format!("needs {}, {} free", info.words(needed), amount_in_words(free, &info.base))
             }
-            None if Matcher::any(machine, usable).take(least, &mut self.vacancy.clone()).is_some() => {
+            None if Matcher::any(machine, usable).take(least, &mut self.available.clone()).is_some() => {
                 "behind other jobs".to_owned()
             }
             None => self.scarcest(&entry.request).unwrap_or_else(|| "free resources are too scattered".to_owned()),
         }
     }
 
-    /// What keeps the last nodes from taking any part of a request, if it is an amount of something.
-    fn scarcest(&self, request: &Request) -> Option<String> {
+    /// The resource that the last nodes lack to take any part of a request, if they lack an amount of something.
+    fn scarcest(&self, request: &CompiledRequest) -> Option<String> {
         request.least.with.placements().find_map(|(placement, _)| {
             let mut last = None;
             let left = self.sift(placement, request.usable.clone(), &mut |fault, nodes| {
                 last = (nodes > 0).then_some(fault).or(last);
             });
-            let Fault::Lacks(kind, amount) = last.filter(|_| left.len() == 0)? else { return None };
+            let NodeObstacle::Lacks(kind, amount) = last.filter(|_| left.len() == 0)? else { return None };
             Some(format!("needs a node with {} free", self.site.machine.kinds[kind].words(amount)))
         })
     }
 
-    fn ruled_out(&self, request: &Request) -> Vec<(String, u64)> {
+    fn ruled_out(&self, request: &CompiledRequest) -> Vec<(String, u64)> {
         let mut found = Vec::new();
         let mut report = |condition, nodes| found.extend((nodes > 0).then_some((condition, nodes)));
         let mut left = self.site.present.clone();
@@ -197,13 +197,15 @@ impl Scheduler {
         report("away".to_owned(), left.retain(&left.difference(&self.site.away)));
         report("down or drained".to_owned(), left.retain(&self.site.up));
         report("avoided, since jobs have failed there".to_owned(), left.retain(&request.usable));
-        // Of several kinds of node or slot, the first is the choosiest.
+        // Of several kinds of node or slot, the first is the most constrained.
         if let Some((placement, _)) = request.least.with.placements().next() {
             let words = |fault| match fault {
-                Fault::Unfit => "too small, or not of the kind asked for".to_owned(),
-                Fault::InUse => "in use".to_owned(),
-                Fault::Held => "held exclusively".to_owned(),
-                Fault::Lacks(kind, amount) => format!("without {} free", self.site.machine.kinds[kind].words(amount)),
+                NodeObstacle::Unfit => "too small, or not of the kind asked for".to_owned(),
+                NodeObstacle::InUse => "in use".to_owned(),
+                NodeObstacle::Held => "held exclusively".to_owned(),
+                NodeObstacle::Lacks(kind, amount) => {
+                    format!("without {} free", self.site.machine.kinds[kind].words(amount))
+                }
             };
             self.sift(placement, left, &mut |fault, nodes| report(words(fault), nodes));
         }
@@ -211,29 +213,33 @@ impl Scheduler {
     }
 
     /// The `nodes` that could take a unit of a placement now. It reports how many fail each condition.
-    fn sift(&self, placement: &Placement, mut nodes: NodeSet, report: &mut impl FnMut(Fault, u64)) -> NodeSet {
-        let (machine, vacancy) = (&self.site.machine, &self.vacancy);
-        report(Fault::Unfit, nodes.retain(&placement.hosts));
-        match placement.tenure {
-            Tenure::Whole => report(Fault::InUse, nodes.retain(vacancy.idle())),
-            _ => report(Fault::Held, nodes.retain(&vacancy.idle().union(vacancy.partial()))),
+    fn sift(&self, placement: &Placement, mut nodes: NodeSet, report: &mut impl FnMut(NodeObstacle, u64)) -> NodeSet {
+        let (machine, available) = (&self.site.machine, &self.available);
+        report(NodeObstacle::Unfit, nodes.retain(&placement.hosts));
+        match placement.node_use {
+            NodeUse::Whole => report(NodeObstacle::InUse, nodes.retain(available.idle())),
+            _ => report(NodeObstacle::Held, nodes.retain(&available.idle().union(available.partial()))),
         }
         let mut require = |(kind, amount): (Kind, u64), among: &NodeSet, lacks: &dyn Fn(u32) -> bool| {
             let enough = nodes.difference(&nodes.intersection(among).filter(lacks));
-            report(Fault::Lacks(kind, amount), nodes.retain(&enough));
+            report(NodeObstacle::Lacks(kind, amount), nodes.retain(&enough));
         };
         for &need @ (kind, amount) in &placement.with.needs {
-            let free = |node| vacancy.stock(machine, node).map_or(0, |stock| stock.free(machine.layout_of(node), kind));
-            require(need, vacancy.partial(), &|node| free(node) < amount);
+            let free = |node| {
+                available
+                    .free_cells(machine, node)
+                    .map_or(0, |free_cells| free_cells.free(machine.layout_of(node), kind))
+            };
+            require(need, available.partial(), &|node| free(node) < amount);
         }
         for &draw in &placement.draws {
-            require(draw, &self.site.present, &|node| machine.times_supplied(node, &[draw], vacancy.above()) == 0);
+            require(draw, &self.site.present, &|node| machine.times_supplied(node, &[draw], available.above()) == 0);
         }
         nodes
     }
 
     /// Counts the jobs before `position` that could use the nodes of `request`, and names the first few.
-    fn ahead(&self, position: Position, request: &Request) -> (u64, Vec<JobId>) {
+    fn ahead(&self, position: Position, request: &CompiledRequest) -> (u64, Vec<JobId>) {
         let mut count = 0;
         let mut first: Vec<Position> = Vec::new();
         for (_, group) in self.backlog.heads_after(None).take_while(|(head, _)| *head < position) {

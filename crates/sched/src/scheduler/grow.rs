@@ -14,7 +14,7 @@ use crate::bits::NodeSet;
 use crate::grant::summarize;
 use crate::matcher::{Matcher, SizeLimit};
 use crate::pattern::Placement;
-use crate::request::Request;
+use crate::request::CompiledRequest;
 
 /// Why a job did not grow.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
@@ -71,9 +71,9 @@ impl Scheduler {
             own.set(span, true);
         }
         let held = summarize(&self.site, used.iter().copied());
-        let more = |nodes, limit| -> Result<Request, GrowError> {
+        let more = |nodes, limit| -> Result<CompiledRequest, GrowError> {
             let resources = [self.more_of(&demand.resources, &held, nodes)?];
-            Ok(Request::new(&self.site, &resources, &demand.constraints, limit, &Idset::new())?)
+            Ok(CompiledRequest::new(&self.site, &resources, &demand.constraints, limit, &Idset::new())?)
         };
         let one = more(1, None)?;
         let others =
@@ -92,14 +92,14 @@ impl Scheduler {
             more(nodes, SizeLimit::new(room, self.settings.node_exclusive).filter(|_| most != Size::UNLIMITED));
         let request = request.map_err(|error| error.counting(held))?;
         let (pattern, usable) = (&request.least, request.usable.difference(&own));
-        Matcher::any(machine, &usable).find(pattern, &mut self.vacancy).ok_or(GrowError::Busy)?;
+        Matcher::any(machine, &usable).find(pattern, &mut self.available).ok_or(GrowError::Busy)?;
 
         let timeline = Plan::reservations(self, now);
-        let free = timeline.window(machine, (now, timeline.release_of(end)), &self.vacancy, pattern);
+        let free = timeline.window(machine, (now, timeline.release_of(end)), &self.available, pattern);
         let matcher = Scheduler::matcher(&self.site, &self.settings, &usable);
         let grant = free.and_then(|free| matcher.take(pattern, &mut free.into_owned())).ok_or(GrowError::Reserved)?;
         for claim in grant.claims() {
-            self.vacancy.take(machine, claim);
+            self.available.take(machine, claim);
         }
         self.running.extend(id, grant.claims());
         let format = self.settings.match_format;

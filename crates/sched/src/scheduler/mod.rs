@@ -19,10 +19,10 @@ use ferroflux_resource::{Graph, Properties, ResourceSet};
 
 use crate::backlog::Backlog;
 use crate::bits::NodeSet;
+use crate::free_resources::{FreeResources, ResourceClaim};
 use crate::grant::{restore, select, summarize};
 use crate::matcher::Matcher;
 use crate::site::Site;
-use crate::vacancy::{Claim, Vacancy};
 use crate::{Account, Job, Refusal, RestoreError, Settings, Share};
 use running::{HoldingTimes, Running};
 
@@ -42,13 +42,13 @@ enum Freed {
 
 /// Decides which jobs run, and where.
 ///
-/// Tell it what has happened, in any order and as much at once as there is, and then call [`Scheduler::schedule`].
+/// Tell it of any number of changes, in any order, and then call [`Scheduler::schedule`].
 #[derive(Debug)]
 pub struct Scheduler {
     site: Site,
     settings: Settings,
     /// The resources that no job holds, whether their nodes are up or not.
-    vacancy: Vacancy,
+    available: FreeResources,
     backlog: Backlog,
     /// Waiting jobs that can't run as the site is now, with the cause. They were accepted before it changed.
     set_aside: BTreeMap<JobId, (Job, Refusal)>,
@@ -67,7 +67,7 @@ impl Scheduler {
     pub fn new(inventory: &ResourceSet, graph: Arc<Graph>, settings: Settings) -> Scheduler {
         let site = Site::new(inventory, graph);
         Scheduler {
-            vacancy: site.fresh.clone(),
+            available: site.fresh.clone(),
             site,
             settings,
             backlog: Backlog::default(),
@@ -212,7 +212,8 @@ impl Scheduler {
         Ok(())
     }
 
-    /// Whether this attempt holds resources, or any attempt of its job waits. Such an attempt is refused as a duplicate.
+    /// Whether this attempt holds resources, or any attempt of its job waits. Such an attempt is refused as a
+    /// duplicate.
     ///
     /// An earlier attempt that still holds resources, such as nodes in housekeeping, is no obstacle to the next.
     pub fn knows(&self, id: AttemptId) -> bool {
@@ -249,14 +250,14 @@ impl Scheduler {
         if self.running.end_of(job).is_some() {
             return Err(RestoreError::Duplicate);
         }
-        let claims = restore(&self.site.machine, &mut self.vacancy, resources, freed)?;
+        let claims = restore(&self.site.machine, &mut self.available, resources, freed)?;
         let start = resources.starttime.unwrap_or_default();
         let limit = resources.expiration.unwrap_or(Timestamp::MAX);
         self.running.insert(job, claims, HoldingTimes { start, limit, expected_end: None });
         Ok(())
     }
 
-    /// Takes back all that a job holds.
+    /// Takes back all resources of a job.
     pub fn free(&mut self, job: AttemptId) {
         if let Some(claims) = self.running.remove(job) {
             self.give_back(&claims);
@@ -269,8 +270,8 @@ impl Scheduler {
         self.give_back(&freed);
     }
 
-    /// Records that a job has left `ranks` to its epilog or to housekeeping. All ranks that it has left are expected back
-    /// at `end`, whatever its time limit.
+    /// Records that a job has left `ranks` to its epilog or to housekeeping. All ranks that it has left are expected
+    /// back at `end`, whatever its time limit.
     pub fn clean_up(&mut self, job: AttemptId, ranks: &Idset, end: Timestamp) {
         self.running.clean_up(job, &self.site.machine.nodes_at(ranks), end);
         self.needs_pass = true;
@@ -278,7 +279,7 @@ impl Scheduler {
 
     /// Forgets every job, whether it waits or runs, and all shares and restrictions.
     pub fn forget_jobs(&mut self) {
-        self.vacancy = self.site.fresh.clone();
+        self.available = self.site.fresh.clone();
         self.backlog = Backlog::default();
         self.running = Running::default();
         self.denials.clear();
@@ -287,8 +288,8 @@ impl Scheduler {
         self.site.cleanup_time = Duration::ZERO;
     }
 
-    fn give_back(&mut self, claims: &[Claim]) {
-        self.vacancy.give_all(&self.site.machine, claims);
+    fn give_back(&mut self, claims: &[ResourceClaim]) {
+        self.available.give_all(&self.site.machine, claims);
         if let Freed::Nothing = self.freed {
             self.freed = Freed::Nodes(NodeSet::none(self.site.machine.node_count()));
         }
@@ -337,12 +338,12 @@ impl Scheduler {
 
     /// All nodes that have not left.
     pub fn all(&self) -> ResourceSet {
-        summarize(&self.site, self.site.present.spans().map(Claim::Nodes))
+        summarize(&self.site, self.site.present.spans().map(ResourceClaim::Nodes))
     }
 
     /// The nodes that take no new job.
     pub fn down(&self) -> ResourceSet {
-        summarize(&self.site, self.site.present.difference(&self.site.up).spans().map(Claim::Nodes))
+        summarize(&self.site, self.site.present.difference(&self.site.up).spans().map(ResourceClaim::Nodes))
     }
 
     /// The resources that jobs hold and other jobs therefore can't have.

@@ -84,9 +84,10 @@ impl Scheduler {
     }
 
     /// A pass ends early once no waiting job can fit. It also ends when a start has used up a
-    /// [restriction](Scheduler::restrict), since that regroups the jobs which the plan refers to. A new pass then follows.
+    /// [restriction](Scheduler::restrict), since that regroups the jobs which the plan refers to. A new pass then
+    /// follows.
     fn should_continue_pass(&self) -> bool {
-        !self.needs_pass && !self.backlog.requests.none_can_fit() && !self.vacancy.is_exhausted()
+        !self.needs_pass && !self.backlog.requests.none_can_fit() && !self.available.is_exhausted()
     }
 
     /// Tries the groups that the `easy-shortest` policy has put aside, in the order of their expected run times.
@@ -123,10 +124,10 @@ impl Scheduler {
         let (entry, machine) = (self.backlog.entry(group), &self.site.machine);
         let (request, requests) = (&entry.request, &self.backlog.requests);
 
-        // Computing reservations is the dearest part of a pass. Before paying for it, make sure that this job would fit if
-        // there were none. If it would not, no job with its request is matched again until something is freed.
+        // Computing reservations is the dearest part of a pass. Before paying for it, make sure that this job would fit
+        // if there were none. If it would not, no job with its request is matched again until something is freed.
         if !entry.cannot_fit() && plan.has_deferred_reservations() {
-            let place = Matcher::any(machine, &request.usable).find(&request.least, &mut self.vacancy);
+            let place = Matcher::any(machine, &request.usable).find(&request.least, &mut self.available);
             requests.set_cannot_fit(entry, place.is_none());
         }
         if entry.cannot_fit() {
@@ -134,31 +135,31 @@ impl Scheduler {
         }
         plan.compute_reservations(self);
 
-        // The job may use only resources that no reservation takes before the job's time limit and cleanup are over. Its
-        // estimate is not trusted here, since a job that outran it would delay the reservation.
+        // The job may use only resources that no reservation takes before the job's time limit and cleanup are over.
+        // Its estimate is not trusted here, since a job that outran it would delay the reservation.
         let needs = &self.backlog.group(group).needs;
         let limit = plan.timeline.end_of(now, needs.demand.duration);
         let occupied = (now, plan.timeline.release_of(limit));
         let matcher = Scheduler::matcher(&self.site, &self.settings, &request.usable);
-        let found = match plan.timeline.window(machine, occupied, &self.vacancy, &request.least) {
-            // Reservations take some of the free resources, so the match runs on a copy without those. A failure does not
-            // mark the request, because a job with the same request and a shorter limit may still fit.
+        let found = match plan.timeline.window(machine, occupied, &self.available, &request.least) {
+            // Reservations take some of the free resources, so the match runs on a copy without those. A failure does
+            // not mark the request, because a job with the same request and a shorter limit may still fit.
             Some(Cow::Owned(mut unreserved)) => {
                 let found = request.take(&self.site, matcher, &mut unreserved);
                 for claim in found.iter().flat_map(|(_, grant)| grant.claims()) {
-                    self.vacancy.take(machine, claim);
+                    self.available.take(machine, claim);
                 }
                 found
             }
             // No reservation is in the way, so a failure holds for every job with this request.
             Some(Cow::Borrowed(_)) => {
-                let found = request.take(&self.site, matcher, &mut self.vacancy);
+                let found = request.take(&self.site, matcher, &mut self.available);
                 requests.set_cannot_fit(entry, found.is_none());
                 found
             }
             // The totals are too small. That marks the request only if they are so even without the reservations.
             None => {
-                requests.set_cannot_fit(entry, !has_enough(&request.least, &self.vacancy));
+                requests.set_cannot_fit(entry, !has_enough(&request.least, &self.available));
                 None
             }
         };

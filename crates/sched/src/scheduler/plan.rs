@@ -1,17 +1,17 @@
 // SPDX-License-Identifier: MPL-2.0
 //! The queue policies: the order in which a pass tries the waiting jobs, and which of them get a reservation.
 //!
-//! A pass asks [`Plan::next`] for a candidate, tries to start it, and calls [`Plan::note_blocked`] if it can't. The first
-//! blocked jobs of each queue, as many as its policy allows, get reservations, which no later job may delay.
+//! A pass asks [`Plan::next`] for a candidate, tries to start it, and calls [`Plan::note_blocked`] if it can't. The
+//! first blocked jobs of each queue, as many as its policy allows, get reservations, which no later job may delay.
 //!
 //! Three things keep this cheap and fair:
 //!
 //! - Only the head of each group is tried, since the jobs behind a blocked head can't start either. Those become
 //!   candidates only to get reservations, and only while their queue has some left to give.
-//! - A reservation is deferred: its place is computed only once a later job fits the free resources, and so could get in
-//!   its way. On a full machine that never happens.
-//! - All queues are walked together, in one order. So a job is never delayed by a later one of another queue that shares
-//!   its nodes.
+//! - A reservation is deferred: its place is computed only once a later job fits the free resources, and so could get
+//!   in its way. On a full machine that never happens.
+//! - All queues are walked together, in one order. So a job is never delayed by a later one of another queue that
+//!   shares its nodes.
 
 use std::cmp::Reverse;
 use std::collections::BinaryHeap;
@@ -39,8 +39,8 @@ struct QueueProgress {
 
 /// Counts the blocked jobs of one queue, to tell when its depth is reached.
 ///
-/// A blocked group may have jobs on both sides of a later candidate, and only those ahead of the candidate count. So the
-/// jobs of blocked groups are counted one by one, as the pass moves beyond them.
+/// A blocked group may have jobs on both sides of a later candidate, and only those ahead of the candidate count. So
+/// the jobs of blocked groups are counted one by one, as the pass moves beyond them.
 struct DepthCounter {
     /// How many more blocked jobs there may be ahead of a candidate.
     left: usize,
@@ -209,7 +209,7 @@ impl Plan {
     }
 
     /// Finds a time and a place for each deferred reservation, in the order of the jobs.
-    pub fn compute_reservations(&mut self, Scheduler { site, settings, backlog, vacancy, running, .. }: &Scheduler) {
+    pub fn compute_reservations(&mut self, Scheduler { site, settings, backlog, available, running, .. }: &Scheduler) {
         let expected = self.uses_estimates.then(|| running.by_expected_release(self.now, site.cleanup_time));
         for (job, group) in self.deferred.drain(..) {
             let (request, needs) = (&backlog.entry(group).request, &backlog.group(group).needs);
@@ -222,9 +222,9 @@ impl Plan {
             let wanted = ReservationRequest { job, matcher, pattern: &request.least, duration: needs.demand.duration };
             if let Some(expected) = &expected {
                 let wanted = ReservationRequest { duration: needs.expected_duration(), ..wanted };
-                self.timeline.reserve(site, wanted, vacancy, expected.iter().copied());
+                self.timeline.reserve(site, wanted, available, expected.iter().copied());
             } else {
-                self.timeline.reserve(site, wanted, vacancy, running.by_release(site.cleanup_time));
+                self.timeline.reserve(site, wanted, available, running.by_release(site.cleanup_time));
             }
         }
     }

@@ -7,7 +7,7 @@
 use ferroflux_format::{Idset, Rank, UserId};
 
 use super::Scheduler;
-use crate::vacancy::Claim;
+use crate::free_resources::ResourceClaim;
 
 impl Scheduler {
     /// Lets `rank` take only `jobs` more jobs of `user`. `None` lifts the limit.
@@ -24,7 +24,7 @@ impl Scheduler {
     }
 
     /// Counts a job of `user` that has started against the limits of the nodes that it got.
-    pub(super) fn count_restricted_start(&mut self, user: UserId, claims: &[Claim]) {
+    pub(super) fn count_restricted_start(&mut self, user: UserId, claims: &[ResourceClaim]) {
         let open: Vec<_> = self.restrictions_of(user).filter(|&(_, jobs)| jobs > 0).collect();
         for (rank, jobs) in open {
             let node = self.site.machine.nodes_at(&Idset::single(rank.0));

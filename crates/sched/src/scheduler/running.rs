@@ -12,7 +12,7 @@ use ferroflux_job::AttemptId;
 use rustc_hash::FxHashMap;
 
 use crate::bits::NodeSet;
-use crate::vacancy::Claim;
+use crate::free_resources::ResourceClaim;
 
 /// When resources were given out, and when they are due and expected back.
 #[derive(Clone, Copy, Debug)]
@@ -37,7 +37,7 @@ impl HoldingTimes {
 
 #[derive(Debug)]
 struct Holding {
-    claims: Vec<Claim>,
+    claims: Vec<ResourceClaim>,
     times: HoldingTimes,
 }
 
@@ -63,22 +63,23 @@ impl Holdings {
         Some(holding)
     }
 
-    /// Takes away what a job has on `nodes`.
-    fn split_off(&mut self, job: AttemptId, nodes: &NodeSet) -> Vec<Claim> {
+    /// Removes and returns a job's claims on `nodes`.
+    fn split_off(&mut self, job: AttemptId, nodes: &NodeSet) -> Vec<ResourceClaim> {
         let Some(holding) = self.by_job.get_mut(&job) else { return Vec::new() };
         let (taken, kept): (Vec<_>, Vec<_>) = holding.claims.iter().map(|claim| claim.split(nodes)).unzip();
         holding.claims = kept.into_iter().flatten().collect();
         taken.into_iter().flatten().collect()
     }
 
-    fn by_end(&self) -> impl Iterator<Item = (Timestamp, &[Claim])> {
+    fn by_end(&self) -> impl Iterator<Item = (Timestamp, &[ResourceClaim])> {
         self.ends.iter().map(|(end, job)| (*end, &self.by_job[job].claims[..]))
     }
 }
 
 #[derive(Debug, Default)]
 pub(super) struct Running {
-    /// The resources that each job uses, until its time limit. Every job is here until it is freed, even if it uses nothing.
+    /// The resources that each job uses, until its time limit. Every job is here until it is freed, even if it uses
+    /// nothing.
     in_use: Holdings,
     /// The resources that jobs have left to an epilog or to housekeeping.
     in_cleanup: Holdings,
@@ -95,21 +96,21 @@ impl Running {
     }
 
     /// The resources that a job uses.
-    pub fn used_by(&self, job: AttemptId) -> &[Claim] {
+    pub fn used_by(&self, job: AttemptId) -> &[ResourceClaim] {
         self.in_use.by_job.get(&job).map_or(&[], |holding| &holding.claims)
     }
 
     /// The resources that a job has left to be cleaned up.
-    pub fn left_by(&self, job: AttemptId) -> &[Claim] {
+    pub fn left_by(&self, job: AttemptId) -> &[ResourceClaim] {
         self.in_cleanup.by_job.get(&job).map_or(&[], |holding| &holding.claims)
     }
 
-    pub fn insert(&mut self, job: AttemptId, claims: Vec<Claim>, times: HoldingTimes) {
+    pub fn insert(&mut self, job: AttemptId, claims: Vec<ResourceClaim>, times: HoldingTimes) {
         self.in_use.insert(job, Holding { claims, times });
     }
 
-    /// Adds to what a running job uses.
-    pub fn extend(&mut self, job: AttemptId, claims: impl Iterator<Item = Claim>) {
+    /// Adds to the resources that a running job uses.
+    pub fn extend(&mut self, job: AttemptId, claims: impl Iterator<Item = ResourceClaim>) {
         if let Some(holding) = self.in_use.by_job.get_mut(&job) {
             holding.claims.extend(claims);
         }
@@ -139,7 +140,7 @@ impl Running {
     }
 
     /// Removes a job, and returns all that it held.
-    pub fn remove(&mut self, job: AttemptId) -> Option<Vec<Claim>> {
+    pub fn remove(&mut self, job: AttemptId) -> Option<Vec<ResourceClaim>> {
         let mut claims = self.in_use.remove(job)?.claims;
         if let Some(left) = self.in_cleanup.remove(job) {
             claims.extend(left.claims);
@@ -147,21 +148,21 @@ impl Running {
         Some(claims)
     }
 
-    /// Takes away what a job holds on `nodes`.
-    pub fn remove_nodes(&mut self, job: AttemptId, nodes: &NodeSet) -> Vec<Claim> {
+    /// Removes and returns a job's claims on `nodes`, whether in use or in cleanup.
+    pub fn remove_nodes(&mut self, job: AttemptId, nodes: &NodeSet) -> Vec<ResourceClaim> {
         let mut claims = self.in_use.split_off(job, nodes);
         claims.extend(self.in_cleanup.split_off(job, nodes));
         claims
     }
 
     /// Every claim, in no particular order.
-    pub fn claims(&self) -> impl Iterator<Item = Claim> {
+    pub fn claims(&self) -> impl Iterator<Item = ResourceClaim> {
         let holdings = self.in_use.by_job.values().chain(self.in_cleanup.by_job.values());
         holdings.flat_map(|holding| holding.claims.iter().copied())
     }
 
     /// The holdings that have a limit, each with the time by which it is free again, the earliest first.
-    pub fn by_release(&self, cleanup_time: Duration) -> impl Iterator<Item = (Timestamp, &[Claim])> {
+    pub fn by_release(&self, cleanup_time: Duration) -> impl Iterator<Item = (Timestamp, &[ResourceClaim])> {
         let mut in_use = self.in_use.by_end().map(move |(end, claims)| (end + cleanup_time, claims)).peekable();
         let mut in_cleanup = self.in_cleanup.by_end().peekable();
         std::iter::from_fn(move || match in_cleanup.peek() {
@@ -171,7 +172,7 @@ impl Running {
     }
 
     /// Like [`Running::by_release`], with each job ending when it is likely to and not at its time limit.
-    pub fn by_expected_release(&self, now: Timestamp, cleanup_time: Duration) -> Vec<(Timestamp, &[Claim])> {
+    pub fn by_expected_release(&self, now: Timestamp, cleanup_time: Duration) -> Vec<(Timestamp, &[ResourceClaim])> {
         let mut releases: Vec<_> = self.in_cleanup.by_end().collect();
         for Holding { claims, times } in self.in_use.by_job.values() {
             let end = times.likely_end(now);

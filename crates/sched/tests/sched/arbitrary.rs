@@ -8,7 +8,7 @@ use ferroflux_sched::{MatchFormat, MatchPolicy, QueuePolicy, Settings};
 use proptest::prelude::*;
 use proptest::sample::select;
 
-use crate::model::Ledger;
+use crate::model::UsageModel;
 use crate::support::{Blueprint, ids, seeded};
 
 const MACHINE: Blueprint = Blueprint {
@@ -84,7 +84,7 @@ proptest! {
         let jobs: Vec<_> = demands.into_iter().filter_map(|demand| Some((site.try_submit(demand.clone()).ok()?, demand))).collect();
         let mut copy = MACHINE.site();
         while let Some(&first) = site.running.keys().next() {
-            Ledger::new(&site, site.running.values());
+            UsageModel::new(&site, site.running.values());
             copy.running.clone_from(&site.running);
             copy.reload();
             prop_assert_eq!(copy.scheduler.allocated().to_string(), site.scheduler.allocated().to_string());

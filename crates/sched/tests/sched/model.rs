@@ -62,27 +62,27 @@ impl Ask {
 }
 
 /// How much of each vertex the running jobs have.
-pub struct Ledger<'a> {
+pub struct UsageModel<'a> {
     site: &'a Site,
     used: BTreeMap<Place, u64>,
 }
 
-impl<'a> Ledger<'a> {
+impl<'a> UsageModel<'a> {
     /// Adds up some jobs, and fails if any vertex is overdrawn. To hold a container is to hold all in it.
-    pub fn new(site: &'a Site, jobs: impl Iterator<Item = &'a ResourceSet>) -> Ledger<'a> {
-        let mut ledger = Ledger { site, used: BTreeMap::new() };
+    pub fn new(site: &'a Site, jobs: impl Iterator<Item = &'a ResourceSet>) -> UsageModel<'a> {
+        let mut usage = UsageModel { site, used: BTreeMap::new() };
         for resources in jobs {
             let selection = site.graph.locate(resources.graph().unwrap(), false).unwrap();
             let mut own: BTreeMap<Place, u64> = selection.amounts().filter(|(_, amount)| *amount > 0).collect();
-            let contents = own.keys().flat_map(|&place| ledger.below(place)).collect::<Vec<_>>();
+            let contents = own.keys().flat_map(|&place| usage.below(place)).collect::<Vec<_>>();
             own.extend(contents.into_iter().map(|place| (place, site.graph.pool(place).size)));
             for (place, amount) in own {
-                let used = ledger.used.entry(place).or_default();
+                let used = usage.used.entry(place).or_default();
                 *used += amount;
                 assert!(*used <= site.graph.pool(place).size, "{} is overdrawn", site.graph.path(place));
             }
         }
-        ledger
+        usage
     }
 
     fn below(&self, place: Place) -> Vec<Place> {
@@ -153,7 +153,9 @@ fn check_allocation(resources: &ResourceSet, ask: &Ask, blueprint: &Blueprint) {
         assert_eq!(resources.node_count() as u64, ask.count);
     }
     if ask.form != Form::Whole {
-        ask.inside().for_each(|(kind, each)| assert_eq!(held(resources, kind), each * ask.count, "{kind}"));
+        for (kind, each) in ask.inside() {
+            assert_eq!(held(resources, kind), each * ask.count, "{kind}");
+        }
     }
     for slot in resources.slots.values().flatten() {
         let sizes: Vec<_> =
@@ -200,8 +202,8 @@ proptest! {
         for step in steps {
             match step {
                 Step::Submit(ask) => {
-                    let possible = Ledger::new(&site, [].into_iter()).fits(&ask);
-                    let fits = Ledger::new(&site, site.running.values()).fits(&ask);
+                    let possible = UsageModel::new(&site, [].into_iter()).fits(&ask);
+                    let fits = UsageModel::new(&site, site.running.values()).fits(&ask);
                     let Ok(job) = site.try_submit(demand(&ask.text(), 0)) else {
                         prop_assert!(!possible, "{} was refused", ask.text());
                         continue;
@@ -214,8 +216,10 @@ proptest! {
                 Step::Reload => site.reload(),
             }
         }
-        Ledger::new(&site, site.running.values());
-        site.running.keys().for_each(|&job| site.scheduler.free(job));
+        UsageModel::new(&site, site.running.values());
+        for &job in site.running.keys() {
+site.scheduler.free(job);
+}
         prop_assert!(site.fits("slot=1+/rack") && site.scheduler.allocated().is_empty());
     }
 }

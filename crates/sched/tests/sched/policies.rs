@@ -233,7 +233,9 @@ proptest! {
                 site.now = site.running.values().filter_map(|resources| resources.expiration).min().unwrap();
                 prop_assert!(Some(site.now.since(EPOCH).as_secs()) <= promised);
                 let over: Vec<_> = site.running.extract_if(.., |_, it| it.expiration == Some(site.now)).collect();
-                over.into_iter().for_each(|(id, _)| site.scheduler.free(id));
+                for (id, _) in over {
+site.scheduler.free(id);
+}
                 site.pass();
             }
         }

@@ -88,15 +88,23 @@ impl Blueprint {
         }
         for id in 0..self.clusters * self.racks {
             let rack = graph.vertex(pool("rack", id), Some(clusters[(id / self.racks) as usize]));
-            (self.storage > 0).then(|| graph.vertex(sized("ssd", id, self.storage, "GB"), Some(rack)));
+            if self.storage > 0 {
+                graph.vertex(sized("ssd", id, self.storage, "GB"), Some(rack));
+            }
             let switch = self.switches.then(|| graph.vertex(pool("switch", id), None));
             let pdu = (self.watts.0 > 0).then(|| feeder(&mut graph, "pdu", id, self.watts.0));
-            panel.zip(pdu).into_iter().for_each(|(panel, pdu)| graph.connect(panel, pdu, &power));
+            if let (Some(panel), Some(pdu)) = (panel, pdu) {
+                graph.connect(panel, pdu, &power);
+            }
             for rank in id * self.nodes..(id + 1) * self.nodes {
                 let host = Pool { basename: Some("n".into()), ..pool("node", rank) };
                 let node = graph.node(host, Some(rack), Rank(rank), shapes[rank as usize % 2]);
-                switch.into_iter().for_each(|switch| graph.connect(switch, node, &network));
-                pdu.into_iter().for_each(|pdu| graph.connect(pdu, node, &power));
+                if let Some(switch) = switch {
+                    graph.connect(switch, node, &network);
+                }
+                if let Some(pdu) = pdu {
+                    graph.connect(pdu, node, &power);
+                }
             }
         }
         graph.finish().unwrap()

@@ -53,7 +53,7 @@ pub struct Acquired {
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]
 pub struct AcquireCancel(pub Cancel);
 
-/// What to do about targets that are already in the state asked for. With no mode, they fail the request.
+/// How to treat targets that are already in the state asked for. With no mode, they fail the request.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "kebab-case")]
 pub enum DrainMode {
@@ -73,7 +73,7 @@ pub struct Drain {
     /// Why.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub reason: Option<String>,
-    /// What to do about targets that are already so.
+    /// How to treat targets that are already in the state asked for.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub mode: Option<DrainMode>,
 }
@@ -132,9 +132,9 @@ pub struct Status {
 pub struct SchedStatus {
     /// All but the excluded ranks.
     pub all: ResourceSet,
-    /// What can't be allocated.
+    /// The resources that can't be allocated.
     pub down: ResourceSet,
-    /// What jobs and housekeeping hold.
+    /// The resources that jobs and housekeeping hold.
     pub allocated: ResourceSet,
 }
 
@@ -249,7 +249,7 @@ impl Surveyed {
 pub struct Hardware {
     /// The ranks.
     pub ranks: Idset,
-    /// What each has.
+    /// The hardware of each.
     pub topology: Arc<Topology>,
 }
 

@@ -9,7 +9,7 @@ use super::{Usage, labels_of, size_of};
 use crate::graph::{CONTAINMENT, Graph, Place};
 
 impl Graph {
-    /// One subsystem, or all, as DOT. What is in use is filled, and edges other than containment are dashed.
+    /// One subsystem, or all, as DOT. Vertices in use are filled, and edges other than containment are dashed.
     pub fn dot<'a>(&'a self, subsystem: Option<&'a str>, usage: &'a Usage) -> impl Display + 'a {
         let subsystems = subsystem.map_or_else(|| self.subsystems(), |only| vec![only]);
         let is_linked = |place, name| self.parents(place, name).chain(self.children(place, name)).next().is_some();
@@ -17,7 +17,9 @@ impl Graph {
             writeln!(out, "digraph resources {{\n  rankdir=LR;\n  node [shape=box];")?;
             for place in self.places().filter(|&place| subsystem.is_none_or(|name| is_linked(place, name))) {
                 self.write_vertex(place, usage, out)?;
-                subsystems.iter().try_for_each(|name| self.write_edges_to(place, name, out))?;
+                for name in &subsystems {
+                    self.write_edges_to(place, name, out)?;
+                }
             }
             writeln!(out, "}}")
         })
@@ -36,13 +38,14 @@ impl Graph {
     }
 
     fn write_edges_to(&self, place: Place, subsystem: &str, out: &mut Formatter) -> fmt::Result {
-        self.parents(place, subsystem).try_for_each(|above| {
+        for above in self.parents(place, subsystem) {
             write!(out, "  {} -> {}", quoted(&self.key(above)), quoted(&self.key(place)))?;
             match subsystem {
                 CONTAINMENT => writeln!(out, ";"),
                 other => writeln!(out, " [label={}, style=dashed];", quoted(other)),
-            }
-        })
+            }?;
+        }
+        Ok(())
     }
 }
 

@@ -12,7 +12,7 @@ use serde_json::Value;
 use super::{Graph, Labels, Place, Pool, kind};
 use crate::ResourceSet;
 
-/// What a picture shows beside the graph itself.
+/// The usage and the remarks that a picture shows beside the graph itself.
 #[derive(Clone, Debug, Default)]
 pub struct Usage {
     /// The cores and GPUs that are in use.

@@ -10,9 +10,9 @@ use super::{Usage, amount, labels_of, size_of};
 use crate::Children;
 use crate::graph::{CONTAINMENT, Graph, MAX_DEPTH, PartId, Place, ShapeId};
 
-/// What vertices must have in common to share a line, beside their type, size and labels.
+/// The traits that vertices must have in common to share a line, beside their type, size and labels.
 #[derive(PartialEq, Eq, Hash)]
-enum Likeness<'a> {
+enum LineKey<'a> {
     Node { shape: ShapeId, busy: Option<&'a Children>, taken: Vec<u64>, notes: Vec<&'a str> },
     Leaf { taken: u64 },
     Unique(Place),
@@ -22,7 +22,7 @@ struct Tree<'a> {
     graph: &'a Graph,
     subsystem: &'a str,
     usage: &'a Usage,
-    /// Outside containment a vertex may be below several others. What is below it is drawn once.
+    /// Outside containment a vertex may be below several others. Its own subtree is drawn only once.
     drawn: FxHashSet<Place>,
 }
 
@@ -31,27 +31,30 @@ impl Graph {
     pub fn tree<'a>(&'a self, subsystem: &'a str, usage: &'a Usage) -> impl Display + 'a {
         fmt::from_fn(move |out| {
             let mut tree = Tree { graph: self, subsystem, usage, drawn: FxHashSet::default() };
-            tree.group(self.roots(subsystem)).iter().try_for_each(|alike| tree.write(alike, "", 0, out))
+            for alike in tree.group(self.roots(subsystem)) {
+                tree.write(&alike, "", 0, out)?;
+            }
+            Ok(())
         })
     }
 }
 
 impl<'a> Tree<'a> {
-    fn likeness(&self, place: Place) -> Likeness<'a> {
+    fn likeness(&self, place: Place) -> LineKey<'a> {
         let Self { graph, usage, .. } = *self;
         let is_leaf = graph.children(place, self.subsystem).next().is_none();
         match graph.vertex(place.vertex).node.as_ref().filter(|_| place.part.is_none()) {
             Some(node) if is_leaf || self.subsystem == CONTAINMENT => {
                 let parts = graph.shape(node.shape).inside(None).filter(|_| !is_leaf && !usage.pools.is_empty());
-                Likeness::Node {
+                LineKey::Node {
                     shape: node.shape,
                     busy: usage.allocated.children(node.rank).filter(|_| !is_leaf),
                     taken: parts.map(|part| usage.taken(graph, Place::part(place.vertex, PartId(part)))).collect(),
                     notes: usage.notes_on(node.rank).collect(),
                 }
             }
-            None if is_leaf => Likeness::Leaf { taken: usage.taken(graph, place) },
-            _ => Likeness::Unique(place),
+            None if is_leaf => LineKey::Leaf { taken: usage.taken(graph, place) },
+            _ => LineKey::Unique(place),
         }
     }
 

@@ -1,8 +1,8 @@
 // SPDX-License-Identifier: MPL-2.0
 //! How the job manager gets resources for jobs and gives them back (RFC 27).
 //!
-//! Resources belong to one attempt of a job. The key `attempt` is ours, and is left out for the first attempt. An outside
-//! scheduler knows only job ids, so every request to it names attempt 0.
+//! Resources belong to one attempt of a job. The key `attempt` is ours, and is left out for the first attempt. An
+//! outside scheduler knows only job ids, so every request to it names attempt 0.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -160,8 +160,8 @@ pub struct Free {
     /// The job and the attempt.
     #[serde(flatten, with = "id_and_attempt")]
     pub id: AttemptId,
-    /// The resources that are given back, without its `scheduling` key. The built-in scheduler reads only its ranks, and needs none
-    /// if this is the last part.
+    /// The resources that are given back, without its `scheduling` key. The built-in scheduler reads only its ranks,
+    /// and needs none if this is the last part.
     #[serde(rename = "R", skip_serializing_if = "Option::is_none")]
     pub resources: Option<Arc<ResourceSet>>,
     /// Whether the job holds nothing after this.
@@ -211,8 +211,8 @@ pub enum Change {
     Restrict(Restriction),
 }
 
-/// Ours: limits how many more of a user's jobs a node gets, while the job manager tests whether the node makes them fail.
-/// Once the limit is used up, the user's jobs treat the node as if it were in [`Alloc::avoid`].
+/// Ours: limits how many more of a user's jobs a node gets, while the job manager tests whether the node makes them
+/// fail. Once the limit is used up, the user's jobs treat the node as if it were in [`Alloc::avoid`].
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Restriction {
     /// The user.
