@@ -31,7 +31,7 @@ impl Absences {
         self.timeout = self.patience.configured(config);
     }
 
-    /// Takes note of the brokers that are missing now, and returns those of them that are still expected.
+    /// Records the brokers that are missing now, and returns those of them that are still expected.
     pub fn update(&mut self, missing: &Idset, cx: &mut Cx) -> Idset {
         let mut newly_missing = missing.clone();
         for (_, ranks) in &mut self.missing {

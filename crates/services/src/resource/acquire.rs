@@ -14,7 +14,7 @@ use super::{Cx, ResourceService};
 pub struct Acquirer {
     pub caller: Caller<Acquire>,
     /// `None` until the first response.
-    told: Option<Told>,
+    told: Option<SchedulerView>,
     muted: bool,
 }
 
@@ -24,8 +24,8 @@ impl Acquirer {
     }
 }
 
-/// What the scheduler believes.
-struct Told {
+/// The state of the nodes, as the scheduler was last told it.
+struct SchedulerView {
     ranks: Idset,
     up: Idset,
     /// The ranks that are not up but expected back. Only the built-in scheduler is told of any.
@@ -64,7 +64,9 @@ impl ResourceService {
     }
 
     pub(super) fn mute(&mut self) {
-        self.acquirer.iter_mut().for_each(|acquirer| acquirer.muted = true);
+        if let Some(acquirer) = &mut self.acquirer {
+            acquirer.muted = true;
+        }
     }
 
     /// Brings the scheduler up to date on which ranks there are, and which are up.
@@ -72,9 +74,9 @@ impl ResourceService {
         let expected = self.absences.update(&self.monitor.brokers().difference(&self.monitor.usable()), cx);
         let ready = self.restored && self.discovery.is_none() && !self.is_in_recovery;
         let Some(acquirer) = self.acquirer.as_ref().filter(|acquirer| ready && !acquirer.muted) else { return };
-        let mut now = Told { ranks: self.offered(), up: self.up(), away: Idset::new() };
+        let mut now = SchedulerView { ranks: self.offered(), up: self.up(), away: Idset::new() };
         if acquirer.is_built_in() {
-            now.away = expected.intersection(&now.ranks).difference(&now.up).difference(&self.ledger.drained());
+            now.away = expected.intersection(&now.ranks).difference(&now.up).difference(&self.admin_state.drained());
         }
         let some = |ranks: Idset| (!ranks.is_empty()).then_some(ranks);
         match &acquirer.told {
@@ -93,7 +95,7 @@ impl ResourceService {
         }
     }
 
-    fn first_response(&self, now: &Told) -> Result<Acquired, Error> {
+    fn first_response(&self, now: &SchedulerView) -> Result<Acquired, Error> {
         let (mut resources, mut graph) = (self.inventory.resources.clone(), self.inventory.graph.clone());
         let mut shrink = Some(resources.ranks().difference(&now.ranks)).filter(|withheld| !withheld.is_empty());
         // The built-in scheduler is given the withheld ranks and told that they have left. So it still finds what the

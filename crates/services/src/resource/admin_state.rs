@@ -1,8 +1,8 @@
 // SPDX-License-Identifier: MPL-2.0
-//! What administrators have said of the nodes: which are drained, and which properties have been added or removed.
+//! The state that administrators set: which nodes are drained, and which properties have been added or removed.
 //!
-//! The ledger is rebuilt from a checkpoint and the events after it. Both name hosts as well as ranks, and the hosts
-//! decide where the ranks have changed since.
+//! The admin state is rebuilt from a checkpoint and the events after it. Both name hosts as well as ranks, and the
+//! hosts decide where the ranks have changed since.
 
 use std::collections::BTreeMap;
 
@@ -14,12 +14,12 @@ use ferroflux_wire::proto::resource::{DrainEvent, Drained, PropertyEvent};
 use serde::{Deserialize, Serialize};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Change {
+pub enum PropertyChange {
     Add,
     Remove,
 }
 
-impl Change {
+impl PropertyChange {
     /// The name of its event.
     pub const fn event(self) -> &'static str {
         match self {
@@ -30,7 +30,7 @@ impl Change {
 }
 
 #[derive(Debug, Default, PartialEq)]
-pub struct Ledger {
+pub struct AdminState {
     /// Disjoint, and none is empty.
     drains: BTreeMap<Drained, Idset>,
     /// For each name, these two are disjoint.
@@ -38,7 +38,7 @@ pub struct Ledger {
     removed: Properties,
 }
 
-/// The ledger at one time, as flux-core keeps it in the KVS. The lists of properties are ours.
+/// The admin state at one time, as flux-core keeps it in the KVS. The lists of properties are ours.
 #[derive(Default, Serialize, Deserialize)]
 pub struct Checkpoint {
     /// Events before this time are accounted for.
@@ -57,17 +57,21 @@ struct CheckpointedDrain {
     nodelist: Hostlist,
 }
 
-impl Ledger {
-    /// The ledger that a checkpoint stands for, among the ranks of `resources`.
+impl AdminState {
+    /// The admin state that a checkpoint stands for, among the ranks of `resources`.
     pub fn from_checkpoint(checkpoint: Checkpoint, resources: &ResourceSet) -> Self {
-        let mut ledger = Self::default();
+        let mut admin_state = Self::default();
         for (idset, CheckpointedDrain { timestamp, reason, nodelist }) in checkpoint.drain_state {
             let event = DrainEvent { idset, nodelist, reason: Some(reason), overwrite: 0 };
-            ledger.drain(&ranks_now(&event.idset, &event.nodelist, resources), &event, timestamp);
+            admin_state.drain(&ranks_now(&event.idset, &event.nodelist, resources), &event, timestamp);
         }
-        checkpoint.added_properties.iter().for_each(|event| ledger.replay_property(Change::Add, event, resources));
-        checkpoint.removed_properties.iter().for_each(|event| ledger.replay_property(Change::Remove, event, resources));
-        ledger
+        for event in &checkpoint.added_properties {
+            admin_state.replay_property(PropertyChange::Add, event, resources);
+        }
+        for event in &checkpoint.removed_properties {
+            admin_state.replay_property(PropertyChange::Remove, event, resources);
+        }
+        admin_state
     }
 
     pub fn checkpoint(&self, timestamp: Timestamp, resources: &ResourceSet) -> Checkpoint {
@@ -88,14 +92,16 @@ impl Ledger {
         }
     }
 
-    /// Whether an event is one that [`Ledger::replay`] applies.
+    /// Whether an event is one that [`AdminState::replay`] applies.
     pub fn is_changed_by(entry: &Entry) -> bool {
-        ["drain", "undrain", Change::Add.event(), Change::Remove.event()].contains(&&*entry.name)
+        ["drain", "undrain", PropertyChange::Add.event(), PropertyChange::Remove.event()].contains(&&*entry.name)
     }
 
-    /// Applies an event of an earlier run. Those that say nothing of the ledger are passed over.
+    /// Applies an event of an earlier run. Those that say nothing of the admin state are passed over.
     pub fn replay(&mut self, entry: &Entry, resources: &ResourceSet) -> Result<(), JsonError> {
-        if let Some(change) = [Change::Add, Change::Remove].into_iter().find(|change| change.event() == entry.name) {
+        if let Some(change) =
+            [PropertyChange::Add, PropertyChange::Remove].into_iter().find(|change| change.event() == entry.name)
+        {
             self.replay_property(change, &entry.context_as()?, resources);
         } else if entry.name == "drain" || entry.name == "undrain" {
             let event: DrainEvent = entry.context_as()?;
@@ -105,7 +111,7 @@ impl Ledger {
         Ok(())
     }
 
-    fn replay_property(&mut self, change: Change, event: &PropertyEvent, resources: &ResourceSet) {
+    fn replay_property(&mut self, change: PropertyChange, event: &PropertyEvent, resources: &ResourceSet) {
         self.change_property(change, &event.property, &ranks_now(&event.idset, &event.nodelist, resources));
     }
 
@@ -139,10 +145,10 @@ impl Ledger {
         take_from(&mut self.drains, ranks, |_| true);
     }
 
-    pub fn change_property(&mut self, change: Change, name: &str, ranks: &Idset) {
+    pub fn change_property(&mut self, change: PropertyChange, name: &str, ranks: &Idset) {
         let (gaining, losing) = match change {
-            Change::Add => (&mut self.added, &mut self.removed),
-            Change::Remove => (&mut self.removed, &mut self.added),
+            PropertyChange::Add => (&mut self.added, &mut self.removed),
+            PropertyChange::Remove => (&mut self.removed, &mut self.added),
         };
         take_from(losing, ranks, |other| other == name);
         if !ranks.is_empty() {
@@ -151,8 +157,12 @@ impl Ledger {
     }
 
     pub fn apply_properties(&self, resources: &mut ResourceSet) {
-        self.added.iter().for_each(|(name, ranks)| resources.adopt_property(name, ranks));
-        self.removed.iter().for_each(|(name, ranks)| resources.remove_property(name, ranks));
+        for (name, ranks) in &self.added {
+            resources.adopt_property(name, ranks);
+        }
+        for (name, ranks) in &self.removed {
+            resources.remove_property(name, ranks);
+        }
     }
 }
 

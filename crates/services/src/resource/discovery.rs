@@ -14,33 +14,34 @@ use serde_json::json;
 use super::inventory::Inventory;
 use super::{Cx, ResourceService, journal};
 
-/// Where the KVS holds what the brokers reported, which has the memory and sockets that R lacks.
+/// Where the KVS holds the hardware that the brokers reported, which has the memory and sockets that R lacks.
 pub const HARDWARE_KEY: &str = "resource.hardware";
 
-/// What is known while the inventory is not.
+/// The reports that have been collected while the inventory is not yet known.
 #[derive(Default)]
 pub struct Discovery {
     found: Surveyed,
     /// For a nested instance, whose job decides the cores and GPUs: how much memory goes with them.
-    share: Option<Share>,
-    /// The inventory of an earlier run, which speaks for brokers that have not joined once the instance is running.
+    share: Option<NestedMemory>,
+    /// The inventory of an earlier run. It stands in for brokers that have not joined by the time the instance is
+    /// running.
     pub earlier: Option<ResourceSet>,
-    /// What the brokers of that run reported.
+    /// The hardware that the brokers of that run reported.
     pub earlier_hardware: Surveyed,
     /// Whether the instance has stopped waiting for brokers.
     pub running: bool,
 }
 
 /// The memory of a nested instance. Only a node that the job has in full brings any.
-pub struct Share {
+pub struct NestedMemory {
     /// The ranks on which the job has every core and GPU.
     pub whole: Idset,
-    /// What the enclosing instance offers on them, if it has said.
+    /// The memory that the enclosing instance offers on them, if it has said.
     pub memory: Option<MemorySizes>,
 }
 
 impl Discovery {
-    pub fn of_share(share: Share) -> Self {
+    pub fn of_share(share: NestedMemory) -> Self {
         Self { share: Some(share), ..Self::default() }
     }
 
@@ -49,13 +50,15 @@ impl Discovery {
     }
 
     pub fn add(&mut self, hardware: Hardware) {
-        self.found.kinds.iter_mut().for_each(|known| known.ranks.remove_all(&hardware.ranks));
+        for known in &mut self.found.kinds {
+            known.ranks.remove_all(&hardware.ranks);
+        }
         self.found.add(hardware);
     }
 
-    /// The ranks of `roster` that have not reported.
-    pub fn missing(&self, roster: &ResourceSet) -> Idset {
-        self.found.kinds.iter().fold(roster.ranks().clone(), |missing, found| missing.difference(&found.ranks))
+    /// The ranks of `expected_nodes` that have not reported.
+    pub fn missing(&self, expected_nodes: &ResourceSet) -> Idset {
+        self.found.kinds.iter().fold(expected_nodes.ranks().clone(), |missing, found| missing.difference(&found.ranks))
     }
 
     fn topology(&self, rank: Rank) -> Option<&Topology> {
@@ -65,27 +68,27 @@ impl Discovery {
     fn memory(&self, rank: Rank) -> u64 {
         match &self.share {
             Some(share) if !share.whole.contains(rank.0) => 0,
-            Some(Share { memory: Some(sizes), .. }) => sizes.of(rank),
+            Some(NestedMemory { memory: Some(sizes), .. }) => sizes.of(rank),
             _ => self.topology(rank).map_or(0, Topology::total_memory),
         }
     }
 
     /// Whether there is no broker left to wait for. Those that are `lost` are not waited for.
-    fn is_complete(&self, roster: &ResourceSet, lost: &Idset) -> bool {
-        let known = |rank| self.is_nested() || self.remembered(rank, roster).is_some();
-        self.missing(roster).difference(lost).ranks().all(|rank| self.running && known(rank))
+    fn is_complete(&self, expected_nodes: &ResourceSet, lost: &Idset) -> bool {
+        let known = |rank| self.is_nested() || self.remembered(rank, expected_nodes).is_some();
+        self.missing(expected_nodes).difference(lost).ranks().all(|rank| self.running && known(rank))
     }
 
-    fn remembered(&self, rank: Rank, roster: &ResourceSet) -> Option<&Children> {
-        self.earlier.as_ref().filter(|earlier| earlier.host(rank) == roster.host(rank))?.children(rank)
+    fn remembered(&self, rank: Rank, expected_nodes: &ResourceSet) -> Option<&Children> {
+        self.earlier.as_ref().filter(|earlier| earlier.host(rank) == expected_nodes.host(rank))?.children(rank)
     }
 
     /// Gives the brokers that have not reported the hardware that they had in the earlier run.
-    fn recall(&mut self, roster: &ResourceSet) {
-        let missing = self.missing(roster);
+    fn fill_in_from_earlier_run(&mut self, expected_nodes: &ResourceSet) {
+        let missing = self.missing(expected_nodes);
         for Hardware { ranks, topology } in std::mem::take(&mut self.earlier_hardware.kinds) {
             let children = topology.children();
-            let is_same = |&rank: &Rank| self.remembered(rank, roster) == Some(&children);
+            let is_same = |&rank: &Rank| self.remembered(rank, expected_nodes) == Some(&children);
             let ranks: Idset = ranks.intersection(&missing).ranks().filter(is_same).collect();
             if !ranks.is_empty() {
                 self.found.add(Hardware { ranks, topology });
@@ -94,32 +97,32 @@ impl Discovery {
     }
 
     /// Those of `ranks` whose cores and GPUs are known.
-    fn resources(&self, ranks: &Idset, roster: &ResourceSet) -> ResourceSet {
+    fn resources(&self, ranks: &Idset, expected_nodes: &ResourceSet) -> ResourceSet {
         let mut builder = ResourceSet::builder();
-        for target in roster.targets().filter(|target| ranks.contains(target.rank.0)) {
+        for target in expected_nodes.targets().filter(|target| ranks.contains(target.rank.0)) {
             let found = self.topology(target.rank).map(Topology::children);
-            if let Some(children) = found.as_ref().or_else(|| self.remembered(target.rank, roster)) {
+            if let Some(children) = found.as_ref().or_else(|| self.remembered(target.rank, expected_nodes)) {
                 builder.add(target.rank, &target.host.unwrap_or_default(), children);
             }
         }
         builder.finish()
     }
 
-    fn inventory(&self, roster: &ResourceSet) -> Result<Inventory, Error> {
+    fn inventory(&self, expected_nodes: &ResourceSet) -> Result<Inventory, Error> {
         let describe = |rank| (self.topology(rank), self.memory(rank));
         let Some(share) = &self.share else {
             return Ok(Inventory::generated(
-                self.resources(roster.ranks(), roster),
+                self.resources(expected_nodes.ranks(), expected_nodes),
                 Method::DynamicDiscovery,
                 describe,
             ));
         };
         // An instance that deals in whole nodes need not have listed what is in them.
-        let bare = roster.children_by_rank().filter(|(_, children)| children.is_empty()).map(|(rank, _)| rank);
-        let filling = self.resources(&share.whole.intersection(&bare.collect()), roster);
-        let mut resources = roster.without_scheduling().union(&filling).map_err(Error::invalid)?;
-        resources.scheduling = roster.scheduling.clone();
-        if let Some(graph) = roster.graph() {
+        let bare = expected_nodes.children_by_rank().filter(|(_, children)| children.is_empty()).map(|(rank, _)| rank);
+        let filling = self.resources(&share.whole.intersection(&bare.collect()), expected_nodes);
+        let mut resources = expected_nodes.without_scheduling().union(&filling).map_err(Error::invalid)?;
+        resources.scheduling = expected_nodes.scheduling.clone();
+        if let Some(graph) = expected_nodes.graph() {
             let refined = graph.refine(|rank, shape| {
                 let has_memory = shape.parts().iter().any(|part| part.pool.is(kind::MEMORY));
                 let topology = self.topology(rank).filter(|_| share.whole.contains(rank.0))?;
@@ -134,19 +137,19 @@ impl Discovery {
 impl ResourceService {
     /// Defines the inventory if enough has been discovered.
     pub(super) fn conclude_discovery(&mut self, cx: &mut Cx) {
-        let roster = &self.inventory.resources;
-        let complete = |discovery: &&mut Discovery| discovery.is_complete(roster, self.monitor.lost());
+        let expected_nodes = &self.inventory.resources;
+        let complete = |discovery: &&mut Discovery| discovery.is_complete(expected_nodes, self.monitor.lost());
         let Some(discovery) = self.discovery.as_mut().filter(|_| self.monitor.is_settled()).filter(complete) else {
             return;
         };
-        if !discovery.is_nested() && roster.node_count() > 1 {
-            discovery.recall(roster);
+        if !discovery.is_nested() && expected_nodes.node_count() > 1 {
+            discovery.fill_in_from_earlier_run(expected_nodes);
             let ops = vec![Op::put(HARDWARE_KEY, json!(discovery.found).to_string())];
             cx.call(Apply { ops }, |_, result, cx| {
                 journal::log_failure(result.map(|_| Empty).map_err(|error| error.context(HARDWARE_KEY)), cx);
             });
         }
-        match discovery.inventory(roster) {
+        match discovery.inventory(expected_nodes) {
             Ok(inventory) => self.define(inventory, cx, journal::log_failure),
             Err(error) => cx.fail(error.context("discovery")),
         }

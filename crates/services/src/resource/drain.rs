@@ -14,7 +14,7 @@ pub fn drain(service: &mut ResourceService, request: Drain, caller: &Caller<Drai
     service.refuse(&event.idset.intersection(&service.excluded), Errno::EINVAL, "excluded by the configuration")?;
     if request.mode.is_none() {
         // A drain that has no reason may be given one.
-        let drains = service.ledger.drains();
+        let drains = service.admin_state.drains();
         let settled = drains.iter().filter(|(_, old)| !old.reason.is_empty() || event.reason.is_none());
         let again = event.idset.intersection(&settled.flat_map(|(ranks, _)| ranks.ranges()).collect());
         service.refuse(&again, Errno::EEXIST, "already drained; --force replaces the reason, --update keeps it")?;
@@ -38,7 +38,7 @@ pub fn undrain(
 ) -> Result<(), Error> {
     let event = service.drain_event(&request)?;
     if request.mode.is_none() {
-        let idle = event.idset.difference(&service.ledger.drained());
+        let idle = event.idset.difference(&service.admin_state.drained());
         service.refuse(&idle, Errno::EINVAL, "not drained; --force undrains the rest")?;
     }
     service.apply_undrain(&event, cx, journal::answer(caller));
@@ -67,7 +67,7 @@ impl ResourceService {
 
     /// An excluded node can't be drained, and so could never be undrained.
     pub(super) fn undrain_excluded(&mut self, cx: &mut Cx) {
-        let idset = self.ledger.drained().intersection(&self.excluded);
+        let idset = self.admin_state.drained().intersection(&self.excluded);
         if !idset.is_empty() {
             let nodelist = self.inventory.resources.hosts_of(&idset);
             let event = DrainEvent { idset, nodelist, reason: Some("excluded".into()), overwrite: 0 };
@@ -75,18 +75,18 @@ impl ResourceService {
         }
     }
 
-    pub(super) fn apply_drain(&mut self, event: &DrainEvent, cx: &mut Cx, then: impl journal::Then) {
+    pub(super) fn apply_drain(&mut self, event: &DrainEvent, cx: &mut Cx, then: impl journal::OnCommit) {
         let entry = self.journal.post("drain", event, &self.inventory.resources, cx);
         log("drained", event, cx);
-        self.ledger.drain(&event.idset, event, entry.timestamp);
+        self.admin_state.drain(&event.idset, event, entry.timestamp);
         self.announce(cx);
         self.journal.commit(&entry, None, cx, then);
     }
 
-    pub(super) fn apply_undrain(&mut self, event: &DrainEvent, cx: &mut Cx, then: impl journal::Then) {
+    pub(super) fn apply_undrain(&mut self, event: &DrainEvent, cx: &mut Cx, then: impl journal::OnCommit) {
         let entry = self.journal.post("undrain", event, &self.inventory.resources, cx);
         log("undrained", event, cx);
-        self.ledger.undrain(&event.idset);
+        self.admin_state.undrain(&event.idset);
         self.announce(cx);
         self.journal.commit(&entry, None, cx, then);
     }

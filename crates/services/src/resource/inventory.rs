@@ -26,14 +26,16 @@ pub struct Inventory {
 
 impl Inventory {
     /// Stands in for an inventory that is still being discovered.
-    pub fn roster(resources: ResourceSet) -> Self {
+    pub fn expected_nodes(resources: ResourceSet) -> Self {
         Self::new(resources, Arc::default(), Method::DynamicDiscovery)
     }
 
     /// The stand-in for an instance that has one broker on each of `hosts`.
     pub fn of_brokers(hosts: &Hostlist) -> Result<Self, Error> {
         let ranks = Idset::below(hosts.len() as u32);
-        ResourceSet::uniform(ranks, hosts.clone(), Children::default()).map(Self::roster).map_err(Error::invalid)
+        ResourceSet::uniform(ranks, hosts.clone(), Children::default())
+            .map(Self::expected_nodes)
+            .map_err(Error::invalid)
     }
 
     fn new(resources: ResourceSet, graph: Arc<Graph>, method: Method) -> Self {
@@ -48,10 +50,10 @@ impl Inventory {
     ) -> Self {
         let class = |rank| {
             let (topology, memory) = describe(rank);
-            (topology.map(Same), memory)
+            (topology.map(SameTopology), memory)
         };
         let graph = Graph::cluster(&resources, class, |children, (topology, memory)| match topology {
-            Some(Same(topology)) => topology.shape(children, *memory),
+            Some(SameTopology(topology)) => topology.shape(children, *memory),
             None => Shape::flat(children, *memory),
         });
         Self::new(resources, Arc::new(graph), method)
@@ -138,17 +140,17 @@ impl Inventory {
 }
 
 /// Compares topologies by address, because hashing one for each node of a large machine is slow.
-struct Same<'a>(&'a Topology);
+struct SameTopology<'a>(&'a Topology);
 
-impl PartialEq for Same<'_> {
+impl PartialEq for SameTopology<'_> {
     fn eq(&self, other: &Self) -> bool {
         std::ptr::eq(self.0, other.0)
     }
 }
 
-impl Eq for Same<'_> {}
+impl Eq for SameTopology<'_> {}
 
-impl std::hash::Hash for Same<'_> {
+impl std::hash::Hash for SameTopology<'_> {
     fn hash<H: std::hash::Hasher>(&self, state: &mut H) {
         std::ptr::hash(self.0, state);
     }

@@ -15,14 +15,14 @@ use ferroflux_wire::{Empty, Error, Json, Rpc, Sender};
 use serde::Serialize;
 use serde_json::json;
 
-use super::ledger::Ledger;
+use super::admin_state::AdminState;
 use super::{Cx, privacy};
 
 /// Where the KVS holds the eventlog.
 pub const EVENTLOG_KEY: &str = "resource.eventlog";
 
 /// The most past events in one response.
-const BATCH: usize = 1000;
+const EVENTS_PER_RESPONSE: usize = 1000;
 
 pub struct Journal {
     entries: VecDeque<Entry>,
@@ -34,7 +34,7 @@ pub struct Journal {
     followers: Vec<Caller<resource::Journal>>,
     /// How many events are on their way to the KVS.
     uncommitted: usize,
-    /// Whether a checkpoint is to be written, since a change to the ledger could not be.
+    /// Whether a checkpoint is to be written, since a change to the admin state could not be.
     pub is_checkpoint_due: bool,
 }
 
@@ -89,12 +89,12 @@ impl Journal {
     }
 
     /// Appends an event to the eventlog, in one transaction with `also`.
-    pub fn commit(&mut self, entry: &Entry, also: impl IntoIterator<Item = Op>, cx: &mut Cx, then: impl Then) {
+    pub fn commit(&mut self, entry: &Entry, also: impl IntoIterator<Item = Op>, cx: &mut Cx, then: impl OnCommit) {
         let mut line = Vec::new();
         entry.append_to(&mut line);
         let ops = also.into_iter().chain([Op::append(EVENTLOG_KEY, line)]).collect();
-        let changes_ledger = Ledger::is_changed_by(entry);
-        let failed = if changes_ledger {
+        let changes_admin_state = AdminState::is_changed_by(entry);
+        let failed = if changes_admin_state {
             format!("the {} holds, but is recorded only once the disk can be written", entry.name)
         } else {
             format!("the {} holds for now, but a restart will lose it", entry.name)
@@ -102,7 +102,7 @@ impl Journal {
         self.uncommitted += 1;
         cx.call(Apply { ops }, move |service, result, cx| {
             service.journal.uncommitted -= 1;
-            if result.is_err() && changes_ledger {
+            if result.is_err() && changes_admin_state {
                 service.checkpoint_soon(cx);
             }
             then(result.map(|_| Empty).map_err(|error| error.context(failed)), cx);
@@ -117,14 +117,16 @@ impl Journal {
         let truncate = self.truncated.map(|time| Entry::new(time, "truncate"));
         let mut past = truncate.into_iter().chain(self.entries.iter().cloned()).peekable();
         while past.peek().is_some() {
-            send(caller, past.by_ref().take(BATCH).collect(), resources, cx);
+            send(caller, past.by_ref().take(EVENTS_PER_RESPONSE).collect(), resources, cx);
         }
         cx.reply(caller, JournalEvents::default());
         self.followers.push(caller.clone());
     }
 
     pub fn cancel(&mut self, key: &CallKey, cx: &mut Cx) {
-        self.followers.extract_if(.., |follower| follower.key() == key).for_each(|follower| cx.end(&follower));
+        for follower in self.followers.extract_if(.., |follower| follower.key() == key) {
+            cx.end(&follower);
+        }
     }
 
     pub fn disconnect(&mut self, sender: &Sender) {
@@ -146,13 +148,13 @@ fn send(follower: &Caller<resource::Journal>, mut events: Vec<Entry>, resources:
     cx.reply(follower, JournalEvents { events, resources: defines.then(|| Arc::new(resources.without_scheduling())) });
 }
 
-/// What is done once an event is in the KVS, or has failed to get there.
-pub trait Then: FnOnce(Result<Empty, Error>, &mut Cx) + 'static {}
+/// A continuation that runs once an event is in the KVS, or has failed to get there.
+pub trait OnCommit: FnOnce(Result<Empty, Error>, &mut Cx) + 'static {}
 
-impl<F: FnOnce(Result<Empty, Error>, &mut Cx) + 'static> Then for F {}
+impl<F: FnOnce(Result<Empty, Error>, &mut Cx) + 'static> OnCommit for F {}
 
 /// Answers the request that led to an event.
-pub fn answer<R: Rpc<Reply = Empty>>(caller: &Caller<R>) -> impl Then + use<R> {
+pub fn answer<R: Rpc<Reply = Empty>>(caller: &Caller<R>) -> impl OnCommit + use<R> {
     let caller = caller.clone();
     move |result, cx: &mut Cx| cx.respond(&caller, result)
 }

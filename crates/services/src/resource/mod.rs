@@ -1,17 +1,17 @@
 // SPDX-License-Identifier: MPL-2.0
 //! The `resource` service: the inventory of the instance, and which of its nodes may be allocated (RFC 28, 44).
 //!
-//! It starts by asking the enclosing instance, if any, and then reads back what administrators have said. The
+//! It starts by asking the enclosing instance, if any, and then reads back the drains and properties. The
 //! inventory may be defined later than that, because discovery waits for the other brokers.
 
 mod absence;
 mod acquire;
+mod admin_state;
 mod discovery;
 mod drain;
 mod enforcement;
 mod inventory;
 mod journal;
-mod ledger;
 mod monitor;
 mod nested;
 mod privacy;
@@ -28,20 +28,22 @@ mod topology;
 use std::sync::Arc;
 
 use ferroflux_format::{Hostlist, Idset, JobId, Timestamp};
-use ferroflux_service::{Access, Caller, Config, Context, Hosted, Methods, Module, ModuleSpec, Service, Setup, Step};
+use ferroflux_service::{
+    Access, Caller, Config, Context, Gate, Hosted, Methods, Module, ModuleSpec, Service, Setup, Step,
+};
 use ferroflux_wire::proto::broker::RECOVERY_MODE;
 use ferroflux_wire::proto::kvs::Op;
 use ferroflux_wire::proto::module::CatchUp;
 use ferroflux_wire::proto::resource::{AcquireCancel, AcquireMute, Acquired, ExpirationUpdate, JournalCancel, Reload};
-use ferroflux_wire::{Empty, Errno, Error, Json, Rpc, Sender};
+use ferroflux_wire::{Empty, Errno, Error, Json, Sender};
 use serde_json::json;
 
 use absence::Absences;
 use acquire::Acquirer;
+use admin_state::AdminState;
 use discovery::Discovery;
 use inventory::Inventory;
 use journal::Journal;
-use ledger::Ledger;
 use monitor::Monitor;
 use settings::Settings;
 
@@ -60,13 +62,10 @@ pub const MODULE: ModuleSpec = ModuleSpec {
 
 /// Where the KVS holds the inventory, without its graph.
 const INVENTORY_KEY: &str = "resource.R";
-/// What this service last put there, by which it knows when the owner has put another inventory in its place.
+/// The inventory that this service last put there. If the two differ, the owner has supplied another.
 const RECORDED_KEY: &str = "resource.R-recorded";
 
 type Cx = Context<ResourceService>;
-
-/// A request that waits for [`ResourceService::is_settled`].
-type Postponed = Box<dyn FnOnce(&mut ResourceService, &mut Cx)>;
 
 struct ResourceService {
     settings: Settings,
@@ -78,19 +77,19 @@ struct ResourceService {
     /// The inventory as it was read from files, if it was, by which a change to those is noticed.
     as_read: Option<Inventory>,
     discovery: Option<Discovery>,
-    /// Whether `excluded` and `ledger` are known.
+    /// Whether `excluded` and `admin_state` are known.
     restored: bool,
     is_in_recovery: bool,
     excluded: Idset,
-    ledger: Ledger,
+    admin_state: AdminState,
     monitor: Monitor,
     absences: Absences,
     journal: Journal,
     acquirer: Option<Acquirer>,
-    /// At most one for each open request.
-    postponed: Vec<Postponed>,
-    /// Those who wait for the journal to be committed.
-    catching_up: Vec<Caller<CatchUp>>,
+    /// The requests that wait for [`ResourceService::is_settled`].
+    until_settled: Gate<ResourceService>,
+    /// The requests that wait for the journal to be committed.
+    until_committed: Gate<ResourceService>,
 }
 
 fn build(setup: &Setup) -> Result<Box<dyn Module>, Error> {
@@ -124,20 +123,25 @@ impl Service for ResourceService {
             Ok(Empty)
         });
         methods.defer(Access::Owner, monitor::wait_up);
-        once_settled(methods, Access::Owner, |service, CatchUp, caller, _| {
-            service.catching_up.push(caller.clone());
+        // These wait until their answers would not be out of date at once, and keep their order while they do.
+        let mut gated = methods.gated(|service, _| {
+            (!service.is_settled() || !service.until_settled.is_empty()).then_some(&mut service.until_settled)
+        });
+        gated.defer(Access::Owner, |service, CatchUp, caller, _| {
+            let caller = caller.clone();
+            service.until_committed.wait(move |_, _, cx| cx.reply(&caller, Empty));
             Ok(())
         });
-        once_settled(methods, Access::Owner, reconfigure::check);
-        once_settled(methods, Access::Owner, drain::drain);
-        once_settled(methods, Access::Owner, drain::undrain);
-        once_settled(methods, Access::Owner, property::add);
-        once_settled(methods, Access::Owner, property::remove);
-        once_settled(methods, Access::Owner, Self::reload);
-        once_settled(methods, Access::Owner, status::inventory);
-        once_settled(methods, Access::Anyone, status::nodes);
-        once_settled(methods, Access::Anyone, status::allocations);
-        once_settled(methods, Access::Anyone, status::graph);
+        gated.defer(Access::Owner, reconfigure::check);
+        gated.defer(Access::Owner, drain::drain);
+        gated.defer(Access::Owner, drain::undrain);
+        gated.defer(Access::Owner, property::add);
+        gated.defer(Access::Owner, property::remove);
+        gated.defer(Access::Owner, Self::reload);
+        gated.defer(Access::Owner, status::inventory);
+        gated.defer(Access::Anyone, status::nodes);
+        gated.defer(Access::Anyone, status::allocations);
+        gated.defer(Access::Anyone, status::graph);
     }
 
     fn start(&mut self, cx: &mut Cx) -> Step {
@@ -156,12 +160,10 @@ impl Service for ResourceService {
 
     fn flush(&mut self, cx: &mut Cx) {
         if self.is_settled() {
-            std::mem::take(&mut self.postponed).into_iter().for_each(|request| request(self, cx));
+            std::mem::take(&mut self.until_settled).release(self, cx);
         }
         if self.journal.is_committed() {
-            for caller in self.catching_up.drain(..) {
-                cx.reply(&caller, Empty);
-            }
+            std::mem::take(&mut self.until_committed).release(self, cx);
         }
     }
 
@@ -180,31 +182,11 @@ impl Service for ResourceService {
         json!({
             "nodes": self.inventory.resources.node_count(),
             "up": self.up().len(),
-            "drained": self.ledger.drained().len(),
+            "drained": self.admin_state.drained().len(),
             "acquired": self.acquirer.is_some(),
             "journal": self.journal.stats(),
         })
     }
-}
-
-/// Serves `R` only when the answer would not be out of date at once.
-fn once_settled<R: Rpc>(
-    methods: &mut Methods<ResourceService>,
-    access: Access,
-    handler: fn(&mut ResourceService, R, &Caller<R>, &mut Cx) -> Result<(), Error>,
-) {
-    methods.defer(access, move |service, request, caller, cx| {
-        if service.is_settled() && service.postponed.is_empty() {
-            return handler(service, request, caller, cx);
-        }
-        let caller = caller.clone();
-        service.postponed.push(Box::new(move |service, cx| {
-            if let Err(error) = handler(service, request, &caller, cx) {
-                cx.reject(&caller, error);
-            }
-        }));
-        Ok(())
-    });
 }
 
 impl ResourceService {
@@ -227,10 +209,10 @@ impl ResourceService {
             restored: false,
             is_in_recovery: setup.is_in_recovery(),
             excluded: Idset::new(),
-            ledger: Ledger::default(),
+            admin_state: AdminState::default(),
             acquirer: None,
-            postponed: Vec::new(),
-            catching_up: Vec::new(),
+            until_settled: Gate::default(),
+            until_committed: Gate::default(),
             discovery,
             settings,
         })
@@ -246,17 +228,18 @@ impl ResourceService {
         if self.is_in_recovery {
             return Idset::new();
         }
-        let withheld = self.ledger.drained().union(&self.excluded).union(self.monitor.lost());
+        let withheld = self.admin_state.drained().union(&self.excluded).union(self.monitor.lost());
         let ranks = self.inventory.resources.ranks().difference(&withheld);
         if self.settings.is_all_online() { ranks } else { ranks.intersection(&self.monitor.usable()) }
     }
 
     /// Makes `inventory` that of the instance, for as long as the instance has.
-    fn define(&mut self, mut inventory: Inventory, cx: &mut Cx, then: impl journal::Then) {
+    fn define(&mut self, mut inventory: Inventory, cx: &mut Cx, then: impl journal::OnCommit) {
         let resources = Arc::make_mut(&mut inventory.resources);
         resources.expiration = self.inventory.resources.expiration.or(resources.expiration);
-        self.ledger.apply_properties(resources);
-        (self.inventory, self.discovery) = (inventory, None);
+        self.admin_state.apply_properties(resources);
+        self.inventory = inventory;
+        self.discovery = None;
         self.record_inventory("resource-define", &json!({"method": self.inventory.method}), cx, then);
         self.announce(cx);
     }
@@ -274,7 +257,7 @@ impl ResourceService {
     }
 
     /// Logs an event together with the inventory that it led to.
-    fn record_inventory(&mut self, event: &str, context: &Json, cx: &mut Cx, then: impl journal::Then) {
+    fn record_inventory(&mut self, event: &str, context: &Json, cx: &mut Cx, then: impl journal::OnCommit) {
         let resources = &self.inventory.resources;
         let text = json!(resources.without_scheduling()).to_string();
         let entry = self.journal.post(event, context, resources, cx);

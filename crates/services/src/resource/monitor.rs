@@ -8,7 +8,7 @@ use std::collections::BTreeMap;
 use std::time::Duration;
 
 use ferroflux_format::{Idset, Rank};
-use ferroflux_resource::verify::{Outfit, Policy};
+use ferroflux_resource::verify::{NodeHardware, Policy};
 use ferroflux_service::{Caller, Level};
 use ferroflux_wire::proto::broker::{GroupGet, GroupMembers, StateWait};
 use ferroflux_wire::proto::resource::{DrainEvent, Hardware, Survey, Surveyed, WaitUp};
@@ -19,22 +19,22 @@ use super::discovery::Discovery;
 use super::{Cx, ResourceService, journal};
 
 /// How long queries wait for a survey, and how long after a failed one the next is tried.
-const PATIENCE: Duration = Duration::from_secs(2);
+const SURVEY_TIMEOUT: Duration = Duration::from_secs(2);
 
 /// The state of each broker.
 #[derive(Default)]
 pub struct Monitor {
     brokers: Idset,
-    /// Whether one that leaves may be back.
+    /// Whether a broker that leaves may come back.
     brokers_return: bool,
-    /// `None` until the broker has first said.
+    /// `None` until the broker has first reported the group's members.
     online: Option<Idset>,
     torpid: Idset,
     /// Those that will not come back.
     lost: Idset,
     /// Those that have been examined since they last joined.
     examined: Idset,
-    /// Those that a survey is out for, or that wait to be tried again.
+    /// Those that have been asked for their hardware and have not answered, or that wait to be asked again.
     surveying: Idset,
     /// Those of `surveying` that queries still wait for.
     awaited: Idset,
@@ -167,7 +167,7 @@ impl ResourceService {
         self.monitor.surveying.insert_all(&ranks);
         self.monitor.awaited.insert_all(&ranks);
         let overdue = ranks.clone();
-        let timer = cx.after(PATIENCE, move |service: &mut Self, cx| {
+        let timer = cx.after(SURVEY_TIMEOUT, move |service: &mut Self, cx| {
             service.monitor.awaited.remove_all(&overdue);
             service.conclude_discovery(cx);
         });
@@ -196,7 +196,7 @@ impl ResourceService {
         }
         if !silent.is_empty() {
             cx.log(Level::Warning, format_args!("rank {silent} did not report its hardware"));
-            cx.after(PATIENCE, move |service: &mut Self, cx| {
+            cx.after(SURVEY_TIMEOUT, move |service: &mut Self, cx| {
                 service.monitor.surveying.remove_all(&silent);
                 service.examine(&silent.intersection(&service.monitor.online()), cx);
             });
@@ -210,12 +210,13 @@ impl ResourceService {
         let resources = self.inventory.resources.clone();
         let (children, memory) = (hardware.topology.children(), hardware.topology.total_memory());
         let mut faults = BTreeMap::<String, Idset>::new();
-        for rank in hardware.ranks.difference(&self.excluded).difference(&self.ledger.drained()).ranks() {
+        for rank in hardware.ranks.difference(&self.excluded).difference(&self.admin_state.drained()).ranks() {
             let Some(offered) = resources.children(rank) else { continue };
             let (named, actual) = (resources.host(rank), self.hosts.get(rank.index()));
-            let expected = Outfit { host: named.as_deref(), children: offered, memory: self.inventory.memory.of(rank) };
+            let expected =
+                NodeHardware { host: named.as_deref(), children: offered, memory: self.inventory.memory.of(rank) };
             if let Some(reason) =
-                policy.compare(expected, Outfit { host: actual.as_deref(), children: &children, memory })
+                policy.compare(expected, NodeHardware { host: actual.as_deref(), children: &children, memory })
             {
                 faults.entry(reason).or_default().insert(rank.0);
             }

@@ -12,7 +12,7 @@ use ferroflux_wire::proto::resource::{Method, Status, StatusGet};
 use ferroflux_wire::{Errno, Error, Json};
 use serde::Deserialize;
 
-use super::discovery::{Discovery, Share};
+use super::discovery::{Discovery, NestedMemory};
 use super::inventory::Inventory;
 use super::{Cx, ResourceService, restore};
 
@@ -72,18 +72,18 @@ impl ResourceService {
             };
         }
         ours.scheduling.take_if(|scheduling| scheduling.is_shorthand());
-        self.inventory = Inventory::roster(ours);
+        self.inventory = Inventory::expected_nodes(ours);
         discover_share(job, cx);
     }
 
-    /// A subgraph is used as it is, but for whole nodes of which it says little.
+    /// Uses the job's subgraph as the inventory. Whole nodes that it gives in little detail are discovered.
     fn adopt_subgraph(&mut self, inventory: Inventory, cx: &mut Cx) {
         let graph = &inventory.graph;
         let lacks_detail =
             |node| graph.vertex(node).pool.exclusive && graph.shape_of(node).is_some_and(Shape::is_coarse);
         let whole: Idset =
             graph.nodes().iter().filter(|(_, node)| lacks_detail(*node)).map(|(rank, _)| *rank).collect();
-        self.discovery = (!whole.is_empty()).then(|| Discovery::of_share(Share { whole, memory: None }));
+        self.discovery = (!whole.is_empty()).then(|| Discovery::of_share(NestedMemory { whole, memory: None }));
         self.inventory = inventory;
         restore::begin(cx);
     }
@@ -110,12 +110,14 @@ fn discover_share(job: ResourceSet, cx: &mut Cx) {
 }
 
 /// Works out from the enclosing instance's inventory which nodes the job has in full.
-fn share(job: &ResourceSet, enclosing: Option<Status>) -> Share {
-    let Some(Status { resources, memory, .. }) = enclosing else { return Share { whole: Idset::new(), memory: None } };
+fn share(job: &ResourceSet, enclosing: Option<Status>) -> NestedMemory {
+    let Some(Status { resources, memory, .. }) = enclosing else {
+        return NestedMemory { whole: Idset::new(), memory: None };
+    };
     let renumbered = job.children_by_rank().zip((0..).map(Rank));
     let whole = renumbered.filter(|((theirs, children), _)| resources.children(*theirs) == Some(children));
     let whole: Vec<(Rank, Rank)> = whole.map(|((theirs, _), ours)| (theirs, ours)).collect();
-    Share {
+    NestedMemory {
         whole: whole.iter().map(|&(_, ours)| ours).collect(),
         memory: memory.map(|sizes| whole.iter().map(|&(theirs, ours)| (ours, sizes.of(theirs))).collect()),
     }

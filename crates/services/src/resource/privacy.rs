@@ -1,5 +1,5 @@
 // SPDX-License-Identifier: MPL-2.0
-//! What a guest sees of the reason for a drain.
+//! Hides from guests the details of jobs in the reason for a drain.
 //!
 //! A reason that an administrator wrote is public. One that a service wrote names a job, and may quote a root script's
 //! error about that job's files. Reasons are stored as text, also by earlier releases, so they are told by their form.
@@ -8,14 +8,16 @@ use ferroflux_format::eventlog::Entry;
 use ferroflux_wire::Json;
 
 /// How each reason that is about a job begins, and what a guest sees in its place.
-const ABOUT_A_JOB: [(&str, &str); 4] = [
+const ABOUT_A_JOB: [(&str, &str); 6] = [
     ("prolog of job ", "a prolog failed"),
     ("epilog of job ", "an epilog failed"),
     ("housekeeping of job ", "housekeeping failed"),
+    ("launch of job ", "a job could not start"),
+    ("jobs fail at once: ", "jobs fail at once"),
     ("unkillable user processes for job ", "unkillable user processes"),
 ];
 
-/// Takes all that is about a job out of a reason.
+/// Replaces a reason that is about a job with its public form.
 pub fn redact_reason(reason: &mut String) {
     if let Some((_, public)) = ABOUT_A_JOB.iter().find(|(start, _)| reason.starts_with(start)) {
         *reason = (*public).to_owned();

@@ -8,7 +8,7 @@ use ferroflux_service::Caller;
 use ferroflux_wire::Error;
 use ferroflux_wire::proto::resource::{Acquired, PropertyAdd, PropertyEvent, PropertyRemove};
 
-use super::ledger::Change;
+use super::admin_state::PropertyChange;
 use super::{Cx, ResourceService, journal};
 
 pub fn add(
@@ -17,7 +17,7 @@ pub fn add(
     caller: &Caller<PropertyAdd>,
     cx: &mut Cx,
 ) -> Result<(), Error> {
-    service.change_property(Change::Add, request, cx, journal::answer(caller))
+    service.change_property(PropertyChange::Add, request, cx, journal::answer(caller))
 }
 
 pub fn remove(
@@ -26,28 +26,28 @@ pub fn remove(
     caller: &Caller<PropertyRemove>,
     cx: &mut Cx,
 ) -> Result<(), Error> {
-    service.change_property(Change::Remove, request, cx, journal::answer(caller))
+    service.change_property(PropertyChange::Remove, request, cx, journal::answer(caller))
 }
 
 impl ResourceService {
     fn change_property(
         &mut self,
-        change: Change,
+        change: PropertyChange,
         PropertyAdd { name, targets }: PropertyAdd,
         cx: &mut Cx,
-        then: impl journal::Then,
+        then: impl journal::OnCommit,
     ) -> Result<(), Error> {
         check_property(&name).map_err(Error::invalid)?;
         let idset = self.inventory.resolve(&targets)?;
-        self.ledger.change_property(change, &name, &idset);
-        self.ledger.apply_properties(Arc::make_mut(&mut self.inventory.resources));
+        self.admin_state.change_property(change, &name, &idset);
+        self.admin_state.apply_properties(Arc::make_mut(&mut self.inventory.resources));
 
         let offered = idset.intersection(&self.offered());
         if !offered.is_empty() {
             let properties = Properties::from([(name.clone(), offered)]);
             let update = match change {
-                Change::Add => Acquired { property_add: properties, ..Acquired::default() },
-                Change::Remove => Acquired { property_remove: properties, ..Acquired::default() },
+                PropertyChange::Add => Acquired { property_add: properties, ..Acquired::default() },
+                PropertyChange::Remove => Acquired { property_remove: properties, ..Acquired::default() },
             };
             self.announce_change(update, cx);
         }

@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: MPL-2.0
 //! The end of the service's start: reading back what earlier runs left in the KVS, and dropping old events.
-//! Also the checkpoint of the ledger, which stands for the events that are dropped or could not be written.
+//! Also the checkpoint of the admin state, which stands for the events that are dropped or could not be written.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -13,10 +13,10 @@ use ferroflux_wire::proto::kvs::{Apply, Op, ReadMany, Values};
 use ferroflux_wire::{Bytes, Empty, Errno, Error};
 use serde_json::json;
 
+use super::admin_state::{AdminState, Checkpoint};
 use super::discovery::HARDWARE_KEY;
 use super::inventory::Inventory;
 use super::journal::{self, EVENTLOG_KEY};
-use super::ledger::{Checkpoint, Ledger};
 use super::{Cx, INVENTORY_KEY, RECORDED_KEY, ResourceService};
 
 const CHECKPOINT_KEY: &str = "checkpoint.resource";
@@ -46,13 +46,16 @@ impl ResourceService {
         let is_discovered = self.discovery.is_some() && self.enclosing_job.is_none();
         if is_discovered && !recorded.is_empty() && !earlier.is_empty() && earlier != recorded {
             match Inventory::supplied(&earlier, &self.hosts) {
-                Ok(inventory) => (self.inventory, self.discovery) = (inventory, None),
+                Ok(inventory) => {
+                    self.inventory = inventory;
+                    self.discovery = None;
+                }
                 Err(error) => cx.log(Level::Error, format_args!("{INVENTORY_KEY} was passed over: {error}")),
             }
         }
         self.excluded = self.settings.excluded_from(&self.inventory)?;
         self.replay(&checkpoint, &log, cx);
-        self.ledger.apply_properties(Arc::make_mut(&mut self.inventory.resources));
+        self.admin_state.apply_properties(Arc::make_mut(&mut self.inventory.resources));
 
         let context = json!({"ranks": self.monitor.brokers(), "online": "", "nodelist": self.hosts});
         self.journal.post("restart", &context, &self.inventory.resources, cx);
@@ -75,7 +78,7 @@ impl ResourceService {
         Ok(())
     }
 
-    /// Rebuilds the ledger. What can't be read is reported and passed over, so that the instance can still start.
+    /// Rebuilds the admin state. Damaged entries are reported and skipped, so that the instance can still start.
     fn replay(&mut self, checkpoint: &Bytes, log: &Bytes, cx: &mut Cx) {
         let resources = self.inventory.resources.clone();
         let mut damaged = false;
@@ -87,12 +90,12 @@ impl ResourceService {
         let checkpoint = checkpoint.and_then(|read| read.map_err(|error| report(CHECKPOINT_KEY, error)).ok());
         let checkpoint = checkpoint.unwrap_or_default();
         let since = checkpoint.timestamp;
-        self.ledger = Ledger::from_checkpoint(checkpoint, &resources);
+        self.admin_state = AdminState::from_checkpoint(checkpoint, &resources);
         let mut past = Vec::new();
         for (line, number) in eventlog::lines(log).zip(1..) {
             let replayed = Entry::parse(line).and_then(|entry| {
                 if entry.timestamp >= since {
-                    self.ledger.replay(&entry, &resources)?;
+                    self.admin_state.replay(&entry, &resources)?;
                 }
                 past.push(entry);
                 Ok(())
@@ -101,7 +104,7 @@ impl ResourceService {
         }
         let oldest = cx.wall_time() - self.settings.table.history.0;
         let expired = past.iter().take_while(|entry| entry.timestamp < oldest).count();
-        // An instance that is only looked at may lack the nodes, and its checkpoint would forget their drains.
+        // An instance in recovery mode may lack the nodes, and its checkpoint would then forget their drains.
         let kept = (expired > 0 && !damaged && !self.is_in_recovery).then(|| past[expired..].to_vec());
         let now = self.journal.resume(past, since.max(cx.wall_time()));
         if let Some(kept) = kept {
@@ -109,8 +112,8 @@ impl ResourceService {
         }
     }
 
-    /// Writes the whole ledger once the disk allows. An event that was refused can't simply be appended then, since a
-    /// later one may have been written meanwhile, and would be undone by it at the next start.
+    /// Writes the whole admin state once the disk allows. An event that was refused can't simply be appended then,
+    /// since a later one may have been written meanwhile, and would be undone by it at the next start.
     pub(super) fn checkpoint_soon(&mut self, cx: &mut Cx) {
         if std::mem::replace(&mut self.journal.is_checkpoint_due, true) {
             return;
@@ -126,15 +129,17 @@ impl ResourceService {
         });
     }
 
-    /// Stores the ledger, in place of all events before `time`.
+    /// Stores the admin state, in place of all events before `time`.
     fn checkpoint(&self, time: Timestamp) -> Op {
-        Op::put(CHECKPOINT_KEY, json!(self.ledger.checkpoint(time, &self.inventory.resources)).to_string())
+        Op::put(CHECKPOINT_KEY, json!(self.admin_state.checkpoint(time, &self.inventory.resources)).to_string())
     }
 
-    /// Cuts the eventlog down to `kept`, and puts the ledger in the checkpoint.
+    /// Cuts the eventlog down to `kept`, and puts the admin state in the checkpoint.
     fn truncate(&self, kept: &[Entry], now: Timestamp, cx: &mut Cx) {
         let mut log = Vec::new();
-        kept.iter().for_each(|entry| entry.append_to(&mut log));
+        for entry in kept {
+            entry.append_to(&mut log);
+        }
         let ops = vec![self.checkpoint(now), Op::put(EVENTLOG_KEY, log)];
         cx.call(Apply { ops }, |_, result, cx| {
             journal::log_failure(result.map(|_| Empty).map_err(|error| error.context("can't drop old events")), cx);

@@ -21,7 +21,7 @@ pub const NOVERIFY: &str = "noverify";
 /// The module's argument that has every rank of the inventory count as online, whether it has a broker or not.
 pub const FORCE_UP: &str = "monitor-force-up";
 
-/// All that the service reads of the configuration, and its arguments.
+/// The service's configuration and arguments.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Settings {
     pub table: ResourceTable,

@@ -20,7 +20,7 @@ pub fn nodes(
     let resources = service.inventory.resources.without_scheduling();
     let ranks = resources.ranks();
     let online = if service.settings.is_all_online() { ranks.clone() } else { service.monitor.online() };
-    let mut drain = service.ledger.drains();
+    let mut drain = service.admin_state.drains();
     if !caller.cred().sees_all() {
         for drained in drain.values_mut() {
             privacy::redact_reason(&mut drained.reason);
@@ -83,8 +83,8 @@ pub fn graph(service: &mut ResourceService, _: GraphGet, caller: &Caller<GraphGe
 impl ResourceService {
     fn require_inventory(&self) -> Result<(), Error> {
         let Some(discovery) = &self.discovery else { return Ok(()) };
-        let roster = &self.inventory.resources;
-        let hosts = roster.hosts_of(&discovery.missing(roster));
+        let expected_nodes = &self.inventory.resources;
+        let hosts = expected_nodes.hosts_of(&discovery.missing(expected_nodes));
         Err(Error::new(Errno::EAGAIN, format_args!("the resources are not known until these hosts join: {hosts}")))
     }
 }

@@ -1,5 +1,5 @@
 // SPDX-License-Identifier: MPL-2.0
-//! Turning what an administrator typed into ranks.
+//! Resolves the targets of an administrator's command to ranks.
 
 use ferroflux_format::{Hostlist, Idset};
 use ferroflux_resource::ResourceSet;

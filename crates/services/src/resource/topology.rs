@@ -10,7 +10,7 @@ use std::sync::Arc;
 use ferroflux_format::{Idset, Rank};
 use ferroflux_resource::Topology;
 use ferroflux_service::{
-    Access, Caller, Config, Context, Hosted, Methods, Module, ModuleSpec, Ranks, Service, Setup, Tree,
+    Access, Caller, Config, Context, Hosted, Join, Methods, Module, ModuleSpec, Ranks, Service, Setup, Tree,
 };
 use ferroflux_sys::topology::{Scope, discover};
 use ferroflux_wire::Error;
@@ -30,15 +30,6 @@ pub(super) struct TopologyService {
     scope: Scope,
     /// Found when it is first asked for.
     topology: Option<Arc<Topology>>,
-    surveys_begun: u64,
-    surveys: BTreeMap<u64, OpenSurvey>,
-}
-
-struct OpenSurvey {
-    caller: Caller<Survey>,
-    found: Surveyed,
-    /// How many children have not answered.
-    outstanding: usize,
 }
 
 fn scope_of(config: &Config) -> Result<Scope, Error> {
@@ -52,8 +43,6 @@ fn build(setup: &Setup) -> Result<Box<dyn Module>, Error> {
         tree: setup.tree.clone(),
         scope: scope_of(&setup.config)?,
         topology: None,
-        surveys_begun: 0,
-        surveys: BTreeMap::new(),
     }))
 }
 
@@ -94,35 +83,24 @@ impl TopologyService {
         if request.ranks.contains(self.rank.0) {
             found.add(Hardware { ranks: Idset::single(self.rank.0), topology: self.local()? });
         }
-        let mut shares: BTreeMap<Rank, Idset> = BTreeMap::new();
+        let mut by_child: BTreeMap<Rank, Idset> = BTreeMap::new();
         for rank in request.ranks.intersection(&Idset::below(self.tree.size())).ranks() {
             if let Some(child) = self.tree.child_toward(self.rank, rank) {
-                shares.entry(child).or_default().insert(rank.0);
+                by_child.entry(child).or_default().insert(rank.0);
             }
         }
-        if shares.is_empty() {
-            cx.reply(caller, found);
-            return Ok(());
+        let join = Join::default();
+        for (child, ranks) in by_child {
+            cx.to(child).call(Survey { ranks }, join.branch());
         }
-        self.surveys_begun += 1;
-        let number = self.surveys_begun;
-        self.surveys.insert(number, OpenSurvey { caller: caller.clone(), found, outstanding: shares.len() });
-        for (child, ranks) in shares {
-            cx.to(child).call(Survey { ranks }, move |service, result, cx| {
-                service.collect(number, result.unwrap_or_default(), cx);
-            });
-        }
+        let caller = caller.clone();
+        join.wait(cx, move |_, parts, cx| {
+            // The ranks below a child that has failed to answer are left out.
+            for hardware in parts.into_iter().flatten().flat_map(|part| part.kinds) {
+                found.add(hardware);
+            }
+            cx.reply(&caller, found);
+        });
         Ok(())
-    }
-
-    fn collect(&mut self, number: u64, part: Surveyed, cx: &mut Context<Self>) {
-        let Some(mut survey) = self.surveys.remove(&number) else { return };
-        part.kinds.into_iter().for_each(|hardware| survey.found.add(hardware));
-        survey.outstanding -= 1;
-        if survey.outstanding == 0 {
-            cx.reply(&survey.caller, survey.found);
-        } else {
-            self.surveys.insert(number, survey);
-        }
     }
 }

@@ -7,9 +7,8 @@
 use std::mem;
 use std::sync::Arc;
 
-use ferroflux_format::Timestamp;
 use ferroflux_job::AttemptId;
-use ferroflux_sched::{Account, Decision, GrowError, Job, Refusal, Scheduler};
+use ferroflux_sched::{Account, Decision, GrowError, Job, Refusal};
 use ferroflux_service::{Access, Caller, Methods};
 use ferroflux_wire::proto::kvs::{Apply, Op};
 use ferroflux_wire::proto::sched::{
@@ -26,27 +25,24 @@ use crate::common::unless_zero;
 #[derive(Default)]
 pub(super) struct Outbox {
     answers: Vec<Answer>,
-    /// Who sends batches.
+    /// The sender of the last batch, who gets the answers to all batches.
     batcher: Option<Caller<Batch>>,
     /// The open requests that came on their own.
     singles: FxHashMap<AttemptId, Caller<Alloc>>,
 }
 
-pub(super) fn serve(methods: &mut Methods<Sched>) {
+pub(super) fn methods(methods: &mut Methods<Sched>) {
     methods.defer(Access::Owner, |sched, Batch { changes }, caller, _| {
         sched.outbox.batcher = Some(caller.clone());
         sched.apply(changes)
     });
     methods.defer(Access::Owner, |sched, alloc: Alloc, caller, cx| {
         let id = alloc.id;
-        match sched.scheduler.as_ref().filter(|_| sched.ready) {
-            None => return Err(Error::new(Errno::EAGAIN, "the scheduler is not ready")),
-            Some(scheduler) if scheduler.knows(id) => {
-                cx.reply(caller, denial(id, &Refusal::Duplicate));
-                return Ok(());
-            }
-            Some(_) => sched.outbox.singles.insert(id, caller.clone()),
-        };
+        if sched.ready_scheduler()?.knows(id) {
+            cx.reply(caller, denial(id, &Refusal::Duplicate));
+            return Ok(());
+        }
+        sched.outbox.singles.insert(id, caller.clone());
         sched.apply([Change::Alloc(alloc)])
     });
     methods.defer(Access::Owner, |sched, Cancel { id }, _, _| sched.apply([Change::Cancel(id)]));
@@ -54,28 +50,25 @@ pub(super) fn serve(methods: &mut Methods<Sched>) {
     methods.defer(Access::Owner, |sched, Prioritize { jobs }, _, _| {
         sched.apply(jobs.into_iter().map(|(id, priority)| Change::Prioritize(AttemptId::first(id), priority)))
     });
-    methods.defer(Access::Owner, |sched, Expiration { id, expiration }, caller, cx| {
-        sched.answer_with_jobs(caller, cx, move |scheduler, _| {
-            if !scheduler.set_end(id, unless_zero(expiration)) {
-                return Err(Error::not_found(format_args!("job {id} holds no resources")));
-            }
-            Ok(Empty)
-        })
+    let mut gated = methods.gated(Sched::closed_until_ready);
+    gated.answer(Access::Owner, |sched, Expiration { id, expiration }, _, _| {
+        if !sched.ready_scheduler()?.set_end(id, unless_zero(expiration)) {
+            return Err(Error::not_found(format_args!("job {id} holds no resources")));
+        }
+        Ok(Empty)
     });
-    methods.defer(Access::Owner, |sched, request: Grow, caller, cx| {
-        sched.answer_with_jobs(caller, cx, move |scheduler, now| grow(scheduler, &request, now))
+    gated.answer(Access::Owner, |sched, Grow { id, nnodes, jobspec }, _, cx| {
+        match sched.ready_scheduler()?.grow(id, &jobspec, nnodes, cx.wall_time()) {
+            Ok(added) => Ok(Grown { added: Arc::new(added) }),
+            Err(error @ (GrowError::Busy | GrowError::Reserved)) => Err(Error::new(Errno::EAGAIN, error)),
+            Err(error) => Err(Error::invalid(error)),
+        }
     });
-}
-
-fn grow(scheduler: &mut Scheduler, Grow { id, nnodes, jobspec }: &Grow, now: Timestamp) -> Result<Grown, Error> {
-    match scheduler.grow(*id, jobspec, *nnodes, now) {
-        Ok(added) => Ok(Grown { added: Arc::new(added) }),
-        Err(error @ (GrowError::Busy | GrowError::Reserved)) => Err(Error::new(Errno::EAGAIN, error)),
-        Err(error) => Err(Error::invalid(error)),
-    }
 }
 
 impl Sched {
+    /// Applies the job manager's requests. Until the scheduler is ready they are dropped, since they will be made
+    /// again.
     fn apply(&mut self, changes: impl IntoIterator<Item = Change>) -> Result<(), Error> {
         for change in changes {
             let Some(scheduler) = self.scheduler.as_mut().filter(|_| self.ready) else { break };

@@ -18,7 +18,7 @@ pub(super) struct ExclusionCheck {
     is_nested: bool,
 }
 
-/// What a constraint names under an odd number of negations.
+/// The hosts and ranks that a constraint names under an odd number of negations.
 #[derive(Default)]
 struct Excluded<'a> {
     hosts: Vec<&'a Hostlist>,
@@ -66,7 +66,7 @@ impl ExclusionCheck {
             return Ok(());
         }
         let known: FxHashSet<String> = self.hosts.iter().chain(inventory.hosts().iter()).collect();
-        // Only lists that repeat known hosts over and over get this far, and a few bytes can do that without end.
+        // A few bytes of hostlist can repeat known hosts almost without end, so only so many names are looked at.
         let mut named = excluded.hosts.iter().flat_map(|list| list.iter()).take(16 * known.len());
         match named.find(|host| !known.contains(host)) {
             Some(host) => Err(Error::invalid(format_args!(

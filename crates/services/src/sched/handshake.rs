@@ -15,7 +15,7 @@ use ferroflux_wire::proto::module::CatchUp;
 use ferroflux_wire::proto::resource::{Acquire, Acquired};
 use ferroflux_wire::{Empty, Errno, Error, Target};
 
-use super::{Cx, Sched};
+use super::{Cx, Sched, feasibility};
 use crate::common::unless_zero;
 
 /// How long to wait before asking again for a resource service that is not loaded.
@@ -37,7 +37,8 @@ impl Sched {
         });
     }
 
-    /// Answers once the scheduler has all that the resource service and the job manager know now, as far as they run.
+    /// Answers once the scheduler has the present state of the resource service and the job manager, if those are
+    /// loaded.
     pub(super) fn catch_up(&mut self, _: CatchUp, caller: &Caller<CatchUp>, cx: &mut Cx) -> Result<(), Error> {
         if let Some(timer) = self.retry {
             cx.cancel(timer);
@@ -45,16 +46,10 @@ impl Sched {
         }
         // The service's updates come before this answer, and one with a new inventory starts a hello.
         let caller = caller.clone();
-        cx.to(Target::Any).service("resource").call(CatchUp, |sched, _, _| sched.catching_up.push(caller));
+        cx.to(Target::Any).service("resource").call(CatchUp, move |sched, _, _| {
+            sched.until_hello_ends.wait(move |_, _, cx| cx.reply(&caller, Empty));
+        });
         Ok(())
-    }
-
-    pub(super) fn answer_catch_ups(&mut self, cx: &mut Cx) {
-        if self.hello.is_none() {
-            for caller in self.catching_up.drain(..) {
-                cx.reply(&caller, Empty);
-            }
-        }
     }
 
     fn take_update(&mut self, update: Acquired, cx: &mut Cx) {
@@ -63,11 +58,13 @@ impl Sched {
                 Ok(graph) => self.scheduler = Some(Scheduler::new(inventory, graph, self.configured.settings.clone())),
                 Err(error) => return cx.fail(format_args!("the resource graph: {error}")),
             }
-            self.greet(cx);
+            self.say_hello(cx);
         }
         let Some(scheduler) = &mut self.scheduler else { return };
         for (ranks, up) in [(&update.up, true), (&update.down, false)] {
-            ranks.iter().for_each(|ranks| scheduler.set_up(ranks, up));
+            if let Some(ranks) = ranks {
+                scheduler.set_up(ranks, up);
+            }
         }
         if let Some(ranks) = &update.away {
             scheduler.set_away(ranks);
@@ -81,15 +78,18 @@ impl Sched {
         if !update.property_add.is_empty() || !update.property_remove.is_empty() {
             scheduler.change_properties(&update.property_add, &update.property_remove);
         }
-        self.checks.answer(Some(scheduler), cx);
+        feasibility::release(self, cx);
     }
 
     /// Forgets all jobs, and learns them again from the job manager.
-    pub(super) fn greet(&mut self, cx: &mut Cx) {
+    pub(super) fn say_hello(&mut self, cx: &mut Cx) {
         let Some(scheduler) = &mut self.scheduler else { return };
         scheduler.forget_jobs();
-        (self.ready, self.outbox) = (false, Default::default());
-        self.hello.take().into_iter().for_each(|earlier| cx.forget(earlier));
+        self.ready = false;
+        self.outbox = Default::default();
+        if let Some(earlier) = self.hello.take() {
+            cx.forget(earlier);
+        }
         let mut held = Vec::new();
         self.hello = Some(cx.stream(SchedHello { partial_ok: true }, move |sched, job, cx| {
             let error = match job {
@@ -104,14 +104,18 @@ impl Sched {
     fn get_ready(&mut self, mut held: Vec<HeldResources>, cx: &mut Cx) {
         let Some(scheduler) = &mut self.scheduler else { return };
         held.sort_by_cached_key(|job| job.resources.as_deref().map(Certainty::of));
-        held.into_iter().for_each(|job| restore(scheduler, job, cx));
+        for job in held {
+            restore(scheduler, job, cx);
+        }
         let limit = self.configured.queue_depth.map(|depth| depth.get());
         let mode = if limit.is_some() { ReadyMode::Limited } else { ReadyMode::Unlimited };
         cx.call(SchedReady { mode, limit, demand_only: true }, |_, answer, cx| {
-            answer.err().into_iter().for_each(|error| give_up("getting ready", error, cx));
+            if let Err(error) = answer {
+                give_up("getting ready", error, cx);
+            }
         });
         self.ready = true;
-        mem::take(&mut self.awaiting_jobs).into_iter().for_each(|task| task(scheduler, cx));
+        mem::take(&mut self.until_ready).release(self, cx);
     }
 }
 
@@ -148,12 +152,13 @@ fn restore(scheduler: &mut Scheduler, HeldResources { id, free, resources, .. }:
     if let Err(cause) = result {
         let note = format!("the scheduler cannot restore the job's resources: {cause}");
         cx.log(Level::Error, format_args!("job {id}: {note}"));
-        // It fails if the job is over already, which is as good.
+        // The request fails if the job is over already, and then there is nothing to do.
         cx.call(Raise { id: id.job, exception: Exception::fatal("scheduler-restart", note) }, |_, _, _| {});
     }
 }
 
-/// A job manager that is not there says so when it is back. Any other error is the end.
+/// Fails the module, unless the error is that the job manager is not loaded. Its `Started` event then begins a new
+/// hello.
 fn give_up(doing: &str, error: Error, cx: &mut Cx) {
     if error.errno != Errno::ENOSYS {
         cx.fail(error.context(doing));

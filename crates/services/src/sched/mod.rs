@@ -11,48 +11,48 @@ mod feasibility;
 mod handshake;
 mod query;
 mod settings;
+#[cfg(test)]
+mod tests;
 
 use ferroflux_sched::Scheduler;
 use ferroflux_service::{
-    Access, Caller, Config, Context, Hosted, Methods, ModuleSpec, Placement, Service, Setup, Step, Timer,
+    Access, Config, Context, Gate, Hosted, Methods, ModuleSpec, Placement, Service, Setup, Step, Timer,
 };
 use ferroflux_wire::proto::job_manager::Started;
-use ferroflux_wire::proto::module::CatchUp;
-use ferroflux_wire::{Error, Json, Matchtag};
+use ferroflux_wire::{Errno, Error, Json, Matchtag};
 use serde_json::json;
 
 use alloc::Outbox;
 use feasibility::Checks;
-use settings::Configured;
+use settings::SchedConfig;
 pub(crate) use settings::is_node_exclusive;
 
 pub const MODULE: ModuleSpec = ModuleSpec {
     aliases: &["sched-simple"],
     placement: Placement::Thread,
     tables: settings::TABLES,
-    check: |config| Configured::read(config).map(drop),
+    check: |config| SchedConfig::read(config).map(drop),
     ..ModuleSpec::new("sched", |setup| Ok(Hosted::boxed(Sched::new(setup)?)))
 };
 
 type Cx = Context<Sched>;
-/// Work that needs the scheduler, and so may have to wait for it.
-type Task = Box<dyn FnOnce(&mut Scheduler, &mut Cx)>;
 
 struct Sched {
-    configured: Configured,
+    configured: SchedConfig,
     /// `None` until the resources have been acquired.
     scheduler: Option<Scheduler>,
-    /// Whether the scheduler knows all that jobs hold. Until it does, the job manager's requests are meant for its
+    /// Whether the scheduler knows the running jobs. Until it does, the job manager's requests are meant for its
     /// predecessor, and will be made again.
     ready: bool,
     /// The hello that is under way.
     hello: Option<Matchtag>,
     /// The next try for a resource service that is not loaded.
     retry: Option<Timer>,
-    /// Those who wait for the end of the hello.
-    catching_up: Vec<Caller<CatchUp>>,
+    /// The requests that wait until no hello is under way.
+    until_hello_ends: Gate<Sched>,
+    /// The requests that wait for `ready`.
+    until_ready: Gate<Sched>,
     checks: Checks,
-    awaiting_jobs: Vec<Task>,
     outbox: Outbox,
     counters: Counters,
 }
@@ -66,26 +66,39 @@ struct Counters {
 impl Sched {
     fn new(setup: &Setup) -> Result<Sched, Error> {
         Ok(Sched {
-            configured: Configured::read(&setup.config)?,
+            configured: SchedConfig::read(&setup.config)?,
             scheduler: None,
             ready: false,
             hello: None,
             retry: None,
-            catching_up: Vec::new(),
+            until_hello_ends: Gate::default(),
             checks: Checks::new(setup),
-            awaiting_jobs: Vec::new(),
+            until_ready: Gate::default(),
             outbox: Outbox::default(),
             counters: Counters::default(),
         })
+    }
+
+    /// Holds a request until the running jobs are known. A pass comes first, so that the answer is up to date.
+    fn closed_until_ready(&mut self, cx: &mut Cx) -> Option<&mut Gate<Sched>> {
+        self.schedule(cx);
+        (!self.ready).then_some(&mut self.until_ready)
+    }
+
+    /// The scheduler, once it knows the running jobs.
+    fn ready_scheduler(&mut self) -> Result<&mut Scheduler, Error> {
+        let scheduler = self.scheduler.as_mut().filter(|_| self.ready);
+        scheduler.ok_or_else(|| Error::new(Errno::EAGAIN, "the scheduler is not ready"))
     }
 }
 
 impl Service for Sched {
     fn methods(methods: &mut Methods<Self>) {
-        alloc::serve(methods);
-        query::serve(methods);
+        alloc::methods(methods);
+        feasibility::methods(methods);
+        query::methods(methods);
         methods.defer(Access::Owner, Sched::catch_up);
-        methods.event(|sched, Started, cx| sched.greet(cx));
+        methods.event(|sched, Started, cx| sched.say_hello(cx));
     }
 
     fn start(&mut self, cx: &mut Cx) -> Step {
@@ -96,17 +109,19 @@ impl Service for Sched {
 
     fn flush(&mut self, cx: &mut Cx) {
         self.schedule(cx);
-        self.answer_catch_ups(cx);
+        if self.hello.is_none() {
+            std::mem::take(&mut self.until_hello_ends).release(self, cx);
+        }
     }
 
     fn reconfigure(&mut self, config: &Config, cx: &mut Cx) {
-        let Ok(configured) = Configured::read(config) else { return };
+        let Ok(configured) = SchedConfig::read(config) else { return };
         let before = std::mem::replace(&mut self.configured, configured);
         if let Some(scheduler) = &mut self.scheduler {
             scheduler.configure(self.configured.settings.clone());
         }
         if before.queue_depth != self.configured.queue_depth {
-            self.greet(cx);
+            self.say_hello(cx);
         }
     }
 

@@ -1,44 +1,38 @@
 // SPDX-License-Identifier: MPL-2.0
-//! Questions to the scheduler: feasibility, its view of the resources, and why jobs wait.
+//! Questions to the scheduler: its view of the resources, and why jobs wait.
 
-use ferroflux_format::{JobId, Timestamp, UserId};
-use ferroflux_sched::Scheduler;
-use ferroflux_service::{Access, Caller, Methods};
+use ferroflux_format::{JobId, UserId};
+use ferroflux_service::{Access, Methods};
 use ferroflux_wire::proto::job_list::ListId;
 use ferroflux_wire::proto::sched::{
-    CanRunElsewhere, Elsewhere, Explain, Explanation, Feasibility, GetPoolUsage, GetReasons, PoolUsage, Reason,
-    Reasons, ResourceStatus, ResourceView, RuledOut, Supply,
+    CanRunElsewhere, Elsewhere, Explain, Explanation, GetPoolUsage, GetReasons, PoolUsage, Reason, Reasons,
+    ResourceStatus, ResourceView, RuledOut, Supply,
 };
-use ferroflux_wire::{Cred, Error, Rpc};
+use ferroflux_wire::{Cred, Error};
 
 use super::{Cx, Sched};
 
-pub(super) fn serve(methods: &mut Methods<Sched>) {
-    methods.defer(Access::Anyone, |sched, request: Feasibility, caller, cx| {
-        sched.checks.push(request, caller);
-        sched.checks.answer(sched.scheduler.as_mut(), cx);
-        Ok(())
+pub(super) fn methods(methods: &mut Methods<Sched>) {
+    let mut gated = methods.gated(Sched::closed_until_ready);
+    gated.answer(Access::Anyone, |sched, ResourceStatus, _, _| {
+        let scheduler = sched.ready_scheduler()?;
+        Ok(ResourceView { all: scheduler.all(), allocated: scheduler.allocated(), down: scheduler.down() })
     });
-    methods.defer(Access::Anyone, |sched, ResourceStatus, caller, cx| {
-        sched.answer_with_jobs(caller, cx, |scheduler, _| {
-            Ok(ResourceView { all: scheduler.all(), allocated: scheduler.allocated(), down: scheduler.down() })
-        })
+    gated.answer(Access::Anyone, |sched, GetPoolUsage, _, _| {
+        Ok(PoolUsage { pools: sched.ready_scheduler()?.pools_in_use() })
     });
-    methods.defer(Access::Anyone, |sched, GetPoolUsage, caller, cx| {
-        sched.answer_with_jobs(caller, cx, |scheduler, _| Ok(PoolUsage { pools: scheduler.pools_in_use() }))
-    });
-    methods.defer(Access::Owner, |sched, CanRunElsewhere { jobspec, avoid }, caller, cx| {
-        sched.answer_with_jobs(caller, cx, move |scheduler, _| {
-            Ok(Elsewhere { can_run: scheduler.can_run_elsewhere(&jobspec, &avoid) })
-        })
+    gated.answer(Access::Owner, |sched, CanRunElsewhere { jobspec, avoid }, _, _| {
+        Ok(Elsewhere { can_run: sched.ready_scheduler()?.can_run_elsewhere(&jobspec, &avoid) })
     });
     // A listing does not wait for a scheduler that is not ready: no job waits there yet.
     methods.answer(Access::Owner, |sched, GetReasons { ids }, _, cx| {
-        let reasons = sched.settled(cx).map_or(Vec::new(), |scheduler| scheduler.reasons(&ids, cx.wall_time()));
+        sched.schedule(cx);
+        let reasons = sched.ready_scheduler().map_or(Vec::new(), |scheduler| scheduler.reasons(&ids, cx.wall_time()));
         Ok(Reasons { jobs: reasons.into_iter().map(reason).collect() })
     });
     methods.defer(Access::Anyone, |sched, Explain { id }, caller, cx| {
-        // The scheduler does not know whose a job is. It explains first, so that this is what a guest's share pays.
+        // The job's user comes from job-list. The explanation is computed first, so that its cost is charged to the
+        // guest.
         let (found, caller) = (sched.explain(id, cx)?, caller.clone());
         if caller.cred().sees_all() {
             cx.reply(&caller, found);
@@ -56,10 +50,11 @@ pub(super) fn serve(methods: &mut Methods<Sched>) {
     });
 }
 
-/// What a guest may learn of why a job of `user` waits.
+/// Removes the parts of an explanation that a guest may not see of a job of `user`.
 fn for_guest(mut found: Explanation, cred: Cred, user: UserId) -> Explanation {
     if cred.is_confined() {
-        (found.ahead_count, found.ahead) = (None, Vec::new());
+        found.ahead_count = None;
+        found.ahead.clear();
     }
     if cred.userid != user {
         // The conditions quote the job's constraints, which are part of its command line.
@@ -75,31 +70,9 @@ fn not_waiting(id: JobId) -> Error {
 
 impl Sched {
     fn explain(&mut self, id: JobId, cx: &mut Cx) -> Result<Explanation, Error> {
-        let found = self.settled(cx).and_then(|scheduler| scheduler.explain(id, cx.wall_time()));
-        found.map(explanation).ok_or_else(|| not_waiting(id))
-    }
-
-    /// Responds with what `answer` gives once the running jobs are known.
-    pub(super) fn answer_with_jobs<R: Rpc>(
-        &mut self,
-        caller: &Caller<R>,
-        cx: &mut Cx,
-        answer: impl FnOnce(&mut Scheduler, Timestamp) -> Result<R::Reply, Error> + 'static,
-    ) -> Result<(), Error> {
-        let caller = caller.clone();
-        let respond =
-            move |scheduler: &mut Scheduler, cx: &mut Cx| cx.respond(&caller, answer(scheduler, cx.wall_time()));
-        match self.settled(cx) {
-            Some(scheduler) => respond(scheduler, cx),
-            None => self.awaiting_jobs.push(Box::new(respond)),
-        }
-        Ok(())
-    }
-
-    /// The scheduler, if it is ready, after every job that can start has.
-    fn settled(&mut self, cx: &mut Cx) -> Option<&mut Scheduler> {
         self.schedule(cx);
-        self.scheduler.as_mut().filter(|_| self.ready)
+        let found = self.ready_scheduler().ok().and_then(|scheduler| scheduler.explain(id, cx.wall_time()));
+        found.map(explanation).ok_or_else(|| not_waiting(id))
     }
 }
 

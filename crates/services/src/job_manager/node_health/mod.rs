@@ -7,8 +7,8 @@
 //! | A launch failed, perhaps because of the job | Try the job elsewhere, and accuse the node if it starts there |
 //! | Jobs fail at once on the node, and like jobs succeed elsewhere | Test the node ([`quick_failures`]), then accuse it |
 //!
-//! An accusation drains the node if it comes from the instance owner's job, or from the jobs of two guests. One guest is
-//! not enough, since a guest can make a job fail on any node at will.
+//! An accusation drains the node if it comes from the instance owner's job, or from the jobs of two guests. One guest
+//! is not enough, since a guest can make a job fail on any node at will.
 //!
 //! Nothing is kept for each job. A job's earlier faults come from its record, so they outlive a restart.
 
@@ -42,7 +42,7 @@ pub(super) struct LaunchFault<'a> {
     pub note: &'a str,
 }
 
-/// Nodes to drain, with the reason that `flux resource drain` shows.
+/// Nodes to drain, with the reason. The resource service knows by its first words that guests may not see the rest.
 #[derive(Debug, PartialEq, Eq)]
 pub(super) struct NodeDrain {
     pub ranks: Idset,
@@ -101,18 +101,19 @@ impl NodeHealth {
         self.is_enabled = is_enabled;
     }
 
-    /// Decides about a job whose launch has failed. `earlier` are its launch faults since it last started, oldest first.
+    /// Decides about a job whose launch has failed. `earlier` are its launch faults since it last started, oldest
+    /// first.
     pub fn on_launch_fault(&mut self, job: JobId, launch: LaunchFault, earlier: &[LaunchFault]) -> FaultResponse {
         let LaunchFault { time, fault, note } = launch;
         if self.is_enabled && fault.is_certain {
-            // A job that meets a sure fault on node after node may be causing it, so only its first fault drains a node.
-            // But a node that has just been drained is known to be at fault, whatever the job's past.
+            // A job that meets a sure fault on node after node may be causing it, so only its first fault drains a
+            // node. But a node that has just been drained is known to be at fault, whatever the job's past.
             let is_known = fault.ranks.ranks().all(|rank| self.was_drained_around(rank, time));
             if earlier.is_empty() || is_known {
                 return FaultResponse::Drain(self.drain(
                     time,
                     fault.ranks.clone(),
-                    format!("job {job} could not start: {note}"),
+                    format!("launch of job {job} failed: {note}"),
                 ));
             }
         }
@@ -148,7 +149,7 @@ impl NodeHealth {
                 }
             }
             if !guilty.is_empty() {
-                let reason = format!("job {job} could not start here, but did on rank {ranks}: {note}");
+                let reason = format!("launch of job {job} failed here, and worked on rank {ranks}: {note}");
                 drains.push(self.drain(now, guilty, reason));
             }
         }

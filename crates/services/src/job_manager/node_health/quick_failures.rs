@@ -1,15 +1,15 @@
 // SPDX-License-Identifier: MPL-2.0
 //! Finds a node on which every job starts and then fails at once.
 //!
-//! Such a node is free again sooner than any other, so it takes the whole queue. But a run of bad inputs in a sweep looks
-//! just the same: the first node to meet it fails all of it, while the others are busy with good points. Watching can't
-//! tell the two apart, so this part makes an experiment, for each user separately:
+//! Such a node is free again sooner than any other, so it takes the whole queue. But a run of bad inputs in a sweep
+//! looks just the same: the first node to meet it fails all of it, while the others are busy with good points. Watching
+//! can't tell the two apart, so this part makes an experiment, for each user separately:
 //!
-//! 1. A node becomes a *suspect* when several of the user's jobs in a row fail at once there, while a like job runs on a
-//!    node without failures. The scheduler then keeps the user's jobs off it, so the next points go to other nodes.
+//! 1. A node becomes a *suspect* when several of the user's jobs in a row fail at once there, while a like job runs on
+//!    a node without failures. The scheduler then keeps the user's jobs off it, so the next points go to other nodes.
 //! 2. If a job fails at once on one of those, the inputs are to blame, and the test is over.
-//! 3. After some like jobs have succeeded on them, the suspect gets a *trial* of two jobs. If one succeeds, or runs for a
-//!    while, the node is cleared. If both fail, that is one round, and step 3 is repeated.
+//! 3. After some like jobs have succeeded on them, the suspect gets a *trial* of two jobs. If one succeeds, or runs for
+//!    a while, the node is cleared. If both fail, that is one round, and step 3 is repeated.
 //! 4. After [`ROUNDS`] rounds the node is accused, unless some other job has succeeded on it meanwhile.
 //!
 //! Bad inputs would have to begin and end just where the trials do. Each round needs one more success than the last, so
@@ -61,7 +61,8 @@ pub enum AttemptEnd {
     Failed(WaitStatus),
 }
 
-/// The traits that like jobs share: their request, and their name apart from the digits that number the points of a sweep.
+/// The traits that like jobs share: their request, and their name apart from the digits that number the points of a
+/// sweep.
 struct JobKind {
     name: String,
     demand: Arc<Demand>,
@@ -127,7 +128,8 @@ struct UserFailures {
 #[derive(Default)]
 pub struct QuickFailures {
     users: BTreeMap<UserId, UserFailures>,
-    /// For each suspect of any test, when the last job that succeeded on it got its resources. It is empty between tests.
+    /// For each suspect of any test, when the last job that succeeded on it got its resources. It is empty between
+    /// tests.
     last_success: BTreeMap<Rank, Timestamp>,
 }
 
@@ -177,7 +179,7 @@ impl QuickFailures {
             return None;
         }
         let reason = format!(
-            "{} jobs in a row failed at once here, while like jobs succeeded on other nodes; the last, {}, {status}",
+            "jobs fail at once: {} in a row, while like jobs succeeded on other nodes; the last, {}, {status}",
             streak.failures, attempt.job
         );
         Some((rank, reason))

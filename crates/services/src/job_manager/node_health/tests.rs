@@ -30,7 +30,7 @@ fn a_sure_fault_drains_at_once_but_one_job_drains_only_one_node() {
     let mut health = NodeHealth::new(OWNER);
     let faults = [0, 1, 2, 3].map(|rank| fault(rank, true));
     let launches = faults.each_ref().map(launch);
-    let drain = NodeDrain { ranks: Idset::single(0), reason: format!("job {JOB} could not start: no space left") };
+    let drain = NodeDrain { ranks: Idset::single(0), reason: format!("launch of job {JOB} failed: no space left") };
     let responses = [0, 1, 2, 3].map(|index| health.on_launch_fault(JOB, launches[index], &launches[..index]));
     assert_eq!(responses, [FaultResponse::Drain(drain), elsewhere("0-1"), elsewhere("0-2"), FaultResponse::Fail]);
 
@@ -54,7 +54,7 @@ fn a_start_elsewhere_drains_for_the_owner_or_for_two_guests() {
     let start = |health: &mut NodeHealth, now, user, rank| {
         health.on_start(now, JOB, user, &Idset::single(rank), &[launch(&doubtful)])
     };
-    let reason = format!("job {JOB} could not start here, but did on rank 1: no space left");
+    let reason = format!("launch of job {JOB} failed here, and worked on rank 1: no space left");
     assert_eq!(start(&mut NodeHealth::new(OWNER), START, OWNER, 1), [NodeDrain { ranks: Idset::single(0), reason }]);
     assert_eq!(start(&mut NodeHealth::new(OWNER), START, OWNER, 0), [], "it has started on the same node");
     assert_eq!(start(&mut NodeHealth::new(OWNER), START + 2 * EVIDENCE_LIFETIME, OWNER, 1), []);

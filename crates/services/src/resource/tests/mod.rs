@@ -3,18 +3,21 @@
 
 mod bench;
 
+use std::time::Duration;
+
 use ferroflux_format::Rank;
 use ferroflux_resource::MemorySizes;
-use ferroflux_service::{Input, Phase};
-use ferroflux_wire::proto::broker::{Cancel, GroupGet, StateWait};
+use ferroflux_service::Phase;
+use ferroflux_wire::proto::broker::{Cancel, GroupGet};
+use ferroflux_wire::proto::job_info::UpdateWatch;
 use ferroflux_wire::proto::resource::{
-    Acquire, AcquireCancel, Drain, DrainMode, InventoryGet, Journal, JournalEvents, PropertyAdd, PropertyRemove,
-    StatusGet,
+    Acquire, AcquireCancel, Acquired, Drain, DrainMode, InventoryGet, Journal, JournalEvents, PropertyAdd,
+    PropertyRemove, Status, StatusGet,
 };
-use ferroflux_wire::{Empty, Errno, Json, Rpc};
+use ferroflux_wire::{Errno, Json};
 use serde_json::json;
 
-use bench::{Bench, World};
+use bench::{Bench, Surroundings};
 
 const ONLINE: &str = GroupGet::ONLINE;
 const FAKE: &str = "fake-resources = {nnodes = 4, host-prefix = 'n'}";
@@ -30,7 +33,7 @@ fn drains(bench: &mut Bench) -> Json {
 
 /// Two brokers of two cores, both online, whose resources have been acquired.
 fn discovered(config: &str) -> (Bench, ferroflux_wire::Matchtag) {
-    let mut bench = Bench::start("n[0-1]", config, World::default());
+    let mut bench = Bench::start("n[0-1]", config, Surroundings::default());
     let tag = bench.send(Acquire);
     bench.report("0", 2);
     bench.group(ONLINE, "0-1");
@@ -41,16 +44,16 @@ fn discovered(config: &str) -> (Bench, ferroflux_wire::Matchtag) {
 
 #[test]
 fn discovery_waits_for_every_broker_and_tries_a_silent_one_again() {
-    let mut bench = Bench::start("n[0-2]", "", World::default());
+    let mut bench = Bench::start("n[0-2]", "", Surroundings::default());
     let tag = bench.send(Acquire);
     bench.report("0", 2);
     bench.group(ONLINE, "0-2");
     let status = bench.send(StatusGet);
-    assert!(bench.responses::<StatusGet>(status).is_empty());
+    assert!(bench.responses::<Status>(status).is_empty());
     bench.report("1", 4);
-    assert_eq!(bench.responses::<StatusGet>(status).len(), 1);
+    assert_eq!(bench.responses::<Status>(status).len(), 1);
     assert!(bench.call(InventoryGet).unwrap_err().text.ends_with("until these hosts join: n2"));
-    bench.pass(2);
+    bench.advance(Duration::from_secs(2));
     bench.report("2", 4);
     let first = bench.acquired(tag);
     assert_eq!(first.resources.unwrap().to_string(), "rank0/core[0-1] rank[1-2]/core[0-3]");
@@ -59,11 +62,11 @@ fn discovery_waits_for_every_broker_and_tries_a_silent_one_again() {
 
 #[test]
 fn an_earlier_run_speaks_for_a_broker_that_is_late() {
-    let mut bench = Bench::start("n[0-1]", LISTED, discovered(LISTED).0.world);
+    let mut bench = Bench::start("n[0-1]", LISTED, discovered(LISTED).0.surroundings());
     let tag = bench.send(Acquire);
     bench.report("0", 2);
     bench.group(ONLINE, "0");
-    bench.answer(StateWait::TOPIC, Empty);
+    bench.reach_quorum();
     let first = bench.acquired(tag);
     assert_eq!((first.resources.unwrap().to_string(), json!(first.up)), ("rank[0-1]/core[0-1]".into(), json!("0")));
     bench.group(ONLINE, "0-1");
@@ -74,11 +77,11 @@ fn an_earlier_run_speaks_for_a_broker_that_is_late() {
 fn a_broker_that_is_late_keeps_its_memory_over_any_number_of_restarts() {
     let mut bench = discovered(LISTED).0;
     for _ in 0..2 {
-        bench = Bench::start("n[0-1]", LISTED, bench.world);
+        bench = Bench::start("n[0-1]", LISTED, bench.surroundings());
         let tag = bench.send(Acquire);
         bench.report("0", 4);
         bench.group(ONLINE, "0");
-        bench.answer(StateWait::TOPIC, Empty);
+        bench.reach_quorum();
         let sizes = MemorySizes::of_graph(&bench.acquired(tag).graph.unwrap());
         assert_eq!([Rank(0), Rank(1)].map(|rank| sizes.of(rank)), [4 << 30, 2 << 30]);
     }
@@ -98,7 +101,7 @@ fn a_lost_broker_shrinks_the_instance_unless_it_can_come_back() {
 #[test]
 fn the_scheduler_hears_nothing_of_a_shutdown() {
     let (mut bench, tag) = discovered("");
-    bench.run(Some(Input::Phase(Phase::Quiesce)));
+    bench.enter(Phase::Quiesce);
     bench.group(ONLINE, "0");
     assert_eq!(bench.updates(tag), json!([]));
 }
@@ -108,7 +111,7 @@ fn there_is_one_acquirer_at_a_time() {
     let (mut bench, matchtag) = discovered("");
     assert_eq!(bench.call(Acquire).unwrap_err().errno, Errno::EBUSY);
     bench.send(AcquireCancel(Cancel { matchtag }));
-    assert_eq!(bench.responses::<Acquire>(matchtag).remove(0).unwrap_err().errno, Errno::ECANCELED);
+    assert_eq!(bench.responses::<Acquired>(matchtag).remove(0).unwrap_err().errno, Errno::ECANCELED);
     bench.group(ONLINE, "0");
     let again = bench.call(Acquire).unwrap();
     assert_eq!((again.resources.unwrap().node_count(), again.graph.unwrap().nodes().len()), (1, 1));
@@ -116,7 +119,8 @@ fn there_is_one_acquirer_at_a_time() {
 
 #[test]
 fn a_node_is_never_up_before_it_has_been_verified() {
-    let mut bench = Bench::start("n[0-1]", "resource.config = [{hosts = 'n[0-1]', cores = '0-3'}]", World::default());
+    let mut bench =
+        Bench::start("n[0-1]", "resource.config = [{hosts = 'n[0-1]', cores = '0-3'}]", Surroundings::default());
     let tag = bench.send(Acquire);
     assert_eq!(json!(bench.acquired(tag).up), "");
     bench.report("0", 8);
@@ -131,10 +135,10 @@ fn a_node_is_never_up_before_it_has_been_verified() {
 
 #[test]
 fn each_mode_of_a_second_drain_replaces_more() {
-    let mut bench = Bench::start("n0", FAKE, World::default());
+    let mut bench = Bench::start("n0", FAKE, Surroundings::default());
     bench.call(drain("0-2", "old", None)).unwrap();
     bench.call(drain("3", "", None)).unwrap();
-    bench.pass(5);
+    bench.advance(Duration::from_secs(5));
     assert_eq!(bench.call(drain("0", "new", None)).unwrap_err().errno, Errno::EEXIST);
     for (targets, mode) in [("0,3", DrainMode::Update), ("1", DrainMode::Overwrite), ("2", DrainMode::ForceOverwrite)] {
         bench.call(drain(targets, "new", Some(mode))).unwrap();
@@ -145,38 +149,38 @@ fn each_mode_of_a_second_drain_replaces_more() {
         "2": {"timestamp": 5.0, "reason": "new"},
     });
     assert_eq!(drains(&mut bench), expected);
-    assert_eq!(drains(&mut Bench::start("n0", FAKE, bench.world)), expected);
+    assert_eq!(drains(&mut Bench::start("n0", FAKE, bench.surroundings())), expected);
 }
 
 #[test]
 fn drains_and_properties_follow_their_hosts_and_outlast_their_events() {
     let config =
         "[resource]\nnoverify = true\nhistory = '1d'\nconfig = [{hosts = 'a,b,c', cores = '0', properties = ['x']}]";
-    let mut bench = Bench::start("a,b,c", config, World::default());
+    let mut bench = Bench::start("a,b,c", config, Surroundings::default());
     bench.call(drain("b", "fan", None)).unwrap();
     bench.call(PropertyAdd { name: "y".into(), targets: "a".into() }).unwrap();
     bench.call(PropertyRemove(PropertyAdd { name: "x".into(), targets: "b,c".into() })).unwrap();
-    bench.pass(2 * 86_400);
+    bench.advance(Duration::from_secs(2 * 86_400));
     for _ in 0..2 {
-        bench = Bench::start("c,a,b", config, bench.world);
+        bench = Bench::start("c,a,b", config, bench.surroundings());
         let status = bench.call(StatusGet).unwrap();
         assert_eq!(json!(status.drain), json!({"2": {"timestamp": 0.0, "reason": "fan"}}));
         assert_eq!(json!(status.resources.properties()), json!({"x": "1", "y": "1"}));
-        assert!(!String::from_utf8_lossy(&bench.world.kvs["resource.eventlog"]).contains("fan"));
+        assert!(!String::from_utf8_lossy(&bench.kvs.values["resource.eventlog"]).contains("fan"));
     }
     // The clock has been set back to before the checkpoint.
-    bench.world.now = Default::default();
-    bench = Bench::start("c,a,b", config, bench.world);
+    bench.now = Default::default();
+    bench = Bench::start("c,a,b", config, bench.surroundings());
     bench.call(drain("c", "disk", None)).unwrap();
-    assert_eq!(drains(&mut Bench::start("c,a,b", config, bench.world))["0"]["reason"], "disk");
+    assert_eq!(drains(&mut Bench::start("c,a,b", config, bench.surroundings()))["0"]["reason"], "disk");
 }
 
 #[test]
 fn a_damaged_line_costs_only_itself_and_exclusion_ends_a_drain() {
-    let mut bench = Bench::start("n0", FAKE, World::default());
-    bench.world.kvs.get_mut("resource.eventlog").unwrap().extend(b"{\"timest\n");
+    let mut bench = Bench::start("n0", FAKE, Surroundings::default());
+    bench.kvs.values.get_mut("resource.eventlog").unwrap().extend(b"{\"timest\n");
     bench.call(drain("1-2", "fan", None)).unwrap();
-    bench = Bench::start("n0", &format!("{FAKE}\nresource.exclude = 'n2'"), bench.world);
+    bench = Bench::start("n0", &format!("{FAKE}\nresource.exclude = 'n2'"), bench.surroundings());
     assert!(bench.log[0].starts_with("line 2 of resource.eventlog is damaged"), "{:?}", bench.log);
     assert_eq!(drains(&mut bench), json!({"1": {"timestamp": 0.0, "reason": "fan"}}));
     assert!(bench.call(drain("2", "", None)).unwrap_err().text.contains("excluded"));
@@ -184,11 +188,11 @@ fn a_damaged_line_costs_only_itself_and_exclusion_ends_a_drain() {
 
 #[test]
 fn a_full_journal_begins_with_a_truncate_event() {
-    let mut bench = Bench::start("n0", &format!("{FAKE}\nresource.journal-max = 2"), World::default());
+    let mut bench = Bench::start("n0", &format!("{FAKE}\nresource.journal-max = 2"), Surroundings::default());
     bench.call(drain("0", "", None)).unwrap();
     let tag = bench.send(Journal);
     bench.group(ONLINE, "0");
-    let responses: Vec<_> = bench.responses::<Journal>(tag).into_iter().map(Result::unwrap).collect();
+    let responses: Vec<_> = bench.responses::<JournalEvents>(tag).into_iter().map(Result::unwrap).collect();
     let names = |response: &JournalEvents| response.events.iter().map(|entry| entry.name.clone()).collect();
     let names: Vec<Vec<String>> = responses.iter().map(names).collect();
     assert_eq!(json!(names), json!([["truncate", "resource-define", "drain"], [], ["online"]]));
@@ -203,15 +207,16 @@ fn a_nested_instance_has_its_job_and_follows_it() {
         json!({"R": {"version": 1, "execution": execution}})
     };
     let group = |ranks: &str, cores: &str| json!({"rank": ranks, "children": {"core": cores}});
-    let mut bench = Bench::start("a,b", "", World { nested: true, ..World::default() });
+    let mut bench = Bench::start("a,b", "", Surroundings { nested: true, ..Surroundings::default() });
     let tag = bench.send(Acquire);
-    bench.answer("enclosing.job-info.update-watch", job(json!([group("4", "0-3"), group("7", "2-3")]), "a,b", 100));
+    let watch = bench.take_request::<UpdateWatch>();
+    bench.respond(&watch, Ok(job(json!([group("4", "0-3"), group("7", "2-3")]), "a,b", 100)));
     let mut status = job(json!([group("4,7", "0-3")]), "a,b", 0);
     for (key, value) in [("drain", json!({})), ("online", json!("")), ("offline", json!("")), ("exclude", json!(""))] {
         status[key] = value;
     }
     status["memory"] = json!({"3145728": "4,7"});
-    bench.answer("enclosing.resource.status", status);
+    bench.serve(|StatusGet| Ok(serde_json::from_value(status).unwrap()));
     bench.report("0", 4);
     bench.group(ONLINE, "0-1");
     bench.report("1", 2);
@@ -222,6 +227,6 @@ fn a_nested_instance_has_its_job_and_follows_it() {
     assert_eq!(json!(first.resources)["execution"], expected);
     assert_eq!(json!(MemorySizes::of_graph(&first.graph.unwrap())), json!({"3145728": "0"}), "b is only partly ours");
 
-    bench.answer("enclosing.job-info.update-watch", job(json!([group("4", "0-3")]), "a", 200));
+    bench.respond(&watch, Ok(job(json!([group("4", "0-3")]), "a", 200)));
     assert_eq!(bench.updates(tag), json!([{"down": "1", "shrink": "1"}, {"expiration": 200.0}]));
 }

@@ -73,7 +73,7 @@ struct ResourceTable {
     match_format: Format,
 }
 
-/// What one of Fluxion's match policies comes to.
+/// Our settings for one of Fluxion's match policies.
 #[derive(Default, Deserialize)]
 #[serde(try_from = "String")]
 struct Matching {
@@ -116,7 +116,7 @@ struct Format(MatchFormat);
 impl TryFrom<String> for Format {
     type Error = ferroflux_sched::UnknownChoice;
 
-    /// A whole subgraph says all that its shorthand does.
+    /// Fluxion's shorthand is taken as a whole subgraph, which has all the same information.
     fn try_from(word: String) -> Result<Format, Self::Error> {
         if word == "rv1_shorthand" { Ok(Format(MatchFormat::Graph)) } else { word.parse().map(Format) }
     }

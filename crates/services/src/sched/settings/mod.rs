@@ -35,15 +35,15 @@ struct QueueTable {
     queue_policy: Option<QueuePolicy>,
 }
 
-/// All that is configured.
-pub(super) struct Configured {
+/// The scheduler's configuration.
+pub(super) struct SchedConfig {
     pub settings: Settings,
     /// The most waiting jobs that the job manager passes on, if there is a limit.
     pub queue_depth: Option<NonZeroU32>,
 }
 
-impl Configured {
-    pub fn read(config: &Config) -> Result<Configured, Error> {
+impl SchedConfig {
+    pub fn read(config: &Config) -> Result<SchedConfig, Error> {
         let ours: SchedTable = config.table("sched")?;
         let general: QueueTable = config.table("policy.scheduler")?;
         let policies = policies(config)?;
@@ -65,13 +65,13 @@ impl Configured {
             settings.parents.extend(queue.parent.clone().map(|parent| (name.clone(), parent)));
             settings.queues.extend(policy_of(name, queue)?.map(|policy| (name.clone(), policy)));
         }
-        Ok(Configured { settings, queue_depth: ours.queue_depth })
+        Ok(SchedConfig { settings, queue_depth: ours.queue_depth })
     }
 }
 
 /// Whether every job gets all of each node that it is on.
 pub(crate) fn is_node_exclusive(config: &Config) -> bool {
-    Configured::read(config).is_ok_and(|configured| configured.settings.node_exclusive)
+    SchedConfig::read(config).is_ok_and(|configured| configured.settings.node_exclusive)
 }
 
 fn policy_of(name: &str, queue: &Queue) -> Result<Option<QueuePolicy>, Error> {
@@ -86,7 +86,7 @@ mod tests {
     use super::*;
 
     fn read(toml: &str) -> Result<Settings, String> {
-        Configured::read(&Config::from_text(toml).unwrap()).map(|it| it.settings).map_err(|error| error.text)
+        SchedConfig::read(&Config::from_text(toml).unwrap()).map(|it| it.settings).map_err(|error| error.text)
     }
 
     #[test]
