@@ -97,12 +97,18 @@ impl Job {
     /// Takes the news that some ranks are lost for good.
     pub(super) fn on_loss(&mut self, ranks: &Idset, cause: &Loss, ctx: &mut JobContext) {
         let Loss::Host(why) = cause else { return self.lose_nodes(ranks, ctx.now(), Timestamp::MAX, ctx) };
-        // Tasks die with their host. But a launched instance may have been restarted on other nodes, whose new hosts
-        // say the same while the old ones still run. The short lease of such an instance is worth waiting for.
+        self.await_short_lease();
+        self.report_loss(ranks, |place| Exception::fatal(EXEC, format!("on {place}: {why}")), ctx);
+    }
+
+    /// Makes a job that was taken up after a restart wait for its lease, because a host is lost.
+    ///
+    /// Tasks die with their host, so there is usually no need. But a launched instance may have been restarted on other
+    /// nodes, whose new hosts report the same loss while the old ones still run. Such an instance has the shortest lease.
+    pub(super) fn await_short_lease(&mut self) {
         if let Some(since) = self.resume.reattached_at.filter(|_| self.durable.lease == Some(lease::SHORTEST)) {
             self.lost_tasks.add(since, Timestamp::MAX, &mut self.durable);
         }
-        self.report_loss(ranks, |place| Exception::fatal(EXEC, format!("on {place}: {why}")), ctx);
     }
 
     /// Gives up nodes that have not been reached since `lost_at`, and that may still run their tasks.

@@ -1,5 +1,5 @@
 // SPDX-License-Identifier: MPL-2.0
-//! What an attempt takes over from the earlier attempts of its job, read from the keys `attempt.N`.
+//! The state that an attempt inherits from the earlier attempts of its job. It is read from the keys `attempt.N`.
 
 use bytes::Bytes;
 use ferroflux_format::eventlog::{self, RawEntry};

@@ -97,7 +97,10 @@ pub(super) enum Stage {
     /// It is a mock job that will finish at this time, with this status.
     Mock(Timestamp, WaitStatus),
     /// It is over, but for tasks on a lost node whose lease has not run out.
-    AwaitingLease,
+    AwaitingLease {
+        /// Whether this service has followed its tasks, and has their results.
+        was_followed: bool,
+    },
     /// The end of its record is being written.
     Closing,
     Released,
@@ -240,16 +243,25 @@ impl Job {
         self.raise(Exception::fatal(Exception::TIMEOUT, "the time limit was reached"), ctx);
     }
 
-    /// Writes the end of the record, once no task can run any more. The finish is reported when that is stored.
-    pub fn close(&mut self, ctx: &mut JobContext) {
+    /// Ends an attempt that has no task left, as soon as the tasks that it has given up have surely stopped.
+    pub fn close_after_lease(&mut self, was_followed: bool, ctx: &mut JobContext) {
         if self.lost_tasks.deadline(ctx.now()).is_some() {
-            if !self.record.is_canceled {
-                self.stage = Stage::AwaitingLease;
+            let has_succeeded = self.ended_by.is_none() && self.durable.state.status == Some(WaitStatus::SUCCESS);
+            if !self.record.is_canceled && !has_succeeded {
+                self.stage = Stage::AwaitingLease { was_followed };
                 return;
             }
-            // A canceled job does not run again, so it need not wait.
+            // Such a job does not run again, so it need not wait.
             self.durable.state.tasks_may_run = true;
         }
+        if was_followed {
+            self.record_results(ctx);
+        }
+        self.close(ctx);
+    }
+
+    /// Writes the end of the record. The finish is reported when that is stored.
+    pub fn close(&mut self, ctx: &mut JobContext) {
         if let (Some(no_rerun), Some(cause)) = (self.no_rerun(), &self.cause) {
             self.save_cause(Cause { raised: cause.raised.clone(), no_rerun: Some(no_rerun) });
         }
@@ -327,7 +339,7 @@ impl Job {
                 self.close(ctx);
             }
             Stage::Running => self.advance_tasks(ctx),
-            Stage::AwaitingLease => self.close(ctx),
+            Stage::AwaitingLease { was_followed } => self.close_after_lease(was_followed, ctx),
             _ => {}
         }
         self.set_timer(ctx);
@@ -361,7 +373,7 @@ impl Job {
                 times.into_iter().flatten().min()
             }
             Stage::Mock(end, _) => Some(self.time_limit(ctx).map_or(end, |limit| limit.min(end))),
-            Stage::AwaitingLease => self.lost_tasks.deadline(ctx.now()),
+            Stage::AwaitingLease { .. } => self.lost_tasks.deadline(ctx.now()),
             Stage::Reading | Stage::Opening(_) | Stage::Closing | Stage::Released => None,
         }
     }

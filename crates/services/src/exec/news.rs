@@ -293,11 +293,12 @@ impl Job {
         self.resolve_queries(ctx);
         let is_over = self.tasks.active.is_empty() && self.output.file_writer().is_empty() && self.added.is_empty();
         if is_over && !self.awaits_cut_check(ctx) {
-            self.conclude(ctx);
+            self.close_after_lease(true, ctx);
         }
     }
 
-    fn conclude(&mut self, ctx: &mut JobContext) {
+    /// Ends the output, and records the tasks with their use and their status.
+    pub(super) fn record_results(&mut self, ctx: &mut JobContext) {
         if self.cgroup_needs.is_guest && self.tasks.ranks.len() > 1 {
             // Whatever the guest's shell has claimed, it has no more files to write.
             ctx.outbox.send(self.step(), self.tasks.ranks.lowest(1), Action::Close);
@@ -318,6 +319,5 @@ impl Job {
             self.record.put(self.id.job, TaskList::KEY, list);
         }
         self.durable.state.status = self.tasks.failure.or(self.durable.state.status);
-        self.close(ctx);
     }
 }

@@ -345,6 +345,10 @@ impl Job {
         self.resume.launch = launch.filter(|_| !logged.start && ranks == *self.resources.ranks());
         self.resume.reattached_at = Some(ctx.now());
         self.stage = Stage::Running;
+        if !self.durable.state.abandoned.is_empty() {
+            // The earlier service may have been waiting for this lease.
+            self.await_short_lease();
+        }
 
         self.resume_hosts(&self.tasks.active.clone(), ctx);
         self.on_ranks_gone(&self.tasks.grown.difference(ctx.nodes.present()), true, ctx);
@@ -366,7 +370,7 @@ impl Job {
         ctx.outbox.send(self.step(), self.tasks.ranks.clone(), Action::Abandon);
         let exception = Exception::fatal(EXEC, why);
         self.raise(Raised { exception, fault: None, cut: Some(RequeueCause::NodeLost) }, ctx);
-        self.close(ctx);
+        self.close_after_lease(false, ctx);
     }
 
     /// Deals with an attempt that an earlier service started, and neither handed over nor saved.
