@@ -24,11 +24,11 @@ use serde::{Deserialize, Serialize};
 /// The key is rewritten as one line once it has this many lines more than the job has nodes and PMI names.
 const SPARE_LINES: usize = 64;
 
-pub(crate) fn key(job: JobId) -> Key {
+pub(super) fn key(job: JobId) -> Key {
     job.kvs_key(SAVED_KEY).into()
 }
 
-pub(crate) fn cause_key(job: JobId) -> Key {
+pub(super) fn cause_key(job: JobId) -> Key {
     job.kvs_key(CAUSE_KEY).into()
 }
 

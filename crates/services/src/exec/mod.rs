@@ -52,7 +52,7 @@ use ferroflux_wire::proto::shell::{News, Notice, Order, Orders};
 use ferroflux_wire::{Error, Json, Sender};
 use handover::ServiceState;
 use job::{Job, Stage};
-pub(crate) use nodes::NodeTimeout as Patience;
+pub(crate) use nodes::NodeTimeout;
 use nodes::Nodes;
 use serde_json::value::RawValue;
 use settings::Settings;

@@ -6,6 +6,7 @@
 use base64::prelude::{BASE64_STANDARD as BASE64, Engine};
 use ferroflux_format::eventlog::{self, RawEntry};
 use ferroflux_format::{Idset, JobId};
+use ferroflux_job::attempt_key;
 use ferroflux_service::{Access, Caller, Context, Methods};
 use ferroflux_wire::proto::exec::{Resize, Stdin, job_of_shell_topic};
 use ferroflux_wire::proto::job_info::{Chunk, OUTPUT_LOG, Pull, no_such_job};
@@ -92,7 +93,9 @@ impl Exec {
                 resize(winsize, cx);
                 self.viewers.0.push(caller.clone());
                 cx.reply(caller, json!({"type": "attach"}));
-                Screen { id, caller: caller.clone(), offset: 0, line: Vec::new() }.pull(cx);
+                // Offsets hold within the output of one attempt.
+                let path = self.jobs.get(&id).map_or(OUTPUT_LOG.into(), |job| attempt_key(job.id.number, OUTPUT_LOG));
+                Screen { id, path, caller: caller.clone(), offset: 0, line: Vec::new() }.pull(cx);
                 return Ok(());
             }
             Terminal::Data { data, encoding } if !data.is_empty() => {
@@ -129,6 +132,7 @@ fn send_exit(viewer: &Caller<Terminal>, message: &str, status: i32, cx: &mut Con
 /// How far one viewer has read the job's output.
 struct Screen {
     id: JobId,
+    path: String,
     caller: Caller<Terminal>,
     offset: u64,
     /// The start of an event whose end has not been read.
@@ -141,7 +145,7 @@ impl Screen {
     }
 
     fn pull(self, cx: &mut Context<Exec>) {
-        let pull = Pull { id: self.id, path: OUTPUT_LOG.into(), offset: self.offset, wait: true };
+        let pull = Pull { id: self.id, path: self.path.clone(), offset: self.offset, wait: true };
         cx.on_behalf_of(self.caller.cred()).call(pull, |exec, chunk, cx| self.show(chunk, exec, cx));
     }
 

@@ -10,10 +10,10 @@ use ferroflux_format::{Idset, Timestamp};
 use ferroflux_service::{Config, Setup, Timer};
 
 use super::{Cx, ResourceService};
-use crate::exec::Patience;
+use crate::exec::NodeTimeout;
 
 pub struct Absences {
-    patience: Patience,
+    timeout_setting: NodeTimeout,
     timeout: Duration,
     /// The brokers that can't run a job, grouped by when they were first missed: the earliest first.
     missing: Vec<(Timestamp, Idset)>,
@@ -23,12 +23,17 @@ pub struct Absences {
 
 impl Absences {
     pub fn new(setup: &Setup) -> Absences {
-        let patience = Patience::new(setup);
-        Absences { patience, timeout: patience.configured(&setup.config), missing: Vec::new(), next_deadline: None }
+        let timeout_setting = NodeTimeout::new(setup);
+        Absences {
+            timeout_setting,
+            timeout: timeout_setting.configured(&setup.config),
+            missing: Vec::new(),
+            next_deadline: None,
+        }
     }
 
     pub fn configure(&mut self, config: &Config) {
-        self.timeout = self.patience.configured(config);
+        self.timeout = self.timeout_setting.configured(config);
     }
 
     /// Records the brokers that are missing now, and returns those of them that are still expected.

@@ -26,7 +26,7 @@ use run::HookRun;
 
 use super::jobs::{Job, JobChange, Jobs};
 use super::{Cx, JobManager, Settings};
-use crate::exec::Patience;
+use crate::exec::NodeTimeout;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(super) enum Kind {
@@ -80,7 +80,7 @@ pub(super) struct Hooks {
     interrupted_housekeeping: Vec<(AttemptId, Idset)>,
     epilog_times: RunTimes,
     housekeeping_times: RunTimes,
-    patience: Patience,
+    timeout_setting: NodeTimeout,
     /// How long a broker that is away is waited for.
     node_timeout: Duration,
     /// Hooks that a crash has cut short are left to the next ordinary start.
@@ -89,7 +89,7 @@ pub(super) struct Hooks {
 
 impl Hooks {
     pub fn new(setup: &Setup, settings: &Settings) -> Hooks {
-        let patience = Patience::new(setup);
+        let timeout_setting = NodeTimeout::new(setup);
         Hooks {
             settings: settings.hooks.clone(),
             runs: BTreeMap::new(),
@@ -98,15 +98,15 @@ impl Hooks {
             interrupted_housekeeping: Vec::new(),
             epilog_times: RunTimes::default(),
             housekeeping_times: RunTimes::default(),
-            patience,
-            node_timeout: patience.configured(&setup.config),
+            timeout_setting,
+            node_timeout: timeout_setting.configured(&setup.config),
             is_in_recovery: setup.is_in_recovery(),
         }
     }
 
     pub fn configure(&mut self, config: &Config, settings: &Settings) {
         self.settings = settings.hooks.clone();
-        self.node_timeout = self.patience.configured(config);
+        self.node_timeout = self.timeout_setting.configured(config);
     }
 
     pub fn on_transition(&mut self, job: &Job, change: JobChange) {
