@@ -157,6 +157,7 @@ pub(super) fn on_exec_failure(manager: &mut JobManager, id: JobId, raised: Raise
 pub(super) fn on_finish(manager: &mut JobManager, id: JobId, finished: Finished, cx: &mut Cx) {
     let Finished { status, usage, no_rerun } = finished;
     faults::on_tasks_started(manager, id, cx);
+    faults::on_tasks_ended(manager, id, status, cx);
     let job = &manager.jobs[id];
     let interruption = interruption(job).cloned();
     let stopped_by = job.fatal_exception().or(interruption.as_ref());

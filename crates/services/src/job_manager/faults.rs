@@ -2,14 +2,15 @@
 //! Attempts that fail because of their nodes. [`node_health`](super::node_health) decides, and this file acts.
 
 use ferroflux_format::JobId;
-use ferroflux_job::{Exception, NodeFault, PastAttempt, RequeueCause};
+use ferroflux_job::{Exception, NodeFault, PastAttempt, RequeueCause, State, WaitStatus};
 use ferroflux_wire::proto::exec::ListTasks;
 use ferroflux_wire::proto::log::Level;
 use ferroflux_wire::proto::resource::{Drain, DrainMode};
 use ferroflux_wire::proto::sched::CanRunElsewhere;
 
-use super::jobs::Job;
-use super::node_health::{FaultResponse, LaunchFault, NodeDrain};
+use super::jobs::{Job, Jobs};
+use super::lease::Leases;
+use super::node_health::{AttemptEnd, FaultResponse, HealthAction, LaunchFault, NodeDrain, QUICK, RunningAttempt};
 use super::{Cx, JobManager, attempts};
 
 /// A job's launch faults since it last started, oldest first.
@@ -83,11 +84,65 @@ pub(super) fn on_start_event(manager: &JobManager, id: JobId, cx: &mut Cx) {
 /// attempt may mean that it has not.
 pub(super) fn on_tasks_started(manager: &mut JobManager, id: JobId, cx: &mut Cx) {
     let job = &manager.jobs[id];
-    let is_unharmed = job.fatal_exception().is_none() && attempts::interruption(job).is_none();
-    let Some(resources) = job.resources().filter(|_| is_unharmed) else { return };
+    let Some(resources) = job.resources().filter(|_| !was_stopped(job)) else { return };
     for nodes in manager.node_health.on_start(cx.wall_time(), id, job.userid(), resources.ranks(), &earlier(job)) {
         drain(nodes, cx, |_, _| {});
     }
+}
+
+/// Takes the status of a job's tasks before its resources are freed, to find a node on which every job fails at once.
+pub(super) fn on_tasks_ended(manager: &mut JobManager, id: JobId, status: WaitStatus, cx: &mut Cx) {
+    let JobManager { jobs, leases, node_health, scheduler, .. } = manager;
+    let job = &jobs[id];
+    // Such a node is found by keeping jobs off it for a while, which only the built-in scheduler can do.
+    if was_stopped(job) || !scheduler.is_built_in() {
+        return;
+    }
+    let Some(attempt) = describe(job) else { return };
+    let end = if status == WaitStatus::SUCCESS { AttemptEnd::Succeeded } else { AttemptEnd::Failed(status) };
+    let others = || running(jobs, leases).filter(|other| other.job != id);
+    let actions = node_health.on_end(cx.wall_time(), attempt, end, others);
+    carry_out(manager, actions, cx);
+}
+
+fn on_tick(manager: &mut JobManager, cx: &mut Cx) {
+    let actions = manager.node_health.on_tick(cx.wall_time(), || running(&manager.jobs, &manager.leases));
+    carry_out(manager, actions, cx);
+}
+
+fn carry_out(manager: &mut JobManager, actions: Vec<HealthAction>, cx: &mut Cx) {
+    for action in actions {
+        match action {
+            HealthAction::Drain(nodes) => drain(nodes, cx, |_, _| {}),
+            HealthAction::Restrict(restriction) => manager.scheduler.restrict(restriction),
+            HealthAction::Warn(text) => cx.log(Level::Warning, text),
+            HealthAction::SetTimer => _ = cx.after(QUICK, on_tick),
+        }
+    }
+}
+
+/// Whether an exception has ended the job's present attempt.
+fn was_stopped(job: &Job) -> bool {
+    job.fatal_exception().is_some() || attempts::interruption(job).is_some()
+}
+
+fn describe(job: &Job) -> Option<RunningAttempt<'_>> {
+    Some(RunningAttempt {
+        job: job.id(),
+        user: job.userid(),
+        name: &job.summary().name,
+        demand: job.demand(),
+        ranks: job.resources()?.ranks(),
+        t_run: job.attempt()?.t_run,
+    })
+}
+
+/// The attempts that run, or that have succeeded and still hold their resources.
+fn running<'a>(jobs: &'a Jobs, leases: &Leases) -> impl Iterator<Item = RunningAttempt<'a>> + use<'a> {
+    let holders = leases.attempts().into_iter().filter_map(|attempt| jobs.with_attempt(attempt));
+    holders
+        .filter(|job| job.state() == State::Run || job.outcome().status == Some(WaitStatus::SUCCESS))
+        .filter_map(describe)
 }
 
 /// Drains nodes, and runs `then` once the scheduler can no longer allocate them.

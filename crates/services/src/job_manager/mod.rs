@@ -38,7 +38,6 @@ mod lease;
 mod ledger;
 mod lifecycle;
 mod limits;
-#[allow(dead_code, unused_imports)]
 mod node_health;
 mod plugin;
 mod process;

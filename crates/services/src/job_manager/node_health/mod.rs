@@ -68,6 +68,8 @@ pub(super) enum HealthAction {
     Restrict(Restriction),
     /// Write this to the log.
     Warn(String),
+    /// Call [`NodeHealth::on_tick`] after [`QUICK`].
+    SetTimer,
 }
 
 pub(super) struct NodeHealth {
@@ -78,6 +80,7 @@ pub(super) struct NodeHealth {
     /// When each node was last drained from here.
     drained: BTreeMap<Rank, Timestamp>,
     quick_failures: QuickFailures,
+    has_timer: bool,
 }
 
 /// The ranks that a job's next attempt avoids. `earlier` are its launch faults since it last started.
@@ -93,6 +96,7 @@ impl NodeHealth {
             accusations: BTreeMap::new(),
             drained: BTreeMap::new(),
             quick_failures: QuickFailures::default(),
+            has_timer: false,
         }
     }
 
@@ -174,12 +178,8 @@ impl NodeHealth {
                 actions.push(HealthAction::Warn(format!("rank {rank} is not drained on one guest's word: {reason}")));
             }
         }
+        self.keep_timer_running(&mut actions);
         actions
-    }
-
-    /// Whether [`NodeHealth::on_tick`] must be called every [`QUICK`].
-    pub fn needs_ticks(&self) -> bool {
-        self.quick_failures.is_testing()
     }
 
     /// Moves on the tests of nodes that no attempt's end has decided.
@@ -191,7 +191,16 @@ impl NodeHealth {
         let mut actions = Vec::new();
         let is_settled = |rank, since| !self.is_enabled || self.drained.get(&rank).is_some_and(|&time| time >= since);
         self.quick_failures.on_tick(now, running, is_settled, &mut actions);
+        self.has_timer = false;
+        self.keep_timer_running(&mut actions);
         actions
+    }
+
+    fn keep_timer_running(&mut self, actions: &mut Vec<HealthAction>) {
+        if self.quick_failures.is_testing() && !self.has_timer {
+            self.has_timer = true;
+            actions.push(HealthAction::SetTimer);
+        }
     }
 
     /// Records that the jobs of `user` point to a fault of `rank`, and tells whether that is enough to drain it.

@@ -94,6 +94,7 @@ struct Cluster {
     nodes: u32,
     cores: usize,
     now: Timestamp,
+    next_tick: Timestamp,
     drained: Idset,
     restrictions: BTreeMap<(UserId, u32), u32>,
 }
@@ -101,7 +102,15 @@ struct Cluster {
 impl Cluster {
     fn new(nodes: u32, cores: usize) -> Cluster {
         let health = NodeHealth::new(OWNER);
-        Cluster { health, nodes, cores, now: START, drained: Idset::new(), restrictions: BTreeMap::new() }
+        Cluster {
+            health,
+            nodes,
+            cores,
+            now: START,
+            next_tick: Timestamp::MAX,
+            drained: Idset::new(),
+            restrictions: BTreeMap::new(),
+        }
     }
 
     /// Runs a sweep whose good points take `millis`, and returns how many failed. `fails` gets a point and its rank.
@@ -109,7 +118,6 @@ impl Cluster {
         let demand = Arc::new(Demand::new(Vec::new()));
         let mut running: Vec<ModelJob> = Vec::new();
         let (mut next_point, mut failed) = (0, 0);
-        let mut next_tick = self.now + QUICK;
         loop {
             while next_point < points
                 && let Some(rank) = self.place(user, &running)
@@ -121,8 +129,8 @@ impl Cluster {
             }
             let first = (0..running.len()).min_by_key(|&index| running[index].t_end);
             let actions = match first {
-                None if !self.health.needs_ticks() => break,
-                Some(index) if running[index].t_end < next_tick => {
+                None if self.next_tick == Timestamp::MAX => break,
+                Some(index) if running[index].t_end < self.next_tick => {
                     let job = running.remove(index);
                     self.now = job.t_end;
                     failed += u32::from(job.fails);
@@ -131,8 +139,7 @@ impl Cluster {
                         .on_end(self.now, job.attempt(&demand), end, || running.iter().map(|job| job.attempt(&demand)))
                 }
                 _ => {
-                    self.now = next_tick;
-                    next_tick = self.now + QUICK;
+                    self.now = std::mem::replace(&mut self.next_tick, Timestamp::MAX);
                     self.health.on_tick(self.now, || running.iter().map(|job| job.attempt(&demand)))
                 }
             };
@@ -166,6 +173,7 @@ impl Cluster {
                 self.restrictions.remove(&(userid, rank.0));
             }
             HealthAction::Warn(_) => {}
+            HealthAction::SetTimer => self.next_tick = self.now + QUICK,
         }
     }
 }

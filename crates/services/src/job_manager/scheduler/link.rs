@@ -12,7 +12,7 @@ use ferroflux_job::{AttemptId, Priority, State};
 use ferroflux_resource::ResourceSet;
 use ferroflux_wire::Sender;
 use ferroflux_wire::proto::job_manager::Hold;
-use ferroflux_wire::proto::sched::{Alloc, Change, Cleanup, Free};
+use ferroflux_wire::proto::sched::{Alloc, Change, Cleanup, Free, Restriction};
 use rustc_hash::FxHashMap;
 
 use crate::job_manager::jobs::{Arrival, Job, JobChange, Jobs};
@@ -260,6 +260,13 @@ impl SchedulerLink {
     pub fn expect(&mut self, cleanup: Cleanup) {
         if self.is_built_in() {
             self.outbox.push(Change::Cleanup(cleanup));
+        }
+    }
+
+    /// Limits how many more of a user's jobs a node gets. RFC 27 has no way to tell an outside scheduler.
+    pub fn restrict(&mut self, restriction: Restriction) {
+        if self.is_built_in() {
+            self.outbox.push(Change::Restrict(restriction));
         }
     }
 
