@@ -7,17 +7,13 @@ use std::time::Duration;
 use ferroflux_client::AWAITED_PARENT;
 use ferroflux_format::{Idset, Rank, Timestamp};
 use ferroflux_wire::proto::broker::{
-    AttrGet, KeepJobs, RESUMABLE, Shutdown, ShutdownKeepsJobs, Stage, State, StateGet, StateWait,
+    AttrGet, KeepJobs, RESUMABLE, SIGNAL_SPREAD, Shutdown, ShutdownKeepsJobs, Stage, State, StateGet, StateWait,
+    TERMINATED,
 };
 use ferroflux_wire::{Cred, Empty, Errno, Error, Event, Message, Payload, Sender};
 
 use super::{Broker, Cx};
 use crate::{Access, Caller, Level, Methods, Ranks};
-
-/// The attribute that rank 0 sets when it gets `SIGTERM`.
-const TERMINATED: &str = "broker.terminated";
-/// How far apart the ranks may get a signal that their launcher sends to all.
-const SIGNAL_SPREAD: Duration = Duration::from_secs(1);
 
 /// Why a broker's loop has ended.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

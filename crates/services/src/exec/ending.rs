@@ -11,7 +11,7 @@ use ferroflux_format::{Idset, Timestamp};
 use ferroflux_job::{Exception, RequeueCause, WaitStatus};
 use ferroflux_resource::ResourceSet;
 use ferroflux_service::Caller;
-use ferroflux_wire::proto::broker::AttrGet;
+use ferroflux_wire::proto::broker::{AttrGet, SIGNAL_SPREAD, TERMINATED};
 use ferroflux_wire::proto::exec::{Progress, Raised, Reshape};
 use ferroflux_wire::proto::log::Level;
 use ferroflux_wire::proto::resource::{Drain, DrainMode};
@@ -22,11 +22,6 @@ use serde::{Deserialize, Serialize};
 use super::Settings;
 use super::context::JobContext;
 use super::job::{EXEC, Job, Stage};
-
-/// The attribute that the broker of rank 0 sets when it gets `SIGTERM`.
-const TERMINATED: &str = "broker.terminated";
-/// How far apart a task and that broker may get a signal that a launcher sends to all processes.
-const SIGNAL_SPREAD: Duration = Duration::from_secs(1);
 
 /// The ranks of a job whose tasks are being ended, and the schedule of their kills.
 #[derive(Default, Serialize, Deserialize)]

@@ -179,6 +179,12 @@ impl Event for Signalled {
 /// Ours: the attribute that rank 0 sets when its initial program has exited by itself, with no signal.
 pub const PROGRAM_FINISHED: &str = "broker.program-finished";
 
+/// Ours: the attribute that rank 0 sets when it gets `SIGTERM`.
+pub const TERMINATED: &str = "broker.terminated";
+
+/// How far apart in time processes may get a signal that their launcher sends to all.
+pub const SIGNAL_SPREAD: std::time::Duration = std::time::Duration::from_secs(1);
+
 /// Ours: the attribute that is set if the instance's jobs outlive its brokers.
 pub const RESUMABLE: &str = "broker.resumable";
 

@@ -30,6 +30,16 @@ fn a_node_that_stays_away_fails_its_jobs_and_ends_them_when_it_is_back() {
 }
 
 #[test]
+fn a_node_that_comes_back_ends_its_paused_attempt_while_the_next_one_runs() {
+    let script = r#"
+        OPTIONS=--conf=exec.node-timeout=0.1s; up a b c d; full; flux resource drain a,b,d
+        id=$(submit --requeue bash -c 'echo $$ >pid.{{attempt}}; hold go; echo {{attempt}}'); written pid.0
+        flux resource undrain a; down c; written pid.1; grep -o '^State:.T' /proc/$(cat pid.0)/status
+        up c; gone $(cat pid.0); touch go; flux job attach $id 2>/dev/null; flux shutdown --quiet"#;
+    assert_eq!(cluster(script), "State:\tT\n1");
+}
+
+#[test]
 fn what_is_sent_to_a_node_that_is_away_waits_for_it() {
     let script = r#"
         up a b c d; full
