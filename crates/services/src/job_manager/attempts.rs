@@ -18,6 +18,7 @@ use ferroflux_job::{
 };
 use ferroflux_service::{Access, Caller};
 use ferroflux_wire::proto::exec::{self, Finished, Raised};
+use ferroflux_wire::proto::job_info::R_HISTORY;
 use ferroflux_wire::proto::job_manager::RequeueJob;
 use ferroflux_wire::proto::kvs::Op;
 use ferroflux_wire::{Empty, Error, Json};
@@ -210,7 +211,7 @@ pub(super) fn prepare_next(manager: &mut JobManager, ended: AttemptId, cx: &mut 
     let id = ended.job;
     let archived = |key: &str| id.kvs_key(&attempt_key(ended.number, key));
     let mut ops = Vec::new();
-    for key in ["R", resize::R_HISTORY].into_iter().chain(exec::KEYS_TO_MOVE) {
+    for key in ["R", R_HISTORY].into_iter().chain(exec::KEYS_TO_MOVE) {
         ops.push(Op::Move(id.kvs_key(key).into(), archived(key).into()));
     }
     ops.extend(exec::KEYS_TO_REMOVE.map(|key| Op::unlink(id.kvs_key(key))));

@@ -19,7 +19,7 @@ use ferroflux_wire::proto::sched;
 use ferroflux_wire::{Errno, Error};
 
 use super::resize::{self, has_address, running_resources, unsupported};
-use super::{Cx, JobManager, Topics, access, lease, plugin, stored};
+use super::{Cx, JobManager, Topics, access, change, lease, stored};
 
 /// A request to grow on its way through the checks.
 struct Growth {
@@ -39,15 +39,9 @@ fn begin(manager: &mut JobManager, Grow { id, nnodes }: Grow, caller: &Caller<Gr
     } else if job.summary().runs_brokers || has_address(job) {
         return Err(unsupported("a job that is an instance cannot grow, since its tree of brokers is fixed"));
     }
-    let users = manager.accounts.uncached_users(&manager.settings.policies, [(job.userid(), job.queue())], cx.now());
     let growth = Growth { attempt: job.attempt_id(), nnodes, caller: caller.clone() };
-    manager.limits.charge(&[id], caller)?;
-    manager.changes.begin(id)?;
-    access::look_up(manager, users, cx, move |_, cx| {
-        stored::read_jobspecs(vec![id], cx, |manager, mut found, cx| {
-            validate(manager, growth, found.swap_remove(0).1, cx);
-        });
-    });
+    change::begin(manager, id, caller)?;
+    change::prepare(manager, id, None, cx, |manager, jobspec, cx| validate(manager, growth, jobspec, cx));
     Ok(())
 }
 
@@ -58,16 +52,13 @@ fn refuse(manager: &mut JobManager, growth: &Growth, error: Error, cx: &mut Cx) 
 
 /// Puts the grown job before the site's plug-ins.
 fn validate(manager: &mut JobManager, growth: Growth, jobspec: Result<Bytes, Error>, cx: &mut Cx) {
-    let jobspec = manager.plugins.check_ready().and(jobspec);
     let candidate = match jobspec.and_then(|jobspec| check_grown(manager, &growth, &jobspec)) {
         Ok(candidate) => candidate,
         Err(error) => return refuse(manager, &growth, error, cx),
     };
-    plugin::validate(manager, vec![candidate], cx, |manager, mut refusals, cx| {
-        match refusals.remove(&growth.attempt.job) {
-            Some(error) => refuse(manager, &growth, error, cx),
-            None => ask_for_nodes(manager, growth, cx),
-        }
+    change::validate(manager, candidate, cx, |manager, verdict, cx| match verdict {
+        Ok(()) => ask_for_nodes(manager, growth, cx),
+        Err(error) => refuse(manager, &growth, error, cx),
     });
 }
 

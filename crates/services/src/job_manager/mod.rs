@@ -19,6 +19,7 @@
 
 mod access;
 mod attempts;
+mod change;
 mod commit;
 mod control;
 mod corrupt_keys;
@@ -119,7 +120,7 @@ struct JobManager {
     queues: queue::Queues,
     retry_timers: hold::RetryTimers,
     node_health: node_health::NodeHealth,
-    changes: update::PendingChanges,
+    changes: change::PendingChanges,
     purger: purge::Purger,
     journal: journal::Listeners,
 }

@@ -12,15 +12,14 @@ use ferroflux_job::{AttemptId, Detail, Event, Resize, ResizeKind, State};
 use ferroflux_resource::ResourceSet;
 use ferroflux_service::{Access, Caller};
 use ferroflux_wire::proto::exec;
+use ferroflux_wire::proto::job_info::R_HISTORY;
 use ferroflux_wire::proto::job_manager::{Resized, Shrink};
 use ferroflux_wire::proto::kvs::Op;
 use ferroflux_wire::{Cred, Errno, Error, Rpc, Target};
 use serde_json::json;
 
 use super::jobs::Job;
-use super::{Cx, JobManager, Topics, attempts, hooks};
-
-pub(super) const R_HISTORY: &str = "R-history";
+use super::{Cx, JobManager, Topics, attempts, change, hooks};
 
 pub(super) fn methods(topics: &mut Topics) {
     topics.defer(Access::Anyone, shrink);
@@ -69,8 +68,7 @@ fn shrink(manager: &mut JobManager, request: Shrink, caller: &Caller<Shrink>, cx
     } else if !manager.scheduler.takes_partial_release() {
         return Err(unsupported("this scheduler cannot take back part of a job"));
     }
-    manager.limits.charge(&[id], caller)?;
-    manager.changes.begin(id)?;
+    change::begin(manager, id, caller)?;
     tell_exec(manager, id, Arc::new(old.after_release(&ranks)), caller.clone(), cx, move |manager, cx| {
         // An attempt that has ended meanwhile gives back all of its nodes anyway.
         if let Ok(old) = running_resources(manager, attempt) {
@@ -107,7 +105,7 @@ pub(super) fn tell_exec<R: Rpc>(
 pub(super) fn record(
     manager: &mut JobManager,
     id: JobId,
-    change: ResizeKind,
+    kind: ResizeKind,
     ranks: &Idset,
     new: Arc<ResourceSet>,
     cx: &mut Cx,
@@ -117,9 +115,9 @@ pub(super) fn record(
     if let Some(first) = attempt.resources.as_ref().filter(|_| !attempt.was_resized) {
         eventlog::append(&mut history, first.starttime.unwrap_or(attempt.t_run), "alloc", &json!({"R": first}));
     }
-    let name = if change == ResizeKind::Grow { "grow" } else { "shrink" };
+    let name = if kind == ResizeKind::Grow { "grow" } else { "shrink" };
     eventlog::append(&mut history, cx.wall_time(), name, &json!({"R": new}));
     manager.commits.add_op(Op::append(id.kvs_key(R_HISTORY), history));
-    let resize = Resize { change, nnodes: new.node_count(), ranks: ranks.clone() };
+    let resize = Resize { change: kind, nnodes: new.node_count(), ranks: ranks.clone() };
     manager.post_with(id, Event::Resize(Arc::new(resize)), Detail::Resources(new), cx);
 }

@@ -1,5 +1,5 @@
 // SPDX-License-Identifier: MPL-2.0
-//! The first start after a restore, when the records may be older than what has happened on the nodes.
+//! The first start after a restore, when the records may be older than the events on the nodes.
 //!
 //! A job that was running at the dump may have ended since, so it is reported as lost and is never started again. A job
 //! that was waiting may have run since, if the instance went on after the dump. Only its administrator can tell, so the

@@ -9,7 +9,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use bytes::Bytes;
-use ferroflux_format::{JobId, Timestamp};
+use ferroflux_format::Timestamp;
 use ferroflux_job::{AttemptId, Detail, Event, Flags, Object, Request, State};
 use ferroflux_jobspec::{Demand, Summary};
 use ferroflux_resource::ResourceSet;
@@ -17,10 +17,9 @@ use ferroflux_service::{Access, Caller};
 use ferroflux_wire::proto::job_manager::{Candidate, Update};
 use ferroflux_wire::proto::sched::{Expiration, Feasibility};
 use ferroflux_wire::{Empty, Errno, Error, Json};
-use rustc_hash::FxHashSet;
 
 use super::jobs::Jobs;
-use super::{Cx, JobManager, Topics, access, expiration, limits, plugin, queue_hosts, stored};
+use super::{Cx, JobManager, Topics, access, change, expiration, limits, queue_hosts, stored};
 
 const DURATION: &str = "attributes.system.duration";
 const QUEUE: &str = "attributes.system.queue";
@@ -28,25 +27,6 @@ const NAME: &str = "attributes.system.job.name";
 const PROJECT: &str = "attributes.system.project";
 const RETRY_POLICY: [&str; 3] =
     ["attributes.system.retry", "attributes.system.retry-delay", "attributes.system.requeue"];
-
-/// The jobs for which an update, a grow or a shrink waits for another service. A job has one of those at a time.
-#[derive(Default)]
-pub(super) struct PendingChanges(FxHashSet<JobId>);
-
-impl PendingChanges {
-    /// [`PendingChanges::end`] must follow, unless this fails.
-    pub fn begin(&mut self, id: JobId) -> Result<(), Error> {
-        if self.0.insert(id) {
-            Ok(())
-        } else {
-            Err(Error::new(Errno::EBUSY, format_args!("another change to job {id} is under way")))
-        }
-    }
-
-    pub fn end(&mut self, id: JobId) {
-        self.0.remove(&id);
-    }
-}
 
 /// An update on its way through the checks.
 struct PendingUpdate {
@@ -117,29 +97,22 @@ fn begin(manager: &mut JobManager, request: Update, caller: &Caller<Update>, cx:
     } else if !was_pending && updates.contains_key(DURATION) && !is_owner {
         return Err(Error::denied("only the instance owner may change the time limit of a running job"));
     }
-    let queue = updates.get(QUEUE).and_then(Json::as_str).or(job.queue());
-    let users = manager.accounts.uncached_users(&manager.settings.policies, [(job.userid(), queue)], cx.now());
-    manager.limits.charge(&[id], caller)?;
-    manager.changes.begin(id)?;
+    change::begin(manager, id, caller)?;
+    let queue = updates.get(QUEUE).and_then(Json::as_str).map(str::to_owned);
     let update = PendingUpdate { attempt, updates, caller: caller.clone(), was_pending };
-    access::look_up(manager, users, cx, move |_, cx| {
-        stored::read_jobspecs(vec![id], cx, |manager, mut found, cx| {
-            validate(manager, update, found.swap_remove(0).1, cx);
-        });
-    });
+    change::prepare(manager, id, queue.as_deref(), cx, |manager, jobspec, cx| validate(manager, update, jobspec, cx));
     Ok(())
 }
 
 /// Puts an update before the site's plug-ins.
 fn validate(manager: &mut JobManager, mut update: PendingUpdate, jobspec: Result<Bytes, Error>, cx: &mut Cx) {
-    let jobspec = manager.plugins.check_ready().and(jobspec);
     let (revision, candidate) = match jobspec.and_then(|jobspec| revise(manager, &mut update, jobspec, cx.wall_time()))
     {
         Ok(revised) => revised,
         Err(error) => return finish(manager, update, Err(error), cx),
     };
-    plugin::validate(manager, vec![candidate], cx, |manager, mut refusals, cx| {
-        match refusals.remove(&update.attempt.job).map_or_else(|| update.check_state(&manager.jobs), Err) {
+    change::validate(manager, candidate, cx, |manager, verdict, cx| {
+        match verdict.and_then(|()| update.check_state(&manager.jobs)) {
             Ok(()) => ask_scheduler(manager, update, revision, cx),
             Err(error) => finish(manager, update, Err(error), cx),
         }

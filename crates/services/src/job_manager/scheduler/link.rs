@@ -18,6 +18,9 @@ use rustc_hash::FxHashMap;
 use crate::job_manager::jobs::{Arrival, Job, JobChange, Jobs};
 use crate::job_manager::{check_count, faults, node_health};
 
+/// The table of requests is not shrunk while it is this small.
+const KEPT_CAPACITY: usize = 1 << 14;
+
 /// Where a job's request for resources stands.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum AllocState {
@@ -201,6 +204,10 @@ impl SchedulerLink {
             AllocState::Queued(_) => return None,
             AllocState::Open(priority) => _ = self.open.remove(&position(job, priority)),
             AllocState::Withdrawn => {}
+        }
+        // A hash map keeps its memory, which after a large backlog is many megabytes.
+        if self.requests.capacity() > KEPT_CAPACITY.max(8 * self.requests.len()) {
+            self.requests.shrink_to(2 * self.requests.len());
         }
         self.requests.remove(&job.id())
     }

@@ -1,5 +1,5 @@
 // SPDX-License-Identifier: MPL-2.0
-//! Streams of the events of all jobs. They carry only what is committed, in the order of its commit.
+//! Streams of the events of all jobs. They carry only committed events, in the order of their commits.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -24,7 +24,7 @@ empty_body! {
 pub enum Journal {
     /// The jobs that there were when the stream began.
     Backlog(Backlog),
-    /// What one commit changed.
+    /// The changes of one commit.
     Changes(Vec<Change>),
 }
 
@@ -42,7 +42,7 @@ pub struct Backlog {
     pub annotations: Vec<(JobId, Arc<Object>)>,
 }
 
-/// One thing that happened.
+/// One change to the jobs.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 #[serde(rename_all = "kebab-case")]
 pub enum Change {
@@ -54,7 +54,7 @@ pub enum Change {
         index: u32,
         /// The event.
         event: JobEvent,
-        /// What goes with it.
+        /// The facts that go with it.
         detail: Detail,
     },
     /// A job's annotations (RFC 27) changed. Its memos are among them, under `user`. The annotations of an `alloc`
@@ -83,7 +83,7 @@ pub struct EventsJournal {
     pub deny: Option<BTreeMap<String, serde_json::Value>>,
 }
 
-/// Some events of one job. One whose `id` is [`JobId::ANY`] ends the past: what follows is live.
+/// Some events of one job. One whose `id` is [`JobId::ANY`] ends the past: the messages after it are live.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct JobEvents {
     /// The job.

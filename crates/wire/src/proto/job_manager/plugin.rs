@@ -54,7 +54,7 @@ pub struct Validate {
 /// The answer to [`Validate`].
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct Objections {
-    /// The jobs that are refused, and what their users are told.
+    /// The jobs that are refused, each with the reason that its user is told.
     #[serde(default)]
     pub refused: Vec<(JobId, String)>,
 }
@@ -83,7 +83,7 @@ pub struct AwaitDependency {
     pub id: JobId,
     /// Its user.
     pub userid: UserId,
-    /// What it waits for.
+    /// The dependency.
     pub dependency: Dependency,
 }
 

@@ -26,14 +26,14 @@ pub struct Ids {
 empty_body! {
     /// Asks for the job manager's statistics.
     GetStats,
-    /// Asks what jobs and housekeeping hold.
+    /// Asks which resources jobs and housekeeping hold.
     GetAllocated,
 }
 
 /// The answer to [`GetAllocated`].
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Allocated {
-    /// All that the scheduler has not had back, without a `scheduling` key.
+    /// The resources that the scheduler has not had back, without a `scheduling` key.
     pub allocated: ResourceSet,
 }
 
@@ -64,7 +64,7 @@ pub struct JournalStats {
 /// Part of [`Stats`].
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct HousekeepingStats {
-    /// What is under way, by the id of the job that it follows.
+    /// The runs that are under way, by the id of the job that it follows.
     pub running: BTreeMap<String, HousekeepingRun>,
     /// How it is configured.
     pub config: HousekeepingConfig,

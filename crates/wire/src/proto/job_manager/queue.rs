@@ -44,7 +44,7 @@ pub struct QueueState {
     /// Why they are not.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub stop_reason: Option<String>,
-    /// What stops a queue that is itself started: `scheduler` or `parent`.
+    /// Why a queue that is itself started does not schedule: `scheduler` or `parent`.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub blocked: Option<String>,
     /// The queue whose resources this one shares, if it is virtual.
@@ -63,7 +63,7 @@ pub struct QueueEnable {
     pub all: bool,
     /// Whether to allow it.
     pub enable: bool,
-    /// What submitters are told. It is required to forbid.
+    /// The reason that submitters are told. It is required to disable a queue.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub reason: Option<String>,
     /// Forget the change at a restart.

@@ -32,7 +32,7 @@ pub struct GetReceipt {
     pub ticket: Ticket,
 }
 
-/// What a batch came to.
+/// The jobs that a batch made.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Receipt {
     /// For each of its jobs, the id if it was accepted. It is empty if the batch never arrived.
@@ -58,11 +58,11 @@ pub struct NewJob {
     /// The value of its key `jobspec`: JSON, with the site's defaults and without the environment.
     #[serde(with = "text_bytes")]
     pub jobspec: Bytes,
-    /// What it asks of the scheduler.
+    /// Its request to the scheduler.
     pub demand: Arc<Demand>,
-    /// What listings show of it.
+    /// The fields that listings show.
     pub summary: Arc<Summary>,
-    /// What it waits for.
+    /// Its dependencies.
     pub dependencies: Vec<Dependency>,
     /// Whether private mode hides other users' jobs from its submitter, so that it can't depend on one.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
