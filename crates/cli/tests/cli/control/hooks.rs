@@ -25,16 +25,26 @@ fn hooks_run_around_a_job_in_order() {
 }
 
 #[test]
-fn a_failing_prolog_ends_the_job_and_drains_its_node() {
+fn a_failing_prolog_drains_its_node_and_the_job_waits_for_others() {
     let config = hook("prolog", "per-rank = true") + &hook("epilog", "per-rank = true");
     let script = r#"
         echo 'case $1$2 in prolog1) echo no scratch >&2; exit 3;; epilog2) exit 4; esac' >hook
-        id=$(flux submit -N3 touch ran); results $id; field $id exception.note; test ! -e ran; drained
-        results $(flux submit true)"#;
-    let expected = "FAILED\nprolog on n1 exited with exit code 3: no scratch\n\
+        id=$(flux submit -N3 touch ran); event $id free; test ! -e ran
+        flux job eventlog $id | grep -o 'prolog on n1[^"]*'; drained
+        results $(flux submit true); echo >hook; flux resource undrain 1-2; results $id"#;
+    let expected = "prolog on n1 exited with exit code 3: no scratch\n\
                     1 prolog of job ID exited with exit code 3: no scratch\n\
-                    2 epilog of job ID exited with exit code 4\nCOMPLETED";
+                    2 epilog of job ID exited with exit code 4\nCOMPLETED\nCOMPLETED";
     assert_eq!(on_nodes(3, &config, &format!("{DRAINED}{script}")), expected);
+}
+
+#[test]
+fn a_failing_prolog_on_rank_0_alone_ends_the_job_and_drains_nothing() {
+    let script = r#"
+        echo 'echo no licence >&2; exit 3' >hook
+        id=$(flux submit true); results $id; field $id exception.note; drained"#;
+    let expected = "FAILED\nprolog exited with exit code 3: no licence";
+    assert_eq!(on_nodes(2, &hook("prolog", ""), &format!("{DRAINED}{script}")), expected);
 }
 
 #[test]
