@@ -6,7 +6,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 use crate::attributes::null_as_default;
-use crate::{Attributes, JobspecError, Resource, System, Task, TaskCount};
+use crate::{Attributes, JobspecError, Resource, RetryPolicy, System, Task, TaskCount};
 
 /// The most scalars, and starts and ends of lists and maps, that aliases may repeat.
 const MAX_ALIASED_ITEMS: usize = 20_000;
@@ -50,10 +50,12 @@ impl Jobspec {
     /// compile the whole reader again in each of them.
     pub fn from_stored_json(bytes: &[u8]) -> Result<Jobspec, json::JsonError> {
         serde_json::from_slice(bytes).or_else(|_| {
-            // A store of format 1 may hold any value under these keys, which had no meaning then.
+            // A store of format 1 may hold any value under the retry keys, which had no meaning then. Drop bad ones.
             let mut document: Value = json::parse(bytes)?;
             if let Some(Value::Object(system)) = document.pointer_mut("/attributes/system") {
-                system.retain(|key, _| !["retry", "retry-delay", "requeue"].contains(&key.as_str()));
+                system.retain(|key, value| {
+                    !RetryPolicy::KEYS.contains(&key.as_str()) || RetryPolicy::check_type(key, value).is_ok()
+                });
             }
             json::from_value(&document)
         })

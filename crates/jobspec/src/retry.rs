@@ -4,7 +4,9 @@
 use std::time::Duration;
 
 use ferroflux_format::duration;
+use ferroflux_format::json::{self, JsonError};
 use serde::{Deserialize, Serialize};
+use serde_json::{Value, json};
 
 use crate::System;
 
@@ -20,6 +22,14 @@ pub struct RetryPolicy {
 }
 
 impl RetryPolicy {
+    /// Its keys in `attributes.system`.
+    pub const KEYS: [&str; 3] = ["retry", "retry-delay", "requeue"];
+
+    /// Checks that a value has the type that one of those keys takes. The error's path is the key.
+    pub fn check_type(key: &str, value: &Value) -> Result<(), JsonError> {
+        json::from_value::<System>(&json!({key: value})).map(drop)
+    }
+
     /// The policy of a job with these attributes.
     pub fn of(system: &System) -> RetryPolicy {
         let retries = system.retry.unwrap_or(0);

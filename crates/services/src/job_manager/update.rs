@@ -11,7 +11,7 @@ use std::time::Duration;
 use bytes::Bytes;
 use ferroflux_format::Timestamp;
 use ferroflux_job::{AttemptId, Detail, Event, Flags, Object, Request, State};
-use ferroflux_jobspec::{Demand, Summary};
+use ferroflux_jobspec::{Demand, RetryPolicy, Summary};
 use ferroflux_resource::ResourceSet;
 use ferroflux_service::{Access, Caller};
 use ferroflux_wire::proto::job_manager::{Candidate, Update};
@@ -25,8 +25,6 @@ const DURATION: &str = "attributes.system.duration";
 const QUEUE: &str = "attributes.system.queue";
 const NAME: &str = "attributes.system.job.name";
 const PROJECT: &str = "attributes.system.project";
-const RETRY_POLICY: [&str; 3] =
-    ["attributes.system.retry", "attributes.system.retry-delay", "attributes.system.requeue"];
 
 /// An update on its way through the checks.
 struct PendingUpdate {
@@ -65,11 +63,14 @@ pub(super) fn methods(topics: &mut Topics) {
 }
 
 fn check_value(key: &str, value: &Json) -> Result<(), Error> {
+    if let Some(name) = key.strip_prefix("attributes.system.").filter(|name| RetryPolicy::KEYS.contains(name)) {
+        // Its range is checked later, with the whole jobspec.
+        let checked = RetryPolicy::check_type(name, value);
+        return checked.map_err(|error| Error::invalid(format_args!("attributes.system.{error}")));
+    }
     let (valid, expected) = match key {
         DURATION => (value.as_f64().is_some_and(|seconds| seconds >= 0.0), "a number of seconds, or 0 for no limit"),
         QUEUE | NAME | PROJECT => (value.as_str().is_some_and(|text| !text.is_empty()), "a string that is not empty"),
-        // These are checked with the whole jobspec.
-        _ if RETRY_POLICY.contains(&key) => return Ok(()),
         _ => {
             return Err(Error::invalid(format_args!(
                 "{key} cannot be updated: only duration, queue, name, project, retry, retry-delay and requeue can"

@@ -39,6 +39,38 @@ fn a_bad_value_is_refused_by_name() {
 }
 
 #[test]
+fn those_who_wait_see_only_the_last_attempt() {
+    let output = inside(
+        r#"task='echo $FLUX_JOB_CC.$FLUX_JOB_ATTEMPT; [ $FLUX_JOB_ATTEMPT = $FLUX_JOB_CC ] || exit 4'
+        for wait in --wait '--wait -v' --wait-event=free --wait-event=start; do
+            code=0; flux submit --quiet --cc=0-2 --retry=1 $wait sh -c "$task" 2>err || code=$?
+            echo $code $(grep -c 'exit code 4' err)
+        done
+        flux submit --quiet --cc=0-1 --retry=1 --watch sh -c "$task" | sort | xargs"#,
+    );
+    assert_eq!(output, "4 1\n4 1\n4 1\n0 0\n0.0 1.0 1.1");
+}
+
+#[test]
+fn a_background_allocation_is_awaited_until_an_attempt_is_ready() {
+    let output = inside(
+        r#"mkdir bin; printf '#!/bin/sh\n[ $FLUX_JOB_ATTEMPT = 1 ] && exec %s "$@"\n' $(which flux) >bin/flux; chmod +x bin/flux
+        id=$(flux alloc --bg -n1 --retry=1 --env=PATH=$PWD/bin:$PATH)
+        flux proxy $id flux getattr instance-level; field $id attempts; flux cancel $id"#,
+    );
+    assert_eq!(output, "1\n2");
+}
+
+#[test]
+fn an_update_changes_the_retries_of_a_job_that_waits() {
+    let output = inside(
+        "id=$(flux submit --urgency=hold false); fails flux update $id retry=many
+         flux update $id retry=2 retry-delay=1ms; flux job urgency $id default; event $id clean; field $id attempts",
+    );
+    assert_mentions(&output, &["system.retry: invalid type", "\n3"]);
+}
+
+#[test]
 fn a_policy_makes_requeue_the_default() {
     let script = r#"for option in --debug --no-requeue; do
             flux job info $(flux submit --urgency=hold $option true) jobspec | grep -o '"requeue": *[a-z]*'
