@@ -45,7 +45,7 @@ enum OnLoss {
 
 /// A request that the client has sent for itself. Its caller never sees the answer.
 #[derive(Clone, Copy)]
-enum Question {
+enum BrokerQuestion {
     /// Whether the instance could come back.
     Durability,
     /// Whether the broker that has failed a request still runs.
@@ -71,10 +71,10 @@ pub(crate) struct Reconnect {
     /// The name of the instance's store, once that is known to be durable.
     store: Option<String>,
     open: BTreeMap<Matchtag, OnLoss>,
-    question: Option<(Matchtag, Question)>,
+    question: Option<(Matchtag, BrokerQuestion)>,
     /// The messages that have been read, and that [`Client::route_arrivals`] has yet to look at.
     pub arrivals: Vec<Message>,
-    /// The errors that wait for the answer to [`Question::Health`].
+    /// The errors that wait for the answer to [`BrokerQuestion::Health`].
     held_errors: Vec<Message>,
     outage: Option<Outage>,
     outages: u32,
@@ -120,7 +120,7 @@ impl Client {
             outages: 0,
         };
         self.reconnect = Some(Box::new(reconnect));
-        self.ask(Identify, Question::Durability)
+        self.ask(Identify, BrokerQuestion::Durability)
     }
 
     /// Whether the client waits for the instance to restart. Its descriptor must not be polled meanwhile: call
@@ -198,7 +198,7 @@ impl Client {
             Some(Errno::ENOSYS | Errno::EHOSTUNREACH) if on_loss.is_some() => {
                 reconnect.held_errors.push(message);
                 if reconnect.question.is_none() {
-                    self.ask(StateWait, Question::Health)?;
+                    self.ask(StateWait, BrokerQuestion::Health)?;
                 }
             }
             _ => {
@@ -211,7 +211,7 @@ impl Client {
         Ok(true)
     }
 
-    fn ask<R: Rpc>(&mut self, request: R, question: Question) -> Result<(), Error> {
+    fn ask<R: Rpc>(&mut self, request: R, question: BrokerQuestion) -> Result<(), Error> {
         self.last_tag = self.last_tag.next();
         if let Some(reconnect) = &mut self.reconnect {
             reconnect.question = Some((self.last_tag, question));
@@ -220,24 +220,24 @@ impl Client {
     }
 
     /// Handles the answer to a question. Returns false if the connection must be treated as lost.
-    fn on_answer(&mut self, question: Question, answer: Message) -> Result<bool, Error> {
+    fn on_answer(&mut self, question: BrokerQuestion, answer: Message) -> Result<bool, Error> {
         let Some(reconnect) = &mut self.reconnect else { return Ok(true) };
         match question {
-            Question::Durability => match answer.into_result() {
+            BrokerQuestion::Durability => match answer.into_result() {
                 Ok(Identity { durable: true, store }) => reconnect.store = Some(store),
                 _ => self.reconnect = None,
             },
-            Question::Health | Question::Readiness if answer.clone().into_result::<Empty>().is_err() => {
+            BrokerQuestion::Health | BrokerQuestion::Readiness if answer.clone().into_result::<Empty>().is_err() => {
                 return Ok(false);
             }
-            Question::Health => {
+            BrokerQuestion::Health => {
                 for error in reconnect.held_errors.drain(..) {
                     reconnect.open.remove(&error.tag());
                     self.inbox.push_back(error);
                 }
             }
-            Question::Readiness => self.ask(Identify, Question::Sameness)?,
-            Question::Sameness => match answer.into_result::<Identity>() {
+            BrokerQuestion::Readiness => self.ask(Identify, BrokerQuestion::Sameness)?,
+            BrokerQuestion::Sameness => match answer.into_result::<Identity>() {
                 Ok(identity) if Some(&identity.store) == reconnect.store.as_ref() => {
                     reconnect.outage = None;
                     let repeated = |on_loss: &OnLoss| {
@@ -305,7 +305,7 @@ impl Client {
             Ok((socket, ssh)) => {
                 outage.next_try = None;
                 self.replace_socket(socket, ssh);
-                self.ask(StateWait, Question::Readiness)
+                self.ask(StateWait, BrokerQuestion::Readiness)
             }
             Err(_) if uri.is_proxy() => Err(self.give_up("the proxy has given it up")),
             Err(_) => self.on_connection_lost(),

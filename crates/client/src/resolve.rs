@@ -27,7 +27,7 @@ pub const PROXY_REMOTE: &str = "FLUX_PROXY_REMOTE";
 /// A `?` may follow, with `local`, `remote` or `wait`, joined by `&`.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Locator {
-    place: Place,
+    place: LocatorTarget,
     /// The form that the address is forced into.
     pub form: Option<Form>,
     /// Whether to wait for a job that has not yet said where its instance is.
@@ -44,9 +44,9 @@ pub enum Form {
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
-enum Place {
+enum LocatorTarget {
     Address(Uri),
-    Jobs(Vec<Move>),
+    Jobs(Vec<PathStep>),
     Process(u32),
     Slurm(String),
     /// `slurm-node:ID`, which `slurm:ID` resolves on a node of the job.
@@ -54,7 +54,7 @@ enum Place {
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-enum Move {
+enum PathStep {
     Root,
     Parent,
     Job(JobId),
@@ -83,22 +83,22 @@ impl FromStr for Locator {
     }
 }
 
-impl FromStr for Place {
+impl FromStr for LocatorTarget {
     type Err = Error;
 
-    fn from_str(text: &str) -> Result<Place, Error> {
+    fn from_str(text: &str) -> Result<LocatorTarget, Error> {
         let bad = |what| Error::invalid(format_args!("{text:?} does not end in {what}"));
         let slurm_id = |id: &str| {
             let plain = id.starts_with(|c: char| c.is_ascii_digit()) && id.chars().all(|c| "0123456789_+.".contains(c));
             plain.then(|| id.to_owned()).ok_or_else(|| bad("a Slurm job id"))
         };
         match text.split_once(':').unwrap_or(("jobid", text)) {
-            ("local" | "ssh", _) => text.parse().map(Place::Address),
+            ("local" | "ssh", _) => text.parse().map(LocatorTarget::Address),
             ("jobid", "") => Err(bad("a job id")),
-            ("jobid", path) => moves(path).map(Place::Jobs),
-            ("pid", pid) => pid.parse().map(Place::Process).map_err(|_| bad("a process id")),
-            ("slurm", id) => slurm_id(id).map(Place::Slurm),
-            ("slurm-node", id) => slurm_id(id).map(Place::SlurmNode),
+            ("jobid", path) => moves(path).map(LocatorTarget::Jobs),
+            ("pid", pid) => pid.parse().map(LocatorTarget::Process).map_err(|_| bad("a process id")),
+            ("slurm", id) => slurm_id(id).map(LocatorTarget::Slurm),
+            ("slurm-node", id) => slurm_id(id).map(LocatorTarget::SlurmNode),
             (scheme, _) => {
                 Err(Error::invalid(format_args!("unknown scheme {scheme:?}: expected jobid, pid, slurm, local or ssh")))
             }
@@ -106,26 +106,28 @@ impl FromStr for Place {
     }
 }
 
-fn moves(path: &str) -> Result<Vec<Move>, Error> {
+fn moves(path: &str) -> Result<Vec<PathStep>, Error> {
     let steps = path.split('/').filter(|step| !["", "."].contains(step)).map(|step| match step {
-        ".." => Ok(Move::Parent),
-        id => id.parse().map(Move::Job).map_err(Error::invalid),
+        ".." => Ok(PathStep::Parent),
+        id => id.parse().map(PathStep::Job).map_err(Error::invalid),
     });
-    path.starts_with('/').then_some(Ok(Move::Root)).into_iter().chain(steps).collect()
+    path.starts_with('/').then_some(Ok(PathStep::Root)).into_iter().chain(steps).collect()
 }
 
 impl Locator {
     /// Finds the address. An instance on this host is given by its socket, unless a form was asked for.
     pub fn resolve(&self) -> Result<Uri, Error> {
         let uri = match &self.place {
-            Place::Address(uri) => uri.clone(),
-            Place::Jobs(moves) => {
+            LocatorTarget::Address(uri) => uri.clone(),
+            LocatorTarget::Jobs(moves) => {
                 let start = Uri::from_env()?.unwrap_or_else(Uri::system);
                 moves.iter().enumerate().try_fold(start, |uri, (index, step)| self.step(&uri, *step, index == 0))?
             }
-            Place::Process(pid) => process_uri(*pid).map_err(|error| error.context(format_args!("process {pid}")))?,
-            Place::Slurm(id) => slurm_uri(id)?.nearest(),
-            Place::SlurmNode(id) => slurm_node_uri(id)?,
+            LocatorTarget::Process(pid) => {
+                process_uri(*pid).map_err(|error| error.context(format_args!("process {pid}")))?
+            }
+            LocatorTarget::Slurm(id) => slurm_uri(id)?.nearest(),
+            LocatorTarget::SlurmNode(id) => slurm_node_uri(id)?,
         };
         Ok(match self.form {
             Some(Form::Remote) => uri.to_remote(),
@@ -135,17 +137,17 @@ impl Locator {
         })
     }
 
-    fn step(&self, from: &Uri, step: Move, is_first: bool) -> Result<Uri, Error> {
+    fn step(&self, from: &Uri, step: PathStep, is_first: bool) -> Result<Uri, Error> {
         let mut flux = if is_first { Client::connect()? } else { Client::connect_to(from)? };
         let to = match step {
-            Move::Job(id) => flux.job_uri(id, self.wait)?,
-            Move::Parent | Move::Root => match flux.optional_attr("parent-uri")? {
+            PathStep::Job(id) => flux.job_uri(id, self.wait)?,
+            PathStep::Parent | PathStep::Root => match flux.optional_attr("parent-uri")? {
                 Some(parent) => seen_from(from, is_first, parent.parse()?)?,
                 None => return Ok(from.clone()),
             },
         };
         let to = if self.form == Some(Form::Local) { to.to_local() } else { to.nearest() };
-        if step == Move::Root { self.step(&to, step, false) } else { Ok(to) }
+        if step == PathStep::Root { self.step(&to, step, false) } else { Ok(to) }
     }
 }
 
@@ -279,9 +281,9 @@ mod tests {
     #[test]
     fn paths_and_queries_are_read() {
         let locator: Locator = "jobid:/12/./../34?local&wait".parse().unwrap();
-        let moves = vec![Move::Root, Move::Job(JobId(12)), Move::Parent, Move::Job(JobId(34))];
-        assert_eq!(locator, Locator { place: Place::Jobs(moves), form: Some(Form::Local), wait: true });
-        assert_eq!(".".parse::<Locator>().unwrap().place, Place::Jobs(vec![]));
+        let moves = vec![PathStep::Root, PathStep::Job(JobId(12)), PathStep::Parent, PathStep::Job(JobId(34))];
+        assert_eq!(locator, Locator { place: LocatorTarget::Jobs(moves), form: Some(Form::Local), wait: true });
+        assert_eq!(".".parse::<Locator>().unwrap().place, LocatorTarget::Jobs(vec![]));
     }
 
     #[test]

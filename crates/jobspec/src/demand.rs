@@ -62,25 +62,25 @@ impl Demand {
 
 /// The JSON form of a [`Demand`]: a jobspec with only the fields that scheduling needs.
 #[derive(Serialize, Deserialize)]
-struct Outline<'a> {
+struct DemandJson<'a> {
     #[serde(skip_deserializing)]
     version: u32,
     resources: Cow<'a, [Resource]>,
     #[serde(skip_deserializing)]
     tasks: Vec<Task>,
     #[serde(default, deserialize_with = "null_as_default")]
-    attributes: OutlineAttributes<'a>,
+    attributes: DemandAttributes<'a>,
 }
 
 #[derive(Default, Serialize, Deserialize)]
 #[serde(default)]
-struct OutlineAttributes<'a> {
-    system: OutlineSystem<'a>,
+struct DemandAttributes<'a> {
+    system: DemandSystem<'a>,
 }
 
 #[derive(Default, Serialize, Deserialize)]
 #[serde(default)]
-struct OutlineSystem<'a> {
+struct DemandSystem<'a> {
     duration: Option<f64>,
     #[serde(skip_serializing_if = "Option::is_none")]
     constraints: Option<Cow<'a, Constraint>>,
@@ -95,25 +95,26 @@ impl Serialize for Demand {
         // Outside schedulers parse a whole jobspec, so each slot gets a task that stands in for the real ones.
         let slots = Resource::walk(&self.resources).filter(|vertex| vertex.is_slot());
         let stand_in = |label| Task::new(vec!["true".into()], label, TaskCount::PerSlot(1));
-        let system = OutlineSystem {
+        let system = DemandSystem {
             duration: Some(self.duration.unwrap_or_default().as_secs_f64()),
             constraints: (!self.constraints.is_any()).then_some(Cow::Borrowed(&self.constraints)),
             queue: self.queue.as_deref().map(Cow::Borrowed),
             queue_constraints: self.queue_constraints.as_ref().map(Cow::Borrowed),
         };
-        let outline = Outline {
+        let json = DemandJson {
             version: version_for(&self.resources),
             resources: Cow::Borrowed(&self.resources),
             tasks: slots.filter_map(|slot| slot.label.as_deref()).map(stand_in).collect(),
-            attributes: OutlineAttributes { system },
+            attributes: DemandAttributes { system },
         };
-        outline.serialize(serializer)
+        json.serialize(serializer)
     }
 }
 
 impl<'de> Deserialize<'de> for Demand {
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
-        let Outline { resources, attributes: OutlineAttributes { system }, .. } = Outline::deserialize(deserializer)?;
+        let DemandJson { resources, attributes: DemandAttributes { system }, .. } =
+            DemandJson::deserialize(deserializer)?;
         check_resources(&resources).map_err(D::Error::custom)?;
         Ok(Demand {
             resources: resources.into_owned(),

@@ -17,12 +17,12 @@ pub struct DirectiveError {
     /// The line, from 1.
     pub line: usize,
     /// The cause.
-    pub fault: Fault,
+    pub fault: DirectiveFault,
 }
 
 /// The ways in which a directive can be wrong.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
-pub enum Fault {
+pub enum DirectiveFault {
     /// It does not begin as the first one did.
     #[error("every directive must begin with {0:?}, as the first does; to disable one, put # after that")]
     Sentinel(String),
@@ -52,10 +52,10 @@ pub fn parse(script: &[u8]) -> Result<Vec<Directive>, DirectiveError> {
     let mut directives = Vec::new();
     while let Some((line, text)) = lines.next() {
         let fail = |fault| DirectiveError { line, fault };
-        let words = split_words(text, &mut lines).ok_or(fail(Fault::OpenQuote))?;
+        let words = split_words(text, &mut lines).ok_or(fail(DirectiveFault::OpenQuote))?;
         match words.first() {
             Some(word) if word.starts_with(b"-") => directives.push(Directive { line, words }),
-            Some(word) => return Err(fail(Fault::NotAnOption(String::from_utf8_lossy(word).into_owned()))),
+            Some(word) => return Err(fail(DirectiveFault::NotAnOption(String::from_utf8_lossy(word).into_owned()))),
             None => {}
         }
     }
@@ -69,9 +69,9 @@ fn directive_lines(script: &[u8]) -> Result<Vec<(usize, &[u8])>, DirectiveError>
     for (line, text) in (1..).zip(script.split(|&byte| byte == b'\n')) {
         let fail = |fault| Err(DirectiveError { line, fault });
         match (sentinel_of(text), first, ended_at) {
-            (Some(_), _, Some(end)) => return fail(Fault::Stray(end)),
+            (Some(_), _, Some(end)) => return fail(DirectiveFault::Stray(end)),
             (Some(sentinel), Some(first), _) if sentinel != first => {
-                return fail(Fault::Sentinel(String::from_utf8_lossy(first).into_owned()));
+                return fail(DirectiveFault::Sentinel(String::from_utf8_lossy(first).into_owned()));
             }
             (Some(sentinel), ..) => {
                 first = Some(sentinel);
@@ -163,7 +163,7 @@ mod tests {
         words.map(|word| String::from_utf8(word).unwrap()).collect()
     }
 
-    fn fault(script: &str) -> (usize, Fault) {
+    fn fault(script: &str) -> (usize, DirectiveFault) {
         parse(script.as_bytes()).map_err(|error| (error.line, error.fault)).unwrap_err()
     }
 
@@ -190,11 +190,11 @@ mod tests {
 
     #[test]
     fn a_fault_has_its_line() {
-        assert_eq!(fault("#flux: -N1\nls\n#flux: -n1"), (3, Fault::Stray(2)));
-        assert_eq!(fault("#flux: -N1\n##flux: -n1"), (2, Fault::Sentinel("#flux:".into())));
-        assert_eq!(fault("\n#flux: -a='b"), (2, Fault::OpenQuote));
-        assert_eq!(fault("#flux: -a='''\n#flux: b"), (1, Fault::OpenQuote));
-        assert_eq!(fault("#flux: nodes=4"), (1, Fault::NotAnOption("nodes=4".into())));
+        assert_eq!(fault("#flux: -N1\nls\n#flux: -n1"), (3, DirectiveFault::Stray(2)));
+        assert_eq!(fault("#flux: -N1\n##flux: -n1"), (2, DirectiveFault::Sentinel("#flux:".into())));
+        assert_eq!(fault("\n#flux: -a='b"), (2, DirectiveFault::OpenQuote));
+        assert_eq!(fault("#flux: -a='''\n#flux: b"), (1, DirectiveFault::OpenQuote));
+        assert_eq!(fault("#flux: nodes=4"), (1, DirectiveFault::NotAnOption("nodes=4".into())));
     }
 
     #[test]

@@ -25,7 +25,7 @@ pub struct File {
     #[serde(skip_serializing_if = "Option::is_none")]
     data: Option<Value>,
     #[serde(skip_serializing_if = "Option::is_none")]
-    encoding: Option<Encoding>,
+    encoding: Option<FileEncoding>,
     #[serde(skip_serializing_if = "Option::is_none")]
     size: Option<u64>,
     /// When it was last modified, in seconds since the epoch.
@@ -37,7 +37,7 @@ pub struct File {
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
-enum Encoding {
+enum FileEncoding {
     #[serde(rename = "utf-8")]
     Utf8,
     Base64,
@@ -77,8 +77,8 @@ impl File {
     /// A regular file, kept readable in the jobspec if it is text.
     pub fn regular(bytes: &[u8], permissions: u32) -> File {
         let (encoding, data) = match str::from_utf8(bytes) {
-            Ok(text) if !text.contains('\0') => (Encoding::Utf8, text.to_owned()),
-            _ => (Encoding::Base64, BASE64.encode(bytes)),
+            Ok(text) if !text.contains('\0') => (FileEncoding::Utf8, text.to_owned()),
+            _ => (FileEncoding::Base64, BASE64.encode(bytes)),
         };
         File { encoding: Some(encoding), size: Some(bytes.len() as u64), ..File::json(data.into(), permissions) }
     }
@@ -102,8 +102,10 @@ impl File {
             (SYMLINK, ..) => return text().map(Content::Symlink),
             (REGULAR, _, None) => return Ok(Content::Zeros(self.size.unwrap_or(0))),
             (REGULAR, None, Some(json)) => json.to_string().into_bytes().into(),
-            (REGULAR, Some(Encoding::Utf8), _) => text()?.as_bytes().into(),
-            (REGULAR, Some(Encoding::Base64), _) => BASE64.decode(text()?).or(Err(FileError::Data("base64")))?.into(),
+            (REGULAR, Some(FileEncoding::Utf8), _) => text()?.as_bytes().into(),
+            (REGULAR, Some(FileEncoding::Base64), _) => {
+                BASE64.decode(text()?).or(Err(FileError::Data("base64")))?.into()
+            }
             _ => return Err(FileError::Mode(self.mode)),
         };
         Ok(Content::Regular(bytes))

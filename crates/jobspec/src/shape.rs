@@ -24,7 +24,7 @@ pub struct ShapeError {
 
 /// Reads a shape.
 pub fn parse(text: &str) -> Result<Vec<Resource>, ShapeError> {
-    let mut parser = Parser { text, rest: text, slots: 0, unlabelled: None };
+    let mut parser = ShapeParser { text, rest: text, slots: 0, unlabelled: None };
     let resources = parser.list(1)?;
     if !parser.rest.trim().is_empty() {
         return Err(parser.error("expected the end; a list of several resources is written [a;b]"));
@@ -35,7 +35,7 @@ pub fn parse(text: &str) -> Result<Vec<Resource>, ShapeError> {
     }
 }
 
-struct Parser<'a> {
+struct ShapeParser<'a> {
     text: &'a str,
     rest: &'a str,
     slots: usize,
@@ -43,7 +43,7 @@ struct Parser<'a> {
     unlabelled: Option<ShapeError>,
 }
 
-impl<'a> Parser<'a> {
+impl<'a> ShapeParser<'a> {
     fn error(&self, message: impl ToString) -> ShapeError {
         let column = 1 + self.text[..self.text.len() - self.rest.len()].chars().count();
         ShapeError { column, message: message.to_string() }

@@ -20,7 +20,7 @@ const MAX_VERTICES: usize = 4096;
 /// System attributes that other parts of Flux define, and that are carried without a warning.
 const RECOGNIZED_ELSEWHERE: [&str; 3] = ["preemptible-after", "scheduler", "batch"];
 
-type Labels<'a> = BTreeMap<&'a str, &'a Resource>;
+type VerticesByLabel<'a> = BTreeMap<&'a str, &'a Resource>;
 
 impl Jobspec {
     /// Checks the whole jobspec. The error names the first field that is wrong.
@@ -83,18 +83,22 @@ fn is_deeper(value: &Value, limit: usize) -> bool {
 }
 
 /// Checks a request, and returns its labelled vertices.
-pub(crate) fn check_resources(resources: &[Resource]) -> Result<Labels<'_>, JobspecError> {
+pub(crate) fn check_resources(resources: &[Resource]) -> Result<VerticesByLabel<'_>, JobspecError> {
     if resources.is_empty() || Resource::walk(resources).nth(MAX_VERTICES).is_some() {
         return Err(JobspecError::at("resources", format_args!("expected from 1 to {MAX_VERTICES} resources")));
     }
-    let mut labels = Labels::new();
+    let mut labels = VerticesByLabel::new();
     check_vertices(resources, 1, &mut labels)
         .map_err(|(path, why)| JobspecError::at(format!("resources{path}"), why))?;
     Ok(labels)
 }
 
 /// The error is a path below the list, and what is wrong there.
-fn check_vertices<'a>(vertices: &'a [Resource], depth: usize, labels: &mut Labels<'a>) -> Result<(), (String, String)> {
+fn check_vertices<'a>(
+    vertices: &'a [Resource],
+    depth: usize,
+    labels: &mut VerticesByLabel<'a>,
+) -> Result<(), (String, String)> {
     for (index, vertex) in vertices.iter().enumerate() {
         let fail = |field: &str, why: String| Err((format!("[{index}].{field}"), why));
         match &vertex.label {
@@ -118,7 +122,7 @@ fn check_vertices<'a>(vertices: &'a [Resource], depth: usize, labels: &mut Label
 }
 
 /// The error is a field of the task, and what is wrong there.
-fn check_task(task: &Task, labels: &Labels) -> Result<(), (&'static str, String)> {
+fn check_task(task: &Task, labels: &VerticesByLabel) -> Result<(), (&'static str, String)> {
     if task.command.first().is_none_or(|program| program.as_str().is_empty()) {
         return Err(("command", "expected a program and its arguments".into()));
     }

@@ -1,8 +1,8 @@
 // SPDX-License-Identifier: MPL-2.0
 //! `flux python-executor`: submits and follows the jobs of one thread of Python's `FluxExecutor`.
 //!
-//! Standard input and output are one socket. Python writes an [`Order`] as a line of JSON, and no other until it has had
-//! [`Notice::Submitted`]. We write a line for each [`Notice`]. We never block on writing, since Python does block.
+//! Standard input and output are one socket. Python writes an [`ExecutorOrder`] as a line of JSON, and no other until it has had
+//! [`ExecutorNotice::Submitted`]. We write a line for each [`ExecutorNotice`]. We never block on writing, since Python does block.
 
 use std::io::{self, BufRead, Write};
 use std::process::ExitCode;
@@ -25,22 +25,22 @@ const OUTAGE_TICK: Duration = Duration::from_millis(20);
 /// Internal: submit and follow jobs for the Python package
 #[derive(clap::Parser)]
 #[command(hide = true)]
-pub struct Executor;
+pub struct PythonExecutor;
 
 /// Python's number for a future. Several futures may follow one job.
 #[derive(Clone, Copy, Serialize, Deserialize)]
 struct FutureKey(u64);
 
 #[derive(Deserialize)]
-struct Order {
+struct ExecutorOrder {
     /// Jobs to follow.
     attach: Vec<(JobId, FutureKey)>,
     /// Jobs to submit and follow.
-    submit: Vec<(Submission, FutureKey)>,
+    submit: Vec<(JobToSubmit, FutureKey)>,
 }
 
 #[derive(Deserialize)]
-struct Submission {
+struct JobToSubmit {
     /// The jobspec, or J if it is signed.
     text: String,
     urgency: Urgency,
@@ -50,7 +50,7 @@ struct Submission {
 
 #[derive(Serialize)]
 #[serde(rename_all = "lowercase")]
-enum Notice<'a> {
+enum ExecutorNotice<'a> {
     /// The first notice, unless the connection cannot be made.
     Connected(()),
     /// The id or the refusal of each job that an order submitted. It comes before their events.
@@ -68,7 +68,7 @@ enum Notice<'a> {
 struct NoticeBuffer(Vec<u8>);
 
 impl NoticeBuffer {
-    fn push(&mut self, notice: &Notice) {
+    fn push(&mut self, notice: &ExecutorNotice) {
         serde_json::to_writer(&mut self.0, notice).expect("a notice has no map, so it is always JSON");
         self.0.push(b'\n');
     }
@@ -76,11 +76,15 @@ impl NoticeBuffer {
     fn push_update(&mut self, key: FutureKey, update: JobUpdate) -> Result<(), Error> {
         match update {
             JobUpdate::Event(line) => {
-                self.push(&Notice::Event(key, serde_json::from_slice(line).map_err(Error::protocol)?))
+                self.push(&ExecutorNotice::Event(key, serde_json::from_slice(line).map_err(Error::protocol)?))
             }
-            JobUpdate::Failed(error) => self.push(&Notice::Failed(key, error.errno.0, error.to_string())),
+            JobUpdate::Failed(error) => self.push(&ExecutorNotice::Failed(key, error.errno.0, error.to_string())),
             JobUpdate::Missed(..) => {
-                self.push(&Notice::Failed(key, Errno::ENODATA.0, "the eventlog ended before the job did".to_owned()));
+                self.push(&ExecutorNotice::Failed(
+                    key,
+                    Errno::ENODATA.0,
+                    "the eventlog ended before the job did".to_owned(),
+                ));
             }
             JobUpdate::Done(_) | JobUpdate::Output(_) => {}
         }
@@ -100,12 +104,12 @@ impl NoticeBuffer {
     }
 }
 
-impl Run for Executor {
+impl Run for PythonExecutor {
     fn run(self) -> Result<ExitCode> {
         let mut notices = NoticeBuffer::default();
         if let Err(error) = serve(&mut notices) {
             let errno = error.downcast_ref::<Error>().map_or(Errno::EINVAL, |error| error.errno);
-            notices.push(&Notice::Ended(errno.0, format!("{error:#}")));
+            notices.push(&ExecutorNotice::Ended(errno.0, format!("{error:#}")));
             // Python may be blocked in writing an order. This ends that, so that it reads the notices.
             net::shutdown(io::stdin(), Shutdown::Read)?;
             io::stdout().write_all(&notices.0)?;
@@ -118,7 +122,7 @@ impl Run for Executor {
 fn serve(notices: &mut NoticeBuffer) -> Result<()> {
     let mut flux = crate::patience::connect()?;
     let mut jobs = JobSet::default();
-    notices.push(&Notice::Connected(()));
+    notices.push(&ExecutorNotice::Connected(()));
     loop {
         // Only the messages of one read are taken, so that a steady stream of them cannot keep an order waiting.
         while let Some(message) = flux.try_recv()? {
@@ -163,13 +167,18 @@ fn wait_for_order(flux: &Client, pause: Option<Duration>, has_notices: bool) -> 
     !polled[0].revents().difference(PollFlags::OUT).is_empty()
 }
 
-fn carry_out(order: Order, flux: &mut Client, jobs: &mut JobSet<FutureKey>, notices: &mut NoticeBuffer) -> Result<()> {
+fn carry_out(
+    order: ExecutorOrder,
+    flux: &mut Client,
+    jobs: &mut JobSet<FutureKey>,
+    notices: &mut NoticeBuffer,
+) -> Result<()> {
     jobs.add(flux, &JobInterest::EventsUntil("clean".to_owned()), order.attach)?;
     if !order.submit.is_empty() {
         jobs.expect_new(flux, order.submit.len())?;
     }
     let (mut submitter, mut keys) = (Submitter::default(), Vec::new());
-    for (Submission { text, urgency, flags, is_signed }, key) in order.submit {
+    for (JobToSubmit { text, urgency, flags, is_signed }, key) in order.submit {
         let options = SubmitOptions { urgency, flags };
         if is_signed {
             submitter.add_signed(flux, text, options);
@@ -180,7 +189,7 @@ fn carry_out(order: Order, flux: &mut Client, jobs: &mut JobSet<FutureKey>, noti
     }
     submitter.flush(flux);
     let results: Vec<_> = submitter.take_answers().into_iter().map(|answer| answer.into_result()).collect();
-    notices.push(&Notice::Submitted(results.iter().cloned().map(Verdict::from).collect()));
+    notices.push(&ExecutorNotice::Submitted(results.iter().cloned().map(Verdict::from).collect()));
     for (result, key) in results.into_iter().zip(keys) {
         if let Ok(id) = result {
             jobs.add_new(flux, id, key)?;

@@ -20,7 +20,7 @@ type Ranges = Vec<(u32, u32)>;
 /// A function, and its argument.
 #[derive(Deserialize)]
 #[serde(rename_all = "kebab-case")]
-pub enum Call {
+pub enum HelperCall {
     ParseJobId(String),
     FormatJobId(JobId, String),
     ParseDuration(String),
@@ -46,22 +46,22 @@ pub enum Call {
     SignJob { jobspec: String, owner: UserId },
 }
 
-impl Call {
+impl HelperCall {
     pub fn answer(self) -> Result<Value> {
         Ok(match self {
-            Call::ParseJobId(text) => json!(text.parse::<JobId>()?),
-            Call::FormatJobId(id, encoding) => json!(id.encode(encoding.parse()?)),
+            HelperCall::ParseJobId(text) => json!(text.parse::<JobId>()?),
+            HelperCall::FormatJobId(id, encoding) => json!(id.encode(encoding.parse()?)),
             // JSON has null for infinity.
-            Call::ParseDuration(text) => json!(duration::parse(&text)?),
-            Call::ParseIdset(text) => ranges(&text.parse()?),
-            Call::FormatIdset(ids) => json!(idset(ids).to_string()),
-            Call::IdsetUnion(left, right) => ranges(&idset(left).union(&idset(right))),
-            Call::IdsetIntersection(left, right) => ranges(&idset(left).intersection(&idset(right))),
-            Call::IdsetDifference(left, right) => ranges(&idset(left).difference(&idset(right))),
-            Call::ParseHostlist(text) => text.parse::<Hostlist>()?.iter().collect(),
-            Call::FormatHostlist(names) => json!(Hostlist::from_iter(names).to_string()),
-            Call::SortHostlist(names) => Hostlist::from_iter(names).sorted().iter().collect(),
-            Call::SummarizeResources(set) => json!({
+            HelperCall::ParseDuration(text) => json!(duration::parse(&text)?),
+            HelperCall::ParseIdset(text) => ranges(&text.parse()?),
+            HelperCall::FormatIdset(ids) => json!(idset(ids).to_string()),
+            HelperCall::IdsetUnion(left, right) => ranges(&idset(left).union(&idset(right))),
+            HelperCall::IdsetIntersection(left, right) => ranges(&idset(left).intersection(&idset(right))),
+            HelperCall::IdsetDifference(left, right) => ranges(&idset(left).difference(&idset(right))),
+            HelperCall::ParseHostlist(text) => text.parse::<Hostlist>()?.iter().collect(),
+            HelperCall::FormatHostlist(names) => json!(Hostlist::from_iter(names).to_string()),
+            HelperCall::SortHostlist(names) => Hostlist::from_iter(names).sorted().iter().collect(),
+            HelperCall::SummarizeResources(set) => json!({
                 "nnodes": set.node_count(),
                 "ncores": set.core_count(),
                 "ngpus": set.gpu_count(),
@@ -69,23 +69,23 @@ impl Call {
                 "nodelist": set.hosts().to_string(),
                 "rlist": set.to_string(),
             }),
-            Call::ResourcesUnion(sets) => serde_json::to_value(sets[0].union(&sets[1])?)?,
-            Call::ResourcesIntersection(sets) => serde_json::to_value(sets[0].intersection(&sets[1]))?,
-            Call::ResourcesDifference(sets) => serde_json::to_value(sets[0].difference(&sets[1]))?,
-            Call::ParseSize(text) => json!(size::parse(&text)?),
-            Call::BuildJobspec(request) => serde_json::to_value(request.build()?)?,
-            Call::CheckJobspec(document) => json!(Jobspec::from_value(&document)?.version),
-            Call::ParseJobspec(text) => {
+            HelperCall::ResourcesUnion(sets) => serde_json::to_value(sets[0].union(&sets[1])?)?,
+            HelperCall::ResourcesIntersection(sets) => serde_json::to_value(sets[0].intersection(&sets[1]))?,
+            HelperCall::ResourcesDifference(sets) => serde_json::to_value(sets[0].difference(&sets[1]))?,
+            HelperCall::ParseSize(text) => json!(size::parse(&text)?),
+            HelperCall::BuildJobspec(request) => serde_json::to_value(request.build()?)?,
+            HelperCall::CheckJobspec(document) => json!(Jobspec::from_value(&document)?.version),
+            HelperCall::ParseJobspec(text) => {
                 let document = Jobspec::parse_document(&text.to_bytes())?;
                 Jobspec::from_value(&document)?;
                 document
             }
-            Call::ReadConfig(option) => Config::from_option(&option)?.to_json(),
-            Call::ReadJobKey { uri, id, key } => {
+            HelperCall::ReadConfig(option) => Config::from_option(&option)?.to_json(),
+            HelperCall::ReadJobKey { uri, id, key } => {
                 json!(String::from_utf8_lossy(&Client::connect_to(&uri.parse()?)?.job_key(id, &key)?))
             }
-            Call::ReadOutput(events) => read_output(&events)?,
-            Call::SignJob { jobspec, owner } => json!(Signer::for_owner(owner)?.sign(jobspec.as_bytes())?),
+            HelperCall::ReadOutput(events) => read_output(&events)?,
+            HelperCall::SignJob { jobspec, owner } => json!(Signer::for_owner(owner)?.sign(jobspec.as_bytes())?),
         })
     }
 }
@@ -108,7 +108,9 @@ fn read_output(events: &[Value]) -> Result<Value> {
                 total = total.saturating_add(times.saturating_mul(data.bytes.len() as u64));
                 ensure!(total <= MAX_OUTPUT_BYTES, "the output is over 1 GiB: follow it with event_watch");
                 let stream = if data.is_stderr { &mut stderr } else { &mut stdout };
-                (0..times).for_each(|_| stream.extend_from_slice(&data.bytes));
+                for _ in 0..times {
+                    stream.extend_from_slice(&data.bytes);
+                }
             }
             Some(OutputItem::Log(line) | OutputItem::Redirect(line)) => log.extend((line + "\n").bytes()),
             Some(OutputItem::Requeued(_)) | None => {}

@@ -12,6 +12,6 @@ use crate::command::Command;
 /// The commands of this area.
 pub const COMMANDS: &[Command] = &[
     Command::new::<launch::Python>("python"),
-    Command::new::<helper::Helper>("python-helper"),
-    Command::new::<executor::Executor>("python-executor"),
+    Command::new::<helper::PythonHelper>("python-helper"),
+    Command::new::<executor::PythonExecutor>("python-executor"),
 ];

@@ -30,7 +30,7 @@ const TIME_TO_END: Duration = Duration::from_secs(30);
 #[command(after_help = "Examples:
   flux alloc -N2 -t 1h
   id=$(flux alloc --bg -N4); flux proxy $id flux run -N4 hostname; flux shutdown $id")]
-pub struct Alloc {
+pub struct AllocCommand {
     /// The program and its arguments [default: an interactive shell]
     #[arg(trailing_var_arg = true)]
     command: Vec<OsString>,
@@ -43,7 +43,7 @@ pub struct Alloc {
     job: JobOptions,
 }
 
-impl Run for Alloc {
+impl Run for AllocCommand {
     const USAGE_EXIT_CODE: u8 = 2;
 
     fn advice(option: &str) -> Option<&'static str> {

@@ -132,7 +132,7 @@ fn with_defaults(directives: &[Directive]) -> Result<SubmitScript> {
             Ok(matches) if matches.contains_id("words") || words.iter().any(|word| word == "--") => {
                 bail!("line {line}: a directive holds only options; quote a value that has blanks");
             }
-            // What an option requires may be on another line.
+            // An option that this one requires may be on another line, so its absence is no error here.
             Err(error) if error.kind() != ErrorKind::MissingRequiredArgument => {
                 let message = advise::<SubmitScript>(&error).unwrap_or_else(|| error.render().to_string());
                 bail!("line {line}: {}", message.lines().next().unwrap_or_default().trim_start_matches("error: "));

@@ -13,7 +13,7 @@ use anyhow::{Context, Result, bail, ensure};
 use ferroflux_format::text;
 use ferroflux_jobspec::ByteString;
 
-use super::describe::{Definitions, Row, Template, read_file, slurm};
+use super::describe::{Definitions, InputRow, Template, read_file, slurm};
 use super::sweep::{MAX_JOBS, Sweep};
 use crate::command::Run;
 
@@ -47,7 +47,7 @@ pub struct BulkSubmit {
 }
 
 /// A list of inputs, in the encoding of [`ByteString`].
-struct List {
+struct InputList {
     inputs: Vec<String>,
     /// It is cycled through as the jobs go by, and adds no jobs.
     is_linked: bool,
@@ -68,7 +68,7 @@ impl Run for BulkSubmit {
         let mut lists = sections.map(|section| self.list(section)).collect::<Result<Vec<_>>>()?;
         if lists.is_empty() {
             ensure!(!io::stdin().is_terminal(), "no inputs: pipe them in, or list them after :::");
-            lists.push(List { inputs: self.read_inputs(Path::new("-"))?, is_linked: false });
+            lists.push(InputList { inputs: self.read_inputs(Path::new("-"))?, is_linked: false });
         }
         ensure!(!lists[0].is_linked, "the first list has none to go along with: leave out the +");
         ensure!(lists.iter().all(|list| !list.inputs.is_empty()), "a list of inputs is empty, so there are no jobs");
@@ -85,7 +85,7 @@ impl Run for BulkSubmit {
         }
         let used_lists = &vec![Cell::new(false); lists.len()];
         let row = |&sequence| {
-            Some(Row { sequence, inputs: combination(&lists, sequence), definitions: &definitions, used_lists })
+            Some(InputRow { sequence, inputs: combination(&lists, sequence), definitions: &definitions, used_lists })
         };
         let command: Vec<_> = command.into_iter().map(Template::from).collect();
         self.sweep.run("flux-bulksubmit", &command, order.iter().map(row))
@@ -94,7 +94,7 @@ impl Run for BulkSubmit {
 
 impl BulkSubmit {
     /// Reads a mark and the words that follow it.
-    fn list(&self, section: &[OsString]) -> Result<List> {
+    fn list(&self, section: &[OsString]) -> Result<InputList> {
         let mark = section[0].to_string_lossy();
         let inputs = match &section[1..] {
             words if !mark.starts_with("::::") => {
@@ -103,7 +103,7 @@ impl BulkSubmit {
             [file] => self.read_inputs(Path::new(file))?,
             _ => bail!("{mark} takes one file, or - for standard input"),
         };
-        Ok(List { inputs, is_linked: mark.ends_with('+') })
+        Ok(InputList { inputs, is_linked: mark.ends_with('+') })
     }
 
     fn read_inputs(&self, path: &Path) -> Result<Vec<String>> {
@@ -123,7 +123,7 @@ impl BulkSubmit {
 }
 
 /// The inputs of the job with this number. The last list changes fastest.
-fn combination(lists: &[List], sequence: u64) -> Vec<&str> {
+fn combination(lists: &[InputList], sequence: u64) -> Vec<&str> {
     let mut rest = sequence;
     let mut inputs = Vec::with_capacity(lists.len());
     for list in lists.iter().rev() {
@@ -151,7 +151,7 @@ json.dump(values, sys.stdout)
 "#;
 
 /// Works out `NAME=CODE` for every input, in one run of Python.
-fn define(option: &str, lists: &[List]) -> Result<(String, BTreeMap<String, String>)> {
+fn define(option: &str, lists: &[InputList]) -> Result<(String, BTreeMap<String, String>)> {
     let (name, code) = option.split_once('=').context("expected NAME=CODE")?;
     let inputs: BTreeSet<_> = lists.iter().flat_map(|list| &list.inputs).collect();
     let mut file = tempfile::tempfile_in(ferroflux_sys::local::tmpdir())?;

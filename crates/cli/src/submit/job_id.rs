@@ -31,12 +31,12 @@ impl Run for ConvertIds {
 /// Print the names of jobs' KVS namespaces
 #[derive(clap::Parser)]
 #[command(after_help = "Example:\n  flux kvs dir -N $(flux job namespace $(flux job last))")]
-pub struct Namespace {
+pub struct ShowNamespaces {
     /// The ids, in any encoding [default: those on standard input]
     ids: Vec<JobId>,
 }
 
-impl Run for Namespace {
+impl Run for ShowNamespaces {
     fn run(self) -> Result<ExitCode> {
         print_each(&self.ids, guest_namespace)
     }

@@ -22,15 +22,15 @@ use crate::command::Command;
 /// The commands of this area.
 pub const COMMANDS: &[Command] = &[
     Command::new::<run::RunJob>("run"),
-    Command::new::<sweep::Submit>("submit"),
+    Command::new::<sweep::SubmitCommand>("submit"),
     Command::new::<bulksubmit::BulkSubmit>("bulksubmit"),
     Command::new::<batch::SubmitScript>("batch"),
-    Command::new::<alloc::Alloc>("alloc"),
+    Command::new::<alloc::AllocCommand>("alloc"),
     Command::new::<attach::Attach>("job attach"),
     Command::new::<job_submit::JobSubmit>("job submit"),
     Command::new::<job_sign::JobSign>("job sign"),
     Command::new::<job_id::ConvertIds>("job id"),
-    Command::new::<job_id::Namespace>("job namespace"),
+    Command::new::<job_id::ShowNamespaces>("job namespace"),
     Command::new::<taskmap::ShowTaskmap>("job taskmap"),
     Command::new::<hostlist::Hosts>("hostlist"),
 ];

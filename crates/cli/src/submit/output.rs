@@ -29,8 +29,12 @@ impl Printer {
 
     /// Prints whole lines of the log.
     pub fn print(&mut self, lines: &[u8], sinks: &Sinks, console: &mut Console) -> Result<()> {
-        eventlog::lines(lines)
-            .try_for_each(|line| self.read(line)?.map_or(Ok(()), |item| self.show(item, sinks, console)))
+        for line in eventlog::lines(lines) {
+            if let Some(item) = self.read(line)? {
+                self.show(item, sinks, console)?;
+            }
+        }
+        Ok(())
     }
 
     /// Decodes one line of the log.

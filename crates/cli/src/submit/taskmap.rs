@@ -6,10 +6,9 @@ use std::process::ExitCode;
 
 use anyhow::{Context, Result, bail, ensure};
 use ferroflux_client::Client;
-use ferroflux_client::job::{EXEC_LOG, MAIN_LOG};
+use ferroflux_client::job::EXEC_LOG;
 use ferroflux_format::eventlog::{self, RawEntry};
 use ferroflux_format::{Hostlist, JobId, Taskmap};
-use ferroflux_job::JobRecord;
 use ferroflux_resource::ResourceSet;
 use serde::Deserialize;
 
@@ -38,11 +37,11 @@ pub struct ShowTaskmap {
     hostname: Option<u32>,
     /// Print the whole map in this form
     #[arg(long, value_name = "FORM", group = "query")]
-    to: Option<Form>,
+    to: Option<TaskmapForm>,
 }
 
 #[derive(Clone, Copy, clap::ValueEnum)]
-enum Form {
+enum TaskmapForm {
     Raw,
     Pmi,
     Multiline,
@@ -67,14 +66,14 @@ impl Run for ShowTaskmap {
         } else {
             match self.to {
                 None => writeln!(out, "{map}")?,
-                Some(Form::Raw) => writeln!(out, "{}", map.to_raw())?,
-                Some(Form::Pmi) => writeln!(out, "{}", map.to_pmi())?,
-                Some(Form::Multiline) => {
+                Some(TaskmapForm::Raw) => writeln!(out, "{}", map.to_raw())?,
+                Some(TaskmapForm::Pmi) => writeln!(out, "{}", map.to_pmi())?,
+                Some(TaskmapForm::Multiline) => {
                     for task in 0..map.task_count() {
                         writeln!(out, "{task}: {}", node_of(task)?)?;
                     }
                 }
-                Some(Form::Hosts) => {
+                Some(TaskmapForm::Hosts) => {
                     for (node, host) in (0..map.node_count()).zip(hosts()?.iter()) {
                         writeln!(out, "{host}: {}", map.tasks_on(node))?;
                     }
@@ -94,15 +93,12 @@ pub struct ShellStart {
 
 fn map_of(id: JobId) -> Result<Taskmap> {
     let mut flux = Client::connect()?;
-    // The log has the attempts in turn, with a `requeue` event between them. The map that counts is the present one's.
-    let mut earlier_attempts = JobRecord::replay(&flux.job_key(id, MAIN_LOG)?)?.past_attempts().len();
-    let mut log = flux.follow_log(id, EXEC_LOG)?;
+    let attempt = flux.job_record(id)?.attempt_number();
+    let mut log = flux.follow_log_from(id, EXEC_LOG, attempt, 0)?;
     while let Some(lines) = log.next(&mut flux)? {
         for line in eventlog::lines(&lines) {
             let entry = RawEntry::parse(line)?;
-            if entry.name == "requeue" {
-                earlier_attempts = earlier_attempts.saturating_sub(1);
-            } else if entry.name == "shell.start" && earlier_attempts == 0 {
+            if entry.name == "shell.start" {
                 return Ok(entry.context_as::<ShellStart>()?.taskmap);
             }
         }

@@ -21,7 +21,7 @@ use serde_json::Value;
 pub use exec::{ExecOptions, MockOptions, MockPhase};
 pub use placement::{Affinity, Binding, PerResource, ResourceKind, TaskmapScheme};
 pub use stdio::{BufferKind, InputOptions, OpenMode, OutputOptions, PtyOptions, StdinOptions, StreamOptions};
-pub use values::{Seconds, Size, Switch};
+pub use values::{ByteCount, Seconds, Switch};
 
 use crate::Jobspec;
 

@@ -5,7 +5,7 @@ use ferroflux_format::Idset;
 use serde::Deserialize;
 use serde_json::Value;
 
-use super::{Seconds, Size, Switch};
+use super::{ByteCount, Seconds, Switch};
 
 /// The `input` option.
 #[derive(Clone, Debug, Default, Deserialize)]
@@ -14,7 +14,7 @@ pub struct InputOptions {
     /// The source.
     pub stdin: StdinOptions,
     /// The most bytes that the job may be sent.
-    pub limit: Option<Size>,
+    pub limit: Option<ByteCount>,
     /// The longest time that input may be held back. The shell holds none back.
     pub batch_timeout: Option<Seconds>,
 }
@@ -51,7 +51,7 @@ pub struct OutputOptions {
     /// Standard error. See [`OutputOptions::stderr_destination`].
     pub stderr: StreamOptions,
     /// The most bytes of each stream to keep in the KVS.
-    pub limit: Option<Size>,
+    pub limit: Option<ByteCount>,
     /// Whether an existing file is emptied or added to.
     pub mode: OpenMode,
     /// The longest time that output may be held back. The shell holds back only unfinished lines.

@@ -42,16 +42,19 @@ impl TryFrom<Value> for Seconds {
 /// A number of bytes above zero, given as a number or as text such as `10M`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize)]
 #[serde(try_from = "Value")]
-pub struct Size(pub u64);
+pub struct ByteCount(pub u64);
 
-impl TryFrom<Value> for Size {
+impl TryFrom<Value> for ByteCount {
     type Error = String;
 
-    fn try_from(value: Value) -> Result<Size, String> {
+    fn try_from(value: Value) -> Result<ByteCount, String> {
         let bytes = match value.as_str() {
             Some(text) => Some(size::parse(text).map_err(|error| error.to_string())?),
             None => value.as_u64(),
         };
-        bytes.filter(|bytes| *bytes > 0).map(Size).ok_or_else(|| format!("expected a size such as 10M, not {value}"))
+        bytes
+            .filter(|bytes| *bytes > 0)
+            .map(ByteCount)
+            .ok_or_else(|| format!("expected a size such as 10M, not {value}"))
     }
 }

@@ -152,10 +152,10 @@ impl<'a> Editor<'a> {
     }
 }
 
-type Matcher = Box<dyn Fn(&str) -> bool>;
+type NameMatcher = Box<dyn Fn(&str) -> bool>;
 
 /// A glob, or after `/` a regular expression that must match the start of a name.
-fn matcher(pattern: &str) -> Result<Matcher> {
+fn matcher(pattern: &str) -> Result<NameMatcher> {
     if let Some(expression) = pattern.strip_prefix('/') {
         let regex = regex_lite::Regex::new(expression.strip_suffix('/').unwrap_or(expression))?;
         return Ok(Box::new(move |name| regex.find(name).is_some_and(|found| found.start() == 0)));

@@ -22,4 +22,4 @@ pub use instance::InstanceOptions;
 pub use options::JobOptions;
 pub use script::DirectiveCheck;
 pub use size::TaskOptions;
-pub use template::{Definitions, Fill, Row, Template};
+pub use template::{Definitions, Fill, InputRow, Template};

@@ -27,11 +27,11 @@ impl From<OsString> for Template {
 /// The options whose values the job's shell searches for tags, as it does the command.
 const TAGGED_OPTIONS: [&str; 3] = ["--input", "--output", "--error"];
 
-/// What expands a text again after its fields are filled. An input must reach the job unchanged, so it is escaped
-/// against that second expansion.
+/// The second expansion that a text goes through after its fields are filled. An input must reach the job unchanged,
+/// so it is escaped against that.
 #[derive(Clone, Copy, PartialEq)]
-enum Reader {
-    Nobody,
+enum LaterExpansion {
+    None,
     /// The job's shell, which expands `{{tags}}`.
     Shell,
     /// `--env`, which expands `$NAME` after the `=`, and then the shell.
@@ -51,7 +51,7 @@ pub type Definitions = BTreeMap<String, BTreeMap<String, String>>;
 
 /// One combination of the inputs of `flux bulksubmit`.
 #[derive(Clone)]
-pub struct Row<'a> {
+pub struct InputRow<'a> {
     /// Its position among the combinations, from 0.
     pub sequence: u64,
     /// One input from each list.
@@ -66,14 +66,14 @@ pub struct Row<'a> {
 pub struct Fill<'a> {
     is_sweep: bool,
     copy: Option<u32>,
-    row: Option<&'a Row<'a>>,
+    row: Option<&'a InputRow<'a>>,
     used_copy: Cell<bool>,
     filled_options: RefCell<Vec<String>>,
 }
 
 impl<'a> Fill<'a> {
     /// The fields of a job of a sweep.
-    pub fn new(row: Option<&'a Row<'a>>, copy: Option<u32>) -> Fill<'a> {
+    pub fn new(row: Option<&'a InputRow<'a>>, copy: Option<u32>) -> Fill<'a> {
         Fill { is_sweep: true, copy, row, ..Fill::default() }
     }
 
@@ -91,17 +91,17 @@ impl<'a> Fill<'a> {
 
     /// The words of a command.
     pub fn command(&self, words: &[Template]) -> Result<Vec<ByteString>> {
-        words.iter().map(|word| self.expand(&word.0, Reader::Shell).map(ByteString::from_encoded)).collect()
+        words.iter().map(|word| self.expand(&word.0, LaterExpansion::Shell).map(ByteString::from_encoded)).collect()
     }
 
     /// Reads the value of an option with `read`, whose error is given the option's name.
     pub fn read<T>(&self, option: &str, value: &Template, read: impl FnOnce(&str) -> Result<T>) -> Result<T> {
-        let reader = match option {
-            "--env" => Reader::Environment,
-            _ if TAGGED_OPTIONS.contains(&option) => Reader::Shell,
-            _ => Reader::Nobody,
+        let later = match option {
+            "--env" => LaterExpansion::Environment,
+            _ if TAGGED_OPTIONS.contains(&option) => LaterExpansion::Shell,
+            _ => LaterExpansion::None,
         };
-        let text = self.expand(&value.0, reader).with_context(|| option.to_owned())?;
+        let text = self.expand(&value.0, later).with_context(|| option.to_owned())?;
         if text != value.0 {
             let joint = if option.starts_with("--") { "=" } else { "" };
             self.filled_options.borrow_mut().push(format!("{option}{joint}{text}"));
@@ -124,7 +124,7 @@ impl<'a> Fill<'a> {
         self.optional(option, value, |text| text.parse().map_err(|error| anyhow!("{error}")))
     }
 
-    fn expand<'t>(&self, text: &'t str, reader: Reader) -> Result<Cow<'t, str>> {
+    fn expand<'t>(&self, text: &'t str, later: LaterExpansion) -> Result<Cow<'t, str>> {
         if !self.is_sweep || !text.contains('{') {
             return Ok(text.into());
         }
@@ -142,12 +142,12 @@ impl<'a> Fill<'a> {
             };
             kept_brace = value.is_none();
             let (value, beyond) = value.unwrap_or(("{".into(), after));
-            match reader {
-                Reader::Shell => filled.push_str(&without_tags(&value)),
-                Reader::Environment if filled.contains('=') => {
+            match later {
+                LaterExpansion::Shell => filled.push_str(&without_tags(&value)),
+                LaterExpansion::Environment if filled.contains('=') => {
                     filled.push_str(&without_tags(&value).replace('$', "$$"))
                 }
-                Reader::Environment | Reader::Nobody => filled.push_str(&value),
+                LaterExpansion::Environment | LaterExpansion::None => filled.push_str(&value),
             }
             rest = beyond;
         }
@@ -186,7 +186,7 @@ fn padded(number: u64, layout: &str) -> Result<Cow<'static, str>> {
     Ok(if digits.starts_with('0') { format!("{number:0width$}") } else { format!("{number:width$}") }.into())
 }
 
-impl<'a> Row<'a> {
+impl<'a> InputRow<'a> {
     /// The first list, from 0, that has made no difference to any job so far.
     pub fn unused_list(&self) -> Option<usize> {
         self.used_lists.iter().position(|used| !used.get())
@@ -247,8 +247,8 @@ mod tests {
 
     fn bulk(text: &str, inputs: &[&str]) -> Result<String> {
         let used_lists = &vec![Cell::new(false); inputs.len()];
-        let row = Row { sequence: 4, inputs: inputs.to_vec(), definitions: &Definitions::new(), used_lists };
-        Fill::new(Some(&row), Some(7)).expand(text, Reader::Nobody).map(Cow::into_owned)
+        let row = InputRow { sequence: 4, inputs: inputs.to_vec(), definitions: &Definitions::new(), used_lists };
+        Fill::new(Some(&row), Some(7)).expand(text, LaterExpansion::None).map(Cow::into_owned)
     }
 
     #[test]
@@ -270,9 +270,9 @@ mod tests {
             assert_eq!(bulk(text, &["x"]).unwrap(), text);
         }
         assert_eq!(bulk("{lbrace}print} {}", &["{seq}"]).unwrap(), "{print} {seq}");
-        assert_eq!(Fill::new(None, Some(2)).expand("{} {seq} {cc}", Reader::Nobody).unwrap(), "{} {seq} 2");
+        assert_eq!(Fill::new(None, Some(2)).expand("{} {seq} {cc}", LaterExpansion::None).unwrap(), "{} {seq} 2");
         assert_eq!(bulk("{lbrace}{rbrace} {lbrace}{}{rbrace} {0}{1}", &["x{", "y"]).unwrap(), "{} {x{} x{y");
-        assert_eq!(Fill::default().expand("{cc}", Reader::Nobody).unwrap(), "{cc}");
+        assert_eq!(Fill::default().expand("{cc}", LaterExpansion::None).unwrap(), "{cc}");
     }
 
     #[test]

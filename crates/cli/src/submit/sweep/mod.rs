@@ -14,11 +14,11 @@ use ferroflux_client::Client;
 use ferroflux_format::Idset;
 use ferroflux_jobspec::ByteString;
 
-use self::output_files::{SharedFileDetector, SharedFiles};
+use self::output_files::{FilesToEmpty, SharedFileDetector};
 use self::sender::{SweepSender, SweepSettings};
 use super::console::{Console, Sink, Sinks};
 use super::describe::{
-    Builder, DirectiveCheck, Fill, JobOptions, PreparedJob, Row, TaskOptions, Template, path_of, slurm,
+    Builder, DirectiveCheck, Fill, InputRow, JobOptions, PreparedJob, TaskOptions, Template, path_of, slurm,
 };
 use super::watcher::Goal;
 use crate::command::Run;
@@ -31,7 +31,7 @@ pub const MAX_JOBS: u64 = 10_000_000;
 #[command(after_help = "Examples:
   flux submit -n4 -t 10m --output=run-{{id}}.out ./simulate
   flux submit --cc=1-100 --watch ./simulate --seed={cc}")]
-pub struct Submit {
+pub struct SubmitCommand {
     /// The program and its arguments
     #[arg(required = true, trailing_var_arg = true)]
     command: Vec<Template>,
@@ -39,7 +39,7 @@ pub struct Submit {
     sweep: Sweep,
 }
 
-impl Run for Submit {
+impl Run for SubmitCommand {
     const USAGE_EXIT_CODE: u8 = 2;
 
     fn advice(option: &str) -> Option<&'static str> {
@@ -95,10 +95,10 @@ struct ManyOptions {
 }
 
 /// One job of a sweep.
-struct Member<'a> {
+struct SweepJob<'a> {
     /// The job, unless it is the same as the one before.
     job: Option<PreparedJob>,
-    row: Option<&'a Row<'a>>,
+    row: Option<&'a InputRow<'a>>,
     copy: Option<u32>,
     /// The options whose fields were filled in.
     filled_options: Vec<String>,
@@ -110,7 +110,7 @@ impl Sweep {
         &self,
         program: &'static str,
         command: &[Template],
-        rows: impl Iterator<Item = Option<Row<'a>>> + Clone,
+        rows: impl Iterator<Item = Option<InputRow<'a>>> + Clone,
     ) -> Result<ExitCode> {
         Fill::default().optional("--input", &self.job.input, |text| {
             let names_ranks = text.parse::<Idset>().is_ok_and(|ranks| !ranks.is_empty()) && !path_of(text).exists();
@@ -120,7 +120,7 @@ impl Sweep {
         let (mut builder, mut console) = (Builder::new(&self.job), Console::new());
         let mut detector = SharedFileDetector::default();
         let total = self.check(&mut builder, command, rows.clone(), &mut detector)?;
-        let mut shared_files = SharedFiles::default();
+        let mut shared_files = FilesToEmpty::default();
         if detector.has_shared_file() {
             // Such files are emptied once by this command, and the jobs append to them.
             for row in rows.clone() {
@@ -152,7 +152,7 @@ impl Sweep {
         let mut unheld = None;
         let mut sender = SweepSender::new(flux, console, settings, goal);
         let sent = rows.into_iter().try_for_each(|row| {
-            self.each_copy(&mut builder, command, row.as_ref(), |Member { job, row, copy, .. }| {
+            self.each_copy(&mut builder, command, row.as_ref(), |SweepJob { job, row, copy, .. }| {
                 let fill = Fill::new(row, copy);
                 let sinks = self.sinks(&fill, sender.console())?;
                 sender.wait_for(fill.parse("--wait-event", &self.many.wait_event)?)?;
@@ -182,7 +182,7 @@ impl Sweep {
         &self,
         builder: &mut Builder,
         command: &[Template],
-        rows: impl Iterator<Item = Option<Row<'a>>>,
+        rows: impl Iterator<Item = Option<InputRow<'a>>>,
         detector: &mut SharedFileDetector,
     ) -> Result<u64> {
         let mut total = 0;
@@ -216,7 +216,7 @@ impl Sweep {
         Ok(total)
     }
 
-    fn copies(&self, row: Option<&Row>) -> Result<Option<Idset>> {
+    fn copies(&self, row: Option<&InputRow>) -> Result<Option<Idset>> {
         let fill = Fill::new(row, None);
         let copies: Option<Idset> = fill.parse("--cc", &self.many.cc)?.or(fill.parse("--bcc", &self.many.bcc)?);
         ensure!(!copies.as_ref().is_some_and(Idset::is_empty), "the set of copies is empty: write one such as 1-10");
@@ -228,8 +228,8 @@ impl Sweep {
         &self,
         builder: &mut Builder,
         command: &[Template],
-        row: Option<&Row>,
-        mut visit: impl FnMut(Member) -> Result<ControlFlow<()>>,
+        row: Option<&InputRow>,
+        mut visit: impl FnMut(SweepJob) -> Result<ControlFlow<()>>,
     ) -> Result<()> {
         let copies = self.copies(row)?;
         let mut differs = true;
@@ -241,7 +241,7 @@ impl Sweep {
                 None => job?,
             };
             differs = fill.used_copy();
-            if visit(Member { job, row, copy, filled_options: fill.into_filled_options() })?.is_break() {
+            if visit(SweepJob { job, row, copy, filled_options: fill.into_filled_options() })?.is_break() {
                 break;
             }
         }
@@ -257,7 +257,7 @@ impl Sweep {
     /// Prints a job for `--dry-run`: its jobspec, or for `flux bulksubmit` the words that its inputs made.
     fn describe(
         &self,
-        member: Member,
+        member: SweepJob,
         last: &mut Option<(PreparedJob, Vec<String>)>,
         console: &mut Console,
     ) -> Result<ControlFlow<()>> {

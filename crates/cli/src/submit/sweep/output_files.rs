@@ -19,13 +19,13 @@ const DEVICES: [&str; 5] = ["/dev/null", "/dev/stdout", "/dev/stderr", "/dev/fd"
 
 /// A file that a job would empty, and that another job might name too.
 #[derive(PartialEq)]
-struct OutputFile {
+struct TruncatedFile {
     path: PathBuf,
     /// Whether the path still has tags, such as `{{task.id}}`, that are filled in only when the job runs.
     has_tags: bool,
 }
 
-fn files_of(jobspec: &Jobspec) -> Vec<OutputFile> {
+fn files_of(jobspec: &Jobspec) -> Vec<TruncatedFile> {
     let (system, mut files) = (&jobspec.attributes.system, Vec::new());
     let Some(output) = system.shell.options.get("output").filter(|output| output["mode"] != "append") else {
         return files;
@@ -39,7 +39,7 @@ fn files_of(jobspec: &Jobspec) -> Vec<OutputFile> {
         let has_tags = template.replace("{{name}}", "").replace("{{lbrace}}", "").contains("{{");
         let parts: Vec<_> = template.split("{{name}}").map(|part| part.replace("{{lbrace}}", "{")).collect();
         let name = ByteString::from_encoded(parts.join(jobspec.name()));
-        let file = OutputFile { path: Path::new(&directory).join(name.to_os_string()), has_tags };
+        let file = TruncatedFile { path: Path::new(&directory).join(name.to_os_string()), has_tags };
         if !files.contains(&file) && !DEVICES.iter().any(|device| file.path.starts_with(device)) {
             files.push(file);
         }
@@ -77,11 +77,11 @@ impl SharedFileDetector {
 
 /// The files that the command empties in the place of its jobs.
 #[derive(Default)]
-pub struct SharedFiles(BTreeSet<PathBuf>);
+pub struct FilesToEmpty(BTreeSet<PathBuf>);
 
-impl SharedFiles {
+impl FilesToEmpty {
     pub fn add(&mut self, jobspec: &Jobspec) -> Result<()> {
-        for OutputFile { path, has_tags } in files_of(jobspec) {
+        for TruncatedFile { path, has_tags } in files_of(jobspec) {
             ensure!(
                 !has_tags,
                 "the jobs would write over each other's output, and {} cannot be emptied beforehand: put {{{{id}}}} \
