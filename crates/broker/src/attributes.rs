@@ -179,7 +179,9 @@ impl Attributes {
             (Always, form) => check(&name, &value, form)?,
             (AtStart, _) => return Err(Error::new(Errno::EPERM, "it can be set only when the broker starts, with -S")),
             (Never, _) if self.values.contains_key(&name) => return Err(Error::denied("it is read-only")),
-            (Never, _) if force => _ = self.others.insert(name.clone(), Always),
+            (Never, _) if force => {
+                self.others.insert(name.clone(), Always);
+            }
             (Never, _) => return Err(self.unknown(&name)),
         }
         self.values.insert(name, value);

@@ -27,13 +27,13 @@ pub struct AccessPolicy {
 #[derive(Clone, Debug, Default, PartialEq, Eq, Deserialize)]
 #[serde(default, deny_unknown_fields, expecting = "a table")]
 struct RoleTables {
-    admin: Members,
+    admin: RoleMembers,
 }
 
 /// The users and groups that have a role.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Deserialize)]
 #[serde(default, deny_unknown_fields, expecting = "a table")]
-pub struct Members {
+pub struct RoleMembers {
     users: Vec<String>,
     groups: Vec<String>,
 }
@@ -104,12 +104,12 @@ impl AccessPolicy {
     }
 
     /// The members of the role `admin`, if it has any.
-    pub fn admins(&self) -> Option<&Members> {
-        Some(&self.roles.admin).filter(|members| **members != Members::default())
+    pub fn admins(&self) -> Option<&RoleMembers> {
+        Some(&self.roles.admin).filter(|members| **members != RoleMembers::default())
     }
 }
 
-impl Members {
+impl RoleMembers {
     /// Whether a user is a member. This asks the user database, which can be slow.
     pub fn include(&self, user: UserId) -> bool {
         use ferroflux_sys::user::{groups_of, name_of};

@@ -17,7 +17,7 @@ use ferroflux_wire::{
 use rustc_hash::FxHashMap;
 
 use super::shares::Charge;
-use super::{CallKey, Caller, Effect, Outcome, Phase, Work};
+use super::{CallKey, Caller, Effect, Phase, Work, WorkResult};
 
 type Once<S, T> = Box<dyn FnOnce(&mut S, T, &mut Context<S>)>;
 type Repeated<S> = Box<dyn FnMut(&mut S, Message, &mut Context<S>)>;
@@ -301,7 +301,7 @@ impl<S: 'static> Context<S> {
         }
     }
 
-    pub fn collect(&mut self, service: &mut S, Outcome(number, result): Outcome) {
+    pub fn collect(&mut self, service: &mut S, WorkResult(number, result): WorkResult) {
         if let Some(then) = self.works.remove(&number) {
             then(service, result, self);
         }

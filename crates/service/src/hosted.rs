@@ -143,7 +143,7 @@ impl<S: Service> Module for Hosted<S> {
             Input::Message(message) => self.deliver(message),
             Input::Phase(phase) => self.enter(phase),
             Input::Config(config) => self.service.reconfigure(&config, &mut self.cx),
-            Input::Worked(outcome) => self.cx.collect(&mut self.service, outcome),
+            Input::Worked(result) => self.cx.collect(&mut self.service, result),
         }
         effects.append(&mut self.cx.effects);
     }

@@ -26,7 +26,7 @@ pub mod testkit;
 mod tests;
 mod tree;
 
-pub use access::{AccessPolicy, GuestLimits, Members};
+pub use access::{AccessPolicy, GuestLimits, RoleMembers};
 pub use caller::{CallKey, Caller};
 pub use config::Config;
 pub use context::{Context, Dispatch, Timer};
@@ -37,7 +37,7 @@ pub use gate::{ClosedGate, Gate, GatedMethods};
 pub use hosted::Hosted;
 pub use join::Join;
 pub use methods::{Access, Methods};
-pub use module::{Effect, Input, Interface, Module, Outcome, Phase, Work};
+pub use module::{Effect, Input, Interface, Module, Phase, Work, WorkResult};
 pub use spec::{ModuleSpec, Placement, Ranks, Setup, is_in_recovery};
 pub use tree::{Tree, TreeError};
 

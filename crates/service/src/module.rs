@@ -27,13 +27,13 @@ pub struct Work(pub(super) u64, pub(super) Box<dyn FnOnce() -> Box<dyn Any + Sen
 
 impl Work {
     /// Does the work, on any thread. The module waits for the outcome as [`Input::Worked`].
-    pub fn run(self) -> Outcome {
-        Outcome(self.0, self.1())
+    pub fn run(self) -> WorkResult {
+        WorkResult(self.0, self.1())
     }
 }
 
 /// The result of [`Work`].
-pub struct Outcome(pub(super) u64, pub(super) Box<dyn Any + Send>);
+pub struct WorkResult(pub(super) u64, pub(super) Box<dyn Any + Send>);
 
 /// An input to a module.
 pub enum Input {
@@ -44,7 +44,7 @@ pub enum Input {
     /// A new configuration.
     Config(Arc<Config>),
     /// The result of its [`Effect::Work`].
-    Worked(Outcome),
+    Worked(WorkResult),
 }
 
 /// An action that a module asks its broker to take.

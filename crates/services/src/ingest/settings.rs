@@ -107,11 +107,14 @@ impl Settings {
 
     /// Runs the chosen checks that need no other service.
     pub fn validate(&self, jobspec: &Jobspec) -> Result<(), Error> {
-        self.validators.iter().try_for_each(|validator| match validator {
-            Validator::Jobspec if !self.has_own_shell => shell_options::check(jobspec).map_err(Error::invalid),
-            Validator::RequireInstance => self.threshold.check(jobspec),
-            Validator::Jobspec | Validator::Feasibility => Ok(()),
-        })
+        for validator in &self.validators {
+            match validator {
+                Validator::Jobspec if !self.has_own_shell => shell_options::check(jobspec).map_err(Error::invalid)?,
+                Validator::RequireInstance => self.threshold.check(jobspec)?,
+                Validator::Jobspec | Validator::Feasibility => {}
+            }
+        }
+        Ok(())
     }
 
     /// Whether the scheduler is asked about each job.

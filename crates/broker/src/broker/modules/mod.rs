@@ -208,8 +208,8 @@ impl Broker {
             match event {
                 ThreadEvent::Built(result) => self.attach(id, result, cx),
                 ThreadEvent::Effects(mut effects) => self.apply_effects(id, &mut effects, cx),
-                ThreadEvent::Worked(outcome) if id == ModuleId::OWN => cx.collect(self, outcome),
-                ThreadEvent::Worked(outcome) => self.give(id, Input::Worked(outcome), cx),
+                ThreadEvent::Worked(result) if id == ModuleId::OWN => cx.collect(self, result),
+                ThreadEvent::Worked(result) => self.give(id, Input::Worked(result), cx),
             }
         }
     }

@@ -12,7 +12,7 @@ use ferroflux_wire::Error;
 use mio::Waker;
 
 use super::ModuleId;
-use crate::{Effect, Input, Interface, Module, ModuleSpec, Outcome, Phase, Setup, Work};
+use crate::{Effect, Input, Interface, Module, ModuleSpec, Phase, Setup, Work, WorkResult};
 
 const MAX_WORKERS: usize = 16;
 /// As much as the main thread has, so that a module may run in either place.
@@ -22,7 +22,7 @@ const STACK_BYTES: usize = 8 << 20;
 pub enum ThreadEvent {
     Built(Result<Interface, Error>),
     Effects(Vec<Effect>),
-    Worked(Outcome),
+    Worked(WorkResult),
 }
 
 /// Sends events to the loop and wakes it. A simulated loop never sleeps, so it has no waker.
