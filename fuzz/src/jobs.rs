@@ -2,7 +2,7 @@
 //! What describes a job, and what records one.
 
 use ferroflux_format::eventlog;
-use ferroflux_job::{Fold, parse_eventlog};
+use ferroflux_job::{JobRecord, parse_eventlog};
 use ferroflux_jobspec::{Demand, Jobspec, ShellOptions, Summary, directives, redact, shape};
 use ferroflux_sched::{QueuePolicy, Trace};
 
@@ -92,7 +92,7 @@ fn eventlog(input: &[u8]) -> bool {
     let mut written = Vec::new();
     parse_eventlog(input).flatten().for_each(|event| event.write(&mut written));
     assert!(parse_eventlog(&written).all(|event| event.is_ok()));
-    eventlog::parse(input).is_ok() & Fold::replay(input).is_ok()
+    eventlog::parse(input).is_ok() & JobRecord::replay(input).is_ok()
 }
 
 pub const TRACE: Target = Target {

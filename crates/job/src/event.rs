@@ -14,7 +14,7 @@ use crate::{Exception, Flags, Object, Priority, Requeue, Urgency, WaitStatus};
 pub struct JobEvent {
     /// When it happened.
     pub timestamp: Timestamp,
-    /// What happened.
+    /// The event.
     pub event: Event,
 }
 

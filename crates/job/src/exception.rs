@@ -69,7 +69,7 @@ impl fmt::Display for Severity {
 /// The context of an `exception` event.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Exception {
-    /// What kind of thing happened, such as `cancel`, `timeout`, `exec` or `node-failure`.
+    /// Its type, such as `cancel`, `timeout`, `exec` or `node-failure`.
     #[serde(rename = "type")]
     pub kind: String,
     /// How severe it is.

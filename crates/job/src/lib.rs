@@ -8,13 +8,14 @@ mod attempt;
 mod event;
 mod exception;
 mod flags;
-mod fold;
 mod line;
 pub mod object;
 mod outcome;
 mod record;
 mod retry;
 mod state;
+#[cfg(test)]
+mod tests;
 mod urgency;
 mod usage;
 
@@ -22,7 +23,6 @@ pub use attempt::{Attempt, AttemptId, AttemptNumber, PastAttempt, attempt_key, s
 pub use event::{Event, JobEvent, Other, Released, Resize, ResizeKind};
 pub use exception::{BadSeverity, Exception, Severity};
 pub use flags::{Flags, UnknownFlag};
-pub use fold::Fold;
 pub use line::{BadEvent, parse_eventlog};
 pub use object::Object;
 pub use outcome::{Outcome, WaitStatus};

@@ -266,6 +266,13 @@ impl JobRecord {
         let t_end = extra.t_cleanup.take().unwrap_or(t_run);
         extra.past_attempts.push(PastAttempt { t_run, t_end, has_started, requeue });
         extra.worst_exception = None;
+        // The instance that the attempt ran is gone. The next attempt posts its own address.
+        if let Some(annotations) = &mut extra.annotations
+            && annotations.get(MEMOS).is_some_and(|memos| memos.get("uri").is_some())
+        {
+            let update = Object::from_iter([(MEMOS.to_owned(), serde_json::json!({"uri": null}))]);
+            object::merge(Arc::make_mut(annotations), &update);
+        }
         self.drop_scheduler_annotations();
     }
 

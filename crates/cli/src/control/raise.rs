@@ -26,7 +26,7 @@ pub struct Raise {
     /// A note for the jobs' eventlogs
     #[arg(short, long, value_name = "NOTE")]
     message: Option<String>,
-    /// The jobs; the note begins at the first word that is no job id
+    /// The jobs; the note begins at the first word that is not a job id
     #[arg(required = true, value_name = "JOBID")]
     words: Vec<String>,
     /// The note

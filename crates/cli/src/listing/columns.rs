@@ -170,7 +170,7 @@ fn id(id: JobId, encoding: Encoding) -> Value<'static> {
 }
 
 /// The name and heading of each stored field that `flux jobs` shows.
-pub fn stored_fields() -> impl Iterator<Item = (&'static str, &'static str)> {
+fn stored_fields() -> impl Iterator<Item = (&'static str, &'static str)> {
     JobInfo::FIELDS.iter().filter_map(|&(name, heading)| Some((name, heading?)))
 }
 

@@ -53,7 +53,13 @@ impl Log {
                 deadline.map(|deadline| deadline.saturating_duration_since(Instant::now())),
             )?;
         }
-        flux.job_key(self.id, self.key()).map(drop)
+        match flux.job_key(self.id, self.key()) {
+            // The log may be an earlier attempt's, and the present one may not have started.
+            Err(error) if error.errno == Errno::ENOENT && !flux.job_record(self.id)?.past_attempts().is_empty() => {
+                Ok(())
+            }
+            found => found.map(drop),
+        }
     }
 }
 

@@ -46,9 +46,10 @@ struct Requested {
     /// The memory of each slot and of each node, in bytes.
     mem: Option<u64>,
     mem_per_node: Option<u64>,
-    /// Whether its tasks are brokers, whose own use says little about the jobs inside.
+    /// Whether the options for each task's cores and memory apply to it. They don't to a job that is sized by resource,
+    /// nor to an instance, whose tasks are brokers.
     #[serde(skip)]
-    is_instance: bool,
+    is_sized_by_task: bool,
 }
 
 /// One line of the table.
@@ -96,10 +97,10 @@ impl Run for JobUsage {
     fn run(self) -> Result<ExitCode> {
         let mut flux = Client::connect()?;
         let jobspec = Jobspec::from_stored_json(&flux.job_key(self.id, "jobspec")?)?;
-        let (mut attempts, ntasks) = measure(&mut flux, self.id, Requested::of(&jobspec))?;
+        let requested = Requested::of(&jobspec);
+        let (mut attempts, ntasks) = measure(&mut flux, self.id, requested)?;
         let (advice, mut out) = (advise(&attempts, ntasks), io::stdout().lock());
         if self.json {
-            let requested = Requested::of(&jobspec);
             let report =
                 serde_json::json!({"id": self.id, "requested": requested, "attempts": attempts, "advice": advice});
             safe::write_json(&mut out, &report)?;
@@ -123,11 +124,12 @@ impl Requested {
             let memory = holder.with.iter().find(|vertex| vertex.kind == Resource::MEMORY)?;
             Some(memory.count.min().saturating_mul(size::unit(memory.unit.as_deref()?)?))
         };
+        let summary = Summary::of(jobspec);
         Requested {
             time_limit: Demand::of(jobspec).duration.map(|limit| limit.as_secs_f64()),
             mem: memory_in(Resource::is_slot),
             mem_per_node: memory_in(|vertex| vertex.kind == Resource::NODE),
-            is_instance: Summary::of(jobspec).runs_brokers,
+            is_sized_by_task: !summary.runs_brokers && summary.tasks_per_node.or(summary.tasks_per_core).is_none(),
         }
     }
 }
@@ -182,7 +184,7 @@ fn advise(attempts: &[AttemptUse], ntasks: u64) -> Vec<String> {
         let bytes = bytes.div_ceil(MEMORY_STEP).max(1).saturating_mul(MEMORY_STEP);
         format!("--{name}={}M", bytes >> 20)
     };
-    let Requested { time_limit, mem, mem_per_node, is_instance } = last.requested;
+    let Requested { time_limit, mem, mem_per_node, is_sized_by_task } = last.requested;
     if outcome.result() == JobResult::Timeout {
         return vec![time_option(2.0 * time_limit.unwrap_or(last.runtime))];
     }
@@ -197,7 +199,7 @@ fn advise(attempts: &[AttemptUse], ntasks: u64) -> Vec<String> {
     // A later attempt may have gone on from a checkpoint, so the job as a whole needs the most that any has used.
     let longest = attempts.iter().map(|row| row.runtime).fold(0.0, f64::max);
     let mut advice = vec![time_option(longest * TIME_MARGIN)];
-    let Some(max_rss) = attempts.iter().filter_map(|row| Some(row.usage?.max_rss)).max().filter(|_| !is_instance)
+    let Some(max_rss) = attempts.iter().filter_map(|row| Some(row.usage?.max_rss)).max().filter(|_| is_sized_by_task)
     else {
         return advice;
     };
@@ -232,7 +234,12 @@ mod tests {
             nnodes: 1,
             ncores: 8,
             usage: Some(Usage { cpu_time: Duration::from_secs(1800), max_rss: 100 << 20 }),
-            requested: Requested { time_limit: Some(3600.0), mem: Some(1 << 30), ..Requested::default() },
+            requested: Requested {
+                time_limit: Some(3600.0),
+                mem: Some(1 << 30),
+                mem_per_node: None,
+                is_sized_by_task: true,
+            },
             outcome: status.map(|status| Outcome { status: Some(WaitStatus(status)), exception }),
             ..AttemptUse::default()
         };

@@ -3,11 +3,10 @@
 
 use ferroflux_format::Timestamp;
 use ferroflux_wire::Json;
-use ferroflux_wire::proto::job_list::FieldValue;
+use ferroflux_wire::proto::job_list::{FieldValue, JobInfo};
 use serde::ser::{Serialize, SerializeMap, Serializer};
 use serde_json::json;
 
-use super::columns::stored_fields;
 use super::row::JobRow;
 
 impl Serialize for JobRow {
@@ -34,10 +33,11 @@ impl Serialize for JobRow {
             annotations.remove("user");
         }
         map.serialize_entry("id", &job.id)?;
-        for (name, _) in stored_fields() {
-            match job.field(name) {
-                None | Some(FieldValue::Missing | FieldValue::Time(None | Some(Timestamp::ZERO))) => {}
-                Some(value) => map.serialize_entry(name, &value)?,
+        for ((name, heading), value) in JobInfo::FIELDS.iter().zip(job.values()) {
+            // An expiration of zero is none.
+            let applies = !matches!(value, FieldValue::Missing | FieldValue::Time(None | Some(Timestamp::ZERO)));
+            if heading.is_some() && applies {
+                map.serialize_entry(name, &value)?;
             }
         }
         entries! {

@@ -39,7 +39,7 @@ const LOOKUP_SLICE: usize = 512;
 #[derive(clap::Parser)]
 #[command(after_help = "Examples:\n  flux usage\n  flux usage --by=queue,name --since=-7d")]
 pub struct SumUsage {
-    /// What to group jobs by
+    /// The keys to group jobs by
     #[arg(short, long, value_name = "KEY,...", value_delimiter = ',', default_value = "user")]
     by: Vec<Key>,
     /// Count only the time after this, such as -7d or 2031-01-01

@@ -1,7 +1,7 @@
 // SPDX-License-Identifier: MPL-2.0
 //! Descriptions of how a job ended.
 
-use ferroflux_job::{Outcome, Requeue, WaitStatus};
+use ferroflux_job::{Outcome, Requeue, RequeueCause, WaitStatus};
 use ferroflux_sys::signal;
 
 /// The description of the signal that killed a task, if one did. A job shell reports that as an exit code of 128 plus
@@ -25,6 +25,12 @@ pub fn outcome(outcome: &Outcome) -> String {
 
 /// Describes an attempt after which the job went back to the queue, as in `failed: task(s) exited with exit code 3`.
 pub fn requeue(requeue: &Requeue) -> String {
-    let how = requeue.outcome();
-    if how == Outcome::default() { requeue.cause.to_string() } else { format!("{}: {}", requeue.cause, outcome(&how)) }
+    let cause = requeue.cause;
+    match (requeue.exception.as_deref(), requeue.status) {
+        _ if cause == RequeueCause::Request => cause.to_string(),
+        (Some(exception), _) if exception.note.is_empty() => format!("{cause}: {}", exception.kind),
+        (Some(exception), _) => format!("{cause}: {} ({})", exception.note, exception.kind),
+        (None, Some(tasks)) => format!("{cause}: task(s) {}", status(tasks)),
+        (None, None) => cause.to_string(),
+    }
 }

@@ -37,7 +37,7 @@ pub struct Explain {
 impl Run for Explain {
     fn run(self) -> Result<ExitCode> {
         let (id, mut flux, mut out) = (self.id, Client::connect()?, io::stdout().lock());
-        let (mut report, mut text) = (json!({"id": id, "state": State::Sched.name()}), Vec::new());
+        let (mut report, mut text, mut last_hosts) = (json!({"id": id}), Vec::new(), None);
         match flux.call(&sched::Explain { id }) {
             Ok(explanation) => {
                 write_explanation(&mut text, &explanation)?;
@@ -53,13 +53,14 @@ impl Run for Explain {
                 }
                 report["state"] = job.state.name().into();
                 report["reason_pending"] = reason.into();
+                last_hosts = job.nodelist;
             }
             Err(error) => return Err(error.into()),
         }
         let attempts = match flux.job_record(id) {
             // How another user's attempts ended is private.
             Err(error) if error.errno == Errno::EPERM => Vec::new(),
-            job => ended_attempts(&job?),
+            job => ended_attempts(&job?, last_hosts),
         };
         if self.json {
             report["attempts"] = serde_json::to_value(attempts)?;
@@ -109,7 +110,6 @@ struct EndedAttempt {
     /// Why the job went back to the queue, unless this was its last attempt.
     #[serde(skip_serializing_if = "Option::is_none")]
     cause: Option<RequeueCause>,
-    /// Its hosts. The eventlog has them only for an attempt that was requeued.
     #[serde(skip_serializing_if = "Option::is_none")]
     nodelist: Option<String>,
     #[serde(flatten)]
@@ -117,7 +117,8 @@ struct EndedAttempt {
     description: String,
 }
 
-fn ended_attempts(job: &JobRecord) -> Vec<EndedAttempt> {
+/// The eventlog lacks the hosts of the last attempt, so `last_hosts` gives them.
+fn ended_attempts(job: &JobRecord, last_hosts: Option<String>) -> Vec<EndedAttempt> {
     let requeued = |t_run, t_cleanup, requeue: &Requeue| EndedAttempt {
         attempt: requeue.attempt,
         t_run,
@@ -143,7 +144,7 @@ fn ended_attempts(job: &JobRecord) -> Vec<EndedAttempt> {
                 t_run: last.t_run,
                 t_cleanup,
                 cause: None,
-                nodelist: None,
+                nodelist: last_hosts,
                 outcome,
                 description,
             },

@@ -71,17 +71,32 @@ impl ActiveJobs {
         &self.counts
     }
 
+    /// Recomputes the order and the counts.
+    pub fn check_invariants(&self) -> Result<(), String> {
+        let mut fresh = ActiveJobs::default();
+        for (&id, job) in &self.jobs {
+            fresh.insert(id, JobRecord::clone(job));
+        }
+        if fresh.order != self.order {
+            return Err("the order of the active jobs does not match their records".into());
+        }
+        if fresh.counts.all != self.counts.all {
+            return Err(format!("the active jobs count as {:?}, but are {:?}", self.counts.all, fresh.counts.all));
+        }
+        Ok(())
+    }
+
     /// Adds a job that is not there yet.
     pub fn insert(&mut self, id: JobId, job: JobRecord) {
-        self.order.extend(SortKey::of(id, &job).map(|place| (place, job.userid())));
+        self.order.extend(SortKey::of(id, &job).map(|key| (key, job.userid())));
         self.counts.adjust(queue_of(&job), job.state(), None, 1);
         self.jobs.insert(id, Box::new(job));
     }
 
     pub fn remove(&mut self, id: JobId) -> Option<Box<JobRecord>> {
         let job = self.jobs.remove(&id)?;
-        if let Some(place) = SortKey::of(id, &job) {
-            self.order.remove(&place);
+        if let Some(key) = SortKey::of(id, &job) {
+            self.order.remove(&key);
         }
         self.counts.adjust(queue_of(&job), job.state(), None, -1);
         Some(job)
@@ -97,17 +112,17 @@ impl ActiveJobs {
             }
             return None;
         }
-        let (old_place, old_state) = (SortKey::of(id, job), job.state());
+        let (old_key, old_state) = (SortKey::of(id, job), job.state());
         self.counts.adjust(queue_of(job), old_state, None, -1);
         let transition = job.apply(event);
         job.learn(detail);
         self.counts.adjust(queue_of(job), job.state(), None, 1);
-        let place = SortKey::of(id, job);
-        if place != old_place {
-            if let Some(old_place) = old_place {
-                self.order.remove(&old_place);
+        let key = SortKey::of(id, job);
+        if key != old_key {
+            if let Some(old_key) = old_key {
+                self.order.remove(&old_key);
             }
-            self.order.extend(place.map(|place| (place, job.userid())));
+            self.order.extend(key.map(|key| (key, job.userid())));
         }
         transition.entered()
     }
@@ -121,6 +136,6 @@ impl ActiveJobs {
         let running = wants(State::is_running).then(|| self.order.range(SortKey::FIRST_RUNNING..));
         let user = constraint.sole_user();
         let jobs = pending.into_iter().chain(running).flatten();
-        jobs.filter(move |&(_, &owner)| user.is_none_or(|user| user == owner)).map(|(place, _)| place.id())
+        jobs.filter(move |&(_, &owner)| user.is_none_or(|user| user == owner)).map(|(key, _)| key.id())
     }
 }

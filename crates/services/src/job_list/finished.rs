@@ -32,7 +32,7 @@ impl FinishedJobs {
         FinishedJobs { fresh: Vec::new(), archive, waiting: VecDeque::new(), archived: 0, closed: false }
     }
 
-    /// About how many there are: it leaves out those on their way to the archive.
+    /// The number of inactive jobs, except those on their way to the archive.
     pub fn count(&self) -> u64 {
         self.archived + self.fresh.len() as u64
     }

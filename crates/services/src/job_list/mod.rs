@@ -115,6 +115,10 @@ impl Service for JobList {
         self.stats_watchers.reject_confined(&AccessPolicy::read(config).unwrap_or_default(), cx);
     }
 
+    fn check_invariants(&self) -> Result<(), String> {
+        self.active.check_invariants()
+    }
+
     fn stats(&self) -> Json {
         let active = self.active.counts().all;
         json!({

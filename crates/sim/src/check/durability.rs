@@ -3,7 +3,7 @@
 
 use std::fmt::Display;
 
-use ferroflux_job::{Exception, Fold};
+use ferroflux_job::{Exception, JobRecord};
 
 use super::record::{Job, Records, Stored};
 use super::{Promise, Violation};
@@ -44,9 +44,11 @@ pub fn job(stored: &Stored, history: &History) -> Result<Job, Violation> {
     if job.time_of("clean").is_none() {
         return Err(Violation::new(Promise::Progress, format_args!("job {id} has not ended, and is forgotten")));
     }
-    let mut fold = Fold::default();
-    job.events.iter().for_each(|event| _ = fold.apply(event));
-    match (fold.outcome.result(), stored.listed) {
+    let mut record = JobRecord::default();
+    for event in &job.events {
+        record.apply(event);
+    }
+    match (record.outcome().result(), stored.listed) {
         (result, Some(listed)) if listed == result => Ok(job),
         (result, listed) => Err(broken(format_args!("job {id} is {result:?}, and is listed as {listed:?}"))),
     }

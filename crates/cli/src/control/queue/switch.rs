@@ -136,7 +136,7 @@ impl Run for Enable {
 pub struct Disable {
     #[command(flatten)]
     change: Change,
-    /// What submitters are told
+    /// The reason that submitters are given
     #[arg(short, long, value_name = "REASON", default_value = "disabled by administrator")]
     message: String,
 }
@@ -171,7 +171,7 @@ impl Run for Start {
 pub struct Stop {
     #[command(flatten)]
     change: Change,
-    /// What `flux queue status` gives as the reason
+    /// The reason that `flux queue status` shows
     #[arg(short, long, value_name = "REASON")]
     message: Option<String>,
 }

@@ -59,6 +59,11 @@ macro_rules! job_fields {
                 }
             }
 
+            /// The value of every field, in the order of [`JobInfo::FIELDS`].
+            pub fn values(&self) -> impl Iterator<Item = super::FieldValue<'_>> {
+                [$(super::value::FieldType::value(&self.$field)),*].into_iter()
+            }
+
             /// The job without its private fields.
             pub fn into_public(self) -> Self {
                 use super::table::Visibility;
