@@ -3,4 +3,5 @@
 
 mod execution;
 mod other_release;
+mod requeuing;
 mod task_usage;
