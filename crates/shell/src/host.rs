@@ -165,7 +165,7 @@ impl Host {
             if let Some(node) = uplink.take_node() {
                 (self.orphans, self.node) = (Orphans::new(node.uri.clone()), Arc::new(node));
             }
-            orders.into_iter().for_each(|order| self.obey(order));
+            self.obey_all(orders);
             self.advance();
             uplink.send(self.world.notices.drain(..));
             self.end_turn();
@@ -264,7 +264,23 @@ impl Host {
         }
     }
 
-    pub fn obey(&mut self, order: Order) {
+    /// Obeys orders that came together.
+    pub fn obey_all(&mut self, orders: Vec<Order>) {
+        // A launch may have been held up until its lease ran out. Its pause comes after it, but no task may start.
+        for order in &orders {
+            if matches!(order.action, Action::Pause) {
+                self.pauses.entry(order.step.attempt).or_default();
+            }
+        }
+        for order in orders {
+            self.obey(order);
+        }
+    }
+
+    fn obey(&mut self, order: Order) {
+        if matches!(order.action, Action::Pause) && self.serials.range(steps_of(order.step.attempt)).next().is_none() {
+            self.pauses.remove(&order.step.attempt);
+        }
         let Some(order) = self.guests.obey(order) else { return };
         match order.action {
             Action::Pause => return self.pause(order.step.attempt),
@@ -361,7 +377,7 @@ impl Host {
         if guests::imp_of(&launch).is_some() {
             self.serials.remove(&step);
             self.guests.launch(step, launch, lease, &node, &mut self.world);
-            if self.pauses.remove(&step.attempt).is_some() {
+            if self.pauses.contains_key(&step.attempt) {
                 self.obey(Order { step, ranks: Idset::new(), query: None, action: Action::Pause });
             }
             for order in self.launching.remove(&serial).into_iter().flat_map(|launching| launching.orders) {

@@ -9,13 +9,14 @@ use anyhow::{Context, Result, bail};
 use ferroflux_client::Client;
 use ferroflux_format::duration::Fsd;
 use ferroflux_format::{Idset, JobId, json, text};
-use ferroflux_job::{Event, WaitStatus};
+use ferroflux_job::{Attempt, AttemptNumber, JobRecord, WaitStatus};
 use ferroflux_wire::Errno;
 use ferroflux_wire::proto::exec::{ListTasks, TaskList};
+use ferroflux_wire::proto::job_info::MAIN_LOG;
 use ferroflux_wire::proto::shell::Task;
 use serde_json::json;
 
-use super::wait_for_start;
+use super::{has_started, wait_for_start, wait_until};
 use crate::command::Run;
 use crate::control::targets;
 
@@ -37,12 +38,13 @@ pub struct Tasks {
 impl Run for Tasks {
     fn run(self) -> Result<ExitCode> {
         let mut flux = Client::connect()?;
-        if !flux.job_events(self.id)?.iter().any(|event| matches!(event.event, Event::Start)) {
-            bail!("job {} has not started", self.id);
+        let record = JobRecord::replay(&flux.job_key(self.id, MAIN_LOG)?)?;
+        if !has_started(&record) {
+            bail!("job {} has not started{}", self.id, if record.has_ever_started() { " again" } else { "" });
         }
         let tasks = match running_tasks(&mut flux, self.id, None)? {
             Some(tasks) => tasks,
-            None => recorded_tasks(&mut flux, self.id)?,
+            None => recorded_tasks(&mut flux, self.id, record.attempt_number())?,
         };
         let (hosts, mut out) = (hosts_of(&mut flux, &tasks)?, BufWriter::new(io::stdout().lock()));
         let width = hosts.iter().map(String::len).fold("HOST".len(), usize::max);
@@ -72,7 +74,7 @@ impl Run for Tasks {
 #[derive(clap::Parser)]
 #[command(after_help = "Example:\n  flux job hostpids --ranks=0 $(flux job last)")]
 pub struct Hostpids {
-    /// What stands between the tasks; \n is a newline
+    /// The text between the tasks; \n is a newline
     #[arg(short, long, value_name = "STRING", default_value = ",")]
     delimiter: String,
     /// Only these task ranks
@@ -117,14 +119,19 @@ fn running_tasks(flux: &mut Client, id: JobId, timeout: Option<Duration>) -> Res
     }
 }
 
-fn recorded_tasks(flux: &mut Client, id: JobId) -> Result<Vec<Task>> {
+fn recorded_tasks(flux: &mut Client, id: JobId, number: AttemptNumber) -> Result<Vec<Task>> {
     let none = || format!("job {id} has no tasks");
     // The list is stored before the finish is logged. A mock job, which may be far from that, has none.
     let jobspec: serde_json::Value = json::parse(&flux.job_key(id, "jobspec")?)?;
     if jobspec.pointer("/attributes/system/exec/test").is_some() {
         bail!("{}: it is a mock", none());
     }
-    flux.wait_event(id, "finish", None)?;
+    let has_ended =
+        |record: &JobRecord| record.attempt_number() > number || record.attempt().is_some_and(Attempt::has_ended);
+    let record = wait_until(flux, id, None, has_ended)?;
+    if record.attempt_number() > number || record.will_run_again() {
+        bail!("{}: it has just been requeued", none());
+    }
     match flux.job_key(id, &format!("guest.{}", TaskList::KEY)) {
         Err(error) if error.errno == Errno::ENOENT => bail!("{}: none could be started", none()),
         list => Ok(json::parse::<TaskList>(&list?).context("the job's list of tasks")?.tasks),

@@ -63,15 +63,23 @@ pub fn run() -> Result<u8> {
     let mut doorkeeper = Doorkeeper { handover, settings: Settings::of_site()?, admitted: BTreeSet::new() };
     let mut serve = || -> Result<u8> {
         while !host.is_exiting {
+            let mut orders = Vec::new();
             loop {
                 let Ok(frame) = channel.receive(&mut buffer) else { return Ok(0) };
                 let Some(frame) = frame else { break };
-                for order in Orders::decode(Some(frame))?.0 {
-                    if let Err(exit_code) = doorkeeper.pass(order, &mut host) {
-                        return Ok(exit_code);
-                    }
+                orders.extend(Orders::decode(Some(frame))?.0);
+            }
+            let mut verified = Vec::new();
+            for order in orders {
+                let step = order.step;
+                match doorkeeper.verify(order) {
+                    Ok(order) => verified.push(order),
+                    // The owner's host would not believe this shell about its node. The IMP checks MUNGE again.
+                    Err(_) if doorkeeper.lacks_munge() => return Ok(NODE_FAULT),
+                    Err(cause) => refuse(step, Failure::new(cause), &mut host.world),
                 }
             }
+            host.obey_all(verified);
             host.advance();
             host.world.notices.drain(..).for_each(|it| channel.push(&Notices(vec![it]).encode().unwrap_or_default()));
             channel.flush();
@@ -112,21 +120,17 @@ fn describe_node(briefing: Briefing, handover: &Handover) -> Result<Node> {
 }
 
 impl Doorkeeper {
-    /// Passes an order to the host, or refuses its launch. An error is the code with which the shell must exit.
-    fn pass(&mut self, mut order: Order, host: &mut Host) -> std::result::Result<(), u8> {
+    /// Passes an order, unless it is a launch that the user has not signed.
+    fn verify(&mut self, mut order: Order) -> Result<Order> {
         if let Action::Launch(launch) = &mut order.action {
-            match self.admit(order.step, launch) {
-                Ok(admitted) => *launch = Arc::new(admitted),
-                // The owner's host would not believe this shell about its node. The IMP checks MUNGE again, and is believed.
-                Err(_) if self.admitted.is_empty() && self.settings.check_daemon().is_err() => return Err(NODE_FAULT),
-                Err(cause) => {
-                    refuse(order.step, Failure::new(cause), &mut host.world);
-                    return Ok(());
-                }
-            }
+            *launch = Arc::new(self.admit(order.step, launch)?);
         }
-        host.obey(order);
-        Ok(())
+        Ok(order)
+    }
+
+    /// Whether MUNGE is down and nothing has been launched.
+    fn lacks_munge(&self) -> bool {
+        self.admitted.is_empty() && self.settings.check_daemon().is_err()
     }
 
     /// The launch, with nothing of the owner's but R.
