@@ -6,7 +6,7 @@ use std::io;
 use std::os::unix::fs::PermissionsExt;
 use std::path::Path;
 
-/// Removes it and all in it, also what the job has made read-only. It must be our effective user's own.
+/// Removes it with its content, even where the job has made that read-only. It must be our effective user's own.
 pub fn remove(top: &Path) -> io::Result<()> {
     match fs::remove_dir_all(top) {
         Err(error) if error.kind() == io::ErrorKind::PermissionDenied => make_writable(top),

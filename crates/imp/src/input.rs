@@ -12,10 +12,10 @@ use crate::cgroup::Counters;
 /// The only argument that a job shell is given.
 pub const SHELL_ARGUMENT: &str = "guest-shell";
 
-/// What the instance owner asks for.
+/// The instance owner's request.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(deny_unknown_fields, rename_all = "kebab-case")]
-pub struct Request {
+pub struct ExecRequest {
     /// The guest's signed request.
     #[serde(rename = "J")]
     pub signed: String,
@@ -24,19 +24,19 @@ pub struct Request {
     /// Whether J adds tasks to a job that is running.
     #[serde(default)]
     pub adds_tasks: bool,
-    /// What the job gets of this node.
+    /// The job's share of this node.
     #[serde(rename = "R")]
     pub limits: Limits,
 }
 
-impl Request {
-    /// What J must have been signed for.
+impl ExecRequest {
+    /// The purpose that J must have been signed for.
     pub fn purpose(&self) -> Purpose {
         if self.adds_tasks { Purpose::AddTo(self.job) } else { Purpose::Job }
     }
 }
 
-/// The local R, in the kernel's terms. Where a part is absent the job has all that its owner has.
+/// The local R, in the kernel's terms. Where a part is absent the job has the same limit as the owner.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 pub struct Limits {
@@ -50,10 +50,10 @@ pub struct Limits {
 
 /// The standard input of the job shell.
 #[derive(Clone, Debug, Serialize, Deserialize)]
-pub struct Handover {
-    /// What the IMP has checked.
-    pub request: Request,
-    /// Who called it.
+pub struct ShellInput {
+    /// The request, which the IMP has checked.
+    pub request: ExecRequest,
+    /// The user who called the IMP.
     pub owner: UserId,
     /// An empty directory of the guest's, which is removed when the shell has gone.
     pub directory: PathBuf,

@@ -1,5 +1,5 @@
 // SPDX-License-Identifier: MPL-2.0
-//! Internal to Ferroflux: what `flux-imp` (RFC 15) shares with the shell host, which calls it and also contains the
+//! Internal to Ferroflux: the code that `flux-imp` (RFC 15) shares with the shell host, which calls it and also contains the
 //! instance owner's jobs without it.
 
 pub mod cgroup;

@@ -1,5 +1,5 @@
 // SPDX-License-Identifier: MPL-2.0
-//! What both libraries share: the process's one connection, and C's strings and out-parameters.
+//! The code that both libraries share: the process's one connection, and C's strings and out-parameters.
 
 use std::ffi::{CStr, c_char, c_int};
 use std::fs::File;
@@ -93,7 +93,13 @@ pub fn call(work: impl FnOnce(&mut Session) -> Status) -> c_int {
 pub fn init() -> Status {
     let mut session = lock();
     if session.is_none() {
-        *session = Some(Session::open().inspect_err(|error| complain(&format!("libpmi: {error}")))?);
+        match Session::open() {
+            Ok(opened) => *session = Some(opened),
+            Err(error) => {
+                complain(&format!("libpmi: {error}"));
+                return Err(error.into());
+            }
+        }
     }
     Ok(())
 }

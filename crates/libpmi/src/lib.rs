@@ -52,7 +52,9 @@ fn write(path: &Path, content: &[u8], mode: u32) -> io::Result<()> {
 fn replace(path: &Path, make: impl FnOnce(&Path) -> io::Result<()>) -> io::Result<()> {
     static DRAFTS: AtomicU64 = AtomicU64::new(0);
     let draft = path.with_added_extension(format!("new-{}-{}", process::id(), DRAFTS.fetch_add(1, Ordering::Relaxed)));
-    make(&draft).and_then(|()| fs::rename(&draft, path)).inspect_err(|_| {
+    let result = make(&draft).and_then(|()| fs::rename(&draft, path));
+    if result.is_err() {
         let _ = fs::remove_file(&draft);
-    })
+    }
+    result
 }

@@ -8,7 +8,7 @@ use std::{env, fmt};
 use crate::line::{self, MAX_LINE};
 use crate::{Code, Limits, NameRequest, ProtocolError, Request, Response};
 
-/// What a launcher tells a process through its environment.
+/// The facts that a launcher puts in the environment of a process.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Launch {
     /// The inherited socket.

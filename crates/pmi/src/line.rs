@@ -55,7 +55,7 @@ pub(crate) fn is_string(text: &str) -> bool {
 pub(crate) struct Line<'a>(pub &'a str);
 
 impl<'a> Line<'a> {
-    /// Splits the line where the first tuple named `key` starts, and gives what precedes it and what follows its `=`.
+    /// Splits the line where the first tuple named `key` starts, and returns what precedes it and what follows its `=`.
     fn split(self, key: &str) -> Option<(&'a str, &'a str)> {
         self.0.match_indices(key).find_map(|(at, _)| {
             let (before, after) = (&self.0[..at], self.0[at + key.len()..].strip_prefix('=')?);
@@ -67,7 +67,7 @@ impl<'a> Line<'a> {
         self.split(key)?.1.split(BLANKS).next()
     }
 
-    /// Takes out a tuple whose value may hold blanks, and gives the rest of the line and that value.
+    /// Takes out a tuple whose value may hold blanks, and returns the rest of the line and that value.
     ///
     /// Such a value runs to the end of the line, unless one of the `required` tuples has yet to come.
     pub fn take_string(self, key: &str, required: &[&str]) -> (Self, Option<&'a str>) {

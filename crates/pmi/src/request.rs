@@ -1,5 +1,5 @@
 // SPDX-License-Identifier: MPL-2.0
-//! What a process says to its launcher. The lines of a spawn request are left to the server, which refuses it.
+//! The requests of a process to its launcher. The lines of a spawn request are left to the server, which refuses it.
 
 use std::fmt;
 

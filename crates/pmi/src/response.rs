@@ -1,5 +1,5 @@
 // SPDX-License-Identifier: MPL-2.0
-//! What a launcher answers.
+//! A launcher's responses.
 
 use std::fmt;
 

@@ -1,7 +1,7 @@
 // SPDX-License-Identifier: MPL-2.0
 //! The launcher's side, for the processes of one program on one node.
 //!
-//! The driver hands what it reads from a process to [`Server::receive`], then carries out each [`Action`] from
+//! The driver hands the bytes that it reads from a process to [`Server::receive`], then carries out each [`Action`] from
 //! [`Server::poll`]. Processes are numbered from zero, in the order of [`Config::appnums`].
 
 use std::collections::{BTreeMap, VecDeque};
@@ -10,7 +10,7 @@ use std::mem;
 use crate::line::{self, Line, MAX_LINE};
 use crate::{Code, Limits, NameRequest, NameResult, Names, ProtocolError, Request, Response};
 
-/// What one node's processes may put between them, counting [`ENTRY_OVERHEAD`] for each key.
+/// The most bytes that one node's processes may put together, counting [`ENTRY_OVERHEAD`] for each key.
 const MAX_PUT_BYTES: usize = 64 << 20;
 const ENTRY_OVERHEAD: usize = 64;
 
@@ -39,7 +39,7 @@ pub enum Scope {
     Part,
 }
 
-/// What the driver must do.
+/// An action that the driver must carry out.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Action {
     /// Write `line`, which ends in a newline. A client waits for each response, so a full socket means a broken client.
@@ -60,7 +60,7 @@ pub struct Server {
     config: Config,
     processes: Vec<Process>,
     store: BTreeMap<String, String>,
-    /// What was put here since the last barrier, if other nodes need it.
+    /// The entries that were put here since the last barrier, if other nodes need them.
     fresh: Vec<Entry>,
     put_bytes: usize,
     in_barrier: usize,
@@ -217,7 +217,7 @@ impl Server {
             Request::GetUniverseSize => Response::UniverseSize(Ok(self.config.universe_size)),
             Request::GetAppnum => Response::Appnum(self.config.appnums[process].try_into().map_err(|_| Code::FAIL)),
             Request::GetKvsName => Response::KvsName(Ok(self.config.kvs_name.clone())),
-            // A program has one space, so the name that a client gives is of no account.
+            // A program has one space, so the name that a client gives is ignored.
             Request::Put { key, value, .. } => Response::Put(self.put(key, value)),
             Request::Get { key, .. } => Response::Get(self.store.get(&key).cloned().ok_or(Code::INVALID_KEY)),
             Request::Finalize => {

@@ -198,7 +198,7 @@ proptest! {
         size in 1..9usize,
     ) {
         let mut cut = initialized(1, Scope::Whole);
-        text.as_bytes().chunks(size).for_each(|chunk| cut.receive(0, chunk));
+        for chunk in text.as_bytes().chunks(size) { cut.receive(0, chunk); }
         prop_assert_eq!(actions(&mut cut), say(&mut initialized(1, Scope::Whole), 0, &text));
     }
 }

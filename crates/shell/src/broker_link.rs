@@ -23,7 +23,7 @@ pub struct BrokerLink {
 }
 
 /// The result of a read from the stream of orders.
-pub enum Received {
+pub enum Incoming {
     Orders(Orders),
     NothingYet,
     /// The broker has told the host to exit.
@@ -48,9 +48,9 @@ impl BrokerLink {
         self.client.has_buffered()
     }
 
-    pub fn receive(&mut self) -> Result<Received, Error> {
-        let Some(message) = self.client.try_recv()? else { return Ok(Received::NothingYet) };
-        Ok(self.orders.decode(message)?.map_or(Received::End, Received::Orders))
+    pub fn receive(&mut self) -> Result<Incoming, Error> {
+        let Some(message) = self.client.try_recv()? else { return Ok(Incoming::NothingYet) };
+        Ok(self.orders.decode(message)?.map_or(Incoming::End, Incoming::Orders))
     }
 
     /// Queues some notices, or none, and writes as much as the socket takes.

@@ -11,41 +11,45 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering::SeqCst;
 use std::sync::atomic::{AtomicBool, AtomicUsize};
 
-use crate::step::Serial;
+use crate::step::StepSerial;
 
-/// What the host keeps for itself: its broker, its poll, its files in the run directory, and reading /proc.
+/// The descriptors that the host keeps for itself: its broker, its poll, its files in the run directory, and reading /proc.
 const RESERVED: usize = 32;
 
 /// The descriptors that steps may have. Worker threads lease from it too.
-pub struct Budget {
+pub struct DescriptorBudget {
     total: usize,
     free: AtomicUsize,
     /// Whether a step on several nodes is in the [`WaitQueue`].
     has_multi_node_waiter: AtomicBool,
 }
 
-/// What a launch asks for.
+/// The descriptors that a launch asks for.
 #[derive(Clone, Copy, Debug)]
-pub struct Need {
+pub struct DescriptorNeed {
     pub count: usize,
     pub is_multi_node: bool,
 }
 
-/// Descriptors of the [`Budget`], which are free again when this is dropped.
-pub struct Lease {
-    budget: Arc<Budget>,
+/// Descriptors of the [`DescriptorBudget`], which are free again when this is dropped.
+pub struct DescriptorLease {
+    budget: Arc<DescriptorBudget>,
     count: usize,
 }
 
-impl Budget {
+impl DescriptorBudget {
     /// For a process that may open `limit` files, or any number.
-    pub fn new(limit: Option<u64>) -> Arc<Budget> {
+    pub fn new(limit: Option<u64>) -> Arc<DescriptorBudget> {
         let total = limit.and_then(|limit| usize::try_from(limit).ok()).unwrap_or(usize::MAX).saturating_sub(RESERVED);
-        Arc::new(Budget { total, free: AtomicUsize::new(total), has_multi_node_waiter: AtomicBool::new(false) })
+        Arc::new(DescriptorBudget {
+            total,
+            free: AtomicUsize::new(total),
+            has_multi_node_waiter: AtomicBool::new(false),
+        })
     }
 
     /// Refuses a need that no amount of waiting would meet.
-    pub fn check(&self, need: Need) -> Result<(), String> {
+    pub fn check(&self, need: DescriptorNeed) -> Result<(), String> {
         if need.count <= self.total {
             return Ok(());
         }
@@ -57,21 +61,21 @@ impl Budget {
     }
 
     /// Leases descriptors to a new launch, unless it has to wait.
-    pub fn lease(self: &Arc<Self>, need: Need) -> Option<Lease> {
+    pub fn lease(self: &Arc<Self>, need: DescriptorNeed) -> Option<DescriptorLease> {
         if need.is_multi_node && self.has_multi_node_waiter.load(SeqCst) { None } else { self.take(need.count) }
     }
 
     /// Leases descriptors if so many are free.
-    pub fn take(self: &Arc<Self>, count: usize) -> Option<Lease> {
+    pub fn take(self: &Arc<Self>, count: usize) -> Option<DescriptorLease> {
         let mut free = self.free.load(SeqCst);
         while let Err(changed) = self.free.compare_exchange(free, free.checked_sub(count)?, SeqCst, SeqCst) {
             free = changed;
         }
-        Some(Lease { budget: self.clone(), count })
+        Some(DescriptorLease { budget: self.clone(), count })
     }
 }
 
-impl Lease {
+impl DescriptorLease {
     /// Frees some of the descriptors.
     pub fn release(&mut self, count: usize) {
         let count = count.min(self.count);
@@ -80,7 +84,7 @@ impl Lease {
     }
 }
 
-impl Drop for Lease {
+impl Drop for DescriptorLease {
     fn drop(&mut self) {
         self.release(self.count);
     }
@@ -88,27 +92,27 @@ impl Drop for Lease {
 
 /// The launches that wait for descriptors, in the order in which they were ordered.
 pub struct WaitQueue {
-    budget: Arc<Budget>,
-    waiting: BTreeMap<Serial, Need>,
+    budget: Arc<DescriptorBudget>,
+    waiting: BTreeMap<StepSerial, DescriptorNeed>,
 }
 
 impl WaitQueue {
-    pub fn new(budget: Arc<Budget>) -> WaitQueue {
+    pub fn new(budget: Arc<DescriptorBudget>) -> WaitQueue {
         WaitQueue { budget, waiting: BTreeMap::new() }
     }
 
-    pub fn push(&mut self, serial: Serial, need: Need) {
+    pub fn push(&mut self, serial: StepSerial, need: DescriptorNeed) {
         self.waiting.insert(serial, need);
         self.budget.has_multi_node_waiter.fetch_or(need.is_multi_node, SeqCst);
     }
 
-    /// Tells whether the launch was waiting.
-    pub fn remove(&mut self, serial: Serial) -> bool {
+    /// Returns whether the launch was waiting.
+    pub fn remove(&mut self, serial: StepSerial) -> bool {
         self.waiting.remove(&serial).is_some()
     }
 
     /// Takes out the launches that may start now, each with its descriptors.
-    pub fn admit(&mut self) -> Vec<(Serial, Lease)> {
+    pub fn admit(&mut self) -> Vec<(StepSerial, DescriptorLease)> {
         let mut admitted = Vec::new();
         let mut has_multi_node_waiter = false;
         self.waiting.retain(|&serial, need| {
@@ -131,14 +135,14 @@ mod tests {
 
     #[test]
     fn only_a_step_on_one_node_passes_a_waiting_step_on_several() {
-        let budget = Budget::new(Some(RESERVED as u64 + 10));
-        let need = |count, is_multi_node| Need { count, is_multi_node };
+        let budget = DescriptorBudget::new(Some(RESERVED as u64 + 10));
+        let need = |count, is_multi_node| DescriptorNeed { count, is_multi_node };
         let mut queue = WaitQueue::new(budget.clone());
         let running = budget.lease(need(6, false)).unwrap();
-        queue.push(Serial(1), need(8, true));
+        queue.push(StepSerial(1), need(8, true));
         assert!(budget.lease(need(1, true)).is_none() && budget.lease(need(1, false)).is_some());
-        queue.push(Serial(2), need(1, true));
-        queue.push(Serial(3), need(4, false));
+        queue.push(StepSerial(2), need(1, true));
+        queue.push(StepSerial(3), need(4, false));
         let mut admit = || queue.admit().into_iter().map(|(serial, _)| serial.0).collect::<Vec<_>>();
         assert_eq!(admit(), [3]);
         drop(running);

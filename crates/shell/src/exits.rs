@@ -13,12 +13,12 @@ use std::time::{Duration, Instant};
 
 use rustc_hash::FxHashMap;
 
-use crate::step::Serial;
+use crate::step::StepSerial;
 
 const SCAN_DELAY: Duration = Duration::from_millis(100);
 
 /// A step, and the position of a task in it.
-type TaskIndex = (Serial, usize);
+type TaskIndex = (StepSerial, usize);
 
 /// The tasks that have not been seen to exit.
 #[derive(Default)]
@@ -34,7 +34,7 @@ impl Exits {
         self.running.insert(pid, task);
     }
 
-    /// Notes that a task has closed its output.
+    /// UserMessages that a task has closed its output, and so is probably exiting.
     pub fn expect(&mut self, pid: u32) {
         self.expected.push(pid);
     }
@@ -77,16 +77,16 @@ mod tests {
     fn a_task_whose_signal_was_merged_is_found() {
         let mut exits = Exits::default();
         for task in 0..3 {
-            exits.watch(100 + task as u32, (Serial(1), task));
+            exits.watch(100 + task as u32, (StepSerial(1), task));
         }
         exits.expect(101);
         assert_eq!(exits.tasks_to_check(&[]), []);
-        assert_eq!(exits.tasks_to_check(&[100]), [(Serial(1), 0), (Serial(1), 1)]);
+        assert_eq!(exits.tasks_to_check(&[100]), [(StepSerial(1), 0), (StepSerial(1), 1)]);
         exits.forget(100);
         exits.forget(101);
         assert!(exits.timeout().is_some());
         exits.next_scan = Some(Instant::now());
-        assert_eq!(exits.tasks_to_check(&[]), [(Serial(1), 2)]);
+        assert_eq!(exits.tasks_to_check(&[]), [(StepSerial(1), 2)]);
         assert_eq!(exits.timeout(), None);
     }
 }

@@ -14,7 +14,7 @@ use ferroflux_wire::proto::shell::{Blame, News};
 
 /// Why a step can't go on.
 #[derive(Clone, Debug)]
-pub struct Failure {
+pub struct StepFailure {
     pub note: String,
     pub exit_code: u8,
     pub fault: FaultOf,
@@ -28,19 +28,19 @@ pub enum FaultOf {
     Either,
 }
 
-impl Failure {
+impl StepFailure {
     /// A failure that is the job's own fault.
-    pub fn new(note: impl Display) -> Failure {
-        Failure { note: note.to_string(), exit_code: 1, fault: FaultOf::Job }
+    pub fn new(note: impl Display) -> StepFailure {
+        StepFailure { note: note.to_string(), exit_code: 1, fault: FaultOf::Job }
     }
 
     /// Reads "can't ACTION PATH: ERROR".
-    pub fn on_path(fault: FaultOf, action: &str, path: &Path, error: &io::Error) -> Failure {
-        Failure { fault, ..Failure::new(format_args!("can't {action} {path:?}: {}", describe(error))) }
+    pub fn on_path(fault: FaultOf, action: &str, path: &Path, error: &io::Error) -> StepFailure {
+        StepFailure { fault, ..StepFailure::new(format_args!("can't {action} {path:?}: {}", describe(error))) }
     }
 
     /// A task could not be started. `is_first` tells whether no other task of the step has started on this node.
-    pub fn of_spawn(task: u32, error: &SpawnError, is_first: bool) -> Failure {
+    pub fn of_spawn(task: u32, error: &SpawnError, is_first: bool) -> StepFailure {
         let fault = match (error, error.errno()) {
             (SpawnError::NoCommand | SpawnError::Nul(_) | SpawnError::Limit(..), _) => FaultOf::Job,
             // The arguments are too long, or an option such as `oom.adjust` asks for what the user may not have.
@@ -55,7 +55,7 @@ impl Failure {
             }
             (SpawnError::Program(..) | SpawnError::Directory(..) | SpawnError::Setup(..), _) => FaultOf::Either,
         };
-        Failure { note: format!("task {task}: {error}"), exit_code: error.exit_code(), fault }
+        StepFailure { note: format!("task {task}: {error}"), exit_code: error.exit_code(), fault }
     }
 
     /// The event with which the host of `rank` reports it.
@@ -89,7 +89,7 @@ mod tests {
             (SpawnError::Setup("adjust the out-of-memory score", os(libc::EACCES)), true, FaultOf::Job),
             (SpawnError::NoCommand, true, FaultOf::Job),
         ] {
-            assert_eq!(Failure::of_spawn(0, &error, is_first).fault, fault, "{error}");
+            assert_eq!(StepFailure::of_spawn(0, &error, is_first).fault, fault, "{error}");
         }
     }
 }

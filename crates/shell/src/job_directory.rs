@@ -18,8 +18,8 @@ use ferroflux_jobspec::files::{self, Content};
 use ferroflux_wire::proto::shell::HostSettings;
 use rustix::fs::{Mode, OFlags};
 
-use crate::containment::Contained;
-use crate::failure::{Failure, FaultOf};
+use crate::containment::JobCgroup;
+use crate::failure::{FaultOf, StepFailure};
 
 /// If files of up to this size do not fit in the run directory, it is full, and the job is not too large.
 const SMALL_ARCHIVE: usize = 1 << 20;
@@ -30,7 +30,7 @@ const FILE_OVERHEAD: usize = 4 << 10;
 #[derive(Debug)]
 pub struct JobDirectory {
     path: PathBuf,
-    cgroup: OnceLock<Option<Contained>>,
+    cgroup: OnceLock<Option<JobCgroup>>,
     /// The microseconds of processor time that the steps which have finished have reported.
     pub reported_cpu_time: AtomicU64,
 }
@@ -49,7 +49,7 @@ impl JobDirectory {
     }
 
     /// The cgroup, which the first step to ask makes with `create`.
-    pub fn cgroup_or_create(&self, create: impl FnOnce() -> Option<Contained>) -> Option<&Contained> {
+    pub fn cgroup_or_create(&self, create: impl FnOnce() -> Option<JobCgroup>) -> Option<&JobCgroup> {
         self.cgroup.get_or_init(create).as_ref()
     }
 
@@ -59,14 +59,14 @@ impl JobDirectory {
     }
 
     /// Makes the directory, unless another step has, and puts `archive` in it.
-    pub fn create(&self, archive: &Files) -> Result<(), Failure> {
+    pub fn create(&self, archive: &Files) -> Result<(), StepFailure> {
         if let Err(error) = DirBuilder::new().mode(0o700).create(&self.path)
             && error.kind() != io::ErrorKind::AlreadyExists
         {
-            return Err(Failure::on_path(FaultOf::Node, "create the directory", &self.path, &error));
+            return Err(StepFailure::on_path(FaultOf::Node, "create the directory", &self.path, &error));
         }
         let failure = |name: &str, error: io::Error| {
-            Failure::on_path(whose_fault(&error, archive), "create the job's file", Path::new(name), &error)
+            StepFailure::on_path(whose_fault(&error, archive), "create the job's file", Path::new(name), &error)
         };
         for name in archive.keys() {
             self.extract(archive, name).map_err(|error| failure(name, error))?;
@@ -104,7 +104,7 @@ impl JobDirectory {
         fs::set_permissions(path, Permissions::from_mode(file.permissions()))
     }
 
-    /// Removes the directory if it is empty, and tells whether it is gone. Freeing it waits until `removed` is cleared.
+    /// Removes the directory if it is empty, and returns whether it is gone. Freeing it waits until `removed` is cleared.
     pub fn remove_if_empty(&self, removed: &mut Vec<OwnedFd>) -> bool {
         if self.cgroup().is_some() {
             return false;

@@ -1,5 +1,5 @@
 // SPDX-License-Identifier: MPL-2.0
-//! What is the same for every job on this node.
+//! The facts that are the same for every job on this node.
 
 use std::collections::BTreeMap;
 use std::env;
@@ -15,7 +15,7 @@ use ferroflux_wire::proto::resource::TopologyGet;
 use ferroflux_wire::proto::shell::HostSettings;
 
 /// The host's view of its broker and its machine.
-pub struct Node {
+pub struct LocalNode {
     pub settings: HostSettings,
     /// The address of the broker.
     pub uri: String,
@@ -41,9 +41,9 @@ pub fn own_program() -> PathBuf {
     given.or_else(|| env::current_exe().ok()).unwrap_or_else(|| "flux".into())
 }
 
-impl Node {
+impl LocalNode {
     /// Asks the broker at `uri`.
-    pub fn describe(settings: HostSettings, uri: String, broker: &mut Client) -> Result<Node, Error> {
+    pub fn describe(settings: HostSettings, uri: String, broker: &mut Client) -> Result<LocalNode, Error> {
         static FIRST_OPEN_FILES: OnceLock<Limit> = OnceLock::new();
         // Without a resource service there is nothing to bind to, and each job's output says so.
         let topology = broker.call_to(settings.rank, &TopologyGet).map(|local| local.topology).unwrap_or_default();
@@ -51,7 +51,7 @@ impl Node {
         let open_files = *FIRST_OPEN_FILES.get_or_init(|| open_files);
         let limits = LimitKind::all().map(|kind| (kind, kind.current())).collect();
         let (interface_hint, pmi_libraries) = (broker.optional_attr("tbon.interface-hint")?, Default::default());
-        Ok(Node {
+        Ok(LocalNode {
             settings,
             uri,
             program: own_program(),

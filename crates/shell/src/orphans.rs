@@ -20,7 +20,7 @@ impl Orphans {
         Orphans { uri, origins: FxHashMap::default() }
     }
 
-    /// Collects those that have exited, and tells whether there were any. Their children are orphans now.
+    /// Collects those that have exited, and returns whether there were any. Their children are orphans now.
     pub fn collect(&mut self) -> bool {
         std::iter::from_fn(reap::reap_main_thread_child).map(|pid| self.origins.remove(&pid)).count() > 0
     }
@@ -60,13 +60,13 @@ fn origin_of(pid: u32, uri: &str) -> Option<AttemptId> {
     Some(AttemptId { job: variable("FLUX_JOB_ID")?.parse().ok()?, number })
 }
 
-/// Kills what is left in the session of a host that has died.
+/// Kills the processes that are left in the session of a host that has died.
 pub fn sweep_session(host: u32) {
     sweep(host, |_| true);
 }
 
-/// The same for a host that died unseen. Its id may have gone to another process since, so only what can be traced to
-/// a job of the broker at `uri` is killed.
+/// The same for a host that died unseen. Its id may have gone to another process since, so this kills only processes
+/// that belong to a job of the broker at `uri`.
 pub fn sweep_jobs_of(host: u32, uri: &str) {
     sweep(host, |pid| origin_of(pid, uri).is_some());
 }

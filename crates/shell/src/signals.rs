@@ -15,10 +15,10 @@ const INIT: u32 = 1;
 /// Readable when signals are pending.
 pub struct Signals(SignalQueue);
 
-/// What the pending signals mean.
+/// The meaning of the pending signals.
 #[derive(Default)]
-pub struct Pending {
-    /// Whether the host is to end all that it runs, and exit.
+pub struct PendingSignals {
+    /// Whether the host is to kill its tasks and exit.
     pub is_told_to_exit: bool,
     /// Children that have changed their state. The kernel merges these signals, so there may be others.
     pub children: Vec<u32>,
@@ -30,8 +30,8 @@ impl Signals {
         SignalQueue::all().map(Signals)
     }
 
-    pub fn take(&self) -> Pending {
-        let mut pending = Pending::default();
+    pub fn take(&self) -> PendingSignals {
+        let mut pending = PendingSignals::default();
         for signal in self.0.take_with_senders() {
             match signal.signum {
                 libc::SIGCHLD => pending.children.push(signal.sender),

@@ -16,9 +16,9 @@ use mio::unix::SourceFd;
 use mio::{Interest, Registry, Token};
 
 use crate::Ledger;
-use crate::broker_link::{BrokerLink, Received};
+use crate::broker_link::{BrokerLink, Incoming};
 use crate::host_files::{AttachRequest, HostFiles};
-use crate::node::Node;
+use crate::node::LocalNode;
 
 /// How often a host without a broker checks that its files are still there.
 const FILE_CHECK_PERIOD: Duration = Duration::from_secs(2);
@@ -31,7 +31,7 @@ pub struct Uplink {
     token: Token,
     broker: Option<BrokerLink>,
     /// The description of the broker that was connected to last, until it is taken.
-    node: Option<Node>,
+    node: Option<LocalNode>,
     orders: Vec<Order>,
     /// Whether the ledger may have a deadline. This spares an ordinary job the search for one.
     may_have_deadline: bool,
@@ -79,7 +79,7 @@ impl Uplink {
 
     fn attach(&mut self, AttachRequest { uri, settings }: AttachRequest) -> Result<(), Error> {
         let mut client = Client::connect_to(&uri.parse().map_err(Error::invalid)?)?;
-        let node = Node::describe(settings, uri, &mut client)?;
+        let node = LocalNode::describe(settings, uri, &mut client)?;
         self.broker = Some(BrokerLink::open(client, &self.ledger.follow(), &self.registry, self.token)?);
         self.node = Some(node);
         Ok(())
@@ -95,7 +95,7 @@ impl Uplink {
     }
 
     /// The description of the broker, if that is another one than at the last call.
-    pub fn take_node(&mut self) -> Option<Node> {
+    pub fn take_node(&mut self) -> Option<LocalNode> {
         self.node.take()
     }
 
@@ -132,13 +132,13 @@ impl Uplink {
     fn read_orders(&mut self) -> Result<(), Error> {
         while let Some(broker) = &mut self.broker {
             match broker.receive()? {
-                Received::Orders(Orders(orders)) => {
+                Incoming::Orders(Orders(orders)) => {
                     for order in orders {
                         self.admit(order);
                     }
                 }
-                Received::NothingYet => break,
-                Received::End => {
+                Incoming::NothingYet => break,
+                Incoming::End => {
                     self.must_exit = true;
                     break;
                 }

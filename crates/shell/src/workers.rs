@@ -1,8 +1,8 @@
 // SPDX-License-Identifier: MPL-2.0
-//! The threads that do whatever may block.
+//! The threads that do all work that may block.
 //!
-//! A few serve as long as work moves. When it stalls behind threads that hang, another is added. None ever ends,
-//! because a task is killed when the thread that started it does.
+//! A few threads are enough while work makes progress. When it stalls behind threads that hang, another is added. No
+//! thread ever exits, because the kernel kills a task when the thread that started it does.
 
 use std::collections::VecDeque;
 use std::sync::{Arc, Condvar, Mutex, MutexGuard, PoisonError};
@@ -15,42 +15,42 @@ use rustix::process::Pid;
 use rustix::thread::{CpuSet, gettid, sched_getaffinity, sched_setaffinity};
 
 const USUAL_THREADS: usize = 4;
-const MOST_THREADS: usize = 1024;
+const MAX_THREADS: usize = 1024;
 const STALL: Duration = Duration::from_millis(100);
 
 type Work<T> = Box<dyn FnOnce(&mut Spawner) -> T + Send>;
 
-/// A pool whose works yield a `T`.
+/// A pool whose work items each yield a `T`.
 pub struct Workers<T> {
-    shared: Arc<Shared<T>>,
+    pool: Arc<Pool<T>>,
     threads: usize,
 }
 
-struct Shared<T> {
-    state: Mutex<State<T>>,
+struct Pool<T> {
+    state: Mutex<PoolState<T>>,
     waker: Waker,
-    /// Those of the process.
+    /// The processors of the whole process.
     processors: CpuSet,
 }
 
-struct State<T> {
-    /// What found no idle thread.
-    works: VecDeque<Work<T>>,
+struct PoolState<T> {
+    /// The work that found no idle thread.
+    queue: VecDeque<Work<T>>,
     results: Vec<T>,
-    seats: Vec<Seat<T>>,
+    workers: Vec<Worker<T>>,
     last_progress: Instant,
 }
 
-/// A thread.
-struct Seat<T> {
+/// The state of one thread.
+struct Worker<T> {
     id: Pid,
     processors: CpuSet,
     is_idle: bool,
-    handed: Option<Work<T>>,
-    bell: Arc<Condvar>,
+    assigned: Option<Work<T>>,
+    wakeup: Arc<Condvar>,
 }
 
-impl<T> Seat<T> {
+impl<T> Worker<T> {
     fn bind(&mut self, processors: &CpuSet) {
         if self.processors != *processors && sched_setaffinity(Some(self.id), processors).is_ok() {
             self.processors = *processors;
@@ -61,38 +61,42 @@ impl<T> Seat<T> {
 impl<T: Send + 'static> Workers<T> {
     /// A pool with one thread, which uses `waker` to say that it has results.
     pub fn new(waker: Waker) -> io::Result<Self> {
-        let state =
-            State { works: VecDeque::new(), results: Vec::new(), seats: Vec::new(), last_progress: Instant::now() };
-        let shared = Arc::new(Shared { state: Mutex::new(state), waker, processors: sched_getaffinity(None)? });
-        let mut workers = Workers { shared, threads: 0 };
+        let state = PoolState {
+            queue: VecDeque::new(),
+            results: Vec::new(),
+            workers: Vec::new(),
+            last_progress: Instant::now(),
+        };
+        let pool = Arc::new(Pool { state: Mutex::new(state), waker, processors: sched_getaffinity(None)? });
+        let mut workers = Workers { pool, threads: 0 };
         workers.add_thread().map(|()| workers)
     }
 
     /// The processors that the process may run on.
     pub fn processors(&self) -> CpuSet {
-        self.shared.processors
+        self.pool.processors
     }
 
     pub fn submit(&mut self, work: impl FnOnce(&mut Spawner) -> T + Send + 'static) {
         self.submit_on(&self.processors(), work);
     }
 
-    /// Has the work done on `processors` if a thread is idle. What it spawns must be given its own.
+    /// Runs the work on `processors` if a thread is idle. A process that it spawns inherits them, unless it is given others.
     pub fn submit_on(&mut self, processors: &CpuSet, work: impl FnOnce(&mut Spawner) -> T + Send + 'static) {
-        let mut state = self.shared.lock();
-        let idle = state.seats.iter_mut().filter(|seat| seat.is_idle);
-        if let Some(seat) = idle.min_by_key(|seat| seat.processors != *processors) {
-            seat.bind(processors);
-            seat.is_idle = false;
-            seat.handed = Some(Box::new(work));
-            let bell = seat.bell.clone();
+        let mut state = self.pool.lock();
+        let idle = state.workers.iter_mut().filter(|worker| worker.is_idle);
+        if let Some(worker) = idle.min_by_key(|worker| worker.processors != *processors) {
+            worker.bind(processors);
+            worker.is_idle = false;
+            worker.assigned = Some(Box::new(work));
+            let wakeup = worker.wakeup.clone();
             drop(state);
-            return bell.notify_one();
+            return wakeup.notify_one();
         }
-        if state.works.is_empty() {
+        if state.queue.is_empty() {
             state.last_progress = Instant::now();
         }
-        state.works.push_back(Box::new(work));
+        state.queue.push_back(Box::new(work));
         drop(state);
         if self.threads < USUAL_THREADS {
             // Without another thread the work only waits longer.
@@ -101,16 +105,16 @@ impl<T: Send + 'static> Workers<T> {
     }
 
     pub fn take_results(&mut self) -> Vec<T> {
-        mem::take(&mut self.shared.lock().results)
+        mem::take(&mut self.pool.lock().results)
     }
 
-    /// Adds a thread if work has stalled, and says when to look again.
-    pub fn relieve(&mut self) -> Option<Duration> {
-        let mut state = self.shared.lock();
-        if state.works.is_empty() {
+    /// Adds a thread if work has stalled, and returns when to check again.
+    pub fn grow_if_stalled(&mut self) -> Option<Duration> {
+        let mut state = self.pool.lock();
+        if state.queue.is_empty() {
             return None;
         }
-        if state.last_progress.elapsed() >= STALL && self.threads < MOST_THREADS {
+        if state.last_progress.elapsed() >= STALL && self.threads < MAX_THREADS {
             state.last_progress = Instant::now();
             drop(state);
             let _ = self.add_thread();
@@ -119,30 +123,34 @@ impl<T: Send + 'static> Workers<T> {
     }
 
     fn add_thread(&mut self) -> io::Result<()> {
-        let shared = self.shared.clone();
-        thread::Builder::new().name("worker".into()).spawn(move || shared.serve())?;
+        let pool = self.pool.clone();
+        thread::Builder::new().name("worker".into()).spawn(move || pool.serve())?;
         self.threads += 1;
         Ok(())
     }
 }
 
-impl<T> Shared<T> {
-    fn lock(&self) -> MutexGuard<'_, State<T>> {
+impl<T> Pool<T> {
+    fn lock(&self) -> MutexGuard<'_, PoolState<T>> {
         self.state.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
     fn serve(&self) {
-        let (mut spawner, bell) = (Spawner::new(), Arc::new(Condvar::new()));
+        let mut spawner = Spawner::new();
+        let wakeup = Arc::new(Condvar::new());
         let mut state = self.lock();
-        let number = state.seats.len();
+        let number = state.workers.len();
         let (id, processors) = (gettid(), self.processors);
-        state.seats.push(Seat { id, processors, is_idle: false, handed: None, bell: bell.clone() });
+        state.workers.push(Worker { id, processors, is_idle: false, assigned: None, wakeup: wakeup.clone() });
         let mut next = self.take_work(&mut state, number);
         drop(state);
         loop {
             let work = next.unwrap_or_else(|| {
-                let state = bell.wait_while(self.lock(), |state| state.seats[number].handed.is_none());
-                state.unwrap_or_else(PoisonError::into_inner).seats[number].handed.take().expect("it was waited for")
+                let state = wakeup.wait_while(self.lock(), |state| state.workers[number].assigned.is_none());
+                state.unwrap_or_else(PoisonError::into_inner).workers[number]
+                    .assigned
+                    .take()
+                    .expect("it was waited for")
             });
             let result = work(&mut spawner);
             let mut state = self.lock();
@@ -157,11 +165,11 @@ impl<T> Shared<T> {
     }
 
     /// The next work that waits. Without any, the thread is idle from now on.
-    fn take_work(&self, state: &mut State<T>, number: usize) -> Option<Work<T>> {
-        let (work, seat) = (state.works.pop_front(), &mut state.seats[number]);
-        seat.is_idle = work.is_none();
+    fn take_work(&self, state: &mut PoolState<T>, number: usize) -> Option<Work<T>> {
+        let (work, worker) = (state.queue.pop_front(), &mut state.workers[number]);
+        worker.is_idle = work.is_none();
         if work.is_some() {
-            seat.bind(&self.processors);
+            worker.bind(&self.processors);
             state.last_progress = Instant::now();
         }
         work

@@ -5,7 +5,7 @@
 use std::io;
 use std::os::fd::{FromRawFd, OwnedFd, RawFd};
 
-/// Gives a duplicate of the descriptor `fd`, and keeps both from programs that this process starts.
+/// Returns a duplicate of the descriptor `fd`, and keeps both from programs that this process starts.
 ///
 /// The original stays open, since a number from outside could as well name a descriptor that something here owns.
 pub fn claim(fd: RawFd) -> io::Result<OwnedFd> {

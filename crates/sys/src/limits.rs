@@ -38,7 +38,7 @@ pub struct UnknownLimit(String);
 /// The values of one limit. `None` is unlimited.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Limit {
-    /// What is limited.
+    /// The resource that is limited.
     pub kind: LimitKind,
     /// The value that the kernel enforces.
     pub soft: Option<u64>,

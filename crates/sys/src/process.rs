@@ -1,5 +1,5 @@
 // SPDX-License-Identifier: MPL-2.0
-//! What the kernel knows of a process: who is at the other end of a socket, and what this one has used.
+//! Facts that the kernel has about a process: the peer of a socket, and this process's own resource use.
 #![allow(unsafe_code)]
 
 use std::io;

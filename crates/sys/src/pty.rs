@@ -10,7 +10,7 @@ use rustix::termios::{Winsize, tcsetwinsize};
 /// Both sides of a new pseudo-terminal of 24 rows and 80 columns.
 #[derive(Debug)]
 pub struct Pty {
-    /// The side that plays the user.
+    /// The side that the user reads and writes.
     pub controller: OwnedFd,
     /// The side that a program has as its terminal.
     pub terminal: OwnedFd,

@@ -18,7 +18,7 @@ use ferroflux_wire::proto::exec::{RunTasks, TasksProgress};
 use ferroflux_wire::proto::shell::{Labeller, Output, Stream};
 use serde_json::json;
 
-use super::input::Feeder;
+use super::input::InputForwarder;
 use super::wait_for_start;
 use crate::command::Run;
 use crate::output::warning;
@@ -62,10 +62,10 @@ impl Run for Exec {
         let signed = self.sign(&jobspec, flux.attr("security.owner")?.parse()?)?;
         let progress = flux.send(&RunTasks { id: self.id, ranks: self.ranks, signed, input: !self.noinput })?;
         let mut labeller = self.label_io.then(Labeller::default);
-        let mut feeder = Feeder::new(self.id);
+        let mut input = InputForwarder::new(self.id);
         loop {
-            match progress.decode(feeder.feed_until(&mut flux, progress.tag())?)? {
-                Some(TasksProgress::Listening(step)) => feeder.begin(step),
+            match progress.decode(input.feed_until(&mut flux, progress.tag())?)? {
+                Some(TasksProgress::Listening(step)) => input.begin(step),
                 Some(TasksProgress::Output(output)) => print(output, labeller.as_mut())?,
                 Some(TasksProgress::Note(note)) => warning!("flux-job: {}", text::escape(&note)),
                 Some(TasksProgress::Finish(status)) => return Ok(status.exit_code().into()),
@@ -96,7 +96,8 @@ impl Exec {
         let variables =
             env::vars_os().map(|(name, value)| (ByteString::from_os_str(name), ByteString::from_os_str(value)));
         let system = &mut jobspec.attributes.system;
-        (system.cwd, system.environment) = (Some(ByteString::from_os_str(directory)), Some(variables.collect()));
+        system.cwd = Some(ByteString::from_os_str(directory));
+        system.environment = Some(variables.collect());
         system.shell.options.insert("per-resource".into(), json!({"type": "node", "count": self.tasks_per_node}));
         Ok(jobspec)
     }

@@ -12,19 +12,21 @@ use crate::command::Run;
 #[derive(clap::Parser)]
 #[command(hide = true, after_help = "A broker starts this by itself, when its first job comes.")]
 pub struct ShellHost {
-    /// Only kill what the host with this process id, which has died, left running
+    /// Only kill the processes that a dead host with this process id left running
     #[arg(long, value_name = "PID")]
     sweep: Option<u32>,
-    /// What the host must know of its broker, as JSON
+    /// The broker's settings for the host, as JSON
     #[arg(required_unless_present = "sweep", conflicts_with = "sweep")]
     settings: Option<String>,
 }
 
 impl Run for ShellHost {
     fn run(self) -> Result<ExitCode> {
-        self.sweep.into_iter().for_each(ferroflux_shell::sweep_session);
+        if let Some(pid) = self.sweep {
+            ferroflux_shell::sweep_session(pid);
+        }
         if let Some(settings) = self.settings {
-            // `pkill flux` must spare the process that keeps the tasks, or else ends all that they have started.
+            // `pkill flux` must not match the tasks' parent, because they die with it.
             rustix::thread::set_name(c"shell-host")?;
             ferroflux_shell::run(json::parse(settings.as_bytes())?)?;
         }

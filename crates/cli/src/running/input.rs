@@ -19,24 +19,24 @@ const PIECE_BYTES: usize = 256 << 10;
 const TICK: Timespec = Timespec { tv_sec: 1, tv_nsec: 0 };
 
 /// Standard input on its way to one step of a job.
-pub struct Feeder {
+pub struct InputForwarder {
     id: JobId,
     /// The step, while it takes input.
     step: Option<u32>,
     unanswered: Option<Matchtag>,
 }
 
-impl Feeder {
-    /// One that reads nothing until [`Feeder::begin`].
-    pub fn new(id: JobId) -> Feeder {
-        Feeder { id, step: None, unanswered: None }
+impl InputForwarder {
+    /// It reads nothing until [`InputForwarder::begin`].
+    pub fn new(id: JobId) -> InputForwarder {
+        InputForwarder { id, step: None, unanswered: None }
     }
 
     pub fn begin(&mut self, step: u32) {
         self.step = Some(step);
     }
 
-    /// Sends input until a response with the tag `awaited` comes, and gives that.
+    /// Sends input until a response with the tag `awaited` comes, and returns that.
     pub fn feed_until(&mut self, flux: &mut Client, awaited: Matchtag) -> Result<Message> {
         loop {
             let message = match self.step.filter(|_| self.unanswered.is_none() && !flux.has_buffered()) {
@@ -49,7 +49,7 @@ impl Feeder {
             }
             if self.unanswered.take_if(|tag| *tag == message.tag()).is_some() {
                 match message.into_result::<Empty>() {
-                    // The tasks have ended, and word of that is on its way.
+                    // The tasks have ended, and the response that says so is on its way.
                     Err(error) if error.errno == Errno::ENOENT => self.step = None,
                     result => drop(result.context("cannot send input")?),
                 }
@@ -57,7 +57,7 @@ impl Feeder {
         }
     }
 
-    /// Waits for the instance or for input, and sends what input is ready. One that can't be read has ended.
+    /// Waits for the instance or for input, and sends any input that is ready. A read error ends the input.
     fn wait_and_send(&mut self, flux: &mut Client, step: u32) -> Result<()> {
         let (stdin, may_read) = (io::stdin(), !is_in_background());
         let mut sources = [PollFd::new(flux, PollFlags::IN), PollFd::new(&stdin, PollFlags::IN)];

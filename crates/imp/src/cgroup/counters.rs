@@ -27,8 +27,8 @@ pub struct Counters {
 impl Cgroup {
     /// Its counters.
     pub fn counters(&self, limits: &Limits) -> Counters {
-        let unified = self.places.iter().find(|place| place.is_v2);
-        let memory = self.places.iter().find(|place| place.controllers.contains(&Controller::Memory));
+        let unified = self.directories.iter().find(|place| place.is_v2);
+        let memory = self.directories.iter().find(|place| place.controllers.contains(&Controller::Memory));
         Counters {
             unified: unified.map(|place| place.directory.clone()),
             memory: memory.map(|place| place.directory.clone()),

@@ -17,27 +17,29 @@ use rustix::fs::{AtFlags, CWD, FileType, Mode, OFlags, RawDir, openat, statat, u
 use rustix::io::Errno;
 use rustix::process::{Pid, PidfdFlags, Signal, pidfd_open, pidfd_send_signal};
 
-use super::{Cgroup, Place, write};
+use super::{Cgroup, CgroupDirectory, write};
 
-const LONGEST_PAUSE: Duration = Duration::from_millis(500);
-/// So many processes are held by a descriptor at once.
+const MAX_RETRY_DELAY: Duration = Duration::from_millis(500);
+/// How many pidfds are open at once.
 const BATCH: usize = 64;
 
 impl Cgroup {
     /// Sends a signal to each process in it and below it.
     pub fn signal(&self, signal: Signal) {
-        self.places.iter().take(1).for_each(|place| place.walk(&mut |entry| entry.signal(signal)));
+        if let Some(place) = self.directories.first() {
+            place.walk(&mut |entry| entry.signal(signal));
+        }
     }
 
-    /// Kills all in it, and removes it with every cgroup below. It waits for as long as a process can't be killed.
+    /// Kills its processes, and removes it with every cgroup below. It waits for as long as a process can't be killed.
     pub fn destroy(&self) {
         self.destroy_with(|_| {});
     }
 
-    /// Destroys it, and gives the names of the cgroups that root had made there, its own among them.
+    /// Destroys it, and returns the names of the cgroups that root had made there, its own among them.
     pub fn destroy_and_list(&self) -> BTreeSet<String> {
         let mut names = BTreeSet::new();
-        self.destroy_with(|Entry { parent, name }| {
+        self.destroy_with(|CgroupEntry { parent, name }| {
             if statat(parent, name, AtFlags::empty()).is_ok_and(|status| status.st_uid == 0) {
                 names.extend(name.to_string_lossy().rsplit('/').next().map(str::to_owned));
             }
@@ -45,36 +47,38 @@ impl Cgroup {
         names
     }
 
-    fn destroy_with(&self, mut visit: impl FnMut(Entry)) {
+    fn destroy_with(&self, mut visit: impl FnMut(CgroupEntry)) {
         let mut pause = Duration::from_millis(1);
         // The first place, which tracks the processes, goes last.
-        while !self.places.iter().rev().all(|place| place.remove(&mut visit)) {
+        while !self.directories.iter().rev().all(|place| place.remove(&mut visit)) {
             self.kill();
             thread::sleep(pause);
-            pause = LONGEST_PAUSE.min(pause * 2);
+            pause = MAX_RETRY_DELAY.min(pause * 2);
         }
     }
 
     fn kill(&self) {
-        let set = |file, value| self.places.iter().any(|place| write(&place.directory, file, value).is_ok());
+        let set = |file, value| self.directories.iter().any(|place| write(&place.directory, file, value).is_ok());
         if !set("cgroup.kill", "1") {
             // A process that version 2 has frozen can die, and one that version 1 has frozen must thaw first.
             let _ = set("cgroup.freeze", "1") || set("freezer.state", "FROZEN");
             self.signal(Signal::KILL);
-            self.places.iter().for_each(|place| place.walk(&mut |entry| drop(entry.thaw())));
+            for place in &self.directories {
+                place.walk(&mut |entry| drop(entry.thaw()));
+            }
         }
     }
 }
 
-impl Place {
-    fn walk(&self, visit: &mut dyn FnMut(Entry)) {
+impl CgroupDirectory {
+    fn walk(&self, visit: &mut dyn FnMut(CgroupEntry)) {
         if let Ok(name) = CString::new(self.directory.as_os_str().as_bytes()) {
-            Entry { parent: CWD, name: &name }.walk(visit);
+            CgroupEntry { parent: CWD, name: &name }.walk(visit);
         }
     }
 
-    /// Removes what is empty, and tells whether no process is in the way.
-    fn remove(&self, visit: &mut impl FnMut(Entry)) -> bool {
+    /// Removes the cgroups that are empty, and returns whether no process is in the way.
+    fn remove(&self, visit: &mut impl FnMut(CgroupEntry)) -> bool {
         let mut is_busy = false;
         self.walk(&mut |entry| {
             visit(entry);
@@ -86,16 +90,18 @@ impl Place {
 
 /// A cgroup, by its name in an open directory or by its whole path.
 #[derive(Clone, Copy)]
-struct Entry<'a> {
+struct CgroupEntry<'a> {
     parent: BorrowedFd<'a>,
     name: &'a CStr,
 }
 
-impl Entry<'_> {
-    /// Visits all below it, and then itself.
-    fn walk(self, visit: &mut dyn FnMut(Entry)) {
+impl CgroupEntry<'_> {
+    /// Visits every cgroup below it, and then itself.
+    fn walk(self, visit: &mut dyn FnMut(CgroupEntry)) {
         if let Ok(directory) = self.directory() {
-            children(&directory).iter().for_each(|name| Entry { parent: directory.as_fd(), name }.walk(visit));
+            for name in &children(&directory) {
+                CgroupEntry { parent: directory.as_fd(), name }.walk(visit);
+            }
         }
         visit(self);
     }
@@ -113,8 +119,8 @@ impl Entry<'_> {
         list.lines().filter_map(|pid| Pid::from_raw(pid.parse().ok()?)).collect()
     }
 
-    /// An id may pass to another process once it is listed. So a descriptor pins one down, which must then be listed
-    /// again.
+    /// A process id may be reused after it was listed. So this opens a pidfd for each, and signals only those that are
+    /// still listed afterwards.
     fn signal(self, signal: Signal) {
         for batch in self.processes().chunks(BATCH) {
             let pin = |&pid: &Pid| Some((pid, pidfd_open(pid, PidfdFlags::empty()).ok()?));

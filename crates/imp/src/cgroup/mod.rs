@@ -2,12 +2,12 @@
 //! A job's cgroup: one directory of the same name below our own in each hierarchy.
 //!
 //! Each controller is taken from version 1 or 2, wherever the machine has it. A limit whose controller is missing is
-//! not enforced, and [`Home::enforces`] tells beforehand.
+//! not enforced, and [`OwnCgroups::enforces`] tells beforehand.
 
 mod counters;
 mod devices;
 mod ending;
-mod home;
+mod own;
 #[cfg(test)]
 mod tests;
 
@@ -23,16 +23,16 @@ use rustix::process::geteuid;
 use crate::gpus::{self, Device};
 use crate::input::Limits;
 pub use counters::Counters;
-pub use home::Home;
-use home::Place;
+use own::CgroupDirectory;
+pub use own::OwnCgroups;
 
 /// The child that is a guest's own.
 const DELEGATED: &str = "user";
 /// With these, no tree that a guest can make is too deep or too large to be removed.
-const MOST_LEVELS: u32 = 12;
-const MOST_DESCENDANTS: u32 = 4096;
+const MAX_LEVELS: u32 = 12;
+const MAX_DESCENDANTS: u32 = 4096;
 
-/// What a cgroup can do.
+/// A controller of the kernel.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Controller {
     /// Confine to hardware threads.
@@ -57,24 +57,21 @@ impl Controller {
 #[derive(Debug)]
 pub struct Cgroup {
     name: String,
-    places: Vec<Place>,
+    directories: Vec<CgroupDirectory>,
     is_delegated: bool,
 }
 
-impl Home {
+impl OwnCgroups {
     /// Makes a cgroup, or fails and leaves nothing.
     pub fn create(&self, name: &str, limits: &Limits) -> io::Result<Cgroup> {
-        let mut cgroup = Cgroup { name: name.to_owned(), places: Vec::new(), is_delegated: false };
-        let made = self.0.iter().try_for_each(|parent| {
-            if parent.is_v2 {
-                parent.hand_down()?;
+        let mut cgroup = Cgroup { name: name.to_owned(), directories: Vec::new(), is_delegated: false };
+        for parent in &self.0 {
+            if let Err(error) = cgroup.add_directory(parent, limits) {
+                cgroup.destroy();
+                return Err(error);
             }
-            let place = Place { directory: make(&parent.directory, name)?, ..parent.clone() };
-            let limited = place.limit(&parent.directory, limits);
-            cgroup.places.push(place);
-            limited
-        });
-        made.inspect_err(|_| cgroup.destroy()).map(|()| cgroup)
+        }
+        Ok(cgroup)
     }
 
     /// The cgroups right below ours that our effective user made, and whose names are `wanted`.
@@ -85,11 +82,11 @@ impl Home {
                 let Some(name) = directory.file_name().and_then(|name| name.to_str()).map(str::to_owned) else {
                     continue;
                 };
-                if wanted(&name) && home::is_owned_by(&directory, UserId(geteuid().as_raw())) {
-                    let place = Place { directory, ..parent.clone() };
+                if wanted(&name) && own::is_owned_by(&directory, UserId(geteuid().as_raw())) {
+                    let place = CgroupDirectory { directory, ..parent.clone() };
                     match found.iter_mut().find(|cgroup| cgroup.name == name) {
-                        Some(cgroup) => cgroup.places.push(place),
-                        None => found.push(Cgroup { name, places: vec![place], is_delegated: false }),
+                        Some(cgroup) => cgroup.directories.push(place),
+                        None => found.push(Cgroup { name, directories: vec![place], is_delegated: false }),
                     }
                 }
             }
@@ -98,7 +95,7 @@ impl Home {
     }
 }
 
-impl Place {
+impl CgroupDirectory {
     fn limit(&self, parent: &Path, limits: &Limits) -> io::Result<()> {
         let set = |file, value: &dyn Display| write(&self.directory, file, value);
         // A kernel that does not account for swap lacks these files.
@@ -123,7 +120,7 @@ impl Place {
                 let others = gpus::all().into_iter().filter(|(path, _)| !granted.contains(path));
                 let denied: Vec<Device> = others.map(|(_, device)| device).collect();
                 if is_v2 && !denied.is_empty() {
-                    return devices::deny(&self.directory, &denied).map_err(|error| at(&self.directory, error));
+                    return devices::deny(&self.directory, &denied).map_err(|error| with_path(&self.directory, error));
                 }
                 denied.iter().try_for_each(|(major, minor)| set("devices.deny", &format!("c {major}:{minor} rwm")))
             }
@@ -133,35 +130,45 @@ impl Place {
 }
 
 impl Cgroup {
+    fn add_directory(&mut self, parent: &CgroupDirectory, limits: &Limits) -> io::Result<()> {
+        if parent.is_v2 {
+            parent.enable_controllers()?;
+        }
+        let place = CgroupDirectory { directory: make(&parent.directory, &self.name)?, ..parent.clone() };
+        let limited = place.limit(&parent.directory, limits);
+        self.directories.push(place);
+        limited
+    }
+
     /// Puts the job's processes in a child that belongs to `user`, who can then contain jobs of their own within the
     /// limits. That is done only in version 2: in version 1 a user could move a process between two of their jobs.
     pub fn delegate(&mut self, user: UserId) -> io::Result<()> {
-        let Some(place) = self.places.iter().find(|place| place.is_v2) else { return Ok(()) };
-        write(&place.directory, "cgroup.max.depth", MOST_LEVELS)?;
-        write(&place.directory, "cgroup.max.descendants", MOST_DESCENDANTS)?;
-        place.hand_down()?;
+        let Some(place) = self.directories.iter().find(|place| place.is_v2) else { return Ok(()) };
+        write(&place.directory, "cgroup.max.depth", MAX_LEVELS)?;
+        write(&place.directory, "cgroup.max.descendants", MAX_DESCENDANTS)?;
+        place.enable_controllers()?;
         let child = make(&place.directory, DELEGATED)?;
         for file in ["", "cgroup.procs", "cgroup.subtree_control", "cgroup.threads"] {
-            chown(child.join(file), Some(user.0), None).map_err(|error| at(&child, error))?;
+            chown(child.join(file), Some(user.0), None).map_err(|error| with_path(&child, error))?;
         }
         self.is_delegated = true;
         Ok(())
     }
 
-    /// The files to which a process writes `0` to enter.
-    pub fn entrances(&self) -> io::Result<Vec<File>> {
-        let open = |place: &Place| {
+    /// The `cgroup.procs` files, to which a process writes `0` to enter the cgroup.
+    pub fn procs_files(&self) -> io::Result<Vec<File>> {
+        let open = |place: &CgroupDirectory| {
             let child = if place.is_v2 && self.is_delegated { DELEGATED } else { "" };
             let path = place.directory.join(child).join("cgroup.procs");
-            File::options().write(true).open(&path).map_err(|error| at(&path, error))
+            File::options().write(true).open(&path).map_err(|error| with_path(&path, error))
         };
-        self.places.iter().map(open).collect()
+        self.directories.iter().map(open).collect()
     }
 
     /// Stops or continues all its processes at once, and returns whether that worked. It takes version 2, in which a
     /// frozen process can still be killed.
     pub fn set_frozen(&self, is_frozen: bool) -> bool {
-        self.places
+        self.directories
             .iter()
             .any(|place| place.is_v2 && write(&place.directory, "cgroup.freeze", u8::from(is_frozen)).is_ok())
     }
@@ -169,7 +176,7 @@ impl Cgroup {
 
 fn make(parent: &Path, name: &str) -> io::Result<PathBuf> {
     let directory = parent.join(name);
-    DirBuilder::new().mode(0o755).create(&directory).map_err(|error| at(&directory, error))?;
+    DirBuilder::new().mode(0o755).create(&directory).map_err(|error| with_path(&directory, error))?;
     Ok(directory)
 }
 
@@ -186,9 +193,9 @@ fn read(directory: &Path, file: &str) -> String {
 fn write(directory: &Path, file: &str, value: impl Display) -> io::Result<()> {
     let path = directory.join(file);
     let written = File::options().write(true).open(&path).and_then(|mut it| it.write_all(value.to_string().as_bytes()));
-    written.map_err(|error| at(&path, error))
+    written.map_err(|error| with_path(&path, error))
 }
 
-fn at(path: &Path, error: io::Error) -> io::Error {
+fn with_path(path: &Path, error: io::Error) -> io::Error {
     io::Error::new(error.kind(), format!("{}: {error}", path.display()))
 }

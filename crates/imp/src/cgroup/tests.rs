@@ -17,13 +17,13 @@ fn machine(files: &[&str]) -> TempDir {
     root
 }
 
-fn home(root: &TempDir, memberships: &str, mounted: &str) -> Home {
+fn home(root: &TempDir, memberships: &str, mounted: &str) -> OwnCgroups {
     let root = root.path().display();
     let mounts = format!(
         "1 0 0:1 {mounted} {root}/memory rw shared:1 - cgroup cgroup rw,memory\n\
          2 0 0:2 {mounted} {root}/unified rw - cgroup2 cgroup2 rw,nsdelegate\n"
     );
-    Home::among(memberships, &mounts, UserId(geteuid().as_raw()), false)
+    OwnCgroups::among(memberships, &mounts, UserId(geteuid().as_raw()), false)
 }
 
 #[test]
@@ -48,8 +48,8 @@ fn each_controller_comes_from_the_version_that_has_it() {
 fn version_2_hands_down_its_controllers_and_takes_the_limits() {
     let root = machine(&["cgroup.subtree_control=", "cpuset.cpus=", "memory.max=", "memory.swap.max="]);
     let controllers = vec![Controller::Cores, Controller::Memory, Controller::Devices];
-    let place = Place { directory: root.path().into(), is_v2: true, controllers };
-    place.hand_down().unwrap();
+    let place = CgroupDirectory { directory: root.path().into(), is_v2: true, controllers };
+    place.enable_controllers().unwrap();
     place.limit(root.path(), &Limits { cpus: "2-3".parse().ok(), memory: Some(4096), gpus: None }).unwrap();
     let files = ["cgroup.subtree_control", "cpuset.cpus", "memory.max", "memory.swap.max"];
     assert_eq!(files.map(|file| read(root.path(), file)), ["+cpuset +memory", "2-3", "4096", "0"]);

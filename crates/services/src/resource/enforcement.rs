@@ -7,7 +7,7 @@ use std::mem;
 use std::time::Duration;
 
 use ferroflux_format::{Rank, Timestamp, UserId};
-use ferroflux_imp::cgroup::{Controller, Home};
+use ferroflux_imp::cgroup::{Controller, OwnCgroups};
 use ferroflux_service::{Caller, Config, Context, Join, Setup};
 use ferroflux_wire::proto::resource::{Unenforced, UnenforcedGet};
 
@@ -108,7 +108,7 @@ impl Enforcement {
         let WantedLimits { owners, guests } = self.wanted;
         let mut found = Unenforced::default();
         for (home, wanted, whose) in
-            [(Home::find(self.owner), owners, "the owner's"), (Home::of_imp(self.owner), guests, "guests'")]
+            [(OwnCgroups::find(self.owner), owners, "the owner's"), (OwnCgroups::of_imp(self.owner), guests, "guests'")]
         {
             for &controller in
                 wanted.iter().filter(|&&it| !home.enforces(it) && (has_gpus || it != Controller::Devices))

@@ -1,5 +1,5 @@
 // SPDX-License-Identifier: MPL-2.0
-//! The helper process: starting it when it is first needed, handing it orders, and what follows its death.
+//! The helper process: starting it when it is first needed, handing it orders, and cleaning up after its death.
 
 use std::mem;
 
@@ -55,7 +55,9 @@ impl Rexec {
     pub(super) fn follow(&mut self, _: FollowOrders, caller: &Caller<FollowOrders>, cx: &mut Cx) -> Result<(), Error> {
         match &mut self.helper {
             Helper::Starting(orders) if caller.cred().roles.contains(Roles::LOCAL) => {
-                orders.drain(..).for_each(|order| cx.reply(caller, order));
+                for order in orders.drain(..) {
+                    cx.reply(caller, order);
+                }
                 self.helper = Helper::Following(caller.clone());
                 Ok(())
             }

@@ -18,7 +18,7 @@ use ferroflux_wire::proto::rexec::{
 };
 use ferroflux_wire::{Empty, Errno, Error, Json, Roles, Rpc, Sender};
 use helper::Helper;
-use process::Process;
+use process::ManagedProcess;
 
 type Cx = Context<Rexec>;
 
@@ -36,7 +36,7 @@ struct Rexec {
     local_only: bool,
     helper: Helper,
     last: Serial,
-    processes: BTreeMap<Serial, Process>,
+    processes: BTreeMap<Serial, ManagedProcess>,
     /// The processes that live as long as the request that started them.
     foreground: BTreeMap<CallKey, Serial>,
 }
@@ -63,11 +63,13 @@ impl Service for Rexec {
             self.remove(serial);
             self.helper.order(Order(serial, Action::Abandon), cx);
         }
-        self.processes.values_mut().for_each(|process| process.forget(sender));
+        for process in self.processes.values_mut() {
+            process.forget(sender);
+        }
     }
 
     fn reconfigure(&mut self, config: &Config, _: &mut Cx) {
-        self.local_only = is_guarded(self.rank, config);
+        self.local_only = is_local_only(self.rank, config);
     }
 
     fn stats(&self) -> Json {
@@ -75,14 +77,20 @@ impl Service for Rexec {
     }
 }
 
-fn is_guarded(rank: Rank, config: &Config) -> bool {
+fn is_local_only(rank: Rank, config: &Config) -> bool {
     rank == Rank(0) && config.get("access.allow-guest-user") == Some(&Json::Bool(true))
 }
 
 impl Rexec {
     fn new(rank: Rank, config: &Config) -> Rexec {
-        let (helper, last, processes, foreground) = Default::default();
-        Rexec { rank, local_only: is_guarded(rank, config), helper, last, processes, foreground }
+        Rexec {
+            rank,
+            local_only: is_local_only(rank, config),
+            helper: Helper::Absent,
+            last: Serial::default(),
+            processes: BTreeMap::new(),
+            foreground: BTreeMap::new(),
+        }
     }
 
     fn exec(&mut self, request: Exec, caller: &Caller<Exec>, cx: &mut Cx) -> Result<(), Error> {
@@ -101,7 +109,7 @@ impl Rexec {
         if caller.is_streaming() {
             self.foreground.insert(caller.key().clone(), self.last);
         }
-        self.processes.insert(self.last, Process::new(self.last, self.rank, plan, caller.clone(), cx));
+        self.processes.insert(self.last, ManagedProcess::new(self.last, self.rank, plan, caller.clone(), cx));
         Ok(())
     }
 
@@ -118,7 +126,11 @@ impl Rexec {
     fn write(&mut self, request: Write, caller: &Caller<Write>, cx: &mut Cx) -> Result<(), Error> {
         let Some(&serial) = self.foreground.get(&caller.key_of(request.matchtag)) else { return Ok(()) };
         match self.processes.get_mut(&serial).map(|process| process.write(request.io)) {
-            Some(Ok(actions)) => actions.into_iter().for_each(|action| self.helper.order(Order(serial, action), cx)),
+            Some(Ok(actions)) => {
+                for action in actions {
+                    self.helper.order(Order(serial, action), cx);
+                }
+            }
             Some(Err(error)) => {
                 self.helper.order(Order(serial, Action::Abandon), cx);
                 self.fail(serial, error, cx);
@@ -153,12 +165,12 @@ impl Rexec {
 
     fn list(&mut self, _: List, caller: &Caller<List>, _: &mut Cx) -> Result<Listing, Error> {
         self.admit(caller)?;
-        Ok(Listing { rank: self.rank, procs: self.processes.values().filter_map(Process::listed).collect() })
+        Ok(Listing { rank: self.rank, procs: self.processes.values().filter_map(ManagedProcess::listed).collect() })
     }
 
     fn report(&mut self, Report(serial, news): Report, caller: &Caller<Report>, cx: &mut Cx) -> Result<(), Error> {
         if let Some(process) = self.processes.get_mut(&serial).filter(|_| self.helper.is(caller.sender())) {
-            match process.learn(news, cx) {
+            match process.on_report(news, cx) {
                 Ok(()) => self.settle(serial, cx),
                 Err(error) => self.fail(serial, error, cx),
             }
@@ -173,7 +185,7 @@ impl Rexec {
         Ok(())
     }
 
-    fn find(&mut self, which: &Which, errno: Errno) -> Result<&mut Process, Error> {
+    fn find(&mut self, which: &Which, errno: Errno) -> Result<&mut ManagedProcess, Error> {
         // The newest first: one that is over may have had the same id.
         self.processes.values_mut().rev().find(|process| process.is(which)).ok_or_else(|| match &which.label {
             Some(label) => Error::new(errno, format_args!("no process has the label {label:?}")),
@@ -198,7 +210,7 @@ impl Rexec {
         }
     }
 
-    fn remove(&mut self, serial: Serial) -> Option<Process> {
+    fn remove(&mut self, serial: Serial) -> Option<ManagedProcess> {
         let process = self.processes.remove(&serial)?;
         if let Some(key) = process.foreground_key() {
             self.foreground.remove(key);

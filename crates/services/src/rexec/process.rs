@@ -1,5 +1,5 @@
 // SPDX-License-Identifier: MPL-2.0
-//! One process: what its helper reports becomes responses for whoever follows it.
+//! One process. The helper's reports about it become responses to the client that follows it.
 
 use std::collections::{BTreeMap, VecDeque};
 use std::mem;
@@ -13,7 +13,7 @@ use ferroflux_wire::proto::rexec::{
 };
 use ferroflux_wire::{Errno, Error, Sender};
 
-use super::request::Plan;
+use super::request::ExecPlan;
 use super::{Cx, Rexec};
 
 /// How much of a background process's latest output is kept for `wait`.
@@ -22,24 +22,24 @@ const RETAINED_BYTES: usize = 8192;
 /// Of one read from a background process, only the last lines are logged, so that it can't keep the broker busy.
 const LOGGED_LINES: usize = 100;
 
-pub(super) struct Process {
+pub(super) struct ManagedProcess {
     serial: Serial,
     rank: Rank,
-    plan: Plan,
+    plan: ExecPlan,
     pid: Option<u32>,
     status: Option<WaitStatus>,
-    watcher: Option<Watcher>,
+    watcher: Option<ProgressClient>,
     waiter: Option<Caller<Wait>>,
     retained: VecDeque<(Stream, Bytes)>,
     /// The output for which the helper has not had new credit.
     uncredited: usize,
 }
 
-/// Who gets the process's [`Progress`].
-enum Watcher {
-    /// Who started it; in the background, only until it runs.
+/// The client that gets the process's [`Progress`].
+enum ProgressClient {
+    /// The client that started it; in the background, only until it runs.
     Starter(Caller<Exec>),
-    /// Who attached, with the flags that choose streams.
+    /// A client that attached, with the flags that choose streams.
     Attached(Caller<Attach>, u32),
 }
 
@@ -47,17 +47,26 @@ enum Watcher {
 macro_rules! with_caller {
     ($watcher:expr, |$caller:ident| $body:expr) => {
         match $watcher {
-            Watcher::Starter($caller) => $body,
-            Watcher::Attached($caller, _) => $body,
+            ProgressClient::Starter($caller) => $body,
+            ProgressClient::Attached($caller, _) => $body,
         }
     };
 }
 
-impl Process {
-    pub fn new(serial: Serial, rank: Rank, plan: Plan, caller: Caller<Exec>, cx: &mut Cx) -> Process {
-        let (pid, status, waiter, retained, uncredited) = Default::default();
-        let watcher = Some(Watcher::Starter(caller));
-        let process = Process { serial, rank, plan, pid, status, watcher, waiter, retained, uncredited };
+impl ManagedProcess {
+    pub fn new(serial: Serial, rank: Rank, plan: ExecPlan, caller: Caller<Exec>, cx: &mut Cx) -> ManagedProcess {
+        let watcher = Some(ProgressClient::Starter(caller));
+        let process = ManagedProcess {
+            serial,
+            rank,
+            plan,
+            pid: None,
+            status: None,
+            watcher,
+            waiter: None,
+            retained: VecDeque::new(),
+            uncredited: 0,
+        };
         let rooms = process.plan.streams.iter().filter_map(|stream| Some((stream.name.clone(), stream.room?)));
         process.grant(rooms.collect(), cx);
         process
@@ -91,7 +100,7 @@ impl Process {
 
     pub fn foreground_key(&self) -> Option<&CallKey> {
         match &self.watcher {
-            Some(Watcher::Starter(caller)) if !self.plan.background => Some(caller.key()),
+            Some(ProgressClient::Starter(caller)) if !self.plan.background => Some(caller.key()),
             _ => None,
         }
     }
@@ -105,7 +114,7 @@ impl Process {
         if !self.plan.background || self.watcher.is_some() || self.waiter.is_some() {
             return Err(Error::new(Errno::EBUSY, "another client follows the process"));
         }
-        self.watcher = Some(Watcher::Attached(caller, flags));
+        self.watcher = Some(ProgressClient::Attached(caller, flags));
         let cmd = Box::new(self.plan.command.clone());
         self.tell(Progress::Attached { pid: self.pid.unwrap_or_default(), cmd }, cx);
         for stream in (Stream::STDOUT.0..self.plan.streams.len()).filter(|n| !self.plan.streams[*n].is_open) {
@@ -120,7 +129,7 @@ impl Process {
     pub fn wait(&mut self, caller: Caller<Wait>) -> Result<(), Error> {
         if self.plan.flags & Exec::WAITABLE == 0 {
             return Err(Error::invalid("the process was not started as waitable"));
-        } else if self.waiter.is_some() || matches!(self.watcher, Some(Watcher::Attached(..))) {
+        } else if self.waiter.is_some() || matches!(self.watcher, Some(ProgressClient::Attached(..))) {
             return Err(Error::new(Errno::EBUSY, "another client waits for the process"));
         }
         self.waiter = Some(caller);
@@ -133,7 +142,7 @@ impl Process {
         self.waiter.take_if(|caller| caller.sender() == sender);
     }
 
-    /// What the helper must do with some input. RFC 42 lets input for an unknown stream be dropped.
+    /// The helper's actions for some input. RFC 42 lets input for an unknown stream be dropped.
     pub fn write(&mut self, mut io: Io) -> Result<Vec<Action>, Error> {
         let mut streams = self.plan.streams.iter_mut().enumerate().filter(|(_, stream)| stream.name == io.stream);
         let Some((stream, Some(room))) = streams.next().map(|(n, stream)| (Stream(n), stream.room.as_mut())) else {
@@ -147,7 +156,7 @@ impl Process {
     }
 
     /// Takes a report of the helper. An error is the end of the process.
-    pub fn learn(&mut self, news: News, cx: &mut Cx) -> Result<(), Error> {
+    pub fn on_report(&mut self, news: News, cx: &mut Cx) -> Result<(), Error> {
         match news {
             News::Started(pid) => {
                 self.pid = Some(pid);
@@ -174,9 +183,9 @@ impl Process {
         Ok(())
     }
 
-    /// Ends the requests for a process that is over, and says whether nothing more can be asked of it.
+    /// Ends the requests for a process that is over, and returns whether nothing more can be asked of it.
     pub fn conclude(&mut self, cx: &mut Cx) -> bool {
-        let collected = self.waiter.is_some() || matches!(self.watcher, Some(Watcher::Attached(..)));
+        let collected = self.waiter.is_some() || matches!(self.watcher, Some(ProgressClient::Attached(..)));
         if let Some(watcher) = self.watcher.take() {
             with_caller!(&watcher, |caller| cx.end(caller));
         }
@@ -200,14 +209,18 @@ impl Process {
         let plan = self.plan.streams.get_mut(stream.0).ok_or(Errno::EPROTO)?;
         plan.is_open = !bytes.is_empty();
         let (count, pieces) = (bytes.len(), plan.pieces(bytes));
-        pieces.iter().for_each(|piece| self.forward(stream, piece, cx));
+        for piece in &pieces {
+            self.forward(stream, piece, cx);
+        }
         self.credit(count, cx);
         if self.plan.background {
             let level = if stream == Stream::STDERR { Level::Warning } else { Level::Info };
             let kept = pieces.concat();
             let text = String::from_utf8_lossy(&kept);
             let lines = text.lines().skip(text.lines().count().saturating_sub(LOGGED_LINES));
-            lines.for_each(|line| self.log(level, line, cx));
+            for line in lines {
+                self.log(level, line, cx);
+            }
             self.retain(stream, &kept);
         }
         Ok(())
@@ -215,8 +228,8 @@ impl Process {
 
     fn forward(&self, stream: Stream, bytes: &[u8], cx: &mut Cx) {
         let flags = match &self.watcher {
-            Some(Watcher::Starter(_)) => self.plan.flags,
-            Some(Watcher::Attached(_, flags)) => *flags,
+            Some(ProgressClient::Starter(_)) => self.plan.flags,
+            Some(ProgressClient::Attached(_, flags)) => *flags,
             None => 0,
         };
         let flag = match stream {
@@ -229,7 +242,7 @@ impl Process {
         }
     }
 
-    /// Renews the helper's credit by the quarter window, once the watcher has read what came before.
+    /// Renews the helper's credit by the quarter window, once the watcher has read the earlier output.
     fn credit(&mut self, count: usize, cx: &mut Cx) {
         self.uncredited += count;
         if self.uncredited < OUTPUT_WINDOW / 4 {

@@ -16,13 +16,13 @@ const SMALLEST_BUFFER: usize = 4096;
 const LARGEST_BUFFER: usize = 1 << 30;
 /// A longer line is sent in pieces.
 const LONGEST_LINE: usize = 64 << 10;
-const MOST_CHANNELS: usize = 64;
+const MAX_CHANNELS: usize = 64;
 
 const FLAGS: u32 = Exec::STDOUT | Exec::STDERR | Exec::CHANNELS | Exec::CREDIT | Exec::WAITABLE;
 const LOCAL_FLAGS: u32 = Exec::SHARED_GROUP | Exec::FORK;
 
 /// A request that can be carried out.
-pub(super) struct Plan {
+pub(super) struct ExecPlan {
     pub command: Command,
     pub flags: u32,
     pub own_group: bool,
@@ -41,7 +41,7 @@ pub(super) struct StreamPlan {
     pub partial_line: Option<Vec<u8>>,
 }
 
-pub(super) fn check(request: Exec, streaming: bool) -> Result<Plan, Error> {
+pub(super) fn check(request: Exec, streaming: bool) -> Result<ExecPlan, Error> {
     let Exec { cmd: command, flags, local_flags, signature } = request;
     if signature.is_some() {
         return Err(Error::denied("the broker's subprocess server takes no signed requests"));
@@ -55,7 +55,7 @@ pub(super) fn check(request: Exec, streaming: bool) -> Result<Plan, Error> {
         (!command.cmdline.is_empty(), "the command is empty"),
         (command.label.as_deref() != Some(""), "the label is empty"),
         (command.msgchan.is_empty(), "message channels are not supported"),
-        (command.channels.len() <= MOST_CHANNELS, "too many channels"),
+        (command.channels.len() <= MAX_CHANNELS, "too many channels"),
         (names.iter().collect::<BTreeSet<_>>().len() == names.len(), "two streams have the same name"),
         (names.iter().all(|name| is_variable(name)), "the name of a channel is empty or holds ="),
         (command.env.keys().all(|name| is_variable(name)), "the name of a variable is empty or holds ="),
@@ -74,7 +74,7 @@ pub(super) fn check(request: Exec, streaming: bool) -> Result<Plan, Error> {
     for (option, value) in &command.opts {
         apply(&mut streams, option, value).map_err(|error| error.context(format_args!("option {option}")))?;
     }
-    Ok(Plan { command, flags, own_group: local_flags & Exec::SHARED_GROUP == 0, background: !streaming, streams })
+    Ok(ExecPlan { command, flags, own_group: local_flags & Exec::SHARED_GROUP == 0, background: !streaming, streams })
 }
 
 /// Output needs no buffer of a chosen size, since the process is held back for a slow reader.
@@ -97,7 +97,7 @@ fn apply(streams: &mut [StreamPlan], option: &str, value: &str) -> Result<(), Er
 }
 
 impl StreamPlan {
-    /// Cuts what the process wrote into the pieces to send. No bytes end the stream, and so does the last piece then.
+    /// Cuts the process's output into the pieces to send. Empty `bytes` end the stream, and the last piece is then empty too.
     pub fn pieces(&mut self, bytes: Bytes) -> Vec<Bytes> {
         let Some(partial) = &mut self.partial_line else { return vec![bytes] };
         let mut pieces = Vec::new();
@@ -115,7 +115,7 @@ impl StreamPlan {
     }
 }
 
-impl Plan {
+impl ExecPlan {
     pub fn spawn(&self) -> Spawn {
         let Command { cwd, cmdline: arguments, env: environment, channels, .. } = self.command.clone();
         Spawn { cwd, arguments, environment, channels, own_group: self.own_group, has_input: !self.background }
@@ -129,7 +129,7 @@ mod tests {
 
     use super::*;
 
-    fn plan(change: impl FnOnce(&mut Json)) -> Result<Plan, Error> {
+    fn plan(change: impl FnOnce(&mut Json)) -> Result<ExecPlan, Error> {
         let mut request = json!({"cmd": {"cmdline": ["true"], "env": {}, "opts": {}, "channels": ["X"]}, "flags": 11});
         change(&mut request);
         check(serde_json::from_value(request).unwrap(), true)

@@ -9,19 +9,19 @@ use bytes::{Buf, BufMut, Bytes, BytesMut};
 use mio::unix::SourceFd;
 use mio::{Interest, Registry, Token};
 
-pub struct Channel {
+pub struct FramedSocket {
     socket: UnixStream,
     inbox: BytesMut,
     outbox: BytesMut,
     longest: usize,
 }
 
-impl Channel {
+impl FramedSocket {
     /// It takes no frame that is longer than `longest`.
-    pub fn new(socket: UnixStream, longest: usize, registry: &Registry, token: Token) -> io::Result<Channel> {
+    pub fn new(socket: UnixStream, longest: usize, registry: &Registry, token: Token) -> io::Result<FramedSocket> {
         socket.set_nonblocking(true)?;
         registry.register(&mut SourceFd(&socket.as_raw_fd()), token, Interest::READABLE | Interest::WRITABLE)?;
-        Ok(Channel { socket, inbox: BytesMut::new(), outbox: BytesMut::new(), longest })
+        Ok(FramedSocket { socket, inbox: BytesMut::new(), outbox: BytesMut::new(), longest })
     }
 
     pub fn push(&mut self, frame: &[u8]) {
@@ -34,7 +34,7 @@ impl Channel {
         self.outbox.len()
     }
 
-    /// Writes what the socket takes. If the other end has gone, [`Channel::receive`] will say so.
+    /// Writes as much as the socket takes. If the other end has gone, [`FramedSocket::receive`] will say so.
     pub fn flush(&mut self) {
         while !self.outbox.is_empty() {
             match self.socket.write(&self.outbox) {

@@ -13,7 +13,7 @@ use std::time::SystemTime;
 
 use ferroflux_format::{JobId, UserId, json};
 use ferroflux_imp::NODE_FAULT;
-use ferroflux_imp::input::Handover;
+use ferroflux_imp::input::ShellInput;
 use ferroflux_resource::ResourceSet;
 use ferroflux_sign::{Purpose, Settings};
 use ferroflux_sys::limits::{self, LimitKind};
@@ -23,11 +23,11 @@ use ferroflux_wire::proto::shell::{Action, HostSettings, Launch, Notices, Order,
 use mio::unix::SourceFd;
 use mio::{Events, Interest, Poll};
 
-use super::channel::Channel;
-use super::{Briefing, refuse};
-use crate::failure::Failure;
-use crate::host::{BROKER, Host, SIGNALS, wait};
-use crate::node::Node;
+use super::channel::FramedSocket;
+use super::{ShellSettings, refuse};
+use crate::failure::StepFailure;
+use crate::host::{BROKER, SIGNALS, ShellHost, wait};
+use crate::node::LocalNode;
 use crate::signals::Signals;
 
 const LONGEST_ORDER: usize = 256 << 20;
@@ -35,32 +35,33 @@ const LONGEST_ORDER: usize = 256 << 20;
 type Result<T> = std::result::Result<T, Box<dyn Error + Send + Sync>>;
 
 /// Decides which launches the user has asked for.
-struct Doorkeeper {
-    handover: Handover,
+struct LaunchVerifier {
+    shell_input: ShellInput,
     settings: Settings,
-    /// The UUIDs of those that have been let in, so that none runs twice.
+    /// The UUIDs of the launches that have been accepted, so that none runs twice.
     admitted: BTreeSet<Option<u128>>,
 }
 
 /// Serves the owner's host, which is at the other end of standard output, until that hangs up. Standard input is the
-/// IMP's [`Handover`]. The process must have no other thread. Returns the exit code.
+/// IMP's [`ShellInput`]. The process must have no other thread. Returns the exit code.
 pub fn run() -> Result<u8> {
     let signals = Signals::catch()?;
     reap::adopt_orphans()?;
-    let handover: Handover = json::parse_payload(io::read_to_string(io::stdin())?.as_bytes())?;
+    let shell_input: ShellInput = json::parse_payload(io::read_to_string(io::stdin())?.as_bytes())?;
     let mut poll = Poll::new()?;
     let socket = io::stdout().as_fd().try_clone_to_owned()?.into();
-    let mut channel = Channel::new(socket, LONGEST_ORDER, poll.registry(), BROKER)?;
-    let (mut events, mut buffer) = (Events::with_capacity(256), vec![0; 64 << 10]);
-    let briefing = loop {
+    let mut channel = FramedSocket::new(socket, LONGEST_ORDER, poll.registry(), BROKER)?;
+    let mut events = Events::with_capacity(256);
+    let mut buffer = vec![0; 64 << 10];
+    let shell_settings = loop {
         match channel.receive(&mut buffer)? {
             Some(frame) => break json::parse_payload(&frame)?,
             None => wait(&mut poll, &mut events, None)?,
         }
     };
-    let mut host = Host::new(describe_node(briefing, &handover)?, poll.registry())?;
+    let mut host = ShellHost::new(describe_node(shell_settings, &shell_input)?, poll.registry())?;
     poll.registry().register(&mut SourceFd(&signals.as_fd().as_raw_fd()), SIGNALS, Interest::READABLE)?;
-    let mut doorkeeper = Doorkeeper { handover, settings: Settings::of_site()?, admitted: BTreeSet::new() };
+    let mut verifier = LaunchVerifier { shell_input, settings: Settings::of_site()?, admitted: BTreeSet::new() };
     let mut serve = || -> Result<u8> {
         while !host.is_exiting {
             let mut orders = Vec::new();
@@ -72,16 +73,18 @@ pub fn run() -> Result<u8> {
             let mut verified = Vec::new();
             for order in orders {
                 let step = order.step;
-                match doorkeeper.verify(order) {
+                match verifier.verify(order) {
                     Ok(order) => verified.push(order),
                     // The owner's host would not believe this shell about its node. The IMP checks MUNGE again.
-                    Err(_) if doorkeeper.lacks_munge() => return Ok(NODE_FAULT),
-                    Err(cause) => refuse(step, Failure::new(cause), &mut host.world),
+                    Err(_) if verifier.lacks_munge() => return Ok(NODE_FAULT),
+                    Err(cause) => refuse(step, StepFailure::new(cause), &mut host.cx),
                 }
             }
             host.obey_all(verified);
             host.advance();
-            host.world.notices.drain(..).for_each(|it| channel.push(&Notices(vec![it]).encode().unwrap_or_default()));
+            for notice in host.cx.notices.drain(..) {
+                channel.push(&Notices(vec![notice]).encode().unwrap_or_default());
+            }
             channel.flush();
             host.end_turn();
             wait(&mut poll, &mut events, host.timeout())?;
@@ -94,8 +97,8 @@ pub fn run() -> Result<u8> {
     outcome
 }
 
-fn describe_node(briefing: Briefing, handover: &Handover) -> Result<Node> {
-    let Briefing { versions, settings, uri, topology, interface_hint } = briefing;
+fn describe_node(shell_settings: ShellSettings, shell_input: &ShellInput) -> Result<LocalNode> {
+    let ShellSettings { versions, settings, uri, topology, interface_hint } = shell_settings;
     if !PROTOCOL.overlaps(versions) {
         return Err(format!("this job shell speaks protocol {PROTOCOL}, and the node's shell host {versions}").into());
     }
@@ -106,8 +109,8 @@ fn describe_node(briefing: Briefing, handover: &Handover) -> Result<Node> {
     if !settings.jobid_path.split('/').all(|id| id.is_empty() || id.parse::<JobId>().is_ok()) {
         return Err("the path of enclosing jobs is malformed".into());
     }
-    Ok(Node {
-        settings: HostSettings { rundir: handover.directory.clone(), ..settings },
+    Ok(LocalNode {
+        settings: HostSettings { rundir: shell_input.directory.clone(), ..settings },
         uri,
         program: crate::node::own_program(),
         topology,
@@ -115,11 +118,11 @@ fn describe_node(briefing: Briefing, handover: &Handover) -> Result<Node> {
         limits: LimitKind::all().map(|kind| (kind, kind.current())).collect(),
         interface_hint,
         pmi_libraries: Default::default(),
-        counters: handover.counters.clone(),
+        counters: shell_input.counters.clone(),
     })
 }
 
-impl Doorkeeper {
+impl LaunchVerifier {
     /// Passes an order, unless it is a launch that the user has not signed.
     fn verify(&mut self, mut order: Order) -> Result<Order> {
         if let Action::Launch(launch) = &mut order.action {
@@ -133,9 +136,9 @@ impl Doorkeeper {
         self.admitted.is_empty() && self.settings.check_daemon().is_err()
     }
 
-    /// The launch, with nothing of the owner's but R.
+    /// Checks a launch, and returns a copy without the jobspec, limits and job shell that the owner has added.
     fn admit(&mut self, step: StepId, Launch { signed, resources, appends_output, .. }: &Launch) -> Result<Launch> {
-        let Handover { request, owner, .. } = &self.handover;
+        let ShellInput { request, owner, .. } = &self.shell_input;
         if step.job() != request.job || (step.is_main() && request.signed != *signed) {
             return Err("this shell was started for another request".into());
         }

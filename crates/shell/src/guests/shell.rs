@@ -13,7 +13,7 @@ use std::os::unix::fs::FileExt;
 use std::os::unix::net::UnixStream;
 use std::os::unix::process::ExitStatusExt;
 
-use ferroflux_imp::input::Request;
+use ferroflux_imp::input::ExecRequest;
 use ferroflux_imp::{NODE_FAULT, POSSIBLE_NODE_FAULT};
 use ferroflux_job::WaitStatus;
 use ferroflux_resource::ResourceSet;
@@ -25,61 +25,62 @@ use mio::unix::SourceFd;
 use mio::{Interest, Token};
 use rustix::fs::{MemfdFlags, memfd_create};
 
-use super::Briefing;
-use super::channel::Channel;
-use super::vetting::{Patience, Vetting};
+use super::ShellSettings;
+use super::channel::FramedSocket;
+use super::filter::{Escalation, NoticeFilter};
 use crate::containment;
-use crate::failure::{Failure, FaultOf};
-use crate::host::{Done, World};
-use crate::node::Node;
+use crate::failure::{FaultOf, StepFailure};
+use crate::host::{HostContext, WorkResult};
+use crate::node::LocalNode;
 
 const LONGEST_NOTICE: usize = 16 << 20;
 /// Input and the output of other nodes wait for answers, so only a shell that has stopped reading lets this much wait.
-const MOST_BACKLOG: usize = 256 << 20;
-/// How much of the end of its standard error is looked at.
+const MAX_BACKLOG: usize = 256 << 20;
+/// How much of the end of its standard error is read.
 const LAST_BYTES: u64 = 1024;
 
-/// The IMP and the descriptor that tells of its exit, or why it did not start.
-pub type Started = Result<(Child, OwnedFd), Failure>;
+/// The IMP and its pidfd, or why it did not start.
+pub type StartedImp = Result<(Child, OwnedFd), StepFailure>;
 
-pub struct Shell {
+pub struct GuestShell {
     token: Token,
     host: String,
     /// False if the IMP has left the configuration, which is no fault of this node.
     has_imp_path: bool,
     /// `None` until a worker has started it.
-    imp: Option<Started>,
-    /// `None` once the shell has been told to go.
-    channel: Option<Channel>,
+    imp: Option<StartedImp>,
+    /// `None` once the shell has been told to exit.
+    channel: Option<FramedSocket>,
     errors: File,
-    vetting: Vetting,
-    /// What is told once the IMP has exited.
+    filter: NoticeFilter,
+    /// The notices that are sent only once the IMP has exited.
     held: Vec<Notice>,
-    /// The orders that came after the shell was told to go.
+    /// The orders that came after the shell was told to exit.
     late: Vec<Order>,
     /// How the shell broke the protocol.
-    offence: Option<&'static str>,
+    violation: Option<&'static str>,
 }
 
-impl Shell {
+impl GuestShell {
     pub fn start(
         imp: &str,
         step: StepId,
         launch: &Launch,
         containment: &Containment,
         token: Token,
-        node: &Node,
-        world: &mut World,
-    ) -> Result<Shell, Box<dyn Error>> {
+        node: &LocalNode,
+        cx: &mut HostContext,
+    ) -> Result<GuestShell, Box<dyn Error>> {
         let resources = ResourceSet::from_json(&launch.resources)?;
         let (signed, limits) =
             (str::from_utf8(&launch.signed)?.into(), containment::limits(node, &resources, containment));
-        let request = serde_json::to_vec(&Request { signed, job: step.job(), adds_tasks: !step.is_main(), limits })?;
+        let request =
+            serde_json::to_vec(&ExecRequest { signed, job: step.job(), adds_tasks: !step.is_main(), limits })?;
         let (ours, theirs) = UnixStream::pair()?;
-        let mut channel = Channel::new(ours, LONGEST_NOTICE, &world.registry, token)?;
-        let Node { settings, uri, topology, interface_hint, .. } = node;
+        let mut channel = FramedSocket::new(ours, LONGEST_NOTICE, &cx.registry, token)?;
+        let LocalNode { settings, uri, topology, interface_hint, .. } = node;
         let (settings, uri, topology) = (settings.clone(), uri.clone(), topology.clone());
-        channel.push(&serde_json::to_vec(&Briefing {
+        channel.push(&serde_json::to_vec(&ShellSettings {
             versions: PROTOCOL,
             settings,
             uri,
@@ -106,52 +107,54 @@ impl Shell {
                 }
             }
         };
-        world.workers.submit(move |spawner| {
+        cx.workers.submit(move |spawner| {
             let started = spawn(spawner).map_err(|error| {
                 // Nothing of the guest's goes into this command, so it would fail for any job.
                 let fault = if error.is::<SpawnError>() { FaultOf::Node } else { FaultOf::Either };
-                Failure { fault, ..Failure::new(format_args!("can't run the IMP: {error}")) }
+                StepFailure { fault, ..StepFailure::new(format_args!("can't run the IMP: {error}")) }
             });
-            Done::Guest(step.attempt, started)
+            WorkResult::Guest(step.attempt, started)
         });
-        let rank = world.rank;
+        let rank = cx.rank;
         let leads_others = resources.node_count() > 1 && resources.ranks().first() == Some(rank.0);
-        Ok(Shell {
+        Ok(GuestShell {
             token,
             host: resources.host(rank).unwrap_or_else(|| format!("rank {rank}")),
             has_imp_path: !imp.is_empty(),
             imp: None,
             channel: Some(channel),
             errors,
-            vetting: Vetting::new(step.attempt, rank, leads_others),
+            filter: NoticeFilter::new(step.attempt, rank, leads_others),
             held: Vec::new(),
             late: Vec::new(),
-            offence: None,
+            violation: None,
         })
     }
 
-    pub fn started(&mut self, started: Started, world: &World) {
+    pub fn started(&mut self, started: StartedImp, cx: &HostContext) {
         let watch = |(child, pidfd): (Child, OwnedFd)| {
-            let watched = world.registry.register(&mut SourceFd(&pidfd.as_raw_fd()), self.token, Interest::READABLE);
-            watched.map(|()| (child, pidfd)).map_err(|error| Failure::new(format_args!("can't watch the IMP: {error}")))
+            let watched = cx.registry.register(&mut SourceFd(&pidfd.as_raw_fd()), self.token, Interest::READABLE);
+            watched
+                .map(|()| (child, pidfd))
+                .map_err(|error| StepFailure::new(format_args!("can't watch the IMP: {error}")))
         };
         self.imp = Some(started.and_then(watch));
     }
 
     pub fn obey(&mut self, order: Order) {
-        let patience = self.vetting.patience_after(&order);
+        let escalation = self.filter.escalation_for(&order);
         match &mut self.channel {
             Some(channel) => {
-                self.vetting.note(&order);
+                self.filter.note(&order);
                 channel.push(&Orders(vec![order]).encode().unwrap_or_default());
             }
             None => self.late.push(order),
         }
-        if let (Patience::None, Some(Ok((imp, _)))) = (patience, &self.imp) {
+        if let (Escalation::Kill, Some(Ok((imp, _)))) = (escalation, &self.imp) {
             // The IMP takes this for `SIGKILL`.
             let _ = signal::kill(imp.id(), libc::SIGUSR1);
         }
-        if patience != Patience::Ample {
+        if escalation != Escalation::Wait {
             self.dismiss();
         }
     }
@@ -160,69 +163,69 @@ impl Shell {
         self.channel = None;
     }
 
-    /// Does all that can be done now. Once the shell is gone, it gives the orders that came too late for it.
-    pub fn advance(&mut self, world: &mut World) -> Option<Vec<Order>> {
-        // This comes before the last read, which must find all that the shell sent.
+    /// Exchanges messages with the shell. Once the shell is gone, it returns the orders that came too late for it.
+    pub fn advance(&mut self, cx: &mut HostContext) -> Option<Vec<Order>> {
+        // This comes before the last read, which must find every notice that the shell sent.
         let ending = match &self.imp {
             Some(Ok((imp, _))) => imp.try_wait().ok().flatten().map(|status| Ok(WaitStatus(status.into_raw()))),
             Some(Err(why)) => Some(Err(why.clone())),
             None => None,
         };
-        match self.exchange(world) {
-            Ok(()) if !self.vetting.is_through() => {}
+        match self.exchange(cx) {
+            Ok(()) if !self.filter.is_done() => {}
             outcome => {
-                self.offence = self.offence.or(outcome.err().flatten());
+                self.violation = self.violation.or(outcome.err().flatten());
                 self.dismiss();
             }
         }
         let failure = self.explain(ending?);
-        let rest = self.vetting.write_off(&failure);
+        let rest = self.filter.missing_notices(&failure);
         for Notice { step, news } in self.held.drain(..).chain(rest) {
-            world.tell(step, news);
+            cx.tell(step, news);
         }
         Some(mem::take(&mut self.late))
     }
 
     /// The failure of the steps that the shell left unfinished, given the IMP's status or why that did not start.
-    fn explain(&self, ending: Result<WaitStatus, Failure>) -> Failure {
+    fn explain(&self, ending: Result<WaitStatus, StepFailure>) -> StepFailure {
         let mut failure = match ending {
             Ok(status) => {
-                let note = match self.offence {
-                    Some(offence) => format!("the guest's shell {offence}"),
-                    None => self.last_words().unwrap_or_else(|| format!("the guest's shell {status}")),
+                let note = match self.violation {
+                    Some(violation) => format!("the guest's shell {violation}"),
+                    None => self.last_error_line().unwrap_or_else(|| format!("the guest's shell {status}")),
                 };
                 let fault = match status.exit_code() {
                     NODE_FAULT => FaultOf::Node,
                     POSSIBLE_NODE_FAULT => FaultOf::Either,
                     _ => FaultOf::Job,
                 };
-                Failure { note, exit_code: status.exit_code().max(1), fault }
+                StepFailure { note, exit_code: status.exit_code().max(1), fault }
             }
             Err(failure) if self.has_imp_path => failure,
-            Err(failure) => Failure { fault: FaultOf::Job, ..failure },
+            Err(failure) => StepFailure { fault: FaultOf::Job, ..failure },
         };
         let context = if failure.fault == FaultOf::Node { "can't run the jobs of guests: " } else { "" };
         failure.note = format!("{}: {context}{}", self.host, failure.note);
         failure
     }
 
-    /// An error is the end of the channel, with the shell's offence if it had one.
-    fn exchange(&mut self, world: &mut World) -> Result<(), Option<&'static str>> {
+    /// An error is the end of the channel, with the shell's violation if it had one.
+    fn exchange(&mut self, cx: &mut HostContext) -> Result<(), Option<&'static str>> {
         let channel = self.channel.as_mut().ok_or(None)?;
         channel.flush();
-        if channel.backlog() > MOST_BACKLOG {
+        if channel.backlog() > MAX_BACKLOG {
             return Err(Some("takes no orders"));
         }
-        let offence = |error: io::Error| (error.kind() == ErrorKind::InvalidData).then_some("sent too long a notice");
-        while !self.vetting.is_through()
-            && let Some(frame) = channel.receive(&mut world.buffer).map_err(offence)?
+        let violation = |error: io::Error| (error.kind() == ErrorKind::InvalidData).then_some("sent too long a notice");
+        while !self.filter.is_done()
+            && let Some(frame) = channel.receive(&mut cx.buffer).map_err(violation)?
         {
             let size = frame.len();
             let notices = Notices::decode(Some(frame)).ok().and_then(|Notices(all)| all.try_into().ok());
             let [notice]: [Notice; 1] = notices.ok_or(Some("sent a malformed notice"))?;
-            match self.vetting.vet(notice, size)? {
-                Some(notice) if self.vetting.is_through() => self.held.push(notice),
-                Some(Notice { step, news }) => world.tell(step, news),
+            match self.filter.check(notice, size)? {
+                Some(notice) if self.filter.is_done() => self.held.push(notice),
+                Some(Notice { step, news }) => cx.tell(step, news),
                 None => {}
             }
         }
@@ -230,7 +233,7 @@ impl Shell {
     }
 
     /// The last line that the IMP or the shell wrote to its standard error.
-    fn last_words(&self) -> Option<String> {
+    fn last_error_line(&self) -> Option<String> {
         let mut end = [0; LAST_BYTES as usize];
         let count =
             self.errors.read_at(&mut end, self.errors.metadata().ok()?.len().saturating_sub(LAST_BYTES)).ok()?;

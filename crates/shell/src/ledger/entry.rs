@@ -14,7 +14,7 @@ use serde::{Deserialize, Serialize};
 const MAX_WRITERS: usize = 1024;
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
-pub(super) struct Entry {
+pub(super) struct LedgerEntry {
     /// Whether it waits to be resumed. Until then it takes no order and sends no notice.
     pub awaits_resume: bool,
     is_lost: bool,
@@ -46,10 +46,15 @@ enum LimitAction {
     Kill(Timestamp),
 }
 
-impl Entry {
+impl LedgerEntry {
     /// Replaces the entry's content with the event that reports its loss.
     pub fn lose(&mut self, news: News) {
-        *self = Entry { awaits_resume: self.awaits_resume, is_lost: true, facts: vec![news], ..Entry::default() };
+        *self = LedgerEntry {
+            awaits_resume: self.awaits_resume,
+            is_lost: true,
+            facts: vec![news],
+            ..LedgerEntry::default()
+        };
     }
 
     /// Takes an order, and returns the action that the step should take, if any.

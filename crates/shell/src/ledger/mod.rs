@@ -13,7 +13,7 @@ mod tests;
 use std::collections::{BTreeMap, BTreeSet};
 use std::mem;
 
-use entry::Entry;
+use entry::LedgerEntry;
 use ferroflux_format::{Idset, Rank, Timestamp};
 use ferroflux_job::AttemptId;
 use ferroflux_wire::proto::shell::{
@@ -30,7 +30,7 @@ pub struct Ledger {
     rank: Rank,
     incarnation: Option<Incarnation>,
     /// Every attempt that was launched here, until its end is stored.
-    entries: BTreeMap<AttemptId, Entry>,
+    entries: BTreeMap<AttemptId, LedgerEntry>,
     /// The running steps that were added to an attempt.
     added: BTreeSet<StepId>,
     #[serde(skip)]
@@ -87,12 +87,12 @@ impl Ledger {
             // An entry means that the attempt was launched or given up here before.
             Action::Launch(_) if self.entries.contains_key(&step.attempt) => None,
             launch @ Action::Launch(_) => {
-                self.entries.insert(step.attempt, Entry::default());
+                self.entries.insert(step.attempt, LedgerEntry::default());
                 Some(launch)
             }
             action => match self.entries.get_mut(&step.attempt) {
                 Some(entry) => entry.admit(action),
-                None => Entry::default().admit(action),
+                None => LedgerEntry::default().admit(action),
             },
         };
         Vec::from_iter(action.map(|action| Order { action, ..order }))
@@ -133,7 +133,7 @@ impl Ledger {
         mem::take(&mut self.notices)
     }
 
-    /// Notes that the broker has gone, and returns the orders that follow from that.
+    /// UserMessages that the broker has gone, and returns the orders that follow from that.
     pub fn detach(&mut self, now: Timestamp) -> Vec<Order> {
         for entry in self.entries.values_mut() {
             entry.take_over_limit(now);
@@ -156,7 +156,7 @@ impl Ledger {
 
     /// When [`Ledger::expire`] next has something to do.
     pub fn deadline(&self) -> Option<Timestamp> {
-        self.entries.values().filter_map(Entry::deadline).chain(self.leases.deadline()).min()
+        self.entries.values().filter_map(LedgerEntry::deadline).chain(self.leases.deadline()).min()
     }
 
     /// Returns the orders that enforce leases, and the time limits of the jobs that rank 0 can't reach.

@@ -7,27 +7,27 @@ use ferroflux_resource::topology::Vendor;
 use ferroflux_resource::{Children, Topology};
 use ferroflux_sys::spawn::Environment;
 
-use super::Plan;
-use super::layout::Seat;
+use super::StepPlan;
+use super::layout::Placement;
 use super::share::slice;
 
-impl Plan<'_> {
-    /// What the task in `seat`, the node's task number `local_id`, gets of the cores or the GPUs, as `ids` selects.
+impl StepPlan<'_> {
+    /// The cores or the GPUs, as `ids` selects, of the node's task number `local_id`.
     pub(super) fn assigned(
         &self,
         affinity: &Affinity,
         ids: fn(&Children) -> &Idset,
-        seat: &Seat,
+        placement: &Placement,
         local_id: u32,
     ) -> Result<Option<Idset>, String> {
         Ok(match &affinity.binding {
             Binding::Off => None,
-            // The tasks of RFC 25 share all that the job has on their node, as under flux-core.
+            // The tasks of RFC 25 share all of the job's resources on their node, as under flux-core.
             Binding::On if self.jobspec.version == 1 && self.jobspec.tasks.len() == 1 => {
                 Some(ids(&self.children).clone())
             }
-            Binding::On => Some(ids(&seat.children).clone()),
-            Binding::PerTask => Some(slice(ids(&seat.children), seat.sharers, seat.position)),
+            Binding::On => Some(ids(&placement.children).clone()),
+            Binding::PerTask => Some(slice(ids(&placement.children), placement.sharers, placement.position)),
             Binding::Map(entries) => {
                 let too_short = || format!("the map has {} entries, and this node has more tasks", entries.len());
                 Some(entries.get(local_id as usize).ok_or_else(too_short)?.clone())

@@ -1,5 +1,5 @@
 // SPDX-License-Identifier: MPL-2.0
-//! The variables that tasks get: the submitter's, and those that tell them their place.
+//! The variables that tasks get: the submitter's, and those that describe their job and rank.
 
 use std::os::unix::ffi::OsStrExt;
 
@@ -10,9 +10,9 @@ use ferroflux_sys::spawn::Environment;
 use ferroflux_sys::topology::withheld_gpus;
 use ferroflux_wire::proto::shell::guest_namespace;
 
-use super::{Notes, Plan, Seat, binding};
+use super::{Placement, StepPlan, UserMessages, binding};
 
-/// What a submitter who is itself a task, or behind a proxy, must not pass on.
+/// The variables that a submitter who is itself a task, or behind a proxy, must not pass on.
 const STALE: [&str; 7] = [
     "FLUX_ENCLOSING_ID",
     "FLUX_PMI_LIBRARY_PATH",
@@ -23,12 +23,14 @@ const STALE: [&str; 7] = [
     "PMI_SPAWNED",
 ];
 
-impl Plan<'_> {
-    /// What all tasks on this node have, given the environment of the jobspec.
+impl StepPlan<'_> {
+    /// The variables of all tasks on this node, given the environment of the jobspec.
     pub(super) fn common_environment(&self, submitted: &ferroflux_jobspec::Environment) -> Environment {
         let mut environment = Environment::default();
         for (name, value) in submitted.iter().filter(|(name, _)| !STALE.contains(&name.as_str())) {
-            value.iter().for_each(|value| environment.add(name.to_bytes(), value.to_bytes()));
+            if let Some(value) = value {
+                environment.add(name.to_bytes(), value.to_bytes());
+            }
         }
         let (host, job, tmpdir) =
             (&self.node.settings, self.step.job().to_string(), self.tmpdir.as_os_str().as_bytes());
@@ -50,14 +52,14 @@ impl Plan<'_> {
         environment
     }
 
-    /// Makes the submitter's `TMPDIR` work on this node. Like all that touches a job's files, it may hang.
-    pub fn prepare_tmpdir(&mut self, notes: &mut Notes) {
+    /// Makes the submitter's `TMPDIR` work on this node. Like anything that touches a job's files, it may hang.
+    pub fn prepare_tmpdir(&mut self, notes: &mut UserMessages) {
         if let Err(replaced) = local::prepare_tmpdir(&mut self.environment, self.directory.as_deref()) {
             notes.warn(format!("{}: {replaced}", self.host));
         }
     }
 
-    /// What a job shell has: the broker's own environment.
+    /// A job shell gets the broker's own environment.
     pub(super) fn job_shell_environment(&self) -> Environment {
         let mut environment = Environment::inherited();
         self.point_at_instance(&mut environment);
@@ -70,26 +72,28 @@ impl Plan<'_> {
         environment.set("FLUX_JOB_ATTEMPT", self.step.attempt.number.to_string());
     }
 
-    /// What one task has.
+    /// The whole environment of one task.
     pub(super) fn task_environment(
         &self,
-        seat: &Seat,
+        placement: &Placement,
         local_id: u32,
         hides_gpus: bool,
-        notes: &mut Notes,
+        notes: &mut UserMessages,
     ) -> Result<Environment, String> {
         let mut environment = self.environment.clone();
-        for (name, value) in self.jobspec.tasks[seat.program].attributes.environment.iter().flat_map(|own| own.iter()) {
+        for (name, value) in
+            self.jobspec.tasks[placement.program].attributes.environment.iter().flat_map(|own| own.iter())
+        {
             match value {
                 Some(value) => environment.set(name.to_bytes(), value.to_bytes()),
                 None => environment.remove(name.to_bytes()),
             }
         }
-        environment.set("FLUX_TASK_RANK", seat.rank.to_string());
+        environment.set("FLUX_TASK_RANK", placement.rank.to_string());
         environment.set("FLUX_TASK_LOCAL_ID", local_id.to_string());
-        self.add_pmi_variables(seat.rank, &mut environment, notes);
+        self.add_pmi_variables(placement.rank, &mut environment, notes);
         let affinity = &self.options.gpu_affinity;
-        let gpus = self.assigned(affinity, |children| &children.gpus, seat, local_id);
+        let gpus = self.assigned(affinity, |children| &children.gpus, placement, local_id);
         if let Some(gpus) = gpus.map_err(|why| format!("gpu-affinity: {why}"))? {
             if !affinity.dry_run {
                 // A vendor's library counts only the GPUs that it can open.
@@ -101,10 +105,10 @@ impl Plan<'_> {
                 binding::show_gpus(&gpus, &hidden, &self.node.topology, &mut environment);
             }
             if affinity.verbose {
-                notes.inform(format!("gpu-affinity: task {}: gpus: {gpus}", seat.rank));
+                notes.inform(format!("gpu-affinity: task {}: gpus: {gpus}", placement.rank));
             }
         }
-        let tags = self.tags(seat.rank, local_id);
+        let tags = self.tags(placement.rank, local_id);
         for (name, template) in &self.options.env_expand {
             environment.set(ByteString::decode(name), tags.expand(template));
         }

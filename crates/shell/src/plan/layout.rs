@@ -22,12 +22,12 @@ const MAX_TASKS_ON_NODE: u64 = 1 << 17;
 pub struct Layout {
     pub taskmap: Taskmap,
     /// The tasks of this node, by rank.
-    pub seats: Vec<Seat>,
+    pub placements: Vec<Placement>,
 }
 
 /// The place of one task.
 #[derive(Debug)]
-pub struct Seat {
+pub struct Placement {
     pub rank: u32,
     /// Its entry in the jobspec's `tasks`, which is MPI's `appnum`.
     pub program: usize,
@@ -38,8 +38,8 @@ pub struct Seat {
     pub position: u32,
 }
 
-/// What a layout follows from.
-pub struct Request<'a> {
+/// The inputs of a layout.
+pub struct LayoutInputs<'a> {
     pub jobspec: &'a Jobspec,
     pub options: &'a ShellOptions,
     pub resources: &'a ResourceSet,
@@ -49,8 +49,10 @@ pub struct Request<'a> {
 
 impl Layout {
     /// The layout as the node at position `node` sees it.
-    pub fn new(request: &Request, node: usize) -> Result<Layout, String> {
-        let (mut maps, mut seats, mut first_rank) = (Vec::new(), Vec::new(), 0);
+    pub fn new(request: &LayoutInputs, node: usize) -> Result<Layout, String> {
+        let mut maps = Vec::new();
+        let mut placements = Vec::new();
+        let mut first_rank = 0;
         for (program, task) in request.jobspec.tasks.iter().enumerate() {
             let shares = request.shares(task)?;
             let counts = node_counts(&shares, request.resources.node_count(), MAX_TASKS - first_rank)?;
@@ -59,14 +61,14 @@ impl Layout {
             let places = shares.iter().filter(|(part, _)| part.node == node).flat_map(|&(part, count)| {
                 (0..count as u32).map(move |position| (part.children.clone(), count as u32, position))
             });
-            seats.extend(ranks.iter().zip(places).map(|(rank, (children, sharers, position))| Seat {
+            placements.extend(ranks.iter().zip(places).map(|(rank, (children, sharers, position))| Placement {
                 rank: first_rank + rank,
                 program,
                 children,
                 sharers,
                 position,
             }));
-            if seats.len() as u64 > MAX_TASKS_ON_NODE {
+            if placements.len() as u64 > MAX_TASKS_ON_NODE {
                 return Err(too_many_tasks());
             }
             first_rank += map.task_count();
@@ -75,17 +77,18 @@ impl Layout {
         if first_rank == 0 {
             return Err("the job's resources have room for no task".into());
         }
-        Ok(Layout { taskmap: join(maps), seats })
+        Ok(Layout { taskmap: join(maps), placements })
     }
 
     /// One task on each node, as a job shell is run.
     pub fn one_on_each(node_count: usize, node: usize) -> Layout {
-        let seat = Seat { rank: node as u32, program: 0, children: Children::default(), sharers: 1, position: 0 };
-        Layout { taskmap: Taskmap::block(&vec![1; node_count]), seats: vec![seat] }
+        let placement =
+            Placement { rank: node as u32, program: 0, children: Children::default(), sharers: 1, position: 0 };
+        Layout { taskmap: Taskmap::block(&vec![1; node_count]), placements: vec![placement] }
     }
 }
 
-impl<'a> Request<'a> {
+impl<'a> LayoutInputs<'a> {
     /// How many copies of a command run on each part of the job's resources.
     fn shares(&self, task: &Task) -> Result<Vec<(Part<'a>, u64)>, String> {
         if let Some(option) = self.options.per_resource {
@@ -170,14 +173,18 @@ fn deal_to_slots(total: u64, granted: &[Slots]) -> Vec<u64> {
     let node_capacities: Vec<u64> = by_node.values().map(|indexes| capacities(indexes).iter().sum()).collect();
     let mut counts = vec![0; granted.len()];
     for (indexes, on_node) in by_node.values().zip(deal(total, &node_capacities)) {
-        indexes.iter().zip(deal(on_node, &capacities(indexes))).for_each(|(&index, count)| counts[index] = count);
+        for (&index, count) in indexes.iter().zip(deal(on_node, &capacities(indexes))) {
+            counts[index] = count;
+        }
     }
     counts
 }
 
 fn node_counts(shares: &[(Part, u64)], node_count: usize, most: u32) -> Result<Vec<u32>, String> {
     let mut counts = vec![0u64; node_count];
-    shares.iter().for_each(|(part, count)| counts[part.node] = counts[part.node].saturating_add(*count));
+    for (part, count) in shares {
+        counts[part.node] = counts[part.node].saturating_add(*count);
+    }
     if counts.iter().any(|&count| count > MAX_TASKS_ON_NODE) || counts.iter().sum::<u64>() > most.into() {
         return Err(too_many_tasks());
     }
@@ -188,7 +195,7 @@ fn too_many_tasks() -> String {
     format!("too many tasks: a job may have {MAX_TASKS}, and {MAX_TASKS_ON_NODE} on one node")
 }
 
-/// One map after another.
+/// Concatenates task maps.
 fn join(mut maps: Vec<Taskmap>) -> Taskmap {
     if maps.len() == 1 {
         return maps.remove(0);

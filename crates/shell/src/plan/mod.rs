@@ -1,12 +1,12 @@
 // SPDX-License-Identifier: MPL-2.0
-//! From a jobspec and R to what each task on this node is to be: its command, environment, limits and processors.
+//! Works out the command, environment, limits and processors of each task on this node, from a jobspec and R.
 
 mod binding;
 mod environment;
 mod layout;
 mod output;
+mod parsed;
 mod pmi;
-mod reading;
 mod share;
 mod slots;
 mod template;
@@ -29,17 +29,17 @@ use ferroflux_wire::proto::log::Level;
 use ferroflux_wire::proto::shell::{Launch, Outline, StepId, Stream};
 use rustix::thread::CpuSet;
 
-use crate::failure::{Failure, FaultOf};
-use crate::node::Node;
-use layout::{Layout, Request, Seat};
+use crate::failure::{FaultOf, StepFailure};
+use crate::node::LocalNode;
+use layout::{Layout, LayoutInputs, Placement};
 pub use output::OutputFile;
+use parsed::ParsedJobspec;
 pub use pmi::{PMI_FD, PmiPlan};
-use reading::Reading;
 use template::Tags;
 
 /// This node's share of a step.
-pub struct Plan<'a> {
-    pub node: &'a Node,
+pub struct StepPlan<'a> {
+    pub node: &'a LocalNode,
     pub step: StepId,
     /// Without its environment.
     pub jobspec: Rc<Jobspec>,
@@ -61,7 +61,7 @@ pub struct Plan<'a> {
 
 /// Messages for the user.
 #[derive(Default)]
-pub struct Notes(pub Vec<(Level, String)>);
+pub struct UserMessages(pub Vec<(Level, String)>);
 
 /// One task to start.
 pub struct PlannedTask {
@@ -71,31 +71,33 @@ pub struct PlannedTask {
     pub processors: Option<CpuSet>,
 }
 
-impl<'a> Plan<'a> {
-    pub fn new(node: &'a Node, step: StepId, launch: &'a Launch, tmpdir: &'a Path) -> Result<Self, Failure> {
-        let signed = ferroflux_sign::payload(&launch.signed).map_err(Failure::new)?;
-        let split = redact::split(&signed).map_err(Failure::new)?;
-        let reading = Reading::of(launch.jobspec.as_deref().unwrap_or(&split.redacted)).map_err(Failure::new)?;
-        let jobspec = reading.jobspec.clone();
-        let resources = ResourceSet::from_json(&launch.resources).map_err(Failure::new)?;
+impl<'a> StepPlan<'a> {
+    pub fn new(node: &'a LocalNode, step: StepId, launch: &'a Launch, tmpdir: &'a Path) -> Result<Self, StepFailure> {
+        let signed = ferroflux_sign::payload(&launch.signed).map_err(StepFailure::new)?;
+        let split = redact::split(&signed).map_err(StepFailure::new)?;
+        let parsed =
+            ParsedJobspec::of(launch.jobspec.as_deref().unwrap_or(&split.redacted)).map_err(StepFailure::new)?;
+        let jobspec = parsed.jobspec.clone();
+        let resources = ResourceSet::from_json(&launch.resources).map_err(StepFailure::new)?;
         let rank = node.settings.rank;
-        let position = resources.ranks().position(rank.0).ok_or_else(|| Failure::new("R does not have this rank"))?;
+        let position =
+            resources.ranks().position(rank.0).ok_or_else(|| StepFailure::new("R does not have this rank"))?;
         let job_shell = launch.job_shell.as_deref();
         let cwd = jobspec.attributes.system.cwd.as_ref().filter(|_| job_shell.is_none());
         let directory = cwd.map(|cwd| PathBuf::from(cwd.to_os_string()));
         let (options, layout) = if job_shell.is_some() {
             (Rc::default(), Layout::one_on_each(resources.node_count(), position))
         } else {
-            let options = reading.options().map_err(Failure::new)?;
+            let options = parsed.options().map_err(StepFailure::new)?;
             let fault = Cell::new(FaultOf::Job);
             let read_hosts = |path: &str| read_hosts(&resolve(directory.as_deref(), &ByteString::decode(path)), &fault);
             let request =
-                Request { jobspec: &jobspec, options: &options, resources: &resources, read_hosts: &read_hosts };
-            let layout =
-                Layout::new(&request, position).map_err(|why| Failure { fault: fault.get(), ..Failure::new(why) })?;
+                LayoutInputs { jobspec: &jobspec, options: &options, resources: &resources, read_hosts: &read_hosts };
+            let layout = Layout::new(&request, position)
+                .map_err(|why| StepFailure { fault: fault.get(), ..StepFailure::new(why) })?;
             (options, layout)
         };
-        let mut plan = Plan {
+        let mut plan = StepPlan {
             host: resources.host(rank).unwrap_or_else(|| format!("rank {rank}")),
             children: resources.children(rank).cloned().unwrap_or_default(),
             environment: Environment::default(),
@@ -114,7 +116,7 @@ impl<'a> Plan<'a> {
         let submitted = split.environment.map(|object| redact::parse_environment(object.get().as_bytes()));
         plan.environment = match job_shell {
             Some(_) => plan.job_shell_environment(),
-            None => plan.common_environment(&submitted.transpose().map_err(Failure::new)?.unwrap_or_default()),
+            None => plan.common_environment(&submitted.transpose().map_err(StepFailure::new)?.unwrap_or_default()),
         };
         Ok(plan)
     }
@@ -124,37 +126,37 @@ impl<'a> Plan<'a> {
         &self.host
     }
 
-    /// Whether another job shell runs, which does for its tasks all that the built-in one would.
+    /// Whether another job shell runs in place of the built-in one.
     pub fn runs_job_shell(&self) -> bool {
         self.job_shell.is_some()
     }
 
     /// The ranks of this node's tasks, in order.
     pub fn ranks(&self) -> impl Iterator<Item = u32> {
-        self.layout.seats.iter().map(|seat| seat.rank)
+        self.layout.placements.iter().map(|placement| placement.rank)
     }
 
     /// Plans this node's task number `local_id`. A cgroup that `hides_gpus` shows it only the job's.
-    pub fn task(&self, local_id: u32, hides_gpus: bool, notes: &mut Notes) -> Result<PlannedTask, String> {
-        let seat = &self.layout.seats[local_id as usize];
-        let rank = seat.rank;
+    pub fn task(&self, local_id: u32, hides_gpus: bool, notes: &mut UserMessages) -> Result<PlannedTask, String> {
+        let placement = &self.layout.placements[local_id as usize];
+        let rank = placement.rank;
         if let Some(shell) = self.job_shell {
             let arguments =
                 Strings::from_iter([ByteString::decode(shell), self.step.job().0.to_string().into_bytes().into()]);
             return Ok(PlannedTask { rank, arguments, environment: self.environment.clone(), processors: None });
         }
         let tags = self.tags(rank, local_id);
-        let program = &self.jobspec.tasks[seat.program];
+        let program = &self.jobspec.tasks[placement.program];
         let mut arguments = program.command.iter().map(|word| tags.expand(word.as_str())).collect();
-        let processors = self.processors(seat, local_id, notes).map_err(|why| format!("cpu-affinity: {why}"))?;
-        let environment = self.task_environment(seat, local_id, hides_gpus, notes)?;
+        let processors = self.processors(placement, local_id, notes).map_err(|why| format!("cpu-affinity: {why}"))?;
+        let environment = self.task_environment(placement, local_id, hides_gpus, notes)?;
         if program.is_broker() {
             arguments = self.broker_arguments(arguments, &environment);
         }
         Ok(PlannedTask { rank, arguments, environment, processors })
     }
 
-    /// A nested instance runs this node's own `flux` if the one that it names is not here, or it has no `PATH` to choose by.
+    /// A nested instance runs this node's own `flux` if the one that it names is missing, or it has no `PATH` to search.
     fn broker_arguments(&self, arguments: Strings, environment: &Environment) -> Strings {
         let command = Command { directory: self.directory.as_deref(), ..Command::new(&arguments, environment) };
         let is_chosen = environment.get("PATH").is_some() || arguments.iter().next() != Some(b"flux");
@@ -171,9 +173,14 @@ impl<'a> Plan<'a> {
         (runs_brokers && ![libc::SIGKILL, libc::SIGSTOP].contains(&signum)).then_some(signum)
     }
 
-    fn processors(&self, seat: &Seat, local_id: u32, notes: &mut Notes) -> Result<Option<CpuSet>, String> {
+    fn processors(
+        &self,
+        placement: &Placement,
+        local_id: u32,
+        notes: &mut UserMessages,
+    ) -> Result<Option<CpuSet>, String> {
         let affinity = &self.options.cpu_affinity;
-        let cpus = match self.assigned(affinity, |children| &children.cores, seat, local_id)? {
+        let cpus = match self.assigned(affinity, |children| &children.cores, placement, local_id)? {
             Some(cpus) if matches!(affinity.binding, Binding::Map(_)) => cpus,
             Some(cores) if !cores.is_empty() => match self.node.topology.cpus(&cores) {
                 Some(cpus) => cpus,
@@ -188,13 +195,13 @@ impl<'a> Plan<'a> {
             _ => return Ok(None),
         };
         if affinity.verbose {
-            notes.inform(format!("cpu-affinity: task {}: cpus: {cpus}", seat.rank));
+            notes.inform(format!("cpu-affinity: task {}: cpus: {cpus}", placement.rank));
         }
         if affinity.dry_run { Ok(None) } else { cpu_set(&cpus).map(Some) }
     }
 
     /// The limits in which the tasks differ from the host.
-    pub fn limits(&self, notes: &mut Notes) -> Result<Vec<Limit>, String> {
+    pub fn limits(&self, notes: &mut UserMessages) -> Result<Vec<Limit>, String> {
         let mut limits = vec![self.node.open_files];
         for (name, &value) in &self.options.rlimit {
             let kind: LimitKind = name.parse().map_err(|error| format!("{error}"))?;
@@ -227,7 +234,7 @@ impl<'a> Plan<'a> {
         }
     }
 
-    /// Where a path that a task would open leads.
+    /// Resolves a path against the tasks' working directory.
     pub fn resolve(&self, path: &[u8]) -> PathBuf {
         resolve(self.directory.as_deref(), path)
     }
@@ -240,7 +247,7 @@ impl<'a> Plan<'a> {
         }
     }
 
-    /// What rank 0 needs to know.
+    /// The facts that rank 0 needs about the step.
     pub fn outline(&self) -> Outline {
         let options = &self.options;
         let exit_timeout = options.exit_timeout.map_or(ShellOptions::DEFAULT_EXIT_TIMEOUT, |seconds| seconds.0);
@@ -259,7 +266,7 @@ impl<'a> Plan<'a> {
     }
 }
 
-impl Notes {
+impl UserMessages {
     pub fn inform(&mut self, message: String) {
         self.0.push((Level::Info, message));
     }
@@ -297,6 +304,8 @@ pub fn cpu_set(cpus: &Idset) -> Result<CpuSet, String> {
         return Err(format!("processors must be numbered below {}", CpuSet::MAX_CPU));
     }
     let mut set = CpuSet::new();
-    cpus.iter().for_each(|cpu| set.set(cpu as usize));
+    for cpu in cpus.iter() {
+        set.set(cpu as usize);
+    }
     Ok(set)
 }

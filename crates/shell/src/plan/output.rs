@@ -2,7 +2,7 @@
 //! Where a step's output goes, and which node writes each file.
 //!
 //! A node empties a file when it opens it, and nodes start at different times. So two nodes must never open one path:
-//! the later would erase what the earlier has written. Unless a template gives each node names of its own, the step's
+//! the later would erase the output of the earlier. Unless a template gives each node names of its own, the step's
 //! first node writes all of its files.
 
 use ferroflux_format::Idset;
@@ -10,8 +10,8 @@ use ferroflux_jobspec::shell_options::OpenMode;
 use ferroflux_wire::proto::shell::{Sink, Stream};
 use rustc_hash::FxHashSet;
 
-use super::Plan;
-use super::template::{Scope, Tags};
+use super::StepPlan;
+use super::template::{TagScope, Tags};
 
 /// The tags that never have the same value on two nodes.
 const DISTINCT_TAGS: [&str; 6] =
@@ -24,7 +24,7 @@ pub struct OutputFile {
     pub tasks: Idset,
 }
 
-impl Plan<'_> {
+impl StepPlan<'_> {
     /// The template of the file that a stream goes to, and whether its lines are labelled.
     pub fn file_of(&self, stream: Stream) -> Option<(&str, bool)> {
         let output = &self.options.output;
@@ -68,7 +68,7 @@ impl Plan<'_> {
             return Vec::new();
         }
         let scope = own_tags.scope_of(template);
-        if scope == Scope::Job {
+        if scope == TagScope::Job {
             return files_on_node(template, scope, own_tags, Idset::below(taskmap.task_count()));
         }
         if !is_shared {
@@ -91,8 +91,8 @@ impl Plan<'_> {
 }
 
 /// The files that a template names for some `tasks` of the node that `tags` describe.
-fn files_on_node(template: &str, scope: Scope, tags: Tags, tasks: Idset) -> Vec<OutputFile> {
-    if scope != Scope::Task {
+fn files_on_node(template: &str, scope: TagScope, tags: Tags, tasks: Idset) -> Vec<OutputFile> {
+    if scope != TagScope::Task {
         return vec![OutputFile { path: tags.expand(template).into_owned(), tasks }];
     }
     let file_of_task = |(local_id, rank)| OutputFile {

@@ -1,5 +1,5 @@
 // SPDX-License-Identifier: MPL-2.0
-//! What a step's tasks need for PMI (RFC 13): their variables, the C libraries, and the server's view of the step.
+//! The setup of PMI (RFC 13) for a step: the tasks' variables, the C libraries, and the server's view of the step.
 
 use std::fs::DirBuilder;
 use std::os::fd::RawFd;
@@ -12,12 +12,12 @@ use ferroflux_jobspec::shell_options::Pmi;
 use ferroflux_pmi::{Config, Scope, Server, mapping};
 use ferroflux_sys::spawn::{Environment, describe};
 
-use super::{Notes, Plan};
+use super::{StepPlan, UserMessages};
 
-/// The number of a task's PMI socket. Scripts help themselves to those below 10.
+/// The number of a task's PMI socket. Shell scripts use those below 10 for their own redirections.
 pub const PMI_FD: RawFd = 18;
 
-/// All that a PMI server is made from. Most steps never speak PMI, so the server is made only for the first request.
+/// The inputs of a PMI server. Most steps never speak PMI, so the server is made only for the first request.
 pub struct PmiPlan {
     config: Config,
     /// Unless `pmi-simple.nomap` is set.
@@ -35,19 +35,21 @@ impl PmiPlan {
             server.preset("flux.taskmap", &format!(r#"{{"version":1,"map":{taskmap}}}"#));
         }
         server.preset("flux.instance-level", &(self.instance_level + 1).to_string());
-        self.interface_hint.iter().for_each(|hint| server.preset("flux.tbon-interface-hint", hint));
+        if let Some(hint) = &self.interface_hint {
+            server.preset("flux.tbon-interface-hint", hint);
+        }
         server
     }
 }
 
-impl Plan<'_> {
+impl StepPlan<'_> {
     /// Whether the tasks get a PMI socket. Another job shell has a server of its own.
     pub fn serves_pmi(&self) -> bool {
         self.options.pmi == Pmi::Simple && !self.runs_job_shell()
     }
 
     pub fn pmi(&self) -> Option<PmiPlan> {
-        let (seats, universe_size) = (&self.layout.seats, self.layout.taskmap.task_count());
+        let (placements, universe_size) = (&self.layout.placements, self.layout.taskmap.task_count());
         self.serves_pmi().then(|| PmiPlan {
             config: Config {
                 kvs_name: match self.step.number {
@@ -55,8 +57,8 @@ impl Plan<'_> {
                     number => format!("{}.{number}", self.step.job()),
                 },
                 universe_size,
-                appnums: seats.iter().map(|seat| seat.program as u32).collect(),
-                scope: if seats.len() == universe_size as usize { Scope::Whole } else { Scope::Part },
+                appnums: placements.iter().map(|placement| placement.program as u32).collect(),
+                scope: if placements.len() == universe_size as usize { Scope::Whole } else { Scope::Part },
             },
             taskmap: (!self.options.pmi_simple.nomap.0).then(|| self.layout.taskmap.clone()),
             instance_level: self.node.settings.instance_level,
@@ -65,7 +67,7 @@ impl Plan<'_> {
     }
 
     /// Open MPI 4 loads `FLUX_PMI_LIBRARY_PATH`. Programs that were linked with Slurm's libraries find ours first.
-    pub(super) fn add_pmi_variables(&self, rank: u32, environment: &mut Environment, notes: &mut Notes) {
+    pub(super) fn add_pmi_variables(&self, rank: u32, environment: &mut Environment, notes: &mut UserMessages) {
         if !self.serves_pmi() {
             return;
         }

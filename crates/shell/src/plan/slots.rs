@@ -16,7 +16,7 @@ pub struct Slots<'a> {
     pub parts: Vec<Part<'a>>,
 }
 
-/// What slots hold on one node.
+/// The resources that slots hold on one node.
 #[derive(Clone, Copy)]
 pub struct Part<'a> {
     /// The node's position in the job.
@@ -24,7 +24,7 @@ pub struct Part<'a> {
     pub children: &'a Children,
 }
 
-/// All that a job holds on each node.
+/// The job's resources on each node.
 pub fn nodes(resources: &ResourceSet) -> Vec<Part<'_>> {
     resources.children_by_rank().enumerate().map(|(node, (_, children))| Part { node, children }).collect()
 }
@@ -66,8 +66,8 @@ fn parts_of<'a>(groups: &'a [Group], resources: &ResourceSet) -> Vec<Part<'a>> {
 fn span<'a>(mut nodes: &[Part<'a>], count: u64) -> Vec<Slots<'a>> {
     let (total, count) = (nodes.len(), (count as usize).min(nodes.len()).max(1));
     let slot = |index| {
-        let parts;
-        (parts, nodes) = nodes.split_at(even_share(total as u64, count, index) as usize);
+        let (parts, rest) = nodes.split_at(even_share(total as u64, count, index) as usize);
+        nodes = rest;
         Slots { count: 1, parts: parts.to_vec() }
     };
     (0..count).map(slot).collect()

@@ -1,7 +1,7 @@
 // SPDX-License-Identifier: MPL-2.0
 //! Templates such as `out-{{id}}-{{task.id}}`, in paths, arguments and variables.
 //!
-//! A template is expanded once: what a tag yields is never searched for tags. A tag that is not known stays as it is.
+//! A template is expanded once: the value of a tag is never searched for tags. A tag that is not known stays as it is.
 
 use std::borrow::Cow;
 use std::os::unix::ffi::OsStrExt;
@@ -13,9 +13,9 @@ use ferroflux_jobspec::ByteString;
 use ferroflux_resource::Children;
 use memchr::memmem;
 
-/// Over what the expansions of a template differ.
+/// Whether the expansions of a template differ by job, by node or by task.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub enum Scope {
+pub enum TagScope {
     Job,
     Node,
     Task,
@@ -45,20 +45,24 @@ impl Tags<'_> {
         self.expand_with_scope(template).0
     }
 
-    pub fn scope_of(&self, template: &str) -> Scope {
+    pub fn scope_of(&self, template: &str) -> TagScope {
         self.expand_with_scope(template).1
     }
 
-    fn expand_with_scope<'t>(&self, template: &'t str) -> (Cow<'t, [u8]>, Scope) {
+    fn expand_with_scope<'t>(&self, template: &'t str) -> (Cow<'t, [u8]>, TagScope) {
         let template = ByteString::decode(template);
-        let (mut expanded, mut scope, mut copied, mut searched) = (Vec::new(), Scope::Job, 0, 0);
+        let mut expanded = Vec::new();
+        let mut scope = TagScope::Job;
+        let mut copied = 0;
+        let mut searched = 0;
         while let Some(end) = memmem::find(&template[searched..], b"}}").map(|offset| searched + offset) {
             if let Some(start) = memmem::rfind(&template[searched..end], b"{{").map(|offset| searched + offset)
                 && let Some((value, its_scope)) = self.value(&template[start + 2..end])
             {
                 expanded.extend_from_slice(&template[copied..start]);
                 expanded.extend(value);
-                (scope, copied) = (scope.max(its_scope), end + 2);
+                scope = scope.max(its_scope);
+                copied = end + 2;
             }
             searched = end + 2;
         }
@@ -69,32 +73,32 @@ impl Tags<'_> {
         (expanded.into(), scope)
     }
 
-    fn value(&self, tag: &[u8]) -> Option<(Vec<u8>, Scope)> {
+    fn value(&self, tag: &[u8]) -> Option<(Vec<u8>, TagScope)> {
         let (text, scope) = match str::from_utf8(tag).ok()? {
-            "name" => return Some((ByteString::decode(self.name).into_owned(), Scope::Job)),
-            "tmpdir" => return Some((self.tmpdir.as_os_str().as_bytes().to_vec(), Scope::Node)),
-            "lbrace" => ("{".to_owned(), Scope::Job),
-            "id" | "jobid" => (self.job.to_string(), Scope::Job),
-            "attempt" => (self.attempt.to_string(), Scope::Job),
-            "nnodes" => (self.node_count.to_string(), Scope::Job),
-            "size" | "ntasks" => (self.task_count.to_string(), Scope::Job),
-            "node.id" => (self.node.to_string(), Scope::Node),
-            "node.name" => (self.host.to_owned(), Scope::Node),
-            "node.broker_rank" => (self.broker.to_string(), Scope::Node),
-            "node.cores" => (self.children.cores.to_string(), Scope::Node),
-            "node.gpus" => (self.children.gpus.to_string(), Scope::Node),
-            "node.ncores" => (self.children.cores.len().to_string(), Scope::Node),
-            "node.ngpus" => (self.children.gpus.len().to_string(), Scope::Node),
+            "name" => return Some((ByteString::decode(self.name).into_owned(), TagScope::Job)),
+            "tmpdir" => return Some((self.tmpdir.as_os_str().as_bytes().to_vec(), TagScope::Node)),
+            "lbrace" => ("{".to_owned(), TagScope::Job),
+            "id" | "jobid" => (self.job.to_string(), TagScope::Job),
+            "attempt" => (self.attempt.to_string(), TagScope::Job),
+            "nnodes" => (self.node_count.to_string(), TagScope::Job),
+            "size" | "ntasks" => (self.task_count.to_string(), TagScope::Job),
+            "node.id" => (self.node.to_string(), TagScope::Node),
+            "node.name" => (self.host.to_owned(), TagScope::Node),
+            "node.broker_rank" => (self.broker.to_string(), TagScope::Node),
+            "node.cores" => (self.children.cores.to_string(), TagScope::Node),
+            "node.gpus" => (self.children.gpus.to_string(), TagScope::Node),
+            "node.ncores" => (self.children.cores.len().to_string(), TagScope::Node),
+            "node.ngpus" => (self.children.gpus.len().to_string(), TagScope::Node),
             "node.resources" => {
                 let Children { cores, gpus } = self.children;
                 let (ncores, ngpus) = (cores.len(), gpus.len());
-                (format!(r#"{{"ncores":{ncores},"cores":"{cores}","ngpus":{ngpus},"gpus":"{gpus}"}}"#), Scope::Node)
+                (format!(r#"{{"ncores":{ncores},"cores":"{cores}","ngpus":{ngpus},"gpus":"{gpus}"}}"#), TagScope::Node)
             }
-            "taskid" | "task.id" | "task.rank" => (self.task.0.to_string(), Scope::Task),
-            "task.index" | "task.localid" => (self.task.1.to_string(), Scope::Task),
+            "taskid" | "task.id" | "task.rank" => (self.task.0.to_string(), TagScope::Task),
+            "task.index" | "task.localid" => (self.task.1.to_string(), TagScope::Task),
             other => {
                 let encoding = other.strip_prefix("id.").or_else(|| other.strip_prefix("jobid."))?;
-                (self.job.encode(encoding.parse().ok()?), Scope::Job)
+                (self.job.encode(encoding.parse().ok()?), TagScope::Job)
             }
         };
         Some((text.into_bytes(), scope))
@@ -122,14 +126,14 @@ mod tests {
             task: (5, 1),
         };
         for (template, expected, scope) in [
-            ("plain {} }} {{", "plain {} }} {{", Scope::Job),
-            ("{{id.dec}}.{{jobid.hex}}/{{size}}", "255.0xff/8", Scope::Job),
-            ("out.{{attempt}}", "out.3", Scope::Job),
-            ("{{name}}", "{{id}}", Scope::Job),
-            ("{{lbrace}}{id}}", "{{id}}", Scope::Job),
-            ("{{nope}}{{id.nope}}{{{nnodes}}}", "{{nope}}{{id.nope}}{2}", Scope::Job),
-            ("{{tmpdir}}/{{node.name}}-{{node.cores}}", "/t/n7-2-3", Scope::Node),
-            ("{{taskid}}.{{task.index}}.{{node.id}}", "5.1.1", Scope::Task),
+            ("plain {} }} {{", "plain {} }} {{", TagScope::Job),
+            ("{{id.dec}}.{{jobid.hex}}/{{size}}", "255.0xff/8", TagScope::Job),
+            ("out.{{attempt}}", "out.3", TagScope::Job),
+            ("{{name}}", "{{id}}", TagScope::Job),
+            ("{{lbrace}}{id}}", "{{id}}", TagScope::Job),
+            ("{{nope}}{{id.nope}}{{{nnodes}}}", "{{nope}}{{id.nope}}{2}", TagScope::Job),
+            ("{{tmpdir}}/{{node.name}}-{{node.cores}}", "/t/n7-2-3", TagScope::Node),
+            ("{{taskid}}.{{task.index}}.{{node.id}}", "5.1.1", TagScope::Task),
         ] {
             assert_eq!((&*tags.expand(template), tags.scope_of(template)), (expected.as_bytes(), scope), "{template}");
         }

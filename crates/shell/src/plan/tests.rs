@@ -5,7 +5,7 @@ use ferroflux_jobspec::{Jobspec, ShellOptions};
 use ferroflux_resource::ResourceSet;
 use serde_json::{Value, json};
 
-use super::layout::{Layout, Request};
+use super::layout::{Layout, LayoutInputs};
 
 fn vertex(kind: &str, count: impl Into<Value>, with: &[Value]) -> Value {
     json!({"type": kind, "count": count.into(), "with": with})
@@ -35,7 +35,10 @@ fn layout(request: Value, tasks: &[Value], options: Value, resources: &Value, no
     let jobspec = Jobspec::from_value(&jobspec).unwrap();
     let resources: ResourceSet = serde_json::from_value(resources.clone()).unwrap();
     let (options, read_hosts) = (ShellOptions::parse(&options).unwrap(), |hosts: &str| Ok(hosts.parse().unwrap()));
-    Layout::new(&Request { jobspec: &jobspec, options: &options, resources: &resources, read_hosts: &read_hosts }, node)
+    Layout::new(
+        &LayoutInputs { jobspec: &jobspec, options: &options, resources: &resources, read_hosts: &read_hosts },
+        node,
+    )
 }
 
 fn placed(request: Value, count: Value, options: Value, cores: &[&str]) -> String {
@@ -91,7 +94,10 @@ fn programs_follow_each_other_each_in_its_own_slots() {
     resources["execution"]["slots"] = json!({"a": on_both("2"), "b": on_both("0-1")});
     let layout = layout(request, &tasks, Value::Null, &resources, 1).unwrap();
     assert_eq!(layout.taskmap.to_raw(), "0,2-3;1,4-5");
-    let seats = layout.seats.iter().map(|seat| (seat.rank, seat.program, seat.children.to_string(), seat.position));
+    let placements = layout
+        .placements
+        .iter()
+        .map(|placement| (placement.rank, placement.program, placement.children.to_string(), placement.position));
     let expected = [(1, 0, "core2".to_owned(), 0), (4, 1, "core[0-1]".into(), 0), (5, 1, "core[0-1]".into(), 1)];
-    assert_eq!(seats.collect::<Vec<_>>(), expected);
+    assert_eq!(placements.collect::<Vec<_>>(), expected);
 }

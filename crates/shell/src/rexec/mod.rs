@@ -1,7 +1,7 @@
 // SPDX-License-Identifier: MPL-2.0
 //! `flux rexec-host`: the parent of the processes that a broker's `rexec` service runs (RFC 42).
 //!
-//! It carries out the service's orders and reports what it sees. When the orders end, or the broker goes, it ends its
+//! It carries out the service's orders and reports their output and exits. When the orders end, or the broker goes, it ends its
 //! processes and exits.
 
 mod process;
@@ -14,7 +14,7 @@ use ferroflux_job::WaitStatus;
 use ferroflux_sys::limits::{self, Limit};
 use ferroflux_wire::Error;
 use ferroflux_wire::proto::rexec::{Action, FollowOrders, News, Order, Report, Serial, Stream};
-use process::Process;
+use process::Subprocess;
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use rustix::process::{WaitOptions, wait};
 
@@ -23,28 +23,28 @@ use crate::signals::Signals;
 /// How long processes have between SIGTERM and SIGKILL when the broker ends.
 const GRACE: Duration = Duration::from_secs(2);
 
-struct Host {
+struct RexecHost {
     flux: Client,
     orders: Pending<FollowOrders>,
     signals: Signals,
     /// The limit on open files from before this process raised its own.
     open_files: Limit,
-    processes: BTreeMap<Serial, Process>,
+    processes: BTreeMap<Serial, Subprocess>,
 }
 
-/// Serves the broker in `FLUX_URI` until it needs this no more.
+/// Serves the broker in `FLUX_URI` until it ends the stream of orders.
 pub fn run() -> Result<(), Error> {
     let signals = Signals::catch()?;
     let open_files = limits::raise_open_files()?;
     let mut flux = Client::connect()?;
     let orders = flux.send(&FollowOrders)?;
-    let mut host = Host { flux, orders, signals, open_files, processes: BTreeMap::new() };
+    let mut host = RexecHost { flux, orders, signals, open_files, processes: BTreeMap::new() };
     let result = host.serve();
     host.end_processes();
     result
 }
 
-impl Host {
+impl RexecHost {
     fn serve(&mut self) -> Result<(), Error> {
         loop {
             // Receiving also sends the reports that were queued.
@@ -55,14 +55,18 @@ impl Host {
                 }
             }
             for (serial, stream) in self.wait_for_streams() {
-                let news = self.processes.get_mut(&serial).map(|process| process.pump(stream));
-                news.into_iter().flatten().try_for_each(|news| self.report(serial, news))?;
+                let Some(process) = self.processes.get_mut(&serial) else { continue };
+                for news in process.pump(stream) {
+                    self.report(serial, news)?;
+                }
             }
             let pending = self.signals.take();
             if pending.is_told_to_exit {
                 return Ok(());
             } else if !pending.children.is_empty() {
-                self.reap().into_iter().try_for_each(|(serial, news)| self.report(serial, news))?;
+                for (serial, news) in self.reap() {
+                    self.report(serial, news)?;
+                }
             }
             self.processes.retain(|_, process| !process.is_over());
         }
@@ -71,7 +75,7 @@ impl Host {
     fn obey(&mut self, Order(serial, action): Order) -> Result<(), Error> {
         match (action, self.processes.get_mut(&serial)) {
             (Action::Spawn(spawn), _) => {
-                return match Process::spawn(&spawn, self.open_files) {
+                return match Subprocess::spawn(&spawn, self.open_files) {
                     Ok(process) => {
                         let pid = process.pid();
                         self.processes.insert(serial, process);
@@ -101,7 +105,7 @@ impl Host {
         self.flux.queue(&Report(serial, news)).map(drop)
     }
 
-    /// Sleeps until anything happens, and gives the streams that are ready.
+    /// Sleeps until anything happens, and returns the streams that are ready.
     fn wait_for_streams(&self) -> Vec<(Serial, Stream)> {
         let (mut streams, mut descriptors) = (Vec::new(), Vec::new());
         for (serial, process) in &self.processes {
@@ -134,16 +138,20 @@ impl Host {
     fn end_processes(&mut self) {
         let deadline = Instant::now() + GRACE;
         for signal in [libc::SIGTERM, libc::SIGCONT] {
-            self.processes.values().for_each(|process| process.signal(signal));
+            for process in self.processes.values() {
+                process.signal(signal);
+            }
         }
         self.reap();
-        while self.processes.values().any(Process::is_running)
+        while self.processes.values().any(Subprocess::is_running)
             && let Some(left) = deadline.checked_duration_since(Instant::now())
         {
             let _ = poll(&mut [PollFd::new(&self.signals, PollFlags::IN)], Timespec::try_from(left).ok().as_ref());
             self.signals.take();
             self.reap();
         }
-        self.processes.values().for_each(|process| process.signal(libc::SIGKILL));
+        for process in self.processes.values() {
+            process.signal(libc::SIGKILL);
+        }
     }
 }

@@ -22,19 +22,19 @@ use rustix::pipe::{PipeFlags, pipe_with};
 
 const READ_BYTES: usize = 64 << 10;
 
-pub(super) struct Process {
+pub(super) struct Subprocess {
     pid: u32,
     own_group: bool,
     is_running: bool,
     /// By the number of their [`Stream`].
-    ends: Vec<End>,
+    ends: Vec<StreamEnd>,
     /// How much more output may be reported.
     credit: usize,
 }
 
 /// Our end of a stream. A channel has both directions, each with its own descriptor for the one socket.
 #[derive(Default)]
-struct End {
+struct StreamEnd {
     reader: Option<OwnedFd>,
     writer: Option<OwnedFd>,
     unwritten: VecDeque<Bytes>,
@@ -42,9 +42,9 @@ struct End {
     is_closing: bool,
 }
 
-impl Process {
-    pub fn spawn(spawn: &Spawn, open_files: Limit) -> Result<Process, Error> {
-        let streams = (0..Stream::STANDARD.len() + spawn.channels.len()).map(|number| End::pair(Stream(number)));
+impl Subprocess {
+    pub fn spawn(spawn: &Spawn, open_files: Limit) -> Result<Subprocess, Error> {
+        let streams = (0..Stream::STANDARD.len() + spawn.channels.len()).map(|number| StreamEnd::pair(Stream(number)));
         let (ends, theirs): (Vec<_>, Vec<_>) = streams.collect::<io::Result<_>>()?;
         let descriptors: Vec<_> = theirs.iter().map(AsFd::as_fd).zip(0..).collect();
         let (arguments, environment) = (Strings::from_iter(&spawn.arguments), environment(spawn));
@@ -56,9 +56,11 @@ impl Process {
             ..Command::new(&arguments, &environment)
         };
         let pid = command.spawn().map_err(refusal)?.id();
-        let mut process = Process { pid, own_group: spawn.own_group, is_running: true, ends, credit: OUTPUT_WINDOW };
+        let mut process = Subprocess { pid, own_group: spawn.own_group, is_running: true, ends, credit: OUTPUT_WINDOW };
         if !spawn.has_input {
-            process.ends.iter_mut().for_each(End::end_input);
+            for end in &mut process.ends {
+                end.end_input();
+            }
         }
         Ok(process)
     }
@@ -95,7 +97,7 @@ impl Process {
     /// Queues input. If the process has closed the stream, the input is dropped and counts as taken.
     pub fn write(&mut self, stream: Stream, bytes: Bytes) -> Option<News> {
         match self.ends.get_mut(stream.0)? {
-            End { writer: Some(_), is_closing: false, unwritten, .. } => unwritten.push_back(bytes),
+            StreamEnd { writer: Some(_), is_closing: false, unwritten, .. } => unwritten.push_back(bytes),
             _ => return Some(News::Taken(stream, bytes.len())),
         }
         None
@@ -109,7 +111,7 @@ impl Process {
         }
     }
 
-    /// What to wait for before the next [`Process::pump`].
+    /// The descriptors to poll before the next [`Subprocess::pump`].
     pub fn descriptors(&self) -> impl Iterator<Item = (Stream, PollFd<'_>)> {
         self.ends.iter().enumerate().flat_map(|(number, end)| {
             let reader = end.reader.as_ref().filter(|_| self.credit > 0).map(|fd| PollFd::new(fd, PollFlags::IN));
@@ -119,7 +121,7 @@ impl Process {
         })
     }
 
-    /// Moves what can be moved through a stream, either way.
+    /// Reads and writes a stream as far as that is possible without blocking.
     pub fn pump(&mut self, stream: Stream) -> Vec<News> {
         let end = &mut self.ends[stream.0];
         let taken = Some(end.flush()).filter(|count| *count > 0).map(|count| News::Taken(stream, count));
@@ -129,9 +131,9 @@ impl Process {
     }
 }
 
-impl End {
+impl StreamEnd {
     /// Our end of a new stream, and the process's.
-    fn pair(stream: Stream) -> io::Result<(End, OwnedFd)> {
+    fn pair(stream: Stream) -> io::Result<(StreamEnd, OwnedFd)> {
         let (reader, writer, theirs) = match stream {
             Stream::STDIN => pipe_with(PipeFlags::CLOEXEC).map(|(theirs, ours)| (None, Some(ours), theirs))?,
             Stream::STDOUT | Stream::STDERR => {
@@ -142,8 +144,10 @@ impl End {
                 (Some(ours.try_clone()?.into()), Some(ours.into()), theirs.into())
             }
         };
-        reader.iter().chain(&writer).try_for_each(|ours| ioctl_fionbio(ours, true))?;
-        Ok((End { reader, writer, ..End::default() }, theirs))
+        for ours in reader.iter().chain(&writer) {
+            ioctl_fionbio(ours, true)?;
+        }
+        Ok((StreamEnd { reader, writer, ..StreamEnd::default() }, theirs))
     }
 
     fn end_input(&mut self) {
@@ -153,7 +157,7 @@ impl End {
         }
     }
 
-    /// Writes what the stream takes, and gives the number of bytes that have left the queue.
+    /// Writes as much as the stream takes, and returns the number of bytes that have left the queue.
     fn flush(&mut self) -> usize {
         let mut taken = 0;
         while let Some((writer, bytes)) = self.writer.as_ref().zip(self.unwritten.front_mut()) {
@@ -176,7 +180,7 @@ impl End {
         taken
     }
 
-    /// What the process wrote, if anything; no bytes at the end of the stream.
+    /// The process's output, if there is any. It is empty at the end of the stream.
     fn read(&mut self, most: usize) -> Option<Bytes> {
         let reader = self.reader.as_ref()?;
         let mut bytes = Vec::with_capacity(most);
@@ -191,7 +195,9 @@ impl End {
 
 fn environment(spawn: &Spawn) -> Environment {
     let mut environment = if spawn.environment.is_empty() { Environment::inherited() } else { Environment::default() };
-    spawn.environment.iter().for_each(|(name, value)| environment.add(name, value));
+    for (name, value) in &spawn.environment {
+        environment.add(name, value);
+    }
     environment.set("FLUX_URI", env::var_os("FLUX_URI").unwrap_or_default().as_bytes());
     local::correct_hostname(&mut environment);
     // The protocol has no place for a warning, and the process works with the replacement.

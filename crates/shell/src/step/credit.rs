@@ -1,26 +1,26 @@
 // SPDX-License-Identifier: MPL-2.0
-//! How much output a step may send before the store has taken what it sent earlier.
+//! How much output a step may send before the store has taken its earlier output.
 
-/// What all nodes of a step together may have under way, roughly.
+/// Roughly how many bytes all nodes of a step together may have in transit.
 const STEP_WINDOW: usize = 16 << 20;
 const SMALLEST_QUANTUM: usize = 16 << 10;
 const LARGEST_QUANTUM: usize = 512 << 10;
 /// One quantum is read while the other is stored.
 const QUANTA: usize = 2;
-/// What a piece of output costs besides its bytes.
+/// The cost of a piece of output besides its bytes.
 const OVERHEAD: usize = 128;
 
-/// One node's account for one step.
-pub struct Credit {
+/// One node's credit for one step.
+pub struct OutputCredit {
     quantum: usize,
     spent: usize,
     open_requests: usize,
 }
 
-impl Credit {
-    pub fn new(node_count: usize) -> Credit {
+impl OutputCredit {
+    pub fn new(node_count: usize) -> OutputCredit {
         let quantum = (STEP_WINDOW / QUANTA / node_count.max(1)).clamp(SMALLEST_QUANTUM, LARGEST_QUANTUM);
-        Credit { quantum, spent: 0, open_requests: 0 }
+        OutputCredit { quantum, spent: 0, open_requests: 0 }
     }
 
     /// The most that one read should take.
@@ -28,12 +28,13 @@ impl Credit {
         self.quantum
     }
 
-    /// Counts output that is sent, and tells whether to ask for credit after it.
+    /// Counts output that is sent, and returns whether to ask for credit after it.
     pub fn spend(&mut self, bytes: usize) -> bool {
         self.spent += bytes + OVERHEAD;
         let asks = self.spent >= self.quantum;
         if asks {
-            (self.spent, self.open_requests) = (0, self.open_requests + 1);
+            self.spent = 0;
+            self.open_requests += 1;
         }
         asks
     }

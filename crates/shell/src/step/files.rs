@@ -15,16 +15,16 @@ use bytes::Bytes;
 use ferroflux_wire::proto::shell::{Labeller, News, Output, Sink, Stream};
 use rustc_hash::FxHashMap;
 
-use crate::failure::{Failure, FaultOf};
-use crate::plan::{OutputFile, Plan};
+use crate::failure::{FaultOf, StepFailure};
+use crate::plan::{OutputFile, StepPlan};
 
 /// With so many bytes waiting, the tasks wait too.
 const FULL_QUEUE: usize = 1 << 20;
 /// A write that has taken this long is not waited for by a step that is being killed.
 const STUCK: Duration = Duration::from_secs(1);
 
-/// The open files, and what waits to be written to them.
-pub struct Files {
+/// The open files, and the output that waits to be written to them.
+pub struct OutputFiles {
     files: Arc<[(PathBuf, File)]>,
     routes: [Route; 2],
     labeller: Labeller,
@@ -34,7 +34,7 @@ pub struct Files {
     has_failed: bool,
     /// Whether other nodes send their output here.
     pub is_shared: bool,
-    /// What the job's output should say of these files.
+    /// The events that name these files in the job's output.
     pub redirects: Vec<News>,
 }
 
@@ -47,16 +47,18 @@ struct Route {
 }
 
 /// Some writes, for a worker.
-pub struct Batch {
+pub struct WriteBatch {
     files: Arc<[(PathBuf, File)]>,
     writes: Vec<(usize, Bytes)>,
 }
 
-impl Files {
+impl OutputFiles {
     /// Opens the files that this node writes, if there are any.
-    pub fn open(plan: &Plan) -> Result<Option<Files>, Failure> {
+    pub fn open(plan: &StepPlan) -> Result<Option<OutputFiles>, StepFailure> {
         let mut opener = Opener { plan, files: Vec::new(), by_path: FxHashMap::default() };
-        let (mut routes, mut redirects, mut is_shared) = (<[Route; 2]>::default(), Vec::new(), false);
+        let mut routes = <[Route; 2]>::default();
+        let mut redirects = Vec::new();
+        let mut is_shared = false;
         for (stream, route) in Stream::BOTH.into_iter().zip(&mut routes) {
             let Some((_, is_labelled)) = plan.file_of(stream) else { continue };
             let files = plan.output_files(stream);
@@ -73,7 +75,7 @@ impl Files {
                 redirects.push(News::Redirect { stream, tasks, path: String::from_utf8_lossy(&path).into_owned() });
             }
         }
-        Ok((!opener.files.is_empty()).then(|| Files {
+        Ok((!opener.files.is_empty()).then(|| OutputFiles {
             files: opener.files.into(),
             routes,
             labeller: Labeller::default(),
@@ -86,7 +88,7 @@ impl Files {
         }))
     }
 
-    /// Queues output for its file, or gives it back if that is not on this node.
+    /// Queues output for its file, or returns it if that is not on this node.
     pub fn accept(&mut self, output: Output) -> Option<Output> {
         let route = &self.routes[output.stream as usize];
         let Some(file) = route.common.or_else(|| route.by_task.get(&output.task).copied()) else { return Some(output) };
@@ -123,15 +125,16 @@ impl Files {
     }
 
     /// The next batch, if there is one and the last is [done](Self::written).
-    pub fn next_batch(&mut self) -> Option<Batch> {
+    pub fn next_batch(&mut self) -> Option<WriteBatch> {
         if self.queue.is_empty() || self.is_writing() {
             return None;
         }
-        (self.writing_since, self.queued_bytes) = (Some(Instant::now()), 0);
-        Some(Batch { files: self.files.clone(), writes: mem::take(&mut self.queue) })
+        self.writing_since = Some(Instant::now());
+        self.queued_bytes = 0;
+        Some(WriteBatch { files: self.files.clone(), writes: mem::take(&mut self.queue) })
     }
 
-    /// Notes that a batch is done. After a failure nothing more is written.
+    /// UserMessages that a batch is done. After a failure nothing more is written.
     pub fn written(&mut self, succeeded: bool) {
         self.writing_since = None;
         if !succeeded {
@@ -139,46 +142,50 @@ impl Files {
         }
     }
 
-    /// Drops what is queued, and all that comes later.
+    /// Drops the queued output, and any that comes later.
     pub fn give_up(&mut self) {
-        (self.has_failed, self.writing_since, self.queued_bytes) = (true, None, 0);
+        self.has_failed = true;
+        self.writing_since = None;
+        self.queued_bytes = 0;
         self.queue.clear();
     }
 
-    /// What is left to write. The files are closed when it is done.
-    pub fn last_batch(self) -> Batch {
-        Batch { files: self.files, writes: self.queue }
+    /// The remaining writes. The files are closed when they are done.
+    pub fn last_batch(self) -> WriteBatch {
+        WriteBatch { files: self.files, writes: self.queue }
     }
 }
 
-impl Batch {
-    pub fn write(self) -> Result<(), Failure> {
-        self.writes.chunk_by(|one, next| one.0 == next.0).try_for_each(|run| {
-            let (path, mut file) = (&self.files[run[0].0].0, &self.files[run[0].0].1);
+impl WriteBatch {
+    pub fn write(self) -> Result<(), StepFailure> {
+        for run in self.writes.chunk_by(|one, next| one.0 == next.0) {
+            let (path, file) = &self.files[run[0].0];
+            let mut file: &File = file;
             let written = match run {
                 [(_, only)] => file.write_all(only),
                 _ => file.write_all(&run.iter().map(|(_, data)| &data[..]).collect::<Vec<_>>().concat()),
             };
-            written.map_err(|error| Failure::on_path(FaultOf::Job, "write to", path, &error))
-        })
+            written.map_err(|error| StepFailure::on_path(FaultOf::Job, "write to", path, &error))?;
+        }
+        Ok(())
     }
 }
 
 struct Opener<'a> {
-    plan: &'a Plan<'a>,
+    plan: &'a StepPlan<'a>,
     files: Vec<(PathBuf, File)>,
     by_path: FxHashMap<PathBuf, usize>,
 }
 
 impl Opener<'_> {
     /// Opens a file once, however many streams go to it, and returns its index.
-    fn open(&mut self, path: PathBuf, truncates: bool) -> Result<usize, Failure> {
+    fn open(&mut self, path: PathBuf, truncates: bool) -> Result<usize, StepFailure> {
         if let Some(&index) = self.by_path.get(&path) {
             return Ok(index);
         }
         let file = self
             .create(&path, truncates)
-            .map_err(|error| Failure::on_path(FaultOf::Either, "open the output file", &path, &error))?;
+            .map_err(|error| StepFailure::on_path(FaultOf::Either, "open the output file", &path, &error))?;
         self.by_path.insert(path.clone(), self.files.len());
         self.files.push((path, file));
         Ok(self.files.len() - 1)
@@ -190,7 +197,9 @@ impl Opener<'_> {
         match OpenOptions::new().append(true).create_new(true).open(path) {
             Ok(file) => {
                 // The host's own mask has been applied. Some file systems have no permissions to change.
-                let _ = options.umask.map(|mask| file.set_permissions(Permissions::from_mode(0o666 & !mask)));
+                if let Some(mask) = options.umask {
+                    let _ = file.set_permissions(Permissions::from_mode(0o666 & !mask));
+                }
                 Ok(file)
             }
             Err(error) if error.kind() == io::ErrorKind::AlreadyExists => {

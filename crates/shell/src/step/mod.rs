@@ -6,8 +6,8 @@
 
 mod credit;
 mod files;
-mod inlet;
-mod outlet;
+mod input;
+mod output;
 mod pmi;
 mod process;
 mod source;
@@ -29,42 +29,42 @@ use mio::Interest;
 use mio::event::Event;
 use mio::unix::SourceFd;
 
-use crate::descriptors::Lease;
-use crate::failure::{Failure, FaultOf};
-use crate::host::{Done, World};
+use crate::descriptors::DescriptorLease;
+use crate::failure::{FaultOf, StepFailure};
+use crate::host::{HostContext, WorkResult};
 use crate::job_directory::JobDirectory;
 use crate::launch::Launched;
-use credit::Credit;
-pub use files::Files;
-pub use inlet::Inlet;
-pub use outlet::Outlet;
-pub use pmi::Pmi;
-pub use process::Process;
-use source::Channel;
-pub use source::{Serial, Source};
+use credit::OutputCredit;
+pub use files::OutputFiles;
+pub use input::TaskInput;
+pub use output::TaskOutput;
+pub use pmi::StepPmi;
+pub use process::TaskProcess;
+use source::TaskChannel;
+pub use source::{EventSource, StepSerial};
 use spool::Spool;
 pub use spool::SpoolSpace;
 
 /// This node's share of a step.
 pub struct Step {
     pub id: StepId,
-    serial: Serial,
-    stage: Stage,
+    serial: StepSerial,
+    stage: StepStage,
     /// By rank. Empty once they are all over.
-    processes: Vec<Process>,
+    processes: Vec<TaskProcess>,
     running_tasks: usize,
-    open_outlets: usize,
-    /// The outlets that have something to read, in turn.
+    open_outputs: usize,
+    /// The outputs that have something to read, in turn.
     ready: VecDeque<(usize, Stream)>,
-    credit: Credit,
+    credit: OutputCredit,
     /// Output that waits for credit. More is added only while the broker is away.
     spool: Spool,
     may_spool: bool,
-    /// Whether it has told that only its spool is left.
+    /// Whether it has reported that only its spool is left.
     is_spooling: bool,
     is_abandoned: bool,
-    files: Option<Files>,
-    pmi: Option<Box<Pmi>>,
+    files: Option<OutputFiles>,
+    pmi: Option<Box<StepPmi>>,
     /// The queries that are answered when the tasks have taken enough input, and how much may be left then.
     input_queries: Vec<u32>,
     input_allowance: usize,
@@ -74,14 +74,14 @@ pub struct Step {
     counters: Counters,
     /// The host's resident size while it started the tasks.
     host_rss: u64,
-    pub lease: Option<Lease>,
+    pub lease: Option<DescriptorLease>,
     /// The signal of `--signal`, if the tasks are the brokers of an instance.
     instance_warning: Option<i32>,
     has_failed: bool,
     is_killed: bool,
 }
 
-enum Stage {
+enum StepStage {
     Running,
     /// The finish has been reported, and the files stay open for the output of other nodes.
     Serving,
@@ -96,28 +96,30 @@ impl Step {
     /// Takes over from a launch, and reports it.
     pub fn new(
         id: StepId,
-        serial: Serial,
+        serial: StepSerial,
         mut launched: Launched,
         directory: Arc<JobDirectory>,
-        world: &mut World,
+        cx: &mut HostContext,
     ) -> Step {
         let task_count = launched.outline.as_ref().map_or(0, |outline| outline.task_count);
         let redirects = launched.files.as_mut().map(|files| mem::take(&mut files.redirects)).unwrap_or_default();
-        let rank = world.rank;
+        let rank = cx.rank;
         let logs = launched.notes.0.into_iter().map(|(level, message)| News::Log { rank, level: level as u8, message });
         let opened = launched.outline.map(|outline| News::Opened(Box::new(outline)));
-        opened.into_iter().chain(redirects).chain(logs).for_each(|news| world.tell(id, news));
+        for news in opened.into_iter().chain(redirects).chain(logs) {
+            cx.tell(id, news);
+        }
         let processes = launched.processes;
         let mut step = Step {
             id,
             serial,
-            stage: Stage::Running,
+            stage: StepStage::Running,
             running_tasks: processes.len(),
-            open_outlets: processes.iter().map(|process| process.outlets.iter().flatten().count()).sum(),
+            open_outputs: processes.iter().map(|process| process.outputs.iter().flatten().count()).sum(),
             processes,
             ready: VecDeque::new(),
-            credit: Credit::new(launched.node_count),
-            spool: Spool::new(&world.spool_space),
+            credit: OutputCredit::new(launched.node_count),
+            spool: Spool::new(&cx.spool_space),
             may_spool: false,
             is_spooling: false,
             is_abandoned: false,
@@ -134,82 +136,87 @@ impl Step {
             has_failed: false,
             is_killed: false,
         };
-        let watched = step.watch_processes(world).map_err(|error| Failure {
+        let watched = step.watch_processes(cx).map_err(|error| StepFailure {
             fault: FaultOf::Either,
-            ..Failure::new(format_args!("can't watch the tasks: {error}"))
+            ..StepFailure::new(format_args!("can't watch the tasks: {error}"))
         });
         if let Some(failure) = launched.failure.or(watched.err()) {
-            step.fail(failure, world);
+            step.fail(failure, cx);
         }
         let idle = if step.processes.is_empty() { Idset::single(rank.0) } else { Idset::new() };
-        world.tell(id, News::Reached(Phase::Started, Tally { idle, ..Tally::of(rank) }));
+        cx.tell(id, News::Reached(Phase::Started, Tally { idle, ..Tally::of(rank) }));
         for task in 0..step.processes.len() {
-            world.exits.watch(step.processes[task].pid(), (serial, task));
+            cx.exits.watch(step.processes[task].pid(), (serial, task));
             // Its SIGCHLD may have come while the worker still had the launch.
-            step.check_exit(task, world);
+            step.check_exit(task, cx);
         }
         step
     }
 
-    fn watch_processes(&self, world: &World) -> io::Result<()> {
+    fn watch_processes(&self, cx: &HostContext) -> io::Result<()> {
         for (task, process) in self.processes.iter().enumerate() {
-            let watch = |descriptor, channel| watch(world, descriptor, Source { step: self.serial, task, channel });
-            process.pmi.iter().try_for_each(|socket| watch(socket.as_fd(), Channel::Pmi))?;
-            for (outlet, stream) in process.outlets.iter().zip(Stream::BOTH) {
-                outlet.iter().try_for_each(|outlet| watch(outlet.as_fd(), Channel::Output(stream)))?;
+            let watch = |descriptor, channel| watch(cx, descriptor, EventSource { step: self.serial, task, channel });
+            if let Some(socket) = &process.pmi {
+                watch(socket.as_fd(), TaskChannel::Pmi)?;
+            }
+            for (reader, stream) in process.outputs.iter().zip(Stream::BOTH) {
+                if let Some(reader) = reader {
+                    watch(reader.as_fd(), TaskChannel::Output(stream))?;
+                }
             }
         }
         Ok(())
     }
 
-    /// Whether its tasks, or what they started, may still run.
+    /// Whether its tasks, or their children, may still run.
     pub fn is_running(&self) -> bool {
-        matches!(self.stage, Stage::Running)
+        matches!(self.stage, StepStage::Running)
     }
 
-    /// Whether it has nothing more to do or say.
+    /// Whether it has nothing more to do or report.
     pub fn is_over(&self) -> bool {
-        matches!(self.stage, Stage::Over)
+        matches!(self.stage, StepStage::Over)
     }
 
     /// Takes an event. It may be for a descriptor that has been closed since.
-    pub fn event(&mut self, Source { task, channel, .. }: Source, event: &Event, world: &mut World) {
+    pub fn event(&mut self, EventSource { task, channel, .. }: EventSource, event: &Event, cx: &mut HostContext) {
         match channel {
             _ if task >= self.processes.len() => {}
-            Channel::Pmi => self.serve_pmi(task, world),
-            Channel::Input => self.feed(task, world),
-            Channel::Output(stream) => self.output_arrived(task, stream, event, world),
+            TaskChannel::Pmi => self.serve_pmi(task, cx),
+            TaskChannel::Input => self.feed(task, cx),
+            TaskChannel::Output(stream) => self.output_arrived(task, stream, event, cx),
         }
     }
 
-    /// Looks whether a task has exited, and reports it once.
-    pub fn check_exit(&mut self, task: usize, world: &mut World) {
+    /// Checks whether a task has exited, and reports it once.
+    pub fn check_exit(&mut self, task: usize, cx: &mut HostContext) {
         if let Some(process) = self.processes.get_mut(task)
             && process.notice_exit(self.host_rss)
         {
-            world.exits.forget(process.pid());
+            cx.exits.forget(process.pid());
             self.running_tasks -= 1;
-            let (local_id, task) = (task as u32, process.describe(world.rank));
-            if let Some(complaint) = self.counters.out_of_memory_message() {
-                self.blame_memory(task, complaint, world);
+            let (local_id, task) = (task as u32, process.describe(cx.rank));
+            if let Some(message) = self.counters.out_of_memory_message() {
+                self.report_out_of_memory(task, message, cx);
             }
-            world.tell(self.id, News::Exited { task, local_id });
-            self.check_finalized(Some(local_id as usize), world);
+            cx.tell(self.id, News::Exited { task, local_id });
+            self.check_finalized(Some(local_id as usize), cx);
         }
     }
 
-    /// Says once that the job has run out of memory. That ends the step, unless the task which has exited did well.
-    fn blame_memory(&mut self, task: Task, complaint: String, world: &mut World) {
-        let note = format!("task {} on {}: {complaint}", task.rank, ferroflux_sys::hostname());
+    /// Reports once that the job has run out of memory. That fails the step, unless the task which has exited succeeded.
+    fn report_out_of_memory(&mut self, task: Task, message: String, cx: &mut HostContext) {
+        let note = format!("task {} on {}: {message}", task.rank, ferroflux_sys::hostname());
         match task.status.map_or(0, |status| status.exit_code()) {
             0 if self.running_tasks > 0 || self.has_failed => {}
-            0 => world.tell(self.id, News::Log { rank: world.rank, level: Level::Warning as u8, message: note }),
-            exit_code => self.fail(Failure { note, exit_code, fault: FaultOf::Job }, world),
+            0 => cx.tell(self.id, News::Log { rank: cx.rank, level: Level::Warning as u8, message: note }),
+            exit_code => self.fail(StepFailure { note, exit_code, fault: FaultOf::Job }, cx),
         }
     }
 
-    pub fn obey(&mut self, order: Order, world: &mut World) {
-        let (query, mut answer) = (order.query, Tally::of(world.rank));
+    pub fn obey(&mut self, order: Order, cx: &mut HostContext) {
+        let query = order.query;
+        let mut answer = Tally::of(cx.rank);
         match order.action {
             Action::Launch(_) => {}
             // These go no further than the ledger.
@@ -222,44 +229,56 @@ impl Step {
             Action::Abandon => {
                 self.is_abandoned = true;
                 self.spool.clear();
-                self.terminate(libc::SIGKILL, world);
-                return self.obey(Order { query, action: Action::Close, ..order }, world);
+                self.terminate(libc::SIGKILL, cx);
+                return self.obey(Order { query, action: Action::Close, ..order }, cx);
             }
-            Action::LeaveBarrier(data) => self.leave_barrier(&data, world),
-            Action::Named { local_id, result } => self.answer_name(local_id, result, world),
+            Action::LeaveBarrier(data) => self.leave_barrier(&data, cx),
+            Action::Named { local_id, result } => self.answer_name(local_id, result, cx),
             Action::Signal(signum) if self.instance_warning == Some(signum) => {
                 for process in &self.processes {
                     process.warn_broker(signum);
                 }
             }
             Action::Signal(signum) => self.signal(signum),
-            Action::Terminate(signum) => self.terminate(signum, world),
+            Action::Terminate(signum) => self.terminate(signum, cx),
             Action::Resize(rows, columns) => self.resize(rows, columns),
             Action::Credit => self.credit.grant(),
-            Action::ListTasks => answer.tasks = self.list_tasks(world),
+            Action::ListTasks => answer.tasks = self.list_tasks(cx),
             Action::Remark(line) => {
-                self.files.iter_mut().filter(|_| !self.has_failed).for_each(|files| files.remark(&line))
+                if let Some(files) = &mut self.files
+                    && !self.has_failed
+                {
+                    files.remark(&line);
+                }
             }
-            Action::Write(output) => drop(self.files.as_mut().map(|files| files.accept(output))),
+            Action::Write(output) => {
+                if let Some(files) = &mut self.files {
+                    files.accept(output);
+                }
+            }
             Action::Flush => return self.file_queries.extend(query),
             Action::Input { tasks, data, eof } => {
-                self.input(tasks.as_ref(), &data, eof, world);
+                self.input(tasks.as_ref(), &data, eof, cx);
                 return self.input_queries.extend(query);
             }
-            Action::Close if matches!(self.stage, Stage::Serving) => {
-                self.stage = Stage::Closing(query.map(|query| (Phase::Answer(query), answer)));
+            Action::Close if matches!(self.stage, StepStage::Serving) => {
+                self.stage = StepStage::Closing(query.map(|query| (Phase::Answer(query), answer)));
                 return;
             }
-            Action::Close => self.files.iter_mut().for_each(|files| files.is_shared = false),
+            Action::Close => {
+                if let Some(files) = &mut self.files {
+                    files.is_shared = false;
+                }
+            }
         }
         if let Some(query) = query {
-            world.tell(self.id, News::Reached(Phase::Answer(query), answer));
+            cx.tell(self.id, News::Reached(Phase::Answer(query), answer));
         }
     }
 
     /// The process ids of the tasks, which are also those of their process groups.
     pub fn pids(&self) -> impl Iterator<Item = u32> {
-        self.processes.iter().map(Process::pid)
+        self.processes.iter().map(TaskProcess::pid)
     }
 
     fn signal(&mut self, signum: i32) {
@@ -270,7 +289,7 @@ impl Step {
         }
     }
 
-    fn terminate(&mut self, signum: i32, world: &mut World) {
+    fn terminate(&mut self, signum: i32, cx: &mut HostContext) {
         self.signal(signum);
         if signum != libc::SIGKILL {
             return;
@@ -278,109 +297,124 @@ impl Step {
         if let Some(files) = self.files.as_mut().filter(|files| files.is_stuck()) {
             files.give_up();
         }
-        if mem::replace(&mut self.is_killed, true) && matches!(self.stage, Stage::Cleaning(_)) {
-            self.conclude(world);
+        // At the second kill, a clean-up that hangs on a file system is no longer waited for.
+        if mem::replace(&mut self.is_killed, true) && matches!(self.stage, StepStage::Cleaning(_)) {
+            self.conclude(cx);
         }
     }
 
     fn resize(&self, rows: u16, columns: u16) {
-        let outlets = self.processes.iter().flat_map(|process| process.outlets.iter().flatten());
-        outlets.filter(|outlet| outlet.is_terminal()).for_each(|outlet| drop(pty::resize(outlet, rows, columns)));
+        let outputs = self.processes.iter().flat_map(|process| process.outputs.iter().flatten());
+        for reader in outputs.filter(|reader| reader.is_terminal()) {
+            let _ = pty::resize(reader, rows, columns);
+        }
     }
 
-    fn list_tasks(&mut self, world: &World) -> Vec<Task> {
+    fn list_tasks(&mut self, cx: &HostContext) -> Vec<Task> {
         match &self.stage {
-            Stage::Closing(Some((_, tally))) | Stage::Cleaning(Some((_, tally))) => tally.tasks.clone(),
+            StepStage::Closing(Some((_, tally))) | StepStage::Cleaning(Some((_, tally))) => tally.tasks.clone(),
             _ => {
                 self.sample_usage();
-                self.measured_tasks(world.rank)
+                self.measured_tasks(cx.rank)
             }
         }
     }
 
-    fn fail(&mut self, failure: Failure, world: &mut World) {
+    fn fail(&mut self, failure: StepFailure, cx: &mut HostContext) {
         if !mem::replace(&mut self.has_failed, true) {
-            self.files.iter_mut().for_each(|files| files.remark(&failure.note));
-            world.tell(self.id, failure.into_news(world.rank));
+            if let Some(files) = &mut self.files {
+                files.remark(&failure.note);
+            }
+            cx.tell(self.id, failure.into_news(cx.rank));
         }
     }
 
     /// Takes the result of a batch of writes.
-    pub fn written(&mut self, result: Result<(), Failure>, world: &mut World) {
-        self.files.iter_mut().for_each(|files| files.written(result.is_ok()));
-        result.unwrap_or_else(|failure| self.fail(failure, world));
+    pub fn written(&mut self, result: Result<(), StepFailure>, cx: &mut HostContext) {
+        if let Some(files) = &mut self.files {
+            files.written(result.is_ok());
+        }
+        if let Err(failure) = result {
+            self.fail(failure, cx);
+        }
     }
 
     /// Takes the result of the last writes.
-    pub fn cleaned(&mut self, result: Result<(), Failure>, world: &mut World) {
-        self.written(result, world);
-        self.conclude(world);
+    pub fn cleaned(&mut self, result: Result<(), StepFailure>, cx: &mut HostContext) {
+        self.written(result, cx);
+        self.conclude(cx);
     }
 
-    /// Does all that can be done now. It is called after whatever has happened to the step.
-    pub fn advance(&mut self, world: &mut World) {
-        self.pump(world);
+    /// Makes all the progress that is possible now. It is called after every event of the step.
+    pub fn advance(&mut self, cx: &mut HostContext) {
+        self.pump(cx);
         if self.is_running() && self.running_tasks == 0 {
             if self.is_killed {
-                self.close_outlets(world);
+                self.close_outputs(cx);
             }
-            if self.open_outlets == 0 && self.spool.is_empty() {
-                self.finish(world);
-            } else if self.open_outlets == 0 && !mem::replace(&mut self.is_spooling, true) {
-                world.tell(self.id, News::Spooling(world.rank));
+            if self.open_outputs == 0 && self.spool.is_empty() {
+                self.finish(cx);
+            } else if self.open_outputs == 0 && !mem::replace(&mut self.is_spooling, true) {
+                cx.tell(self.id, News::Spooling(cx.rank));
             }
         }
-        if matches!(self.stage, Stage::Closing(_)) && !self.files.as_ref().is_some_and(Files::is_writing) {
-            self.clean_up(world);
+        if matches!(self.stage, StepStage::Closing(_)) && !self.files.as_ref().is_some_and(OutputFiles::is_writing) {
+            self.clean_up(cx);
         }
-        if let Some(batch) = self.files.as_mut().and_then(Files::next_batch) {
+        if let Some(batch) = self.files.as_mut().and_then(OutputFiles::next_batch) {
             let serial = self.serial;
-            world.workers.submit(move |_| Done::Written(serial, batch.write()));
-            self.pump(world);
+            cx.workers.submit(move |_| WorkResult::Written(serial, batch.write()));
+            self.pump(cx);
         }
-        self.answer_queries(world);
+        self.answer_queries(cx);
     }
 
-    fn finish(&mut self, world: &mut World) {
-        let tally = Tally { tasks: self.final_tasks(world.rank), ..Tally::of(world.rank) };
-        self.processes.drain(..).for_each(Process::dispose);
+    fn finish(&mut self, cx: &mut HostContext) {
+        let tally = Tally { tasks: self.final_tasks(cx.rank), ..Tally::of(cx.rank) };
+        for process in self.processes.drain(..) {
+            process.dispose();
+        }
         self.stage = if self.files.as_ref().is_some_and(|files| files.is_shared) {
-            world.tell(self.id, News::Reached(Phase::Finished, tally));
-            Stage::Serving
+            cx.tell(self.id, News::Reached(Phase::Finished, tally));
+            StepStage::Serving
         } else {
-            Stage::Closing(Some((Phase::Finished, tally)))
+            StepStage::Closing(Some((Phase::Finished, tally)))
         };
     }
 
-    fn clean_up(&mut self, world: &mut World) {
-        let batch = self.files.take().map(Files::last_batch);
+    fn clean_up(&mut self, cx: &mut HostContext) {
+        let batch = self.files.take().map(OutputFiles::last_batch);
         let directory = self
             .directory
             .take()
             .and_then(Arc::into_inner)
-            .filter(|directory| !directory.remove_if_empty(&mut world.removed));
+            .filter(|directory| !directory.remove_if_empty(&mut cx.removed));
         if batch.is_none() && directory.is_none() {
-            return self.conclude(world);
+            return self.conclude(cx);
         }
-        if let Stage::Closing(report) = &mut self.stage {
-            self.stage = Stage::Cleaning(report.take());
+        if let StepStage::Closing(report) = &mut self.stage {
+            self.stage = StepStage::Cleaning(report.take());
         }
         let serial = self.serial;
-        world.workers.submit(move |_| {
-            let written = batch.map_or(Ok(()), files::Batch::write);
-            directory.iter().for_each(JobDirectory::remove);
-            Done::Cleaned(serial, written)
+        cx.workers.submit(move |_| {
+            let written = batch.map_or(Ok(()), files::WriteBatch::write);
+            if let Some(directory) = directory {
+                directory.remove();
+            }
+            WorkResult::Cleaned(serial, written)
         });
     }
 
-    fn conclude(&mut self, world: &mut World) {
-        if let Stage::Closing(report) | Stage::Cleaning(report) = mem::replace(&mut self.stage, Stage::Over) {
-            report.into_iter().for_each(|(phase, tally)| world.tell(self.id, News::Reached(phase, tally)));
+    fn conclude(&mut self, cx: &mut HostContext) {
+        if let StepStage::Closing(report) | StepStage::Cleaning(report) = mem::replace(&mut self.stage, StepStage::Over)
+            && let Some((phase, tally)) = report
+        {
+            cx.tell(self.id, News::Reached(phase, tally));
         }
     }
 }
 
-fn watch(world: &World, descriptor: BorrowedFd, source: Source) -> io::Result<()> {
-    let interest = if source.channel == Channel::Input { Interest::WRITABLE } else { Interest::READABLE };
-    world.registry.register(&mut SourceFd(&descriptor.as_raw_fd()), source.into(), interest)
+fn watch(cx: &HostContext, descriptor: BorrowedFd, source: EventSource) -> io::Result<()> {
+    let interest = if source.channel == TaskChannel::Input { Interest::WRITABLE } else { Interest::READABLE };
+    cx.registry.register(&mut SourceFd(&descriptor.as_raw_fd()), source.into(), interest)
 }

@@ -2,7 +2,7 @@
 //! One task that has been started.
 //!
 //! It is collected only when its step ends. Until then its id can't be given to another process, so a signal to its
-//! group never goes astray.
+//! group never reaches the wrong processes.
 
 use std::os::unix::net::UnixStream;
 use std::os::unix::process::ExitStatusExt;
@@ -14,36 +14,36 @@ use ferroflux_sys::spawn::Child;
 use ferroflux_sys::usage::ProcessUsage;
 use ferroflux_wire::proto::shell::Task;
 
-use super::{Inlet, Outlet};
+use super::{TaskInput, TaskOutput};
 
 /// A task, and the host's ends of its streams while they are open.
-pub struct Process {
+pub struct TaskProcess {
     pub(super) rank: u32,
     child: Child,
     pub(super) status: Option<WaitStatus>,
     /// The highest use that has been measured.
     usage: Usage,
-    pub(super) inlet: Option<Inlet>,
-    pub(super) outlets: [Option<Outlet>; 2],
+    pub(super) input: Option<TaskInput>,
+    pub(super) outputs: [Option<TaskOutput>; 2],
     pub(super) pmi: Option<UnixStream>,
 }
 
-impl Process {
+impl TaskProcess {
     pub fn new(
         rank: u32,
         child: Child,
-        inlet: Option<Inlet>,
-        outlets: [Option<Outlet>; 2],
+        input: Option<TaskInput>,
+        outputs: [Option<TaskOutput>; 2],
         pmi: Option<UnixStream>,
-    ) -> Process {
-        Process { rank, child, status: None, usage: Usage::default(), inlet, outlets, pmi }
+    ) -> TaskProcess {
+        TaskProcess { rank, child, status: None, usage: Usage::default(), input, outputs, pmi }
     }
 
     pub fn pid(&self) -> u32 {
         self.child.id()
     }
 
-    /// Signals the task and all that it started in its process group.
+    /// Signals the task and the rest of its process group.
     pub fn signal(&self, signum: i32) {
         // The task may have left the group that it was given.
         if signal::kill_group(self.pid(), signum).is_err() || (signum == libc::SIGKILL && self.status.is_none()) {
@@ -51,7 +51,7 @@ impl Process {
         }
     }
 
-    /// Has a task that is a broker pass a warning on. One that does not take signals yet has nobody to warn, and would die.
+    /// Asks a task that is a broker to pass a signal on. One that has no handler yet is skipped, since it would die.
     pub(super) fn warn_broker(&self, signum: i32) {
         if Handlers::of(self.pid()).is_some_and(|handlers| handlers.contains(libc::SIGUSR1)) {
             let _ = signal::send_wrapped(self.pid(), signum);
@@ -88,7 +88,7 @@ impl Process {
         Task { rank: self.rank, broker, pid: self.pid(), status: self.status, usage: Some(self.usage) }
     }
 
-    /// Kills what is left in the group of a task that has exited, and collects it.
+    /// Kills the processes that are left in the group of a task that has exited, and collects it.
     pub(super) fn dispose(self) {
         self.signal(libc::SIGKILL);
         let _ = self.child.try_wait();

@@ -14,33 +14,33 @@ use std::sync::Arc;
 
 use ferroflux_wire::proto::shell::{Output, Stream};
 
-use crate::descriptors::{Budget, Lease};
+use crate::descriptors::{DescriptorBudget, DescriptorLease};
 
-/// What all spools of a host may hold.
-const MOST_BYTES: u64 = 256 << 20;
+/// The most that all spools of a host may hold together.
+const MAX_BYTES: u64 = 256 << 20;
 /// Before each piece: its length and its task, and then its stream.
 const HEADER: usize = 9;
 
-/// What the spools of a host share.
+/// The directory and the limits that the spools of a host share.
 pub struct SpoolSpace {
     directory: PathBuf,
-    descriptors: Arc<Budget>,
+    descriptors: Arc<DescriptorBudget>,
     used: Cell<u64>,
 }
 
 impl SpoolSpace {
-    pub fn new(directory: PathBuf, descriptors: Arc<Budget>) -> Rc<SpoolSpace> {
+    pub fn new(directory: PathBuf, descriptors: Arc<DescriptorBudget>) -> Rc<SpoolSpace> {
         Rc::new(SpoolSpace { directory, descriptors, used: Cell::new(0) })
     }
 }
 
-/// A queue of output. Its file goes when it is empty.
+/// A queue of output. Its file is closed when it is empty.
 pub struct Spool {
     space: Rc<SpoolSpace>,
-    file: Option<(File, Lease)>,
+    file: Option<(File, DescriptorLease)>,
     read: u64,
     written: u64,
-    /// What could not be written. It comes after the file.
+    /// The pieces that could not be written. They come after the file.
     overflow: VecDeque<Output>,
 }
 
@@ -54,7 +54,7 @@ impl Spool {
     }
 
     pub fn has_room(&self) -> bool {
-        self.overflow.is_empty() && self.space.used.get() < MOST_BYTES
+        self.overflow.is_empty() && self.space.used.get() < MAX_BYTES
     }
 
     pub fn push(&mut self, output: Output) {
@@ -83,7 +83,13 @@ impl Spool {
         let Some((file, _)) = self.file.as_ref().filter(|_| self.written > 0) else {
             return Ok(self.overflow.pop_front());
         };
-        let output = read_at(file, self.read).inspect_err(|_| self.clear())?;
+        let output = match read_at(file, self.read) {
+            Ok(output) => output,
+            Err(error) => {
+                self.clear();
+                return Err(error);
+            }
+        };
         self.read += (HEADER + output.data.len()) as u64;
         if self.read == self.written {
             self.drop_file();
@@ -98,7 +104,9 @@ impl Spool {
 
     fn drop_file(&mut self) {
         self.space.used.update(|used| used - self.written);
-        (self.file, self.read, self.written) = (None, 0, 0);
+        self.file = None;
+        self.read = 0;
+        self.written = 0;
     }
 }
 
@@ -120,8 +128,10 @@ mod tests {
     fn output_keeps_its_order_with_a_disk_or_without() {
         let directory = tempfile::tempdir().unwrap();
         for (path, has_disk) in [(directory.path().to_owned(), true), (directory.path().join("missing"), false)] {
-            let mut spool = Spool::new(&SpoolSpace::new(path, Budget::new(None)));
-            (0..3).for_each(|task| spool.push(Output { stream: Stream::Stderr, task, data: "text".into() }));
+            let mut spool = Spool::new(&SpoolSpace::new(path, DescriptorBudget::new(None)));
+            for task in 0..3 {
+                spool.push(Output { stream: Stream::Stderr, task, data: "text".into() });
+            }
             assert_eq!(spool.has_room(), has_disk);
             let pieces = std::iter::from_fn(|| spool.pop().unwrap()).map(|out| (out.task, out.stream, out.data));
             assert!(pieces.eq((0..3).map(|task| (task, Stream::Stderr, "text".into()))));

@@ -7,12 +7,12 @@ use ferroflux_format::Idset;
 use ferroflux_wire::proto::shell::{News, Output, Phase, Stream, Tally};
 use mio::event::Event;
 
-use super::outlet::Rest;
-use super::{Channel, Files, Inlet, Source, Step, watch};
-use crate::failure::Failure;
-use crate::host::World;
+use super::output::ReadState;
+use super::{EventSource, OutputFiles, Step, TaskChannel, TaskInput, watch};
+use crate::failure::StepFailure;
+use crate::host::HostContext;
 
-/// Reads that empty any pipe, and leave one that a stray process keeps filling.
+/// Enough reads to empty any pipe. The limit is for a pipe that a stray process keeps filling.
 const LAST_READS: usize = 64;
 
 /// How much input may wait for a task before the writer is held up. Among several tasks it is usual that only one
@@ -22,68 +22,69 @@ pub(super) fn input_allowance(task_count: u32) -> usize {
 }
 
 impl Step {
-    pub(super) fn input(&mut self, ranks: Option<&Idset>, data: &Bytes, eof: bool, world: &World) {
+    pub(super) fn input(&mut self, ranks: Option<&Idset>, data: &Bytes, eof: bool, cx: &HostContext) {
         for task in 0..self.processes.len() {
             let process = &mut self.processes[task];
-            if let Some(inlet) =
-                process.inlet.as_mut().filter(|_| ranks.is_none_or(|ranks| ranks.contains(process.rank)))
+            if let Some(input) =
+                process.input.as_mut().filter(|_| ranks.is_none_or(|ranks| ranks.contains(process.rank)))
             {
-                inlet.push(data, eof);
-                self.feed(task, world);
+                input.push(data, eof);
+                self.feed(task, cx);
             }
         }
     }
 
-    pub(super) fn feed(&mut self, task: usize, world: &World) {
-        let source = Source { step: self.serial, task, channel: Channel::Input };
-        self.processes[task].inlet.take_if(|inlet| !inlet.drain(|descriptor| watch(world, descriptor, source)));
+    pub(super) fn feed(&mut self, task: usize, cx: &HostContext) {
+        let source = EventSource { step: self.serial, task, channel: TaskChannel::Input };
+        self.processes[task].input.take_if(|input| !input.drain(|descriptor| watch(cx, descriptor, source)));
     }
 
-    pub(super) fn output_arrived(&mut self, task: usize, stream: Stream, event: &Event, world: &mut World) {
-        let Some(outlet) = &mut self.processes[task].outlets[stream as usize] else { return };
-        outlet.is_hung_up |= event.is_read_closed();
-        if outlet.is_ready {
+    pub(super) fn output_arrived(&mut self, task: usize, stream: Stream, event: &Event, cx: &mut HostContext) {
+        let Some(reader) = &mut self.processes[task].outputs[stream as usize] else { return };
+        reader.is_hung_up |= event.is_read_closed();
+        if reader.is_ready {
             return;
         }
-        if outlet.is_hung_up && !event.is_readable() && !outlet.is_terminal() {
-            self.close_outlet(task, stream, world);
+        if reader.is_hung_up && !event.is_readable() && !reader.is_terminal() {
+            self.close_output(task, stream, cx);
         } else {
-            outlet.is_ready = true;
+            reader.is_ready = true;
             self.ready.push_back((task, stream));
         }
     }
 
-    /// Reads the outlets that are ready, in turn, while there is room for their output.
-    pub(super) fn pump(&mut self, world: &mut World) {
+    /// Reads the outputs that are ready, in turn, while there is room for their output.
+    pub(super) fn pump(&mut self, cx: &mut HostContext) {
         while !self.credit.is_exhausted() && !self.spool.is_empty() {
             match self.spool.pop() {
-                Ok(output) => output.into_iter().for_each(|output| self.send(output, world)),
-                Err(error) => self.fail(Failure::new(format_args!("can't read the spooled output: {error}")), world),
+                Ok(Some(output)) => self.send(output, cx),
+                Ok(None) => {}
+                Err(error) => self.fail(StepFailure::new(format_args!("can't read the spooled output: {error}")), cx),
             }
         }
         while (!self.credit.is_exhausted() || self.may_spool && self.spool.has_room())
-            && !self.files.as_ref().is_some_and(Files::is_full)
+            && !self.files.as_ref().is_some_and(OutputFiles::is_full)
             && let Some((task, stream)) = self.ready.pop_front()
         {
-            if self.read(task, stream, world) == Rest::More {
+            if self.read(task, stream, cx) == ReadState::More {
                 self.ready.push_back((task, stream));
             }
         }
     }
 
-    fn read(&mut self, task: usize, stream: Stream, world: &mut World) -> Rest {
-        let Some(outlet) = &mut self.processes[task].outlets[stream as usize] else { return Rest::Closed };
-        let size = self.credit.quantum().min(world.buffer.len());
-        let (data, rest) = outlet.read(&mut world.buffer[..size]);
-        outlet.is_ready = rest == Rest::More;
-        self.pass_on(task, stream, data, world);
-        if rest == Rest::Closed {
-            self.close_outlet(task, stream, world);
+    fn read(&mut self, task: usize, stream: Stream, cx: &mut HostContext) -> ReadState {
+        let Some(reader) = &mut self.processes[task].outputs[stream as usize] else { return ReadState::Closed };
+        let size = self.credit.quantum().min(cx.buffer.len());
+        let (data, rest) = reader.read(&mut cx.buffer[..size]);
+        reader.is_ready = rest == ReadState::More;
+        self.pass_on(task, stream, data, cx);
+        if rest == ReadState::Closed {
+            self.close_output(task, stream, cx);
         }
         rest
     }
 
-    fn pass_on(&mut self, task: usize, stream: Stream, data: Bytes, world: &mut World) {
+    fn pass_on(&mut self, task: usize, stream: Stream, data: Bytes, cx: &mut HostContext) {
         let mut output = (!data.is_empty()).then(|| Output { stream, task: self.processes[task].rank, data });
         if let Some(files) = &mut self.files {
             output = output.and_then(|output| files.accept(output));
@@ -92,49 +93,57 @@ impl Step {
             Some(output) if !self.spool.is_empty() || self.may_spool && self.credit.is_exhausted() => {
                 self.spool.push(output);
             }
-            Some(output) => self.send(output, world),
+            Some(output) => self.send(output, cx),
             None => {}
         }
     }
 
-    fn send(&mut self, output: Output, world: &mut World) {
+    fn send(&mut self, output: Output, cx: &mut HostContext) {
         let wants_credit = self.credit.spend(output.data.len());
-        world.tell(self.id, News::Output(output));
+        cx.tell(self.id, News::Output(output));
         if wants_credit {
-            world.tell(self.id, News::WantCredit(world.rank));
+            cx.tell(self.id, News::WantCredit(cx.rank));
         }
     }
 
-    fn close_outlet(&mut self, task: usize, stream: Stream, world: &mut World) {
-        if let Some(mut outlet) = self.processes[task].outlets[stream as usize].take() {
-            self.open_outlets -= 1;
-            self.pass_on(task, stream, outlet.take_unfinished_line(), world);
-            if self.processes[task].outlets.iter().all(Option::is_none) {
-                self.check_exit(task, world);
+    fn close_output(&mut self, task: usize, stream: Stream, cx: &mut HostContext) {
+        if let Some(mut reader) = self.processes[task].outputs[stream as usize].take() {
+            self.open_outputs -= 1;
+            self.pass_on(task, stream, reader.take_unfinished_line(), cx);
+            if self.processes[task].outputs.iter().all(Option::is_none) {
+                self.check_exit(task, cx);
                 if self.processes[task].status.is_none() {
-                    world.exits.expect(self.processes[task].pid());
+                    cx.exits.expect(self.processes[task].pid());
                 }
             }
         }
     }
 
-    /// Takes what the tasks wrote, with or without credit, and waits for no other process that has their pipes.
-    pub(super) fn close_outlets(&mut self, world: &mut World) {
+    /// Takes the tasks' last output, with or without credit. It does not wait for other processes that hold their pipes.
+    pub(super) fn close_outputs(&mut self, cx: &mut HostContext) {
         self.ready.clear();
         for (task, stream) in (0..self.processes.len()).flat_map(|task| Stream::BOTH.map(|stream| (task, stream))) {
-            (0..LAST_READS).find(|_| self.read(task, stream, world) != Rest::More);
-            self.close_outlet(task, stream, world);
+            for _ in 0..LAST_READS {
+                if self.read(task, stream, cx) != ReadState::More {
+                    break;
+                }
+            }
+            self.close_output(task, stream, cx);
         }
     }
 
-    pub(super) fn answer_queries(&mut self, world: &mut World) {
-        let mut answer = |query| world.tell(self.id, News::Reached(Phase::Answer(query), Tally::of(world.rank)));
-        let mut backlogs = self.processes.iter().filter_map(|process| process.inlet.as_ref()).map(Inlet::backlog);
+    pub(super) fn answer_queries(&mut self, cx: &mut HostContext) {
+        let mut answer = |query| cx.tell(self.id, News::Reached(Phase::Answer(query), Tally::of(cx.rank)));
+        let mut backlogs = self.processes.iter().filter_map(|process| process.input.as_ref()).map(TaskInput::backlog);
         if !self.input_queries.is_empty() && backlogs.all(|backlog| backlog <= self.input_allowance) {
-            self.input_queries.drain(..).for_each(&mut answer);
+            for query in self.input_queries.drain(..) {
+                answer(query);
+            }
         }
-        if !self.files.as_ref().is_some_and(Files::is_full) {
-            self.file_queries.drain(..).for_each(answer);
+        if !self.files.as_ref().is_some_and(OutputFiles::is_full) {
+            for query in self.file_queries.drain(..) {
+                answer(query);
+            }
         }
     }
 }

@@ -67,7 +67,7 @@ pub struct Command<'a> {
 }
 
 impl<'a> Command<'a> {
-    /// A command that inherits all that is not given here.
+    /// A command that inherits everything that is not given here.
     pub fn new(arguments: &'a Strings, environment: &'a Environment) -> Command<'a> {
         Command {
             arguments,

@@ -48,7 +48,9 @@ impl Strings {
 impl<S: AsRef<[u8]>> FromIterator<S> for Strings {
     fn from_iter<I: IntoIterator<Item = S>>(strings: I) -> Strings {
         let mut list = Strings::default();
-        strings.into_iter().for_each(|string| list.push(string));
+        for string in strings {
+            list.push(string);
+        }
         list
     }
 }

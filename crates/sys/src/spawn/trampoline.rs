@@ -2,7 +2,7 @@
 //! The clone call, and the code that the child runs before exec.
 //!
 //! The child shares the memory and the thread-local storage of the calling thread, which is suspended. So it may not
-//! allocate, lock or panic, and no signal handler may run in it: everything it needs is laid out in a [`Plan`] first.
+//! allocate, lock or panic, and no signal handler may run in it: everything it needs is laid out in a [`ChildPlan`] first.
 #![allow(unsafe_code)]
 
 use std::ffi::{CStr, CString, c_char, c_int, c_void};
@@ -24,7 +24,7 @@ const STACK_BYTES: usize = 64 * 1024;
 const BUSY_RETRIES: u32 = 200;
 const BUSY_PAUSE: Timespec = Timespec { tv_sec: 0, tv_nsec: 5_000_000 };
 
-/// Starts processes, keeping what can be used again.
+/// Starts processes, and keeps its stack for the next one.
 ///
 /// It notes which signals are caught or ignored when it is made, and resets only those in each child. So make it after
 /// the process has installed its handlers.
@@ -34,8 +34,8 @@ pub struct Spawner {
     handled_signals: Vec<c_int>,
 }
 
-/// All that the child reads, and the one place where it writes.
-struct Plan<'a> {
+/// Everything that the child reads, and the one place where it writes.
+struct ChildPlan<'a> {
     command: &'a Command<'a>,
     handled_signals: &'a [c_int],
     directory: Option<CString>,
@@ -46,11 +46,11 @@ struct Plan<'a> {
     /// A spare place, then the arguments: a script without `#!` is run by putting a shell in front.
     arguments: Vec<*const c_char>,
     environment: Vec<*const c_char>,
-    failure: Option<(Step, c_int)>,
+    failure: Option<(SetupStep, c_int)>,
 }
 
 #[derive(Clone, Copy)]
-enum Step {
+enum SetupStep {
     Program,
     Directory,
     Limit(LimitKind),
@@ -89,7 +89,7 @@ impl Spawner {
         }
         let directory = command.directory.map(|path| path.as_os_str().as_bytes());
         let candidates = command.candidates(program);
-        let mut plan = Plan {
+        let mut plan = ChildPlan {
             command,
             handled_signals: &self.handled_signals,
             directory: directory.map(|path| CString::new(path).map_err(|_| with_nul(path))).transpose()?,
@@ -106,18 +106,18 @@ impl Spawner {
         let _ = child.wait();
         let error = io::Error::from_raw_os_error(errno);
         Err(match step {
-            Step::Program => {
+            SetupStep::Program => {
                 let cause = diagnosis::explain(command, &error).unwrap_or_else(|| describe(&error));
                 SpawnError::Program(String::from_utf8_lossy(program).into_owned(), error, cause)
             }
-            Step::Directory => SpawnError::Directory(command.directory.map(Into::into).unwrap_or_default(), error),
-            Step::Limit(kind) => SpawnError::Limit(kind, error),
-            Step::Setup(what) => SpawnError::Setup(what, error),
+            SetupStep::Directory => SpawnError::Directory(command.directory.map(Into::into).unwrap_or_default(), error),
+            SetupStep::Limit(kind) => SpawnError::Limit(kind, error),
+            SetupStep::Setup(what) => SpawnError::Setup(what, error),
         })
     }
 }
 
-fn clone(stack: &mut [MaybeUninit<u128>], plan: &mut Plan<'_>) -> io::Result<Child> {
+fn clone(stack: &mut [MaybeUninit<u128>], plan: &mut ChildPlan<'_>) -> io::Result<Child> {
     let (mut all, mut former) = (MaybeUninit::uninit(), MaybeUninit::uninit());
     // SAFETY: each signal set is written before it is read. CLONE_VFORK suspends this thread until the child has called
     // exec or exited, so the child has the stack and the plan to itself, and both outlive its use of them.
@@ -134,8 +134,8 @@ fn clone(stack: &mut [MaybeUninit<u128>], plan: &mut Plan<'_>) -> io::Result<Chi
 
 extern "C" fn enter(plan: *mut c_void) -> c_int {
     // SAFETY: `clone` passes a plan that nothing else touches until this process execs or exits.
-    let plan = unsafe { &mut *plan.cast::<Plan<'_>>() };
-    plan.failure = Some(plan.set_up().err().unwrap_or_else(|| (Step::Program, plan.exec())));
+    let plan = unsafe { &mut *plan.cast::<ChildPlan<'_>>() };
+    plan.failure = Some(plan.set_up().err().unwrap_or_else(|| (SetupStep::Program, plan.exec())));
     127
 }
 
@@ -143,7 +143,7 @@ fn errno() -> c_int {
     io::Error::last_os_error().raw_os_error().unwrap_or(libc::EINVAL)
 }
 
-fn check(result: c_int, step: Step) -> Result<c_int, (Step, c_int)> {
+fn check(result: c_int, step: SetupStep) -> Result<c_int, (SetupStep, c_int)> {
     if result < 0 { Err((step, errno())) } else { Ok(result) }
 }
 
@@ -153,11 +153,11 @@ fn is_marked_script(path: &CStr) -> bool {
     file.and_then(|file| rustix::io::read(file, &mut start)).is_ok() && start == *MARKED_SCRIPT
 }
 
-impl Plan<'_> {
-    fn set_up(&mut self) -> Result<(), (Step, c_int)> {
+impl ChildPlan<'_> {
+    fn set_up(&mut self) -> Result<(), (SetupStep, c_int)> {
         for procs in self.command.cgroups {
             rustix::io::write(procs, b"0")
-                .map_err(|error| (Step::Setup(SpawnError::ENTER_CGROUP), error.raw_os_error()))?;
+                .map_err(|error| (SetupStep::Setup(SpawnError::ENTER_CGROUP), error.raw_os_error()))?;
         }
         // Descriptors come next: a child that hangs in a directory must not hold the pipes of other children open.
         self.move_descriptors()?;
@@ -167,25 +167,30 @@ impl Plan<'_> {
             // The kernel keeps this from spreading to the parent, whose memory is only borrowed.
             rustix::fs::open(c"/proc/self/oom_score_adj", OFlags::WRONLY | OFlags::CLOEXEC, Mode::empty())
                 .and_then(|file| rustix::io::write(file, adjustment.as_bytes()))
-                .map_err(|error| (Step::Setup("adjust the out-of-memory score"), error.raw_os_error()))?;
+                .map_err(|error| (SetupStep::Setup("adjust the out-of-memory score"), error.raw_os_error()))?;
         }
         for limit in command.limits {
-            limit.apply().map_err(|error| (Step::Limit(limit.kind), error.raw_os_error().unwrap_or(libc::EINVAL)))?;
+            limit
+                .apply()
+                .map_err(|error| (SetupStep::Limit(limit.kind), error.raw_os_error().unwrap_or(libc::EINVAL)))?;
         }
         if let Some(processors) = command.affinity {
             rustix::thread::sched_setaffinity(None, processors)
-                .map_err(|error| (Step::Setup("bind to the processors"), error.raw_os_error()))?;
+                .map_err(|error| (SetupStep::Setup("bind to the processors"), error.raw_os_error()))?;
         }
         // SAFETY: the directory is a C string, the signal set is emptied before use, and no other call takes a pointer.
         unsafe {
             if let Some(signal) = command.death_signal {
-                check(libc::prctl(libc::PR_SET_PDEATHSIG, signal as libc::c_ulong), Step::Setup("set a death signal"))?;
+                check(
+                    libc::prctl(libc::PR_SET_PDEATHSIG, signal as libc::c_ulong),
+                    SetupStep::Setup("set a death signal"),
+                )?;
             }
             if let Some(mask) = command.umask {
                 libc::umask(mask);
             }
             if let Some(directory) = &self.directory {
-                check(libc::chdir(directory.as_ptr()), Step::Directory)?;
+                check(libc::chdir(directory.as_ptr()), SetupStep::Directory)?;
             }
             for &signal in self.handled_signals {
                 libc::signal(signal, libc::SIG_DFL);
@@ -197,8 +202,8 @@ impl Plan<'_> {
         Ok(())
     }
 
-    fn move_descriptors(&mut self) -> Result<(), (Step, c_int)> {
-        const STEP: Step = Step::Setup("pass on a descriptor");
+    fn move_descriptors(&mut self) -> Result<(), (SetupStep, c_int)> {
+        const STEP: SetupStep = SetupStep::Setup("pass on a descriptor");
         let first_unused = self.moves.iter().map(|(_, target)| target.saturating_add(1)).fold(3, RawFd::max);
         // SAFETY: these calls take no pointer, and act on the child's own copy of the descriptor table.
         unsafe {
@@ -213,7 +218,9 @@ impl Plan<'_> {
             let mut first: RawFd = 3;
             while let Some(kept) = self.moves.iter().map(|(_, target)| *target).filter(|kept| *kept >= first).min() {
                 if first < kept && libc::syscall(libc::SYS_close_range, first, kept - 1, 0) < 0 {
-                    (first..kept).for_each(|unused| _ = libc::close(unused));
+                    for unused in first..kept {
+                        libc::close(unused);
+                    }
                 }
                 let Some(next) = kept.checked_add(1) else { break };
                 first = next;
@@ -224,21 +231,23 @@ impl Plan<'_> {
         Ok(())
     }
 
-    fn join_group(&self) -> Result<(), (Step, c_int)> {
+    fn join_group(&self) -> Result<(), (SetupStep, c_int)> {
         let group = self.command.group;
         // SAFETY: none of these calls takes a pointer.
         unsafe {
             match group {
                 Group::Inherit => 0,
-                Group::Own | Group::Foreground => check(libc::setpgid(0, 0), Step::Setup("create a process group"))?,
-                Group::Session | Group::Terminal => check(libc::setsid(), Step::Setup("create a session"))?,
+                Group::Own | Group::Foreground => {
+                    check(libc::setpgid(0, 0), SetupStep::Setup("create a process group"))?
+                }
+                Group::Session | Group::Terminal => check(libc::setsid(), SetupStep::Setup("create a session"))?,
             };
             let taken = match group {
                 Group::Foreground => libc::tcsetpgrp(0, libc::getpgrp()),
                 Group::Terminal => libc::ioctl(0, libc::TIOCSCTTY, 0),
                 _ => 0,
             };
-            check(taken, Step::Setup("take the terminal")).map(drop)
+            check(taken, SetupStep::Setup("take the terminal")).map(drop)
         }
     }
 

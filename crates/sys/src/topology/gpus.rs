@@ -54,9 +54,11 @@ pub fn find(root: &Path) -> Vec<Gpu> {
 
 /// Their vendor and their PCI addresses, by id.
 fn addresses(root: &Path) -> (Vendor, Vec<String>) {
-    let (mut vendor, mut addresses) = (Vendor::Nvidia, bound(root, "nvidia"));
+    let mut vendor = Vendor::Nvidia;
+    let mut addresses = bound(root, "nvidia");
     if addresses.is_empty() {
-        (vendor, addresses) = (Vendor::Amd, bound(root, "amdgpu"));
+        vendor = Vendor::Amd;
+        addresses = bound(root, "amdgpu");
     }
     if vendor == Vendor::Amd && !addresses.is_empty() {
         let agents = rocm_agents(root);

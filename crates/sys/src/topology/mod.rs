@@ -2,7 +2,7 @@
 //! Finding the hardware of this node in sysfs.
 //!
 //! Cores come in hwloc's order: by package, NUMA domain and last-level cache, each placed by its lowest hardware
-//! thread. What sysfs does not say is taken to be simple, so that a container with little of it still gets its cores.
+//! thread. A level that sysfs lacks is taken to have one member, so that a container still gets its cores.
 
 mod gpus;
 #[cfg(test)]
@@ -23,7 +23,7 @@ use rustix::thread::{CpuSet, sched_getaffinity};
 pub enum Scope {
     /// The hardware threads that this thread may run on, and the GPUs that its environment makes visible.
     Given,
-    /// All that is online.
+    /// Everything that is online.
     Whole,
 }
 

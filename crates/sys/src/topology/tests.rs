@@ -77,7 +77,9 @@ fn only_the_given_threads_are_found() {
 #[test]
 fn cores_that_share_a_cache_are_neighbours() {
     let sysfs = Sysfs::new();
-    (0..4).for_each(|cpu| sysfs.cpu(cpu, "cache/index3/shared_cpu_list", ["0,2", "1,3"][cpu as usize % 2]));
+    for cpu in 0..4 {
+        sysfs.cpu(cpu, "cache/index3/shared_cpu_list", ["0,2", "1,3"][cpu as usize % 2]);
+    }
     assert_eq!(cores(&sysfs.read("0-3")), ["0@0/0", "2@0/0", "1@0/0", "3@0/0"]);
 }
 
@@ -116,7 +118,9 @@ fn amd_gpus_come_in_the_order_of_rocm() {
 #[test]
 fn the_environment_hides_gpus_and_the_rest_keep_their_ids() {
     let sysfs = Sysfs::new();
-    (0..4).for_each(|bus| sysfs.device("nvidia", &format!("0000:0{bus}:00.0"), "0x030200", -1));
+    for bus in 0..4 {
+        sysfs.device("nvidia", &format!("0000:0{bus}:00.0"), "0x030200", -1);
+    }
     for (value, left) in
         [(None, "0-3"), (Some("3,1"), "1,3"), (Some("-1"), ""), (Some(""), ""), (Some("GPU-a1"), "0-3")]
     {

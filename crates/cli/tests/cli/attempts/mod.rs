@@ -2,6 +2,9 @@
 //! Jobs that run more than once, and the use that is measured for each attempt.
 
 mod execution;
+mod launch_faults;
 mod other_release;
 mod requeuing;
+mod pausing;
+mod task_surroundings;
 mod task_usage;

@@ -127,13 +127,14 @@ fn a_refusal_fails_the_job_with_its_cause_and_drains_no_node() {
 
 #[test]
 #[ignore = "needs root and MUNGE"]
-fn a_node_that_can_run_no_guests_job_is_drained_and_fails_only_one() {
+fn a_node_that_can_run_no_guests_job_is_drained_and_fails_none() {
     let output = on_site(
         r#"
         start -s2; flux() { as owner flux "$@"; }; flux resource drain 0 spare
         spoiled() {
             flux queue stop --quiet; ids=($(as alice flux submit -N1 --cc=1-3 true)); $1
-            flux queue start --quiet; flux job wait-event -q ${ids[0]} clean; flux resource drain -i1 -no {reason}
+            flux queue start --quiet; flux job wait-event -q ${ids[0]} requeue
+            eventually 'flux resource drain -i1 -n | grep .'; flux resource drain -i1 -no {reason}
             $2; flux resource undrain 1; flux queue drain; flux jobs -no {result} ${ids[@]} | sort | xargs
         }
         spoiled 'mv munge/socket munge/gone' 'mv munge/gone munge/socket'
@@ -142,7 +143,7 @@ fn a_node_that_can_run_no_guests_job_is_drained_and_fails_only_one() {
         spoiled 'mv bin/flux-imp bin/gone' 'mv bin/gone bin/flux-imp'"#,
     );
     let causes = ["MUNGE", "can be written by others", "not installed setuid root", "can't run the IMP"];
-    let each = causes.map(|cause| ["can't run the jobs of guests: ", cause, "\nCOMPLETED COMPLETED FAILED"]);
+    let each = causes.map(|cause| ["can't run the jobs of guests: ", cause, "\nCOMPLETED COMPLETED COMPLETED"]);
     assert_mentions(&output, &each.concat());
 }
 

@@ -3,6 +3,7 @@
 //!
 //! `flux-imp` must have been built beside `flux`, as `cargo test --workspace` does.
 
+mod attempts;
 mod containment;
 mod imp;
 mod jobs;
@@ -14,7 +15,7 @@ use std::fs;
 use std::os::fd::AsRawFd;
 
 use ferroflux_format::UserId;
-use ferroflux_imp::cgroup::{Cgroup, Home};
+use ferroflux_imp::cgroup::{Cgroup, OwnCgroups};
 use ferroflux_imp::input::Limits;
 
 use crate::harness::Sandbox;
@@ -33,12 +34,12 @@ impl Drop for Scope {
 fn on_site(script: &str) -> String {
     let sandbox = Sandbox::new();
     let name = sandbox.path("").file_name().unwrap().to_str().unwrap().to_owned();
-    let scope = Scope(Home::find(UserId(0)).create(&name, &Limits::default()).unwrap());
+    let scope = Scope(OwnCgroups::find(UserId(0)).create(&name, &Limits::default()).unwrap());
     let directory = |procs: &fs::File| {
         let path = fs::read_link(format!("/proc/self/fd/{}", procs.as_raw_fd())).unwrap();
         format!("{} ", path.parent().unwrap().display())
     };
-    let cgroups: String = scope.0.entrances().unwrap().iter().map(directory).collect();
+    let cgroups: String = scope.0.procs_files().unwrap().iter().map(directory).collect();
     sandbox.write("test.sh", format!("{}\n{script}", include_str!("site.sh")));
     let variables = format!("CGROUPS='{cgroups}' SHIPPED='{}/../../etc'", env!("CARGO_MANIFEST_DIR"));
     sandbox.outside(&format!("{variables} exec unshare --mount-proc --pid --kill-child bash -e test.sh"))

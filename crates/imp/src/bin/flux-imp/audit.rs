@@ -13,12 +13,12 @@ use ferroflux_format::UserId;
 use ferroflux_sign::site;
 use serde_json::{Map, Value};
 
-use crate::{Result, complain};
+use crate::{Result, print_error};
 
 const SYSLOG: &str = "/dev/log";
 /// The facility `authpriv` at the level `notice`.
 const PRIORITY: u8 = 10 << 3 | 5;
-const SYSLOG_PATIENCE: Duration = Duration::from_secs(10);
+const SYSLOG_TIMEOUT: Duration = Duration::from_secs(10);
 /// Some values are the caller's text.
 const LONGEST_VALUE: usize = 512;
 
@@ -44,11 +44,11 @@ impl Audit {
         self.write("granted")
     }
 
-    /// Records a refusal, or the failure of what was granted.
+    /// Records a refusal, or the failure of a request that was granted.
     pub fn refuse(&mut self, cause: impl Display) {
         self.note("cause", cause);
         let outcome = if self.fields.contains_key("outcome") { "failed" } else { "refused" };
-        self.write(outcome).unwrap_or_else(|error| complain(&error.to_string()));
+        self.write(outcome).unwrap_or_else(|error| print_error(&error.to_string()));
     }
 
     fn write(&mut self, outcome: &str) -> Result<()> {
@@ -72,7 +72,7 @@ fn append(path: &Path, line: String) -> Result<()> {
 
 fn send(line: String) -> Result<()> {
     let socket = UnixDatagram::unbound()?;
-    socket.set_write_timeout(Some(SYSLOG_PATIENCE))?;
+    socket.set_write_timeout(Some(SYSLOG_TIMEOUT))?;
     socket.send_to(format!("<{PRIORITY}>flux-imp[{}]: {line}", std::process::id()).as_bytes(), SYSLOG)?;
     Ok(())
 }

@@ -1,5 +1,5 @@
 // SPDX-License-Identifier: MPL-2.0
-//! What the site allows. The place is fixed, and only root may be able to change what is there.
+//! The site's configuration. Its path is fixed, and only root may be able to change its files.
 
 use std::collections::BTreeMap;
 use std::path::PathBuf;
@@ -24,7 +24,7 @@ pub struct Config {
 #[derive(Default, Deserialize)]
 #[serde(default, deny_unknown_fields, rename_all = "kebab-case")]
 pub struct Exec {
-    /// The system owners, who own all that their cgroup has.
+    /// The system owners, who own all resources of their cgroup.
     pub allowed_users: Users,
     /// Those who may have guests inside a job of their own.
     pub nested_users: Users,

@@ -10,35 +10,37 @@ use std::path::Path;
 use std::time::SystemTime;
 
 use ferroflux_format::{UserId, size};
-use ferroflux_imp::cgroup::{Cgroup, Home};
+use ferroflux_imp::cgroup::{Cgroup, OwnCgroups};
 use ferroflux_imp::gpus;
-use ferroflux_imp::input::{Handover, Limits, SHELL_ARGUMENT};
+use ferroflux_imp::input::{Limits, SHELL_ARGUMENT, ShellInput};
 use ferroflux_imp::{NODE_FAULT, POSSIBLE_NODE_FAULT};
 use ferroflux_sign::{Header, Settings, site};
 use rustix::fs::{MemfdFlags, memfd_create};
 
 use crate::audit::Audit;
-use crate::keeper::{self, Kind};
-use crate::label::{self, Label};
+use crate::label::{self, CgroupName};
 use crate::limits::CallersLimits;
+use crate::monitor::{self, ProgramKind};
 use crate::system::Account;
-use crate::{Result, complain, config, front, node_fault, possible_node_fault};
+use crate::{Result, config, frontend, node_fault, possible_node_fault, print_error};
 
 pub fn exec(
     config: &config::Exec,
     owner: UserId,
     limits: &CallersLimits,
-    mut front: PipeReader,
+    mut frontend: PipeReader,
     audit: &mut Audit,
 ) -> Result<u8> {
     let home = owned_home(config, owner)?;
-    let request = front::receive(&mut front)?;
+    let request = frontend::receive(&mut frontend)?;
     audit.note("job", request.job.0);
     audit.note("R", serde_json::to_string(&request.limits)?);
     // These are only claims, unless the request is granted.
     let header = Header::of(request.signed.as_bytes())?;
     audit.note("user", header.userid);
-    header.terms.iter().for_each(|terms| audit.note("uuid", terms.uuid));
+    if let Some(terms) = &header.terms {
+        audit.note("uuid", terms.uuid);
+    }
 
     let settings = Settings::of_site().map_err(node_fault)?;
     let verified = settings.verify(request.signed.as_bytes(), request.purpose(), owner, SystemTime::now());
@@ -56,7 +58,7 @@ pub fn exec(
     check_ownership(&home, &request.limits).map_err(possible_node_fault)?;
     audit.grant().map_err(node_fault)?;
 
-    let label = Label::new(owner, account.id, request.job)?;
+    let label = CgroupName::new(owner, account.id, request.job)?;
     let directory = label.directory();
     // The guest may have filled the file system, or be over a quota.
     let made = account.acting(|| DirBuilder::new().mode(0o700).create(&directory));
@@ -68,15 +70,15 @@ pub fn exec(
             return Err(possible_node_fault(format_args!("can't contain the job: {error}")));
         }
     };
-    let handover = Handover { counters: cgroup.counters(&request.limits), request, owner, directory };
-    let code = run_shell(shell, &account, &mut cgroup, &handover, limits, front);
+    let shell_input = ShellInput { counters: cgroup.counters(&request.limits), request, owner, directory };
+    let code = run_shell(shell, &account, &mut cgroup, &shell_input, limits, frontend);
     // A shell that ends normally has reported this itself.
-    let out_of_memory = if matches!(code, Ok(0)) { None } else { handover.counters.out_of_memory_message() };
+    let out_of_memory = if matches!(code, Ok(0)) { None } else { shell_input.counters.out_of_memory_message() };
     label::revoke(&cgroup);
     // The owner may have removed the cgroup as soon as it was empty.
     label.remove_directory();
     if let Some(message) = out_of_memory {
-        complain(&message);
+        print_error(&message);
     }
     // The guest controls the shell's exit code, so it must not pass for one of ours. A shell that could not reach MUNGE
     // exits with `NODE_FAULT`, which is believed only if it is so.
@@ -87,9 +89,9 @@ pub fn exec(
     }
 }
 
-/// The caller's cgroups, if it may give away what is in them: it is a system owner, or they are its own job's.
-pub fn owned_home(config: &config::Exec, owner: UserId) -> Result<Home> {
-    let (account, home) = (Account::of(owner)?, Home::find(owner));
+/// The caller's cgroups, if it may give their resources to guests: it is a system owner, or they are its own job's.
+pub fn owned_home(config: &config::Exec, owner: UserId) -> Result<OwnCgroups> {
+    let (account, home) = (Account::of(owner)?, OwnCgroups::find(owner));
     if !config.allowed_users.include(&account) {
         if !config.nested_users.include(&account) && !config.nested_users.has_wildcard() {
             let name = &account.name;
@@ -97,7 +99,7 @@ pub fn owned_home(config: &config::Exec, owner: UserId) -> Result<Home> {
                 "the user {name:?} is not in exec.allowed-users or exec.nested-users"
             )));
         }
-        if home.enclosing().find_map(Label::parse).is_none_or(|label| label.user != owner) {
+        if home.enclosing().find_map(CgroupName::parse).is_none_or(|label| label.user != owner) {
             return Err(format!("the user {:?} owns no resources outside a job of their own", account.name).into());
         }
     }
@@ -118,8 +120,8 @@ fn choose_shell<'a>(config: &'a config::Exec, wanted: Option<&str>) -> Result<&'
     Ok(shell)
 }
 
-/// The kernel would hold the job to what its owner has in any case. This names the cause.
-fn check_ownership(home: &Home, limits: &Limits) -> Result<()> {
+/// The kernel would hold the job to its owner's resources in any case. This names the cause.
+fn check_ownership(home: &OwnCgroups, limits: &Limits) -> Result<()> {
     let lacks = |what: String| Err(format!("the caller does not own {what}").into());
     if let Some(cpus) = &limits.cpus {
         let foreign = home.cpus().map(|own| cpus.difference(&own)).unwrap_or_default();
@@ -143,15 +145,15 @@ fn run_shell(
     shell: &Path,
     user: &Account,
     cgroup: &mut Cgroup,
-    handover: &Handover,
+    shell_input: &ShellInput,
     limits: &CallersLimits,
-    front: PipeReader,
+    frontend: PipeReader,
 ) -> Result<u8> {
     cgroup.delegate(user.id).map_err(possible_node_fault)?;
     let mut input = File::from(memfd_create("request", MemfdFlags::CLOEXEC)?);
-    input.write_all(&serde_json::to_vec(handover)?)?;
+    input.write_all(&serde_json::to_vec(shell_input)?)?;
     input.rewind()?;
-    let entrances = cgroup.entrances()?;
-    let prepare = || user.assume(&entrances).and_then(|()| limits.restore());
-    keeper::run(user.command(shell).arg(SHELL_ARGUMENT).stdin(input), prepare, front, Kind::Shell)
+    let procs_files = cgroup.procs_files()?;
+    let prepare = || user.assume(&procs_files).and_then(|()| limits.restore());
+    monitor::run(user.command(shell).arg(SHELL_ARGUMENT).stdin(input), prepare, frontend, ProgramKind::Shell)
 }

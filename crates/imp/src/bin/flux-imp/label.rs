@@ -14,8 +14,8 @@ use rustix::rand::{GetRandomFlags, getrandom};
 
 use crate::system::Account;
 
-/// What the name of a job's cgroup says. Only the IMP makes cgroups that belong to root and are named so.
-pub struct Label {
+/// The parts of the name of a job's cgroup. Only the IMP makes cgroups that belong to root and are named so.
+pub struct CgroupName {
     pub owner: UserId,
     pub user: UserId,
     pub job: JobId,
@@ -23,17 +23,17 @@ pub struct Label {
     random: u64,
 }
 
-impl Label {
-    pub fn new(owner: UserId, user: UserId, job: JobId) -> io::Result<Label> {
+impl CgroupName {
+    pub fn new(owner: UserId, user: UserId, job: JobId) -> io::Result<CgroupName> {
         let mut random = [0; 8];
         getrandom(&mut random[..], GetRandomFlags::empty())?;
-        Ok(Label { owner, user, job, random: u64::from_ne_bytes(random) })
+        Ok(CgroupName { owner, user, job, random: u64::from_ne_bytes(random) })
     }
 
-    pub fn parse(name: &str) -> Option<Label> {
+    pub fn parse(name: &str) -> Option<CgroupName> {
         let ["flux-imp", owner, user, job, random] = name.split('.').collect::<Vec<_>>()[..] else { return None };
         let (job, random) = (JobId(job.parse().ok()?), u64::from_str_radix(random, 16).ok()?);
-        Some(Label { owner: owner.parse().ok()?, user: user.parse().ok()?, job, random })
+        Some(CgroupName { owner: owner.parse().ok()?, user: user.parse().ok()?, job, random })
     }
 
     pub fn directory(&self) -> PathBuf {
@@ -50,13 +50,15 @@ impl Label {
     }
 }
 
-impl fmt::Display for Label {
+impl fmt::Display for CgroupName {
     fn fmt(&self, out: &mut fmt::Formatter) -> fmt::Result {
         write!(out, "flux-imp.{}.{}.{}.{:016x}", self.owner, self.user, self.job.0, self.random)
     }
 }
 
-/// Ends a job and the jobs of its own guests, whose IMPs die with it, and removes all that was made for them.
+/// Ends a job and the jobs of its own guests, whose IMPs die with it, and removes their cgroups and directories.
 pub fn revoke(cgroup: &Cgroup) {
-    cgroup.destroy_and_list().iter().filter_map(|name| Label::parse(name)).for_each(|label| label.remove_directory());
+    for label in cgroup.destroy_and_list().iter().filter_map(|name| CgroupName::parse(name)) {
+        label.remove_directory();
+    }
 }

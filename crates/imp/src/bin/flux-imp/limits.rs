@@ -1,12 +1,12 @@
 // SPDX-License-Identifier: MPL-2.0
-//! The caller's resource limits. With a low one they could stop the keeper or a script at a point of their choice, or
+//! The caller's resource limits. With a low one they could stop the monitor or a script at a point of their choice, or
 //! cut short a file that it writes. So these hold only for a job.
 
 use std::io;
 
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 
-/// The soft limits of the keeper and of scripts. `None` is no limit.
+/// The soft limits of the monitor and of scripts. `None` is no limit.
 const OURS: [(Resource, Option<u64>); 7] = [
     (Resource::As, None),
     (Resource::Cpu, None),
@@ -17,7 +17,7 @@ const OURS: [(Resource, Option<u64>); 7] = [
     (Resource::Stack, Some(8 << 20)),
 ];
 
-/// What the caller had.
+/// The caller's limits.
 pub struct CallersLimits([(Resource, Rlimit); OURS.len()]);
 
 impl CallersLimits {

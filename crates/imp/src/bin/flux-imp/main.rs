@@ -1,19 +1,19 @@
 // SPDX-License-Identifier: MPL-2.0
 //! `flux-imp`, which is installed setuid root so that an unprivileged instance can run the jobs of guests (RFC 15).
 //!
-//! It forks at once. The *front* gives up root for good, parses the caller's input and takes the caller's signals. The
-//! *keeper* becomes wholly root, so that the caller can't touch it, and believes nothing that the front says: it checks
+//! It forks at once. The *frontend* gives up root for good, parses the caller's input and takes the caller's signals. The
+//! *monitor* becomes wholly root, so that the caller can't touch it, and trusts nothing that the frontend sends: it checks
 //! the request, writes the audit record, starts the program and cleans up after it. One pipe leads from the first to
 //! the second.
 
 mod audit;
 mod config;
 mod exec;
-mod front;
-mod keeper;
+mod frontend;
 mod kill;
 mod label;
 mod limits;
+mod monitor;
 mod run;
 mod scripts;
 #[allow(unsafe_code)]
@@ -69,12 +69,12 @@ enum Command {
 
 fn main() -> ExitCode {
     ExitCode::from(start().unwrap_or_else(|error| {
-        complain(&error.to_string());
+        print_error(&error.to_string());
         error.downcast_ref::<NodeError>().map_or(1, |error| error.exit_code)
     }))
 }
 
-fn complain(message: &str) {
+fn print_error(message: &str) {
     let _ = writeln!(io::stderr(), "flux-imp: {}", text::escape(&message.replace('\n', " ")));
 }
 
@@ -98,21 +98,26 @@ fn start() -> Result<u8> {
         return Err(node_fault("this program is not installed setuid root"));
     }
     let caller = UserId(getuid().as_raw());
-    let (from_front, to_keeper) = io::pipe().map_err(node_fault)?;
+    let (from_frontend, to_monitor) = io::pipe().map_err(node_fault)?;
     match system::fork().map_err(|error| node_fault(format_args!("can't create a process: {error}")))? {
-        Some(keeper) => {
-            drop(from_front);
-            front::serve(keeper, to_keeper, matches!(command, Command::Exec))
+        Some(monitor) => {
+            drop(from_frontend);
+            frontend::serve(monitor, to_monitor, matches!(command, Command::Exec))
         }
         None => {
-            drop(to_keeper);
-            keep(command, caller, from_front, environment)
+            drop(to_monitor);
+            run_monitor(command, caller, from_frontend, environment)
         }
     }
 }
 
-/// The life of the keeper.
-fn keep(command: Command, caller: UserId, front: PipeReader, environment: Vec<(OsString, OsString)>) -> Result<u8> {
+/// The monitor's main function.
+fn run_monitor(
+    command: Command,
+    caller: UserId,
+    frontend: PipeReader,
+    environment: Vec<(OsString, OsString)>,
+) -> Result<u8> {
     system::become_root()?;
     let mut audit = Audit::new(command.name(), caller);
     let limits =
@@ -121,12 +126,15 @@ fn keep(command: Command, caller: UserId, front: PipeReader, environment: Vec<(O
         let config = Config::read().map_err(node_fault)?;
         audit.file.clone_from(&config.audit_log);
         match command {
-            Command::Exec => exec::exec(&config.exec, caller, &limits, front, &mut audit),
+            Command::Exec => exec::exec(&config.exec, caller, &limits, frontend, &mut audit),
             Command::Kill(signal, job) => kill::kill(&config.exec, caller, signal, job, &mut audit),
-            Command::Run(name) => run::run(&config, &name, caller, environment, front, &mut audit),
+            Command::Run(name) => run::run(&config, &name, caller, environment, frontend, &mut audit),
         }
     });
-    outcome.inspect_err(|cause| audit.refuse(cause))
+    if let Err(cause) = &outcome {
+        audit.refuse(cause);
+    }
+    outcome
 }
 
 impl Command {

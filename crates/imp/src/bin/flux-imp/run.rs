@@ -11,7 +11,7 @@ use ferroflux_sign::site;
 
 use crate::audit::Audit;
 use crate::config::Config;
-use crate::keeper::{self, Kind};
+use crate::monitor::{self, ProgramKind};
 use crate::system::Account;
 use crate::{Result, scripts};
 
@@ -23,7 +23,7 @@ pub fn run(
     name: &str,
     caller: UserId,
     environment: Vec<(OsString, OsString)>,
-    front: PipeReader,
+    frontend: PipeReader,
     audit: &mut Audit,
 ) -> Result<u8> {
     audit.note("name", name);
@@ -42,7 +42,9 @@ pub fn run(
         let fits =
             |pattern: &String| pattern.strip_suffix('*').map_or(pattern == name, |start| name.starts_with(start));
         let key = ALWAYS.iter().find(|(always, _)| *always == name).map(|(_, key)| key);
-        key.iter().for_each(|key| audit.note(key, value.display()));
+        if let Some(key) = key {
+            audit.note(key, value.display());
+        }
         if key.is_some() || script.allowed_environment.iter().any(fits) {
             variables.push((name, value));
         }
@@ -56,7 +58,7 @@ pub fn run(
         let mut command = root.command(&path);
         command.envs(variables.iter().copied()).env("FLUX_OWNER_USERID", caller.to_string()).stdin(Stdio::null());
         // Nothing is printed after a failure, so that the last line is the script's own error.
-        match keeper::run(&mut command, || root.assume(&[]), front.try_clone()?, Kind::Script)? {
+        match monitor::run(&mut command, || root.assume(&[]), frontend.try_clone()?, ProgramKind::Script)? {
             0 => {}
             code => return Ok(code),
         }

@@ -17,7 +17,7 @@ use rustix::thread::{set_thread_groups, set_thread_res_gid, set_thread_res_uid};
 
 use crate::Result;
 
-/// Drops what the caller could have arranged: variables, descriptors, the directory, the umask and signals.
+/// Resets the state that the caller controls: variables, descriptors, the directory, the umask and signals.
 pub fn forget_caller() -> io::Result<()> {
     let open = fs::read_dir("/proc/self/fd")?.map(|entry| Ok(entry?.file_name())).collect::<io::Result<Vec<_>>>()?;
     // SAFETY: nothing in this process yet owns a descriptor above 2, or holds a pointer into the environment.
@@ -64,7 +64,9 @@ impl Blocked {
         // SAFETY: the set is emptied before it is read.
         unsafe {
             libc::sigemptyset(set.as_mut_ptr());
-            signals.iter().for_each(|signal| _ = libc::sigaddset(set.as_mut_ptr(), *signal));
+            for &signal in signals {
+                libc::sigaddset(set.as_mut_ptr(), signal);
+            }
             libc::sigprocmask(libc::SIG_SETMASK, set.as_ptr(), ptr::null_mut());
             Blocked(set.assume_init())
         }
@@ -105,7 +107,7 @@ impl Account {
         take_ids(Uid::ROOT, Gid::ROOT).and(outcome)
     }
 
-    /// A command whose environment has only what a login would give this user.
+    /// A command whose environment has only the variables of a login as this user.
     pub fn command(&self, program: impl AsRef<OsStr>) -> Command {
         let (mut command, name) = (Command::new(program), OsStr::from_bytes(self.name.to_bytes()));
         let path = if self.id.0 == 0 { "/usr/sbin:/usr/bin:/sbin:/bin" } else { "/usr/local/bin:/usr/bin:/bin" };
@@ -115,12 +117,14 @@ impl Account {
 
     /// Enters a cgroup, starts a session and takes this user's groups and ids for good. This process then dies with
     /// its parent.
-    pub fn assume(&self, entrances: &[File]) -> io::Result<()> {
+    pub fn assume(&self, procs_files: &[File]) -> io::Result<()> {
         // SAFETY: the name is a C string.
         if unsafe { libc::initgroups(self.name.as_ptr(), self.group) } != 0 {
             return Err(io::Error::last_os_error());
         }
-        entrances.iter().try_for_each(|mut entrance| entrance.write_all(b"0"))?;
+        for mut file in procs_files {
+            file.write_all(b"0")?;
+        }
         setsid()?;
         take_ids(Uid::from_raw(self.id.0), Gid::from_raw(self.group))?;
         if self.id.0 != 0 && take_ids(Uid::ROOT, Gid::from_raw(self.group)).is_ok() {

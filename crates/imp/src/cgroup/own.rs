@@ -1,5 +1,5 @@
 // SPDX-License-Identifier: MPL-2.0
-//! Finding the cgroup that this process is in, in each hierarchy that is of use, and what can be done below it.
+//! Finding the cgroup that this process is in, in each hierarchy that we use, and the controllers that work below it.
 
 use std::fs;
 use std::io;
@@ -10,43 +10,43 @@ use ferroflux_format::{Idset, UserId};
 use rustix::fs::{Access, access, getxattr};
 use rustix::process::geteuid;
 
-use super::{Controller, at, read, write};
+use super::{Controller, read, with_path, write};
 
-/// Version 2 lets a cgroup hand controllers down only while it holds no process, so its processes move to this child.
+/// Version 2 lets a cgroup enable controllers for its children only while it holds no process, so its processes move to this child.
 /// A process that is there counts as being in the parent.
 const LEAF: &str = "flux-self";
 
 /// A cgroup in one hierarchy.
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub(super) struct Place {
+pub(super) struct CgroupDirectory {
     pub directory: PathBuf,
     pub is_v2: bool,
-    /// Those that work below it. It has none if it serves only to keep track of processes.
+    /// The controllers that work below it. It has none if it serves only to keep track of processes.
     pub controllers: Vec<Controller>,
 }
 
 /// Our own cgroups, as far as we may make others below them.
 #[derive(Clone, Debug, Default)]
-pub struct Home(pub(super) Vec<Place>);
+pub struct OwnCgroups(pub(super) Vec<CgroupDirectory>);
 
-impl Home {
-    /// Looks, and changes nothing. `owner` is the instance owner: the caller of the IMP, or else our own user.
-    pub fn find(owner: UserId) -> Home {
-        Home::among(&about_us("cgroup"), &about_us("mountinfo"), owner, geteuid().is_root())
+impl OwnCgroups {
+    /// Finds them, and changes nothing. `owner` is the instance owner: the caller of the IMP, or else our own user.
+    pub fn find(owner: UserId) -> OwnCgroups {
+        OwnCgroups::among(&read_own("cgroup"), &read_own("mountinfo"), owner, geteuid().is_root())
     }
 
-    /// What the IMP would find if we called it.
-    pub fn of_imp(owner: UserId) -> Home {
-        Home::among(&about_us("cgroup"), &about_us("mountinfo"), owner, true)
+    /// The cgroups that the IMP would find if we called it.
+    pub fn of_imp(owner: UserId) -> OwnCgroups {
+        OwnCgroups::among(&read_own("cgroup"), &read_own("mountinfo"), owner, true)
     }
 
-    pub(super) fn among(memberships: &str, mounts: &str, owner: UserId, is_root: bool) -> Home {
+    pub(super) fn among(memberships: &str, mounts: &str, owner: UserId, is_root: bool) -> OwnCgroups {
         let locate = |name| {
             let (mount, directory) = locate(name, memberships, mounts)?;
             let needed = if is_root { Access::EXISTS } else { Access::WRITE_OK };
             access(directory.join("cgroup.procs"), needed).ok().map(|()| (mount, directory))
         };
-        let mut home = Home::default();
+        let mut home = OwnCgroups::default();
         let unified = locate("");
         // Only root may set the rules for devices. The freezer stops a job that forks faster than it can be killed.
         let is_wanted = |controller: &Controller| match controller {
@@ -58,7 +58,7 @@ impl Home {
             let Some((_, directory)) = locate(controller.name()) else { continue };
             match home.0.iter_mut().find(|place| place.directory == directory) {
                 Some(place) => place.controllers.push(controller),
-                None => home.0.push(Place { directory, is_v2: false, controllers: vec![controller] }),
+                None => home.0.push(CgroupDirectory { directory, is_v2: false, controllers: vec![controller] }),
             }
         }
         if let Some((mount, directory)) = unified {
@@ -69,7 +69,7 @@ impl Home {
                 other => offered.split_whitespace().any(|name| name == other.name()),
             };
             let controllers = Controller::ALL.into_iter().filter(works).collect();
-            home.0.insert(0, Place { directory, is_v2: true, controllers });
+            home.0.insert(0, CgroupDirectory { directory, is_v2: true, controllers });
         }
         home
     }
@@ -81,23 +81,23 @@ impl Home {
 
     /// Whether a cgroup that is made here has this controller.
     pub fn enforces(&self, controller: Controller) -> bool {
-        self.place_of(controller).is_some()
+        self.directory_with(controller).is_some()
     }
 
-    fn place_of(&self, controller: Controller) -> Option<&Place> {
+    fn directory_with(&self, controller: Controller) -> Option<&CgroupDirectory> {
         self.0.iter().find(|place| place.controllers.contains(&controller))
     }
 
     /// The hardware threads that we have, unless no cgroup says.
     pub fn cpus(&self) -> Option<Idset> {
-        let place = self.place_of(Controller::Cores)?;
+        let place = self.directory_with(Controller::Cores)?;
         let file = if place.is_v2 { "cpuset.cpus.effective" } else { "cpuset.effective_cpus" };
         read(&place.directory, file).parse().ok()
     }
 
     /// The least limit on memory of our cgroup and those above it.
     pub fn memory(&self) -> Option<u64> {
-        let place = self.place_of(Controller::Memory)?;
+        let place = self.directory_with(Controller::Memory)?;
         let file = if place.is_v2 { "memory.max" } else { "memory.limit_in_bytes" };
         place.directory.ancestors().filter_map(|directory| read(directory, file).parse().ok()).min()
     }
@@ -109,9 +109,9 @@ impl Home {
     }
 }
 
-impl Place {
+impl CgroupDirectory {
     /// Lets the children of a cgroup of version 2 have its controllers.
-    pub fn hand_down(&self) -> io::Result<()> {
+    pub fn enable_controllers(&self) -> io::Result<()> {
         /// A process may start another while they are being moved.
         const ROUNDS: usize = 16;
         let enabled = read(&self.directory, "cgroup.subtree_control");
@@ -127,14 +127,16 @@ impl Place {
                 Err(error) if error.kind() == io::ErrorKind::ResourceBusy => {}
                 outcome => return outcome,
             }
-            fs::create_dir_all(&leaf).map_err(|error| at(&leaf, error))?;
-            read(&self.directory, "cgroup.procs").lines().for_each(|pid| drop(write(&leaf, "cgroup.procs", pid)));
+            fs::create_dir_all(&leaf).map_err(|error| with_path(&leaf, error))?;
+            for pid in read(&self.directory, "cgroup.procs").lines() {
+                let _ = write(&leaf, "cgroup.procs", pid);
+            }
         }
         write(&self.directory, "cgroup.subtree_control", &change)
     }
 }
 
-fn about_us(file: &str) -> String {
+fn read_own(file: &str) -> String {
     String::from_utf8_lossy(&fs::read(Path::new("/proc/self").join(file)).unwrap_or_default()).into_owned()
 }
 

@@ -14,26 +14,27 @@ const LARGEST_KEPT: usize = 64 << 10;
 type Text = Box<[u8]>;
 
 thread_local! {
-    static LAST: Cell<Option<(Text, Rc<Reading>)>> = const { Cell::new(None) };
+    static LAST: Cell<Option<(Text, Rc<ParsedJobspec>)>> = const { Cell::new(None) };
 }
 
-/// What the text of a jobspec says.
-pub(super) struct Reading {
+/// A jobspec, and its shell options once they have been parsed.
+pub(super) struct ParsedJobspec {
     pub jobspec: Rc<Jobspec>,
     options: OnceCell<Rc<ShellOptions>>,
 }
 
-impl Reading {
-    pub fn of(text: &[u8]) -> Result<Rc<Reading>, JsonError> {
-        let (key, reading) = match LAST.take() {
-            Some((key, reading)) if *key == *text => (Some(key), reading),
+impl ParsedJobspec {
+    pub fn of(text: &[u8]) -> Result<Rc<ParsedJobspec>, JsonError> {
+        let (key, parsed) = match LAST.take() {
+            Some((key, parsed)) if *key == *text => (Some(key), parsed),
             _ => {
-                let reading = Reading { jobspec: Rc::new(Jobspec::from_stored_json(text)?), options: OnceCell::new() };
-                ((text.len() <= LARGEST_KEPT).then(|| text.into()), Rc::new(reading))
+                let parsed =
+                    ParsedJobspec { jobspec: Rc::new(Jobspec::from_stored_json(text)?), options: OnceCell::new() };
+                ((text.len() <= LARGEST_KEPT).then(|| text.into()), Rc::new(parsed))
             }
         };
-        LAST.set(key.map(|key| (key, reading.clone())));
-        Ok(reading)
+        LAST.set(key.map(|key| (key, parsed.clone())));
+        Ok(parsed)
     }
 
     /// The options of the built-in shell. Another shell may have others, so they are read only when asked for.

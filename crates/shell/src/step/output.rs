@@ -10,11 +10,11 @@ use rustix::pipe::fcntl_setpipe_size;
 
 /// An unfinished line is passed on when it is this long.
 const LONGEST_LINE: usize = 1 << 20;
-/// What a pipe holds unless it is enlarged.
+/// The capacity of a pipe unless it is enlarged.
 const USUAL_PIPE: usize = 64 << 10;
 
 /// Output that a task writes.
-pub struct Outlet {
+pub struct TaskOutput {
     descriptor: OwnedFd,
     is_terminal: bool,
     buffers_lines: bool,
@@ -26,18 +26,18 @@ pub struct Outlet {
     pub is_hung_up: bool,
 }
 
-/// What is left in an outlet after a read.
+/// The state of the stream after a read.
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub enum Rest {
+pub enum ReadState {
     More,
     NothingYet,
     Closed,
 }
 
-impl Outlet {
-    pub fn pipe(descriptor: OwnedFd, buffers_lines: bool) -> io::Result<Outlet> {
+impl TaskOutput {
+    pub fn pipe(descriptor: OwnedFd, buffers_lines: bool) -> io::Result<TaskOutput> {
         ioctl_fionbio(&descriptor, true)?;
-        Ok(Outlet {
+        Ok(TaskOutput {
             descriptor,
             is_terminal: false,
             buffers_lines,
@@ -48,20 +48,20 @@ impl Outlet {
         })
     }
 
-    pub fn terminal(controller: OwnedFd) -> io::Result<Outlet> {
-        Ok(Outlet { is_terminal: true, ..Outlet::pipe(controller, false)? })
+    pub fn terminal(controller: OwnedFd) -> io::Result<TaskOutput> {
+        Ok(TaskOutput { is_terminal: true, ..TaskOutput::pipe(controller, false)? })
     }
 
     pub fn is_terminal(&self) -> bool {
         self.is_terminal
     }
 
-    /// Reads once, through `buffer`, and returns what may be passed on.
-    pub fn read(&mut self, buffer: &mut [u8]) -> (Bytes, Rest) {
+    /// Reads once, through `buffer`, and returns the output that may be passed on.
+    pub fn read(&mut self, buffer: &mut [u8]) -> (Bytes, ReadState) {
         let count = match read(&self.descriptor, &mut *buffer) {
-            Err(Errno::AGAIN) => return (Bytes::new(), Rest::NothingYet),
-            Err(Errno::INTR) => return (Bytes::new(), Rest::More),
-            Ok(0) | Err(_) => return (self.take_unfinished_line(), Rest::Closed),
+            Err(Errno::AGAIN) => return (Bytes::new(), ReadState::NothingYet),
+            Err(Errno::INTR) => return (Bytes::new(), ReadState::More),
+            Ok(0) | Err(_) => return (self.take_unfinished_line(), ReadState::Closed),
             Ok(count) => count,
         };
         if count >= USUAL_PIPE && !mem::replace(&mut self.is_enlarged, true) {
@@ -70,7 +70,7 @@ impl Outlet {
         }
         // A short read has emptied a pipe, but a terminal gives only a little at a time.
         let is_empty = count < buffer.len() && !self.is_terminal && !self.is_hung_up;
-        (self.finished_lines(&buffer[..count]), if is_empty { Rest::NothingYet } else { Rest::More })
+        (self.finished_lines(&buffer[..count]), if is_empty { ReadState::NothingYet } else { ReadState::More })
     }
 
     fn finished_lines(&mut self, data: &[u8]) -> Bytes {
@@ -93,7 +93,7 @@ impl Outlet {
     }
 }
 
-impl AsFd for Outlet {
+impl AsFd for TaskOutput {
     fn as_fd(&self) -> BorrowedFd<'_> {
         self.descriptor.as_fd()
     }

@@ -1,7 +1,7 @@
 // SPDX-License-Identifier: MPL-2.0
 //! Starting a program, and watching it.
 //!
-//! A user can stop or trace their process from the moment that it has their id. So the keeper waits neither for its
+//! A user can stop or trace their process from the moment that it has their id. So the monitor waits neither for its
 //! `exec` nor for its status where it could not hear the caller.
 
 use std::io::{self, PipeReader, Read, Write};
@@ -17,10 +17,10 @@ use crate::{Result, node_fault, possible_node_fault, system};
 /// How long a program whose caller has gone may take to end by itself.
 const GRACE: Timespec = Timespec { tv_sec: 10, tv_nsec: 0 };
 
-/// What is started.
+/// The kind of program.
 #[derive(Clone, Copy, PartialEq)]
-pub enum Kind {
-    /// It is killed when the front is.
+pub enum ProgramKind {
+    /// It is killed when the frontend is.
     Script,
     /// It gets `SIGTERM` and some time, also when the caller closes the other end of its standard output.
     Shell,
@@ -30,8 +30,8 @@ pub enum Kind {
 pub fn run(
     command: &mut Command,
     prepare: impl FnOnce() -> io::Result<()>,
-    front: PipeReader,
-    kind: Kind,
+    frontend: PipeReader,
+    kind: ProgramKind,
 ) -> Result<u8> {
     let (failure, mut report) = io::pipe()?;
     let Some(child) = system::fork().map_err(|error| node_fault(format_args!("can't create a process: {error}")))?
@@ -40,8 +40,8 @@ pub fn run(
         process::exit(1);
     };
     drop(report);
-    watch(child, front, kind)?;
-    let options = if kind == Kind::Shell { WaitOptions::NOHANG } else { WaitOptions::empty() };
+    watch(child, frontend, kind)?;
+    let options = if kind == ProgramKind::Shell { WaitOptions::NOHANG } else { WaitOptions::empty() };
     let Some((_, status)) = waitpid(Some(child), options)? else { return Ok(128 + libc::SIGKILL as u8) };
     match io::read_to_string(failure)?.as_str() {
         "" => Ok(status.exit_status().or(status.terminating_signal().map(|signal| 128 + signal)).unwrap_or(1) as u8),
@@ -49,25 +49,25 @@ pub fn run(
     }
 }
 
-/// Passes the front's signals to a child's process group, until the child has exited or been killed.
-fn watch(child: Pid, mut front: PipeReader, kind: Kind) -> io::Result<()> {
+/// Passes the frontend's signals to a child's process group, until the child has exited or been killed.
+fn watch(child: Pid, mut frontend: PipeReader, kind: ProgramKind) -> io::Result<()> {
     let (exit, output) = (pidfd_open(child, PidfdFlags::empty())?, io::stdout());
     // The child has not been collected, so its id is still its own. It may not have made its group yet.
     let send = |signal| _ = kill_process_group(child, signal).or_else(|_| kill_process(child, signal));
     loop {
-        let mut events = vec![PollFd::new(&exit, PollFlags::IN), PollFd::new(&front, PollFlags::IN)];
-        events.extend((kind == Kind::Shell).then(|| PollFd::new(&output, PollFlags::empty())));
+        let mut events = vec![PollFd::new(&exit, PollFlags::IN), PollFd::new(&frontend, PollFlags::IN)];
+        events.extend((kind == ProgramKind::Shell).then(|| PollFd::new(&output, PollFlags::empty())));
         retry_on_intr(|| poll(&mut events, None))?;
-        let [has_exited, has_news] = [0, 1].map(|index| !events[index].revents().is_empty());
+        let [has_exited, has_input] = [0, 1].map(|index| !events[index].revents().is_empty());
         let mut byte = [0];
         if has_exited {
             return Ok(());
-        } else if has_news && front.read(&mut byte)? == 1 {
+        } else if has_input && frontend.read(&mut byte)? == 1 {
             if let Some(signal) = Signal::from_named_raw(byte[0].into()).filter(|signal| *signal != Signal::KILL) {
                 send(signal);
                 continue;
             }
-        } else if kind == Kind::Shell {
+        } else if kind == ProgramKind::Shell {
             send(Signal::TERM);
             retry_on_intr(|| poll(&mut [PollFd::new(&exit, PollFlags::IN)], Some(&GRACE)))?;
         }

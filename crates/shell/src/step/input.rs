@@ -7,11 +7,11 @@ use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use bytes::{Buf, Bytes};
 use rustix::io::{Errno, ioctl_fionbio, write};
 
-/// What ends the input of a terminal at the start of a line, and elsewhere passes the line on.
+/// At the start of a line this ends a terminal's input. Elsewhere it only passes the unfinished line on.
 const CONTROL_D: &[u8] = b"\x04";
 
 /// Input that waits for a task to take it.
-pub struct Inlet {
+pub struct TaskInput {
     descriptor: OwnedFd,
     is_terminal: bool,
     /// Most tasks are never written to, so the descriptor is prepared only when one is.
@@ -22,14 +22,22 @@ pub struct Inlet {
     ended: bool,
 }
 
-impl Inlet {
-    pub fn pipe(descriptor: OwnedFd) -> Inlet {
+impl TaskInput {
+    pub fn pipe(descriptor: OwnedFd) -> TaskInput {
         let queue = VecDeque::new();
-        Inlet { descriptor, is_terminal: false, is_prepared: false, queue, backlog: 0, in_line: false, ended: false }
+        TaskInput {
+            descriptor,
+            is_terminal: false,
+            is_prepared: false,
+            queue,
+            backlog: 0,
+            in_line: false,
+            ended: false,
+        }
     }
 
-    pub fn terminal(controller: OwnedFd) -> Inlet {
-        Inlet { is_terminal: true, ..Inlet::pipe(controller) }
+    pub fn terminal(controller: OwnedFd) -> TaskInput {
+        TaskInput { is_terminal: true, ..TaskInput::pipe(controller) }
     }
 
     /// Adds to the input, unless it has ended.
@@ -60,8 +68,8 @@ impl Inlet {
         self.backlog
     }
 
-    /// Writes what the task will take, and tells whether the inlet is still needed. `watch` is called before the first
-    /// write, to ask for word when there is room.
+    /// Writes as much as the task takes, and returns whether the input is still needed. `watch` is called before the first
+    /// write, to register the descriptor with the poll.
     pub fn drain(&mut self, watch: impl FnOnce(BorrowedFd) -> std::io::Result<()>) -> bool {
         if !self.queue.is_empty() && !self.is_prepared {
             self.is_prepared = true;

@@ -1,6 +1,8 @@
 // SPDX-License-Identifier: MPL-2.0
-//! What a guest's shell may say. Its user can make it say anything, so it is believed only about its own steps on this
-//! node, only once about each phase, and only as fast as the store takes it. It has no I/O.
+//! Checks the notices of a guest's shell. It has no I/O.
+//!
+//! The guest controls that process and can make it send anything. So a notice is accepted only if it is about the
+//! shell's own steps on this node, reports each phase only once, and keeps within the credit for output.
 
 use std::collections::{BTreeMap, VecDeque};
 use std::mem;
@@ -9,33 +11,34 @@ use ferroflux_format::{Idset, Rank};
 use ferroflux_job::AttemptId;
 use ferroflux_wire::proto::shell::{Action, Blame, News, Notice, Order, Phase, Sink, StepId, Tally};
 
-use crate::failure::{Failure, FaultOf};
+use crate::failure::{FaultOf, StepFailure};
 
-/// The most bytes of a step that may be on their way to the store, and of other news between two orders.
+/// The most bytes of a step that may be on their way to the store, and of other notices between two orders.
 const WINDOW: usize = 64 << 20;
-/// What a notice costs besides its bytes.
+/// The cost of a notice besides its bytes.
 const OVERHEAD: usize = 256;
 
-/// How much longer a shell is waited for.
+/// How hard the host tries to end a shell.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Patience {
-    Ample,
-    /// It is told to go.
-    Short,
-    /// It is killed.
-    None,
+pub enum Escalation {
+    Wait,
+    /// Close its socket, which tells it to exit.
+    Dismiss,
+    Kill,
 }
 
-pub struct Vetting {
+pub struct NoticeFilter {
     attempt: AttemptId,
     rank: Rank,
-    /// Those that have not finished, by number.
-    steps: BTreeMap<u32, Account>,
-    /// Those that have not been answered.
+    /// The steps that have not finished, by number.
+    steps: BTreeMap<u32, StepProgress>,
+    /// The queries that have not been answered.
     queries: Vec<(StepId, u32)>,
     files: SharedFiles,
+    /// How many orders to end each step have been sent.
     terminations: BTreeMap<u32, u32>,
-    chatter: usize,
+    /// The size of the notices without output since the last order.
+    other_bytes: usize,
 }
 
 /// The first of a job's nodes may write the output of all, and then stays after its own finish.
@@ -49,75 +52,81 @@ enum SharedFiles {
 }
 
 #[derive(Default)]
-struct Account {
+struct StepProgress {
     has_opened: bool,
     has_started: bool,
     is_spooling: bool,
     is_in_barrier: bool,
-    /// What came before each request for credit that has not been granted, and what has come since.
-    loans: VecDeque<usize>,
-    unasked: usize,
-    debt: usize,
+    /// For each request for credit that has not been granted, the size of the output that it covers.
+    credit_requests: VecDeque<usize>,
+    /// The size of the output since the last request.
+    unrequested_bytes: usize,
+    /// The sum of both.
+    unstored_bytes: usize,
 }
 
-impl Vetting {
-    pub fn new(attempt: AttemptId, rank: Rank, leads_others: bool) -> Vetting {
+impl NoticeFilter {
+    pub fn new(attempt: AttemptId, rank: Rank, leads_others: bool) -> NoticeFilter {
         let files = if leads_others { SharedFiles::Possible } else { SharedFiles::None };
-        Vetting {
+        NoticeFilter {
             attempt,
             rank,
             steps: BTreeMap::new(),
             queries: Vec::new(),
             files,
             terminations: BTreeMap::new(),
-            chatter: 0,
+            other_bytes: 0,
         }
     }
 
     /// Counts the orders to end a step. A shell that works has obeyed the second.
-    pub fn patience_after(&mut self, order: &Order) -> Patience {
+    pub fn escalation_for(&mut self, order: &Order) -> Escalation {
         match order.action {
             Action::Terminate(_) => {}
             // No more orders will come for the job.
-            Action::Abandon if order.step.is_main() => return Patience::Short,
-            _ => return Patience::Ample,
+            Action::Abandon if order.step.is_main() => return Escalation::Dismiss,
+            _ => return Escalation::Wait,
         }
         let count = self.terminations.entry(order.step.number).or_default();
         *count += 1;
         match count {
-            ..=2 => Patience::Ample,
-            3 => Patience::Short,
-            _ => Patience::None,
+            ..=2 => Escalation::Wait,
+            3 => Escalation::Dismiss,
+            _ => Escalation::Kill,
         }
     }
 
-    /// Notes an order that goes to the shell.
+    /// UserMessages an order that goes to the shell.
     pub fn note(&mut self, Order { step, query, action, .. }: &Order) {
-        self.chatter = 0;
+        self.other_bytes = 0;
         self.queries.extend(query.map(|query| (*step, query)));
         match (action, self.steps.get_mut(&step.number)) {
-            (Action::Launch(_), None) => drop(self.steps.insert(step.number, Account::default())),
-            (Action::Credit, Some(account)) => account.debt -= account.loans.pop_front().unwrap_or(0),
-            (Action::LeaveBarrier(_), Some(account)) => account.is_in_barrier = false,
+            (Action::Launch(_), None) => {
+                self.steps.insert(step.number, StepProgress::default());
+            }
+            (Action::Credit, Some(progress)) => {
+                progress.unstored_bytes -= progress.credit_requests.pop_front().unwrap_or(0)
+            }
+            (Action::LeaveBarrier(_), Some(progress)) => progress.is_in_barrier = false,
             (Action::Close, _) if step.is_main() => self.files = query.map_or(SharedFiles::None, SharedFiles::Closing),
             _ => {}
         }
     }
 
     /// Whether the shell has nothing more to do.
-    pub fn is_through(&self) -> bool {
+    pub fn is_done(&self) -> bool {
         self.steps.is_empty() && matches!(self.files, SharedFiles::None | SharedFiles::Possible)
     }
 
-    /// Gives what is to be passed on of a notice of `size` bytes, or else the shell's offence.
-    pub fn vet(&mut self, Notice { step, mut news }: Notice, size: usize) -> Result<Option<Notice>, &'static str> {
+    /// Returns the notice of `size` bytes if it is to be passed on. An error says how the shell broke the protocol.
+    pub fn check(&mut self, Notice { step, mut news }: Notice, size: usize) -> Result<Option<Notice>, &'static str> {
         if step.attempt != self.attempt {
             return Err("spoke of another job");
         }
         let (rank, cost) = (self.rank, size + OVERHEAD);
         let is_stored = matches!(news, News::Output(_) | News::Log { .. } | News::Redirect { .. });
-        self.chatter += if is_stored { 0 } else { cost };
-        if self.chatter > WINDOW {
+        self.other_bytes += if is_stored { 0 } else { cost };
+        if self.other_bytes > WINDOW {
             return Err("sent too many notices");
         }
         let is_ours = |tally: &Tally| {
@@ -144,36 +153,37 @@ impl Vetting {
             }
             (News::Unknown, _) => return Ok(None),
             (_, None) => false,
-            (News::Reached(Phase::Started, _), Some(account)) => !mem::replace(&mut account.has_started, true),
-            (News::Reached(Phase::Barrier, _), Some(account)) => {
-                account.has_started && !mem::replace(&mut account.is_in_barrier, true)
+            (News::Reached(Phase::Started, _), Some(progress)) => !mem::replace(&mut progress.has_started, true),
+            (News::Reached(Phase::Barrier, _), Some(progress)) => {
+                progress.has_started && !mem::replace(&mut progress.is_in_barrier, true)
             }
-            (News::Reached(Phase::Finished, _), Some(account)) => {
-                account.has_started && self.steps.remove(&step.number).is_some()
+            (News::Reached(Phase::Finished, _), Some(progress)) => {
+                progress.has_started && self.steps.remove(&step.number).is_some()
             }
-            (News::Opened(outline), Some(account)) => {
+            (News::Opened(outline), Some(progress)) => {
                 if step.is_main() && self.files == SharedFiles::Possible && outline.sinks.contains(&Sink::SharedFile) {
                     self.files = SharedFiles::Open;
                 }
-                !mem::replace(&mut account.has_opened, true)
+                !mem::replace(&mut progress.has_opened, true)
             }
-            (News::WantCredit(asker), Some(account)) => {
-                account.loans.push_back(mem::take(&mut account.unasked));
+            (News::WantCredit(asker), Some(progress)) => {
+                progress.credit_requests.push_back(mem::take(&mut progress.unrequested_bytes));
                 *asker == rank
             }
             (News::Log { rank: claimed, .. } | News::Name { rank: claimed, .. }, _) if *claimed != rank => false,
             (News::Name { .. }, _) => true,
-            (News::Spooling(claimed), Some(account)) => {
-                *claimed == rank && !mem::replace(&mut account.is_spooling, true)
+            (News::Spooling(claimed), Some(progress)) => {
+                *claimed == rank && !mem::replace(&mut progress.is_spooling, true)
             }
             (News::Exited { task, .. } | News::Unfinalized(task), _) => task.broker == rank,
-            (_, Some(account)) if is_stored && account.debt + cost <= WINDOW => {
-                (account.debt, account.unasked) = (account.debt + cost, account.unasked + cost);
+            (_, Some(progress)) if is_stored && progress.unstored_bytes + cost <= WINDOW => {
+                progress.unstored_bytes += cost;
+                progress.unrequested_bytes += cost;
                 true
             }
             // Tasks that are killed have their pipes emptied without credit.
             _ if is_stored && self.terminations.contains_key(&step.number) => {
-                self.chatter += OVERHEAD;
+                self.other_bytes += OVERHEAD;
                 return Ok(None);
             }
             _ if is_stored => return Err("sent more output than it had credit for"),
@@ -182,8 +192,8 @@ impl Vetting {
         if is_allowed { Ok(Some(Notice { step, news })) } else { Err("sent a notice that was not its to send") }
     }
 
-    /// All that a shell which has gone left unsaid.
-    pub fn write_off(&mut self, failure: &Failure) -> Vec<Notice> {
+    /// The notices that rank 0 still waits for from a shell that has exited.
+    pub fn missing_notices(&mut self, failure: &StepFailure) -> Vec<Notice> {
         let mut notices = Vec::new();
         // The IMP blames the node only before a task can have started. After any other end, some may have.
         let is_idle = failure.fault != FaultOf::Job;
@@ -192,9 +202,9 @@ impl Vetting {
         if matches!(self.files, SharedFiles::Open | SharedFiles::Closing(_)) && !self.steps.contains_key(&0) {
             notices.push(Notice { step: StepId::main(self.attempt), news: failure() });
         }
-        for (number, account) in mem::take(&mut self.steps) {
+        for (number, progress) in mem::take(&mut self.steps) {
             let started = if is_idle { super::idle(rank) } else { News::Reached(Phase::Started, Tally::of(rank)) };
-            let start = (!account.has_started).then_some(started);
+            let start = (!progress.has_started).then_some(started);
             let news = [failure()].into_iter().chain(start).chain([super::finished(self.rank)]);
             notices.extend(news.map(|news| Notice { step: StepId { attempt: self.attempt, number }, news }));
         }
@@ -217,20 +227,20 @@ mod tests {
     const STEP: StepId = StepId::main(AttemptId::first(JobId(7)));
     const HERE: Rank = Rank(3);
 
-    fn order(vetting: &mut Vetting, query: Option<u32>, action: Action) {
-        vetting.note(&Order { step: STEP, ranks: Idset::new(), query, action });
+    fn order(filter: &mut NoticeFilter, query: Option<u32>, action: Action) {
+        filter.note(&Order { step: STEP, ranks: Idset::new(), query, action });
     }
 
-    fn say(vetting: &mut Vetting, news: News) -> Result<bool, &'static str> {
-        vetting.vet(Notice { step: STEP, news }, 1 << 20).map(|notice| notice.is_some())
+    fn say(filter: &mut NoticeFilter, news: News) -> Result<bool, &'static str> {
+        filter.check(Notice { step: STEP, news }, 1 << 20).map(|notice| notice.is_some())
     }
 
-    fn running(leads_others: bool) -> Vetting {
-        let mut vetting = Vetting::new(STEP.attempt, HERE, leads_others);
-        order(&mut vetting, None, Action::Launch(Arc::new(Launch::default())));
+    fn running(leads_others: bool) -> NoticeFilter {
+        let mut filter = NoticeFilter::new(STEP.attempt, HERE, leads_others);
+        order(&mut filter, None, Action::Launch(Arc::new(Launch::default())));
         let outline = Outline { sinks: [Sink::SharedFile; 2], ..Outline::default() };
-        assert_eq!([News::Opened(outline.into()), idle(HERE)].map(|news| say(&mut vetting, news)), [Ok(true); 2]);
-        vetting
+        assert_eq!([News::Opened(outline.into()), idle(HERE)].map(|news| say(&mut filter, news)), [Ok(true); 2]);
+        filter
     }
 
     #[test]
@@ -246,20 +256,20 @@ mod tests {
             assert!(say(&mut running(false), news.clone()).is_err(), "{news:?}");
         }
         for step in [StepId::main(AttemptId::first(JobId(8))), StepId { number: 1, ..STEP }] {
-            assert!(running(false).vet(Notice { step, news: finished(HERE) }, 0).is_err());
+            assert!(running(false).check(Notice { step, news: finished(HERE) }, 0).is_err());
         }
     }
 
-    /// The brokers keep what is brought to a barrier until it ends.
+    /// The brokers keep the data of a barrier until it ends.
     #[test]
     fn a_shell_is_in_one_barrier_at_a_time() {
         let enter = |barrier| News::Reached(Phase::Barrier, Tally { barrier, ..Tally::of(HERE) });
-        let mut vetting = running(false);
-        assert_eq!(say(&mut vetting, enter(0)), Ok(true));
-        order(&mut vetting, None, Action::LeaveBarrier("".into()));
-        assert_eq!(say(&mut vetting, enter(0)), Ok(true));
-        order(&mut vetting, None, Action::Signal(0));
-        assert!(say(&mut vetting, enter(0)).is_err() && say(&mut running(false), enter(9)).is_err());
+        let mut filter = running(false);
+        assert_eq!(say(&mut filter, enter(0)), Ok(true));
+        order(&mut filter, None, Action::LeaveBarrier("".into()));
+        assert_eq!(say(&mut filter, enter(0)), Ok(true));
+        order(&mut filter, None, Action::Signal(0));
+        assert!(say(&mut filter, enter(0)).is_err() && say(&mut running(false), enter(9)).is_err());
     }
 
     #[test]
@@ -271,9 +281,13 @@ mod tests {
             order(&mut honest, None, Action::Credit);
         }
         let mut greedy = running(false);
-        (0..50).for_each(|_| assert_eq!(say(&mut greedy, News::WantCredit(HERE)), Ok(true)));
+        for _ in 0..50 {
+            assert_eq!(say(&mut greedy, News::WantCredit(HERE)), Ok(true));
+        }
         let passes = |round: &u32| {
-            (*round < 50).then(|| order(&mut greedy, None, Action::Credit));
+            if *round < 50 {
+                order(&mut greedy, None, Action::Credit);
+            }
             say(&mut greedy, output()).is_ok()
         };
         assert_eq!((0..200).take_while(passes).count(), 63);
@@ -282,27 +296,29 @@ mod tests {
     #[test]
     fn only_the_writer_of_shared_files_stays_after_its_finish() {
         let (mut alone, mut leader) = (running(false), running(true));
-        [&mut alone, &mut leader].into_iter().for_each(|vetting| assert_eq!(say(vetting, finished(HERE)), Ok(true)));
-        assert!(alone.is_through() && !leader.is_through());
+        for filter in [&mut alone, &mut leader] {
+            assert_eq!(say(filter, finished(HERE)), Ok(true));
+        }
+        assert!(alone.is_done() && !leader.is_done());
         order(&mut leader, Some(5), Action::Close);
-        assert!(!leader.is_through());
+        assert!(!leader.is_done());
         assert_eq!(say(&mut leader, News::Reached(Phase::Answer(5), Tally::of(HERE))), Ok(true));
-        assert!(leader.is_through() && leader.write_off(&Failure::new("gone")).is_empty());
+        assert!(leader.is_done() && leader.missing_notices(&StepFailure::new("gone")).is_empty());
     }
 
     #[test]
     fn a_guest_can_only_cast_doubt_on_its_own_node() {
         let news = News::Failed { note: String::new(), exit_code: 1, blame: Blame::Node(Rank(0)) };
-        let passed = running(false).vet(Notice { step: STEP, news }, 0).unwrap().unwrap();
+        let passed = running(false).check(Notice { step: STEP, news }, 0).unwrap().unwrap();
         assert!(matches!(passed.news, News::Failed { blame: Blame::MaybeNode(HERE), .. }));
     }
 
     #[test]
     fn a_shell_that_died_unheard_may_have_started_tasks() {
         for (fault, is_idle) in [(FaultOf::Job, false), (FaultOf::Node, true)] {
-            let mut vetting = Vetting::new(STEP.attempt, HERE, false);
-            order(&mut vetting, None, Action::Launch(Arc::new(Launch::default())));
-            let notices = vetting.write_off(&Failure { fault, ..Failure::new("gone") });
+            let mut filter = NoticeFilter::new(STEP.attempt, HERE, false);
+            order(&mut filter, None, Action::Launch(Arc::new(Launch::default())));
+            let notices = filter.missing_notices(&StepFailure { fault, ..StepFailure::new("gone") });
             let News::Reached(Phase::Started, tally) = &notices[1].news else { panic!("{notices:?}") };
             assert_eq!(tally.idle.contains(HERE.0), is_idle);
         }
@@ -310,9 +326,10 @@ mod tests {
 
     #[test]
     fn a_shell_that_has_gone_leaves_nothing_awaited() {
-        let mut vetting = running(false);
-        order(&mut vetting, Some(2), Action::ListTasks);
-        let news: Vec<News> = vetting.write_off(&Failure::new("gone")).into_iter().map(|notice| notice.news).collect();
+        let mut filter = running(false);
+        order(&mut filter, Some(2), Action::ListTasks);
+        let news: Vec<News> =
+            filter.missing_notices(&StepFailure::new("gone")).into_iter().map(|notice| notice.news).collect();
         use {News::*, Phase::*};
         assert!(matches!(news[..], [Failed { .. }, Reached(Finished, _), Reached(Answer(2), _)]), "{news:?}");
     }

@@ -1,0 +1,35 @@
+// SPDX-License-Identifier: MPL-2.0
+//! Guests' jobs that run more than once, are measured, or are paused.
+
+use super::on_site;
+
+#[test]
+#[ignore = "needs root and MUNGE"]
+fn a_guests_job_is_retried_and_measured_by_its_cgroup() {
+    let script = r#"
+        start
+        cat >burn <<'END'
+import time
+while time.process_time() < 0.3: pass
+open("burnt", "w")
+time.sleep(300)
+END
+        id=$(as alice flux submit --retry=1 --output=out sh -c 'echo $FLUX_JOB_ATTEMPT; test {{attempt}} = 1 || exit
+            python3 $site/burn >/dev/null 2>&1 & until test -e burnt; do sleep 0.1; done')
+        as alice flux job attach $id >/dev/null 2>&1; cat home/alice/out
+        as alice flux jobs --json $id | jq '.cpu_time >= 0.3'; leftovers"#;
+    assert_eq!(on_site(script), "0\n1\ntrue");
+}
+
+#[test]
+#[ignore = "needs root and MUNGE"]
+fn a_guests_tasks_are_stopped_while_their_broker_hangs() {
+    let script = r#"
+        start -s2; broker=$(as owner flux exec -r1 flux getattr broker.pid)
+        id=$(as alice flux submit --requeue --requires=rank:1 sh -c 'echo $$ >pid; exec sleep 300')
+        eventually 'test -s home/alice/pid'; status=/proc/$(<home/alice/pid)/status
+        kill -STOP $broker; eventually "grep '^State:.T' $status"
+        kill -CONT $broker; eventually "grep '^State:.S' $status"
+        as alice flux jobs -no '{state} {attempts}' $id"#;
+    assert_eq!(on_site(script), "RUN 1");
+}
