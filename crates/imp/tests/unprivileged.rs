@@ -1,5 +1,5 @@
 // SPDX-License-Identifier: MPL-2.0
-//! What `flux-imp` does before it needs privilege.
+//! The behaviour of `flux-imp` before it needs privilege.
 
 use std::process::Command;
 

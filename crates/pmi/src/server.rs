@@ -1,8 +1,8 @@
 // SPDX-License-Identifier: MPL-2.0
 //! The launcher's side, for the processes of one program on one node.
 //!
-//! The driver hands the bytes that it reads from a process to [`Server::receive`], then carries out each [`Action`] from
-//! [`Server::poll`]. Processes are numbered from zero, in the order of [`Config::appnums`].
+//! The driver hands the bytes that it reads from a process to [`Server::receive`], then carries out each [`Action`]
+//! from [`Server::poll`]. Processes are numbered from zero, in the order of [`Config::appnums`].
 
 use std::collections::{BTreeMap, VecDeque};
 use std::mem;

@@ -13,7 +13,8 @@ use std::sync::atomic::{AtomicBool, AtomicUsize};
 
 use crate::step::StepSerial;
 
-/// The descriptors that the host keeps for itself: its broker, its poll, its files in the run directory, and reading /proc.
+/// The descriptors that the host keeps for itself: its broker, its poll, its files in the run directory, and reading
+/// /proc.
 const RESERVED: usize = 32;
 
 /// The descriptors that steps may have. Worker threads lease from it too.

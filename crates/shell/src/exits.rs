@@ -34,7 +34,7 @@ impl Exits {
         self.running.insert(pid, task);
     }
 
-    /// UserMessages that a task has closed its output, and so is probably exiting.
+    /// Notes that a task has closed its output, and so is probably exiting.
     pub fn expect(&mut self, pid: u32) {
         self.expected.push(pid);
     }

@@ -47,7 +47,8 @@ impl StepFailure {
             (SpawnError::Program(..), libc::E2BIG) | (SpawnError::Setup(..), libc::EACCES | libc::EPERM) => {
                 FaultOf::Job
             }
-            // The node is out of processes, memory or files. If it had some for earlier tasks, this job may be too large.
+            // The node is out of processes, memory or files. If it had some for earlier tasks, this job may be too
+            // large.
             (SpawnError::Setup(what, _), libc::EAGAIN | libc::ENOMEM | libc::EMFILE | libc::ENFILE)
                 if is_first && *what != SpawnError::ENTER_CGROUP =>
             {

@@ -104,7 +104,8 @@ impl JobDirectory {
         fs::set_permissions(path, Permissions::from_mode(file.permissions()))
     }
 
-    /// Removes the directory if it is empty, and returns whether it is gone. Freeing it waits until `removed` is cleared.
+    /// Removes the directory if it is empty, and returns whether it is gone. Freeing it waits until `removed` is
+    /// cleared.
     pub fn remove_if_empty(&self, removed: &mut Vec<OwnedFd>) -> bool {
         if self.cgroup().is_some() {
             return false;

@@ -1,8 +1,8 @@
 // SPDX-License-Identifier: MPL-2.0
 //! Starting a step's tasks, on a worker thread.
 //!
-//! The operations that may hang on a file system come first, while the main thread can still abandon the launch. Then the tasks
-//! are started.
+//! The operations that may hang on a file system come first, while the main thread can still abandon the launch. Then
+//! the tasks are started.
 
 use std::fs::{self, File};
 use std::io;

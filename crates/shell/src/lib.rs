@@ -1,9 +1,9 @@
 // SPDX-License-Identifier: MPL-2.0
 //! Internal to Ferroflux: the shell host, one small process for each broker that runs the tasks of its jobs.
 //!
-//! flux-core runs a job shell process for each job and node. Here that is an object in the host, called a step. The main
-//! thread takes orders from the broker, moves standard I/O and collects exits. Worker threads do everything that may
-//! block, from opening a file to starting a task, so one job's hung directory delays no other job.
+//! flux-core runs a job shell process for each job and node. Here that is an object in the host, called a step. The
+//! main thread takes orders from the broker, moves standard I/O and collects exits. Worker threads do everything that
+//! may block, from opening a file to starting a task, so one job's hung directory delays no other job.
 
 mod broker_link;
 mod containment;

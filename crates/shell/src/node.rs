@@ -35,7 +35,8 @@ pub struct LocalNode {
     pub counters: Counters,
 }
 
-/// The path that this process was started by. Unlike the kernel's, it is still good after an upgrade has replaced the file.
+/// The path that this process was started by. Unlike the kernel's, it is still good after an upgrade has replaced the
+/// file.
 pub fn own_program() -> PathBuf {
     let given = env::args_os().next().map(PathBuf::from).filter(|path| path.is_absolute());
     given.or_else(|| env::current_exe().ok()).unwrap_or_else(|| "flux".into())

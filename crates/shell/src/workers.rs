@@ -81,7 +81,8 @@ impl<T: Send + 'static> Workers<T> {
         self.submit_on(&self.processors(), work);
     }
 
-    /// Runs the work on `processors` if a thread is idle. A process that it spawns inherits them, unless it is given others.
+    /// Runs the work on `processors` if a thread is idle. A process that it spawns inherits them, unless it is given
+    /// others.
     pub fn submit_on(&mut self, processors: &CpuSet, work: impl FnOnce(&mut Spawner) -> T + Send + 'static) {
         let mut state = self.pool.lock();
         let idle = state.workers.iter_mut().filter(|worker| worker.is_idle);

@@ -2,8 +2,8 @@
 //! The settings of the C library's allocator.
 #![allow(unsafe_code)]
 
-/// Makes the allocator reuse freed buffers of a few megabytes. A job's output passes through a stream of them, and glibc would
-/// give each back to the kernel, and fault the next one in page by page.
+/// Makes the allocator reuse freed buffers of a few megabytes. A job's output passes through a stream of them, and
+/// glibc would give each back to the kernel, and fault the next one in page by page.
 pub fn keep_buffers() {
     #[cfg(target_env = "gnu")]
     // SAFETY: mallopt takes no pointer, and locks the allocator.

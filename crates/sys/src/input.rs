@@ -1,5 +1,6 @@
 // SPDX-License-Identifier: MPL-2.0
-//! Reading a user's file whole, up to a limit, so that a device or a stray core dump is refused before it fills the memory.
+//! Reading a user's file whole, up to a limit, so that a device or a stray core dump is refused before it fills the
+//! memory.
 
 use std::fs::File;
 use std::io::{self, BufRead, BufReader, ErrorKind, Read};

@@ -12,8 +12,8 @@ use rustix::process::geteuid;
 
 use super::{Controller, read, with_path, write};
 
-/// Version 2 lets a cgroup enable controllers for its children only while it holds no process, so its processes move to this child.
-/// A process that is there counts as being in the parent.
+/// Version 2 lets a cgroup enable controllers for its children only while it holds no process, so its processes move to
+/// this child. A process that is there counts as being in the parent.
 const LEAF: &str = "flux-self";
 
 /// A cgroup in one hierarchy.

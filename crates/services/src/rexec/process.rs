@@ -256,7 +256,7 @@ impl ManagedProcess {
         };
         match &self.watcher {
             Some(watcher) => with_caller!(watcher, |caller| cx.when_drained(caller, renew)),
-            None => _ = cx.at(cx.now(), renew),
+            None => _ = cx.soon(renew),
         }
     }
 

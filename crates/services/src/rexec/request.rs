@@ -97,7 +97,8 @@ fn apply(streams: &mut [StreamPlan], option: &str, value: &str) -> Result<(), Er
 }
 
 impl StreamPlan {
-    /// Cuts the process's output into the pieces to send. Empty `bytes` end the stream, and the last piece is then empty too.
+    /// Cuts the process's output into the pieces to send. Empty `bytes` end the stream, and the last piece is then
+    /// empty too.
     pub fn pieces(&mut self, bytes: Bytes) -> Vec<Bytes> {
         let Some(partial) = &mut self.partial_line else { return vec![bytes] };
         let mut pieces = Vec::new();

@@ -96,7 +96,7 @@ impl NoticeFilter {
         }
     }
 
-    /// UserMessages an order that goes to the shell.
+    /// Notes an order that goes to the shell.
     pub fn note(&mut self, Order { step, query, action, .. }: &Order) {
         self.other_bytes = 0;
         self.queries.extend(query.map(|query| (*step, query)));

@@ -146,7 +146,8 @@ impl ShellHost {
         timeouts.into_iter().flatten().min()
     }
 
-    /// Does the work that can wait until the notices are sent: closes descriptors, and starts the launches that lacked them.
+    /// Does the work that can wait until the notices are sent: closes descriptors, and starts the launches that lacked
+    /// them.
     pub fn end_turn(&mut self) {
         self.cx.removed.clear();
         self.spent_leases.clear();

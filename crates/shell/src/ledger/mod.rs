@@ -1,9 +1,10 @@
 // SPDX-License-Identifier: MPL-2.0
-//! The state that lets a host carry its jobs over a restart of its broker. It has no I/O, so the simulation uses it too.
+//! The state that lets a host carry its jobs over a restart of its broker. It has no I/O, so the simulation uses it
+//! too.
 //!
 //! The ledger stands between the broker and the steps. Orders pass through [`Ledger::admit`], which drops those that
-//! were done before. Notices pass through [`Ledger::tell`], which keeps those that rank 0 may need again. Only the tasks
-//! of a jobspec survive a restart: those that were added to a job end with their caller's connection.
+//! were done before. Notices pass through [`Ledger::tell`], which keeps those that rank 0 may need again. Only the
+//! tasks of a jobspec survive a restart: those that were added to a job end with their caller's connection.
 
 mod entry;
 mod leases;
@@ -133,7 +134,7 @@ impl Ledger {
         mem::take(&mut self.notices)
     }
 
-    /// UserMessages that the broker has gone, and returns the orders that follow from that.
+    /// Notes that the broker has gone, and returns the orders that follow from that.
     pub fn detach(&mut self, now: Timestamp) -> Vec<Order> {
         for entry in self.entries.values_mut() {
             entry.take_over_limit(now);

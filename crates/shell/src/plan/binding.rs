@@ -36,7 +36,8 @@ impl StepPlan<'_> {
     }
 }
 
-/// Lets a task see `gpus` and no others, where it can't open `hidden`. One that the topology lacks is taken for NVIDIA's.
+/// Lets a task see `gpus` and no others, where it can't open `hidden`. One that the topology lacks is taken for
+/// NVIDIA's.
 pub fn show_gpus(gpus: &Idset, hidden: &Idset, topology: &Topology, environment: &mut Environment) {
     let is_amd = |id: u32| topology.gpu(id).is_some_and(|gpu| gpu.vendor == Vendor::Amd);
     // R numbers all of a node's GPUs together, and each vendor's library numbers only its own.

@@ -156,7 +156,8 @@ impl<'a> StepPlan<'a> {
         Ok(PlannedTask { rank, arguments, environment, processors })
     }
 
-    /// A nested instance runs this node's own `flux` if the one that it names is missing, or it has no `PATH` to search.
+    /// A nested instance runs this node's own `flux` if the one that it names is missing, or it has no `PATH` to
+    /// search.
     fn broker_arguments(&self, arguments: Strings, environment: &Environment) -> Strings {
         let command = Command { directory: self.directory.as_deref(), ..Command::new(&arguments, environment) };
         let is_chosen = environment.get("PATH").is_some() || arguments.iter().next() != Some(b"flux");
@@ -166,7 +167,8 @@ impl<'a> StepPlan<'a> {
         [self.node.program.as_os_str().as_bytes()].into_iter().chain(arguments.iter().skip(1)).collect()
     }
 
-    /// The signal of `--signal`, if the tasks are brokers, which pass it on. No process can pass on the two that it can't catch.
+    /// The signal of `--signal`, if the tasks are brokers, which pass it on. No process can pass on the two that it
+    /// can't catch.
     pub fn instance_warning(&self) -> Option<i32> {
         let signum = i32::from(self.options.signal?.signum);
         let runs_brokers = self.jobspec.tasks.iter().all(|task| task.is_broker());
@@ -283,7 +285,8 @@ fn resolve(directory: Option<&Path>, path: &[u8]) -> PathBuf {
     directory.unwrap_or(Path::new("")).join(OsStr::from_bytes(path))
 }
 
-/// Reads a file that has hostlists on its lines. It sets `whose` if the file can't be read, since another node may have it.
+/// Reads a file that has hostlists on its lines. It sets `whose` if the file can't be read, since another node may have
+/// it.
 fn read_hosts(path: &Path, whose: &Cell<FaultOf>) -> Result<Hostlist, String> {
     let fault = |why: &dyn std::fmt::Display| format!("the host file {path:?}: {why}");
     let bytes = ferroflux_sys::input::read(path).map_err(|error| {

@@ -1,8 +1,8 @@
 // SPDX-License-Identifier: MPL-2.0
 //! `flux rexec-host`: the parent of the processes that a broker's `rexec` service runs (RFC 42).
 //!
-//! It carries out the service's orders and reports their output and exits. When the orders end, or the broker goes, it ends its
-//! processes and exits.
+//! It carries out the service's orders and reports their output and exits. When the orders end, or the broker goes, it
+//! ends its processes and exits.
 
 mod process;
 

@@ -134,7 +134,7 @@ impl OutputFiles {
         Some(WriteBatch { files: self.files.clone(), writes: mem::take(&mut self.queue) })
     }
 
-    /// UserMessages that a batch is done. After a failure nothing more is written.
+    /// Notes that a batch is done. After a failure nothing more is written.
     pub fn written(&mut self, succeeded: bool) {
         self.writing_since = None;
         if !succeeded {

@@ -68,8 +68,8 @@ impl TaskInput {
         self.backlog
     }
 
-    /// Writes as much as the task takes, and returns whether the input is still needed. `watch` is called before the first
-    /// write, to register the descriptor with the poll.
+    /// Writes as much as the task takes, and returns whether the input is still needed. `watch` is called before the
+    /// first write, to register the descriptor with the poll.
     pub fn drain(&mut self, watch: impl FnOnce(BorrowedFd) -> std::io::Result<()>) -> bool {
         if !self.queue.is_empty() && !self.is_prepared {
             self.is_prepared = true;

@@ -204,7 +204,8 @@ impl Step {
         }
     }
 
-    /// Reports once that the job has run out of memory. That fails the step, unless the task which has exited succeeded.
+    /// Reports once that the job has run out of memory. That fails the step, unless the task which has exited
+    /// succeeded.
     fn report_out_of_memory(&mut self, task: Task, message: String, cx: &mut HostContext) {
         let note = format!("task {} on {}: {message}", task.rank, ferroflux_sys::hostname());
         match task.status.map_or(0, |status| status.exit_code()) {

@@ -119,7 +119,8 @@ impl Step {
         }
     }
 
-    /// Takes the tasks' last output, with or without credit. It does not wait for other processes that hold their pipes.
+    /// Takes the tasks' last output, with or without credit. It does not wait for other processes that hold their
+    /// pipes.
     pub(super) fn close_outputs(&mut self, cx: &mut HostContext) {
         self.ready.clear();
         for (task, stream) in (0..self.processes.len()).flat_map(|task| Stream::BOTH.map(|stream| (task, stream))) {

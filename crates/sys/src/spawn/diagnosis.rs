@@ -1,8 +1,8 @@
 // SPDX-License-Identifier: MPL-2.0
 //! Finding out why a program that exists could not be run.
 //!
-//! exec gives the same error for a missing script as for a script whose interpreter is missing. This module looks at the
-//! file, after the failure, to tell such cases apart.
+//! exec gives the same error for a missing script as for a script whose interpreter is missing. This module looks at
+//! the file, after the failure, to tell such cases apart.
 
 use std::ffi::OsStr;
 use std::fs::File;

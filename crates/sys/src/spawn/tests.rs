@@ -1,5 +1,5 @@
 // SPDX-License-Identifier: MPL-2.0
-//! What a spawned process finds when it starts.
+//! The state in which a spawned process starts.
 
 use std::fs;
 use std::io::{self, Read};

@@ -2,7 +2,8 @@
 //! The clone call, and the code that the child runs before exec.
 //!
 //! The child shares the memory and the thread-local storage of the calling thread, which is suspended. So it may not
-//! allocate, lock or panic, and no signal handler may run in it: everything it needs is laid out in a [`ChildPlan`] first.
+//! allocate, lock or panic, and no signal handler may run in it: everything it needs is laid out in a [`ChildPlan`]
+//! first.
 #![allow(unsafe_code)]
 
 use std::ffi::{CStr, CString, c_char, c_int, c_void};

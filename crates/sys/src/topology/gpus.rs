@@ -67,7 +67,8 @@ fn addresses(root: &Path) -> (Vendor, Vec<String>) {
     (vendor, addresses)
 }
 
-/// Drops the GPUs that their vendor's variable hides, which counts them from 0. A list of UUIDs can't be matched, and hides none.
+/// Drops the GPUs that their vendor's variable hides, which counts them from 0. A list of UUIDs can't be matched, and
+/// hides none.
 pub fn keep_visible(gpus: &mut Vec<Gpu>, variable: impl Fn(&str) -> Option<String>) {
     let visible = |gpu: &Gpu| -> Option<Idset> {
         let ids = variable(gpu.vendor.visibility_variable())?;

@@ -33,3 +33,17 @@ fn a_guests_tasks_are_stopped_while_their_broker_hangs() {
         as alice flux jobs -no '{state} {attempts}' $id"#;
     assert_eq!(on_site(script), "RUN 1");
 }
+
+#[test]
+#[ignore = "needs root and MUNGE"]
+fn a_munged_that_dies_just_after_the_imps_check_is_the_nodes_fault() {
+    let script = r#"
+        start
+        printf '#!/bin/sh\ntouch ~/checked; until test -e ~/go; do sleep 0.02; done; exec %s "$@"' $site/bin/flux >bin/probe
+        id=$(FLUX_SIGN_SHELL=$site/bin/probe as alice flux submit true)
+        eventually 'test -e home/alice/checked'; mv munge/socket munge/gone; touch home/alice/go
+        eventually 'as owner flux resource drain -no {reason} | grep MUNGE'
+        mv munge/gone munge/socket; as owner flux resource undrain 0
+        as alice flux job attach $id 2>/dev/null; as alice flux jobs -no {attempts} $id"#;
+    assert_eq!(on_site(script), "2");
+}

@@ -1,10 +1,10 @@
 // SPDX-License-Identifier: MPL-2.0
 //! `flux-imp`, which is installed setuid root so that an unprivileged instance can run the jobs of guests (RFC 15).
 //!
-//! It forks at once. The *frontend* gives up root for good, parses the caller's input and takes the caller's signals. The
-//! *monitor* becomes wholly root, so that the caller can't touch it, and trusts nothing that the frontend sends: it checks
-//! the request, writes the audit record, starts the program and cleans up after it. One pipe leads from the first to
-//! the second.
+//! It forks at once, to separate privileges. The *frontend* gives up root for good, parses the caller's input and takes
+//! the caller's signals. The *monitor* becomes wholly root, so that the caller can't touch it, and trusts nothing that
+//! the frontend sends. It checks the request, writes the audit record, starts the program and cleans up after it. One
+//! pipe leads from the first to the second.
 
 mod audit;
 mod config;

@@ -8,9 +8,9 @@
 //! - **A new variant** of [`Action`](super::Action) or [`News`](super::News), just before `Unknown`. Each order and
 //!   notice of a batch is a frame with its length in front, and ends with its variant. An older reader decodes the
 //!   variant as `Unknown` and goes on with the next frame.
-//! - **A new extension** of a struct that is declared with `extensible!`. The fixed fields of such a struct are followed
-//!   by a list of extensions, each with a tag and a length. An absent extension has its default value. A tag is never
-//!   used for a second purpose.
+//! - **A new extension** of a struct that is declared with `extensible!`. The fixed fields of such a struct are
+//!   followed by a list of extensions, each with a tag and a length. An absent extension has its default value. A tag
+//!   is never used for a second purpose.
 //!
 //! Both must be safe to ignore. Any other change raises [`PROTOCOL`](super::PROTOCOL), and also `overlay::PROTOCOL` if
 //! the brokers exchange what has changed.

@@ -84,8 +84,8 @@ impl StepId {
     }
 }
 
-/// The random id of a host's ledger, which records every launch on its node. A host that exits cleanly passes the ledger
-/// and its id to the next host. So the same id proves that no launch has been forgotten.
+/// The random id of a host's ledger, which records every launch on its node. A host that exits cleanly passes the
+/// ledger and its id to the next host. So the same id proves that no launch has been forgotten.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Incarnation(pub u64);
 

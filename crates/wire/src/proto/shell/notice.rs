@@ -110,8 +110,8 @@ pub enum News {
     Warned,
     /// Some tasks still ran at the time limit.
     Expired,
-    /// This task has exited with code 0 and left others without their peer: it had not finalized PMI, or they wait for it
-    /// in a barrier. A host says so once for a step.
+    /// This task has exited with code 0 and left others without their peer: it had not finalized PMI, or they wait for
+    /// it in a barrier. A host says so once for a step.
     Unfinalized(Task),
     /// The launch on this rank has begun or stopped waiting for file descriptors.
     LaunchWaits(Rank, bool),
