@@ -230,7 +230,7 @@ mod tests {
 {"timestamp":11.000000,"name":"memo","context":{"key":null}}
 {"timestamp":11.000000,"name":"exception","context":{"type":"oom","severity":0,"note":"","userid":5}}
 {"timestamp":11.000000,"name":"resize","context":{"change":"shrink","nnodes":1,"ranks":"1-2"}}
-{"timestamp":11.000000,"name":"requeue","context":{"attempt":0,"cause":"failure","status":256,"nodelist":"a[1-2]","usage":{"cpu_time":1.25,"max_rss":7}}}
+{"timestamp":11.000000,"name":"requeue","context":{"attempt":0,"cause":"failure","status":256,"nodelist":"a[1-2]","ranks":"1-2","ncores":4,"usage":{"cpu_time":1.25,"max_rss":7}}}
 {"timestamp":11.000000,"name":"requeue","context":{"by":"a site"}}
 {"timestamp":11.000000,"name":"finish","context":{"status":256}}
 {"timestamp":11.000000,"name":"epilog-start","context":{"description":"e"}}

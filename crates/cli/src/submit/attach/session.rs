@@ -45,6 +45,8 @@ pub struct Session<'a> {
     job: JobRecord,
     /// The first attempt to show. It is known once the main eventlog has been read.
     first_attempt: AttemptNumber,
+    /// Whether no other is shown, because the user chose it, or because the job ended before it could run again.
+    shows_one_attempt: bool,
     /// The attempt that the next line of the execution eventlog belongs to.
     execution_attempt: AttemptNumber,
     /// Lines of the execution eventlog. They can overtake the job's `alloc` event, and then wait for it here.
@@ -74,6 +76,7 @@ impl<'a> Session<'a> {
             guest_logs: None,
             job: JobRecord::default(),
             first_attempt: AttemptNumber::FIRST,
+            shows_one_attempt: options.attempt.is_some(),
             execution_attempt: AttemptNumber::FIRST,
             unread_execution: Vec::new(),
             has_awaited: options.wait_event.is_none(),
@@ -203,7 +206,7 @@ impl<'a> Session<'a> {
             let lines = self.events.accept(self.flux, message)?;
             let is_first = self.guest_logs.is_none() && !lines.is_empty();
             if is_first {
-                self.first_attempt = self.choose_first_attempt(&lines)?;
+                self.choose_first_attempt(&lines)?;
                 self.execution_attempt = self.first_attempt;
             }
             for line in eventlog::lines(&lines) {
@@ -236,22 +239,23 @@ impl<'a> Session<'a> {
         }
     }
 
-    /// The attempt to begin with, given the job's events so far.
-    fn choose_first_attempt(&self, events: &[u8]) -> Result<AttemptNumber> {
-        if let Some(chosen) = self.options.attempt {
-            return Ok(chosen);
-        }
-        if self.options.owns_job {
-            return Ok(AttemptNumber::FIRST);
+    /// Decides which attempt to begin with, given the job's events so far.
+    fn choose_first_attempt(&mut self, events: &[u8]) -> Result<()> {
+        if self.options.attempt.is_some() || self.options.owns_job {
+            self.first_attempt = self.options.attempt.unwrap_or(AttemptNumber::FIRST);
+            return Ok(());
         }
         let job = JobRecord::replay(events)?;
+        self.first_attempt = job.attempt_number();
         // A job that ended while it waited to run again has no present attempt, and its last is the one before.
-        let ended_waiting = job.attempt().is_none() && job.fatal_exception().is_some();
-        Ok(job
-            .past_attempts()
-            .last()
-            .filter(|_| ended_waiting)
-            .map_or(job.attempt_number(), |past| past.requeue.attempt))
+        if let Some(last) = job.past_attempts().last()
+            && job.attempt().is_none()
+            && job.fatal_exception().is_some()
+        {
+            self.first_attempt = last.requeue.attempt;
+            self.shows_one_attempt = true;
+        }
+        Ok(())
     }
 
     fn open_guest_logs(&mut self) -> Result<()> {
@@ -260,7 +264,7 @@ impl<'a> Session<'a> {
             Some(lines) => tail::show(self.flux, id, first, lines, &mut self.printer, &mut self.console)?,
             None => 0,
         };
-        let path = |name: &str| self.options.attempt.map_or(name.to_owned(), |chosen| attempt_key(chosen, name));
+        let path = |name: &str| if self.shows_one_attempt { attempt_key(first, name) } else { name.to_owned() };
         let execution = self.flux.follow_log_from(id, &path(EXEC_LOG), first, 0)?;
         self.guest_logs = Some((execution, self.flux.follow_log_from(id, &path(OUTPUT_LOG), first, shown)?));
         Ok(())
@@ -284,6 +288,13 @@ impl<'a> Session<'a> {
         let is_shown = self.options.attempt.map_or(attempt >= self.first_attempt, |chosen| attempt == chosen);
         match entry.event {
             _ if self.options.show_events => self.show("job", &RawEntry::parse(line)?),
+            // The notice between two attempts names this exception. After a lost node, though, that may be long in coming.
+            Event::Exception(exception)
+                if !self.shows_one_attempt
+                    && exception.requeue.is_some_and(|cause| cause != RequeueCause::NodeLost) =>
+            {
+                Ok(())
+            }
             Event::Exception(exception) if is_shown => {
                 let (id, kind, severity, note) = (self.id, &exception.kind, exception.severity, &exception.note);
                 self.say(format!("flux-job: job.exception {id} type={kind} severity={severity} {note}").trim_end())

@@ -21,6 +21,12 @@ fn a_live_command_shows_each_attempt_in_turn() {
 }
 
 #[test]
+fn the_exception_of_a_requeued_attempt_is_told_once_and_not_as_fatal() {
+    let output = inside("flux run --retry=1 -t 0.2s sh -c '[ $FLUX_JOB_ATTEMPT = 1 ] || sleep 300' 2>&1 | sed -n 1p");
+    assert!(output.ends_with("since attempt 0 failed: the time limit was reached (timeout)"), "{output}");
+}
+
+#[test]
 fn attach_shows_the_last_attempt_or_the_chosen_one() {
     let output = inside(&format!(
         "{TASK}
@@ -38,9 +44,9 @@ fn attach_shows_the_attempt_that_ran_if_the_next_never_did() {
     let output = inside(&format!(
         "{TASK}
         id=$(flux submit --retry=1 --retry-delay=1h sh task); event -c2 $id priority; flux cancel $id; event $id clean
-        flux job attach $id 2>/dev/null || echo exit $?; fails flux job info $id R"
+        flux job attach $id 2>err || echo exit $?; grep -c 'runs again' err || true; fails flux job info $id R"
     ));
-    assert_mentions(&output, &["try 0\nexit 1\n", "attempt.0.R"]);
+    assert_mentions(&output, &["try 0\nexit 1\n0\n", "attempt.0.R"]);
 }
 
 #[test]

@@ -3,6 +3,8 @@
 
 mod execution;
 mod launch_faults;
+mod following;
+mod listing;
 mod other_release;
 mod requeuing;
 mod pausing;
