@@ -2,7 +2,7 @@
 //! Attempts that fail because of their nodes. [`node_health`](super::node_health) decides, and this file acts.
 
 use ferroflux_format::JobId;
-use ferroflux_job::{Exception, NodeFault, PastAttempt, RequeueCause, State, WaitStatus};
+use ferroflux_job::{Exception, NodeFault, RequeueCause, State, WaitStatus};
 use ferroflux_wire::proto::exec::ListTasks;
 use ferroflux_wire::proto::log::Level;
 use ferroflux_wire::proto::resource::{Drain, DrainMode};
@@ -13,13 +13,24 @@ use super::lease::Leases;
 use super::node_health::{AttemptEnd, FaultResponse, HealthAction, LaunchFault, NodeDrain, QUICK, RunningAttempt};
 use super::{Cx, JobManager, attempts};
 
-/// A job's launch faults since it last started, oldest first.
+/// A job's launch faults since it last started, oldest first. They limit how many nodes it can drain or try, so its
+/// retries do not clear them.
 pub(super) fn earlier(job: &Job) -> Vec<LaunchFault<'_>> {
-    fn fault_of(past: &PastAttempt) -> Option<LaunchFault<'_>> {
-        let exception = past.requeue.exception.as_ref()?;
-        Some(LaunchFault { time: past.t_end, fault: exception.node_fault.as_ref()?, note: &exception.note })
+    latest_faults(job, |_| true)
+}
+
+/// Those of a job's [`earlier`] faults that are held against their nodes. A fault that used up a retry was found to be
+/// the job's own, and so were those before it: if the job starts later, its cause has gone, wherever that happens.
+pub(super) fn suspects(job: &Job) -> Vec<LaunchFault<'_>> {
+    latest_faults(job, |cause| cause != RequeueCause::Failure)
+}
+
+fn latest_faults(job: &Job, counts: fn(RequeueCause) -> bool) -> Vec<LaunchFault<'_>> {
+    let mut faults = Vec::new();
+    for past in job.past_attempts().iter().rev().take_while(|past| counts(past.requeue.cause)) {
+        let Some(Exception { node_fault: Some(fault), note, .. }) = past.requeue.exception.as_deref() else { break };
+        faults.push(LaunchFault { time: past.t_end, fault, note });
     }
-    let mut faults: Vec<_> = job.past_attempts().iter().rev().map_while(fault_of).collect();
     faults.reverse();
     faults
 }
@@ -46,11 +57,8 @@ pub(super) fn on_launch_fault(
         // Meanwhile the job may have been requeued for another cause.
         let is_undecided = |job: &Job| attempts::interruption(job).is_none() && !job.will_run_again();
         if manager.jobs.with_attempt(attempt).is_some_and(is_undecided) {
-            if blames_node {
-                attempts::fail(manager, id, Exception { node_fault: Some(fault), ..exception }, cause, cx);
-            } else {
-                attempts::fail(manager, id, exception, RequeueCause::Failure, cx);
-            }
+            let cause = if blames_node { cause } else { RequeueCause::Failure };
+            attempts::fail(manager, id, Exception { node_fault: Some(fault), ..exception }, cause, cx);
         }
         then(manager, cx);
     };
@@ -69,7 +77,7 @@ pub(super) fn on_launch_fault(
 /// other nodes the execution service is asked for the tasks: it answers once they have all been started.
 pub(super) fn on_start_event(manager: &JobManager, id: JobId, cx: &mut Cx) {
     let job = &manager.jobs[id];
-    if earlier(job).is_empty() {
+    if suspects(job).is_empty() {
         return;
     }
     let attempt = job.attempt_id();
@@ -85,7 +93,7 @@ pub(super) fn on_start_event(manager: &JobManager, id: JobId, cx: &mut Cx) {
 pub(super) fn on_tasks_started(manager: &mut JobManager, id: JobId, cx: &mut Cx) {
     let job = &manager.jobs[id];
     let Some(resources) = job.resources().filter(|_| !was_stopped(job)) else { return };
-    for nodes in manager.node_health.on_start(cx.wall_time(), id, job.userid(), resources.ranks(), &earlier(job)) {
+    for nodes in manager.node_health.on_start(cx.wall_time(), id, job.userid(), resources.ranks(), &suspects(job)) {
         drain(nodes, cx, |_, _| {});
     }
 }

@@ -60,7 +60,7 @@ fn a_failure_quotes_the_script_but_not_to_other_guests() {
         start
         for text in 'echo no /scratch/secret >&2; exit 3' 'exit 4'; do
             script prolog.d/b "$text"
-            id=$(as alice flux submit --wait-event=free true); flux cancel $id; event $id clean
+            id=$(as alice flux submit true); event $id free; flux cancel $id; event $id clean
             for user in owner bob; do as $user flux resource drain -no '{reason}' | sed 's/job [^ ]*/job ID/'; done
             flux resource undrain 0
         done

@@ -234,7 +234,7 @@ impl SchedulerLink {
             readmit: t_submit <= self.readmit_until,
             bank: job.summary().bank.clone(),
             estimate: None,
-            avoid: node_health::ranks_to_avoid(&faults::earlier(job)),
+            avoid: node_health::ranks_to_avoid(&faults::suspects(job)),
         }));
         Some(job)
     }

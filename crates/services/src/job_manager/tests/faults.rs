@@ -142,3 +142,22 @@ fn with_an_outside_scheduler_the_next_attempt_waits_for_the_housekeeping_of_the_
         assert_eq!(rig.take_sent(), ["sched.free 1", "sched.alloc 1"]);
     }
 }
+
+#[test]
+fn retries_let_a_job_neither_drain_nor_try_more_nodes() {
+    let mut rig = Rig::new("").ignoring_protocols();
+    rig.submit([job(1, json!({"duration": 0, "retry": 3}))]);
+    for (attempt, rank) in ["0", "1", "2", "3", "1", "2"].into_iter().enumerate() {
+        rig.grant(1, rank);
+        rig.fail_launch(1, rank, true);
+        match attempt {
+            0 => assert_eq!(rig.answer_drain(), "0"),
+            1 | 2 => rig.serve::<CanRunElsewhere>(|_| Ok(Elsewhere { can_run: true })),
+            _ => {}
+        }
+    }
+    assert_eq!(rig.causes(1), [[RequeueCause::NodeFault; 3], [RequeueCause::Failure; 3]].concat());
+    rig.grant(1, "3");
+    rig.finish(1, 0);
+    assert!(rig.record(1).outcome().is_success() && !rig.has_request::<Drain>());
+}
