@@ -27,3 +27,34 @@ fn a_store_of_format_1_opens_whole() {
         to stdout\nto stderr\nfailing\n3\n\"PATH\":\"/usr/bin:/bin\"\ndependency";
     assert_eq!(sandbox.inside("-Sstatedir=state", script), expected);
 }
+
+/// Commit 1212eea on three nodes that lost power while one job ran, two waited, and housekeeping held a node. One job had
+/// shrunk, and one result had not been collected. The job `waiting` has the attributes `retry=often` and `requeue=yes`,
+/// which that release stored without giving them a meaning.
+const VERSION_1_BUSY: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/data/statedir-v1-busy");
+
+#[test]
+fn the_jobs_of_a_busy_instance_of_format_1_go_on() {
+    let sandbox = Sandbox::new();
+    sandbox.outside(&format!("cp -r '{VERSION_1_BUSY}' state; chmod -R u+w state"));
+    let config = r#"
+        resource = { noverify = true, config = [{ hosts = "node[1-3]", cores = "0-1" }] }
+        job-manager.housekeeping.command = ["sh", "-c", "echo $FLUX_JOB_RANKS >>$SANDBOX/housekeeping"]"#;
+    sandbox.write("conf.toml", config);
+    // The jobs belong to root, so those that had not started can run only if root runs the test.
+    let script = r#"
+        id() { flux jobs -Aan --name=$1 -o {id}; }
+        flux queue start --quiet; flux queue drain
+        for name in housekept limited running shrunk waitable; do
+            echo $(flux jobs -no '{name} {status} {nodelist} {attempts} {exception.type}' $(id $name))
+        done
+        event $(id after) alloc; event $(id waiting) alloc; field $(id waiting) duration
+        flux job eventlog $(id shrunk) | grep -o 'resize.*'; field $(id running) user.note
+        flux job attach $(id running) 2>/dev/null || true
+        flux job wait $(id waitable) 2>/dev/null || echo $?
+        eventually 'flux resource list -s allocated -no {ncores} | grep -x 0'; grep -x -m1 2 housekeeping"#;
+    let expected = "housekept COMPLETED node3 1\nlimited TIMEOUT node1 1 timeout\nrunning FAILED node2 1 exec\n\
+        shrunk CANCELED node1 1 cancel\nwaitable FAILED node1 1\n3600.0\n\
+        resize change=\"shrink\" nnodes=1 ranks=\"1\"\nkept\nbegan\n4\n2";
+    assert_eq!(sandbox.inside("-s3 --test-hosts='node[1-3]' -c conf.toml -Sstatedir=state", script), expected);
+}
