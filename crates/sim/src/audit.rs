@@ -11,37 +11,52 @@ use ferroflux_job::Urgency;
 use ferroflux_wire::proto::job_list::{JobFilter, JobInfo, List};
 use ferroflux_wire::proto::job_manager::Drain;
 use ferroflux_wire::proto::kvs::ReadMany;
+use ferroflux_wire::proto::resource;
 use ferroflux_wire::{Bytes, Errno, Error};
 
-use crate::check::{self, Promise, Records, Stored};
+use crate::check::{self, Promise, Records, StoredJob};
 use crate::faults::Fault;
-use crate::plan::{STORM, Script};
+use crate::plan::{FAULT_PERIOD, Script};
 use crate::users::{COMMIT_LOG, commit_key};
 use crate::world::World;
 
 /// How long the jobs may take after the faults. That is far more than all of them need, one after another.
-const PATIENCE: Duration = Duration::from_secs(200);
+const DEADLINE: Duration = Duration::from_secs(200);
 const RETRY: Duration = Duration::from_millis(500);
-
-const JOB_KEYS: [&str; 4] = ["eventlog", "jobspec", "R", "guest.output"];
 
 impl World {
     pub fn plan_audit(&mut self) {
-        self.after(STORM, World::await_calm);
+        self.after(FAULT_PERIOD, World::await_end_of_faults);
     }
 
-    fn await_calm(&mut self) {
+    fn await_end_of_faults(&mut self) {
         if self.now <= self.faults.over_at {
-            return self.at(self.faults.over_at + RETRY, World::await_calm);
+            return self.at(self.faults.over_at + RETRY, World::await_end_of_faults);
         }
         self.note("the faults have stopped");
-        self.defuse();
+        self.stop_faults();
         self.history.is_closed = true;
-        self.after(PATIENCE, |world| {
-            let detail = format!("the jobs have not ended {} s after the last fault", PATIENCE.as_secs());
+        self.after(DEADLINE, |world| {
+            let detail = format!("the jobs have not ended {} s after the last fault", DEADLINE.as_secs());
             world.violate(Promise::Progress, detail);
         });
+        self.undrain_nodes();
         self.probe();
+    }
+
+    /// Puts the drained nodes back, as an administrator would. A drain may come late, so this repeats until the end.
+    fn undrain_nodes(&mut self) {
+        self.after(10 * RETRY, World::undrain_nodes);
+        self.call(Rank::LEADER, resource::StatusGet, |world, status| {
+            for (ranks, drained) in status.map(|status| status.drain).unwrap_or_default() {
+                if let Some(rank) = ranks.ranks().find(|&rank| !world.may_be_drained(rank)) {
+                    world.violate(Promise::Drains, format_args!("rank {rank} is drained: {}", drained.reason));
+                }
+                world.history.mark("node drained");
+                let request = resource::Drain { targets: ranks.to_string(), reason: None, mode: None };
+                world.call(Rank::LEADER, resource::Undrain(request), |_, _| {});
+            }
+        });
     }
 
     fn retry(&mut self, step: fn(&mut World), error: &Error) {
@@ -74,7 +89,8 @@ impl World {
     }
 
     fn list(&mut self) {
-        let list = List { filter: JobFilter::default(), attrs: vec!["state".into(), "result".into()] };
+        let list =
+            List { filter: JobFilter::default(), attrs: ["state", "result", "attempts"].map(String::from).into() };
         self.call(Rank::LEADER, list, |world, listed| match listed {
             Ok(listed) if listed.jobs.iter().all(|job| job.result.is_some()) => world.read(listed.jobs),
             Ok(_) => world.retry(World::drain, &Error::invalid("a job is listed as active")),
@@ -83,9 +99,10 @@ impl World {
     }
 
     fn read(&mut self, listed: Vec<JobInfo>) {
-        let (accepted, run) = (self.history.accepted.keys(), self.history.tasks.keys().map(|(job, _)| job));
+        let (accepted, run) = (self.history.accepted.keys(), self.history.tasks.keys().map(|(id, _)| &id.job));
         let jobs: BTreeSet<JobId> = accepted.chain(run).copied().chain(listed.iter().map(|job| job.id)).collect();
-        let job_keys = jobs.iter().flat_map(|job| JOB_KEYS.map(|key| job.kvs_key(key)));
+        let names = StoredJob::keys();
+        let job_keys = jobs.iter().flat_map(|job| names.iter().map(|name| job.kvs_key(name)));
         let commit_keys = (0..self.history.commits).map(commit_key);
         let keys: ReadMany = [COMMIT_LOG.to_owned()].into_iter().chain(commit_keys).chain(job_keys).collect();
         self.call(Rank::LEADER, keys, move |world, values| {
@@ -100,25 +117,22 @@ impl World {
         });
     }
 
-    fn judge(&mut self, jobs: &BTreeSet<JobId>, listed: &[JobInfo], values: Vec<Option<Bytes>>) {
+    fn judge(&mut self, ids: &BTreeSet<JobId>, listed: &[JobInfo], values: Vec<Option<Bytes>>) {
         let mut values = values.into_iter();
         let commit_log = values.next().flatten().unwrap_or_default();
         let commits = values.by_ref().take(self.history.commits as usize).collect();
-        let stored = |&id: &JobId| {
-            let [eventlog, jobspec, resources, output] = JOB_KEYS.map(|_| values.next().flatten());
-            let listed = listed.iter().find(|job| job.id == id).and_then(|job| job.result);
-            Stored { id, eventlog, jobspec, resources, output, listed }
-        };
-        let records = Records { commit_log, commits, jobs: jobs.iter().map(stored).collect() };
-        for job in &records.jobs {
-            let text =
-                |value: &Option<Bytes>| String::from_utf8_lossy(value.as_deref().unwrap_or_default()).into_owned();
+        let mut jobs = Vec::new();
+        for &id in ids {
+            let found = StoredJob::keys().into_iter().zip(&mut values).filter_map(|(key, value)| Some((key, value?)));
+            let job = StoredJob { id, values: found.collect(), listed: listed.iter().find(|it| it.id == id).cloned() };
             if self.trace.is_some() {
-                let [eventlog, resources, output] = [&job.eventlog, &job.resources, &job.output].map(text);
-                self.note(format_args!("the record of {}:\n{eventlog}{resources}\n{output}", job.id));
+                for (key, value) in &job.values {
+                    self.note(format_args!("{key} of {id}:\n{}", String::from_utf8_lossy(value)));
+                }
             }
+            jobs.push(job);
         }
-        match check::records(&records, &mut self.history, &self.shape) {
+        match check::records(&Records { commit_log, commits, jobs }, &mut self.history, &self.shape) {
             Ok(()) => _ = self.verdict.get_or_insert(Ok(())),
             Err(violation) => self.violate(violation.promise, violation.detail),
         }

@@ -19,9 +19,11 @@ pub enum Defect {
     NoSync,
     /// A host launches what it is told to, without looking whether it has done so before.
     NoStartCheck,
+    /// A host that is cut off lets the tasks of a job that may run again go on.
+    NoPause,
 }
 
-/// What came of one seed.
+/// The result of one seed.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Run {
     /// The first promise that it broke, if any.
@@ -30,7 +32,7 @@ pub struct Run {
     pub marks: Marks,
     /// How many events it had.
     pub events: u64,
-    /// All that happened, if that was asked for.
+    /// The trace of every event, if that was asked for.
     pub trace: Option<String>,
 }
 
@@ -38,7 +40,8 @@ pub struct Run {
 pub fn run(seed: u64, defect: Option<Defect>, is_traced: bool) -> Run {
     let mut dice = Dice::new(seed);
     let mut world = World::new(Shape::draw(&mut dice), dice);
-    (world.defect, world.trace) = (defect, is_traced.then(|| format!("{:?}\n", world.shape)));
+    world.defect = defect;
+    world.trace = is_traced.then(|| format!("{:?}\n", world.shape));
     world.plan_users();
     world.plan_faults();
     world.plan_audit();
@@ -58,7 +61,7 @@ pub struct Failure {
     pub seed: u64,
     /// The flaw that was put in.
     pub defect: Option<Defect>,
-    /// What it broke.
+    /// The promise that it broke.
     pub violation: Violation,
 }
 
@@ -76,33 +79,44 @@ impl Display for Failure {
     }
 }
 
-/// What came of many seeds.
+/// The results of many seeds.
 #[derive(Debug, Default)]
-pub struct Batch {
+pub struct SeedResults {
     /// In the order of their seeds.
     pub failures: Vec<Failure>,
     /// Summed over all.
     pub marks: Marks,
 }
 
-impl Batch {
+impl SeedResults {
     fn add(&mut self, failures: impl IntoIterator<Item = Failure>, marks: Marks) {
         self.failures.extend(failures);
-        marks.into_iter().for_each(|(mark, count)| *self.marks.entry(mark).or_default() += count);
+        for (mark, count) in marks {
+            *self.marks.entry(mark).or_default() += count;
+        }
     }
 }
 
 /// Runs seeds on some threads, and shows `report` each failure as it is found.
-pub fn run_batch(seeds: Range<u64>, defect: Option<Defect>, threads: usize, report: impl Fn(&Failure) + Sync) -> Batch {
+pub fn run_batch(
+    seeds: Range<u64>,
+    defect: Option<Defect>,
+    threads: usize,
+    report: impl Fn(&Failure) + Sync,
+) -> SeedResults {
     let run_share = |first: usize| {
-        let mut share = Batch::default();
+        let mut share = SeedResults::default();
         for seed in seeds.clone().skip(first).step_by(threads) {
             let Run { verdict, marks, .. } = run(seed, defect, false);
-            share.add(verdict.err().map(|violation| Failure { seed, defect, violation }).inspect(&report), marks);
+            let failure = verdict.err().map(|violation| Failure { seed, defect, violation });
+            if let Some(failure) = &failure {
+                report(failure);
+            }
+            share.add(failure, marks);
         }
         share
     };
-    let mut batch = Batch::default();
+    let mut batch = SeedResults::default();
     thread::scope(|scope| {
         let workers: Vec<_> = (0..threads).map(|first| scope.spawn(move || run_share(first))).collect();
         for worker in workers {

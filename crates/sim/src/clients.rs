@@ -82,7 +82,9 @@ impl World {
     pub fn send(&mut self, id: ClientId, mut request: Message) {
         let Some(&Client { rank, .. }) = self.clients.open.get(&id) else { return };
         request.route.push(Hop::Client(rank, id.0));
-        self.node(rank).process.iter().for_each(|process| process.backstage.borrow_mut().port.push(request.clone()));
+        if let Some(process) = &self.node(rank).process {
+            process.shared.borrow_mut().port.push(request);
+        }
         self.wake(rank);
     }
 

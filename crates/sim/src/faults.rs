@@ -10,9 +10,9 @@ use ferroflux_wire::proto::kvs::Collect;
 use ferroflux_wire::proto::module::{Load, Reload, Remove};
 use ferroflux_wire::{Errno, Flags, Matchtag, Message, Target};
 
-use crate::history::{Harm, Upset};
-use crate::machine::{Farewell, TCP_TIMEOUT};
-use crate::plan::STORM;
+use crate::history::{FaultEffect, Harm};
+use crate::machine::{CloseMode, TCP_TIMEOUT};
+use crate::plan::FAULT_PERIOD;
 use crate::world::World;
 
 /// The modules that an operator reloads.
@@ -30,6 +30,8 @@ pub enum Fault {
     PowerCut(Rank),
     Blackout,
     KillHost(Rank),
+    /// A node can start no task, as when its run directory is full.
+    FaultyNode(Rank),
     /// It cancels the running jobs.
     Shutdown,
     /// `flux shutdown --keep-jobs`.
@@ -51,7 +53,7 @@ pub enum Fault {
 #[derive(Default)]
 pub struct Faults {
     /// Faults that wait for so many more writes to the store.
-    fuses: Vec<(u32, Fault)>,
+    after_writes: Vec<(u32, Fault)>,
     /// When the last that has struck is over.
     pub over_at: Timestamp,
     disk_mended_at: Timestamp,
@@ -66,6 +68,7 @@ impl Fault {
             Fault::PowerCut(_) => "power cut of a node",
             Fault::Blackout => "power cut of all nodes",
             Fault::KillHost(_) => "shell host killed",
+            Fault::FaultyNode(_) => "faulty node",
             Fault::Shutdown => "shutdown",
             Fault::Upgrade => "shutdown that keeps jobs",
             Fault::FullDisk => "disk full",
@@ -88,9 +91,9 @@ impl World {
     /// Plans the faults. Half come with a write to the store, since every step of a job is one.
     pub fn plan_faults(&mut self) {
         for _ in 0..self.dice.number(1..=4) {
-            let (fault, delay, writes) = (self.draw_fault(), self.dice.up_to(STORM), self.dice.number(1..=8));
+            let (fault, delay, writes) = (self.draw_fault(), self.dice.up_to(FAULT_PERIOD), self.dice.number(1..=8));
             if self.dice.one_in(2) {
-                self.after(delay, move |world| world.faults.fuses.push((writes, fault)));
+                self.after(delay, move |world| world.faults.after_writes.push((writes, fault)));
             } else {
                 self.after(delay, move |world| world.strike(fault));
             }
@@ -100,7 +103,7 @@ impl World {
     fn draw_fault(&mut self) -> Fault {
         let (rank, module) = (self.any_rank(), self.dice.pick(&RELOADED));
         let follower = Rank(rank.0.max(1).min(self.shape.size - 1));
-        match self.dice.number(0..=26) {
+        match self.dice.number(0..=28) {
             0..=1 => Fault::Kill(Rank::LEADER),
             2..=4 => Fault::Kill(rank),
             5..=7 => Fault::KillAll,
@@ -116,20 +119,23 @@ impl World {
             19 => Fault::Collect,
             20 => Fault::Unload(module),
             25..=26 => Fault::Upgrade,
+            27..=28 => Fault::FaultyNode(rank),
             21..=22 => Fault::Reload(self.dice.pick(&RELOADED[..3])),
             _ => Fault::Reload(module),
         }
     }
 
     /// From now on no fault strikes.
-    pub fn defuse(&mut self) {
-        self.faults.fuses.clear();
+    pub fn stop_faults(&mut self) {
+        self.faults.after_writes.clear();
     }
 
     /// Does some work of the store, and sets off the faults that wait for it. A crash may cut the work short.
     pub fn write_under_faults<T>(&mut self, work: impl FnOnce() -> T) -> T {
-        self.faults.fuses.iter_mut().for_each(|(writes, _)| *writes = writes.saturating_sub(1));
-        let Some((_, fault)) = self.faults.fuses.extract_if(.., |(writes, _)| *writes == 0).next() else {
+        for (writes, _) in &mut self.faults.after_writes {
+            *writes = writes.saturating_sub(1);
+        }
+        let Some((_, fault)) = self.faults.after_writes.extract_if(.., |(writes, _)| *writes == 0).next() else {
             return work();
         };
         if !fault.ends_the_store() || self.dice.one_in(2) {
@@ -180,38 +186,45 @@ impl World {
                 self.kill(rank, until);
             }
             Fault::KillAll => {
-                self.upset(Harm::Absence, Rank::LEADER, until);
-                self.ranks().for_each(|rank| self.kill(rank, until));
+                self.note_effect(Harm::Absence, Rank::LEADER, until);
+                for rank in self.ranks() {
+                    self.kill(rank, until);
+                }
             }
             Fault::PowerCut(rank) => {
                 self.lose_brokers(rank, until);
-                self.upset(Harm::Delay, rank, until + TCP_TIMEOUT);
+                self.note_effect(Harm::Delay, rank, until + TCP_TIMEOUT);
                 self.cut_power(rank, until);
             }
-            Fault::Blackout => self.ranks().for_each(|rank| self.cut_power(rank, until)),
+            Fault::Blackout => {
+                for rank in self.ranks() {
+                    self.cut_power(rank, until);
+                }
+            }
             Fault::KillHost(rank) => {
-                self.ruin(rank, self.now);
+                self.note_failure(rank, self.now);
                 self.end_host(rank, libc::SIGKILL);
             }
+            Fault::FaultyNode(rank) => self.node(rank).faulty_until = until,
             Fault::Shutdown | Fault::Upgrade => self.shut_down(fault == Fault::Upgrade),
             Fault::FullDisk | Fault::FailingDisk => self.break_disk(fault, until),
             Fault::Partition(rank) => {
-                self.upset(Harm::Delay, rank, until);
+                self.note_effect(Harm::Delay, rank, until);
                 if self.partition(rank, until) {
                     self.lose_brokers(rank, until);
                 }
             }
             Fault::SlowLink(rank) => {
-                self.upset(Harm::Delay, rank, until + MOMENT);
+                self.note_effect(Harm::Delay, rank, until + MOMENT);
                 self.slow_down(rank, until);
             }
             Fault::Stall(rank) => {
-                self.upset(Harm::Delay, rank, until);
+                self.note_effect(Harm::Delay, rank, until);
                 self.node(rank).stalled_until = until;
             }
             Fault::Reload(name) => self.call(Rank::LEADER, Reload(load(name)), move |world, _| world.restore(name)),
             Fault::Unload(name) => {
-                self.upset(Harm::Delay, Rank::LEADER, until + MOMENT);
+                self.note_effect(Harm::Delay, Rank::LEADER, until + MOMENT);
                 self.call(Rank::LEADER, Remove { name: name.into(), cancel: false }, move |world, _| {
                     world.at(until, move |world| world.restore(name));
                 });
@@ -221,31 +234,36 @@ impl World {
     }
 
     /// Notes what a fault may do to the jobs on a rank and below it.
-    fn upset(&mut self, harm: Harm, top: Rank, until: Timestamp) {
-        self.history.upsets.push(Upset { harm, ranks: self.role.tree.subtree(top), from: self.now, until });
+    fn note_effect(&mut self, harm: Harm, top: Rank, until: Timestamp) {
+        self.history.effects.push(FaultEffect { harm, ranks: self.role.tree.subtree(top), from: self.now, until });
     }
 
     /// Notes that the jobs on one rank may fail.
-    fn ruin(&mut self, rank: Rank, until: Timestamp) {
-        self.history.upsets.push(Upset { harm: Harm::Ruin, ranks: Idset::single(rank.0), from: self.now, until });
+    fn note_failure(&mut self, rank: Rank, until: Timestamp) {
+        self.history.effects.push(FaultEffect {
+            harm: Harm::Failure,
+            ranks: Idset::single(rank.0),
+            from: self.now,
+            until,
+        });
     }
 
     /// Notes that a broker and those below it are about to leave, which may not be noticed at once.
     fn lose_brokers(&mut self, top: Rank, until: Timestamp) {
-        self.upset(Harm::Absence, top, until + TCP_TIMEOUT);
+        self.note_effect(Harm::Absence, top, until + TCP_TIMEOUT);
     }
 
     fn kill(&mut self, rank: Rank, until: Timestamp) {
         self.keep_down(rank, until);
-        self.end_broker(rank, Farewell::Cut);
+        self.end_broker(rank, CloseMode::Cut);
     }
 
     fn cut_power(&mut self, rank: Rank, until: Timestamp) {
-        self.ruin(rank, until);
+        self.note_failure(rank, until);
         self.keep_down(rank, until);
         self.end_host(rank, libc::SIGKILL);
-        self.node(rank).bequest = None;
-        self.end_broker(rank, Farewell::Silence);
+        self.node(rank).saved_ledger = None;
+        self.end_broker(rank, CloseMode::Silence);
         if rank == Rank::LEADER {
             self.disk.cut_power(|| self.dice.one_in(2));
         }
@@ -256,11 +274,11 @@ impl World {
             return;
         }
         self.faults.has_shut_down = true;
-        let index = self.history.upsets.len();
-        self.upset(if keeps_jobs { Harm::Absence } else { Harm::Ruin }, Rank::LEADER, Timestamp::MAX);
+        let index = self.history.effects.len();
+        self.note_effect(if keeps_jobs { Harm::Absence } else { Harm::Failure }, Rank::LEADER, Timestamp::MAX);
         let connection = self.open::<Shutdown>(Rank::LEADER, move |world, record| {
             if record.is_err() {
-                world.history.upsets[index].until = world.now;
+                world.history.effects[index].until = world.now;
             }
         });
         if keeps_jobs {
@@ -272,10 +290,13 @@ impl World {
 
     fn break_disk(&mut self, fault: Fault, until: Timestamp) {
         match fault {
-            Fault::FullDisk => self.disk.set_room(Some(self.dice.number(0..=2000) as usize)),
+            Fault::FullDisk => {
+                self.disk.set_room(Some(self.dice.number(0..=2000) as usize));
+                self.history.full_disk_times.push(self.now..until + MOMENT);
+            }
             _ => self.disk.fail_after(Some(self.dice.number(0..=4))),
         }
-        self.upset(Harm::Delay, Rank::LEADER, until + MOMENT);
+        self.note_effect(Harm::Delay, Rank::LEADER, until + MOMENT);
         self.faults.disk_mended_at = self.faults.disk_mended_at.max(until);
         self.at(until, |world| {
             world.disk.set_room(None);
@@ -292,9 +313,20 @@ impl World {
         });
     }
 
+    /// Whether a fault has lately kept a node from hearing from rank 0.
+    pub fn was_recently_cut_off(&self, rank: Rank) -> bool {
+        let is_recent = |effect: &FaultEffect| self.now.since(effect.until) <= 10 * MOMENT;
+        self.history.effects.iter().any(|effect| effect.ranks.contains(rank.0) && is_recent(effect))
+    }
+
+    /// Whether the faults so far give the instance cause to drain a node.
+    pub fn may_be_drained(&self, rank: Rank) -> bool {
+        self.history.failed_launches.values().any(|ranks| ranks.contains(rank.0))
+    }
+
     /// Whether the faults so far give a broker cause to end by itself.
     pub fn may_end(&self, rank: Rank, ending: Ending, has_opened: bool) -> bool {
-        let has_lost_brokers = self.history.upsets.iter().any(|upset| upset.harm != Harm::Delay);
+        let has_lost_brokers = self.history.effects.iter().any(|effect| effect.harm != Harm::Delay);
         // The store cannot be opened on a disk that takes no write.
         let lacks_store = !has_opened && self.now <= self.faults.disk_mended_at + MOMENT;
         match ending {

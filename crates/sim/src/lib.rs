@@ -20,7 +20,7 @@ mod traffic;
 mod users;
 mod world;
 
-pub use batch::{Batch, Defect, Failure, Run, run, run_batch};
+pub use batch::{Defect, Failure, Run, SeedResults, run, run_batch};
 pub use check::{Promise, Violation};
 pub use history::Marks;
 pub use traffic::{Traffic, count_messages};

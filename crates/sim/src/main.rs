@@ -60,7 +60,9 @@ fn main() -> ExitCode {
 fn seeds(from: u64, count: u64, threads: Option<NonZeroUsize>, defect: Option<Defect>) -> io::Result<bool> {
     let (seeds, threads) = (from..from.saturating_add(count), threads.map_or_else(thread::available_parallelism, Ok)?);
     let batch = run_batch(seeds.clone(), defect, threads.get(), |failure| _ = writeln!(io::stdout(), "{failure}"));
-    batch.marks.iter().try_for_each(|(mark, count)| writeln!(io::stdout(), "{count:9} {mark}"))?;
+    for (mark, count) in &batch.marks {
+        writeln!(io::stdout(), "{count:9} {mark}")?;
+    }
     writeln!(io::stdout(), "{} of {} seeds failed", batch.failures.len(), seeds.end - seeds.start)?;
     Ok(batch.failures.is_empty())
 }

@@ -6,6 +6,7 @@ use std::time::Duration;
 
 use ferroflux_broker::simulated::Role;
 use ferroflux_format::{Idset, JobId, Rank, UserId};
+use ferroflux_job::AttemptNumber;
 use ferroflux_jobspec::{Dependency, Jobspec, Slots};
 use ferroflux_service::{Config, Tree};
 use serde_json::json;
@@ -15,16 +16,19 @@ use crate::machine::modules;
 
 pub const OWNER: UserId = UserId(1000);
 
-/// For so long users submit and faults begin.
-pub const STORM: Duration = Duration::from_secs(5);
+/// `job-manager.max-requeues`. It is low, so that some jobs reach it.
+pub const MAX_REQUEUES: u16 = 2;
 
-/// What kind of instance is run.
+/// The time at the start of a run in which users submit jobs and faults begin.
+pub const FAULT_PERIOD: Duration = Duration::from_secs(5);
+
+/// The kind of instance that is run.
 #[derive(Clone, Debug)]
 pub struct Shape {
     pub size: u32,
     /// The most children of a broker.
     pub fanout: u32,
-    /// Those of each node.
+    /// The cores of each node.
     pub cores: u32,
     /// Whether a launcher starts the brokers together. If not, they are listed under `[bootstrap]`.
     pub is_launched: bool,
@@ -70,16 +74,17 @@ impl Shape {
     }
 
     /// How long a node may be away before its jobs fail, if a fault can last so long.
-    pub fn patience(&self) -> Option<Duration> {
+    pub fn longest_absence(&self) -> Option<Duration> {
         self.node_timeout.or(self.is_launched.then_some(Duration::ZERO))
     }
 
-    /// What the broker of rank 0 is told. The others differ only in their ranks.
+    /// The settings of the broker of rank 0. The others differ only in their ranks.
     pub fn role(&self) -> Role {
         let hosts = format!("node[{}]", Idset::below(self.size));
         let mut config = json!({
             "resource": {"config": [{"hosts": hosts, "cores": Idset::below(self.cores)}], "noverify": true},
             "sched": {"queue-policy": self.queue_policy},
+            "job-manager": {"max-requeues": MAX_REQUEUES},
             "exec": {"kill-timeout": "2s"},
             "tbon": {"torpid_min": "4s", "torpid_max": "7s"},
         });
@@ -122,7 +127,7 @@ impl ScriptId {
     }
 }
 
-/// What a job asks for, and what its tasks do. It has one task on each of its nodes.
+/// The request of a job, and the behaviour of its tasks. It has one task on each of its nodes.
 #[derive(Clone, Copy, Debug)]
 pub struct Script {
     pub slots: Slots,
@@ -131,16 +136,24 @@ pub struct Script {
     pub work: Duration,
     /// The lines that each task writes meanwhile.
     pub lines: u32,
-    /// That of task 0. The others succeed.
+    /// The exit code of task 0. The others succeed.
     pub exit_code: u8,
+    /// How many attempts end with that code. Later ones succeed.
+    pub failing_attempts: u16,
+    /// `--retry`.
+    pub retries: u16,
+    /// `--retry-delay`.
+    pub retry_delay: Duration,
+    /// `--requeue`.
+    pub requeue: bool,
     /// If the tasks begin with a PMI barrier, how long they take to reach it at least.
     pub barrier: Option<Duration>,
     /// The size of the value that each task puts before that barrier. With 0 it puts none.
-    pub card_bytes: usize,
+    pub pmi_bytes: usize,
     /// A job that must have ended before this one starts.
     pub after: Option<JobId>,
     /// Whether only `SIGKILL` ends them.
-    pub is_stubborn: bool,
+    pub ignores_sigterm: bool,
 }
 
 impl Script {
@@ -164,10 +177,14 @@ impl Script {
             work,
             lines: dice.number(0..=2),
             exit_code: if dice.one_in(4) { dice.number(1..=100) as u8 } else { 0 },
+            failing_attempts: dice.number(1..=3) as u16,
+            retries: dice.pick(&[0, 0, 0, 0, 1, 2]),
+            retry_delay: if dice.one_in(2) { dice.millis(1..=1000) } else { Duration::ZERO },
+            requeue: dice.one_in(4),
             barrier: dice.one_in(4).then(|| dice.millis(1..=200)),
-            card_bytes: 8,
+            pmi_bytes: 8,
             after: None,
-            is_stubborn: dice.one_in(6),
+            ignores_sigterm: dice.one_in(6),
         }
     }
 
@@ -180,16 +197,35 @@ impl Script {
             work: Duration::from_millis(10),
             lines: 0,
             exit_code: 0,
+            failing_attempts: 0,
+            retries: 0,
+            retry_delay: Duration::ZERO,
+            requeue: false,
             barrier: None,
-            card_bytes: 0,
+            pmi_bytes: 0,
             after: None,
-            is_stubborn: false,
+            ignores_sigterm: false,
         }
+    }
+
+    /// The exit code of task 0 in an attempt.
+    pub fn exit_code_of(&self, attempt: AttemptNumber) -> u8 {
+        if attempt.0 < self.failing_attempts { self.exit_code } else { 0 }
+    }
+
+    /// Whether its options let it run again after the instance has cut it short.
+    pub fn may_requeue(&self) -> bool {
+        self.requeue || self.retries > 0
     }
 
     pub fn jobspec(&self, id: ScriptId) -> Jobspec {
         let mut jobspec = Jobspec::from_command([format!("{}{}", ScriptId::PREFIX, id.0).as_str()], self.slots);
         jobspec.attributes.system.duration = Some(self.limit.map_or(0.0, |limit| limit.as_secs_f64()));
+        if self.retries > 0 {
+            jobspec.attributes.system.retry = Some(self.retries);
+            jobspec.attributes.system.retry_delay = Some(self.retry_delay.as_secs_f64());
+        }
+        jobspec.attributes.system.requeue = self.requeue.then_some(true);
         let after =
             |job: JobId| Dependency { scheme: "afterany".into(), value: job.0.to_string(), options: <_>::default() };
         jobspec.attributes.system.dependencies.extend(self.after.map(after));

@@ -31,7 +31,9 @@ fn play(fanout: u32, job: fn(Script) -> Script, faults: &[(Duration, Fault, Dura
         let shape = Shape { is_launched: false, quorum: 1, ..Shape::plain(3, fanout) };
         let script = job(Script { slots: Slots::default(), work: 6 * SECOND, ..Script::everywhere(&shape) });
         let mut world = World::new(shape, Dice::new(seed));
-        world.ranks().for_each(|_| submit_soon(&mut world, script));
+        for _ in world.ranks() {
+            submit_soon(&mut world, script);
+        }
         for &(time, fault, duration) in faults {
             world.after(time, move |world| world.inflict(fault, duration));
         }
@@ -61,9 +63,16 @@ fn an_exception_that_the_job_manager_could_not_record_is_raised_again() {
 }
 
 #[test]
+fn an_attempt_that_failed_in_time_while_rank_0_was_away_does_not_time_out() {
+    let failing =
+        |job| Script { work: SECOND, limit: Some(2 * SECOND), exit_code: 1, failing_attempts: 1, retries: 1, ..job };
+    play(2, failing, &[(SECOND * 5 / 4, Fault::Kill(Rank::LEADER), 4 * SECOND)], "job retried");
+}
+
+#[test]
 fn output_has_no_gap_if_the_disk_fails_for_a_part_of_a_shutdown() {
     let faults = [(2 * SECOND, Fault::Shutdown, INSTANT), (SECOND * 21 / 10, Fault::FailingDisk, SECOND)];
-    play(2, |job| Script { lines: 20, is_stubborn: true, ..job }, &faults, "job canceled");
+    play(2, |job| Script { lines: 20, ignores_sigterm: true, ..job }, &faults, "job canceled");
 }
 
 #[test]
@@ -93,8 +102,8 @@ fn a_stall_of_rank_0_does_not_count_against_hosts_that_are_starting() {
 #[test]
 fn a_job_whose_nodes_put_too_much_between_them_fails_with_the_cause() {
     let mut world = World::new(Shape::plain(5, 1), Dice::new(0));
-    let card_bytes = Tally::MAX_DATA_SIZE as usize / 4;
-    let script = Script { barrier: Some(INSTANT), card_bytes, ..Script::everywhere(&world.shape) };
+    let pmi_bytes = Tally::MAX_DATA_SIZE as usize / 4;
+    let script = Script { barrier: Some(INSTANT), pmi_bytes, ..Script::everywhere(&world.shape) };
     submit_soon(&mut world, script);
     world.plan_audit();
     world.start_brokers();

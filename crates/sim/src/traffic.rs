@@ -59,12 +59,12 @@ impl Meter {
 }
 
 /// Gives the traffic of the phases start, launch, barrier and exit, in a tree where a broker has `fanout` children.
-/// Each task puts a value of `card_bytes` before the barrier, or none if that is 0.
-pub fn count_messages(size: u32, fanout: u32, card_bytes: usize) -> Result<Vec<(&'static str, Traffic)>, Violation> {
+/// Each task puts a value of `pmi_bytes` before the barrier, or none if that is 0.
+pub fn count_messages(size: u32, fanout: u32, pmi_bytes: usize) -> Result<Vec<(&'static str, Traffic)>, Violation> {
     let mut world = World::new(Shape::plain(size, fanout), Dice::new(0));
     world.meter = Some(Meter::default());
     world.start_brokers();
-    let script = Script { barrier: Some(PHASE), card_bytes, work: 2 * PHASE, ..Script::everywhere(&world.shape) };
+    let script = Script { barrier: Some(PHASE), pmi_bytes, work: 2 * PHASE, ..Script::everywhere(&world.shape) };
     let script = world.history.add_script(script);
     world.after(PHASE, move |world| {
         world.end_phase("start");
@@ -82,7 +82,9 @@ pub fn count_messages(size: u32, fanout: u32, card_bytes: usize) -> Result<Vec<(
 
 impl World {
     fn end_phase(&mut self, name: &'static str) {
-        self.meter.iter_mut().for_each(|meter| meter.phases.push((name, mem::take(&mut meter.current))));
+        if let Some(meter) = &mut self.meter {
+            meter.phases.push((name, mem::take(&mut meter.current)));
+        }
     }
 
     fn end_count(&mut self) {

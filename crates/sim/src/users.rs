@@ -1,5 +1,5 @@
 // SPDX-License-Identifier: MPL-2.0
-//! The users: they submit and cancel jobs and commit keys, on any rank, and note what they were told.
+//! The users: they submit, cancel and requeue jobs and commit keys, on any rank, and note what they were told.
 //!
 //! One who finds no broker tries again. One whose request gets no answer does not, and may not count on it.
 
@@ -11,11 +11,11 @@ use ferroflux_jobspec::{Environment, redact};
 use ferroflux_sign::parts;
 use ferroflux_wire::Error;
 use ferroflux_wire::proto::ingest::{JobKind, Submit, SubmitBatch};
-use ferroflux_wire::proto::job_manager::Raise;
+use ferroflux_wire::proto::job_manager::{Raise, RequeueJob};
 use ferroflux_wire::proto::kvs::{Apply, Op};
 
 use crate::check::Promise;
-use crate::plan::{OWNER, STORM, Script, ScriptId};
+use crate::plan::{FAULT_PERIOD, OWNER, Script, ScriptId};
 use crate::world::World;
 
 /// Each commit adds its number to this key, as a line.
@@ -26,19 +26,19 @@ pub fn commit_key(number: u32) -> String {
     format!("commits.{number}")
 }
 
-const REDIAL: Duration = Duration::from_millis(300);
+const RECONNECT_DELAY: Duration = Duration::from_millis(300);
 
 impl World {
-    /// Plans what users do during the storm.
+    /// Plans what users do while faults strike.
     pub fn plan_users(&mut self) {
         for _ in 0..self.dice.number(2..=4) {
             let scripts: Vec<_> =
                 (0..self.dice.number(1..=3)).map(|_| Script::draw(&self.shape, &mut self.dice)).collect();
-            let delay = self.dice.up_to(STORM * 2 / 3);
+            let delay = self.dice.up_to(FAULT_PERIOD * 2 / 3);
             self.after(delay, move |world| world.connect(move |world, rank| world.submit(rank, scripts)));
         }
         for _ in 0..self.dice.number(1..=3) {
-            let delay = self.dice.up_to(STORM);
+            let delay = self.dice.up_to(FAULT_PERIOD);
             self.after(delay, |world| world.connect(World::commit));
         }
     }
@@ -46,10 +46,13 @@ impl World {
     /// Acts on any rank, once it has found one that has a broker, or the audit has begun.
     fn connect(&mut self, action: impl FnOnce(&mut World, Rank) + 'static) {
         let rank = self.any_rank();
-        match self.is_open(rank) {
-            _ if self.history.is_closed => {}
-            true => action(self, rank),
-            false => self.after(REDIAL, |world| world.connect(action)),
+        if self.history.is_closed {
+            return;
+        }
+        if self.is_open(rank) {
+            action(self, rank);
+        } else {
+            self.after(RECONNECT_DELAY, |world| world.connect(action));
         }
     }
 
@@ -70,7 +73,11 @@ impl World {
             batch.jobs.push((index, parts::middle(&redact::variables(&environment, false))));
         }
         self.call(rank, batch, move |world, verdicts| match verdicts {
-            Ok(verdicts) => ids.into_iter().zip(verdicts.jobs).for_each(|(id, it)| world.take_verdict(id, it.into())),
+            Ok(verdicts) => {
+                for (id, verdict) in ids.into_iter().zip(verdicts.jobs) {
+                    world.take_verdict(id, verdict.into());
+                }
+            }
             Err(error) => world.note(format_args!("{ids:?} were not accepted: {error}")),
         });
     }
@@ -106,6 +113,10 @@ impl World {
                     let delay = self.dice.millis(1..=2000);
                     self.after(delay, move |world| world.connect(move |world, rank| world.cancel(rank, job)));
                 }
+                if self.dice.one_in(5) {
+                    let delay = self.dice.millis(1..=2000);
+                    self.after(delay, move |world| world.connect(move |world, rank| world.requeue(rank, job)));
+                }
             }
             Err(error) => self.note(format_args!("{script:?} was not accepted: {error}")),
         }
@@ -116,6 +127,14 @@ impl World {
         self.call(rank, Raise { id, exception: Exception::fatal(Exception::CANCEL, "") }, move |world, result| {
             world.note(format_args!("the cancel of {id} gives {result:?}"));
             world.history.cancels.insert(id, result.is_ok());
+        });
+    }
+
+    fn requeue(&mut self, rank: Rank, id: JobId) {
+        self.history.requeues.insert(id, false);
+        self.call(rank, RequeueJob { id, hold: false }, move |world, result| {
+            world.note(format_args!("the requeue of {id} gives {result:?}"));
+            world.history.requeues.insert(id, result.is_ok());
         });
     }
 

@@ -1,5 +1,5 @@
 // SPDX-License-Identifier: MPL-2.0
-//! All that is simulated, and the clock, which jumps from each event to the next.
+//! The whole simulated system, and the clock, which jumps from each event to the next.
 
 use std::collections::BTreeMap;
 use std::fmt::{Display, Write};
@@ -20,7 +20,7 @@ use crate::plan::Shape;
 use crate::traffic::Meter;
 
 /// When every run begins.
-pub const DAWN: Timestamp = Timestamp::from_secs(1_700_000_000);
+pub const START_TIME: Timestamp = Timestamp::from_secs(1_700_000_000);
 
 /// A run that needs more events than this for each node is going round in circles.
 const MAX_EVENTS: u64 = 100_000;
@@ -31,7 +31,7 @@ pub struct World {
     pub now: Timestamp,
     pub dice: Dice,
     pub shape: Shape,
-    /// That of rank 0.
+    /// The settings of rank 0.
     pub role: Role,
     pub defect: Option<Defect>,
     pub nodes: Vec<Node>,
@@ -44,7 +44,7 @@ pub struct World {
     pub faults: Faults,
     pub history: History,
     pub meter: Option<Meter>,
-    /// All that has happened, if that is wanted. It changes nothing of the run.
+    /// A line for each event, if that is wanted. It changes nothing of the run.
     pub trace: Option<String>,
     /// How the run has ended.
     pub verdict: Option<Result<(), Violation>>,
@@ -56,7 +56,7 @@ pub struct World {
 impl World {
     pub fn new(shape: Shape, dice: Dice) -> World {
         World {
-            now: DAWN,
+            now: START_TIME,
             role: shape.role(),
             nodes: (0..shape.size).map(|_| Node::default()).collect(),
             network: Network::new(shape.size),
@@ -126,7 +126,7 @@ impl World {
     /// Adds a line to the trace.
     pub fn note(&mut self, text: impl Display) {
         if let Some(trace) = &mut self.trace {
-            let _ = writeln!(trace, "{:11.6} {text}", self.now.since(DAWN).as_secs_f64());
+            let _ = writeln!(trace, "{:11.6} {text}", self.now.since(START_TIME).as_secs_f64());
         }
     }
 }

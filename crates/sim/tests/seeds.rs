@@ -7,8 +7,8 @@ use ferroflux_sim::{Defect, Promise, count_messages, run, run_batch};
 
 const QUICK_SEEDS: u64 = 200;
 
-/// What the quick batch must come across, or it shows nothing.
-const MARKS: [&str; 23] = [
+/// The situations that the quick batch must reach, or it shows nothing.
+const MARKS: [&str; 32] = [
     "all brokers killed",
     "broker killed",
     "broker stalled",
@@ -16,21 +16,30 @@ const MARKS: [&str; 23] = [
     "crash within a write",
     "disk failing",
     "disk full",
+    "faulty node",
     "garbage collected",
     "job backfilled",
     "job canceled",
     "job failed by a fault",
     "job outlasted a broker",
+    "job requeued by hand",
+    "job requeued for a faulty node",
+    "job requeued for a lost node",
+    "job requeued for a shutdown",
+    "job retried",
     "job timed out",
     "module reloaded",
     "module removed",
+    "node drained",
     "partition",
     "power cut of a node",
     "power cut of all nodes",
     "shell host killed",
     "shutdown that keeps jobs",
     "slow link",
+    "task continued",
     "task ended with no broker",
+    "task paused",
     "time limit kept by a host",
 ];
 
@@ -73,6 +82,11 @@ fn the_batch_fails_without_the_sync() {
 #[test]
 fn the_batch_fails_without_the_check_for_an_earlier_start() {
     assert_found(Defect::NoStartCheck, Promise::OneStart);
+}
+
+#[test]
+fn the_batch_fails_without_the_pause_of_a_host_that_is_cut_off() {
+    assert_found(Defect::NoPause, Promise::NoOverlap);
 }
 
 #[test]

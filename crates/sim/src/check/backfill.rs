@@ -19,7 +19,7 @@ use ferroflux_wire::{Matchtag, Message};
 
 use crate::machine::modules::peek;
 
-/// What one scheduler knows.
+/// The checker's copy of the state of one scheduler.
 #[derive(Default)]
 pub struct Backfill {
     /// The cores of each node.
@@ -39,6 +39,8 @@ pub struct Backfill {
 struct Waiting {
     place: (Reverse<u32>, Timestamp, AttemptId),
     need: Need,
+    /// Whether it stays off nodes on which it failed. The checker can't tell when such a job could start.
+    avoids_nodes: bool,
 }
 
 #[derive(Clone, Copy)]
@@ -70,7 +72,7 @@ impl Holding {
 }
 
 impl Need {
-    /// That of a script's job.
+    /// The need of a script's job.
     fn of(demand: &Demand) -> Need {
         fn cores(resource: &Resource) -> u64 {
             resource.count.min() * resource.with.first().map_or(1, cores)
@@ -91,27 +93,38 @@ impl Backfill {
     pub fn see_input(&mut self, message: &Message) {
         if let Some(Acquired { resources, up, down, away, shrink, .. }) = peek(message) {
             if let Some(resources) = resources {
-                (self.cores, self.up) = (cores_of(resources), Idset::new());
+                self.cores = cores_of(resources);
+                self.up = Idset::new();
             }
-            up.iter().for_each(|up| self.up.insert_all(up));
+            if let Some(up) = up {
+                self.up.insert_all(up);
+            }
             if let Some(away) = away {
                 self.away = away.clone();
             }
-            down.iter().chain(shrink).for_each(|down| self.up.remove_all(down));
+            for ranks in down.iter().chain(shrink) {
+                self.up.remove_all(ranks);
+            }
         } else if let Some(HeldResources { id, free, resources: Some(resources), .. }) = peek(message) {
             let mut holding = Holding::of(resources);
-            free.iter().for_each(|free| holding.give_back(free));
-            self.running.extend((self.hello == Some(message.tag())).then_some((*id, holding)));
+            if let Some(free) = free {
+                holding.give_back(free);
+            }
+            if self.hello == Some(message.tag()) {
+                self.running.insert(*id, holding);
+            }
         } else if let Some(Batch { changes }) = peek(message).filter(|_| self.is_ready) {
-            changes.iter().for_each(|change| self.change(change));
+            for change in changes {
+                self.change(change);
+            }
         }
     }
 
     fn change(&mut self, change: &Change) {
         match change {
-            Change::Alloc(Alloc { id, priority, t_submit, jobspec, .. }) => {
-                self.waiting
-                    .insert(*id, Waiting { place: (Reverse(priority.0), *t_submit, *id), need: Need::of(jobspec) });
+            Change::Alloc(Alloc { id, priority, t_submit, jobspec, avoid, .. }) => {
+                let place = (Reverse(priority.0), *t_submit, *id);
+                self.waiting.insert(*id, Waiting { place, need: Need::of(jobspec), avoids_nodes: !avoid.is_empty() });
             }
             Change::Cancel(id) => _ = self.waiting.remove(id),
             Change::Prioritize(id, priority) => {
@@ -128,8 +141,10 @@ impl Backfill {
 
     pub fn see_output(&mut self, message: &Message, now: Timestamp) {
         if peek::<SchedHello>(message).is_some() {
-            (self.hello, self.is_ready) = (Some(message.tag()), false);
-            (self.waiting, self.running) = Default::default();
+            self.hello = Some(message.tag());
+            self.is_ready = false;
+            self.waiting.clear();
+            self.running.clear();
         } else if peek::<SchedReady>(message).is_some() {
             self.is_ready = true;
         } else if let Some(Answers { answers }) = peek(message) {
@@ -147,13 +162,15 @@ impl Backfill {
         let place = self.waiting.remove(&id).map(|job| job.place);
         // A job that needs nodes that are down has no reservation.
         let ahead = self.waiting.values().filter(|job| Some(job.place) < place && self.fits(job.need, Timestamp::MAX));
-        let first = ahead.min_by_key(|job| job.place).map(|job| (job.place.2, job.need, self.earliest(job.need, now)));
+        let first = ahead.min_by_key(|job| job.place).filter(|job| !job.avoids_nodes);
+        let first = first.map(|job| (job.place.2, job.need, self.earliest(job.need, now)));
         self.running.insert(id, Holding::of(resources));
         if let Some((first, need, reserved)) = first {
             let delay = self.earliest(need, now).since(reserved);
-            self.findings.push(match delay.is_zero() {
-                true => Ok(()),
-                false => Err(format!("job {id} has passed job {first}, and delays it by {delay:?}")),
+            self.findings.push(if delay.is_zero() {
+                Ok(())
+            } else {
+                Err(format!("job {id} has passed job {first}, and delays it by {delay:?}"))
             });
         }
     }
@@ -196,7 +213,10 @@ mod tests {
             (AttemptId::first(ferroflux_format::JobId(2)), 2),
             (AttemptId::first(ferroflux_format::JobId(3)), 1),
         ] {
-            checker.waiting.insert(id, Waiting { place: (Reverse(16), Timestamp::ZERO, id), need: Need::Cores(cores) });
+            checker.waiting.insert(
+                id,
+                Waiting { place: (Reverse(16), Timestamp::ZERO, id), need: Need::Cores(cores), avoids_nodes: false },
+            );
         }
         checker.start(AttemptId::first(ferroflux_format::JobId(1)), &core(0, 10), Timestamp::ZERO);
         checker.start(AttemptId::first(ferroflux_format::JobId(3)), &core(1, until), Timestamp::ZERO);

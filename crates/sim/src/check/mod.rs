@@ -5,24 +5,31 @@ mod backfill;
 mod durability;
 mod exclusion;
 mod record;
+mod retries;
 mod survival;
 
 use std::fmt::{self, Display};
 
 pub use backfill::Backfill;
-pub use exclusion::may_start;
-pub use record::{Records, Stored};
+pub use exclusion::{may_run, may_start};
+pub use record::{Records, StoredJob};
 
 use crate::history::History;
 use crate::plan::Shape;
 
-/// What a run can break.
+/// A promise that a run can break.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Promise {
     /// A job whose id was given, and a commit that was answered, are kept.
     Durability,
-    /// No job starts twice.
+    /// No attempt starts twice.
     OneStart,
+    /// No two attempts of a job run at once.
+    NoOverlap,
+    /// A job runs again when it should, and only then.
+    Retries,
+    /// Only a faulty node is drained.
+    Drains,
     /// No resource is held by two jobs.
     OneHolder,
     /// Running jobs outlast their brokers, with the right output, exit code and time limit.
@@ -31,6 +38,8 @@ pub enum Promise {
     Backfill,
     /// Every job ends once the faults stop.
     Progress,
+    /// The counts and indexes of each service agree with the state that they are derived from.
+    Invariants,
     /// No broker panics, or ends without cause.
     Life,
 }
@@ -39,7 +48,11 @@ impl Display for Promise {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.write_str(match self {
             Promise::Durability => "what was acknowledged is kept",
-            Promise::OneStart => "no job starts twice",
+            Promise::OneStart => "no attempt starts twice",
+            Promise::NoOverlap => "no two attempts of a job overlap",
+            Promise::Retries => "a job runs again when it should, and only then",
+            Promise::Drains => "only a faulty node is drained",
+            Promise::Invariants => "the state of each service is consistent",
             Promise::OneHolder => "no resource is held by two jobs",
             Promise::Survival => "running jobs outlast their brokers",
             Promise::Backfill => "backfill delays no reservation",
@@ -52,9 +65,9 @@ impl Display for Promise {
 /// A broken promise.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Violation {
-    /// Which.
+    /// Which promise.
     pub promise: Promise,
-    /// What showed it.
+    /// The evidence.
     pub detail: String,
 }
 
@@ -64,10 +77,14 @@ impl Violation {
     }
 }
 
-/// Holds what the instance has recorded against what happened.
+/// Compares the instance's records with what really happened.
 pub fn records(records: &Records, history: &mut History, shape: &Shape) -> Result<(), Violation> {
     durability::commits(records, history)?;
     let jobs = records.jobs.iter().map(|stored| durability::job(stored, history)).collect::<Result<Vec<_>, _>>()?;
     exclusion::records(&jobs)?;
-    jobs.iter().try_for_each(|job| survival::job(job, history, shape))
+    for job in &jobs {
+        survival::job(job, history, shape)?;
+        retries::job(job, history)?;
+    }
+    Ok(())
 }

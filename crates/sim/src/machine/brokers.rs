@@ -1,5 +1,5 @@
 // SPDX-License-Identifier: MPL-2.0
-//! Broker processes: starting them, giving them turns, running their errands, and starting them again when they end.
+//! Broker processes: starting them, giving them turns, running their deferred, and starting them again when they end.
 
 use std::cell::RefCell;
 use std::mem;
@@ -12,21 +12,21 @@ use ferroflux_format::{Rank, Timestamp};
 use ferroflux_service::{Input, Level, Work};
 use ferroflux_wire::proto::broker::Stage;
 
-use super::modules::{Backstage, Errand, Mailbox, Shared, with_backstage};
-use super::network::{Farewell, Sockets};
+use super::modules::{BrokerState, Deferred, Mailbox, Shared, with_shared};
+use super::network::{CloseMode, Sockets};
 use crate::check::Promise;
 use crate::faults::Fault;
 use crate::world::World;
 
 /// How long a launched instance runs at most without one of its brokers.
-pub const LAUNCHER_PATIENCE: Duration = Duration::from_secs(4);
+pub const LAUNCHER_TIMEOUT: Duration = Duration::from_secs(4);
 
 /// A running broker.
 pub struct Process {
     pub broker: Simulated,
     /// No other start of any broker has this number.
     pub number: u64,
-    pub backstage: Shared,
+    pub shared: Shared,
     pub sockets: Sockets,
     /// When its next turn is.
     due: Option<Timestamp>,
@@ -35,7 +35,7 @@ pub struct Process {
     /// Whether its modules have all started.
     has_opened: bool,
     /// The last critical thing that it logged.
-    complaint: String,
+    last_error: String,
 }
 
 impl World {
@@ -56,8 +56,8 @@ impl World {
             return;
         }
         self.note(format_args!("rank {rank} starts"));
-        let backstage = Rc::new(RefCell::new(Backstage {
-            errands: Vec::new(),
+        let shared = Rc::new(RefCell::new(BrokerState {
+            deferred: Vec::new(),
             port: Vec::new(),
             disk: self.disk.clone(),
             backfill: Default::default(),
@@ -65,14 +65,22 @@ impl World {
             is_traced: self.trace.is_some(),
         }));
         let role = Role { rank, ..self.role.clone() };
-        let broker = match with_backstage(&backstage, || Simulated::start(role, self.now)) {
+        let broker = match with_shared(&shared, || Simulated::start(role, self.now)) {
             Ok(broker) => broker,
             Err(error) => return self.violate(Promise::Life, format_args!("rank {rank} cannot start: {error}")),
         };
         self.events += 1;
-        let (number, (sockets, due, crossing, has_opened, complaint)) = (self.events, Default::default());
-        self.node(rank).process =
-            Some(Process { broker, number, backstage, sockets, due, crossing, has_opened, complaint });
+        let number = self.events;
+        self.node(rank).process = Some(Process {
+            broker,
+            number,
+            shared,
+            sockets: Sockets::default(),
+            due: None,
+            crossing: Timestamp::ZERO,
+            has_opened: false,
+            last_error: String::new(),
+        });
         self.dial(rank, number, Duration::ZERO);
         self.wake(rank);
     }
@@ -108,19 +116,21 @@ impl World {
             return self.wake(rank);
         }
         let process = self.nodes[rank.index()].process.as_mut().filter(|process| process.number == number);
-        let Some(Process { broker, backstage, has_opened, complaint, .. }) = process else { return };
-        let ending = with_backstage(backstage, || match &mut self.meter {
+        let Some(Process { broker, shared, has_opened, last_error, .. }) = process else { return };
+        let ending = with_shared(shared, || match &mut self.meter {
             Some(meter) if rank == Rank::LEADER => meter.time(|| broker.turn(now)),
             _ => broker.turn(now),
         });
         *has_opened |= matches!(broker.stage(), Stage::Quorum | Stage::Run);
         let (sent, log, next) = (broker.take_sent(), broker.take_log(), broker.next_turn());
         if let Some(record) = log.iter().rfind(|record| record.level as i32 <= Level::Critical as i32) {
-            complaint.clone_from(&record.text);
+            last_error.clone_from(&record.text);
         }
-        let errands = mem::take(&mut backstage.borrow_mut().errands);
-        let findings = backstage.borrow_mut().backfill.take_findings();
-        errands.into_iter().for_each(|errand| self.run_errand(rank, number, errand));
+        let deferred = mem::take(&mut shared.borrow_mut().deferred);
+        let findings = shared.borrow_mut().backfill.take_findings();
+        for work in deferred {
+            self.run_deferred(rank, number, work);
+        }
         for record in log {
             self.note(format_args!("rank {rank} {} logs {:?}: {}", record.source, record.level, record.text));
         }
@@ -130,22 +140,26 @@ impl World {
                 Err(detail) => self.violate(Promise::Backfill, detail),
             }
         }
-        sent.into_iter().for_each(|(child, message)| self.transmit(rank, child, message));
-        match ending {
-            Some(ending) => self.broker_exits(rank, ending),
-            None => next.into_iter().for_each(|next| self.wake_at(rank, next)),
+        for (child, message) in sent {
+            self.transmit(rank, child, message);
+        }
+        if let Some(ending) = ending {
+            self.broker_exits(rank, ending);
+        } else if let Some(next) = next {
+            self.wake_at(rank, next);
         }
     }
 
-    fn run_errand(&mut self, rank: Rank, number: u64, errand: Errand) {
-        match errand {
-            Errand::Note(text) => self.note(format_args!("rank {rank} {text}")),
-            Errand::Respond(client, response) => self.respond(client, response),
-            Errand::Serve(mailbox, request) => self.serve(rank, number, mailbox, request),
-            Errand::Work(mailbox, work, is_store) => {
+    fn run_deferred(&mut self, rank: Rank, number: u64, work: Deferred) {
+        match work {
+            Deferred::Note(text) => self.note(format_args!("rank {rank} {text}")),
+            Deferred::Inconsistent(detail) => self.violate(Promise::Invariants, detail),
+            Deferred::Respond(client, response) => self.respond(client, response),
+            Deferred::Serve(mailbox, request) => self.serve(rank, number, mailbox, request),
+            Deferred::Work(mailbox, work, is_store) => {
                 self.soon(move |world| world.work(rank, number, mailbox, work, is_store));
             }
-            Errand::Cross(mailbox, input) => {
+            Deferred::Cross(mailbox, input) => {
                 let time = self.now + self.dice.micros(5..=1000);
                 let Some(process) = self.process(rank, number) else { return };
                 process.crossing = process.crossing.max(time);
@@ -175,14 +189,14 @@ impl World {
         self.note(format_args!("rank {rank} ends: {ending:?}"));
         let Some(process) = &self.nodes[rank.index()].process else { return };
         if !self.may_end(rank, ending, process.has_opened) {
-            let detail = format!("rank {rank} gave up ({ending:?}): {}", process.complaint);
+            let detail = format!("rank {rank} gave up ({ending:?}): {}", process.last_error);
             return self.violate(Promise::Life, detail);
         }
         if ending != Ending::Restart {
             let until = self.now + self.dice.millis(100..=1000);
             self.keep_down(rank, until);
         }
-        self.end_broker(rank, Farewell::Flush);
+        self.end_broker(rank, CloseMode::Flush);
     }
 
     /// Keeps a node from starting its broker before a time.
@@ -198,16 +212,16 @@ impl World {
 
     /// Ends a broker, if it runs. A listed one is started again. A launched instance goes on without it for a
     /// while, unless it is rank 0 or the start is not over. Then the launcher kills all, and starts them again.
-    pub fn end_broker(&mut self, rank: Rank, farewell: Farewell) {
+    pub fn end_broker(&mut self, rank: Rank, close_mode: CloseMode) {
         let Some(process) = self.node(rank).process.take() else { return };
-        self.close_sockets(process.sockets, farewell);
+        self.close_sockets(process.sockets, close_mode);
         self.reset_clients(rank);
         if !self.shape.is_launched {
             let delay = self.dice.millis(1..=50);
             self.after(delay, move |world| world.start_broker(rank));
         } else if self.stage(Rank::LEADER) >= Some(Stage::Run) {
             let leader = self.node(Rank::LEADER).process.as_ref().map_or(0, |process| process.number);
-            let delay = self.dice.up_to(LAUNCHER_PATIENCE);
+            let delay = self.dice.up_to(LAUNCHER_TIMEOUT);
             self.after(delay, move |world| {
                 if world.process(Rank::LEADER, leader).is_some_and(|process| process.broker.stage() == Stage::Run) {
                     world.strike(Fault::KillAll);
@@ -216,7 +230,9 @@ impl World {
         } else if !mem::replace(&mut self.is_relaunching, true) {
             let time = self.node(Rank::LEADER).down_until;
             self.at(time, |world| {
-                world.ranks().for_each(|rank| world.end_broker(rank, Farewell::Cut));
+                for rank in world.ranks() {
+                    world.end_broker(rank, CloseMode::Cut);
+                }
                 world.is_relaunching = false;
                 world.start_brokers();
             });

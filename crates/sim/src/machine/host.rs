@@ -1,13 +1,13 @@
 // SPDX-License-Identifier: MPL-2.0
-//! A model of the shell host's process. What it remembers, repeats and refuses is up to the product's [`Ledger`].
+//! A model of the shell host's process. The product's [`Ledger`] decides what it remembers, repeats and refuses.
 //!
 //! A host outlives its broker while it has tasks, and serves the next one. An idle one exits, and leaves its ledger to
 //! its successor. One that is killed leaves nothing, and takes its tasks along.
 
 use std::mem;
 
-use ferroflux_format::{JobId, Rank};
-use ferroflux_job::WaitStatus;
+use ferroflux_format::{Rank, Timestamp};
+use ferroflux_job::{AttemptId, WaitStatus};
 use ferroflux_service::Input;
 use ferroflux_shell::Ledger;
 use ferroflux_wire::proto::broker::{Helper, HelperStart};
@@ -27,6 +27,8 @@ pub struct Host {
     broker: Option<(Starter, ClientId)>,
     /// Whether it is about to send what its ledger has.
     is_awake: bool,
+    /// When it next looks at the deadlines of its ledger.
+    timer: Option<Timestamp>,
 }
 
 /// A relay's request to start a host. It stays open for as long as the host serves that relay.
@@ -81,7 +83,9 @@ impl World {
 
     fn report(&mut self, rank: Rank, Starter(mailbox, request): &Starter, result: Result<Helper, Error>) {
         let response = request.clone().answer(result.map(Payload::of));
-        response.into_iter().for_each(|response| self.post(rank, mailbox, Input::Message(response)));
+        if let Some(response) = response {
+            self.post(rank, mailbox, Input::Message(response));
+        }
     }
 
     fn report_exit(&mut self, rank: Rank, starter: &Starter, status: i32) {
@@ -93,14 +97,19 @@ impl World {
     fn attach_host(&mut self, rank: Rank, starter: Starter) {
         self.detach_host(rank);
         let (fresh, node) = (Incarnation(self.events), self.node(rank));
-        let ledger = node.host.take().map(|host| host.ledger).or(node.bequest.take());
+        let ledger = node.host.take().map(|host| host.ledger).or(node.saved_ledger.take());
         let mut ledger = ledger.unwrap_or_else(|| Ledger::new(rank, Some(fresh)));
         let connection = self.stream(rank, ledger.follow(), move |world, orders| match orders {
-            Ok(Orders(orders)) => orders.into_iter().for_each(|order| world.take_order(rank, order)),
+            Ok(Orders(orders)) => {
+                for order in orders {
+                    world.take_order(rank, order);
+                }
+                world.run_timers(rank);
+            }
             Err(error) if error.is_end() => world.end_host(rank, 0),
             Err(_) => world.detach_host(rank),
         });
-        self.node(rank).host = Some(Host { ledger, broker: Some((starter, connection)), is_awake: false });
+        self.node(rank).host = Some(Host { ledger, broker: Some((starter, connection)), is_awake: false, timer: None });
     }
 
     fn detach_host(&mut self, rank: Rank) {
@@ -111,26 +120,30 @@ impl World {
         self.hang_up(connection);
         self.report_exit(rank, &starter, 1 << 8);
         self.obey(rank, orders);
-        self.keep_limits(rank);
+        self.run_timers(rank);
     }
 
-    /// Does what the ledger says is due, and comes back when more is.
-    fn keep_limits(&mut self, rank: Rank) {
+    /// Carries out the orders that the ledger has due, and comes back at its next deadline.
+    fn run_timers(&mut self, rank: Rank) {
         let now = self.now;
         let Some(host) = &mut self.node(rank).host else { return };
-        let (orders, deadline) = (host.ledger.expire(now), host.ledger.deadline());
-        if !orders.is_empty() {
+        let orders = host.ledger.expire(now);
+        let is_set = |deadline: &Timestamp| host.timer.is_some_and(|timer| now < timer && timer <= *deadline);
+        if let Some(deadline) = host.ledger.deadline().filter(|deadline| !is_set(deadline)) {
+            host.timer = Some(deadline);
+            self.at(deadline, move |world| world.run_timers(rank));
+        }
+        if orders.iter().any(|order| !matches!(order.action, Action::Pause | Action::Continue)) {
             self.history.mark("time limit kept by a host");
         }
         self.obey(rank, orders);
-        deadline.into_iter().for_each(|deadline| self.at(deadline, move |world| world.keep_limits(rank)));
     }
 
     /// Ends a host, and its tasks with it. It leaves no ledger.
     pub fn end_host(&mut self, rank: Rank, status: i32) {
         let Some(host) = self.node(rank).host.take() else { return };
-        for job in self.node(rank).jobs.clone() {
-            self.bury_task(rank, job, WaitStatus(libc::SIGKILL));
+        for id in self.node(rank).attempts.clone() {
+            self.record_exit(rank, id, WaitStatus(libc::SIGKILL));
         }
         if let Some((starter, connection)) = host.broker {
             self.hang_up(connection);
@@ -139,10 +152,10 @@ impl World {
     }
 
     fn take_order(&mut self, rank: Rank, mut order: Order) {
-        let is_careless = self.defect == Some(Defect::NoStartCheck);
+        let skips_check = self.defect == Some(Defect::NoStartCheck);
         let Some(host) = &mut self.node(rank).host else { return };
         let mut orders = host.ledger.admit(order.clone());
-        if let (true, Action::Resume(Resume { launch: Some(launch), .. })) = (is_careless, order.action) {
+        if let (true, Action::Resume(Resume { launch: Some(launch), .. })) = (skips_check, order.action) {
             order.action = Action::Launch(launch);
             orders = vec![order];
         }
@@ -151,28 +164,30 @@ impl World {
 
     fn obey(&mut self, rank: Rank, orders: Vec<Order>) {
         for Order { step, query, action, .. } in orders {
-            let job = step.job();
+            let id = step.attempt;
             match action {
-                Action::Launch(launch) => self.start_task(rank, job, &launch),
-                Action::Signal(signum) | Action::Terminate(signum) => self.signal_task(rank, job, signum),
-                Action::Abandon => _ = self.bury_task(rank, job, WaitStatus(libc::SIGKILL)),
-                Action::LeaveBarrier(pairs) => self.leave_barrier(rank, job, &pairs),
+                Action::Launch(launch) => self.start_task(rank, id, &launch),
+                Action::Signal(signum) | Action::Terminate(signum) => self.signal_task(rank, id, signum),
+                Action::Abandon => _ = self.record_exit(rank, id, WaitStatus(libc::SIGKILL)),
+                Action::Pause if self.defect == Some(Defect::NoPause) => {}
+                Action::Pause => self.pause_task(rank, id),
+                Action::Continue => self.continue_task(rank, id),
+                Action::LeaveBarrier(pairs) => self.leave_barrier(rank, id, &pairs),
                 // The rest is about files, terminals and credit, for which the scripts have no use.
                 _ => {}
             }
             if let Some(query) = query {
-                self.tell(rank, job, News::Reached(Phase::Answer(query), Tally::of(rank)));
+                self.tell(rank, id, News::Reached(Phase::Answer(query), Tally::of(rank)));
             }
         }
         self.wake_host(rank);
     }
 
     /// Takes news of a task.
-    pub(super) fn tell(&mut self, rank: Rank, job: JobId, news: News) {
-        self.node(rank)
-            .host
-            .iter_mut()
-            .for_each(|host| host.ledger.tell(StepId::main(ferroflux_job::AttemptId::first(job)), news.clone()));
+    pub(super) fn tell(&mut self, rank: Rank, id: AttemptId, news: News) {
+        if let Some(host) = &mut self.node(rank).host {
+            host.ledger.tell(StepId::main(id), news);
+        }
         self.wake_host(rank);
     }
 
@@ -191,7 +206,7 @@ impl World {
             (notices, &Some((_, connection))) if !notices.is_empty() => {
                 self.send(connection, Message::request(Notices(notices), Target::Any, Matchtag::NONE));
             }
-            (_, None) if node.jobs.is_empty() => node.bequest = node.host.take().map(|host| host.ledger),
+            (_, None) if node.attempts.is_empty() => node.saved_ledger = node.host.take().map(|host| host.ledger),
             _ => {}
         }
     }

@@ -10,19 +10,22 @@ mod tasks;
 
 use std::collections::BTreeSet;
 
-use ferroflux_format::{JobId, Timestamp};
+use ferroflux_format::Timestamp;
+use ferroflux_job::AttemptId;
 use ferroflux_shell::Ledger;
-pub use network::{Farewell, Network, TCP_TIMEOUT};
+pub use network::{CloseMode, Network, TCP_TIMEOUT};
 
 /// The machine of one rank.
 #[derive(Default)]
 pub struct Node {
     pub process: Option<brokers::Process>,
     pub host: Option<host::Host>,
-    /// What the last host has left, if it exited cleanly and the node has had power since.
-    pub bequest: Option<Ledger>,
-    /// The jobs that have a living task here.
-    pub jobs: BTreeSet<JobId>,
+    /// The ledger of the last host, if that exited cleanly and the node has had power since.
+    pub saved_ledger: Option<Ledger>,
+    /// The attempts that have a living task here.
+    pub attempts: BTreeSet<AttemptId>,
+    /// Every launch on it fails until this time.
+    pub faulty_until: Timestamp,
     /// Its broker is not started before this.
     pub down_until: Timestamp,
     /// Its broker gets no turn before this.

@@ -1,7 +1,7 @@
 // SPDX-License-Identifier: MPL-2.0
 //! The product's modules, each in a wrapper that keeps it from the real world.
 //!
-//! What a broker would do on another thread or in another process becomes an [`Errand`] for the simulation, which does
+//! Work that a broker would do on another thread or in another process becomes a [`Deferred`] for the simulation, which does
 //! it at a time of its choosing. One more module, the port, stands for the broker's socket.
 
 use std::any::Any;
@@ -26,8 +26,8 @@ use crate::clients::ClientId;
 /// Inputs for one load of a module. It takes them when its broker next has a turn.
 pub type Mailbox = Rc<RefCell<Vec<Input>>>;
 
-/// What a broker leaves for the simulation to do.
-pub enum Errand {
+/// Work that a broker leaves for the simulation.
+pub enum Deferred {
     /// Do a module's slow work, and post the outcome. The flag says that it is the store's.
     Work(Mailbox, Work, bool),
     /// Post this to a module that has a thread of its own.
@@ -38,12 +38,14 @@ pub enum Errand {
     Respond(ClientId, Message),
     /// Add a line to the trace.
     Note(String),
+    /// End the run, since the state of a module is inconsistent in this way.
+    Inconsistent(String),
 }
 
-/// What the modules of one broker share with the simulation.
-pub struct Backstage {
-    pub errands: Vec<Errand>,
-    /// What clients have sent.
+/// The state that the modules of one broker share with the simulation.
+pub struct BrokerState {
+    pub deferred: Vec<Deferred>,
+    /// The requests that clients have sent.
     pub port: Vec<Message>,
     pub disk: MemoryDisk,
     pub backfill: Backfill,
@@ -51,16 +53,16 @@ pub struct Backstage {
     pub is_traced: bool,
 }
 
-pub type Shared = Rc<RefCell<Backstage>>;
+pub type Shared = Rc<RefCell<BrokerState>>;
 
 thread_local! {
-    /// That of the broker whose turn it is. A module is built by a plain function, which can be given nothing else.
+    /// The state of the broker whose turn it is. A module is built by a plain function, which can be given nothing else.
     static CURRENT: RefCell<Option<Shared>> = const { RefCell::new(None) };
 }
 
 /// Runs `turn`, in which a broker may build modules.
-pub fn with_backstage<T>(backstage: &Shared, turn: impl FnOnce() -> T) -> T {
-    CURRENT.set(Some(backstage.clone()));
+pub fn with_shared<T>(shared: &Shared, turn: impl FnOnce() -> T) -> T {
+    CURRENT.set(Some(shared.clone()));
     let result = turn();
     CURRENT.set(None);
     result
@@ -85,17 +87,17 @@ pub fn specs() -> &'static [ModuleSpec] {
 }
 
 fn build<const INDEX: usize>(setup: &Setup) -> Result<Box<dyn Module>, Error> {
-    let (spec, backstage) = (&MODULES[INDEX], current());
-    let disk = || match &*backstage.borrow() {
-        Backstage { disk, defect: Some(Defect::NoSync), .. } => Arc::new(Unsynced(disk.clone())) as Arc<dyn Disk>,
-        Backstage { disk, .. } => Arc::new(disk.clone()),
+    let (spec, shared) = (&MODULES[INDEX], current());
+    let disk = || match &*shared.borrow() {
+        BrokerState { disk, defect: Some(Defect::NoSync), .. } => Arc::new(Unsynced(disk.clone())) as Arc<dyn Disk>,
+        BrokerState { disk, .. } => Arc::new(disk.clone()),
     };
     let inner = match spec.name {
         "kvs" => kvs_on(setup, disk()),
         "job-list" => Ok(job_list_on(Box::new(MemoryIndex::default()))),
         _ => (spec.build)(setup),
     }?;
-    Ok(Box::new(Wrapper { spec, inner, backstage, mailbox: Mailbox::default(), effects: Vec::new() }))
+    Ok(Box::new(Wrapper { spec, inner, shared, mailbox: Mailbox::default(), effects: Vec::new() }))
 }
 
 /// The payload of a message that has not left its process, if it is a `T`.
@@ -107,7 +109,7 @@ pub fn peek<T: Any>(message: &Message) -> Option<&T> {
 struct Wrapper {
     spec: &'static ModuleSpec,
     inner: Box<dyn Module>,
-    backstage: Shared,
+    shared: Shared,
     mailbox: Mailbox,
     effects: Vec<Effect>,
 }
@@ -115,30 +117,34 @@ struct Wrapper {
 impl Wrapper {
     fn give(&mut self, input: Input, now: Timestamp, effects: &mut Vec<Effect>) {
         if let Input::Message(message) = &input {
-            let backstage = &mut *self.backstage.borrow_mut();
+            let shared = &mut *self.shared.borrow_mut();
             if self.spec.name == "sched" {
-                backstage.backfill.see_input(message);
+                shared.backfill.see_input(message);
             }
-            if backstage.is_traced {
-                backstage.errands.push(Errand::Note(format!("{} <- {}", self.spec.name, describe(message))));
+            if shared.is_traced {
+                shared.deferred.push(Deferred::Note(format!("{} <- {}", self.spec.name, describe(message))));
             }
         }
         self.inner.handle(input, now, &mut self.effects);
-        self.sort_effects(now, effects);
+        self.end_step(now, effects);
     }
 
-    fn sort_effects(&mut self, now: Timestamp, effects: &mut Vec<Effect>) {
-        let backstage = &mut *self.backstage.borrow_mut();
+    /// Checks the module after an input or a flush, and takes out the effects that the simulation carries out.
+    fn end_step(&mut self, now: Timestamp, effects: &mut Vec<Effect>) {
+        let shared = &mut *self.shared.borrow_mut();
+        if let Err(detail) = self.inner.check_invariants() {
+            shared.deferred.push(Deferred::Inconsistent(format!("{}: {detail}", self.spec.name)));
+        }
         for effect in self.effects.drain(..) {
             match effect {
                 Effect::Work(work) => {
-                    backstage.errands.push(Errand::Work(self.mailbox.clone(), work, self.spec.name == "kvs"));
+                    shared.deferred.push(Deferred::Work(self.mailbox.clone(), work, self.spec.name == "kvs"));
                 }
                 Effect::Send(request) if host::is_served(&request) => {
-                    backstage.errands.push(Errand::Serve(self.mailbox.clone(), request));
+                    shared.deferred.push(Deferred::Serve(self.mailbox.clone(), request));
                 }
                 Effect::Send(message) if self.spec.name == "sched" => {
-                    backstage.backfill.see_output(&message, now);
+                    shared.backfill.see_output(&message, now);
                     effects.push(Effect::Send(message));
                 }
                 other => effects.push(other),
@@ -155,7 +161,7 @@ impl Module for Wrapper {
     fn handle(&mut self, input: Input, now: Timestamp, effects: &mut Vec<Effect>) {
         match self.spec.placement {
             Placement::Loop => self.give(input, now, effects),
-            Placement::Thread => self.backstage.borrow_mut().errands.push(Errand::Cross(self.mailbox.clone(), input)),
+            Placement::Thread => self.shared.borrow_mut().deferred.push(Deferred::Cross(self.mailbox.clone(), input)),
         }
     }
 
@@ -164,7 +170,7 @@ impl Module for Wrapper {
             self.give(input, now, effects);
         }
         self.inner.flush(now, &mut self.effects);
-        self.sort_effects(now, effects);
+        self.end_step(now, effects);
     }
 
     fn deadline(&self) -> Option<Timestamp> {
@@ -185,7 +191,7 @@ impl Module for Port {
             Input::Phase(phase) => effects.push(Effect::Done(phase)),
             Input::Message(mut response) if matches!(response.kind, Kind::Response { .. }) => {
                 if let Some(Hop::Client(_, number)) = response.route.pop() {
-                    self.0.borrow_mut().errands.push(Errand::Respond(ClientId(number), response));
+                    self.0.borrow_mut().deferred.push(Deferred::Respond(ClientId(number), response));
                 }
             }
             _ => {}

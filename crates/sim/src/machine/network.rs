@@ -22,12 +22,12 @@ const REDIAL: (Duration, Duration) = (Duration::from_millis(20), Duration::from_
 
 /// How the connections of a broker end with it.
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub enum Farewell {
-    /// All that it sent arrives.
+pub enum CloseMode {
+    /// Everything that it sent arrives.
     Flush,
     /// The last of what it sent may be lost.
     Cut,
-    /// So it may, and its neighbours are not told, since its node has lost power.
+    /// The same, and its neighbours are not told, since its node has lost power.
     Silence,
 }
 
@@ -47,7 +47,7 @@ impl Side {
 struct End {
     rank: Rank,
     is_open: bool,
-    /// What is on its way here, and when it can arrive. `None` is the closing.
+    /// The messages on their way here, each with the time when it can arrive. `None` is the closing.
     inbound: VecDeque<(Timestamp, Option<Message>)>,
 }
 
@@ -77,7 +77,7 @@ pub struct Network {
 #[derive(Default)]
 pub struct Sockets {
     parent: Option<ConnectionId>,
-    /// What waits for a connection to the parent.
+    /// The messages that wait for a connection to the parent.
     unsent: Vec<Message>,
     children: BTreeMap<Identity, ConnectionId>,
 }
@@ -192,17 +192,17 @@ impl World {
     }
 
     /// Closes the connections of a broker that has gone.
-    pub(super) fn close_sockets(&mut self, sockets: Sockets, farewell: Farewell) {
+    pub(super) fn close_sockets(&mut self, sockets: Sockets, close_mode: CloseMode) {
         let upward = sockets.parent.map(|id| (id, Side::Child));
         for (id, side) in upward.into_iter().chain(sockets.children.into_values().map(|id| (id, Side::Parent))) {
             self.network.end(id, side).is_open = false;
             let inbound = &mut self.network.end(id, side.other()).inbound;
-            if farewell != Farewell::Flush {
+            if close_mode != CloseMode::Flush {
                 inbound.truncate(self.dice.number(0..=inbound.len() as u32) as usize);
             }
-            let delay = match farewell {
-                Farewell::Silence => self.dice.up_to(TCP_TIMEOUT),
-                Farewell::Flush | Farewell::Cut => self.dice.micros(20..=1000),
+            let delay = match close_mode {
+                CloseMode::Silence => self.dice.up_to(TCP_TIMEOUT),
+                CloseMode::Flush | CloseMode::Cut => self.dice.micros(20..=1000),
             };
             self.enqueue(id, side.other(), delay, None);
         }
@@ -218,7 +218,9 @@ impl World {
             // One end gives up first. The other does by itself, or learns of it when the partition heals.
             let (first, lag) = (self.dice.pick(&[Side::Child, Side::Parent]), self.dice.up_to(TCP_TIMEOUT));
             self.after(TCP_TIMEOUT, move |world| {
-                world.network.connections[id.0].ends.iter_mut().for_each(|end| end.inbound.clear());
+                for end in &mut world.network.connections[id.0].ends {
+                    end.inbound.clear();
+                }
                 world.arrive(id, first, None);
                 world.enqueue(id, first.other(), Duration::ZERO, None);
                 world.after(lag, move |world| world.arrive(id, first.other(), None));
