@@ -25,7 +25,7 @@ fn address(rank: Rank, bytes: usize) -> Option<String> {
 impl World {
     /// Starts a job's task on a node, whether or not it has been started before: to prevent that is the product's work.
     pub(super) fn start_task(&mut self, rank: Rank, id: AttemptId, launch: &Launch) {
-        if self.node(rank).faulty_until > self.now {
+        if self.now < self.nodes[rank.index()].faulty_until {
             return self.fail_launch(rank, id);
         }
         let resources: ResourceSet = serde_json::from_slice(&launch.resources).expect("a launch holds R");

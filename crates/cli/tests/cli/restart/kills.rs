@@ -9,18 +9,24 @@ use std::{env, fs};
 use super::{CLUSTER, FUNCTIONS};
 use crate::harness::Sandbox;
 
-/// Each task has a node to itself, and exits with the number of its job's nodes. With `$2` it expects input.
+/// Each task has a node to itself, and exits with the number of its job's nodes. So every attempt fails, and
+/// `--retry=1` gives exactly two. With `$2` it expects input.
 const TASK: &str = r#"
-echo $FLUX_JOB_ID $FLUX_TASK_RANK >>ran
+echo $FLUX_JOB_ID $FLUX_TASK_RANK $FLUX_JOB_ATTEMPT >>ran
+ls alive.$FLUX_JOB_ID.* 2>/dev/null | grep -v "\.$FLUX_JOB_ATTEMPT$" >>clashes
+alive=alive.$FLUX_JOB_ID.$FLUX_TASK_RANK.$FLUX_JOB_ATTEMPT; touch $alive
 node=held.${FLUX_URI##*/}; mkdir $node || echo $FLUX_JOB_ID >>clashes
 ask 'cmd=init pmi_version=1 pmi_subversion=1' >/dev/null
 for part in 0 1 2; do seq $((part * $1 + 1)) $((part * $1 + $1)); ask cmd=barrier_in >/dev/null; sleep 0.0$((RANDOM % 5)); done
 test -z "$2" || cmp - <(seq $2)
-rmdir $node; exit $FLUX_JOB_SIZE
+rm $alive; rmdir $node; exit $FLUX_JOB_SIZE
 "#;
 
 /// Starts every broker again whenever it dies, and keeps a few jobs and commits coming. On the first and the
 /// last level of the tree, one `flux run` follows another.
+///
+/// A line of `accepted` has a job's id, its nodes, the lines of each of its three parts, its attempts, and how many of
+/// those its output shows.
 const BEGIN: &str = r#"
 touch ran attached accepted committed clashes
 for host in a b c d; do
@@ -30,17 +36,20 @@ for host in a b c d; do
 done
 until test -e stop; do
     number=$((number + 1)) nodes=$((RANDOM % 4 + 1)) lines=$((RANDOM % 8 ? 20 : 40000)) file=$((RANDOM % 3))
+    retries=$((RANDOM % 3 == 0))
     flux kvs put key.$number=kept && echo key.$number >>committed
     test "$(flux jobs -f pending -no {id} | wc -l)" -lt 4 || { sleep 0.05; continue; }
-    id=$(submit -xN$nodes -n$nodes $(test $file = 0 && echo -l --output='out.{{id}}') bash task $lines) &&
-        echo $id $nodes $lines >>accepted || sleep 0.05
+    id=$(submit --retry=$retries -xN$nodes -n$nodes $(test $file = 0 && echo -l --output='out.{{id}}') bash task $lines) &&
+        echo $id $nodes $lines $((retries + 1)) $((file ? 1 : retries + 1)) >>accepted || sleep 0.05
 done >/dev/null 2>&1 && touch stopped &
 for host in a c; do
     until test -e stop; do
-        seq 100000 | on $host flux run -v -l -o cpu-affinity=off -xN2 -n2 bash task 20 100000 >$host.out 2>$host.err &&
-            status=0 || status=$?
+        retries=$((RANDOM % 3 == 0))
+        seq 100000 | on $host flux run -v -l --retry=$retries -o cpu-affinity=off -xN2 -n2 bash task 20 100000 \
+            >$host.out 2>$host.err && status=0 || status=$?
         id=$(sed -n 's/^jobid: //p' $host.err); test -n "$id" || { sleep 0.1; continue; }
-        mv $host.out out.$id; mv $host.err err.$id; echo $id 2 20 >>accepted; echo $id $status >>attached
+        mv $host.out out.$id; mv $host.err err.$id
+        echo $id 2 20 $((retries + 1)) $((retries + 1)) >>accepted; echo $id $status >>attached
     done >/dev/null 2>&1 && touch $host.stopped &
 done
 full
@@ -55,7 +64,7 @@ victims=(a a b c d '[a-d]'); eventually "kill -9 \$(cat ${victims[RANDOM % 6]}.p
 
 const END: &str = r#"
 touch stop; hold stopped; hold a.stopped; hold c.stopped; eventually 'flux queue drain'; full
-flux jobs -ac0 -no '{id} {returncode} {exception.type}' >listed
+flux jobs -ac0 -no '{id} {returncode} {attempts} {exception.type}' >listed
 xargs -r flux kvs get <committed >kept
 "#;
 
@@ -71,7 +80,9 @@ fn real_kills_lose_nothing() {
     let read = |name: &str| fs::read_to_string(sandbox.path(name)).unwrap();
     sandbox.write("task", TASK);
     run(BEGIN);
-    (0..kills).for_each(|_| drop(run(KILL)));
+    for _ in 0..kills {
+        run(KILL);
+    }
     run(END);
 
     let (accepted, listed, ran) = (read("accepted"), read("listed"), read("ran"));
@@ -81,7 +92,9 @@ fn real_kills_lose_nothing() {
     run("touch end; flux shutdown --quiet");
     let results: BTreeMap<_, _> = listed.lines().filter_map(|line| line.trim().split_once(' ')).collect();
     let mut starts = BTreeMap::<_, usize>::new();
-    ran.lines().for_each(|task| *starts.entry(task).or_default() += 1);
+    for task in ran.lines() {
+        *starts.entry(task).or_default() += 1;
+    }
     let twice: Vec<_> = starts.iter().filter(|(_, count)| **count > 1).collect();
     let lost: Vec<_> = accepted.lines().filter_map(|line| fault_of(line, &results, &starts, read)).collect();
     let [jobs, attached, commits] = ["accepted", "attached", "committed"].map(|name| read(name).lines().count());
@@ -91,29 +104,31 @@ fn real_kills_lose_nothing() {
         twice.len()
     );
     assert!(jobs > 0 && lost.is_empty() && twice.is_empty(), "{lost:#?}\n{twice:#?}");
-    assert_eq!(read("clashes"), "", "these jobs found their node in use");
+    assert_eq!(read("clashes"), "", "these jobs found their node in use, or another of their attempts running");
     assert_eq!(read("kept").lines().count(), commits);
     for (id, status) in read("attached").lines().filter_map(|line| line.split_once(' ')) {
         assert_eq!(status, "2", "flux run said:\n{}", read(&format!("err.{id}")));
     }
 }
 
-/// What is wrong with the job of a line of `accepted`.
+/// Says what is wrong with the job of a line of `accepted`.
 fn fault_of(
     line: &str,
     results: &BTreeMap<&str, &str>,
     starts: &BTreeMap<&str, usize>,
     read: impl Fn(&str) -> String,
 ) -> Option<String> {
-    let [id, nodes, lines] = line.split(' ').collect::<Vec<_>>()[..] else { panic!("{line}") };
-    if results.get(id) != Some(&nodes) {
+    let [id, nodes, lines, attempts, shown] = line.split(' ').collect::<Vec<_>>()[..] else { panic!("{line}") };
+    if results.get(id) != Some(&&*format!("{nodes} {attempts}")) {
         return Some(format!("job {id} has the result {:?}", results.get(id)));
     }
     let output = read(&format!("out.{id}"));
     let is_right = |task: &u32| {
         let label = format!("{task}: ");
         let numbers = output.lines().filter_map(|line| line.strip_prefix(&label)).map(|text| text.parse().ok());
-        starts.contains_key(&*format!("{id} {task}")) && numbers.eq((1..=3 * lines.parse::<u32>().unwrap()).map(Some))
+        let expected = (0..shown.parse::<u32>().unwrap()).flat_map(|_| 1..=3 * lines.parse::<u32>().unwrap());
+        let has_run = |attempt: u32| starts.contains_key(&*format!("{id} {task} {attempt}"));
+        (0..attempts.parse().unwrap()).all(has_run) && numbers.eq(expected.map(Some))
     };
     let wrong = (0..nodes.parse().unwrap()).find(|task| !is_right(task))?;
     Some(format!("task {wrong} of job {id} has not run, or its output is wrong"))
