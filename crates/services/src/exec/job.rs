@@ -349,7 +349,10 @@ impl Job {
     /// reached: they may have ended in time, and their hosts keep the limit themselves.
     fn time_limit(&self, ctx: &JobContext) -> Option<Timestamp> {
         let is_running = self.ended_by.is_none() && matches!(self.stage, Stage::Running | Stage::Mock(..));
-        if !is_running || self.tasks.is_launch_waiting() || self.resume.may_have_ended(&self.tasks.active) {
+        // The check for a shutdown begins only when all tasks have ended.
+        let has_ended = self.cut_check != CutCheck::NotBegun;
+        if !is_running || has_ended || self.tasks.is_launch_waiting() || self.resume.may_have_ended(&self.tasks.active)
+        {
             return None;
         }
         Some(ctx.cx.to_steady(self.expiration()?))
