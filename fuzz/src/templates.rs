@@ -13,7 +13,7 @@ use std::os::unix::ffi::OsStrExt;
 
 use ferroflux_format::{JobId, Rank};
 use ferroflux_jobspec::ByteString;
-use fields::{Definitions, Fill, Row, Template};
+use fields::{Definitions, Fill, InputRow, Template};
 use tags::Tags;
 
 use crate::{Target, texts};
@@ -41,7 +41,7 @@ fn run(text: &[u8]) -> bool {
     };
     let (input, definitions) = (ByteString::from_bytes(text), Definitions::new());
     let used_lists = &[Default::default()];
-    let row = Row { sequence: 4, inputs: vec![input.as_str()], definitions: &definitions, used_lists };
+    let row = InputRow { sequence: 4, inputs: vec![input.as_str()], definitions: &definitions, used_lists };
     let expand = |word: &[u8]| {
         let word = Template::from(OsString::from(OsStr::from_bytes(word)));
         let filled = Fill::new(Some(&row), Some(7)).command(&[word]).ok()?;
