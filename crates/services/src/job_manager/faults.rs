@@ -53,6 +53,7 @@ pub(super) fn on_launch_fault(
     let response = manager.node_health.on_launch_fault(id, launch, &earlier(job));
     // If a task has started, its work may have had effects, so the job runs again only if its user has allowed that.
     let cause = if fault.no_task_started { RequeueCause::NodeFault } else { RequeueCause::NodeLost };
+    let (last_fault, last_note) = (fault.clone(), exception.note.clone());
     let conclude = move |manager: &mut JobManager, blames_node: bool, cx: &mut Cx| {
         // Meanwhile the job may have been requeued for another cause.
         let is_undecided = |job: &Job| attempts::interruption(job).is_none() && !job.will_run_again();
@@ -65,8 +66,15 @@ pub(super) fn on_launch_fault(
     match response {
         FaultResponse::Drain(nodes) => drain(nodes, cx, |manager, cx| conclude(manager, true, cx)),
         FaultResponse::TryElsewhere { avoid } if attempts::may_requeue(manager, job, cause) => {
-            cx.call(CanRunElsewhere { jobspec: job.demand().clone(), avoid }, |manager, answer, cx| {
-                conclude(manager, answer.is_ok_and(|answer| answer.can_run), cx);
+            cx.call(CanRunElsewhere { jobspec: job.demand().clone(), avoid }, move |manager, answer, cx| {
+                if answer.is_ok_and(|answer| answer.can_run) {
+                    return conclude(manager, true, cx);
+                }
+                let launch = LaunchFault { time: cx.wall_time(), fault: &last_fault, note: &last_note };
+                match manager.node_health.on_no_other_node(id, launch) {
+                    Some(nodes) => drain(nodes, cx, |manager, cx| conclude(manager, true, cx)),
+                    None => conclude(manager, false, cx),
+                }
             });
         }
         FaultResponse::TryElsewhere { .. } | FaultResponse::Fail => conclude(manager, false, cx),
