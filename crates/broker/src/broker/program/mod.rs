@@ -116,6 +116,10 @@ impl InitialProgram {
         environment.set("PATH", path_with(bin).as_bytes());
         if let Some(job) = enclosing {
             environment.set("FLUX_ENCLOSING_ID", job.to_string());
+            // A batch script needs the attempt's number as a task does, for example to go on from a checkpoint.
+            if let Ok(attempt) = std::env::var("FLUX_JOB_ATTEMPT") {
+                environment.set("FLUX_JOB_ATTEMPT", attempt);
+            }
         }
         InitialProgram { plan, environment, limits: limit.into_iter().collect(), running: None, was_interrupted: false }
     }

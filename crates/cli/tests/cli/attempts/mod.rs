@@ -2,11 +2,11 @@
 //! Jobs that run more than once, and the use that is measured for each attempt.
 
 mod execution;
-mod launch_faults;
 mod following;
+mod launch_faults;
 mod listing;
 mod other_release;
-mod requeuing;
 mod pausing;
+mod requeuing;
 mod task_surroundings;
 mod task_usage;
