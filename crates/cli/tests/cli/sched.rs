@@ -132,10 +132,7 @@ fn policies_follow_the_configuration() {
         event $last start; field $wide state
         "#,
     );
-    assert_mentions(
-        &out,
-        &["n1\nbehind other jobs\n", "not been passed to the scheduler", "choose one of fcfs", "SCHED"],
-    );
+    assert_mentions(&out, &["n1\nbehind other jobs\n", "scheduler's queue is full", "choose one of fcfs", "SCHED"]);
 }
 
 /// Four cores. The third job fits beside the first, and ends before the second can start.
@@ -160,6 +157,20 @@ fn simulate_compares_policies() {
     assert_mentions(&sandbox.outside("cat waits.svg"), &["<svg", "<polyline", "fcfs", "<polyline", "easy", "</svg>"]);
     let table = sandbox.outside("gzip <log.swf | flux simulate --cores=9 -");
     assert_mentions(&table, &["4 jobs on 9 cores, 0 skipped", "SLOWDOWN", "easy"]);
+}
+
+#[test]
+fn simulate_knows_the_users_and_run_times_of_the_log() {
+    let line =
+        |run, cores, limit, user| format!("1 0 0 {run} {cores} -1 -1 {cores} {limit} -1 1 {user} 1 -1 -1 -1 -1 -1\n");
+    let sandbox = Sandbox::new();
+    sandbox.write("log.swf", [line(99, 1, 99, 1), line(10, 2, 10, 2), line(20, 1, 20, 1), line(5, 1, 50, 1)].concat());
+    let mean_wait = |options: &str| {
+        let report = sandbox.outside(&format!("flux simulate --cores=2 --json -p easy-shortest {options} log.swf"));
+        serde_json::from_str::<Value>(&report).unwrap()["wait"]["mean"].as_f64().unwrap()
+    };
+    assert_eq!(["", "--exact-estimates", "--favor=2"].map(mean_wait), [29.75, 26.0, 12.5]);
+    assert_mentions(&sandbox.outside("fails flux simulate --cores=2 --favor=3 log.swf"), &["no job of user 3"]);
 }
 
 #[test]

@@ -100,7 +100,8 @@ pub(super) fn on_start_event(manager: &JobManager, id: JobId, cx: &mut Cx) {
 /// attempt may mean that it has not.
 pub(super) fn on_tasks_started(manager: &mut JobManager, id: JobId, cx: &mut Cx) {
     let job = &manager.jobs[id];
-    let Some(resources) = job.resources().filter(|_| !was_stopped(job)) else { return };
+    let is_unharmed = job.fatal_exception().is_none() && attempts::interruption(job).is_none();
+    let Some(resources) = job.resources().filter(|_| is_unharmed) else { return };
     for nodes in manager.node_health.on_start(cx.wall_time(), id, job.userid(), resources.ranks(), &suspects(job)) {
         drain(nodes, cx, |_, _| {});
     }
@@ -111,11 +112,20 @@ pub(super) fn on_tasks_ended(manager: &mut JobManager, id: JobId, status: WaitSt
     let JobManager { jobs, leases, node_health, scheduler, .. } = manager;
     let job = &jobs[id];
     // Such a node is found by keeping jobs off it for a while, which only the built-in scheduler can do.
-    if was_stopped(job) || !scheduler.is_built_in() {
+    if !scheduler.is_built_in() {
         return;
     }
     let Some(attempt) = describe(job) else { return };
-    let end = if status == WaitStatus::SUCCESS { AttemptEnd::Succeeded } else { AttemptEnd::Failed(status) };
+    let end = match job.fatal_exception().or(attempts::interruption(job)) {
+        None if status == WaitStatus::SUCCESS => AttemptEnd::Succeeded,
+        None => AttemptEnd::Failed(status),
+        // A job on several nodes may fail to launch on one and start on the others. It is then not tried elsewhere, so
+        // this is the only way in which it can point to that node.
+        Some(exception) if exception.kind == "exec" && exception.requeue != Some(RequeueCause::NodeFault) => {
+            AttemptEnd::Failed(status)
+        }
+        Some(_) => return,
+    };
     let others = || running(jobs, leases).filter(|other| other.job != id);
     let actions = node_health.on_end(cx.wall_time(), attempt, end, others);
     carry_out(manager, actions, cx);
@@ -135,11 +145,6 @@ fn carry_out(manager: &mut JobManager, actions: Vec<HealthAction>, cx: &mut Cx) 
             HealthAction::SetTimer => _ = cx.after(QUICK, on_tick),
         }
     }
-}
-
-/// Whether an exception has ended the job's present attempt.
-fn was_stopped(job: &Job) -> bool {
-    job.fatal_exception().is_some() || attempts::interruption(job).is_some()
 }
 
 fn describe(job: &Job) -> Option<RunningAttempt<'_>> {

@@ -2,6 +2,7 @@
 //! Jobs that run more than once, and the use that is measured for each attempt.
 
 mod execution;
+mod faulty_nodes;
 mod following;
 mod launch_faults;
 mod listing;

@@ -5,6 +5,7 @@
 
 mod attempts;
 mod containment;
+mod faulty_nodes;
 mod imp;
 mod jobs;
 mod privacy;

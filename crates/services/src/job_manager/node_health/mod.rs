@@ -153,7 +153,7 @@ impl NodeHealth {
                 }
             }
             if !guilty.is_empty() {
-                let reason = format!("launch of job {job} failed here, and worked on rank {ranks}: {note}");
+                let reason = format!("launch of job {job} failed: {note}; it then started on rank {ranks}");
                 drains.push(self.drain(now, guilty, reason));
             }
         }

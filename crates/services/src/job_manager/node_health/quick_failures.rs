@@ -15,6 +15,9 @@
 //! Bad inputs would have to begin and end just where the trials do. Each round needs one more success than the last, so
 //! inputs that fail periodically can't do so. For inputs that fail at random, the chance is below one in a million.
 //!
+//! A job on several nodes makes suspects of them all. Their trials are then staggered, so that each runs together with
+//! nodes that are not suspects: the healthy ones are cleared, and only the faulty one fails its rounds.
+//!
 //! If the other nodes stay busy, a suspect also gets trials by the clock, ever more rarely. Those can only clear it.
 
 use std::collections::BTreeMap;
@@ -38,7 +41,7 @@ const MAX_THRESHOLD: u32 = 1024;
 const MEMORY: Duration = Duration::from_secs(600);
 const MAX_USERS: usize = 1024;
 const TRIAL_JOBS: u32 = 2;
-const ROUNDS: u32 = 4;
+const ROUNDS: usize = 4;
 /// The most ticks between two trials by the clock.
 const MAX_TICKS_BETWEEN_TRIALS: u32 = 32;
 
@@ -93,12 +96,20 @@ struct Streak {
 
 struct Suspect {
     /// How many rounds it has failed.
-    rounds: u32,
+    rounds: usize,
     /// When this round began.
     round_began: Timestamp,
-    /// How many like jobs have both started and succeeded on other nodes in this round.
-    successes: u32,
+    /// How many more like jobs must start and succeed on other nodes before its trial.
+    successes_due: usize,
     trial: Option<Trial>,
+}
+
+impl Suspect {
+    /// The trial comes `delay` successes later than usual. That keeps apart the trials of suspects that failed in one
+    /// job.
+    fn begin_round(now: Timestamp, rounds: usize, delay: usize) -> Suspect {
+        Suspect { rounds, round_began: now, successes_due: 2 + rounds + delay, trial: None }
+    }
 }
 
 struct Trial {
@@ -106,13 +117,47 @@ struct Trial {
     jobs_left: u32,
     /// Whether it follows enough successes on other nodes, and so ends a round. A trial by the clock does not.
     ends_round: bool,
+    /// Whether one of its jobs also ran on another suspect, which may have made it fail.
+    is_inconclusive: bool,
+}
+
+impl Trial {
+    fn new(began: Timestamp, ends_round: bool) -> Trial {
+        Trial { began, jobs_left: TRIAL_JOBS, ends_round, is_inconclusive: false }
+    }
 }
 
 struct NodeTest {
     kind: JobKind,
     suspects: BTreeMap<Rank, Suspect>,
+    /// How many like jobs have succeeded since it began.
+    successes: usize,
     ticks: u32,
     has_success_since_tick: bool,
+}
+
+impl NodeTest {
+    /// Counts a job that has failed on these suspects against their trials. Returns one that has failed its last round.
+    fn count_failure(&mut self, now: Timestamp, ranks: &[Rank], t_run: Timestamp) -> Option<Rank> {
+        let mut guilty = None;
+        for (turn, rank) in ranks.iter().enumerate() {
+            let suspect = self.suspects.get_mut(rank)?;
+            let Some(trial) = suspect.trial.as_mut().filter(|trial| t_run >= trial.began) else { continue };
+            trial.jobs_left -= 1;
+            trial.is_inconclusive |= ranks.len() > 1;
+            let Some(trial) = suspect.trial.take_if(|trial| trial.jobs_left == 0) else { continue };
+            if trial.ends_round {
+                // If suspects keep meeting in one job, their trials move ever further apart, and so cost ever fewer
+                // jobs.
+                let delay = turn * self.successes;
+                *suspect = Suspect::begin_round(now, suspect.rounds + usize::from(!trial.is_inconclusive), delay);
+                if suspect.rounds == ROUNDS {
+                    guilty = Some(*rank);
+                }
+            }
+        }
+        guilty
+    }
 }
 
 /// The failures of one user.
@@ -155,11 +200,6 @@ impl QuickFailures {
             self.users.get_mut(&attempt.user)?.clear_nodes_of(attempt, actions);
             return None;
         }
-        // The failure of a job on several nodes can't be put down to one of them.
-        if attempt.ranks.len() != 1 {
-            return None;
-        }
-        let rank = attempt.ranks.ranks().next()?;
         if self.users.len() >= MAX_USERS && !self.users.contains_key(&attempt.user) {
             self.users.retain(|_, failures| failures.test.is_some() || now.since(failures.last_failure) < MEMORY);
             if self.users.len() >= MAX_USERS {
@@ -168,14 +208,15 @@ impl QuickFailures {
         }
         let failures = self.users.entry(attempt.user).or_insert_with(|| UserFailures::new(attempt.user));
         let was_testing = failures.test.is_some();
-        let has_failed_test = failures.on_quick_failure(now, rank, attempt, running, actions);
+        let guilty = failures.on_quick_failure(now, attempt, running, actions);
         if !was_testing && let Some(test) = &failures.test {
             for &suspect in test.suspects.keys() {
                 self.last_success.entry(suspect).or_default();
             }
         }
+        let rank = guilty?;
         let streak = failures.streaks.get(&rank)?;
-        if !has_failed_test || self.last_success.get(&rank).is_some_and(|&t_run| t_run >= streak.since) {
+        if self.last_success.get(&rank).is_some_and(|&t_run| t_run >= streak.since) {
             return None;
         }
         let reason = format!(
@@ -234,76 +275,84 @@ impl UserFailures {
         }
     }
 
-    /// Returns whether the node has just failed its last round.
+    /// Returns a node that has just failed its last round.
     fn on_quick_failure<'a, I: Iterator<Item = RunningAttempt<'a>>>(
         &mut self,
         now: Timestamp,
-        rank: Rank,
         attempt: RunningAttempt,
         running: impl Fn() -> I,
         actions: &mut Vec<HealthAction>,
-    ) -> bool {
+    ) -> Option<Rank> {
         if now.since(mem::replace(&mut self.last_failure, now)) > MEMORY && self.test.is_none() {
             self.streaks.clear();
         }
         if now.since(self.threshold_raised) > MEMORY {
             self.threshold = MIN_THRESHOLD;
         }
-        let streak = self.streaks.entry(rank).or_insert(Streak { since: attempt.t_run, failures: 0 });
-        streak.failures = streak.failures.saturating_add(1);
         let Some(test) = &mut self.test else {
-            if streak.failures.is_multiple_of(self.threshold) {
-                self.begin_test(now, JobKind::of(attempt), running, actions);
+            if self.extend_streaks(attempt.ranks.ranks(), attempt.t_run) {
+                self.begin_test(now, attempt, running, actions);
             }
-            return false;
+            return None;
         };
-        let Some(suspect) = test.suspects.get_mut(&rank) else {
-            // Jobs fail on other nodes too. If this node is a second faulty one, the next test has both as suspects.
+        let suspects: Vec<Rank> = attempt.ranks.ranks().filter(|rank| test.suspects.contains_key(rank)).collect();
+        if suspects.is_empty() {
+            // Jobs fail on other nodes too. If that is for a second faulty node, the next test has both as suspects.
+            self.extend_streaks(attempt.ranks.ranks(), attempt.t_run);
             self.end_test(actions);
             self.raise_threshold(now);
-            return false;
-        };
-        let Some(trial) = suspect.trial.as_mut().filter(|trial| attempt.t_run >= trial.began) else { return false };
-        trial.jobs_left -= 1;
-        let Some(Trial { ends_round: true, .. }) = suspect.trial.take_if(|trial| trial.jobs_left == 0) else {
-            return false;
-        };
-        *suspect = Suspect { rounds: suspect.rounds + 1, round_began: now, successes: 0, trial: None };
-        suspect.rounds == ROUNDS
+            return None;
+        }
+        let guilty = test.count_failure(now, &suspects, attempt.t_run);
+        self.extend_streaks(suspects.into_iter(), attempt.t_run);
+        guilty
+    }
+
+    /// Adds a failure to the streak of each rank, and tells whether any has reached the threshold again.
+    fn extend_streaks(&mut self, ranks: impl Iterator<Item = Rank>, t_run: Timestamp) -> bool {
+        let mut is_reached = false;
+        for rank in ranks {
+            let streak = self.streaks.entry(rank).or_insert(Streak { since: t_run, failures: 0 });
+            streak.failures = streak.failures.saturating_add(1);
+            is_reached |= streak.failures.is_multiple_of(self.threshold);
+        }
+        is_reached
     }
 
     /// Makes a suspect of every node on which the user's last job failed, if a like job runs on some other node.
     fn begin_test<'a, I: Iterator<Item = RunningAttempt<'a>>>(
         &mut self,
         now: Timestamp,
-        kind: JobKind,
+        attempt: RunningAttempt,
         running: impl Fn() -> I,
         actions: &mut Vec<HealthAction>,
     ) {
+        let kind = JobKind::of(attempt);
         self.clear_nodes_with_long_runs(now, running(), actions);
         if self.streaks.is_empty() || !self.runs_elsewhere(&kind, running()) {
             // A sweep that fails everywhere thus looks at the running jobs ever more rarely.
             return self.raise_threshold(now);
         }
         let mut suspects = BTreeMap::new();
-        for &rank in self.streaks.keys() {
-            suspects.insert(rank, Suspect { rounds: 0, round_began: now, successes: 0, trial: None });
+        for (index, &rank) in self.streaks.keys().enumerate() {
+            suspects.insert(rank, Suspect::begin_round(now, 0, 2 * (index % attempt.ranks.len().max(1))));
             actions.push(restrict(self.user, rank, Some(0)));
         }
-        self.test = Some(NodeTest { kind, suspects, ticks: 0, has_success_since_tick: false });
+        self.test = Some(NodeTest { kind, suspects, successes: 0, ticks: 0, has_success_since_tick: false });
     }
 
     /// Counts a success towards the next trial of each suspect.
     fn count_success(&mut self, now: Timestamp, attempt: RunningAttempt, actions: &mut Vec<HealthAction>) {
         let Some(test) = self.test.as_mut().filter(|test| test.kind.includes(attempt)) else { return };
         test.has_success_since_tick = true;
+        test.successes += 1;
         for (&rank, suspect) in &mut test.suspects {
-            if suspect.rounds >= ROUNDS || attempt.t_run < suspect.round_began {
+            if suspect.rounds >= ROUNDS || suspect.successes_due == 0 || attempt.t_run < suspect.round_began {
                 continue;
             }
-            suspect.successes = suspect.successes.saturating_add(1);
-            if suspect.successes == suspect.rounds + 2 {
-                suspect.trial = Some(Trial { began: now, jobs_left: TRIAL_JOBS, ends_round: true });
+            suspect.successes_due -= 1;
+            if suspect.successes_due == 0 {
+                suspect.trial = Some(Trial::new(now, true));
                 actions.push(restrict(self.user, rank, Some(TRIAL_JOBS)));
             }
         }
@@ -327,7 +376,7 @@ impl UserFailures {
         let is_trial_due = test.ticks.is_power_of_two() || test.ticks.is_multiple_of(MAX_TICKS_BETWEEN_TRIALS);
         for (&rank, suspect) in &mut test.suspects {
             if is_trial_due && suspect.trial.is_none() {
-                suspect.trial = Some(Trial { began: now, jobs_left: TRIAL_JOBS, ends_round: false });
+                suspect.trial = Some(Trial::new(now, false));
             }
             // The limit is sent each time, since the scheduler may have been reloaded, or a trial's job canceled.
             actions.push(restrict(self.user, rank, Some(suspect.trial.as_ref().map_or(0, |trial| trial.jobs_left))));

@@ -54,7 +54,7 @@ fn a_start_elsewhere_drains_for_the_owner_or_for_two_guests() {
     let start = |health: &mut NodeHealth, now, user, rank| {
         health.on_start(now, JOB, user, &Idset::single(rank), &[launch(&doubtful)])
     };
-    let reason = format!("launch of job {JOB} failed here, and worked on rank 1: no space left");
+    let reason = format!("launch of job {JOB} failed: no space left; it then started on rank 1");
     assert_eq!(start(&mut NodeHealth::new(OWNER), START, OWNER, 1), [NodeDrain { ranks: Idset::single(0), reason }]);
     assert_eq!(start(&mut NodeHealth::new(OWNER), START, OWNER, 0), [], "it has started on the same node");
     assert_eq!(start(&mut NodeHealth::new(OWNER), START + 2 * EVIDENCE_LIFETIME, OWNER, 1), []);
@@ -93,6 +93,8 @@ struct Cluster {
     health: NodeHealth,
     nodes: u32,
     cores: usize,
+    /// How many nodes each job takes a core of.
+    width: usize,
     now: Timestamp,
     next_tick: Timestamp,
     drained: Idset,
@@ -106,6 +108,7 @@ impl Cluster {
             health,
             nodes,
             cores,
+            width: 1,
             now: START,
             next_tick: Timestamp::MAX,
             drained: Idset::new(),
@@ -120,11 +123,11 @@ impl Cluster {
         let (mut next_point, mut failed) = (0, 0);
         loop {
             while next_point < points
-                && let Some(rank) = self.place(user, &running)
+                && let Some(ranks) = self.place(user, &running)
             {
-                let fails = fails(next_point, rank);
+                let fails = ranks.iter().any(|rank| fails(next_point, rank));
                 let t_end = self.now + Duration::from_millis(if fails { 5 } else { millis });
-                running.push(ModelJob { user, ranks: Idset::single(rank), t_run: self.now, t_end, fails });
+                running.push(ModelJob { user, ranks, t_run: self.now, t_end, fails });
                 next_point += 1;
             }
             let first = (0..running.len()).min_by_key(|&index| running[index].t_end);
@@ -151,16 +154,22 @@ impl Cluster {
         failed
     }
 
-    fn place(&mut self, user: UserId, running: &[ModelJob]) -> Option<u32> {
-        let rank = (0..self.nodes).find(|&rank| {
+    fn place(&mut self, user: UserId, running: &[ModelJob]) -> Option<Idset> {
+        let has_room = |&rank: &u32| {
             !self.drained.contains(rank)
                 && self.restrictions.get(&(user, rank)) != Some(&0)
                 && running.iter().filter(|job| job.ranks.contains(rank)).count() < self.cores
-        })?;
-        if let Some(jobs) = self.restrictions.get_mut(&(user, rank)) {
-            *jobs -= 1;
+        };
+        let ranks: Idset = (0..self.nodes).filter(has_room).take(self.width).collect();
+        if ranks.len() < self.width {
+            return None;
         }
-        Some(rank)
+        for rank in ranks.iter() {
+            if let Some(jobs) = self.restrictions.get_mut(&(user, rank)) {
+                *jobs -= 1;
+            }
+        }
+        Some(ranks)
     }
 
     fn carry_out(&mut self, action: HealthAction) {
@@ -206,6 +215,20 @@ fn two_such_nodes_are_both_drained_and_so_is_one_that_breaks_in_a_sweep() {
 }
 
 #[test]
+fn of_the_nodes_of_wide_jobs_only_the_faulty_one_is_drained() {
+    for (nodes, width, millis) in [(4, 2, 5), (4, 2, 1000), (5, 2, 60_000), (12, 4, 1000), (24, 8, 300)] {
+        for bad in 0..nodes / width * width {
+            let mut cluster = Cluster { width: width as usize, ..Cluster::new(nodes, 1) };
+            let failed = cluster.sweep(OWNER, 300, millis, |_, rank| rank == bad);
+            assert!(failed <= 40, "{failed} failed with {nodes} {width} {millis} {bad}");
+            // A node that the scheduler has no use for gets no trial, and does no harm.
+            assert!(cluster.drained.is_subset(&Idset::single(bad)), "{nodes} {width} {millis} {bad}");
+            assert!(bad >= width || cluster.drained.contains(bad), "{nodes} {width} {millis} {bad}");
+        }
+    }
+}
+
+#[test]
 fn one_guest_is_kept_off_such_a_node_and_a_second_has_it_drained() {
     let mut cluster = Cluster::new(3, 2);
     for (user, drained) in [(GUESTS[0], ""), (GUESTS[0], ""), (GUESTS[1], "1")] {
@@ -232,10 +255,10 @@ fn points_that_fail_by_their_own_input_drain_nothing() {
             patterns.push(Box::new(move |point| noise(point, seed) < percent));
         }
     }
-    for (index, pattern) in patterns.iter().enumerate() {
+    for (index, pattern) in patterns.iter().flat_map(|pattern| [pattern; 2]).enumerate() {
         for (nodes, cores, millis) in SHAPES {
-            let mut cluster = Cluster::new(nodes, cores);
-            cluster.sweep(OWNER, 700, millis, |point, _| pattern(point));
+            let mut cluster = Cluster { width: 1 + index % 2, ..Cluster::new(nodes, cores) };
+            cluster.sweep(OWNER, 500, millis, |point, _| pattern(point));
             assert_eq!(cluster.drained, Idset::new(), "pattern {index} with {nodes} {cores} {millis}");
         }
     }

@@ -2,12 +2,12 @@
 //! The state of the link to the scheduler: each job's request, and the messages that are yet to be sent.
 
 use std::cmp::Reverse;
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::mem;
 use std::sync::Arc;
 use std::time::Duration;
 
-use ferroflux_format::{JobId, Timestamp};
+use ferroflux_format::{JobId, Rank, Timestamp, UserId};
 use ferroflux_job::{AttemptId, Priority, State};
 use ferroflux_resource::ResourceSet;
 use ferroflux_wire::Sender;
@@ -68,6 +68,8 @@ pub struct SchedulerLink {
     cleanup_time: Duration,
     /// Jobs that were submitted by then were accepted under another configuration, or by an earlier job manager.
     readmit_until: Timestamp,
+    /// The restrictions that hold, which each new scheduler is told of before any request.
+    restrictions: BTreeMap<(UserId, Rank), Restriction>,
 }
 
 impl SchedulerLink {
@@ -148,15 +150,25 @@ impl SchedulerLink {
     pub(super) fn on_ready(&mut self, sender: Sender, mode: SchedulerMode) {
         self.sender = Some(sender);
         self.mode = Some(mode);
+        if mode.is_built_in {
+            self.outbox.extend(self.restrictions.values().copied().map(Change::Restrict));
+        }
     }
 
     /// Forgets the scheduler, and returns the jobs whose requests it had not answered.
     pub(super) fn forget(&mut self) -> Vec<JobId> {
-        let SchedulerLink { mut requests, queue, generation, readmit_until, .. } = mem::take(self);
+        let SchedulerLink { mut requests, queue, generation, readmit_until, restrictions, .. } = mem::take(self);
         let unanswered = requests.extract_if(|_, state| !matches!(state, AllocState::Queued(_)));
         let mut ids: Vec<_> = unanswered.map(|(id, _)| id).collect();
         ids.sort_unstable();
-        *self = SchedulerLink { requests, queue, generation: generation + 1, readmit_until, ..Default::default() };
+        *self = SchedulerLink {
+            requests,
+            queue,
+            generation: generation + 1,
+            readmit_until,
+            restrictions,
+            ..Default::default()
+        };
         ids
     }
 
@@ -272,6 +284,12 @@ impl SchedulerLink {
 
     /// Limits how many more of a user's jobs a node gets. RFC 27 has no way to tell an outside scheduler.
     pub fn restrict(&mut self, restriction: Restriction) {
+        let key = (restriction.userid, restriction.rank);
+        if restriction.jobs.is_some() {
+            self.restrictions.insert(key, restriction);
+        } else {
+            self.restrictions.remove(&key);
+        }
         if self.is_built_in() {
             self.outbox.push(Change::Restrict(restriction));
         }
