@@ -5,7 +5,7 @@
 //! |---|---|
 //! | A launch failed, surely because of the node | Drain it at once |
 //! | A launch failed, perhaps because of the job | Try the job elsewhere, and accuse the node if it starts there |
-//! | Jobs fail at once on the node, and like jobs succeed elsewhere | Test the node ([`quick_failures`]), then accuse it |
+//! | Jobs fail at once on the node, and similar jobs succeed elsewhere | Test the node ([`quick_failures`]), then accuse it |
 //!
 //! An accusation drains the node if it comes from the instance owner's job, or from the jobs of two guests. One guest
 //! is not enough, since a guest can make a job fail on any node at will.

@@ -5,11 +5,12 @@
 //! looks just the same: the first node to meet it fails all of it, while the others are busy with good points. Watching
 //! can't tell the two apart, so this part makes an experiment, for each user separately:
 //!
-//! 1. A node becomes a *suspect* when several of the user's jobs in a row fail at once there, while a like job runs on
-//!    a node without failures. The scheduler then keeps the user's jobs off it, so the next points go to other nodes.
+//! 1. A node becomes a *suspect* when several of the user's jobs in a row fail at once there, while a similar job runs
+//!    on a node without failures. The scheduler then keeps the user's jobs off it, so the next points go to other
+//!    nodes.
 //! 2. If a job fails at once on one of those, the inputs are to blame, and the test is over.
-//! 3. After some like jobs have succeeded on them, the suspect gets a *trial* of two jobs. If one succeeds, or runs for
-//!    a while, the node is cleared. If both fail, that is one round, and step 3 is repeated.
+//! 3. After some similar jobs have succeeded on them, the suspect gets a *trial* of two jobs. If one succeeds, or runs
+//!    for a while, the node is cleared. If both fail, that is one round, and step 3 is repeated.
 //! 4. After [`ROUNDS`] rounds the node is accused, unless some other job has succeeded on it meanwhile.
 //!
 //! Bad inputs would have to begin and end just where the trials do. Each round needs one more success than the last, so
@@ -34,10 +35,11 @@ use super::HealthAction;
 
 /// An attempt that fails within this time has failed "at once".
 pub const QUICK: Duration = Duration::from_secs(10);
-/// How many failures in a row make a suspect. Each false alarm doubles the number for the user, up to the maximum.
+/// How many failures in a row make a suspect. Each false alarm doubles the number while the sweep goes on failing, up
+/// to the maximum.
 const MIN_THRESHOLD: u32 = 8;
 const MAX_THRESHOLD: u32 = 1024;
-/// How long a raised threshold holds, and a user's failures are remembered.
+/// How long a user's failures are remembered.
 const MEMORY: Duration = Duration::from_secs(600);
 const MAX_USERS: usize = 1024;
 const TRIAL_JOBS: u32 = 2;
@@ -64,7 +66,7 @@ pub enum AttemptEnd {
     Failed(WaitStatus),
 }
 
-/// The traits that like jobs share: their request, and their name apart from the digits that number the points of a
+/// The traits that similar jobs share: their request, and their name apart from the digits that number the points of a
 /// sweep.
 struct JobKind {
     name: String,
@@ -99,7 +101,7 @@ struct Suspect {
     rounds: usize,
     /// When this round began.
     round_began: Timestamp,
-    /// How many more like jobs must start and succeed on other nodes before its trial.
+    /// How many more similar jobs must start and succeed on other nodes before its trial.
     successes_due: usize,
     trial: Option<Trial>,
 }
@@ -130,7 +132,7 @@ impl Trial {
 struct NodeTest {
     kind: JobKind,
     suspects: BTreeMap<Rank, Suspect>,
-    /// How many like jobs have succeeded since it began.
+    /// How many similar jobs have succeeded since it began.
     successes: usize,
     ticks: u32,
     has_success_since_tick: bool,
@@ -165,7 +167,7 @@ struct UserFailures {
     user: UserId,
     streaks: BTreeMap<Rank, Streak>,
     threshold: u32,
-    threshold_raised: Timestamp,
+    threshold_raised_for: Option<JobKind>,
     last_failure: Timestamp,
     test: Option<NodeTest>,
 }
@@ -220,7 +222,7 @@ impl QuickFailures {
             return None;
         }
         let reason = format!(
-            "jobs fail at once: {} in a row, while like jobs succeeded on other nodes; the last, {}, {status}",
+            "jobs fail at once: {} in a row, while similar jobs succeeded on other nodes; the last, {}, {status}",
             streak.failures, attempt.job
         );
         Some((rank, reason))
@@ -269,7 +271,7 @@ impl UserFailures {
             user,
             streaks: BTreeMap::new(),
             threshold: MIN_THRESHOLD,
-            threshold_raised: Timestamp::ZERO,
+            threshold_raised_for: None,
             last_failure: Timestamp::ZERO,
             test: None,
         }
@@ -283,11 +285,14 @@ impl UserFailures {
         running: impl Fn() -> I,
         actions: &mut Vec<HealthAction>,
     ) -> Option<Rank> {
-        if now.since(mem::replace(&mut self.last_failure, now)) > MEMORY && self.test.is_none() {
-            self.streaks.clear();
-        }
-        if now.since(self.threshold_raised) > MEMORY {
+        let pause = now.since(mem::replace(&mut self.last_failure, now));
+        // The failures of an earlier sweep must not delay the test of a node in this one.
+        let is_new_sweep = self.threshold_raised_for.take_if(|kind| pause > QUICK || !kind.includes(attempt)).is_some();
+        if is_new_sweep {
             self.threshold = MIN_THRESHOLD;
+        }
+        if self.test.is_none() && (is_new_sweep || pause > MEMORY) {
+            self.streaks.clear();
         }
         let Some(test) = &mut self.test else {
             if self.extend_streaks(attempt.ranks.ranks(), attempt.t_run) {
@@ -300,7 +305,7 @@ impl UserFailures {
             // Jobs fail on other nodes too. If that is for a second faulty node, the next test has both as suspects.
             self.extend_streaks(attempt.ranks.ranks(), attempt.t_run);
             self.end_test(actions);
-            self.raise_threshold(now);
+            self.raise_threshold(attempt);
             return None;
         }
         let guilty = test.count_failure(now, &suspects, attempt.t_run);
@@ -319,7 +324,7 @@ impl UserFailures {
         is_reached
     }
 
-    /// Makes a suspect of every node on which the user's last job failed, if a like job runs on some other node.
+    /// Makes a suspect of every node on which the user's last job failed, if a similar job runs on some other node.
     fn begin_test<'a, I: Iterator<Item = RunningAttempt<'a>>>(
         &mut self,
         now: Timestamp,
@@ -331,7 +336,7 @@ impl UserFailures {
         self.clear_nodes_with_long_runs(now, running(), actions);
         if self.streaks.is_empty() || !self.runs_elsewhere(&kind, running()) {
             // A sweep that fails everywhere thus looks at the running jobs ever more rarely.
-            return self.raise_threshold(now);
+            return self.raise_threshold(attempt);
         }
         let mut suspects = BTreeMap::new();
         for (index, &rank) in self.streaks.keys().enumerate() {
@@ -435,8 +440,8 @@ impl UserFailures {
         }
     }
 
-    fn raise_threshold(&mut self, now: Timestamp) {
+    fn raise_threshold(&mut self, attempt: RunningAttempt) {
         self.threshold = MAX_THRESHOLD.min(self.threshold * 2);
-        self.threshold_raised = now;
+        self.threshold_raised_for = Some(JobKind::of(attempt));
     }
 }

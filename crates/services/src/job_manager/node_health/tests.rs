@@ -229,6 +229,15 @@ fn of_the_nodes_of_wide_jobs_only_the_faulty_one_is_drained() {
 }
 
 #[test]
+fn a_sweep_that_failed_everywhere_does_not_hide_a_faulty_node_from_the_next() {
+    let mut cluster = Cluster::new(3, 2);
+    cluster.sweep(OWNER, 5000, 1000, |_, _| true);
+    cluster.now += 2 * QUICK;
+    assert!(cluster.sweep(OWNER, 200, 1000, |_, rank| rank == 1) <= 32);
+    assert_eq!(cluster.drained.to_string(), "1");
+}
+
+#[test]
 fn one_guest_is_kept_off_such_a_node_and_a_second_has_it_drained() {
     let mut cluster = Cluster::new(3, 2);
     for (user, drained) in [(GUESTS[0], ""), (GUESTS[0], ""), (GUESTS[1], "1")] {
