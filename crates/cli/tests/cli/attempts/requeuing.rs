@@ -100,3 +100,12 @@ fn a_mistyped_command_drains_nothing_and_a_program_that_one_node_lacks_drains_th
     let expected = ["FAILED node-fault\nFAILED\nCOMPLETED node-fault\n0 ", "on rank 1", "late: No such file"];
     assert_mentions(&run("-s2", config, script), &expected);
 }
+
+#[test]
+fn a_job_waits_when_every_node_is_broken() {
+    let config = r#"job-manager.prolog = { per-rank = true, command = ["sh", "-c", "test -e $SANDBOX/mended"] }"#;
+    let script = r#"
+        id=$(flux submit true); flux job wait-event -q --count=2 $id requeue; flux resource drain -no {ranks} | sort | xargs
+        touch mended; flux resource undrain 0-1; ended $id"#;
+    assert_eq!(run("-s2", config, script), "0 1\nCOMPLETED node-fault node-fault");
+}

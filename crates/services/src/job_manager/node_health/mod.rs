@@ -54,7 +54,7 @@ pub(super) struct NodeDrain {
 pub(super) enum FaultResponse {
     /// Drain these nodes before the job's resources are freed, and requeue the job.
     Drain(NodeDrain),
-    /// Requeue the job if nodes other than these could run it. Otherwise it fails.
+    /// Requeue the job if nodes other than these could run it. Otherwise see [`NodeHealth::on_no_other_node`].
     TryElsewhere { avoid: Idset },
     /// The fault is the job's own.
     Fail,
@@ -108,17 +108,13 @@ impl NodeHealth {
     /// Decides about a job whose launch has failed. `earlier` are its launch faults since it last started, oldest
     /// first.
     pub fn on_launch_fault(&mut self, job: JobId, launch: LaunchFault, earlier: &[LaunchFault]) -> FaultResponse {
-        let LaunchFault { time, fault, note } = launch;
+        let LaunchFault { time, fault, .. } = launch;
         if self.is_enabled && fault.is_certain {
             // A job that meets a sure fault on node after node may be causing it, so only its first fault drains a
             // node. But a node that has just been drained is known to be at fault, whatever the job's past.
             let is_known = fault.ranks.ranks().all(|rank| self.was_drained_around(rank, time));
             if earlier.is_empty() || is_known {
-                return FaultResponse::Drain(self.drain(
-                    time,
-                    fault.ranks.clone(),
-                    format!("launch of job {job} failed: {note}"),
-                ));
+                return FaultResponse::Drain(self.drain_for_launch(job, launch));
             }
         }
         let is_doubtful = |earlier: &&LaunchFault| {
@@ -129,6 +125,16 @@ impl NodeHealth {
             return FaultResponse::Fail;
         }
         FaultResponse::TryElsewhere { avoid: ranks_to_avoid(earlier).union(&fault.ranks) }
+    }
+
+    /// Decides about a job that was to try other nodes, and has none. If this gives nodes to drain, the job waits for
+    /// them. A sure fault on the last node that could run a job is no reason to fail that job.
+    pub fn on_no_other_node(&mut self, job: JobId, launch: LaunchFault) -> Option<NodeDrain> {
+        (self.is_enabled && launch.fault.is_certain).then(|| self.drain_for_launch(job, launch))
+    }
+
+    fn drain_for_launch(&mut self, job: JobId, LaunchFault { time, fault, note }: LaunchFault) -> NodeDrain {
+        self.drain(time, fault.ranks.clone(), format!("launch of job {job} failed: {note}"))
     }
 
     /// Accuses the nodes of a job's `earlier` launch faults, now that its tasks have started on `ranks`.
