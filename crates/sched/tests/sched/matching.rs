@@ -1,5 +1,5 @@
 // SPDX-License-Identifier: MPL-2.0
-//! What each kind of request gets (RFC 14), and why some are refused.
+//! The resources that each kind of request gets (RFC 14), and why some are refused.
 
 use std::sync::Arc;
 
@@ -30,7 +30,7 @@ const SMALL: Blueprint = Blueprint {
 /// The same with all nodes alike, so that they are taken in the order of their ranks.
 const ALIKE: Blueprint = Blueprint { cards: false, ..SMALL };
 
-/// What each slot of a label got, in the short form of R.
+/// The resources of each slot of a label, in the short form of R.
 fn slots(resources: &ResourceSet, label: &str) -> Vec<String> {
     let short = |groups: &Vec<_>| ResourceSet::new(groups.clone(), Default::default()).unwrap().to_string();
     resources.slots[label].iter().map(short).collect()

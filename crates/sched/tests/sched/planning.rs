@@ -1,5 +1,5 @@
 // SPDX-License-Identifier: MPL-2.0
-//! What plans count on: nodes that are away or being cleaned up, scarce resources, and the depths of a queue.
+//! Reservations with nodes that are away or being cleaned up, scarce resources, and the depths of a queue.
 
 use std::time::Duration;
 
