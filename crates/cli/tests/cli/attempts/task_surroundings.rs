@@ -13,7 +13,7 @@ fn each_attempt_has_its_number_and_a_directory_of_its_own() {
 }
 
 #[test]
-fn the_number_is_not_inherited_by_other_jobs_or_a_nested_instance() {
+fn the_number_reaches_the_script_of_a_nested_instance_and_no_other_job() {
     let script = r#"
         FLUX_JOB_ATTEMPT=7 flux run printenv FLUX_JOB_ATTEMPT
         cat >inner <<'END'
@@ -21,7 +21,7 @@ echo ${FLUX_JOB_ATTEMPT-unset} $OUTER $(flux run printenv FLUX_JOB_ATTEMPT) >>lo
 test $OUTER = 1
 END
         flux run --retry=1 '--env=OUTER={{attempt}}' flux start sh inner 2>/dev/null; cat log"#;
-    assert_eq!(inside(script), "0\nunset 0 0\nunset 1 0");
+    assert_eq!(inside(script), "0\n0 0 0\n1 1 0");
 }
 
 #[test]
