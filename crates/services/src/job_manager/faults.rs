@@ -8,6 +8,7 @@ use ferroflux_wire::proto::log::Level;
 use ferroflux_wire::proto::resource::{Drain, DrainMode};
 use ferroflux_wire::proto::sched::CanRunElsewhere;
 
+use super::hooks::Kind;
 use super::jobs::{Job, Jobs};
 use super::lease::Leases;
 use super::node_health::{AttemptEnd, FaultResponse, HealthAction, LaunchFault, NodeDrain, QUICK, RunningAttempt};
@@ -54,6 +55,8 @@ pub(super) fn on_launch_fault(
     // If a task has started, its work may have had effects, so the job runs again only if its user has allowed that.
     let cause = if fault.no_task_started { RequeueCause::NodeFault } else { RequeueCause::NodeLost };
     let (last_fault, last_note) = (fault.clone(), exception.note.clone());
+    // A prolog sees the job and may refuse it on every node, which must not drain them all.
+    let is_prolog = exception.kind == Kind::Prolog.to_string();
     let conclude = move |manager: &mut JobManager, blames_node: bool, cx: &mut Cx| {
         // Meanwhile the job may have been requeued for another cause.
         let is_undecided = |job: &Job| attempts::interruption(job).is_none() && !job.will_run_again();
@@ -67,8 +70,9 @@ pub(super) fn on_launch_fault(
         FaultResponse::Drain(nodes) => drain(nodes, cx, |manager, cx| conclude(manager, true, cx)),
         FaultResponse::TryElsewhere { avoid } if attempts::may_requeue(manager, job, cause) => {
             cx.call(CanRunElsewhere { jobspec: job.demand().clone(), avoid }, move |manager, answer, cx| {
-                if answer.is_ok_and(|answer| answer.can_run) {
-                    return conclude(manager, true, cx);
+                let can_run = answer.is_ok_and(|answer| answer.can_run);
+                if can_run || is_prolog {
+                    return conclude(manager, can_run, cx);
                 }
                 let launch = LaunchFault { time: cx.wall_time(), fault: &last_fault, note: &last_note };
                 match manager.node_health.on_no_other_node(id, launch) {

@@ -97,15 +97,6 @@ fn a_mistyped_command_drains_nothing_and_a_program_that_one_node_lacks_drains_th
         eventually 'flux resource drain -no {ranks} | grep .'; flux resource drain -no '{ranks} {reason}'"#;
     let config =
         "[job-manager.prolog]\nper-rank = true\ncommand = ['sh', '-c', 'cd $SANDBOX; touch prolog; sh prolog']";
-    let expected = ["FAILED node-fault\nFAILED\nCOMPLETED node-fault\n0 ", "on rank 1", "late: No such file"];
+    let expected = ["FAILED node-fault\nFAILED\nCOMPLETED node-fault\n0 ", "late: No such file", "on rank 1"];
     assert_mentions(&run("-s2", config, script), &expected);
-}
-
-#[test]
-fn a_job_waits_when_every_node_is_broken() {
-    let config = r#"job-manager.prolog = { per-rank = true, command = ["sh", "-c", "test -e $SANDBOX/mended"] }"#;
-    let script = r#"
-        id=$(flux submit true); flux job wait-event -q --count=2 $id requeue; flux resource drain -no {ranks} | sort | xargs
-        touch mended; flux resource undrain 0-1; ended $id"#;
-    assert_eq!(run("-s2", config, script), "0 1\nCOMPLETED node-fault node-fault");
 }

@@ -101,6 +101,21 @@ fn a_job_that_starts_nowhere_fails_and_drains_nothing() {
 }
 
 #[test]
+fn a_job_waits_when_no_node_can_launch_anything() {
+    let mut rig = Rig::new("").ignoring_protocols();
+    rig.submit([plain(1)]);
+    rig.grant(1, "0");
+    rig.fail_launch(1, "0", true);
+    assert_eq!(rig.answer_drain(), "0");
+    rig.grant(1, "1");
+    rig.fail_launch(1, "1", true);
+    rig.serve::<CanRunElsewhere>(|_| Ok(Elsewhere { can_run: false }));
+    assert_eq!(rig.answer_drain(), "1");
+    assert_eq!(rig.causes(1), [RequeueCause::NodeFault; 2]);
+    assert_eq!(rig.states([1]), "S");
+}
+
+#[test]
 fn a_prolog_that_fails_for_one_job_everywhere_drains_only_the_first_node() {
     let mut rig = Rig::new(PROLOG).ignoring_protocols();
     rig.submit([plain(1)]);
