@@ -174,7 +174,7 @@ fn status_reports_the_most_severe_exception_though_the_job_went_on() {
         flux job urgency $id default; flux job status -e9 --json $id
         test "$(flux job attach $id 2>/dev/null)" = "$(flux job namespace $id)"; flux config builtin rundir"#,
     );
-    assert_mentions(&output, &[r#"occurred":true"#, r#"severity":1"#, r#"type":"grave""#, "}\n/run/flux"]);
+    assert_mentions(&output, &[r#"type":"grave""#, r#"severity":1"#, r#"occurred":true"#, "}\n/run/flux"]);
 }
 
 #[test]

@@ -51,10 +51,10 @@ fn the_jobs_of_a_busy_instance_of_format_1_go_on() {
         event $(id after) alloc; event $(id waiting) alloc; field $(id waiting) duration
         flux job eventlog $(id shrunk) | grep -o 'resize.*'; field $(id running) user.note
         flux job attach $(id running) 2>/dev/null || true
-        flux job wait $(id waitable) 2>/dev/null || echo $?
+        flux job wait $(id waitable) 2>&1 | grep -o 'exit code.*'
         eventually 'flux resource list -s allocated -no {ncores} | grep -x 0'; grep -x -m1 2 housekeeping"#;
     let expected = "housekept COMPLETED node3 1\nlimited TIMEOUT node1 1 timeout\nrunning FAILED node2 1 exec\n\
         shrunk CANCELED node1 1 cancel\nwaitable FAILED node1 1\n3600.0\n\
-        resize change=\"shrink\" nnodes=1 ranks=\"1\"\nkept\nbegan\n4\n2";
+        resize change=\"shrink\" nnodes=1 ranks=\"1\"\nkept\nbegan\nexit code 4\n2";
     assert_eq!(sandbox.inside("-s3 --test-hosts='node[1-3]' -c conf.toml -Sstatedir=state", script), expected);
 }
