@@ -21,7 +21,7 @@ use crate::users::{COMMIT_LOG, commit_key};
 use crate::world::World;
 
 /// How long the jobs may take after the faults. That is far more than all of them need, one after another.
-const DEADLINE: Duration = Duration::from_secs(200);
+const DEADLINE: Duration = Duration::from_secs(400);
 const RETRY: Duration = Duration::from_millis(500);
 
 impl World {

@@ -159,6 +159,8 @@ impl World {
             1..=5 => self.dice.millis(3000..=9000),
             _ => self.dice.millis(5..=3000),
         };
+        let is_long_partition = matches!(fault, Fault::Partition(_)) && self.dice.one_in(3);
+        let length = if is_long_partition { self.dice.millis(6000..=15_000) } else { length };
         if !self.history.is_closed && self.dice.one_in(3) {
             // The next one comes as the instance goes down, or as it recovers.
             let time = self.now + self.dice.pick(&[Duration::ZERO, length, length]) + self.dice.micros(100..=100_000);

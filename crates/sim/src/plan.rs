@@ -134,6 +134,8 @@ pub struct Script {
     pub limit: Option<Duration>,
     /// How long a task works at most.
     pub work: Duration,
+    /// How much longer it works in the first attempt. That lets some tasks outlast the lease of a node that is cut off.
+    pub extra_first_work: Duration,
     /// The lines that each task writes meanwhile.
     pub lines: u32,
     /// The exit code of task 0. The others succeed.
@@ -166,7 +168,10 @@ impl Script {
             _ => Slots { nodes, count: nodes, cores: shape.cores.into(), exclusive: true, ..Slots::default() },
         };
         let work = if dice.one_in(4) { dice.millis(1..=50) } else { dice.millis(200..=3000) };
+        let (retries, requeue) = (dice.pick(&[0, 0, 0, 0, 1, 2]), dice.one_in(4));
+        let is_long = (requeue || retries > 0) && dice.one_in(4);
         let limit = match dice.number(0..=7) {
+            _ if is_long => None,
             0 => None,
             1 => Some(work / 3 + Duration::from_millis(1)),
             _ => Some(work + dice.millis(300..=3000)),
@@ -175,12 +180,13 @@ impl Script {
             slots,
             limit,
             work,
+            extra_first_work: if is_long { dice.millis(5000..=15_000) } else { Duration::ZERO },
             lines: dice.number(0..=2),
             exit_code: if dice.one_in(4) { dice.number(1..=100) as u8 } else { 0 },
             failing_attempts: dice.number(1..=3) as u16,
-            retries: dice.pick(&[0, 0, 0, 0, 1, 2]),
+            retries,
             retry_delay: if dice.one_in(2) { dice.millis(1..=1000) } else { Duration::ZERO },
-            requeue: dice.one_in(4),
+            requeue,
             barrier: dice.one_in(4).then(|| dice.millis(1..=200)),
             pmi_bytes: 8,
             after: None,
@@ -195,6 +201,7 @@ impl Script {
             slots: Slots { nodes, count: nodes, cores: shape.cores.into(), exclusive: true, ..Slots::default() },
             limit: None,
             work: Duration::from_millis(10),
+            extra_first_work: Duration::ZERO,
             lines: 0,
             exit_code: 0,
             failing_attempts: 0,

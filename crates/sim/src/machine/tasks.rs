@@ -99,7 +99,8 @@ impl World {
     fn start_work(&mut self, rank: Rank, id: AttemptId) {
         let Task { script, number, .. } = self.history.tasks[&(id, rank)];
         let script = self.history.scripts[script.0];
-        let work = script.work - self.dice.up_to(script.work / 2);
+        let extra = if id.number.is_first() { script.extra_first_work } else { Duration::ZERO };
+        let work = script.work + extra - self.dice.up_to(script.work / 2);
         for line in 0..script.lines {
             let delay = self.dice.up_to(work);
             self.after_running(rank, id, delay, move |world| world.write_line(rank, id, line));
