@@ -1,7 +1,7 @@
 // SPDX-License-Identifier: MPL-2.0
 //! What comes over sockets: messages, their payloads, and PMI lines.
 
-use ferroflux_pmi::{Action, Config, Request, Response, Scope, Server, mapping};
+use ferroflux_pmi::{KeyScope, PmiAction, PmiRequest, Response, Server, ServerConfig, mapping};
 use ferroflux_wire::codec::{self, Decoded, Decoder, SMALL_BYTES};
 use ferroflux_wire::proto::{content, ingest, job_info, job_list, kvs, log};
 use ferroflux_wire::{Body, Bytes, Hop, Kind, Matchtag, Message, Payload};
@@ -49,7 +49,7 @@ pub const PAYLOAD: Target = Target { name: "payload", run: payload, seeds: paylo
 fn payloads() -> Vec<Vec<u8>> {
     let ops = vec![kvs::Op::put("a.b", "value"), kvs::Op::Mkdir("d".into()), kvs::Op::Append("c".into(), "x".into())];
     let job: job_list::JobInfo = serde_json::from_str(r#"{"id":1,"state":16,"name":"n","nodelist":"n[0-1]"}"#).unwrap();
-    let binary = [kvs::Apply { ops }.encode(), job_list::Page(vec![job]).encode()];
+    let binary = [kvs::Apply { ops }.encode(), job_list::ListPage(vec![job]).encode()];
     let mut seeds = texts(&[
         r#"{"max_entries":0,"attrs":["all"],"constraint":{"and":[{"hostlist":["n[0-3]"]},{"t_run":[">5"]},{"states":["run"]}]}}"#,
         "<14>1 2024-01-01T00:00:00.000000Z 0 broker 7 - - text",
@@ -67,18 +67,18 @@ fn payload(input: &[u8]) -> bool {
     }
     let decoders = [
         decodes::<kvs::Apply>,
-        decodes::<kvs::Commit>,
-        decodes::<kvs::Data>,
-        decodes::<kvs::Values>,
+        decodes::<kvs::ClassicCommit>,
+        decodes::<kvs::KvsData>,
+        decodes::<kvs::KvsValues>,
         decodes::<kvs::Exported>,
-        decodes::<job_list::List>,
-        decodes::<job_list::Jobs>,
-        decodes::<job_list::Page>,
+        decodes::<job_list::ListJobs>,
+        decodes::<job_list::ListedJobs>,
+        decodes::<job_list::ListPage>,
         decodes::<job_info::Values>,
         decodes::<job_info::Chunk>,
         decodes::<ingest::SubmitBatch>,
         decodes::<content::Blobref>,
-        decodes::<log::Record>,
+        decodes::<log::LogRecord>,
     ];
     let bytes = Bytes::copy_from_slice(input);
     let is_name = crate::parse::<content::Blobref>(input).is_some();
@@ -100,13 +100,17 @@ pub const PMI: Target = Target {
 };
 
 fn pmi(input: &[u8]) -> bool {
-    let mut server =
-        Server::new(Config { kvs_name: "k".into(), universe_size: 2, appnums: vec![0; 2], scope: Scope::Whole });
+    let mut server = Server::new(ServerConfig {
+        kvs_name: "k".into(),
+        universe_size: 2,
+        appnums: vec![0; 2],
+        scope: KeyScope::Whole,
+    });
     for line in input.split_inclusive(|&byte| byte == b'\n') {
         server.receive(0, line);
         line.chunks(5).for_each(|chunk| server.receive(1, chunk));
         while let Some(action) = server.poll() {
-            if let Action::Send { line, .. } = action {
+            if let PmiAction::Send { line, .. } = action {
                 Response::parse(line.trim_end_matches('\n')).unwrap();
             }
         }
@@ -115,7 +119,7 @@ fn pmi(input: &[u8]) -> bool {
         if let Ok(Response::Get(Ok(value))) = Response::parse(line) {
             assert!(mapping::clique(&value, 1, 4).contains(&1));
         }
-        Request::parse(line).is_ok() | Response::parse(line).is_ok()
+        PmiRequest::parse(line).is_ok() | Response::parse(line).is_ok()
     };
     String::from_utf8_lossy(input).lines().filter(|line| is_valid(line)).count() > 0
 }

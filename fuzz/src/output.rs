@@ -24,7 +24,7 @@ use color::Color;
 use ferroflux_format::{Timestamp, text};
 use format::{Column, Format, FormatError, Row};
 use table::Style;
-use value::Value;
+use value::CellValue;
 
 use crate::{Target, texts};
 
@@ -49,7 +49,7 @@ impl Row for Sample {
         Column::new("s", "TEXT", |row| row.0.into()),
         Column::new("n", "INTEGER", |row| row.1.into()),
         Column::new("f", "REAL", |row| row.2.into()),
-        Column::new("e", "EMPTY", |_| Value::Empty),
+        Column::new("e", "EMPTY", |_| CellValue::Empty),
     ];
 }
 

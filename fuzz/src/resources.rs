@@ -6,7 +6,7 @@ use std::sync::Arc;
 use ferroflux_format::{Idset, JobId, Timestamp, UserId, json};
 use ferroflux_job::AttemptId;
 use ferroflux_resource::{Constraint, Graph, ResourceSet, Topology};
-use ferroflux_sched::{Account, Decision, Job, Scheduler, Settings};
+use ferroflux_sched::{Account, Decision, SchedJob, SchedSettings, Scheduler};
 
 use crate::{Target, parse, texts};
 
@@ -33,7 +33,7 @@ fn machine() -> ResourceSet {
 
 fn scheduler_of(set: &ResourceSet) -> Scheduler {
     let graph = set.graph().and_then(|graph| graph.fit(set).ok()).unwrap_or_else(|| Arc::new(Graph::flat(set)));
-    let mut scheduler = Scheduler::new(set, graph, Settings::default());
+    let mut scheduler = Scheduler::new(set, graph, SchedSettings::default());
     scheduler.set_up(set.ranks(), true);
     scheduler
 }
@@ -47,7 +47,7 @@ pub fn schedule(demand: ferroflux_jobspec::Demand) {
 fn schedule_on(mut scheduler: Scheduler, demand: ferroflux_jobspec::Demand) {
     let (id, now) = (AttemptId::first(JobId(1)), Timestamp::from_secs_f64(1.0));
     let (account, demand) = (Account::of(UserId(0)), Arc::new(demand));
-    let job = Job { id, account, priority: 1, t_submit: now, demand, estimate: None, avoid: Idset::new() };
+    let job = SchedJob { id, account, priority: 1, t_submit: now, demand, estimate: None, avoid: Idset::new() };
     if scheduler.submit(job).is_ok() {
         scheduler.schedule(now, |decision| {
             if let Decision::Start(start) = decision {

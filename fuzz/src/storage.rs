@@ -4,9 +4,9 @@
 use std::sync::Arc;
 
 use ferroflux_format::Timestamp;
-use ferroflux_store::archive::{Dump, Restore, Source};
+use ferroflux_store::archive::{Dump, DumpSource, Restore};
 use ferroflux_store::disk::{Disk, File, MemoryDisk};
-use ferroflux_store::{Export, Options, Writer};
+use ferroflux_store::{Export, StoreOptions, Writer};
 use ferroflux_wire::proto::kvs::{Op, PRIMARY, Symlink};
 
 use crate::Target;
@@ -16,7 +16,7 @@ const HEADER_SIZE: usize = 16;
 
 fn new_store() -> (MemoryDisk, Writer) {
     let disk = MemoryDisk::default();
-    (disk.clone(), Writer::open(Arc::new(disk), Options::default()).unwrap())
+    (disk.clone(), Writer::open(Arc::new(disk), StoreOptions::default()).unwrap())
 }
 
 fn sample() -> Vec<Op> {
@@ -42,7 +42,7 @@ fn segment(disk: &MemoryDisk) -> Arc<dyn File> {
 
 fn dump(writer: &Writer) -> Option<Vec<u8>> {
     let (mut archive, items) = (Vec::new(), &mut Export::new(writer.view()).ok()?);
-    Dump { items, source: Source::Stopped, time: Timestamp::ZERO, progress: &mut |_| Ok(()) }
+    Dump { items, source: DumpSource::Stopped, time: Timestamp::ZERO, progress: &mut |_| Ok(()) }
         .write(&mut archive)
         .ok()
         .map(|()| archive)
@@ -70,7 +70,7 @@ fn log(input: &[u8]) -> bool {
     let checksum = crc32fast::hash(&[&id.to_be_bytes()[..], &address.to_le_bytes(), input].concat());
     let record = [magic, &(input.len() as u64).to_le_bytes(), &checksum.to_le_bytes(), input, input].concat();
     file.write_at(&record, address).unwrap();
-    let Ok(mut writer) = Writer::open(Arc::new(disk), Options::default()) else { return false };
+    let Ok(mut writer) = Writer::open(Arc::new(disk), StoreOptions::default()) else { return false };
     let has_key = Export::new(writer.view()).is_ok_and(|items| items.take(1000).flatten().count() > 0);
     let _ = writer.apply(sample());
     has_key

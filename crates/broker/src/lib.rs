@@ -11,11 +11,11 @@ mod settings;
 mod sockets;
 pub mod statedir;
 
-pub use broker::{Ending, run, simulated};
+pub use broker::{BrokerExit, run, simulated};
 pub use directories::is_kept;
 use ferroflux_service::*;
 use ferroflux_wire::Error;
-pub use options::Options;
+pub use options::BrokerOptions;
 pub use proxy::Proxy;
 
 /// The release of flux-core whose commands and protocols Ferroflux has. Tools read it from the attribute `version`.

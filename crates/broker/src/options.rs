@@ -13,7 +13,7 @@ use crate::attributes::Attributes;
 
 /// The command line of a broker.
 #[derive(Clone, Debug)]
-pub struct Options {
+pub struct BrokerOptions {
     /// Attributes, as names and values.
     pub attributes: Vec<(String, String)>,
     /// A configuration file or directory.
@@ -47,7 +47,7 @@ impl ConfigSource {
     }
 }
 
-impl Options {
+impl BrokerOptions {
     pub(crate) fn read_config(&self, attributes: &mut Attributes) -> Result<(ConfigSource, Config), Error> {
         let inherited = || env::var_os("FLUX_CONF_DIR").filter(|path| !path.is_empty()).map(PathBuf::from);
         let path = self.config_path.clone().or_else(|| attributes.get("config.path").map(Into::into));

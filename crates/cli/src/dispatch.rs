@@ -11,7 +11,7 @@ use clap::CommandFactory;
 use ferroflux_format::text;
 
 use crate::command::{Command, print_usage};
-use crate::front::{Options, external};
+use crate::front::{OptionsArgs, external};
 use crate::output::warning;
 
 /// The exit code that a shell reports for a process that SIGPIPE has killed.
@@ -20,7 +20,7 @@ const CLOSED_PIPE: u8 = 128 + libc::SIGPIPE as u8;
 /// Runs `flux ARGUMENTS`.
 pub fn run(areas: &[&[Command]], mut arguments: Vec<OsString>) -> ExitCode {
     let commands: Vec<&Command> = areas.iter().copied().flatten().collect();
-    let options = match Options::take(&mut arguments) {
+    let options = match OptionsArgs::take(&mut arguments) {
         Ok(options) => options,
         Err(error) => return report("flux", &error),
     };
@@ -44,7 +44,7 @@ pub fn run(areas: &[&[Command]], mut arguments: Vec<OsString>) -> ExitCode {
 }
 
 /// Runs a program from outside, unless the first word begins a command of ours.
-fn run_other(commands: &[&Command], arguments: &[OsString], options: &Options) -> anyhow::Result<ExitCode> {
+fn run_other(commands: &[&Command], arguments: &[OsString], options: &OptionsArgs) -> anyhow::Result<ExitCode> {
     let is_ours = |word: &OsString| commands.iter().any(|command| command.name.split(' ').next() == word.to_str());
     if let Some((name, rest)) = arguments.split_first().filter(|(name, _)| !is_ours(name))
         && let Some(program) = external::find(name, options)
@@ -133,7 +133,7 @@ fn list(out: &mut impl Write, group: &str, members: &BTreeMap<&str, Vec<&Command
         writeln!(out, "  {word:<14}{about}")?;
     }
     if group.is_empty() {
-        let mut options = Options::command().long_about(None).help_template("{options}");
+        let mut options = OptionsArgs::command().long_about(None).help_template("{options}");
         writeln!(out, "\nOptions, before the command:\n{}", options.render_help().to_string().trim_end())?;
     }
     let example = if group.is_empty() { "run" } else { members.keys().next().copied().unwrap_or_default() };

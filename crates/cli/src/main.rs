@@ -9,8 +9,8 @@ mod front;
 mod instance;
 mod listing;
 mod output;
-mod patience;
 mod python;
+mod reconnecting;
 mod remote;
 mod resource;
 mod running;
@@ -39,6 +39,6 @@ const AREAS: &[&[Command]] = &[
 
 fn main() -> ExitCode {
     ferroflux_sys::heap::keep_buffers();
-    ferroflux_client::explain_waits(patience::explain_wait);
+    ferroflux_client::explain_waits(reconnecting::explain_wait);
     dispatch::run(AREAS, std::env::args_os().skip(1).collect())
 }

@@ -7,7 +7,7 @@ use ferroflux_format::{JobId, json};
 use ferroflux_jobspec::policy::{Policies, PolicyTable, QueueTable};
 use ferroflux_wire::proto::broker::ConfigGet;
 use ferroflux_wire::proto::job_info::no_such_job;
-use ferroflux_wire::proto::job_list::{Fetch, GetJobStats, JobFilter, JobInfo, JobStats, List, ListId, Wanted};
+use ferroflux_wire::proto::job_list::{Fetch, GetJobStats, JobFilter, JobInfo, JobStats, ListId, ListJobs, Wanted};
 use ferroflux_wire::{Errno, Error};
 
 use crate::Client;
@@ -53,7 +53,7 @@ impl Client {
             (Err(error), _) if error.errno != Errno::ENOSYS => Err(error.into()),
             (Err(_), Wanted::Ids(ids)) => take(self.list_by_id(&ids)?),
             (Err(_), Wanted::Filter(filter)) => {
-                let pending = self.send_streaming(&List { filter, attrs: vec!["all".into()] })?;
+                let pending = self.send_streaming(&ListJobs { filter, attrs: vec!["all".into()] })?;
                 take_all(self.responses(pending).map(|part| Ok(part?.jobs)), take)
             }
             (Ok(None), _) => Ok(()),

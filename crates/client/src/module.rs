@@ -3,7 +3,7 @@
 
 use std::env;
 
-use ferroflux_wire::proto::module::{Ping, Pong, Report, Status, Welcome};
+use ferroflux_wire::proto::module::{ModuleReport, ModuleStatus, Ping, Pong, Welcome};
 use ferroflux_wire::{Empty, Errno, Error, Json, Message};
 
 use crate::Client;
@@ -29,7 +29,7 @@ impl Module {
 
     /// Tells the broker that the module has started, which ends `flux module load`.
     pub fn started(&mut self) -> Result<(), Error> {
-        self.client.call(&Report { status: Status::Running, errnum: 0 }).map(drop)
+        self.client.call(&ModuleReport { status: ModuleStatus::Running, errnum: 0 }).map(drop)
     }
 
     /// Waits for the next request; `None` once the module is asked to stop. Pass the requests that the module does

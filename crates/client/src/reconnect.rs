@@ -15,7 +15,7 @@ use ferroflux_format::duration;
 use ferroflux_wire::proto::broker::{AttrGet, StateWait};
 use ferroflux_wire::proto::job_info::{Lookup, Pull};
 use ferroflux_wire::proto::job_manager::{Drain, GetReceipt, Idle, Wait, WaitOutcomes};
-use ferroflux_wire::proto::kvs::{Identify, Identity};
+use ferroflux_wire::proto::kvs::{Identify, StoreIdentity};
 use ferroflux_wire::{Empty, Errno, Error, Flags, Kind, Matchtag, Message, Payload, Route, Rpc, Target, Topic};
 
 use crate::connection::lost;
@@ -224,7 +224,7 @@ impl Client {
         let Some(reconnect) = &mut self.reconnect else { return Ok(true) };
         match question {
             BrokerQuestion::Durability => match answer.into_result() {
-                Ok(Identity { durable: true, store }) => reconnect.store = Some(store),
+                Ok(StoreIdentity { durable: true, store }) => reconnect.store = Some(store),
                 _ => self.reconnect = None,
             },
             BrokerQuestion::Health | BrokerQuestion::Readiness if answer.clone().into_result::<Empty>().is_err() => {
@@ -237,7 +237,7 @@ impl Client {
                 }
             }
             BrokerQuestion::Readiness => self.ask(Identify, BrokerQuestion::Sameness)?,
-            BrokerQuestion::Sameness => match answer.into_result::<Identity>() {
+            BrokerQuestion::Sameness => match answer.into_result::<StoreIdentity>() {
                 Ok(identity) if Some(&identity.store) == reconnect.store.as_ref() => {
                     reconnect.outage = None;
                     let repeated = |on_loss: &OnLoss| {

@@ -4,7 +4,7 @@
 use std::os::unix::net::UnixStream;
 
 use ferroflux_format::UserId;
-use ferroflux_sign::{Settings, SignError};
+use ferroflux_sign::{SignError, SignSettings};
 use ferroflux_wire::{Errno, Error};
 
 use crate::Client;
@@ -13,7 +13,7 @@ use crate::Client;
 #[derive(Clone, Debug)]
 pub struct Signer {
     /// The owner of the instance and the site's settings, unless this user is the owner.
-    recipient: Option<(UserId, Settings)>,
+    recipient: Option<(UserId, SignSettings)>,
 }
 
 pub(crate) fn this_user() -> UserId {
@@ -27,7 +27,7 @@ fn failure(cause: SignError) -> Error {
 impl Signer {
     /// For the instances of `owner`, which their attribute `security.owner` names.
     pub fn for_owner(owner: UserId) -> Result<Signer, Error> {
-        let settings = (owner != this_user()).then(Settings::load).transpose().map_err(failure)?;
+        let settings = (owner != this_user()).then(SignSettings::load).transpose().map_err(failure)?;
         Ok(Signer { recipient: settings.map(|settings| (owner, settings)) })
     }
 

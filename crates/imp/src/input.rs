@@ -7,7 +7,7 @@ use ferroflux_format::{Idset, JobId, UserId};
 use ferroflux_sign::Purpose;
 use serde::{Deserialize, Serialize};
 
-use crate::cgroup::Counters;
+use crate::cgroup::CgroupCounters;
 
 /// The only argument that a job shell is given.
 pub const SHELL_ARGUMENT: &str = "guest-shell";
@@ -26,7 +26,7 @@ pub struct ExecRequest {
     pub adds_tasks: bool,
     /// The job's share of this node.
     #[serde(rename = "R")]
-    pub limits: Limits,
+    pub limits: KernelLimits,
 }
 
 impl ExecRequest {
@@ -39,7 +39,7 @@ impl ExecRequest {
 /// The local R, in the kernel's terms. Where a part is absent the job has the same limit as the owner.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(default, deny_unknown_fields)]
-pub struct Limits {
+pub struct KernelLimits {
     /// Hardware threads.
     pub cpus: Option<Idset>,
     /// Bytes of memory.
@@ -59,5 +59,5 @@ pub struct ShellInput {
     pub directory: PathBuf,
     /// The counters of the job's cgroup.
     #[serde(default)]
-    pub counters: Counters,
+    pub counters: CgroupCounters,
 }

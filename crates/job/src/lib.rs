@@ -26,7 +26,7 @@ pub use flags::{Flags, UnknownFlag};
 pub use line::{BadEvent, parse_eventlog};
 pub use object::Object;
 pub use outcome::{Outcome, WaitStatus};
-pub use record::{Detail, JobRecord, QueueTimes, Request, Transition};
+pub use record::{Detail, JobRecord, QueueTimes, RequestParts, Transition};
 pub use retry::{NodeFault, Requeue, RequeueCause};
 pub use state::{JobResult, State, StateSet, UnknownName};
 pub use urgency::{BadUrgency, Priority, Urgency};

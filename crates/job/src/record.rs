@@ -30,7 +30,7 @@ pub struct JobRecord {
     flags: Flags,
     event_count: u32,
     times: QueueTimes,
-    request: Option<Request>,
+    request: Option<RequestParts>,
     attempt: Option<Box<Attempt>>,
     extra: Option<Box<Extra>>,
 }
@@ -53,7 +53,7 @@ pub struct QueueTimes {
 
 /// The parts of a jobspec that are kept in memory. Jobs with equal parts share them.
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Request {
+pub struct RequestParts {
     /// The part that the scheduler needs.
     pub demand: Arc<Demand>,
     /// The part that listings and policies need.
@@ -153,7 +153,7 @@ impl JobRecord {
     /// Takes a fact that the eventlog does not hold, after the event that it belongs to or after all events.
     pub fn learn(&mut self, detail: Detail) {
         match (detail, &mut self.attempt) {
-            (Detail::Jobspec(demand, summary), _) => self.request = Some(Request { demand, summary }),
+            (Detail::Jobspec(demand, summary), _) => self.request = Some(RequestParts { demand, summary }),
             (Detail::Resources(resources), Some(attempt)) => attempt.set_resources(resources),
             (Detail::Usage(usage), Some(attempt)) => attempt.usage = Some(usage),
             _ => {}
@@ -342,7 +342,7 @@ impl JobRecord {
 
     /// Its request, once a [`Detail::Jobspec`] has given it.
     #[inline]
-    pub fn request(&self) -> Option<&Request> {
+    pub fn request(&self) -> Option<&RequestParts> {
         self.request.as_ref()
     }
 

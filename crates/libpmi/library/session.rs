@@ -8,7 +8,7 @@ use std::mem::{ManuallyDrop, MaybeUninit};
 use std::os::fd::FromRawFd;
 use std::sync::{Mutex, MutexGuard, PoisonError};
 
-use ferroflux_pmi::{Client, ClientError, Code, Launch, Singleton, mapping};
+use ferroflux_pmi::{Client, ClientError, Code, LaunchEnvironment, Singleton, mapping};
 
 /// A pointer to a result. It may be null, and what it points to need not be initialized.
 pub type Out<'a, T> = Option<&'a mut MaybeUninit<T>>;
@@ -32,7 +32,7 @@ pub enum Stream {
 
 impl Session {
     fn open() -> Result<Self, ClientError> {
-        let Some(Launch { fd, rank, size, spawned }) = Launch::from_env()? else {
+        let Some(LaunchEnvironment { fd, rank, size, spawned }) = LaunchEnvironment::from_env()? else {
             let client = Client::init(Stream::Alone(Box::default()))?;
             return Ok(Self { client, rank: 0, size: 1, spawned: false });
         };

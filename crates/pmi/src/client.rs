@@ -6,11 +6,11 @@ use std::os::fd::RawFd;
 use std::{env, fmt};
 
 use crate::line::{self, MAX_LINE};
-use crate::{Code, Limits, NameRequest, ProtocolError, Request, Response};
+use crate::{Code, NameRequest, PmiLimits, PmiRequest, ProtocolError, Response};
 
 /// The facts that a launcher puts in the environment of a process.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Launch {
+pub struct LaunchEnvironment {
     /// The inherited socket.
     pub fd: RawFd,
     pub rank: u32,
@@ -19,7 +19,7 @@ pub struct Launch {
     pub spawned: bool,
 }
 
-impl Launch {
+impl LaunchEnvironment {
     /// Reads the environment. `None` means that no launcher offers PMI.
     pub fn from_env() -> Result<Option<Self>, ClientError> {
         if env::var_os("PMI_FD").is_none() {
@@ -91,21 +91,21 @@ macro_rules! call {
 #[derive(Debug)]
 pub struct Client<S> {
     stream: BufReader<S>,
-    limits: Limits,
+    limits: PmiLimits,
     kvs_name: String,
 }
 
 impl<S: Read + Write> Client<S> {
     /// Agrees on version 1.1, and learns the launcher's limits and the name of the key-value space.
     pub fn init(stream: S) -> Result<Self, ClientError> {
-        let mut client = Self { stream: BufReader::new(stream), limits: Limits::SERVED, kvs_name: String::new() };
-        call!(client, "init", Request::Init { version: 1, subversion: 1 } => Init)?;
-        client.limits = call!(client, "get_maxes", Request::GetMaxes => Maxes)?;
-        client.kvs_name = call!(client, "get_my_kvsname", Request::GetKvsName => KvsName)?;
+        let mut client = Self { stream: BufReader::new(stream), limits: PmiLimits::SERVED, kvs_name: String::new() };
+        call!(client, "init", PmiRequest::Init { version: 1, subversion: 1 } => Init)?;
+        client.limits = call!(client, "get_maxes", PmiRequest::GetMaxes => Maxes)?;
+        client.kvs_name = call!(client, "get_my_kvsname", PmiRequest::GetKvsName => KvsName)?;
         Ok(client)
     }
 
-    pub fn limits(&self) -> Limits {
+    pub fn limits(&self) -> PmiLimits {
         self.limits
     }
 
@@ -114,11 +114,11 @@ impl<S: Read + Write> Client<S> {
     }
 
     pub fn universe_size(&mut self) -> Result<u32, ClientError> {
-        call!(self, "get_universe_size", Request::GetUniverseSize => UniverseSize)
+        call!(self, "get_universe_size", PmiRequest::GetUniverseSize => UniverseSize)
     }
 
     pub fn appnum(&mut self) -> Result<i32, ClientError> {
-        call!(self, "get_appnum", Request::GetAppnum => Appnum)
+        call!(self, "get_appnum", PmiRequest::GetAppnum => Appnum)
     }
 
     /// Sets a key, which all can get after the next barrier. Hydra and Slurm cut a value at its first blank.
@@ -126,14 +126,14 @@ impl<S: Read + Write> Client<S> {
         self.check_key("put", key)?;
         require(line::is_string(value), "put", Code::INVALID_VALUE)?;
         require(value.len() < self.limits.value, "put", Code::INVALID_VALUE_LENGTH)?;
-        let request = Request::Put { kvs: self.kvs_name.clone(), key: key.to_owned(), value: value.to_owned() };
+        let request = PmiRequest::Put { kvs: self.kvs_name.clone(), key: key.to_owned(), value: value.to_owned() };
         call!(self, "put", request => Put)
     }
 
     /// Gets a key, if it is set. Launchers differ in the code for a missing key, so any refusal is taken to mean that.
     pub fn get(&mut self, key: &str) -> Result<Option<String>, ClientError> {
         self.check_key("get", key)?;
-        match call!(self, "get", Request::Get { kvs: self.kvs_name.clone(), key: key.to_owned() } => Get) {
+        match call!(self, "get", PmiRequest::Get { kvs: self.kvs_name.clone(), key: key.to_owned() } => Get) {
             Err(ClientError::Failed { .. }) => Ok(None),
             result => result.map(Some),
         }
@@ -141,34 +141,34 @@ impl<S: Read + Write> Client<S> {
 
     /// Waits until every process of the program has called this.
     pub fn barrier(&mut self) -> Result<(), ClientError> {
-        call!(self, "barrier", Request::Barrier => Barrier)
+        call!(self, "barrier", PmiRequest::Barrier => Barrier)
     }
 
     pub fn publish(&mut self, service: &str, port: &str) -> Result<(), ClientError> {
         require(line::is_word(service) && line::is_word(port), "publish", Code::INVALID_ARG)?;
         let request = NameRequest::Publish { service: service.to_owned(), port: port.to_owned() };
-        call!(self, "publish", Request::Name(request) => Publish)
+        call!(self, "publish", PmiRequest::Name(request) => Publish)
     }
 
     pub fn unpublish(&mut self, service: &str) -> Result<(), ClientError> {
         require(line::is_word(service), "unpublish", Code::INVALID_ARG)?;
-        call!(self, "unpublish", Request::Name(NameRequest::Unpublish { service: service.to_owned() }) => Unpublish)
+        call!(self, "unpublish", PmiRequest::Name(NameRequest::Unpublish { service: service.to_owned() }) => Unpublish)
     }
 
     /// The port that was published for `service`.
     pub fn lookup(&mut self, service: &str) -> Result<String, ClientError> {
         require(line::is_word(service), "lookup", Code::INVALID_ARG)?;
-        call!(self, "lookup", Request::Name(NameRequest::Lookup { service: service.to_owned() }) => Lookup)
+        call!(self, "lookup", PmiRequest::Name(NameRequest::Lookup { service: service.to_owned() }) => Lookup)
     }
 
     /// Asks the launcher to end the whole program. It does not wait; the caller should exit.
     pub fn abort(&mut self, exit_code: i32, message: &str) -> Result<(), ClientError> {
-        let message = message[..message.floor_char_boundary(Limits::SERVED.value / 2)].replace(['\n', '\0'], " ");
-        self.send(&Request::Abort { exit_code, message: Some(message).filter(|text| !text.is_empty()) })
+        let message = message[..message.floor_char_boundary(PmiLimits::SERVED.value / 2)].replace(['\n', '\0'], " ");
+        self.send(&PmiRequest::Abort { exit_code, message: Some(message).filter(|text| !text.is_empty()) })
     }
 
     pub fn finalize(mut self) -> Result<(), ClientError> {
-        call!(self, "finalize", Request::Finalize => Finalize)
+        call!(self, "finalize", PmiRequest::Finalize => Finalize)
     }
 
     fn check_key(&self, operation: &'static str, key: &str) -> Result<(), ClientError> {
@@ -177,12 +177,12 @@ impl<S: Read + Write> Client<S> {
     }
 
     /// One write for each request: Slurm takes whatever one read returns to be a whole line.
-    fn send(&mut self, request: &Request) -> Result<(), ClientError> {
+    fn send(&mut self, request: &PmiRequest) -> Result<(), ClientError> {
         let stream = self.stream.get_mut();
         stream.write_all(format!("{request}\n").as_bytes()).and_then(|()| stream.flush()).map_err(ClientError::Io)
     }
 
-    fn exchange(&mut self, request: &Request) -> Result<Response, ClientError> {
+    fn exchange(&mut self, request: &PmiRequest) -> Result<Response, ClientError> {
         self.send(request)?;
         let mut bytes = Vec::new();
         self.stream.by_ref().take(MAX_LINE as u64).read_until(b'\n', &mut bytes).map_err(ClientError::Io)?;

@@ -14,11 +14,11 @@ mod response;
 mod server;
 mod singleton;
 
-pub use client::{Client, ClientError, Launch};
+pub use client::{Client, ClientError, LaunchEnvironment};
 pub use code::Code;
 pub use line::ProtocolError;
 pub use names::{NameRequest, NameResult, Names};
-pub use request::Request;
-pub use response::{Limits, Response};
-pub use server::{Action, Config, Entry, NODE_KEY_PREFIX, Scope, Server};
+pub use request::PmiRequest;
+pub use response::{PmiLimits, Response};
+pub use server::{Entry, KeyScope, NODE_KEY_PREFIX, PmiAction, Server, ServerConfig};
 pub use singleton::Singleton;

@@ -52,9 +52,9 @@ pub(crate) fn is_string(text: &str) -> bool {
 }
 
 #[derive(Clone, Copy)]
-pub(crate) struct Line<'a>(pub &'a str);
+pub(crate) struct PmiLine<'a>(pub &'a str);
 
-impl<'a> Line<'a> {
+impl<'a> PmiLine<'a> {
     /// Splits the line where the first tuple named `key` starts, and returns what precedes it and what follows its `=`.
     fn split(self, key: &str) -> Option<(&'a str, &'a str)> {
         self.0.match_indices(key).find_map(|(at, _)| {
@@ -72,8 +72,8 @@ impl<'a> Line<'a> {
     /// Such a value runs to the end of the line, unless one of the `required` tuples has yet to come.
     pub fn take_string(self, key: &str, required: &[&str]) -> (Self, Option<&'a str>) {
         match self.split(key) {
-            Some((before, value)) if required.iter().all(|key| Line(before).get(key).is_some()) => {
-                (Line(before), Some(value))
+            Some((before, value)) if required.iter().all(|key| PmiLine(before).get(key).is_some()) => {
+                (PmiLine(before), Some(value))
             }
             _ => (self, self.get(key)),
         }

@@ -3,7 +3,7 @@
 
 use std::collections::BTreeMap;
 
-use crate::{Code, Limits};
+use crate::{Code, PmiLimits};
 
 /// Bounds the memory that a program can take.
 const MAX_NAMES: usize = 1 << 16;
@@ -32,7 +32,7 @@ impl Names {
     }
 
     fn publish(&mut self, service: String, port: String) -> NameResult {
-        if service.len().max(port.len()) >= Limits::SERVED.value {
+        if service.len().max(port.len()) >= PmiLimits::SERVED.value {
             Err(Code::INVALID_ARG)
         } else if self.0.contains_key(&service) {
             Err(Code::FAIL)

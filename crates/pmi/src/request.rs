@@ -3,12 +3,12 @@
 
 use std::fmt;
 
-use crate::line::Line;
+use crate::line::PmiLine;
 use crate::{NameRequest, ProtocolError};
 
 /// A request. `Display` gives its line, without the newline.
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub enum Request {
+pub enum PmiRequest {
     Init { version: u32, subversion: u32 },
     GetMaxes,
     GetUniverseSize,
@@ -22,9 +22,9 @@ pub enum Request {
     Finalize,
 }
 
-impl Request {
+impl PmiRequest {
     pub fn parse(text: &str) -> Result<Self, ProtocolError> {
-        let line = Line(text);
+        let line = PmiLine(text);
         let word = |key| line.word(key).map(str::to_owned);
         Ok(match line.word("cmd")? {
             "init" => Self::Init { version: line.number("pmi_version")?, subversion: line.number("pmi_subversion")? },
@@ -44,14 +44,14 @@ impl Request {
         })
     }
 
-    fn parse_put(whole: Line) -> Result<Self, ProtocolError> {
+    fn parse_put(whole: PmiLine) -> Result<Self, ProtocolError> {
         let (line, value) = whole.take_string("value", &["kvsname", "key"]);
         let value = value.ok_or_else(|| whole.missing("value"))?.to_owned();
         Ok(Self::Put { kvs: line.word("kvsname")?.to_owned(), key: line.word("key")?.to_owned(), value })
     }
 
     /// RFC 13 gives `abort` no arguments. Libraries add them, under several names.
-    fn parse_abort(whole: Line) -> Result<Self, ProtocolError> {
+    fn parse_abort(whole: PmiLine) -> Result<Self, ProtocolError> {
         let key = if whole.get("error_msg").is_some() { "error_msg" } else { "message" };
         let code = if whole.get("exitcode").is_some() { "exitcode" } else { "exit_code" };
         let required: &[&str] = if whole.get(code).is_some() { &[code] } else { &[] };
@@ -61,7 +61,7 @@ impl Request {
     }
 }
 
-impl fmt::Display for Request {
+impl fmt::Display for PmiRequest {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
             Self::Init { version, subversion } => {

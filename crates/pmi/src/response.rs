@@ -3,18 +3,18 @@
 
 use std::fmt;
 
-use crate::line::Line;
+use crate::line::PmiLine;
 use crate::{Code, ProtocolError};
 
 /// The longest strings that a server takes, each counting a final NUL.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Limits {
+pub struct PmiLimits {
     pub kvs_name: usize,
     pub key: usize,
     pub value: usize,
 }
 
-impl Limits {
+impl PmiLimits {
     /// Those of our server, which are flux-core's.
     pub const SERVED: Self = Self { kvs_name: 64, key: 64, value: 1024 };
 }
@@ -24,7 +24,7 @@ impl Limits {
 pub enum Response {
     /// The outcome of `init`. Whatever it is, the line names version 1.1.
     Init(Result<(), Code>),
-    Maxes(Result<Limits, Code>),
+    Maxes(Result<PmiLimits, Code>),
     UniverseSize(Result<u32, Code>),
     /// Slurm answers -1.
     Appnum(Result<i32, Code>),
@@ -42,7 +42,7 @@ pub enum Response {
 impl Response {
     pub fn parse(text: &str) -> Result<Self, ProtocolError> {
         // Hydra, from MPICH 4.1 on, adds a tuple after the value.
-        let (line, value) = Line(text.strip_suffix(" found=TRUE").unwrap_or(text)).take_string("value", &["cmd"]);
+        let (line, value) = PmiLine(text.strip_suffix(" found=TRUE").unwrap_or(text)).take_string("value", &["cmd"]);
         let status = match line.optional_number("rc")? {
             None | Some(0) => Ok(()),
             Some(code) => Err(Code(code)),
@@ -80,12 +80,12 @@ fn unless_failed<T>(
     }
 }
 
-fn accepts_version(line: Line) -> Result<Result<(), Code>, ProtocolError> {
+fn accepts_version(line: PmiLine) -> Result<Result<(), Code>, ProtocolError> {
     Ok(if line.optional_number("pmi_version")?.unwrap_or(1) == 1 { Ok(()) } else { Err(Code::FAIL) })
 }
 
-fn limits(line: Line) -> Result<Limits, ProtocolError> {
-    Ok(Limits {
+fn limits(line: PmiLine) -> Result<PmiLimits, ProtocolError> {
+    Ok(PmiLimits {
         kvs_name: line.number("kvsname_max")?,
         key: line.number("keylen_max")?,
         value: line.number("vallen_max")?,
@@ -113,7 +113,7 @@ impl fmt::Display for Response {
         // MPICH reads a `msg` after these failures, and can't parse one with blanks.
         match self {
             Self::Init(_) => f.write_str(" pmi_version=1 pmi_subversion=1"),
-            Self::Maxes(Ok(Limits { kvs_name, key, value })) => {
+            Self::Maxes(Ok(PmiLimits { kvs_name, key, value })) => {
                 write!(f, " kvsname_max={kvs_name} keylen_max={key} vallen_max={value}")
             }
             Self::UniverseSize(Ok(size)) => write!(f, " size={size}"),

@@ -1,14 +1,14 @@
 // SPDX-License-Identifier: MPL-2.0
 //! The launcher's side, for the processes of one program on one node.
 //!
-//! The driver hands the bytes that it reads from a process to [`Server::receive`], then carries out each [`Action`]
-//! from [`Server::poll`]. Processes are numbered from zero, in the order of [`Config::appnums`].
+//! The driver hands the bytes that it reads from a process to [`Server::receive`], then carries out each [`PmiAction`]
+//! from [`Server::poll`]. Processes are numbered from zero, in the order of [`ServerConfig::appnums`].
 
 use std::collections::{BTreeMap, VecDeque};
 use std::mem;
 
-use crate::line::{self, Line, MAX_LINE};
-use crate::{Code, Limits, NameRequest, NameResult, Names, ProtocolError, Request, Response};
+use crate::line::{self, MAX_LINE, PmiLine};
+use crate::{Code, NameRequest, NameResult, Names, PmiLimits, PmiRequest, ProtocolError, Response};
 
 /// The most bytes that one node's processes may put together, counting [`ENTRY_OVERHEAD`] for each key.
 const MAX_PUT_BYTES: usize = 64 << 20;
@@ -21,18 +21,18 @@ pub const NODE_KEY_PREFIX: &str = "local::";
 pub type Entry = (String, String);
 
 #[derive(Clone, Debug)]
-pub struct Config {
+pub struct ServerConfig {
     /// The name of the program's key-value space: a word, such as the job id.
     pub kvs_name: String,
     /// The number of processes on all nodes.
     pub universe_size: u32,
     /// For each process served here, which of the program's commands it runs.
     pub appnums: Vec<u32>,
-    pub scope: Scope,
+    pub scope: KeyScope,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Scope {
+pub enum KeyScope {
     /// This server has every process. It completes barriers and keeps published names by itself.
     Whole,
     /// Other servers have processes too. Barriers and names are left to the driver, as actions.
@@ -41,7 +41,7 @@ pub enum Scope {
 
 /// An action that the driver must carry out.
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub enum Action {
+pub enum PmiAction {
     /// Write `line`, which ends in a newline. A client waits for each response, so a full socket means a broken client.
     Send { process: usize, line: String },
     /// Every process here is in a barrier. Gather these new entries with those of all other nodes, and then call
@@ -57,26 +57,26 @@ pub enum Action {
 
 #[derive(Debug)]
 pub struct Server {
-    config: Config,
-    processes: Vec<Process>,
+    config: ServerConfig,
+    processes: Vec<PmiProcess>,
     store: BTreeMap<String, String>,
     /// The entries that were put here since the last barrier, if other nodes need them.
     fresh: Vec<Entry>,
     put_bytes: usize,
     in_barrier: usize,
     names: Names,
-    actions: VecDeque<Action>,
+    actions: VecDeque<PmiAction>,
 }
 
 #[derive(Debug, Default)]
-struct Process {
-    state: State,
+struct PmiProcess {
+    state: ClientState,
     /// Bytes that are not yet a whole line, or that came while the process should have been waiting.
     input: Vec<u8>,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-enum State {
+enum ClientState {
     /// Before `init`, or after `finalize`: a script may run several MPI programs, one after another.
     #[default]
     Uninitialized,
@@ -101,9 +101,9 @@ enum NameKind {
 }
 
 impl Server {
-    pub fn new(config: Config) -> Self {
+    pub fn new(config: ServerConfig) -> Self {
         Self {
-            processes: config.appnums.iter().map(|_| Process::default()).collect(),
+            processes: config.appnums.iter().map(|_| PmiProcess::default()).collect(),
             config,
             store: BTreeMap::new(),
             fresh: Vec::new(),
@@ -117,7 +117,7 @@ impl Server {
     /// Sets a key that processes can get from the start. A value that PMI can't carry is left out, which clients read
     /// as unknown.
     pub fn preset(&mut self, key: &str, value: &str) {
-        if value.len() < Limits::SERVED.value && line::is_string(value) {
+        if value.len() < PmiLimits::SERVED.value && line::is_string(value) {
             self.store.insert(key.to_owned(), value.to_owned());
         }
     }
@@ -127,14 +127,14 @@ impl Server {
     /// # Panics
     /// If there is no such process.
     pub fn receive(&mut self, process: usize, bytes: &[u8]) {
-        if self.processes[process].state != State::Ended {
+        if self.processes[process].state != ClientState::Ended {
             self.processes[process].input.extend_from_slice(bytes);
             self.advance(process);
             self.release_whole_barriers();
         }
     }
 
-    /// Ends the barrier that an [`Action::Barrier`] began, with the entries of all nodes.
+    /// Ends the barrier that an [`PmiAction::Barrier`] began, with the entries of all nodes.
     pub fn finish_barrier(&mut self, entries: impl IntoIterator<Item = Entry>) {
         if self.barrier_is_full() {
             self.store.extend(entries);
@@ -142,9 +142,9 @@ impl Server {
         }
     }
 
-    /// Answers an [`Action::Name`]. An answer that nobody waits for is dropped.
+    /// Answers an [`PmiAction::Name`]. An answer that nobody waits for is dropped.
     pub fn finish_name(&mut self, process: usize, result: NameResult) {
-        if let Some(&Process { state: State::Naming(kind), .. }) = self.processes.get(process) {
+        if let Some(&PmiProcess { state: ClientState::Naming(kind), .. }) = self.processes.get(process) {
             self.answer_name(process, kind, result);
             self.advance(process);
         }
@@ -152,7 +152,7 @@ impl Server {
 
     /// Whether a process has initialized, and not finalized since.
     pub fn is_initialized(&self, process: usize) -> bool {
-        self.processes.get(process).is_some_and(|process| process.state != State::Uninitialized)
+        self.processes.get(process).is_some_and(|process| process.state != ClientState::Uninitialized)
     }
 
     /// Whether some processes here are in a barrier that others here have not entered.
@@ -161,7 +161,7 @@ impl Server {
     }
 
     /// The next thing to do. Call it until it gives `None`.
-    pub fn poll(&mut self) -> Option<Action> {
+    pub fn poll(&mut self) -> Option<PmiAction> {
         self.actions.pop_front()
     }
 
@@ -169,21 +169,23 @@ impl Server {
     fn advance(&mut self, process: usize) {
         let mut input = mem::take(&mut self.processes[process].input);
         let mut used = 0;
-        while matches!(self.processes[process].state, State::Uninitialized | State::Ready | State::Spawning { .. })
-            && let Some(length) = input[used..].iter().position(|&byte| byte == b'\n')
+        while matches!(
+            self.processes[process].state,
+            ClientState::Uninitialized | ClientState::Ready | ClientState::Spawning { .. }
+        ) && let Some(length) = input[used..].iter().position(|&byte| byte == b'\n')
         {
             let handled = line::text(&input[used..used + length]).and_then(|text| self.handle_line(process, text));
             used += length + 1;
             if let Err(error) = handled {
-                self.end(process, Action::Broken { process, error });
+                self.end(process, PmiAction::Broken { process, error });
             }
         }
         input.drain(..used);
         match self.processes[process].state {
-            State::Ended => {}
+            ClientState::Ended => {}
             _ if input.len() > MAX_LINE => {
                 let error = ProtocolError::new(format!("a request of over {MAX_LINE} bytes"));
-                self.end(process, Action::Broken { process, error });
+                self.end(process, PmiAction::Broken { process, error });
             }
             _ => self.processes[process].input = input,
         }
@@ -191,43 +193,43 @@ impl Server {
 
     fn handle_line(&mut self, process: usize, text: &str) -> Result<(), ProtocolError> {
         let state = self.processes[process].state;
-        if let State::Spawning { total, so_far } = state {
-            return self.skip_spawn_line(process, Line(text), total, so_far);
+        if let ClientState::Spawning { total, so_far } = state {
+            return self.skip_spawn_line(process, PmiLine(text), total, so_far);
         }
-        if state == State::Ready && text.trim() == "mcmd=spawn" {
-            self.processes[process].state = State::Spawning { total: 0, so_far: 0 };
+        if state == ClientState::Ready && text.trim() == "mcmd=spawn" {
+            self.processes[process].state = ClientState::Spawning { total: 0, so_far: 0 };
             return Ok(());
         }
-        match Request::parse(text)? {
-            request @ (Request::Init { .. } | Request::Abort { .. }) => self.handle(process, request),
-            request if state == State::Ready => self.handle(process, request),
-            _ => return Err(Line(text).error("a command before init")),
+        match PmiRequest::parse(text)? {
+            request @ (PmiRequest::Init { .. } | PmiRequest::Abort { .. }) => self.handle(process, request),
+            request if state == ClientState::Ready => self.handle(process, request),
+            _ => return Err(PmiLine(text).error("a command before init")),
         }
         Ok(())
     }
 
-    fn handle(&mut self, process: usize, request: Request) {
+    fn handle(&mut self, process: usize, request: PmiRequest) {
         let response = match request {
-            Request::Init { version: 1, subversion: 1.. } => {
-                self.processes[process].state = State::Ready;
+            PmiRequest::Init { version: 1, subversion: 1.. } => {
+                self.processes[process].state = ClientState::Ready;
                 Response::Init(Ok(()))
             }
-            Request::Init { .. } => Response::Init(Err(Code::FAIL)),
-            Request::GetMaxes => Response::Maxes(Ok(Limits::SERVED)),
-            Request::GetUniverseSize => Response::UniverseSize(Ok(self.config.universe_size)),
-            Request::GetAppnum => Response::Appnum(self.config.appnums[process].try_into().map_err(|_| Code::FAIL)),
-            Request::GetKvsName => Response::KvsName(Ok(self.config.kvs_name.clone())),
+            PmiRequest::Init { .. } => Response::Init(Err(Code::FAIL)),
+            PmiRequest::GetMaxes => Response::Maxes(Ok(PmiLimits::SERVED)),
+            PmiRequest::GetUniverseSize => Response::UniverseSize(Ok(self.config.universe_size)),
+            PmiRequest::GetAppnum => Response::Appnum(self.config.appnums[process].try_into().map_err(|_| Code::FAIL)),
+            PmiRequest::GetKvsName => Response::KvsName(Ok(self.config.kvs_name.clone())),
             // A program has one space, so the name that a client gives is ignored.
-            Request::Put { key, value, .. } => Response::Put(self.put(key, value)),
-            Request::Get { key, .. } => Response::Get(self.store.get(&key).cloned().ok_or(Code::INVALID_KEY)),
-            Request::Finalize => {
-                self.processes[process].state = State::Uninitialized;
+            PmiRequest::Put { key, value, .. } => Response::Put(self.put(key, value)),
+            PmiRequest::Get { key, .. } => Response::Get(self.store.get(&key).cloned().ok_or(Code::INVALID_KEY)),
+            PmiRequest::Finalize => {
+                self.processes[process].state = ClientState::Uninitialized;
                 Response::Finalize(Ok(()))
             }
-            Request::Barrier => return self.enter_barrier(process),
-            Request::Name(request) => return self.begin_name(process, request),
-            Request::Abort { exit_code, message } => {
-                return self.end(process, Action::Abort { process, exit_code, message });
+            PmiRequest::Barrier => return self.enter_barrier(process),
+            PmiRequest::Name(request) => return self.begin_name(process, request),
+            PmiRequest::Abort { exit_code, message } => {
+                return self.end(process, PmiAction::Abort { process, exit_code, message });
             }
         };
         self.send(process, &response);
@@ -236,15 +238,15 @@ impl Server {
     /// A later put replaces an earlier one. RFC 13 forbids clients to rely on that, but programs run in turn do.
     fn put(&mut self, key: String, value: String) -> Result<(), Code> {
         let size = key.len() + value.len() + ENTRY_OVERHEAD;
-        if key.len() >= Limits::SERVED.key {
+        if key.len() >= PmiLimits::SERVED.key {
             return Err(Code::INVALID_KEY_LENGTH);
-        } else if value.len() >= Limits::SERVED.value {
+        } else if value.len() >= PmiLimits::SERVED.value {
             return Err(Code::INVALID_VALUE_LENGTH);
         } else if self.put_bytes + size > MAX_PUT_BYTES {
             return Err(Code::NO_MEMORY);
         }
         self.put_bytes += size;
-        if self.config.scope == Scope::Part && !key.starts_with(NODE_KEY_PREFIX) {
+        if self.config.scope == KeyScope::Part && !key.starts_with(NODE_KEY_PREFIX) {
             self.fresh.push((key.clone(), value.clone()));
         }
         self.store.insert(key, value);
@@ -252,10 +254,10 @@ impl Server {
     }
 
     fn enter_barrier(&mut self, process: usize) {
-        self.processes[process].state = State::InBarrier;
+        self.processes[process].state = ClientState::InBarrier;
         self.in_barrier += 1;
-        if self.barrier_is_full() && self.config.scope == Scope::Part {
-            self.actions.push_back(Action::Barrier { entries: mem::take(&mut self.fresh) });
+        if self.barrier_is_full() && self.config.scope == KeyScope::Part {
+            self.actions.push_back(PmiAction::Barrier { entries: mem::take(&mut self.fresh) });
         }
     }
 
@@ -265,7 +267,7 @@ impl Server {
 
     /// A loop, since processes that wrote ahead may fill the next barrier as soon as one is released.
     fn release_whole_barriers(&mut self) {
-        while self.config.scope == Scope::Whole && self.barrier_is_full() {
+        while self.config.scope == KeyScope::Whole && self.barrier_is_full() {
             self.release_barrier();
         }
     }
@@ -273,8 +275,8 @@ impl Server {
     fn release_barrier(&mut self) {
         self.in_barrier = 0;
         for process in 0..self.processes.len() {
-            if self.processes[process].state == State::InBarrier {
-                self.processes[process].state = State::Ready;
+            if self.processes[process].state == ClientState::InBarrier {
+                self.processes[process].state = ClientState::Ready;
                 self.send(process, &Response::Barrier(Ok(())));
                 self.advance(process);
             }
@@ -287,12 +289,12 @@ impl Server {
             NameRequest::Unpublish { .. } => NameKind::Unpublish,
             NameRequest::Lookup { .. } => NameKind::Lookup,
         };
-        if self.config.scope == Scope::Whole {
+        if self.config.scope == KeyScope::Whole {
             let result = self.names.apply(request);
             self.answer_name(process, kind, result);
         } else {
-            self.processes[process].state = State::Naming(kind);
-            self.actions.push_back(Action::Name { process, request });
+            self.processes[process].state = ClientState::Naming(kind);
+            self.actions.push_back(PmiAction::Name { process, request });
         }
     }
 
@@ -302,33 +304,33 @@ impl Server {
             NameKind::Unpublish => Response::Unpublish(result.map(drop)),
             NameKind::Lookup => Response::Lookup(result),
         };
-        self.processes[process].state = State::Ready;
+        self.processes[process].state = ClientState::Ready;
         self.send(process, &response);
     }
 
     /// Spawning is refused, as RFC 13 allows, but only after the last command of the request has been read.
-    fn skip_spawn_line(&mut self, process: usize, line: Line, total: u32, so_far: u32) -> Result<(), ProtocolError> {
+    fn skip_spawn_line(&mut self, process: usize, line: PmiLine, total: u32, so_far: u32) -> Result<(), ProtocolError> {
         self.processes[process].state = match line.0.trim().split_once('=') {
-            Some(("totspawns", _)) => State::Spawning { total: line.number("totspawns")?, so_far },
-            Some(("spawnssofar", _)) => State::Spawning { total, so_far: line.number("spawnssofar")? },
+            Some(("totspawns", _)) => ClientState::Spawning { total: line.number("totspawns")?, so_far },
+            Some(("spawnssofar", _)) => ClientState::Spawning { total, so_far: line.number("spawnssofar")? },
             Some(_) => return Ok(()),
             None if line.0.trim() != "endcmd" => return Err(line.error("a spawn request without its endcmd")),
             None => {
                 if so_far >= total {
                     self.send(process, &Response::Spawn(Err(Code::FAIL)));
                 }
-                State::Ready
+                ClientState::Ready
             }
         };
         Ok(())
     }
 
     fn send(&mut self, process: usize, response: &Response) {
-        self.actions.push_back(Action::Send { process, line: format!("{response}\n") });
+        self.actions.push_back(PmiAction::Send { process, line: format!("{response}\n") });
     }
 
-    fn end(&mut self, process: usize, action: Action) {
-        self.processes[process].state = State::Ended;
+    fn end(&mut self, process: usize, action: PmiAction) {
+        self.processes[process].state = ClientState::Ended;
         self.actions.push_back(action);
     }
 }

@@ -4,7 +4,7 @@
 use std::collections::VecDeque;
 use std::io::{self, Read, Write};
 
-use crate::{Action, Config, Scope, Server};
+use crate::{KeyScope, PmiAction, Server, ServerConfig};
 
 /// A stream for a [`crate::Client`] whose other end is the server of a program of one process.
 #[derive(Debug)]
@@ -15,7 +15,8 @@ pub struct Singleton {
 
 impl Default for Singleton {
     fn default() -> Self {
-        let config = Config { kvs_name: "singleton".into(), universe_size: 1, appnums: vec![0], scope: Scope::Whole };
+        let config =
+            ServerConfig { kvs_name: "singleton".into(), universe_size: 1, appnums: vec![0], scope: KeyScope::Whole };
         Self { server: Server::new(config), responses: VecDeque::new() }
     }
 }
@@ -25,7 +26,7 @@ impl Write for Singleton {
         self.server.receive(0, bytes);
         while let Some(action) = self.server.poll() {
             // After an abort or a broken line nothing more is sent, which reads as a closed connection.
-            if let Action::Send { line, .. } = action {
+            if let PmiAction::Send { line, .. } = action {
                 self.responses.extend(line.bytes());
             }
         }

@@ -2,18 +2,19 @@
 //! The server and the client, against transcripts and against each other.
 
 use ferroflux_pmi::{
-    Action, Client, ClientError, Code, Config, NameRequest, Names, Request, Response, Scope, Server, Singleton,
+    Client, ClientError, Code, KeyScope, NameRequest, Names, PmiAction, PmiRequest, Response, Server, ServerConfig,
+    Singleton,
 };
 use proptest::prelude::*;
 use proptest::test_runner::RngSeed;
 
 const INIT: &str = "cmd=init pmi_version=1 pmi_subversion=1\n";
 
-fn server(processes: u32, scope: Scope) -> Server {
-    Server::new(Config { kvs_name: "ƒ123".into(), universe_size: 4, appnums: (0..processes).collect(), scope })
+fn server(processes: u32, scope: KeyScope) -> Server {
+    Server::new(ServerConfig { kvs_name: "ƒ123".into(), universe_size: 4, appnums: (0..processes).collect(), scope })
 }
 
-fn initialized(processes: u32, scope: Scope) -> Server {
+fn initialized(processes: u32, scope: KeyScope) -> Server {
     let mut server = server(processes, scope);
     for process in 0..processes as usize {
         say(&mut server, process, INIT);
@@ -21,22 +22,22 @@ fn initialized(processes: u32, scope: Scope) -> Server {
     server
 }
 
-fn actions(server: &mut Server) -> Vec<Action> {
+fn actions(server: &mut Server) -> Vec<PmiAction> {
     std::iter::from_fn(|| server.poll()).collect()
 }
 
-fn say(server: &mut Server, process: usize, text: &str) -> Vec<Action> {
+fn say(server: &mut Server, process: usize, text: &str) -> Vec<PmiAction> {
     server.receive(process, text.as_bytes());
     actions(server)
 }
 
-fn sent(process: usize, line: &str) -> Action {
-    Action::Send { process, line: format!("{line}\n") }
+fn sent(process: usize, line: &str) -> PmiAction {
+    PmiAction::Send { process, line: format!("{line}\n") }
 }
 
 #[test]
 fn answers_each_request() {
-    let mut server = server(2, Scope::Whole);
+    let mut server = server(2, KeyScope::Whole);
     server.preset("PMI_process_mapping", "(vector,(0,2,2))");
     server.preset("huge", &"x".repeat(1024));
     let long_key = format!("cmd=put kvsname=k key={} value=v", "k".repeat(64));
@@ -72,7 +73,7 @@ fn answers_each_request() {
 
 #[test]
 fn a_barrier_holds_everyone_and_what_they_wrote_ahead() {
-    let mut server = initialized(2, Scope::Whole);
+    let mut server = initialized(2, KeyScope::Whole);
     assert_eq!(say(&mut server, 0, "cmd=barrier_in\ncmd=barrier_in\ncmd=get_appnum\n"), []);
     let out = |process| sent(process, "cmd=barrier_out rc=0");
     assert_eq!(
@@ -83,22 +84,22 @@ fn a_barrier_holds_everyone_and_what_they_wrote_ahead() {
 
 #[test]
 fn a_part_exchanges_only_what_is_new() {
-    let mut server = initialized(1, Scope::Part);
+    let mut server = initialized(1, KeyScope::Part);
     let entry = |key: &str| (key.to_owned(), "v".to_owned());
     say(&mut server, 0, "cmd=put kvsname=k key=mine value=v\ncmd=put kvsname=k key=local::ours value=v\n");
-    assert_eq!(say(&mut server, 0, "cmd=barrier_in\n"), [Action::Barrier { entries: vec![entry("mine")] }]);
+    assert_eq!(say(&mut server, 0, "cmd=barrier_in\n"), [PmiAction::Barrier { entries: vec![entry("mine")] }]);
     server.finish_barrier([entry("mine"), entry("theirs")]);
     assert_eq!(actions(&mut server), [sent(0, "cmd=barrier_out rc=0")]);
     assert_eq!(say(&mut server, 0, "cmd=get kvsname=k key=theirs\n"), [sent(0, "cmd=get_result rc=0 value=v")]);
-    assert_eq!(say(&mut server, 0, "cmd=barrier_in\n"), [Action::Barrier { entries: vec![] }]);
+    assert_eq!(say(&mut server, 0, "cmd=barrier_in\n"), [PmiAction::Barrier { entries: vec![] }]);
 }
 
 #[test]
 fn a_part_leaves_names_to_its_driver() {
-    let mut server = initialized(1, Scope::Part);
+    let mut server = initialized(1, KeyScope::Part);
     let request = NameRequest::Lookup { service: "s".into() };
     let asked = say(&mut server, 0, "cmd=lookup_name service=s\n");
-    assert_eq!(asked, [Action::Name { process: 0, request: request.clone() }]);
+    assert_eq!(asked, [PmiAction::Name { process: 0, request: request.clone() }]);
     let mut names = Names::default();
     names.apply(NameRequest::Publish { service: "s".into(), port: "p".into() }).unwrap();
     for _twice in 0..2 {
@@ -109,7 +110,7 @@ fn a_part_leaves_names_to_its_driver() {
 
 #[test]
 fn spawn_is_refused_once_after_its_last_command() {
-    let mut server = initialized(1, Scope::Whole);
+    let mut server = initialized(1, KeyScope::Whole);
     let command =
         |n| format!("mcmd=spawn\nnprocs=1\nexecname=a b\ntotspawns=2\nspawnssofar={n}\narg1=endcmd\nendcmd\n");
     assert_eq!(say(&mut server, 0, &command(1)), []);
@@ -125,8 +126,8 @@ fn abort_takes_each_spelling() {
         ("cmd=abort exitcode=7 error_msg=out of luck\n", 7, Some("out of luck")),
         ("cmd=abort message=no exitcode=-1\n", -1, Some("no")),
     ] {
-        let expected = Action::Abort { process: 0, exit_code, message: message.map(String::from) };
-        assert_eq!(say(&mut initialized(1, Scope::Whole), 0, line), [expected]);
+        let expected = PmiAction::Abort { process: 0, exit_code, message: message.map(String::from) };
+        assert_eq!(say(&mut initialized(1, KeyScope::Whole), 0, line), [expected]);
     }
 }
 
@@ -141,12 +142,12 @@ fn a_broken_line_is_reported_once() {
         ("a\0\n", "bytes that are not text in \"a\\0\""),
         (&endless, "a request of over 65536 bytes"),
     ] {
-        let mut server = initialized(1, Scope::Whole);
-        let [Action::Broken { error, .. }] = &say(&mut server, 0, text)[..] else { panic!("{problem}") };
+        let mut server = initialized(1, KeyScope::Whole);
+        let [PmiAction::Broken { error, .. }] = &say(&mut server, 0, text)[..] else { panic!("{problem}") };
         assert_eq!(error.to_string(), problem);
         assert_eq!(say(&mut server, 0, INIT), []);
     }
-    assert!(matches!(say(&mut server(1, Scope::Whole), 0, "cmd=get_maxes\n")[..], [Action::Broken { .. }]));
+    assert!(matches!(say(&mut server(1, KeyScope::Whole), 0, "cmd=get_maxes\n")[..], [PmiAction::Broken { .. }]));
 }
 
 #[test]
@@ -188,8 +189,8 @@ proptest! {
 
     #[test]
     fn a_put_survives_the_wire(key in "[!-~]{1,20}", value in "(value=|key=|[ -~ƒ\t]){0,20}") {
-        let request = Request::Put { kvs: "k".into(), key, value };
-        prop_assert_eq!(Request::parse(&request.to_string()), Ok(request));
+        let request = PmiRequest::Put { kvs: "k".into(), key, value };
+        prop_assert_eq!(PmiRequest::parse(&request.to_string()), Ok(request));
     }
 
     #[test]
@@ -197,8 +198,8 @@ proptest! {
         text in "((cmd=(barrier_in|get_maxes|finalize|put kvsname=k key=a value=ƒ)|mcmd=spawn|endcmd|\\PC{0,3})\n){0,6}",
         size in 1..9usize,
     ) {
-        let mut cut = initialized(1, Scope::Whole);
+        let mut cut = initialized(1, KeyScope::Whole);
         for chunk in text.as_bytes().chunks(size) { cut.receive(0, chunk); }
-        prop_assert_eq!(actions(&mut cut), say(&mut initialized(1, Scope::Whole), 0, &text));
+        prop_assert_eq!(actions(&mut cut), say(&mut initialized(1, KeyScope::Whole), 0, &text));
     }
 }

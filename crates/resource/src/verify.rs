@@ -9,7 +9,7 @@ use crate::Children;
 /// Which differences count, for one kind of resource.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize)]
 #[serde(rename_all = "kebab-case")]
-pub enum Mode {
+pub enum VerifyMode {
     /// All.
     Strict,
     /// Only what is missing.
@@ -20,7 +20,7 @@ pub enum Mode {
     Ignore,
 }
 
-impl Mode {
+impl VerifyMode {
     fn minds_missing(self) -> bool {
         matches!(self, Self::Strict | Self::AllowExtra)
     }
@@ -45,38 +45,38 @@ pub struct NodeHardware<'a> {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Policy {
     /// For the host name, any difference counts unless this is `Ignore`.
-    pub hostname: Mode,
+    pub hostname: VerifyMode,
     /// For cores.
-    pub core: Mode,
+    pub core: VerifyMode,
     /// For GPUs.
-    pub gpu: Mode,
+    pub gpu: VerifyMode,
     /// Extra memory never counts, because a site leaves some to the system.
-    pub memory: Mode,
+    pub memory: VerifyMode,
 }
 
 impl Policy {
     /// One mode for everything.
-    pub const fn all(mode: Mode) -> Self {
+    pub const fn all(mode: VerifyMode) -> Self {
         Self { hostname: mode, core: mode, gpu: mode, memory: mode }
     }
 
     /// The differences that count, in words, if there are any.
     pub fn compare(&self, expected: NodeHardware, found: NodeHardware) -> Option<String> {
         let only = |ids: Idset, counts: bool| if counts { ids } else { Idset::new() };
-        let beyond = |more: &Children, fewer: &Children, minds: fn(Mode) -> bool| Children {
+        let beyond = |more: &Children, fewer: &Children, minds: fn(VerifyMode) -> bool| Children {
             cores: only(more.cores.difference(&fewer.cores), minds(self.core)),
             gpus: only(more.gpus.difference(&fewer.gpus), minds(self.gpu)),
         };
         let mut faults = Vec::new();
         if let Some((expected, found)) = expected.host.zip(found.host)
             && expected != found
-            && self.hostname != Mode::Ignore
+            && self.hostname != VerifyMode::Ignore
         {
             faults.push(format!("the host is {found}, not {expected}"));
         }
         for (word, children) in [
-            ("missing", beyond(expected.children, found.children, Mode::minds_missing)),
-            ("extra", beyond(found.children, expected.children, Mode::minds_extra)),
+            ("missing", beyond(expected.children, found.children, VerifyMode::minds_missing)),
+            ("extra", beyond(found.children, expected.children, VerifyMode::minds_extra)),
         ] {
             faults.extend((!children.is_empty()).then(|| format!("{word} resources: {children}")));
         }

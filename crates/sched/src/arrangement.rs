@@ -3,25 +3,25 @@
 //!
 //! Each container is judged as if the rest of the job took nothing, so a "no" is certain and a "yes" is not.
 
-use crate::Refusal;
+use crate::Infeasible;
 use crate::bits::{Span, common};
 use crate::machine::Machine;
-use crate::pattern::{Contents, NodeUse, Part, Pick};
+use crate::pattern::{Contents, NodeUse, PatternPart, Pick};
 
 /// How many containers are looked at before the rest are assumed to do.
 const BUDGET: u32 = 100_000;
 
 /// Checks that the machine has enough containers of each type that could hold the contents which the request gives
 /// them.
-pub(crate) fn check(machine: &Machine, contents: &Contents) -> Result<(), Refusal> {
-    let mut checker = FeasibilityCheck { machine, budget: BUDGET, greedy: None };
+pub(crate) fn check(machine: &Machine, contents: &Contents) -> Result<(), Infeasible> {
+    let mut checker = ArrangementCheck { machine, budget: BUDGET, greedy: None };
     if checker.could_hold(contents, None, &machine.nodes) {
         return Ok(());
     }
-    Err(checker.greedy.map_or(Refusal::Shape, |pick| Refusal::Beside(machine.kinds[pick.kind].name.to_string())))
+    Err(checker.greedy.map_or(Infeasible::Shape, |pick| Infeasible::Beside(machine.kinds[pick.kind].name.to_string())))
 }
 
-struct FeasibilityCheck<'a> {
+struct ArrangementCheck<'a> {
     machine: &'a Machine,
     budget: u32,
     /// A pick that would leave too few nodes for the parts beside it.
@@ -29,11 +29,11 @@ struct FeasibilityCheck<'a> {
 }
 
 /// The parts of `contents` and of the slots in it, each with how many times the scope has it.
-fn flattened(contents: &Contents, times: u64) -> Vec<(&Part, u64)> {
+fn flattened(contents: &Contents, times: u64) -> Vec<(&PatternPart, u64)> {
     let mut parts = Vec::new();
     for part in &contents.parts {
         match part {
-            Part::Slots(slots) => parts.extend(flattened(&slots.with, times.saturating_mul(slots.count))),
+            PatternPart::Slots(slots) => parts.extend(flattened(&slots.with, times.saturating_mul(slots.count))),
             _ => parts.push((part, times.saturating_mul(part.count()))),
         }
     }
@@ -41,11 +41,11 @@ fn flattened(contents: &Contents, times: u64) -> Vec<(&Part, u64)> {
 }
 
 /// The fewest nodes that some parts need.
-fn least_nodes<'a>(parts: impl Iterator<Item = &'a (&'a Part, u64)>) -> u64 {
+fn least_nodes<'a>(parts: impl Iterator<Item = &'a (&'a PatternPart, u64)>) -> u64 {
     let (mut distinct, mut any) = (0u64, false);
     for &(part, units) in parts {
-        any |= matches!(part, Part::Nodes(_)) || part.contents().placements().next().is_some();
-        if matches!(part, Part::Nodes(placement) if placement.node_use != NodeUse::Packed) {
+        any |= matches!(part, PatternPart::Nodes(_)) || part.contents().placements().next().is_some();
+        if matches!(part, PatternPart::Nodes(placement) if placement.node_use != NodeUse::Packed) {
             distinct = distinct.saturating_add(units);
         }
     }
@@ -56,11 +56,11 @@ fn count(nodes: &[Span]) -> u64 {
     nodes.iter().map(|span| span.len()).sum()
 }
 
-impl<'a> FeasibilityCheck<'a> {
+impl<'a> ArrangementCheck<'a> {
     fn could_hold(&mut self, contents: &'a Contents, scope: Option<u32>, nodes: &[Span]) -> bool {
         let (machine, parts) = (self.machine, flattened(contents, 1));
-        let could_pick = |(index, &(part, _)): (usize, &(&'a Part, u64))| {
-            let Part::Cells(pick) = part else { return true };
+        let could_pick = |(index, &(part, _)): (usize, &(&'a PatternPart, u64))| {
+            let PatternPart::Cells(pick) = part else { return true };
             let beside = least_nodes(parts[..index].iter().chain(&parts[index + 1..]));
             let would_do = |&cell: &u32| {
                 let Some(left) = self.budget.checked_sub(1) else { return true };

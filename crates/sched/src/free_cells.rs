@@ -1,5 +1,5 @@
 // SPDX-License-Identifier: MPL-2.0
-//! The free part of one [`Layout`]: the inside of a node, or the resources above the nodes.
+//! The free part of one [`CellLayout`]: the inside of a node, or the resources above the nodes.
 //!
 //! A cell is free, shared or held. To hold a cell is to hold all below it, so a job that only passes through a cell
 //! leaves no mark on it. The cells that it holds further down are enough to keep others from holding the whole.
@@ -9,7 +9,7 @@ use std::ops::Range;
 use smallvec::{SmallVec, smallvec};
 
 use crate::bits::Span;
-use crate::machine::{Cell, Kind, Layout, Pool};
+use crate::machine::{Cell, CellLayout, KindId, PoolCell};
 
 /// A part of a layout that a job has.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -35,7 +35,7 @@ pub(crate) struct FreeCells {
 
 impl FreeCells {
     /// All cells and pools of a layout that are up.
-    pub fn fresh(cells: &[Cell], pools: &[Pool]) -> FreeCells {
+    pub fn fresh(cells: &[Cell], pools: &[PoolCell]) -> FreeCells {
         let mut words: SmallVec<[u64; 2]> = smallvec![0; cells.len().div_ceil(64)];
         for span in (0..).zip(cells).filter(|(_, cell)| cell.up).map(|(index, _)| Span::of(index)) {
             words[span.index()] |= span.mask;
@@ -54,13 +54,13 @@ impl FreeCells {
     }
 
     /// How much of a kind is free in `range`.
-    pub fn free_in(&self, layout: &Layout, kind: Kind, range: Range<u32>) -> u64 {
+    pub fn free_in(&self, layout: &CellLayout, kind: KindId, range: Range<u32>) -> u64 {
         let cells = layout.cells_of(kind, range.clone()).map(|span| self.within(span).len()).sum();
         layout.pools_of(kind, range).iter().map(|&pool| self.free_amount(pool)).fold(cells, u64::saturating_add)
     }
 
     /// How much of a kind is free.
-    pub fn free(&self, layout: &Layout, kind: Kind) -> u64 {
+    pub fn free(&self, layout: &CellLayout, kind: KindId) -> u64 {
         let Some(kind_index) = layout.kind_index(kind) else { return 0 };
         let cells =
             kind_index.mask.iter().zip(&self.cells).map(|(mask, free)| u64::from((mask & free).count_ones())).sum();
@@ -73,13 +73,13 @@ impl FreeCells {
     }
 
     /// Whether no job has any part of `range`.
-    pub fn is_untouched(&self, layout: &Layout, range: Range<u32>) -> bool {
+    pub fn is_untouched(&self, layout: &CellLayout, range: Range<u32>) -> bool {
         Span::covering(range.clone()).all(|span| self.within(span) == layout.fresh.within(span))
             && layout.pools_in(range).all(|pool| self.free_amount(pool) == layout.fresh.free_amount(pool))
     }
 
     /// The free cells and amounts in `range`.
-    pub fn remainder(&self, layout: &Layout, range: Range<u32>) -> SmallVec<[Take; 4]> {
+    pub fn remainder(&self, layout: &CellLayout, range: Range<u32>) -> SmallVec<[Take; 4]> {
         let cells = Span::covering(range.clone()).map(|span| self.within(span)).filter(|span| span.mask != 0);
         let pools = layout.pools_in(range).map(|pool| (pool, self.free_amount(pool))).filter(|(_, amount)| *amount > 0);
         cells.map(Take::Cells).chain(pools.map(|(pool, amount)| Take::Amount { pool, amount })).collect()
@@ -146,13 +146,13 @@ impl FreeCells {
     }
 
     /// How many times `needs` are free in `range`, going by totals alone.
-    pub fn times_free(&self, layout: &Layout, needs: &[(Kind, u64)], range: &Range<u32>) -> u64 {
-        let times = |&(kind, amount): &(Kind, u64)| self.free_in(layout, kind, range.clone()) / amount;
+    pub fn times_free(&self, layout: &CellLayout, needs: &[(KindId, u64)], range: &Range<u32>) -> u64 {
+        let times = |&(kind, amount): &(KindId, u64)| self.free_in(layout, kind, range.clone()) / amount;
         needs.iter().map(times).min().unwrap_or(u64::MAX)
     }
 
     /// As much of `wanted` as a pool has, rounded up to its grain.
-    pub fn portion(&self, layout: &Layout, pool: u32, wanted: u64) -> u64 {
+    pub fn portion(&self, layout: &CellLayout, pool: u32, wanted: u64) -> u64 {
         let rounded = wanted.checked_next_multiple_of(layout.pool(pool).grain).unwrap_or(u64::MAX);
         rounded.min(self.free_amount(pool))
     }

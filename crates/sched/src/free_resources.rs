@@ -9,7 +9,7 @@ use std::sync::Arc;
 
 use crate::bits::{NodeSet, Span};
 use crate::free_cells::{FreeCells, Take};
-use crate::machine::{Kind, Layout, Machine};
+use crate::machine::{CellLayout, KindId, Machine};
 
 /// A part of the machine that a job has.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -118,7 +118,7 @@ impl FreeResources {
     }
 
     /// Whether at least `amount` of a kind is free, wherever it may be.
-    pub fn has_total(&self, kind: Kind, amount: u64) -> bool {
+    pub fn has_total(&self, kind: KindId, amount: u64) -> bool {
         self.totals[kind.index()] >= amount.into()
     }
 
@@ -155,7 +155,7 @@ impl FreeResources {
     }
 
     /// How much of a kind is free to a job that may use `nodes`.
-    pub fn free_to(&self, machine: &Machine, kind: Kind, nodes: &NodeSet) -> u64 {
+    pub fn free_to(&self, machine: &Machine, kind: KindId, nodes: &NodeSet) -> u64 {
         let above = match machine.supply(kind) {
             Some(supply) if supply.has_conduits => return supply.limit(&self.above),
             _ => self.above.free(&machine.above, kind),
@@ -253,7 +253,7 @@ impl FreeResources {
         }
         change(&mut page[place]);
         let is_idle = page[place] == layout.fresh;
-        self.open.set(span, !is_idle && page[place].free(layout, Kind::CORE) > 0);
+        self.open.set(span, !is_idle && page[place].free(layout, KindId::CORE) > 0);
         if is_idle {
             page.remove(place);
         }
@@ -265,14 +265,14 @@ impl FreeResources {
         self.idle_nodes = self.idle_nodes + u64::from(is_idle) - u64::from(was_idle);
     }
 
-    fn count_layout(&mut self, layout: &Layout, times: i128) {
+    fn count_layout(&mut self, layout: &CellLayout, times: i128) {
         for kind_index in &layout.kind_indexes {
             self.totals[kind_index.kind.index()] += i128::from(kind_index.total) * times;
         }
     }
 
     /// Shares are not counted, so the totals are upper bounds where there are any.
-    fn count_take(&mut self, layout: &Layout, take: Take, sign: i128) {
+    fn count_take(&mut self, layout: &CellLayout, take: Take, sign: i128) {
         match take {
             Take::Cells(span) => {
                 for kind_index in &layout.kind_indexes {
@@ -286,7 +286,7 @@ impl FreeResources {
     }
 
     /// Subtracts from the totals the resources that are free in `before` and not in `after`.
-    fn count_loss(&mut self, layout: &Layout, before: &FreeCells, after: Option<&FreeCells>) {
+    fn count_loss(&mut self, layout: &CellLayout, before: &FreeCells, after: Option<&FreeCells>) {
         for kind in layout.kind_indexes.iter().map(|kind_index| kind_index.kind) {
             let left = after.map_or(0, |free_cells| free_cells.free(layout, kind));
             self.totals[kind.index()] -= i128::from(before.free(layout, kind) - left);

@@ -10,7 +10,7 @@ use ferroflux_jobspec::Demand;
 
 /// An attempt of a job that asks for resources.
 #[derive(Clone, Debug)]
-pub struct Job {
+pub struct SchedJob {
     /// The job and the attempt.
     pub id: AttemptId,
     /// The account that the job is charged to.
@@ -48,13 +48,13 @@ impl Account {
 
 /// The standing of an account. The jobs of an account with a greater share go before those of one with a smaller.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub struct Share(pub u32);
+pub struct AccountShare(pub u32);
 
-impl Share {
+impl AccountShare {
     /// The least share.
-    pub const MIN: Share = Share(0);
+    pub const MIN: AccountShare = AccountShare(0);
     /// The share of an account that has not been given another.
-    pub const DEFAULT: Share = Share(u32::MAX / 2);
+    pub const DEFAULT: AccountShare = AccountShare(u32::MAX / 2);
     /// The greatest share.
-    pub const MAX: Share = Share(u32::MAX);
+    pub const MAX: AccountShare = AccountShare(u32::MAX);
 }

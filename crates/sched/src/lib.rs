@@ -30,9 +30,9 @@ mod site;
 mod timeline;
 
 pub use grant::RestoreError;
-pub use job::{Account, Job, Share};
+pub use job::{Account, AccountShare, SchedJob};
 pub use machine::amount_in_words;
-pub use refusal::Refusal;
-pub use replay::{ReplayOptions, Report, Trace, TraceError, TraceJob, Waits};
-pub use scheduler::{Decision, Explanation, GrowError, Reason, Scheduler, Start, Supply};
-pub use settings::{Depths, MatchFormat, MatchPolicy, QueuePolicy, Settings, UnknownChoice};
+pub use refusal::Infeasible;
+pub use replay::{ReplayOptions, ReplayReport, Trace, TraceError, TraceJob, Waits};
+pub use scheduler::{Decision, GrowError, Scheduler, Start, TypeSupply, WaitCause, WaitDetail};
+pub use settings::{Depths, MatchFormat, MatchPolicy, QueuePolicy, SchedSettings, UnknownChoice};

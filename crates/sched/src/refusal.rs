@@ -8,9 +8,9 @@ use ferroflux_jobspec::policy::Excess;
 use ferroflux_resource::Constraint;
 
 use crate::bits::NodeSet;
-use crate::machine::{Kind, Machine};
+use crate::machine::{KindId, Machine};
 use crate::matcher::Matcher;
-use crate::pattern::{NodeUse, Part, Pattern, Placement};
+use crate::pattern::{NodeUnits, NodeUse, Pattern, PatternPart};
 use crate::site::Site;
 
 /// A job may always have this many slots, even if the machine has fewer cores.
@@ -18,7 +18,7 @@ const SLOTS_ALLOWED: u64 = 1 << 16;
 
 /// Why a job can never run.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
-pub enum Refusal {
+pub enum Infeasible {
     /// The machine has nothing of this type. The second field lists the types that it has.
     #[error("the job asks for {0:?}, but the instance has none; its types of resource are {1}")]
     UnknownType(String, String),
@@ -72,16 +72,21 @@ pub enum Refusal {
 
 /// The most slots that a job may have. It bounds the size of R, since slots of a few bytes would fit without end.
 pub(crate) fn most_slots(site: &Site) -> u64 {
-    site.machine.total_inside(Kind::CORE, &site.present).max(SLOTS_ALLOWED)
+    site.machine.total_inside(KindId::CORE, &site.present).max(SLOTS_ALLOWED)
 }
 
 /// Checks that a pattern might fit the `allowed` nodes if they were up and idle.
-pub(crate) fn check(site: &Site, pattern: &Pattern, constraint: &Constraint, allowed: &NodeSet) -> Result<(), Refusal> {
+pub(crate) fn check(
+    site: &Site,
+    pattern: &Pattern,
+    constraint: &Constraint,
+    allowed: &NodeSet,
+) -> Result<(), Infeasible> {
     let checker = FeasibilityCheck { site, machine: &site.machine, allowed, narrowed: *allowed != site.present };
     checker.check_constraint(constraint)?;
     checker.check_totals(pattern)?;
     match Matcher::any(&site.machine, allowed).take(pattern, &mut site.fresh.clone()) {
-        Some(grant) if grant.listed().all(|claim| claim.nodes().is_none()) => Err(Refusal::Nowhere),
+        Some(grant) if grant.listed().all(|claim| claim.nodes().is_none()) => Err(Infeasible::Nowhere),
         Some(_) => Ok(()),
         None => {
             checker.check_limit(pattern)?;
@@ -89,10 +94,10 @@ pub(crate) fn check(site: &Site, pattern: &Pattern, constraint: &Constraint, all
                 checker.check_room(placement, units)?;
             }
             if pattern.exact {
-                return Err(Refusal::Shape);
+                return Err(Infeasible::Shape);
             }
             crate::arrangement::check(&site.machine, &pattern.with)?;
-            Err(Refusal::NoPlace)
+            Err(Infeasible::NoPlace)
         }
     }
 }
@@ -106,7 +111,7 @@ struct FeasibilityCheck<'a> {
 }
 
 impl FeasibilityCheck<'_> {
-    fn check_constraint(&self, constraint: &Constraint) -> Result<(), Refusal> {
+    fn check_constraint(&self, constraint: &Constraint) -> Result<(), Infeasible> {
         if self.allowed.len() > 0 || constraint.is_any() {
             return Ok(());
         }
@@ -114,21 +119,21 @@ impl FeasibilityCheck<'_> {
             !self.machine.nodes_at(&condition.matching(&self.site.inventory)).overlaps(&self.site.present)
         };
         let culprit = constraint.conditions().into_iter().find(unmet);
-        Err(Refusal::Constraint(format!("'{}'", culprit.as_ref().unwrap_or(constraint))))
+        Err(Infeasible::Constraint(format!("'{}'", culprit.as_ref().unwrap_or(constraint))))
     }
 
     /// For a pattern that has no place: fails if it would have one but for its size limit.
-    fn check_limit(&self, pattern: &Pattern) -> Result<(), Refusal> {
+    fn check_limit(&self, pattern: &Pattern) -> Result<(), Infeasible> {
         let Some(limit) = pattern.limit else { return Ok(()) };
         let unlimited = Pattern { limit: None, ..pattern.clone() };
         match Matcher::any(self.machine, self.allowed).take(&unlimited, &mut self.site.fresh.clone()) {
-            Some(grant) => limit.measure(self.machine, grant.listed()).check(limit.most).map_err(Refusal::TooLarge),
+            Some(grant) => limit.measure(self.machine, grant.listed()).check(limit.most).map_err(Infeasible::TooLarge),
             None => Ok(()),
         }
     }
 
-    fn check_totals(&self, pattern: &Pattern) -> Result<(), Refusal> {
-        let short = |kind: Kind, asked: u64, total: u64| {
+    fn check_totals(&self, pattern: &Pattern) -> Result<(), Infeasible> {
+        let short = |kind: KindId, asked: u64, total: u64| {
             if asked <= total {
                 return Ok(());
             }
@@ -140,27 +145,27 @@ impl FeasibilityCheck<'_> {
             } else {
                 format!("the nodes that its queue and constraints allow have {}", info.words(total))
             };
-            Err(Refusal::Short { asked: info.words(asked), but })
+            Err(Infeasible::Short { asked: info.words(asked), but })
         };
-        short(Kind::NODE, pattern.nodes, self.allowed.len())?;
+        short(KindId::NODE, pattern.nodes, self.allowed.len())?;
         for &(kind, amount) in &pattern.with.needs {
             short(kind, amount, self.site.fresh.free_to(self.machine, kind, self.allowed))?;
         }
         for (part, _) in pattern.with.walk() {
-            if let Part::Cells(pick) = part {
+            if let PatternPart::Cells(pick) = part {
                 short(pick.kind, pick.count, self.site.fresh.free_to(self.machine, pick.kind, self.allowed))?;
             }
         }
         match (pattern.slot_count(), most_slots(self.site)) {
             (slots, most) if slots <= most => Ok(()),
             (slots, most) => {
-                Err(Refusal::Short { asked: format!("{slots} slots"), but: format!("a job may have {most}") })
+                Err(Infeasible::Short { asked: format!("{slots} slots"), but: format!("a job may have {most}") })
             }
         }
     }
 
     /// Checks that the nodes could hold the units of one placement, if it had them to itself.
-    fn check_room(&self, placement: &Placement, units: u64) -> Result<(), Refusal> {
+    fn check_room(&self, placement: &NodeUnits, units: u64) -> Result<(), Infeasible> {
         self.check_one_node(placement)?;
         let room_in = |node| {
             let layout = self.machine.layout_of(node);
@@ -182,10 +187,10 @@ impl FeasibilityCheck<'_> {
             0 => "no node that it may use is built that way".to_owned(),
             _ => format!("the nodes that it may use have room for {room}"),
         };
-        Err(Refusal::Short { asked: format!("{units} {noun}{plural} {each}"), but })
+        Err(Infeasible::Short { asked: format!("{units} {noun}{plural} {each}"), but })
     }
 
-    fn check_one_node(&self, placement: &Placement) -> Result<(), Refusal> {
+    fn check_one_node(&self, placement: &NodeUnits) -> Result<(), Infeasible> {
         let above = self.site.fresh.above();
         let most = |of_node: &dyn Fn(u32) -> u64| self.allowed.members().map(of_node).max().unwrap_or(0);
         let inside = placement
@@ -201,6 +206,6 @@ impl FeasibilityCheck<'_> {
         };
         let info = &self.machine.kinds[kind];
         let but = format!("no node that it may use has more than {}", info.words(most));
-        Err(Refusal::Short { asked: format!("{} on one node", info.words(amount)), but })
+        Err(Infeasible::Short { asked: format!("{} on one node", info.words(amount)), but })
     }
 }

@@ -7,7 +7,7 @@ use ferroflux_format::{Count, Idset};
 use ferroflux_jobspec::Resource;
 use ferroflux_resource::Constraint;
 
-use crate::Refusal;
+use crate::Infeasible;
 use crate::bits::NodeSet;
 use crate::free_resources::FreeResources;
 use crate::grant::Grant;
@@ -40,7 +40,7 @@ impl CompiledRequest {
         constraints: &Constraint,
         limit: Option<SizeLimit>,
         avoid: &Idset,
-    ) -> Result<CompiledRequest, Refusal> {
+    ) -> Result<CompiledRequest, Infeasible> {
         let least = compile(&site.machine, resources)?.within(limit);
         let (resources, constraints) = (resources.to_vec(), constraints.clone());
         let mut request = CompiledRequest {
@@ -56,7 +56,7 @@ impl CompiledRequest {
     }
 
     /// Updates the allowed nodes after properties have changed or nodes have left.
-    pub fn review(&mut self, site: &Site) -> Result<(), Refusal> {
+    pub fn review(&mut self, site: &Site) -> Result<(), Infeasible> {
         self.allowed = site.machine.nodes_at(&self.constraints.matching(&site.inventory)).intersection(&site.present);
         check(site, &self.least, &self.constraints, &self.allowed)?;
         // The matcher would reject these nodes itself, but only after it had tried them in every match.

@@ -139,7 +139,7 @@ impl Depths {
 
 /// The settings of a scheduler.
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Settings {
+pub struct SchedSettings {
     /// The policy of the anonymous queue, and of any that is not in `queues`.
     pub queue_policy: QueuePolicy,
     /// The policy of each named queue.
@@ -162,9 +162,9 @@ pub struct Settings {
     pub queue_size_limits: BTreeMap<String, Size>,
 }
 
-impl Default for Settings {
+impl Default for SchedSettings {
     fn default() -> Self {
-        Settings {
+        SchedSettings {
             queue_policy: QueuePolicy::default(),
             queues: BTreeMap::new(),
             parents: BTreeMap::new(),
@@ -179,7 +179,7 @@ impl Default for Settings {
     }
 }
 
-impl Settings {
+impl SchedSettings {
     /// The queue in which the jobs of `queue` wait: itself, or its parent if it is virtual.
     pub(crate) fn real_queue_of<'a>(&'a self, queue: Option<&'a str>) -> Option<&'a str> {
         queue.map(|queue| self.parents.get(queue).map_or(queue, String::as_str))

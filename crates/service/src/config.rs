@@ -13,7 +13,7 @@ use ferroflux_format::{json, text};
 use ferroflux_wire::{Error, Json};
 use serde::de::DeserializeOwned;
 
-type Table = serde_json::Map<String, Json>;
+type ConfigTable = serde_json::Map<String, Json>;
 
 /// The most parts in a dotted key; merging recurses that deep.
 const MAX_KEY_PARTS: usize = 32;
@@ -21,7 +21,7 @@ const MAX_KEY_PARTS: usize = 32;
 /// A whole configuration.
 #[derive(Clone, Debug, Default)]
 pub struct Config {
-    table: Table,
+    table: ConfigTable,
     /// `table`, split into the keys of [`peer_settings`] and the rest. `None` if it has no such key.
     separated: Option<Arc<Separated>>,
 }
@@ -33,7 +33,7 @@ impl PartialEq for Config {
 }
 
 impl Config {
-    fn new(table: Table) -> Config {
+    fn new(table: ConfigTable) -> Config {
         Config { separated: peer_settings::separate(SettingKind::ConfigKey, &table).map(Arc::new), table }
     }
 
@@ -182,8 +182,8 @@ fn find_named(name: &str) -> Option<PathBuf> {
     home.into_iter().chain(env::split_paths(&others)).flat_map(files).find(|file| file.is_file())
 }
 
-fn collect_changed_keys(prefix: &str, old: &Table, new: &Table, keys: &mut Vec<String>) {
-    let empty = Table::new();
+fn collect_changed_keys(prefix: &str, old: &ConfigTable, new: &ConfigTable, keys: &mut Vec<String>) {
+    let empty = ConfigTable::new();
     for name in old.keys().chain(new.keys().filter(|name| !old.contains_key(*name))) {
         let key = format!("{prefix}{name}");
         match (old.get(name), new.get(name)) {
@@ -197,7 +197,7 @@ fn collect_changed_keys(prefix: &str, old: &Table, new: &Table, keys: &mut Vec<S
     }
 }
 
-fn merge_tables(below: &mut Table, above: Table) {
+fn merge_tables(below: &mut ConfigTable, above: ConfigTable) {
     for (name, value) in above {
         match (below.get_mut(&name), value) {
             (Some(Json::Object(inner)), Json::Object(table)) => merge_tables(inner, table),

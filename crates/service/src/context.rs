@@ -241,7 +241,7 @@ impl<S: 'static> Context<S> {
         self.effects.push(Effect::Work(Work(self.works_started, Box::new(|| Box::new(work())))));
     }
 
-    /// Ends the phase for which the service returned [`super::Step::Later`]. Does nothing outside such a phase.
+    /// Ends the phase for which the service returned [`super::PhaseStatus::Later`]. Does nothing outside such a phase.
     pub fn done(&mut self) {
         let Some(phase) = self.phase.take() else { return };
         if phase == Phase::Stop {

@@ -9,7 +9,7 @@ use ferroflux_wire::proto::module::{Disconnect, Ping, Pong, Rusage, StatsClear, 
 use ferroflux_wire::{Empty, Errno, Error, Json, Kind, Matchtag, Message, Roles};
 
 use super::shares::{Admission, ChargedRequest, Shares};
-use super::{Access, Context, Effect, Input, Interface, Methods, Module, Phase, Service, Step};
+use super::{Access, Context, Effect, Input, Interface, Methods, Module, Phase, PhaseStatus, Service};
 
 /// A service with its methods and its context.
 pub struct Hosted<S> {
@@ -116,7 +116,7 @@ impl<S: Service> Hosted<S> {
             Phase::Quiesce => service.quiesce(cx),
             Phase::Stop => service.stop(cx),
         };
-        if step == Step::Done {
+        if step == PhaseStatus::Done {
             cx.done();
         }
     }

@@ -13,9 +13,9 @@ use crate::{Context, Timer};
 type Then<S, T> = Box<dyn FnOnce(&mut S, Vec<Option<T>>, &mut Context<S>)>;
 
 /// Collects one `T` from each of several branches. For plain requests, [`Context::call_all`] is shorter.
-pub struct Join<S, T>(Rc<RefCell<State<S, T>>>);
+pub struct Join<S, T>(Rc<RefCell<JoinState<S, T>>>);
 
-struct State<S, T> {
+struct JoinState<S, T> {
     /// One place for each branch, in the order in which the branches were made.
     results: Vec<Option<T>>,
     missing: usize,
@@ -26,7 +26,7 @@ struct State<S, T> {
 
 impl<S, T> Default for Join<S, T> {
     fn default() -> Self {
-        Join(Rc::new(RefCell::new(State { results: Vec::new(), missing: 0, timer: None, then: None })))
+        Join(Rc::new(RefCell::new(JoinState { results: Vec::new(), missing: 0, timer: None, then: None })))
     }
 }
 

@@ -43,7 +43,7 @@ pub use tree::{Tree, TreeError};
 
 /// Whether a service has finished a [`Phase`].
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Step {
+pub enum PhaseStatus {
     /// The phase is finished.
     Done,
     /// The service will call [`Context::done`] when it has finished.
@@ -58,20 +58,20 @@ pub trait Service: Sized + 'static {
     fn methods(methods: &mut Methods<Self>);
 
     /// Starts the service. The next one starts when it is done. Requests may arrive meanwhile.
-    fn start(&mut self, cx: &mut Context<Self>) -> Step {
-        Step::Done
+    fn start(&mut self, cx: &mut Context<Self>) -> PhaseStatus {
+        PhaseStatus::Done
     }
 
     /// The instance is ending. Every service still runs, and this one finishes or saves its work. This is not called
     /// when a service is only unloaded or reloaded.
-    fn quiesce(&mut self, cx: &mut Context<Self>) -> Step {
-        Step::Done
+    fn quiesce(&mut self, cx: &mut Context<Self>) -> PhaseStatus {
+        PhaseStatus::Done
     }
 
     /// Stops the service, which is dropped when it is done. Services that started before it still run. Requests that
     /// it leaves open are answered with `ENOSYS`.
-    fn stop(&mut self, cx: &mut Context<Self>) -> Step {
-        Step::Done
+    fn stop(&mut self, cx: &mut Context<Self>) -> PhaseStatus {
+        PhaseStatus::Done
     }
 
     /// Called after each batch of inputs. This is the place to send one message for the whole batch.

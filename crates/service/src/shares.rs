@@ -67,7 +67,7 @@ impl Drop for Charge {
 pub(super) type ChargedRequest = (Message, Option<Arc<Charge>>);
 
 #[derive(Default)]
-struct Share {
+struct GuestShare {
     held: Arc<AtomicUsize>,
     /// When the guest's use of time will be back within the share. Each request moves it on by `PARTS` times its cost.
     paid_at: Timestamp,
@@ -83,7 +83,7 @@ pub(super) enum Admission {
 
 #[derive(Default)]
 pub(super) struct Shares {
-    by_user: BTreeMap<UserId, Share>,
+    by_user: BTreeMap<UserId, GuestShare>,
     /// The guests who have queued requests, in round-robin order.
     waiting: VecDeque<UserId>,
 }

@@ -10,7 +10,7 @@ use ferroflux_store::{OWNER, View, Writer};
 use ferroflux_wire::proto::kvs::{Key, Op, PRIMARY};
 use ferroflux_wire::{Errno, Error};
 
-use crate::job_manager::survey::Survey;
+use crate::job_manager::survey::JobSurvey;
 
 /// The key is outside the directory `ferroflux`, so that dumps include it.
 const KEY: &str = "checkpoint.cluster";
@@ -53,7 +53,7 @@ pub fn check_dump(view: &View, namespace: &str, setup: &Setup) -> Result<(), Err
         return Ok(());
     }
     match recorded_hosts(view, namespace)? {
-        Some(hosts) if Survey::of(view, namespace)?.has_active_jobs() => Err(needs_configuration("dump", &hosts)),
+        Some(hosts) if JobSurvey::of(view, namespace)?.has_active_jobs() => Err(needs_configuration("dump", &hosts)),
         _ => Ok(()),
     }
 }
@@ -66,7 +66,7 @@ pub fn check_ranks(view: &View, setup: &Setup) -> Result<(), Error> {
     if recorded == Some(hosts.to_string()) {
         return Ok(());
     }
-    let survey = Survey::of(view, PRIMARY)?;
+    let survey = JobSurvey::of(view, PRIMARY)?;
     for (id, resources) in survey.holdings() {
         let Some(moved) = resources.targets().find(|target| target.host != hosts.get(target.rank.index())) else {
             continue;

@@ -2,7 +2,7 @@
 //! Registers an instance that runs as a job with the enclosing one: its address, and the nodes that it cannot lose.
 
 use ferroflux_format::{Idset, JobId};
-use ferroflux_service::{Context, Hosted, Level, Methods, ModuleSpec, Service, Setup, Step};
+use ferroflux_service::{Context, Hosted, Level, Methods, ModuleSpec, PhaseStatus, Service, Setup};
 use ferroflux_wire::proto::exec::CriticalRanks;
 use ferroflux_wire::proto::job_manager::Memo;
 use ferroflux_wire::{Empty, Errno, Error};
@@ -30,10 +30,10 @@ impl Service for Nest {
     fn methods(_: &mut Methods<Self>) {}
 
     /// The instance starts even if the enclosing one refuses.
-    fn start(&mut self, cx: &mut Context<Self>) -> Step {
-        let Some(id) = self.job else { return Step::Done };
+    fn start(&mut self, cx: &mut Context<Self>) -> PhaseStatus {
+        let Some(id) = self.job else { return PhaseStatus::Done };
         self.register(id, cx);
-        Step::Later
+        PhaseStatus::Later
     }
 }
 

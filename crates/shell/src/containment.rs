@@ -6,8 +6,8 @@ use std::sync::LazyLock;
 use std::sync::atomic::{AtomicU64, Ordering};
 
 use ferroflux_format::{JobId, UserId};
-use ferroflux_imp::cgroup::{Cgroup, Controller, Counters, OwnCgroups};
-use ferroflux_imp::input::Limits;
+use ferroflux_imp::cgroup::{Cgroup, CgroupCounters, Controller, OwnCgroups};
+use ferroflux_imp::input::KernelLimits;
 use ferroflux_jobspec::shell_options::{Affinity, Binding};
 use ferroflux_resource::{Children, ResourceSet};
 use ferroflux_sys::topology::gpu_files;
@@ -20,7 +20,7 @@ static OWN_CGROUPS: LazyLock<OwnCgroups> =
     LazyLock::new(|| OwnCgroups::find(UserId(rustix::process::geteuid().as_raw())));
 
 /// This node's part of R, in the kernel's terms. Cores that the node lacks, as made-up ones, limit nothing.
-pub fn limits(node: &LocalNode, resources: &ResourceSet, containment: &Containment) -> Limits {
+pub fn limits(node: &LocalNode, resources: &ResourceSet, containment: &Containment) -> KernelLimits {
     let rank = node.settings.rank;
     let Children { cores, gpus } = resources.children(rank).cloned().unwrap_or_default();
     // An instance that deals in whole nodes need not list what is in them.
@@ -31,7 +31,7 @@ pub fn limits(node: &LocalNode, resources: &ResourceSet, containment: &Containme
         0 if is_listed => containment.memory_per_core.map(|bytes| bytes.saturating_mul(cores.len().max(1) as u64)),
         bytes => Some(bytes),
     };
-    Limits {
+    KernelLimits {
         cpus: node.topology.cpus(&cores).filter(|cpus| !cpus.is_empty()),
         memory: memory.filter(|bytes| *bytes > 0),
         gpus: is_listed.then(|| gpu_files(&gpus)),
@@ -42,7 +42,7 @@ pub fn limits(node: &LocalNode, resources: &ResourceSet, containment: &Containme
 #[derive(Debug)]
 pub struct JobCgroup {
     pub cgroup: Cgroup,
-    pub counters: Counters,
+    pub counters: CgroupCounters,
     /// Whether its tasks can reach only their own GPUs.
     pub hides_gpus: bool,
 }

@@ -10,7 +10,7 @@ use std::path::Path;
 
 use ferroflux_format::Rank;
 use ferroflux_sys::spawn::{SpawnError, describe};
-use ferroflux_wire::proto::shell::{Blame, News};
+use ferroflux_wire::proto::shell::{Blame, StepEvent};
 
 /// Why a step can't go on.
 #[derive(Clone, Debug)]
@@ -60,13 +60,13 @@ impl StepFailure {
     }
 
     /// The event with which the host of `rank` reports it.
-    pub fn into_news(self, rank: Rank) -> News {
+    pub fn into_news(self, rank: Rank) -> StepEvent {
         let blame = match self.fault {
             FaultOf::Job => Blame::Job,
             FaultOf::Node => Blame::Node(rank),
             FaultOf::Either => Blame::MaybeNode(rank),
         };
-        News::Failed { note: self.note, exit_code: self.exit_code, blame }
+        StepEvent::Failed { note: self.note, exit_code: self.exit_code, blame }
     }
 }
 

@@ -10,13 +10,13 @@ use std::os::fd::{AsFd, OwnedFd};
 use std::os::unix::net::UnixStream;
 use std::sync::Arc;
 
-use ferroflux_imp::cgroup::Counters;
+use ferroflux_imp::cgroup::CgroupCounters;
 use ferroflux_resource::ResourceSet;
 use ferroflux_sys::limits::Limit;
 use ferroflux_sys::pty::Pty;
-use ferroflux_sys::spawn::{Command, Group, SpawnError, Spawner};
+use ferroflux_sys::spawn::{Command, ProcessGroup, SpawnError, Spawner};
 use ferroflux_sys::usage;
-use ferroflux_wire::proto::shell::{Launch, Outline, StepId, Stream};
+use ferroflux_wire::proto::shell::{Launch, StepId, StepInfo, Stream};
 use rustix::pipe::{PipeFlags, pipe_with};
 use rustix::thread::CpuSet;
 
@@ -34,15 +34,15 @@ const LAUNCH_DESCRIPTORS: usize = 8;
 
 /// The result of a launch. After a failure it has the parts that were made until then.
 #[derive(Default)]
-pub struct Launched {
-    pub outline: Option<Outline>,
+pub struct LaunchResult {
+    pub outline: Option<StepInfo>,
     pub node_count: usize,
     pub notes: UserMessages,
     pub files: Option<OutputFiles>,
     pub processes: Vec<TaskProcess>,
     pub pmi: Option<Box<StepPmi>>,
     pub failure: Option<StepFailure>,
-    pub counters: Counters,
+    pub counters: CgroupCounters,
     /// The host's resident size while it started the tasks.
     pub host_rss: u64,
     /// The signal of `--signal`, if the tasks are the brokers of an instance.
@@ -74,8 +74,8 @@ pub fn idle_processors(node: &LocalNode, launch: &Launch) -> Option<CpuSet> {
 }
 
 /// Starts this node's share of a step. A launch that has waited for its descriptors brings their `lease`.
-pub fn launch(request: &LaunchInputs, lease: Option<DescriptorLease>, spawner: &mut Spawner) -> Launched {
-    let mut launched = Launched { lease, ..Launched::default() };
+pub fn launch(request: &LaunchInputs, lease: Option<DescriptorLease>, spawner: &mut Spawner) -> LaunchResult {
+    let mut launched = LaunchResult { lease, ..LaunchResult::default() };
     launched.failure = match StepPlan::new(request.node, request.step, request.launch, request.directory.path()) {
         Ok(mut plan) => {
             let failure = launched.run(&mut plan, request, spawner).err();
@@ -99,7 +99,7 @@ fn need_of(plan: &StepPlan) -> DescriptorNeed {
     }
 }
 
-impl Launched {
+impl LaunchResult {
     fn run(&mut self, plan: &mut StepPlan, request: &LaunchInputs, spawner: &mut Spawner) -> Result<(), StepFailure> {
         self.outline = Some(plan.outline());
         self.node_count = plan.resources.node_count();
@@ -187,7 +187,7 @@ struct TaskStreams {
     theirs: [OwnedFd; 3],
     input: Option<TaskInput>,
     outputs: [Option<TaskOutput>; 2],
-    group: Group,
+    group: ProcessGroup,
 }
 
 impl TaskStreams {
@@ -201,14 +201,14 @@ impl TaskStreams {
             io::Result::Ok((theirs, Some(TaskOutput::pipe(ours, plan.buffers_lines(stream))?)))
         };
         let ((stdout, first), (stderr, second)) = (output(Stream::Stdout)?, output(Stream::Stderr)?);
-        Ok(TaskStreams { theirs: [stdin, stdout, stderr], input, outputs: [first, second], group: Group::Own })
+        Ok(TaskStreams { theirs: [stdin, stdout, stderr], input, outputs: [first, second], group: ProcessGroup::Own })
     }
 
     fn terminal(input: Option<File>) -> io::Result<TaskStreams> {
         let Pty { controller, terminal } = Pty::open()?;
         let (stdin, input, group) = match input {
-            Some(file) => (file.into(), None, Group::Own),
-            None => (terminal.try_clone()?, Some(TaskInput::terminal(controller.try_clone()?)), Group::Terminal),
+            Some(file) => (file.into(), None, ProcessGroup::Own),
+            None => (terminal.try_clone()?, Some(TaskInput::terminal(controller.try_clone()?)), ProcessGroup::Terminal),
         };
         let outputs = [Some(TaskOutput::terminal(controller)?), None];
         Ok(TaskStreams { theirs: [stdin, terminal.try_clone()?, terminal], input, outputs, group })

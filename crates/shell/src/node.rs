@@ -7,7 +7,7 @@ use std::path::PathBuf;
 use std::sync::{Arc, OnceLock};
 
 use ferroflux_client::Client;
-use ferroflux_imp::cgroup::Counters;
+use ferroflux_imp::cgroup::CgroupCounters;
 use ferroflux_resource::Topology;
 use ferroflux_sys::limits::{self, Limit, LimitKind};
 use ferroflux_wire::Error;
@@ -32,7 +32,7 @@ pub struct LocalNode {
     /// The directory of `libpmi.so`, once that has been written.
     pub pmi_libraries: OnceLock<PathBuf>,
     /// In a guest's shell, the counters of the cgroup that the IMP has made for its job.
-    pub counters: Counters,
+    pub counters: CgroupCounters,
 }
 
 /// The path that this process was started by. Unlike the kernel's, it is still good after an upgrade has replaced the
@@ -61,7 +61,7 @@ impl LocalNode {
             open_files,
             interface_hint,
             pmi_libraries,
-            counters: Counters::default(),
+            counters: CgroupCounters::default(),
         })
     }
 }

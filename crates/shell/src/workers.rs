@@ -22,11 +22,11 @@ type Work<T> = Box<dyn FnOnce(&mut Spawner) -> T + Send>;
 
 /// A pool whose work items each yield a `T`.
 pub struct Workers<T> {
-    pool: Arc<Pool<T>>,
+    pool: Arc<WorkerPool<T>>,
     threads: usize,
 }
 
-struct Pool<T> {
+struct WorkerPool<T> {
     state: Mutex<PoolState<T>>,
     waker: Waker,
     /// The processors of the whole process.
@@ -67,7 +67,7 @@ impl<T: Send + 'static> Workers<T> {
             workers: Vec::new(),
             last_progress: Instant::now(),
         };
-        let pool = Arc::new(Pool { state: Mutex::new(state), waker, processors: sched_getaffinity(None)? });
+        let pool = Arc::new(WorkerPool { state: Mutex::new(state), waker, processors: sched_getaffinity(None)? });
         let mut workers = Workers { pool, threads: 0 };
         workers.add_thread().map(|()| workers)
     }
@@ -131,7 +131,7 @@ impl<T: Send + 'static> Workers<T> {
     }
 }
 
-impl<T> Pool<T> {
+impl<T> WorkerPool<T> {
     fn lock(&self) -> MutexGuard<'_, PoolState<T>> {
         self.state.lock().unwrap_or_else(PoisonError::into_inner)
     }

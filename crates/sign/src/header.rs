@@ -15,18 +15,18 @@ const TERMS: [&str; 6] = ["uuid", "ttl", "recipient", "shell", "hosts", "job"];
 
 /// The header of an envelope. Its fields are only claims until the signature is verified.
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Header {
+pub struct EnvelopeHeader {
     /// The user who claims to have signed it.
     pub userid: UserId,
     /// How it is signed.
     pub mechanism: String,
     /// The guest's terms. The instance owner and flux-core's commands write none.
-    pub terms: Option<Terms>,
+    pub terms: Option<GuestTerms>,
 }
 
 /// The conditions under which a guest's request may be run (RFC 15). flux-security ignores these keys.
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Terms {
+pub struct GuestTerms {
     /// A unique id, so that a replay of the request shows in the audit log.
     pub uuid: Uuid,
     /// For how long after its signing it may be started, in whole seconds.
@@ -41,14 +41,14 @@ pub struct Terms {
     pub job: Option<JobId>,
 }
 
-impl Header {
-    pub(crate) fn unsigned(userid: UserId) -> Header {
-        Header { userid, mechanism: NONE.to_owned(), terms: None }
+impl EnvelopeHeader {
+    pub(crate) fn unsigned(userid: UserId) -> EnvelopeHeader {
+        EnvelopeHeader { userid, mechanism: NONE.to_owned(), terms: None }
     }
 
     /// The header of a whole envelope, with nothing checked.
-    pub fn of(envelope: &[u8]) -> Result<Header, SignError> {
-        Header::decode(&envelope[..memchr::memchr(b'.', envelope).ok_or(SignError::Shape)?])
+    pub fn of(envelope: &[u8]) -> Result<EnvelopeHeader, SignError> {
+        EnvelopeHeader::decode(&envelope[..memchr::memchr(b'.', envelope).ok_or(SignError::Shape)?])
     }
 
     /// Whether the mechanism is `none`.
@@ -59,7 +59,7 @@ impl Header {
     /// The first part of an envelope.
     pub fn encode(&self) -> String {
         let mut text = format!("version\0i1\0userid\0i{}\0mechanism\0s{}\0", self.userid, self.mechanism);
-        if let Some(Terms { uuid, ttl, recipient, shell, hosts, job }) = &self.terms {
+        if let Some(GuestTerms { uuid, ttl, recipient, shell, hosts, job }) = &self.terms {
             text += &format!("uuid\0s{uuid}\0ttl\0i{}\0recipient\0i{recipient}\0", ttl.as_secs());
             let mut add = |key: &str, value: &dyn Display| text += &format!("{key}\0s{value}\0");
             if let Some(shell) = shell {
@@ -76,7 +76,7 @@ impl Header {
     }
 
     /// Reads the first part of an envelope. Keys that belong to a mechanism are ignored.
-    pub fn decode(part: &[u8]) -> Result<Header, SignError> {
+    pub fn decode(part: &[u8]) -> Result<EnvelopeHeader, SignError> {
         let malformed = || SignError::Header("list of keys and values");
         let text = String::from_utf8(crate::decode(part, "header")?).map_err(|_| malformed())?;
         let fields: Vec<&str> = text.strip_suffix('\0').ok_or_else(malformed)?.split('\0').collect();
@@ -86,7 +86,7 @@ impl Header {
             return Err(SignError::Header("version"));
         }
         let has_terms = pairs.0.iter().any(|[name, _]| TERMS.contains(name));
-        Ok(Header {
+        Ok(EnvelopeHeader {
             userid: pairs.required("userid", 'i')?,
             mechanism: pairs.required("mechanism", 's')?,
             terms: has_terms.then(|| pairs.terms()).transpose()?,
@@ -112,8 +112,8 @@ impl Pairs<'_> {
         self.optional(key, type_letter)?.ok_or(SignError::Header(key))
     }
 
-    fn terms(&self) -> Result<Terms, SignError> {
-        Ok(Terms {
+    fn terms(&self) -> Result<GuestTerms, SignError> {
+        Ok(GuestTerms {
             uuid: self.required("uuid", 's')?,
             ttl: Duration::from_secs(self.required("ttl", 'i')?),
             recipient: self.required("recipient", 'i')?,

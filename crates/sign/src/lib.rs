@@ -3,7 +3,7 @@
 //!
 //! J is `HEADER.PAYLOAD.SIGNATURE`, the first two in base64. The mechanism `none` proves nothing: it is safe only where
 //! the broker's own credentials say that the instance owner sent the request. [`wrap`], [`unwrap`] and [`parts`] use
-//! that mechanism. Everyone else signs with `munge`, through [`Settings`], and states the [`Terms`] of RFC 15.
+//! that mechanism. Everyone else signs with `munge`, through [`SignSettings`], and states the [`GuestTerms`] of RFC 15.
 
 mod header;
 #[allow(unsafe_code)]
@@ -19,8 +19,8 @@ use base64::Engine;
 use base64::engine::general_purpose::STANDARD as BASE64;
 use ferroflux_format::{JobId, UserId};
 
-pub use header::{Header, Terms};
-pub use settings::Settings;
+pub use header::{EnvelopeHeader, GuestTerms};
+pub use settings::SignSettings;
 pub use signed::{Purpose, Verified};
 
 /// The name of the unsigned mechanism. Its envelopes also have this word as their signature.
@@ -56,7 +56,7 @@ pub enum SignError {
         /// The user whom MUNGE vouches for.
         signer: UserId,
     },
-    /// It has no [`Terms`], and the site requires them.
+    /// It has no [`GuestTerms`], and the site requires them.
     #[error("J names no recipient or time to live; to accept flux-core's requests, a site sets terms.required = false")]
     NoTerms,
     /// It is for another instance owner.
@@ -86,13 +86,13 @@ pub enum SignError {
 
 /// Wraps a payload for a user.
 pub fn wrap(payload: &[u8], userid: UserId) -> String {
-    format!("{}.{}", Header::unsigned(userid).encode(), parts::closing(payload))
+    format!("{}.{}", EnvelopeHeader::unsigned(userid).encode(), parts::closing(payload))
 }
 
 /// Checks an envelope, and returns the user that it claims and its payload.
 pub fn unwrap(envelope: &[u8]) -> Result<(UserId, Vec<u8>), SignError> {
     let [header, payload, signature] = split(envelope)?;
-    let userid = Header::decode(header)?.user_if_unsigned()?;
+    let userid = EnvelopeHeader::decode(header)?.user_if_unsigned()?;
     check_signature(signature)?;
     Ok((userid, decode(payload, "payload")?))
 }

@@ -23,13 +23,13 @@ const EXPIRED: c_int = 15;
 const REPLAYED: c_int = 17;
 
 type Handle = *mut c_void;
-type Access = unsafe extern "C" fn(Handle, c_int, ...) -> c_int;
+type MungeAccess = unsafe extern "C" fn(Handle, c_int, ...) -> c_int;
 
 struct Functions {
     create: unsafe extern "C" fn() -> Handle,
     destroy: unsafe extern "C" fn(Handle),
-    set: Access,
-    get: Access,
+    set: MungeAccess,
+    get: MungeAccess,
     describe: unsafe extern "C" fn(Handle) -> *const c_char,
     encode: unsafe extern "C" fn(*mut *mut c_char, Handle, *const c_void, c_int) -> c_int,
     decode: unsafe extern "C" fn(*const c_char, Handle, *mut *mut c_void, *mut c_int, *mut u32, *mut u32) -> c_int,

@@ -7,11 +7,11 @@
 use base64::Engine;
 use ferroflux_format::UserId;
 
-use crate::{BASE64, Header, NONE, SignError, check_signature, decode, split};
+use crate::{BASE64, EnvelopeHeader, NONE, SignError, check_signature, decode, split};
 
 /// The header, and the start of the payload.
 pub fn opening(payload: &[u8], userid: UserId) -> String {
-    format!("{}.{}", Header::unsigned(userid).encode(), middle(payload))
+    format!("{}.{}", EnvelopeHeader::unsigned(userid).encode(), middle(payload))
 }
 
 /// More of the payload.
@@ -29,7 +29,7 @@ pub fn closing(payload: &[u8]) -> String {
 /// Checks an [`opening`], and returns the user that it claims and its part of the payload.
 pub fn read_opening(part: &[u8]) -> Result<(UserId, Vec<u8>), SignError> {
     let [header, payload] = split(part)?;
-    Ok((Header::decode(header)?.user_if_unsigned()?, read_middle(payload)?))
+    Ok((EnvelopeHeader::decode(header)?.user_if_unsigned()?, read_middle(payload)?))
 }
 
 /// Checks a [`middle`], and returns its part of the payload.

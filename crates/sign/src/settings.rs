@@ -12,14 +12,14 @@ use ferroflux_format::duration::Fsd;
 use serde::Deserialize;
 use uuid::Uuid;
 
-use crate::{SignError, Terms, site};
+use crate::{GuestTerms, SignError, site};
 
 const FORTNIGHT: u32 = 14 * 24 * 3600;
 
 /// The site's rules for signed requests.
 #[derive(Clone, Debug, Default, Deserialize)]
 #[serde(default, deny_unknown_fields)]
-pub struct Settings {
+pub struct SignSettings {
     sign: SignTable,
     terms: TermsTable,
 }
@@ -56,42 +56,42 @@ struct TermsTable {
     shell: Option<String>,
 }
 
-impl Settings {
+impl SignSettings {
     /// The directory of the site's settings.
     pub const DIRECTORY: &str = "/etc/flux/security/conf.d";
 
     /// Loads the settings in `$FLUX_SECURITY_CONF_DIR`, or else the site's. Privileged code must not use this.
-    pub fn load() -> Result<Settings, SignError> {
+    pub fn load() -> Result<SignSettings, SignError> {
         match env::var_os("FLUX_SECURITY_CONF_DIR") {
-            Some(directory) => Settings::from_directory(directory.as_ref()),
-            None => Settings::of_site(),
+            Some(directory) => SignSettings::from_directory(directory.as_ref()),
+            None => SignSettings::of_site(),
         }
     }
 
     /// Loads the site's settings, and requires that only root can change them. Gives the defaults if there are none.
-    pub fn of_site() -> Result<Settings, SignError> {
-        let directory = Path::new(Settings::DIRECTORY);
+    pub fn of_site() -> Result<SignSettings, SignError> {
+        let directory = Path::new(SignSettings::DIRECTORY);
         if matches!(directory.try_exists(), Ok(false)) {
             // A user who can write to the parent could remove the directory to get the defaults, so the parent is
             // checked too.
             directory.parent().filter(|parent| parent.exists()).map(site::check_path).transpose()?;
-            Ok(Settings::default())
+            Ok(SignSettings::default())
         } else {
             site::read_trusted(directory)
         }
     }
 
     /// Loads the settings in a directory that the caller trusts.
-    pub fn from_directory(directory: &Path) -> Result<Settings, SignError> {
+    pub fn from_directory(directory: &Path) -> Result<SignSettings, SignError> {
         site::read(directory, |_| Ok(()))
     }
 
     /// The terms of a new request to an instance of `recipient`. The user's `FLUX_SIGN_TTL`, `FLUX_SIGN_SHELL` and
     /// `FLUX_SIGN_HOSTS` come before the site's defaults.
-    pub fn terms(&self, recipient: UserId) -> Result<Terms, SignError> {
+    pub fn terms(&self, recipient: UserId) -> Result<GuestTerms, SignError> {
         let ttl =
             variable("FLUX_SIGN_TTL")?.or(self.terms.ttl).map_or(Duration::from_secs(FORTNIGHT.into()), |ttl| ttl.0);
-        Ok(Terms {
+        Ok(GuestTerms {
             uuid: Uuid::new_v4(),
             ttl: Duration::from_secs(ttl.min(self.max_ttl()).as_secs_f64().ceil() as u64),
             recipient,

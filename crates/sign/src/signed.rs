@@ -9,7 +9,7 @@ use ferroflux_format::{JobId, UserId};
 use sha2::{Digest, Sha256};
 
 use crate::munge::Munge;
-use crate::{BASE64, Header, MUNGE, Settings, SignError, Terms, split};
+use crate::{BASE64, EnvelopeHeader, GuestTerms, MUNGE, SignError, SignSettings, split};
 
 /// The byte before the hash, which says that it is SHA-256.
 const SHA_256: u8 = 1;
@@ -29,7 +29,7 @@ pub struct Verified {
     /// Who signed.
     pub userid: UserId,
     /// The signer's terms. The caller must still check the shell and the hosts.
-    pub terms: Option<Terms>,
+    pub terms: Option<GuestTerms>,
     /// When the request expires.
     pub expires: SystemTime,
 }
@@ -44,13 +44,13 @@ impl Verified {
     }
 }
 
-impl Settings {
+impl SignSettings {
     /// Wraps a payload and signs it as the effective user. It waits for MUNGE's daemon.
-    pub fn sign(&self, payload: &[u8], terms: &Terms) -> Result<String, SignError> {
+    pub fn sign(&self, payload: &[u8], terms: &GuestTerms) -> Result<String, SignError> {
         #[allow(unsafe_code)]
         // SAFETY: it takes nothing and can't fail.
         let userid = UserId(unsafe { libc::geteuid() });
-        let header = Header { userid, mechanism: MUNGE.to_owned(), terms: Some(terms.clone()) };
+        let header = EnvelopeHeader { userid, mechanism: MUNGE.to_owned(), terms: Some(terms.clone()) };
         let text = format!("{}.{}", header.encode(), BASE64.encode(payload));
         let signature = Munge::new(self.socket())?.encode(&digest(text.as_bytes()))?;
         Ok(format!("{text}.{signature}"))
@@ -72,7 +72,7 @@ impl Settings {
         now: SystemTime,
     ) -> Result<Verified, SignError> {
         let [header, _, signature] = split(envelope)?;
-        let Header { userid, mechanism, terms } = Header::decode(header)?;
+        let EnvelopeHeader { userid, mechanism, terms } = EnvelopeHeader::decode(header)?;
         if mechanism != MUNGE {
             return Err(SignError::Mechanism(mechanism, MUNGE));
         }
@@ -85,7 +85,7 @@ impl Settings {
         }
         match &terms {
             None if self.requires_terms() => return Err(SignError::NoTerms),
-            Some(Terms { recipient, .. }) if *recipient != owner => {
+            Some(GuestTerms { recipient, .. }) if *recipient != owner => {
                 return Err(SignError::Recipient { recipient: *recipient, owner });
             }
             _ => {}

@@ -61,14 +61,14 @@ fn parts_of_any_length_join_into_an_envelope() {
 
 #[test]
 fn terms_survive_the_header_and_come_all_or_not_at_all() {
-    let plain = Settings::default().terms(UserId(500)).unwrap();
+    let plain = SignSettings::default().terms(UserId(500)).unwrap();
     assert_eq!(plain.ttl.as_secs(), 14 * 86400);
-    assert_ne!(plain.uuid, Settings::default().terms(UserId(500)).unwrap().uuid);
+    assert_ne!(plain.uuid, SignSettings::default().terms(UserId(500)).unwrap().uuid);
     let hosts = Some("node[1-4]".parse().unwrap());
-    let full = Terms { shell: Some("/bin/x".into()), hosts, job: Some(JobId(u64::MAX)), ..plain.clone() };
+    let full = GuestTerms { shell: Some("/bin/x".into()), hosts, job: Some(JobId(u64::MAX)), ..plain.clone() };
     for terms in [None, Some(plain), Some(full)] {
-        let header = Header { userid: UserId(7), mechanism: "munge".into(), terms };
-        assert_eq!(Header::decode(header.encode().as_bytes()), Ok(header));
+        let header = EnvelopeHeader { userid: UserId(7), mechanism: "munge".into(), terms };
+        assert_eq!(EnvelopeHeader::decode(header.encode().as_bytes()), Ok(header));
     }
     let header = "version\0i1\0userid\0i7\0mechanism\0snone\0recipient\0i5\0";
     assert_eq!(with_header(header, "none"), Err(SignError::Header("uuid")));
@@ -77,7 +77,7 @@ fn terms_survive_the_header_and_come_all_or_not_at_all() {
 #[test]
 fn none_is_never_verified() {
     let envelope = wrap(b"{}", UserId(7));
-    let verified = Settings::default().verify(envelope.as_bytes(), Purpose::Job, UserId(7), std::time::UNIX_EPOCH);
+    let verified = SignSettings::default().verify(envelope.as_bytes(), Purpose::Job, UserId(7), std::time::UNIX_EPOCH);
     assert_eq!(verified.unwrap_err(), SignError::Mechanism("none".into(), "munge"));
 }
 
@@ -87,7 +87,7 @@ fn settings_are_merged_and_a_wrong_one_is_named() {
         let directory = tempfile::tempdir().unwrap();
         fs::write(directory.path().join("a.toml"), "[sign]\nmax-ttl = 60\nallowed-types = ['munge']").unwrap();
         fs::write(directory.path().join("b.toml"), second).unwrap();
-        Settings::from_directory(directory.path()).map_err(|error| error.to_string())
+        SignSettings::from_directory(directory.path()).map_err(|error| error.to_string())
     };
     let terms = read("sign.munge.socket-path = '/s'\nterms.shell = '/bin/x'").unwrap().terms(UserId(1)).unwrap();
     assert_eq!((terms.ttl.as_secs(), terms.shell.as_deref()), (60, Some("/bin/x")));
@@ -104,7 +104,7 @@ fn settings_are_the_same_however_they_were_saved() {
     let read = |saved: &[u8]| {
         let directory = tempfile::tempdir().unwrap();
         fs::write(directory.path().join("a.toml"), saved).unwrap();
-        Settings::from_directory(directory.path()).map(|settings| settings.terms(UserId(1)).unwrap().ttl.as_secs())
+        SignSettings::from_directory(directory.path()).map(|settings| settings.terms(UserId(1)).unwrap().ttl.as_secs())
     };
     assert_eq!([read(&utf16), read(b"[sign]\rmax-ttl = 60\r")], [Ok(60), Ok(60)]);
     assert!(read(b"[sign]\n# caf\xe9").unwrap_err().to_string().contains("a.toml: line 2 is not valid UTF-8"));

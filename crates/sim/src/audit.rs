@@ -8,7 +8,7 @@ use std::time::Duration;
 
 use ferroflux_format::{JobId, Rank};
 use ferroflux_job::Urgency;
-use ferroflux_wire::proto::job_list::{JobFilter, JobInfo, List};
+use ferroflux_wire::proto::job_list::{JobFilter, JobInfo, ListJobs};
 use ferroflux_wire::proto::job_manager::Drain;
 use ferroflux_wire::proto::kvs::ReadMany;
 use ferroflux_wire::proto::resource;
@@ -90,7 +90,7 @@ impl World {
 
     fn list(&mut self) {
         let list =
-            List { filter: JobFilter::default(), attrs: ["state", "result", "attempts"].map(String::from).into() };
+            ListJobs { filter: JobFilter::default(), attrs: ["state", "result", "attempts"].map(String::from).into() };
         self.call(Rank::LEADER, list, |world, listed| match listed {
             Ok(listed) if listed.jobs.iter().all(|job| job.result.is_some()) => world.read(listed.jobs),
             Ok(_) => world.retry(World::drain, &Error::invalid("a job is listed as active")),

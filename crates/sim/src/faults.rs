@@ -3,11 +3,11 @@
 
 use std::time::Duration;
 
-use ferroflux_broker::Ending;
+use ferroflux_broker::BrokerExit;
 use ferroflux_format::{Idset, Rank, Timestamp};
 use ferroflux_wire::proto::broker::{Shutdown, ShutdownKeepsJobs};
 use ferroflux_wire::proto::kvs::Collect;
-use ferroflux_wire::proto::module::{Load, Reload, Remove};
+use ferroflux_wire::proto::module::{LoadModule, ReloadModule, Remove};
 use ferroflux_wire::{Errno, Flags, Matchtag, Message, Target};
 
 use crate::history::{FaultEffect, Harm};
@@ -224,7 +224,9 @@ impl World {
                 self.note_effect(Harm::Delay, rank, until);
                 self.node(rank).stalled_until = until;
             }
-            Fault::Reload(name) => self.call(Rank::LEADER, Reload(load(name)), move |world, _| world.restore(name)),
+            Fault::Reload(name) => {
+                self.call(Rank::LEADER, ReloadModule(load(name)), move |world, _| world.restore(name))
+            }
             Fault::Unload(name) => {
                 self.note_effect(Harm::Delay, Rank::LEADER, until + MOMENT);
                 self.call(Rank::LEADER, Remove { name: name.into(), cancel: false }, move |world, _| {
@@ -327,20 +329,20 @@ impl World {
     }
 
     /// Whether the faults so far give a broker cause to end by itself.
-    pub fn may_end(&self, rank: Rank, ending: Ending, has_opened: bool) -> bool {
+    pub fn may_end(&self, rank: Rank, ending: BrokerExit, has_opened: bool) -> bool {
         let has_lost_brokers = self.history.effects.iter().any(|effect| effect.harm != Harm::Delay);
         // The store cannot be opened on a disk that takes no write.
         let lacks_store = !has_opened && self.now <= self.faults.disk_mended_at + MOMENT;
         match ending {
-            Ending::Restart => has_lost_brokers,
-            Ending::Exit(_) if lacks_store && (rank == Rank::LEADER || self.shape.is_launched) => true,
-            Ending::Exit(0) => self.faults.has_shut_down || self.shape.is_launched && has_lost_brokers,
-            Ending::Exit(_) if self.shape.is_launched && has_lost_brokers => true,
-            Ending::Exit(_) => rank != Rank::LEADER && self.faults.has_shut_down,
+            BrokerExit::Restart => has_lost_brokers,
+            BrokerExit::Exit(_) if lacks_store && (rank == Rank::LEADER || self.shape.is_launched) => true,
+            BrokerExit::Exit(0) => self.faults.has_shut_down || self.shape.is_launched && has_lost_brokers,
+            BrokerExit::Exit(_) if self.shape.is_launched && has_lost_brokers => true,
+            BrokerExit::Exit(_) => rank != Rank::LEADER && self.faults.has_shut_down,
         }
     }
 }
 
-fn load(name: &str) -> Load {
-    Load { path: name.into(), name: None, args: Vec::new(), exec: false }
+fn load(name: &str) -> LoadModule {
+    LoadModule { path: name.into(), name: None, args: Vec::new(), exec: false }
 }

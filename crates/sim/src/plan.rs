@@ -4,7 +4,7 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use ferroflux_broker::simulated::Role;
+use ferroflux_broker::simulated::SimulatedSetup;
 use ferroflux_format::{Idset, JobId, Rank, UserId};
 use ferroflux_job::AttemptNumber;
 use ferroflux_jobspec::{Dependency, Jobspec, Slots};
@@ -79,7 +79,7 @@ impl Shape {
     }
 
     /// The settings of the broker of rank 0. The others differ only in their ranks.
-    pub fn role(&self) -> Role {
+    pub fn role(&self) -> SimulatedSetup {
         let hosts = format!("node[{}]", Idset::below(self.size));
         let mut config = json!({
             "resource": {"config": [{"hosts": hosts, "cores": Idset::below(self.cores)}], "noverify": true},
@@ -99,7 +99,7 @@ impl Shape {
         }
         let silent = ["log-stderr-level", "log-critical-level", "log-forward-level"].map(|name| (name, "-1".into()));
         let attributes = silent.into_iter().chain([("broker.quorum", self.quorum.to_string())]);
-        Role {
+        SimulatedSetup {
             rank: Rank::LEADER,
             tree: Tree::named(&format!("kary:{}", self.fanout), self.size).expect("the name is that of a tree"),
             hosts: Arc::new(hosts.parse().expect("the hosts are a hostlist")),

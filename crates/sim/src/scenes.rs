@@ -6,7 +6,7 @@ use std::time::Duration;
 use ferroflux_format::Rank;
 use ferroflux_job::Urgency;
 use ferroflux_jobspec::Slots;
-use ferroflux_wire::proto::shell::Tally;
+use ferroflux_wire::proto::shell::Contribution;
 
 use crate::dice::Dice;
 use crate::faults::Fault;
@@ -102,7 +102,7 @@ fn a_stall_of_rank_0_does_not_count_against_hosts_that_are_starting() {
 #[test]
 fn a_job_whose_nodes_put_too_much_between_them_fails_with_the_cause() {
     let mut world = World::new(Shape::plain(5, 1), Dice::new(0));
-    let pmi_bytes = Tally::MAX_DATA_SIZE as usize / 4;
+    let pmi_bytes = Contribution::MAX_DATA_SIZE as usize / 4;
     let script = Script { barrier: Some(INSTANT), pmi_bytes, ..Script::everywhere(&world.shape) };
     submit_soon(&mut world, script);
     world.plan_audit();

@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use std::fmt::{Display, Write};
 use std::time::Duration;
 
-use ferroflux_broker::simulated::Role;
+use ferroflux_broker::simulated::SimulatedSetup;
 use ferroflux_format::{Rank, Timestamp};
 use ferroflux_store::disk::MemoryDisk;
 
@@ -32,7 +32,7 @@ pub struct World {
     pub dice: Dice,
     pub shape: Shape,
     /// The settings of rank 0.
-    pub role: Role,
+    pub role: SimulatedSetup,
     pub defect: Option<Defect>,
     pub nodes: Vec<Node>,
     pub network: Network,

@@ -15,8 +15,8 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 use std::{env, fs};
 
-use ferroflux_store::disk::{Directory, Durability};
-use ferroflux_store::{OWNER, Options, Salvage, Writer};
+use ferroflux_store::disk::{DirectoryDisk, Durability};
+use ferroflux_store::{OWNER, Salvage, StoreOptions, Writer};
 use ferroflux_wire::proto::kvs::{Op, PRIMARY};
 
 type Outcome<T> = Result<T, Box<dyn Error>>;
@@ -65,7 +65,8 @@ struct Filled {
 impl Filled {
     fn new(keys: u64, durability: Durability) -> Outcome<Filled> {
         let scratch = tempfile::tempdir()?;
-        let mut writer = Writer::open(Arc::new(Directory::lock(scratch.path(), durability)?), Options::default())?;
+        let mut writer =
+            Writer::open(Arc::new(DirectoryDisk::lock(scratch.path(), durability)?), StoreOptions::default())?;
         for first in (0..keys).step_by(100_000) {
             writer.apply((first..keys.min(first + 100_000)).map(|key| put(key, 0)).collect())?;
         }
@@ -148,6 +149,6 @@ fn measure_space(kept: u64) -> Outcome<bool> {
 }
 
 fn live_bytes(statedir: &Path) -> Outcome<f64> {
-    let disk = Directory::lock(&Directory::path_in(statedir), Durability::Synced)?;
+    let disk = DirectoryDisk::lock(&DirectoryDisk::path_in(statedir), Durability::Synced)?;
     Ok(Salvage::open(Arc::new(disk))?.check().bytes as f64)
 }

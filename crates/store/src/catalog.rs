@@ -14,7 +14,7 @@ use rustc_hash::FxHashMap;
 
 use crate::disk::Disk;
 use crate::edit::Edit;
-use crate::tree::{Encoder, Value, Verbatim};
+use crate::tree::{Encoder, StoredValue, Verbatim};
 use crate::{log, path};
 
 const SETUP: &str = "
@@ -65,7 +65,7 @@ pub(crate) struct Catalog {
     name: String,
     connection: Option<Connection>,
     /// The blobs since the last checkpoint. Their values have no [`Part::Run`](crate::tree::Part::Run).
-    pub blobs: FxHashMap<Blobref, Value>,
+    pub blobs: FxHashMap<Blobref, StoredValue>,
     /// The digests since the last checkpoint. The blob of each, and all that it refers to, is in the store.
     pub digests: FxHashMap<DigestKey, Blobref>,
     /// About how many keys have been removed since the garbage was measured. It is the database's `user_version`.
@@ -113,7 +113,7 @@ impl Catalog {
 
     /// Records a checkpoint, with the rows that wait for it.
     pub fn save(&mut self, checkpoint: &Checkpoint) -> Result<(), Error> {
-        let blob = |(blobref, value): (&Blobref, &Value)| Ok((blobref.digest().to_vec(), encode_parts(value)?));
+        let blob = |(blobref, value): (&Blobref, &StoredValue)| Ok((blobref.digest().to_vec(), encode_parts(value)?));
         let blobs = self.blobs.iter().map(blob).collect::<Result<_, Error>>()?;
         let digests = self.digests.iter().map(|(subject, blobref)| (subject.to_bytes(), blobref.digest().to_vec()));
         let tables = [("blob", blobs), ("hashed", digests.collect())];
@@ -129,12 +129,14 @@ impl Catalog {
         self.blobs.len() + self.digests.len()
     }
 
-    pub fn blob(&self, blobref: Blobref) -> Result<Option<Value>, Error> {
+    pub fn blob(&self, blobref: Blobref) -> Result<Option<StoredValue>, Error> {
         if let Some(value) = self.blobs.get(&blobref) {
             return Ok(Some(value.clone()));
         }
         let parts = self.select("SELECT parts FROM blob WHERE digest = ?", blobref.digest())?;
-        parts.map(|parts| Value::unpack(&mut Unpacker::new(&parts)).map_err(|cause| self.damaged(cause))).transpose()
+        parts
+            .map(|parts| StoredValue::unpack(&mut Unpacker::new(&parts)).map_err(|cause| self.damaged(cause)))
+            .transpose()
     }
 
     pub fn digest(&self, subject: DigestKey) -> Result<Option<Blobref>, Error> {
@@ -181,7 +183,7 @@ impl Catalog {
 }
 
 /// The encoding of a value that holds no runs.
-pub(crate) fn encode_parts(value: &Value) -> Result<Vec<u8>, Error> {
+pub(crate) fn encode_parts(value: &StoredValue) -> Result<Vec<u8>, Error> {
     let mut out = Vec::new();
     Encoder { placer: &mut Verbatim, out: &mut out }.parts(&value.0).map(|()| out)
 }

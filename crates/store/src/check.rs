@@ -14,9 +14,9 @@ use crate::draft::Draft;
 use crate::edit::Edit;
 use crate::log::{self, Scan, Scanned};
 use crate::open::Verify;
-use crate::tree::{Content, Directory, Entry, Link, NodeId, Nodes, Part, Value};
+use crate::tree::{Directory, NodeId, NodeLink, Nodes, StoredValue, TreeEntry, ValueContent, ValuePart};
 use crate::view::View;
-use crate::{OWNER, Options, Writer, path};
+use crate::{OWNER, StoreOptions, Writer, path};
 
 const LOST_AND_FOUND: &str = "lost+found";
 /// The result for a directory or value that took more reads than this is cached, so that its copies are not read again.
@@ -79,7 +79,7 @@ impl Salvage {
             report.damage.push(log::describe(&error));
             Ok(())
         };
-        let writer = Writer::load(disk, Options::default(), Verify::All, &mut note)?;
+        let writer = Writer::load(disk, StoreOptions::default(), Verify::All, &mut note)?;
         writer.catalog.check().or_else(note)?;
         Ok(Salvage { writer, report })
     }
@@ -159,7 +159,7 @@ struct TreeChecker<'a> {
     reads: u64,
     directories: FxHashMap<NodeId, Checked>,
     /// The long values that were found intact, by the ids of their parts. Each is kept alive so that no id is reused.
-    values: FxHashMap<Vec<NodeId>, Value>,
+    values: FxHashMap<Vec<NodeId>, StoredValue>,
 }
 
 /// The cached result of checking a directory.
@@ -178,7 +178,7 @@ impl TreeChecker<'_> {
     /// Results are cached because copies share their nodes: a few nested copies can make more keys than could ever be
     /// visited one by one.
     fn directory(&mut self, directory: &Directory, path: &str) -> Option<Directory> {
-        let id = directory.link.as_ref().map(Link::id)?;
+        let id = directory.link.as_ref().map(NodeLink::id)?;
         let (keys, bytes) = (mem::take(&mut self.report.keys), mem::take(&mut self.report.bytes));
         let checked = if let Some(checked) = self.directories.get(&id).cloned() {
             if checked.rest.is_some() {
@@ -199,11 +199,11 @@ impl TreeChecker<'_> {
         checked.rest
     }
 
-    fn value(&mut self, value: &Value) -> Result<(), Error> {
-        let id = |part: &Part| match part {
-            Part::Run { link, .. } => Some(link.id()),
-            Part::Bytes { content: Content::Stored(extent), .. } => Some(NodeId::Stored(extent.address)),
-            Part::Bytes { content: Content::Inline(_), .. } => None,
+    fn value(&mut self, value: &StoredValue) -> Result<(), Error> {
+        let id = |part: &ValuePart| match part {
+            ValuePart::Run { link, .. } => Some(link.id()),
+            ValuePart::Bytes { content: ValueContent::Stored(extent), .. } => Some(NodeId::Stored(extent.address)),
+            ValuePart::Bytes { content: ValueContent::Inline(_), .. } => None,
         };
         let (parts, reads) = (value.0.iter().filter_map(id).collect(), self.reads);
         if self.values.contains_key(&parts) {
@@ -233,22 +233,22 @@ impl TreeChecker<'_> {
     }
 
     /// Gives whether the entry is kept.
-    fn entry(&mut self, entry: &mut Entry, path: &str) -> bool {
+    fn entry(&mut self, entry: &mut TreeEntry, path: &str) -> bool {
         match entry {
-            Entry::Directory(directory) => {
+            TreeEntry::Directory(directory) => {
                 if let Some(rest) = self.directory(directory, path) {
                     *directory = rest;
                 }
                 return true;
             }
-            Entry::Value(value) => {
+            TreeEntry::Value(value) => {
                 if let Err(error) = self.value(value) {
                     self.note(path, &error);
                     return false;
                 }
                 self.report.bytes = self.report.bytes.saturating_add(value.size());
             }
-            Entry::Symlink(_) => {}
+            TreeEntry::Symlink(_) => {}
         }
         self.report.keys = self.report.keys.saturating_add(1);
         true

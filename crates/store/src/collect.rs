@@ -10,8 +10,8 @@ use rustc_hash::{FxHashMap, FxHashSet};
 
 use crate::Writer;
 use crate::catalog::Catalog;
-use crate::log::{self, Appender, Extent, Item, Log};
-use crate::tree::{Encoder, Link, NodeId, Nodes, Placer, Stored};
+use crate::log::{self, Appender, Extent, Log, RecordItem};
+use crate::tree::{Encoder, NodeId, NodeLink, Nodes, Placer, Stored};
 use crate::view::{Namespace, View};
 
 /// The size of the records that are written.
@@ -48,7 +48,7 @@ impl Writer {
 
     /// Removes the namespaces that `is_leftover` picks, and then collects garbage if there is much. This is for the
     /// start of an instance, which must not depend on it: a failure is only a warning.
-    pub fn tidy(&mut self, is_leftover: impl Fn(&str) -> bool) {
+    pub fn clean_up_at_start(&mut self, is_leftover: impl Fn(&str) -> bool) {
         let leftovers = self.head.namespaces().filter(|(name, _)| is_leftover(name));
         let removed = self.apply(leftovers.map(|(name, _)| Op::RemoveNamespace(name.to_owned())).collect());
         let tidied = removed.and_then(|_| if self.is_worth_collecting()? { self.collect() } else { Ok(()) });
@@ -97,7 +97,7 @@ impl Writer {
 
     fn switch(&mut self, copier: &mut Copier) -> Result<(), Error> {
         let namespaces = self.head.encode(copier)?;
-        copier.appender.add(Item::Namespaces, &namespaces);
+        copier.appender.add(RecordItem::Namespaces, &namespaces);
         copier.appender.flush()?;
         let (disk, log, end) = (self.appender.disk.clone(), copier.appender.log.clone(), copier.appender.end());
         let mut head = View::new(log.clone());
@@ -140,7 +140,7 @@ impl Copier {
 }
 
 impl Placer for Copier {
-    fn place_node(&mut self, link: &Link, scratch: &mut Vec<u8>) -> Result<Stored, Error> {
+    fn place_node(&mut self, link: &NodeLink, scratch: &mut Vec<u8>) -> Result<Stored, Error> {
         if let Some(stored) = self.nodes.get(&link.id()) {
             return Ok(*stored);
         }
@@ -181,9 +181,9 @@ impl LiveBytes<'_> {
 }
 
 impl Placer for LiveBytes<'_> {
-    fn place_node(&mut self, link: &Link, scratch: &mut Vec<u8>) -> Result<Stored, Error> {
+    fn place_node(&mut self, link: &NodeLink, scratch: &mut Vec<u8>) -> Result<Stored, Error> {
         if self.seen.insert(link.id()) {
-            if let Link::Stored(stored) = link {
+            if let NodeLink::Stored(stored) = link {
                 (self.visit)(stored.extent);
             }
             let (node, start) = (self.nodes.load(link)?, scratch.len());

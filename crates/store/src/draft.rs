@@ -13,7 +13,7 @@ use smol_str::SmolStr;
 
 use crate::edit::Edit;
 use crate::path;
-use crate::tree::{Directory, Entry, Nodes, Value};
+use crate::tree::{Directory, Nodes, StoredValue, TreeEntry};
 use crate::view::{self, LastLink, Namespace, View};
 
 /// The changes that a transaction made.
@@ -79,7 +79,7 @@ impl Draft {
             Edit::Unlink(key) => self.write(view, key, KeyChange::Unlink { prune: false }, cred),
             Edit::Prune(key) => self.write(view, key, KeyChange::Unlink { prune: true }, cred),
             Edit::Copy(from, to) => match view.find(&from, LastLink::Keep, cred)? {
-                Entry::Directory(root) if path::normalize(&to.path)?.is_empty() => {
+                TreeEntry::Directory(root) if path::normalize(&to.path)?.is_empty() => {
                     *self.open(view, &to.namespace, cred)?.0 = root;
                     self.touched.push((Key::new(to.namespace, ""), Touch::Set));
                     Ok(())
@@ -183,8 +183,8 @@ impl Draft {
 }
 
 enum KeyChange {
-    Set(Entry),
-    Append(Value),
+    Set(TreeEntry),
+    Append(StoredValue),
     Unlink { prune: bool },
 }
 
@@ -204,34 +204,34 @@ impl Descent<'_> {
             .update(name, self.nodes, &mut |slot| if rest.is_empty() { self.act(slot) } else { self.pass(slot, rest) })
     }
 
-    fn pass(&mut self, slot: &mut Option<Entry>, rest: &str) -> Result<(), Error> {
+    fn pass(&mut self, slot: &mut Option<TreeEntry>, rest: &str) -> Result<(), Error> {
         match (&mut *slot, self.action) {
-            (Some(Entry::Directory(directory)), action) => {
+            (Some(TreeEntry::Directory(directory)), action) => {
                 self.enter(directory, rest)?;
                 if directory.length == 0 && matches!(action, KeyChange::Unlink { prune: true }) {
                     *slot = None;
                 }
             }
-            (Some(Entry::Symlink(link)), _) => self.redirect = Some(path::follow(link, &self.key.namespace, rest)),
+            (Some(TreeEntry::Symlink(link)), _) => self.redirect = Some(path::follow(link, &self.key.namespace, rest)),
             (_, KeyChange::Unlink { .. }) => {}
             // As in flux-core, a value that is in the way is replaced.
-            (None | Some(Entry::Value(_)), _) => {
+            (None | Some(TreeEntry::Value(_)), _) => {
                 let mut directory = Directory::default();
                 self.enter(&mut directory, rest)?;
-                *slot = Some(Entry::Directory(directory));
+                *slot = Some(TreeEntry::Directory(directory));
             }
         }
         Ok(())
     }
 
-    fn act(&self, slot: &mut Option<Entry>) -> Result<(), Error> {
+    fn act(&self, slot: &mut Option<TreeEntry>) -> Result<(), Error> {
         *slot = match (self.action, &*slot) {
             (KeyChange::Set(entry), _) => Some(entry.clone()),
             (KeyChange::Unlink { .. }, _) => None,
-            (KeyChange::Append(more), None) => Some(Entry::Value(Value::default().extended(&more.0))),
-            (KeyChange::Append(more), Some(Entry::Value(value))) => Some(Entry::Value(value.extended(&more.0))),
-            (KeyChange::Append(_), Some(Entry::Directory(_))) => return Err(view::is_directory(self.key)),
-            (KeyChange::Append(_), Some(Entry::Symlink(_))) => {
+            (KeyChange::Append(more), None) => Some(TreeEntry::Value(StoredValue::default().extended(&more.0))),
+            (KeyChange::Append(more), Some(TreeEntry::Value(value))) => Some(TreeEntry::Value(value.extended(&more.0))),
+            (KeyChange::Append(_), Some(TreeEntry::Directory(_))) => return Err(view::is_directory(self.key)),
+            (KeyChange::Append(_), Some(TreeEntry::Symlink(_))) => {
                 return Err(Error::new(Errno::ENOTSUP, format_args!("{} is a link: append to its target", self.key)));
             }
         };

@@ -8,12 +8,12 @@ use ferroflux_wire::binary::{Malformed, Pack, Unpacker};
 use ferroflux_wire::proto::kvs::{Key, PRIMARY};
 use smol_str::SmolStr;
 
-use crate::tree::{Encoder, Entry, Value};
+use crate::tree::{Encoder, StoredValue, TreeEntry};
 
 pub(crate) enum Edit {
-    Set(Key, Entry),
+    Set(Key, TreeEntry),
     /// The value holds no runs.
-    Append(Key, Value),
+    Append(Key, StoredValue),
     Unlink(Key),
     Prune(Key),
     Copy(Key, Key),
@@ -55,8 +55,8 @@ impl Edit {
 
     pub fn unpack(input: &mut Unpacker) -> Result<Edit, Malformed> {
         Ok(match input.byte()? {
-            0 => Edit::Set(unpack_key(input)?, Entry::unpack(input)?),
-            1 => Edit::Append(unpack_key(input)?, Value::unpack(input)?),
+            0 => Edit::Set(unpack_key(input)?, TreeEntry::unpack(input)?),
+            1 => Edit::Append(unpack_key(input)?, StoredValue::unpack(input)?),
             2 => Edit::Unlink(unpack_key(input)?),
             3 => Edit::Prune(unpack_key(input)?),
             4 => Edit::Copy(unpack_key(input)?, unpack_key(input)?),

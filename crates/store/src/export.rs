@@ -7,8 +7,8 @@ use ferroflux_wire::Error;
 use ferroflux_wire::proto::kvs::{ExportedItem, PRIMARY, PRIVATE_DIRECTORY, Symlink};
 use smol_str::SmolStr;
 
-use crate::tree::{Directory, Entry, Value};
-use crate::view::{Reader, View};
+use crate::tree::{Directory, StoredValue, TreeEntry};
+use crate::view::{ValueReader, View};
 use crate::{OWNER, log, path};
 
 /// The most bytes in one item.
@@ -16,11 +16,11 @@ const CHUNK_SIZE: u64 = 1 << 20;
 
 /// Every value and link, in order of name. It holds one directory of each level in memory.
 pub struct Export {
-    reader: Reader,
+    reader: ValueReader,
     /// The directories that are being walked, each with its path and the entries that are left.
-    stack: Vec<(String, vec::IntoIter<(SmolStr, Entry)>)>,
+    stack: Vec<(String, vec::IntoIter<(SmolStr, TreeEntry)>)>,
     /// The value that is being exported, and how many of its bytes have been returned.
-    value: (Value, u64),
+    value: (StoredValue, u64),
     ready: Option<ExportedItem>,
 }
 
@@ -43,7 +43,7 @@ impl Export {
 
     /// Starts on a value. All of it is read once first, since a tar header gives the size before the bytes and can't be
     /// withdrawn if they turn out to be damaged.
-    fn announce(&mut self, key: String, value: Value) -> ExportedItem {
+    fn announce(&mut self, key: String, value: StoredValue) -> ExportedItem {
         let mut rest = (CHUNK_SIZE..value.size()).step_by(CHUNK_SIZE as usize);
         let checked = rest.try_for_each(|offset| self.reader.read(&value, offset, CHUNK_SIZE).map(drop));
         match checked.and_then(|()| self.reader.read(&value, 0, CHUNK_SIZE)) {
@@ -79,15 +79,15 @@ impl Iterator for Export {
             let key = path::join(parent, &name);
             let item = match entry {
                 _ if key == PRIVATE_DIRECTORY => None,
-                Entry::Directory(directory) => self.enter(key, &directory),
+                TreeEntry::Directory(directory) => self.enter(key, &directory),
                 // A copy, such as that of a job's namespace at its end, can make a key longer than the limit. A restore
                 // would refuse an archive that has it.
                 _ if key.len() > path::MAX_KEY_SIZE => {
                     let cause = format!("its name has over {} bytes", path::MAX_KEY_SIZE);
                     Some(ExportedItem::Unreadable(format!("{key:.80}..."), cause))
                 }
-                Entry::Value(value) => Some(self.announce(key, value)),
-                Entry::Symlink(link) => Some(ExportedItem::Symlink(key, Symlink::clone(&link))),
+                TreeEntry::Value(value) => Some(self.announce(key, value)),
+                TreeEntry::Symlink(link) => Some(ExportedItem::Symlink(key, Symlink::clone(&link))),
             };
             if let Some(item) = item {
                 return Some(Ok(item));

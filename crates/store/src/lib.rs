@@ -47,12 +47,12 @@ pub use export::Export;
 use ferroflux_format::UserId;
 use ferroflux_wire::{Cred, Roles};
 pub use manifest::FORMAT_VERSION;
-pub use objects::{Query, Wanted};
-pub use open::Options;
+pub use objects::{ObjectKind, ObjectQuery};
+pub use open::StoreOptions;
 pub use path::{MAX_KEY_DEPTH, MAX_KEY_SIZE, normalize};
-pub use tree::{Directory, Entry, Value};
-pub use view::{LastLink, Namespace, Reader, View, no_namespace};
-pub use writer::{Transaction, Versions, Writer};
+pub use tree::{Directory, StoredValue, TreeEntry};
+pub use view::{LastLink, Namespace, ValueReader, View, no_namespace};
+pub use writer::{StoreTransaction, Versions, Writer};
 
 /// The credentials of the instance owner, whoever that is.
 pub const OWNER: Cred = Cred { userid: UserId::UNKNOWN, roles: Roles::OWNER };

@@ -15,9 +15,9 @@ use crate::catalog::Catalog;
 use crate::disk::Disk;
 use crate::draft::Draft;
 use crate::edit::Edit;
-use crate::log::{Appender, Item, Log, Scan, Scanned};
+use crate::log::{Appender, Log, RecordItem, Scan, Scanned};
 use crate::manifest::{self, Manifest};
-use crate::tree::{Encoder, Value, Verbatim};
+use crate::tree::{Encoder, StoredValue, Verbatim};
 use crate::view::{Namespace, View};
 use crate::{OWNER, Writer, audit};
 
@@ -27,16 +27,16 @@ const FIRST_RECORD_SIZE: u64 = 40;
 
 /// How a store is opened.
 #[derive(Clone, Copy, Debug)]
-pub struct Options {
+pub struct StoreOptions {
     /// The hash that it must have. If absent, it keeps the one that it has, and a new store takes SHA-1.
     pub hash: Option<HashAlgorithm>,
     /// A directory with more entries than this is hashed as an `hdir` (RFC 11).
     pub maxdirent: usize,
 }
 
-impl Default for Options {
-    fn default() -> Options {
-        Options { hash: None, maxdirent: 1024 }
+impl Default for StoreOptions {
+    fn default() -> StoreOptions {
+        StoreOptions { hash: None, maxdirent: 1024 }
     }
 }
 
@@ -53,7 +53,7 @@ pub(crate) type OnDamage<'a> = &'a mut dyn FnMut(Error) -> Result<(), Error>;
 impl Writer {
     /// Opens the store that is on a disk, or makes one. A torn end of the log is dropped. Any other damage is an
     /// error, and so is a newer format.
-    pub fn open(disk: Arc<dyn Disk>, options: Options) -> Result<Writer, Error> {
+    pub fn open(disk: Arc<dyn Disk>, options: StoreOptions) -> Result<Writer, Error> {
         let files = disk.list()?;
         let is_from_interrupted_create = |(name, size): &(String, u64)| {
             name != manifest::NAME && (manifest::generation_of(name).is_none() || *size <= FIRST_RECORD_SIZE)
@@ -78,14 +78,14 @@ impl Writer {
         Ok(writer)
     }
 
-    fn create(disk: Arc<dyn Disk>, options: Options) -> Result<Writer, Error> {
+    fn create(disk: Arc<dyn Disk>, options: StoreOptions) -> Result<Writer, Error> {
         let manifest = Manifest::new(options.hash.unwrap_or_default());
         let log = Log::open(&*disk, manifest, &[])?;
         let (mut head, mut appender) = (View::new(log.clone()), Appender::new(disk.clone(), log, 0));
         let (primary, mut encoded) = (Namespace::new(UserId::UNKNOWN), Vec::new());
         primary.encode(PRIMARY, &mut Encoder { placer: &mut Verbatim, out: &mut encoded })?;
         head.set(PRIMARY.into(), Some(primary));
-        appender.add(Item::Namespaces, &encoded);
+        appender.add(RecordItem::Namespaces, &encoded);
         appender.flush()?;
         manifest.write(&*disk)?;
         Ok(Writer::new(options, head, appender, Catalog::new(disk, manifest.catalog_name())))
@@ -94,7 +94,7 @@ impl Writer {
     /// Reads a store without changing it.
     pub(crate) fn load(
         disk: Arc<dyn Disk>,
-        options: Options,
+        options: StoreOptions,
         verify: Verify,
         on_damage: OnDamage,
     ) -> Result<Writer, Error> {
@@ -143,14 +143,14 @@ impl Writer {
 fn replay(body: &[u8], head: &mut View, catalog: &mut Catalog, on_damage: OnDamage) -> Result<(), Error> {
     let mut input = Unpacker::new(body);
     while !input.rest().is_empty() {
-        let replayed = match Item::unpack(&mut input) {
+        let replayed = match RecordItem::unpack(&mut input) {
             Err(cause) => return on_damage(cause.into()),
-            Ok((Item::Data, _)) => Ok(()),
-            Ok((Item::Transaction, edits)) => replay_transaction(edits, head, catalog),
-            Ok((Item::Namespaces, all)) => {
+            Ok((RecordItem::Data, _)) => Ok(()),
+            Ok((RecordItem::Transaction, edits)) => replay_transaction(edits, head, catalog),
+            Ok((RecordItem::Namespaces, all)) => {
                 Namespace::unpack_all(all).map(|all| head.namespaces.extend(all)).map_err(Error::from)
             }
-            Ok((Item::Blob, blob)) => replay_blob(blob, catalog).map_err(Error::from),
+            Ok((RecordItem::Blob, blob)) => replay_blob(blob, catalog).map_err(Error::from),
         };
         replayed.or_else(&mut *on_damage)?;
     }
@@ -175,6 +175,6 @@ fn replay_transaction(edits: &[u8], head: &mut View, catalog: &mut Catalog) -> R
 fn replay_blob(blob: &[u8], catalog: &mut Catalog) -> Result<(), Malformed> {
     let mut input = Unpacker::new(blob);
     let blobref = Blobref::from_digest(input.bytes()?).ok_or(Malformed)?;
-    catalog.blobs.insert(blobref, Value::unpack(&mut input)?);
+    catalog.blobs.insert(blobref, StoredValue::unpack(&mut input)?);
     Ok(())
 }

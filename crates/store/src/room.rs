@@ -2,7 +2,7 @@
 //! Freeing space on a full disk, where even a removal needs space for its log record.
 //!
 //! The store keeps a reserve file, which it shrinks to make room. Transactions that end a job may use half of it, and
-//! those that remove keys three quarters. The rest is for [`Writer::hollow`], which collects garbage by punching holes
+//! those that remove keys three quarters. The rest is for [`Writer::collect_in_place`], which collects garbage by punching holes
 //! in the log's files when there is no room for a copy.
 
 use std::ops::Range;
@@ -13,11 +13,11 @@ use ferroflux_wire::{Errno, Error};
 use crate::catalog::Catalog;
 use crate::collect::LiveBytes;
 use crate::draft::{Commit, Undo};
-use crate::log::{self, Appender, Item, Log};
+use crate::log::{self, Appender, Log, RecordItem};
 use crate::manifest::Manifest;
 use crate::tree::Verbatim;
 use crate::view::View;
-use crate::{Transaction, Versions, Writer, path};
+use crate::{StoreTransaction, Versions, Writer, path};
 
 /// The unit in which file systems allocate space.
 const BLOCK_SIZE: u64 = if cfg!(test) { 64 } else { 4096 };
@@ -27,7 +27,7 @@ const RESERVE_SIZES: Range<u64> = 1 << 18..1 << 28;
 /// The most for a store that is not durable. It is often on tmpfs, where the reserve takes memory.
 const LARGEST_UNSYNCED_RESERVE: u64 = 1 << 24;
 
-impl Transaction {
+impl StoreTransaction {
     /// How many bytes of `reserve` this transaction must leave unused. `None` if it may not use the reserve at all.
     fn reserve_to_keep(&self, reserve: u64) -> Option<u64> {
         let frees = |op: &Op| matches!(op, Op::Unlink(key) | Op::Prune(key) if path::may_hold_much(key));
@@ -70,7 +70,11 @@ impl Writer {
     }
 
     /// Commits once more, each alone, those transactions that found no room and may use the reserve.
-    pub(crate) fn retry_from_reserve(&mut self, transactions: &[Transaction], results: &mut [Result<Commit, Error>]) {
+    pub(crate) fn retry_from_reserve(
+        &mut self,
+        transactions: &[StoreTransaction],
+        results: &mut [Result<Commit, Error>],
+    ) {
         let is_full = |result: &Result<Commit, Error>| result.as_ref().is_err_and(|error| error.errno == Errno::ENOSPC);
         // The shares are fractions of the reserve that was really allocated, which on a nearly full disk is less than
         // the wanted size.
@@ -96,7 +100,7 @@ impl Writer {
     /// Collects garbage in place. It frees the blocks that hold nothing else, and drops the blobs as a copy does.
     ///
     /// Earlier views can afterwards read only what is still referred to.
-    pub fn hollow(&mut self) -> Result<(), Error> {
+    pub fn collect_in_place(&mut self) -> Result<(), Error> {
         let disk = self.appender.disk.clone();
         self.reserve_due = u64::MAX;
         if disk.reserve() > 0 {
@@ -114,7 +118,7 @@ impl Writer {
         let (disk, start) = (self.appender.disk.clone(), self.log_size());
         let manifest = self.appender.log.manifest.starting_at(start);
         let namespaces = self.head.encode(&mut Verbatim)?;
-        self.appender.add(Item::Namespaces, &namespaces);
+        self.appender.add(RecordItem::Namespaces, &namespaces);
         self.flush()?;
 
         // The catalog must not outlive the blobs that it lists.

@@ -11,7 +11,7 @@ use rustc_hash::FxHashMap;
 use smallvec::SmallVec;
 
 use crate::log::Appender;
-use crate::tree::{Content, Encoder, Link, NodeId, Part, Placer, Stored};
+use crate::tree::{Encoder, NodeId, NodeLink, Placer, Stored, ValueContent, ValuePart};
 
 /// flux-core keeps a value in its directory if it takes at most 72 characters of base64.
 const INLINE_SIZE: usize = 54;
@@ -23,22 +23,22 @@ const PART_SIZE: usize = if cfg!(test) { 100 } else { 1 << 16 };
 const SHARED_SIZE: usize = 1 << 21;
 
 /// The parts of one write. None is a run.
-pub(crate) type Parts = SmallVec<[Part; 4]>;
+pub(crate) type Parts = SmallVec<[ValuePart; 4]>;
 
 /// Adds the bytes of one write to the log, however short they are.
 pub(crate) fn store(appender: &mut Appender, bytes: &[u8]) -> Parts {
     let mut parts = Parts::new();
     if bytes.is_empty() {
-        push(&mut parts, Content::Stored(appender.add_data(bytes)));
+        push(&mut parts, ValueContent::Stored(appender.add_data(bytes)));
     }
     for chunk in bytes.chunks(PART_SIZE) {
-        push(&mut parts, Content::Stored(appender.add_data(chunk)));
+        push(&mut parts, ValueContent::Stored(appender.add_data(chunk)));
     }
     parts
 }
 
-fn push(parts: &mut Parts, content: Content) {
-    parts.push(Part::Bytes { begins_write: parts.is_empty(), content });
+fn push(parts: &mut Parts, content: ValueContent) {
+    parts.push(ValuePart::Bytes { begins_write: parts.is_empty(), content });
 }
 
 /// The shared pieces that were written lately, such as the environments of jobs.
@@ -55,14 +55,14 @@ impl SharedPieces {
     pub fn stage(&mut self, appender: &mut Appender, value: &kvs::Value) -> Parts {
         let mut parts = Parts::new();
         if value.size() <= INLINE_SIZE {
-            push(&mut parts, Content::Inline((*value.to_bytes()).into()));
+            push(&mut parts, ValueContent::Inline((*value.to_bytes()).into()));
             return parts;
         }
         for piece in value.0.iter().filter(|piece| !piece.bytes.is_empty()) {
             let is_shared = piece.shared && (INLINE_SIZE..SHARED_SIZE).contains(&piece.bytes.len());
             let stored = if is_shared { self.share(appender, &piece.bytes) } else { store(appender, &piece.bytes) };
             for part in stored {
-                if let Part::Bytes { content, .. } = part {
+                if let ValuePart::Bytes { content, .. } = part {
                     push(&mut parts, content);
                 }
             }
@@ -72,7 +72,7 @@ impl SharedPieces {
 
     /// Forgets the pieces from an address on, which were never written.
     pub fn forget_from(&mut self, address: u64) {
-        let is_written = |part: &Part| matches!(part, Part::Bytes { content: Content::Stored(extent), .. } if extent.address < address);
+        let is_written = |part: &ValuePart| matches!(part, ValuePart::Bytes { content: ValueContent::Stored(extent), .. } if extent.address < address);
         self.known.retain(|_, (_, parts)| parts.iter().all(is_written));
     }
 
@@ -107,10 +107,10 @@ impl<'a> Spill<'a> {
 }
 
 impl Placer for Spill<'_> {
-    fn place_node(&mut self, link: &Link, scratch: &mut Vec<u8>) -> Result<Stored, Error> {
+    fn place_node(&mut self, link: &NodeLink, scratch: &mut Vec<u8>) -> Result<Stored, Error> {
         let node = match link {
-            Link::Stored(stored) => return Ok(*stored),
-            Link::Memory(node) => node,
+            NodeLink::Stored(stored) => return Ok(*stored),
+            NodeLink::Memory(node) => node,
         };
         let is_shared = Arc::strong_count(node) > 1;
         if is_shared && let Some(stored) = self.placed.get(&link.id()) {

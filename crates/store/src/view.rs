@@ -13,7 +13,7 @@ use smol_str::SmolStr;
 
 use crate::log::Log;
 use crate::path;
-use crate::tree::{Directory, Encoder, Entry, Nodes, Placer, Value};
+use crate::tree::{Directory, Encoder, Nodes, Placer, StoredValue, TreeEntry};
 
 /// One version of a namespace.
 #[derive(Clone, Debug)]
@@ -60,21 +60,21 @@ pub enum LastLink {
 
 /// Reads the bytes of values, even after garbage collection has removed their files.
 #[derive(Clone)]
-pub struct Reader(pub(crate) Nodes);
+pub struct ValueReader(pub(crate) Nodes);
 
-impl Reader {
+impl ValueReader {
     /// Forgets the nodes that were read from disk.
     pub fn drop_cache(&mut self) {
         self.0 = self.0.clone();
     }
 
     /// At most `limit` bytes of a value, from `offset`.
-    pub fn read(&self, value: &Value, offset: u64, limit: u64) -> Result<Bytes, Error> {
+    pub fn read(&self, value: &StoredValue, offset: u64, limit: u64) -> Result<Bytes, Error> {
         value.read(offset, limit, &self.0).map(Bytes::from)
     }
 
     /// The bytes of a value from `offset` to the end of the put or append that wrote them.
-    pub fn read_write(&self, value: &Value, offset: u64) -> Result<Bytes, Error> {
+    pub fn read_write(&self, value: &StoredValue, offset: u64) -> Result<Bytes, Error> {
         value.read_write(offset, &self.0).map(Bytes::from)
     }
 }
@@ -84,12 +84,12 @@ impl Reader {
 pub struct View {
     pub(crate) namespaces: BTreeMap<SmolStr, Namespace>,
     /// Reads the values that are found in this view.
-    pub reader: Reader,
+    pub reader: ValueReader,
 }
 
 impl View {
     pub(crate) fn new(log: Arc<Log>) -> View {
-        View { namespaces: BTreeMap::new(), reader: Reader(Nodes::new(log)) }
+        View { namespaces: BTreeMap::new(), reader: ValueReader(Nodes::new(log)) }
     }
 
     pub(crate) fn nodes(&self) -> &Nodes {
@@ -125,7 +125,7 @@ impl View {
     }
 
     /// Finds a key.
-    pub fn find(&self, key: &Key, last: LastLink, cred: Cred) -> Result<Entry, Error> {
+    pub fn find(&self, key: &Key, last: LastLink, cred: Cred) -> Result<TreeEntry, Error> {
         self.trace(key, last, cred, |_, _| {})
     }
 
@@ -137,22 +137,22 @@ impl View {
         last: LastLink,
         cred: Cred,
         mut tried: impl FnMut(&str, &str),
-    ) -> Result<Entry, Error> {
+    ) -> Result<TreeEntry, Error> {
         let mut target = None;
         'links: for _ in 0..=path::MAX_LINKS {
             let current = target.as_ref().unwrap_or(key);
             let normal = path::normalize(&current.path)?;
             tried(&current.namespace, &normal);
-            let mut entry = Entry::Directory(self.namespace(&current.namespace, cred)?.root.clone());
+            let mut entry = TreeEntry::Directory(self.namespace(&current.namespace, cred)?.root.clone());
             let mut rest = &*normal;
             while !rest.is_empty() {
-                let (Entry::Directory(directory), (name, below)) = (&entry, path::split_first(rest)) else {
+                let (TreeEntry::Directory(directory), (name, below)) = (&entry, path::split_first(rest)) else {
                     return Err(path::missing(key));
                 };
                 let found = directory.get(name, self.nodes()).map_err(|error| error.context(key))?;
                 entry = found.ok_or_else(|| path::missing(key))?;
                 rest = below;
-                if let Entry::Symlink(link) = &entry
+                if let TreeEntry::Symlink(link) = &entry
                     && (last == LastLink::Follow || !rest.is_empty())
                 {
                     target = Some(path::follow(link, &current.namespace, rest));
@@ -165,7 +165,7 @@ impl View {
     }
 
     /// Finds a key that must be a value.
-    pub fn value(&self, key: &Key, cred: Cred) -> Result<Value, Error> {
+    pub fn value(&self, key: &Key, cred: Cred) -> Result<StoredValue, Error> {
         self.find(key, LastLink::Follow, cred)?.into_value(key)
     }
 
@@ -181,15 +181,15 @@ impl View {
     }
 }
 
-impl Entry {
+impl TreeEntry {
     /// The value that was found at `key`, or `EISDIR`.
-    pub fn into_value(self, key: &Key) -> Result<Value, Error> {
-        if let Entry::Value(value) = self { Ok(value) } else { Err(is_directory(key)) }
+    pub fn into_value(self, key: &Key) -> Result<StoredValue, Error> {
+        if let TreeEntry::Value(value) = self { Ok(value) } else { Err(is_directory(key)) }
     }
 
     /// The directory that was found at `key`, or `ENOTDIR`.
     pub fn into_directory(self, key: &Key) -> Result<Directory, Error> {
-        if let Entry::Directory(directory) = self { Ok(directory) } else { Err(not_directory(key)) }
+        if let TreeEntry::Directory(directory) = self { Ok(directory) } else { Err(not_directory(key)) }
     }
 }
 

@@ -7,7 +7,7 @@ use std::mem;
 use std::sync::Arc;
 
 use ferroflux_wire::proto::content::HashAlgorithm;
-use ferroflux_wire::proto::kvs::{Identity, Key, Op, PRIMARY, TreeObject};
+use ferroflux_wire::proto::kvs::{Key, Op, PRIMARY, StoreIdentity, TreeObject};
 use ferroflux_wire::{Cred, Errno, Error};
 use smol_str::SmolStr;
 
@@ -15,11 +15,11 @@ use crate::catalog::{Catalog, Checkpoint};
 use crate::disk::Disk;
 use crate::draft::{Commit, Draft, Undo};
 use crate::edit::Edit;
-use crate::log::{Appender, Item};
+use crate::log::{Appender, RecordItem};
 use crate::stage::{SharedPieces, Spill};
-use crate::tree::{Directory, Encoder, Entry, Link, Value, Verbatim};
+use crate::tree::{Directory, Encoder, NodeLink, StoredValue, TreeEntry, Verbatim};
 use crate::view::{LastLink, Namespace, View};
-use crate::{OWNER, Options, catalog, objects, path};
+use crate::{OWNER, StoreOptions, catalog, objects, path};
 
 /// The tree is spilled after this many edits, which bounds the memory that it takes.
 const SPILL_EDITS: usize = if cfg!(test) { 20 } else { 1 << 13 };
@@ -36,7 +36,7 @@ const MAX_GUEST_DEPTH: usize = path::MAX_KEY_DEPTH - 8;
 
 /// Changes that are made together or not at all.
 #[derive(Clone, Debug)]
-pub struct Transaction {
+pub struct StoreTransaction {
     /// The changes, in order.
     pub ops: Vec<Op>,
     /// Who asks for them.
@@ -45,10 +45,10 @@ pub struct Transaction {
     pub ends_job: bool,
 }
 
-impl Transaction {
+impl StoreTransaction {
     /// An ordinary transaction.
-    pub fn new(ops: Vec<Op>, cred: Cred) -> Transaction {
-        Transaction { ops, cred, ends_job: false }
+    pub fn new(ops: Vec<Op>, cred: Cred) -> StoreTransaction {
+        StoreTransaction { ops, cred, ends_job: false }
     }
 
     /// Whether it reads the content store, which may take long.
@@ -78,7 +78,7 @@ pub enum Versions {
 
 /// An open store.
 pub struct Writer {
-    pub(crate) options: Options,
+    pub(crate) options: StoreOptions,
     pub(crate) head: View,
     pub(crate) appender: Appender,
     pub(crate) catalog: Catalog,
@@ -103,7 +103,7 @@ pub struct Writer {
 }
 
 impl Writer {
-    pub(crate) fn new(options: Options, head: View, appender: Appender, catalog: Catalog) -> Writer {
+    pub(crate) fn new(options: StoreOptions, head: View, appender: Appender, catalog: Catalog) -> Writer {
         let is_collected = appender.log.manifest.is_collected();
         let unhashed =
             head.namespaces().filter(|_| is_collected).map(|(_, namespace)| namespace.root.clone()).collect();
@@ -138,9 +138,9 @@ impl Writer {
 
     /// A unique name for this store. It is a hash of the id, which must stay secret because it salts the log's
     /// checksums.
-    pub fn identity(&self) -> Identity {
+    pub fn identity(&self) -> StoreIdentity {
         let store = objects::digest(HashAlgorithm::Sha256, self.appender.log.manifest.id.as_bytes()).to_string();
-        Identity { store, durable: self.is_durable() }
+        StoreIdentity { store, durable: self.is_durable() }
     }
 
     /// Whether commits are synced.
@@ -158,7 +158,7 @@ impl Writer {
         self.failure.as_ref()
     }
 
-    /// Changes [`Options::maxdirent`] for the directories that have not been hashed.
+    /// Changes [`StoreOptions::maxdirent`] for the directories that have not been hashed.
     pub fn set_maxdirent(&mut self, maxdirent: usize) {
         self.options.maxdirent = maxdirent;
     }
@@ -185,7 +185,7 @@ impl Writer {
 
     /// Commits transactions in order, with one write and one sync. Each succeeds or fails by itself, unless the disk
     /// fails them all.
-    pub fn commit(&mut self, transactions: &[Transaction], versions: Versions) -> Vec<Result<Commit, Error>> {
+    pub fn commit(&mut self, transactions: &[StoreTransaction], versions: Versions) -> Vec<Result<Commit, Error>> {
         self.recover_blobs(transactions);
         let mut results = self.commit_group(transactions, versions);
         if self.failure.is_some() {
@@ -197,7 +197,7 @@ impl Writer {
 
     pub(crate) fn commit_group(
         &mut self,
-        transactions: &[Transaction],
+        transactions: &[StoreTransaction],
         versions: Versions,
     ) -> Vec<Result<Commit, Error>> {
         let mut undo = Undo::default();
@@ -226,7 +226,7 @@ impl Writer {
 
     /// Commits one transaction of the instance owner.
     pub fn apply(&mut self, ops: Vec<Op>) -> Result<Commit, Error> {
-        self.commit(&[Transaction::new(ops, crate::OWNER)], Versions::Each).remove(0)
+        self.commit(&[StoreTransaction::new(ops, crate::OWNER)], Versions::Each).remove(0)
     }
 
     /// Records the present state, so that the next start replays nothing.
@@ -284,14 +284,14 @@ impl Writer {
     pub(crate) fn spill(&mut self, mut undo: Undo) -> Result<Vec<(SmolStr, Namespace)>, Error> {
         let (mut spill, mut encoded) = (Spill::new(&mut self.appender), Vec::new());
         for (name, namespace) in self.head.namespaces() {
-            if let Some(Link::Memory(_)) = namespace.root.link {
+            if let Some(NodeLink::Memory(_)) = namespace.root.link {
                 undo.save(name, Some(namespace));
                 namespace.encode(name, &mut Encoder { placer: &mut spill, out: &mut encoded })?;
             }
         }
         let (digests, spilled) = (spill.digests, Namespace::unpack_all(&encoded)?);
         if !spilled.is_empty() {
-            self.appender.add(Item::Namespaces, &encoded);
+            self.appender.add(RecordItem::Namespaces, &encoded);
         }
         self.flush_or_undo(undo)?;
         self.head.namespaces.extend(spilled.iter().cloned());
@@ -301,7 +301,7 @@ impl Writer {
     }
 
     /// Applies transactions to the head as one, and adds them to the record. The first gets all the changes.
-    fn stage(&mut self, group: &[Transaction], undo: &mut Undo) -> Result<Vec<Commit>, Error> {
+    fn stage(&mut self, group: &[StoreTransaction], undo: &mut Undo) -> Result<Vec<Commit>, Error> {
         let (mark, edits_before) = (self.appender.mark(), self.edits_since_spill);
         let (mut draft, mut encoded) = (Draft::default(), Vec::new());
         let staged = group.iter().map(|transaction| self.stage_ops(transaction, &mut draft, &mut encoded));
@@ -316,7 +316,7 @@ impl Writer {
             }
         };
         if !encoded.is_empty() {
-            self.appender.add(Item::Transaction, &encoded);
+            self.appender.add(RecordItem::Transaction, &encoded);
         }
         let mut changes = draft.finish(&self.head, undo);
         Ok(versions.into_iter().map(|version| Commit { version, ..mem::take(&mut changes) }).collect())
@@ -325,7 +325,7 @@ impl Writer {
     /// Gives the version that answers the transaction.
     fn stage_ops(
         &mut self,
-        Transaction { ops, cred, .. }: &Transaction,
+        StoreTransaction { ops, cred, .. }: &StoreTransaction,
         draft: &mut Draft,
         out: &mut Vec<u8>,
     ) -> Result<u64, Error> {
@@ -366,14 +366,16 @@ impl Writer {
     fn edits_for(&mut self, op: &Op) -> Result<[Option<Edit>; 2], Error> {
         let mut parts = |value| self.shared.stage(&mut self.appender, value);
         let edit = match op {
-            Op::Put(key, value) => Edit::Set(key.clone(), Entry::Value(Value::default().extended(&parts(value)))),
-            Op::Append(key, value) => Edit::Append(key.clone(), Value(parts(value).as_slice().into())),
+            Op::Put(key, value) => {
+                Edit::Set(key.clone(), TreeEntry::Value(StoredValue::default().extended(&parts(value))))
+            }
+            Op::Append(key, value) => Edit::Append(key.clone(), StoredValue(parts(value).as_slice().into())),
             Op::Unlink(key) => Edit::Unlink(key.clone()),
             Op::Prune(key) => Edit::Prune(key.clone()),
-            Op::Mkdir(key) => Edit::Set(key.clone(), Entry::Directory(Directory::default())),
+            Op::Mkdir(key) => Edit::Set(key.clone(), TreeEntry::Directory(Directory::default())),
             Op::Symlink(key, link) => {
                 path::check_link(link)?;
-                Edit::Set(key.clone(), Entry::Symlink(Arc::new(link.clone())))
+                Edit::Set(key.clone(), TreeEntry::Symlink(Arc::new(link.clone())))
             }
             Op::PutObject(key, object) => {
                 Edit::Set(key.clone(), self.import(object.clone()).map_err(|error| error.context(key))?)

@@ -11,7 +11,7 @@ use std::path::{Path, PathBuf};
 
 use rustix::fs::{Access, access};
 
-use crate::spawn::{Environment, describe};
+use crate::spawn::{SpawnEnvironment, describe};
 
 /// The directory that takes the place of a `TMPDIR` which can't be used.
 pub const DEFAULT_TMPDIR: &str = "/tmp";
@@ -22,14 +22,14 @@ pub const DEFAULT_TMPDIR: &str = "/tmp";
 pub struct TmpdirReplaced(PathBuf, io::Error);
 
 /// Makes `HOSTNAME` name this node, if it is set.
-pub fn correct_hostname(environment: &mut Environment) {
+pub fn correct_hostname(environment: &mut SpawnEnvironment) {
     if environment.get("HOSTNAME").is_some() {
         environment.set("HOSTNAME", crate::hostname());
     }
 }
 
 /// Creates the directory that `TMPDIR` names, or else replaces the variable. A relative path starts at `cwd`.
-pub fn prepare_tmpdir(environment: &mut Environment, cwd: Option<&Path>) -> Result<(), TmpdirReplaced> {
+pub fn prepare_tmpdir(environment: &mut SpawnEnvironment, cwd: Option<&Path>) -> Result<(), TmpdirReplaced> {
     let Some(value) = environment.get("TMPDIR").filter(|value| !value.is_empty()) else { return Ok(()) };
     let path = cwd.unwrap_or(Path::new("")).join(OsStr::from_bytes(value));
     if let Err(error) = ensure_writable_directory(&path) {

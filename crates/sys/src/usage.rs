@@ -91,13 +91,13 @@ mod tests {
     use std::hint::black_box;
 
     use super::*;
-    use crate::spawn::{Command, Environment, Strings};
+    use crate::spawn::{Command, SpawnEnvironment, Strings};
 
     const MIB: u64 = 1 << 20;
 
     fn peak_of(script: &str) -> u64 {
         let arguments = Strings::from_iter(["sh", "-c", script]);
-        let environment = Environment::inherited();
+        let environment = SpawnEnvironment::inherited();
         let (child, parent_rss) = measure_spawns(|| Command::new(&arguments, &environment).spawn().unwrap());
         let pidfd = child.pidfd().unwrap();
         let mut exit = [rustix::event::PollFd::new(&pidfd, rustix::event::PollFlags::IN)];

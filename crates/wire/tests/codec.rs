@@ -4,7 +4,7 @@
 use ferroflux_format::{Rank, UserId};
 use ferroflux_wire::codec::{CodecError, Decoder, encode};
 use ferroflux_wire::proto::job_info::Chunk;
-use ferroflux_wire::proto::log::Record;
+use ferroflux_wire::proto::log::LogRecord;
 use ferroflux_wire::{
     Body, Bytes, Cred, Empty, Errno, Flags, Hop, Kind, Matchtag, Message, Payload, Raw, Roles, Route, Target,
 };
@@ -114,7 +114,7 @@ proptest! {
 #[test]
 fn a_log_record_has_its_severity_where_flux_core_puts_it() {
     let text = Bytes::from("<24>1 2026-01-02T03:04:05.000006Z 1 app 77 - - a b\0");
-    let record = Record::decode(Some(text.clone())).unwrap();
+    let record = LogRecord::decode(Some(text.clone())).unwrap();
     assert_eq!(record.to_string(), "2026-01-02T03:04:05.000006Z app.err[1]: a b");
     assert_eq!(record.encode(), Some(text));
 }

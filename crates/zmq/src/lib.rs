@@ -4,7 +4,7 @@
 //! Nothing here blocks, except dropping the last handle of a [`Context`], which waits for its sockets' linger time.
 //!
 //! # Polling
-//! The descriptor of a [`Socket`], [`Monitor`] or [`Authenticator`] becomes readable when the socket's state *may* have
+//! The descriptor of a [`Socket`], [`SocketMonitor`] or [`Authenticator`] becomes readable when the socket's state *may* have
 //! changed, and any call on the socket can consume that signal. So before sleeping, after any send or receive, either
 //! receive until there is nothing left, or check [`Socket::events`].
 #![allow(unsafe_code)]
@@ -26,6 +26,6 @@ pub use context::{Context, version};
 pub use error::{Error, SendError};
 pub use frame::Frame;
 pub use key::{KeyError, KeyPair, PublicKey, SecretKey};
-pub use monitor::{Event, EventKind, HandshakeFailure, Monitor};
-pub use socket::{Events, Socket};
-pub use zap::{Authenticator, Verdict};
+pub use monitor::{EventKind, HandshakeFailure, SocketEvent, SocketMonitor};
+pub use socket::{Readiness, Socket};
+pub use zap::{Authenticator, ZapDecision};

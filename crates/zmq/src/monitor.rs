@@ -11,11 +11,11 @@ use crate::{Error, Socket, ffi};
 
 /// The receiving end of a socket's reports.
 #[derive(Debug)]
-pub struct Monitor(Socket);
+pub struct SocketMonitor(Socket);
 
 /// A change in the state of one connection.
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Event {
+pub struct SocketEvent {
     pub kind: EventKind,
     /// The endpoint that the socket bound or connected to. A ROUTER's events do not say which peer they concern.
     pub endpoint: String,
@@ -55,7 +55,7 @@ const WANTED: u16 = ffi::EVENT_DISCONNECTED
 
 impl Socket {
     /// Starts to report this socket's connections. Call it before binding or connecting, and poll the monitor.
-    pub fn start_monitor(&mut self) -> Result<&Monitor, Error> {
+    pub fn start_monitor(&mut self) -> Result<&SocketMonitor, Error> {
         static NEXT: AtomicU64 = AtomicU64::new(0);
         let endpoint = format!("inproc://monitor-{}", NEXT.fetch_add(1, Ordering::Relaxed));
         let name = c_string(&endpoint)?;
@@ -67,22 +67,22 @@ impl Socket {
         receiver.connect(&endpoint)?;
         // A socket's descriptor signals only after it has once been found empty.
         receiver.events()?;
-        Ok(self.monitor.insert(Box::new(Monitor(receiver))))
+        Ok(self.monitor.insert(Box::new(SocketMonitor(receiver))))
     }
 
-    pub fn monitor(&self) -> Option<&Monitor> {
+    pub fn monitor(&self) -> Option<&SocketMonitor> {
         self.monitor.as_deref()
     }
 
     /// The monitor's next event, if one waits. Call it until it gives `None`.
-    pub fn next_event(&self) -> Result<Option<Event>, Error> {
-        let Some(Monitor(receiver)) = self.monitor() else { return Ok(None) };
+    pub fn next_event(&self) -> Result<Option<SocketEvent>, Error> {
+        let Some(SocketMonitor(receiver)) = self.monitor() else { return Ok(None) };
         let mut frames = Vec::new();
         while receiver.recv(&mut frames)? {
             if let [head, endpoint] = frames.as_slice()
                 && let Some(kind) = decode(head)
             {
-                return Ok(Some(Event { kind, endpoint: String::from_utf8_lossy(endpoint).into_owned() }));
+                return Ok(Some(SocketEvent { kind, endpoint: String::from_utf8_lossy(endpoint).into_owned() }));
             }
         }
         Ok(None)
@@ -104,13 +104,13 @@ fn decode(head: &[u8]) -> Option<EventKind> {
     Some(EventKind::HandshakeFailed(failure))
 }
 
-impl AsFd for Monitor {
+impl AsFd for SocketMonitor {
     fn as_fd(&self) -> BorrowedFd<'_> {
         self.0.as_fd()
     }
 }
 
-impl AsRawFd for Monitor {
+impl AsRawFd for SocketMonitor {
     fn as_raw_fd(&self) -> RawFd {
         self.0.as_raw_fd()
     }

@@ -6,7 +6,7 @@ use std::os::fd::{AsFd, AsRawFd, BorrowedFd, RawFd};
 use std::ptr::NonNull;
 
 use crate::error::retry;
-use crate::{Context, Error, Frame, Monitor, SendError, ffi};
+use crate::{Context, Error, Frame, SendError, SocketMonitor, ffi};
 
 /// A socket. Set its options before it binds or connects. Unlike libzmq's default, it does not linger when dropped.
 #[derive(Debug)]
@@ -15,7 +15,7 @@ pub struct Socket {
     fd: RawFd,
     /// The socket owns its monitor, because libzmq's I/O thread would block if it sent an event to a monitor that was
     /// dropped.
-    pub(crate) monitor: Option<Box<Monitor>>,
+    pub(crate) monitor: Option<Box<SocketMonitor>>,
     context: Context,
 }
 
@@ -24,7 +24,7 @@ unsafe impl Send for Socket {}
 
 /// Whether a socket can receive or send without blocking (`ZMQ_EVENTS`).
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Events {
+pub struct Readiness {
     pub readable: bool,
     pub writable: bool,
 }
@@ -88,9 +88,9 @@ impl Socket {
     }
 
     /// Whether the socket can receive or send now. This also rearms its descriptor.
-    pub fn events(&self) -> Result<Events, Error> {
+    pub fn events(&self) -> Result<Readiness, Error> {
         let events = self.get_int(ffi::EVENTS)?;
-        Ok(Events { readable: events & ffi::POLLIN != 0, writable: events & ffi::POLLOUT != 0 })
+        Ok(Readiness { readable: events & ffi::POLLIN != 0, writable: events & ffi::POLLOUT != 0 })
     }
 
     pub(crate) fn context(&self) -> &Context {

@@ -20,7 +20,7 @@ pub struct Authenticator {
 
 /// The decision to admit or refuse one client.
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Verdict {
+pub struct ZapDecision {
     pub admitted: bool,
     /// The key that the client proved to hold.
     pub key: Option<PublicKey>,
@@ -43,7 +43,7 @@ impl Authenticator {
     }
 
     /// Answers the next waiting handshake, if there is one. Call it until it gives `None`.
-    pub fn next_verdict(&self) -> Result<Option<Verdict>, Error> {
+    pub fn next_verdict(&self) -> Result<Option<ZapDecision>, Error> {
         let mut request = Vec::new();
         if !self.socket.recv(&mut request)? {
             return Ok(None);
@@ -57,7 +57,7 @@ impl Authenticator {
         {
             return Err(error);
         }
-        Ok(Some(Verdict { admitted, key, address: String::from_utf8_lossy(field(3)).into_owned() }))
+        Ok(Some(ZapDecision { admitted, key, address: String::from_utf8_lossy(field(3)).into_owned() }))
     }
 }
 

@@ -9,7 +9,7 @@ use std::sync::Arc;
 
 use base64::prelude::{BASE64_URL_SAFE_NO_PAD, Engine};
 use ferroflux_format::{Hostlist, Rank, Taskmap, json};
-use ferroflux_pmi::{Client, Launch, mapping};
+use ferroflux_pmi::{Client, LaunchEnvironment, mapping};
 use ferroflux_sys::inherited;
 use ferroflux_wire::{Errno, Error};
 use ferroflux_zmq::KeyPair;
@@ -49,7 +49,9 @@ fn failure(error: impl std::fmt::Display) -> Error {
 
 impl PmiLauncher {
     pub fn from_env() -> Result<Option<PmiLauncher>, Error> {
-        let Some(Launch { fd, rank, size, .. }) = Launch::from_env().map_err(failure)? else { return Ok(None) };
+        let Some(LaunchEnvironment { fd, rank, size, .. }) = LaunchEnvironment::from_env().map_err(failure)? else {
+            return Ok(None);
+        };
         let socket = inherited::claim(fd).map_err(|error| failure(format_args!("PMI_FD={fd}: {error}")))?;
         Ok(Some(PmiLauncher { rank: Rank(rank), size, pmi: Client::init(File::from(socket)).map_err(failure)? }))
     }

@@ -16,7 +16,7 @@ use ferroflux_wire::Error;
 
 use crate::attributes::Attributes;
 use crate::settings::{Tbon, Timing};
-use crate::simulated::Role;
+use crate::simulated::SimulatedSetup;
 use crate::sockets::Sockets;
 use crate::{COMPATIBLE_VERSION, Config, Tree};
 
@@ -80,7 +80,7 @@ pub fn begin(config: &Config, attributes: &mut Attributes, may_nest: bool) -> Re
 }
 
 /// Takes the rank and the tree from a simulation.
-pub fn simulate(role: &Role, attributes: &mut Attributes) -> Result<TreePosition, Error> {
+pub fn simulate(role: &SimulatedSetup, attributes: &mut Attributes) -> Result<TreePosition, Error> {
     let hostname = role.hosts.get(role.rank.index()).unwrap_or_default();
     attributes.set("hostname", &hostname);
     attributes.set("hostlist", &role.hosts);

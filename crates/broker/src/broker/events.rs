@@ -11,7 +11,7 @@ use crate::{Access, Methods};
 const PRIVATE: u8 = 32;
 
 #[derive(Default)]
-pub struct Events {
+pub struct EventRouter {
     /// The sequence number of the newest event, on rank 0.
     sequence: u32,
 }

@@ -6,7 +6,7 @@ use std::os::fd::AsFd;
 use std::os::unix::ffi::OsStrExt;
 
 use ferroflux_sys::signal;
-use ferroflux_sys::spawn::{Child, Command, Group, Strings};
+use ferroflux_sys::spawn::{Child, Command, ProcessGroup, Strings};
 use ferroflux_wire::proto::broker::{Helper, HelperSignal, HelperStart};
 use ferroflux_wire::{Empty, Errno, Error};
 
@@ -54,7 +54,8 @@ impl Broker {
         let arguments = Strings::from_iter([program.as_os_str().as_bytes()].into_iter().chain(arguments));
         let null = File::options().read(true).write(true).open("/dev/null")?;
         let descriptors = [0, 1, 2].map(|number| (null.as_fd(), number));
-        let command = Command { descriptors: &descriptors, group: Group::Session, ..self.program.command(&arguments) };
+        let command =
+            Command { descriptors: &descriptors, group: ProcessGroup::Session, ..self.program.command(&arguments) };
         let child = command.spawn().map_err(|error| Error::new(Errno(error.errno().cast_unsigned()), error))?;
         cx.reply(caller, Helper::Started { pid: child.id() });
         let caller = caller.clone();

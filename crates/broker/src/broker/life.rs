@@ -7,7 +7,7 @@ use std::time::Duration;
 use ferroflux_client::AWAITED_PARENT;
 use ferroflux_format::{Idset, Rank, Timestamp};
 use ferroflux_wire::proto::broker::{
-    AttrGet, KeepJobs, RESUMABLE, SIGNAL_SPREAD, Shutdown, ShutdownKeepsJobs, Stage, State, StateGet, StateWait,
+    AttrGet, BrokerStatus, KeepJobs, RESUMABLE, SIGNAL_SPREAD, Shutdown, ShutdownKeepsJobs, Stage, StateGet, StateWait,
     TERMINATED,
 };
 use ferroflux_wire::{Cred, Empty, Errno, Error, Event, Message, Payload, Sender};
@@ -17,7 +17,7 @@ use crate::{Access, Caller, Level, Methods, Ranks};
 
 /// Why a broker's loop has ended.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Ending {
+pub enum BrokerExit {
     /// The process is to exit with this code.
     Exit(u8),
     /// The broker lost its parent, and is to start afresh and join again.
@@ -29,7 +29,7 @@ pub struct Lifecycle {
     since: Timestamp,
     began: Timestamp,
     /// The first failure or restart decides this. A plain exit with 0 does not.
-    pub ending: Ending,
+    pub ending: BrokerExit,
     waiters: Vec<Caller<StateWait>>,
     /// The clients that have asked for their next shutdown request to leave the jobs running.
     keep_jobs_senders: Vec<Sender>,
@@ -47,7 +47,7 @@ impl Lifecycle {
             stage: Stage::Join,
             since: now,
             began: now,
-            ending: Ending::Exit(0),
+            ending: BrokerExit::Exit(0),
             waiters: Vec::new(),
             keep_jobs_senders: Vec::new(),
             keeps_jobs: false,
@@ -64,7 +64,7 @@ impl Lifecycle {
 
 pub(super) fn methods(methods: &mut Methods<Broker>) {
     methods.answer(Access::Anyone, |broker, StateGet, _, cx| {
-        Ok(State { state: broker.life.stage, duration: cx.now().since(broker.life.since).as_secs_f64() })
+        Ok(BrokerStatus { state: broker.life.stage, duration: cx.now().since(broker.life.since).as_secs_f64() })
     });
     methods.defer(Access::Anyone, |broker, StateWait, caller, cx| {
         broker.life.waiters.push(caller.clone());
@@ -275,11 +275,11 @@ impl Broker {
 
     /// Begins an orderly end.
     pub(super) fn end(&mut self, code: u8, cx: &mut Cx) {
-        self.end_with(Ending::Exit(code), cx);
+        self.end_with(BrokerExit::Exit(code), cx);
     }
 
-    pub(super) fn end_with(&mut self, ending: Ending, cx: &mut Cx) {
-        if self.life.ending == Ending::Exit(0) {
+    pub(super) fn end_with(&mut self, ending: BrokerExit, cx: &mut Cx) {
+        if self.life.ending == BrokerExit::Exit(0) {
             self.life.ending = ending;
         }
         // A broker that never got to run has not taken over the jobs of an earlier one, so it must not cancel them.
@@ -340,8 +340,8 @@ impl Broker {
         }
         match self.life.stage {
             // The broker had just lost its parent, and was about to restart. It exits instead.
-            _ if self.life.ending == Ending::Restart => {
-                self.life.ending = Ending::Exit(0);
+            _ if self.life.ending == BrokerExit::Restart => {
+                self.life.ending = BrokerExit::Exit(0);
                 self.life.is_interrupted = true;
             }
             // A launcher signals every rank. If this one left at once, its jobs would fail while the initial program may

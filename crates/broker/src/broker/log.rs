@@ -7,7 +7,7 @@ use std::io::{self, Write};
 
 use ferroflux_format::Rank;
 use ferroflux_wire::proto::broker::Shutdown;
-use ferroflux_wire::proto::log::{Clear, Dmesg, DmesgCancel, Record};
+use ferroflux_wire::proto::log::{Clear, Dmesg, DmesgCancel, LogRecord};
 use ferroflux_wire::{Empty, Error, Flags, Matchtag, Message, Sender};
 
 use super::{Broker, Cx};
@@ -17,20 +17,20 @@ use crate::{Access, Caller, Level, Methods};
 /// A longer text is cut, so that the ring is bounded in bytes too.
 const MAX_TEXT_BYTES: usize = 16 << 10;
 
-pub struct Log {
-    ring: VecDeque<Record>,
+pub struct BrokerLog {
+    ring: VecDeque<LogRecord>,
     file: Option<File>,
     followers: Vec<Caller<Dmesg>>,
     /// The clients that asked for the shutdown, each with the least severe level that it wants to see.
     shutdown_followers: Vec<(Caller<Shutdown>, i32)>,
 }
 
-impl Log {
-    pub fn new(rank: Rank, attributes: &Attributes) -> Result<Log, Error> {
+impl BrokerLog {
+    pub fn new(rank: Rank, attributes: &Attributes) -> Result<BrokerLog, Error> {
         let open =
             |path| File::options().append(true).create(true).open(path).map_err(|e| Error::from(e).context(path));
         let file = attributes.get("log-filename").filter(|_| rank == Rank::LEADER).map(open).transpose()?;
-        Ok(Log { ring: VecDeque::new(), file, followers: Vec::new(), shutdown_followers: Vec::new() })
+        Ok(BrokerLog { ring: VecDeque::new(), file, followers: Vec::new(), shutdown_followers: Vec::new() })
     }
 
     pub fn follow_shutdown(&mut self, caller: &Caller<Shutdown>, level: Option<i32>) {
@@ -38,7 +38,7 @@ impl Log {
     }
 
     /// Empties the ring.
-    pub fn take_records(&mut self) -> VecDeque<Record> {
+    pub fn take_records(&mut self) -> VecDeque<LogRecord> {
         std::mem::take(&mut self.ring)
     }
 
@@ -55,7 +55,7 @@ impl Log {
 }
 
 pub(super) fn methods(methods: &mut Methods<Broker>) {
-    methods.answer(Access::Owner, |broker, record: Record, _, cx| {
+    methods.answer(Access::Owner, |broker, record: LogRecord, _, cx| {
         broker.append(record, cx);
         Ok(Empty)
     });
@@ -88,10 +88,10 @@ pub(super) fn methods(methods: &mut Methods<Broker>) {
 impl Broker {
     /// Logs for a module, or for the broker itself.
     pub(super) fn write_log(&mut self, source: &str, level: Level, text: String, cx: &mut Cx) {
-        self.append(Record::new(level, cx.wall_time(), self.rank, source.into(), text), cx);
+        self.append(LogRecord::new(level, cx.wall_time(), self.rank, source.into(), text), cx);
     }
 
-    fn append(&mut self, mut record: Record, cx: &mut Cx) {
+    fn append(&mut self, mut record: LogRecord, cx: &mut Cx) {
         record.text.truncate(record.text.floor_char_boundary(MAX_TEXT_BYTES));
         if record.origin == "-" {
             record.origin = self.rank.to_string();

@@ -29,12 +29,12 @@ use std::sync::Arc;
 use ferroflux_format::clock::ClockStep;
 use ferroflux_format::{Rank, UserId};
 use ferroflux_wire::{Json, Message, Sender};
-pub use life::Ending;
+pub use life::BrokerExit;
 pub use reactor::run;
 
 use crate::boot::TreePosition;
 use crate::directories::Directories;
-use crate::{Config, Context, Level, Methods, ModuleSpec, Service, Step};
+use crate::{Config, Context, Level, Methods, ModuleSpec, PhaseStatus, Service};
 
 type Cx = Context<Broker>;
 
@@ -55,11 +55,11 @@ struct Broker {
     attributes: crate::attributes::Attributes,
     clients: clients::Clients,
     access: clients::AccessControl,
-    events: events::Events,
+    events: events::EventRouter,
     groups: groups::Groups,
     helpers: helpers::Helpers,
     life: life::Lifecycle,
-    log: log::Log,
+    log: log::BrokerLog,
     modules: modules::Modules,
     overlay: overlay::Overlay,
     program: program::InitialProgram,
@@ -82,10 +82,10 @@ impl Service for Broker {
         trace::methods(methods);
     }
 
-    fn start(&mut self, cx: &mut Cx) -> Step {
+    fn start(&mut self, cx: &mut Cx) -> PhaseStatus {
         self.adopt_access(cx);
         self.begin(cx);
-        Step::Done
+        PhaseStatus::Done
     }
 
     fn disconnect(&mut self, sender: &Sender, _: &mut Cx) {

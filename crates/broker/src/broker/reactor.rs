@@ -16,8 +16,8 @@ use mio::unix::SourceFd;
 use mio::{Events, Interest, Poll, Token, Waker};
 
 use super::clients::{Clients, Listener};
-use super::life::{Ending, Lifecycle};
-use super::log::Log;
+use super::life::{BrokerExit, Lifecycle};
+use super::log::BrokerLog;
 use super::modules::{ModuleId, Modules};
 use super::overlay::Overlay;
 use super::program::{InitialProgram, ProgramKind};
@@ -27,7 +27,7 @@ use crate::attributes::Attributes;
 use crate::boot::{self, Boot};
 use crate::directories::Directories;
 use crate::settings::{self, Timing};
-use crate::{Effect, Hosted, Input, Module, ModuleSpec, Options, Phase};
+use crate::{BrokerOptions, Effect, Hosted, Input, Module, ModuleSpec, Phase};
 
 const LISTENER: Token = Token(0);
 const SIGNALS: Token = Token(1);
@@ -52,7 +52,7 @@ const STRIDE: usize = 32;
 const MAX_STRIDES: usize = 1024;
 
 /// Runs a broker with these built-in modules until its end. Call it before the process has other threads.
-pub fn run(options: Options, specs: &'static [ModuleSpec]) -> Result<Ending, Error> {
+pub fn run(options: BrokerOptions, specs: &'static [ModuleSpec]) -> Result<BrokerExit, Error> {
     let mut poll = Poll::new()?;
     let (broker, signals) = assemble(options, specs, &poll)?;
     let mut reactor = Reactor::new(broker, None);
@@ -70,7 +70,7 @@ pub fn run(options: Options, specs: &'static [ModuleSpec]) -> Result<Ending, Err
     }
 }
 
-fn assemble(options: Options, specs: &'static [ModuleSpec], poll: &Poll) -> Result<(Broker, SignalQueue), Error> {
+fn assemble(options: BrokerOptions, specs: &'static [ModuleSpec], poll: &Poll) -> Result<(Broker, SignalQueue), Error> {
     let (registry, now) = (poll.registry(), clock::steady_now());
     let mut attributes = Attributes::new(&options.attributes, specs)?;
     let (config_source, config) = options.read_config(&mut attributes)?;
@@ -104,7 +104,7 @@ fn assemble(options: Options, specs: &'static [ModuleSpec], poll: &Poll) -> Resu
     let mut broker = Broker {
         program: InitialProgram::new(plan, uri, directories.bin(), place.enclosing_job, open_files),
         clients: Clients::new(registry.try_clone()?, Listener::bind(directories.socket(), registry, LISTENER)?),
-        log: Log::new(rank, &attributes)?,
+        log: BrokerLog::new(rank, &attributes)?,
         modules: Modules::new(Some(Waker::new(registry, THREADS)?)),
         overlay: Overlay::new(rank, &place.tree, sockets.map(|sockets| Box::new(sockets) as _), timing, now),
         life: Lifecycle::new(now),
@@ -277,7 +277,7 @@ impl Reactor {
         deadline.map(|deadline| deadline.since(self.now()))
     }
 
-    pub fn finish(&mut self) -> Ending {
+    pub fn finish(&mut self) -> BrokerExit {
         self.with(|broker, cx| broker.log.end_shutdown(cx));
         self.run_ready_work();
         self.with(Broker::say_goodbye);

@@ -10,7 +10,7 @@ use std::{env, io};
 use ferroflux_format::Rank;
 use ferroflux_wire::proto::broker::Stage;
 
-use super::{Broker, Cx, Ending};
+use super::{Broker, BrokerExit, Cx};
 use crate::Level;
 
 /// Asks for a day in which to start, since reading or restoring a large store can outlast the usual limit.
@@ -30,7 +30,7 @@ impl Broker {
             Stage::Quorum => "READY=1\nSTATUS=Waiting for the quorum".to_owned(),
             Stage::Run => format!("STATUS=Running as rank {} of {}", self.rank, self.place.tree.size()),
             // The process goes on as a new broker. systemd would kill a service that says it stops, and then does not.
-            Stage::Cleanup if self.life.ending == Ending::Restart => "STATUS=Restarting".to_owned(),
+            Stage::Cleanup if self.life.ending == BrokerExit::Restart => "STATUS=Restarting".to_owned(),
             Stage::Cleanup => "STOPPING=1\nSTATUS=Stopping".to_owned(),
             Stage::Shutdown | Stage::Finalize | Stage::Exit => return,
         };
@@ -40,10 +40,10 @@ impl Broker {
     }
 
     /// The ending that keeps a service manager from starting this broker again, if one is set.
-    pub(super) fn ending_without_restart(&self) -> Option<Ending> {
+    pub(super) fn ending_without_restart(&self) -> Option<BrokerExit> {
         match self.attributes.number("broker.exit-norestart") {
             0 => None,
-            code => Some(Ending::Exit(code)),
+            code => Some(BrokerExit::Exit(code)),
         }
     }
 }

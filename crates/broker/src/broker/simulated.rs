@@ -12,14 +12,14 @@ use std::sync::Arc;
 
 use ferroflux_format::{Hostlist, Rank, Timestamp, UserId};
 use ferroflux_wire::proto::broker::Stage;
-use ferroflux_wire::proto::log::Record;
+use ferroflux_wire::proto::log::LogRecord;
 use ferroflux_wire::{Error, Message};
 use ferroflux_zmq::EventKind;
 
 use super::Broker;
 use super::clients::Clients;
-use super::life::{Ending, Lifecycle};
-use super::log::Log;
+use super::life::{BrokerExit, Lifecycle};
+use super::log::BrokerLog;
 use super::modules::Modules;
 use super::overlay::Overlay;
 use super::program::InitialProgram;
@@ -33,7 +33,7 @@ use crate::{Config, ModuleSpec, Tree, boot};
 
 /// The settings of a simulated broker, in place of its command line and its bootstrap.
 #[derive(Clone)]
-pub struct Role {
+pub struct SimulatedSetup {
     /// Its rank.
     pub rank: Rank,
     /// How the brokers are connected.
@@ -99,19 +99,19 @@ pub struct Simulated {
 
 impl Simulated {
     /// Starts a broker.
-    pub fn start(role: Role, now: Timestamp) -> Result<Simulated, Error> {
+    pub fn start(role: SimulatedSetup, now: Timestamp) -> Result<Simulated, Error> {
         let mut attributes = Attributes::new(&role.attributes, role.specs)?;
         settings::check(&role.config, &attributes, role.specs)?;
         let timing = Timing::new(&role.config, &attributes)?;
         let place = boot::simulate(&role, &mut attributes)?;
-        let Role { rank, owner, config, specs, .. } = role;
+        let SimulatedSetup { rank, owner, config, specs, .. } = role;
         attributes.set("security.owner", owner);
         attributes.set("broker.starttime", now);
         let sockets = Rc::<RefCell<SimulatedSockets>>::default();
         let broker = Broker {
             program: InitialProgram::none(),
             clients: Clients::none(),
-            log: Log::new(rank, &attributes)?,
+            log: BrokerLog::new(rank, &attributes)?,
             modules: Modules::new(None),
             overlay: Overlay::new(rank, &place.tree, Some(Box::new(sockets.clone())), timing, now),
             life: Lifecycle::new(now),
@@ -158,7 +158,7 @@ impl Simulated {
     }
 
     /// Takes one turn of the loop, and says how the broker has ended if it has.
-    pub fn turn(&mut self, now: Timestamp) -> Option<Ending> {
+    pub fn turn(&mut self, now: Timestamp) -> Option<BrokerExit> {
         self.reactor.simulated_time = Some(now);
         self.reactor.with(Broker::read_overlay);
         self.reactor.run_ready_work();
@@ -181,7 +181,7 @@ impl Simulated {
     }
 
     /// Takes the records that it has logged.
-    pub fn take_log(&mut self) -> VecDeque<Record> {
+    pub fn take_log(&mut self) -> VecDeque<LogRecord> {
         self.reactor.hosted.service.log.take_records()
     }
 }

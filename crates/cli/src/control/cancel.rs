@@ -16,7 +16,7 @@ use crate::output::{counted, warning};
 /// Cancel jobs, by id or by user and state
 #[derive(clap::Parser)]
 #[command(after_help = "Examples:\n  flux cancel $(flux job last)\n  flux cancel --states=pending -m 'wrong input'")]
-pub struct Cancel {
+pub struct CancelArgs {
     /// Cancel all of your jobs
     #[arg(long)]
     all: bool,
@@ -44,7 +44,7 @@ pub struct Cancel {
     ids: Vec<JobId>,
 }
 
-impl Run for Cancel {
+impl Run for CancelArgs {
     const USAGE_EXIT_CODE: u8 = 2;
 
     fn run(self) -> Result<ExitCode> {

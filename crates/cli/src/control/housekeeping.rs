@@ -11,7 +11,7 @@ use ferroflux_wire::proto::job_manager::{GetStats, HousekeepingKill};
 
 use super::targets;
 use crate::command::Run;
-use crate::output::{Builtin, Column, NamedFormats, Row, Style, Value};
+use crate::output::{Builtin, CellValue, Column, NamedFormats, Row, Style};
 
 const FORMATS: NamedFormats = NamedFormats {
     file: "flux-housekeeping",
@@ -31,7 +31,7 @@ const FORMATS: NamedFormats = NamedFormats {
     ],
 };
 
-struct Nodes {
+struct HeldNodes {
     ranks: Idset,
     hosts: Hostlist,
 }
@@ -41,33 +41,33 @@ struct HousekeepingRow {
     id: JobId,
     t_start: Timestamp,
     runtime: f64,
-    allocated: Nodes,
-    pending: Nodes,
+    allocated: HeldNodes,
+    pending: HeldNodes,
 }
 
 impl Row for HousekeepingRow {
     const COLUMNS: &'static [Column<Self>] = &[
-        Column::new("id", "JOBID", |row| Value::display(row.id)),
-        Column::new("id.f58", "JOBID", |row| Value::display(row.id)),
+        Column::new("id", "JOBID", |row| CellValue::display(row.id)),
+        Column::new("id.f58", "JOBID", |row| CellValue::display(row.id)),
         Column::new("id.dec", "JOBID", |row| row.id.0.into()),
         Column::new("t_start", "T_START", |row| row.t_start.as_secs_f64().into()),
         Column::new("runtime", "RUNTIME", |row| row.runtime.into()),
         Column::new("nnodes", "NNODES", |row| row.allocated.ranks.len().into()),
-        Column::new("ranks", "RANKS", |row| Value::display(&row.allocated.ranks)),
-        Column::new("nodelist", "NODELIST", |row| Value::display(&row.allocated.hosts)),
+        Column::new("ranks", "RANKS", |row| CellValue::display(&row.allocated.ranks)),
+        Column::new("nodelist", "NODELIST", |row| CellValue::display(&row.allocated.hosts)),
         Column::new("allocated.nnodes", "NNODES", |row| row.allocated.ranks.len().into()),
-        Column::new("allocated.ranks", "RANKS", |row| Value::display(&row.allocated.ranks)),
-        Column::new("allocated.nodelist", "NODELIST", |row| Value::display(&row.allocated.hosts)),
+        Column::new("allocated.ranks", "RANKS", |row| CellValue::display(&row.allocated.ranks)),
+        Column::new("allocated.nodelist", "NODELIST", |row| CellValue::display(&row.allocated.hosts)),
         Column::new("pending.nnodes", "#ACTIVE", |row| row.pending.ranks.len().into()),
-        Column::new("pending.ranks", "ACTIVE_RANKS", |row| Value::display(&row.pending.ranks)),
-        Column::new("pending.nodelist", "ACTIVE_NODES", |row| Value::display(&row.pending.hosts)),
+        Column::new("pending.ranks", "ACTIVE_RANKS", |row| CellValue::display(&row.pending.ranks)),
+        Column::new("pending.nodelist", "ACTIVE_NODES", |row| CellValue::display(&row.pending.hosts)),
     ];
 }
 
 /// List the housekeeping that is under way, by the job that it follows
 #[derive(clap::Parser)]
 #[command(after_help = "Example:\n  flux housekeeping list -o pending")]
-pub struct List {
+pub struct HousekeepingListArgs {
     /// Only these nodes, as broker ranks or as hosts
     #[arg(short, long, value_name = "TARGETS")]
     include: Option<String>,
@@ -79,7 +79,7 @@ pub struct List {
     no_header: bool,
 }
 
-impl Run for List {
+impl Run for HousekeepingListArgs {
     const USAGE_EXIT_CODE: u8 = 2;
 
     fn run(self) -> Result<ExitCode> {
@@ -89,7 +89,7 @@ impl Run for List {
         let include = self.include.map(|include| targets::ranks_of(&include, &hosts)).transpose()?;
         let nodes = |ranks: Idset| {
             let ranks = include.as_ref().map_or(ranks.clone(), |(include, _)| ranks.intersection(include));
-            Nodes { hosts: targets::hosts_of(&ranks, &hosts), ranks }
+            HeldNodes { hosts: targets::hosts_of(&ranks, &hosts), ranks }
         };
         let mut rows = Vec::new();
         for (id, run) in flux.call(&GetStats)?.housekeeping.running {
@@ -107,7 +107,7 @@ impl Run for List {
 /// Send a signal to housekeeping commands; one that it ends has failed, and its node is drained
 #[derive(clap::Parser)]
 #[command(after_help = "Example:\n  flux housekeeping kill --targets=node7")]
-pub struct Kill {
+pub struct HousekeepingKillArgs {
     /// The signal, by name or number
     #[arg(short, long, default_value = "SIGTERM", value_parser = signal::parse)]
     signal: i32,
@@ -122,7 +122,7 @@ pub struct Kill {
     all: bool,
 }
 
-impl Run for Kill {
+impl Run for HousekeepingKillArgs {
     const USAGE_EXIT_CODE: u8 = 2;
 
     fn run(self) -> Result<ExitCode> {

@@ -16,7 +16,7 @@ use crate::command::Run;
 /// Send a signal to the tasks of running jobs
 #[derive(clap::Parser)]
 #[command(after_help = "Example:\n  flux job kill --signal=USR1 $(flux job last)")]
-pub struct Kill {
+pub struct KillArgs {
     /// The signal, by name or number
     #[arg(short, long, default_value = "SIGTERM", value_parser = signal::parse)]
     signal: i32,
@@ -25,7 +25,7 @@ pub struct Kill {
     ids: Vec<JobId>,
 }
 
-impl Run for Kill {
+impl Run for KillArgs {
     fn run(self) -> Result<ExitCode> {
         request_each("flux-job", &self.ids, |id| job_manager::Kill { id, signum: self.signal })
     }
@@ -34,7 +34,7 @@ impl Run for Kill {
 /// Send a signal to all of a user's running jobs
 #[derive(clap::Parser)]
 #[command(after_help = "Example:\n  flux job killall -f --signal=STOP")]
-pub struct KillAll {
+pub struct KillAllArgs {
     /// The signal, by name or number
     #[arg(short, long, default_value = "SIGTERM", value_parser = signal::parse)]
     signal: i32,
@@ -46,7 +46,7 @@ pub struct KillAll {
     force: bool,
 }
 
-impl Run for KillAll {
+impl Run for KillAllArgs {
     fn run(self) -> Result<ExitCode> {
         let userid = self.user.unwrap_or_else(myself);
         let request = job_manager::KillAll { dry_run: !self.force, userid, signum: self.signal };

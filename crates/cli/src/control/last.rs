@@ -6,7 +6,7 @@ use std::process::ExitCode;
 
 use anyhow::{Result, bail, ensure};
 use ferroflux_client::Client;
-use ferroflux_wire::proto::job_manager::History;
+use ferroflux_wire::proto::job_manager::JobHistoryQuery;
 
 use crate::command::Run;
 
@@ -29,7 +29,7 @@ fn parse_slice(text: &str) -> Result<String> {
 
 impl Run for Last {
     fn run(self) -> Result<ExitCode> {
-        let ids = Client::connect()?.call(&History { slice: self.slice })?.jobs;
+        let ids = Client::connect()?.call(&JobHistoryQuery { slice: self.slice })?.jobs;
         ensure!(!ids.is_empty(), "job history is empty");
         let mut out = BufWriter::new(io::stdout().lock());
         ids.iter().try_for_each(|id| writeln!(out, "{id}"))?;

@@ -17,7 +17,7 @@ use crate::command::Run;
 /// Attach values to an active job, which `flux jobs` shows as {user.KEY}
 #[derive(clap::Parser)]
 #[command(after_help = "Example:\n  flux job memo $FLUX_JOB_ID step=7 phase=solve")]
-pub struct Memo {
+pub struct MemoArgs {
     /// Leave the eventlog alone, so that the values are lost at a restart
     #[arg(long)]
     volatile: bool,
@@ -29,7 +29,7 @@ pub struct Memo {
     values: Vec<(String, Json)>,
 }
 
-impl Run for Memo {
+impl Run for MemoArgs {
     fn run(self) -> Result<ExitCode> {
         let mut memo = Json::Object(Object::new());
         for (key, mut value) in self.values {

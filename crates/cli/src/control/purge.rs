@@ -18,7 +18,7 @@ const PORTABLE_BATCH: usize = 100;
 /// Remove inactive jobs and their records for good
 #[derive(clap::Parser)]
 #[command(after_help = "Example:\n  flux job purge --age-limit=7d --force")]
-pub struct Purge {
+pub struct PurgeArgs {
     /// Remove the jobs that have been inactive for longer than this
     #[arg(long, value_name = "DURATION")]
     age_limit: Option<Fsd>,
@@ -40,7 +40,7 @@ fn parse_batch(text: &str) -> Result<usize> {
     Ok(text.parse::<std::num::NonZeroUsize>()?.get())
 }
 
-impl Run for Purge {
+impl Run for PurgeArgs {
     fn run(self) -> Result<ExitCode> {
         let (mut flux, force, mut total) = (Client::connect()?, self.force, 0);
         for &id in &self.ids {

@@ -16,7 +16,7 @@ use crate::output::{counted, warning};
 /// Raise an exception on jobs
 #[derive(clap::Parser)]
 #[command(after_help = "Example:\n  flux job raise --severity=3 --type=slow ƒ2x8Tq -- the filesystem is degraded")]
-pub struct Raise {
+pub struct RaiseArgs {
     /// From 0, which ends the job, to 7
     #[arg(short, long, default_value = "0", value_name = "N")]
     severity: Severity,
@@ -34,7 +34,7 @@ pub struct Raise {
     note: Vec<String>,
 }
 
-impl Run for Raise {
+impl Run for RaiseArgs {
     fn run(self) -> Result<ExitCode> {
         let mut ids = vec![self.words[0].parse::<JobId>()?];
         ids.extend(self.words[1..].iter().map_while(|word| word.parse::<JobId>().ok()));
@@ -51,7 +51,7 @@ impl Run for Raise {
 /// Raise an exception on all of a user's jobs
 #[derive(clap::Parser)]
 #[command(after_help = "Example:\n  flux job raiseall -f --user=all --states=run notice maintenance begins at noon")]
-pub struct RaiseAll {
+pub struct RaiseAllArgs {
     /// From 0, which ends the jobs, to 7
     #[arg(short, long, default_value = "7", value_name = "N")]
     severity: Severity,
@@ -71,7 +71,7 @@ pub struct RaiseAll {
     note: Vec<String>,
 }
 
-impl Run for RaiseAll {
+impl Run for RaiseAllArgs {
     fn run(self) -> Result<ExitCode> {
         let Self { severity, user, states, force, kind, note } = self;
         let (userid, note) = (user.unwrap_or_else(myself), (!note.is_empty()).then(|| note.join(" ")));

@@ -13,7 +13,7 @@ use crate::command::Run;
 /// End the tasks of running jobs, and put the jobs back in the queue under the same ids
 #[derive(clap::Parser)]
 #[command(after_help = "Examples:\n  flux job requeue --hold ƒ2x8Tq\n  flux job requeue $FLUX_JOB_ID")]
-pub struct Requeue {
+pub struct RequeueArgs {
     /// Hold the jobs there, until `flux job urgency JOBID default` releases them
     #[arg(long)]
     hold: bool,
@@ -22,7 +22,7 @@ pub struct Requeue {
     ids: Vec<JobId>,
 }
 
-impl Run for Requeue {
+impl Run for RequeueArgs {
     fn run(self) -> Result<ExitCode> {
         request_each("flux-job", &self.ids, |id| RequeueJob { id, hold: self.hold })
     }

@@ -18,7 +18,7 @@ use crate::command::Run;
 /// No task starts on them: use `flux job exec`.
 #[derive(clap::Parser)]
 #[command(after_help = "Example:\n  flux job grow $FLUX_JOB_ID -N2")]
-pub struct Grow {
+pub struct ResizeGrowArgs {
     /// How many more nodes; each gives the job what one of its own does
     #[arg(short = 'N', long, value_name = "N")]
     nodes: NonZeroU32,
@@ -27,7 +27,7 @@ pub struct Grow {
     id: JobId,
 }
 
-impl Run for Grow {
+impl Run for ResizeGrowArgs {
     fn run(self) -> Result<ExitCode> {
         let mut flux = Client::connect()?;
         let hosts = targets::hosts(&mut flux)?;
@@ -40,7 +40,7 @@ impl Run for Grow {
 /// End a running job's tasks on some of its nodes, and give the nodes back
 #[derive(clap::Parser)]
 #[command(after_help = "Examples:\n  flux job shrink $FLUX_JOB_ID 2-3\n  flux job shrink ƒ2x8Tq 'node[14-15]'")]
-pub struct Shrink {
+pub struct ResizeShrinkArgs {
     /// The job
     #[arg(value_name = "JOBID")]
     id: JobId,
@@ -48,7 +48,7 @@ pub struct Shrink {
     targets: String,
 }
 
-impl Run for Shrink {
+impl Run for ResizeShrinkArgs {
     fn run(self) -> Result<ExitCode> {
         let mut flux = Client::connect()?;
         let (ranks, all_known) = targets::ranks_of(&self.targets, &targets::hosts(&mut flux)?)?;

@@ -23,7 +23,7 @@ const SYSTEM: &str = "attributes.system.";
 /// All of the changes are made, or none. Only the instance owner may change the time limit of a running job.
 #[derive(clap::Parser)]
 #[command(after_help = "Examples:\n  flux update ƒ2x8Tq duration=+30m\n  flux update ƒ2x8Tq queue=debug duration=5m")]
-pub struct Update {
+pub struct UpdateArgs {
     /// Print the updates as JSON, and change nothing
     #[arg(short = 'n', long)]
     dry_run: bool,
@@ -42,7 +42,7 @@ pub struct Update {
     updates: Vec<String>,
 }
 
-impl Run for Update {
+impl Run for UpdateArgs {
     const USAGE_EXIT_CODE: u8 = 2;
 
     fn run(self) -> Result<ExitCode> {

@@ -14,7 +14,7 @@ use crate::output::warning;
 /// Hold, release or reorder a pending job
 #[derive(clap::Parser)]
 #[command(after_help = "Examples:\n  flux job urgency ƒ2x8Tq hold\n  flux job urgency ƒ2x8Tq default")]
-pub struct SetUrgency {
+pub struct SetUrgencyArgs {
     /// Say what the urgency was
     #[arg(short, long)]
     verbose: bool,
@@ -26,7 +26,7 @@ pub struct SetUrgency {
     urgency: Urgency,
 }
 
-impl Run for SetUrgency {
+impl Run for SetUrgencyArgs {
     fn run(self) -> Result<ExitCode> {
         let old = match Client::connect()?.set_urgency(self.id, self.urgency)? {
             Urgency::HOLD => "job held".to_owned(),

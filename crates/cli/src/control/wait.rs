@@ -23,7 +23,7 @@ const NOTHING_TO_WAIT_FOR: u8 = 2;
 /// The exit code is 0 if the job completed, 1 if it did not, and 2 if there was no job to wait for.
 #[derive(clap::Parser)]
 #[command(after_help = "Example:\n  flux submit --cc=1-8 --flags=waitable ./step.sh\n  flux job wait --all")]
-pub struct Wait {
+pub struct WaitArgs {
     /// Wait for every waitable job
     #[arg(short, long, conflicts_with = "id")]
     all: bool,
@@ -35,9 +35,9 @@ pub struct Wait {
     id: Option<JobId>,
 }
 
-impl Run for Wait {
+impl Run for WaitArgs {
     fn run(self) -> Result<ExitCode> {
-        let (mut flux, mut code) = (crate::patience::connect()?, ExitCode::SUCCESS);
+        let (mut flux, mut code) = (crate::reconnecting::connect()?, ExitCode::SUCCESS);
         let meter = if self.all { Meter::counting("waited for", "jobs", None) } else { Meter::default() };
         loop {
             let Reaped { id, success, errstr } =

@@ -9,13 +9,13 @@ use std::process::Command;
 
 use rustix::fs::{Access, access};
 
-use super::Options;
+use super::OptionsArgs;
 
 /// The variables that list directories, in the order of the search.
 const SEARCH_PATHS: [&str; 3] = ["FLUX_EXEC_PATH_PREPEND", "FLUX_EXEC_PATH", "PATH"];
 
 /// Finds the program that `flux NAME` runs. A name with a slash is the program itself.
-pub fn find(name: &OsStr, options: &Options) -> Option<PathBuf> {
+pub fn find(name: &OsStr, options: &OptionsArgs) -> Option<PathBuf> {
     if name.as_encoded_bytes().contains(&b'/') {
         return Some(name.into());
     }

@@ -9,24 +9,24 @@ use std::process::ExitCode;
 use anyhow::{Context, Result};
 use clap::CommandFactory;
 
-use super::{Options, manual};
+use super::{OptionsArgs, manual};
 use crate::command::{Command, Run};
 use crate::dispatch::members;
 
 #[derive(Clone, Copy, clap::ValueEnum)]
-enum Shell {
+enum CompletionShell {
     Bash,
     Zsh,
     Fish,
 }
 
-impl Shell {
+impl CompletionShell {
     /// Where the shell looks for its script, below a directory such as /usr/share.
     fn path(self) -> &'static str {
         match self {
-            Shell::Bash => "bash-completion/completions/flux",
-            Shell::Zsh => "zsh/vendor-completions/_flux",
-            Shell::Fish => "fish/vendor_completions.d/flux.fish",
+            CompletionShell::Bash => "bash-completion/completions/flux",
+            CompletionShell::Zsh => "zsh/vendor-completions/_flux",
+            CompletionShell::Fish => "fish/vendor_completions.d/flux.fish",
         }
     }
 
@@ -42,7 +42,7 @@ impl Shell {
 fn tree() -> clap::Command {
     let all = crate::AREAS.iter().copied().flatten();
     let shown: Vec<_> = all.filter(|command| !command.definition().is_hide_set()).collect();
-    with_members(Options::command(), &shown, "").disable_help_subcommand(true)
+    with_members(OptionsArgs::command(), &shown, "").disable_help_subcommand(true)
 }
 
 fn with_members(parent: clap::Command, commands: &[&'static Command], group: &str) -> clap::Command {
@@ -64,7 +64,7 @@ fn with_members(parent: clap::Command, commands: &[&'static Command], group: &st
 #[command(after_help = "Examples:\n  source <(flux completions bash)\n  flux completions fish | source")]
 pub struct Completions {
     /// The shell
-    shell: Shell,
+    shell: CompletionShell,
 }
 
 impl Run for Completions {
@@ -84,7 +84,7 @@ pub struct Generate {
 
 impl Run for Generate {
     fn run(self) -> Result<ExitCode> {
-        for shell in [Shell::Bash, Shell::Zsh, Shell::Fish] {
+        for shell in [CompletionShell::Bash, CompletionShell::Zsh, CompletionShell::Fish] {
             write(&self.directory.join(shell.path()), &shell.script())?;
         }
         let mut tree = tree();

@@ -7,7 +7,7 @@ mod generate;
 mod manual;
 mod options;
 
-pub use options::Options;
+pub use options::OptionsArgs;
 
 use crate::command::Command;
 

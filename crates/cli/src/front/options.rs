@@ -23,7 +23,7 @@ use crate::output::warning;
 #[derive(Default, Parser)]
 #[command(name = "flux", no_binary_name = true, args_override_self = true, max_term_width = 120)]
 #[command(after_help = "Examples:\n  flux start flux run -n2 hostname\n  flux --parent jobs")]
-pub struct Options {
+pub struct OptionsArgs {
     /// Act on the instance that this one runs in; repeat it to go further out
     #[arg(short, long, action = clap::ArgAction::Count)]
     parent: u8,
@@ -38,18 +38,18 @@ pub struct Options {
     version: bool,
 }
 
-impl Options {
+impl OptionsArgs {
     /// Takes the options off the front of `arguments`. With `--parent` or `--root`, the process starts over in the
     /// environment of that instance, which the command's own children then have too.
-    pub fn take(arguments: &mut Vec<OsString>) -> Result<Options> {
+    pub fn take(arguments: &mut Vec<OsString>) -> Result<OptionsArgs> {
         let count = arguments.iter().take_while(|word| word.as_encoded_bytes().starts_with(b"-")).count();
         if count == 0 {
-            return Ok(Options::default());
+            return Ok(OptionsArgs::default());
         }
-        let options = match Options::try_parse_from(arguments.drain(..count)) {
+        let options = match OptionsArgs::try_parse_from(arguments.drain(..count)) {
             Err(error) if error.kind() == ErrorKind::DisplayHelp => {
                 *arguments = vec!["--help".into()];
-                return Ok(Options::default());
+                return Ok(OptionsArgs::default());
             }
             options => options?,
         };

@@ -13,12 +13,12 @@ use crate::command::Run;
 /// Print an attribute of the broker
 #[derive(clap::Parser)]
 #[command(after_help = "Example:\n  flux getattr size")]
-pub struct Get {
+pub struct AttrGetArgs {
     /// The attribute; `flux lsattr` lists them
     name: String,
 }
 
-impl Run for Get {
+impl Run for AttrGetArgs {
     fn run(self) -> Result<ExitCode> {
         writeln!(io::stdout(), "{}", Client::connect()?.attr(&self.name)?)?;
         Ok(ExitCode::SUCCESS)
@@ -28,13 +28,13 @@ impl Run for Get {
 /// List the attributes of the broker
 #[derive(clap::Parser)]
 #[command(after_help = "Example:\n  flux lsattr --values")]
-pub struct List {
+pub struct AttrListArgs {
     /// Show their values too
     #[arg(short, long)]
     values: bool,
 }
 
-impl Run for List {
+impl Run for AttrListArgs {
     fn run(self) -> Result<ExitCode> {
         let (mut flux, mut out) = (Client::connect()?, io::stdout().lock());
         let mut names = flux.call(&AttrList)?.names;
@@ -53,7 +53,7 @@ impl Run for List {
 /// Set an attribute of the broker
 #[derive(clap::Parser)]
 #[command(after_help = "Example:\n  flux setattr log-stderr-level 7")]
-pub struct Set {
+pub struct AttrSetArgs {
     /// Allow a name that the broker does not know
     #[arg(short, long)]
     force: bool,
@@ -64,7 +64,7 @@ pub struct Set {
     value: String,
 }
 
-impl Run for Set {
+impl Run for AttrSetArgs {
     fn run(self) -> Result<ExitCode> {
         let request = AttrSet { name: self.name, value: self.value, force: self.force };
         Client::connect()?.call(&request).with_context(|| format!("cannot set {}", request.name))?;

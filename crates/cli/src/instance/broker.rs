@@ -8,7 +8,7 @@ use std::path::PathBuf;
 use std::process::{Command, ExitCode};
 
 use anyhow::{Context, Result};
-use ferroflux_broker::{Ending, Options};
+use ferroflux_broker::{BrokerExit, BrokerOptions};
 
 use crate::command::Run;
 
@@ -17,7 +17,7 @@ use crate::command::Run;
 #[command(
     after_help = "Example:\n  flux broker --config-path=/etc/flux/conf.d -Sstatedir=/var/lib/flux -Sbroker.rc2_none"
 )]
-pub struct Broker {
+pub struct BrokerArgs {
     /// Log the broker's stages to standard error; twice, log everything
     #[arg(short, long, action = clap::ArgAction::Count)]
     verbose: u8,
@@ -51,7 +51,7 @@ impl BrokerSettings {
     }
 }
 
-impl Broker {
+impl BrokerArgs {
     /// The initial program and its arguments.
     pub fn command(&self) -> &[OsString] {
         &self.command
@@ -71,7 +71,7 @@ impl Broker {
             None => (setting, String::new()),
         };
         let attributes = verbosity.into_iter().chain(setattr).map(split).collect();
-        let options = Options {
+        let options = BrokerOptions {
             attributes,
             config_path,
             conf,
@@ -82,13 +82,15 @@ impl Broker {
         // Once the program has been replaced on disk, the kernel no longer gives its path.
         let program = env::current_exe()?;
         match ferroflux_broker::run(options, ferroflux_services::MODULES)? {
-            Ending::Exit(code) => Ok(code.into()),
-            Ending::Restart => Err(Command::new(program).args(env::args_os().skip(1)).exec()).context("cannot restart"),
+            BrokerExit::Exit(code) => Ok(code.into()),
+            BrokerExit::Restart => {
+                Err(Command::new(program).args(env::args_os().skip(1)).exec()).context("cannot restart")
+            }
         }
     }
 }
 
-impl Run for Broker {
+impl Run for BrokerArgs {
     fn run(self) -> Result<ExitCode> {
         self.serve(true)
     }

@@ -85,7 +85,7 @@ fn warn_of_unused_keys(config: &Config) {
 /// Print the configuration as JSON, or one value of it
 #[derive(clap::Parser)]
 #[command(after_help = "Example:\n  flux config get --default=easy sched.queue-policy")]
-pub struct Get {
+pub struct ConfigGetArgs {
     /// Print this if the key is not set
     #[arg(short, long, value_name = "VALUE", allow_hyphen_values = true)]
     default: Option<String>,
@@ -102,7 +102,7 @@ pub struct Get {
     key: Option<String>,
 }
 
-impl Run for Get {
+impl Run for ConfigGetArgs {
     fn run(self) -> Result<ExitCode> {
         let config = match &self.config_path {
             Some(path) => Config::from_path(&system::configuration_path(path))?,
@@ -154,7 +154,7 @@ impl Run for Builtin {
 /// Change one value of the running instance's configuration
 #[derive(clap::Parser)]
 #[command(after_help = "Example:\n  flux config set --type=fsd tbon.torpid_max 1m")]
-pub struct Set {
+pub struct ConfigSetArgs {
     /// The value's type [default: that of the present value]
     #[arg(short = 't', long = "type", value_name = "TYPE")]
     kind: Option<ValueType>,
@@ -165,9 +165,9 @@ pub struct Set {
     value: String,
 }
 
-impl Run for Set {
+impl Run for ConfigSetArgs {
     fn run(self) -> Result<ExitCode> {
-        let (mut flux, Set { kind, key, value }) = (Client::connect()?, self);
+        let (mut flux, ConfigSetArgs { kind, key, value }) = (Client::connect()?, self);
         let mut config = current(&mut flux)?;
         let kind = kind.or_else(|| config.get(&key).map(ValueType::of));
         let kind = kind.with_context(|| format!("{key} is not set yet, so --type is needed"))?;
@@ -203,12 +203,12 @@ impl Run for Unset {
 /// Replace the running instance's configuration. One that is invalid changes nothing
 #[derive(clap::Parser)]
 #[command(after_help = "Example:\n  flux config load <queues.toml")]
-pub struct Load {
+pub struct ConfigLoadArgs {
     /// A file or a directory [default: TOML or JSON on standard input]
     path: Option<PathBuf>,
 }
 
-impl Run for Load {
+impl Run for ConfigLoadArgs {
     fn run(self) -> Result<ExitCode> {
         let mut flux = Client::connect()?;
         let config = match &self.path {
@@ -225,13 +225,13 @@ impl Run for Load {
 /// Read the configuration again from its files. One that is invalid changes nothing
 #[derive(clap::Parser)]
 #[command(after_help = "Example:\n  flux config reload")]
-pub struct Reload {
+pub struct ConfigReloadArgs {
     /// On another rank than 0, do nothing
     #[arg(long)]
     follower_noop: bool,
 }
 
-impl Run for Reload {
+impl Run for ConfigReloadArgs {
     fn run(self) -> Result<ExitCode> {
         let mut flux = Client::connect()?;
         if !self.follower_noop || flux.attr("rank")? == "0" {

@@ -22,7 +22,7 @@ pub fn is_missing(name: &str, error: &Error) -> bool {
 }
 
 /// Applies a module's arguments, and loads the scheduler unless it is loaded.
-pub fn load(flux: &mut Client, request: &module::Load) -> Result<()> {
+pub fn load(flux: &mut Client, request: &module::LoadModule) -> Result<()> {
     if !request.args.is_empty() {
         let mut given = Config::default();
         for argument in &request.args {
@@ -37,7 +37,7 @@ pub fn load(flux: &mut Client, request: &module::Load) -> Result<()> {
             warning!("flux-module: warning: {text}");
         }
     }
-    match flux.call(&module::Load { path: SCHEDULER.into(), name: None, args: Vec::new(), exec: false }) {
+    match flux.call(&module::LoadModule { path: SCHEDULER.into(), name: None, args: Vec::new(), exec: false }) {
         Err(error) if error.errno != Errno::EEXIST => Err(error.into()),
         _ => Ok(()),
     }

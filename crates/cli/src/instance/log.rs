@@ -7,7 +7,7 @@ use std::process::ExitCode;
 use anyhow::Result;
 use ferroflux_client::Client;
 use ferroflux_format::Timestamp;
-use ferroflux_wire::proto::log::{self, Clear, Level, Record};
+use ferroflux_wire::proto::log::{self, Clear, Level, LogRecord};
 
 use crate::command::Run;
 use crate::output::{Color, ColorOption, when};
@@ -15,7 +15,7 @@ use crate::output::{Color, ColorOption, when};
 /// Print the broker's recent log
 #[derive(clap::Parser)]
 #[command(after_help = "Example:\n  flux dmesg --human --follow", mut_arg("color", |color| color.short('L')))]
-pub struct Dmesg {
+pub struct LogDmesgArgs {
     /// Clear the log, and print nothing
     #[arg(short = 'C', long, conflicts_with_all = ["follow", "new", "read_clear"])]
     clear: bool,
@@ -38,7 +38,7 @@ pub struct Dmesg {
     color: ColorOption,
 }
 
-impl Run for Dmesg {
+impl Run for LogDmesgArgs {
     fn run(self) -> Result<ExitCode> {
         let (mut flux, mut out, mut origin) = (Client::connect()?, io::stdout().lock(), None);
         if !self.clear {
@@ -60,7 +60,7 @@ impl Run for Dmesg {
     }
 }
 
-impl Dmesg {
+impl LogDmesgArgs {
     fn local_time(&self, text: &str, origin: &mut Option<f64>) -> Option<String> {
         let time = text.parse::<jiff::Timestamp>().ok()?.as_duration().as_secs_f64();
         if self.human {
@@ -106,7 +106,7 @@ impl Run for Logger {
             text = ferroflux_sys::input::read_from(io::stdin())?;
         }
         for line in String::from_utf8_lossy(&text).lines().filter(|line| !line.is_empty()) {
-            flux.call(&Record::new(self.severity, Timestamp::now(), rank, self.appname.clone(), line.into()))?;
+            flux.call(&LogRecord::new(self.severity, Timestamp::now(), rank, self.appname.clone(), line.into()))?;
         }
         Ok(ExitCode::SUCCESS)
     }

@@ -9,7 +9,7 @@ use anyhow::{Context, Result};
 use ferroflux_client::{Client, Errno, Target};
 use ferroflux_format::text;
 use ferroflux_wire::proto::broker::Publish;
-use ferroflux_wire::proto::module::{self, DebugOp, Rusage, StatsClear, StatsGet, Status, Who};
+use ferroflux_wire::proto::module::{self, DebugOp, ModuleStatus, Rusage, StatsClear, StatsGet, Who};
 use ferroflux_wire::{Json, Rpc};
 
 use super::fluxion;
@@ -18,7 +18,7 @@ use crate::command::Run;
 /// Load a built-in module, or start a program as one
 #[derive(clap::Parser)]
 #[command(after_help = "Examples:\n  flux module load job-list\n  flux module load --name=tally ./counter 10")]
-pub struct Load {
+pub struct ModuleLoadArgs {
     /// The name that a program goes by [default: that of its file]
     #[arg(short, long)]
     name: Option<String>,
@@ -30,23 +30,23 @@ pub struct Load {
     words: Vec<String>,
 }
 
-impl Load {
-    fn request(mut self) -> Result<module::Load> {
+impl ModuleLoadArgs {
+    fn request(mut self) -> Result<module::LoadModule> {
         let mut path = self.words.remove(0);
         if path.contains('/') {
             path = path::absolute(&path)?.to_str().context("the module's path is not UTF-8")?.into();
         }
-        Ok(module::Load { path, name: self.name, args: self.words, exec: self.exec })
+        Ok(module::LoadModule { path, name: self.name, args: self.words, exec: self.exec })
     }
 }
 
-impl Run for Load {
+impl Run for ModuleLoadArgs {
     fn run(self) -> Result<ExitCode> {
         load(&mut Client::connect()?, &self.request()?).map(|()| ExitCode::SUCCESS)
     }
 }
 
-fn load(flux: &mut Client, request: &module::Load) -> Result<()> {
+fn load(flux: &mut Client, request: &module::LoadModule) -> Result<()> {
     match flux.call(request) {
         Ok(_) => Ok(()),
         Err(error) if fluxion::is_missing(&request.path, &error) => fluxion::load(flux, request),
@@ -57,21 +57,21 @@ fn load(flux: &mut Client, request: &module::Load) -> Result<()> {
 /// Stop a module and load it again. Requests for it wait meanwhile
 #[derive(clap::Parser)]
 #[command(after_help = "Example:\n  flux module reload job-list", long_about = None)]
-pub struct Reload {
+pub struct ModuleReloadArgs {
     /// Load it even if it is not loaded
     #[arg(short, long)]
     force: bool,
     #[command(flatten)]
-    load: Load,
+    load: ModuleLoadArgs,
 }
 
-impl Run for Reload {
+impl Run for ModuleReloadArgs {
     fn run(self) -> Result<ExitCode> {
         let (mut flux, request) = (Client::connect()?, self.load.request()?);
-        match flux.call(&module::Reload(request.clone())) {
+        match flux.call(&module::ReloadModule(request.clone())) {
             Err(error) if error.errno == Errno::ENOSYS => {
                 let name = request.name.clone().unwrap_or_else(|| request.path.clone());
-                remove(&mut flux, &Remove { force: self.force, cancel: false, name })?;
+                remove(&mut flux, &ModuleRemoveArgs { force: self.force, cancel: false, name })?;
                 load(&mut flux, &request)?;
             }
             Err(error) if error.errno == Errno::ENOENT && self.force => load(&mut flux, &request)?,
@@ -86,7 +86,7 @@ impl Run for Reload {
 /// Stop a module
 #[derive(clap::Parser)]
 #[command(after_help = "Example:\n  flux module remove job-list")]
-pub struct Remove {
+pub struct ModuleRemoveArgs {
     /// Succeed even if it is not loaded
     #[arg(short, long)]
     force: bool,
@@ -97,7 +97,7 @@ pub struct Remove {
     name: String,
 }
 
-fn remove(flux: &mut Client, Remove { force, cancel, name }: &Remove) -> Result<()> {
+fn remove(flux: &mut Client, ModuleRemoveArgs { force, cancel, name }: &ModuleRemoveArgs) -> Result<()> {
     match flux.call(&module::Remove { name: name.clone(), cancel: *cancel }) {
         // With --force, a script only makes sure that Fluxion is not there.
         Err(error) if !*force && fluxion::is_missing(name, &error) => fluxion::remove(flux),
@@ -106,7 +106,7 @@ fn remove(flux: &mut Client, Remove { force, cancel, name }: &Remove) -> Result<
     }
 }
 
-impl Run for Remove {
+impl Run for ModuleRemoveArgs {
     fn run(self) -> Result<ExitCode> {
         remove(&mut Client::connect()?, &self).map(|()| ExitCode::SUCCESS)
     }
@@ -115,13 +115,13 @@ impl Run for Remove {
 /// List the broker's modules
 #[derive(clap::Parser)]
 #[command(after_help = "Example:\n  flux module list")]
-pub struct List {
+pub struct ModuleListArgs {
     /// Show each one's program too
     #[arg(short, long)]
     long: bool,
 }
 
-impl Run for List {
+impl Run for ModuleListArgs {
     fn run(self) -> Result<ExitCode> {
         let (modules, mut out) = (Client::connect()?.call(&module::List)?.mods, io::stdout().lock());
         let mut row = |[name, idle, status, sending, receiving, services, path]: [&str; 7]| {
@@ -133,10 +133,10 @@ impl Run for List {
         for module in modules {
             let idle = if module.idle < 100 { module.idle.to_string() } else { "idle".into() };
             let status = match module.status {
-                Status::Init => "I",
-                Status::Running => "R",
-                Status::Finalizing => "F",
-                Status::Exited => "X",
+                ModuleStatus::Init => "I",
+                ModuleStatus::Running => "R",
+                ModuleStatus::Finalizing => "F",
+                ModuleStatus::Exited => "X",
             };
             let [sending, receiving] = [module.sendqueue, module.recvqueue].map(|count| count.to_string());
             row([&module.name, &idle, status, &sending, &receiving, &module.services.join(","), &module.path])?;
@@ -148,7 +148,7 @@ impl Run for List {
 /// Print a module's statistics as JSON
 #[derive(clap::Parser)]
 #[command(after_help = "Example:\n  flux module stats --parse=active_jobs job-manager")]
-pub struct Stats {
+pub struct ModuleStatsArgs {
     /// Print only the value at this dotted key
     #[arg(short, long, value_name = "KEY")]
     parse: Option<String>,
@@ -172,7 +172,7 @@ pub struct Stats {
     name: String,
 }
 
-impl Run for Stats {
+impl Run for ModuleStatsArgs {
     fn run(self) -> Result<ExitCode> {
         let mut flux = Client::connect()?;
         if self.clear {
@@ -190,7 +190,7 @@ impl Run for Stats {
     }
 }
 
-impl Stats {
+impl ModuleStatsArgs {
     fn ask<R: Rpc>(&self, flux: &mut Client, request: &R) -> Result<R::Reply> {
         let pending = flux.send_to_service(Target::Any, &self.name, request)?;
         Ok(flux.wait(&pending)?)
@@ -211,7 +211,7 @@ impl Stats {
 /// Print or change a module's debug flags, whose meaning is the module's own
 #[derive(clap::Parser)]
 #[command(after_help = "Example:\n  flux module debug --setbit=0x2 job-list")]
-pub struct Debug {
+pub struct ModuleDebugArgs {
     /// Clear them all
     #[arg(short = 'C', long, group = "change")]
     clear: bool,
@@ -234,7 +234,7 @@ fn mask(text: &str) -> Result<i32, std::num::ParseIntError> {
     u32::from_str_radix(digits, radix).map(u32::cast_signed)
 }
 
-impl Run for Debug {
+impl Run for ModuleDebugArgs {
     fn run(self) -> Result<ExitCode> {
         let (op, flags) = match (self.set, self.clearbit) {
             _ if self.clear => (DebugOp::Clr, 0),

@@ -22,7 +22,7 @@ const MAX_PAD_BYTES: u64 = 256 << 20;
 /// Measure the round trip to a broker or a service
 #[derive(clap::Parser)]
 #[command(after_help = "Examples:\n  flux ping -c3 kvs\n  flux ping -c1 node7")]
-pub struct Ping {
+pub struct PingArgs {
     /// Ask the service on this rank, or "any" or "upstream"
     #[arg(short, long)]
     rank: Option<String>,
@@ -45,7 +45,7 @@ pub struct Ping {
     target: String,
 }
 
-impl Run for Ping {
+impl Run for PingArgs {
     fn run(self) -> Result<ExitCode> {
         ensure!(self.pad <= MAX_PAD_BYTES, "--pad: the most is {MAX_PAD_BYTES} bytes");
         let mut flux = Client::connect()?;
@@ -72,7 +72,7 @@ struct PendingPing {
     pending: Pending<module::Ping>,
 }
 
-impl Ping {
+impl PingArgs {
     /// Where the service is, and its name.
     fn address(&self, flux: &mut Client) -> Result<(&str, &str)> {
         let target = self.target.as_str();

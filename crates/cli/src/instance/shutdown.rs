@@ -22,7 +22,7 @@ use crate::output::warning;
 #[command(
     after_help = "Examples:\n  flux shutdown\n  flux shutdown --keep-jobs\n  flux shutdown --dump=history.tgz ƒ2Wqn1P"
 )]
-pub struct Shutdown {
+pub struct ShutdownArgs {
     /// Return once the shutdown has begun
     #[arg(long)]
     background: bool,
@@ -48,7 +48,7 @@ pub struct Shutdown {
     target: Option<Locator>,
 }
 
-impl Run for Shutdown {
+impl Run for ShutdownArgs {
     fn run(self) -> Result<ExitCode> {
         let mut flux =
             self.target.as_ref().map_or_else(Client::connect, |target| Client::connect_to(&target.resolve()?))?;

@@ -13,9 +13,9 @@ use crate::command::Run;
 /// Print the version of Ferroflux, and that of flux-core whose commands it has
 #[derive(clap::Parser)]
 #[command(after_help = "Example:\n  flux version")]
-pub struct Version;
+pub struct VersionArgs;
 
-impl Run for Version {
+impl Run for VersionArgs {
     fn run(self) -> Result<ExitCode> {
         let mut out = io::stdout().lock();
         let mut line = |name: &str, value: &str| writeln!(out, "{name:<15} {value}");

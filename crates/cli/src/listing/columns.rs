@@ -13,7 +13,7 @@ use ferroflux_wire::proto::job_list::{FieldValue, JobInfo};
 
 use super::nested::{Instance, ResourceField};
 use super::row::JobRow;
-use crate::output::{Builtin, Color, Column, Row, Value};
+use crate::output::{Builtin, CellValue, Color, Column, Row};
 
 /// The formats' common start, for `concat!`.
 macro_rules! lead {
@@ -134,17 +134,17 @@ impl Row for JobRow {
         Some(heading.to_owned())
     }
 
-    fn open_value(&self, name: &str) -> Value<'_> {
+    fn open_value(&self, name: &str) -> CellValue<'_> {
         if name != "annotations"
             && let Some(value) = self.job.field(name)
         {
             return printed(value);
         }
         match annotation_path(name).and_then(|path| self.annotation(path)) {
-            Some(Json::Null) => Value::Empty,
+            Some(Json::Null) => CellValue::Empty,
             Some(Json::String(text)) => text.as_str().into(),
             Some(Json::Bool(flag)) => (*flag).into(),
-            Some(Json::Number(number)) => number.as_i128().map_or(number.as_f64().into(), Value::Int),
+            Some(Json::Number(number)) => number.as_i128().map_or(number.as_f64().into(), CellValue::Int),
             Some(tree) => spaced(tree).into(),
             None => of_instance(self, |it| it.amount(ResourceField::named(name.strip_prefix("instance.resources.")?)?)),
         }
@@ -161,7 +161,7 @@ impl Row for JobRow {
 }
 
 /// [`JobId::ANY`] stands for the instance itself, at the root of a tree of jobs.
-fn id(id: JobId, encoding: Encoding) -> Value<'static> {
+fn id(id: JobId, encoding: Encoding) -> CellValue<'static> {
     match encoding {
         _ if id == JobId::ANY => ".".into(),
         Encoding::Decimal => id.0.into(),
@@ -175,18 +175,18 @@ fn stored_fields() -> impl Iterator<Item = (&'static str, &'static str)> {
 }
 
 /// As in flux-core, a time that has not come is 0.
-fn printed(value: FieldValue<'_>) -> Value<'_> {
+fn printed(value: FieldValue<'_>) -> CellValue<'_> {
     match value {
-        FieldValue::Missing | FieldValue::Structure => Value::Empty,
+        FieldValue::Missing | FieldValue::Structure => CellValue::Empty,
         FieldValue::Time(time) => time.unwrap_or(Timestamp::ZERO).as_secs_f64().into(),
-        FieldValue::Integer(number) => Value::Int(number),
+        FieldValue::Integer(number) => CellValue::Int(number),
         FieldValue::Real(number) => number.into(),
         FieldValue::Text(text) => text.into(),
         FieldValue::List(texts) => texts.join(",").into(),
     }
 }
 
-fn of_instance<T: Into<Value<'static>>>(row: &JobRow, get: impl Fn(&Instance) -> Option<T>) -> Value<'static> {
+fn of_instance<T: Into<CellValue<'static>>>(row: &JobRow, get: impl Fn(&Instance) -> Option<T>) -> CellValue<'static> {
     row.instance.as_deref().and_then(get).into()
 }
 

@@ -19,7 +19,7 @@ use crate::output::{ContextMatch, EventOptions};
 /// One eventlog of one job, and how to print it.
 #[derive(clap::Args)]
 #[command(about = None, long_about = None)]
-struct Log {
+struct EventlogLogArgs {
     #[command(flatten)]
     events: EventOptions,
     /// Another eventlog than the main one: exec, output, input, or a key such as guest.mylog
@@ -30,7 +30,7 @@ struct Log {
     id: JobId,
 }
 
-impl Log {
+impl EventlogLogArgs {
     fn key(&self) -> &str {
         match self.path.as_str() {
             "exec" | "exec.eventlog" => EXEC_LOG,
@@ -66,19 +66,19 @@ impl Log {
 /// Print the events of a job
 #[derive(clap::Parser)]
 #[command(after_help = "Examples:\n  flux job eventlog -H $id\n  flux job eventlog --follow --path=exec $id")]
-pub struct Eventlog {
+pub struct EventlogArgs {
     #[command(flatten)]
-    log: Log,
+    log: EventlogLogArgs,
     /// Go on printing events until the job is inactive
     #[arg(short = 'F', long)]
     follow: bool,
 }
 
-impl Run for Eventlog {
+impl Run for EventlogArgs {
     fn run(self) -> Result<ExitCode> {
-        let Eventlog { log, follow } = self;
+        let EventlogArgs { log, follow } = self;
         let (mut flux, mut printer, mut out) = (
-            if follow { crate::patience::connect()? } else { Client::connect()? },
+            if follow { crate::reconnecting::connect()? } else { Client::connect()? },
             log.events.printer(),
             BufWriter::new(io::stdout().lock()),
         );
@@ -106,9 +106,9 @@ impl Run for Eventlog {
 #[command(
     after_help = "Examples:\n  flux job wait-event $id start\n  flux job wait-event -t 1m -m type=cancel $id exception"
 )]
-pub struct WaitEvent {
+pub struct EventlogWaitEventArgs {
     #[command(flatten)]
-    log: Log,
+    log: EventlogLogArgs,
     /// Give up after this long, such as 30s or 5m
     #[arg(short, long, value_name = "DURATION")]
     timeout: Option<Fsd>,
@@ -131,12 +131,12 @@ pub struct WaitEvent {
     event: String,
 }
 
-impl Run for WaitEvent {
+impl Run for EventlogWaitEventArgs {
     fn run(self) -> Result<ExitCode> {
         let deadline = self.timeout.and_then(|timeout| Instant::now().checked_add(timeout.0));
         let timed_out =
             |error: &anyhow::Error| error.downcast_ref::<Error>().is_some_and(|error| error.errno == Errno::ETIMEDOUT);
-        match self.wait(&mut crate::patience::connect()?, deadline) {
+        match self.wait(&mut crate::reconnecting::connect()?, deadline) {
             Ok(true) => Ok(ExitCode::SUCCESS),
             Ok(false) => bail!("event '{}' never received: the eventlog has ended", self.event),
             Err(error) if timed_out(&error) => bail!("wait-event timeout on event '{}'", self.event),
@@ -145,7 +145,7 @@ impl Run for WaitEvent {
     }
 }
 
-impl WaitEvent {
+impl EventlogWaitEventArgs {
     /// Whether the event came.
     fn wait(&self, flux: &mut Client, deadline: Option<Instant>) -> Result<bool> {
         if !self.waitcreate {

@@ -13,7 +13,7 @@ use crate::command::Run;
 /// Print a key of a job's record
 #[derive(clap::Parser)]
 #[command(after_help = "Examples:\n  flux job info $id R\n  flux job info --original $id jobspec")]
-pub struct Info {
+pub struct InfoArgs {
     /// Print the jobspec as it was submitted: with its environment, and without the site's defaults
     #[arg(short, long, conflicts_with = "base")]
     original: bool,
@@ -28,9 +28,9 @@ pub struct Info {
     key: String,
 }
 
-impl Run for Info {
+impl Run for InfoArgs {
     fn run(self) -> Result<ExitCode> {
-        let Info { original, base, id, key } = self;
+        let InfoArgs { original, base, id, key } = self;
         ensure!(!original || key == "jobspec", "--original is only for the jobspec");
         ensure!(!base || key == "jobspec" || key == "R", "--base is only for the jobspec and R");
         let mut flux = Client::connect()?;

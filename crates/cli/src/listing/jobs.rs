@@ -39,7 +39,7 @@ const PLAIN_TABLE_JOBS: usize = 1000;
   flux jobs -a
   flux jobs --filter=failed --since=-2h --format=endreason
   flux jobs -no '{id} {name:<12} {runtime!H} {nodelist}'")]
-pub struct Jobs {
+pub struct JobsArgs {
     /// Include inactive jobs
     #[arg(short = 'a')]
     all_states: bool,
@@ -110,7 +110,7 @@ pub struct Jobs {
     ids: Vec<JobId>,
 }
 
-impl Run for Jobs {
+impl Run for JobsArgs {
     const USAGE_EXIT_CODE: u8 = 2;
 
     fn run(self) -> Result<ExitCode> {
@@ -145,14 +145,14 @@ impl Run for Jobs {
         if self.json {
             self.write_json(&format, &mut rows, &mut out)?;
         } else {
-            Table { options: &self, format, queues }.write(&mut rows, truncated, "", &mut out)?;
+            JobTable { options: &self, format, queues }.write(&mut rows, truncated, "", &mut out)?;
         }
         out.flush()?;
         Ok(u8::from(rows.is_empty() && !self.ids.is_empty()).into())
     }
 }
 
-impl Jobs {
+impl JobsArgs {
     /// The most jobs to list, or 0 for all. Only the plain table has a limit by default: a person reads that, and sees
     /// the warning below it. A program that reads any other form would mistake a part for the whole.
     fn count(&self) -> usize {
@@ -284,16 +284,16 @@ fn summary(counts: &Counts) -> String {
     format!("{running} running, {} completed, {failed} failed, {pending} pending", counts.successful)
 }
 
-struct Table<'a> {
-    options: &'a Jobs,
+struct JobTable<'a> {
+    options: &'a JobsArgs,
     format: Format<JobRow>,
     queues: BTreeSet<String>,
 }
 
-impl Table<'_> {
+impl JobTable<'_> {
     /// Writes the jobs of the instance at `path`, and then those of the instances among them.
     fn write(&self, rows: &mut [JobRow], truncated: bool, path: &str, out: &mut impl Write) -> Result<()> {
-        let Jobs { no_header, ids, .. } = self.options;
+        let JobsArgs { no_header, ids, .. } = self.options;
         let header = path.is_empty() && (ids.is_empty() || !rows.is_empty());
         self.format.write(rows, self.options.style(header), out)?;
         if truncated && !no_header {

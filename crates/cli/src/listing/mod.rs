@@ -24,18 +24,18 @@ use crate::command::Command;
 
 /// The commands of this area.
 pub const COMMANDS: &[Command] = &[
-    Command::new::<jobs::Jobs>("jobs"),
+    Command::new::<jobs::JobsArgs>("jobs"),
     Command::new::<pgrep::Pgrep>("pgrep"),
     Command::new::<pgrep::Pkill>("pkill"),
     Command::new::<pstree::Pstree>("pstree"),
     Command::new::<top::Top>("top"),
     Command::new::<usage::SumUsage>("usage"),
-    Command::new::<watch::Watch>("watch"),
-    Command::new::<eventlog::Eventlog>("job eventlog"),
-    Command::new::<eventlog::WaitEvent>("job wait-event"),
-    Command::new::<info::Info>("job info"),
-    Command::new::<records::List>("job list"),
-    Command::new::<stats::Stats>("job stats"),
-    Command::new::<status::Status>("job status"),
+    Command::new::<watch::WatchArgs>("watch"),
+    Command::new::<eventlog::EventlogArgs>("job eventlog"),
+    Command::new::<eventlog::EventlogWaitEventArgs>("job wait-event"),
+    Command::new::<info::InfoArgs>("job info"),
+    Command::new::<records::ListArgs>("job list"),
+    Command::new::<stats::StatsArgs>("job stats"),
+    Command::new::<status::StatusArgs>("job status"),
     Command::new::<job_usage::JobUsage>("job usage"),
 ];

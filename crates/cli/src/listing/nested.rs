@@ -28,40 +28,40 @@ pub struct Instance {
 
 /// How large a set of resources is.
 #[derive(Clone, Copy)]
-pub struct Size {
+pub struct ResourceCounts {
     nodes: usize,
     pub cores: usize,
     pub gpus: usize,
 }
 
-impl Size {
-    fn of(set: &ResourceSet) -> Size {
-        Size { nodes: set.node_count(), cores: set.core_count(), gpus: set.gpu_count() }
+impl ResourceCounts {
+    fn of(set: &ResourceSet) -> ResourceCounts {
+        ResourceCounts { nodes: set.node_count(), cores: set.core_count(), gpus: set.gpu_count() }
     }
 }
 
 /// One figure of an instance's resources, such as `free.ncores`.
 pub struct ResourceField {
     heading: &'static str,
-    part: fn(&SchedStatus) -> Size,
-    unit: fn(Size) -> usize,
+    part: fn(&SchedStatus) -> ResourceCounts,
+    unit: fn(ResourceCounts) -> usize,
 }
 
 impl ResourceField {
     pub fn named(name: &str) -> Option<ResourceField> {
         let (part, unit) = name.split_once('.')?;
-        let (unit_heading, unit): (_, fn(Size) -> usize) = match unit {
+        let (unit_heading, unit): (_, fn(ResourceCounts) -> usize) = match unit {
             "nnodes" => ("NODES", |size| size.nodes),
             "ncores" => ("CORES", |size| size.cores),
             "ngpus" => ("GPUS", |size| size.gpus),
             _ => return None,
         };
-        let (heading, part): (_, fn(&SchedStatus) -> Size) = match part {
-            "all" => (unit_heading, |it| Size::of(&it.all)),
-            "up" => ("UP", |it| Size::of(&it.all.difference(&it.down))),
-            "down" => ("DOWN", |it| Size::of(&it.down)),
-            "allocated" => ("USED", |it| Size::of(&it.allocated)),
-            "free" => ("FREE", |it| Size::of(&it.all.difference(&it.down).difference(&it.allocated))),
+        let (heading, part): (_, fn(&SchedStatus) -> ResourceCounts) = match part {
+            "all" => (unit_heading, |it| ResourceCounts::of(&it.all)),
+            "up" => ("UP", |it| ResourceCounts::of(&it.all.difference(&it.down))),
+            "down" => ("DOWN", |it| ResourceCounts::of(&it.down)),
+            "allocated" => ("USED", |it| ResourceCounts::of(&it.allocated)),
+            "free" => ("FREE", |it| ResourceCounts::of(&it.all.difference(&it.down).difference(&it.allocated))),
             _ => return None,
         };
         Some(ResourceField { heading, part, unit })
@@ -89,10 +89,10 @@ impl Instance {
     }
 
     /// The fraction of a kind of resource that is allocated, if it has that kind.
-    pub fn utilization(&self, unit: fn(Size) -> usize) -> Option<f64> {
+    pub fn utilization(&self, unit: fn(ResourceCounts) -> usize) -> Option<f64> {
         let resources = self.resources.as_ref()?;
-        let all = unit(Size::of(&resources.all));
-        (all > 0).then(|| unit(Size::of(&resources.allocated)) as f64 / all as f64)
+        let all = unit(ResourceCounts::of(&resources.all));
+        (all > 0).then(|| unit(ResourceCounts::of(&resources.allocated)) as f64 / all as f64)
     }
 
     pub fn amount(&self, share: ResourceField) -> Option<usize> {

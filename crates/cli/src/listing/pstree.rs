@@ -143,10 +143,10 @@ impl Pstree {
         Statuses::union_or(&self.filter, if self.all { Statuses::ALL } else { Statuses::RUNNING })
     }
 
-    fn tree(&self, has_details: bool) -> Result<Tree> {
+    fn tree(&self, has_details: bool) -> Result<JobTree> {
         let default = if self.all && !has_details { "{name}:{status_abbrev}" } else { "{name}" };
         let parent_label = self.parent_label.as_deref().or(self.label.as_deref()).unwrap_or("{name}");
-        Ok(Tree {
+        Ok(JobTree {
             label: Format::parse(self.label.as_deref().unwrap_or(default))?,
             parent_label: Format::parse(&format!("{}{parent_label}", if self.parent_ids { "{id.f58} " } else { "" }))?,
             combine: !self.no_combine && !has_details,
@@ -217,7 +217,7 @@ fn root(flux: &mut Client, query: &ListingQuery, jobs: Vec<JobRow>) -> Result<Jo
     Ok(root)
 }
 
-struct Tree {
+struct JobTree {
     label: Format<JobRow>,
     parent_label: Format<JobRow>,
     combine: bool,
@@ -226,7 +226,7 @@ struct Tree {
     branches: [[&'static str; 2]; 2],
 }
 
-impl Tree {
+impl JobTree {
     /// Adds a line for each of `rows` and for the jobs inside them. Those at the top have no `trunk` and no branch.
     fn draw<'a>(&self, rows: &'a [JobRow], trunk: Option<&str>, lines: &mut Vec<(&'a JobRow, String)>) -> Result<()> {
         let mut groups = self.group(rows)?.into_iter().peekable();

@@ -6,7 +6,7 @@ use std::process::ExitCode;
 
 use anyhow::Result;
 use ferroflux_client::Client;
-use ferroflux_wire::proto::job_list::{Attributes, JobConstraint, JobFilter, Wanted};
+use ferroflux_wire::proto::job_list::{AttributeSet, JobConstraint, JobFilter, Wanted};
 
 use super::filter::{self, Statuses};
 use crate::command::Run;
@@ -15,7 +15,7 @@ use crate::output::safe;
 /// Print jobs as the listing service has them (RFC 43), a line of JSON each
 #[derive(clap::Parser)]
 #[command(after_help = "Example:\n  flux job list --states=inactive | jq .waitstatus")]
-pub struct List {
+pub struct ListArgs {
     /// Print no more than N jobs; 0 is no limit
     #[arg(short, long, value_name = "N", default_value = "0")]
     count: usize,
@@ -33,7 +33,7 @@ pub struct List {
     all: bool,
 }
 
-impl Run for List {
+impl Run for ListArgs {
     fn run(self) -> Result<ExitCode> {
         let user = filter::of_user(if self.all { Some("all") } else { self.user.as_deref() })?;
         let default = if self.all || self.all_user { Statuses::ALL } else { Statuses::ACTIVE };
@@ -41,7 +41,7 @@ impl Run for List {
         let wanted = Wanted::Filter(JobFilter { max_entries: self.count, constraint, ..JobFilter::default() });
         let mut out = BufWriter::new(io::stdout().lock());
         Client::connect()?.fetch_job_pages(wanted, false, |jobs| {
-            anyhow::Ok(jobs.iter().try_for_each(|job| safe::write_json(&mut out, &job.only(Attributes::default())))?)
+            anyhow::Ok(jobs.iter().try_for_each(|job| safe::write_json(&mut out, &job.only(AttributeSet::default())))?)
         })?;
         out.flush()?;
         Ok(ExitCode::SUCCESS)

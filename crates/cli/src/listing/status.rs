@@ -11,7 +11,7 @@ use ferroflux_format::{JobId, text};
 use ferroflux_job::{JobRecord, parse_eventlog};
 use ferroflux_wire::Kind;
 use ferroflux_wire::proto::job_info::MAIN_LOG;
-use ferroflux_wire::proto::job_list::{Attributes, JobInfo};
+use ferroflux_wire::proto::job_list::{AttributeSet, JobInfo};
 
 use crate::command::Run;
 use crate::output::warning;
@@ -32,7 +32,7 @@ const JSON_ATTRIBUTES: [&str; 9] = [
 /// Wait for jobs to end, and exit with the largest of their exit codes
 #[derive(clap::Parser)]
 #[command(after_help = "Example:\n  flux job status -v $(flux submit --cc=1-4 ./step.sh)")]
-pub struct Status {
+pub struct StatusArgs {
     /// Count N as the exit code of a job that an exception ended
     #[arg(short, long, value_name = "N")]
     exception_exit_code: Option<u8>,
@@ -47,17 +47,17 @@ pub struct Status {
     ids: Vec<JobId>,
 }
 
-impl Run for Status {
+impl Run for StatusArgs {
     fn run(self) -> Result<ExitCode> {
         let mut largest = 0;
-        for (&id, job) in self.ids.iter().zip(follow_to_the_end(&mut crate::patience::connect()?, &self.ids)?) {
+        for (&id, job) in self.ids.iter().zip(follow_to_the_end(&mut crate::reconnecting::connect()?, &self.ids)?) {
             let outcome = job.outcome();
             let chosen_code = self.exception_exit_code.filter(|_| outcome.exception.is_some());
             largest = largest.max(chosen_code.unwrap_or(outcome.exit_code()));
             if self.json {
                 crate::output::safe::write_json(
                     &mut io::stdout(),
-                    &JobInfo::of(id, &job).only(Attributes::named(&JSON_ATTRIBUTES)?),
+                    &JobInfo::of(id, &job).only(AttributeSet::named(&JSON_ATTRIBUTES)?),
                 )?;
             }
             match (&outcome.exception, outcome.status) {

@@ -47,24 +47,24 @@ const STEPS: [f64; 16] = [
 ];
 const MOST_MARKS: f64 = 12.0;
 /// Okabe and Ito's colours, which the colour-blind can tell apart.
-const LEGEND: [(Ending, &str, &str); 6] = [
-    (Ending::None, "running", "#56b4e9"),
-    (Ending::Result(JobResult::Completed), "completed", "#2fb58f"),
-    (Ending::Result(JobResult::Failed), "failed", "#e8752a"),
-    (Ending::Result(JobResult::Timeout), "timeout", "#f0e442"),
-    (Ending::Result(JobResult::Canceled), "canceled", "#bbbbbb"),
-    (Ending::Requeued, "requeued", "#cc79a7"),
+const LEGEND: [(BarEnding, &str, &str); 6] = [
+    (BarEnding::None, "running", "#56b4e9"),
+    (BarEnding::Result(JobResult::Completed), "completed", "#2fb58f"),
+    (BarEnding::Result(JobResult::Failed), "failed", "#e8752a"),
+    (BarEnding::Result(JobResult::Timeout), "timeout", "#f0e442"),
+    (BarEnding::Result(JobResult::Canceled), "canceled", "#bbbbbb"),
+    (BarEnding::Requeued, "requeued", "#cc79a7"),
 ];
 
 /// How the attempt of a bar ended.
 #[derive(Clone, Copy, PartialEq)]
-enum Ending {
+enum BarEnding {
     None,
     Result(JobResult),
     Requeued,
 }
 
-struct Node {
+struct TimelineNode {
     host: String,
     cores: u32,
     /// The cores that are drawn as taken, and until when.
@@ -72,7 +72,7 @@ struct Node {
     free: Idset,
 }
 
-impl Node {
+impl TimelineNode {
     /// Finds cores for a job. Jobs come in order of their start.
     fn place(&mut self, start: Timestamp, end: Timestamp, cores: usize) -> Idset {
         for (_, cores) in self.taken.extract_if(.., |(until, _)| *until <= start) {
@@ -98,7 +98,7 @@ struct Bar<'a> {
 
 /// The jobs that have started. It displays as a whole SVG document.
 pub struct Timeline<'a> {
-    nodes: BTreeMap<u32, Node>,
+    nodes: BTreeMap<u32, TimelineNode>,
     bars: Vec<Bar<'a>>,
     start: Timestamp,
     seconds: f64,
@@ -127,7 +127,7 @@ impl<'a> Timeline<'a> {
             let whole = || Some(machine.restrict(&ranks)).filter(|whole| whole.core_count() == cores);
             let held = (count > 1).then(|| whole().or_else(|| read_r(bar.row, bar.number))).flatten();
             for (place, rank) in ranks.iter().enumerate() {
-                let node = nodes.entry(rank).or_insert_with(|| Node {
+                let node = nodes.entry(rank).or_insert_with(|| TimelineNode {
                     host: hosts.get(place).unwrap_or_default(),
                     cores: machine.children(Rank(rank)).map_or(1, |children| children.cores.len() as u32),
                     taken: Vec::new(),
@@ -198,9 +198,9 @@ impl<'a> Timeline<'a> {
         let x_of = |time: &Timestamp| left + (RIGHT - left) * time.since(self.start).as_secs_f64() / self.seconds;
         let (x, width) = (x_of(start), (x_of(end) - x_of(start)).max(0.5));
         let (ending, status, info) = if usize::from(number.0) < job.past_attempts.len() {
-            (Ending::Requeued, format!("attempt {number} was requeued"), attempt.nodelist.clone())
+            (BarEnding::Requeued, format!("attempt {number} was requeued"), attempt.nodelist.clone())
         } else {
-            (job.result.map_or(Ending::None, Ending::Result), job.status().to_owned(), row.contextual_info())
+            (job.result.map_or(BarEnding::None, BarEnding::Result), job.status().to_owned(), row.contextual_info())
         };
         let colour = LEGEND.iter().find(|(known, ..)| *known == ending).map_or("black", |(.., colour)| colour);
         let (name, time) = (job.name.as_deref().unwrap_or_default(), short_duration(end.since(*start).as_secs_f64()));

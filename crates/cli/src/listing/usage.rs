@@ -41,7 +41,7 @@ const LOOKUP_SLICE: usize = 512;
 pub struct SumUsage {
     /// The keys to group jobs by
     #[arg(short, long, value_name = "KEY,...", value_delimiter = ',', default_value = "user")]
-    by: Vec<Key>,
+    by: Vec<GroupKey>,
     /// Count only the time after this, such as -7d or 2031-01-01
     #[arg(long, value_name = "WHEN", allow_hyphen_values = true, value_parser = filter::past_time)]
     since: Option<Timestamp>,
@@ -63,7 +63,7 @@ pub struct SumUsage {
 }
 
 #[derive(Clone, Copy, PartialEq, Eq, clap::ValueEnum)]
-enum Key {
+enum GroupKey {
     User,
     Queue,
     Bank,
@@ -74,7 +74,7 @@ enum Key {
 
 /// The values that the jobs of a line share. A key that they are not grouped by is `None`.
 #[derive(Clone, Default, PartialEq, Eq, PartialOrd, Ord)]
-struct Group {
+struct UsageGroup {
     user: Option<&'static str>,
     queue: Option<String>,
     bank: Option<String>,
@@ -82,14 +82,14 @@ struct Group {
 }
 
 #[derive(Default)]
-struct Line {
-    group: Group,
+struct UsageLine {
+    group: UsageGroup,
     jobs: u64,
     /// Of nodes, cores and GPUs.
     hours: [f64; 3],
 }
 
-impl Row for Line {
+impl Row for UsageLine {
     const COLUMNS: &'static [Column<Self>] = &[
         Column::new("user", "USER", |line| line.group.user.into()),
         Column::new("queue", "QUEUE", |line| line.group.queue.as_deref().into()),
@@ -107,10 +107,10 @@ type Holding = (Timestamp, [u64; 3]);
 
 /// The sums so far.
 struct Sums<'a> {
-    by: &'a [Key],
+    by: &'a [GroupKey],
     since: Timestamp,
     until: Timestamp,
-    lines: BTreeMap<Group, Line>,
+    lines: BTreeMap<UsageGroup, UsageLine>,
     /// Jobs whose R the caller may not read.
     unread: u64,
 }
@@ -153,19 +153,19 @@ impl Sums<'_> {
         Ok(())
     }
 
-    fn line_of(&mut self, job: &JobInfo) -> &mut Line {
+    fn line_of(&mut self, job: &JobInfo) -> &mut UsageLine {
         let wanted = |key, value: &Option<String>| value.as_ref().filter(|_| self.by.contains(&key)).cloned();
-        let group = Group {
-            user: self.by.contains(&Key::User).then(|| username(job.userid)),
-            queue: wanted(Key::Queue, &job.queue),
-            bank: wanted(Key::Bank, &job.bank),
-            name: wanted(Key::Name, &job.name),
+        let group = UsageGroup {
+            user: self.by.contains(&GroupKey::User).then(|| username(job.userid)),
+            queue: wanted(GroupKey::Queue, &job.queue),
+            bank: wanted(GroupKey::Bank, &job.bank),
+            name: wanted(GroupKey::Name, &job.name),
         };
-        self.lines.entry(group.clone()).or_insert_with(|| Line { group, ..Line::default() })
+        self.lines.entry(group.clone()).or_insert_with(|| UsageLine { group, ..UsageLine::default() })
     }
 }
 
-impl Line {
+impl UsageLine {
     /// Adds the hours of one attempt from `start` to `end`. Each holding lasts until the next.
     fn add(&mut self, (start, end): (Timestamp, Timestamp), holdings: &[Holding]) {
         let ends = holdings.iter().skip(1).map(|&(from, _)| from).chain([end]);

@@ -21,7 +21,7 @@ use crate::submit::watcher::{Goal, Watcher};
     after_help = "Examples:\n  flux watch --all\n  flux watch --active --progress",
     group = clap::ArgGroup::new("jobs").args(["active", "all", "filter", "since", "ids"]).required(true).multiple(true)
 )]
-pub struct Watch {
+pub struct WatchArgs {
     /// Watch your jobs that wait or run
     #[arg(short, long)]
     active: bool,
@@ -54,11 +54,11 @@ pub struct Watch {
     ids: Vec<JobId>,
 }
 
-impl Run for Watch {
+impl Run for WatchArgs {
     const USAGE_EXIT_CODE: u8 = 2;
 
     fn run(self) -> Result<ExitCode> {
-        let (mut flux, mut console) = (crate::patience::connect()?, Console::new());
+        let (mut flux, mut console) = (crate::reconnecting::connect()?, Console::new());
         let ids = if self.ids.is_empty() { self.search(&mut flux)? } else { self.ids };
         if self.verbose > 0 {
             warning!("flux-watch: Watching {}", counted(ids.len(), "job"));
@@ -73,7 +73,7 @@ impl Run for Watch {
     }
 }
 
-impl Watch {
+impl WatchArgs {
     fn search(&self, flux: &mut Client) -> Result<Vec<JobId>> {
         let default = if self.active && !self.all { Statuses::ACTIVE } else { Statuses::ALL };
         let constraint =

@@ -1,7 +1,7 @@
 // SPDX-License-Identifier: MPL-2.0
 //! The conversions of a format field (`{runtime!F}`), which turn a value into text before it is laid out.
 
-use super::{Value, number, when};
+use super::{CellValue, number, when};
 
 /// The `strftime` pattern of `!D`, and of `!d` when the field gives none.
 pub(super) const ISO_8601: &str = "%Y-%m-%dT%H:%M:%S";
@@ -25,10 +25,10 @@ pub(super) enum Conversion {
 
 impl Conversion {
     /// Converts `value`. A value that is not a number passes unchanged through the conversions of numbers.
-    pub(super) fn apply<'a>(&self, value: Value<'a>) -> Value<'a> {
+    pub(super) fn apply<'a>(&self, value: CellValue<'a>) -> CellValue<'a> {
         match (self, value.as_float()) {
-            (Self::Time(_), Some(0.0)) => Value::Empty,
-            (Self::Time(pattern), Some(seconds)) => when::format(seconds, pattern).map_or(value, Value::from),
+            (Self::Time(_), Some(0.0)) => CellValue::Empty,
+            (Self::Time(pattern), Some(seconds)) => when::format(seconds, pattern).map_or(value, CellValue::from),
             (Self::ShortDuration, Some(seconds)) => short_duration(seconds).into(),
             (Self::ClockDuration, Some(seconds)) => clock_duration(seconds).into(),
             (Self::Percentage, Some(fraction)) => percentage(fraction).into(),
@@ -40,14 +40,14 @@ impl Conversion {
 }
 
 /// The text of a value in a field that has no conversion or layout.
-pub(super) fn plain(value: &Value<'_>) -> String {
+pub(super) fn plain(value: &CellValue<'_>) -> String {
     match value {
-        Value::Empty => String::new(),
-        Value::Text(text) => text.to_string(),
-        Value::Int(number) => number.to_string(),
-        Value::Float(number) => number::shortest(*number),
-        Value::Bool(true) => "True".to_owned(),
-        Value::Bool(false) => "False".to_owned(),
+        CellValue::Empty => String::new(),
+        CellValue::Text(text) => text.to_string(),
+        CellValue::Int(number) => number.to_string(),
+        CellValue::Float(number) => number::shortest(*number),
+        CellValue::Bool(true) => "True".to_owned(),
+        CellValue::Bool(false) => "False".to_owned(),
     }
 }
 

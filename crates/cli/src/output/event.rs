@@ -14,7 +14,7 @@ use super::color::When;
 use super::{Color, ColorOption, when};
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, clap::ValueEnum)]
-enum Encoding {
+enum EventEncoding {
     #[default]
     Text,
     Json,
@@ -36,7 +36,7 @@ enum TimeFormat {
 pub struct EventOptions {
     /// How to print events
     #[arg(short, long, value_name = "FORMAT", default_value = "text", ignore_case = true)]
-    format: Encoding,
+    format: EventEncoding,
     /// How to print times: seconds since the epoch, local time in ISO 8601, seconds since the first event, or the clock and offsets
     #[arg(short = 'T', long, value_name = "FORMAT", default_value = "raw", ignore_case = true)]
     time_format: TimeFormat,
@@ -51,20 +51,20 @@ pub struct EventOptions {
 impl EventOptions {
     /// The same options, with `--format=json`.
     pub fn as_json(self) -> EventOptions {
-        EventOptions { format: Encoding::Json, ..self }
+        EventOptions { format: EventEncoding::Json, ..self }
     }
 
     /// A printer for one eventlog.
     pub fn printer(&self) -> EventPrinter {
         let (encoding, time_format) =
-            if self.human { (Encoding::Text, TimeFormat::Human) } else { (self.format, self.time_format) };
+            if self.human { (EventEncoding::Text, TimeFormat::Human) } else { (self.format, self.time_format) };
         EventPrinter { encoding, time_format, color: ColorOption { color: self.color }.enabled(), origin: None }
     }
 }
 
 /// Prints the entries of one eventlog, in order.
 pub struct EventPrinter {
-    encoding: Encoding,
+    encoding: EventEncoding,
     time_format: TimeFormat,
     color: bool,
     /// The time from which offsets count.
@@ -82,7 +82,7 @@ impl EventPrinter {
     /// Prints one line of the eventlog.
     pub fn write(&mut self, line: &[u8], out: &mut impl Write) -> Result<()> {
         let entry = RawEntry::parse(line).context("not an eventlog entry")?;
-        if self.encoding == Encoding::Json {
+        if self.encoding == EventEncoding::Json {
             out.write_all(&super::safe::json_text(line.trim_ascii_end()))?;
             return Ok(writeln!(out)?);
         }
@@ -142,7 +142,7 @@ mod tests {
     use super::*;
 
     fn printed(time_format: TimeFormat) -> String {
-        let mut printer = EventPrinter { encoding: Encoding::Text, time_format, color: false, origin: None };
+        let mut printer = EventPrinter { encoding: EventEncoding::Text, time_format, color: false, origin: None };
         let mut out = Vec::new();
         for line in
             [r#"{"timestamp":60.5,"name":"a\u001b","context":{"z":"x y","a":[1]}}"#, r#"{"timestamp":62,"name":"b"}"#]

@@ -8,7 +8,7 @@ use std::mem;
 
 use super::convert::{Conversion, ISO_8601};
 use super::spec::Spec;
-use super::{Color, Value, when};
+use super::{CellValue, Color, when};
 
 /// One field that a format may name.
 pub struct Column<R> {
@@ -18,7 +18,7 @@ pub struct Column<R> {
     get_order: Getter<R>,
 }
 
-type Getter<R> = for<'a> fn(&'a R) -> Value<'a>;
+type Getter<R> = for<'a> fn(&'a R) -> CellValue<'a>;
 
 impl<R> Column<R> {
     /// The field `name`, shown under `heading`, whose value `get` takes from a row.
@@ -43,8 +43,8 @@ pub trait Row: Sized + 'static {
     }
 
     /// The value of a field that [`Row::open_heading`] accepted.
-    fn open_value(&self, _name: &str) -> Value<'_> {
-        Value::Empty
+    fn open_value(&self, _name: &str) -> CellValue<'_> {
+        CellValue::Empty
     }
 
     /// Names that [`Row::open_heading`] accepts, to suggest for one that is misspelt.
@@ -106,14 +106,14 @@ impl<R: Row> Field<R> {
         }
     }
 
-    fn value<'a>(&self, row: &'a R) -> Value<'a> {
+    fn value<'a>(&self, row: &'a R) -> CellValue<'a> {
         match self.column {
             Some(column) => (column.get)(row),
             None => row.open_value(&self.name),
         }
     }
 
-    fn order<'a>(&self, row: &'a R) -> Value<'a> {
+    fn order<'a>(&self, row: &'a R) -> CellValue<'a> {
         self.column.map_or_else(|| self.value(row), |column| (column.get_order)(row))
     }
 }
@@ -149,7 +149,7 @@ impl<R: Row> Cell<R> {
     }
 
     /// The cell's value in `row`, converted.
-    pub(super) fn value<'a>(&self, row: &'a R) -> Value<'a> {
+    pub(super) fn value<'a>(&self, row: &'a R) -> CellValue<'a> {
         let value = self.field.value(row);
         match &self.conversion {
             Some(conversion) => conversion.apply(value),
@@ -158,7 +158,7 @@ impl<R: Row> Cell<R> {
     }
 
     /// Appends `value` to `line`, laid out by `spec`.
-    pub(super) fn write(&self, spec: &Spec, value: &Value<'_>, line: &mut String) -> Result<(), FormatError> {
+    pub(super) fn write(&self, spec: &Spec, value: &CellValue<'_>, line: &mut String) -> Result<(), FormatError> {
         spec.write(value, line).map_err(|kind| FormatError::Field {
             field: self.field.name.clone(),
             cause: format!("its value can't be shown with the presentation type '{kind}'"),
@@ -186,7 +186,7 @@ fn parse_conversion(letter: &str, spec: &mut &str) -> Result<Conversion, String>
     })
 }
 
-struct SortKey<R: Row> {
+struct SortField<R: Row> {
     field: Field<R>,
     reversed: bool,
 }
@@ -196,7 +196,7 @@ pub struct Format<R: Row> {
     pub(super) cells: Vec<Cell<R>>,
     /// The literal text after the last field.
     pub(super) tail: String,
-    sort_keys: Vec<SortKey<R>>,
+    sort_keys: Vec<SortField<R>>,
 }
 
 impl<R: Row> Format<R> {
@@ -229,7 +229,7 @@ impl<R: Row> Format<R> {
     pub fn set_sort_keys(&mut self, keys: &str) -> Result<(), FormatError> {
         let parse = |key: &str| {
             let name = key.trim().strip_prefix('-');
-            Ok(SortKey { field: Field::find(name.unwrap_or(key.trim()))?, reversed: name.is_some() })
+            Ok(SortField { field: Field::find(name.unwrap_or(key.trim()))?, reversed: name.is_some() })
         };
         self.sort_keys = keys.split(',').filter(|key| !key.is_empty()).map(parse).collect::<Result<_, _>>()?;
         Ok(())

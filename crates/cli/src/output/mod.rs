@@ -25,7 +25,7 @@ pub use event::{ContextMatch, EventOptions, EventPrinter};
 pub use format::{Column, Format, FormatError, Row};
 pub use named::{Builtin, NamedFormats};
 pub use table::{Style, terminal_width};
-pub use value::Value;
+pub use value::CellValue;
 
 /// `1 job` or `2 jobs`.
 pub fn counted(count: usize, noun: &str) -> String {

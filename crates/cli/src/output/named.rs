@@ -41,7 +41,7 @@ pub struct NamedFormats {
 
 #[derive(Deserialize, Serialize)]
 #[serde(deny_unknown_fields)]
-struct Entry {
+struct NamedFormat {
     #[serde(default)]
     description: String,
     format: String,
@@ -92,10 +92,11 @@ impl NamedFormats {
     }
 
     /// The built-in formats, then the configured ones.
-    fn all(&self) -> Result<Vec<(String, Entry)>> {
+    fn all(&self) -> Result<Vec<(String, NamedFormat)>> {
         let mut configured = BTreeMap::new();
         self.each_value("formats", |value| {
-            let formats = serde_path_to_error::deserialize::<_, BTreeMap<String, Entry>>(value).context("formats")?;
+            let formats =
+                serde_path_to_error::deserialize::<_, BTreeMap<String, NamedFormat>>(value).context("formats")?;
             if let Some(builtin) = self.builtin.iter().find(|builtin| formats.contains_key(builtin.name)) {
                 bail!("the format '{}' is built in: give yours another name", builtin.name);
             }
@@ -103,7 +104,10 @@ impl NamedFormats {
             Ok(())
         })?;
         let builtin = self.builtin.iter().map(|builtin| {
-            (builtin.name.into(), Entry { description: builtin.description.into(), format: builtin.format.into() })
+            (
+                builtin.name.into(),
+                NamedFormat { description: builtin.description.into(), format: builtin.format.into() },
+            )
         });
         Ok(builtin.chain(configured).collect())
     }

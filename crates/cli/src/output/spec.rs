@@ -9,7 +9,7 @@ use std::iter::repeat_n;
 use ferroflux_format::text::escape;
 use unicode_width::{UnicodeWidthChar, UnicodeWidthStr};
 
-use super::{Value, convert, number};
+use super::{CellValue, convert, number};
 
 /// The most cells or digits that a field may ask for.
 const LARGEST_WIDTH: usize = 10_000;
@@ -84,17 +84,17 @@ impl Spec {
     }
 
     /// Appends `value` to `line`. Fails with the presentation type if that can't show such a value.
-    pub(super) fn write(&self, value: &Value<'_>, line: &mut String) -> Result<(), char> {
+    pub(super) fn write(&self, value: &CellValue<'_>, line: &mut String) -> Result<(), char> {
         match (value, self.kind) {
             _ if self.hyphen_if_unset && is_unset(value) => self.write_text("-", line),
-            (Value::Empty, _) => self.write_text("", line),
-            (Value::Text(text), None | Some('s')) => self.write_text(text, line),
-            (Value::Text(_), Some(kind)) => return Err(kind),
-            (Value::Bool(_), None) | (_, Some('s')) => self.write_text(&convert::plain(value), line),
+            (CellValue::Empty, _) => self.write_text("", line),
+            (CellValue::Text(text), None | Some('s')) => self.write_text(text, line),
+            (CellValue::Text(_), Some(kind)) => return Err(kind),
+            (CellValue::Bool(_), None) | (_, Some('s')) => self.write_text(&convert::plain(value), line),
             (_, None) if self.hyphen_if_unset => self.write_text(&convert::plain(value), line),
-            (Value::Bool(flag), _) => self.write_integer(i128::from(*flag), line)?,
-            (Value::Int(number), _) => self.write_integer(*number, line)?,
-            (Value::Float(number), _) => self.write_float(*number, line)?,
+            (CellValue::Bool(flag), _) => self.write_integer(i128::from(*flag), line)?,
+            (CellValue::Int(number), _) => self.write_integer(*number, line)?,
+            (CellValue::Float(number), _) => self.write_float(*number, line)?,
         }
         Ok(())
     }
@@ -163,12 +163,12 @@ impl Spec {
 }
 
 /// Whether `value` is one of the ways in which a listing says "nothing".
-pub(super) fn is_unset(value: &Value<'_>) -> bool {
+pub(super) fn is_unset(value: &CellValue<'_>) -> bool {
     match value {
-        Value::Empty => true,
-        Value::Text(text) => matches!(&**text, "" | "0s" | "0.0" | "0:00:00"),
-        Value::Float(number) => *number == 0.0,
-        Value::Int(_) | Value::Bool(_) => false,
+        CellValue::Empty => true,
+        CellValue::Text(text) => matches!(&**text, "" | "0s" | "0.0" | "0:00:00"),
+        CellValue::Float(number) => *number == 0.0,
+        CellValue::Int(_) | CellValue::Bool(_) => false,
     }
 }
 
@@ -222,7 +222,7 @@ fn take_number(rest: &mut &str) -> Result<Option<usize>, String> {
 mod tests {
     use super::*;
 
-    fn shown<'a>(spec: &str, value: impl Into<Value<'a>>) -> String {
+    fn shown<'a>(spec: &str, value: impl Into<CellValue<'a>>) -> String {
         let mut line = String::new();
         Spec::parse(spec).unwrap().write(&value.into(), &mut line).unwrap();
         line
@@ -233,7 +233,7 @@ mod tests {
         assert_eq!([shown("5", "ab"), shown("5", 12), shown("*^5", "ab")], ["ab   ", "   12", "*ab**"]);
         assert_eq!([shown("04d", -3), shown("#x", 255), shown("+,", 12345)], ["-003", "0xff", "+12,345"]);
         assert_eq!([shown(".0f", 60.0), shown("6.2f", 1), shown(".1%", 0.256)], ["60", "  1.00", "25.6%"]);
-        assert_eq!([shown("", 0.0), shown("<6", true), shown("3.2f", Value::Empty)], ["0.0", "True  ", "   "]);
+        assert_eq!([shown("", 0.0), shown("<6", true), shown("3.2f", CellValue::Empty)], ["0.0", "True  ", "   "]);
     }
 
     #[test]

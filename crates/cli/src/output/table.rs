@@ -6,7 +6,7 @@ use std::io::{self, BufWriter, Write};
 
 use super::format::Cell;
 use super::spec::{self, Spec};
-use super::{Format, FormatError, Row, Value};
+use super::{CellValue, Format, FormatError, Row};
 
 /// How a table is printed.
 #[derive(Clone, Copy, Debug, Default)]
@@ -72,7 +72,7 @@ impl<R: Row> Format<R> {
         rows: impl Iterator<Item = &'r R> + Clone,
         header: bool,
     ) -> Result<Layout<'_, R>, FormatError> {
-        let is_blank = |value: Value<'_>| spec::is_unset(&value) || value == Value::Int(0);
+        let is_blank = |value: CellValue<'_>| spec::is_unset(&value) || value == CellValue::Int(0);
         let mut cells = Vec::with_capacity(self.cells.len());
         let mut text = String::new();
         for cell in &self.cells {
@@ -146,7 +146,7 @@ mod tests {
             Column::new("name", "NAME", |planet| planet.0.into()),
             Column::new("moons", "MOONS", |planet| planet.1.into()),
             Column::new("day", "DAY", |planet| planet.2.into()),
-            Column::new("rings", "RINGS", |_| Value::Empty),
+            Column::new("rings", "RINGS", |_| CellValue::Empty),
         ];
 
         fn color(&self) -> Option<Color> {

@@ -7,7 +7,7 @@ use std::fmt::Display;
 
 /// The value of a field. Its kind decides the default alignment and which presentation types apply, as in Python.
 #[derive(Clone, Debug, PartialEq)]
-pub enum Value<'a> {
+pub enum CellValue<'a> {
     /// Not known or not applicable: prints as nothing under any presentation type.
     Empty,
     /// Text, which may hold control characters.
@@ -20,27 +20,27 @@ pub enum Value<'a> {
     Bool(bool),
 }
 
-impl Value<'_> {
+impl CellValue<'_> {
     /// The text that `value` displays as.
-    pub fn display(value: impl Display) -> Value<'static> {
-        Value::Text(value.to_string().into())
+    pub fn display(value: impl Display) -> CellValue<'static> {
+        CellValue::Text(value.to_string().into())
     }
 
     /// The value as a real number, if it is a number.
     pub(super) fn as_float(&self) -> Option<f64> {
         match *self {
-            Value::Int(number) => Some(number as f64),
-            Value::Float(number) => Some(number),
-            Value::Bool(flag) => Some(f64::from(u8::from(flag))),
-            Value::Empty | Value::Text(_) => None,
+            CellValue::Int(number) => Some(number as f64),
+            CellValue::Float(number) => Some(number),
+            CellValue::Bool(flag) => Some(f64::from(u8::from(flag))),
+            CellValue::Empty | CellValue::Text(_) => None,
         }
     }
 
     /// Empty values sort first, then numbers, then text.
-    pub(super) fn compare(&self, other: &Value<'_>) -> Ordering {
+    pub(super) fn compare(&self, other: &CellValue<'_>) -> Ordering {
         match (self, other) {
-            (Value::Int(left), Value::Int(right)) => left.cmp(right),
-            (Value::Text(left), Value::Text(right)) => left.cmp(right),
+            (CellValue::Int(left), CellValue::Int(right)) => left.cmp(right),
+            (CellValue::Text(left), CellValue::Text(right)) => left.cmp(right),
             _ => match (self.as_float(), other.as_float()) {
                 (Some(left), Some(right)) => left.total_cmp(&right),
                 _ => self.sort_class().cmp(&other.sort_class()),
@@ -50,49 +50,49 @@ impl Value<'_> {
 
     fn sort_class(&self) -> u8 {
         match self {
-            Value::Empty => 0,
-            Value::Text(text) if text.is_empty() => 0,
-            Value::Int(_) | Value::Float(_) | Value::Bool(_) => 1,
-            Value::Text(_) => 2,
+            CellValue::Empty => 0,
+            CellValue::Text(text) if text.is_empty() => 0,
+            CellValue::Int(_) | CellValue::Float(_) | CellValue::Bool(_) => 1,
+            CellValue::Text(_) => 2,
         }
     }
 }
 
-impl<'a> From<&'a str> for Value<'a> {
+impl<'a> From<&'a str> for CellValue<'a> {
     fn from(text: &'a str) -> Self {
-        Value::Text(text.into())
+        CellValue::Text(text.into())
     }
 }
 
-impl From<String> for Value<'_> {
+impl From<String> for CellValue<'_> {
     fn from(text: String) -> Self {
-        Value::Text(text.into())
+        CellValue::Text(text.into())
     }
 }
 
-impl From<f64> for Value<'_> {
+impl From<f64> for CellValue<'_> {
     fn from(number: f64) -> Self {
-        Value::Float(number)
+        CellValue::Float(number)
     }
 }
 
-impl From<bool> for Value<'_> {
+impl From<bool> for CellValue<'_> {
     fn from(flag: bool) -> Self {
-        Value::Bool(flag)
+        CellValue::Bool(flag)
     }
 }
 
-impl<'a, T: Into<Value<'a>>> From<Option<T>> for Value<'a> {
+impl<'a, T: Into<CellValue<'a>>> From<Option<T>> for CellValue<'a> {
     fn from(value: Option<T>) -> Self {
-        value.map_or(Value::Empty, Into::into)
+        value.map_or(CellValue::Empty, Into::into)
     }
 }
 
 macro_rules! from_integers {
     ($($integer:ty),*) => {$(
-        impl From<$integer> for Value<'_> {
+        impl From<$integer> for CellValue<'_> {
             fn from(number: $integer) -> Self {
-                Value::Int(number as i128)
+                CellValue::Int(number as i128)
             }
         }
     )*};

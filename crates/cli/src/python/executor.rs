@@ -11,7 +11,7 @@ use std::time::Duration;
 use anyhow::Result;
 use ferroflux_client::job::{Flags, JobId, Urgency};
 use ferroflux_client::{Client, Errno, Error, JobInterest, JobSet, JobUpdate, SubmitOptions, Submitter};
-use ferroflux_wire::proto::ingest::Verdict;
+use ferroflux_wire::proto::ingest::SubmitResult;
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use rustix::net::{self, SendFlags, Shutdown};
 use serde::{Deserialize, Serialize};
@@ -54,7 +54,7 @@ enum ExecutorNotice<'a> {
     /// The first notice, unless the connection cannot be made.
     Connected(()),
     /// The id or the refusal of each job that an order submitted. It comes before their events.
-    Submitted(Vec<Verdict>),
+    Submitted(Vec<SubmitResult>),
     /// An event of a job. `clean` is the last.
     Event(FutureKey, &'a RawValue),
     /// A job cannot be followed, with an error number and the cause.
@@ -120,7 +120,7 @@ impl Run for PythonExecutor {
 
 /// Runs until Python closes the socket.
 fn serve(notices: &mut NoticeBuffer) -> Result<()> {
-    let mut flux = crate::patience::connect()?;
+    let mut flux = crate::reconnecting::connect()?;
     let mut jobs = JobSet::default();
     notices.push(&ExecutorNotice::Connected(()));
     loop {
@@ -189,7 +189,7 @@ fn carry_out(
     }
     submitter.flush(flux);
     let results: Vec<_> = submitter.take_answers().into_iter().map(|answer| answer.into_result()).collect();
-    notices.push(&ExecutorNotice::Submitted(results.iter().cloned().map(Verdict::from).collect()));
+    notices.push(&ExecutorNotice::Submitted(results.iter().cloned().map(SubmitResult::from).collect()));
     for (result, key) in results.into_iter().zip(keys) {
         if let Ok(id) = result {
             jobs.add_new(flux, id, key)?;

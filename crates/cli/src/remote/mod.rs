@@ -15,12 +15,12 @@ use crate::command::Command;
 /// The commands of this area.
 pub const COMMANDS: &[Command] = &[
     Command::new::<exec::Exec>("exec"),
-    Command::new::<exec::Host>(HELPER_COMMAND),
+    Command::new::<exec::ExecHostArgs>(HELPER_COMMAND),
     Command::new::<sproc::Ps>("sproc ps"),
-    Command::new::<sproc::Kill>("sproc kill"),
-    Command::new::<sproc::Wait>("sproc wait"),
+    Command::new::<sproc::SprocKillArgs>("sproc kill"),
+    Command::new::<sproc::SprocWaitArgs>("sproc wait"),
     Command::new::<uri::Resolve>("uri"),
     Command::new::<proxy::Proxy>("proxy"),
-    Command::new::<relay::Relay>("relay"),
-    Command::new::<pmi::Pmi>("pmi"),
+    Command::new::<relay::RelayArgs>("relay"),
+    Command::new::<pmi::PmiArgs>("pmi"),
 ];

@@ -12,7 +12,7 @@ use std::time::Instant;
 use anyhow::{Context, Result, bail, ensure};
 use ferroflux_format::Idset;
 use ferroflux_format::duration::Fsd;
-use ferroflux_pmi::{Client, Launch, Singleton};
+use ferroflux_pmi::{Client, LaunchEnvironment, Singleton};
 
 use crate::command::Run;
 use crate::output::warning;
@@ -20,7 +20,7 @@ use crate::output::warning;
 /// Test the PMI service of a launcher, or install the PMI libraries
 #[derive(clap::Parser)]
 #[command(after_help = "Example:\n  srun --mpi=pmi2 -N2 flux pmi barrier")]
-pub struct Pmi {
+pub struct PmiArgs {
     /// Show each line of the protocol
     #[arg(short, long, num_args = 0..=1, require_equals = true, default_missing_value = "1", value_name = "LEVEL")]
     verbose: Option<u8>,
@@ -29,13 +29,13 @@ pub struct Pmi {
     timeout: Option<Fsd>,
     /// How to reach the launcher [default: simple if PMI_FD is set]
     #[arg(long)]
-    method: Option<Method>,
+    method: Option<PmiMethod>,
     #[command(subcommand)]
-    action: Action,
+    action: PmiActionArgs,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq, clap::ValueEnum)]
-enum Method {
+enum PmiMethod {
     /// The wire protocol, through PMI_FD
     Simple,
     /// No launcher: be rank 0 of 1
@@ -43,7 +43,7 @@ enum Method {
 }
 
 #[derive(clap::Subcommand)]
-enum Action {
+enum PmiActionArgs {
     /// Pass a barrier
     #[command(after_help = "Example:\n  flux run -n4 flux pmi barrier")]
     Barrier {
@@ -82,9 +82,9 @@ enum Action {
     },
 }
 
-impl Run for Pmi {
+impl Run for PmiArgs {
     fn run(self) -> Result<ExitCode> {
-        if let Action::Install { prefix } = &self.action {
+        if let PmiActionArgs::Install { prefix } = &self.action {
             return install(prefix).with_context(|| format!("cannot install in {}", prefix.display()));
         }
         if let Some(limit) = self.timeout.and_then(Fsd::limit) {
@@ -94,12 +94,12 @@ impl Run for Pmi {
                 process::exit(1);
             });
         }
-        match if self.method == Some(Method::Single) { None } else { Launch::from_env()? } {
-            Some(Launch { fd, rank, size, .. }) => {
+        match if self.method == Some(PmiMethod::Single) { None } else { LaunchEnvironment::from_env()? } {
+            Some(LaunchEnvironment { fd, rank, size, .. }) => {
                 let socket = ferroflux_sys::inherited::claim(fd).with_context(|| format!("PMI_FD={fd}"))?;
                 self.act(File::from(socket), rank, size)
             }
-            None if self.method == Some(Method::Simple) => bail!("PMI_FD is not set: the launcher offers no PMI-1"),
+            None if self.method == Some(PmiMethod::Simple) => bail!("PMI_FD is not set: the launcher offers no PMI-1"),
             None => self.act(Singleton::default(), 0, 1),
         }?;
         Ok(ExitCode::SUCCESS)
@@ -112,22 +112,22 @@ fn install(prefix: &Path) -> io::Result<ExitCode> {
     Ok(ExitCode::SUCCESS)
 }
 
-impl Pmi {
+impl PmiArgs {
     fn act(&self, stream: impl Read + Write, rank: u32, size: u32) -> Result<()> {
         let stream = Traced { stream, rank: self.verbose.filter(|level| *level > 0).map(|_| rank) };
         let mut task = PmiTask { client: Client::init(stream)?, rank, size };
         match &self.action {
-            Action::Barrier { test_abort: Some(quitter), .. } if *quitter >= size => {
+            PmiActionArgs::Barrier { test_abort: Some(quitter), .. } if *quitter >= size => {
                 bail!("--test-abort: there is no rank {quitter} among {size} tasks")
             }
-            Action::Barrier { test_abort: Some(quitter), .. } if *quitter == rank => {
+            PmiActionArgs::Barrier { test_abort: Some(quitter), .. } if *quitter == rank => {
                 task.client.abort(1, "flux pmi was asked to abort")?;
                 bail!("rank {rank} aborted")
             }
-            Action::Barrier { test_count, test_timing, .. } => task.barriers(*test_count, *test_timing)?,
-            Action::Exchange { count } => task.exchanges(*count)?,
-            Action::Get { ranks, keys } => task.get(ranks, keys)?,
-            Action::Install { .. } => {}
+            PmiActionArgs::Barrier { test_count, test_timing, .. } => task.barriers(*test_count, *test_timing)?,
+            PmiActionArgs::Exchange { count } => task.exchanges(*count)?,
+            PmiActionArgs::Get { ranks, keys } => task.get(ranks, keys)?,
+            PmiActionArgs::Install { .. } => {}
         }
         Ok(task.client.finalize()?)
     }

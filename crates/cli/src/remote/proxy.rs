@@ -13,7 +13,7 @@ use anyhow::{Context, Result};
 use ferroflux_client::job::WaitStatus;
 use ferroflux_client::{Client, Error, Locator, PROXY_REMOTE, Uri};
 use ferroflux_sys::signal::{self, SignalQueue};
-use ferroflux_sys::spawn::{Child, Command, Environment, SpawnError, Strings};
+use ferroflux_sys::spawn::{Child, Command, SpawnEnvironment, SpawnError, Strings};
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 
 use crate::command::Run;
@@ -58,7 +58,7 @@ impl Run for Proxy {
                 return Ok(error.exit_code().into());
             }
         };
-        ProxySession { options: self, uri, link: BrokerLink::Up(Box::new(flux), clients), signals, child }.run()
+        ProxySession { options: self, uri, link: ProxyLink::Up(Box::new(flux), clients), signals, child }.run()
     }
 }
 
@@ -70,7 +70,7 @@ impl Proxy {
             [line] => Strings::from_iter([shell.as_bytes(), b"-c", line.as_bytes()]),
             words => words.iter().map(|word| word.as_bytes()).collect(),
         };
-        let mut environment = Environment::inherited();
+        let mut environment = SpawnEnvironment::inherited();
         environment.set("FLUX_URI", socket.to_string());
         // It names a namespace of the instance that this process runs in.
         environment.remove("FLUX_KVS_NAMESPACE");
@@ -83,7 +83,7 @@ impl Proxy {
     }
 }
 
-enum BrokerLink {
+enum ProxyLink {
     Up(Box<Client>, ferroflux_broker::Proxy),
     /// The clients wait for the next try, which is due at this time.
     Retrying(Instant, ferroflux_broker::Proxy),
@@ -94,7 +94,7 @@ enum BrokerLink {
 struct ProxySession {
     options: Proxy,
     uri: Uri,
-    link: BrokerLink,
+    link: ProxyLink,
     signals: SignalQueue,
     child: Child,
 }
@@ -108,12 +108,12 @@ impl ProxySession {
                 let _ = signal::kill(self.child.id(), number);
             }
             let status = self.child.try_wait()?;
-            let link = std::mem::replace(&mut self.link, BrokerLink::Lost);
+            let link = std::mem::replace(&mut self.link, ProxyLink::Lost);
             match (status, link) {
                 (None, link) => self.link = self.advance(link),
                 (Some(status), link) => {
                     // The command may have sent messages that take no response just before it ended.
-                    if let BrokerLink::Up(mut flux, mut clients) = link {
+                    if let ProxyLink::Up(mut flux, mut clients) = link {
                         while exchange(&mut flux, &mut clients).is_ok_and(|sent| sent > 0) {}
                     }
                     return Ok(WaitStatus(status.into_raw()).exit_code().into());
@@ -125,39 +125,39 @@ impl ProxySession {
     fn wait(&self) {
         let mut descriptors = vec![PollFd::new(&self.signals, PollFlags::IN)];
         let timeout = match &self.link {
-            BrokerLink::Up(flux, clients) => {
+            ProxyLink::Up(flux, clients) => {
                 descriptors.extend(clients.descriptors());
                 descriptors.extend((!clients.is_congested()).then(|| PollFd::new(flux, PollFlags::IN)));
                 (clients.has_messages() || flux.has_buffered() && !clients.is_congested()).then_some(Duration::ZERO)
             }
-            BrokerLink::Retrying(due, _) => Some(due.saturating_duration_since(Instant::now())),
-            BrokerLink::Lost => None,
+            ProxyLink::Retrying(due, _) => Some(due.saturating_duration_since(Instant::now())),
+            ProxyLink::Lost => None,
         };
         let _ = poll(&mut descriptors, timeout.and_then(|time| Timespec::try_from(time).ok()).as_ref());
     }
 
-    fn advance(&self, link: BrokerLink) -> BrokerLink {
+    fn advance(&self, link: ProxyLink) -> ProxyLink {
         match link {
-            BrokerLink::Up(mut flux, mut clients) => match exchange(&mut flux, &mut clients) {
-                Ok(_) => BrokerLink::Up(flux, clients),
+            ProxyLink::Up(mut flux, mut clients) => match exchange(&mut flux, &mut clients) {
+                Ok(_) => ProxyLink::Up(flux, clients),
                 Err(error) => self.lose(clients, &error),
             },
-            BrokerLink::Retrying(due, clients) if due <= Instant::now() => match Client::connect_to(&self.uri) {
-                Ok(flux) => BrokerLink::Up(Box::new(flux), clients),
-                Err(_) => BrokerLink::Retrying(Instant::now() + RECONNECT_INTERVAL, clients),
+            ProxyLink::Retrying(due, clients) if due <= Instant::now() => match Client::connect_to(&self.uri) {
+                Ok(flux) => ProxyLink::Up(Box::new(flux), clients),
+                Err(_) => ProxyLink::Retrying(Instant::now() + RECONNECT_INTERVAL, clients),
             },
             other => other,
         }
     }
 
-    fn lose(&self, mut clients: ferroflux_broker::Proxy, error: &Error) -> BrokerLink {
+    fn lose(&self, mut clients: ferroflux_broker::Proxy, error: &Error) -> ProxyLink {
         // The broker's last messages, such as the response to a shutdown, must still reach the clients.
         clients.flush();
         if self.options.reconnect {
             warning!("flux-proxy: {error}; trying to connect again");
             clients.reset(error);
             clients.flush();
-            return BrokerLink::Retrying(Instant::now(), clients);
+            return ProxyLink::Retrying(Instant::now(), clients);
         }
         warning!("flux-proxy: {error}");
         if !self.options.nohup {
@@ -165,7 +165,7 @@ impl ProxySession {
                 _ = signal::kill(self.child.id(), number);
             }
         }
-        BrokerLink::Lost
+        ProxyLink::Lost
     }
 }
 

@@ -19,12 +19,12 @@ use crate::command::Run;
 /// Join standard input and output to the socket of a broker
 #[derive(clap::Parser)]
 #[command(hide = true)]
-pub struct Relay {
+pub struct RelayArgs {
     /// The socket, or its address
     socket: PathBuf,
 }
 
-impl Run for Relay {
+impl Run for RelayArgs {
     fn run(self) -> Result<ExitCode> {
         let address = self.socket.to_str().filter(|text| text.starts_with("local://") || text.starts_with("ssh://"));
         let uri = address.map(str::parse::<Uri>).transpose()?.map_or(Uri::Local(self.socket), |uri| uri.nearest());

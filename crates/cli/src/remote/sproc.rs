@@ -11,10 +11,10 @@ use ferroflux_wire::Rpc;
 use ferroflux_wire::proto::rexec::{self, Listed, Waited, Which};
 
 use crate::command::Run;
-use crate::output::{Column, Format, Row, Style, Value, warning};
+use crate::output::{CellValue, Column, Format, Row, Style, warning};
 
 #[derive(clap::Args)]
-struct Server {
+struct SprocServerArgs {
     /// The broker [default: the one connected to]
     #[arg(short, long)]
     rank: Option<u32>,
@@ -23,7 +23,7 @@ struct Server {
     service: String,
 }
 
-impl Server {
+impl SprocServerArgs {
     fn call<R: Rpc>(&self, flux: &mut Client, request: &R) -> Result<R::Reply> {
         let pending =
             flux.send_to_service(self.rank.map_or(Target::Any, |rank| Rank(rank).into()), &self.service, request)?;
@@ -36,7 +36,7 @@ impl Server {
 #[command(after_help = "Example:\n  flux sproc ps --rank=1")]
 pub struct Ps {
     #[command(flatten)]
-    server: Server,
+    server: SprocServerArgs,
     /// The format of a line, with the fields pid, state, label, rank and cmd
     #[arg(short = 'o', long, default_value = "{pid:>9} {state:<2} {label:<12} {cmd}")]
     format: String,
@@ -45,15 +45,17 @@ pub struct Ps {
     no_header: bool,
 }
 
-struct Line(Rank, Listed);
+struct ProcessLine(Rank, Listed);
 
-impl Row for Line {
-    const COLUMNS: &[Column<Line>] = &[
-        Column::new("pid", "PID", |line| Value::Int(line.1.pid.into())),
-        Column::new("state", "ST", |line| Value::display(&line.1.state)),
-        Column::new("label", "LABEL", |line| Value::display(if line.1.label.is_empty() { "-" } else { &line.1.label })),
-        Column::new("rank", "RANK", |line| Value::Int(line.0.0.into())),
-        Column::new("cmd", "COMMAND", |line| Value::display(&line.1.cmd)),
+impl Row for ProcessLine {
+    const COLUMNS: &[Column<ProcessLine>] = &[
+        Column::new("pid", "PID", |line| CellValue::Int(line.1.pid.into())),
+        Column::new("state", "ST", |line| CellValue::display(&line.1.state)),
+        Column::new("label", "LABEL", |line| {
+            CellValue::display(if line.1.label.is_empty() { "-" } else { &line.1.label })
+        }),
+        Column::new("rank", "RANK", |line| CellValue::Int(line.0.0.into())),
+        Column::new("cmd", "COMMAND", |line| CellValue::display(&line.1.cmd)),
     ];
 }
 
@@ -61,9 +63,9 @@ impl Run for Ps {
     const USAGE_EXIT_CODE: u8 = 2;
 
     fn run(self) -> Result<ExitCode> {
-        let format = Format::<Line>::parse(&self.format)?;
+        let format = Format::<ProcessLine>::parse(&self.format)?;
         let listing = self.server.call(&mut Client::connect()?, &rexec::List)?;
-        let mut lines: Vec<_> = listing.procs.into_iter().map(|process| Line(listing.rank, process)).collect();
+        let mut lines: Vec<_> = listing.procs.into_iter().map(|process| ProcessLine(listing.rank, process)).collect();
         format.print(&mut lines, Style { header: !self.no_header, ..Style::default() })?;
         Ok(ExitCode::SUCCESS)
     }
@@ -72,9 +74,9 @@ impl Run for Ps {
 /// Signal a process that `flux exec` has started
 #[derive(clap::Parser)]
 #[command(after_help = "Example:\n  flux sproc kill --rank=1 15 monitor")]
-pub struct Kill {
+pub struct SprocKillArgs {
     #[command(flatten)]
-    server: Server,
+    server: SprocServerArgs,
     /// Then wait for the process, and exit as it did
     #[arg(short, long)]
     wait: bool,
@@ -85,12 +87,12 @@ pub struct Kill {
     process: String,
 }
 
-impl Run for Kill {
+impl Run for SprocKillArgs {
     const USAGE_EXIT_CODE: u8 = 2;
 
     fn run(self) -> Result<ExitCode> {
         let (mut flux, which) = (Client::connect()?, Which::from(self.process.as_str()));
-        let killed = self.server.call(&mut flux, &rexec::Kill { which: which.clone(), signum: self.signum });
+        let killed = self.server.call(&mut flux, &rexec::RexecKill { which: which.clone(), signum: self.signum });
         if !self.wait {
             return killed.map(|_| ExitCode::SUCCESS);
         }
@@ -98,16 +100,16 @@ impl Run for Kill {
         if let Err(error) = killed {
             warning!("flux-sproc: {error}");
         }
-        Ok(self.server.call(&mut flux, &rexec::Wait(which))?.status.exit_code().into())
+        Ok(self.server.call(&mut flux, &rexec::RexecWait(which))?.status.exit_code().into())
     }
 }
 
 /// Wait for a process of `flux exec --bg --waitable`, and exit as it did
 #[derive(clap::Parser)]
 #[command(after_help = "Example:\n  flux sproc wait --rank=1 --output monitor")]
-pub struct Wait {
+pub struct SprocWaitArgs {
     #[command(flatten)]
-    server: Server,
+    server: SprocServerArgs,
     /// Print the last of its output
     #[arg(short, long)]
     output: bool,
@@ -116,11 +118,11 @@ pub struct Wait {
     process: String,
 }
 
-impl Run for Wait {
+impl Run for SprocWaitArgs {
     const USAGE_EXIT_CODE: u8 = 2;
 
     fn run(self) -> Result<ExitCode> {
-        let request = rexec::Wait(self.process.as_str().into());
+        let request = rexec::RexecWait(self.process.as_str().into());
         let Waited { status, output } = self.server.call(&mut Client::connect()?, &request)?;
         for mut piece in output.into_iter().filter(|_| self.output) {
             let bytes = piece.take_bytes()?;

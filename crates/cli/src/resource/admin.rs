@@ -9,7 +9,7 @@ use anyhow::Result;
 use ferroflux_client::Client;
 use ferroflux_format::Rank;
 use ferroflux_wire::Rpc;
-use ferroflux_wire::proto::resource::{AcquireMute, PropertyAdd, PropertyRemove, Reload};
+use ferroflux_wire::proto::resource::{AcquireMute, PropertyAdd, PropertyRemove, ReloadResources};
 
 use crate::command::Run;
 
@@ -72,7 +72,7 @@ impl Run for ReloadInventory {
     const USAGE_EXIT_CODE: u8 = 2;
 
     fn run(self) -> Result<ExitCode> {
-        call(&Reload { path: std::path::absolute(self.path)?, xml: self.xml, force: self.force })
+        call(&ReloadResources { path: std::path::absolute(self.path)?, xml: self.xml, force: self.force })
     }
 }
 

@@ -12,9 +12,9 @@ use crate::command::Run;
 /// Join the resource sets on standard input, which may share no core or GPU
 #[derive(clap::Parser)]
 #[command(after_help = "Example:\n  cat compute.json gpu.json | flux R append")]
-pub struct Append {}
+pub struct ResourceAppendArgs {}
 
-impl Run for Append {
+impl Run for ResourceAppendArgs {
     fn run(self) -> Result<ExitCode> {
         print_json(&fold_sets(1, |left, right| Ok(left.append(right)?))?)
     }

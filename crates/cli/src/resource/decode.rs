@@ -6,7 +6,7 @@ use std::process::ExitCode;
 
 use anyhow::{Result, bail};
 use ferroflux_format::{Idset, text};
-use ferroflux_resource::verify::{Mode, NodeHardware, Policy};
+use ferroflux_resource::verify::{NodeHardware, Policy, VerifyMode};
 use ferroflux_resource::{Constraint, ResourceSet};
 
 use super::stream::{print_json, read_sets, read_union};
@@ -82,9 +82,9 @@ impl Run for Decode {
 /// Extra resources are reported, but are no failure.
 #[derive(clap::Parser)]
 #[command(after_help = "Example:\n  (cat /etc/flux/system/R; flux R encode --local -r 3) | flux R verify")]
-pub struct Verify {}
+pub struct ResourceVerifyArgs {}
 
-impl Run for Verify {
+impl Run for ResourceVerifyArgs {
     fn run(self) -> Result<ExitCode> {
         let Ok([expected, found]) = <[ResourceSet; 2]>::try_from(read_sets(2)?) else {
             bail!("expected exactly 2 R objects on standard input");
@@ -95,9 +95,9 @@ impl Run for Verify {
             let Some(children) = expected.children(rank) else { bail!("the first set has no rank {rank}") };
             let wanted = NodeHardware { host: host.as_deref(), children, memory: 0 };
             let actual = NodeHardware { host: target.host.as_deref(), children: target.children, memory: 0 };
-            if let Some(differences) = Policy::all(Mode::Strict).compare(wanted, actual) {
+            if let Some(differences) = Policy::all(VerifyMode::Strict).compare(wanted, actual) {
                 warning!("flux-R: rank {rank}: {}", text::escape(&differences));
-                sound &= Policy::all(Mode::AllowExtra).compare(wanted, actual).is_none();
+                sound &= Policy::all(VerifyMode::AllowExtra).compare(wanted, actual).is_none();
             }
         }
         Ok(if sound { ExitCode::SUCCESS } else { ExitCode::FAILURE })

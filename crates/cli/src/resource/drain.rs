@@ -10,8 +10,8 @@ use ferroflux_format::Rank;
 use ferroflux_wire::proto::resource::{Drain, DrainMode, Undrain};
 
 use super::filter::Filter;
-use super::layout::Layout;
-use super::status::{self, State};
+use super::layout::ResourceLayoutArgs;
+use super::status::{self, NodeState};
 use crate::command::Run;
 use crate::output::{Builtin, NamedFormats};
 
@@ -66,7 +66,7 @@ pub struct DrainNodes {
     #[command(flatten)]
     filter: Filter,
     #[command(flatten)]
-    layout: Layout,
+    layout: ResourceLayoutArgs,
     /// Ranks, hosts, or a vertex of the graph such as a rack
     #[arg(conflicts_with_all = ["queues", "include", "format", "no_header"])]
     targets: Option<String>,
@@ -79,7 +79,7 @@ impl Run for DrainNodes {
 
     fn run(self) -> Result<ExitCode> {
         let Some(targets) = self.targets else {
-            return status::print(&FORMATS, &self.layout, &self.filter, &[State::Drain], false);
+            return status::print(&FORMATS, &self.layout, &self.filter, &[NodeState::Drain], false);
         };
         Client::connect()?.call_to(Rank::LEADER, &self.insistence.request(targets, &self.reason))?;
         Ok(ExitCode::SUCCESS)

@@ -10,7 +10,7 @@ use ferroflux_format::{Hostlist, Idset};
 use ferroflux_resource::{Children, ConfigEntry, Configured, Graph, MemorySizes, ResourceSet, Shape};
 use ferroflux_service::Config;
 use ferroflux_sys::inventory::{read_hwloc, read_json};
-use ferroflux_sys::topology::{Scope, discover};
+use ferroflux_sys::topology::{DiscoveryScope, discover};
 
 use super::stream::{assign_properties, print_json};
 use crate::command::Run;
@@ -49,7 +49,7 @@ impl Run for Encode {
     fn run(self) -> Result<ExitCode> {
         let topology = match &self.xml {
             Some(path) => Some(read_hwloc(path)?),
-            None => self.local.then(|| discover(Scope::Given)).transpose()?,
+            None => self.local.then(|| discover(DiscoveryScope::Given)).transpose()?,
         };
         let mut children = match &topology {
             Some(topology) => topology.children(),

@@ -40,7 +40,7 @@ const EVENTS: [&str; 12] = [
 #[command(
     after_help = "Examples:\n  flux resource eventlog -H -i node3\n  flux resource eventlog --wait=online -m idset=3"
 )]
-pub struct Eventlog {
+pub struct ResourceEventlogArgs {
     #[command(flatten)]
     options: EventOptions,
     /// Go on printing events as they happen
@@ -60,7 +60,7 @@ pub struct Eventlog {
     include: Option<Targets>,
 }
 
-impl Run for Eventlog {
+impl Run for ResourceEventlogArgs {
     const USAGE_EXIT_CODE: u8 = 2;
 
     fn run(self) -> Result<ExitCode> {

@@ -52,12 +52,12 @@ pub struct Filter {
 impl Filter {
     /// The ranks of `resources` that pass.
     pub fn ranks(&self, flux: &mut Client, resources: &ResourceSet) -> Result<Idset> {
-        let queues = if self.queues.is_empty() { Queues::default() } else { Queues::fetch(flux, resources)? };
+        let queues = if self.queues.is_empty() { NamedQueues::default() } else { NamedQueues::fetch(flux, resources)? };
         self.ranks_among(&queues, resources)
     }
 
     /// The ranks of `resources` that pass, given the queues.
-    pub fn ranks_among(&self, queues: &Queues, resources: &ResourceSet) -> Result<Idset> {
+    pub fn ranks_among(&self, queues: &NamedQueues, resources: &ResourceSet) -> Result<Idset> {
         let included = self.include.as_ref().map_or_else(|| resources.ranks().clone(), |only| only.among(resources));
         if self.queues.is_empty() {
             return Ok(included);
@@ -76,7 +76,7 @@ impl Filter {
 
 /// The named queues of an instance.
 #[derive(Default)]
-pub struct Queues(pub BTreeMap<String, QueueNodes>);
+pub struct NamedQueues(pub BTreeMap<String, QueueNodes>);
 
 pub struct QueueNodes {
     pub ranks: Idset,
@@ -84,7 +84,7 @@ pub struct QueueNodes {
     pub is_virtual: bool,
 }
 
-impl Queues {
+impl NamedQueues {
     pub fn fetch(flux: &mut Client, resources: &ResourceSet) -> Result<Self> {
         Self::new(&Config::from_json(flux.call(&ConfigGet)?)?, resources)
     }

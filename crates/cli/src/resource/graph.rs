@@ -9,7 +9,7 @@ use std::sync::Arc;
 use anyhow::{Result, ensure};
 use ferroflux_client::Client;
 use ferroflux_format::Rank;
-use ferroflux_resource::graph::{CONTAINMENT, Usage};
+use ferroflux_resource::graph::{CONTAINMENT, UsageMarks};
 use ferroflux_resource::{Graph, ResourceSet, Scheduling};
 use ferroflux_sys::inventory::read_json;
 use ferroflux_wire::Errno;
@@ -22,7 +22,7 @@ use super::stream::print_json;
 use crate::command::Run;
 
 #[derive(Clone, Copy, PartialEq, Eq, clap::ValueEnum)]
-enum Form {
+enum GraphForm {
     /// A tree in which like nodes share a line
     Tree,
     /// Graphviz
@@ -39,7 +39,7 @@ enum Form {
 pub struct Draw {
     /// The form of the output
     #[arg(short = 'o', long, value_name = "FORMAT", default_value = "tree")]
-    format: Form,
+    format: GraphForm,
     /// Only these ranks or hosts, and what serves them
     #[arg(short, long, value_name = "TARGETS")]
     include: Option<Targets>,
@@ -55,9 +55,9 @@ impl Run for Draw {
     const USAGE_EXIT_CODE: u8 = 2;
 
     fn run(self) -> Result<ExitCode> {
-        ensure!(self.format != Form::Jgf || self.subsystem.is_none(), "JGF always has every subsystem");
+        ensure!(self.format != GraphForm::Jgf || self.subsystem.is_none(), "JGF always has every subsystem");
         let (mut graph, usage) = match &self.from {
-            Some(path) => (read_graph(path)?, Usage::default()),
+            Some(path) => (read_graph(path)?, UsageMarks::default()),
             None => fetch()?,
         };
         if let Some(targets) = &self.include {
@@ -70,16 +70,16 @@ impl Run for Draw {
         }
         let mut out = BufWriter::with_capacity(1 << 16, io::stdout());
         match self.format {
-            Form::Tree => write!(out, "{}", graph.tree(subsystem.unwrap_or(CONTAINMENT), &usage))?,
-            Form::Dot => write!(out, "{}", graph.dot(subsystem, &usage))?,
-            Form::Jgf => return print_json(&Scheduling { graph: Some(graph.clone()), ..Scheduling::default() }),
+            GraphForm::Tree => write!(out, "{}", graph.tree(subsystem.unwrap_or(CONTAINMENT), &usage))?,
+            GraphForm::Dot => write!(out, "{}", graph.dot(subsystem, &usage))?,
+            GraphForm::Jgf => return print_json(&Scheduling { graph: Some(graph.clone()), ..Scheduling::default() }),
         }
         out.flush()?;
         Ok(ExitCode::SUCCESS)
     }
 }
 
-fn fetch() -> Result<(Arc<Graph>, Usage)> {
+fn fetch() -> Result<(Arc<Graph>, UsageMarks)> {
     let mut flux = Client::connect()?;
     let graph = flux.call_to(Rank::LEADER, &GraphGet)?.graph;
     let allocated = flux.call_to(Rank::LEADER, &SchedStatusGet)?.allocated;
@@ -97,7 +97,7 @@ fn fetch() -> Result<(Arc<Graph>, Usage)> {
             (format!("drained: {}", drained.reason), ranks)
         }
     }));
-    Ok((graph, Usage { allocated, pools, notes }))
+    Ok((graph, UsageMarks { allocated, pools, notes }))
 }
 
 fn read_graph(path: &Path) -> Result<Arc<Graph>> {

@@ -7,7 +7,7 @@ use crate::output::{ColorOption, Style};
 
 #[derive(clap::Args)]
 #[command(about = None, long_about = None, mut_arg("color", |color| color.short('L')))]
-pub struct Layout {
+pub struct ResourceLayoutArgs {
     /// A format string, or the name of one; `help` lists the names
     #[arg(short = 'o', long, value_name = "FORMAT")]
     pub format: Option<String>,
@@ -18,7 +18,7 @@ pub struct Layout {
     color: ColorOption,
 }
 
-impl Layout {
+impl ResourceLayoutArgs {
     pub fn style(&self) -> Style {
         Style { header: !self.no_header, color: self.color.enabled(), width: None }
     }

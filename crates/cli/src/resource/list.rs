@@ -10,12 +10,12 @@ use ferroflux_format::Idset;
 use ferroflux_resource::ResourceSet;
 use ferroflux_wire::proto::resource::SchedStatus;
 
-use super::filter::{Filter, Queues};
-use super::layout::{Layout, merge_lines};
+use super::filter::{Filter, NamedQueues};
+use super::layout::{ResourceLayoutArgs, merge_lines};
 use super::stream::print_json;
-use super::view::Source;
+use super::view::ResourceSourceArgs;
 use crate::command::Run;
-use crate::output::{Builtin, Column, NamedFormats, Row, Value, counted, warning};
+use crate::output::{Builtin, CellValue, Column, NamedFormats, Row, counted, warning};
 
 const FORMATS: NamedFormats = NamedFormats {
     file: "flux-resource",
@@ -36,7 +36,7 @@ const FORMATS: NamedFormats = NamedFormats {
 };
 
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, clap::ValueEnum)]
-enum State {
+enum AllocationState {
     Free,
     Allocated,
     Down,
@@ -44,7 +44,7 @@ enum State {
     All,
 }
 
-impl State {
+impl AllocationState {
     fn name(self) -> &'static str {
         ["free", "allocated", "down", "up", "all"][self as usize]
     }
@@ -62,7 +62,7 @@ impl State {
 
 /// Resources that are alike in all that the format shows.
 struct Line {
-    state: State,
+    state: AllocationState,
     queue: String,
     properties: String,
     /// The properties that are not the names of queues.
@@ -79,9 +79,9 @@ impl Row for Line {
         Column::new("nnodes", "NNODES", |line| line.resources.node_count().into()),
         Column::new("ncores", "NCORES", |line| line.resources.core_count().into()),
         Column::new("ngpus", "NGPUS", |line| line.resources.gpu_count().into()),
-        Column::new("ranks", "RANKS", |line| Value::display(line.resources.ranks())),
-        Column::new("nodelist", "NODELIST", |line| Value::display(line.resources.hosts())),
-        Column::new("rlist", "LIST", |line| Value::display(&line.resources)),
+        Column::new("ranks", "RANKS", |line| CellValue::display(line.resources.ranks())),
+        Column::new("nodelist", "NODELIST", |line| CellValue::display(line.resources.hosts())),
+        Column::new("rlist", "LIST", |line| CellValue::display(&line.resources)),
     ];
 }
 
@@ -89,18 +89,18 @@ impl Row for Line {
 #[derive(clap::Parser)]
 #[command(after_help = "Fields: state queue properties propertiesx nnodes ncores ngpus ranks nodelist rlist\n\n\
                         Example:\n  flux resource list -s free -no '{ncores} {nodelist}'")]
-pub struct List {
+pub struct ResourceListArgs {
     /// The states to show
     #[arg(short, long, value_name = "STATE,...", value_delimiter = ',', default_value = "free,allocated,down")]
-    states: Vec<State>,
+    states: Vec<AllocationState>,
     #[command(flatten)]
     filter: Filter,
     #[command(flatten)]
-    layout: Layout,
+    layout: ResourceLayoutArgs,
     #[command(flatten)]
     empty: EmptyLines,
     #[command(flatten)]
-    source: Source,
+    source: ResourceSourceArgs,
 }
 
 #[derive(clap::Args)]
@@ -114,7 +114,7 @@ struct EmptyLines {
     no_skip_empty: bool,
 }
 
-impl Run for List {
+impl Run for ResourceListArgs {
     const USAGE_EXIT_CODE: u8 = 2;
 
     fn run(self) -> Result<ExitCode> {
@@ -145,9 +145,9 @@ impl Run for List {
     }
 }
 
-impl List {
+impl ResourceListArgs {
     /// The queues that the `queue` field names, with their ranks.
-    fn shown_queues<'a>(&self, queues: &'a Queues) -> Result<Vec<(&'a str, &'a Idset)>> {
+    fn shown_queues<'a>(&self, queues: &'a NamedQueues) -> Result<Vec<(&'a str, &'a Idset)>> {
         let asked = &self.filter.queues;
         let hidden: Vec<String> = if queues.0.is_empty() { Vec::new() } else { FORMATS.setting("hidden-queues")? };
         let shown = queues.0.iter().filter(|(name, queue)| {
@@ -158,7 +158,12 @@ impl List {
 }
 
 /// Splits `resources` into parts whose ranks have the same properties and queues.
-fn lines_of(state: State, resources: &ResourceSet, queues: &Queues, shown: &[(&str, &Idset)]) -> Vec<Line> {
+fn lines_of(
+    state: AllocationState,
+    resources: &ResourceSet,
+    queues: &NamedQueues,
+    shown: &[(&str, &Idset)],
+) -> Vec<Line> {
     let mut parts = vec![resources.ranks().clone()];
     for divider in resources.properties().values().chain(shown.iter().map(|(_, ranks)| *ranks)) {
         parts = parts.iter().flat_map(|part| [part.intersection(divider), part.difference(divider)]).collect();
@@ -181,7 +186,7 @@ fn lines_of(state: State, resources: &ResourceSet, queues: &Queues, shown: &[(&s
 }
 
 /// A line with no resources for each queue, or one if there are none.
-fn empty_lines(state: State, queues: &[(&str, &Idset)]) -> Vec<Line> {
+fn empty_lines(state: AllocationState, queues: &[(&str, &Idset)]) -> Vec<Line> {
     let names = queues.iter().map(|(name, _)| *name).chain(queues.is_empty().then_some(""));
     let line = |queue: &str| Line {
         state,
@@ -204,17 +209,17 @@ fn union(left: &ResourceSet, right: &ResourceSet) -> ResourceSet {
 
 #[derive(clap::Args)]
 #[command(about = None, long_about = None)]
-struct Selection {
+struct ResourceSelectionArgs {
     /// Only the resources in these states
     #[arg(short, long, value_name = "STATE,...", value_delimiter = ',', default_value = "all")]
-    states: Vec<State>,
+    states: Vec<AllocationState>,
     #[command(flatten)]
     filter: Filter,
     #[command(flatten)]
-    source: Source,
+    source: ResourceSourceArgs,
 }
 
-impl Selection {
+impl ResourceSelectionArgs {
     fn fetch(&self) -> Result<ResourceSet> {
         let (status, _) = self.source.read(&self.filter, false)?;
         let parts = self.states.iter().map(|state| state.select(&status));
@@ -227,14 +232,14 @@ impl Selection {
 /// A limit that some of the nodes can't enforce is named on standard error.
 #[derive(clap::Parser)]
 #[command(after_help = "Example:\n  flux resource info --states=free")]
-pub struct Info {
+pub struct ResourceInfoArgs {
     #[command(flatten)]
-    selection: Selection,
+    selection: ResourceSelectionArgs,
     #[command(flatten)]
     empty: EmptyLines,
 }
 
-impl Run for Info {
+impl Run for ResourceInfoArgs {
     const USAGE_EXIT_CODE: u8 = 2;
 
     fn run(self) -> Result<ExitCode> {
@@ -261,7 +266,7 @@ impl Run for Info {
 #[command(after_help = "Example:\n  flux resource R --states=allocated | flux R decode --nodelist")]
 pub struct Emit {
     #[command(flatten)]
-    selection: Selection,
+    selection: ResourceSelectionArgs,
 }
 
 impl Run for Emit {

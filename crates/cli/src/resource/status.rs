@@ -8,13 +8,13 @@ use anyhow::Result;
 use ferroflux_client::Client;
 use ferroflux_format::{Hostlist, Idset, Rank};
 use ferroflux_wire::proto::job_manager::GetStats;
-use ferroflux_wire::proto::resource::{Drained, SchedStatusGet, Status, StatusGet};
+use ferroflux_wire::proto::resource::{DrainInfo, ResourceStatus, SchedStatusGet, StatusGet};
 use ferroflux_wire::{Errno, Error};
 
 use super::filter::Filter;
-use super::layout::{Layout, merge_lines};
+use super::layout::{ResourceLayoutArgs, merge_lines};
 use crate::command::Run;
-use crate::output::{Builtin, Color, Column, NamedFormats, Row, Value};
+use crate::output::{Builtin, CellValue, Color, Column, NamedFormats, Row};
 
 const FORMATS: NamedFormats = NamedFormats {
     file: "flux-resource",
@@ -36,7 +36,7 @@ const FORMATS: NamedFormats = NamedFormats {
 
 /// The states in the order of their lines, and then the words that stand for several.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, clap::ValueEnum)]
-pub enum State {
+pub enum NodeState {
     Avail,
     Exclude,
     Allocated,
@@ -50,7 +50,7 @@ pub enum State {
     All,
 }
 
-impl State {
+impl NodeState {
     const USUAL: [Self; 6] =
         [Self::Avail, Self::Exclude, Self::Torpid, Self::Housekeeping, Self::Draining, Self::Drained];
 
@@ -75,9 +75,9 @@ impl State {
 
 /// Nodes that are alike in all that the format shows.
 pub struct Line {
-    state: State,
+    state: NodeState,
     online: bool,
-    drained: Option<Drained>,
+    drained: Option<DrainInfo>,
     ranks: Idset,
     hosts: Hostlist,
 }
@@ -90,13 +90,13 @@ impl Row for Line {
         Column::new("up", "UP", |line| if line.online { "✔" } else { "✗" }.into()),
         Column::new("up.ascii", "UP", |line| if line.online { "y" } else { "n" }.into()),
         Column::new("nnodes", "NNODES", |line| line.ranks.len().into()),
-        Column::new("ranks", "RANKS", |line| Value::display(&line.ranks)),
-        Column::new("nodelist", "NODELIST", |line| Value::display(&line.hosts)),
+        Column::new("ranks", "RANKS", |line| CellValue::display(&line.ranks)),
+        Column::new("nodelist", "NODELIST", |line| CellValue::display(&line.hosts)),
         Column::new("timestamp", "TIME", |line| line.drained.as_ref().map(|why| why.timestamp.as_secs_f64()).into()),
         Column::new("reason", "REASON", |line| line.drained.as_ref().map(|why| why.reason.as_str()).into()),
         // flux-core's formats colour one field with these two. Here the whole line has the colour.
-        Column::new("color_up", "", |_| Value::Empty),
-        Column::new("color_off", "", |_| Value::Empty),
+        Column::new("color_up", "", |_| CellValue::Empty),
+        Column::new("color_off", "", |_| CellValue::Empty),
     ];
 
     fn color(&self) -> Option<Color> {
@@ -106,7 +106,7 @@ impl Row for Line {
 
 /// The answers of the services from which the states are computed.
 struct Facts {
-    status: Status,
+    status: ResourceStatus,
     allocated: Idset,
     housekeeping: Idset,
 }
@@ -135,17 +135,17 @@ impl Facts {
     }
 
     /// The ranks that are in a state, in one part for each reason.
-    fn parts(&self, state: State) -> Vec<(Idset, Option<Drained>)> {
-        let Status { resources, drain, exclude, torpid, .. } = &self.status;
+    fn parts(&self, state: NodeState) -> Vec<(Idset, Option<DrainInfo>)> {
+        let ResourceStatus { resources, drain, exclude, torpid, .. } = &self.status;
         let ranks = match state {
-            State::Draining | State::Drained => {
-                let keep = if state == State::Draining { Idset::intersection } else { Idset::difference };
+            NodeState::Draining | NodeState::Drained => {
+                let keep = if state == NodeState::Draining { Idset::intersection } else { Idset::difference };
                 return drain.iter().map(|(ranks, why)| (keep(ranks, &self.allocated), Some(why.clone()))).collect();
             }
-            State::Exclude => exclude.clone(),
-            State::Allocated => self.allocated.clone(),
-            State::Torpid => torpid.clone(),
-            State::Housekeeping => self.housekeeping.clone(),
+            NodeState::Exclude => exclude.clone(),
+            NodeState::Allocated => self.allocated.clone(),
+            NodeState::Torpid => torpid.clone(),
+            NodeState::Housekeeping => self.housekeeping.clone(),
             _ => {
                 let withheld = drain.keys().chain([exclude, torpid, &self.housekeeping]);
                 resources.ranks().difference(&withheld.flat_map(Idset::ranges).collect())
@@ -158,9 +158,9 @@ impl Facts {
 /// Prints the nodes that are in the `asked` states. With `keep_empty`, a state that has none still gets a line.
 pub fn print(
     formats: &NamedFormats,
-    layout: &Layout,
+    layout: &ResourceLayoutArgs,
     filter: &Filter,
-    asked: &[State],
+    asked: &[NodeState],
     keep_empty: bool,
 ) -> Result<ExitCode> {
     let Some(format) = formats.select::<Line>(layout.format.as_deref())? else { return Ok(ExitCode::SUCCESS) };
@@ -168,13 +168,13 @@ pub fn print(
     let facts = Facts::fetch(&mut flux)?;
     let chosen = filter.ranks(&mut flux, &facts.status.resources)?;
     let sides = [(true, chosen.intersection(&facts.status.online)), (false, chosen.difference(&facts.status.online))];
-    let sides = match (asked.contains(&State::Online), asked.contains(&State::Offline)) {
+    let sides = match (asked.contains(&NodeState::Online), asked.contains(&NodeState::Offline)) {
         (true, false) => &sides[..1],
         (false, true) => &sides[1..],
         _ => &sides[..],
     };
     let mut lines = Vec::new();
-    for state in State::expand(asked) {
+    for state in NodeState::expand(asked) {
         let line = |online, ranks, drained| Line { state, online, drained, ranks, hosts: Hostlist::new() };
         let before = lines.len();
         for (ranks, drained) in facts.parts(state) {
@@ -210,11 +210,11 @@ pub fn print(
 pub struct ShowStatus {
     /// The states to show [default: all but allocated]
     #[arg(short, long, value_name = "STATE,...", value_delimiter = ',')]
-    states: Vec<State>,
+    states: Vec<NodeState>,
     #[command(flatten)]
     filter: Filter,
     #[command(flatten)]
-    layout: Layout,
+    layout: ResourceLayoutArgs,
     /// Leave out lines with no nodes, even with --states
     #[arg(long)]
     skip_empty: bool,

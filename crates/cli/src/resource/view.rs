@@ -16,14 +16,14 @@ use ferroflux_wire::{Errno, Error, Json};
 use serde::Deserialize;
 use serde_json::json;
 
-use super::filter::{Filter, Queues};
+use super::filter::{Filter, NamedQueues};
 
 /// Names another topic to ask.
 const TOPIC_VARIABLE: &str = "FLUX_RESOURCE_LIST_RPC";
 
 #[derive(clap::Args)]
 #[command(about = None, long_about = None)]
-pub struct Source {
+pub struct ResourceSourceArgs {
     /// Ask no instance, and read a JSON object with the resource sets all, down and allocated
     #[arg(long)]
     from_stdin: bool,
@@ -55,7 +55,7 @@ impl From<Saved> for SchedStatus {
     }
 }
 
-impl Source {
+impl ResourceSourceArgs {
     /// The limits that nodes can't enforce. A saved view and flux-core's brokers tell of none.
     pub fn unenforced(&self) -> Unenforced {
         let ask = || Client::connect()?.call_to(ferroflux_format::Rank::LEADER, &UnenforcedGet);
@@ -63,16 +63,16 @@ impl Source {
     }
 
     /// The view of the nodes that pass `filter`. The queues are fetched only if it or `needs_queues` asks for them.
-    pub fn read(&self, filter: &Filter, needs_queues: bool) -> Result<(SchedStatus, Queues)> {
+    pub fn read(&self, filter: &Filter, needs_queues: bool) -> Result<(SchedStatus, NamedQueues)> {
         let mut flux = (!self.from_stdin).then(Client::connect).transpose()?;
         let status = match &mut flux {
             Some(flux) => ask(flux)?,
             None => Saved::read().context("standard input")?.into(),
         };
         let queues = match (&self.config_file, &mut flux) {
-            (Some(path), _) => Queues::new(&Config::from_json(read_json::<Json>(path)?)?, &status.all)?,
-            (None, Some(flux)) if needs_queues || !filter.queues.is_empty() => Queues::fetch(flux, &status.all)?,
-            (None, _) => Queues::default(),
+            (Some(path), _) => NamedQueues::new(&Config::from_json(read_json::<Json>(path)?)?, &status.all)?,
+            (None, Some(flux)) if needs_queues || !filter.queues.is_empty() => NamedQueues::fetch(flux, &status.all)?,
+            (None, _) => NamedQueues::default(),
         };
         let all = status.all.restrict(&filter.ranks_among(&queues, &status.all)?);
         Ok((SchedStatus { all, ..status }, queues))

@@ -13,7 +13,7 @@ use anyhow::{Context, Result, bail};
 use ferroflux_client::Client;
 use ferroflux_format::{Idset, JobId, UserId, text};
 use ferroflux_jobspec::{ByteString, Jobspec, Resource, Task, TaskCount};
-use ferroflux_sign::{Settings, Terms};
+use ferroflux_sign::{GuestTerms, SignSettings};
 use ferroflux_wire::proto::exec::{RunTasks, TasksProgress};
 use ferroflux_wire::proto::shell::{Labeller, Output, Stream};
 use serde_json::json;
@@ -30,7 +30,7 @@ use crate::output::warning;
 /// greatest of theirs.
 #[derive(clap::Parser)]
 #[command(after_help = "Example:\n  flux job exec -l $(flux job last) nvidia-smi")]
-pub struct Exec {
+pub struct RunningExecArgs {
     /// Only on the nodes with these broker ranks
     #[arg(short, long = "rank", value_name = "IDSET")]
     ranks: Option<Idset>,
@@ -54,7 +54,7 @@ pub struct Exec {
     command: Vec<OsString>,
 }
 
-impl Run for Exec {
+impl Run for RunningExecArgs {
     fn run(self) -> Result<ExitCode> {
         let jobspec = self.jobspec()?.to_json();
         let mut flux = Client::connect()?;
@@ -75,16 +75,16 @@ impl Run for Exec {
     }
 }
 
-impl Exec {
+impl RunningExecArgs {
     /// A guest's J is good only for this job, and only briefly, since it is used at once.
     fn sign(&self, jobspec: &[u8], owner: UserId) -> Result<String> {
         const TTL: Duration = Duration::from_secs(300);
         if owner == UserId(rustix::process::geteuid().as_raw()) {
             return Ok(ferroflux_sign::wrap(jobspec, owner));
         }
-        let settings = Settings::load()?;
+        let settings = SignSettings::load()?;
         let terms = settings.terms(owner)?;
-        Ok(settings.sign(jobspec, &Terms { job: Some(self.id), ttl: terms.ttl.min(TTL), ..terms })?)
+        Ok(settings.sign(jobspec, &GuestTerms { job: Some(self.id), ttl: terms.ttl.min(TTL), ..terms })?)
     }
 
     fn jobspec(&self) -> Result<Jobspec> {

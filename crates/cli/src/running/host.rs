@@ -11,7 +11,7 @@ use crate::command::Run;
 /// Internal: run the tasks of jobs for a broker
 #[derive(clap::Parser)]
 #[command(hide = true, after_help = "A broker starts this by itself, when its first job comes.")]
-pub struct ShellHost {
+pub struct ShellHostArgs {
     /// Only kill the processes that a dead host with this process id left running
     #[arg(long, value_name = "PID")]
     sweep: Option<u32>,
@@ -20,7 +20,7 @@ pub struct ShellHost {
     settings: Option<String>,
 }
 
-impl Run for ShellHost {
+impl Run for ShellHostArgs {
     fn run(self) -> Result<ExitCode> {
         if let Some(pid) = self.sweep {
             ferroflux_shell::sweep_session(pid);

@@ -20,12 +20,12 @@ use crate::command::Command;
 
 /// The commands of this area.
 pub const COMMANDS: &[Command] = &[
-    Command::new::<exec::Exec>("job exec"),
+    Command::new::<exec::RunningExecArgs>("job exec"),
     Command::new::<tasks::Hostpids>("job hostpids"),
-    Command::new::<tasks::Tasks>("job tasks"),
+    Command::new::<tasks::RunningTasksArgs>("job tasks"),
     Command::new::<multi_prog::MultiProg>("multi-prog"),
-    Command::new::<guest::GuestShell>("guest-shell"),
-    Command::new::<host::ShellHost>(ferroflux_wire::proto::shell::HostSettings::COMMAND),
+    Command::new::<guest::GuestShellArgs>("guest-shell"),
+    Command::new::<host::ShellHostArgs>(ferroflux_wire::proto::shell::HostSettings::COMMAND),
 ];
 
 /// Follows a job until `is_reached` holds for it or it is inactive, and returns its record then.

@@ -13,7 +13,7 @@ use ferroflux_job::{Attempt, AttemptNumber, JobRecord, WaitStatus};
 use ferroflux_wire::Errno;
 use ferroflux_wire::proto::exec::{ListTasks, TaskList};
 use ferroflux_wire::proto::job_info::MAIN_LOG;
-use ferroflux_wire::proto::shell::Task;
+use ferroflux_wire::proto::shell::StartedTask;
 use serde_json::json;
 
 use super::{has_started, wait_for_start, wait_until};
@@ -23,7 +23,7 @@ use crate::control::targets;
 /// List the tasks of a job that runs or has run: rank, host, process id, state and exit status
 #[derive(clap::Parser)]
 #[command(after_help = "Example:\n  flux job tasks $(flux job last)")]
-pub struct Tasks {
+pub struct RunningTasksArgs {
     /// Leave out the line of headings
     #[arg(short, long)]
     no_header: bool,
@@ -35,7 +35,7 @@ pub struct Tasks {
     id: JobId,
 }
 
-impl Run for Tasks {
+impl Run for RunningTasksArgs {
     fn run(self) -> Result<ExitCode> {
         let mut flux = Client::connect()?;
         let record = JobRecord::replay(&flux.job_key(self.id, MAIN_LOG)?)?;
@@ -51,7 +51,7 @@ impl Run for Tasks {
         if !(self.no_header || self.json) {
             writeln!(out, "{:>6} {:width$} {:>8} {:7} EXIT", "RANK", "HOST", "PID", "STATE")?;
         }
-        for (Task { rank, broker, pid, status, .. }, host) in tasks.into_iter().zip(hosts) {
+        for (StartedTask { rank, broker, pid, status, .. }, host) in tasks.into_iter().zip(hosts) {
             let state = status.map_or("running", |status| if status.signal().is_some() { "killed" } else { "exited" });
             let code = status.map(WaitStatus::exit_code);
             if self.json {
@@ -111,7 +111,7 @@ impl Run for Hostpids {
 }
 
 /// The tasks of a job that has started, unless it is over.
-fn running_tasks(flux: &mut Client, id: JobId, timeout: Option<Duration>) -> Result<Option<Vec<Task>>> {
+fn running_tasks(flux: &mut Client, id: JobId, timeout: Option<Duration>) -> Result<Option<Vec<StartedTask>>> {
     let pending = flux.send(&ListTasks { id })?;
     match flux.next_within(&pending, timeout) {
         Err(error) if error.errno == Errno::ENOENT => Ok(None),
@@ -119,7 +119,7 @@ fn running_tasks(flux: &mut Client, id: JobId, timeout: Option<Duration>) -> Res
     }
 }
 
-fn recorded_tasks(flux: &mut Client, id: JobId, number: AttemptNumber) -> Result<Vec<Task>> {
+fn recorded_tasks(flux: &mut Client, id: JobId, number: AttemptNumber) -> Result<Vec<StartedTask>> {
     let none = || format!("job {id} has no tasks");
     // The list is stored before the finish is logged. A mock job, which may be far from that, has none.
     let jobspec: serde_json::Value = json::parse(&flux.job_key(id, "jobspec")?)?;
@@ -138,7 +138,7 @@ fn recorded_tasks(flux: &mut Client, id: JobId, number: AttemptNumber) -> Result
     }
 }
 
-fn hosts_of(flux: &mut Client, tasks: &[Task]) -> Result<Vec<String>> {
+fn hosts_of(flux: &mut Client, tasks: &[StartedTask]) -> Result<Vec<String>> {
     let hosts = targets::hosts(flux)?;
     Ok(tasks.iter().map(|task| hosts.get(task.broker.index()).unwrap_or_else(|| task.broker.to_string())).collect())
 }

@@ -25,7 +25,7 @@ use crate::output::{ending, safe, short_duration, when};
 /// For a job that waits for resources, it says which one is short, which nodes are ruled out, and which jobs are ahead.
 #[derive(clap::Parser)]
 #[command(after_help = "Example:\n  flux job explain $(flux job last)")]
-pub struct Explain {
+pub struct ExplainArgs {
     /// Print JSON
     #[arg(short, long)]
     json: bool,
@@ -34,7 +34,7 @@ pub struct Explain {
     id: JobId,
 }
 
-impl Run for Explain {
+impl Run for ExplainArgs {
     fn run(self) -> Result<ExitCode> {
         let (id, mut flux, mut out) = (self.id, Client::connect()?, io::stdout().lock());
         let (mut report, mut text, mut last_hosts) = (json!({"id": id}), Vec::new(), None);

@@ -8,4 +8,4 @@ mod simulate;
 use crate::command::Command;
 
 pub const COMMANDS: &[Command] =
-    &[Command::new::<explain::Explain>("job explain"), Command::new::<simulate::Simulate>("simulate")];
+    &[Command::new::<explain::ExplainArgs>("job explain"), Command::new::<simulate::Simulate>("simulate")];

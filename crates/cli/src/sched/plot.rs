@@ -3,7 +3,7 @@
 
 use std::fmt::{self, Display, Formatter};
 
-use ferroflux_sched::Report;
+use ferroflux_sched::ReplayReport;
 
 use crate::output::svg::{self, label};
 
@@ -30,7 +30,7 @@ const COLOURS: [&str; 4] = ["#0072b2", "#d55e00", "#009e73", "#cc79a7"];
 const POINTS: u32 = 200;
 
 /// The waits of some replays of one trace. It displays as a whole SVG document.
-pub struct Waits<'a>(pub &'a [Report]);
+pub struct Waits<'a>(pub &'a [ReplayReport]);
 
 impl Waits<'_> {
     /// Where the time axis ends, in seconds.
@@ -53,7 +53,7 @@ impl Waits<'_> {
         label(f, (LEFT.midpoint(RIGHT), BOTTOM + 44.0), "middle", "Time from submission to start")
     }
 
-    fn curve(&self, f: &mut Formatter, report: &Report, colour: &str) -> fmt::Result {
+    fn curve(&self, f: &mut Formatter, report: &ReplayReport, colour: &str) -> fmt::Result {
         write!(f, r#"<polyline fill="none" stroke="{colour}" stroke-width="2" points=""#)?;
         for along in (0..=POINTS).map(|point| f64::from(point) / f64::from(POINTS)) {
             let time = self.longest().powf(along);
@@ -67,7 +67,7 @@ impl Waits<'_> {
 impl Display for Waits<'_> {
     fn fmt(&self, f: &mut Formatter) -> fmt::Result {
         svg::begin(f, SIZE, 13)?;
-        if let Some(Report { jobs, cores, .. }) = self.0.first() {
+        if let Some(ReplayReport { jobs, cores, .. }) = self.0.first() {
             label(
                 f,
                 (LEFT, TOP - 20.0),

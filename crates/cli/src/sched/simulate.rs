@@ -8,7 +8,7 @@ use std::process::ExitCode;
 
 use anyhow::{Context, Result, ensure};
 use ferroflux_format::{UserId, text};
-use ferroflux_sched::{QueuePolicy, ReplayOptions, Report, Trace};
+use ferroflux_sched::{QueuePolicy, ReplayOptions, ReplayReport, Trace};
 use flate2::read::MultiGzDecoder;
 
 use super::plot;
@@ -63,7 +63,7 @@ impl Run for Simulate {
             let meter = Meter::counting(&policy.to_string(), "jobs", Some(trace.jobs().len() as u64));
             trace.replay(&ReplayOptions { policy, ..options.clone() }, || meter.step())
         };
-        let reports: Vec<Report> = self.policy.iter().map(replay).collect();
+        let reports: Vec<ReplayReport> = self.policy.iter().map(replay).collect();
         let mut out = io::stdout().lock();
         if self.json {
             for report in &reports {
@@ -89,13 +89,13 @@ fn read_trace(path: &Path, cores: Option<u64>) -> Result<Trace> {
     Ok(Trace::parse(&String::from_utf8_lossy(&text::normalize(&bytes)?), cores)?)
 }
 
-fn write_table(out: &mut impl Write, trace: &Trace, reports: &[Report]) -> io::Result<()> {
+fn write_table(out: &mut impl Write, trace: &Trace, reports: &[ReplayReport]) -> io::Result<()> {
     writeln!(out, "{} jobs on {} cores, {} skipped\n", trace.jobs().len(), trace.cores(), trace.skipped())?;
     let mut row = |policy: &str, figures: [String; 7]| {
         writeln!(out, "{policy:<13}{}", figures.map(|figure| format!("{figure:>10}")).concat())
     };
     row("POLICY", ["SLOWDOWN", "MEAN WAIT", "P50", "P90", "P99", "MAX", "UTIL"].map(String::from))?;
-    for Report { policy, mean_bounded_slowdown, wait, utilisation, .. } in reports {
+    for ReplayReport { policy, mean_bounded_slowdown, wait, utilisation, .. } in reports {
         let [mean, p50, p90, p99, max] = [wait.mean, wait.p50, wait.p90, wait.p99, wait.max].map(short_duration);
         let (slowdown, utilisation) = (format!("{mean_bounded_slowdown:.1}"), format!("{:.1}%", utilisation * 100.0));
         row(&policy.to_string(), [slowdown, mean, p50, p90, p99, max, utilisation])?;

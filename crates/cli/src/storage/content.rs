@@ -15,13 +15,13 @@ use crate::command::Run;
 /// The option `--bypass-cache`.
 #[derive(clap::Args)]
 #[command(about = None, long_about = None)]
-struct Route {
+struct ContentRouteArgs {
     /// Go straight to the store on rank 0
     #[arg(short, long)]
     bypass_cache: bool,
 }
 
-impl Route {
+impl ContentRouteArgs {
     fn call<R: Rpc>(&self, flux: &mut Client, request: &R) -> Result<R::Reply, Error> {
         let service = if self.bypass_cache { "content-backing" } else { "content" };
         let pending = flux.send_to_service(Target::Any, service, request)?;
@@ -32,15 +32,15 @@ impl Route {
 /// Print blobs, one after another
 #[derive(clap::Parser)]
 #[command(after_help = "Example:\n  flux content load $(flux kvs getroot --blobref)")]
-pub struct Load {
+pub struct ContentLoadArgs {
     #[command(flatten)]
-    route: Route,
+    route: ContentRouteArgs,
     /// Their addresses [default: those on standard input, one on each line]
     #[arg(value_name = "BLOBREF")]
     blobrefs: Vec<Blobref>,
 }
 
-impl Run for Load {
+impl Run for ContentLoadArgs {
     fn run(mut self) -> Result<ExitCode> {
         if self.blobrefs.is_empty() {
             let input = ferroflux_sys::input::read_from(io::stdin())?;
@@ -61,7 +61,7 @@ impl Run for Load {
 #[command(after_help = "Example:\n  flux content store --chunksize=1M <mesh.bin >mesh.refs")]
 pub struct Store {
     #[command(flatten)]
-    route: Route,
+    route: ContentRouteArgs,
     /// Cut the input into blobs of this many bytes; 0 makes one blob
     #[arg(long, value_name = "SIZE", default_value = "0", value_parser = size::parse)]
     chunksize: u64,
@@ -99,9 +99,9 @@ impl Run for Flush {
 /// Empty this broker's cache of blobs
 #[derive(clap::Parser)]
 #[command(after_help = "Example:\n  flux exec flux content dropcache")]
-pub struct DropCache {}
+pub struct ContentDropCacheArgs {}
 
-impl Run for DropCache {
+impl Run for ContentDropCacheArgs {
     fn run(self) -> Result<ExitCode> {
         Client::connect()?.call(&content::DropCache)?;
         Ok(ExitCode::SUCCESS)

@@ -8,7 +8,7 @@ use std::process::ExitCode;
 use anyhow::{Result, bail, ensure};
 use ferroflux_client::Client;
 use ferroflux_format::Timestamp;
-use ferroflux_store::archive::{self, Progress, Source};
+use ferroflux_store::archive::{self, DumpProgress, DumpSource};
 use ferroflux_wire::proto::kvs::ExportedItem;
 use ferroflux_wire::{Errno, Error};
 
@@ -59,23 +59,23 @@ impl Run for Dump {
 impl Dump {
     fn write(&mut self, items: &mut dyn Iterator<Item = Result<ExportedItem, Error>>) -> Result<()> {
         let meter = self.counter.meter(|| Meter::counting("archiving", "keys", None));
-        let progress = &mut |progress: Progress| {
+        let progress = &mut |progress: DumpProgress| {
             match progress {
-                Progress::Dumped(key) => {
+                DumpProgress::Dumped(key) => {
                     meter.step();
                     self.counter.add(key);
                 }
-                Progress::Unreadable(key, cause) if self.ignore_failed_read => {
+                DumpProgress::Unreadable(key, cause) if self.ignore_failed_read => {
                     warn(&format!("flux-dump: {key}: {cause}"))
                 }
-                Progress::Unreadable(key, cause) => {
+                DumpProgress::Unreadable(key, cause) => {
                     let advice = format_args!("{key} cannot be read: {cause}; --ignore-failed-read leaves it out");
                     return Err(Error::new(Errno::EIO, advice));
                 }
             }
             Ok(())
         };
-        let source = if self.statedir.is_some() { Source::Stopped } else { Source::Running };
+        let source = if self.statedir.is_some() { DumpSource::Stopped } else { DumpSource::Running };
         let dump = archive::Dump { items, source, time: Timestamp::now(), progress };
         if self.outfile.as_os_str() != "-" {
             return Ok(dump.save(&self.outfile)?);

@@ -15,7 +15,7 @@ use std::sync::Arc;
 use anyhow::{Context, Result, anyhow, ensure};
 use ferroflux_format::{UserId, text};
 use ferroflux_store::Salvage;
-use ferroflux_store::disk::{Directory, Durability};
+use ferroflux_store::disk::{DirectoryDisk, Durability};
 use ferroflux_wire::{Errno, Error};
 
 use self::kvs::{change, eventlog, get, list, namespace, version};
@@ -25,31 +25,31 @@ use crate::output::warning;
 
 /// The commands of this area.
 pub const COMMANDS: &[Command] = &[
-    Command::new::<get::Get>("kvs get"),
+    Command::new::<get::KvsGetArgs>("kvs get"),
     Command::new::<get::Readlink>("kvs readlink"),
     Command::new::<list::Dir>("kvs dir"),
     Command::new::<list::Ls>("kvs ls"),
     Command::new::<change::Put>("kvs put"),
     Command::new::<change::Unlink>("kvs unlink"),
-    Command::new::<change::Link>("kvs link"),
+    Command::new::<change::KvsLinkArgs>("kvs link"),
     Command::new::<change::Mkdir>("kvs mkdir"),
     Command::new::<change::CopyKey>("kvs copy"),
     Command::new::<change::MoveKey>("kvs move"),
-    Command::new::<version::GetRoot>("kvs getroot"),
-    Command::new::<version::Version>("kvs version"),
-    Command::new::<version::Wait>("kvs wait"),
+    Command::new::<version::KvsGetRootArgs>("kvs getroot"),
+    Command::new::<version::KvsVersionArgs>("kvs version"),
+    Command::new::<version::KvsWaitArgs>("kvs wait"),
     Command::new::<version::SyncStore>("kvs sync"),
-    Command::new::<version::DropCache>("kvs dropcache"),
+    Command::new::<version::KvsDropCacheArgs>("kvs dropcache"),
     Command::new::<namespace::Create>("kvs namespace create"),
-    Command::new::<namespace::Remove>("kvs namespace remove"),
-    Command::new::<namespace::List>("kvs namespace list"),
-    Command::new::<eventlog::Append>("kvs eventlog append"),
-    Command::new::<eventlog::Get>("kvs eventlog get"),
-    Command::new::<eventlog::WaitEvent>("kvs eventlog wait-event"),
-    Command::new::<content::Load>("content load"),
+    Command::new::<namespace::KvsNamespaceRemoveArgs>("kvs namespace remove"),
+    Command::new::<namespace::KvsNamespaceListArgs>("kvs namespace list"),
+    Command::new::<eventlog::KvsEventlogAppendArgs>("kvs eventlog append"),
+    Command::new::<eventlog::KvsEventlogGetArgs>("kvs eventlog get"),
+    Command::new::<eventlog::KvsEventlogWaitEventArgs>("kvs eventlog wait-event"),
+    Command::new::<content::ContentLoadArgs>("content load"),
     Command::new::<content::Store>("content store"),
     Command::new::<content::Flush>("content flush"),
-    Command::new::<content::DropCache>("content dropcache"),
+    Command::new::<content::ContentDropCacheArgs>("content dropcache"),
     Command::new::<content::ListCheckpoints>("content checkpoint list"),
     Command::new::<content::UpdateCheckpoint>("content checkpoint update"),
     Command::new::<dump::Dump>("dump"),
@@ -62,9 +62,9 @@ pub const COMMANDS: &[Command] = &[
 fn open_offline(statedir: &Path) -> Result<Salvage> {
     let statedir = ferroflux_broker::statedir::locate(statedir, UserId(rustix::process::geteuid().as_raw()));
     ferroflux_broker::statedir::check_unused(&statedir)?;
-    let path = Directory::path_in(&statedir);
+    let path = DirectoryDisk::path_in(&statedir);
     ensure!(path.is_dir(), "{} is not the statedir of an instance: it has no store", statedir.display());
-    let disk = Directory::lock(&path, Durability::Synced)?;
+    let disk = DirectoryDisk::lock(&path, Durability::Synced)?;
     Salvage::open(Arc::new(disk)).with_context(|| path.display().to_string())
 }
 

@@ -16,7 +16,7 @@ use ferroflux_wire::proto::broker::StateWait;
 use signal_hook::iterator::Signals;
 
 use super::attach::AttachOptions;
-use super::console::{Console, Sink, Sinks};
+use super::console::{Console, ConsoleSink, Sinks};
 use super::describe::{Builder, Fill, InstanceOptions, JobOptions, slurm};
 use super::output::Printer;
 use crate::command::Run;
@@ -62,7 +62,7 @@ impl Run for AllocCommand {
         if self.job.dry_run {
             return job.print().map(|()| ExitCode::SUCCESS);
         }
-        let mut flux = crate::patience::connect()?;
+        let mut flux = crate::reconnecting::connect()?;
         let id = job.submit(&mut flux)?;
         if !self.bg {
             return AttachOptions::for_submitter(&self.job).attach(&mut flux, id);
@@ -129,7 +129,7 @@ fn wait_until_ready(flux: &mut Client, id: JobId) -> Result<()> {
     }
     let (mut log, mut printer, mut console) = (flux.follow_log(id, OUTPUT_LOG)?, Printer::default(), Console::new());
     while let Some(lines) = log.next(flux)? {
-        printer.print(&lines, &Sinks { out: Sink::Stderr, err: Sink::Stderr }, &mut console)?;
+        printer.print(&lines, &Sinks { out: ConsoleSink::Stderr, err: ConsoleSink::Stderr }, &mut console)?;
     }
     bail!("job {id} ended before its instance was ready: {}", ending::outcome(&outcome))
 }

@@ -21,7 +21,7 @@ const BUFFER_BYTES: usize = 64 << 10;
 
 /// One destination.
 #[derive(Clone, PartialEq, Eq)]
-pub enum Sink {
+pub enum ConsoleSink {
     Stdout,
     Stderr,
     /// A file from [`Console::create`].
@@ -31,18 +31,18 @@ pub enum Sink {
 /// The destinations for one job.
 #[derive(Clone)]
 pub struct Sinks {
-    pub out: Sink,
-    pub err: Sink,
+    pub out: ConsoleSink,
+    pub err: ConsoleSink,
 }
 
 impl Sinks {
     /// The command's own streams.
-    pub const STANDARD: Sinks = Sinks { out: Sink::Stdout, err: Sink::Stderr };
+    pub const STANDARD: Sinks = Sinks { out: ConsoleSink::Stdout, err: ConsoleSink::Stderr };
 }
 
 /// The writer of every sink. Flush it before waiting for anything.
 pub struct Console {
-    sink: Sink,
+    sink: ConsoleSink,
     buffer: Vec<u8>,
     created: BTreeSet<Rc<Path>>,
     progress: Option<ProgressBar>,
@@ -52,7 +52,13 @@ pub struct Console {
 
 impl Console {
     pub fn new() -> Console {
-        Console { sink: Sink::Stdout, buffer: Vec::new(), created: BTreeSet::new(), progress: None, is_raw: false }
+        Console {
+            sink: ConsoleSink::Stdout,
+            buffer: Vec::new(),
+            created: BTreeSet::new(),
+            progress: None,
+            is_raw: false,
+        }
     }
 
     /// Shows a bar that counts to `total` jobs, or says why it can't.
@@ -92,18 +98,18 @@ impl Console {
     }
 
     /// The sink for a file, which is emptied the first time.
-    pub fn create(&mut self, path: &Path) -> Result<Sink> {
+    pub fn create(&mut self, path: &Path) -> Result<ConsoleSink> {
         if let Some(known) = self.created.get(path) {
-            return Ok(Sink::File(Rc::clone(known)));
+            return Ok(ConsoleSink::File(Rc::clone(known)));
         }
         File::create(path).with_context(|| format!("cannot create {}", path.display()))?;
         let path = Rc::from(path);
         self.created.insert(Rc::clone(&path));
-        Ok(Sink::File(path))
+        Ok(ConsoleSink::File(path))
     }
 
     /// Writes bytes as they are.
-    pub fn write(&mut self, sink: &Sink, bytes: &[u8]) -> Result<()> {
+    pub fn write(&mut self, sink: &ConsoleSink, bytes: &[u8]) -> Result<()> {
         if *sink != self.sink || self.buffer.len() + bytes.len() > BUFFER_BYTES {
             self.flush()?;
             self.sink = sink.clone();
@@ -116,7 +122,7 @@ impl Console {
     }
 
     /// Writes a line of ours. Control characters in it, which can only be from a user's text, are made visible.
-    pub fn say(&mut self, sink: &Sink, message: impl Display) -> Result<()> {
+    pub fn say(&mut self, sink: &ConsoleSink, message: impl Display) -> Result<()> {
         let end = if self.is_raw { "\r\n" } else { "\n" };
         self.write(sink, format!("{}{end}", text::escape(&message.to_string())).as_bytes())
     }
@@ -129,9 +135,11 @@ impl Console {
 
     fn write_through(&self, bytes: &[u8]) -> Result<()> {
         let write = || match &self.sink {
-            Sink::Stdout => io::stdout().write_all(bytes).and_then(|()| io::stdout().flush()).context("cannot write"),
-            Sink::Stderr => io::stderr().write_all(bytes).context("cannot write"),
-            Sink::File(path) => {
+            ConsoleSink::Stdout => {
+                io::stdout().write_all(bytes).and_then(|()| io::stdout().flush()).context("cannot write")
+            }
+            ConsoleSink::Stderr => io::stderr().write_all(bytes).context("cannot write"),
+            ConsoleSink::File(path) => {
                 let written = File::options().append(true).open(path).and_then(|mut file| file.write_all(bytes));
                 written.with_context(|| format!("cannot write {}", path.display()))
             }

@@ -49,7 +49,7 @@ impl Run for RunJob {
         if self.job.dry_run {
             return job.print().map(|()| ExitCode::SUCCESS);
         }
-        let mut flux = crate::patience::connect()?;
+        let mut flux = crate::reconnecting::connect()?;
         let id = job.submit(&mut flux)?;
         AttachOptions { stdin_ranks, wait_event: self.wait_event, ..AttachOptions::for_submitter(&self.job) }
             .attach(&mut flux, id)

@@ -87,7 +87,7 @@ impl Run for ShowTaskmap {
 
 /// The context of the `shell.start` event (RFC 50).
 #[derive(Deserialize)]
-pub struct ShellStart {
+pub struct TaskmapContext {
     pub taskmap: Taskmap,
 }
 
@@ -99,7 +99,7 @@ fn map_of(id: JobId) -> Result<Taskmap> {
         for line in eventlog::lines(&lines) {
             let entry = RawEntry::parse(line)?;
             if entry.name == "shell.start" {
-                return Ok(entry.context_as::<ShellStart>()?.taskmap);
+                return Ok(entry.context_as::<TaskmapContext>()?.taskmap);
             }
         }
     }

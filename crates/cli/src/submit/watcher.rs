@@ -11,7 +11,7 @@ use ferroflux_format::JobId;
 use ferroflux_format::eventlog::RawEntry;
 use ferroflux_job::Outcome;
 
-use super::console::{Console, Sink, Sinks};
+use super::console::{Console, ConsoleSink, Sinks};
 use super::output::Printer;
 use crate::output::ending;
 
@@ -54,13 +54,13 @@ impl ResultCounts {
     }
 
     /// Counts a job that did not, and says why.
-    pub fn fail(&mut self, exit_code: u8, why: impl Display, sink: &Sink, console: &mut Console) -> Result<()> {
+    pub fn fail(&mut self, exit_code: u8, why: impl Display, sink: &ConsoleSink, console: &mut Console) -> Result<()> {
         self.done += 1;
         self.failed += 1;
         self.exit_code = self.exit_code.max(exit_code).max(1);
         self.show(console);
         let why = why.to_string();
-        if *sink == Sink::Stderr && (self.failures_shown >= FAILURES_SHOWN || self.last_shown == why) {
+        if *sink == ConsoleSink::Stderr && (self.failures_shown >= FAILURES_SHOWN || self.last_shown == why) {
             return Ok(());
         }
         console.say(sink, &why)?;
@@ -77,7 +77,7 @@ impl ResultCounts {
     fn finish(self, console: &mut Console) -> Result<u8> {
         console.finish()?;
         if self.failed > self.failures_shown {
-            console.say(&Sink::Stderr, format_args!("{} of {} jobs failed", self.failed, self.done))?;
+            console.say(&ConsoleSink::Stderr, format_args!("{} of {} jobs failed", self.failed, self.done))?;
         }
         console.flush().map(|()| self.exit_code)
     }

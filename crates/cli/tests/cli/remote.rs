@@ -3,7 +3,7 @@
 
 use ferroflux_format::Rank;
 use ferroflux_wire::Errno;
-use ferroflux_wire::proto::rexec::{Command, Exec, Io, Progress, Write};
+use ferroflux_wire::proto::rexec::{Io, RexecCommand, RexecProgress, RexecStart, Write};
 
 use crate::harness::{Instance, Sandbox, assert_mentions, inside, outside};
 
@@ -128,10 +128,10 @@ fn the_death_of_the_helper_fails_its_commands_and_no_later_ones() {
     assert_mentions(&out, &["rexec-host", "ended with code 137", "again"]);
 }
 
-fn shell_request(script: &str, flags: u32, adjust: impl FnOnce(&mut Command)) -> Exec {
-    let mut cmd = Command { cmdline: ["bash", "-c", script].map(String::from).into(), ..Command::default() };
+fn shell_request(script: &str, flags: u32, adjust: impl FnOnce(&mut RexecCommand)) -> RexecStart {
+    let mut cmd = RexecCommand { cmdline: ["bash", "-c", script].map(String::from).into(), ..RexecCommand::default() };
     adjust(&mut cmd);
-    Exec { cmd, flags, local_flags: 0, signature: None }
+    RexecStart { cmd, flags, local_flags: 0, signature: None }
 }
 
 #[test]
@@ -139,14 +139,14 @@ fn a_channel_goes_both_ways_and_output_comes_by_the_line() {
     let instance = Instance::start("");
     let mut flux = instance.client();
     let script = "cat <&$SIDE >&$SIDE; echo unwanted";
-    let request = shell_request(script, Exec::CHANNELS, |command| command.channels = vec!["SIDE".into()]);
+    let request = shell_request(script, RexecStart::CHANNELS, |command| command.channels = vec!["SIDE".into()]);
     let exec = flux.send_streaming(&request).unwrap();
     for bytes in [&b"one\ntwo\nthr"[..], b"ee", b""] {
         flux.send(&Write { matchtag: exec.tag(), io: Io::new("SIDE", Rank(0), bytes) }).unwrap();
     }
     let mut pieces = Vec::new();
     while let Some(progress) = flux.next(&exec).unwrap() {
-        if let Progress::Output { mut io, .. } = progress {
+        if let RexecProgress::Output { mut io, .. } = progress {
             pieces.push(String::from_utf8(io.take_bytes().unwrap()).unwrap());
         }
     }

@@ -4,7 +4,7 @@
 use ferroflux_client::Client;
 use ferroflux_format::JobId;
 use ferroflux_job::{AttemptId, Priority};
-use ferroflux_wire::proto::sched::{Alloc, Cancel, Free, Prioritize, ResourceStatus, Verdict};
+use ferroflux_wire::proto::sched::{Alloc, AllocResult, CancelAlloc, Free, Prioritize, ResourceStatus};
 use serde_json::{Value, json};
 
 use crate::harness::{Instance, Sandbox, assert_mentions, configured};
@@ -197,8 +197,8 @@ fn the_separate_requests_of_rfc_27_are_served() {
         let request = json!({"id": id, "priority": 16, "userid": 0, "jobspec": jobspec(nodes)});
         flux.send(&serde_json::from_value::<Alloc>(request).unwrap()).unwrap()
     });
-    assert!(matches!(flux.wait(&too_big).unwrap().verdict, Verdict::Deny(Some(_))));
-    let Verdict::Success { resources: Some(resources), .. } = flux.wait(&first).unwrap().verdict else { panic!() };
+    assert!(matches!(flux.wait(&too_big).unwrap().verdict, AllocResult::Deny(Some(_))));
+    let AllocResult::Success { resources: Some(resources), .. } = flux.wait(&first).unwrap().verdict else { panic!() };
     assert_eq!(
         instance.run(&format!("flux kvs get {} | flux R decode --short", JobId(1).kvs_key("R"))),
         "rank[0-1]/core0"
@@ -207,9 +207,9 @@ fn the_separate_requests_of_rfc_27_are_served() {
     flux.send(&Prioritize { jobs: vec![(JobId(3), Priority(17))] }).unwrap();
     let part = resources.restrict(&"1".parse().unwrap());
     flux.send(&Free { id: AttemptId::first(JobId(1)), resources: Some(part.into()), last: false }).unwrap();
-    assert!(matches!(flux.wait(&third).unwrap().verdict, Verdict::Success { .. }));
-    flux.send(&Cancel { id: AttemptId::first(JobId(2)) }).unwrap();
-    assert!(matches!(flux.wait(&second).unwrap().verdict, Verdict::Cancel));
+    assert!(matches!(flux.wait(&third).unwrap().verdict, AllocResult::Success { .. }));
+    flux.send(&CancelAlloc { id: AttemptId::first(JobId(2)) }).unwrap();
+    assert!(matches!(flux.wait(&second).unwrap().verdict, AllocResult::Cancel));
     flux.send(&Free { id: AttemptId::first(JobId(1)), resources: None, last: true }).unwrap();
     assert_eq!(allocated(&mut flux), "rank1/core0");
 }

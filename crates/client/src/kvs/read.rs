@@ -1,7 +1,7 @@
 // SPDX-License-Identifier: MPL-2.0
 //! Reading keys and versions.
 
-use ferroflux_wire::proto::kvs::{GetRoot, List, Lookup, Read, Stat, Version, WaitVersion};
+use ferroflux_wire::proto::kvs::{ClassicLookup, GetRoot, ListDirectory, Read, Stat, Version, WaitVersion};
 use ferroflux_wire::{Bytes, Errno, Error};
 
 use super::{EntryKind, Kvs, ListEntry, LookupFlags, Root, TreeObject, naming, unexpected};
@@ -38,7 +38,7 @@ impl Kvs<'_> {
 
     /// The entries of a directory, sorted by name. The root is `.`.
     pub fn list(&mut self, key: &str) -> Result<Vec<ListEntry>, Error> {
-        if let Some(listing) = self.try_ours(&List { key: self.key(key) })? {
+        if let Some(listing) = self.try_ours(&ListDirectory { key: self.key(key) })? {
             return Ok(listing.entries);
         }
         let TreeObject::Dir(entries) = self.lookup(key, LookupFlags::READDIR)? else { return Err(unexpected()) };
@@ -54,7 +54,8 @@ impl Kvs<'_> {
     /// Looks a key up as a tree object. For a directory that means hashing all that has changed below it.
     pub fn lookup(&mut self, key: &str, flags: LookupFlags) -> Result<TreeObject, Error> {
         let namespace = self.snapshot.is_none().then(|| self.namespace.clone());
-        let request = Lookup { key: key.to_owned(), namespace, flags, rootdir: self.snapshot.map(TreeObject::Dirref) };
+        let request =
+            ClassicLookup { key: key.to_owned(), namespace, flags, rootdir: self.snapshot.map(TreeObject::Dirref) };
         self.flux.call(&request).map_err(naming(key))?.val.ok_or_else(unexpected)
     }
 

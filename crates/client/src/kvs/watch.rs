@@ -25,7 +25,7 @@ use crate::{Client, Pending};
 /// ```
 #[derive(Debug)]
 pub struct Watch {
-    pending: Pending<kvs::Watch>,
+    pending: Pending<kvs::ClassicWatch>,
     key: String,
     is_stream: bool,
     has_ended: bool,
@@ -36,7 +36,7 @@ impl Kvs<'_> {
     /// [`LookupFlags::WAITCREATE`] waits.
     pub fn watch(&mut self, key: &str, flags: LookupFlags) -> Result<Watch, Error> {
         self.require_live()?;
-        let request = kvs::Watch { key: key.to_owned(), namespace: self.namespace.clone(), flags };
+        let request = kvs::ClassicWatch { key: key.to_owned(), namespace: self.namespace.clone(), flags };
         let is_stream = flags.has(LookupFlags::WATCH | LookupFlags::STREAM);
         let pending = if is_stream { self.flux.send_streaming(&request) } else { self.flux.send(&request) }?;
         Ok(Watch { pending, key: request.key, is_stream, has_ended: false })

@@ -1,7 +1,7 @@
 // SPDX-License-Identifier: MPL-2.0
 //! Changing keys.
 
-use ferroflux_wire::proto::kvs::{Apply, Commit, CommitOp, Key, Op};
+use ferroflux_wire::proto::kvs::{Apply, ClassicCommit, CommitOp, Key, Op};
 use ferroflux_wire::{Bytes, Error};
 
 use super::{Committed, Kvs, LookupFlags, PRIMARY, Symlink, TreeObject};
@@ -52,12 +52,12 @@ impl Transaction {
 
     /// Asks flux-core to have it on disk before it answers. Ferroflux always does, if it has a `statedir`.
     pub fn synced(self) -> Transaction {
-        Transaction { flags: self.flags | Commit::SYNC, ..self }
+        Transaction { flags: self.flags | ClassicCommit::SYNC, ..self }
     }
 
     /// Asks flux-core not to join it with others, whose failure it would share. With Ferroflux each fails by itself.
     pub fn unmerged(self) -> Transaction {
-        Transaction { flags: self.flags | Commit::NO_MERGE, ..self }
+        Transaction { flags: self.flags | ClassicCommit::NO_MERGE, ..self }
     }
 
     fn with(mut self, key: &str, flags: u32, dirent: Option<TreeObject>) -> Transaction {
@@ -96,7 +96,7 @@ impl Kvs<'_> {
     /// Commits a transaction, and gives the root that it made. That means hashing all that has changed.
     pub fn commit_and_hash(&mut self, Transaction { ops, flags }: Transaction) -> Result<Committed, Error> {
         self.require_live()?;
-        self.flux.call(&Commit { namespace: self.namespace.clone(), flags, ops })
+        self.flux.call(&ClassicCommit { namespace: self.namespace.clone(), flags, ops })
     }
 
     /// Sets `to` in a namespace to what `from` is now. It takes the same time whatever the size.

@@ -8,7 +8,7 @@ use ferroflux_format::size;
 use serde::{Deserialize, Serialize};
 
 use super::{Cgroup, Controller, read};
-use crate::input::Limits;
+use crate::input::KernelLimits;
 
 /// The size of a transparent huge page where the base page has 4 KiB.
 const HUGE_PAGE: u64 = 2 << 20;
@@ -16,7 +16,7 @@ const HUGE_PAGE: u64 = 2 << 20;
 /// Where the counters of a job's cgroup are. A counter that the machine lacks reads as `None`.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 #[serde(default)]
-pub struct Counters {
+pub struct CgroupCounters {
     /// The directory in version 2, which counts processor time with no controller.
     unified: Option<PathBuf>,
     /// The directory that has the memory controller, in either version.
@@ -26,10 +26,10 @@ pub struct Counters {
 
 impl Cgroup {
     /// Its counters.
-    pub fn counters(&self, limits: &Limits) -> Counters {
+    pub fn counters(&self, limits: &KernelLimits) -> CgroupCounters {
         let unified = self.directories.iter().find(|place| place.is_v2);
         let memory = self.directories.iter().find(|place| place.controllers.contains(&Controller::Memory));
-        Counters {
+        CgroupCounters {
             unified: unified.map(|place| place.directory.clone()),
             memory: memory.map(|place| place.directory.clone()),
             memory_limit: limits.memory,
@@ -37,7 +37,7 @@ impl Cgroup {
     }
 }
 
-impl Counters {
+impl CgroupCounters {
     /// A message for the user, if the kernel has killed any of the job's processes for lack of memory.
     pub fn out_of_memory_message(&self) -> Option<String> {
         if value_of(&self.memory_file("memory.oom_control", "memory.events")?, "oom_kill")? == 0 {
@@ -89,9 +89,9 @@ mod tests {
         let path = directory.path().to_owned();
         fs::write(path.join("memory.oom_control"), "oom_kill_disable 0\nunder_oom 0\noom_kill 0\n").unwrap();
         fs::write(path.join("memory.events"), "oom 1\noom_kill 2\n").unwrap();
-        let version_1 = Counters { unified: None, memory: Some(path.clone()), memory_limit: Some(64 << 20) };
+        let version_1 = CgroupCounters { unified: None, memory: Some(path.clone()), memory_limit: Some(64 << 20) };
         assert_eq!(version_1.out_of_memory_message(), None);
-        let version_2 = Counters { unified: Some(path), ..version_1 };
+        let version_2 = CgroupCounters { unified: Some(path), ..version_1 };
         assert!(version_2.out_of_memory_message().unwrap().contains("may use 64M"));
     }
 
@@ -100,7 +100,7 @@ mod tests {
         const MIB: u64 = 1 << 20;
         let directory = tempfile::tempdir().unwrap();
         let path = directory.path().to_owned();
-        let counters = Counters { unified: Some(path.clone()), memory: Some(path.clone()), memory_limit: None };
+        let counters = CgroupCounters { unified: Some(path.clone()), memory: Some(path.clone()), memory_limit: None };
         assert_eq!((counters.peak_memory(), counters.cpu_time()), (None, None));
         fs::write(path.join("cpu.stat"), "usage_usec 1500000\nuser_usec 1\n").unwrap();
         fs::write(path.join("memory.peak"), format!("{}\n", 900 * MIB)).unwrap();

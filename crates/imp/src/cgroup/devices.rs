@@ -29,7 +29,7 @@ struct Instruction(u8, u8, i16, u32);
 
 /// The kind of program, its length, and the addresses of its instructions and of its licence.
 #[repr(C)]
-struct Load(u32, u32, u64, u64);
+struct BpfProgramLoad(u32, u32, u64, u64);
 
 fn instruction(operation: u8, target: u8, source: u8, offset: i16, constant: u32) -> Instruction {
     let registers = if cfg!(target_endian = "little") { source << 4 | target } else { target << 4 | source };
@@ -52,7 +52,8 @@ pub fn deny(cgroup: &Path, denied: &[Device]) -> io::Result<()> {
         program.push(instruction(EXIT, 0, 0, 0, 0));
     }
     program.extend([instruction(SET, 0, 0, 0, 1), instruction(EXIT, 0, 0, 0, 0)]);
-    let load = Load(DEVICE_PROGRAM, program.len() as u32, program.as_ptr() as u64, c"MPL-2.0".as_ptr() as u64);
+    let load =
+        BpfProgramLoad(DEVICE_PROGRAM, program.len() as u32, program.as_ptr() as u64, c"MPL-2.0".as_ptr() as u64);
     let cgroup = File::open(cgroup)?;
     // SAFETY: both attributes are laid out as the kernel's, and what the first points at outlives the call, which
     // returns a new descriptor.

@@ -21,8 +21,8 @@ use ferroflux_format::UserId;
 use rustix::process::geteuid;
 
 use crate::gpus::{self, Device};
-use crate::input::Limits;
-pub use counters::Counters;
+use crate::input::KernelLimits;
+pub use counters::CgroupCounters;
 use own::CgroupDirectory;
 pub use own::OwnCgroups;
 
@@ -63,7 +63,7 @@ pub struct Cgroup {
 
 impl OwnCgroups {
     /// Makes a cgroup, or fails and leaves nothing.
-    pub fn create(&self, name: &str, limits: &Limits) -> io::Result<Cgroup> {
+    pub fn create(&self, name: &str, limits: &KernelLimits) -> io::Result<Cgroup> {
         let mut cgroup = Cgroup { name: name.to_owned(), directories: Vec::new(), is_delegated: false };
         for parent in &self.0 {
             if let Err(error) = cgroup.add_directory(parent, limits) {
@@ -96,27 +96,27 @@ impl OwnCgroups {
 }
 
 impl CgroupDirectory {
-    fn limit(&self, parent: &Path, limits: &Limits) -> io::Result<()> {
+    fn limit(&self, parent: &Path, limits: &KernelLimits) -> io::Result<()> {
         let set = |file, value: &dyn Display| write(&self.directory, file, value);
         // A kernel that does not account for swap lacks these files.
         let set_swap = |file, value| if self.directory.join(file).exists() { set(file, &value) } else { Ok(()) };
         self.controllers.iter().try_for_each(|controller| match (controller, self.is_v2, limits) {
-            (Controller::Cores, false, Limits { cpus, .. }) => {
+            (Controller::Cores, false, KernelLimits { cpus, .. }) => {
                 set("cpuset.mems", &read(parent, "cpuset.mems"))?;
                 set("cpuset.cpus", &cpus.as_ref().map_or_else(|| read(parent, "cpuset.cpus"), ToString::to_string))
             }
-            (Controller::Cores, true, Limits { cpus: Some(cpus), .. }) => set("cpuset.cpus", cpus),
-            (Controller::Memory, false, Limits { memory: Some(bytes), .. }) => {
+            (Controller::Cores, true, KernelLimits { cpus: Some(cpus), .. }) => set("cpuset.cpus", cpus),
+            (Controller::Memory, false, KernelLimits { memory: Some(bytes), .. }) => {
                 // Old kernels let the cgroups below escape the limit without this.
                 let _ = set("memory.use_hierarchy", &1);
                 set("memory.limit_in_bytes", bytes)?;
                 set_swap("memory.memsw.limit_in_bytes", *bytes)
             }
-            (Controller::Memory, true, Limits { memory: Some(bytes), .. }) => {
+            (Controller::Memory, true, KernelLimits { memory: Some(bytes), .. }) => {
                 set("memory.max", bytes)?;
                 set_swap("memory.swap.max", 0)
             }
-            (Controller::Devices, is_v2, Limits { gpus: Some(granted), .. }) => {
+            (Controller::Devices, is_v2, KernelLimits { gpus: Some(granted), .. }) => {
                 let others = gpus::all().into_iter().filter(|(path, _)| !granted.contains(path));
                 let denied: Vec<Device> = others.map(|(_, device)| device).collect();
                 if is_v2 && !denied.is_empty() {
@@ -130,7 +130,7 @@ impl CgroupDirectory {
 }
 
 impl Cgroup {
-    fn add_directory(&mut self, parent: &CgroupDirectory, limits: &Limits) -> io::Result<()> {
+    fn add_directory(&mut self, parent: &CgroupDirectory, limits: &KernelLimits) -> io::Result<()> {
         if parent.is_v2 {
             parent.enable_controllers()?;
         }

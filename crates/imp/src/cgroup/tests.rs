@@ -50,7 +50,7 @@ fn version_2_hands_down_its_controllers_and_takes_the_limits() {
     let controllers = vec![Controller::Cores, Controller::Memory, Controller::Devices];
     let place = CgroupDirectory { directory: root.path().into(), is_v2: true, controllers };
     place.enable_controllers().unwrap();
-    place.limit(root.path(), &Limits { cpus: "2-3".parse().ok(), memory: Some(4096), gpus: None }).unwrap();
+    place.limit(root.path(), &KernelLimits { cpus: "2-3".parse().ok(), memory: Some(4096), gpus: None }).unwrap();
     let files = ["cgroup.subtree_control", "cpuset.cpus", "memory.max", "memory.swap.max"];
     assert_eq!(files.map(|file| read(root.path(), file)), ["+cpuset +memory", "2-3", "4096", "0"]);
 }

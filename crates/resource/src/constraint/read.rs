@@ -103,9 +103,9 @@ impl<'de> Visitor<'de> for Term<'_> {
                     .map_err(Error::custom)?,
                 "hostlist" => Constraint::Hostlist(room.operands(&mut map, |text| room.hosts(text))?),
                 "ranks" => Constraint::Ranks(room.operands(&mut map, |text| room.ranks(text))?),
-                "and" => Constraint::And(map.next_value_seed(Terms(room))?),
-                "or" => Constraint::Or(map.next_value_seed(Terms(room))?),
-                "not" => Constraint::Not(map.next_value_seed(Terms(room))?),
+                "and" => Constraint::And(map.next_value_seed(ConstraintTerms(room))?),
+                "or" => Constraint::Or(map.next_value_seed(ConstraintTerms(room))?),
+                "not" => Constraint::Not(map.next_value_seed(ConstraintTerms(room))?),
                 _ => return Err(Error::custom(format!("unknown constraint operator {operator:?}; use {OPERATORS}"))),
             });
         }
@@ -113,9 +113,9 @@ impl<'de> Visitor<'de> for Term<'_> {
     }
 }
 
-struct Terms<'a>(&'a Room);
+struct ConstraintTerms<'a>(&'a Room);
 
-impl<'de> DeserializeSeed<'de> for Terms<'_> {
+impl<'de> DeserializeSeed<'de> for ConstraintTerms<'_> {
     type Value = Vec<Constraint>;
 
     fn deserialize<D: Deserializer<'de>>(self, deserializer: D) -> Result<Self::Value, D::Error> {
@@ -123,7 +123,7 @@ impl<'de> DeserializeSeed<'de> for Terms<'_> {
     }
 }
 
-impl<'de> Visitor<'de> for Terms<'_> {
+impl<'de> Visitor<'de> for ConstraintTerms<'_> {
     type Value = Vec<Constraint>;
 
     fn expecting(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {

@@ -6,8 +6,8 @@ use std::sync::Arc;
 use ferroflux_format::Rank;
 use rustc_hash::FxHashMap;
 
-use super::identity::{Identity, PartIdentities};
-use super::{Edge, Graph, GraphError, Node, Place, Pool, Relation, Shape, ShapeId, Vertex, VertexId, kind};
+use super::identity::{PartIdentities, VertexIdentity};
+use super::{Edge, Graph, GraphError, Place, Pool, Relation, Shape, ShapeId, TargetFields, Vertex, VertexId, kind};
 use crate::ResourceSet;
 
 /// A graph under construction.
@@ -41,7 +41,7 @@ impl GraphBuilder {
 
     /// Adds a vertex that is not a node, contained in `parent`, which must not be a node either.
     pub fn vertex(&mut self, pool: Pool, parent: Option<VertexId>) -> VertexId {
-        let identity = Identity::numbered(self.take_numbers(1));
+        let identity = VertexIdentity::numbered(self.take_numbers(1));
         let vertex = self.push(Vertex { pool: Arc::new(pool), parent, node: None, identity });
         if let Some(parent) = parent {
             self.push_edge(Edge { upper: parent.into(), lower: vertex.into(), relation: self.contains.clone() });
@@ -53,7 +53,7 @@ impl GraphBuilder {
     pub fn node(&mut self, pool: Pool, parent: Option<VertexId>, rank: Rank, shape: ShapeId) -> VertexId {
         let vertex = self.vertex(pool, parent);
         let identities = PartIdentities::Counted(self.take_numbers(self.graph.shape(shape).parts().len()));
-        self.graph.vertices[vertex.0 as usize].node = Some(Node { rank, shape, identities });
+        self.graph.vertices[vertex.0 as usize].node = Some(TargetFields { rank, shape, identities });
         vertex
     }
 

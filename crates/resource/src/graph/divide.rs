@@ -8,7 +8,7 @@ use ferroflux_format::Rank;
 use rustc_hash::FxHashMap;
 
 use super::identity::PartIdentities;
-use super::{Graph, GraphBuilder, Node, Part, PartId, Place, Pool, Shape, Vertex, kind};
+use super::{Graph, GraphBuilder, PartId, Place, Pool, Shape, ShapePart, TargetFields, Vertex, kind};
 use crate::ResourceSet;
 
 /// Which side of a division is kept.
@@ -21,8 +21,8 @@ pub(crate) enum Keep {
 }
 
 /// The leaf parts that R does not list, each with a name that identifies it within any node.
-fn amounts(shape: &Shape) -> impl Iterator<Item = (usize, &Part, String)> {
-    let is_amount = |&(index, part): &(usize, &Part)| {
+fn amounts(shape: &Shape) -> impl Iterator<Item = (usize, &ShapePart, String)> {
+    let is_amount = |&(index, part): &(usize, &ShapePart)| {
         !part.pool.is(kind::CORE) && !part.pool.is(kind::GPU) && shape.inside(Some(PartId(index as u32))).is_empty()
     };
     shape.parts().iter().enumerate().filter(is_amount).map(|(index, part)| {
@@ -36,7 +36,7 @@ impl Graph {
     pub(crate) fn divide(self, whole: &ResourceSet, other: &ResourceSet, keep: Keep) -> Self {
         let theirs = other.whole_graph();
         // An allocation also lists the vertices that it only passes through.
-        let is_taken = |part: &Part| part.pool.exclusive;
+        let is_taken = |part: &ShapePart| part.pool.exclusive;
         let is_allocation =
             theirs.is_some_and(|graph| graph.shapes().iter().flat_map(|shape| shape.parts()).any(is_taken));
         let sizes = |rank: Rank, shape: &Shape| {
@@ -73,11 +73,12 @@ impl Graph {
             let node = vertex.node.as_ref().map(|node| {
                 let shape = self.shape(node.shape);
                 let Some(changes) = changes.get(&node.rank) else {
-                    return Node { shape: builder.shape(shape.clone()), ..node.clone() };
+                    return TargetFields { shape: builder.shape(shape.clone()), ..node.clone() };
                 };
                 let mut old = shape.parts().to_vec();
-                let stays =
-                    |(part, index): (&Part, u32)| !part.ids.is_empty() || shape.inside(Some(PartId(index))).is_empty();
+                let stays = |(part, index): (&ShapePart, u32)| {
+                    !part.ids.is_empty() || shape.inside(Some(PartId(index))).is_empty()
+                };
                 let mut kept: Vec<bool> = old.iter().zip(0..).map(stays).collect();
                 for &(index, size) in changes {
                     old[index].pool = Pool { size, ..Pool::clone(&old[index].pool) }.into();
@@ -93,12 +94,12 @@ impl Graph {
                     moved.insert(Place::part(id, old), kept.then_some(PartId(parts.len() as u32)));
                     if kept {
                         let parent = part.parent.and_then(|parent| moved[&Place::part(id, parent)]);
-                        parts.push(Part { parent, ..part });
+                        parts.push(ShapePart { parent, ..part });
                         identities.push(node.identities.get(old).into_owned());
                     }
                 }
                 let identities = PartIdentities::Listed(identities.into());
-                Node { rank: node.rank, shape: builder.shape(Shape::numbered(parts)), identities }
+                TargetFields { rank: node.rank, shape: builder.shape(Shape::numbered(parts)), identities }
             });
             builder.push(Vertex { node, ..vertex.clone() });
         }

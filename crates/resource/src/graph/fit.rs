@@ -9,11 +9,11 @@ use std::sync::Arc;
 use ferroflux_format::{Idset, Rank};
 use rustc_hash::FxHashMap;
 
-use super::identity::{Identity, PartIdentities};
+use super::identity::{PartIdentities, VertexIdentity};
 use super::shape::push_leaves;
 use super::{
-    CONTAINMENT, Edge, Graph, GraphBuilder, GraphError, Node, Part, PartId, Place, Pool, Shape, ShapeId, Vertex,
-    VertexId, kind,
+    CONTAINMENT, Edge, Graph, GraphBuilder, GraphError, PartId, Place, Pool, Shape, ShapeId, ShapePart, TargetFields,
+    Vertex, VertexId, kind,
 };
 use crate::{Children, ResourceSet};
 
@@ -27,13 +27,13 @@ struct Refit {
 
 impl Refit {
     /// The identities of the parts of `node` once it is refitted. New parts get new numbers.
-    fn identities(&self, node: &Node, builder: &mut GraphBuilder) -> PartIdentities {
+    fn identities(&self, node: &TargetFields, builder: &mut GraphBuilder) -> PartIdentities {
         if self.same_parts {
             return node.identities.clone();
         }
         let identities = self.origins.iter().map(|origin| match origin {
             Some(part) => node.identities.get(*part).into_owned(),
-            None => Identity::numbered(builder.take_numbers(1)),
+            None => VertexIdentity::numbered(builder.take_numbers(1)),
         });
         PartIdentities::Listed(identities.collect())
     }
@@ -155,7 +155,7 @@ impl Graph {
                 if let Some(host) = target.host.filter(|host| *host != pool.name()) {
                     Arc::make_mut(&mut pool).name = Some(host.into());
                 }
-                Node { rank: target.rank, shape: refit.shape, identities: refit.identities(node, &mut builder) }
+                TargetFields { rank: target.rank, shape: refit.shape, identities: refit.identities(node, &mut builder) }
             });
             let parent = parent.and_then(|parent| new_ids[parent.0 as usize]);
             new_ids[id.0 as usize] = Some(builder.push(Vertex { pool, parent, node, identity: identity.clone() }));
@@ -245,7 +245,7 @@ fn refit(shape: &Shape, steps: [&Children; 2], builder: &mut GraphBuilder) -> Re
         let parent = part.parent.map(|parent| new_ids[parent.0 as usize]);
         if kept[index] && parent != Some(None) {
             new_ids[index] = Some(PartId(fitted.len() as u32));
-            fitted.push(Part { parent: parent.flatten(), ..part });
+            fitted.push(ShapePart { parent: parent.flatten(), ..part });
             origins.push((index < shape.parts().len()).then_some(PartId(index as u32)));
         }
     }
@@ -256,7 +256,7 @@ fn refit(shape: &Shape, steps: [&Children; 2], builder: &mut GraphBuilder) -> Re
 /// Makes the parts of one kind stand for `wanted` and not `has`, and returns the ids that no part stands for.
 ///
 /// If the two are as many, they are the same resources under other numbers.
-fn fit_ids(parts: &mut [Part], kind: &str, has: &Idset, wanted: &Idset) -> Idset {
+fn fit_ids(parts: &mut [ShapePart], kind: &str, has: &Idset, wanted: &Idset) -> Idset {
     let renumbering = has.len() == wanted.len();
     for part in parts.iter_mut().filter(|part| has != wanted && part.pool.is(kind)) {
         let own_id = part.pool.size == 1 && part.pool.id == part.ids.first().map(i64::from);

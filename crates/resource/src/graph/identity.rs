@@ -17,7 +17,7 @@ use super::{CONTAINMENT, Graph, MAX_DEPTH, PartId, Place};
 pub type Paths = Vec<(Arc<str>, String)>;
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-pub(crate) struct Identity {
+pub(crate) struct VertexIdentity {
     /// Fluxion's `uniq_id`.
     pub number: u64,
     /// Nil when none was given.
@@ -54,7 +54,7 @@ fn kept_keys(text: Option<&str>) -> Map<String, Value> {
     text.and_then(|text| serde_json::from_str(text).ok()).unwrap_or_default()
 }
 
-impl Identity {
+impl VertexIdentity {
     pub fn numbered(number: u64) -> Self {
         Self { number, ..Self::default() }
     }
@@ -76,20 +76,20 @@ impl Identity {
 pub(crate) enum PartIdentities {
     /// Numbered in order from this.
     Counted(u64),
-    Listed(Arc<[Identity]>),
+    Listed(Arc<[VertexIdentity]>),
 }
 
 impl PartIdentities {
-    pub fn get(&self, part: PartId) -> Cow<'_, Identity> {
+    pub fn get(&self, part: PartId) -> Cow<'_, VertexIdentity> {
         match self {
-            Self::Counted(first) => Cow::Owned(Identity::numbered(first + u64::from(part.0))),
+            Self::Counted(first) => Cow::Owned(VertexIdentity::numbered(first + u64::from(part.0))),
             Self::Listed(identities) => Cow::Borrowed(&identities[part.0 as usize]),
         }
     }
 }
 
 impl Graph {
-    pub(crate) fn identity(&self, place: Place) -> Cow<'_, Identity> {
+    pub(crate) fn identity(&self, place: Place) -> Cow<'_, VertexIdentity> {
         let vertex = self.vertex(place.vertex);
         match (place.part, &vertex.node) {
             (Some(part), Some(node)) => node.identities.get(part),

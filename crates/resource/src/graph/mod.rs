@@ -26,15 +26,15 @@ use ferroflux_format::Rank;
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 
-use identity::{Identity, PartIdentities};
+use identity::{PartIdentities, VertexIdentity};
 
 pub use builder::GraphBuilder;
-pub use draw::Usage;
+pub use draw::UsageMarks;
 pub use edge::{CONTAINMENT, Edge, Relation};
 pub use identity::Paths;
-pub use pool::{Labels, Pool, State, kind};
+pub use pool::{Labels, Pool, PoolStatus, kind};
 pub use selection::{NodeSelection, Selection};
-pub use shape::{Part, PartId, Shape, ShapeId};
+pub use shape::{PartId, Shape, ShapeId, ShapePart};
 pub use walk::{Accumulator, Next, Visit, Walker};
 
 /// How deep containment may go. Code may recurse along it.
@@ -127,13 +127,13 @@ pub struct Vertex {
     /// The vertex that contains it, which has a lower index.
     pub parent: Option<VertexId>,
     /// Set if it is an execution target, whatever its type.
-    pub node: Option<Node>,
-    pub(crate) identity: Identity,
+    pub node: Option<TargetFields>,
+    pub(crate) identity: VertexIdentity,
 }
 
 /// The fields that only an execution target has.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Node {
+pub struct TargetFields {
     /// The rank of its broker.
     pub rank: Rank,
     /// The shape of its contents.
@@ -211,7 +211,7 @@ impl Graph {
     }
 
     /// The part that `place` names, if it is inside a node.
-    pub fn part(&self, place: Place) -> Option<&Part> {
+    pub fn part(&self, place: Place) -> Option<&ShapePart> {
         Some(self.shape_of(place.vertex)?.part(place.part?))
     }
 
@@ -231,7 +231,7 @@ impl Graph {
     }
 
     /// Sets the state of a vertex.
-    pub fn set_state(&mut self, place: Place, state: State) {
+    pub fn set_state(&mut self, place: Place, state: PoolStatus) {
         self.edit(place, |pool| pool.set_state(state));
     }
 

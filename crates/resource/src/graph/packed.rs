@@ -11,11 +11,11 @@ use serde::{Deserialize, Deserializer, Serialize, Serializer};
 use serde_json::{Map, Value};
 
 use super::identity::PartIdentities;
-use super::{Edge, Graph, GraphBuilder, Part, Place, Shape, Vertex};
+use super::{Edge, Graph, GraphBuilder, Place, Shape, ShapePart, Vertex};
 
 #[derive(Serialize, Deserialize)]
 struct Packed<'a> {
-    shapes: Vec<Cow<'a, [Part]>>,
+    shapes: Vec<Cow<'a, [ShapePart]>>,
     vertices: Cow<'a, [Vertex]>,
     edges: Cow<'a, [Edge]>,
     extra: Cow<'a, Map<String, Value>>,
@@ -58,7 +58,7 @@ impl Packed<'_> {
     fn is_sound(&self) -> bool {
         let parts_of =
             |vertex: &Vertex| self.shapes.get(vertex.node.as_ref()?.shape.0 as usize).map(|parts| parts.len());
-        let sound_shape = |parts: &[Part]| {
+        let sound_shape = |parts: &[ShapePart]| {
             parts.iter().zip(0..).all(|(part, index)| part.parent.is_none_or(|parent| parent.0 < index))
         };
         let sound_vertex = |(vertex, index): (&Vertex, u32)| {

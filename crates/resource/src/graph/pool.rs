@@ -45,7 +45,7 @@ pub struct Pool {
     /// Dynamic tags.
     pub tags: Labels,
     /// The state of RFC 4.
-    pub state: Option<State>,
+    pub state: Option<PoolStatus>,
     /// Fluxion's `status`: whether the pool is down.
     pub down: Option<bool>,
     /// In the graph of an allocation, whether the job has the pool to itself rather than passing through it.
@@ -96,12 +96,12 @@ impl Pool {
 
     /// Whether the pool, and so everything in it, is out of service.
     pub fn is_down(&self) -> bool {
-        self.down == Some(true) || self.state == Some(State::Down)
+        self.down == Some(true) || self.state == Some(PoolStatus::Down)
     }
 
     /// Sets the state, and Fluxion's status to agree with it.
-    pub fn set_state(&mut self, state: State) {
-        self.down = Some(state == State::Down);
+    pub fn set_state(&mut self, state: PoolStatus) {
+        self.down = Some(state == PoolStatus::Down);
         self.state = Some(state);
     }
 }
@@ -109,7 +109,7 @@ impl Pool {
 /// The state of a pool. Only `Down` keeps it from being scheduled.
 #[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
-pub enum State {
+pub enum PoolStatus {
     /// In service.
     Up,
     /// Out of service.

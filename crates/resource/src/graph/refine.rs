@@ -4,17 +4,17 @@
 use ferroflux_format::Rank;
 use rustc_hash::FxHashMap;
 
-use super::identity::{Identity, PartIdentities};
-use super::{Edge, Graph, GraphBuilder, Node, Part, PartId, Place, Shape, Vertex, kind};
+use super::identity::{PartIdentities, VertexIdentity};
+use super::{Edge, Graph, GraphBuilder, PartId, Place, Shape, ShapePart, TargetFields, Vertex, kind};
 
-fn is_processor(part: &Part) -> bool {
+fn is_processor(part: &ShapePart) -> bool {
     part.pool.is(kind::CORE) || part.pool.is(kind::GPU)
 }
 
 impl Shape {
     /// Whether the shape says nothing of single cores, or of where cores and GPUs are.
     pub fn is_coarse(&self) -> bool {
-        let vague = |(part, index): (&Part, u32)| {
+        let vague = |(part, index): (&ShapePart, u32)| {
             let pooled = part.pool.size > 1 || part.pool.is(kind::GPU);
             !is_processor(part) || pooled && part.parent.is_none() && self.inside(Some(PartId(index))).is_empty()
         };
@@ -32,24 +32,24 @@ impl Graph {
             let node = vertex.node.as_ref().map(|node| {
                 let shape = self.shape(node.shape);
                 let Some(detail) = shape.is_coarse().then(|| detail(node.rank, shape)).flatten() else {
-                    return Node { shape: builder.shape(shape.clone()), ..node.clone() };
+                    return TargetFields { shape: builder.shape(shape.clone()), ..node.clone() };
                 };
                 let (mut parts, mut identities) = (Vec::new(), Vec::new());
                 for (part, old) in shape.parts().iter().zip((0..).map(PartId)) {
                     moved.insert(Place::part(id, old), (!is_processor(part)).then_some(PartId(parts.len() as u32)));
                     if !is_processor(part) {
                         let parent = part.parent.and_then(|parent| moved[&Place::part(id, parent)]);
-                        parts.push(Part { parent, ..part.clone() });
+                        parts.push(ShapePart { parent, ..part.clone() });
                         identities.push(node.identities.get(old).into_owned());
                     }
                 }
                 let kept = parts.len() as u32;
                 for part in detail.parts() {
-                    parts.push(Part { parent: part.parent.map(|parent| PartId(kept + parent.0)), ..part.clone() });
-                    identities.push(Identity::numbered(builder.take_numbers(1)));
+                    parts.push(ShapePart { parent: part.parent.map(|parent| PartId(kept + parent.0)), ..part.clone() });
+                    identities.push(VertexIdentity::numbered(builder.take_numbers(1)));
                 }
                 let identities = PartIdentities::Listed(identities.into());
-                Node { rank: node.rank, shape: builder.shape(Shape::numbered(parts)), identities }
+                TargetFields { rank: node.rank, shape: builder.shape(Shape::numbered(parts)), identities }
             });
             builder.push(Vertex { node, ..vertex.clone() });
         }

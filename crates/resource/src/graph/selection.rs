@@ -10,7 +10,9 @@ use std::sync::Arc;
 use rustc_hash::FxHashMap;
 
 use super::identity::PartIdentities;
-use super::{Edge, Graph, GraphBuilder, GraphError, Node, Part, PartId, Place, Pool, Shape, Vertex, VertexId};
+use super::{
+    Edge, Graph, GraphBuilder, GraphError, PartId, Place, Pool, Shape, ShapePart, TargetFields, Vertex, VertexId,
+};
 
 /// Amounts of the vertices of one graph.
 ///
@@ -62,11 +64,11 @@ impl Graph {
                     let part = shape.part(id);
                     let parent = part.parent.and_then(|parent| moved[&Place::part(place.vertex, parent)].part);
                     moved.insert(Place::part(place.vertex, id), Place::part(new, PartId(parts.len() as u32)));
-                    parts.push(Part { pool: taken(&part.pool, amount), parent, ..part.clone() });
+                    parts.push(ShapePart { pool: taken(&part.pool, amount), parent, ..part.clone() });
                     identities.push(node.identities.get(id).into_owned());
                 }
                 let identities = PartIdentities::Listed(identities.into());
-                Node { rank: node.rank, shape: builder.shape(Shape::new(parts)), identities }
+                TargetFields { rank: node.rank, shape: builder.shape(Shape::new(parts)), identities }
             });
             let parent = vertex.parent.map(|parent| moved[&parent.into()].vertex);
             builder.push(Vertex { pool: taken(&vertex.pool, amount), parent, node, identity: vertex.identity.clone() });

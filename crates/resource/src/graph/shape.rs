@@ -23,7 +23,7 @@ pub struct PartId(pub u32);
 
 /// A vertex inside a node.
 #[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
-pub struct Part {
+pub struct ShapePart {
     /// Its type, name, size and labels.
     pub pool: Arc<Pool>,
     /// The part that contains it, or none if the node does so directly.
@@ -36,7 +36,7 @@ pub struct Part {
     pub(crate) unranked: bool,
 }
 
-impl Part {
+impl ShapePart {
     /// A part inside `parent`. [`Shape::new`] works out its ids.
     pub fn new(pool: impl Into<Arc<Pool>>, parent: Option<PartId>) -> Self {
         Self { pool: pool.into(), parent, ids: Idset::new(), link: None, unranked: false }
@@ -46,7 +46,7 @@ impl Part {
 /// The tree of vertices inside a node.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
 pub struct Shape {
-    parts: Vec<Part>,
+    parts: Vec<ShapePart>,
     ends: Vec<u32>,
     children: Children,
 }
@@ -55,14 +55,14 @@ impl Shape {
     /// Makes a shape of parts that are listed in preorder.
     ///
     /// Cores and GPUs stand for their own ids. If some are pooled, lack an id or repeat one, they count from 0.
-    pub fn new(mut parts: Vec<Part>) -> Self {
+    pub fn new(mut parts: Vec<ShapePart>) -> Self {
         number(&mut parts, kind::CORE);
         number(&mut parts, kind::GPU);
         Self::numbered(parts)
     }
 
     /// Makes a shape of parts in preorder whose ids are already set.
-    pub(crate) fn numbered(parts: Vec<Part>) -> Self {
+    pub(crate) fn numbered(parts: Vec<ShapePart>) -> Self {
         let mut ends: Vec<u32> = (1..).take(parts.len()).collect();
         for (index, part) in parts.iter().enumerate().rev() {
             if let Some(PartId(parent)) = part.parent {
@@ -82,12 +82,12 @@ impl Shape {
     }
 
     /// All parts, in preorder.
-    pub fn parts(&self) -> &[Part] {
+    pub fn parts(&self) -> &[ShapePart] {
         &self.parts
     }
 
     /// One part.
-    pub fn part(&self, part: PartId) -> &Part {
+    pub fn part(&self, part: PartId) -> &ShapePart {
         &self.parts[part.0 as usize]
     }
 
@@ -114,7 +114,7 @@ impl Shape {
 
 /// Appends one part for each core and GPU, and one for the memory if there is a MiB or more.
 pub(crate) fn push_leaves(
-    parts: &mut Vec<Part>,
+    parts: &mut Vec<ShapePart>,
     parent: Option<PartId>,
     children: &Children,
     memory: u64,
@@ -122,20 +122,20 @@ pub(crate) fn push_leaves(
 ) {
     for (kind, ids) in [(kind::CORE, &children.cores), (kind::GPU, &children.gpus)] {
         let kind: Arc<str> = kind.into();
-        parts.extend(ids.iter().map(|id| Part {
+        parts.extend(ids.iter().map(|id| ShapePart {
             ids: Idset::from_iter([id]),
-            ..Part::new(Pool::new(kind.clone(), Some(id.into())), parent)
+            ..ShapePart::new(Pool::new(kind.clone(), Some(id.into())), parent)
         }));
     }
     if memory >> 20 > 0 {
         let pool =
             Pool { size: memory >> 20, unit: Some("MiB".into()), ..Pool::new(kind::MEMORY, Some(memory_id.into())) };
-        parts.push(Part::new(pool, parent));
+        parts.push(ShapePart::new(pool, parent));
     }
 }
 
-fn number(parts: &mut [Part], kind: &str) {
-    let own_id = |part: &Part| part.pool.id.and_then(|id| u32::try_from(id).ok()).filter(|_| part.pool.size == 1);
+fn number(parts: &mut [ShapePart], kind: &str) {
+    let own_id = |part: &ShapePart| part.pool.id.and_then(|id| u32::try_from(id).ok()).filter(|_| part.pool.size == 1);
     let mut seen = Idset::new();
     let distinct =
         parts.iter().filter(|part| part.pool.is(kind)).all(|part| own_id(part).is_some_and(|id| seen.insert(id)));

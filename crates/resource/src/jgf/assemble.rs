@@ -11,15 +11,15 @@ use serde_json::{Map, Value};
 
 use super::stage::{NONE, StagedGraph, decimal};
 use crate::Children;
-use crate::graph::identity::{Identity, PartIdentities};
+use crate::graph::identity::{PartIdentities, VertexIdentity};
 use crate::graph::{
-    CONTAINMENT, Edge, Graph, GraphBuilder, GraphError, MAX_DEPTH, Node, Part, PartId, Place, Relation, Shape, Vertex,
-    VertexId, kind,
+    CONTAINMENT, Edge, Graph, GraphBuilder, GraphError, MAX_DEPTH, PartId, Place, Relation, Shape, ShapePart,
+    TargetFields, Vertex, VertexId, kind,
 };
 
 /// A staged edge with its ends resolved to indices of staged vertices.
 #[derive(Clone, Copy)]
-struct Link {
+struct ResolvedEdge {
     upper: u32,
     lower: u32,
     relation: u32,
@@ -35,7 +35,7 @@ struct Forest {
 
 struct Assembly {
     stage: StagedGraph,
-    links: Vec<Link>,
+    links: Vec<ResolvedEdge>,
     forest: Forest,
     builder: GraphBuilder,
     /// Where each staged vertex went.
@@ -77,7 +77,7 @@ pub(super) fn assemble(mut stage: StagedGraph) -> Result<Graph, GraphError> {
     assembly.finish()
 }
 
-fn resolve(stage: &mut StagedGraph) -> Result<Vec<Link>, GraphError> {
+fn resolve(stage: &mut StagedGraph) -> Result<Vec<ResolvedEdge>, GraphError> {
     let keys = std::mem::take(&mut stage.keys);
     let edges = std::mem::take(&mut stage.edges).into_iter().enumerate();
     edges
@@ -85,7 +85,7 @@ fn resolve(stage: &mut StagedGraph) -> Result<Vec<Link>, GraphError> {
             let (source, target) = (keys.resolve(edge.source, index)?, keys.resolve(edge.target, index)?);
             let upward = stage.relations[edge.relation as usize].is_upward();
             let (upper, lower) = if upward { (target, source) } else { (source, target) };
-            Ok(Link { upper, lower, relation: edge.relation })
+            Ok(ResolvedEdge { upper, lower, relation: edge.relation })
         })
         .collect()
 }
@@ -108,10 +108,10 @@ fn key(stage: &StagedGraph, vertex: u32) -> String {
 }
 
 impl Forest {
-    fn new(stage: &StagedGraph, links: &[Link]) -> Result<Self, GraphError> {
+    fn new(stage: &StagedGraph, links: &[ResolvedEdge]) -> Result<Self, GraphError> {
         let empty = vec![NONE; stage.vertices.len()];
         let mut forest = Self { link: empty.clone(), first_child: empty.clone(), next_sibling: empty };
-        let relation = |link: &Link| &stage.relations[link.relation as usize];
+        let relation = |link: &ResolvedEdge| &stage.relations[link.relation as usize];
         for (index, link) in links.iter().enumerate().filter(|(_, link)| relation(link).is_containment()) {
             let chosen = &mut forest.link[link.lower as usize];
             match links.get(*chosen as usize) {
@@ -139,7 +139,13 @@ impl Forest {
 }
 
 /// The error for a link to a vertex that is already inside `first`.
-fn second_container(stage: &StagedGraph, links: &[Link], chosen: &[u32], link: Link, first: u32) -> GraphError {
+fn second_container(
+    stage: &StagedGraph,
+    links: &[ResolvedEdge],
+    chosen: &[u32],
+    link: ResolvedEdge,
+    first: u32,
+) -> GraphError {
     let above =
         std::iter::successors(Some(link.upper), |&vertex| Some(links.get(chosen[vertex as usize] as usize)?.upper));
     if above.take(chosen.len()).any(|vertex| vertex == link.lower) {
@@ -153,8 +159,8 @@ fn second_container(stage: &StagedGraph, links: &[Link], chosen: &[u32], link: L
 struct Inside {
     node: VertexId,
     rank: Option<u32>,
-    parts: Vec<Part>,
-    identities: Vec<Identity>,
+    parts: Vec<ShapePart>,
+    identities: Vec<VertexIdentity>,
 }
 
 impl Assembly {
@@ -180,7 +186,7 @@ impl Assembly {
         Ok(())
     }
 
-    fn node(&mut self, staged: u32, id: VertexId, rank: Option<u32>, depth: usize) -> Result<Node, GraphError> {
+    fn node(&mut self, staged: u32, id: VertexId, rank: Option<u32>, depth: usize) -> Result<TargetFields, GraphError> {
         let mut inside = Inside { node: id, rank, parts: Vec::new(), identities: Vec::new() };
         self.add_parts(staged, None, &mut inside, depth + 1)?;
         for kind in [kind::CORE, kind::GPU] {
@@ -193,7 +199,7 @@ impl Assembly {
         let rank = rank.or(self.unused.first()).unwrap_or_default();
         self.unused.remove(rank);
         let shape = self.builder.shape(Shape::new(inside.parts));
-        Ok(Node { rank: Rank(rank), shape, identities: PartIdentities::Listed(inside.identities.into()) })
+        Ok(TargetFields { rank: Rank(rank), shape, identities: PartIdentities::Listed(inside.identities.into()) })
     }
 
     /// Adds all that is inside the staged vertex `container`, which became the part `parent` or the node itself.
@@ -222,12 +228,12 @@ impl Assembly {
             let relation =
                 &self.stage.relations[self.links[self.forest.link[staged as usize] as usize].relation as usize];
             let id = PartId(inside.parts.len() as u32);
-            inside.parts.push(Part {
+            inside.parts.push(ShapePart {
                 link: (**relation != self.plain).then(|| relation.clone()),
                 unranked: vertex.rank.is_some_and(i32::is_negative),
-                ..Part::new(vertex.pool.clone(), parent)
+                ..ShapePart::new(vertex.pool.clone(), parent)
             });
-            inside.identities.push(Identity::default());
+            inside.identities.push(VertexIdentity::default());
             self.places[staged as usize] = Some(Place::part(inside.node, id));
             self.add_parts(staged, Some(id), inside, depth + 1)?;
             inside.identities[id.0 as usize] = self.take_identity(staged, !follows_from_edges);
@@ -239,7 +245,7 @@ impl Assembly {
         if depth > MAX_DEPTH { Err(GraphError::TooDeep(key(&self.stage, staged))) } else { Ok(()) }
     }
 
-    fn take_identity(&mut self, staged: u32, with_path: bool) -> Identity {
+    fn take_identity(&mut self, staged: u32, with_path: bool) -> VertexIdentity {
         let vertex = &mut self.stage.vertices[staged as usize];
         let mut identity = std::mem::take(&mut vertex.identity);
         if let Some(path) = vertex.path.filter(|_| with_path) {
@@ -275,7 +281,7 @@ impl Assembly {
 }
 
 /// Keeps the rank of a vertex that is not a node, to be written back.
-fn keep_rank(identity: &mut Identity, rank: u32) {
+fn keep_rank(identity: &mut VertexIdentity, rank: u32) {
     let rare_fields = identity.rare_fields.get_or_insert_default();
     let mut metadata: Map<String, Value> = rare_fields.metadata();
     metadata.insert("rank".to_owned(), rank.into());

@@ -12,7 +12,7 @@ use smallvec::SmallVec;
 use uuid::Uuid;
 
 use super::stage::{SplitPath, StagedEdge, StagedGraph, StagedVertex, Words, decimal};
-use crate::graph::identity::{Identity, RareFields};
+use crate::graph::identity::{RareFields, VertexIdentity};
 use crate::graph::{CONTAINMENT, Graph, Labels, Pool, kind};
 
 impl<'de> Deserialize<'de> for Graph {
@@ -100,7 +100,7 @@ impl ReadObject for GraphReader<'_> {
         while let Some(key) = map.next_key::<String>()? {
             has_vertices |= key == "nodes";
             match key.as_str() {
-                "nodes" | "edges" => map.next_value_seed(List { stage: self.0, of_vertices: key == "nodes" })?,
+                "nodes" | "edges" => map.next_value_seed(JgfList { stage: self.0, of_vertices: key == "nodes" })?,
                 _ => keep(&mut map, key, &mut self.0.extra)?,
             }
         }
@@ -108,12 +108,12 @@ impl ReadObject for GraphReader<'_> {
     }
 }
 
-struct List<'a> {
+struct JgfList<'a> {
     stage: &'a mut StagedGraph,
     of_vertices: bool,
 }
 
-impl<'de> DeserializeSeed<'de> for List<'_> {
+impl<'de> DeserializeSeed<'de> for JgfList<'_> {
     type Value = ();
 
     fn deserialize<D: Deserializer<'de>>(self, deserializer: D) -> Result<(), D::Error> {
@@ -121,7 +121,7 @@ impl<'de> DeserializeSeed<'de> for List<'_> {
     }
 }
 
-impl<'de> Visitor<'de> for List<'_> {
+impl<'de> Visitor<'de> for JgfList<'_> {
     type Value = ();
 
     fn expecting(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
@@ -313,7 +313,7 @@ impl Metadata {
             outer: as_text(outer),
         };
         let rare_fields = (rare_fields != RareFields::default()).then(|| Box::new(rare_fields));
-        let identity = Identity { number: number.unwrap_or_default(), uuid: self.uuid, rare_fields };
+        let identity = VertexIdentity { number: number.unwrap_or_default(), uuid: self.uuid, rare_fields };
         StagedVertex { pool: stage.pool(pool), identity, numbered: number.is_some(), rank: self.rank, path }
     }
 }
@@ -350,7 +350,7 @@ impl ReadObject for EdgeReader<'_> {
 
     fn read<'de, A: MapAccess<'de>>(self, mut map: A) -> Result<(), A::Error> {
         let stage = self.0;
-        let (mut source, mut target, mut metadata, mut outer) = (None, None, EdgeMetadata::default(), Map::new());
+        let (mut source, mut target, mut metadata, mut outer) = (None, None, ParsedEdgeMetadata::default(), Map::new());
         while let Some(field) = map.next_key()? {
             match field {
                 EdgeField::Source => source = Some(map.next_value_seed(Text(|text: &str| stage.keys.key(text)))?),
@@ -383,7 +383,7 @@ enum EdgeMetadataField {
 }
 
 #[derive(Default)]
-struct EdgeMetadata {
+struct ParsedEdgeMetadata {
     subsystem: Option<Arc<str>>,
     relationship: Option<Arc<str>>,
     other: Map<String, Value>,
@@ -392,11 +392,11 @@ struct EdgeMetadata {
 struct EdgeMetadataReader<'a>(&'a mut Words);
 
 impl ReadObject for EdgeMetadataReader<'_> {
-    type Output = EdgeMetadata;
+    type Output = ParsedEdgeMetadata;
     const EXPECTED: &'static str = "an object with the keys `subsystem` and `relationship`";
 
-    fn read<'de, A: MapAccess<'de>>(self, mut map: A) -> Result<EdgeMetadata, A::Error> {
-        let mut metadata = EdgeMetadata::default();
+    fn read<'de, A: MapAccess<'de>>(self, mut map: A) -> Result<ParsedEdgeMetadata, A::Error> {
+        let mut metadata = ParsedEdgeMetadata::default();
         while let Some(field) = map.next_key()? {
             match field {
                 EdgeMetadataField::Subsystem => metadata.subsystem = Some(next_word(&mut map, self.0)?),

@@ -9,7 +9,7 @@ use std::sync::Arc;
 use rustc_hash::{FxHashMap, FxHashSet};
 use serde_json::{Map, Value};
 
-use crate::graph::identity::Identity;
+use crate::graph::identity::VertexIdentity;
 use crate::graph::{CONTAINMENT, GraphError, Pool, Relation};
 
 /// Marks the absence of an index.
@@ -21,7 +21,7 @@ const MAX_EDGES: usize = 4 * MAX_VERTICES;
 
 /// A JGF id, which stands for a vertex that may not have been read yet.
 #[derive(Clone, Copy)]
-pub(super) struct Key(u32);
+pub(super) struct JgfId(u32);
 
 /// A path, cut at its last slash.
 #[derive(Clone, Copy)]
@@ -29,7 +29,7 @@ pub(super) struct SplitPath(u32, u32);
 
 pub(super) struct StagedVertex {
     pub pool: Arc<Pool>,
-    pub identity: Identity,
+    pub identity: VertexIdentity,
     /// Whether `identity` has its number yet.
     pub numbered: bool,
     /// Negative if the vertex says that it has none.
@@ -39,8 +39,8 @@ pub(super) struct StagedVertex {
 }
 
 pub(super) struct StagedEdge {
-    pub source: Key,
-    pub target: Key,
+    pub source: JgfId,
+    pub target: JgfId,
     pub relation: u32,
 }
 
@@ -87,16 +87,16 @@ impl Words {
 
 /// The JGF ids seen so far. Most are decimal numbers, which need no text.
 #[derive(Default)]
-pub(super) struct Keys {
-    decimal: FxHashMap<u32, Key>,
-    textual: FxHashMap<Box<str>, Key>,
+pub(super) struct JgfIds {
+    decimal: FxHashMap<u32, JgfId>,
+    textual: FxHashMap<Box<str>, JgfId>,
     /// For each key, the index of its vertex.
     vertices: Vec<u32>,
 }
 
-impl Keys {
-    pub fn key(&mut self, text: &str) -> Key {
-        let fresh = Key(self.vertices.len() as u32);
+impl JgfIds {
+    pub fn key(&mut self, text: &str) -> JgfId {
+        let fresh = JgfId(self.vertices.len() as u32);
         let key = match decimal(text).and_then(|number| u32::try_from(number).ok()) {
             Some(number) => *self.decimal.entry(number).or_insert(fresh),
             None => {
@@ -110,14 +110,14 @@ impl Keys {
     }
 
     /// The index of the vertex with this key, for the edge at `edge`.
-    pub fn resolve(&self, key: Key, edge: usize) -> Result<u32, GraphError> {
+    pub fn resolve(&self, key: JgfId, edge: usize) -> Result<u32, GraphError> {
         Some(self.vertices[key.0 as usize])
             .filter(|&vertex| vertex != NONE)
             .ok_or_else(|| GraphError::DanglingEdge { index: edge, key: self.text(key) })
     }
 
     /// Slow, and only for errors.
-    fn text(&self, key: Key) -> String {
+    fn text(&self, key: JgfId) -> String {
         let decimal = self.decimal.iter().find(|(_, other)| other.0 == key.0).map(|(number, _)| number.to_string());
         let textual = || self.textual.iter().find(|(_, other)| other.0 == key.0).map(|(text, _)| text.to_string());
         decimal.or_else(textual).unwrap_or_default()
@@ -133,7 +133,7 @@ pub(super) fn decimal(text: &str) -> Option<u64> {
 #[derive(Default)]
 pub(super) struct StagedGraph {
     pub words: Words,
-    pub keys: Keys,
+    pub keys: JgfIds,
     pub vertices: Vec<StagedVertex>,
     pub edges: Vec<StagedEdge>,
     pub relations: Vec<Arc<Relation>>,
@@ -161,7 +161,7 @@ impl StagedGraph {
         })
     }
 
-    pub fn add_vertex(&mut self, key: Key, vertex: StagedVertex) -> Result<(), GraphError> {
+    pub fn add_vertex(&mut self, key: JgfId, vertex: StagedVertex) -> Result<(), GraphError> {
         let index = self.vertices.len();
         if index == MAX_VERTICES {
             return Err(GraphError::TooLarge(MAX_VERTICES, "vertices"));

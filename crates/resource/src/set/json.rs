@@ -77,7 +77,7 @@ impl Serialize for ResourceSet {
 
 #[derive(Deserialize)]
 #[serde(expecting = "a resource set (RFC 20)")]
-struct Read {
+struct ParsedSet {
     version: i64,
     execution: Option<ReadExecution>,
     scheduling: Option<Arc<Scheduling>>,
@@ -154,7 +154,7 @@ impl ReadExecution {
     }
 }
 
-impl Read {
+impl ParsedSet {
     fn into_set(self) -> Result<ResourceSet, SetError> {
         if self.version != 1 {
             return Err(SetError::Version(self.version));
@@ -171,7 +171,7 @@ impl Read {
 
 impl<'de> Deserialize<'de> for ResourceSet {
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
-        Read::deserialize(deserializer)?.into_set().map_err(D::Error::custom)
+        ParsedSet::deserialize(deserializer)?.into_set().map_err(D::Error::custom)
     }
 }
 

@@ -146,7 +146,7 @@ pub struct Group {
 
 /// One execution target of a set.
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Target<'a> {
+pub struct ExecutionTarget<'a> {
     /// Its rank.
     pub rank: Rank,
     /// Its host, unless the set has no nodelist.
@@ -297,9 +297,9 @@ impl ResourceSet {
     }
 
     /// Each rank with its host, cores and GPUs, in ascending order.
-    pub fn targets(&self) -> impl Iterator<Item = Target<'_>> {
+    pub fn targets(&self) -> impl Iterator<Item = ExecutionTarget<'_>> {
         let mut hosts = self.hosts.iter();
-        self.children_by_rank().map(move |(rank, children)| Target { rank, host: hosts.next(), children })
+        self.children_by_rank().map(move |(rank, children)| ExecutionTarget { rank, host: hosts.next(), children })
     }
 
     /// Consecutive ranks that have the same children, in ascending order.

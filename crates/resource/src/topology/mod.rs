@@ -11,7 +11,7 @@ use ferroflux_format::Idset;
 use serde::{Deserialize, Serialize};
 
 use crate::graph::shape::push_leaves;
-use crate::graph::{Part, PartId, Pool, kind};
+use crate::graph::{PartId, Pool, ShapePart, kind};
 use crate::{Children, Shape};
 
 pub use hwloc::HwlocError;
@@ -136,8 +136,8 @@ impl Topology {
 
         let localities: Vec<_> = localities.into_iter().collect();
         let mut parts = Vec::new();
-        let push = |parts: &mut Vec<Part>, kind: &str, id: u32, parent| {
-            parts.push(Part::new(Pool::new(kind, Some(id.into())), parent));
+        let push = |parts: &mut Vec<ShapePart>, kind: &str, id: u32, parent| {
+            parts.push(ShapePart::new(Pool::new(kind, Some(id.into())), parent));
             Some(PartId(parts.len() as u32 - 1))
         };
         let mut number = 0;

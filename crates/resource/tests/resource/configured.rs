@@ -2,7 +2,7 @@
 //! `[[resource.config]]` entries, and verification against them.
 
 use ferroflux_format::Rank;
-use ferroflux_resource::verify::{Mode, NodeHardware, Policy};
+use ferroflux_resource::verify::{NodeHardware, Policy, VerifyMode};
 use ferroflux_resource::{ConfigEntry, Configured};
 use serde_json::{Value, json};
 
@@ -48,9 +48,9 @@ fn each_mode_minds_its_own_differences() {
     let expected = NodeHardware { host: Some("a"), children: &wanted, memory: 8 << 30 };
     let found = NodeHardware { host: Some("a"), children: &had, memory: 6 << 30 };
     let faults = |mode| Policy::all(mode).compare(expected, found);
-    assert_eq!(faults(Mode::AllowExtra).unwrap(), "missing resources: core[2-3]; missing memory: 6G of 8G");
-    assert_eq!(faults(Mode::AllowMissing).unwrap(), "extra resources: gpu1");
-    assert_eq!(faults(Mode::Ignore), None);
+    assert_eq!(faults(VerifyMode::AllowExtra).unwrap(), "missing resources: core[2-3]; missing memory: 6G of 8G");
+    assert_eq!(faults(VerifyMode::AllowMissing).unwrap(), "extra resources: gpu1");
+    assert_eq!(faults(VerifyMode::Ignore), None);
     let renamed = NodeHardware { host: Some("b"), memory: (8 << 30) - (8 << 20), ..expected };
-    assert_eq!(Policy::all(Mode::Strict).compare(expected, renamed).unwrap(), "the host is b, not a");
+    assert_eq!(Policy::all(VerifyMode::Strict).compare(expected, renamed).unwrap(), "the host is b, not a");
 }

@@ -4,7 +4,7 @@
 use std::sync::Arc;
 
 use ferroflux_format::Rank;
-use ferroflux_resource::graph::{Accumulator, CONTAINMENT, Next, NodeSelection, State, Usage, packed};
+use ferroflux_resource::graph::{Accumulator, CONTAINMENT, Next, NodeSelection, PoolStatus, UsageMarks, packed};
 use ferroflux_resource::{Graph, GraphError, MemorySizes, Selection, Shape};
 use serde_json::{Value, json};
 
@@ -52,7 +52,7 @@ fn filters_prune_stop_and_score_through_another_subsystem() {
 fn setting_a_part_leaves_other_nodes_alone() {
     let mut graph = Arc::unwrap_or_clone(site());
     let [ours, theirs] = ["n0", "n1"].map(|node| place(&graph, &format!("/site/rack0/{node}/socket0/core1")));
-    graph.set_state(ours, State::Down);
+    graph.set_state(ours, PoolStatus::Down);
     graph.tag(ours, "hot", None);
     let back: Graph = read(&json!(graph)).unwrap();
     assert!(back.pool(ours).is_down() && back.pool(ours).tags.contains("hot"));
@@ -140,7 +140,8 @@ fn the_packed_form_gives_the_same_graph_and_refuses_stray_indices() {
 fn a_tree_joins_like_nodes_and_shows_their_use() {
     let graph = site().fit(&set(&[("0-3", "0-1", "")])).unwrap();
     let pools = site().pools_in(&selection(&site()));
-    let usage = Usage { allocated: set(&[("2", "1", "")]), pools, notes: vec![("drained: fan\n".into(), ids("3"))] };
+    let usage =
+        UsageMarks { allocated: set(&[("2", "1", "")]), pools, notes: vec![("drained: fan\n".into(), ids("3"))] };
     let tree = graph.tree(CONTAINMENT, &usage).to_string();
     for line in [
         "site  (1 of 4 nodes in use)",
@@ -153,7 +154,7 @@ fn a_tree_joins_like_nodes_and_shows_their_use() {
         assert!(tree.lines().any(|drawn| drawn.ends_with(line)), "no {line:?} in\n{tree}");
     }
     let power = "feed  (900 W)\n├─ pdu0  (600 W)\n│  └─ n[0-1]\n└─ pdu1  (600 W)\n   └─ n[2-3]\n";
-    assert_eq!(graph.tree("power", &Usage::default()).to_string(), power);
+    assert_eq!(graph.tree("power", &UsageMarks::default()).to_string(), power);
 
     let dot = graph.dot(None, &usage).to_string();
     for line in [r#""n2c1" [label="core1", style=filled];"#, r#""pdu0" -> "n1" [label="power", style=dashed];"#] {

@@ -1,7 +1,7 @@
 // SPDX-License-Identifier: MPL-2.0
 //! hwloc XML, and the shapes that topologies give.
 
-use ferroflux_resource::graph::{CONTAINMENT, Usage};
+use ferroflux_resource::graph::{CONTAINMENT, UsageMarks};
 use ferroflux_resource::topology::Vendor;
 use ferroflux_resource::{Graph, Topology};
 
@@ -29,7 +29,7 @@ const VERSION_1: &str = r#"<topology><object type="Machine" os_index="0" cpuset=
 
 fn drawn(topology: &Topology, cores: &str, gpus: &str, memory: u64) -> String {
     let graph = Graph::cluster(&set(&[("0", cores, gpus)]), |_| (), |offered, ()| topology.shape(offered, memory));
-    graph.tree(CONTAINMENT, &Usage::default()).to_string()
+    graph.tree(CONTAINMENT, &UsageMarks::default()).to_string()
 }
 
 #[test]

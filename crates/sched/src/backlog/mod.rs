@@ -22,10 +22,10 @@ use ferroflux_jobspec::Demand;
 use rustc_hash::FxHashMap;
 
 use crate::site::Site;
-use crate::{Account, Job, Refusal, Settings, Share};
+use crate::{Account, AccountShare, Infeasible, SchedJob, SchedSettings};
 use order::JobOrder;
 
-pub(crate) use order::Position;
+pub(crate) use order::QueuePosition;
 pub(crate) use requests::{RequestEntry, RequestId, Requests};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -59,11 +59,11 @@ fn round_estimate(estimate: Duration) -> Duration {
 
 /// Jobs with equal needs. It is never empty.
 #[derive(Debug)]
-pub(crate) struct Group {
+pub(crate) struct JobGroup {
     pub needs: Needs,
     pub request: RequestId,
     /// The first job of each subgroup.
-    heads: BTreeMap<Position, SubgroupId>,
+    heads: BTreeMap<QueuePosition, SubgroupId>,
 }
 
 /// The jobs of one account that have equal needs. It is never empty.
@@ -73,13 +73,13 @@ struct Subgroup {
     /// The needs of the jobs themselves. Those of the group also avoid the ranks that are closed to the user.
     needs: Needs,
     group: GroupId,
-    share: Share,
+    share: AccountShare,
     jobs: BTreeSet<JobOrder>,
 }
 
 impl Subgroup {
-    fn positions(&self) -> impl Iterator<Item = Position> {
-        self.jobs.iter().map(|&order| Position::new(self.share, order))
+    fn positions(&self) -> impl Iterator<Item = QueuePosition> {
+        self.jobs.iter().map(|&order| QueuePosition::new(self.share, order))
     }
 }
 
@@ -103,20 +103,20 @@ pub(crate) struct Backlog {
     pub requests: Requests,
     /// At most one attempt of a job waits at a time.
     jobs: FxHashMap<JobId, WaitingJob>,
-    groups: FxHashMap<GroupId, Group>,
+    groups: FxHashMap<GroupId, JobGroup>,
     group_ids: FxHashMap<Needs, GroupId>,
     /// The first job of each group.
-    heads: BTreeMap<Position, GroupId>,
+    heads: BTreeMap<QueuePosition, GroupId>,
     subgroups: FxHashMap<SubgroupId, Subgroup>,
     subgroup_ids: FxHashMap<(Account, Needs), SubgroupId>,
     subgroups_by_user: BTreeSet<(UserId, SubgroupId)>,
     /// The shares that differ from the default.
-    shares: FxHashMap<Account, Share>,
+    shares: FxHashMap<Account, AccountShare>,
     /// The ranks that all jobs of a user avoid.
     closed_ranks: FxHashMap<UserId, Idset>,
     last_id: u64,
     /// The demand that was refused last. Equal jobs come in runs, and finding the cause costs several matches.
-    last_refused: Option<(Arc<Demand>, Refusal)>,
+    last_refused: Option<(Arc<Demand>, Infeasible)>,
 }
 
 impl Backlog {
@@ -133,10 +133,10 @@ impl Backlog {
         self.jobs.get(&job).map(|waiting| AttemptId { job, number: waiting.attempt })
     }
 
-    pub fn find(&self, job: JobId) -> Option<(Position, GroupId)> {
+    pub fn find(&self, job: JobId) -> Option<(QueuePosition, GroupId)> {
         let waiting = self.jobs.get(&job)?;
         let subgroup = &self.subgroups[&waiting.subgroup];
-        Some((Position::new(subgroup.share, waiting.order(job)), subgroup.group))
+        Some((QueuePosition::new(subgroup.share, waiting.order(job)), subgroup.group))
     }
 
     /// The user of a job that waits.
@@ -144,7 +144,7 @@ impl Backlog {
         self.subgroups[&self.jobs[&job].subgroup].account.user
     }
 
-    pub fn group(&self, id: GroupId) -> &Group {
+    pub fn group(&self, id: GroupId) -> &JobGroup {
         &self.groups[&id]
     }
 
@@ -154,12 +154,12 @@ impl Backlog {
     }
 
     /// The first job of a group, unless the group is gone.
-    pub fn head_of(&self, id: GroupId) -> Option<Position> {
+    pub fn head_of(&self, id: GroupId) -> Option<QueuePosition> {
         self.groups.get(&id)?.heads.keys().next().copied()
     }
 
     /// The first job of each group that is behind `position`, in order.
-    pub fn heads_after(&self, position: Option<Position>) -> impl Iterator<Item = (Position, GroupId)> {
+    pub fn heads_after(&self, position: Option<QueuePosition>) -> impl Iterator<Item = (QueuePosition, GroupId)> {
         let start = position.map_or(Unbounded, Excluded);
         self.heads.range((start, Unbounded)).map(|(position, group)| (*position, *group))
     }
@@ -169,7 +169,7 @@ impl Backlog {
     ///
     /// To go through a group in order, start a heap with its head, and push the successors of each job that is popped.
     /// That reaches each job once, and never looks at the subgroups that lie further on.
-    pub fn successors(&self, position: Position) -> impl Iterator<Item = Position> + use<> {
+    pub fn successors(&self, position: QueuePosition) -> impl Iterator<Item = QueuePosition> + use<> {
         let subgroup = &self.subgroups[&self.jobs[&position.job()].subgroup];
         let next_job = subgroup.jobs.range((Excluded(position.order), Unbounded)).next();
         let mut next_head = None;
@@ -177,17 +177,17 @@ impl Backlog {
             let heads = &self.groups[&subgroup.group].heads;
             next_head = heads.range((Excluded(position), Unbounded)).next().map(|(head, _)| *head);
         }
-        next_job.map(|&order| Position::new(subgroup.share, order)).into_iter().chain(next_head)
+        next_job.map(|&order| QueuePosition::new(subgroup.share, order)).into_iter().chain(next_head)
     }
 
     /// The jobs of a group that are ahead of `position`, subgroup by subgroup.
-    pub fn jobs_ahead(&self, group: GroupId, position: Position) -> impl Iterator<Item = Position> {
+    pub fn jobs_ahead(&self, group: GroupId, position: QueuePosition) -> impl Iterator<Item = QueuePosition> {
         let subgroups = self.groups[&group].heads.range(..position).map(|(_, id)| &self.subgroups[id]);
         subgroups.flat_map(move |subgroup| subgroup.positions().take_while(move |&job| job < position))
     }
 
     /// Adds a job that is not waiting yet.
-    pub fn add(&mut self, site: &Site, settings: &Settings, job: &Job) -> Result<(), Refusal> {
+    pub fn add(&mut self, site: &Site, settings: &SchedSettings, job: &SchedJob) -> Result<(), Infeasible> {
         let limit = job.demand.duration.unwrap_or(Duration::MAX);
         let estimate = job.estimate.map(round_estimate).filter(|&estimate| estimate < limit);
         let key = (job.account.clone(), Needs { demand: job.demand.clone(), estimate, avoid: job.avoid.clone() });
@@ -203,10 +203,15 @@ impl Backlog {
         Ok(())
     }
 
-    fn add_subgroup(&mut self, site: &Site, settings: &Settings, key: (Account, Needs)) -> Result<SubgroupId, Refusal> {
+    fn add_subgroup(
+        &mut self,
+        site: &Site,
+        settings: &SchedSettings,
+        key: (Account, Needs),
+    ) -> Result<SubgroupId, Infeasible> {
         let (account, needs) = key.clone();
         let group = self.group_for(site, settings, account.user, needs.clone())?;
-        let share = self.shares.get(&account).copied().unwrap_or(Share::DEFAULT);
+        let share = self.shares.get(&account).copied().unwrap_or(AccountShare::DEFAULT);
         self.last_id += 1;
         let id = SubgroupId(self.last_id);
         self.subgroup_ids.insert(key, id);
@@ -219,10 +224,10 @@ impl Backlog {
     fn group_for(
         &mut self,
         site: &Site,
-        settings: &Settings,
+        settings: &SchedSettings,
         user: UserId,
         mut needs: Needs,
-    ) -> Result<GroupId, Refusal> {
+    ) -> Result<GroupId, Infeasible> {
         if let Some(closed) = self.closed_ranks.get(&user) {
             needs.avoid.insert_all(closed);
         }
@@ -245,7 +250,7 @@ impl Backlog {
         self.last_id += 1;
         let id = GroupId(self.last_id);
         self.group_ids.insert(needs.clone(), id);
-        self.groups.insert(id, Group { needs, request, heads: BTreeMap::new() });
+        self.groups.insert(id, JobGroup { needs, request, heads: BTreeMap::new() });
         Ok(id)
     }
 
@@ -269,13 +274,13 @@ impl Backlog {
         });
     }
 
-    pub fn set_share(&mut self, account: Account, share: Share) {
+    pub fn set_share(&mut self, account: Account, share: AccountShare) {
         for id in self.subgroups_of(account.user) {
             if self.subgroups[&id].account == account {
                 self.edit(id, |subgroup| subgroup.share = share);
             }
         }
-        if share == Share::DEFAULT {
+        if share == AccountShare::DEFAULT {
             self.shares.remove(&account);
         } else {
             self.shares.insert(account, share);
@@ -283,7 +288,7 @@ impl Backlog {
     }
 
     /// Sets the ranks that all jobs of a user avoid. That moves the user's subgroups to other groups.
-    pub fn close_ranks(&mut self, site: &Site, settings: &Settings, user: UserId, ranks: Idset) {
+    pub fn close_ranks(&mut self, site: &Site, settings: &SchedSettings, user: UserId, ranks: Idset) {
         if ranks.is_empty() {
             self.closed_ranks.remove(&user);
         } else {
@@ -323,7 +328,13 @@ impl Backlog {
     }
 
     /// Replaces the head of a subgroup in a group. A group that is left empty is dropped.
-    fn replace_head(&mut self, id: GroupId, subgroup: SubgroupId, old: Option<Position>, new: Option<Position>) {
+    fn replace_head(
+        &mut self,
+        id: GroupId,
+        subgroup: SubgroupId,
+        old: Option<QueuePosition>,
+        new: Option<QueuePosition>,
+    ) {
         let group = self.groups.get_mut(&id).expect("a subgroup's group exists");
         let before = group.heads.keys().next().copied();
         if let Some(old) = old {
@@ -345,10 +356,10 @@ impl Backlog {
     }
 
     /// The jobs of a group, as they were submitted but for the rounding of their estimates.
-    fn members(&self, group: &Group) -> impl Iterator<Item = Job> {
+    fn members(&self, group: &JobGroup) -> impl Iterator<Item = SchedJob> {
         let subgroups = group.heads.values().map(|id| &self.subgroups[id]);
         subgroups.flat_map(move |Subgroup { account, needs, jobs, .. }| {
-            jobs.iter().map(move |order| Job {
+            jobs.iter().map(move |order| SchedJob {
                 id: AttemptId { job: order.job, number: self.jobs[&order.job].attempt },
                 account: account.clone(),
                 priority: order.priority.0,
@@ -361,7 +372,7 @@ impl Backlog {
     }
 
     /// Every job, group by group.
-    pub fn all(&self) -> impl Iterator<Item = Job> {
+    pub fn all(&self) -> impl Iterator<Item = SchedJob> {
         self.heads.values().flat_map(|id| self.members(&self.groups[id]))
     }
 
@@ -372,7 +383,7 @@ impl Backlog {
 
     /// Checks each request again after properties have changed or nodes have left. Removes and returns the jobs that
     /// can now never run.
-    pub fn review(&mut self, site: &Site) -> Vec<(Job, Refusal)> {
+    pub fn review(&mut self, site: &Site) -> Vec<(SchedJob, Infeasible)> {
         self.last_refused = None;
         let refusals = self.requests.review(site);
         let mut denied = Vec::new();

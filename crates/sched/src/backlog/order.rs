@@ -6,7 +6,7 @@ use std::cmp::Reverse;
 use ferroflux_format::{JobId, Timestamp};
 use ferroflux_job::Priority;
 
-use crate::Share;
+use crate::AccountShare;
 
 /// Orders the jobs of one account. It leaves out the share, so that a new share changes nothing in each job.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -18,21 +18,21 @@ pub(super) struct JobOrder {
 
 /// Orders the jobs of all accounts.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub(crate) struct Position {
-    share: Reverse<Share>,
+pub(crate) struct QueuePosition {
+    share: Reverse<AccountShare>,
     pub(super) order: JobOrder,
 }
 
-impl Position {
+impl QueuePosition {
     /// The position of a job whose account has `share`. Whatever that is, a held job goes last and an expedited one
     /// first.
-    pub(super) fn new(share: Share, order: JobOrder) -> Position {
+    pub(super) fn new(share: AccountShare, order: JobOrder) -> QueuePosition {
         let share = match Priority(order.priority.0) {
-            Priority::HELD => Share::MIN,
-            Priority::MAX => Share::MAX,
+            Priority::HELD => AccountShare::MIN,
+            Priority::MAX => AccountShare::MAX,
             _ => share,
         };
-        Position { share: Reverse(share), order }
+        QueuePosition { share: Reverse(share), order }
     }
 
     pub fn job(&self) -> JobId {

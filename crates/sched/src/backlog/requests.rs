@@ -12,7 +12,7 @@ use crate::bits::NodeSet;
 use crate::matcher::SizeLimit;
 use crate::request::CompiledRequest;
 use crate::site::Site;
-use crate::{Refusal, Settings};
+use crate::{Infeasible, SchedSettings};
 
 /// How many requests that no waiting job has are cached for the next job.
 const UNUSED_KEPT: usize = 64;
@@ -78,10 +78,10 @@ impl Requests {
     pub fn intern(
         &mut self,
         site: &Site,
-        settings: &Settings,
+        settings: &SchedSettings,
         demand: &Demand,
         avoid: &Idset,
-    ) -> Result<RequestId, Refusal> {
+    ) -> Result<RequestId, Infeasible> {
         let most = settings.size_limit_of(demand.queue.as_deref()).allowing(&demand.resources);
         let limit = SizeLimit::new(most, settings.node_exclusive);
         let key = (demand.resources.clone(), demand.constraints.clone(), limit, avoid.clone());
@@ -144,7 +144,7 @@ impl Requests {
 
     /// Updates each request after properties have changed or nodes have left. Returns those that have become
     /// impossible, which must lose their groups and be [dropped](Self::drop_unused).
-    pub fn review(&mut self, site: &Site) -> FxHashMap<RequestId, Refusal> {
+    pub fn review(&mut self, site: &Site) -> FxHashMap<RequestId, Infeasible> {
         self.drop_unused();
         self.cannot_fit.set(0);
         let mut refusals = FxHashMap::default();

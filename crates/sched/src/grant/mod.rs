@@ -31,7 +31,7 @@ pub(crate) type Taken = SmallVec<[(Take, ClaimRole); 2]>;
 
 /// One thing that a job has.
 #[derive(Clone, Copy, Debug)]
-pub(crate) struct Item {
+pub(crate) struct GrantItem {
     pub claim: ResourceClaim,
     pub role: ClaimRole,
 }
@@ -39,7 +39,7 @@ pub(crate) struct Item {
 /// The resources of a job, in the order in which they were taken.
 #[derive(Clone, Debug)]
 pub(crate) struct Grant {
-    pub items: Vec<Item>,
+    pub items: Vec<GrantItem>,
 }
 
 impl Grant {

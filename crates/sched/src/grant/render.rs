@@ -13,7 +13,7 @@ use crate::MatchFormat;
 use crate::bits::Span;
 use crate::free_cells::Take;
 use crate::free_resources::ResourceClaim;
-use crate::machine::{Layout, Machine};
+use crate::machine::{CellLayout, Machine};
 use crate::pattern::Pattern;
 use crate::site::Site;
 
@@ -102,7 +102,7 @@ pub(crate) fn select(machine: &Machine, claims: impl Iterator<Item = ResourceCla
 }
 
 /// The vertices of the cells of `take` from `first` on, each with how much of it is held in its own unit.
-fn amounts(layout: &Layout, take: Take, first: u32, size: impl Fn(u32) -> u64) -> Vec<(u32, u64)> {
+fn amounts(layout: &CellLayout, take: Take, first: u32, size: impl Fn(u32) -> u64) -> Vec<(u32, u64)> {
     let (cells, held) = match take {
         Take::Amount { pool, amount } => {
             let pool = layout.pool(pool);

@@ -13,7 +13,7 @@ use ferroflux_resource::{Children, GraphError, ResourceSet, Selection};
 use crate::bits::{Span, spans_of};
 use crate::free_cells::Take;
 use crate::free_resources::{FreeResources, ResourceClaim};
-use crate::machine::{Kind, Layout, Machine};
+use crate::machine::{CellLayout, KindId, Machine};
 
 /// Why a job can't be given back the resources that it had.
 #[derive(Debug, PartialEq, Eq, thiserror::Error)]
@@ -116,10 +116,10 @@ impl Restorer<'_> {
             let amount = amounts.as_ref().map(|amounts| amounts.get(&PartId(cell.vertex)).copied());
             let listed = |ids: &Idset| cell.id.is_some_and(|id| ids.contains(id));
             match (cell.kind, amount) {
-                (Kind::CORE, _) if !listed(&children.cores) => {}
-                (Kind::GPU, _) if !listed(&children.gpus) => {}
-                (Kind::CORE | Kind::GPU, Some(None | Some(0))) => takes.push(Take::Share(number)),
-                (Kind::CORE | Kind::GPU, _) => held.push(number),
+                (KindId::CORE, _) if !listed(&children.cores) => {}
+                (KindId::GPU, _) if !listed(&children.gpus) => {}
+                (KindId::CORE | KindId::GPU, Some(None | Some(0))) => takes.push(Take::Share(number)),
+                (KindId::CORE | KindId::GPU, _) => held.push(number),
                 (_, Some(Some(amount))) => match take_of(layout, number, amount) {
                     Take::Cells(_) => held.push(number),
                     take => takes.push(take),
@@ -164,7 +164,7 @@ impl Restorer<'_> {
 
 /// The part of a cell that an amount, in the unit of the cell's vertex, stands for. An amount of 0 means that it is
 /// shared.
-fn take_of(layout: &Layout, cell: u32, amount: u64) -> Take {
+fn take_of(layout: &CellLayout, cell: u32, amount: u64) -> Take {
     match layout.pool_at(cell) {
         Some(pool) => Take::Amount { pool, amount: amount.saturating_mul(layout.pool(pool).grain) },
         None if amount == 0 => Take::Share(cell),

@@ -8,7 +8,7 @@ use ferroflux_resource::{Children, Graph};
 use rustc_hash::{FxHashMap, FxHashSet};
 use smallvec::SmallVec;
 
-use super::{Cell, Kind, Kinds, Layout, Machine, Model, Node, Pool, PoolSupply, Reach};
+use super::{Cell, CellLayout, CellReach, KindId, Kinds, Machine, MachineNode, Model, PoolCell, PoolSupply};
 use crate::bits::{NodeSet, Span, spans_of};
 
 impl Machine {
@@ -22,7 +22,7 @@ impl Machine {
             nodes: Span::covering(0..count).collect(),
             out_of_service: NodeSet::none(count),
             models: Vec::new(),
-            reaches: vec![Reach::default(); above.cells.len()],
+            reaches: vec![CellReach::default(); above.cells.len()],
             above,
             cell_of,
             members: Vec::with_capacity(count as usize),
@@ -54,7 +54,7 @@ impl Machine {
             }
             let rack = vertex.parent.and_then(|parent| self.cell_of(parent));
             self.out_of_service.set(span, vertex.pool.is_down() || rack.is_some_and(|rack| !self.above.cell(rack).up));
-            self.members.push(Node { rank, vertex: id, model, rack });
+            self.members.push(MachineNode { rank, vertex: id, model, rack });
         }
     }
 
@@ -84,7 +84,7 @@ impl Machine {
     }
 
     /// The cells that are below a cell in subsystems other than containment, which may have cycles.
-    fn served_by(&self, graph: &Graph, top: u32) -> Reach {
+    fn served_by(&self, graph: &Graph, top: u32) -> CellReach {
         let start = VertexId(self.above.cell(top).vertex);
         let (mut seen, mut pending) = (FxHashSet::from_iter([start]), vec![start]);
         let (mut nodes, mut cells) = (Vec::new(), Vec::new());
@@ -102,11 +102,11 @@ impl Machine {
         nodes.sort_unstable();
         cells.sort_unstable();
         cells.retain(|cell| !self.above.subtree(top).contains(cell));
-        Reach { nodes: spans_of(nodes), cells }
+        CellReach { nodes: spans_of(nodes), cells }
     }
 
     fn find_tangles(&mut self) {
-        let mut reached: FxHashMap<Kind, NodeSet> = FxHashMap::default();
+        let mut reached: FxHashMap<KindId, NodeSet> = FxHashMap::default();
         for (cell, reach) in self.above.cells.iter().zip(&self.reaches) {
             for &span in &reach.nodes {
                 let nodes = reached.entry(cell.kind).or_insert_with(|| NodeSet::none(self.members.len() as u32));
@@ -149,14 +149,14 @@ fn survey(graph: &Graph) -> Kinds {
 
 /// The cells and pools of a layout, as they are added in preorder.
 #[derive(Default)]
-struct Tree {
+struct LayoutBuilder {
     cells: Vec<Cell>,
-    pools: Vec<Pool>,
+    pools: Vec<PoolCell>,
 }
 
-impl Tree {
+impl LayoutBuilder {
     /// Adds a cell with nothing below it yet, and returns its number.
-    fn open(&mut self, kind: Kind, id: Option<u32>, vertex: u32, up: bool) -> u32 {
+    fn open(&mut self, kind: KindId, id: Option<u32>, vertex: u32, up: bool) -> u32 {
         let cell = self.cells.len() as u32;
         self.cells.push(Cell { kind, id, vertex, end: cell + 1, up });
         cell
@@ -168,7 +168,7 @@ impl Tree {
         let cell = self.open(kind, pool.id.and_then(|id| id.try_into().ok()), vertex, up);
         if kinds[kind].is_pooled() {
             let grain = kinds[kind].worth(pool.unit()).unwrap_or(kinds[kind].grain);
-            self.pools.push(Pool { cell, size: pool.size.min(u64::MAX / grain) * grain, grain });
+            self.pools.push(PoolCell { cell, size: pool.size.min(u64::MAX / grain) * grain, grain });
         }
         cell
     }
@@ -198,12 +198,12 @@ impl Tree {
     }
 }
 
-fn model(kind: Kind, shape: &Shape, kinds: &mut Kinds) -> Model {
-    let mut tree = Tree::default();
+fn model(kind: KindId, shape: &Shape, kinds: &mut Kinds) -> Model {
+    let mut tree = LayoutBuilder::default();
     let node = tree.open(kind, None, u32::MAX, true);
     tree.add_parts(shape, None, true, kinds);
     tree.close(node);
-    let layout = Layout::new(tree.cells, tree.pools);
+    let layout = CellLayout::new(tree.cells, tree.pools);
     let mut children = Children::default();
     layout.list(layout.whole(), &mut children);
     let mut parts: Vec<_> = layout.cells[1..].iter().filter(|cell| cell.up).map(|cell| PartId(cell.vertex)).collect();
@@ -211,11 +211,11 @@ fn model(kind: Kind, shape: &Shape, kinds: &mut Kinds) -> Model {
     Model { children, parts: parts.into_iter().map(|part| (part, shape.part(part).pool.size)).collect(), layout }
 }
 
-fn lay_out_above(graph: &Graph, kinds: &mut Kinds) -> (Layout, Vec<Option<u32>>) {
+fn lay_out_above(graph: &Graph, kinds: &mut Kinds) -> (CellLayout, Vec<Option<u32>>) {
     struct Walk<'a> {
         graph: &'a Graph,
         contents: FxHashMap<Option<VertexId>, Vec<VertexId>>,
-        tree: Tree,
+        tree: LayoutBuilder,
         cell_of: Vec<Option<u32>>,
     }
 
@@ -231,10 +231,10 @@ fn lay_out_above(graph: &Graph, kinds: &mut Kinds) -> (Layout, Vec<Option<u32>>)
     }
 
     let cell_of = vec![None; graph.vertices().len()];
-    let mut walk = Walk { graph, contents: FxHashMap::default(), tree: Tree::default(), cell_of };
+    let mut walk = Walk { graph, contents: FxHashMap::default(), tree: LayoutBuilder::default(), cell_of };
     for (id, vertex) in graph.vertex_ids().zip(graph.vertices()).filter(|(_, vertex)| vertex.node.is_none()) {
         walk.contents.entry(vertex.parent).or_default().push(id);
     }
     descend(&mut walk, None, true, kinds);
-    (Layout::new(walk.tree.cells, walk.tree.pools), walk.cell_of)
+    (CellLayout::new(walk.tree.cells, walk.tree.pools), walk.cell_of)
 }

@@ -16,12 +16,12 @@ const FLOWING: &[&str] = &["W", "bps", "b/s", "B/s", "IOPS", "power", "bandwidth
 
 /// A type of resource, as an index into [`Kinds`].
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
-pub(crate) struct Kind(u32);
+pub(crate) struct KindId(u32);
 
-impl Kind {
-    pub const CORE: Kind = Kind(0);
-    pub const GPU: Kind = Kind(1);
-    pub const NODE: Kind = Kind(2);
+impl KindId {
+    pub const CORE: KindId = KindId(0);
+    pub const GPU: KindId = KindId(1);
+    pub const NODE: KindId = KindId(2);
 
     pub fn index(self) -> usize {
         self.0 as usize
@@ -29,7 +29,7 @@ impl Kind {
 
     /// Whether R lists each by an id of its own.
     pub fn is_child(self) -> bool {
-        matches!(self, Kind::CORE | Kind::GPU)
+        matches!(self, KindId::CORE | KindId::GPU)
     }
 }
 
@@ -118,7 +118,7 @@ fn split_unit(unit: &str) -> (&str, u64) {
 #[derive(Clone, Debug)]
 pub(crate) struct Kinds {
     infos: Vec<KindInfo>,
-    by_name: FxHashMap<Arc<str>, Kind>,
+    by_name: FxHashMap<Arc<str>, KindId>,
 }
 
 impl Default for Kinds {
@@ -136,27 +136,27 @@ impl Kinds {
         self.infos.len()
     }
 
-    pub fn iter(&self) -> impl Iterator<Item = (Kind, &KindInfo)> {
-        (0..).map(Kind).zip(&self.infos)
+    pub fn iter(&self) -> impl Iterator<Item = (KindId, &KindInfo)> {
+        (0..).map(KindId).zip(&self.infos)
     }
 
     /// The type of this name, if the machine has any of it.
-    pub fn find(&self, name: &str) -> Option<Kind> {
+    pub fn find(&self, name: &str) -> Option<KindId> {
         self.by_name.get(name).copied().filter(|&kind| self[kind].exists())
     }
 
-    pub fn intern(&mut self, name: &Arc<str>) -> Kind {
+    pub fn intern(&mut self, name: &Arc<str>) -> KindId {
         if let Some(&kind) = self.by_name.get(name) {
             return kind;
         }
-        let kind = Kind(self.infos.len() as u32);
+        let kind = KindId(self.infos.len() as u32);
         self.by_name.insert(name.clone(), kind);
         self.infos.push(KindInfo { name: name.clone(), grain: 1, ..KindInfo::default() });
         kind
     }
 
     /// Records a vertex that is not a node, and returns its type.
-    pub fn observe(&mut self, pool: &Pool, is_leaf: bool) -> Kind {
+    pub fn observe(&mut self, pool: &Pool, is_leaf: bool) -> KindId {
         let kind = self.intern(&pool.kind);
         let info = &mut self[kind];
         info.nested |= !is_leaf;
@@ -172,16 +172,16 @@ impl Kinds {
     }
 }
 
-impl std::ops::Index<Kind> for Kinds {
+impl std::ops::Index<KindId> for Kinds {
     type Output = KindInfo;
 
-    fn index(&self, kind: Kind) -> &KindInfo {
+    fn index(&self, kind: KindId) -> &KindInfo {
         &self.infos[kind.index()]
     }
 }
 
-impl std::ops::IndexMut<Kind> for Kinds {
-    fn index_mut(&mut self, kind: Kind) -> &mut KindInfo {
+impl std::ops::IndexMut<KindId> for Kinds {
+    fn index_mut(&mut self, kind: KindId) -> &mut KindInfo {
         &mut self.infos[kind.index()]
     }
 }

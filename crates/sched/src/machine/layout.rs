@@ -10,14 +10,14 @@ use std::ops::Range;
 use ferroflux_resource::Children;
 use smallvec::{SmallVec, smallvec};
 
-use super::Kind;
+use super::KindId;
 use crate::bits::Span;
 use crate::free_cells::FreeCells;
 
 /// One vertex that a job can hold.
 #[derive(Clone, Debug)]
 pub(crate) struct Cell {
-    pub kind: Kind,
+    pub kind: KindId,
     /// The number that the `id` of a request is compared with. For a core or a GPU it is the id that R has.
     pub id: Option<u32>,
     /// The vertex of the graph, or of the shape, that the cell stands for. Pooled cores have a cell each.
@@ -30,7 +30,7 @@ pub(crate) struct Cell {
 
 /// A cell that is handed out in amounts, which count in the base unit of its kind.
 #[derive(Clone, Debug)]
-pub(crate) struct Pool {
+pub(crate) struct PoolCell {
     pub cell: u32,
     pub size: u64,
     /// The pool's own unit. Amounts are multiples of it, since JGF has only whole sizes.
@@ -40,25 +40,25 @@ pub(crate) struct Pool {
 /// The cells of one kind.
 #[derive(Clone, Debug)]
 pub(crate) struct KindIndex {
-    pub kind: Kind,
+    pub kind: KindId,
     /// Those that are held as a whole, as a word for each word of the layout.
     pub mask: SmallVec<[u64; 2]>,
-    /// Those that are pools, as indices into [`Layout::pools`].
+    /// Those that are pools, as indices into [`CellLayout::pools`].
     pub pools: Vec<u32>,
     /// How much there is in all.
     pub total: u64,
     /// Whether any has cells below it.
     pub nested: bool,
-    /// Whether any lies in one of [`Layout::domains`].
+    /// Whether any lies in one of [`CellLayout::domains`].
     pub local: bool,
 }
 
 /// The cells of a tree, with indexes to find them quickly.
 #[derive(Clone, Debug)]
-pub(crate) struct Layout {
+pub(crate) struct CellLayout {
     pub cells: Vec<Cell>,
     /// In the order of their cells.
-    pub pools: Vec<Pool>,
+    pub pools: Vec<PoolCell>,
     pub kind_indexes: Vec<KindIndex>,
     /// The subtrees that hold some of the cores but not all, such as NUMA domains and sockets: the innermost first.
     pub domains: Vec<Range<u32>>,
@@ -66,11 +66,11 @@ pub(crate) struct Layout {
     pub fresh: FreeCells,
 }
 
-impl Layout {
+impl CellLayout {
     /// Indexes a tree.
-    pub fn new(cells: Vec<Cell>, pools: Vec<Pool>) -> Layout {
+    pub fn new(cells: Vec<Cell>, pools: Vec<PoolCell>) -> CellLayout {
         let fresh = FreeCells::fresh(&cells, &pools);
-        let mut layout = Layout { cells, pools, kind_indexes: Vec::new(), domains: Vec::new(), fresh };
+        let mut layout = CellLayout { cells, pools, kind_indexes: Vec::new(), domains: Vec::new(), fresh };
         layout.fill_shelves();
         layout.find_domains();
         layout
@@ -111,9 +111,10 @@ impl Layout {
     }
 
     fn find_domains(&mut self) {
-        let containers = (0..).zip(&self.cells).filter(|(index, cell)| cell.kind != Kind::CORE && cell.end > index + 1);
+        let containers =
+            (0..).zip(&self.cells).filter(|(index, cell)| cell.kind != KindId::CORE && cell.end > index + 1);
         let is_domain = |range: &Range<u32>| {
-            (1..self.total(Kind::CORE)).contains(&self.fresh.free_in(self, Kind::CORE, range.clone()))
+            (1..self.total(KindId::CORE)).contains(&self.fresh.free_in(self, KindId::CORE, range.clone()))
         };
         let domains: Vec<_> = containers.map(|(index, cell)| index..cell.end).filter(is_domain).collect();
         for cell in domains.iter().flat_map(Range::clone) {
@@ -132,7 +133,7 @@ impl Layout {
         &self.cells[cell as usize]
     }
 
-    pub fn pool(&self, pool: u32) -> &Pool {
+    pub fn pool(&self, pool: u32) -> &PoolCell {
         &self.pools[pool as usize]
     }
 
@@ -145,8 +146,8 @@ impl Layout {
     pub fn list(&self, cells: impl Iterator<Item = u32>, children: &mut Children) {
         for cell in cells.map(|cell| self.cell(cell)).filter(|cell| cell.up) {
             match (cell.kind, cell.id) {
-                (Kind::CORE, Some(id)) => children.cores.extend([id]),
-                (Kind::GPU, Some(id)) => children.gpus.extend([id]),
+                (KindId::CORE, Some(id)) => children.cores.extend([id]),
+                (KindId::GPU, Some(id)) => children.gpus.extend([id]),
                 _ => {}
             }
         }
@@ -167,23 +168,23 @@ impl Layout {
         cell + 1..self.cells[cell as usize].end
     }
 
-    pub fn kind_index(&self, kind: Kind) -> Option<&KindIndex> {
+    pub fn kind_index(&self, kind: KindId) -> Option<&KindIndex> {
         self.kind_indexes.iter().find(|kind_index| kind_index.kind == kind)
     }
 
     /// How much there is of a kind.
-    pub fn total(&self, kind: Kind) -> u64 {
+    pub fn total(&self, kind: KindId) -> u64 {
         self.kind_index(kind).map_or(0, |kind_index| kind_index.total)
     }
 
     /// The cells of a kind in `range` that are held as a whole.
-    pub fn cells_of(&self, kind: Kind, range: Range<u32>) -> impl DoubleEndedIterator<Item = Span> {
+    pub fn cells_of(&self, kind: KindId, range: Range<u32>) -> impl DoubleEndedIterator<Item = Span> {
         let mask = self.kind_index(kind).map_or(&[][..], |kind_index| &kind_index.mask);
         Span::covering(range).map(|span| span.and(mask.get(span.index()).copied().unwrap_or(0)))
     }
 
     /// The pools of a kind in `range`.
-    pub fn pools_of(&self, kind: Kind, range: Range<u32>) -> &[u32] {
+    pub fn pools_of(&self, kind: KindId, range: Range<u32>) -> &[u32] {
         let pools = self.kind_index(kind).map_or(&[][..], |kind_index| &kind_index.pools);
         let before = |limit| pools.partition_point(|&pool| self.pools[pool as usize].cell < limit);
         &pools[before(range.start)..before(range.end.max(range.start))]
@@ -196,7 +197,7 @@ impl Layout {
     }
 
     /// The kind of a pool.
-    pub fn pool_kind(&self, pool: u32) -> Kind {
+    pub fn pool_kind(&self, pool: u32) -> KindId {
         self.cells[self.pools[pool as usize].cell as usize].kind
     }
 }

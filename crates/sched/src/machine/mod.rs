@@ -1,7 +1,7 @@
 // SPDX-License-Identifier: MPL-2.0
 //! The resource graph in the form that is matched. It never changes.
 //!
-//! Nodes are numbered from 0 in the order of their ranks. Those that are built alike share a [`Layout`], whose first
+//! Nodes are numbered from 0 in the order of their ranks. Those that are built alike share a [`CellLayout`], whose first
 //! cell is the node itself. One more layout holds all that is not a node or inside one.
 
 mod build;
@@ -21,13 +21,13 @@ use crate::bits::{NodeSet, Span};
 use crate::free_cells::FreeCells;
 
 pub use kinds::amount_in_words;
-pub(crate) use kinds::{Kind, Kinds};
-pub(crate) use layout::{Cell, Layout, Pool};
+pub(crate) use kinds::{KindId, Kinds};
+pub(crate) use layout::{Cell, CellLayout, PoolCell};
 pub(crate) use supply::PoolSupply;
 
 /// One execution target.
 #[derive(Clone, Copy, Debug)]
-pub(crate) struct Node {
+pub(crate) struct MachineNode {
     pub rank: Rank,
     pub vertex: VertexId,
     /// An index into [`Machine::models`].
@@ -39,7 +39,7 @@ pub(crate) struct Node {
 /// The description that all nodes which are built alike share.
 #[derive(Debug)]
 pub(crate) struct Model {
-    pub layout: Layout,
+    pub layout: CellLayout,
     /// The cores and GPUs of a whole node.
     pub children: Children,
     /// Each part of a whole node, with its size.
@@ -48,7 +48,7 @@ pub(crate) struct Model {
 
 /// The nodes and cells below a cell that is above the nodes.
 #[derive(Clone, Debug, Default)]
-pub(crate) struct Reach {
+pub(crate) struct CellReach {
     /// The nodes that it contains or, if there are none, those that it serves in other subsystems.
     pub nodes: Vec<Span>,
     /// The cells that are below it in other subsystems, in ascending order.
@@ -65,15 +65,15 @@ pub(crate) struct Machine {
     /// The nodes that the graph itself says are down.
     pub out_of_service: NodeSet,
     pub models: Vec<Model>,
-    pub above: Layout,
+    pub above: CellLayout,
     /// For each cell of `above`.
-    reaches: Vec<Reach>,
+    reaches: Vec<CellReach>,
     /// The cell of `above` for each vertex of the graph that is not a node.
     cell_of: Vec<Option<u32>>,
-    members: Vec<Node>,
+    members: Vec<MachineNode>,
     /// For each word of nodes, the models in it and the nodes of each.
     mix: Vec<SmallVec<[(u32, u64); 1]>>,
-    supplies: FxHashMap<Kind, PoolSupply>,
+    supplies: FxHashMap<KindId, PoolSupply>,
 }
 
 impl Machine {
@@ -81,7 +81,7 @@ impl Machine {
         self.members.len() as u32
     }
 
-    pub fn node(&self, node: u32) -> &Node {
+    pub fn node(&self, node: u32) -> &MachineNode {
         &self.members[node as usize]
     }
 
@@ -89,7 +89,7 @@ impl Machine {
         &self.models[self.node(node).model as usize]
     }
 
-    pub fn layout_of(&self, node: u32) -> &Layout {
+    pub fn layout_of(&self, node: u32) -> &CellLayout {
         &self.model_of(node).layout
     }
 
@@ -100,11 +100,11 @@ impl Machine {
     }
 
     /// The nodes of `span`, split by their layout.
-    pub fn by_layout(&self, span: Span) -> impl Iterator<Item = (&Layout, Span)> {
+    pub fn by_layout(&self, span: Span) -> impl Iterator<Item = (&CellLayout, Span)> {
         self.by_model(span).map(|(model, nodes)| (&self.models[model].layout, nodes))
     }
 
-    pub fn reach(&self, cell: u32) -> &Reach {
+    pub fn reach(&self, cell: u32) -> &CellReach {
         &self.reaches[cell as usize]
     }
 
@@ -114,12 +114,12 @@ impl Machine {
     }
 
     /// How nodes draw a kind that is pooled above them.
-    pub fn supply(&self, kind: Kind) -> Option<&PoolSupply> {
+    pub fn supply(&self, kind: KindId) -> Option<&PoolSupply> {
         self.supplies.get(&kind)
     }
 
     /// How many times a node can draw `draws` from the free pools `above`.
-    pub fn times_supplied(&self, node: u32, draws: &[(Kind, u64)], above: &FreeCells) -> u64 {
+    pub fn times_supplied(&self, node: u32, draws: &[(KindId, u64)], above: &FreeCells) -> u64 {
         let available = |kind| self.supply(kind).map_or(0, |supply| supply.available(node, above));
         draws.iter().map(|&(kind, amount)| available(kind) / amount).min().unwrap_or(u64::MAX)
     }
@@ -155,7 +155,7 @@ impl Machine {
     }
 
     /// How much of a kind is inside some nodes.
-    pub fn total_inside(&self, kind: Kind, nodes: &NodeSet) -> u64 {
+    pub fn total_inside(&self, kind: KindId, nodes: &NodeSet) -> u64 {
         let amounts = nodes.spans().flat_map(|span| self.by_layout(span));
         amounts.map(|(layout, nodes)| layout.total(kind).saturating_mul(nodes.len())).fold(0, u64::saturating_add)
     }

@@ -12,7 +12,7 @@ use ferroflux_resource::graph::VertexId;
 use rustc_hash::FxHashMap;
 use smallvec::SmallVec;
 
-use super::{Kind, Machine};
+use super::{KindId, Machine};
 use crate::bits::Span;
 use crate::free_cells::FreeCells;
 
@@ -47,7 +47,7 @@ enum Anchor {
 }
 
 impl PoolSupply {
-    pub(super) fn new(machine: &Machine, kind: Kind) -> PoolSupply {
+    pub(super) fn new(machine: &Machine, kind: KindId) -> PoolSupply {
         let mut groups: BTreeMap<Anchor, Vec<u32>> = BTreeMap::new();
         for &pool in machine.above.pools_of(kind, machine.above.whole()) {
             for anchor in anchors(machine, machine.above.pool(pool).cell) {

@@ -7,12 +7,12 @@ use crate::bits::{Span, common};
 use crate::free_cells::Take;
 use crate::free_resources::ResourceClaim;
 use crate::grant::ClaimRole;
-use crate::machine::{Kind, Machine};
-use crate::pattern::{Contents, Part, Pick};
+use crate::machine::{KindId, Machine};
+use crate::pattern::{Contents, PatternPart, Pick};
 
 /// The part of the machine that a vertex of a request must lie in.
 #[derive(Clone, Copy)]
-pub(super) struct Scope<'a> {
+pub(super) struct MatchScope<'a> {
     /// The cell that it must be below, if any.
     pub cell: Option<u32>,
     pub nodes: &'a [Span],
@@ -33,28 +33,28 @@ impl Pick {
 }
 
 impl MatchRun<'_> {
-    pub(super) fn place(&mut self, contents: &Contents, times: u64, scope: Scope) -> bool {
+    pub(super) fn place(&mut self, contents: &Contents, times: u64, scope: MatchScope) -> bool {
         contents.parts.iter().all(|part| {
             let units = times.saturating_mul(part.count());
             match part {
-                Part::Slots(slots) => self.place(&slots.with, units, scope),
-                Part::Nodes(placement) => self.place_on_nodes(placement, units, scope.nodes),
-                Part::Amount(pick) => {
+                PatternPart::Slots(slots) => self.place(&slots.with, units, scope),
+                PatternPart::Nodes(placement) => self.place_on_nodes(placement, units, scope.nodes),
+                PatternPart::Amount(pick) => {
                     let above = &self.matcher.machine.above;
                     let cells = self.cells_in(pick, scope);
                     self.draw_from(cells.into_iter().filter_map(|cell| above.pool_at(cell)), units)
                 }
                 // Each instance needs containers that differ, but may use those of another.
-                Part::Cells(pick) if !pick.exclusive && !pick.with.parts.is_empty() => {
+                PatternPart::Cells(pick) if !pick.exclusive && !pick.with.parts.is_empty() => {
                     (0..times).all(|_| self.choose(pick, pick.count, scope))
                 }
-                Part::Cells(pick) => self.choose(pick, units, scope),
+                PatternPart::Cells(pick) => self.choose(pick, units, scope),
             }
         })
     }
 
     /// The cells in a scope that a pick could have, in the order in which to try them.
-    fn cells_in(&self, pick: &Pick, scope: Scope) -> Vec<u32> {
+    fn cells_in(&self, pick: &Pick, scope: MatchScope) -> Vec<u32> {
         let mut cells = pick.cells_in(self.matcher.machine, scope.cell);
         if self.matcher.policy == MatchPolicy::High {
             cells.reverse();
@@ -78,7 +78,7 @@ impl MatchRun<'_> {
     }
 
     /// Charges `times` times `draws` to every conduit on the way to a node, and to its stores.
-    pub(super) fn draw(&mut self, node: u32, draws: &[(Kind, u64)], times: u64) -> bool {
+    pub(super) fn draw(&mut self, node: u32, draws: &[(KindId, u64)], times: u64) -> bool {
         let machine = self.matcher.machine;
         draws.iter().all(|&(kind, amount)| {
             let charge = |pools| self.draw_from(pools, amount.saturating_mul(times));
@@ -87,7 +87,7 @@ impl MatchRun<'_> {
     }
 
     /// Chooses so many different cells for a pick.
-    fn choose(&mut self, pick: &Pick, mut left: u64, scope: Scope) -> bool {
+    fn choose(&mut self, pick: &Pick, mut left: u64, scope: MatchScope) -> bool {
         for cell in self.cells_in(pick, scope) {
             if left > 0 && self.is_open(pick, cell) && !self.skips.skip_next() {
                 left -= u64::from(self.try_cell(pick, cell, scope));
@@ -111,10 +111,10 @@ impl MatchRun<'_> {
             && machine.reach(cell).nodes.iter().all(is_free)
     }
 
-    fn try_cell(&mut self, pick: &Pick, cell: u32, scope: Scope) -> bool {
+    fn try_cell(&mut self, pick: &Pick, cell: u32, scope: MatchScope) -> bool {
         let (machine, mark) = (self.matcher.machine, self.mark());
         let nodes = common(&machine.reach(cell).nodes, scope.nodes);
-        if !self.place(&pick.with, 1, Scope { cell: Some(cell), nodes: &nodes }) {
+        if !self.place(&pick.with, 1, MatchScope { cell: Some(cell), nodes: &nodes }) {
             self.undo(mark);
             return false;
         }

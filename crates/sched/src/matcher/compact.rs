@@ -6,11 +6,11 @@ use std::collections::BTreeMap;
 
 use super::MatchRun;
 use crate::bits::Span;
-use crate::pattern::Placement;
+use crate::pattern::NodeUnits;
 
 impl MatchRun<'_> {
     /// The nodes of `scope` that have room, one in each span, in the order in which to fill them with `units`.
-    pub(super) fn compact_order(&self, placement: &Placement, units: u64, scope: &[Span]) -> Vec<Span> {
+    pub(super) fn compact_order(&self, placement: &NodeUnits, units: u64, scope: &[Span]) -> Vec<Span> {
         let mut racks: BTreeMap<Option<u32>, Vec<(u64, Span)>> = BTreeMap::new();
         for node in scope.iter().flat_map(|&span| self.candidates(placement, span).members()) {
             let rack = self.matcher.machine.node(node).rack;

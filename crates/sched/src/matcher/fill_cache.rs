@@ -3,18 +3,18 @@
 //!
 //! A search inside one node is bounded, but a wide job would repeat it for each of thousands of nodes.
 
-use super::{Locality, NodeSpace};
+use super::{LocalityPolicy, NodeSpace};
 use crate::free_cells::FreeCells;
 use crate::grant::Taken;
-use crate::pattern::{PartId, Placement};
+use crate::pattern::{NodeUnits, PartId};
 
 /// How many results are cached. Each lookup goes through all of them, so they are few.
 const KEPT: usize = 16;
 
 /// The placement, the model of the node, the most units that are wanted, and how they are to lie.
-type FillKey = (PartId, u32, u64, Locality);
+type FillKey = (PartId, u32, u64, LocalityPolicy);
 
-struct Entry {
+struct CachedFill {
     key: FillKey,
     free_cells: FreeCells,
     preferred: Option<FreeCells>,
@@ -24,7 +24,7 @@ struct Entry {
 /// The latest results of [`NodeSpace::fill_up_to`] in one run of the matcher.
 #[derive(Default)]
 pub(super) struct FillCache {
-    entries: Vec<Entry>,
+    entries: Vec<CachedFill>,
 }
 
 impl FillCache {
@@ -33,7 +33,7 @@ impl FillCache {
         &mut self,
         room: NodeSpace,
         model: u32,
-        placement: &Placement,
+        placement: &NodeUnits,
         most: u64,
     ) -> Option<(u64, Taken)> {
         if placement.exact && !placement.local {
@@ -41,7 +41,7 @@ impl FillCache {
             return room.fill_up_to(placement, most);
         }
         let key = (placement.id, model, most, room.locality);
-        let is_same = |entry: &&Entry| {
+        let is_same = |entry: &&CachedFill| {
             entry.key == key && entry.free_cells == *room.free_cells && entry.preferred.as_ref() == room.preferred
         };
         if let Some(entry) = self.entries.iter().rev().find(is_same) {
@@ -51,7 +51,7 @@ impl FillCache {
             self.entries.remove(0);
         }
         let (answer, preferred) = (room.fill_up_to(placement, most), room.preferred.cloned());
-        self.entries.push(Entry { key, free_cells: room.free_cells.clone(), preferred, answer: answer.clone() });
+        self.entries.push(CachedFill { key, free_cells: room.free_cells.clone(), preferred, answer: answer.clone() });
         answer
     }
 }

@@ -12,15 +12,15 @@ use super::skips::{Skips, search};
 use crate::bits::{Span, directed};
 use crate::free_cells::{FreeCells, Take};
 use crate::grant::{ClaimRole, Taken};
-use crate::machine::Layout;
-use crate::pattern::{Contents, Part, Pick, Placement};
+use crate::machine::CellLayout;
+use crate::pattern::{Contents, NodeUnits, PatternPart, Pick};
 
 /// How many choices a search inside one node may make.
 const BUDGET: u32 = 400;
 
 /// How much it matters that each slot lies in one NUMA domain.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum Locality {
+pub(crate) enum LocalityPolicy {
     Require,
     Prefer,
     Ignore,
@@ -29,35 +29,35 @@ pub(crate) enum Locality {
 /// One node, and how to choose in it.
 #[derive(Clone, Copy)]
 pub(crate) struct NodeSpace<'a> {
-    pub layout: &'a Layout,
+    pub layout: &'a CellLayout,
     pub free_cells: &'a FreeCells,
     /// The free cells to take first.
     pub preferred: Option<&'a FreeCells>,
     /// Whether to take the highest ids first.
     pub descending: bool,
-    pub locality: Locality,
+    pub locality: LocalityPolicy,
 }
 
 impl NodeSpace<'_> {
     /// Finds a place for so many units of a placement.
-    pub fn fill(self, placement: &Placement, units: u64) -> Option<Taken> {
+    pub fn fill(self, placement: &NodeUnits, units: u64) -> Option<Taken> {
         let attempt = |room: NodeSpace, skips: &mut Skips| {
             let mut filling = FillRun { room, free_cells: room.free_cells.clone(), taken: Taken::new(), skips };
             filling.place(&placement.with, units, room.layout.below(0)).then_some(filling.taken)
         };
         let has_domains = !self.layout.domains.is_empty();
-        let plain = NodeSpace { locality: Locality::Ignore, ..self };
+        let plain = NodeSpace { locality: LocalityPolicy::Ignore, ..self };
         match attempt(if has_domains { self } else { plain }, &mut Skips::default()) {
-            None if has_domains && self.locality == Locality::Require => None,
+            None if has_domains && self.locality == LocalityPolicy::Require => None,
             None if !placement.exact => search(BUDGET, |skips| attempt(plain, skips)),
             // Amounts are rounded up in each domain, which can cost the last slot its place.
-            None if has_domains && self.locality == Locality::Prefer => attempt(plain, &mut Skips::default()),
+            None if has_domains && self.locality == LocalityPolicy::Prefer => attempt(plain, &mut Skips::default()),
             found => found,
         }
     }
 
     /// Finds a place for as many units as there is room for, up to `most`.
-    pub fn fill_up_to(self, placement: &Placement, most: u64) -> Option<(u64, Taken)> {
+    pub fn fill_up_to(self, placement: &NodeUnits, most: u64) -> Option<(u64, Taken)> {
         let (mut best, mut fails, mut units) = (None, most + 1, most);
         loop {
             match self.fill(placement, units) {
@@ -95,14 +95,14 @@ impl FillRun<'_> {
         contents.parts.iter().filter(|part| !part.is_loose()).all(|part| {
             let units = times.saturating_mul(part.count());
             match part {
-                Part::Slots(slots) => self.place_particular(&slots.with, units, range),
-                Part::Amount(pick) => self.take_amount(pick, units, range),
+                PatternPart::Slots(slots) => self.place_particular(&slots.with, units, range),
+                PatternPart::Amount(pick) => self.take_amount(pick, units, range),
                 // Each instance needs containers that differ, but may use those of another.
-                Part::Cells(pick) if !pick.exclusive && !pick.with.parts.is_empty() => {
+                PatternPart::Cells(pick) if !pick.exclusive && !pick.with.parts.is_empty() => {
                     (0..times).all(|_| self.choose(pick, pick.count, range))
                 }
-                Part::Cells(pick) => self.choose(pick, units, range),
-                Part::Nodes(_) => false,
+                PatternPart::Cells(pick) => self.choose(pick, units, range),
+                PatternPart::Nodes(_) => false,
             }
         })
     }
@@ -111,11 +111,12 @@ impl FillRun<'_> {
         contents.parts.iter().all(|part| {
             let units = times.saturating_mul(part.count());
             match part {
-                Part::Slots(slots) if self.room.locality != Locality::Ignore && slots.wants_locality() => {
+                PatternPart::Slots(slots) if self.room.locality != LocalityPolicy::Ignore && slots.wants_locality() => {
                     let left = self.place_in_domains(&slots.with, units, range);
-                    left == 0 || (self.room.locality == Locality::Prefer && self.place_loose(&slots.with, left, range))
+                    left == 0
+                        || (self.room.locality == LocalityPolicy::Prefer && self.place_loose(&slots.with, left, range))
                 }
-                Part::Slots(slots) => self.place_loose(&slots.with, units, range),
+                PatternPart::Slots(slots) => self.place_loose(&slots.with, units, range),
                 _ => !part.is_loose() || self.take_loose(part, units, range),
             }
         })
@@ -133,7 +134,9 @@ impl FillRun<'_> {
             let slots = slot.needs.iter().map(times_free).fold(left, u64::min);
             let mark = (self.free_cells.clone(), self.taken.len());
             let placed = slot.parts.iter().all(|part| match part {
-                Part::Cells(pick) | Part::Amount(pick) => self.take_loose(part, slots * pick.count, source(pick.kind)),
+                PatternPart::Cells(pick) | PatternPart::Amount(pick) => {
+                    self.take_loose(part, slots * pick.count, source(pick.kind))
+                }
                 _ => false,
             });
             if placed { left -= slots } else { self.undo(mark) }
@@ -146,10 +149,10 @@ impl FillRun<'_> {
         self.taken.truncate(taken);
     }
 
-    fn take_loose(&mut self, part: &Part, count: u64, range: &Range<u32>) -> bool {
+    fn take_loose(&mut self, part: &PatternPart, count: u64, range: &Range<u32>) -> bool {
         match part {
-            Part::Cells(pick) => self.take_cells(pick, count, range),
-            Part::Amount(pick) => self.take_amount(pick, count, range),
+            PatternPart::Cells(pick) => self.take_cells(pick, count, range),
+            PatternPart::Amount(pick) => self.take_amount(pick, count, range),
             _ => false,
         }
     }

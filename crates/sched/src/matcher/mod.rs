@@ -17,13 +17,13 @@ use ferroflux_jobspec::policy::Size;
 use crate::MatchPolicy;
 use crate::bits::{NodeSet, Span};
 use crate::free_resources::{FreeResources, ResourceClaim};
-use crate::grant::{ClaimRole, Grant, Item};
+use crate::grant::{ClaimRole, Grant, GrantItem};
 use crate::machine::{Cell, Machine};
 use crate::pattern::{Pattern, Pick};
 use fill_cache::FillCache;
 use skips::{Skips, search};
 
-pub(crate) use inside::{Locality, NodeSpace};
+pub(crate) use inside::{LocalityPolicy, NodeSpace};
 pub(crate) use room_count::RoomCount;
 pub(crate) use size::SizeLimit;
 
@@ -138,7 +138,7 @@ struct MatchRun<'a> {
     order: NodeOrder,
     skips: &'a mut Skips,
     /// The claims that have been taken so far.
-    items: Vec<Item>,
+    items: Vec<GrantItem>,
     /// The nodes that stand for a shared `node` of the request, which no other may be.
     named: Vec<u32>,
     /// The same as a set.
@@ -155,7 +155,7 @@ struct UndoPoint {
 
 impl MatchRun<'_> {
     fn run(mut self) -> Result<Grant, MatchFailure> {
-        let scope = above::Scope { cell: None, nodes: &self.matcher.machine.nodes };
+        let scope = above::MatchScope { cell: None, nodes: &self.matcher.machine.nodes };
         if !self.place(&self.pattern.with, 1, scope) {
             self.undo(UndoPoint::default());
             return Err(MatchFailure::NoRoom);
@@ -182,7 +182,7 @@ impl MatchRun<'_> {
 
     fn take(&mut self, claim: ResourceClaim, role: ClaimRole) {
         self.available.take(self.matcher.machine, claim);
-        self.items.push(Item { claim, role });
+        self.items.push(GrantItem { claim, role });
     }
 
     fn mark(&self) -> UndoPoint {

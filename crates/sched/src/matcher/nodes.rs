@@ -5,14 +5,14 @@
 
 use smallvec::{SmallVec, smallvec};
 
-use super::{Bias, Locality, MatchRun, NodeOrder, NodeSpace};
+use super::{Bias, LocalityPolicy, MatchRun, NodeOrder, NodeSpace};
 use crate::MatchPolicy;
 use crate::bits::{NodeSet, Span, directed};
 use crate::free_cells::{FreeCells, Take};
 use crate::free_resources::{FreeResources, ResourceClaim};
 use crate::grant::ClaimRole;
-use crate::machine::Kind;
-use crate::pattern::{Itemize, NodeUse, Placement};
+use crate::machine::KindId;
+use crate::pattern::{Itemize, NodeUnits, NodeUse};
 
 /// The nodes that a round looks at.
 #[derive(Clone, Copy)]
@@ -30,14 +30,14 @@ struct Round<'a> {
     among: NodeFilter<'a>,
     /// Whether to take only the resources that the bias prefers.
     strict: bool,
-    locality: Locality,
+    locality: LocalityPolicy,
 }
 
 impl<'a> MatchRun<'a> {
-    pub(super) fn place_on_nodes(&mut self, placement: &Placement, mut left: u64, scope: &[Span]) -> bool {
+    pub(super) fn place_on_nodes(&mut self, placement: &NodeUnits, mut left: u64, scope: &[Span]) -> bool {
         if !matches!(self.order, NodeOrder::Preferred | NodeOrder::Plain) {
             let nodes = self.smallest_order(placement, left, scope);
-            let locality = if placement.local { Locality::Prefer } else { Locality::Ignore };
+            let locality = if placement.local { LocalityPolicy::Prefer } else { LocalityPolicy::Ignore };
             let round = Round { among: NodeFilter::All, strict: false, locality };
             return self.fill_in_rounds(placement, left, &[round], &nodes, false) == 0;
         }
@@ -57,7 +57,7 @@ impl<'a> MatchRun<'a> {
     }
 
     /// Sets of nodes of which each is used up before the next. There are none if all nodes are as good.
-    pub(super) fn tiers<'t>(&self, placement: &'t Placement) -> &'t [NodeSet]
+    pub(super) fn tiers<'t>(&self, placement: &'t NodeUnits) -> &'t [NodeSet]
     where
         'a: 't,
     {
@@ -69,7 +69,7 @@ impl<'a> MatchRun<'a> {
     }
 
     /// Puts units on the nodes of `scope` as the match policy says, and returns how many found no room.
-    fn fill_by_policy(&mut self, placement: &Placement, left: u64, scope: &[Span]) -> u64 {
+    fn fill_by_policy(&mut self, placement: &NodeUnits, left: u64, scope: &[Span]) -> u64 {
         let policy = self.matcher.policy;
         let compact = (policy == MatchPolicy::Compact).then(|| self.compact_order(placement, left, scope));
         let nodes = compact.as_deref().unwrap_or(scope);
@@ -79,7 +79,7 @@ impl<'a> MatchRun<'a> {
     /// Goes through `spans` once in each round, and returns how many units found no room.
     fn fill_in_rounds(
         &mut self,
-        placement: &Placement,
+        placement: &NodeUnits,
         mut left: u64,
         rounds: &[Round],
         spans: &[Span],
@@ -107,9 +107,9 @@ impl<'a> MatchRun<'a> {
         left
     }
 
-    fn rounds(&self, placement: &Placement) -> SmallVec<[Round<'a>; 4]> {
+    fn rounds(&self, placement: &NodeUnits) -> SmallVec<[Round<'a>; 4]> {
         let whole = placement.node_use == NodeUse::Whole;
-        let biased = |among, strict| Round { among, strict, locality: Locality::Ignore };
+        let biased = |among, strict| Round { among, strict, locality: LocalityPolicy::Ignore };
         let mut rounds: SmallVec<[Round; 4]> = match self.matcher.bias {
             Some(Bias::Busy(now)) => {
                 let busy = NodeFilter::Set(now.idle(), false);
@@ -130,8 +130,8 @@ impl<'a> MatchRun<'a> {
                 let amongs = if packs { &[NodeFilter::PartlyUsed, NodeFilter::Idle][..] } else { &[NodeFilter::All] };
                 let wants_locality = self.order == NodeOrder::Preferred && placement.local;
                 let fussy = wants_locality && !whole && policy != MatchPolicy::Compact;
-                let usual = if wants_locality { Locality::Prefer } else { Locality::Ignore };
-                let localities = fussy.then_some(Locality::Require).into_iter().chain([usual]);
+                let usual = if wants_locality { LocalityPolicy::Prefer } else { LocalityPolicy::Ignore };
+                let localities = fussy.then_some(LocalityPolicy::Require).into_iter().chain([usual]);
                 let rounds = |locality| amongs.iter().map(move |&among| Round { among, strict: false, locality });
                 localities.flat_map(rounds).collect()
             }
@@ -151,11 +151,13 @@ impl<'a> MatchRun<'a> {
     }
 
     /// The nodes of `span` that are worth a closer look.
-    pub(super) fn candidates(&self, placement: &Placement, span: Span) -> Span {
+    pub(super) fn candidates(&self, placement: &NodeUnits, span: Span) -> Span {
         let available: &FreeResources = self.available;
         let partial = match placement.node_use {
             NodeUse::Whole => 0,
-            _ if placement.with.needs.iter().any(|(kind, _)| *kind == Kind::CORE) => available.open().within(span).mask,
+            _ if placement.with.needs.iter().any(|(kind, _)| *kind == KindId::CORE) => {
+                available.open().within(span).mask
+            }
             _ => available.partial().within(span).mask,
         };
         let named = self.is_named.as_ref().filter(|_| placement.node_use == NodeUse::Shared);
@@ -164,7 +166,7 @@ impl<'a> MatchRun<'a> {
     }
 
     /// The most units that a node could take, going by totals alone.
-    pub(super) fn capacity(&self, placement: &Placement, node: u32) -> u64 {
+    pub(super) fn capacity(&self, placement: &NodeUnits, node: u32) -> u64 {
         let (machine, layout) = (self.matcher.machine, self.matcher.machine.layout_of(node));
         let Some(free_cells) = self.available.free_cells(machine, node) else { return 0 };
         let most = match placement.node_use {
@@ -190,7 +192,7 @@ impl<'a> MatchRun<'a> {
     }
 
     /// Puts at most `left` units on a node, and returns how many.
-    fn use_node(&mut self, placement: &Placement, node: u32, left: u64, round: Round) -> u64 {
+    fn use_node(&mut self, placement: &NodeUnits, node: u32, left: u64, round: Round) -> u64 {
         self.skips.looks += 1;
         let mut most = self.capacity(placement, node).min(left);
         while most > 0 && self.skips.skip_next() {
@@ -212,7 +214,7 @@ impl<'a> MatchRun<'a> {
         units
     }
 
-    fn fill_node(&mut self, placement: &Placement, node: u32, mut most: u64, round: Round) -> Option<u64> {
+    fn fill_node(&mut self, placement: &NodeUnits, node: u32, mut most: u64, round: Round) -> Option<u64> {
         let (machine, layout) = (self.matcher.machine, self.matcher.machine.layout_of(node));
         // The node's own cell is held by a job that was given the rest of it.
         let free_cells = self.available.free_cells(machine, node).filter(|free_cells| free_cells.can_share(0))?;

@@ -10,12 +10,12 @@ use super::Matcher;
 use crate::bits::NodeSet;
 use crate::free_resources::{FreeResources, ResourceClaim};
 use crate::machine::Machine;
-use crate::pattern::{NodeUse, Pattern, Placement};
+use crate::pattern::{NodeUnits, NodeUse, Pattern};
 
 /// How many units of one placement the nodes could take at most.
 pub(crate) struct RoomCount<'a> {
     machine: &'a Machine,
-    placement: &'a Placement,
+    placement: &'a NodeUnits,
     wanted: u64,
     /// The nodes that the placement may use.
     nodes: NodeSet,

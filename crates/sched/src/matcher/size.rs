@@ -14,8 +14,8 @@ use crate::MatchPolicy;
 use crate::bits::{NodeSet, Span, directed};
 use crate::free_cells::Take;
 use crate::free_resources::ResourceClaim;
-use crate::machine::{Kind, Machine};
-use crate::pattern::Placement;
+use crate::machine::{KindId, Machine};
+use crate::pattern::NodeUnits;
 
 /// The most that a job may get.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -49,13 +49,13 @@ impl SizeLimit {
                     let kind_index = |kind| machine.layout_of(node).kind_index(kind);
                     let count =
                         |kind| kind_index(kind).map_or(0, |kind_index| cells.and(kind_index.mask[cells.index()]).len());
-                    size.cores += count(Kind::CORE);
-                    size.gpus += count(Kind::GPU);
+                    size.cores += count(KindId::CORE);
+                    size.gpus += count(KindId::GPU);
                 }
                 _ => {
                     for (layout, alike) in machine.by_layout(added) {
-                        size.cores += layout.total(Kind::CORE) * alike.len();
-                        size.gpus += layout.total(Kind::GPU) * alike.len();
+                        size.cores += layout.total(KindId::CORE) * alike.len();
+                        size.gpus += layout.total(KindId::GPU) * alike.len();
                     }
                 }
             }
@@ -66,7 +66,7 @@ impl SizeLimit {
     /// Whether a job may have all of a node.
     pub fn admits_whole(self, machine: &Machine, node: u32) -> bool {
         let layout = machine.layout_of(node);
-        layout.total(Kind::CORE) <= self.most.cores && layout.total(Kind::GPU) <= self.most.gpus
+        layout.total(KindId::CORE) <= self.most.cores && layout.total(KindId::GPU) <= self.most.gpus
     }
 
     /// Whether `order` minimizes a resource of which a place of this size has too much.
@@ -82,14 +82,14 @@ impl SizeLimit {
 
 impl MatchRun<'_> {
     /// The nodes of `scope` that have room, one in each span, sorted so that `units` take the least.
-    pub(super) fn smallest_order(&self, placement: &Placement, units: u64, scope: &[Span]) -> Vec<Span> {
+    pub(super) fn smallest_order(&self, placement: &NodeUnits, units: u64, scope: &[Span]) -> Vec<Span> {
         let candidates = scope.iter().flat_map(|&span| self.candidates(placement, span).members());
         let mut nodes: Vec<u32> = directed(candidates, self.matcher.policy == MatchPolicy::High).collect();
         nodes.sort_by_cached_key(|&node| {
             let total = |kind| self.matcher.machine.layout_of(node).total(kind);
             let brings = match self.order {
-                NodeOrder::FewestGpus => (total(Kind::GPU), total(Kind::CORE)),
-                NodeOrder::FewestCores => (total(Kind::CORE), total(Kind::GPU)),
+                NodeOrder::FewestGpus => (total(KindId::GPU), total(KindId::CORE)),
+                NodeOrder::FewestCores => (total(KindId::CORE), total(KindId::GPU)),
                 NodeOrder::FewestNodes | NodeOrder::Preferred | NodeOrder::Plain => (0, 0),
             };
             // Among nodes that are equally good for the limit, the usual preferences hold.

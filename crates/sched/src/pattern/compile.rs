@@ -9,14 +9,16 @@ use std::cmp::Reverse;
 use ferroflux_jobspec::Resource;
 use smallvec::SmallVec;
 
-use super::{Contents, Itemize, Label, Needs, NodeUse, Part, PartId, Pattern, Pick, Placement, SlotMembership, Slots};
+use super::{
+    Contents, Itemize, Label, Needs, NodeUnits, NodeUse, PartId, Pattern, PatternPart, Pick, SlotGroup, SlotMembership,
+};
 use super::{add_needs, exact};
-use crate::Refusal;
-use crate::machine::{Kind, Machine};
+use crate::Infeasible;
+use crate::machine::{KindId, Machine};
 
 /// The settings that a vertex of a request inherits from those that contain it.
 #[derive(Clone)]
-struct Scope {
+struct Inherited {
     /// How many times the job has the container.
     instances: u64,
     exclusive: bool,
@@ -40,15 +42,15 @@ struct Compiler<'a> {
     owners: Vec<SlotMembership>,
 }
 
-pub(crate) fn compile(machine: &Machine, resources: &[Resource]) -> Result<Pattern, Refusal> {
+pub(crate) fn compile(machine: &Machine, resources: &[Resource]) -> Result<Pattern, Infeasible> {
     let mut compiler = Compiler { machine, labels: Vec::new(), owners: Vec::new() };
-    let scope = Scope { instances: 1, exclusive: false, labels: SmallVec::new() };
+    let scope = Inherited { instances: 1, exclusive: false, labels: SmallVec::new() };
     for slot in Resource::walk(resources).filter(|vertex| vertex.is_slot()) {
         check_slot(slot)?;
     }
     let (with, unplaced) = compiler.above(resources, &scope, false)?;
     if !unplaced.is_empty() {
-        return Err(Refusal::Nowhere);
+        return Err(Infeasible::Nowhere);
     }
     let count = |tenures: &[NodeUse]| {
         let placements = with.placements().filter(|(placement, _)| tenures.contains(&placement.node_use));
@@ -73,19 +75,19 @@ pub(crate) fn compile(machine: &Machine, resources: &[Resource]) -> Result<Patte
 }
 
 /// A slot is not a vertex of the graph, so it has no id or unit to match.
-fn check_slot(slot: &Resource) -> Result<(), Refusal> {
+fn check_slot(slot: &Resource) -> Result<(), Infeasible> {
     match (&slot.id, slot.unit.as_deref()) {
-        (Some(id), _) => Err(Refusal::SlotId(id.clone())),
+        (Some(id), _) => Err(Infeasible::SlotId(id.clone())),
         (None, None | Some("")) => Ok(()),
-        (None, Some(unit)) => Err(Refusal::Unit(slot.kind.clone(), unit.to_owned())),
+        (None, Some(unit)) => Err(Infeasible::Unit(slot.kind.clone(), unit.to_owned())),
     }
 }
 
 /// Decides whether R lists each slot. Only slots of cores, GPUs and amounts, perhaps on nodes, can be left unlisted.
 fn itemize(contents: &Contents) -> Itemize {
-    let [Part::Nodes(placement)] = &contents.parts[..] else { return Itemize::Always };
-    let [Part::Slots(slots)] = &placement.with.parts[..] else { return Itemize::Always };
-    if !slots.with.parts.iter().all(Part::is_loose) {
+    let [PatternPart::Nodes(placement)] = &contents.parts[..] else { return Itemize::Always };
+    let [PatternPart::Slots(slots)] = &placement.with.parts[..] else { return Itemize::Always };
+    if !slots.with.parts.iter().all(PatternPart::is_loose) {
         Itemize::Always
     } else if placement.local {
         Itemize::IfDisordered
@@ -94,10 +96,10 @@ fn itemize(contents: &Contents) -> Itemize {
     }
 }
 
-impl Scope {
+impl Inherited {
     /// The scope for the contents of `vertex`.
-    fn within(&self, vertex: &Resource) -> Scope {
-        Scope {
+    fn within(&self, vertex: &Resource) -> Inherited {
+        Inherited {
             instances: self.instances.saturating_mul(vertex.count.min()),
             exclusive: vertex.exclusive.unwrap_or(self.exclusive || vertex.is_slot()),
             labels: self.labels.clone(),
@@ -106,15 +108,15 @@ impl Scope {
 }
 
 impl Compiler<'_> {
-    fn kind(&self, vertex: &Resource) -> Result<Kind, Refusal> {
+    fn kind(&self, vertex: &Resource) -> Result<KindId, Infeasible> {
         self.machine.kinds.find(&vertex.kind).ok_or_else(|| {
             let known = self.machine.kinds.iter().filter(|(_, info)| info.exists()).map(|(_, info)| &*info.name);
-            Refusal::UnknownType(vertex.kind.clone(), known.collect::<Vec<_>>().join(", "))
+            Infeasible::UnknownType(vertex.kind.clone(), known.collect::<Vec<_>>().join(", "))
         })
     }
 
     /// The level of a vertex. A slot has the highest level of its contents, and pools fit in at any level.
-    fn level(&self, vertex: &Resource, in_slot: bool) -> Result<VertexLevel, Refusal> {
+    fn level(&self, vertex: &Resource, in_slot: bool) -> Result<VertexLevel, Infeasible> {
         if vertex.is_slot() {
             let levels = vertex.with.iter().map(|inner| self.level(inner, true)).collect::<Result<Vec<_>, _>>()?;
             let highest = [VertexLevel::Above, VertexLevel::Node, VertexLevel::Inside]
@@ -132,22 +134,22 @@ impl Compiler<'_> {
     }
 
     /// The count of a vertex in the base unit of its kind.
-    fn amount(&self, vertex: &Resource, kind: Kind) -> Result<u64, Refusal> {
+    fn amount(&self, vertex: &Resource, kind: KindId) -> Result<u64, Infeasible> {
         let info = &self.machine.kinds[kind];
         let worth = match vertex.unit.as_deref() {
             None | Some("") => info.grain,
-            Some(unit) => info.worth(unit).ok_or_else(|| Refusal::Unit(vertex.kind.clone(), unit.to_owned()))?,
+            Some(unit) => info.worth(unit).ok_or_else(|| Infeasible::Unit(vertex.kind.clone(), unit.to_owned()))?,
         };
         Ok(vertex.count.min().saturating_mul(worth))
     }
 
-    fn owner(&mut self, scope: &Scope) -> PartId {
+    fn owner(&mut self, scope: &Inherited) -> PartId {
         self.owners.push(SlotMembership { units: scope.instances, labels: scope.labels.clone(), plans: Vec::new() });
         self.owners.len() as PartId - 1
     }
 
     /// The scope for the contents of a slot.
-    fn enter_slot(&mut self, slot: &Resource, scope: &Scope) -> Scope {
+    fn enter_slot(&mut self, slot: &Resource, scope: &Inherited) -> Inherited {
         let mut scope = scope.within(slot);
         scope.labels.push(self.labels.len() as u32);
         self.labels.push(Label { name: slot.label.clone().unwrap_or_default(), instances: scope.instances });
@@ -155,19 +157,19 @@ impl Compiler<'_> {
     }
 
     /// A pick of `vertex`, whose contents are known.
-    fn pick(&mut self, vertex: &Resource, scope: &Scope, with: Contents) -> Result<Part, Refusal> {
+    fn pick(&mut self, vertex: &Resource, scope: &Inherited, with: Contents) -> Result<PatternPart, Infeasible> {
         let (kind, inner) = (self.kind(vertex)?, scope.within(vertex));
         let info = &self.machine.kinds[kind];
         if info.is_pooled() && !vertex.with.is_empty() {
-            return Err(Refusal::NotInside(vertex.with[0].kind.clone(), vertex.kind.clone()));
+            return Err(Infeasible::NotInside(vertex.with[0].kind.clone(), vertex.kind.clone()));
         }
-        let parse = |text: &String| text.parse().map_err(|_| Refusal::BadId(vertex.kind.clone(), text.clone()));
+        let parse = |text: &String| text.parse().map_err(|_| Infeasible::BadId(vertex.kind.clone(), text.clone()));
         let ids = vertex.id.as_ref().map(parse).transpose()?;
         let exclusive = if vertex.with.is_empty() { vertex.exclusive != Some(false) } else { inner.exclusive };
         let loose = ids.is_none() && (info.is_pooled() || (exclusive && !info.nested && vertex.with.is_empty()));
         let pick =
             Pick { id: self.owner(&inner), kind, count: self.amount(vertex, kind)?, exclusive, ids, with, loose };
-        Ok(if info.is_pooled() { Part::Amount(pick) } else { Part::Cells(pick) })
+        Ok(if info.is_pooled() { PatternPart::Amount(pick) } else { PatternPart::Cells(pick) })
     }
 
     /// Compiles the contents of a node, `times` over in each unit. Amounts from pools above the node are added to
@@ -175,16 +177,19 @@ impl Compiler<'_> {
     fn inside(
         &mut self,
         vertices: &[Resource],
-        scope: &Scope,
+        scope: &Inherited,
         times: u64,
         draws: &mut Needs,
-    ) -> Result<Contents, Refusal> {
+    ) -> Result<Contents, Infeasible> {
         let mut parts = Vec::new();
         for vertex in vertices {
             let (count, inner_times) = (vertex.count.min(), times.saturating_mul(vertex.count.min()));
             if vertex.is_slot() {
                 let scope = self.enter_slot(vertex, scope);
-                parts.push(Part::Slots(Slots { count, with: self.inside(&vertex.with, &scope, inner_times, draws)? }));
+                parts.push(PatternPart::Slots(SlotGroup {
+                    count,
+                    with: self.inside(&vertex.with, &scope, inner_times, draws)?,
+                }));
                 continue;
             }
             let kind = self.kind(vertex)?;
@@ -193,7 +198,7 @@ impl Compiler<'_> {
             if drawn && vertex.with.is_empty() && vertex.id.is_none() {
                 add_needs(draws, &[(kind, self.amount(vertex, kind)?)], times);
             } else if !info.inside {
-                return Err(Refusal::NotInside(vertex.kind.clone(), Resource::NODE.to_owned()));
+                return Err(Infeasible::NotInside(vertex.kind.clone(), Resource::NODE.to_owned()));
             }
             if info.inside {
                 let with = self.inside(&vertex.with, &scope.within(vertex), inner_times, draws)?;
@@ -203,38 +208,43 @@ impl Compiler<'_> {
         Ok(Contents::new(parts))
     }
 
-    fn node(&mut self, vertex: &Resource, scope: &Scope) -> Result<Part, Refusal> {
+    fn node(&mut self, vertex: &Resource, scope: &Inherited) -> Result<PatternPart, Infeasible> {
         let (kind, inner, mut draws) = (self.kind(vertex)?, scope.within(vertex), Needs::new());
         let whole = vertex.is_whole_node(scope.exclusive);
         let node_use = if whole { NodeUse::Whole } else { NodeUse::Shared };
         let with = self.inside(&vertex.with, &inner, 1, &mut draws)?;
         let units = (self.owner(&inner), self.amount(vertex, kind)?, node_use);
-        let (mut placement, plans) = Placement::new(self.machine, units, (with, draws), Some(kind));
+        let (mut placement, plans) = NodeUnits::new(self.machine, units, (with, draws), Some(kind));
         placement.narrow_to_ids(self.machine, vertex)?;
         if whole {
             self.owners[placement.id as usize].plans = plans;
         }
-        Ok(Part::Nodes(placement))
+        Ok(PatternPart::Nodes(placement))
     }
 
     /// Room on any nodes for something that lies inside one. Each slot or cell may go on another node.
-    fn packed(&mut self, vertex: &Resource, scope: &Scope) -> Result<Part, Refusal> {
+    fn packed(&mut self, vertex: &Resource, scope: &Inherited) -> Result<PatternPart, Infeasible> {
         let is_amount = !vertex.is_slot() && self.machine.kinds[self.kind(vertex)?].is_pooled();
         let count = if is_amount { 1 } else { vertex.count.min() };
         let unit = Resource { count: ferroflux_format::Count::Exact(vertex.count.min() / count), ..vertex.clone() };
-        let mut scope = Scope { instances: scope.instances.saturating_mul(count), ..scope.clone() };
+        let mut scope = Inherited { instances: scope.instances.saturating_mul(count), ..scope.clone() };
         let (next_label, mut draws) = (self.labels.len() as u32, Needs::new());
         let with = self.inside(&[unit], &scope, 1, &mut draws)?;
         scope.labels.extend(vertex.is_slot().then_some(next_label));
         let units = (self.owner(&scope), count, NodeUse::Packed);
-        Ok(Part::Nodes(Placement::new(self.machine, units, (with, draws), None).0))
+        Ok(PatternPart::Nodes(NodeUnits::new(self.machine, units, (with, draws), None).0))
     }
 
     /// Compiles the vertices that no node encloses. If they have no nodes, it also returns the amounts that must flow
     /// to nodes.
     ///
     /// With `for_node`, they are the contents of a slot of one node, and its pools are those that serve that node.
-    fn above(&mut self, vertices: &[Resource], scope: &Scope, for_node: bool) -> Result<(Contents, Needs), Refusal> {
+    fn above(
+        &mut self,
+        vertices: &[Resource],
+        scope: &Inherited,
+        for_node: bool,
+    ) -> Result<(Contents, Needs), Infeasible> {
         let (mut parts, mut flows) = (Vec::new(), Needs::new());
         for vertex in vertices {
             match self.level(vertex, false)? {
@@ -243,7 +253,7 @@ impl Compiler<'_> {
                     let scope = self.enter_slot(vertex, scope);
                     let (with, unplaced) = self.above(&vertex.with, &scope, self.is_one_node(&vertex.with)?)?;
                     add_needs(&mut flows, &unplaced, vertex.count.min());
-                    parts.push(Part::Slots(Slots { count: vertex.count.min(), with }));
+                    parts.push(PatternPart::Slots(SlotGroup { count: vertex.count.min(), with }));
                 }
                 VertexLevel::Node => parts.push(self.node(vertex, scope)?),
                 VertexLevel::Pool if self.is_drawn(vertex, for_node)? => {
@@ -268,13 +278,13 @@ impl Compiler<'_> {
     }
 
     /// Whether a pool beside nodes is drawn through them, and not from anywhere.
-    fn is_drawn(&self, vertex: &Resource, for_node: bool) -> Result<bool, Refusal> {
+    fn is_drawn(&self, vertex: &Resource, for_node: bool) -> Result<bool, Infeasible> {
         let drawn = self.machine.supply(self.kind(vertex)?).is_some_and(|supply| for_node || supply.has_conduits);
         Ok(drawn && vertex.with.is_empty() && vertex.id.is_none())
     }
 
     /// Whether `vertices` are one node and pools.
-    fn is_one_node(&self, vertices: &[Resource]) -> Result<bool, Refusal> {
+    fn is_one_node(&self, vertices: &[Resource]) -> Result<bool, Infeasible> {
         let mut others = Vec::new();
         for vertex in vertices {
             others.extend(Some((self.level(vertex, false)?, vertex)).filter(|(level, _)| *level != VertexLevel::Pool));
@@ -284,14 +294,14 @@ impl Compiler<'_> {
 }
 
 /// The most constrained parts are placed first, and among those the largest.
-fn precedence(part: &Part) -> impl Ord + use<> {
+fn precedence(part: &PatternPart) -> impl Ord + use<> {
     let placement = match part {
-        Part::Nodes(placement) => Some(placement),
+        PatternPart::Nodes(placement) => Some(placement),
         _ => part.contents().placements().next().map(|(placement, _)| placement),
     };
-    let has_containers = matches!(part, Part::Cells(_))
-        || matches!(part, Part::Slots(slots) if slots.with.parts.iter().any(|part| matches!(part, Part::Cells(_))));
-    let size = |placement: &Placement| placement.with.needs.iter().find(|(kind, _)| *kind == Kind::CORE).copied();
+    let has_containers = matches!(part, PatternPart::Cells(_))
+        || matches!(part, PatternPart::Slots(slots) if slots.with.parts.iter().any(|part| matches!(part, PatternPart::Cells(_))));
+    let size = |placement: &NodeUnits| placement.with.needs.iter().find(|(kind, _)| *kind == KindId::CORE).copied();
     let constraint_order =
         placement.map(|placement| (placement.hosts.len(), placement.node_use, Reverse(size(placement))));
     (part.is_loose(), !has_containers, constraint_order)
@@ -300,13 +310,13 @@ fn precedence(part: &Part) -> impl Ord + use<> {
 /// The same contents, with every unit of every placement drawing `each` too.
 fn drawing(contents: Contents, each: &Needs) -> Contents {
     let add = |part| match part {
-        Part::Nodes(mut placement) => {
+        PatternPart::Nodes(mut placement) => {
             add_needs(&mut placement.draws, each, 1);
-            Part::Nodes(placement)
+            PatternPart::Nodes(placement)
         }
-        Part::Slots(slots) => Part::Slots(Slots { with: drawing(slots.with, each), ..slots }),
-        Part::Cells(pick) => Part::Cells(Pick { with: drawing(pick.with, each), ..pick }),
-        Part::Amount(_) => part,
+        PatternPart::Slots(slots) => PatternPart::Slots(SlotGroup { with: drawing(slots.with, each), ..slots }),
+        PatternPart::Cells(pick) => PatternPart::Cells(Pick { with: drawing(pick.with, each), ..pick }),
+        PatternPart::Amount(_) => part,
     };
     Contents::new(contents.parts.into_iter().map(add).collect())
 }

@@ -4,15 +4,15 @@
 //!
 //! For these a failed match proves that there is no place. When in doubt, the rules call a request inexact.
 
-use super::{Contents, Part, Pick};
+use super::{Contents, PatternPart, Pick};
 use crate::machine::Machine;
 
 /// The parts of `contents` and of the slots in it, each with whether it is placed more than once in one scope.
-fn flattened(contents: &Contents, repeated: bool) -> Vec<(&Part, bool)> {
+fn flattened(contents: &Contents, repeated: bool) -> Vec<(&PatternPart, bool)> {
     let mut parts = Vec::new();
     for part in &contents.parts {
         match part {
-            Part::Slots(slots) => parts.extend(flattened(&slots.with, repeated || slots.count > 1)),
+            PatternPart::Slots(slots) => parts.extend(flattened(&slots.with, repeated || slots.count > 1)),
             _ => parts.push((part, repeated)),
         }
     }
@@ -29,7 +29,7 @@ fn pick_is_exact(pick: &Pick, repeated: bool, is_exact: impl Fn(&Contents, bool)
 /// Whether the parts inside a node are exact.
 pub(super) fn inside(contents: &Contents, repeated: bool) -> bool {
     match flattened(contents, repeated)[..] {
-        [(Part::Cells(pick) | Part::Amount(pick), repeated)] => pick_is_exact(pick, repeated, inside),
+        [(PatternPart::Cells(pick) | PatternPart::Amount(pick), repeated)] => pick_is_exact(pick, repeated, inside),
         ref parts => parts.iter().all(|(part, _)| part.is_loose()),
     }
 }
@@ -37,10 +37,10 @@ pub(super) fn inside(contents: &Contents, repeated: bool) -> bool {
 /// Whether the parts at or above the nodes are exact.
 pub(super) fn above(machine: &Machine, contents: &Contents, repeated: bool) -> bool {
     let (amounts, others): (Vec<_>, Vec<_>) =
-        flattened(contents, repeated).into_iter().partition(|(part, _)| matches!(part, Part::Amount(_)));
+        flattened(contents, repeated).into_iter().partition(|(part, _)| matches!(part, PatternPart::Amount(_)));
     match others[..] {
         [] => amounts.len() == 1 || amounts.iter().all(|(part, _)| part.is_loose()),
-        [(Part::Nodes(placement), _)] => {
+        [(PatternPart::Nodes(placement), _)] => {
             let draws_exactly = match placement.draws[..] {
                 [] => amounts.iter().all(|(part, _)| part.is_loose()),
                 [(kind, _)] => amounts.is_empty() && machine.supply(kind).is_some_and(|supply| supply.is_tree),
@@ -48,7 +48,7 @@ pub(super) fn above(machine: &Machine, contents: &Contents, repeated: bool) -> b
             };
             placement.exact && draws_exactly
         }
-        [(Part::Cells(pick), repeated)] => {
+        [(PatternPart::Cells(pick), repeated)] => {
             let draws = pick.with.placements().any(|(placement, _)| !placement.draws.is_empty());
             let alone = amounts.is_empty() && !draws && !machine.kinds[pick.kind].tangled;
             alone && pick_is_exact(pick, repeated, |contents, repeated| above(machine, contents, repeated))

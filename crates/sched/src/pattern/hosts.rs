@@ -4,24 +4,25 @@
 use ferroflux_format::{Hostlist, Idset};
 use ferroflux_jobspec::Resource;
 
-use super::{Contents, Needs, NodeUse, Part, PartId, Placement, exact, scarcity};
-use crate::Refusal;
+use super::{Contents, Needs, NodeUnits, NodeUse, PartId, PatternPart, exact, scarcity};
+use crate::Infeasible;
 use crate::bits::NodeSet;
 use crate::grant::Taken;
-use crate::machine::{Kind, Machine};
-use crate::matcher::{Locality, NodeSpace};
+use crate::machine::{KindId, Machine};
+use crate::matcher::{LocalityPolicy, NodeSpace};
 
-impl Placement {
+impl NodeUnits {
     /// A placement on nodes of one kind, or of any. It comes with where its contents go in each model of node.
     pub(super) fn new(
         machine: &Machine,
         (id, count, node_use): (PartId, u64, NodeUse),
         (with, draws): (Contents, Needs),
-        kind: Option<Kind>,
-    ) -> (Placement, Vec<Taken>) {
+        kind: Option<KindId>,
+    ) -> (NodeUnits, Vec<Taken>) {
         let (hosts, exact) = (NodeSet::none(machine.node_count()), exact::inside(&with, node_use == NodeUse::Packed));
-        let wants_locality = with.walk().any(|(part, _)| matches!(part, Part::Slots(slots) if slots.wants_locality()));
-        let mut placement = Placement {
+        let wants_locality =
+            with.walk().any(|(part, _)| matches!(part, PatternPart::Slots(slots) if slots.wants_locality()));
+        let mut placement = NodeUnits {
             id,
             count,
             node_use,
@@ -44,10 +45,10 @@ impl Placement {
             };
             let has_enough = layout.fresh.times_free(layout, &placement.with.needs, &layout.whole()) > 0;
             let eligible = has_enough && kind.is_none_or(|kind| kind == layout.cell(0).kind);
-            let plan = eligible.then(|| room(Locality::Prefer).fill(&placement, 1)).flatten();
+            let plan = eligible.then(|| room(LocalityPolicy::Prefer).fill(&placement, 1)).flatten();
             placement.certain &= plan.is_some() || !eligible || exact;
             if plan.is_some() && wants_locality && !placement.local && !layout.domains.is_empty() {
-                placement.local = room(Locality::Require).fill(&placement, 1).is_some();
+                placement.local = room(LocalityPolicy::Require).fill(&placement, 1).is_some();
             }
             plans.push(plan);
         }
@@ -60,11 +61,13 @@ impl Placement {
     }
 
     /// Keeps only the nodes that the `id` of a request names, by their numbers or by their host names.
-    pub(super) fn narrow_to_ids(&mut self, machine: &Machine, vertex: &Resource) -> Result<(), Refusal> {
+    pub(super) fn narrow_to_ids(&mut self, machine: &Machine, vertex: &Resource) -> Result<(), Infeasible> {
         let Some(text) = &vertex.id else { return Ok(()) };
         let names = match text.parse::<Idset>() {
             Ok(ids) => Ok(ids),
-            Err(_) => Err(text.parse::<Hostlist>().map_err(|_| Refusal::BadId(vertex.kind.clone(), text.clone()))?),
+            Err(_) => {
+                Err(text.parse::<Hostlist>().map_err(|_| Infeasible::BadId(vertex.kind.clone(), text.clone()))?)
+            }
         };
         self.hosts = self.hosts.filter(|node| {
             let pool = &machine.graph.vertex(machine.node(node).vertex).pool;

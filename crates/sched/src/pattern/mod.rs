@@ -14,19 +14,19 @@ use smallvec::SmallVec;
 
 use crate::bits::NodeSet;
 use crate::grant::Taken;
-use crate::machine::Kind;
+use crate::machine::KindId;
 use crate::matcher::SizeLimit;
 
 pub(crate) use compile::compile;
 
 /// Amounts of several kinds, each above zero.
-pub(crate) type Needs = SmallVec<[(Kind, u64); 3]>;
+pub(crate) type Needs = SmallVec<[(KindId, u64); 3]>;
 
 /// An index into [`Pattern::owners`].
 pub(crate) type PartId = u32;
 
 /// Adds `times` times `more` to `needs`.
-pub(crate) fn add_needs(needs: &mut Needs, more: &[(Kind, u64)], times: u64) {
+pub(crate) fn add_needs(needs: &mut Needs, more: &[(KindId, u64)], times: u64) {
     for &(kind, amount) in more {
         match needs.iter_mut().find(|(known, _)| *known == kind) {
             Some((_, sum)) => *sum = sum.saturating_add(amount.saturating_mul(times)),
@@ -37,22 +37,22 @@ pub(crate) fn add_needs(needs: &mut Needs, more: &[(Kind, u64)], times: u64) {
 
 /// One vertex of a request.
 #[derive(Clone, Debug)]
-pub(crate) enum Part {
+pub(crate) enum PatternPart {
     /// Cells of one kind.
     Cells(Pick),
     /// An amount from pools of one kind.
     Amount(Pick),
     /// Instances of a slot.
-    Slots(Slots),
+    Slots(SlotGroup),
     /// Nodes, or room in nodes.
-    Nodes(Placement),
+    Nodes(NodeUnits),
 }
 
 /// A number of cells of one kind.
 #[derive(Clone, Debug)]
 pub(crate) struct Pick {
     pub id: PartId,
-    pub kind: Kind,
+    pub kind: KindId,
     pub count: u64,
     /// Whether each cell is held exclusively, with all of its contents.
     pub exclusive: bool,
@@ -65,7 +65,7 @@ pub(crate) struct Pick {
 
 /// A number of slots with the same contents.
 #[derive(Clone, Debug)]
-pub(crate) struct Slots {
+pub(crate) struct SlotGroup {
     pub count: u64,
     pub with: Contents,
 }
@@ -73,12 +73,12 @@ pub(crate) struct Slots {
 /// The parts below one vertex of a request, in the order in which they are placed.
 #[derive(Clone, Debug, Default)]
 pub(crate) struct Contents {
-    pub parts: Vec<Part>,
+    pub parts: Vec<PatternPart>,
     /// The least amounts that one instance keeps from other jobs.
     pub needs: Needs,
 }
 
-/// How a [`Placement`] uses nodes.
+/// How a [`NodeUnits`] uses nodes.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) enum NodeUse {
     /// Each unit is a node of its own, held as a whole.
@@ -91,7 +91,7 @@ pub(crate) enum NodeUse {
 
 /// Units that each lie within one node.
 #[derive(Clone, Debug)]
-pub(crate) struct Placement {
+pub(crate) struct NodeUnits {
     pub id: PartId,
     pub count: u64,
     pub node_use: NodeUse,
@@ -159,46 +159,49 @@ pub(crate) struct Pattern {
     pub limit: Option<SizeLimit>,
 }
 
-impl Part {
+impl PatternPart {
     /// The contents of each unit of the part.
     pub fn contents(&self) -> &Contents {
         match self {
-            Part::Cells(pick) | Part::Amount(pick) => &pick.with,
-            Part::Slots(slots) => &slots.with,
-            Part::Nodes(placement) => &placement.with,
+            PatternPart::Cells(pick) | PatternPart::Amount(pick) => &pick.with,
+            PatternPart::Slots(slots) => &slots.with,
+            PatternPart::Nodes(placement) => &placement.with,
         }
     }
 
     pub fn count(&self) -> u64 {
         match self {
-            Part::Cells(pick) | Part::Amount(pick) => pick.count,
-            Part::Slots(slots) => slots.count,
-            Part::Nodes(placement) => placement.count,
+            PatternPart::Cells(pick) | PatternPart::Amount(pick) => pick.count,
+            PatternPart::Slots(slots) => slots.count,
+            PatternPart::Nodes(placement) => placement.count,
         }
     }
 
     pub fn is_loose(&self) -> bool {
-        matches!(self, Part::Cells(pick) | Part::Amount(pick) if pick.loose)
+        matches!(self, PatternPart::Cells(pick) | PatternPart::Amount(pick) if pick.loose)
     }
 }
 
-impl Slots {
+impl SlotGroup {
     /// Whether an instance is several things that are best kept in one NUMA domain.
     pub fn wants_locality(&self) -> bool {
-        let several = !matches!(self.with.parts[..], [Part::Amount(_) | Part::Cells(Pick { count: 1, .. })]);
-        several && self.with.parts.iter().all(Part::is_loose)
+        let several =
+            !matches!(self.with.parts[..], [PatternPart::Amount(_) | PatternPart::Cells(Pick { count: 1, .. })]);
+        several && self.with.parts.iter().all(PatternPart::is_loose)
     }
 }
 
 impl Contents {
-    pub fn new(parts: Vec<Part>) -> Contents {
+    pub fn new(parts: Vec<PatternPart>) -> Contents {
         let mut needs = Needs::new();
         for part in &parts {
             match part {
-                Part::Cells(pick) if !pick.exclusive => {}
-                Part::Cells(pick) | Part::Amount(pick) => add_needs(&mut needs, &[(pick.kind, 1)], pick.count),
-                Part::Nodes(placement) => add_needs(&mut needs, &placement.draws, placement.count),
-                Part::Slots(_) => {}
+                PatternPart::Cells(pick) if !pick.exclusive => {}
+                PatternPart::Cells(pick) | PatternPart::Amount(pick) => {
+                    add_needs(&mut needs, &[(pick.kind, 1)], pick.count)
+                }
+                PatternPart::Nodes(placement) => add_needs(&mut needs, &placement.draws, placement.count),
+                PatternPart::Slots(_) => {}
             }
             add_needs(&mut needs, &part.contents().needs, part.count());
         }
@@ -206,7 +209,7 @@ impl Contents {
     }
 
     /// Every part at any depth, with its number of units in one instance of the contents.
-    pub fn walk(&self) -> impl Iterator<Item = (&Part, u64)> {
+    pub fn walk(&self) -> impl Iterator<Item = (&PatternPart, u64)> {
         let mut pending: Vec<_> = self.parts.iter().rev().map(|part| (part, part.count())).collect();
         std::iter::from_fn(move || {
             let (part, units) = pending.pop()?;
@@ -217,9 +220,9 @@ impl Contents {
     }
 
     /// Every placement at any depth, with its number of units in one instance of the contents.
-    pub fn placements(&self) -> impl Iterator<Item = (&Placement, u64)> {
+    pub fn placements(&self) -> impl Iterator<Item = (&NodeUnits, u64)> {
         self.walk().filter_map(|(part, units)| match part {
-            Part::Nodes(placement) => Some((placement, units)),
+            PatternPart::Nodes(placement) => Some((placement, units)),
             _ => None,
         })
     }
@@ -230,7 +233,8 @@ impl Pattern {
     pub fn within(mut self, limit: Option<SizeLimit>) -> Pattern {
         // The matcher sorts nodes by size and not containers, so only a search finds a small enough rack.
         let has_containers = || {
-            let is_container = |part: &Part| matches!(part, Part::Cells(pick) if !pick.kind.is_child() && !pick.loose);
+            let is_container =
+                |part: &PatternPart| matches!(part, PatternPart::Cells(pick) if !pick.kind.is_child() && !pick.loose);
             self.with.walk().any(|(part, _)| is_container(part))
         };
         self.exact &= limit.is_none() || !has_containers();

@@ -6,9 +6,9 @@
 
 use std::collections::BTreeMap;
 
-use super::Placement;
+use super::NodeUnits;
 use crate::bits::NodeSet;
-use crate::machine::{Kind, Layout, Machine};
+use crate::machine::{CellLayout, KindId, Machine};
 
 /// How much more a node has than the plainest node that would do. Nodes with the least are used first.
 #[derive(Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord)]
@@ -21,15 +21,15 @@ struct Surplus {
 
 /// Splits the nodes of the `models` that can take the placement into tiers, the plainest first. There are none if all
 /// are alike.
-pub(super) fn tiers(machine: &Machine, placement: &Placement, models: &[usize]) -> Vec<NodeSet> {
+pub(super) fn tiers(machine: &Machine, placement: &NodeUnits, models: &[usize]) -> Vec<NodeSet> {
     if models.len() < 2 {
         return Vec::new();
     }
-    let layout = |model: usize| -> &Layout { &machine.models[model].layout };
+    let layout = |model: usize| -> &CellLayout { &machine.models[model].layout };
     let mut surplus = vec![Surplus::default(); machine.models.len()];
     for (kind, info) in machine.kinds.iter() {
         // Sockets and other containers only say how a node is built.
-        let is_device = info.inside && kind != Kind::CORE && (!info.nested || kind == Kind::GPU);
+        let is_device = info.inside && kind != KindId::CORE && (!info.nested || kind == KindId::GPU);
         if !is_device || placement.with.needs.iter().any(|(needed, _)| *needed == kind) {
             continue;
         }

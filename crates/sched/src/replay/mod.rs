@@ -16,7 +16,7 @@ use ferroflux_jobspec::{Demand, Resource};
 use ferroflux_resource::{Children, Graph, ResourceSet};
 use serde::Serialize;
 
-use crate::{Account, Decision, Job, QueuePolicy, Scheduler, Settings, Share};
+use crate::{Account, AccountShare, Decision, QueuePolicy, SchedJob, SchedSettings, Scheduler};
 
 pub use trace::{Trace, TraceError, TraceJob};
 
@@ -42,7 +42,7 @@ impl From<QueuePolicy> for ReplayOptions {
 
 /// How a policy did on a trace. Times are in seconds.
 #[derive(Clone, Debug, Serialize)]
-pub struct Report {
+pub struct ReplayReport {
     /// The policy.
     pub policy: QueuePolicy,
     /// How many cores the machine has.
@@ -77,7 +77,7 @@ pub struct Waits {
 
 impl Trace {
     /// Runs the jobs, and calls `started` for each.
-    pub fn replay(&self, options: &ReplayOptions, started: impl FnMut()) -> Report {
+    pub fn replay(&self, options: &ReplayOptions, started: impl FnMut()) -> ReplayReport {
         let starts = self.starts(options, started);
         let jobs = || self.jobs.iter().zip(&starts);
         let mut waits: Vec<f64> = jobs().map(|(job, start)| (start - job.submit).max(0.0)).collect();
@@ -89,7 +89,7 @@ impl Trace {
         let [p50, p90, p99, max] = [50, 90, 99, 100].map(percentile);
         let makespan = jobs().map(|(job, start)| start - self.jobs[0].submit + job.run).fold(0.0, f64::max);
         let work: f64 = self.jobs.iter().map(|job| job.run * f64::from(job.cores)).sum();
-        Report {
+        ReplayReport {
             policy: options.policy,
             cores: self.cores,
             jobs: self.jobs.len(),
@@ -133,21 +133,21 @@ impl Trace {
         let one_core = Children { cores: Idset::single(0), gpus: Idset::new() };
         let machine = ResourceSet::uniform(Idset::below(self.cores), Hostlist::new(), one_core)
             .expect("a trace has no more cores than a set may have ranks");
-        let settings = Settings { queue_policy: options.policy, ..Settings::default() };
+        let settings = SchedSettings { queue_policy: options.policy, ..SchedSettings::default() };
         let mut scheduler = Scheduler::new(&machine, Arc::new(Graph::flat(&machine)), settings);
         scheduler.set_up(machine.ranks(), true);
         for &user in &options.favored_users {
-            scheduler.set_share(Account::of(user), Share::MAX);
+            scheduler.set_share(Account::of(user), AccountShare::MAX);
         }
         scheduler
     }
 }
 
-fn submission(id: JobId, job: &TraceJob, options: &ReplayOptions) -> Job {
+fn submission(id: JobId, job: &TraceJob, options: &ReplayOptions) -> SchedJob {
     let nodes = Resource { exclusive: Some(true), ..Resource::new(Resource::NODE, job.cores.into(), Vec::new()) };
     let limit = duration::saturating(job.limit).max(std::time::Duration::from_micros(1));
     let demand = Arc::new(Demand { duration: Some(limit), ..Demand::new(vec![nodes]) });
-    Job {
+    SchedJob {
         id: AttemptId::first(id),
         account: Account::of(job.user),
         priority: 1,

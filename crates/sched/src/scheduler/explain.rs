@@ -8,20 +8,20 @@ use rustc_hash::FxHashMap;
 
 use super::Scheduler;
 use super::plan::Plan;
-use crate::backlog::{Position, RequestEntry};
+use crate::backlog::{QueuePosition, RequestEntry};
 use crate::bits::NodeSet;
-use crate::machine::Kind;
+use crate::machine::KindId;
 use crate::matcher::Matcher;
-use crate::pattern::{NodeUse, Placement};
+use crate::pattern::{NodeUnits, NodeUse};
 use crate::request::CompiledRequest;
-use crate::{QueuePolicy, Refusal, amount_in_words};
+use crate::{Infeasible, QueuePolicy, amount_in_words};
 
 /// How many of the jobs ahead are named.
 const AHEAD_SHOWN: usize = 10;
 
 /// Why a job waits, in short.
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Reason {
+pub struct WaitCause {
     /// The job.
     pub id: JobId,
     /// A few words.
@@ -32,7 +32,7 @@ pub struct Reason {
 
 /// How much of one type of resource a job needs, and how much is within its reach.
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Supply {
+pub struct TypeSupply {
     /// The type.
     pub kind: String,
     /// The base unit of the amounts; empty for whole resources.
@@ -47,13 +47,13 @@ pub struct Supply {
 
 /// Why a job waits, in detail.
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Explanation {
+pub struct WaitDetail {
     /// The short form.
-    pub reason: Reason,
+    pub reason: WaitCause,
     /// The policy of its queue.
     pub policy: QueuePolicy,
     /// The resources that it needs.
-    pub supplies: Vec<Supply>,
+    pub supplies: Vec<TypeSupply>,
     /// How many nodes the instance has.
     pub nodes: u64,
     /// Each condition that some of them fail, with how many. A node counts for the first condition that it fails.
@@ -72,27 +72,27 @@ enum NodeObstacle {
     InUse,
     Held,
     /// It has less than this free.
-    Lacks(Kind, u64),
+    Lacks(KindId, u64),
 }
 
 impl Scheduler {
     /// Why each of `jobs` waits. Those that don't are left out.
-    pub fn reasons(&self, jobs: &[JobId], now: Timestamp) -> Vec<Reason> {
+    pub fn reasons(&self, jobs: &[JobId], now: Timestamp) -> Vec<WaitCause> {
         let timeline = Plan::forecast(self, now);
         let (mut texts, held): (_, Arc<str>) = (FxHashMap::default(), "held".into());
         let reason = |&id: &JobId| {
             if let Some((_, refusal)) = self.set_aside.get(&id) {
                 // Other users see this text, so it must not quote the job's constraints.
                 let text = match refusal {
-                    Refusal::Constraint(_) => "no node meets its constraints".into(),
+                    Infeasible::Constraint(_) => "no node meets its constraints".into(),
                     other => other.to_string().into(),
                 };
-                return Some(Reason { id, text, estimate: None });
+                return Some(WaitCause { id, text, estimate: None });
             }
             let (position, group) = self.backlog.find(id)?;
             let text = texts.entry(self.backlog.group(group).request);
             let text = text.or_insert_with(|| Arc::<str>::from(self.obstacle(self.backlog.entry(group))));
-            Some(Reason {
+            Some(WaitCause {
                 id,
                 text: if position.is_held() { &held } else { text }.clone(),
                 estimate: timeline.start_of(id),
@@ -102,14 +102,14 @@ impl Scheduler {
     }
 
     /// Why a job waits, unless it does not.
-    pub fn explain(&self, id: JobId, now: Timestamp) -> Option<Explanation> {
+    pub fn explain(&self, id: JobId, now: Timestamp) -> Option<WaitDetail> {
         if let Some((job, refusal)) = self.set_aside.get(&id) {
             let nodes = self.site.present.len();
             let condition = match refusal {
-                Refusal::Constraint(constraint) => format!("not matching {constraint}"),
+                Infeasible::Constraint(constraint) => format!("not matching {constraint}"),
                 _ => "unable to hold the job, even when idle".to_owned(),
             };
-            return Some(Explanation {
+            return Some(WaitDetail {
                 reason: self.reasons(&[id], now).pop()?,
                 policy: self.settings.policy_of(job.demand.queue.as_deref()),
                 supplies: Vec::new(),
@@ -125,12 +125,12 @@ impl Scheduler {
         let supply = |(kind, needed, free)| {
             let info = &self.site.machine.kinds[kind];
             let total = match kind {
-                Kind::NODE => request.allowed.len(),
+                KindId::NODE => request.allowed.len(),
                 _ => self.site.fresh.free_to(&self.site.machine, kind, &request.allowed),
             };
-            Supply { kind: info.name.to_string(), unit: info.base.clone(), needed, free, total }
+            TypeSupply { kind: info.name.to_string(), unit: info.base.clone(), needed, free, total }
         };
-        Some(Explanation {
+        Some(WaitDetail {
             reason: self.reasons(&[id], now).pop()?,
             policy: self.settings.policy_of(self.backlog.group(group).needs.demand.queue.as_deref()),
             supplies: self.needs(request).map(supply).collect(),
@@ -142,10 +142,13 @@ impl Scheduler {
     }
 
     /// Each kind that a request takes, with how much it needs and how much is free.
-    fn needs(&self, CompiledRequest { least, usable, .. }: &CompiledRequest) -> impl Iterator<Item = (Kind, u64, u64)> {
+    fn needs(
+        &self,
+        CompiledRequest { least, usable, .. }: &CompiledRequest,
+    ) -> impl Iterator<Item = (KindId, u64, u64)> {
         let hosts = |(placement, _)| self.sift(placement, usable.clone(), &mut |_, _| {});
         let free_nodes = move || least.with.placements().map(hosts).reduce(|all, more| all.union(&more));
-        let nodes = (least.nodes > 0).then(|| (Kind::NODE, least.nodes, free_nodes().map_or(0, |nodes| nodes.len())));
+        let nodes = (least.nodes > 0).then(|| (KindId::NODE, least.nodes, free_nodes().map_or(0, |nodes| nodes.len())));
         let free = |kind| self.available.free_to(&self.site.machine, kind, usable);
         nodes.into_iter().chain(least.with.needs.iter().map(move |&(kind, amount)| (kind, amount, free(kind))))
     }
@@ -160,8 +163,8 @@ impl Scheduler {
         }
         // Where nodes are short for want of something in them, that is the better reason.
         let short = self.needs(&entry.request).filter(|(_, needed, free)| needed > free);
-        match short.min_by_key(|(kind, ..)| (*kind == Kind::NODE) == (least.whole_nodes == 0)) {
-            Some((Kind::NODE, 1, _)) if let Some(scarcest) = self.scarcest(&entry.request) => scarcest,
+        match short.min_by_key(|(kind, ..)| (*kind == KindId::NODE) == (least.whole_nodes == 0)) {
+            Some((KindId::NODE, 1, _)) if let Some(scarcest) = self.scarcest(&entry.request) => scarcest,
             Some((kind, needed, free)) => {
                 let info = &machine.kinds[kind];
                 format!("needs {}, {} free", info.words(needed), amount_in_words(free, &info.base))
@@ -213,14 +216,14 @@ impl Scheduler {
     }
 
     /// The `nodes` that could take a unit of a placement now. It reports how many fail each condition.
-    fn sift(&self, placement: &Placement, mut nodes: NodeSet, report: &mut impl FnMut(NodeObstacle, u64)) -> NodeSet {
+    fn sift(&self, placement: &NodeUnits, mut nodes: NodeSet, report: &mut impl FnMut(NodeObstacle, u64)) -> NodeSet {
         let (machine, available) = (&self.site.machine, &self.available);
         report(NodeObstacle::Unfit, nodes.retain(&placement.hosts));
         match placement.node_use {
             NodeUse::Whole => report(NodeObstacle::InUse, nodes.retain(available.idle())),
             _ => report(NodeObstacle::Held, nodes.retain(&available.idle().union(available.partial()))),
         }
-        let mut require = |(kind, amount): (Kind, u64), among: &NodeSet, lacks: &dyn Fn(u32) -> bool| {
+        let mut require = |(kind, amount): (KindId, u64), among: &NodeSet, lacks: &dyn Fn(u32) -> bool| {
             let enough = nodes.difference(&nodes.intersection(among).filter(lacks));
             report(NodeObstacle::Lacks(kind, amount), nodes.retain(&enough));
         };
@@ -239,9 +242,9 @@ impl Scheduler {
     }
 
     /// Counts the jobs before `position` that could use the nodes of `request`, and names the first few.
-    fn ahead(&self, position: Position, request: &CompiledRequest) -> (u64, Vec<JobId>) {
+    fn ahead(&self, position: QueuePosition, request: &CompiledRequest) -> (u64, Vec<JobId>) {
         let mut count = 0;
-        let mut first: Vec<Position> = Vec::new();
+        let mut first: Vec<QueuePosition> = Vec::new();
         for (_, group) in self.backlog.heads_after(None).take_while(|(head, _)| *head < position) {
             let entry = self.backlog.entry(group);
             if entry.request.usable.overlaps(&request.allowed) && !entry.needs_down_nodes(&self.site) {
@@ -254,6 +257,6 @@ impl Scheduler {
                 }
             }
         }
-        (count, first.iter().map(Position::job).collect())
+        (count, first.iter().map(QueuePosition::job).collect())
     }
 }

@@ -9,11 +9,11 @@ use ferroflux_resource::ResourceSet;
 
 use super::plan::Plan;
 use super::{Scheduler, Start};
-use crate::Refusal;
+use crate::Infeasible;
 use crate::bits::NodeSet;
 use crate::grant::summarize;
 use crate::matcher::{Matcher, SizeLimit};
-use crate::pattern::Placement;
+use crate::pattern::NodeUnits;
 use crate::request::CompiledRequest;
 
 /// Why a job did not grow.
@@ -33,7 +33,7 @@ pub enum GrowError {
     TooFew(u64),
     /// The resources that the job asked for no longer exist, or there are too few of them.
     #[error(transparent)]
-    Impossible(#[from] Refusal),
+    Impossible(#[from] Infeasible),
     /// The nodes are down or in use.
     #[error("not enough nodes are free now")]
     Busy,
@@ -45,13 +45,13 @@ pub enum GrowError {
 impl GrowError {
     /// Restates an excess of what was to be added as one of the whole job, which has `held` already.
     fn counting(self, held: Size) -> GrowError {
-        let GrowError::Impossible(Refusal::TooLarge(Excess::TooMany(kind, added, room))) = self else { return self };
+        let GrowError::Impossible(Infeasible::TooLarge(Excess::TooMany(kind, added, room))) = self else { return self };
         let held = match kind {
             Resource::NODE => held.nodes,
             Resource::CORE => held.cores,
             _ => held.gpus,
         };
-        Refusal::TooLarge(Excess::TooMany(kind, held + added, held + room)).into()
+        Infeasible::TooLarge(Excess::TooMany(kind, held + added, held + room)).into()
     }
 }
 
@@ -77,7 +77,7 @@ impl Scheduler {
         };
         let one = more(1, None)?;
         let others =
-            |(placement, _): (&Placement, _)| placement.hosts.intersection(&one.allowed).difference(&own).len();
+            |(placement, _): (&NodeUnits, _)| placement.hosts.intersection(&one.allowed).difference(&own).len();
         if let Some(others) = one.least.with.placements().map(others).find(|&others| others < nodes.into()) {
             return Err(GrowError::TooFew(others));
         }

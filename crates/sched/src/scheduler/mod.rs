@@ -23,10 +23,10 @@ use crate::free_resources::{FreeResources, ResourceClaim};
 use crate::grant::{restore, select, summarize};
 use crate::matcher::Matcher;
 use crate::site::Site;
-use crate::{Account, Job, Refusal, RestoreError, Settings, Share};
+use crate::{Account, AccountShare, Infeasible, RestoreError, SchedJob, SchedSettings};
 use running::{HoldingTimes, Running};
 
-pub use explain::{Explanation, Reason, Supply};
+pub use explain::{TypeSupply, WaitCause, WaitDetail};
 pub use grow::GrowError;
 pub use pass::{Decision, Start};
 
@@ -46,14 +46,14 @@ enum Freed {
 #[derive(Debug)]
 pub struct Scheduler {
     site: Site,
-    settings: Settings,
+    settings: SchedSettings,
     /// The resources that no job holds, whether their nodes are up or not.
     available: FreeResources,
     backlog: Backlog,
     /// Waiting jobs that can't run as the site is now, with the cause. They were accepted before it changed.
-    set_aside: BTreeMap<JobId, (Job, Refusal)>,
+    set_aside: BTreeMap<JobId, (SchedJob, Infeasible)>,
     /// Jobs that have been dropped as impossible, which the next pass reports.
-    denials: Vec<(AttemptId, Refusal)>,
+    denials: Vec<(AttemptId, Infeasible)>,
     /// How many more jobs of a user a rank may take, where that is limited.
     restrictions: BTreeMap<(UserId, Rank), u32>,
     running: Running,
@@ -64,7 +64,7 @@ pub struct Scheduler {
 
 impl Scheduler {
     /// A scheduler with no jobs, whose nodes are all down. `graph` has the ranks, cores and GPUs of `inventory`.
-    pub fn new(inventory: &ResourceSet, graph: Arc<Graph>, settings: Settings) -> Scheduler {
+    pub fn new(inventory: &ResourceSet, graph: Arc<Graph>, settings: SchedSettings) -> Scheduler {
         let site = Site::new(inventory, graph);
         Scheduler {
             available: site.fresh.clone(),
@@ -81,7 +81,7 @@ impl Scheduler {
     }
 
     /// Changes the settings. Jobs that run keep what they have.
-    pub fn configure(&mut self, settings: Settings) {
+    pub fn configure(&mut self, settings: SchedSettings) {
         let old = std::mem::replace(&mut self.settings, settings);
         self.freed = Freed::Anything;
         self.needs_pass = true;
@@ -162,7 +162,7 @@ impl Scheduler {
         }
     }
 
-    fn add_or_set_aside(&mut self, job: Job) {
+    fn add_or_set_aside(&mut self, job: SchedJob) {
         if let Err(refusal) = self.backlog.add(&self.site, &self.settings, &job) {
             self.set_aside.insert(job.id.job, (job, refusal));
         }
@@ -175,7 +175,7 @@ impl Scheduler {
     }
 
     /// Checks that a job might run if every node were up and idle.
-    pub fn check(&mut self, demand: &Demand) -> Result<(), Refusal> {
+    pub fn check(&mut self, demand: &Demand) -> Result<(), Infeasible> {
         self.backlog.requests.intern(&self.site, &self.settings, demand, &Idset::new()).map(drop)
     }
 
@@ -187,15 +187,15 @@ impl Scheduler {
     }
 
     /// Changes the share of an account. The cost does not depend on how many jobs it has.
-    pub fn set_share(&mut self, account: Account, share: Share) {
+    pub fn set_share(&mut self, account: Account, share: AccountShare) {
         self.backlog.set_share(account, share);
         self.needs_pass = true;
     }
 
     /// Adds a job to those that wait.
-    pub fn submit(&mut self, job: Job) -> Result<(), Refusal> {
+    pub fn submit(&mut self, job: SchedJob) -> Result<(), Infeasible> {
         if self.knows(job.id) {
-            return Err(Refusal::Duplicate);
+            return Err(Infeasible::Duplicate);
         }
         self.needs_pass = true;
         self.backlog.add(&self.site, &self.settings, &job)
@@ -203,9 +203,9 @@ impl Scheduler {
 
     /// Adds a job that was accepted before the site changed. If it can't run as the site is now, it is not refused: it
     /// waits for another change, and holds up no other job.
-    pub fn readmit(&mut self, job: Job) -> Result<(), Refusal> {
+    pub fn readmit(&mut self, job: SchedJob) -> Result<(), Infeasible> {
         if self.knows(job.id) {
-            return Err(Refusal::Duplicate);
+            return Err(Infeasible::Duplicate);
         }
         self.needs_pass = true;
         self.add_or_set_aside(job);
@@ -308,7 +308,7 @@ impl Scheduler {
         self.running.set_end(job, end.unwrap_or(Timestamp::MAX))
     }
 
-    fn matcher<'a>(site: &'a Site, settings: &Settings, nodes: &'a NodeSet) -> Matcher<'a> {
+    fn matcher<'a>(site: &'a Site, settings: &SchedSettings, nodes: &'a NodeSet) -> Matcher<'a> {
         Matcher {
             policy: settings.match_policy,
             node_exclusive: settings.node_exclusive,

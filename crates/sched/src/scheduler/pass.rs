@@ -14,19 +14,19 @@ use ferroflux_resource::ResourceSet;
 use super::plan::Plan;
 use super::running::HoldingTimes;
 use super::{Freed, Scheduler};
-use crate::backlog::{GroupId, Position};
+use crate::backlog::{GroupId, QueuePosition};
 use crate::grant::{Grant, render};
 use crate::matcher::{Matcher, has_enough};
 use crate::pattern::Pattern;
 use crate::site::Site;
-use crate::{MatchFormat, Refusal};
+use crate::{Infeasible, MatchFormat};
 
 /// Something that the scheduler has decided, and that its caller must carry out.
 pub enum Decision<'a> {
     /// A job gets resources.
     Start(Start<'a>),
     /// A job that was waiting can never run, because nodes have left or lost a property. It waits no more.
-    Deny(AttemptId, Refusal),
+    Deny(AttemptId, Infeasible),
 }
 
 /// A job that has been given resources.
@@ -117,7 +117,7 @@ impl Scheduler {
     fn try_start(
         &mut self,
         plan: &mut Plan,
-        (position, group): (Position, GroupId),
+        (position, group): (QueuePosition, GroupId),
         now: Timestamp,
         decide: &mut impl FnMut(Decision),
     ) -> bool {

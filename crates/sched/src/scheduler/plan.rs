@@ -21,7 +21,7 @@ use smallvec::SmallVec;
 
 use super::Scheduler;
 use crate::QueuePolicy;
-use crate::backlog::{Backlog, GroupId, Position};
+use crate::backlog::{Backlog, GroupId, QueuePosition};
 use crate::matcher::Matcher;
 use crate::site::Site;
 use crate::timeline::{ReservationRequest, Timeline};
@@ -45,12 +45,12 @@ struct DepthCounter {
     /// How many more blocked jobs there may be ahead of a candidate.
     left: usize,
     /// The next jobs of the blocked groups, which have not been counted.
-    uncounted: BinaryHeap<Reverse<Position>>,
+    uncounted: BinaryHeap<Reverse<QueuePosition>>,
 }
 
 impl DepthCounter {
     /// Whether the job at `position` is within the depth. Positions must be asked about in order.
-    fn reaches(&mut self, backlog: &Backlog, position: Position) -> bool {
+    fn reaches(&mut self, backlog: &Backlog, position: QueuePosition) -> bool {
         while self.left > 0
             && let Some(&Reverse(ahead)) = self.uncounted.peek()
             && ahead < position
@@ -65,7 +65,7 @@ impl DepthCounter {
 
 impl QueueProgress {
     /// Counts the jobs of a blocked group, whose first is at `head`, against the depth.
-    fn count_group(&mut self, scheduler: &Scheduler, head: Position, group: GroupId) {
+    fn count_group(&mut self, scheduler: &Scheduler, head: QueuePosition, group: GroupId) {
         if let Some(depth) = &mut self.depth
             && !scheduler.backlog.entry(group).needs_down_nodes(&scheduler.site)
         {
@@ -76,8 +76,8 @@ impl QueueProgress {
 
 /// A waiting job that a pass has reached.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-pub(super) struct Candidate {
-    pub position: Position,
+pub(super) struct PassCandidate {
+    pub position: QueuePosition,
     pub group: GroupId,
     /// Whether it is the first of its group. If not, the first is blocked, and this one can only get a reservation.
     pub is_head: bool,
@@ -93,13 +93,13 @@ pub(super) struct Plan {
     uses_estimates: bool,
     queues: SmallVec<[QueueProgress; 2]>,
     /// The last head that was reached.
-    last: Option<Position>,
+    last: Option<QueuePosition>,
     /// Jobs behind a blocked head that may yet get a reservation.
-    followers: BinaryHeap<Reverse<Candidate>>,
+    followers: BinaryHeap<Reverse<PassCandidate>>,
     /// The jobs whose reservations are not in the timeline yet, in order.
     deferred: Vec<(JobId, GroupId)>,
     /// The heads of the groups that are to be backfilled in the order of their expected run times.
-    pub shortest_first: Vec<(Position, GroupId)>,
+    pub shortest_first: Vec<(QueuePosition, GroupId)>,
 }
 
 impl Plan {
@@ -137,7 +137,7 @@ impl Plan {
     /// The next job that its queue's policy lets start, or gives a reservation if it can't start.
     ///
     /// It merges two ordered sequences: the heads of the groups, and the followers.
-    pub fn next(&mut self, scheduler: &Scheduler) -> Option<Candidate> {
+    pub fn next(&mut self, scheduler: &Scheduler) -> Option<PassCandidate> {
         for (position, group) in scheduler.backlog.heads_after(self.last).take_while(|(head, _)| !head.is_held()) {
             if self.followers.peek().is_some_and(|follower| follower.0.position < position) {
                 break;
@@ -157,7 +157,7 @@ impl Plan {
                     queue.count_group(scheduler, position, group);
                     self.shortest_first.push((position, group));
                 }
-                _ => return Some(Candidate { position, group, is_head: true, queue: index }),
+                _ => return Some(PassCandidate { position, group, is_head: true, queue: index }),
             }
         }
         self.followers.pop().map(|follower| follower.0)
@@ -184,7 +184,7 @@ impl Plan {
     /// Records that a job can't start, and gives it a deferred reservation if its queue has one left.
     ///
     /// A job that needs nodes which are not expected back is ignored, or it would hold up the others without end.
-    pub fn note_blocked(&mut self, scheduler: &Scheduler, candidate: Candidate) {
+    pub fn note_blocked(&mut self, scheduler: &Scheduler, candidate: PassCandidate) {
         let queue = &mut self.queues[candidate.queue];
         if candidate.is_head {
             queue.count_group(scheduler, candidate.position, candidate.group);
@@ -198,7 +198,7 @@ impl Plan {
         self.deferred.push((candidate.position.job(), candidate.group));
         if queue.reservations < queue.max_reservations {
             for position in scheduler.backlog.successors(candidate.position).filter(|next| !next.is_held()) {
-                self.followers.push(Reverse(Candidate { position, is_head: false, ..candidate }));
+                self.followers.push(Reverse(PassCandidate { position, is_head: false, ..candidate }));
             }
         }
     }

@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use ferroflux_format::UserId;
 use ferroflux_job::AttemptId;
-use ferroflux_sched::{Account, QueuePolicy, ReplayOptions, Settings, Share, Trace};
+use ferroflux_sched::{Account, AccountShare, QueuePolicy, ReplayOptions, SchedSettings, Trace};
 use proptest::prelude::*;
 
 use crate::support::{Blueprint, EPOCH, Site, demand, seeded};
@@ -37,7 +37,7 @@ fn a_greater_share_goes_first_but_not_before_a_hold_or_an_expedited_job() {
         [&plain, &plain, &plain, &favored, &favored].map(|account| submit_as(&mut site, account, "slot/core", 0));
     site.scheduler.prioritize(expedited.job, u32::MAX);
     site.scheduler.prioritize(held.job, 0);
-    site.scheduler.set_share(favored.clone(), Share(Share::DEFAULT.0 + 1));
+    site.scheduler.set_share(favored.clone(), AccountShare(AccountShare::DEFAULT.0 + 1));
     let later = submit_as(&mut site, &favored, "slot/node", 0);
     assert_eq!(site.scheduler.explain(ordinary.job, EPOCH).unwrap().ahead, [expedited.job, first.job, later.job]);
     assert_eq!(run_all(&mut site), [running, expedited, first, later, ordinary]);
@@ -49,10 +49,10 @@ fn a_share_outlives_a_change_of_settings_and_can_be_taken_back() {
     let [one, other] = [1, 2].map(|user| Account::of(UserId(user)));
     let [running, first, second, third] =
         [&one, &one, &other, &other].map(|account| submit_as(&mut site, account, "slot/core", 0));
-    site.scheduler.set_share(one.clone(), Share::MIN);
-    site.scheduler.configure(Settings { node_exclusive: true, ..Settings::default() });
+    site.scheduler.set_share(one.clone(), AccountShare::MIN);
+    site.scheduler.configure(SchedSettings { node_exclusive: true, ..SchedSettings::default() });
     site.end(running);
-    site.scheduler.set_share(one, Share::DEFAULT);
+    site.scheduler.set_share(one, AccountShare::DEFAULT);
     assert_eq!(run_all(&mut site), [second, first, third]);
 }
 
@@ -117,7 +117,7 @@ proptest! {
         jobs in prop::collection::vec((0..4u32, 1..=3u32, 1..=2u64, 0..4u32), 1..30),
     ) {
         let run = |has_accounts: bool| {
-            let mut settings = Settings { queue_policy, ..Settings::default() };
+            let mut settings = SchedSettings { queue_policy, ..SchedSettings::default() };
             settings.depths.queue = depth;
             settings.depths.hybrid = 4;
             let mut site = Blueprint::flat(1, 4).site_with(settings);

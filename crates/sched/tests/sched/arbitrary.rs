@@ -4,7 +4,7 @@
 use std::time::Duration;
 
 use ferroflux_jobspec::{Demand, Resource};
-use ferroflux_sched::{MatchFormat, MatchPolicy, QueuePolicy, Settings};
+use ferroflux_sched::{MatchFormat, MatchPolicy, QueuePolicy, SchedSettings};
 use proptest::prelude::*;
 use proptest::sample::select;
 
@@ -80,7 +80,7 @@ proptest! {
         node_exclusive in prop::bool::weighted(0.1),
     ) {
         let match_format = MatchFormat::Graph;
-        let mut site = MACHINE.site_with(Settings { queue_policy, match_policy, node_exclusive, match_format, ..Settings::default() });
+        let mut site = MACHINE.site_with(SchedSettings { queue_policy, match_policy, node_exclusive, match_format, ..SchedSettings::default() });
         let jobs: Vec<_> = demands.into_iter().filter_map(|demand| Some((site.try_submit(demand.clone()).ok()?, demand))).collect();
         let mut copy = MACHINE.site();
         while let Some(&first) = site.running.keys().next() {

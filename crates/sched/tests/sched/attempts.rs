@@ -3,7 +3,7 @@
 
 use ferroflux_format::{Idset, Rank, UserId};
 use ferroflux_job::{AttemptId, AttemptNumber};
-use ferroflux_sched::{Account, Refusal};
+use ferroflux_sched::{Account, Infeasible};
 
 use crate::support::{Blueprint, EPOCH, Site, demand, ids, job};
 
@@ -19,7 +19,7 @@ fn an_attempt_runs_while_the_one_before_it_still_holds_a_node() {
     let mut submit = |id| site.scheduler.submit(job(id, demand("slot/node", 0)));
     assert_eq!(
         [submit(first), submit(second), submit(fourth)],
-        [Err(Refusal::Duplicate), Ok(()), Err(Refusal::Duplicate)]
+        [Err(Infeasible::Duplicate), Ok(()), Err(Infeasible::Duplicate)]
     );
     site.pass();
     site.scheduler.submit(job(third, demand("slot/node", 0))).unwrap();

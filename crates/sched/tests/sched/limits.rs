@@ -3,7 +3,7 @@
 
 use ferroflux_jobspec::Demand;
 use ferroflux_jobspec::policy::Size;
-use ferroflux_sched::{MatchPolicy, Settings};
+use ferroflux_sched::{MatchPolicy, SchedSettings};
 use proptest::prelude::*;
 use proptest::sample::select;
 
@@ -11,12 +11,12 @@ use crate::support::{Blueprint, EPOCH, Site, attempt, demand, ids, job, seeded};
 
 const ANY: Size = Size::UNLIMITED;
 
-fn within(size_limit: Size) -> Settings {
-    Settings { size_limit, ..Settings::default() }
+fn within(size_limit: Size) -> SchedSettings {
+    SchedSettings { size_limit, ..SchedSettings::default() }
 }
 
 /// Two large nodes with GPUs, and then two small ones without.
-fn site(settings: Settings) -> Site {
+fn site(settings: SchedSettings) -> Site {
     Blueprint::mixed(&[(8, 4, 0), (8, 4, 0), (4, 0, 0), (4, 0, 0)], settings)
 }
 
@@ -55,7 +55,7 @@ fn slots_count_the_nodes_that_they_span() {
 
 #[test]
 fn node_exclusive_scheduling_counts_the_rest_of_each_node() {
-    let mut site = site(Settings { node_exclusive: true, ..within(Size { gpus: 1, ..ANY }) });
+    let mut site = site(SchedSettings { node_exclusive: true, ..within(Size { gpus: 1, ..ANY }) });
     assert!(site.refusal("slot/[core;gpu]").contains("gpu count of 4"));
     assert!(site.fits("slot=8/core") && site.refusal("slot=9/core").contains("gpu count"));
 }
@@ -71,7 +71,7 @@ fn growth_stays_within_the_limit() {
 
 #[test]
 fn a_waiting_job_follows_new_limits_and_is_never_lost_to_them() {
-    let mut site = site(Settings::default());
+    let mut site = site(SchedSettings::default());
     let blocker = site.submit("slot=4/node", 0);
     let [named, implied] = ["node=3/slot/core", "slot=24/core"].map(|resources| site.submit(resources, 0));
     site.scheduler.configure(within(Size { nodes: 2, ..ANY }));
@@ -79,7 +79,7 @@ fn a_waiting_job_follows_new_limits_and_is_never_lost_to_them() {
     assert!(site.runs(named), "what it names was checked at submission");
     site.end(named);
     assert!(site.reason(implied).ends_with("policy limit of 2"));
-    site.scheduler.configure(Settings::default());
+    site.scheduler.configure(SchedSettings::default());
     site.pass();
     assert!(site.runs(implied));
 }
@@ -119,7 +119,7 @@ proptest! {
         node_exclusive in any::<bool>(),
     ) {
         let limit = Size { nodes: most_nodes, cores, gpus };
-        let mut site = Blueprint::mixed(&nodes, Settings { match_policy, node_exclusive, ..within(limit) });
+        let mut site = Blueprint::mixed(&nodes, SchedSettings { match_policy, node_exclusive, ..within(limit) });
         for resources in requests {
             // Some are too large for the machine or for the limit.
             let _ = site.try_submit(demand(resources, 10));

@@ -7,7 +7,7 @@ use ferroflux_format::Rank;
 use ferroflux_jobspec::{Demand, Resource};
 use ferroflux_resource::graph::{GraphBuilder, Pool};
 use ferroflux_resource::{Children, Graph, ResourceSet, Shape};
-use ferroflux_sched::{MatchFormat, MatchPolicy, Settings};
+use ferroflux_sched::{MatchFormat, MatchPolicy, SchedSettings};
 
 use crate::support::{Blueprint, Site, demand, held, ids};
 
@@ -37,7 +37,7 @@ fn slots(resources: &ResourceSet, label: &str) -> Vec<String> {
 }
 
 fn with_policy(blueprint: Blueprint, match_policy: MatchPolicy) -> Site {
-    blueprint.site_with(Settings { match_policy, ..Settings::default() })
+    blueprint.site_with(SchedSettings { match_policy, ..SchedSettings::default() })
 }
 
 #[test]
@@ -170,7 +170,7 @@ fn a_store_for_all_racks_goes_to_the_nodes_that_need_least_of_it() {
         (rank > 0).then(|| graph.vertex(ssd(5), Some(rack)));
         graph.node(Pool::new("node", Some(rank.into())), Some(rack), Rank(rank), shape);
     }
-    let mut site = Site::new(Arc::new(graph.finish().unwrap()), Settings::default());
+    let mut site = Site::new(Arc::new(graph.finish().unwrap()), SchedSettings::default());
     assert_eq!(site.place("slot=2/[core;ssd=10]").ranks(), &ids("1-2"));
 }
 
@@ -224,7 +224,7 @@ fn match_policies_choose_differently() {
 
 #[test]
 fn settings_can_give_whole_nodes_and_a_graph() {
-    let settings = Settings { node_exclusive: true, match_format: MatchFormat::Graph, ..Settings::default() };
+    let settings = SchedSettings { node_exclusive: true, match_format: MatchFormat::Graph, ..SchedSettings::default() };
     let mut site = Blueprint::flat(2, 4).site_with(settings);
     let resources = site.place("slot=5/core");
     assert_eq!(
@@ -280,7 +280,7 @@ fn a_slot_has_no_id_or_unit() {
 fn hosts_follow_ranks_that_have_gaps() {
     let (ranks, hosts) = (ids("1-3,7,10-200"), "login,a[08-10],b[1-100],b[300-390]".parse().unwrap());
     let inventory = ResourceSet::uniform(ranks, hosts, Children { cores: ids("0"), gpus: ids("") }).unwrap();
-    let mut site = Site::new(Arc::new(Graph::flat(&inventory)), Settings::default());
+    let mut site = Site::new(Arc::new(Graph::flat(&inventory)), SchedSettings::default());
     for (count, ranks, hosts) in
         [(2, "1-2", "login,a08"), (3, "3,7,10", "a[09-10],b1"), (101, "11-111", "b[2-100,300-301]")]
     {
@@ -302,7 +302,7 @@ fn a_container_that_would_take_the_nodes_beside_it_is_refused() {
             graph.connect(pdu, node, &feeds);
         }
     }
-    let mut site = Site::new(Arc::new(graph.finish().unwrap()), Settings::default());
+    let mut site = Site::new(Arc::new(graph.finish().unwrap()), SchedSettings::default());
     assert!(site.refusal("rack/[slot/node;pdu]").contains("\"pdu\" beside nodes"));
     assert!(site.refusal("[slot=21/node;pdu]").contains("\"pdu\" beside nodes"));
     assert!(site.fits("rack/[slot/node;pdu{-x}]") && site.fits("[slot=20/node;pdu]"));

@@ -8,7 +8,7 @@ use std::collections::BTreeMap;
 
 use ferroflux_resource::ResourceSet;
 use ferroflux_resource::graph::{CONTAINMENT, Place};
-use ferroflux_sched::{MatchFormat, MatchPolicy, Settings};
+use ferroflux_sched::{MatchFormat, MatchPolicy, SchedSettings};
 use proptest::prelude::*;
 
 use crate::support::{Blueprint, Site, demand, held, seeded};
@@ -198,7 +198,7 @@ proptest! {
         match_policy in prop::sample::select(MatchPolicy::ALL),
         steps in prop::collection::vec(steps(), 1..25),
     ) {
-        let mut site = blueprint.site_with(Settings { match_policy, match_format: MatchFormat::Graph, ..Settings::default() });
+        let mut site = blueprint.site_with(SchedSettings { match_policy, match_format: MatchFormat::Graph, ..SchedSettings::default() });
         for step in steps {
             match step {
                 Step::Submit(ask) => {

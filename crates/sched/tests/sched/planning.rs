@@ -4,7 +4,7 @@
 use std::time::Duration;
 
 use ferroflux_format::Idset;
-use ferroflux_sched::{Depths, MatchPolicy, QueuePolicy, Settings};
+use ferroflux_sched::{Depths, MatchPolicy, QueuePolicy, SchedSettings};
 
 use crate::support::{Blueprint, EPOCH, Site, held, ids};
 
@@ -70,7 +70,7 @@ fn a_job_backfills_only_if_its_own_cleanup_ends_in_time() {
 fn nodes_with_something_scarce_are_used_last() {
     let nodes = [(2, 2, 8), (2, 0, 64), (2, 0, 8), (2, 0, 9), (2, 2, 8)];
     for &match_policy in MatchPolicy::ALL {
-        let mut site = Blueprint::mixed(&nodes, Settings { match_policy, ..Settings::default() });
+        let mut site = Blueprint::mixed(&nodes, SchedSettings { match_policy, ..SchedSettings::default() });
         site.place("slot/[core;gpu]");
         assert_eq!(site.place("slot=4/core").ranks(), &ids("2-3"), "{match_policy}");
         assert_eq!(site.place("slot/node").ranks(), &ids("1"), "{match_policy}");
@@ -82,10 +82,10 @@ fn nodes_with_something_scarce_are_used_last() {
 fn hybrid_protects_as_many_jobs_as_its_depth() {
     for (hybrid, passes) in [(1, true), (2, false)] {
         let depths = Depths { hybrid, ..Depths::default() };
-        let mut site = Blueprint::flat(4, 1).site_with(Settings {
+        let mut site = Blueprint::flat(4, 1).site_with(SchedSettings {
             queue_policy: QueuePolicy::Hybrid,
             depths,
-            ..Settings::default()
+            ..SchedSettings::default()
         });
         let asked = [(3, 100), (2, 100), (4, 100), (1, 250)];
         let [.., long] = asked.map(|(n, t)| site.submit(&format!("slot={n}/core"), t));
@@ -97,7 +97,8 @@ fn hybrid_protects_as_many_jobs_as_its_depth() {
 fn no_job_beyond_the_queue_depth_backfills() {
     for queue_policy in [QueuePolicy::Easy, QueuePolicy::EasyShortest, QueuePolicy::Hybrid] {
         let depths = Depths { queue: 3, ..Depths::default() };
-        let mut site = Blueprint::flat(2, 1).site_with(Settings { queue_policy, depths, ..Settings::default() });
+        let mut site =
+            Blueprint::flat(2, 1).site_with(SchedSettings { queue_policy, depths, ..SchedSettings::default() });
         site.submit("slot/node", 100);
         let blocked = [100, 200, 100].map(|seconds| site.submit("slot=2/node", seconds));
         let short = site.submit("slot/node", 10);

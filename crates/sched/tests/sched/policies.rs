@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use ferroflux_job::AttemptId;
 use ferroflux_jobspec::Demand;
-use ferroflux_sched::{QueuePolicy, Settings, Trace, TraceJob};
+use ferroflux_sched::{QueuePolicy, SchedSettings, Trace, TraceJob};
 use proptest::prelude::*;
 
 use crate::support::{Blueprint, EPOCH, Site, demand, ids, seeded};
@@ -126,7 +126,7 @@ fn jobs_that_wait_for_a_drained_node_hide_no_other() {
 fn each_queue_has_its_policy_and_respects_the_reservations_of_others() {
     let queues = [("strict".to_owned(), QueuePolicy::Fcfs)].into();
     let parents = [("virtual".to_owned(), "strict".to_owned())].into();
-    let mut site = Blueprint::flat(1, 4).site_with(Settings { queues, parents, ..Settings::default() });
+    let mut site = Blueprint::flat(1, 4).site_with(SchedSettings { queues, parents, ..SchedSettings::default() });
     let jobs = [("strict", 2, 100), ("strict", 4, 100), ("virtual", 1, 10), ("loose", 1, 200), ("loose", 1, 10)];
     let jobs = jobs.map(|(queue, cores, seconds)| {
         site.try_submit(Demand { queue: Some(queue.into()), ..demand(&format!("slot={cores}/core"), seconds) }).unwrap()

@@ -8,9 +8,9 @@ use std::time::Duration;
 use ferroflux_format::{Idset, JobId, Rank, Timestamp, UserId};
 use ferroflux_job::AttemptId;
 use ferroflux_jobspec::{Demand, shape};
-use ferroflux_resource::graph::{GraphBuilder, Part, PartId, Pool, Relation, VertexId};
+use ferroflux_resource::graph::{GraphBuilder, PartId, Pool, Relation, ShapePart, VertexId};
 use ferroflux_resource::{Graph, ResourceSet, Shape};
-use ferroflux_sched::{Account, Decision, Job, QueuePolicy, Scheduler, Settings};
+use ferroflux_sched::{Account, Decision, QueuePolicy, SchedJob, SchedSettings, Scheduler};
 use proptest::test_runner::{Config, RngSeed};
 
 /// The time at which each test starts.
@@ -60,14 +60,15 @@ impl Blueprint {
         let mut parts = Vec::new();
         for socket in 0..self.sockets {
             let parent = Some(PartId(parts.len() as u32));
-            parts.push(Part::new(pool("socket", socket), None));
+            parts.push(ShapePart::new(pool("socket", socket), None));
             for (kind, count) in [("core", self.cores), ("gpu", self.gpus)] {
-                parts.extend((0..count).map(|index| Part::new(pool(kind, socket * count + index), parent)));
+                parts.extend((0..count).map(|index| ShapePart::new(pool(kind, socket * count + index), parent)));
             }
-            parts
-                .extend((self.gigabytes > 0).then(|| Part::new(sized("memory", socket, self.gigabytes, "GB"), parent)));
+            parts.extend(
+                (self.gigabytes > 0).then(|| ShapePart::new(sized("memory", socket, self.gigabytes, "GB"), parent)),
+            );
         }
-        parts.extend(has_card.then(|| Part::new(pool("ib10g", 0), None)));
+        parts.extend(has_card.then(|| ShapePart::new(pool("ib10g", 0), None)));
         Shape::new(parts)
     }
 
@@ -111,7 +112,7 @@ impl Blueprint {
     }
 
     /// Nodes that differ, each given as its cores, GPUs and gigabytes of memory.
-    pub fn mixed(nodes: &[(u32, u32, u64)], settings: Settings) -> Site {
+    pub fn mixed(nodes: &[(u32, u32, u64)], settings: SchedSettings) -> Site {
         let mut graph = GraphBuilder::default();
         let cluster = graph.vertex(pool("cluster", 0), None);
         for (rank, &(cores, gpus, gigabytes)) in (0..).zip(nodes) {
@@ -122,14 +123,14 @@ impl Blueprint {
     }
 
     pub fn site(&self) -> Site {
-        self.site_with(Settings::default())
+        self.site_with(SchedSettings::default())
     }
 
     pub fn site_under(&self, queue_policy: QueuePolicy) -> Site {
-        self.site_with(Settings { queue_policy, ..Settings::default() })
+        self.site_with(SchedSettings { queue_policy, ..SchedSettings::default() })
     }
 
-    pub fn site_with(&self, settings: Settings) -> Site {
+    pub fn site_with(&self, settings: SchedSettings) -> Site {
         Site::new(Arc::new(self.graph()), settings)
     }
 }
@@ -146,9 +147,9 @@ pub fn attempt(job: u64) -> AttemptId {
 }
 
 /// A job of user 0 with the default priority.
-pub fn job(id: AttemptId, demand: Demand) -> Job {
+pub fn job(id: AttemptId, demand: Demand) -> SchedJob {
     let (account, demand) = (Account::of(UserId(0)), Arc::new(demand));
-    Job { id, account, priority: 16, t_submit: EPOCH, demand, estimate: None, avoid: Idset::new() }
+    SchedJob { id, account, priority: 16, t_submit: EPOCH, demand, estimate: None, avoid: Idset::new() }
 }
 
 pub fn ids(text: &str) -> Idset {
@@ -175,12 +176,12 @@ pub struct Site {
     pub running: BTreeMap<AttemptId, ResourceSet>,
     /// The jobs that were denied while they waited, with the causes.
     pub denied: Vec<(AttemptId, String)>,
-    settings: Settings,
+    settings: SchedSettings,
     submitted: u64,
 }
 
 impl Site {
-    pub fn new(graph: Arc<Graph>, settings: Settings) -> Site {
+    pub fn new(graph: Arc<Graph>, settings: SchedSettings) -> Site {
         let inventory = graph.execution();
         let mut scheduler = Scheduler::new(&inventory, graph.clone(), settings.clone());
         scheduler.set_up(inventory.ranks(), true);
@@ -199,9 +200,9 @@ impl Site {
     }
 
     /// Submits a job after `change` has been applied to it.
-    pub fn try_submit_with(&mut self, demand: Demand, change: impl FnOnce(&mut Job)) -> Result<AttemptId, String> {
+    pub fn try_submit_with(&mut self, demand: Demand, change: impl FnOnce(&mut SchedJob)) -> Result<AttemptId, String> {
         self.submitted += 1;
-        let mut job = Job { t_submit: self.now, ..job(attempt(self.submitted), demand) };
+        let mut job = SchedJob { t_submit: self.now, ..job(attempt(self.submitted), demand) };
         change(&mut job);
         let id = job.id;
         self.scheduler.submit(job).map_err(|refusal| refusal.to_string())?;

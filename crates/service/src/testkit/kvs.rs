@@ -4,7 +4,8 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use ferroflux_wire::proto::kvs::{
-    Applied, Apply, ApplyFromReserve, Data, EntryKind, Key, List, ListEntry, Listing, Op, Read, ReadMany, Stat, Values,
+    Applied, Apply, ApplyFromReserve, DirectoryListing, EntryKind, Key, KvsData, KvsValues, ListDirectory, ListEntry,
+    Op, Read, ReadMany, Stat,
 };
 use ferroflux_wire::{Bytes, Errno, Error, Message, Payload, Rpc};
 
@@ -38,9 +39,9 @@ impl FakeKvs {
             Apply::TOPIC | ApplyFromReserve::TOPIC => reply(request, |apply| self.apply(apply)),
             Read::TOPIC => reply(request, |read| self.read(read)),
             ReadMany::TOPIC => reply(request, |ReadMany { keys }| {
-                Ok(Values { values: keys.iter().map(|key| self.get(key)).collect() })
+                Ok(KvsValues { values: keys.iter().map(|key| self.get(key)).collect() })
             }),
-            List::TOPIC => reply(request, |List { key }| Ok(self.list(&key))),
+            ListDirectory::TOPIC => reply(request, |ListDirectory { key }| Ok(self.list(&key))),
             Stat::TOPIC => reply(request, |Stat { key }| self.stat(&key)),
             _ => return None,
         })
@@ -110,20 +111,20 @@ impl FakeKvs {
         self.values.extend(copies);
     }
 
-    fn read(&self, Read { key, offset, limit, .. }: Read) -> Result<Data, Error> {
+    fn read(&self, Read { key, offset, limit, .. }: Read) -> Result<KvsData, Error> {
         let value = self.get(key)?;
         let bytes = value.iter().copied().skip(offset as usize).take(limit as usize).collect();
-        Ok(Data { size: value.len() as u64, bytes })
+        Ok(KvsData { size: value.len() as u64, bytes })
     }
 
-    fn list(&self, directory: &Key) -> Listing {
+    fn list(&self, directory: &Key) -> DirectoryListing {
         let paths = self.below(directory);
         let names: BTreeSet<_> = paths.iter().filter_map(|(path, _)| path.split('.').next()).collect();
         let entry = |name: &str| {
             let is_value = self.values.contains_key(&format!("{}{name}", prefix_below(directory)));
             ListEntry { name: name.into(), kind: if is_value { EntryKind::Value } else { EntryKind::Directory } }
         };
-        Listing { entries: names.into_iter().map(entry).collect() }
+        DirectoryListing { entries: names.into_iter().map(entry).collect() }
     }
 
     fn stat(&self, key: &Key) -> Result<EntryKind, Error> {

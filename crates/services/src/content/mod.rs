@@ -9,7 +9,7 @@ mod cache;
 use std::collections::BTreeMap;
 
 use ferroflux_format::Rank;
-use ferroflux_service::{Access, Caller, Context, Dispatch, Hosted, Methods, ModuleSpec, Ranks, Service, Step};
+use ferroflux_service::{Access, Caller, Context, Dispatch, Hosted, Methods, ModuleSpec, PhaseStatus, Ranks, Service};
 use ferroflux_wire::proto::broker::{AttrGet, AttrSet};
 use ferroflux_wire::proto::content::{
     Blobref, Checkpoint, Checkpoints, DropCache, Flush, GetCheckpoints, Load, PutCheckpoint, Store,
@@ -22,12 +22,14 @@ use serde_json::json;
 use self::cache::Cache;
 use crate::kvs::HASH_ATTRIBUTE;
 
-type Cx = Context<Content>;
+type Cx = Context<ContentService>;
 
-pub const MODULE: ModuleSpec =
-    ModuleSpec { ranks: Ranks::All, ..ModuleSpec::new("content", |setup| Ok(Hosted::boxed(Content::new(setup.rank)))) };
+pub const MODULE: ModuleSpec = ModuleSpec {
+    ranks: Ranks::All,
+    ..ModuleSpec::new("content", |setup| Ok(Hosted::boxed(ContentService::new(setup.rank))))
+};
 
-struct Content {
+struct ContentService {
     rank: Rank,
     cache: Cache,
     /// The callers that wait for each blob that has been requested from upstream.
@@ -37,12 +39,12 @@ struct Content {
     flushing: Vec<Caller<Flush>>,
 }
 
-impl Content {
-    fn new(rank: Rank) -> Content {
-        Content { rank, cache: Cache::default(), loading: BTreeMap::new(), storing: 0, flushing: Vec::new() }
+impl ContentService {
+    fn new(rank: Rank) -> ContentService {
+        ContentService { rank, cache: Cache::default(), loading: BTreeMap::new(), storing: 0, flushing: Vec::new() }
     }
 
-    fn upstream<'a>(&self, cx: &'a mut Cx) -> Dispatch<'a, Content> {
+    fn upstream<'a>(&self, cx: &'a mut Cx) -> Dispatch<'a, ContentService> {
         if self.rank == Rank::LEADER {
             cx.to(Target::Any).service("content-backing")
         } else {
@@ -80,10 +82,10 @@ impl Content {
     }
 }
 
-impl Service for Content {
-    fn methods(methods: &mut Methods<Content>) {
-        methods.defer(Access::Owner, Content::load);
-        methods.defer(Access::Owner, Content::store);
+impl Service for ContentService {
+    fn methods(methods: &mut Methods<ContentService>) {
+        methods.defer(Access::Owner, ContentService::load);
+        methods.defer(Access::Owner, ContentService::store);
         methods.defer(Access::Owner, |content, Flush, caller, _| {
             content.flushing.push(caller.clone());
             Ok(())
@@ -97,9 +99,9 @@ impl Service for Content {
     }
 
     /// Only the store knows its hash, so each rank learns the attribute from its parent.
-    fn start(&mut self, cx: &mut Cx) -> Step {
+    fn start(&mut self, cx: &mut Cx) -> PhaseStatus {
         if self.rank == Rank::LEADER {
-            return Step::Done;
+            return PhaseStatus::Done;
         }
         cx.to(Target::Upstream(self.rank)).call(AttrGet { name: HASH_ATTRIBUTE.into() }, |_, hash, cx| {
             if let Ok(hash) = hash {
@@ -107,7 +109,7 @@ impl Service for Content {
             }
             cx.done();
         });
-        Step::Later
+        PhaseStatus::Later
     }
 
     fn flush(&mut self, cx: &mut Cx) {
@@ -124,7 +126,7 @@ impl Service for Content {
 }
 
 fn get_checkpoints(
-    _: &mut Content,
+    _: &mut ContentService,
     _: GetCheckpoints,
     caller: &Caller<GetCheckpoints>,
     cx: &mut Cx,
@@ -141,7 +143,7 @@ fn get_checkpoints(
 
 /// Replaces the root of the KVS, but only while no job manager is loaded, since one would not notice that its jobs changed.
 fn put_checkpoint(
-    _: &mut Content,
+    _: &mut ContentService,
     request: PutCheckpoint,
     caller: &Caller<PutCheckpoint>,
     cx: &mut Cx,

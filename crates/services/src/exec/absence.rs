@@ -7,11 +7,11 @@ use ferroflux_wire::proto::exec::Raised;
 use ferroflux_wire::proto::shell::{Action, Loss, TimeLimit};
 
 use super::context::JobContext;
-use super::job::{EXEC, Job, Stage};
+use super::job::{EXEC, ExecJob, ExecStage};
 use super::lease;
 use super::news::Query;
 
-impl Job {
+impl ExecJob {
     pub(super) fn has_been_on(&self, ranks: &Idset) -> bool {
         !(self.resources.ranks().is_disjoint(ranks) && self.tasks.ranks.is_disjoint(ranks))
     }
@@ -19,8 +19,8 @@ impl Job {
     /// Takes the news that some ranks can't be reached for now.
     pub(super) fn on_ranks_gone(&mut self, ranks: &Idset, is_starting: bool, ctx: &mut JobContext) {
         let needed = match self.stage {
-            Stage::Opening(_) => self.resources.ranks().clone(),
-            Stage::Running => {
+            ExecStage::Opening(_) => self.resources.ranks().clone(),
+            ExecStage::Running => {
                 self.added.write_off(ranks, ctx);
                 self.queries.excuse(ranks, |query| matches!(query, Query::Usage(..)));
                 let running = self.tasks.active.union(&self.tasks.grown);
@@ -36,7 +36,7 @@ impl Job {
     pub(super) fn on_ranks_back(&mut self, ranks: &Idset, ctx: &mut JobContext) {
         let awaited = self.resume.away().union(&self.resume.replaying());
         self.resume.stop_waiting(ranks);
-        if !matches!(self.stage, Stage::Running) {
+        if !matches!(self.stage, ExecStage::Running) {
             return;
         }
         self.added.write_off(ranks, ctx);
@@ -88,7 +88,7 @@ impl Job {
             // The deadline has allowed for the lease, unless the instance is ending and can't wait for it.
             self.lose_nodes(&overdue.ranks, overdue.since, ctx.now(), ctx);
         }
-        if matches!(self.stage, Stage::Running) && self.resume.told_expiration != self.expiration() {
+        if matches!(self.stage, ExecStage::Running) && self.resume.told_expiration != self.expiration() {
             self.resume.told_expiration = self.expiration();
             self.send_limit(self.tasks.active.clone(), ctx);
         }
@@ -135,7 +135,7 @@ impl Job {
             return self.raise(Exception { severity: Severity::CRITICAL, ..exception }, ctx);
         }
         self.durable.worsen_status(WaitStatus(libc::SIGKILL));
-        let is_before_launch = matches!(self.stage, Stage::Waiting(_));
+        let is_before_launch = matches!(self.stage, ExecStage::Waiting(_));
         let fault =
             is_before_launch.then_some(NodeFault { ranks: newly_lost, is_certain: false, no_task_started: true });
         self.raise(Raised { exception, fault, cut: Some(RequeueCause::NodeLost) }, ctx);

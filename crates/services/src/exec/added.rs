@@ -11,12 +11,12 @@ use ferroflux_jobspec::{Jobspec, shell_options};
 use ferroflux_pmi::Names;
 use ferroflux_service::Caller;
 use ferroflux_wire::proto::exec::{RunTasks, TasksInput, TasksProgress};
-use ferroflux_wire::proto::shell::{Action, Launch, Loss, News, Phase, StepId};
+use ferroflux_wire::proto::shell::{Action, Launch, Loss, StepEvent, StepId, StepPhase};
 use ferroflux_wire::{Bytes, Empty, Errno, Error, Sender};
 
-use super::context::{JobContext, Outbox};
-use super::job::Job;
-use super::pmi::{self, Pmi};
+use super::context::{JobContext, OrderOutbox};
+use super::job::ExecJob;
+use super::pmi::{self, PmiState};
 use super::start::for_hosts;
 use super::tasks::total_usage;
 
@@ -30,7 +30,7 @@ pub(super) struct AddedSteps(BTreeMap<StepId, AddedStep>);
 struct AddedStep {
     ranks: Idset,
     active: Idset,
-    pmi: Pmi,
+    pmi: PmiState,
     names: Names,
     /// `None` once it has disconnected.
     caller: Option<Caller<RunTasks>>,
@@ -74,7 +74,7 @@ impl AddedSteps {
         id: StepId,
         data: Bytes,
         caller: &Caller<TasksInput>,
-        outbox: &mut Outbox,
+        outbox: &mut OrderOutbox,
     ) -> Result<(), Error> {
         let is_callers = |step: &AddedStep| step.caller.as_ref().is_some_and(|first| first.sender() == caller.sender());
         let Some(step) = self.0.get_mut(&id).filter(|step| is_callers(step)) else {
@@ -93,46 +93,48 @@ impl AddedSteps {
     }
 
     /// Takes news of a step, and gives the use of the tasks that it says have finished.
-    pub fn on_news(&mut self, id: StepId, news: News, ctx: &mut JobContext) -> Option<Usage> {
+    pub fn on_news(&mut self, id: StepId, news: StepEvent, ctx: &mut JobContext) -> Option<Usage> {
         let step = self.0.get_mut(&id)?;
         let mut usage = None;
         match news {
-            News::Output(output) => step.tell(TasksProgress::Output(output), ctx),
-            News::Log { message, .. } => step.tell(TasksProgress::Note(message), ctx),
-            News::Failed { note, exit_code, .. } => step.fail(id, note, WaitStatus::exited(exit_code), ctx),
-            News::WantCredit(host) => {
+            StepEvent::Output(output) => step.tell(TasksProgress::Output(output), ctx),
+            StepEvent::Log { message, .. } => step.tell(TasksProgress::Note(message), ctx),
+            StepEvent::Failed { note, exit_code, .. } => step.fail(id, note, WaitStatus::exited(exit_code), ctx),
+            StepEvent::WantCredit(host) => {
                 if let Some(caller) = &step.caller {
                     ctx.cx.when_drained(caller, move |exec, _| {
                         exec.outbox.send(id, Idset::single(host.0), Action::Credit)
                     });
                 }
             }
-            News::Reached(Phase::Started, tally) => step.pmi.excuse(id, &step.ranks, &tally.idle, ctx.outbox),
-            News::Reached(Phase::Barrier, tally) => {
-                if let Err(note) = step.pmi.enter(id, &step.ranks, tally, ctx.outbox) {
+            StepEvent::Reached(StepPhase::Started, contribution) => {
+                step.pmi.excuse(id, &step.ranks, &contribution.idle, ctx.outbox)
+            }
+            StepEvent::Reached(StepPhase::Barrier, contribution) => {
+                if let Err(note) = step.pmi.enter(id, &step.ranks, contribution, ctx.outbox) {
                     step.fail(id, note, WaitStatus::exited(1), ctx);
                 }
             }
-            News::Reached(Phase::Answer(INPUT_QUERY), tally) => {
+            StepEvent::Reached(StepPhase::Answer(INPUT_QUERY), contribution) => {
                 if let Some((_, waiting)) = &mut step.writer {
-                    waiting.remove_all(&tally.ranks);
+                    waiting.remove_all(&contribution.ranks);
                 }
             }
-            News::Name { rank, local_id, request } => {
+            StepEvent::Name { rank, local_id, request } => {
                 let request = pmi::parse_name_request(&request);
                 let result = request.and_then(|request| step.names.apply(request).map_err(|code| code.0));
                 ctx.outbox.send(id, Idset::single(rank.0), Action::Named { local_id, result });
             }
-            News::Reached(Phase::Finished, tally) => {
-                usage = total_usage(tally.tasks.iter().map(|task| task.usage));
-                step.active.remove_all(&tally.ranks);
-                for status in tally.tasks.iter().filter_map(|task| task.status) {
+            StepEvent::Reached(StepPhase::Finished, contribution) => {
+                usage = total_usage(contribution.tasks.iter().map(|task| task.usage));
+                step.active.remove_all(&contribution.ranks);
+                for status in contribution.tasks.iter().filter_map(|task| task.status) {
                     if !step.has_failed && status.exit_code() > step.status.exit_code() {
                         step.status = status;
                     }
                 }
             }
-            News::Lost { ranks, cause: Loss::Host(why) } => {
+            StepEvent::Lost { ranks, cause: Loss::Host(why) } => {
                 step.active.remove_all(&ranks);
                 step.fail(id, format!("on rank {ranks}: {why}"), WaitStatus(libc::SIGKILL), ctx);
             }
@@ -155,7 +157,7 @@ impl AddedSteps {
     }
 
     /// Kills the steps of one caller, or of all.
-    pub fn kill_steps_of(&mut self, sender: Option<&Sender>, outbox: &mut Outbox) {
+    pub fn kill_steps_of(&mut self, sender: Option<&Sender>, outbox: &mut OrderOutbox) {
         for (&id, step) in &mut self.0 {
             if step.caller.take_if(|caller| sender.is_none_or(|sender| caller.sender() == sender)).is_some() {
                 outbox.send(id, step.active.clone(), Action::Terminate(libc::SIGKILL));
@@ -179,7 +181,7 @@ impl AddedSteps {
     }
 }
 
-impl Job {
+impl ExecJob {
     pub(super) fn add_step(
         &mut self,
         request: RunTasks,
@@ -199,7 +201,7 @@ impl Job {
             return Err(Error::new(Errno::EHOSTUNREACH, format_args!("rank {absent} can't be reached for now")));
         }
         // A guest's signature is checked by the guest's own shell, which does not trust this service.
-        let header = ferroflux_sign::Header::of(request.signed.as_bytes()).map_err(Error::invalid)?;
+        let header = ferroflux_sign::EnvelopeHeader::of(request.signed.as_bytes()).map_err(Error::invalid)?;
         if header.userid != self.userid || (self.cgroup_needs.is_guest && header.is_unsigned()) {
             return Err(Error::denied("only a job's user may add tasks to it"));
         }
@@ -233,7 +235,7 @@ impl Job {
         let step = AddedStep {
             active: ranks.clone(),
             ranks,
-            pmi: Pmi::default(),
+            pmi: PmiState::default(),
             names: Names::default(),
             caller: Some(caller.clone()),
             status: WaitStatus::SUCCESS,

@@ -9,7 +9,7 @@ use ferroflux_wire::proto::shell::{Containment, Rule};
 use serde::{Deserialize, Deserializer, Serialize, de};
 use serde_json::value::RawValue;
 
-use super::Settings;
+use super::ExecSettings;
 
 /// The table `[exec.cgroup]`.
 #[derive(Clone, Debug, Default, Deserialize)]
@@ -67,7 +67,7 @@ fn asks_only_for_whole_nodes(resources: &[Resource], in_exclusive: bool) -> bool
 }
 
 impl CgroupNeeds {
-    pub fn new(is_guest: bool, jobspec: &RawValue, settings: &Settings) -> CgroupNeeds {
+    pub fn new(is_guest: bool, jobspec: &RawValue, settings: &ExecSettings) -> CgroupNeeds {
         #[derive(Deserialize)]
         struct Jobspec {
             resources: Vec<Resource>,
@@ -105,7 +105,7 @@ impl CgroupNeeds {
         resources.ranks().ranks().map(|rank| (rank, on_node(rank))).collect()
     }
 
-    pub fn containment(self, resources: &ResourceSet, settings: &Settings) -> Option<Box<Containment>> {
+    pub fn containment(self, resources: &ResourceSet, settings: &ExecSettings) -> Option<Box<Containment>> {
         let rule = match settings.cgroup.owner_jobs {
             // If the IMP has left the configuration since the job began, the empty path fails to run.
             _ if self.is_guest => Rule::Guest { imp: settings.imp.clone().unwrap_or_default() },

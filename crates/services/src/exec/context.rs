@@ -4,19 +4,19 @@
 use ferroflux_format::{Idset, Timestamp};
 use ferroflux_job::AttemptId;
 use ferroflux_service::{Caller, Context};
-use ferroflux_wire::proto::exec::{Progress, Start, StartResponse};
+use ferroflux_wire::proto::exec::{ExecProgress, Start, StartResponse};
 use ferroflux_wire::proto::shell::{Action, Order, StepId};
 use serde::{Deserialize, Serialize};
 
-use super::nodes::Nodes;
-use super::{Exec, Settings};
+use super::nodes::NodeStates;
+use super::{Exec, ExecSettings};
 
 /// The parts of the service that a job may use while it handles an event.
 pub(super) struct JobContext<'a> {
     pub cx: &'a mut Context<Exec>,
-    pub settings: &'a Settings,
-    pub nodes: &'a Nodes,
-    pub outbox: &'a mut Outbox,
+    pub settings: &'a ExecSettings,
+    pub nodes: &'a NodeStates,
+    pub outbox: &'a mut OrderOutbox,
 }
 
 impl JobContext<'_> {
@@ -31,9 +31,9 @@ impl JobContext<'_> {
 
 /// The orders that go to the relay in the next message.
 #[derive(Default)]
-pub(super) struct Outbox(pub Vec<Order>);
+pub(super) struct OrderOutbox(pub Vec<Order>);
 
-impl Outbox {
+impl OrderOutbox {
     pub fn send(&mut self, step: StepId, ranks: Idset, action: Action) {
         if !ranks.is_empty() {
             self.0.push(Order { step, ranks, query: None, action });
@@ -50,7 +50,7 @@ impl Outbox {
 #[derive(Serialize, Deserialize)]
 pub(super) struct ManagerLink {
     id: AttemptId,
-    unsent: Vec<Progress>,
+    unsent: Vec<ExecProgress>,
     #[serde(skip)]
     caller: Option<Caller<Start>>,
 }
@@ -60,7 +60,7 @@ impl ManagerLink {
         ManagerLink { id, unsent: Vec::new(), caller: Some(caller.clone()) }
     }
 
-    pub fn send(&mut self, progress: Progress, cx: &mut Context<Exec>) {
+    pub fn send(&mut self, progress: ExecProgress, cx: &mut Context<Exec>) {
         match &self.caller {
             Some(caller) => cx.reply(caller, StartResponse { id: self.id.job, attempt: self.id.number, progress }),
             None => self.unsent.push(progress),
@@ -77,13 +77,13 @@ impl ManagerLink {
         &mut self,
         caller: &Caller<Start>,
         has_started: bool,
-        cause: Option<Progress>,
+        cause: Option<ExecProgress>,
         cx: &mut Context<Exec>,
     ) {
         self.caller = Some(caller.clone());
         let unsent = std::mem::take(&mut self.unsent);
-        if has_started && !unsent.contains(&Progress::Start {}) {
-            self.send(Progress::Reattached {}, cx);
+        if has_started && !unsent.contains(&ExecProgress::Start {}) {
+            self.send(ExecProgress::Reattached {}, cx);
         }
         if let Some(cause) = cause.filter(|cause| !unsent.contains(cause)) {
             self.send(cause, cx);

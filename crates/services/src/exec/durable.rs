@@ -62,7 +62,7 @@ pub(super) struct Durable {
     names: BTreeMap<String, String>,
     /// Call [`Durable::mark_changed`] after a change that the hosts would not report again.
     #[serde(skip_serializing_if = "is_default")]
-    pub state: State,
+    pub state: DurableState,
     #[serde(skip)]
     changes: Changes,
 }
@@ -70,8 +70,8 @@ pub(super) struct Durable {
 /// The small part of [`Durable`], which every line has in full.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
-pub(super) struct State {
-    pub counts: Counts,
+pub(super) struct DurableState {
+    pub counts: StdioCounts,
     /// Whether the output log and the input log have their headers.
     pub headers: (bool, bool),
     /// The ranks whose loss ends the job. `None` means all.
@@ -98,7 +98,7 @@ pub(super) struct State {
 /// How much standard I/O has passed.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
-pub(super) struct Counts {
+pub(super) struct StdioCounts {
     /// The bytes that the tasks have written to each stream, for the KVS.
     pub written: [u64; 2],
     /// The bytes of input.
@@ -116,7 +116,7 @@ struct Delta {
     /// A name without a port has been unpublished.
     #[serde(skip_serializing_if = "is_default")]
     names: Vec<(String, Option<String>)>,
-    state: State,
+    state: DurableState,
 }
 
 /// The changes that are not stored yet.
@@ -284,8 +284,8 @@ mod tests {
         assert_eq!(durable.hosts, [(Rank(1), Incarnation(77)), (Rank(2), Incarnation(78))].into());
         assert_eq!([durable.heard(Rank(1)), durable.heard(Rank(2))], [4, 1]);
         assert_eq!([durable.name("a"), durable.name("b")], [None, Some("y")]);
-        let expected = State {
-            counts: Counts { written: [9, 1], read: 5, writers: [(12, 2)].into() },
+        let expected = DurableState {
+            counts: StdioCounts { written: [9, 1], read: 5, writers: [(12, 2)].into() },
             headers: (true, true),
             critical: Some(Idset::single(1)),
             lost: Idset::single(2),
@@ -293,7 +293,7 @@ mod tests {
             status: Some(WaitStatus(9)),
             last_step: 3,
             extension: (Some(Timestamp::from_secs(100)), Some(Timestamp::from_secs(130))),
-            ..State::default()
+            ..DurableState::default()
         };
         assert_eq!(durable.state, expected);
     }

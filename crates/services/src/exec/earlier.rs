@@ -7,7 +7,7 @@ use ferroflux_format::json;
 use ferroflux_job::{AttemptId, AttemptNumber, attempt_key};
 use ferroflux_service::Context;
 use ferroflux_wire::proto::exec::CAUSE_KEY;
-use ferroflux_wire::proto::kvs::{ReadMany, Values};
+use ferroflux_wire::proto::kvs::{KvsValues, ReadMany};
 use ferroflux_wire::{Errno, Error};
 
 use super::Exec;
@@ -47,7 +47,7 @@ impl Inheritance {
         });
     }
 
-    fn add(&mut self, values: Result<Values, Error>) -> Result<(), String> {
+    fn add(&mut self, values: Result<KvsValues, Error>) -> Result<(), String> {
         let unreadable = |error: Error| format!("can't read the record of an earlier attempt: {error}");
         let mut values = values.map_err(unreadable)?.values.into_iter();
         let mut next = || match values.next() {

@@ -12,16 +12,16 @@ use ferroflux_job::{Exception, RequeueCause, WaitStatus};
 use ferroflux_resource::ResourceSet;
 use ferroflux_service::Caller;
 use ferroflux_wire::proto::broker::{AttrGet, SIGNAL_SPREAD, TERMINATED};
-use ferroflux_wire::proto::exec::{Progress, Raised, Reshape};
+use ferroflux_wire::proto::exec::{ExecProgress, Raised, Reshape};
 use ferroflux_wire::proto::log::Level;
 use ferroflux_wire::proto::resource::{Drain, DrainMode};
 use ferroflux_wire::proto::shell::Action;
 use ferroflux_wire::{Empty, Error};
 use serde::{Deserialize, Serialize};
 
-use super::Settings;
+use super::ExecSettings;
 use super::context::JobContext;
-use super::job::{EXEC, Job, Stage};
+use super::job::{EXEC, ExecJob, ExecStage};
 
 /// The ranks of a job whose tasks are being ended, and the schedule of their kills.
 #[derive(Default, Serialize, Deserialize)]
@@ -41,7 +41,7 @@ impl Termination {
         self.next_kill
     }
 
-    fn begin(&mut self, ranks: &Idset, signum: i32, now: Timestamp, settings: &Settings) {
+    fn begin(&mut self, ranks: &Idset, signum: i32, now: Timestamp, settings: &ExecSettings) {
         self.ranks.insert_all(ranks);
         self.signum = signum;
         self.reset_count(now);
@@ -54,13 +54,13 @@ impl Termination {
     }
 
     /// Counts a kill, and schedules the next one unless the tasks are to be given up.
-    fn count_kill(&mut self, now: Timestamp, settings: &Settings) {
+    fn count_kill(&mut self, now: Timestamp, settings: &ExecSettings) {
         self.kills += 1;
         self.next_kill = settings.next_kill(self.kills, now.since(self.since)).map(|delay| now + delay);
     }
 }
 
-/// The check whether a job has failed only because the whole instance was told to end; see [`Job::awaits_cut_check`].
+/// The check whether a job has failed only because the whole instance was told to end; see [`ExecJob::awaits_cut_check`].
 #[derive(Clone, Copy, Default, PartialEq, Eq)]
 pub(super) enum CutCheck {
     #[default]
@@ -69,14 +69,14 @@ pub(super) enum CutCheck {
     Done,
 }
 
-impl Job {
+impl ExecJob {
     /// Begins to end all tasks for a fatal exception.
     pub(super) fn stop_tasks(&mut self, exception: &Exception, ctx: &mut JobContext) {
         let signum = if exception.kind == Exception::TIMEOUT { libc::SIGALRM } else { ctx.settings.term_signal };
         self.ended_by = Some(signum);
         match self.stage {
-            Stage::Mock(..) => self.stage = Stage::Mock(ctx.now(), WaitStatus(signum)),
-            Stage::Running => {
+            ExecStage::Mock(..) => self.stage = ExecStage::Mock(ctx.now(), WaitStatus(signum)),
+            ExecStage::Running => {
                 self.output.note_exception(exception, ctx.outbox);
                 self.terminate_ranks(self.busy_ranks(), signum, ctx);
             }
@@ -183,7 +183,7 @@ impl Job {
         let idle = self.resources.ranks().difference(&busy).difference(&self.released);
         if !idle.is_empty() && !busy.is_empty() {
             self.released.insert_all(&idle);
-            self.manager.send(Progress::Release { ranks: idle.to_string(), last: false }, ctx.cx);
+            self.manager.send(ExecProgress::Release { ranks: idle.to_string(), last: false }, ctx.cx);
         }
     }
 

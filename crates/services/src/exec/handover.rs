@@ -9,11 +9,11 @@
 use ferroflux_service::Context;
 use ferroflux_wire::proto::exec::SERVICE;
 use ferroflux_wire::proto::job_manager::ExecHello;
-use ferroflux_wire::proto::shell::{Deposit, FollowNotices, Notices, PauseNotices, Withdraw};
+use ferroflux_wire::proto::shell::{FollowNotices, Notices, PauseNotices, SaveExecState, TakeExecState};
 use ferroflux_wire::{Errno, Error, Raw};
 
 use super::Exec;
-use super::job::Job;
+use super::job::ExecJob;
 
 /// How far the service has come in stopping.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -28,7 +28,7 @@ pub(super) enum ServiceState {
 
 impl Exec {
     pub(super) fn take_over(&mut self, cx: &mut Context<Self>) {
-        cx.call(Withdraw, |exec, deposit, cx| {
+        cx.call(TakeExecState, |exec, deposit, cx| {
             if let Err(error) = deposit.and_then(|deposit| exec.restore(&deposit, cx)) {
                 return cx.fail(error.context("can't take over the running jobs"));
             }
@@ -43,7 +43,7 @@ impl Exec {
 
     fn restore(&mut self, Raw(deposit): &Raw, cx: &mut Context<Self>) -> Result<(), Error> {
         if !deposit.is_empty() {
-            let (jobs, hosts): (Vec<Job>, Vec<_>) = serde_json::from_slice(deposit).map_err(Error::protocol)?;
+            let (jobs, hosts): (Vec<ExecJob>, Vec<_>) = serde_json::from_slice(deposit).map_err(Error::protocol)?;
             for (rank, host) in hosts {
                 self.nodes.add(rank, host);
             }
@@ -90,7 +90,9 @@ impl Exec {
             return;
         }
         let jobs: Vec<_> = std::mem::take(&mut self.jobs).into_values().collect();
-        cx.send(Deposit(serde_json::to_vec(&(jobs, self.nodes.hosts())).expect("a job's keys are strings").into()));
+        cx.send(SaveExecState(
+            serde_json::to_vec(&(jobs, self.nodes.hosts())).expect("a job's keys are strings").into(),
+        ));
         self.state = ServiceState::Stopped;
         match &self.refusal {
             Some(error) => cx.fail(error),

@@ -1,7 +1,7 @@
 // SPDX-License-Identifier: MPL-2.0
 //! One attempt of a job, from its start request to its final release.
 //!
-//! A [`Job`] is made of parts that own their state, and it only passes events among them: `start` launches it, `news`
+//! A [`ExecJob`] is made of parts that own their state, and it only passes events among them: `start` launches it, `news`
 //! follows its tasks, `ending` stops them, and `absence` deals with nodes that are away.
 //!
 //! Every deadline is kept as a time, and one timer serves the earliest. So a job is plain data, which a service that
@@ -15,7 +15,7 @@ use ferroflux_format::{Idset, Timestamp, UserId};
 use ferroflux_job::{AttemptId, Exception, Usage, WaitStatus};
 use ferroflux_resource::ResourceSet;
 use ferroflux_service::{Caller, Timer};
-use ferroflux_wire::proto::exec::{Finished, NoRerun, Progress, Raised, Start};
+use ferroflux_wire::proto::exec::{ExecProgress, Finished, NoRerun, Raised, Start};
 use ferroflux_wire::proto::kvs::Op;
 use ferroflux_wire::proto::shell::{Launch, StepId};
 use serde::{Deserialize, Serialize};
@@ -28,13 +28,13 @@ use super::durable::{self, Cause, Durable};
 use super::ending::{CutCheck, Termination};
 use super::lease::LostTasks;
 use super::news::Query;
-use super::pmi::Pmi;
+use super::pmi::PmiState;
 use super::queries::Queries;
-use super::record::Record;
+use super::record::PendingRecord;
 use super::resume::ResumeState;
-use super::stdio::{JobInput, JobOutput, Logs};
+use super::stdio::{JobInput, Logs, OutputState};
 use super::tasks::Tasks;
-use super::{Exec, Settings};
+use super::{Exec, ExecSettings};
 
 /// The type of the exceptions that the execution service raises for faults in starting or running tasks.
 pub(super) const EXEC: &str = "exec";
@@ -46,14 +46,14 @@ pub(super) struct Complete {
 }
 
 #[derive(Serialize, Deserialize)]
-pub(super) struct Job {
+pub(super) struct ExecJob {
     pub id: AttemptId,
     pub userid: UserId,
     pub may_rerun: bool,
     pub cgroup_needs: CgroupNeeds,
     /// The resources that it holds now.
     pub resources: Arc<ResourceSet>,
-    pub stage: Stage,
+    pub stage: ExecStage,
     /// The signal that its tasks are ended with, once it has had a fatal exception.
     pub ended_by: Option<i32>,
     /// That exception.
@@ -65,12 +65,12 @@ pub(super) struct Job {
     /// The use of all its steps, once they have ended.
     pub usage: Option<Usage>,
     pub durable: Durable,
-    pub record: Record,
+    pub record: PendingRecord,
     pub manager: ManagerLink,
     pub tasks: Tasks,
     pub input: JobInput,
-    pub output: JobOutput,
-    pub pmi: Pmi,
+    pub output: OutputState,
+    pub pmi: PmiState,
     pub queries: Queries<Query>,
     pub resume: ResumeState,
     pub termination: Termination,
@@ -86,7 +86,7 @@ pub(super) struct Job {
 }
 
 #[derive(Serialize, Deserialize)]
-pub(super) enum Stage {
+pub(super) enum ExecStage {
     /// Its J and its record so far are being read.
     Reading,
     /// Some of its nodes can't be reached yet.
@@ -106,30 +106,30 @@ pub(super) enum Stage {
     Released,
 }
 
-impl Job {
-    pub fn new(request: &Start, manager: &Caller<Start>, owner: UserId, settings: &Settings) -> Job {
+impl ExecJob {
+    pub fn new(request: &Start, manager: &Caller<Start>, owner: UserId, settings: &ExecSettings) -> ExecJob {
         let id = request.attempt_id();
         let mut durable = Durable::default();
         durable.attempt = id.number;
-        Job {
+        ExecJob {
             id,
             userid: request.userid,
             may_rerun: request.may_rerun,
             cgroup_needs: CgroupNeeds::new(request.userid != owner, &request.jobspec, settings),
             resources: request.resources.clone(),
-            stage: Stage::Reading,
+            stage: ExecStage::Reading,
             ended_by: None,
             cause: None,
             released: Idset::new(),
             early_signals: Vec::new(),
             usage: None,
             durable,
-            record: Record::default(),
+            record: PendingRecord::default(),
             manager: ManagerLink::new(id, manager),
             tasks: Tasks::new(&request.jobspec),
             input: JobInput::default(),
-            output: JobOutput::new(StepId::main(id)),
-            pmi: Pmi::default(),
+            output: OutputState::new(StepId::main(id)),
+            pmi: PmiState::default(),
             queries: Queries::default(),
             resume: ResumeState::default(),
             termination: Termination::default(),
@@ -157,7 +157,7 @@ impl Job {
     }
 
     /// Borrows the parts for standard I/O together with the logs that they write.
-    pub fn stdio(&mut self, ctx: &JobContext) -> (&mut JobInput, &mut JobOutput, Logs<'_>) {
+    pub fn stdio(&mut self, ctx: &JobContext) -> (&mut JobInput, &mut OutputState, Logs<'_>) {
         let logs = Logs { record: &mut self.record, durable: &mut self.durable, now: ctx.wall_time() };
         (&mut self.input, &mut self.output, logs)
     }
@@ -165,7 +165,7 @@ impl Job {
     /// Takes a start request for an attempt that is known, after a reload of this service or of the job manager.
     pub fn adopt(&mut self, request: &Start, manager: &Caller<Start>, ctx: &mut JobContext) {
         self.set_expiration(request.resources.expiration);
-        let cause = self.cause.as_ref().map(|cause| Progress::Exception(cause.raised.clone()));
+        let cause = self.cause.as_ref().map(|cause| ExecProgress::Exception(cause.raised.clone()));
         self.manager.reconnect(manager, self.durable.state.status.is_some(), cause, ctx.cx);
     }
 
@@ -210,14 +210,14 @@ impl Job {
             }
         }
         self.durable.state.status = Some(WaitStatus::SUCCESS);
-        self.manager.send(Progress::Start {}, ctx.cx);
+        self.manager.send(ExecProgress::Start {}, ctx.cx);
     }
 
     /// Raises an exception, unless the job is ending already. A fatal one ends it.
     pub fn raise(&mut self, raised: impl Into<Raised>, ctx: &mut JobContext) {
         let raised = raised.into();
         if self.ended_by.is_none() {
-            self.manager.send(Progress::Exception(raised.clone()), ctx.cx);
+            self.manager.send(ExecProgress::Exception(raised.clone()), ctx.cx);
             if raised.exception.is_fatal() {
                 self.terminate(raised, ctx);
             }
@@ -228,7 +228,7 @@ impl Job {
     pub fn terminate(&mut self, raised: Raised, ctx: &mut JobContext) {
         if self.ended_by.is_none() {
             self.stop_tasks(&raised.exception, ctx);
-            if !matches!(self.stage, Stage::Closing | Stage::Released) {
+            if !matches!(self.stage, ExecStage::Closing | ExecStage::Released) {
                 self.save_cause(Cause { raised, no_rerun: None });
             }
         }
@@ -248,7 +248,7 @@ impl Job {
         if self.lost_tasks.deadline(ctx.now()).is_some() {
             let has_succeeded = self.ended_by.is_none() && self.durable.state.status == Some(WaitStatus::SUCCESS);
             if !self.record.is_canceled && !has_succeeded {
-                self.stage = Stage::AwaitingLease { was_followed };
+                self.stage = ExecStage::AwaitingLease { was_followed };
                 return;
             }
             // Such a job does not run again, so it need not wait.
@@ -276,7 +276,7 @@ impl Job {
             self.record.add(op);
         }
         self.record.close(self.id.job, ctx.wall_time());
-        self.stage = Stage::Closing;
+        self.stage = ExecStage::Closing;
     }
 
     fn no_rerun(&self) -> Option<NoRerun> {
@@ -293,25 +293,25 @@ impl Job {
     pub fn release(&mut self, ctx: &mut JobContext) {
         if let Some(status) = self.durable.state.status {
             let finished = Finished { status, usage: self.usage, no_rerun: self.no_rerun() };
-            self.manager.send(Progress::Finish(finished), ctx.cx);
+            self.manager.send(ExecProgress::Finish(finished), ctx.cx);
         }
         let ranks = if self.released.is_empty() {
             "all".to_owned()
         } else {
             self.resources.ranks().difference(&self.released).to_string()
         };
-        self.manager.send(Progress::Release { ranks, last: true }, ctx.cx);
-        self.stage = Stage::Released;
+        self.manager.send(ExecProgress::Release { ranks, last: true }, ctx.cx);
+        self.stage = ExecStage::Released;
     }
 
     /// Whether the job manager has been sent the last response.
     pub fn is_over(&self) -> bool {
-        matches!(self.stage, Stage::Released) && !self.manager.has_unsent()
+        matches!(self.stage, ExecStage::Released) && !self.manager.has_unsent()
     }
 
     /// Whether it waits for no answer from the KVS, and so can be handed over.
     pub fn is_at_rest(&self) -> bool {
-        !(matches!(self.stage, Stage::Reading) || self.record.is_writing || self.is_dirty())
+        !(matches!(self.stage, ExecStage::Reading) || self.record.is_writing || self.is_dirty())
     }
 
     /// Whether it has something to write.
@@ -325,21 +325,21 @@ impl Job {
         if let Some(delay) = self.tasks.take_launch_delay(now) {
             self.extend_limit(delay);
         }
-        if ctx.nodes.is_resumable && matches!(self.stage, Stage::Waiting(_) | Stage::Running) {
+        if ctx.nodes.is_resumable && matches!(self.stage, ExecStage::Waiting(_) | ExecStage::Running) {
             self.advance_absences(ctx);
         }
-        let has_mock_ended = matches!(self.stage, Stage::Mock(end, _) if end <= now);
+        let has_mock_ended = matches!(self.stage, ExecStage::Mock(end, _) if end <= now);
         if self.time_limit(ctx).is_some_and(|time| time <= now) && !has_mock_ended {
             self.time_out(ctx);
         }
         match self.stage {
-            Stage::Waiting(_) => self.open(ctx),
-            Stage::Mock(end, status) if end <= now => {
+            ExecStage::Waiting(_) => self.open(ctx),
+            ExecStage::Mock(end, status) if end <= now => {
                 self.durable.state.status = Some(status);
                 self.close(ctx);
             }
-            Stage::Running => self.advance_tasks(ctx),
-            Stage::AwaitingLease { was_followed } => self.close_after_lease(was_followed, ctx),
+            ExecStage::Running => self.advance_tasks(ctx),
+            ExecStage::AwaitingLease { was_followed } => self.close_after_lease(was_followed, ctx),
             _ => {}
         }
         self.set_timer(ctx);
@@ -348,7 +348,7 @@ impl Job {
     /// When the job is to be ended, on the steady clock. No limit is kept here while the tasks that are left can't be
     /// reached: they may have ended in time, and their hosts keep the limit themselves.
     fn time_limit(&self, ctx: &JobContext) -> Option<Timestamp> {
-        let is_running = self.ended_by.is_none() && matches!(self.stage, Stage::Running | Stage::Mock(..));
+        let is_running = self.ended_by.is_none() && matches!(self.stage, ExecStage::Running | ExecStage::Mock(..));
         // The check for a shutdown begins only when all tasks have ended.
         let has_ended = self.cut_check != CutCheck::NotBegun;
         if !is_running || has_ended || self.tasks.is_launch_waiting() || self.resume.may_have_ended(&self.tasks.active)
@@ -368,16 +368,16 @@ impl Job {
         let absence =
             || self.resume.next_deadline(|absence| ctx.nodes.deadline(absence, self.durable.lease, ctx.settings));
         match self.stage {
-            Stage::Waiting(_) => absence(),
-            Stage::Running => {
+            ExecStage::Waiting(_) => absence(),
+            ExecStage::Running => {
                 let warning = self.warning(ctx).map(|(time, _)| time);
                 let times =
                     [self.time_limit(ctx), warning, self.exit_deadline(), self.termination.next_kill(), absence()];
                 times.into_iter().flatten().min()
             }
-            Stage::Mock(end, _) => Some(self.time_limit(ctx).map_or(end, |limit| limit.min(end))),
-            Stage::AwaitingLease { .. } => self.lost_tasks.deadline(ctx.now()),
-            Stage::Reading | Stage::Opening(_) | Stage::Closing | Stage::Released => None,
+            ExecStage::Mock(end, _) => Some(self.time_limit(ctx).map_or(end, |limit| limit.min(end))),
+            ExecStage::AwaitingLease { .. } => self.lost_tasks.deadline(ctx.now()),
+            ExecStage::Reading | ExecStage::Opening(_) | ExecStage::Closing | ExecStage::Released => None,
         }
     }
 

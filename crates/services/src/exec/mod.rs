@@ -39,30 +39,30 @@ use std::mem;
 use std::sync::Arc;
 use std::time::Duration;
 
-use context::{JobContext, Outbox};
+use context::{JobContext, OrderOutbox};
 use ferroflux_format::clock::ClockStep;
 use ferroflux_format::duration::Fsd;
 use ferroflux_format::{JobId, UserId};
 use ferroflux_job::{AttemptId, Exception, Severity};
-use ferroflux_service::{Access, Config, Context, Gate, Hosted, Methods, ModuleSpec, Service, Setup, Step};
+use ferroflux_service::{Access, Config, Context, Gate, Hosted, Methods, ModuleSpec, PhaseStatus, Service, Setup};
 use ferroflux_wire::proto::broker::KeepJobs;
 use ferroflux_wire::proto::exec::SERVICE;
 use ferroflux_wire::proto::job_manager::{JobException, Started};
-use ferroflux_wire::proto::shell::{News, Notice, Order, Orders};
+use ferroflux_wire::proto::shell::{Notice, Order, Orders, StepEvent};
 use ferroflux_wire::{Error, Json, Sender};
 use handover::ServiceState;
-use job::{Job, Stage};
+use job::{ExecJob, ExecStage};
+use nodes::NodeStates;
 pub(crate) use nodes::NodeTimeout;
-use nodes::Nodes;
 use serde_json::value::RawValue;
-use settings::Settings;
-use start::Method;
+use settings::ExecSettings;
+use start::RunMethod;
 
 /// The module.
 pub const MODULE: ModuleSpec = ModuleSpec {
     in_recovery: false,
     tables: &["exec"],
-    check: |config| Settings::read(config).map(drop),
+    check: |config| ExecSettings::read(config).map(drop),
     ..ModuleSpec::new(SERVICE, |setup| Ok(Hosted::boxed(Exec::new(setup)?)))
 };
 
@@ -71,23 +71,23 @@ const LINGER: Duration = Duration::from_millis(100);
 
 struct Exec {
     owner: UserId,
-    settings: Settings,
+    settings: ExecSettings,
     /// The present attempt of each job.
-    jobs: BTreeMap<JobId, Box<Job>>,
+    jobs: BTreeMap<JobId, Box<ExecJob>>,
     /// The jobs that have something to write.
     dirty: Vec<JobId>,
     /// The jobs that may have added steps, which end when their client disconnects.
     with_added_steps: BTreeSet<JobId>,
     /// Who last sent a start request.
     manager: Option<Sender>,
-    outbox: Outbox,
+    outbox: OrderOutbox,
     /// The orders that are not worth a message of their own.
     idle_orders: Vec<Order>,
     is_lingering: bool,
-    nodes: Nodes,
+    nodes: NodeStates,
     /// The requests that wait for their job to be reattached.
     held: BTreeMap<JobId, Gate<Exec>>,
-    last_method: Option<(Arc<RawValue>, Method)>,
+    last_method: Option<(Arc<RawValue>, RunMethod)>,
     watches_brokers: bool,
     state: ServiceState,
     /// Why the service is stopping, if it was not told to.
@@ -104,15 +104,15 @@ impl Exec {
     fn new(setup: &Setup) -> Result<Exec, Error> {
         Ok(Exec {
             owner: setup.owner,
-            settings: Settings::read(&setup.config)?,
+            settings: ExecSettings::read(&setup.config)?,
             jobs: BTreeMap::new(),
             dirty: Vec::new(),
             with_added_steps: BTreeSet::new(),
             manager: None,
-            outbox: Outbox::default(),
+            outbox: OrderOutbox::default(),
             idle_orders: Vec::new(),
             is_lingering: false,
-            nodes: Nodes::new(setup),
+            nodes: NodeStates::new(setup),
             held: BTreeMap::new(),
             last_method: None,
             watches_brokers: false,
@@ -128,7 +128,7 @@ impl Exec {
         &mut self,
         id: JobId,
         cx: &mut Context<Self>,
-        action: impl FnOnce(&mut Job, &mut JobContext) -> T,
+        action: impl FnOnce(&mut ExecJob, &mut JobContext) -> T,
     ) -> Option<T> {
         let job = self.jobs.get_mut(&id)?;
         let mut ctx = JobContext { cx, settings: &self.settings, nodes: &self.nodes, outbox: &mut self.outbox };
@@ -147,7 +147,7 @@ impl Exec {
         &mut self,
         id: AttemptId,
         cx: &mut Context<Self>,
-        action: impl FnOnce(&mut Job, &mut JobContext) -> T,
+        action: impl FnOnce(&mut ExecJob, &mut JobContext) -> T,
     ) -> Option<T> {
         if self.jobs.get(&id.job)?.id != id {
             return None;
@@ -155,23 +155,23 @@ impl Exec {
         self.with_job(id.job, cx, action)
     }
 
-    fn job_ids(&self, wanted: impl Fn(&Job) -> bool) -> Vec<JobId> {
+    fn job_ids(&self, wanted: impl Fn(&ExecJob) -> bool) -> Vec<JobId> {
         self.jobs.values().filter(|job| wanted(job)).map(|job| job.id.job).collect()
     }
 
     fn on_notices(&mut self, notices: Vec<Notice>, cx: &mut Context<Self>) {
         for Notice { step, news } in notices {
-            if let News::Here { rank, incarnation, attempts } = news {
+            if let StepEvent::Here { rank, incarnation, attempts } = news {
                 self.nodes.arrive(rank, incarnation, attempts);
                 continue;
             }
             self.welcome(cx);
-            if let News::Gone { ranks, is_starting } = &news {
+            if let StepEvent::Gone { ranks, is_starting } = &news {
                 self.on_ranks_gone(ranks, *is_starting, cx);
                 continue;
             }
             self.with_attempt(step.attempt, cx, |job, ctx| {
-                if matches!(job.stage, Stage::Running) {
+                if matches!(job.stage, ExecStage::Running) {
                     job.on_notice(step, news, ctx);
                 }
             });
@@ -227,21 +227,21 @@ impl Service for Exec {
         terminal::methods(methods);
     }
 
-    fn start(&mut self, cx: &mut Context<Self>) -> Step {
+    fn start(&mut self, cx: &mut Context<Self>) -> PhaseStatus {
         self.take_over(cx);
         self.await_quorum(cx);
-        Step::Later
+        PhaseStatus::Later
     }
 
-    fn quiesce(&mut self, cx: &mut Context<Self>) -> Step {
+    fn quiesce(&mut self, cx: &mut Context<Self>) -> PhaseStatus {
         self.nodes.ending_since = Some(cx.now());
         self.review_deadlines(cx);
-        Step::Done
+        PhaseStatus::Done
     }
 
-    fn stop(&mut self, cx: &mut Context<Self>) -> Step {
+    fn stop(&mut self, cx: &mut Context<Self>) -> PhaseStatus {
         self.hand_over(cx);
-        Step::Later
+        PhaseStatus::Later
     }
 
     fn flush(&mut self, cx: &mut Context<Self>) {
@@ -265,7 +265,7 @@ impl Service for Exec {
     }
 
     fn reconfigure(&mut self, config: &Config, cx: &mut Context<Self>) {
-        if let Ok(settings) = Settings::read(config) {
+        if let Ok(settings) = ExecSettings::read(config) {
             self.settings = settings;
             self.review_deadlines(cx);
         }
@@ -278,7 +278,7 @@ impl Service for Exec {
     }
 
     fn stats(&self) -> Json {
-        let describe = |job: &Job| {
+        let describe = |job: &ExecJob| {
             let (active, away) = (job.busy_ranks(), job.resume.away());
             serde_json::json!({"active_ranks": active, "absent_ranks": away, "ending": job.ended_by.is_some()})
         };

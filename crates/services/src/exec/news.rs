@@ -7,14 +7,14 @@ use std::mem;
 use ferroflux_format::{Idset, Rank, Timestamp};
 use ferroflux_job::{Exception, Usage, WaitStatus};
 use ferroflux_service::Caller;
-use ferroflux_wire::proto::exec::{GetUsage, ListTasks, LiveUsage, Progress, Stdin, TaskList};
-use ferroflux_wire::proto::shell::{Action, Blame, Loss, News, Outline, Phase, Series, StepId};
+use ferroflux_wire::proto::exec::{ExecProgress, GetUsage, ListTasks, LiveUsage, Stdin, TaskList};
+use ferroflux_wire::proto::shell::{Action, Blame, Loss, Series, StepEvent, StepId, StepInfo, StepPhase};
 use ferroflux_wire::{Empty, Errno};
 
 use super::added::INPUT_QUERY;
 use super::context::JobContext;
 use super::durable::Cause;
-use super::job::{EXEC, Job};
+use super::job::{EXEC, ExecJob};
 use super::pmi;
 use super::queries::ListedTasks;
 use super::record::CreditRequest;
@@ -33,16 +33,18 @@ pub(super) enum Query {
     FilesClosed,
 }
 
-impl Job {
-    pub(super) fn on_notice(&mut self, step: StepId, news: News, ctx: &mut JobContext) {
+impl ExecJob {
+    pub(super) fn on_notice(&mut self, step: StepId, news: StepEvent, ctx: &mut JobContext) {
         match news {
-            News::Reached(Phase::Answer(number), tally) if number != INPUT_QUERY => {
-                self.queries.on_answer(step, number, tally)
+            StepEvent::Reached(StepPhase::Answer(number), contribution) if number != INPUT_QUERY => {
+                self.queries.on_answer(step, number, contribution)
             }
-            News::Lost { ranks, cause } if step.is_main() || cause == Loss::Node => self.on_loss(&ranks, &cause, ctx),
+            StepEvent::Lost { ranks, cause } if step.is_main() || cause == Loss::Node => {
+                self.on_loss(&ranks, &cause, ctx)
+            }
             news if step.is_main() => self.on_main_news(news, ctx),
             news => {
-                if let News::Lost { ranks, .. } = &news {
+                if let StepEvent::Lost { ranks, .. } = &news {
                     self.queries.excuse(ranks, |query| matches!(query, Query::Usage(..)));
                 }
                 if let Some(usage) = self.added.on_news(step, news, ctx) {
@@ -53,37 +55,37 @@ impl Job {
         }
     }
 
-    fn on_main_news(&mut self, news: News, ctx: &mut JobContext) {
+    fn on_main_news(&mut self, news: StepEvent, ctx: &mut JobContext) {
         let step = self.step();
         match news {
-            News::Opened(outline) => self.on_opened(*outline, ctx),
-            News::Reached(Phase::Started, tally) => {
-                self.pmi.excuse(step, &self.tasks.ranks, &tally.idle, ctx.outbox);
-                self.tasks.on_started(&tally, &mut self.record, ctx.wall_time());
+            StepEvent::Opened(outline) => self.on_opened(*outline, ctx),
+            StepEvent::Reached(StepPhase::Started, contribution) => {
+                self.pmi.excuse(step, &self.tasks.ranks, &contribution.idle, ctx.outbox);
+                self.tasks.on_started(&contribution, &mut self.record, ctx.wall_time());
                 if self.tasks.logged.start {
                     self.resume.launch = None;
                 }
             }
-            News::Reached(Phase::Barrier, tally) => {
-                if let Err(note) = self.pmi.enter(step, &self.tasks.ranks, tally, ctx.outbox) {
+            StepEvent::Reached(StepPhase::Barrier, contribution) => {
+                if let Err(note) = self.pmi.enter(step, &self.tasks.ranks, contribution, ctx.outbox) {
                     self.on_failure(note, 1, Blame::Job, ctx);
                 }
             }
-            News::Reached(Phase::Finished, tally) => {
-                let status = self.tasks.on_finished(tally, &self.resources, &mut self.record, ctx.wall_time());
+            StepEvent::Reached(StepPhase::Finished, contribution) => {
+                let status = self.tasks.on_finished(contribution, &self.resources, &mut self.record, ctx.wall_time());
                 self.durable.worsen_status(status);
             }
-            News::Output(piece) => {
+            StepEvent::Output(piece) => {
                 let (_, output, mut logs) = self.stdio(ctx);
                 output.write(piece, &mut logs, ctx.outbox);
             }
-            News::Redirect { stream, tasks, path } => self.stdio(ctx).2.redirect_output(stream, &tasks, &path),
-            News::WantCredit(rank) => self.on_want_credit(rank, ctx),
-            News::Log { rank, level, message } => {
+            StepEvent::Redirect { stream, tasks, path } => self.stdio(ctx).2.redirect_output(stream, &tasks, &path),
+            StepEvent::WantCredit(rank) => self.on_want_credit(rank, ctx),
+            StepEvent::Log { rank, level, message } => {
                 let shell = self.tasks.ranks.position(rank.0).unwrap_or(0);
                 self.stdio(ctx).2.message(shell, level, &message);
             }
-            News::Exited { task, local_id } => {
+            StepEvent::Exited { task, local_id } => {
                 let (now, wall_time) = (ctx.now(), ctx.wall_time());
                 if let Some(exception) =
                     self.tasks.on_exited(task, local_id, &self.resources, &mut self.record, now, wall_time)
@@ -91,38 +93,41 @@ impl Job {
                     self.raise(exception, ctx);
                 }
             }
-            News::Failed { note, exit_code, blame } => self.on_failure(note, exit_code, blame, ctx),
-            News::Name { rank, local_id, request } => {
+            StepEvent::Failed { note, exit_code, blame } => self.on_failure(note, exit_code, blame, ctx),
+            StepEvent::Name { rank, local_id, request } => {
                 let result = pmi::serve_name(&mut self.durable, &request, true);
                 ctx.outbox.send(step, Idset::single(rank.0), Action::Named { local_id, result });
             }
-            News::Numbered(rank, number, news) => self.on_numbered_news(rank, number, *news, ctx),
-            News::Replaying(rank, round) => self.resume.begin_replay(rank, round),
-            News::Resumed(rank, round) => self.resume.end_replay(rank, round),
-            News::Spooling(rank) => _ = self.resume.spooling.insert(rank.0),
-            News::Warned => self.tasks.was_warned = true,
-            News::Expired => self.time_out(ctx),
-            News::Unfinalized(task) => self.tasks.on_unfinalized(task, &self.resources, ctx.now()),
-            News::LaunchWaits(rank, is_waiting) => self.tasks.set_launch_waits(rank, is_waiting, ctx.now()),
-            News::Reached(Phase::Answer(_), _) | News::Lost { .. } | News::Here { .. } | News::Gone { .. } => {}
-            News::Unknown => {}
+            StepEvent::Numbered(rank, number, news) => self.on_numbered_news(rank, number, *news, ctx),
+            StepEvent::Replaying(rank, round) => self.resume.begin_replay(rank, round),
+            StepEvent::Resumed(rank, round) => self.resume.end_replay(rank, round),
+            StepEvent::Spooling(rank) => _ = self.resume.spooling.insert(rank.0),
+            StepEvent::Warned => self.tasks.was_warned = true,
+            StepEvent::Expired => self.time_out(ctx),
+            StepEvent::Unfinalized(task) => self.tasks.on_unfinalized(task, &self.resources, ctx.now()),
+            StepEvent::LaunchWaits(rank, is_waiting) => self.tasks.set_launch_waits(rank, is_waiting, ctx.now()),
+            StepEvent::Reached(StepPhase::Answer(_), _)
+            | StepEvent::Lost { .. }
+            | StepEvent::Here { .. }
+            | StepEvent::Gone { .. } => {}
+            StepEvent::Unknown => {}
         }
     }
 
     /// Takes news that may have been taken before.
-    fn on_numbered_news(&mut self, rank: Rank, number: u64, news: News, ctx: &mut JobContext) {
+    fn on_numbered_news(&mut self, rank: Rank, number: u64, news: StepEvent, ctx: &mut JobContext) {
         if self.resume.will_repeat(rank) {
             return;
         }
         match news {
             // Only the host that writes the file knows whether it has had this piece.
-            News::Output(output) if self.output.is_shared_file(output.stream) => {
+            StepEvent::Output(output) if self.output.is_shared_file(output.stream) => {
                 self.durable.hear(rank, number);
                 let write = Action::Once(Series::Output(rank), number, Box::new(Action::Write(output)));
                 ctx.outbox.send(self.step(), self.output.leader(), write);
             }
             // A request that was served before may still lack its answer.
-            News::Name { local_id, request, .. } => {
+            StepEvent::Name { local_id, request, .. } => {
                 let is_new = self.durable.hear(rank, number);
                 let result = pmi::serve_name(&mut self.durable, &request, is_new);
                 let answer = Action::Once(Series::Name(local_id), number, Box::new(Action::Named { local_id, result }));
@@ -136,7 +141,7 @@ impl Job {
         }
     }
 
-    fn on_opened(&mut self, outline: Outline, ctx: &mut JobContext) {
+    fn on_opened(&mut self, outline: StepInfo, ctx: &mut JobContext) {
         if self.tasks.outline.is_some() {
             return;
         }
@@ -283,7 +288,7 @@ impl Job {
         }
         self.advance_termination(ctx);
         if let Some(raised) = self.tasks.take_settled_fault() {
-            self.manager.send(Progress::Exception(raised.clone()), ctx.cx);
+            self.manager.send(ExecProgress::Exception(raised.clone()), ctx.cx);
             self.save_cause(Cause { raised, no_rerun: None });
         }
         // A host that has finished may still have to repeat output for the shared files.

@@ -14,9 +14,9 @@ use ferroflux_wire::proto::kvs::ReadMany;
 use ferroflux_wire::proto::shell::{Action, Incarnation, StepId};
 
 use super::durable::{self, Durable};
-use super::job::Stage;
+use super::job::ExecStage;
 use super::resume::Absence;
-use super::{Exec, Settings, lease};
+use super::{Exec, ExecSettings, lease};
 
 /// The default of `exec.node-timeout` where a broker can come back.
 const NODE_TIMEOUT: Duration = Duration::from_secs(300);
@@ -44,15 +44,15 @@ impl NodeTimeout {
     }
 
     pub fn configured(self, config: &Config) -> Duration {
-        self.under(&Settings::read(config).unwrap_or_default())
+        self.under(&ExecSettings::read(config).unwrap_or_default())
     }
 
-    fn under(self, settings: &Settings) -> Duration {
+    fn under(self, settings: &ExecSettings) -> Duration {
         self.default.map_or(Duration::ZERO, |default| settings.node_timeout.map_or(default, |timeout| timeout.0))
     }
 }
 
-pub(super) struct Nodes {
+pub(super) struct NodeStates {
     /// Whether jobs outlive brokers. If not, the rest is not used.
     pub is_resumable: bool,
     node_timeout: NodeTimeout,
@@ -69,9 +69,9 @@ pub(super) struct Nodes {
     pub keeps_jobs: bool,
 }
 
-impl Nodes {
-    pub fn new(setup: &Setup) -> Nodes {
-        Nodes {
+impl NodeStates {
+    pub fn new(setup: &Setup) -> NodeStates {
+        NodeStates {
             is_resumable: setup.attributes.contains_key(RESUMABLE),
             node_timeout: NodeTimeout::new(setup),
             size: setup.tree.size(),
@@ -120,12 +120,12 @@ impl Nodes {
     }
 
     /// How long a node may be away.
-    pub fn timeout(&self, settings: &Settings) -> Duration {
+    pub fn timeout(&self, settings: &ExecSettings) -> Duration {
         self.node_timeout.under(settings)
     }
 
     /// When absent ranks are given up, by a job whose tasks have `lease`.
-    pub fn deadline(&self, absence: &Absence, lease: Option<Duration>, settings: &Settings) -> Option<Timestamp> {
+    pub fn deadline(&self, absence: &Absence, lease: Option<Duration>, settings: &ExecSettings) -> Option<Timestamp> {
         let (since, timeout) = (absence.since, self.timeout(settings));
         let mut deadline = match self.running_since {
             _ if !absence.is_starting => since + timeout,
@@ -221,7 +221,7 @@ impl Exec {
 
     /// Whether an attempt will itself tell its hosts when to forget it.
     fn is_following(&self, id: AttemptId) -> bool {
-        let is_open = |stage: &Stage| !matches!(stage, Stage::Released);
+        let is_open = |stage: &ExecStage| !matches!(stage, ExecStage::Released);
         self.jobs.get(&id.job).is_some_and(|job| job.id == id && is_open(&job.stage))
     }
 }

@@ -5,42 +5,51 @@ use std::collections::BTreeMap;
 
 use bytes::Bytes;
 use ferroflux_format::Idset;
-use ferroflux_pmi::{Code, NameRequest, Request};
-use ferroflux_wire::proto::shell::{Action, Series, StepId, Tally};
+use ferroflux_pmi::{Code, NameRequest, PmiRequest};
+use ferroflux_wire::proto::shell::{Action, Contribution, Series, StepId};
 use serde::{Deserialize, Serialize};
 
-use super::context::Outbox;
+use super::context::OrderOutbox;
 use super::durable::Durable;
 
 /// The barriers of one step.
 #[derive(Default, Serialize, Deserialize)]
-pub(super) struct Pmi {
+pub(super) struct PmiState {
     /// The ranks that run no task, and so enter no barrier.
     idle: Idset,
     /// The entries into each open barrier. There can be two, since after a restart the hosts repeat their last two.
-    barriers: BTreeMap<u64, Tally>,
+    barriers: BTreeMap<u64, Contribution>,
     /// The last barrier that has ended, with its data, for a node that was away then.
     last: Option<(u64, Bytes)>,
     /// The size of the data of all barriers that have ended.
     sent_bytes: u64,
 }
 
-impl Pmi {
+impl PmiState {
     /// Takes the entry of some ranks into a barrier of a step that runs on `ranks`. An error is fatal to the step.
-    pub fn enter(&mut self, step: StepId, ranks: &Idset, tally: Tally, outbox: &mut Outbox) -> Result<(), String> {
-        let number = tally.barrier;
+    pub fn enter(
+        &mut self,
+        step: StepId,
+        ranks: &Idset,
+        contribution: Contribution,
+        outbox: &mut OrderOutbox,
+    ) -> Result<(), String> {
+        let number = contribution.barrier;
         match &self.last {
-            Some((last, data)) if number == *last => outbox.send(step, tally.ranks, leave(number, data.clone())),
+            Some((last, data)) if number == *last => outbox.send(step, contribution.ranks, leave(number, data.clone())),
             Some((last, _)) if number < *last => {}
             _ => {
                 let gathered = self.barriers.entry(number).or_default();
                 // A host that is resumed repeats its entry.
-                if !tally.ranks.is_subset(&gathered.ranks) {
-                    gathered.merge(tally);
+                if !contribution.ranks.is_subset(&gathered.ranks) {
+                    gathered.merge(contribution);
                 }
-                if gathered.data_size > Tally::MAX_DATA_SIZE.saturating_sub(self.sent_bytes) {
+                if gathered.data_size > Contribution::MAX_DATA_SIZE.saturating_sub(self.sent_bytes) {
                     self.barriers.remove(&number);
-                    return Err(format!("the tasks have put over {} MiB through PMI", Tally::MAX_DATA_SIZE >> 20));
+                    return Err(format!(
+                        "the tasks have put over {} MiB through PMI",
+                        Contribution::MAX_DATA_SIZE >> 20
+                    ));
                 }
                 self.end_full_barriers(step, ranks, outbox);
             }
@@ -54,15 +63,17 @@ impl Pmi {
     }
 
     /// Stops waiting for ranks that run no task.
-    pub fn excuse(&mut self, step: StepId, ranks: &Idset, idle: &Idset, outbox: &mut Outbox) {
+    pub fn excuse(&mut self, step: StepId, ranks: &Idset, idle: &Idset, outbox: &mut OrderOutbox) {
         self.idle.insert_all(idle);
         self.end_full_barriers(step, ranks, outbox);
     }
 
-    fn end_full_barriers(&mut self, step: StepId, ranks: &Idset, outbox: &mut Outbox) {
-        let is_full = |tally: &Tally| ranks.difference(&self.idle).is_subset(&tally.ranks);
-        while let Some(number) = self.barriers.iter().find(|(_, tally)| is_full(tally)).map(|(number, _)| *number) {
-            let Tally { ranks, data, data_size, .. } = self.barriers.remove(&number).unwrap_or_default();
+    fn end_full_barriers(&mut self, step: StepId, ranks: &Idset, outbox: &mut OrderOutbox) {
+        let is_full = |contribution: &Contribution| ranks.difference(&self.idle).is_subset(&contribution.ranks);
+        while let Some(number) =
+            self.barriers.iter().find(|(_, contribution)| is_full(contribution)).map(|(number, _)| *number)
+        {
+            let Contribution { ranks, data, data_size, .. } = self.barriers.remove(&number).unwrap_or_default();
             let data = data.freeze();
             self.sent_bytes += data_size;
             self.barriers.retain(|other, _| *other > number);
@@ -80,8 +91,8 @@ fn leave(number: u64, data: Bytes) -> Action {
 
 /// Reads a line of the wire protocol that publishes, unpublishes or looks up a name.
 pub(super) fn parse_name_request(line: &str) -> Result<NameRequest, i32> {
-    match Request::parse(line) {
-        Ok(Request::Name(request)) => Ok(request),
+    match PmiRequest::parse(line) {
+        Ok(PmiRequest::Name(request)) => Ok(request),
         _ => Err(Code::FAIL.0),
     }
 }
@@ -108,11 +119,11 @@ mod tests {
     #[test]
     fn a_barrier_takes_each_rank_once_and_ends_again_for_one_that_missed_its_end() {
         let (step, ranks) = (StepId::main(AttemptId::first(JobId(1))), Idset::below(3));
-        let (mut pmi, mut outbox) = (Pmi::default(), Outbox::default());
+        let (mut pmi, mut outbox) = (PmiState::default(), OrderOutbox::default());
         pmi.excuse(step, &ranks, &Idset::single(2), &mut outbox);
         for (rank, data) in [(0, "a"), (0, "a"), (1, "b"), (1, "b")] {
-            let tally = Tally { barrier: 1, data: data.into(), ..Tally::of(Rank(rank)) };
-            pmi.enter(step, &ranks, tally, &mut outbox).unwrap();
+            let contribution = Contribution { barrier: 1, data: data.into(), ..Contribution::of(Rank(rank)) };
+            pmi.enter(step, &ranks, contribution, &mut outbox).unwrap();
         }
         assert!(!pmi.is_in_barrier());
         assert_eq!(outbox.0.iter().map(|order| order.ranks.to_string()).collect::<Vec<_>>(), ["0-1", "1"]);

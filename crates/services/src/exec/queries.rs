@@ -4,10 +4,10 @@
 use std::collections::BTreeMap;
 
 use ferroflux_format::Idset;
-use ferroflux_wire::proto::shell::{Action, StepId, Tally, Task};
+use ferroflux_wire::proto::shell::{Action, Contribution, StartedTask, StepId};
 use serde::{Deserialize, Serialize};
 
-use super::context::Outbox;
+use super::context::OrderOutbox;
 
 /// The open queries of one job, by number. A reload keeps only the last number, so that late answers match nothing.
 #[derive(Serialize, Deserialize)]
@@ -19,7 +19,7 @@ pub(super) struct Queries<P> {
 }
 
 /// The tasks that hosts have listed in their answers, by step and task rank.
-pub(super) type ListedTasks = BTreeMap<(StepId, u32), Task>;
+pub(super) type ListedTasks = BTreeMap<(StepId, u32), StartedTask>;
 
 struct OpenQuery<P> {
     purpose: P,
@@ -37,7 +37,7 @@ impl<P> Default for Queries<P> {
 
 impl<P> Queries<P> {
     /// Sends `action` to some ranks of some steps. With no ranks the query is complete at once.
-    pub fn ask(&mut self, mut targets: Vec<(StepId, Idset)>, action: Action, purpose: P, outbox: &mut Outbox) {
+    pub fn ask(&mut self, mut targets: Vec<(StepId, Idset)>, action: Action, purpose: P, outbox: &mut OrderOutbox) {
         self.last = self.last.checked_add(1).unwrap_or(1);
         targets.retain(|(_, ranks)| !ranks.is_empty());
         for (step, ranks) in &targets {
@@ -46,11 +46,11 @@ impl<P> Queries<P> {
         self.open.insert(self.last, OpenQuery { purpose, action, waiting: targets, listed: ListedTasks::new() });
     }
 
-    pub fn on_answer(&mut self, step: StepId, number: u32, tally: Tally) {
+    pub fn on_answer(&mut self, step: StepId, number: u32, contribution: Contribution) {
         let Some(query) = self.open.get_mut(&number) else { return };
         if let Some((_, waiting)) = query.waiting.iter_mut().find(|(asked, _)| *asked == step) {
-            waiting.remove_all(&tally.ranks);
-            query.listed.extend(tally.tasks.into_iter().map(|task| ((step, task.rank), task)));
+            waiting.remove_all(&contribution.ranks);
+            query.listed.extend(contribution.tasks.into_iter().map(|task| ((step, task.rank), task)));
         }
     }
 
@@ -64,7 +64,7 @@ impl<P> Queries<P> {
     }
 
     /// Asks again some ranks that have been away.
-    pub fn repeat(&self, ranks: &Idset, outbox: &mut Outbox) {
+    pub fn repeat(&self, ranks: &Idset, outbox: &mut OrderOutbox) {
         for (&number, query) in &self.open {
             for (step, waiting) in query.waiting.iter().filter(|(_, waiting)| !waiting.is_disjoint(ranks)) {
                 outbox.ask(*step, waiting.intersection(ranks), number, query.action.clone());
@@ -95,17 +95,17 @@ mod tests {
     #[test]
     fn a_query_is_complete_when_each_rank_has_answered_or_been_excused() {
         let step = StepId::main(AttemptId::first(JobId(1)));
-        let (mut queries, mut outbox) = (Queries::default(), Outbox::default());
+        let (mut queries, mut outbox) = (Queries::default(), OrderOutbox::default());
         queries.ask(vec![(step, Idset::below(3))], Action::Flush, "flush", &mut outbox);
-        queries.on_answer(step, 1, Tally::of(Rank(0)));
-        queries.on_answer(StepId { number: 1, ..step }, 1, Tally::of(Rank(1)));
+        queries.on_answer(step, 1, Contribution::of(Rank(0)));
+        queries.on_answer(StepId { number: 1, ..step }, 1, Contribution::of(Rank(1)));
         queries.excuse(&Idset::single(2), |_| true);
         assert!(queries.pop_complete().is_none());
 
         queries.repeat(&Idset::below(3), &mut outbox);
         let sent: Vec<_> = outbox.0.iter().map(|order| (order.ranks.to_string(), order.query)).collect();
         assert_eq!(sent, [("0-2".to_owned(), Some(1)), ("1".to_owned(), Some(1))]);
-        queries.on_answer(step, 1, Tally::of(Rank(1)));
+        queries.on_answer(step, 1, Contribution::of(Rank(1)));
         assert_eq!(queries.pop_complete().unwrap().0, "flush");
         assert!(queries.pop_complete().is_none());
     }

@@ -21,7 +21,7 @@ pub(super) const INPUT_LOG: &str = "input";
 
 /// The unwritten part of a job's record.
 #[derive(Default, Serialize, Deserialize)]
-pub(super) struct Record {
+pub(super) struct PendingRecord {
     /// A mock job has no process that could use a namespace, and writes straight to its directory.
     has_namespace: bool,
     /// Some output could not be stored. None is recorded after that, so that what is stored has no gap.
@@ -31,7 +31,7 @@ pub(super) struct Record {
     #[serde(skip)]
     logs: [Vec<u8>; 3],
     #[serde(skip)]
-    next: Transaction,
+    next: RecordTransaction,
     /// Whether the job was canceled. Its end then does not wait for a full disk.
     pub is_canceled: bool,
     /// Whether a transaction is under way, or waits to be tried again.
@@ -40,7 +40,7 @@ pub(super) struct Record {
 }
 
 #[derive(Clone, Copy)]
-pub(super) enum Log {
+pub(super) enum GuestLog {
     Events,
     Output,
     Input,
@@ -48,49 +48,51 @@ pub(super) enum Log {
 
 const LOG_KEYS: [&str; 3] = [EVENTLOG, "output", INPUT_LOG];
 
-impl Log {
+impl GuestLog {
     /// The log that a key of a job's namespace is, if any.
-    fn at(key: &Key) -> Option<Log> {
-        [Log::Events, Log::Output, Log::Input].into_iter().find(|&log| key.path == LOG_KEYS[log as usize])
+    fn at(key: &Key) -> Option<GuestLog> {
+        [GuestLog::Events, GuestLog::Output, GuestLog::Input]
+            .into_iter()
+            .find(|&log| key.path == LOG_KEYS[log as usize])
     }
 }
 
 /// Whether events of this name are kept when a job's output is cut. There are only a few of them, whatever a job does.
-fn is_essential(log: Log, name: &str) -> bool {
+fn is_essential(log: GuestLog, name: &str) -> bool {
     match log {
         // The output of a job shell from outside is in the execution eventlog, as `log` events.
-        Log::Events => name != "log",
-        Log::Output | Log::Input => name == "header",
+        GuestLog::Events => name != "log",
+        GuestLog::Output | GuestLog::Input => name == "header",
     }
 }
 
 /// The event on a line of a log, if a cut drops it.
-fn droppable(log: Log, line: &[u8]) -> Option<RawEntry<'_>> {
+fn droppable(log: GuestLog, line: &[u8]) -> Option<RawEntry<'_>> {
     #[derive(Deserialize)]
     struct Ending {
         eof: bool,
     }
 
     let entry = RawEntry::parse(line).ok()?;
-    let is_end_of_output = matches!(log, Log::Output) && entry.context_as().is_ok_and(|Ending { eof }| eof);
+    let is_end_of_output = matches!(log, GuestLog::Output) && entry.context_as().is_ok_and(|Ending { eof }| eof);
     (!is_end_of_output && !is_essential(log, &entry.name)).then_some(entry)
 }
 
 /// Changes to the KVS, with the hosts and the progress that wait for them.
 #[derive(Default)]
-pub(super) struct Transaction {
+pub(super) struct RecordTransaction {
     pub ops: Vec<Op>,
     /// The hosts that get credit.
     pub credit_requests: Vec<CreditRequest>,
     pub milestone: Option<Milestone>,
 }
 
-impl Transaction {
+impl RecordTransaction {
     /// Whether it holds any of the job's output.
     pub fn has_output(&self) -> bool {
         self.ops.iter().any(|op| {
             let Op::Append(key, lines) = op else { return false };
-            let Some(log @ (Log::Events | Log::Output)) = Log::at(key) else { return false };
+            let Some(log @ (GuestLog::Events | GuestLog::Output)) = GuestLog::at(key) else { return false };
             eventlog::lines(&lines.to_bytes()).any(|line| droppable(log, line).is_some())
         })
     }
@@ -111,7 +113,7 @@ pub(super) enum Milestone {
     Closed,
 }
 
-impl Record {
+impl PendingRecord {
     /// Gives the job its namespace, unless it has it.
     pub fn create_namespace(&mut self, job: JobId, owner: UserId) {
         self.has_namespace = true;
@@ -148,17 +150,17 @@ impl Record {
 
     /// Adds to the execution eventlog.
     pub fn event(&mut self, now: Timestamp, name: &str, context: &impl Serialize) {
-        self.append(Log::Events, now, name, context);
+        self.append(GuestLog::Events, now, name, context);
     }
 
     /// The buffer to which `data` events of a log are added, unless the output has been cut.
-    pub fn data_buffer(&mut self, log: Log) -> Option<&mut Vec<u8>> {
+    pub fn data_buffer(&mut self, log: GuestLog) -> Option<&mut Vec<u8>> {
         (!self.is_cut).then_some(&mut self.logs[log as usize])
     }
 
-    pub fn append(&mut self, log: Log, now: Timestamp, name: &str, context: &impl Serialize) {
+    pub fn append(&mut self, log: GuestLog, now: Timestamp, name: &str, context: &impl Serialize) {
         // Data goes through `data_buffer`, so a `data` event here is the end of a stream.
-        let is_end_of_output = matches!(log, Log::Output) && name == "data";
+        let is_end_of_output = matches!(log, GuestLog::Output) && name == "data";
         if !self.is_cut || is_end_of_output || is_essential(log, name) {
             eventlog::append(&mut self.logs[log as usize], now, name, context);
         }
@@ -170,7 +172,7 @@ impl Record {
 
     /// The eventlog goes last, since readers take its events to mean that the other logs exist.
     fn gather_logs(&mut self, job: JobId) {
-        for log in [Log::Input, Log::Output, Log::Events] {
+        for log in [GuestLog::Input, GuestLog::Output, GuestLog::Events] {
             let lines = mem::take(&mut self.logs[log as usize]);
             if !lines.is_empty() {
                 self.next.ops.push(Op::append(self.key(job, LOG_KEYS[log as usize]), lines));
@@ -183,7 +185,7 @@ impl Record {
     }
 
     /// Takes the next transaction, unless there is nothing to write or the last one is still under way.
-    pub fn take(&mut self, job: JobId) -> Option<Transaction> {
+    pub fn take(&mut self, job: JobId) -> Option<RecordTransaction> {
         if self.is_writing || !self.is_dirty() {
             return None;
         }
@@ -194,7 +196,7 @@ impl Record {
 
     /// Drops the output and input that are not stored yet, from a transaction that was refused and from all that would
     /// follow it. If any output is lost, a message that begins with `why` takes its place.
-    pub fn cut(&mut self, job: JobId, refused: &mut Transaction, why: &str) {
+    pub fn cut(&mut self, job: JobId, refused: &mut RecordTransaction, why: &str) {
         self.has_dropped_writes = true;
         if self.is_cut {
             return;
@@ -202,12 +204,12 @@ impl Record {
         self.gather_logs(job);
         for op in refused.ops.iter_mut().chain(&mut self.next.ops) {
             let Op::Append(key, lines) = op else { continue };
-            let Some(log) = Log::at(key) else { continue };
+            let Some(log) = GuestLog::at(key) else { continue };
             let mut kept = Vec::new();
             for line in eventlog::lines(&lines.to_bytes()) {
                 match droppable(log, line) {
                     None => kept.extend_from_slice(line),
-                    Some(entry) if !self.is_cut && !matches!(log, Log::Input) => {
+                    Some(entry) if !self.is_cut && !matches!(log, GuestLog::Input) => {
                         self.is_cut = true;
                         let message = format!("{why}; the rest of the output is lost");
                         let context = json!({"rank": 0, "level": Level::Error as u8, "message": message});
@@ -221,7 +223,7 @@ impl Record {
     }
 
     /// Puts a transaction that has failed, and has no milestone, at the front of the next one.
-    pub fn put_back(&mut self, failed: Transaction) {
+    pub fn put_back(&mut self, failed: RecordTransaction) {
         self.is_writing = false;
         self.next.ops.splice(..0, failed.ops);
         self.next.credit_requests.splice(..0, failed.credit_requests);

@@ -6,8 +6,8 @@ use ferroflux_job::WaitStatus;
 use ferroflux_service::{Access, Caller, Context, Methods, Service};
 use ferroflux_wire::proto::broker::GroupGet;
 use ferroflux_wire::proto::exec::{
-    CriticalRanks, Expiration, GetUsage, Kill, ListTasks, Reshape, Resize, RunTasks, ShellStdin, Stdin, StdinOnce,
-    TasksInput, job_of_shell_topic,
+    CriticalRanks, ExecExpiration, ExecKill, GetUsage, ListTasks, Reshape, ResizeTerminal, RunTasks, ShellStdin, Stdin,
+    StdinOnce, TasksInput, job_of_shell_topic,
 };
 use ferroflux_wire::proto::kvs::ReadMany;
 use ferroflux_wire::proto::module::StatsGet;
@@ -15,7 +15,7 @@ use ferroflux_wire::proto::shell::{Action, Loss, StepId};
 use ferroflux_wire::{Empty, Errno, Error, Rpc};
 
 use super::context::JobContext;
-use super::job::{Job, Stage};
+use super::job::{ExecJob, ExecStage};
 use super::news::Query;
 use super::stdio::InputWriter;
 use super::{Exec, durable, not_running};
@@ -35,14 +35,14 @@ const HARMLESS: [i32; 9] = [
 ];
 
 pub(super) fn methods(methods: &mut Methods<Exec>) {
-    methods.answer(Access::Owner, |exec: &mut Exec, Expiration { id, expiration }, caller, cx| {
+    methods.answer(Access::Owner, |exec: &mut Exec, ExecExpiration { id, expiration }, caller, cx| {
         let expiration = unless_zero(expiration);
         exec.for_caller(id, caller, cx, |job, _| {
             job.set_expiration(expiration);
             Ok(Empty)
         })
     });
-    methods.answer(Access::Anyone, |exec: &mut Exec, Kill { id, signum }, caller, cx| {
+    methods.answer(Access::Anyone, |exec: &mut Exec, ExecKill { id, signum }, caller, cx| {
         exec.for_caller(id, caller, cx, |job, ctx| job.take_signal(signum, ctx))
     });
     methods.defer(Access::Owner, Exec::reshape);
@@ -66,7 +66,7 @@ pub(super) fn methods(methods: &mut Methods<Exec>) {
         })
     });
     methods.defer(Access::Anyone, Exec::classic_input);
-    methods.answer(Access::Anyone, |exec: &mut Exec, Resize { id, rows, cols }, caller, cx| {
+    methods.answer(Access::Anyone, |exec: &mut Exec, ResizeTerminal { id, rows, cols }, caller, cx| {
         exec.for_caller(id, caller, cx, |job, ctx| {
             ctx.outbox.send(job.step(), job.tasks.active.clone(), Action::Resize(rows, cols));
             Ok(Empty)
@@ -112,9 +112,9 @@ impl Exec {
         id: JobId,
         caller: &Caller<R>,
         cx: &mut Context<Self>,
-        action: impl FnOnce(&mut Job, &mut JobContext) -> Result<T, Error>,
+        action: impl FnOnce(&mut ExecJob, &mut JobContext) -> Result<T, Error>,
     ) -> Result<T, Error> {
-        let checked = |job: &mut Job, ctx: &mut JobContext| {
+        let checked = |job: &mut ExecJob, ctx: &mut JobContext| {
             check_job_access(caller.cred(), id, job.userid, not_running)?;
             action(job, ctx)
         };
@@ -127,9 +127,10 @@ impl Exec {
         id: JobId,
         caller: &Caller<R>,
         cx: &mut Context<Self>,
-        action: impl FnOnce(&mut Job, &Caller<R>, &mut JobContext) -> Result<(), Error> + 'static,
+        action: impl FnOnce(&mut ExecJob, &Caller<R>, &mut JobContext) -> Result<(), Error> + 'static,
     ) -> Result<(), Error> {
-        let is_known = move |exec: &Exec| exec.jobs.get(&id).is_some_and(|job| !matches!(job.stage, Stage::Reading));
+        let is_known =
+            move |exec: &Exec| exec.jobs.get(&id).is_some_and(|job| !matches!(job.stage, ExecStage::Reading));
         if !self.nodes.is_resumable || is_known(self) {
             return self.for_caller(id, caller, cx, |job, ctx| action(job, caller, ctx));
         }
@@ -170,8 +171,8 @@ impl Exec {
     fn reshape(&mut self, request: Reshape, caller: &Caller<Reshape>, cx: &mut Context<Self>) -> Result<(), Error> {
         self.for_caller(request.id, caller, cx, |job, ctx| {
             match job.stage {
-                Stage::Running => job.reshape(request.resources, caller, ctx)?,
-                Stage::Mock(..) => {
+                ExecStage::Running => job.reshape(request.resources, caller, ctx)?,
+                ExecStage::Mock(..) => {
                     job.resources = request.resources;
                     ctx.cx.reply(caller, Empty);
                 }
@@ -185,8 +186,8 @@ impl Exec {
 
     /// The relays report the loss of nodes that run tasks. That of a node which a job has grown by is found here.
     pub(super) fn watch_grown_jobs(&mut self, cx: &mut Context<Self>) {
-        let grown_by = |job: &Job| match job.stage {
-            Stage::Running => job.tasks.grown.clone(),
+        let grown_by = |job: &ExecJob| match job.stage {
+            ExecStage::Running => job.tasks.grown.clone(),
             _ => Idset::new(),
         };
         if self.nodes.is_resumable || self.watches_brokers || self.jobs.values().all(|job| grown_by(job).is_empty()) {
@@ -206,11 +207,13 @@ impl Exec {
     }
 }
 
-impl Job {
+impl ExecJob {
     fn require_tasks(&self) -> Result<(), Error> {
         match self.stage {
-            Stage::Running => Ok(()),
-            Stage::Mock(..) => Err(Error::not_found(format_args!("job {} is a mock, and has no tasks", self.id.job))),
+            ExecStage::Running => Ok(()),
+            ExecStage::Mock(..) => {
+                Err(Error::not_found(format_args!("job {} is a mock, and has no tasks", self.id.job)))
+            }
             _ => Err(not_running(self.id.job)),
         }
     }
@@ -226,9 +229,9 @@ impl Job {
             return Err(Error::invalid(format_args!("there is no signal {signum}")));
         }
         match self.stage {
-            Stage::Mock(..) if HARMLESS.contains(&signum) => {}
-            Stage::Mock(..) => self.stage = Stage::Mock(ctx.now(), WaitStatus(signum)),
-            Stage::Reading | Stage::Waiting(_) | Stage::Opening(_) => self.early_signals.push(signum),
+            ExecStage::Mock(..) if HARMLESS.contains(&signum) => {}
+            ExecStage::Mock(..) => self.stage = ExecStage::Mock(ctx.now(), WaitStatus(signum)),
+            ExecStage::Reading | ExecStage::Waiting(_) | ExecStage::Opening(_) => self.early_signals.push(signum),
             _ => self.signal(signum, ctx),
         }
         Ok(Empty)

@@ -12,7 +12,7 @@ use ferroflux_format::{Idset, Rank, Timestamp};
 use ferroflux_wire::proto::shell::{Action, Launch, Resume, StepId};
 use serde::{Deserialize, Serialize};
 
-use super::context::Outbox;
+use super::context::OrderOutbox;
 
 /// How many signals are kept for nodes that are away.
 const MAX_MISSED_SIGNALS: usize = 64;
@@ -106,7 +106,7 @@ impl ResumeState {
     }
 
     /// Has the hosts of `ranks` repeat their news. Those in `may_launch` launch the job if they don't know it.
-    pub fn send_resume(&mut self, step: StepId, ranks: &Idset, may_launch: Idset, outbox: &mut Outbox) {
+    pub fn send_resume(&mut self, step: StepId, ranks: &Idset, may_launch: Idset, outbox: &mut OrderOutbox) {
         self.last_round = self.last_round.wrapping_add(1);
         let round = self.last_round;
         self.replays.extend(ranks.ranks().map(|rank| (rank, Replay { round, has_begun: false })));
@@ -122,7 +122,7 @@ impl ResumeState {
         }
     }
 
-    pub fn send_missed_signals(&mut self, step: StepId, ranks: &Idset, outbox: &mut Outbox) {
+    pub fn send_missed_signals(&mut self, step: StepId, ranks: &Idset, outbox: &mut OrderOutbox) {
         for (missed, signum) in &mut self.missed_signals {
             outbox.send(step, missed.intersection(ranks), Action::Signal(*signum));
             missed.remove_all(ranks);
@@ -165,7 +165,7 @@ mod tests {
 
     #[test]
     fn only_the_answer_to_the_last_resume_counts() {
-        let (mut state, mut outbox, rank) = (ResumeState::default(), Outbox::default(), Rank(1));
+        let (mut state, mut outbox, rank) = (ResumeState::default(), OrderOutbox::default(), Rank(1));
         for _ in 0..2 {
             state.send_resume(step(), &Idset::single(1), Idset::new(), &mut outbox);
         }
@@ -181,7 +181,7 @@ mod tests {
 
     #[test]
     fn a_signal_reaches_each_rank_that_was_away_once() {
-        let (mut state, mut outbox) = (ResumeState::default(), Outbox::default());
+        let (mut state, mut outbox) = (ResumeState::default(), OrderOutbox::default());
         state.wait_for(Idset::below(2), Timestamp::ZERO, false);
         state.hold_signal(libc::SIGUSR1);
         for ranks in ["1-2", "0-2", "0-2"] {

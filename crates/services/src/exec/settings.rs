@@ -16,7 +16,7 @@ const LONGEST_KILL_DELAY: Duration = Duration::from_secs(300);
 
 #[derive(Clone, Debug, Deserialize)]
 #[serde(default, deny_unknown_fields, rename_all = "kebab-case")]
-pub(super) struct Settings {
+pub(super) struct ExecSettings {
     pub job_shell: Option<String>,
     pub imp: Option<String>,
     pub cgroup: CgroupSettings,
@@ -39,9 +39,9 @@ pub(super) struct MockSettings {
     pub allow_guests: bool,
 }
 
-impl Default for Settings {
-    fn default() -> Settings {
-        Settings {
+impl Default for ExecSettings {
+    fn default() -> ExecSettings {
+        ExecSettings {
             job_shell: None,
             imp: None,
             cgroup: CgroupSettings::default(),
@@ -61,9 +61,9 @@ fn signal<'de, D: Deserializer<'de>>(deserializer: D) -> Result<i32, D::Error> {
     ferroflux_sys::signal::parse(&String::deserialize(deserializer)?).map_err(serde::de::Error::custom)
 }
 
-impl Settings {
-    pub fn read(config: &Config) -> Result<Settings, Error> {
-        let mut settings: Settings = config.table("exec")?;
+impl ExecSettings {
+    pub fn read(config: &Config) -> Result<ExecSettings, Error> {
+        let mut settings: ExecSettings = config.table("exec")?;
         settings.cgroup.follow_scheduler(config);
         if settings.kill_timeout.0.is_zero() {
             return Err(Error::invalid("configuration: exec.kill-timeout: expected a time above 0"));
@@ -100,7 +100,7 @@ mod tests {
     #[test]
     fn kills_slow_down_and_end() {
         let times = |table: &str| {
-            let settings = Settings::read(&Config::from_text(&format!("[exec]\n{table}")).unwrap()).unwrap();
+            let settings = ExecSettings::read(&Config::from_text(&format!("[exec]\n{table}")).unwrap()).unwrap();
             let mut elapsed = Duration::ZERO;
             let next = |kills| {
                 elapsed += settings.next_kill(kills, elapsed)?;

@@ -16,8 +16,8 @@ use ferroflux_jobspec::Object;
 use ferroflux_jobspec::shell_options::{ExecOptions, MockOptions, MockPhase};
 use ferroflux_resource::ResourceSet;
 use ferroflux_service::{Caller, Context};
-use ferroflux_wire::proto::exec::{Progress, Raised, Start, StartResponse, TaskList};
-use ferroflux_wire::proto::kvs::{Op, ReadMany, Values};
+use ferroflux_wire::proto::exec::{ExecProgress, Raised, Start, StartResponse, TaskList};
+use ferroflux_wire::proto::kvs::{KvsValues, Op, ReadMany};
 use ferroflux_wire::proto::shell::{Action, Launch, StepId};
 use ferroflux_wire::{Errno, Error};
 use serde::Deserialize;
@@ -26,21 +26,21 @@ use serde_json::value::RawValue;
 use super::context::JobContext;
 use super::durable::{self, Cause, Durable};
 use super::earlier::Inheritance;
-use super::job::{Complete, EXEC, Job, Stage};
+use super::job::{Complete, EXEC, ExecJob, ExecStage};
 use super::record::{self, Milestone};
 use super::tasks::Logged;
 use super::{Exec, lease};
 
 /// How a job is run, as its jobspec says.
 #[derive(Clone)]
-pub(super) enum Method {
+pub(super) enum RunMethod {
     /// The built-in shell, or this one.
     Shell(Option<String>),
     Mock(MockOptions, Duration),
 }
 
-impl Method {
-    fn of(jobspec: &RawValue) -> Result<Method, String> {
+impl RunMethod {
+    fn of(jobspec: &RawValue) -> Result<RunMethod, String> {
         #[derive(Deserialize)]
         struct Jobspec {
             attributes: Option<Attributes>,
@@ -59,9 +59,9 @@ impl Method {
         let jobspec: Jobspec = json::parse(jobspec.get().as_bytes()).map_err(|error| format!("jobspec: {error}"))?;
         let system = jobspec.attributes.and_then(|attributes| attributes.system).unwrap_or_default();
         let options = ExecOptions::parse(&system.exec).map_err(|error| error.to_string())?;
-        Ok(options.test.map_or(Method::Shell(options.job_shell), |mock| {
+        Ok(options.test.map_or(RunMethod::Shell(options.job_shell), |mock| {
             let seconds = mock.run_duration.map(|seconds| seconds.0).or(system.duration).unwrap_or(0.0);
-            Method::Mock(mock, duration::saturating(seconds))
+            RunMethod::Mock(mock, duration::saturating(seconds))
         }))
     }
 }
@@ -86,7 +86,7 @@ impl Stored {
         ReadMany { keys }
     }
 
-    fn new(values: Values) -> Stored {
+    fn new(values: KvsValues) -> Stored {
         let mut values = values.values.into_iter();
         let mut next = || values.next().unwrap_or_else(|| Err(Errno::ENOENT.into()));
         Stored { signed: next(), eventlog: next(), cause: next().ok(), task_list: next().ok(), durable: next().ok() }
@@ -107,21 +107,21 @@ impl Exec {
         if self.with_attempt(id, cx, |job, ctx| job.adopt(&request, manager, ctx)).is_some() {
             return Ok(());
         }
-        if let Some(other) = self.jobs.get(&id.job).filter(|job| !matches!(job.stage, Stage::Released)) {
+        if let Some(other) = self.jobs.get(&id.job).filter(|job| !matches!(job.stage, ExecStage::Released)) {
             let exception = Exception::fatal(EXEC, format!("attempt {} of the job is still running", other.id.number));
             for progress in
-                [Progress::Exception(exception.into()), Progress::Release { ranks: "all".into(), last: true }]
+                [ExecProgress::Exception(exception.into()), ExecProgress::Release { ranks: "all".into(), last: true }]
             {
                 cx.reply(manager, StartResponse { id: id.job, attempt: id.number, progress });
             }
             return Ok(());
         }
-        self.jobs.insert(id.job, Box::new(Job::new(&request, manager, self.owner, &self.settings)));
+        self.jobs.insert(id.job, Box::new(ExecJob::new(&request, manager, self.owner, &self.settings)));
         self.started += 1;
         match self.method_of(&request) {
             Err(why) => _ = self.with_attempt(id, cx, |job, ctx| job.refuse(why, ctx)),
             // A mock job has no effects that a second start could repeat, so a new one reads nothing.
-            Ok(Method::Mock(mock, duration)) if !request.reattach => {
+            Ok(RunMethod::Mock(mock, duration)) if !request.reattach => {
                 self.with_attempt(id, cx, |job, ctx| job.start_mock(mock, duration, ctx));
             }
             Ok(method) if id.number.is_first() => self.read_stored(request, method, Ok(Inheritance::default()), cx),
@@ -135,7 +135,7 @@ impl Exec {
     fn read_stored(
         &self,
         request: Start,
-        method: Method,
+        method: RunMethod,
         inheritance: Result<Inheritance, String>,
         cx: &mut Context<Self>,
     ) {
@@ -148,32 +148,34 @@ impl Exec {
         });
     }
 
-    fn method_of(&mut self, request: &Start) -> Result<Method, String> {
+    fn method_of(&mut self, request: &Start) -> Result<RunMethod, String> {
         // Jobs that were submitted together come one after another, with the same jobspec.
         let method = match &self.last_method {
             Some((jobspec, method)) if jobspec.get() == request.jobspec.get() => method.clone(),
-            _ => self.last_method.insert((request.jobspec.clone(), Method::of(&request.jobspec)?)).1.clone(),
+            _ => self.last_method.insert((request.jobspec.clone(), RunMethod::of(&request.jobspec)?)).1.clone(),
         };
         match method {
             _ if request.userid == self.owner => Ok(method),
-            Method::Mock(..) if self.settings.testexec.allow_guests => Ok(method),
-            Method::Mock(..) => Err("only the instance owner may run mock jobs".into()),
-            Method::Shell(Some(_)) => {
+            RunMethod::Mock(..) if self.settings.testexec.allow_guests => Ok(method),
+            RunMethod::Mock(..) => Err("only the instance owner may run mock jobs".into()),
+            RunMethod::Shell(Some(_)) => {
                 Err("a guest chooses a job shell with FLUX_SIGN_SHELL, not in the jobspec".into())
             }
-            Method::Shell(None) if self.settings.imp.is_some() => Ok(method),
-            Method::Shell(None) => Err("this instance can run only the jobs of its owner: exec.imp is not set".into()),
+            RunMethod::Shell(None) if self.settings.imp.is_some() => Ok(method),
+            RunMethod::Shell(None) => {
+                Err("this instance can run only the jobs of its owner: exec.imp is not set".into())
+            }
         }
     }
 }
 
-impl Job {
+impl ExecJob {
     /// Decides whether the attempt starts, goes on, or is over. Only what is stored counts: the flag `reattach` merely
     /// says that the attempt may have started.
     fn decide_start(
         &mut self,
         request: &Start,
-        method: Method,
+        method: RunMethod,
         stored: Stored,
         inheritance: Result<Inheritance, String>,
         ctx: &mut JobContext,
@@ -193,7 +195,7 @@ impl Job {
 
         // Case 1: the key `exec` exists, so the attempt was opened and its end is not stored. It names the hosts, and
         // each of them knows whether it has launched the attempt.
-        if let (Method::Shell(job_shell), Some(durable)) = (&method, &stored.durable) {
+        if let (RunMethod::Shell(job_shell), Some(durable)) = (&method, &stored.durable) {
             let launch = stored.signed.ok().map(|signed| self.new_launch(request, signed, job_shell, has_run, ctx));
             return self.reattach(durable, &stored.eventlog.unwrap_or_default(), launch, ctx);
         }
@@ -208,11 +210,11 @@ impl Job {
 
         // Case 3: there is no eventlog, so no task of this attempt has ever started.
         match (method, stored.signed, inheritance_error) {
-            (Method::Mock(mock, duration), ..) => self.start_mock(mock, duration, ctx),
+            (RunMethod::Mock(mock, duration), ..) => self.start_mock(mock, duration, ctx),
             (_, Err(error), _) => self.refuse(format!("can't read the job's J: {error}"), ctx),
             (_, _, Some(why)) => self.refuse(why, ctx),
-            (Method::Shell(job_shell), Ok(signed), None) => {
-                self.stage = Stage::Waiting(self.new_launch(request, signed, &job_shell, has_run, ctx));
+            (RunMethod::Shell(job_shell), Ok(signed), None) => {
+                self.stage = ExecStage::Waiting(self.new_launch(request, signed, &job_shell, has_run, ctx));
             }
         }
     }
@@ -231,7 +233,7 @@ impl Job {
             return self.close(ctx);
         }
         self.record.event(ctx.wall_time(), "starting", &());
-        self.stage = Stage::Mock(ctx.now() + duration, WaitStatus(mock.wait_status.into()));
+        self.stage = ExecStage::Mock(ctx.now() + duration, WaitStatus(mock.wait_status.into()));
         self.announce_start(ctx);
         if mock.mock_exception == Some(MockPhase::Run) {
             self.raise(Exception::fatal(EXEC, "a mock exception after the start"), ctx);
@@ -270,7 +272,7 @@ impl Job {
 
     /// Begins the record of a job that waits, once all its hosts are known or it has been ended.
     pub(super) fn open(&mut self, ctx: &mut JobContext) {
-        let Stage::Waiting(launch) = &self.stage else { return };
+        let ExecStage::Waiting(launch) = &self.stage else { return };
         let launch = launch.clone();
         self.resume.wait_for(ctx.nodes.absent(self.resources.ranks()), ctx.now(), true);
         if !self.resume.is_in_sync() && self.ended_by.is_none() {
@@ -293,13 +295,13 @@ impl Job {
             self.resume.launch = Some(launch.clone());
         }
         self.record.mark(Milestone::Opened);
-        self.stage = Stage::Opening(launch);
+        self.stage = ExecStage::Opening(launch);
     }
 
     /// Launches the job, whose execution eventlog is now durable.
     pub(super) fn launch(&mut self, ctx: &mut JobContext) {
-        match std::mem::replace(&mut self.stage, Stage::Running) {
-            Stage::Opening(launch) if self.ended_by.is_none() => {
+        match std::mem::replace(&mut self.stage, ExecStage::Running) {
+            ExecStage::Opening(launch) if self.ended_by.is_none() => {
                 let ranks = self.resources.ranks();
                 self.tasks.begin(ranks);
                 self.output.begin(ranks);
@@ -323,7 +325,7 @@ impl Job {
         let job = self.id.job;
         self.record.create_namespace(job, self.userid);
         self.record.event(ctx.wall_time(), "reattach", &());
-        self.manager.send(Progress::Reattached {}, ctx.cx);
+        self.manager.send(ExecProgress::Reattached {}, ctx.cx);
         self.durable = match Durable::parse(saved) {
             Ok(durable) => durable,
             Err(error) => {
@@ -344,7 +346,7 @@ impl Job {
         self.tasks.logged = logged;
         self.resume.launch = launch.filter(|_| !logged.start && ranks == *self.resources.ranks());
         self.resume.reattached_at = Some(ctx.now());
-        self.stage = Stage::Running;
+        self.stage = ExecStage::Running;
         if !self.durable.state.abandoned.is_empty() {
             // The earlier service may have been waiting for this lease.
             self.await_short_lease();
@@ -374,14 +376,14 @@ impl Job {
     }
 
     /// Deals with an attempt that an earlier service started, and neither handed over nor saved.
-    fn recover(&mut self, method: Method, events: &[u8], ctx: &mut JobContext) {
+    fn recover(&mut self, method: RunMethod, events: &[u8], ctx: &mut JobContext) {
         let events: Vec<RawEntry> = eventlog::lines(events).filter_map(|line| RawEntry::parse(line).ok()).collect();
         let find = |name: &str| events.iter().find(|event| event.name == name);
         if find("done").is_some() {
             // The attempt is over, and only the job manager's record of that is missing.
             if let Some(Ok(Complete { status })) = find("complete").map(|event| event.context_as()) {
                 self.durable.state.status = Some(status);
-                self.manager.send(Progress::Reattached {}, ctx.cx);
+                self.manager.send(ExecProgress::Reattached {}, ctx.cx);
             }
             if ctx.nodes.is_resumable {
                 ctx.outbox.send(self.step(), ctx.nodes.present().intersection(self.resources.ranks()), Action::Forget);
@@ -389,13 +391,13 @@ impl Job {
             return self.release(ctx);
         }
         self.record.event(ctx.wall_time(), "reattach", &());
-        self.manager.send(Progress::Reattached {}, ctx.cx);
-        if let Method::Mock(mock, duration) = method {
+        self.manager.send(ExecProgress::Reattached {}, ctx.cx);
+        if let RunMethod::Mock(mock, duration) = method {
             let began = find("starting").map_or(Timestamp::ZERO, |event| event.timestamp);
             self.durable.state.status = Some(WaitStatus::SUCCESS);
             self.stage = match self.ended_by {
-                Some(signum) => Stage::Mock(ctx.now(), WaitStatus(signum)),
-                None => Stage::Mock(began + duration, WaitStatus(mock.wait_status.into())),
+                Some(signum) => ExecStage::Mock(ctx.now(), WaitStatus(signum)),
+                None => ExecStage::Mock(began + duration, WaitStatus(mock.wait_status.into())),
             };
         } else {
             self.record.create_namespace(self.id.job, self.userid);

@@ -8,7 +8,7 @@ use ferroflux_format::eventlog::{self, RawEntry};
 use ferroflux_format::{Idset, JobId};
 use ferroflux_job::attempt_key;
 use ferroflux_service::{Access, Caller, Context, Methods};
-use ferroflux_wire::proto::exec::{Resize, Stdin, job_of_shell_topic};
+use ferroflux_wire::proto::exec::{ResizeTerminal, Stdin, job_of_shell_topic};
 use ferroflux_wire::proto::job_info::{Chunk, OUTPUT_LOG, Pull, no_such_job};
 use ferroflux_wire::proto::job_list::ListId;
 use ferroflux_wire::proto::job_manager::WaitOutcomes;
@@ -28,10 +28,10 @@ pub(super) const METHOD: &str = "terminal";
 enum Terminal {
     /// Its responses are what the terminal shows, and then how the job has ended.
     Attach {
-        winsize: Size,
+        winsize: WindowSize,
     },
     Resize {
-        winsize: Size,
+        winsize: WindowSize,
     },
     Data {
         data: String,
@@ -43,7 +43,7 @@ json_body!(Terminal);
 rpc!(Terminal => either Json, "*.terminal");
 
 #[derive(Clone, Copy, Serialize, Deserialize)]
-struct Size {
+struct WindowSize {
     rows: u16,
     cols: u16,
 }
@@ -84,7 +84,9 @@ impl Exec {
         cx: &mut Context<Self>,
     ) -> Result<(), Error> {
         // Sending to a job that has just ended is no error: its viewer is about to hear of the end.
-        let resize = |Size { rows, cols }, cx: &mut Context<Self>| cx.call(Resize { id, rows, cols }, |_, _, _| {});
+        let resize = |WindowSize { rows, cols }, cx: &mut Context<Self>| {
+            cx.call(ResizeTerminal { id, rows, cols }, |_, _, _| {})
+        };
         match request {
             Terminal::Attach { .. } if !caller.is_streaming() => {
                 return Err(Error::protocol("set the streaming flag to attach to a terminal"));

@@ -10,12 +10,13 @@ use ferroflux_resource::ResourceSet;
 use ferroflux_service::testkit::{OWNER, Request, Rig, setup};
 use ferroflux_wire::proto::broker::AttrGet;
 use ferroflux_wire::proto::exec::{
-    Finished, GetUsage, KEYS_TO_MOVE, LiveUsage, NoRerun, Progress, Start, StartResponse,
+    ExecProgress, Finished, GetUsage, KEYS_TO_MOVE, LiveUsage, NoRerun, Start, StartResponse,
 };
 use ferroflux_wire::proto::job_manager::{ExecHello, JobException};
 use ferroflux_wire::proto::kvs::{Apply, Op};
 use ferroflux_wire::proto::shell::{
-    Action, Blame, FollowNotices, Loss, News, Notice, Notices, Orders, Phase, StepId, Tally, Task, Withdraw,
+    Action, Blame, Contribution, FollowNotices, Loss, Notice, Notices, Orders, StartedTask, StepEvent, StepId,
+    StepPhase, TakeExecState,
 };
 use ferroflux_wire::{Empty, Errno, Matchtag, Raw};
 use serde_json::value::RawValue;
@@ -34,7 +35,7 @@ struct Bench {
 impl Bench {
     fn new() -> Bench {
         let mut rig = Rig::started(Exec::new(&setup("node[0-2]", "")).unwrap());
-        rig.serve(|Withdraw| Ok(Raw::default()));
+        rig.serve(|TakeExecState| Ok(Raw::default()));
         rig.serve(|_: ExecHello| Ok(Empty));
         rig.kvs.values.insert(JOB.kvs_key("J"), b"signed".into());
         Bench { notices: rig.take_request(), rig, start: Matchtag::NONE }
@@ -57,7 +58,7 @@ impl Bench {
     /// Launches an attempt, and tells whether it appends to its output files.
     fn launch(&mut self, attempt: u16, may_rerun: bool) -> bool {
         self.send_start(attempt, may_rerun, false);
-        assert_eq!(self.progress(), [Progress::Start {}]);
+        assert_eq!(self.progress(), [ExecProgress::Start {}]);
         match &self.actions()[..] {
             [Action::Launch(launch)] if !may_rerun => launch.appends_output,
             [Action::Launch(launch), Action::Lease(_)] if may_rerun => launch.appends_output,
@@ -72,12 +73,12 @@ impl Bench {
         self.rig.with(|_, cx| cx.call(Apply { ops }, |_, result, _| assert!(result.is_ok())));
     }
 
-    fn tell(&mut self, attempt: u16, news: impl IntoIterator<Item = News>) {
+    fn tell(&mut self, attempt: u16, news: impl IntoIterator<Item = StepEvent>) {
         let step = StepId::main(AttemptId { job: JOB, number: AttemptNumber(attempt) });
         self.rig.respond(&self.notices, Ok(Notices(news.into_iter().map(|news| Notice { step, news }).collect())));
     }
 
-    fn progress(&mut self) -> Vec<Progress> {
+    fn progress(&mut self) -> Vec<ExecProgress> {
         self.rig.responses::<StartResponse>(self.start).into_iter().map(|response| response.unwrap().progress).collect()
     }
 
@@ -93,29 +94,32 @@ impl Bench {
     fn finish(&mut self) -> Finished {
         self.actions();
         match self.progress()[..] {
-            [.., Progress::Finish(finished), Progress::Release { last: true, .. }] => finished,
+            [.., ExecProgress::Finish(finished), ExecProgress::Release { last: true, .. }] => finished,
             ref other => panic!("expected the end, not {other:?}"),
         }
     }
 }
 
-/// The tally of a rank whose one task has used a second and `rank` bytes.
-fn with_task(rank: u32, exit_code: Option<u8>) -> Tally {
+/// The contribution of a rank whose one task has used a second and `rank` bytes.
+fn with_task(rank: u32, exit_code: Option<u8>) -> Contribution {
     let usage = Some(Usage { cpu_time: Duration::from_secs(1), max_rss: rank.into() });
-    let task = Task { rank, broker: Rank(rank), pid: 2, status: exit_code.map(WaitStatus::exited), usage };
-    Tally { tasks: vec![task], ..Tally::of(Rank(rank)) }
+    let task = StartedTask { rank, broker: Rank(rank), pid: 2, status: exit_code.map(WaitStatus::exited), usage };
+    Contribution { tasks: vec![task], ..Contribution::of(Rank(rank)) }
 }
 
-fn runs(rank: u32, exit_code: u8) -> [News; 2] {
-    let finished = News::Reached(Phase::Finished, with_task(rank, Some(exit_code)));
-    [News::Reached(Phase::Started, Tally::of(Rank(rank))), finished]
+fn runs(rank: u32, exit_code: u8) -> [StepEvent; 2] {
+    let finished = StepEvent::Reached(StepPhase::Finished, with_task(rank, Some(exit_code)));
+    [StepEvent::Reached(StepPhase::Started, Contribution::of(Rank(rank))), finished]
 }
 
-fn fails_to_launch(rank: u32) -> [News; 3] {
+fn fails_to_launch(rank: u32) -> [StepEvent; 3] {
     [
-        News::Failed { note: "the disk is full".into(), exit_code: 1, blame: Blame::Node(Rank(rank)) },
-        News::Reached(Phase::Started, Tally { idle: Idset::single(rank), ..Tally::of(Rank(rank)) }),
-        News::Reached(Phase::Finished, Tally::of(Rank(rank))),
+        StepEvent::Failed { note: "the disk is full".into(), exit_code: 1, blame: Blame::Node(Rank(rank)) },
+        StepEvent::Reached(
+            StepPhase::Started,
+            Contribution { idle: Idset::single(rank), ..Contribution::of(Rank(rank)) },
+        ),
+        StepEvent::Reached(StepPhase::Finished, Contribution::of(Rank(rank))),
     ]
 }
 
@@ -129,7 +133,7 @@ fn nothing_of_an_attempt_reaches_the_next() {
 
     assert!(bench.launch(1, false));
     bench.tell(0, [runs(1, 3), runs(2, 3)].concat());
-    bench.tell(0, [News::Expired, News::Lost { ranks: Idset::single(1), cause: Loss::Node }]);
+    bench.tell(0, [StepEvent::Expired, StepEvent::Lost { ranks: Idset::single(1), cause: Loss::Node }]);
     let (attempt, severity) = (AttemptNumber::FIRST, Severity::FATAL);
     bench.rig.publish(JobException { id: JOB, attempt, kind: "timeout".into(), severity });
     bench.rig.assert_idle();
@@ -143,7 +147,7 @@ fn an_attempt_does_not_start_beside_another_or_a_second_time() {
     bench.launch(0, false);
     let first = bench.start;
     bench.send_start(1, false, false);
-    assert!(matches!(bench.progress()[..], [Progress::Exception(_), Progress::Release { last: true, .. }]));
+    assert!(matches!(bench.progress()[..], [ExecProgress::Exception(_), ExecProgress::Release { last: true, .. }]));
     bench.rig.assert_idle();
 
     bench.start = first;
@@ -157,8 +161,8 @@ fn an_attempt_does_not_start_beside_another_or_a_second_time() {
 #[test]
 fn a_fault_is_kept_and_output_files_are_emptied_until_a_task_has_run() {
     let mut bench = Bench::new();
-    let fault_in = |progress: Vec<Progress>| match &progress[0] {
-        Progress::Exception(raised) => raised.fault.clone().unwrap(),
+    let fault_in = |progress: Vec<ExecProgress>| match &progress[0] {
+        ExecProgress::Exception(raised) => raised.fault.clone().unwrap(),
         other => panic!("expected an exception, not {other:?}"),
     };
     // Attempt 0 has failed in its prolog.
@@ -186,8 +190,10 @@ fn the_finish_waits_for_the_lease_of_a_lost_node() {
     let lose_node = |may_rerun| {
         let mut bench = Bench::new();
         bench.launch(0, may_rerun);
-        bench.tell(0, [News::Lost { ranks: Idset::single(1), cause: Loss::Node }]);
-        assert!(matches!(&bench.progress()[..], [Progress::Exception(it)] if it.cut == Some(RequeueCause::NodeLost)));
+        bench.tell(0, [StepEvent::Lost { ranks: Idset::single(1), cause: Loss::Node }]);
+        assert!(
+            matches!(&bench.progress()[..], [ExecProgress::Exception(it)] if it.cut == Some(RequeueCause::NodeLost))
+        );
         bench.tell(0, runs(2, 0));
         bench
     };
@@ -213,7 +219,8 @@ fn tasks_that_die_with_the_allocation_have_not_failed_by_themselves() {
         bench.rig.advance(Duration::from_secs(1));
         let attribute = serde_json::from_str(r#"{"value":"1000.5","flags":0}"#).unwrap();
         bench.rig.serve(|_: AttrGet| if is_terminated { Ok(attribute) } else { Err(Errno::ENOENT.into()) });
-        let is_cut = matches!(&bench.progress()[0], Progress::Exception(it) if it.cut == Some(RequeueCause::Shutdown));
+        let is_cut =
+            matches!(&bench.progress()[0], ExecProgress::Exception(it) if it.cut == Some(RequeueCause::Shutdown));
         assert_eq!(is_cut, is_terminated);
         bench.actions();
     }
@@ -226,7 +233,7 @@ fn each_task_counts_once_toward_the_usage() {
     bench.tell(0, [runs(1, 0), runs(1, 0)].concat());
     let query = bench.rig.send(GetUsage { id: JOB });
     assert!(matches!(bench.actions()[..], [Action::ListTasks]));
-    bench.tell(0, [News::Reached(Phase::Answer(1), with_task(2, None))]);
+    bench.tell(0, [StepEvent::Reached(StepPhase::Answer(1), with_task(2, None))]);
     let total = Usage { cpu_time: Duration::from_secs(2), max_rss: 2 };
     assert_eq!(bench.rig.response::<LiveUsage>(query).unwrap().usage, total);
     bench.tell(0, runs(2, 0));

@@ -13,13 +13,13 @@ use ferroflux_wire::{Errno, Error};
 
 use super::Exec;
 use super::job::EXEC;
-use super::record::{CreditRequest, Milestone, Transaction};
+use super::record::{CreditRequest, Milestone, RecordTransaction};
 
 /// The errors of a disk after which a write is tried again.
 const TRANSIENT_ERRORS: [Errno; 2] = [Errno::ENOSPC, Errno::EIO];
 const RETRY_DELAY: Duration = Duration::from_secs(1);
 
-type Writes = Vec<(JobId, Transaction)>;
+type Writes = Vec<(JobId, RecordTransaction)>;
 
 impl Exec {
     /// Writes what the jobs have recorded since the last time.
@@ -72,7 +72,7 @@ impl Exec {
     }
 
     /// Fails a job whose output its user's quota does not take, as a write to a file would. Its events are still stored.
-    fn reached_quota(&mut self, id: JobId, mut transaction: Transaction, error: &Error, cx: &mut Context<Self>) {
+    fn reached_quota(&mut self, id: JobId, mut transaction: RecordTransaction, error: &Error, cx: &mut Context<Self>) {
         if transaction.has_output() {
             let note = format!("{error}: send large output to a file, with --output");
             self.with_job(id, cx, |job, ctx| {
@@ -83,7 +83,7 @@ impl Exec {
         self.write_from_reserve(id, transaction, cx);
     }
 
-    fn write_from_reserve(&mut self, id: JobId, transaction: Transaction, cx: &mut Context<Self>) {
+    fn write_from_reserve(&mut self, id: JobId, transaction: RecordTransaction, cx: &mut Context<Self>) {
         let request = ApplyFromReserve(Apply { ops: transaction.ops.clone() });
         let batch = vec![(id, transaction)];
         cx.call(request, move |exec, result, cx| match result {
@@ -118,7 +118,7 @@ impl Exec {
     }
 
     /// Fails a job whose record can't be written, as when its tasks have put something else under its keys.
-    fn refused(&mut self, id: JobId, mut transaction: Transaction, error: &Error, cx: &mut Context<Self>) {
+    fn refused(&mut self, id: JobId, mut transaction: RecordTransaction, error: &Error, cx: &mut Context<Self>) {
         let note = format!("can't write the job's record: {error}");
         cx.log(Level::Warning, format_args!("job {id}: {note}"));
         self.with_job(id, cx, |job, ctx| {
@@ -135,7 +135,7 @@ impl Exec {
     }
 
     fn written(&mut self, batch: Writes, cx: &mut Context<Self>) {
-        for (id, Transaction { ops, credit_requests, milestone }) in batch {
+        for (id, RecordTransaction { ops, credit_requests, milestone }) in batch {
             // Hosts may forget the attempt only when its key `exec` is gone. Until then a restart would resume it, and a
             // host that did not know it would launch it again.
             let is_key_gone = milestone == Some(Milestone::Closed) && ops.iter().any(|op| matches!(op, Op::Unlink(_)));

@@ -13,14 +13,14 @@ use ferroflux_format::{Hostlist, JobId, Timestamp, UserId};
 use ferroflux_job::{Flags, Urgency};
 use ferroflux_jobspec::{Demand, Dependency, Jobspec, Summary, redact};
 use ferroflux_resource::Constraint;
-use ferroflux_sign::{Header, parts};
+use ferroflux_sign::{EnvelopeHeader, parts};
 use ferroflux_wire::proto::ingest::{JobKind, Submit, SubmitBatch};
 use ferroflux_wire::proto::job_manager::NewJob;
 use ferroflux_wire::proto::kvs::Piece;
 use ferroflux_wire::{Cred, Error};
 
 use super::SharedVerdict;
-use super::settings::Settings;
+use super::settings::IngestSettings;
 
 /// The most jobs in a batch that a guest can send. Each costs an answer, however few bytes it has.
 const MAX_WHOLE_JOBS: usize = 10_000;
@@ -106,7 +106,7 @@ impl CheckedKind {
         urgency: Urgency,
         flags: Flags,
         hosts: Option<Hostlist>,
-        site: &Settings,
+        site: &IngestSettings,
     ) -> Result<Rc<CheckedKind>, Error> {
         if !Flags::SUBMITTABLE.contains(flags) {
             return Err(Error::invalid(format_args!("bad flags {}: add debug 2, waitable 4, novalidate 8", flags.0)));
@@ -162,7 +162,7 @@ fn check_task_count(summary: &Summary) -> Result<(), Error> {
 
 impl SubmitterIdentity {
     /// Checks who a J claims to be from. The `none` signature proves nothing, so it serves the owner alone.
-    fn check_signer(self, signer: UserId, has_signature: bool, site: &Settings) -> Result<(), Error> {
+    fn check_signer(self, signer: UserId, has_signature: bool, site: &IngestSettings) -> Result<(), Error> {
         let sender = self.cred.userid;
         if signer != sender {
             Err(Error::denied(format_args!("the job is signed by user {signer}, but was sent by user {sender}")))
@@ -193,9 +193,9 @@ impl SubmitterIdentity {
 }
 
 /// Checks a job that came with its whole J. Its signature is verified later.
-pub fn single(request: Submit, sender: SubmitterIdentity, site: &Settings) -> Result<CheckedJob, Error> {
+pub fn single(request: Submit, sender: SubmitterIdentity, site: &IngestSettings) -> Result<CheckedJob, Error> {
     let envelope = request.envelope.as_bytes();
-    let header = Header::of(envelope).map_err(Error::invalid)?;
+    let header = EnvelopeHeader::of(envelope).map_err(Error::invalid)?;
     let has_signature = !header.is_unsigned();
     sender.check_signer(header.userid, has_signature, site)?;
     sender.check_options(request.urgency, request.flags)?;
@@ -219,7 +219,7 @@ pub fn single(request: Submit, sender: SubmitterIdentity, site: &Settings) -> Re
 fn whole(
     request: SubmitBatch,
     sender: SubmitterIdentity,
-    site: &Settings,
+    site: &IngestSettings,
 ) -> Result<Vec<Result<CheckedJob, Error>>, Error> {
     if request.jobs.len() > MAX_WHOLE_JOBS {
         return Err(Error::invalid(format_args!("a batch of signed jobs may have {MAX_WHOLE_JOBS}")));
@@ -244,7 +244,7 @@ fn whole(
 pub fn batch(
     request: SubmitBatch,
     sender: SubmitterIdentity,
-    site: &Settings,
+    site: &IngestSettings,
 ) -> Result<Vec<Result<CheckedJob, Error>>, Error> {
     if request.opening.is_empty() {
         return whole(request, sender, site);

@@ -21,7 +21,7 @@ use std::sync::Arc;
 
 use ferroflux_format::{Rank, UserId};
 use ferroflux_jobspec::Demand;
-use ferroflux_service::{Access, Caller, Config, Context, Hosted, Methods, ModuleSpec, Ranks, Service, Step};
+use ferroflux_service::{Access, Caller, Config, Context, Hosted, Methods, ModuleSpec, PhaseStatus, Ranks, Service};
 use ferroflux_wire::proto::ingest::{Submit, SubmitBatch};
 use ferroflux_wire::proto::job_manager::SubmitJobs;
 use ferroflux_wire::proto::log::Level;
@@ -30,15 +30,15 @@ use ferroflux_wire::{Cred, Errno, Error, Json};
 use rustc_hash::FxHashMap;
 
 use self::ids::IdSource;
+use self::settings::IngestSettings;
 pub(crate) use self::settings::InstanceThreshold;
-use self::settings::Settings;
 use self::submission::{Submission, SubmitCaller};
 
 /// The module, which every rank loads.
 pub const MODULE: ModuleSpec = ModuleSpec {
     ranks: Ranks::All,
     tables: &["ingest"],
-    check: |config| Settings::new(config).map(drop),
+    check: |config| IngestSettings::new(config).map(drop),
     ..ModuleSpec::new("job-ingest", |setup| Ok(Hosted::boxed(Ingest::new(setup.rank, setup.owner, &setup.config)?)))
 };
 
@@ -48,7 +48,7 @@ type SharedVerdict = Rc<OnceCell<Result<(), Error>>>;
 struct Ingest {
     rank: Rank,
     owner: UserId,
-    settings: Settings,
+    settings: IngestSettings,
     ids: IdSource,
     verifier: verify::Verifier,
     /// Submissions that wait for a verdict or for ids. Their senders wait too, which is what bounds it.
@@ -68,16 +68,16 @@ impl Service for Ingest {
         methods.defer(Access::Owner, Ingest::get_clock);
     }
 
-    fn start(&mut self, cx: &mut Context<Self>) -> Step {
+    fn start(&mut self, cx: &mut Context<Self>) -> PhaseStatus {
         if self.rank == Rank::LEADER {
             self.start_ids(cx);
         }
-        Step::Done
+        PhaseStatus::Done
     }
 
     /// Answers every submission first: one that failed with `ENOSYS` would be sent again, and might run twice.
-    fn stop(&mut self, _: &mut Context<Self>) -> Step {
-        if self.is_idle() { Step::Done } else { Step::Later }
+    fn stop(&mut self, _: &mut Context<Self>) -> PhaseStatus {
+        if self.is_idle() { PhaseStatus::Done } else { PhaseStatus::Later }
     }
 
     fn flush(&mut self, cx: &mut Context<Self>) {
@@ -92,7 +92,7 @@ impl Service for Ingest {
     }
 
     fn reconfigure(&mut self, config: &Config, cx: &mut Context<Self>) {
-        match Settings::new(config) {
+        match IngestSettings::new(config) {
             Ok(settings) => self.settings = settings,
             Err(error) => cx.log(Level::Error, error),
         }
@@ -113,7 +113,7 @@ impl Ingest {
         Ok(Ingest {
             rank,
             owner,
-            settings: Settings::new(config)?,
+            settings: IngestSettings::new(config)?,
             verifier: verify::Verifier::default(),
             ids: IdSource::Unknown,
             queue: VecDeque::new(),

@@ -77,7 +77,7 @@ impl InstanceThreshold {
 }
 
 /// The settings that apply to submissions.
-pub struct Settings {
+pub struct IngestSettings {
     policies: Policies,
     validators: Vec<Validator>,
     threshold: InstanceThreshold,
@@ -87,10 +87,10 @@ pub struct Settings {
     pub runs_guests_jobs: bool,
 }
 
-impl Settings {
-    pub fn new(config: &Config) -> Result<Settings, Error> {
+impl IngestSettings {
+    pub fn new(config: &Config) -> Result<IngestSettings, Error> {
         let IngestTable { validator } = config.table("ingest")?;
-        Ok(Settings {
+        Ok(IngestSettings {
             policies: crate::job_manager::policies(config)?,
             validators: if validator.disable { Vec::new() } else { validator.plugins },
             threshold: validator.require_instance,

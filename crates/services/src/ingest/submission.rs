@@ -9,7 +9,7 @@ use bytes::Bytes;
 use ferroflux_format::{JobId, UserId};
 use ferroflux_jobspec::Demand;
 use ferroflux_service::{Caller, Context};
-use ferroflux_wire::proto::ingest::{Accepted, Submit, SubmitBatch, Ticket, Verdict, Verdicts};
+use ferroflux_wire::proto::ingest::{Accepted, Submit, SubmitBatch, SubmitResult, Ticket, Verdicts};
 use ferroflux_wire::proto::job_manager::{self, NewJob};
 use ferroflux_wire::{Errno, Error};
 
@@ -123,7 +123,7 @@ impl Ingest {
                     }
                 }
                 SubmitCaller::Batch(caller, _) => {
-                    cx.reply(&caller, Verdicts { jobs: results.into_iter().map(Verdict::from).collect() });
+                    cx.reply(&caller, Verdicts { jobs: results.into_iter().map(SubmitResult::from).collect() });
                 }
             }
         }

@@ -50,7 +50,7 @@ impl Verifier {
 /// Gives the time at which each good signature expires. The site's settings are read each time, so a change to them
 /// needs no reload.
 fn verify(envelopes: &[Bytes], owner: UserId) -> Vec<Result<SystemTime, SignError>> {
-    let settings = ferroflux_sign::Settings::load();
+    let settings = ferroflux_sign::SignSettings::load();
     let one = |envelope: &Bytes| {
         let settings = settings.as_ref().map_err(Clone::clone)?;
         settings.verify(envelope, Purpose::Job, owner, SystemTime::now()).map(|verified| verified.expires)

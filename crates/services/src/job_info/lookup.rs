@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 
 use ferroflux_service::Caller;
 use ferroflux_wire::proto::job_info::{Lookup, Values};
-use ferroflux_wire::proto::kvs::{Data, Read};
+use ferroflux_wire::proto::kvs::{KvsData, Read};
 use ferroflux_wire::{Errno, Error};
 
 use super::main_log::{JobKey, MainLog, is_missing};
@@ -52,7 +52,7 @@ impl PendingLookup {
         });
     }
 
-    fn take(&mut self, path: String, key: &JobKey, answer: Result<Data, Error>) -> Result<(), Error> {
+    fn take(&mut self, path: String, key: &JobKey, answer: Result<KvsData, Error>) -> Result<(), Error> {
         let data = answer.map_err(|error| if is_missing(&error) { self.log.missing_key(key) } else { error })?;
         self.room = self.room.checked_sub(data.size).ok_or_else(|| {
             Error::new(Errno::EFBIG, format_args!("{key} has {} bytes, too many for one lookup: watch it", data.size))

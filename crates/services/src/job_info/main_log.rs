@@ -13,7 +13,7 @@ use ferroflux_job::{
 };
 use ferroflux_wire::job_updates::with_updates;
 use ferroflux_wire::proto::job_info::{MAIN_LOG, is_guest_key, no_such_job};
-use ferroflux_wire::proto::kvs::{Data, Read};
+use ferroflux_wire::proto::kvs::{KvsData, Read};
 use ferroflux_wire::{Cred, Errno, Error};
 
 use crate::common::check_job_access;
@@ -72,9 +72,9 @@ impl MainLog {
     }
 
     /// Adds the events that are new. It fails unless the job exists and `cred` may read it.
-    pub fn extended(self, cred: Cred, answer: Result<Data, Error>) -> Result<Self, Error> {
+    pub fn extended(self, cred: Cred, answer: Result<KvsData, Error>) -> Result<Self, Error> {
         let MainLog { id, mut job, .. } = self;
-        let Data { bytes: tail, size } =
+        let KvsData { bytes: tail, size } =
             answer.map_err(|error| if is_missing(&error) { no_such_job(id) } else { error })?;
         // A damaged line is skipped, so that the log can still be read to find it.
         for event in parse_eventlog(&tail).flatten() {

@@ -11,7 +11,7 @@ use ferroflux_format::JobId;
 use ferroflux_job::AttemptNumber;
 use ferroflux_service::{CallKey, Caller};
 use ferroflux_wire::proto::job_info::MAIN_LOG;
-use ferroflux_wire::proto::kvs::{Data, Read, ReadCancel};
+use ferroflux_wire::proto::kvs::{KvsData, Read, ReadCancel};
 use ferroflux_wire::{Cred, Errno, Error, Matchtag, Rpc, Sender};
 use rustc_hash::FxHashMap;
 
@@ -71,7 +71,7 @@ pub trait Responder {
     fn end(&self, error: Error, cx: &mut Cx);
 }
 
-struct Reader {
+struct LogFollower {
     call: CallKey,
     cred: Cred,
     id: JobId,
@@ -81,7 +81,7 @@ struct Reader {
     waits: [Option<Matchtag>; 2],
 }
 
-impl Reader {
+impl LogFollower {
     fn stop_waiting(&mut self, cx: &mut Cx) {
         for matchtag in self.waits.iter_mut().filter_map(Option::take) {
             cx.forget(matchtag);
@@ -99,7 +99,7 @@ impl Reader {
 /// Every open reader.
 #[derive(Default)]
 pub struct Readers {
-    by_id: FxHashMap<ReaderId, Reader>,
+    by_id: FxHashMap<ReaderId, LogFollower>,
     by_call: BTreeMap<CallKey, ReaderId>,
     issued: u64,
     cache: FxHashMap<JobId, MainLog>,
@@ -126,7 +126,8 @@ impl Readers {
         }
         self.by_call.insert(call.clone(), reader_id);
         let key = JobKey::parse(path);
-        let reader = Reader { call, cred: caller.cred(), id, key, responder: Box::new(responder), waits: [None; 2] };
+        let reader =
+            LogFollower { call, cred: caller.cred(), id, key, responder: Box::new(responder), waits: [None; 2] };
         self.by_id.insert(reader_id, reader);
         self.begin_round(reader_id, cx);
     }
@@ -157,7 +158,7 @@ impl Readers {
         }
     }
 
-    fn read_key(&mut self, reader_id: ReaderId, known: MainLog, eventlog: Result<Data, Error>, cx: &mut Cx) {
+    fn read_key(&mut self, reader_id: ReaderId, known: MainLog, eventlog: Result<KvsData, Error>, cx: &mut Cx) {
         let Some(reader) = self.by_id.get_mut(&reader_id) else { return };
         // An eventlog that has become shorter was replaced, so the cached one is wrong.
         if eventlog.as_ref().is_ok_and(|eventlog| eventlog.size < known.size) {
@@ -184,7 +185,7 @@ impl Readers {
             && let Some(from) = offset.checked_sub(size - held)
         {
             let bytes = log.tail.slice(from.min(held) as usize..from.saturating_add(limit).min(held) as usize);
-            return self.respond(reader_id, &log, Ok(Data { bytes, size }), cx);
+            return self.respond(reader_id, &log, Ok(KvsData { bytes, size }), cx);
         }
         let read = Read::range(log.locate(&reader.key), offset, limit);
         cx.on_behalf_of(reader.cred)
@@ -193,7 +194,7 @@ impl Readers {
 
     /// The job may have gone back to the queue between the two reads of a round. The key then seemed to be missing, or
     /// held the next attempt's bytes. So the eventlog is read once more, and in that case the round starts again.
-    fn check_attempt(&mut self, reader_id: ReaderId, log: MainLog, answer: Result<Data, Error>, cx: &mut Cx) {
+    fn check_attempt(&mut self, reader_id: ReaderId, log: MainLog, answer: Result<KvsData, Error>, cx: &mut Cx) {
         let Some(reader) = self.by_id.get(&reader_id) else { return };
         if !log.may_move(&reader.key) || (log.job.attempt().is_none() && answer.is_err()) {
             return self.respond(reader_id, &log, answer, cx);
@@ -209,7 +210,7 @@ impl Readers {
         });
     }
 
-    fn respond(&mut self, reader_id: ReaderId, log: &MainLog, answer: Result<Data, Error>, cx: &mut Cx) {
+    fn respond(&mut self, reader_id: ReaderId, log: &MainLog, answer: Result<KvsData, Error>, cx: &mut Cx) {
         let Some(reader) = self.by_id.get_mut(&reader_id) else { return };
         // A read that waits behind a link to no namespace would fail at once, again and again.
         let can_wait_for_key = !matches!(&answer, Err(error) if error.errno != Errno::ENOENT);
@@ -246,7 +247,7 @@ impl Readers {
         }
     }
 
-    fn wake(&mut self, reader_id: ReaderId, slot: usize, answer: Result<Data, Error>, cx: &mut Cx) {
+    fn wake(&mut self, reader_id: ReaderId, slot: usize, answer: Result<KvsData, Error>, cx: &mut Cx) {
         let Some(reader) = self.by_id.get_mut(&reader_id) else { return };
         reader.waits[slot] = None;
         reader.stop_waiting(cx);
@@ -262,7 +263,7 @@ impl Readers {
         }
     }
 
-    fn remove(&mut self, reader_id: ReaderId, cx: &mut Cx) -> Option<Reader> {
+    fn remove(&mut self, reader_id: ReaderId, cx: &mut Cx) -> Option<LogFollower> {
         let mut reader = self.by_id.remove(&reader_id)?;
         self.by_call.remove(&reader.call);
         reader.stop_waiting(cx);

@@ -8,7 +8,7 @@ use std::cmp::Reverse;
 
 use ferroflux_format::JobId;
 use ferroflux_job::State;
-use ferroflux_store::index::{IndexError, JobIndex, MemoryIndex, Position, Query};
+use ferroflux_store::index::{IndexError, IndexPosition, IndexQuery, JobIndex, MemoryIndex};
 use ferroflux_wire::proto::job_list::{JobConstraint, JobInfo};
 
 use super::counts::JobCounts;
@@ -27,7 +27,7 @@ pub struct SearchPage {
     /// Latest first.
     pub jobs: Vec<JobInfo>,
     /// Where the search goes on, unless it is over.
-    pub next: Option<Position>,
+    pub next: Option<IndexPosition>,
 }
 
 pub struct Archive {
@@ -106,15 +106,15 @@ impl Archive {
     }
 
     /// Reads the jobs that `query` selects, and returns those that match `constraint`.
-    pub fn search(&mut self, query: &Query, constraint: &JobConstraint) -> Result<SearchPage, BrokenIndex> {
+    pub fn search(&mut self, query: &IndexQuery, constraint: &JobConstraint) -> Result<SearchPage, BrokenIndex> {
         let mut jobs = self.unless_broken(|archive| {
             let mut jobs = archive.recent.latest(query)?;
             jobs.append(&mut archive.disk.latest(query)?);
             Ok(jobs)
         })?;
-        jobs.sort_by_key(|job| Reverse(Position::of(job)));
+        jobs.sort_by_key(|job| Reverse(IndexPosition::of(job)));
         jobs.truncate(query.limit);
-        let next = jobs.last().filter(|_| jobs.len() == query.limit).map(Position::of);
+        let next = jobs.last().filter(|_| jobs.len() == query.limit).map(IndexPosition::of);
         jobs.retain(|job| constraint.matches(job));
         Ok(SearchPage { jobs, next })
     }
@@ -143,7 +143,7 @@ impl Archive {
         let (mut held, mut stale) = (vec![false; sorted_ids.len()], Vec::new());
         self.counts.reset();
         for index in [&mut self.recent as &mut dyn JobIndex, &mut *self.disk] {
-            index.survey(&mut |id, queue, result| match sorted_ids.binary_search(&id) {
+            index.for_each_summary(&mut |id, queue, result| match sorted_ids.binary_search(&id) {
                 Ok(place) => {
                     held[place] = true;
                     self.counts.adjust(queue, State::Inactive, Some(result), 1);
@@ -215,9 +215,10 @@ mod tests {
 
     /// Every job, earliest first, found in steps of 100.
     fn contents(archive: &mut Archive) -> Vec<JobId> {
-        let (mut found, mut next) = (Vec::new(), Some(Position::END));
+        let (mut found, mut next) = (Vec::new(), Some(IndexPosition::END));
         while let Some(before) = next {
-            let query = Query { before, since: Timestamp::ZERO, userid: None, results: ResultSet::ALL, limit: 100 };
+            let query =
+                IndexQuery { before, since: Timestamp::ZERO, userid: None, results: ResultSet::ALL, limit: 100 };
             let step = archive.search(&query, &JobConstraint::default()).unwrap();
             found.extend(step.jobs.iter().map(|job| job.id));
             next = step.next;

@@ -7,7 +7,7 @@
 use std::collections::VecDeque;
 use std::mem;
 
-use ferroflux_service::{Level, Step};
+use ferroflux_service::{Level, PhaseStatus};
 use ferroflux_wire::proto::job_list::JobInfo;
 
 use super::archive::{Archive, BATCH_JOBS};
@@ -77,9 +77,9 @@ impl FinishedJobs {
     }
 
     /// Closes the index's file, so that the next service can open it. If another thread has it, that must wait.
-    pub fn close(&mut self) -> Step {
+    pub fn close(&mut self) -> PhaseStatus {
         self.closed = true;
-        if self.archive.take().is_some() { Step::Done } else { Step::Later }
+        if self.archive.take().is_some() { PhaseStatus::Done } else { PhaseStatus::Later }
     }
 
     fn take_back(&mut self, mut archive: Box<Archive>, cx: &mut Cx) {

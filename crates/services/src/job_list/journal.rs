@@ -7,20 +7,20 @@ use ferroflux_format::JobId;
 use ferroflux_job::{Event, State};
 use ferroflux_service::{Gate, Level};
 use ferroflux_wire::proto::job_list::JobInfo;
-use ferroflux_wire::proto::job_manager::{CancelJournal, Change, Follow, Journal};
+use ferroflux_wire::proto::job_manager::{CancelJournal, Follow, Journal, JournalChange};
 use ferroflux_wire::{Error, Matchtag};
 
 use super::{Cx, JobList, load};
 
 #[derive(Default)]
-enum Phase {
+enum JournalPhase {
     /// The jobs are not known.
     #[default]
     Lost,
     /// The backlog has been asked for.
     Opening,
     /// The backlog's jobs are being read, and these changes have come meanwhile.
-    Loading(Vec<Change>),
+    Loading(Vec<JournalChange>),
     /// The jobs are known. That stays so while the job manager is away, since nothing happens to them without it.
     Current,
 }
@@ -31,7 +31,7 @@ pub struct Generation(u64);
 
 #[derive(Default)]
 pub struct JournalLink {
-    phase: Phase,
+    phase: JournalPhase,
     stream: Option<Matchtag>,
     generation: Generation,
     gate: Gate<JobList>,
@@ -60,13 +60,13 @@ impl JobList {
     /// Opens the journal anew.
     pub fn follow(&mut self, cx: &mut Cx) {
         self.journal.close(cx);
-        self.journal.phase = Phase::Opening;
+        self.journal.phase = JournalPhase::Opening;
         self.journal.stream = Some(cx.stream(Follow, Self::read_journal));
     }
 
     /// Fills a broken archive again, by loading the backlog anew.
     pub fn rebuild_index(&mut self, cx: &mut Cx) {
-        if matches!(self.journal.phase, Phase::Current) {
+        if matches!(self.journal.phase, JournalPhase::Current) {
             self.follow(cx);
         }
     }
@@ -74,9 +74,9 @@ impl JobList {
     /// Runs `then` once every job is known, or with the reason why they can't be.
     pub fn when_ready(&mut self, cx: &mut Cx, then: impl FnOnce(&mut Self, Result<(), Error>, &mut Cx) + 'static) {
         match self.journal.phase {
-            Phase::Current => return then(self, Ok(()), cx),
-            Phase::Lost => self.follow(cx),
-            Phase::Opening | Phase::Loading(_) => {}
+            JournalPhase::Current => return then(self, Ok(()), cx),
+            JournalPhase::Lost => self.follow(cx),
+            JournalPhase::Opening | JournalPhase::Loading(_) => {}
         }
         self.journal.gate.wait(then);
     }
@@ -84,9 +84,9 @@ impl JobList {
     /// Ends the loading of the backlog.
     pub fn loaded(&mut self, result: Result<(), Error>, cx: &mut Cx) {
         let result = result.map_err(|error| error.context("cannot learn of the jobs"));
-        let next = if result.is_ok() { Phase::Current } else { Phase::Lost };
+        let next = if result.is_ok() { JournalPhase::Current } else { JournalPhase::Lost };
         match (mem::replace(&mut self.journal.phase, next), &result) {
-            (Phase::Loading(changes), Ok(())) => {
+            (JournalPhase::Loading(changes), Ok(())) => {
                 self.apply(changes, cx);
                 self.recheck_waiters(cx);
             }
@@ -106,34 +106,34 @@ impl JobList {
     fn read_journal(&mut self, response: Result<Journal, Error>, cx: &mut Cx) {
         match (response, &mut self.journal.phase) {
             (Ok(Journal::Backlog(backlog)), phase) => {
-                *phase = Phase::Loading(Vec::new());
+                *phase = JournalPhase::Loading(Vec::new());
                 load::begin(self, self.journal.generation, backlog, cx);
             }
-            (Ok(Journal::Changes(changes)), Phase::Loading(held)) => held.extend(changes),
+            (Ok(Journal::Changes(changes)), JournalPhase::Loading(held)) => held.extend(changes),
             (Ok(Journal::Changes(changes)), _) => self.apply(changes, cx),
             (Err(error), phase) => {
                 self.journal.stream = None;
-                if matches!(phase, Phase::Opening) {
+                if matches!(phase, JournalPhase::Opening) {
                     self.loaded(Err(error), cx);
                 }
             }
         }
     }
 
-    fn apply(&mut self, changes: Vec<Change>, cx: &mut Cx) {
+    fn apply(&mut self, changes: Vec<JournalChange>, cx: &mut Cx) {
         for change in changes {
             match change {
-                Change::Event { id, event, .. } if matches!(event.event, Event::Invalidate) => {
+                JournalChange::Event { id, event, .. } if matches!(event.event, Event::Invalidate) => {
                     self.active.remove(id);
                     self.recheck_waiters_of(id, cx);
                 }
-                Change::Event { id, index, event, detail } => {
+                JournalChange::Event { id, index, event, detail } => {
                     if let Some(state) = self.active.apply(id, index, &event, detail) {
                         self.entered(id, state, cx);
                     }
                 }
-                Change::Annotations { id, annotations } => self.active.annotate(id, annotations),
-                Change::Purged(ids) => {
+                JournalChange::Annotations { id, annotations } => self.active.annotate(id, annotations),
+                JournalChange::Purged(ids) => {
                     self.finished.with_archive(cx, move |archive| archive.purge(&ids), |_, (), _| ())
                 }
             }

@@ -11,9 +11,9 @@ use std::{mem, vec};
 use ferroflux_format::{JobId, Timestamp};
 use ferroflux_job::{JobResult, State};
 use ferroflux_service::{CallKey, Caller};
-use ferroflux_store::index::{Position, Query};
+use ferroflux_store::index::{IndexPosition, IndexQuery};
 use ferroflux_wire::proto::job_list::{
-    Attributes, Fetch, JobConstraint, JobFilter, JobInfo, Jobs, List, Page, ResultSet, Wanted,
+    AttributeSet, Fetch, JobConstraint, JobFilter, JobInfo, ListJobs, ListPage, ListedJobs, ResultSet, Wanted,
 };
 use ferroflux_wire::{Cred, Errno, Error};
 
@@ -27,13 +27,13 @@ const MIN_SEARCHED: usize = 128;
 /// The most jobs for a caller who does not ask for a stream.
 const MAX_RESPONSE_JOBS: usize = 100_000;
 
-pub fn list(list: &mut JobList, request: List, caller: &Caller<List>, cx: &mut Cx) -> Result<(), Error> {
-    let attributes = Attributes::named(&request.attrs)?;
+pub fn list(list: &mut JobList, request: ListJobs, caller: &Caller<ListJobs>, cx: &mut Cx) -> Result<(), Error> {
+    let attributes = AttributeSet::named(&request.attrs)?;
     let max_held = if request.filter.max_entries == 0 { usize::MAX } else { request.filter.max_entries };
     let held = if caller.is_streaming() { 0 } else { max_held.min(MAX_RESPONSE_JOBS) };
     caller.hold(|| bytes_held(list, held))?;
     let sink = Sink::Classic { caller: caller.clone(), attributes, held: Vec::new() };
-    Listing::begin(list, sink, caller.cred(), Wanted::Filter(request.filter), attributes.has("annotations"), cx);
+    ListingScan::begin(list, sink, caller.cred(), Wanted::Filter(request.filter), attributes.has("annotations"), cx);
     Ok(())
 }
 
@@ -42,7 +42,7 @@ pub fn fetch(list: &mut JobList, request: Fetch, caller: &Caller<Fetch>, cx: &mu
         return Err(Error::new(Errno::ENOSYS, format_args!("job records of version {} are unknown", request.version)));
     }
     caller.hold(|| bytes_held(list, 0))?;
-    Listing::begin(list, Sink::Compact(caller.clone()), caller.cred(), request.wanted, request.reasons, cx);
+    ListingScan::begin(list, Sink::Compact(caller.clone()), caller.cred(), request.wanted, request.reasons, cx);
     Ok(())
 }
 
@@ -56,7 +56,7 @@ fn bytes_held(list: &JobList, held: usize) -> usize {
 
 /// Where the pages go.
 enum Sink {
-    Classic { caller: Caller<List>, attributes: Attributes, held: Vec<JobInfo> },
+    Classic { caller: Caller<ListJobs>, attributes: AttributeSet, held: Vec<JobInfo> },
     Compact(Caller<Fetch>),
 }
 
@@ -71,9 +71,9 @@ impl Sink {
     fn send(&mut self, mut jobs: Vec<JobInfo>, cx: &mut Cx) -> Result<(), Error> {
         match self {
             _ if jobs.is_empty() => {}
-            Sink::Compact(caller) => cx.reply(caller, Page(jobs)),
+            Sink::Compact(caller) => cx.reply(caller, ListPage(jobs)),
             Sink::Classic { caller, attributes, .. } if caller.is_streaming() => {
-                cx.reply(caller, Jobs { jobs, version: 1, attributes: *attributes });
+                cx.reply(caller, ListedJobs { jobs, version: 1, attributes: *attributes });
             }
             Sink::Classic { held, .. } if held.len() + jobs.len() > MAX_RESPONSE_JOBS => {
                 return Err(Error::new(Errno::EOVERFLOW, "too many jobs match for one response: ask for a stream"));
@@ -86,7 +86,7 @@ impl Sink {
     fn close(self, result: Result<(), Error>, cx: &mut Cx) {
         match self {
             Sink::Classic { caller, attributes, held } if !caller.is_streaming() => {
-                cx.respond(&caller, result.map(|()| Jobs { jobs: held, version: 0, attributes }));
+                cx.respond(&caller, result.map(|()| ListedJobs { jobs: held, version: 0, attributes }));
             }
             Sink::Classic { caller, .. } => cx.respond(&caller, result.and(Err(Errno::ENODATA.into()))),
             Sink::Compact(caller) => cx.respond(&caller, result.and(Err(Errno::ENODATA.into()))),
@@ -101,11 +101,11 @@ enum Cursor {
     /// It has not looked at the active jobs yet.
     Fresh,
     Active(vec::IntoIter<JobId>),
-    Inactive(Position),
+    Inactive(IndexPosition),
     Over,
 }
 
-struct Listing {
+struct ListingScan {
     sink: Sink,
     cred: Cred,
     constraint: Arc<JobConstraint>,
@@ -118,7 +118,7 @@ struct Listing {
     sent: Vec<JobId>,
 }
 
-impl Listing {
+impl ListingScan {
     fn begin(list: &mut JobList, sink: Sink, cred: Cred, wanted: Wanted, with_reasons: bool, cx: &mut Cx) {
         let (JobFilter { max_entries, since, mut constraint }, cursor) = match wanted {
             Wanted::Ids(ids) => (JobFilter::default(), Cursor::Named(ids, 0)),
@@ -129,7 +129,7 @@ impl Listing {
         }
         let room = if max_entries == 0 { usize::MAX } else { max_entries };
         list.listings.insert(sink.key().clone());
-        Listing { sink, cred, constraint: constraint.into(), since, with_reasons, room, cursor, sent: Vec::new() }
+        ListingScan { sink, cred, constraint: constraint.into(), since, with_reasons, room, cursor, sent: Vec::new() }
             .proceed(list, cx);
     }
 
@@ -195,14 +195,15 @@ impl Listing {
             self.cursor = Cursor::Active(ids);
         } else if reaches_archive {
             self.sent.sort_unstable();
-            self.cursor = Cursor::Inactive(Position::END);
+            self.cursor = Cursor::Inactive(IndexPosition::END);
         }
         self.send(jobs, list, cx);
     }
 
-    fn read_inactive(mut self, before: Position, list: &mut JobList, cx: &mut Cx) {
+    fn read_inactive(mut self, before: IndexPosition, list: &mut JobList, cx: &mut Cx) {
         let (constraint, limit) = (self.constraint.clone(), self.room.clamp(MIN_SEARCHED, PAGE_JOBS));
-        let query = Query { before, since: self.since, userid: constraint.sole_user(), results: self.results(), limit };
+        let query =
+            IndexQuery { before, since: self.since, userid: constraint.sole_user(), results: self.results(), limit };
         let then = move |list: &mut JobList, found, cx: &mut Cx| {
             let Ok(SearchPage { mut jobs, next }) = found else {
                 self.cursor = Cursor::Inactive(before);

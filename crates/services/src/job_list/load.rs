@@ -14,7 +14,7 @@ use ferroflux_resource::ResourceSet;
 use ferroflux_service::Level;
 use ferroflux_wire::job_updates::with_updates;
 use ferroflux_wire::proto::job_list::JobInfo;
-use ferroflux_wire::proto::job_manager::Backlog;
+use ferroflux_wire::proto::job_manager::JournalBacklog;
 use ferroflux_wire::proto::kvs::ReadMany;
 use ferroflux_wire::{Errno, Error};
 use rustc_hash::FxHashSet;
@@ -26,10 +26,10 @@ use super::{Cx, JobList};
 
 const KEYS: [&str; 4] = ["eventlog", "jobspec", "R", "guest.exec.tasks"];
 
-type Values = [Result<Bytes, Error>; KEYS.len()];
+type StoredKeys = [Result<Bytes, Error>; KEYS.len()];
 
-pub fn begin(list: &mut JobList, generation: Generation, backlog: Backlog, cx: &mut Cx) {
-    let Backlog { mut active, finished, annotations } = backlog;
+pub fn begin(list: &mut JobList, generation: Generation, backlog: JournalBacklog, cx: &mut Cx) {
+    let JournalBacklog { mut active, finished, annotations } = backlog;
     list.active = ActiveJobs::default();
     list.finished.with_archive(
         cx,
@@ -37,13 +37,13 @@ pub fn begin(list: &mut JobList, generation: Generation, backlog: Backlog, cx: &
         move |list, mut ids, cx| {
             ids.append(&mut active);
             ids.reverse();
-            Load { generation, ids, annotations, demands: Default::default(), summaries: Default::default() }
+            JobLoad { generation, ids, annotations, demands: Default::default(), summaries: Default::default() }
                 .proceed(list, cx);
         },
     );
 }
 
-struct Load {
+struct JobLoad {
     generation: Generation,
     /// The jobs that are still to be read, last first.
     ids: Vec<JobId>,
@@ -52,7 +52,7 @@ struct Load {
     summaries: FxHashSet<Arc<Summary>>,
 }
 
-impl Load {
+impl JobLoad {
     fn proceed(mut self, list: &mut JobList, cx: &mut Cx) {
         if !list.journal.is_latest(self.generation) {
             return;
@@ -83,7 +83,13 @@ impl Load {
     }
 
     /// A job whose record is damaged is listed with what can be read of it.
-    fn load_job(&mut self, id: JobId, [eventlog, jobspec, resources, tasks]: &Values, list: &mut JobList, cx: &mut Cx) {
+    fn load_job(
+        &mut self,
+        id: JobId,
+        [eventlog, jobspec, resources, tasks]: &StoredKeys,
+        list: &mut JobList,
+        cx: &mut Cx,
+    ) {
         let mut warn = |key, error: &Error| cx.log(Level::Warning, format_args!("job {id}: {key}: {error}"));
         let eventlog = match eventlog {
             Ok(eventlog) => eventlog,

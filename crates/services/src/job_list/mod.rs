@@ -24,10 +24,10 @@ use std::collections::BTreeSet;
 use active::ActiveJobs;
 use archive::Archive;
 use ferroflux_service::{
-    Access, AccessPolicy, CallKey, Config, Context, Hosted, Methods, Module, ModuleSpec, Service, Setup, Step,
+    Access, AccessPolicy, CallKey, Config, Context, Hosted, Methods, Module, ModuleSpec, PhaseStatus, Service, Setup,
 };
 use ferroflux_store::index::{JobIndex, SqliteIndex};
-use ferroflux_wire::proto::job_list::{AttributeNames, Attributes, ListAttributes};
+use ferroflux_wire::proto::job_list::{AttributeNames, AttributeSet, ListAttributes};
 use ferroflux_wire::proto::job_manager::Started;
 use ferroflux_wire::{Error, Json, Sender};
 use finished::FinishedJobs;
@@ -47,7 +47,7 @@ struct JobList {
     journal: JournalLink,
     /// The listings whose callers are still there.
     listings: BTreeSet<CallKey>,
-    waiters: one::Waiters,
+    waiters: one::StateWaiters,
     stats_watchers: stats::Watchers,
 }
 
@@ -68,7 +68,7 @@ impl JobList {
             finished: FinishedJobs::new(archive),
             journal: JournalLink::default(),
             listings: BTreeSet::new(),
-            waiters: one::Waiters::default(),
+            waiters: one::StateWaiters::default(),
             stats_watchers: stats::Watchers::default(),
         }
     }
@@ -81,7 +81,7 @@ impl Service for JobList {
         methods.defer(Access::Anyone, one::begin);
         methods.defer(Access::Unconfined, stats::begin);
         methods.answer(Access::Anyone, |_, ListAttributes, _, _| {
-            Ok(AttributeNames { attrs: Attributes::names().chain(["all"]).map(str::to_owned).collect() })
+            Ok(AttributeNames { attrs: AttributeSet::names().chain(["all"]).map(str::to_owned).collect() })
         });
         methods.event(|list: &mut Self, Started, cx| {
             if !list.journal.is_following() {
@@ -90,13 +90,13 @@ impl Service for JobList {
         });
     }
 
-    fn start(&mut self, cx: &mut Cx) -> Step {
+    fn start(&mut self, cx: &mut Cx) -> PhaseStatus {
         self.follow(cx);
-        Step::Done
+        PhaseStatus::Done
     }
 
     /// Jobs that have not reached the index's file are dropped: the next start reads their records.
-    fn stop(&mut self, cx: &mut Cx) -> Step {
+    fn stop(&mut self, cx: &mut Cx) -> PhaseStatus {
         self.journal.close(cx);
         self.finished.close()
     }

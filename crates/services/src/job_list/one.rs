@@ -8,14 +8,14 @@ use ferroflux_format::JobId;
 use ferroflux_job::State;
 use ferroflux_service::Caller;
 use ferroflux_wire::proto::job_info::no_such_job;
-use ferroflux_wire::proto::job_list::{Attributes, JobInfo, ListId, OneJob};
+use ferroflux_wire::proto::job_list::{AttributeSet, JobInfo, ListId, OneJob};
 use ferroflux_wire::{Error, Sender};
 
 use super::archive::{Archive, BrokenIndex};
 use super::{Cx, JobList, privacy, reasons};
 
 pub fn begin(list: &mut JobList, request: ListId, caller: &Caller<ListId>, cx: &mut Cx) -> Result<(), Error> {
-    let attributes = Attributes::named(&request.attrs)?;
+    let attributes = AttributeSet::named(&request.attrs)?;
     let state = request.state.unwrap_or_default().max(State::Depend);
     JobQuery { caller: caller.clone(), id: request.id, attributes, state }.look_up(list, cx);
     Ok(())
@@ -24,16 +24,16 @@ pub fn begin(list: &mut JobList, request: ListId, caller: &Caller<ListId>, cx: &
 struct JobQuery {
     caller: Caller<ListId>,
     id: JobId,
-    attributes: Attributes,
+    attributes: AttributeSet,
     /// The state that the job must have reached.
     state: State,
 }
 
 /// The queries that wait for a job to change its state.
 #[derive(Default)]
-pub struct Waiters(BTreeMap<JobId, Vec<JobQuery>>);
+pub struct StateWaiters(BTreeMap<JobId, Vec<JobQuery>>);
 
-impl Waiters {
+impl StateWaiters {
     pub fn drop_all_of(&mut self, sender: &Sender) {
         self.0.retain(|_, queries| {
             queries.retain(|query| query.caller.sender() != sender);

@@ -10,8 +10,10 @@ use ferroflux_job::{Detail, Event, Exception, Flags, JobEvent, Priority, State, 
 use ferroflux_service::testkit::{OWNER, Request, Rig};
 use ferroflux_store::index::MemoryIndex;
 use ferroflux_wire::proto::broker::Drained;
-use ferroflux_wire::proto::job_list::{Fetch, GetJobStats, JobFilter, JobInfo, JobStats, ListId, OneJob, Page, Wanted};
-use ferroflux_wire::proto::job_manager::{Backlog, Change, Follow, GetHolds, Journal};
+use ferroflux_wire::proto::job_list::{
+    Fetch, GetJobStats, JobFilter, JobInfo, JobStats, ListId, ListPage, OneJob, Wanted,
+};
+use ferroflux_wire::proto::job_manager::{Follow, GetHolds, Journal, JournalBacklog, JournalChange};
 use ferroflux_wire::proto::kvs::ReadMany;
 use ferroflux_wire::proto::sched::GetReasons;
 use ferroflux_wire::{Cred, Empty, Errno, Matchtag, Roles, Rpc};
@@ -42,11 +44,11 @@ impl Bench {
 
     fn send_backlog(&mut self, active: &[u64], finished: &[u64]) {
         let [active, finished] = [active, finished].map(|ids| ids.iter().copied().map(JobId).collect());
-        self.publish(Ok(Journal::Backlog(Backlog { active, finished, annotations: Vec::new() })));
+        self.publish(Ok(Journal::Backlog(JournalBacklog { active, finished, annotations: Vec::new() })));
     }
 
     /// Writes events to the eventlogs of jobs, and returns the changes for the journal.
-    fn record(&mut self, ids: Range<u64>, events: &[Event]) -> Vec<Change> {
+    fn record(&mut self, ids: Range<u64>, events: &[Event]) -> Vec<JournalChange> {
         let mut changes = Vec::new();
         for (id, event) in ids.flat_map(|id| events.iter().map(move |event| (JobId(id), event.clone()))) {
             self.rig.now += Duration::from_micros(1);
@@ -54,7 +56,7 @@ impl Bench {
             let eventlog = self.rig.kvs.values.entry(id.kvs_key("eventlog")).or_default();
             let index = memchr::memchr_iter(b'\n', eventlog).count() as u32;
             event.write(eventlog);
-            changes.push(Change::Event { id, index, event, detail: Detail::None });
+            changes.push(JournalChange::Event { id, index, event, detail: Detail::None });
         }
         changes
     }
@@ -70,7 +72,7 @@ impl Bench {
 
     /// Takes the pages of a listing, which must have ended.
     fn pages(&mut self, tag: Matchtag) -> Vec<JobInfo> {
-        let mut pages = self.rig.responses::<Page>(tag);
+        let mut pages = self.rig.responses::<ListPage>(tag);
         assert!(pages.pop().unwrap().unwrap_err().is_end());
         pages.into_iter().flat_map(|page| page.unwrap().0).collect()
     }
@@ -168,7 +170,7 @@ fn with_no_job_manager_a_listing_fails_and_is_not_empty() {
     let mut bench = Bench::starting();
     let tag = bench.ask_for_all(false);
     bench.publish(Err(Errno::ENOSYS.into()));
-    assert!(bench.rig.response::<Page>(tag).is_err_and(|error| error.text.contains("cannot learn of the jobs")));
+    assert!(bench.rig.response::<ListPage>(tag).is_err_and(|error| error.text.contains("cannot learn of the jobs")));
 }
 
 #[test]
@@ -216,7 +218,7 @@ fn a_requeued_job_is_pending_again_and_a_load_gives_the_same_attempts() {
 
     let usage = Usage { cpu_time: Duration::from_nanos(1_234_567_891), max_rss: 200 };
     let mut changes = live.record(1..2, &[ALLOC, Event::Start, Event::Finish(WaitStatus::SUCCESS)]);
-    if let Some(Change::Event { detail, .. }) = changes.last_mut() {
+    if let Some(JournalChange::Event { detail, .. }) = changes.last_mut() {
         *detail = Detail::Usage(usage);
     }
     live.publish(Ok(Journal::Changes(changes)));

@@ -16,14 +16,14 @@ use super::{Cx, JobManager};
 /// How long a change to the user database may go unnoticed.
 const LIFETIME: Duration = Duration::from_secs(60);
 
-struct Account {
+struct UserAccount {
     name: Option<String>,
     groups: Vec<String>,
     expires: Timestamp,
 }
 
 #[derive(Default)]
-pub(super) struct Accounts(FxHashMap<UserId, Account>);
+pub(super) struct Accounts(FxHashMap<UserId, UserAccount>);
 
 impl Accounts {
     /// Checks that the queue `name` admits a user, whose account has been looked up if it is restricted.
@@ -81,7 +81,7 @@ pub(super) fn look_up(
         return then(manager, cx);
     }
     let expires = cx.now() + LIFETIME;
-    let account = move |id| (id, Account { name: user::name_of(id), groups: user::groups_of(id), expires });
+    let account = move |id| (id, UserAccount { name: user::name_of(id), groups: user::groups_of(id), expires });
     cx.offload(
         move || users.into_iter().map(account).collect::<Vec<_>>(),
         |manager, accounts, cx| {

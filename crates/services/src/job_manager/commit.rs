@@ -18,7 +18,7 @@ use ferroflux_format::JobId;
 use ferroflux_job::{AttemptId, Detail};
 use ferroflux_resource::ResourceSet;
 use ferroflux_service::{Caller, Timer};
-use ferroflux_wire::proto::job_manager::{Change, Receipt, SubmitJobs, Submitted};
+use ferroflux_wire::proto::job_manager::{JournalChange, Receipt, SubmitJobs, Submitted};
 use ferroflux_wire::proto::kvs::{Applied, Apply, ApplyFromReserve, Op, Piece, Value};
 use ferroflux_wire::proto::log::Level;
 use ferroflux_wire::{Errno, Error, Rpc};
@@ -47,7 +47,7 @@ pub(super) struct NewRecord {
 pub(super) struct CommitBatch {
     pub records: Vec<NewRecord>,
     pub receipts: Vec<(ReceiptKey, Receipt)>,
-    pub changes: Vec<Change>,
+    pub changes: Vec<JournalChange>,
     /// Writes that follow from no event. They come before the events' own, so that they can't undo a later `alloc`.
     pub ops: Vec<Op>,
     /// Waitable jobs whose results were taken.
@@ -91,7 +91,7 @@ impl CommitBatch {
     /// The job of each of its events.
     pub fn jobs(&self) -> impl Iterator<Item = JobId> {
         self.changes.iter().filter_map(|change| match change {
-            Change::Event { id, .. } => Some(*id),
+            JournalChange::Event { id, .. } => Some(*id),
             _ => None,
         })
     }
@@ -121,7 +121,7 @@ pub(super) struct Commits {
 }
 
 impl Commits {
-    pub fn add(&mut self, change: Change) {
+    pub fn add(&mut self, change: JournalChange) {
         self.next.changes.push(change);
     }
 
@@ -276,7 +276,7 @@ fn on_committed(manager: &mut JobManager, batch: CommitBatch, cx: &mut Cx) {
     // Followers hear first, so that whoever is answered below finds the listings up to date.
     manager.journal.publish(&batch, cx);
     for change in &batch.changes {
-        if let Change::Event { id, event, .. } = change {
+        if let JournalChange::Event { id, event, .. } = change {
             manager.follow_up(*id, &event.event, cx);
         }
     }
@@ -348,8 +348,8 @@ fn refuse_new_jobs(manager: &mut JobManager, error: &Error, cx: &mut Cx) {
     }
     let refused = FxHashSet::from_iter(refused);
     manager.commits.next.changes.retain(|change| match change {
-        Change::Event { id, .. } | Change::Annotations { id, .. } => !refused.contains(id),
-        Change::Purged(_) => true,
+        JournalChange::Event { id, .. } | JournalChange::Annotations { id, .. } => !refused.contains(id),
+        JournalChange::Purged(_) => true,
     });
 }
 
@@ -371,13 +371,13 @@ fn write_records(records: &[NewRecord], ops: &mut Vec<Op>) {
 ///
 /// An R that has a graph may take seconds to write, which the broker's loop must not spend. Each such R is returned
 /// with the index in `ops` that is kept for it.
-fn write_changes(changes: &[Change], ops: &mut Vec<Op>) -> Vec<(usize, JobId, Arc<ResourceSet>)> {
+fn write_changes(changes: &[JournalChange], ops: &mut Vec<Op>) -> Vec<(usize, JobId, Arc<ResourceSet>)> {
     let mut graphs = Vec::new();
     let mut lines = Vec::with_capacity(80 * changes.len());
     let mut runs: Vec<(JobId, usize)> = Vec::new();
     for change in changes {
         match change {
-            Change::Event { id, event, detail, .. } => {
+            JournalChange::Event { id, event, detail, .. } => {
                 match detail {
                     Detail::Resources(resources) if resources.graph().is_some() => {
                         graphs.push((ops.len(), *id, resources.clone()));
@@ -390,8 +390,8 @@ fn write_changes(changes: &[Change], ops: &mut Vec<Op>) -> Vec<(usize, JobId, Ar
                 runs.pop_if(|(last, _)| last == id);
                 runs.push((*id, lines.len()));
             }
-            Change::Purged(ids) => ops.extend(ids.iter().map(|id| Op::Prune(id.kvs_dir().into()))),
-            Change::Annotations { .. } => {}
+            JournalChange::Purged(ids) => ops.extend(ids.iter().map(|id| Op::Prune(id.kvs_dir().into()))),
+            JournalChange::Annotations { .. } => {}
         }
     }
     let (lines, mut start) = (Bytes::from(lines), 0);

@@ -10,7 +10,7 @@ use ferroflux_service::{Access, Caller};
 use ferroflux_wire::proto::broker::Signalled;
 use ferroflux_wire::proto::exec;
 use ferroflux_wire::proto::job_manager::{
-    Change, Kill, KillAll, Matched, Memo, OldUrgency, Raise, RaiseAll, SetUrgency,
+    JournalChange, Kill, KillAll, Matched, Memo, OldUrgency, Raise, RaiseAll, SetUrgency,
 };
 use ferroflux_wire::{Cred, Empty, Error, Rpc, Target};
 
@@ -101,7 +101,9 @@ fn kill_one(manager: &mut JobManager, kill: Kill, caller: &Caller<Kill>, cx: &mu
     manager.active_job(id, caller.cred())?;
     let service = manager.exec.service_of(id).ok_or_else(|| Error::invalid(format_args!("job {id} is not running")))?;
     let caller = caller.clone();
-    cx.to(Target::Any).service(service).call(exec::Kill { id, signum }, move |_, done, cx| cx.respond(&caller, done));
+    cx.to(Target::Any)
+        .service(service)
+        .call(exec::ExecKill { id, signum }, move |_, done, cx| cx.respond(&caller, done));
     Ok(())
 }
 
@@ -167,7 +169,7 @@ pub(super) fn post_memo(manager: &mut JobManager, id: JobId, memo: Object, cx: &
     let announced = manager.jobs.annotate(id, &as_annotations(memo.clone()));
     manager.post(id, Event::Memo(Arc::new(memo)), cx);
     if let Some(annotations) = announced {
-        manager.commits.add(Change::Annotations { id, annotations });
+        manager.commits.add(JournalChange::Annotations { id, annotations });
     }
 }
 

@@ -12,20 +12,20 @@ use bytes::Bytes;
 use ferroflux_format::JobId;
 use ferroflux_job::{AttemptId, Event, Exception, Released, Severity, State};
 use ferroflux_service::{Access, Caller};
-use ferroflux_wire::proto::exec::{Kill, Progress, Start, StartResponse};
+use ferroflux_wire::proto::exec::{ExecKill, ExecProgress, Start, StartResponse};
 use ferroflux_wire::proto::job_manager::{ExecHello, JobException};
 use ferroflux_wire::proto::log::Level;
 use ferroflux_wire::{Empty, Error, Sender, Target};
 use rustc_hash::FxHashMap;
 use serde_json::value::RawValue;
 
-use super::hooks::{self, Kind};
+use super::hooks::{self, HookKind};
 use super::jobs::{Job, JobChange, Jobs};
 use super::{Cx, JobManager, Topics, attempts, faults, stored};
 
 /// An attempt whose tasks may be running.
 #[derive(Clone, Copy)]
-struct Launched {
+struct LaunchedAttempt {
     attempt: AttemptId,
     /// Whether the present service has its start request. If not, an earlier service may have started it.
     is_attached: bool,
@@ -36,13 +36,13 @@ pub(super) struct ExecLink {
     /// The sender of the hello, and the name of its service.
     link: Option<(Sender, String)>,
     /// From the start request to the final release.
-    launched: FxHashMap<JobId, Launched>,
+    launched: FxHashMap<JobId, LaunchedAttempt>,
     /// Attempts to start or to reattach.
     due: VecDeque<AttemptId>,
     /// Whether `due` is held back.
     is_paused: bool,
     /// The reports of the jobs for which a decision is being made.
-    deferred: BTreeMap<JobId, Vec<Progress>>,
+    deferred: BTreeMap<JobId, Vec<ExecProgress>>,
     /// The jobspec that was sent last. A sweep of jobs shares it.
     last_jobspec: Option<Arc<RawValue>>,
 }
@@ -51,7 +51,7 @@ impl ExecLink {
     pub fn on_transition(&mut self, job: &Job, change: JobChange) {
         match change {
             JobChange::Added if may_have_been_launched(job) => {
-                self.launched.insert(job.id(), Launched { attempt: job.attempt_id(), is_attached: false });
+                self.launched.insert(job.id(), LaunchedAttempt { attempt: job.attempt_id(), is_attached: false });
                 self.due.push_back(job.attempt_id());
             }
             JobChange::Posted(Event::Release { is_final: true, .. }, _) => _ = self.launched.remove(&job.id()),
@@ -136,7 +136,7 @@ impl ExecLink {
     pub fn signal(&self, ids: &[JobId], signum: i32, cx: &mut Cx) {
         let Some(service) = self.service() else { return };
         for &id in ids {
-            cx.to(Target::Any).service(service).call(Kill { id, signum }, |_, _, _| {});
+            cx.to(Target::Any).service(service).call(ExecKill { id, signum }, |_, _, _| {});
         }
     }
 
@@ -148,7 +148,7 @@ impl ExecLink {
     }
 
     pub fn check_invariants(&self, jobs: &Jobs) -> Result<(), String> {
-        for Launched { attempt, is_attached } in self.launched.values() {
+        for LaunchedAttempt { attempt, is_attached } in self.launched.values() {
             if !jobs.with_attempt(*attempt).is_some_and(|job| job.holds_resources()) {
                 return Err(format!("job {attempt} may be running, and holds no resources"));
             } else if *is_attached && self.link.is_none() {
@@ -174,7 +174,7 @@ pub(super) fn methods(topics: &mut Topics) {
     topics.0.keyed::<Start>(|manager, response, cx| match response {
         Ok(StartResponse { id, attempt, progress }) => {
             // An outside service leaves the attempt out, which reads as the first.
-            let is_stale = |launched: &Launched| !attempt.is_first() && attempt != launched.attempt.number;
+            let is_stale = |launched: &LaunchedAttempt| !attempt.is_first() && attempt != launched.attempt.number;
             if !manager.exec.launched.get(&id).is_some_and(is_stale) {
                 take_report(manager, id, progress, cx);
             }
@@ -214,7 +214,7 @@ fn start(manager: &mut JobManager, attempt: AttemptId, jobspec: Result<Bytes, Er
             let (userid, may_rerun) = (job.userid(), job.summary().retry.requeue);
             let start = Start { id, attempt: attempt.number, userid, jobspec, resources, reattach, may_rerun };
             cx.to(Target::Any).service(service).send(start);
-            exec.launched.insert(id, Launched { attempt, is_attached: true });
+            exec.launched.insert(id, LaunchedAttempt { attempt, is_attached: true });
             if let Some(exception) = job.fatal_exception().or(attempts::interruption(job)) {
                 exec.pass_on_exception(job, exception, cx);
             }
@@ -234,25 +234,25 @@ pub(super) fn take_deferred_reports(manager: &mut JobManager, id: JobId, cx: &mu
     }
 }
 
-fn take_report(manager: &mut JobManager, id: JobId, progress: Progress, cx: &mut Cx) {
+fn take_report(manager: &mut JobManager, id: JobId, progress: ExecProgress, cx: &mut Cx) {
     if let Some(reports) = manager.exec.deferred.get_mut(&id) {
         return reports.push(progress);
     }
     let job = manager.jobs.get(id).filter(|_| manager.exec.is_attached(id));
     let Some(attempt) = job.and_then(|job| job.attempt()) else { return };
     match progress {
-        Progress::Start {} | Progress::Reattached {} if attempt.has_started => {}
-        Progress::Start {} | Progress::Reattached {} => {
+        ExecProgress::Start {} | ExecProgress::Reattached {} if attempt.has_started => {}
+        ExecProgress::Start {} | ExecProgress::Reattached {} => {
             manager.post(id, Event::Start, cx);
             faults::on_start_event(manager, id, cx);
         }
-        Progress::Exception(raised) if raised.exception.is_fatal() => {
+        ExecProgress::Exception(raised) if raised.exception.is_fatal() => {
             attempts::on_exec_failure(manager, id, raised, cx)
         }
-        Progress::Exception(raised) => manager.raise(id, Exception { requeue: None, ..raised.exception }, cx),
-        Progress::Finish(_) if attempt.has_ended() => {}
-        Progress::Finish(finished) => attempts::on_finish(manager, id, finished, cx),
-        Progress::Release { ranks, last } => take_release(manager, id, &ranks, last, cx),
+        ExecProgress::Exception(raised) => manager.raise(id, Exception { requeue: None, ..raised.exception }, cx),
+        ExecProgress::Finish(_) if attempt.has_ended() => {}
+        ExecProgress::Finish(finished) => attempts::on_finish(manager, id, finished, cx),
+        ExecProgress::Release { ranks, last } => take_release(manager, id, &ranks, last, cx),
     }
 }
 
@@ -268,7 +268,7 @@ fn take_release(manager: &mut JobManager, id: JobId, ranks: &str, is_final: bool
             attempts::on_release_without_finish(manager, id, cx);
         }
     } else if let Released::Ranks(ranks) = &ranks
-        && !manager.hooks.has(Kind::Epilog)
+        && !manager.hooks.has(HookKind::Epilog)
     {
         // An epilog needs all of the job's nodes, so with one they go back together.
         hooks::give_back(manager, job.attempt_id(), ranks, cx);

@@ -30,7 +30,7 @@ pub(super) fn set(manager: &mut JobManager, id: JobId, expiration: Timestamp, cx
     manager.post(id, Event::ResourceUpdate { expiration }, cx);
     manager.commits.after_commit(move |manager, cx| {
         let Some(service) = manager.exec.service_of(id) else { return };
-        cx.to(Target::Any).service(service).call(exec::Expiration { id, expiration }, move |_, answer, cx| {
+        cx.to(Target::Any).service(service).call(exec::ExecExpiration { id, expiration }, move |_, answer, cx| {
             if let Some(error) = answer.err().filter(|error| error.errno != Errno::ENOENT) {
                 cx.log(Level::Warning, format_args!("the new time limit of job {id} is not enforced: {error}"));
             }
@@ -91,6 +91,6 @@ pub(super) fn follow_clock_step(manager: &mut JobManager, step: ClockStep, cx: &
 
 /// Makes a change that the scheduler is told of, but has no say in.
 fn impose(manager: &mut JobManager, id: JobId, expiration: Timestamp, cx: &mut Cx) {
-    cx.call(sched::Expiration { id: manager.scheduler.name_of(&manager.jobs[id]), expiration }, |_, _, _| {});
+    cx.call(sched::SchedExpiration { id: manager.scheduler.name_of(&manager.jobs[id]), expiration }, |_, _, _| {});
     set(manager, id, expiration, cx);
 }

@@ -8,7 +8,7 @@ use ferroflux_wire::proto::log::Level;
 use ferroflux_wire::proto::resource::{Drain, DrainMode};
 use ferroflux_wire::proto::sched::CanRunElsewhere;
 
-use super::hooks::Kind;
+use super::hooks::HookKind;
 use super::jobs::{Job, Jobs};
 use super::lease::Leases;
 use super::node_health::{AttemptEnd, FaultResponse, HealthAction, LaunchFault, NodeDrain, QUICK, RunningAttempt};
@@ -56,7 +56,7 @@ pub(super) fn on_launch_fault(
     let cause = if fault.no_task_started { RequeueCause::NodeFault } else { RequeueCause::NodeLost };
     let (last_fault, last_note) = (fault.clone(), exception.note.clone());
     // A prolog sees the job and may refuse it on every node, which must not drain them all.
-    let is_prolog = exception.kind == Kind::Prolog.to_string();
+    let is_prolog = exception.kind == HookKind::Prolog.to_string();
     let conclude = move |manager: &mut JobManager, blames_node: bool, cx: &mut Cx| {
         // Meanwhile the job may have been requeued for another cause.
         let is_undecided = |job: &Job| attempts::interruption(job).is_none() && !job.will_run_again();

@@ -85,14 +85,14 @@ fn check_grown(manager: &JobManager, growth: &Growth, jobspec: &[u8]) -> Result<
 }
 
 /// The scheduler's request for a growth, on the present nodes of the job's queue.
-fn scheduler_request(manager: &JobManager, growth: &Growth) -> Result<sched::Grow, Error> {
+fn scheduler_request(manager: &JobManager, growth: &Growth) -> Result<sched::SchedGrow, Error> {
     running_resources(manager, growth.attempt)?;
     let job = &manager.jobs[growth.attempt.job];
     if !manager.scheduler.is_ready() || !manager.shutdown.is_open() || manager.queues.hold(job.queue()).is_some() {
         return Err(Error::new(Errno::EAGAIN, "scheduling is stopped"));
     }
     let jobspec = manager.settings.policies.refreshed(job.demand()).map_or_else(|| job.demand().clone(), Arc::new);
-    Ok(sched::Grow { id: growth.attempt, nnodes: growth.nnodes, jobspec })
+    Ok(sched::SchedGrow { id: growth.attempt, nnodes: growth.nnodes, jobspec })
 }
 
 fn ask_for_nodes(manager: &mut JobManager, growth: Growth, cx: &mut Cx) {

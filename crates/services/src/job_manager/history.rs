@@ -23,18 +23,18 @@ const PAGE_JOBS: usize = if cfg!(test) { 7 } else { 4096 };
 /// How far a job came, in any of its attempts.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
-pub(super) enum Reach {
+pub(super) enum FurthestStage {
     Queued,
     Allocated,
     Started,
 }
 
-impl Reach {
-    pub fn of(job: &JobRecord) -> Reach {
+impl FurthestStage {
+    pub fn of(job: &JobRecord) -> FurthestStage {
         match (job.has_ever_started(), job.attempt_count() > 0) {
-            (true, _) => Reach::Started,
-            (false, true) => Reach::Allocated,
-            (false, false) => Reach::Queued,
+            (true, _) => FurthestStage::Started,
+            (false, true) => FurthestStage::Allocated,
+            (false, false) => FurthestStage::Queued,
         }
     }
 }
@@ -44,14 +44,14 @@ impl Reach {
 pub(super) struct InactiveJob {
     pub userid: UserId,
     pub time: Timestamp,
-    pub reach: Reach,
+    pub reach: FurthestStage,
     pub outcome: Outcome,
 }
 
 impl InactiveJob {
     pub fn of(job: &JobRecord) -> InactiveJob {
         let time = job.t_inactive().unwrap_or_default();
-        InactiveJob { userid: job.userid(), time, reach: Reach::of(job), outcome: job.outcome() }
+        InactiveJob { userid: job.userid(), time, reach: FurthestStage::of(job), outcome: job.outcome() }
     }
 }
 
@@ -59,7 +59,7 @@ impl InactiveJob {
 #[derive(Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub(super) struct JobEnd {
     pub userid: UserId,
-    pub reach: Reach,
+    pub reach: FurthestStage,
     pub outcome: Outcome,
 }
 
@@ -72,7 +72,7 @@ impl Hash for JobEnd {
 
 /// Jobs in the order in which they became inactive, in a form that is short and quick to read.
 #[derive(Default, Serialize, Deserialize)]
-pub(super) struct Page {
+pub(super) struct HistoryPage {
     /// Each with whether the results of its jobs wait to be reaped.
     #[serde(rename = "fates")]
     ends: Vec<(JobEnd, bool)>,
@@ -121,7 +121,7 @@ impl History {
     }
 
     /// Adds the jobs of a page. It shows `each` their ids, and their results if those wait to be reaped.
-    pub fn add_page(&mut self, page: Page, mut each: impl FnMut(JobId, Option<&Outcome>)) -> Result<(), Error> {
+    pub fn add_page(&mut self, page: HistoryPage, mut each: impl FnMut(JobId, Option<&Outcome>)) -> Result<(), Error> {
         let share = |(end, has_result): (JobEnd, bool)| (self.ends.intern(end.into()), has_result);
         let ends: Vec<_> = page.ends.into_iter().map(share).collect();
         let (mut id, mut micros) = (0_u64, 0_u64);
@@ -160,10 +160,10 @@ impl History {
     }
 
     /// All jobs, oldest first, in the form that the ledger stores.
-    pub fn pages(&self, has_result: impl Fn(JobId) -> bool) -> impl Iterator<Item = Page> {
+    pub fn pages(&self, has_result: impl Fn(JobId) -> bool) -> impl Iterator<Item = HistoryPage> {
         let mut jobs = self.oldest_first();
         std::iter::from_fn(move || {
-            let (mut page, mut places, mut last) = (Page::default(), FxHashMap::default(), (0, 0));
+            let (mut page, mut places, mut last) = (HistoryPage::default(), FxHashMap::default(), (0, 0));
             for (id, time) in jobs.by_ref().take(PAGE_JOBS) {
                 let (end, has_result) = (&self.by_id[&id], has_result(id));
                 let place = *places.entry((Arc::as_ptr(end), has_result)).or_insert_with(|| {
@@ -180,7 +180,7 @@ impl History {
 }
 
 pub(super) fn methods(topics: &mut Topics) {
-    topics.query(Access::Anyone, |manager, job_manager::History { slice }, caller, _| {
+    topics.query(Access::Anyone, |manager, job_manager::JobHistoryQuery { slice }, caller, _| {
         let user = caller.cred().userid;
         let invalid =
             || Error::invalid(format_args!("invalid slice {slice:?}: expected [START:STOP] or [START:STOP:STEP]"));

@@ -15,7 +15,7 @@ use super::{Cx, JobManager, Topics, stored};
 
 /// Lists the active jobs: first those that wait for the scheduler, in its order.
 #[derive(Serialize, Deserialize)]
-struct List {
+struct ListActive {
     /// Zero for all.
     max_entries: usize,
 }
@@ -27,12 +27,12 @@ struct GetAttributes {
     attrs: Vec<String>,
 }
 
-json_body!(List, GetAttributes);
-rpc!(List => Json, "job-manager.list");
+json_body!(ListActive, GetAttributes);
+rpc!(ListActive => Json, "job-manager.list");
 rpc!(GetAttributes => Json, "job-manager.getattr");
 
 pub(super) fn methods(topics: &mut Topics) {
-    topics.query(Access::Owner, |manager, List { max_entries }, _, _| {
+    topics.query(Access::Owner, |manager, ListActive { max_entries }, _, _| {
         let mut jobs: Vec<_> = manager.jobs.iter().filter(|job| job.state() != State::Inactive).collect();
         jobs.sort_by_key(|job| (job.state() != State::Sched, Reverse(job.priority()), job.arrival()));
         let listed = jobs.into_iter().take(if max_entries == 0 { usize::MAX } else { max_entries }).map(|job| {

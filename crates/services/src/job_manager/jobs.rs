@@ -13,7 +13,7 @@ use std::time::Duration;
 use ferroflux_format::clock::ClockStep;
 use ferroflux_format::{JobId, Timestamp};
 use ferroflux_job::{
-    AttemptId, AttemptNumber, Detail, Event, JobEvent, JobRecord, Object, Request, State, Transition, object,
+    AttemptId, AttemptNumber, Detail, Event, JobEvent, JobRecord, Object, RequestParts, State, Transition, object,
 };
 use ferroflux_jobspec::{Demand, Summary};
 use ferroflux_wire::Error;
@@ -42,7 +42,7 @@ pub(super) enum JobChange<'a> {
     /// The job has had an event, which is not committed yet.
     Posted(&'a Event, Transition),
     /// A `jobspec-update` event has replaced this request.
-    Updated(&'a Request),
+    Updated(&'a RequestParts),
     /// The job leaves the table, because its `clean` event is committed.
     Retired,
     /// The job leaves the table, because its submission could not be committed. No other service has heard of it.
@@ -51,7 +51,7 @@ pub(super) enum JobChange<'a> {
 
 impl Job {
     /// A job that is not yet marked as committed.
-    pub fn new(id: JobId, mut record: JobRecord, request: Request, jobspec_size: usize) -> Box<Job> {
+    pub fn new(id: JobId, mut record: JobRecord, request: RequestParts, jobspec_size: usize) -> Box<Job> {
         record.learn(Detail::Jobspec(request.demand, request.summary));
         let jobspec_size = u32::try_from(jobspec_size).unwrap_or(u32::MAX);
         Box::new(Job { id, jobspec_size, committed_attempt: None, record })
@@ -78,7 +78,7 @@ impl Job {
         &self.known_request().summary
     }
 
-    fn known_request(&self) -> &Request {
+    fn known_request(&self) -> &RequestParts {
         self.record.request().expect("Job::new gives the record a request")
     }
 
@@ -225,8 +225,8 @@ impl Jobs {
     }
 
     /// A request that shares its memory with the equal requests of other jobs.
-    pub fn intern(&mut self, demand: Arc<Demand>, summary: Arc<Summary>) -> Request {
-        Request { demand: self.demands.intern(demand), summary: self.summaries.intern(summary) }
+    pub fn intern(&mut self, demand: Arc<Demand>, summary: Arc<Summary>) -> RequestParts {
+        RequestParts { demand: self.demands.intern(demand), summary: self.summaries.intern(summary) }
     }
 
     pub fn check_invariants(&self) -> Result<(), String> {

@@ -11,7 +11,7 @@ use ferroflux_format::{JobId, Timestamp};
 use ferroflux_job::{Detail, Event, JobEvent, Object, parse_eventlog};
 use ferroflux_service::{Access, CallKey, Caller};
 use ferroflux_wire::proto::job_manager::{
-    Backlog, CancelJournal, Change, EventsJournal, Follow, JobEvents, Journal, JournalStats,
+    CancelJournal, EventsJournal, Follow, JobEvents, Journal, JournalBacklog, JournalChange, JournalStats,
 };
 use ferroflux_wire::{Error, Matchtag, Sender};
 use rustc_hash::FxHashMap;
@@ -82,7 +82,8 @@ impl Listeners {
         if batch.changes.is_empty() {
             return;
         }
-        self.events += batch.changes.iter().filter(|change| matches!(change, Change::Event { .. })).count() as u64;
+        self.events +=
+            batch.changes.iter().filter(|change| matches!(change, JournalChange::Event { .. })).count() as u64;
         for caller in self.followers.values() {
             cx.reply(caller, Journal::Changes(batch.changes.clone()));
         }
@@ -98,10 +99,10 @@ impl Listeners {
     }
 }
 
-fn live(change: &Change, jobspecs: &FxHashMap<JobId, &Bytes>, now: Timestamp) -> Option<Live> {
+fn live(change: &JournalChange, jobspecs: &FxHashMap<JobId, &Bytes>, now: Timestamp) -> Option<Live> {
     let message = |id, event| JobEvents { id, events: vec![event], jobspec: None, resources: None };
     match change {
-        Change::Event { id, index, event, detail } => {
+        JournalChange::Event { id, index, event, detail } => {
             let mut message = message(*id, event.clone());
             if matches!(event.event, Event::Submit { .. }) {
                 message.jobspec = jobspecs.get(id).and_then(|jobspec| stored::from_json(jobspec).ok());
@@ -111,11 +112,11 @@ fn live(change: &Change, jobspecs: &FxHashMap<JobId, &Bytes>, now: Timestamp) ->
             }
             Some((Some(*index), message))
         }
-        Change::Annotations { id, annotations } => {
+        JournalChange::Annotations { id, annotations } => {
             let context = Object::from_iter([("annotations".to_owned(), Object::clone(annotations).into())]);
             Some((None, message(*id, JobEvent { timestamp: now, event: Event::other("annotations", Some(context)) })))
         }
-        Change::Purged(_) => None,
+        JournalChange::Purged(_) => None,
     }
 }
 
@@ -136,7 +137,7 @@ pub(super) fn methods(topics: &mut Topics) {
 
 fn follow(manager: &mut JobManager, _: Follow, caller: &Caller<Follow>, cx: &mut Cx) -> Result<(), Error> {
     let recorded = manager.jobs.iter().filter(|job| job.is_recorded());
-    let backlog = Backlog {
+    let backlog = JournalBacklog {
         active: manager.jobs.select(|job| job.is_recorded()),
         finished: manager.history.ids(),
         annotations: recorded.filter_map(|job| Some((job.id(), job.annotations()?.clone()))).collect(),

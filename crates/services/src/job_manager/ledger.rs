@@ -10,13 +10,13 @@ use std::borrow::Cow;
 
 use ferroflux_format::{JobId, Timestamp, eventlog};
 use ferroflux_job::{AttemptId, AttemptNumber, Event, Flags};
-use ferroflux_wire::proto::job_manager::{Change, Receipt};
+use ferroflux_wire::proto::job_manager::{JournalChange, Receipt};
 use ferroflux_wire::proto::kvs::Op;
 use serde::{Deserialize, Serialize};
 
 use super::JobManager;
 use super::commit::CommitBatch;
-use super::history::{InactiveJob, Page};
+use super::history::{HistoryPage, InactiveJob};
 use super::lease::Lease;
 use super::receipt::ReceiptKey;
 
@@ -35,7 +35,7 @@ pub(super) enum Row<'a> {
     /// This job became inactive. The last field says whether its result waits to be reaped.
     Done(JobId, InactiveJob, bool),
     /// These jobs were inactive when the ledger was rewritten.
-    Past(Page),
+    Past(HistoryPage),
     Reaped(Cow<'a, [JobId]>),
     Purged(Cow<'a, [JobId]>),
     /// Housekeeping now holds this part of the lease of this job's attempt.
@@ -152,11 +152,11 @@ pub(super) fn write(manager: &mut JobManager, batch: &CommitBatch) -> Option<Op>
     }
     for change in &batch.changes {
         match change {
-            Change::Event { id, event, .. } if event.event == Event::Clean => {
+            JournalChange::Event { id, event, .. } if event.event == Event::Clean => {
                 let job = &jobs[*id];
                 add(Row::Done(*id, InactiveJob::of(job), job.flags().contains(Flags::WAITABLE)));
             }
-            Change::Purged(ids) if !rewrites => add(Row::Purged(Cow::Borrowed(ids))),
+            JournalChange::Purged(ids) if !rewrites => add(Row::Purged(Cow::Borrowed(ids))),
             _ => {}
         }
     }

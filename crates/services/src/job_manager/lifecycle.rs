@@ -10,9 +10,9 @@ use std::sync::Arc;
 use ferroflux_format::JobId;
 use ferroflux_job::{AttemptId, Detail, Event, Exception, Flags, JobEvent, Object, State};
 use ferroflux_wire::Error;
-use ferroflux_wire::proto::job_manager::Change;
+use ferroflux_wire::proto::job_manager::JournalChange;
 
-use super::hooks::{self, Kind};
+use super::hooks::{self, HookKind};
 use super::jobs::{Job, JobChange};
 use super::{Cx, JobManager, attempts, depend, queue_hosts};
 
@@ -89,7 +89,7 @@ impl JobManager {
         if let Some(former) = &former_request {
             actions.extend(self.notify_parts(id, JobChange::Updated(former), cx));
         }
-        self.commits.add(Change::Event { id, index, event, detail });
+        self.commits.add(JournalChange::Event { id, index, event, detail });
         self.carry_out(actions, cx);
     }
 
@@ -111,7 +111,7 @@ impl JobManager {
     /// Changes a job's annotations without an event, and tells the journal.
     pub(super) fn annotate(&mut self, id: JobId, update: &Object) {
         if let Some(annotations) = self.jobs.annotate(id, update) {
-            self.commits.add(Change::Annotations { id, annotations });
+            self.commits.add(JournalChange::Annotations { id, annotations });
         }
     }
 
@@ -147,8 +147,8 @@ impl JobManager {
             }
             let is_with_exec = self.exec.may_be_running(id);
             let tasks_are_gone = attempt.has_ended() || !is_with_exec;
-            if tasks_are_gone && !attempt.is_freed && !attempt.had_epilog && self.hooks.has(Kind::Epilog) {
-                return self.post(id, Event::EpilogStart(Kind::Epilog.description()), cx);
+            if tasks_are_gone && !attempt.is_freed && !attempt.had_epilog && self.hooks.has(HookKind::Epilog) {
+                return self.post(id, Event::EpilogStart(HookKind::Epilog.description()), cx);
             }
             if is_with_exec || attempt.epilogs > 0 {
                 return;
@@ -183,18 +183,18 @@ impl JobManager {
                     self.exec.start_soon(job.attempt_id());
                 }
             }
-            Event::PrologStart(_) => hooks::run_perilog(self, id, Kind::Prolog, cx),
-            Event::EpilogStart(_) => hooks::run_perilog(self, id, Kind::Epilog, cx),
+            Event::PrologStart(_) => hooks::run_perilog(self, id, HookKind::Prolog, cx),
+            Event::EpilogStart(_) => hooks::run_perilog(self, id, HookKind::Epilog, cx),
             Event::Exception(exception) => {
                 let Some(job) = self.jobs.get(id) else { return };
                 let attempt = job.attempt_id();
                 self.exec.pass_on_exception(job, exception, cx);
                 if exception.is_fatal() {
-                    hooks::cancel(self, attempt, &[Kind::Prolog, Kind::Epilog], cx);
+                    hooks::cancel(self, attempt, &[HookKind::Prolog, HookKind::Epilog], cx);
                 }
             }
             Event::Requeue(requeue) => {
-                hooks::cancel(self, AttemptId { job: id, number: requeue.attempt }, &[Kind::Prolog], cx);
+                hooks::cancel(self, AttemptId { job: id, number: requeue.attempt }, &[HookKind::Prolog], cx);
             }
             Event::Clean => self.remove_job(id, JobChange::Retired, cx),
             _ => {}

@@ -1,8 +1,8 @@
 // SPDX-License-Identifier: MPL-2.0
 //! Every limit on users and queues.
 //!
-//! A limit that refuses a job is a check in [`Limits::check_submission`]. If it needs a count for each user, that is a
-//! field of [`UserTotals`], which [`Limits::on_transition`] keeps. A limit that makes a job wait keeps its count in the
+//! A limit that refuses a job is a check in [`UserLimits::check_submission`]. If it needs a count for each user, that is a
+//! field of [`UserTotals`], which [`UserLimits::on_transition`] keeps. A limit that makes a job wait keeps its count in the
 //! same way, and gives a `Hold` to [`JobManager::hold_reason`](super::JobManager::hold_reason).
 //!
 //! Today a queue limits the size and the duration of each job, and a guest may have only so many active jobs and so
@@ -18,7 +18,7 @@ use ferroflux_wire::{Errno, Error, Rpc};
 use rustc_hash::FxHashMap;
 
 use super::jobs::{Job, JobChange, Jobs};
-use super::{Settings, check_count};
+use super::{ManagerSettings, check_count};
 
 /// The size of an event, besides the request that made it.
 const EVENT_BYTES: u64 = 128;
@@ -36,7 +36,7 @@ struct UserTotals {
     bytes: u64,
 }
 
-pub(super) struct Limits {
+pub(super) struct UserLimits {
     owner: UserId,
     guest_limits: GuestLimits,
     /// For each guest that has active jobs. No limit binds the instance owner.
@@ -54,12 +54,17 @@ pub(super) fn check_queue_limits(policies: &Policies, demand: &Demand) -> Result
     })
 }
 
-impl Limits {
-    pub fn new(owner: UserId, settings: &Settings) -> Limits {
-        Limits { owner, guest_limits: settings.guest_limits, users: FxHashMap::default(), added: FxHashMap::default() }
+impl UserLimits {
+    pub fn new(owner: UserId, settings: &ManagerSettings) -> UserLimits {
+        UserLimits {
+            owner,
+            guest_limits: settings.guest_limits,
+            users: FxHashMap::default(),
+            added: FxHashMap::default(),
+        }
     }
 
-    pub fn configure(&mut self, settings: &Settings) {
+    pub fn configure(&mut self, settings: &ManagerSettings) {
         self.guest_limits = settings.guest_limits;
     }
 
@@ -127,7 +132,7 @@ impl Limits {
         Ok(())
     }
 
-    /// Like [`Limits::charge`], for a fatal exception. A brief one is free unless every job is ending already, so that
+    /// Like [`UserLimits::charge`], for a fatal exception. A brief one is free unless every job is ending already, so that
     /// a guest at the limit can still cancel jobs.
     pub fn charge_fatal<R: Rpc>(&mut self, ids: &[JobId], caller: &Caller<R>, jobs: &Jobs) -> Result<(), Error> {
         let is_ending = |job: &Job| job.fatal_exception().is_some();

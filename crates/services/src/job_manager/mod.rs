@@ -67,13 +67,13 @@ use std::collections::VecDeque;
 use ferroflux_format::clock::ClockStep;
 use ferroflux_format::{JobId, UserId};
 use ferroflux_job::State;
-use ferroflux_service::{Config, Context, Hosted, Methods, ModuleSpec, Service, Setup, Step};
+use ferroflux_service::{Config, Context, Hosted, Methods, ModuleSpec, PhaseStatus, Service, Setup};
 use ferroflux_wire::proto::broker::KeepJobs;
 use ferroflux_wire::proto::job_manager::Stats;
 use ferroflux_wire::proto::log::Level;
 use ferroflux_wire::{Cred, Error, Json, Sender};
 use jobs::Job;
-use settings::Settings;
+use settings::ManagerSettings;
 pub use settings::policies;
 use topics::Topics;
 
@@ -82,7 +82,7 @@ use crate::common::check_job_access;
 /// The module `job-manager`.
 pub const MODULE: ModuleSpec = ModuleSpec {
     tables: &["job-manager", "policy", "queues"],
-    check: |config| Settings::read(config).map(drop),
+    check: |config| ManagerSettings::read(config).map(drop),
     ..ModuleSpec::new("job-manager", |setup| Ok(Hosted::boxed(JobManager::new(setup)?)))
 };
 
@@ -92,7 +92,7 @@ struct JobManager {
     owner: UserId,
     /// Whether the instance is itself a job.
     is_nested: bool,
-    settings: Settings,
+    settings: ManagerSettings,
     jobs: jobs::Jobs,
     /// Jobs that may be able to go on, and that are yet to be advanced.
     agenda: VecDeque<JobId>,
@@ -101,7 +101,7 @@ struct JobManager {
     shutdown: shutdown::ShutdownState,
 
     // These parts follow every job through `on_transition`.
-    limits: limits::Limits,
+    limits: limits::UserLimits,
     dependencies: depend::Dependencies,
     scheduler: scheduler::SchedulerLink,
     leases: lease::Leases,
@@ -127,7 +127,7 @@ struct JobManager {
 
 impl JobManager {
     fn new(setup: &Setup) -> Result<Self, Error> {
-        let settings = Settings::read(&setup.config)?;
+        let settings = ManagerSettings::read(&setup.config)?;
         let mut node_health = node_health::NodeHealth::new(setup.owner);
         node_health.set_enabled(settings.auto_drain);
         Ok(JobManager {
@@ -137,7 +137,7 @@ impl JobManager {
             agenda: VecDeque::new(),
             restart: Some(restart::Restart::new(setup)),
             shutdown: shutdown::ShutdownState::new(setup),
-            limits: limits::Limits::new(setup.owner, &settings),
+            limits: limits::UserLimits::new(setup.owner, &settings),
             dependencies: Default::default(),
             scheduler: Default::default(),
             leases: Default::default(),
@@ -209,19 +209,19 @@ impl Service for JobManager {
         methods.event(|manager: &mut JobManager, KeepJobs, _| manager.shutdown.keep_all_jobs());
     }
 
-    fn start(&mut self, cx: &mut Cx) -> Step {
+    fn start(&mut self, cx: &mut Cx) -> PhaseStatus {
         restart::begin(cx);
-        Step::Later
+        PhaseStatus::Later
     }
 
-    fn quiesce(&mut self, cx: &mut Cx) -> Step {
+    fn quiesce(&mut self, cx: &mut Cx) -> PhaseStatus {
         shutdown::begin_quiesce(self, cx);
-        Step::Later
+        PhaseStatus::Later
     }
 
-    fn stop(&mut self, cx: &mut Cx) -> Step {
+    fn stop(&mut self, cx: &mut Cx) -> PhaseStatus {
         shutdown::begin_stop(self, cx);
-        Step::Later
+        PhaseStatus::Later
     }
 
     fn flush(&mut self, cx: &mut Cx) {
@@ -252,7 +252,7 @@ impl Service for JobManager {
     }
 
     fn reconfigure(&mut self, config: &Config, cx: &mut Cx) {
-        match Settings::read(config) {
+        match ManagerSettings::read(config) {
             Ok(settings) => self.settings = settings,
             Err(error) => return cx.log(Level::Error, error),
         }

@@ -8,7 +8,7 @@ use ferroflux_format::{Rank, text};
 use ferroflux_imp::SCRIPT_BEGINS;
 use ferroflux_job::WaitStatus;
 use ferroflux_wire::proto::log::Level;
-use ferroflux_wire::proto::rexec::{Command, Exec, Io, Kill, Progress, Write};
+use ferroflux_wire::proto::rexec::{Io, RexecCommand, RexecKill, RexecProgress, RexecStart, Write};
 use ferroflux_wire::{Errno, Error, Matchtag};
 
 use super::{Cx, JobManager};
@@ -52,8 +52,8 @@ pub trait ProcessOwner: Clone + Display + 'static {
 impl Process {
     /// Starts `cmdline` with the broker's environment and no input. It is killed if the job manager goes.
     pub fn start(rank: Rank, cmdline: Vec<String>, owner: impl ProcessOwner, cx: &mut Cx) -> Process {
-        let cmd = Command { cmdline, ..Command::default() };
-        let exec = Exec { cmd, flags: Exec::STDOUT | Exec::STDERR, local_flags: 0, signature: None };
+        let cmd = RexecCommand { cmdline, ..RexecCommand::default() };
+        let exec = RexecStart { cmd, flags: RexecStart::STDOUT | RexecStart::STDERR, local_flags: 0, signature: None };
         let tag = cx.to(rank).stream(exec, move |manager, progress, cx| take_progress(&owner, manager, progress, cx));
         Process { rank, tag, pid: None, early_signal: None, status: None, last_error_line: String::new(), script: None }
     }
@@ -67,7 +67,7 @@ impl Process {
     pub fn signal(&mut self, signum: i32, cx: &mut Cx) {
         match self.pid {
             // It may have ended meanwhile, which is no error.
-            Some(pid) => _ = cx.to(self.rank).call(Kill { which: pid.into(), signum }, |_, _, _| {}),
+            Some(pid) => _ = cx.to(self.rank).call(RexecKill { which: pid.into(), signum }, |_, _, _| {}),
             None => self.early_signal = Some(signum),
         }
     }
@@ -107,10 +107,15 @@ impl Process {
     }
 }
 
-fn take_progress(owner: &impl ProcessOwner, manager: &mut JobManager, progress: Result<Progress, Error>, cx: &mut Cx) {
+fn take_progress(
+    owner: &impl ProcessOwner,
+    manager: &mut JobManager,
+    progress: Result<RexecProgress, Error>,
+    cx: &mut Cx,
+) {
     let process = owner.process(manager);
     match (progress, process) {
-        (Ok(Progress::Output { mut io, .. }), mut process) => {
+        (Ok(RexecProgress::Output { mut io, .. }), mut process) => {
             let bytes = io.take_bytes().unwrap_or_default();
             let output = String::from_utf8_lossy(&bytes);
             for line in output.lines().map(str::trim_end).filter(|line| !line.is_empty()) {
@@ -123,14 +128,14 @@ fn take_progress(owner: &impl ProcessOwner, manager: &mut JobManager, progress: 
                 }
             }
         }
-        (Ok(Progress::Started { pid }), Some(process)) => {
+        (Ok(RexecProgress::Started { pid }), Some(process)) => {
             process.pid = Some(pid);
             cx.to(process.rank).send(Write { matchtag: process.tag, io: Io::new("stdin", process.rank, b"") });
             if let Some(signum) = process.early_signal.take() {
                 process.signal(signum, cx);
             }
         }
-        (Ok(Progress::Finished { status }), Some(process)) => {
+        (Ok(RexecProgress::Finished { status }), Some(process)) => {
             process.status = Some(status);
             let (owner, tag) = (owner.clone(), process.tag);
             let delay = if status == WaitStatus::SUCCESS { Duration::ZERO } else { STDERR_WAIT };

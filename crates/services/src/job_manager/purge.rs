@@ -6,10 +6,10 @@ use std::time::Duration;
 use ferroflux_format::{JobId, Timestamp, duration};
 use ferroflux_service::{Access, Caller, Timer};
 use ferroflux_wire::Error;
-use ferroflux_wire::proto::job_manager::{Change, Purge, PurgeId, Purged};
+use ferroflux_wire::proto::job_manager::{JournalChange, Purge, PurgeId, Purged};
 
 use super::history::History;
-use super::{Cx, JobManager, Settings, Topics, jobs, queue};
+use super::{Cx, JobManager, ManagerSettings, Topics, jobs, queue};
 
 /// The configured limits spare a job for this long, so that whoever waited for it can still read its record.
 const GRACE: Duration = Duration::from_secs(2);
@@ -26,7 +26,7 @@ pub(super) struct Purger {
 
 impl Purger {
     /// Sets the timer for the next job that will pass a configured limit.
-    pub fn schedule(&mut self, history: &History, settings: &Settings, cx: &mut Cx) {
+    pub fn schedule(&mut self, history: &History, settings: &ManagerSettings, cx: &mut Cx) {
         let has_too_many = settings.inactive_num_limit.is_some_and(|limit| history.len() > limit);
         let lifetime = if has_too_many { Some(GRACE) } else { settings.inactive_age_limit };
         let Some(lifetime) = lifetime else { return };
@@ -93,7 +93,7 @@ fn purge(manager: &mut JobManager, ids: Vec<JobId>) -> Purged {
             manager.history.remove(id);
         }
         manager.ledger.count_purged(count);
-        manager.commits.add(Change::Purged(ids));
+        manager.commits.add(JournalChange::Purged(ids));
         // The checkpoint has the largest id, and new ids must stay above those of the purged jobs.
         queue::save_checkpoint(manager);
     }

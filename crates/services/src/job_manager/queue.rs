@@ -27,7 +27,7 @@ const ANONYMOUS: &str = "";
 /// The state that outlives the job manager, besides the jobs.
 #[derive(Default, Serialize, Deserialize)]
 #[serde(default)]
-pub(super) struct Checkpoint {
+pub(super) struct ManagerCheckpoint {
     version: u32,
     pub max_jobid: JobId,
     queue: Vec<Switches>,
@@ -83,7 +83,7 @@ impl Queues {
     }
 
     /// Takes the switches of a checkpoint, and with `stop` stops the queues that it has as started.
-    pub fn restore(&mut self, checkpoint: Checkpoint, stop: bool) {
+    pub fn restore(&mut self, checkpoint: ManagerCheckpoint, stop: bool) {
         for mut saved in checkpoint.queue {
             if stop && saved.start {
                 saved.start = false;
@@ -97,7 +97,7 @@ impl Queues {
     }
 
     /// Keeps the switches that a checkpoint has for other queues than these, so that the next one has them too.
-    pub fn preserve_unconfigured(&mut self, checkpoint: &Checkpoint) {
+    pub fn preserve_unconfigured(&mut self, checkpoint: &ManagerCheckpoint) {
         let others = checkpoint.queue.iter().filter(|saved| !self.by_name.contains_key(&saved.name));
         self.unconfigured = others.cloned().collect();
     }
@@ -163,9 +163,13 @@ impl Queues {
         }
     }
 
-    fn checkpoint(&self, max_jobid: JobId) -> Checkpoint {
+    fn checkpoint(&self, max_jobid: JobId) -> ManagerCheckpoint {
         let configured = self.by_name.values().map(|queue| &queue.saved);
-        Checkpoint { version: 1, max_jobid, queue: self.unconfigured.iter().chain(configured).cloned().collect() }
+        ManagerCheckpoint {
+            version: 1,
+            max_jobid,
+            queue: self.unconfigured.iter().chain(configured).cloned().collect(),
+        }
     }
 
     /// Answers `flux queue drain` and `flux queue idle`, if their time has come.

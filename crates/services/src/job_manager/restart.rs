@@ -10,24 +10,24 @@ use std::sync::Arc;
 
 use bytes::Bytes;
 use ferroflux_format::{Hostlist, JobId};
-use ferroflux_job::{AttemptId, Detail, Event, JobRecord, Request, State, parse_eventlog};
+use ferroflux_job::{AttemptId, Detail, Event, JobRecord, RequestParts, State, parse_eventlog};
 use ferroflux_jobspec::{Demand, Dependency, Summary};
 use ferroflux_service::{Gate, Setup};
-use ferroflux_store::archive::{RESTORED_KEY, Source};
+use ferroflux_store::archive::{DumpSource, RESTORED_KEY};
 use ferroflux_wire::proto::broker::StateWait;
 use ferroflux_wire::proto::job_manager::Started;
-use ferroflux_wire::proto::kvs::{Data, EntryKind, List, Read};
+use ferroflux_wire::proto::kvs::{EntryKind, KvsData, ListDirectory, Read};
 use ferroflux_wire::proto::log::Level;
 use ferroflux_wire::{Errno, Error};
 
 use super::depend::Plan;
 use super::history::InactiveJob;
-use super::hooks::{self, Kind};
+use super::hooks::{self, HookKind};
 use super::jobs::{Arrival, Job};
 use super::lease::{self, Lease};
 use super::ledger::{self, Row};
 use super::lifecycle::Actions;
-use super::queue::{CHECKPOINT_KEY, Checkpoint};
+use super::queue::{CHECKPOINT_KEY, ManagerCheckpoint};
 use super::{Cx, JobManager, expiration, plugin, queue_hosts, restored, stored};
 
 /// A job's directory is so many levels below `job`.
@@ -49,12 +49,12 @@ pub(super) struct Restart {
     /// The part of each lease that housekeeping held.
     housekeeping: BTreeMap<AttemptId, Lease>,
     /// The jobspec that was read last, which the next job most likely has too, and its parsed form.
-    last_jobspec: Option<(Bytes, Request, Arc<[Dependency]>)>,
+    last_jobspec: Option<(Bytes, RequestParts, Arc<[Dependency]>)>,
     /// The host of each broker.
     hosts: Arc<Hostlist>,
     is_in_recovery: bool,
     /// The state of the instance that was dumped, if this is the first ordinary start since the dump was restored.
-    restored_from: Option<Source>,
+    restored_from: Option<DumpSource>,
 }
 
 impl Restart {
@@ -77,7 +77,7 @@ pub(super) fn begin(cx: &mut Cx) {
         if let Ok(source) = &values[1]
             && !restart.is_in_recovery
         {
-            restart.restored_from = Some(Source::named(source));
+            restart.restored_from = Some(DumpSource::named(source));
         }
         match optional(values[0].clone()).and_then(|checkpoint| take_checkpoint(manager, checkpoint)) {
             Ok(()) => read_ledger(0, Vec::new(), cx),
@@ -88,7 +88,7 @@ pub(super) fn begin(cx: &mut Cx) {
 
 fn take_checkpoint(manager: &mut JobManager, text: Option<Bytes>) -> Result<(), Error> {
     let Some(text) = text else { return Ok(()) };
-    let checkpoint: Checkpoint = stored::from_json(&text).map_err(|error| error.context(CHECKPOINT_KEY))?;
+    let checkpoint: ManagerCheckpoint = stored::from_json(&text).map_err(|error| error.context(CHECKPOINT_KEY))?;
     manager.jobs.reserve_id(checkpoint.max_jobid);
     if progress(manager).is_in_recovery {
         manager.queues.preserve_unconfigured(&checkpoint);
@@ -100,7 +100,7 @@ fn take_checkpoint(manager: &mut JobManager, text: Option<Bytes>) -> Result<(), 
 /// Reads the ledger from `offset` on, a portion at a time. `unread` is the start of the row that is cut there.
 fn read_ledger(offset: u64, mut unread: Vec<u8>, cx: &mut Cx) {
     cx.call(Read::range(ledger::KEY, offset, LEDGER_PORTION), move |manager, portion, cx| {
-        let Data { bytes, size } = match portion {
+        let KvsData { bytes, size } = match portion {
             Ok(portion) => portion,
             Err(error) if error.errno == Errno::ENOENT => return list_directory(manager, "job".to_owned(), 1, cx),
             Err(error) if error.errno == Errno::EISDIR => return rebuild_ledger(manager, error, cx),
@@ -173,7 +173,7 @@ fn rebuild_ledger(manager: &mut JobManager, cause: Error, cx: &mut Cx) {
 /// Finds the jobs below a directory.
 fn list_directory(manager: &mut JobManager, path: String, depth: usize, cx: &mut Cx) {
     progress(manager).listings += 1;
-    cx.call(List { key: path.as_str().into() }, move |manager, listing, cx| {
+    cx.call(ListDirectory { key: path.as_str().into() }, move |manager, listing, cx| {
         let entries = match optional(listing) {
             Ok(listing) => listing.map(|listing| listing.entries).unwrap_or_default(),
             Err(error) => return cx.fail(error.context(format_args!("cannot list {path}"))),
@@ -243,7 +243,7 @@ fn replay(manager: &mut JobManager, id: JobId, values: [Result<Bytes, Error>; 3]
     Ok(())
 }
 
-fn parse_jobspec(manager: &mut JobManager, text: Bytes) -> Result<(Request, Arc<[Dependency]>), Error> {
+fn parse_jobspec(manager: &mut JobManager, text: Bytes) -> Result<(RequestParts, Arc<[Dependency]>), Error> {
     if let Some((last, request, dependencies)) = &progress(manager).last_jobspec
         && *last == text
     {
@@ -309,7 +309,7 @@ fn restore_leases(manager: &mut JobManager, housekeeping: BTreeMap<AttemptId, Le
         }
     }
     // With an epilog, no rank goes back before the others.
-    if manager.hooks.has(Kind::Epilog) {
+    if manager.hooks.has(HookKind::Epilog) {
         return;
     }
     for attempt in manager.leases.attempts() {

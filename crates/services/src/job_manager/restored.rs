@@ -7,7 +7,7 @@
 
 use ferroflux_format::{Hostlist, Idset};
 use ferroflux_job::{AttemptId, Event, Exception, State};
-use ferroflux_store::archive::{RESTORED_KEY, Source};
+use ferroflux_store::archive::{DumpSource, RESTORED_KEY};
 use ferroflux_wire::proto::exec::{CAUSE_KEY, SAVED_KEY};
 use ferroflux_wire::proto::kvs::Op;
 use ferroflux_wire::proto::log::Level;
@@ -18,7 +18,7 @@ const LOST: &str = "the job was lost: it was running when the dump was taken tha
 const STOP_REASON: &str = "restored from a dump of a running instance, so the waiting jobs may have run since";
 
 /// Deals with the jobs of a dump, once they are read and before any is advanced. `hosts` has each broker's host.
-pub(super) fn finish_restore(manager: &mut JobManager, source: Source, hosts: &Hostlist, cx: &mut Cx) {
+pub(super) fn finish_restore(manager: &mut JobManager, source: DumpSource, hosts: &Hostlist, cx: &mut Cx) {
     let running = manager.jobs.select(|job| job.state() == State::Run);
     let exception = Exception { userid: Some(manager.owner), ..Exception::fatal("exec", LOST) };
     for &id in &running {
@@ -36,7 +36,7 @@ pub(super) fn finish_restore(manager: &mut JobManager, source: Source, hosts: &H
         let count = running.len();
         cx.log(Level::Error, format_args!("jobs that were running at the dump are reported as lost: {count}"));
     }
-    if source == Source::Running || (source == Source::Unknown && !running.is_empty()) {
+    if source == DumpSource::Running || (source == DumpSource::Unknown && !running.is_empty()) {
         manager.queues.stop_all(STOP_REASON);
         queue::save_checkpoint(manager);
         let advice = "Cancel those that have, and then run `flux queue start --all`";

@@ -10,7 +10,7 @@ use ferroflux_service::{AccessPolicy, Config, GuestLimits};
 use ferroflux_wire::Error;
 use serde::Deserialize;
 
-use super::hooks::{Hook, HookSettings, Kind};
+use super::hooks::{Hook, HookKind, HookSettings};
 use crate::ingest::InstanceThreshold;
 
 const MAX_REQUEUES: u16 = 5;
@@ -22,7 +22,7 @@ pub fn policies(config: &Config) -> Result<Policies, Error> {
     Policies::new(config.table("policy")?, config.table("queues")?).map_err(Error::invalid)
 }
 
-pub(super) struct Settings {
+pub(super) struct ManagerSettings {
     pub policies: Policies,
     /// The size from which a job must be an instance, which a job may not grow to.
     pub instance_threshold: Option<InstanceThreshold>,
@@ -41,7 +41,7 @@ pub(super) struct Settings {
 
 #[derive(Default, Deserialize)]
 #[serde(default, deny_unknown_fields, rename_all = "kebab-case", expecting = "a table")]
-struct Table {
+struct ManagerTable {
     inactive_age_limit: Option<Fsd>,
     inactive_num_limit: Option<usize>,
     stop_queues_on_restart: bool,
@@ -98,8 +98,8 @@ impl TryFrom<Vec<String>> for CommandLine {
 
 impl PerilogTable {
     /// Without a command, it is the script that the IMP runs as root under the hook's name.
-    fn into_hook(self, kind: Kind, imp: Option<&str>) -> Result<Hook, Error> {
-        let is_prolog = kind == Kind::Prolog;
+    fn into_hook(self, kind: HookKind, imp: Option<&str>) -> Result<Hook, Error> {
+        let is_prolog = kind == HookKind::Prolog;
         let through_imp = || Some(vec![imp?.to_owned(), "run".to_owned(), kind.to_string()]);
         let missing = || Error::invalid(format_args!("configuration: job-manager.{kind}: missing field `command`"));
         Ok(Hook {
@@ -116,7 +116,7 @@ impl HousekeepingTable {
     fn into_hook(self, imp: Option<&str>) -> Result<Hook, Error> {
         let Self { command, timeout, kill_timeout, .. } = self;
         PerilogTable { command, per_rank: true, timeout, kill_timeout, cancel_on_exception: None }
-            .into_hook(Kind::Housekeeping, imp)
+            .into_hook(HookKind::Housekeeping, imp)
     }
 }
 
@@ -139,11 +139,11 @@ fn plugins(tables: Vec<PluginTable>) -> Result<BTreeMap<String, Vec<String>>, Er
     Ok(plugins)
 }
 
-impl Settings {
-    pub fn read(config: &Config) -> Result<Settings, Error> {
-        let table: Table = config.table("job-manager")?;
+impl ManagerSettings {
+    pub fn read(config: &Config) -> Result<ManagerSettings, Error> {
+        let table: ManagerTable = config.table("job-manager")?;
         let imp = config.get("exec.imp").and_then(|path| path.as_str());
-        Ok(Settings {
+        Ok(ManagerSettings {
             policies: policies(config)?,
             instance_threshold: InstanceThreshold::configured(config),
             guest_limits: AccessPolicy::read(config)?.limits,
@@ -153,8 +153,8 @@ impl Settings {
             max_requeues: table.max_requeues.unwrap_or(MAX_REQUEUES),
             auto_drain: table.auto_drain.unwrap_or(true),
             hooks: HookSettings {
-                prolog: table.prolog.map(|prolog| prolog.into_hook(Kind::Prolog, imp)).transpose()?,
-                epilog: table.epilog.map(|epilog| epilog.into_hook(Kind::Epilog, imp)).transpose()?,
+                prolog: table.prolog.map(|prolog| prolog.into_hook(HookKind::Prolog, imp)).transpose()?,
+                epilog: table.epilog.map(|epilog| epilog.into_hook(HookKind::Epilog, imp)).transpose()?,
                 release_after: table.housekeeping.as_ref().and_then(|table| Some(table.release_after?.0)),
                 housekeeping: table.housekeeping.map(|table| table.into_hook(imp)).transpose()?,
             },

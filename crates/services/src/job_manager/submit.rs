@@ -9,7 +9,9 @@ use ferroflux_format::{Timestamp, UserId};
 use ferroflux_job::{Detail, Event, JobEvent, JobRecord};
 use ferroflux_service::{Access, Caller};
 use ferroflux_wire::proto::ingest::Ticket;
-use ferroflux_wire::proto::job_manager::{Change, GetInfo, Info, NewJob, Receipt, Refusal, SubmitJobs, Submitted};
+use ferroflux_wire::proto::job_manager::{
+    GetInfo, Info, JournalChange, NewJob, Receipt, Refusal, SubmitJobs, Submitted,
+};
 use ferroflux_wire::{Errno, Error};
 use rustc_hash::FxHashSet;
 
@@ -128,7 +130,7 @@ fn admit_job(manager: &mut JobManager, new: NewJob, t_submit: Timestamp, cx: &mu
     let mut log = |event: Event, detail: Detail| {
         let (index, event) = (record.event_count(), JobEvent { timestamp: t_submit, event });
         record.apply(&event);
-        manager.commits.add(Change::Event { id, index, event, detail });
+        manager.commits.add(JournalChange::Event { id, index, event, detail });
     };
     log(Event::Submit { userid, urgency, flags }, Detail::Jobspec(request.demand.clone(), request.summary.clone()));
     for description in plan.descriptions() {

@@ -18,7 +18,7 @@ use super::ledger::{self, Row};
 use super::restart::DIRECTORY_DEPTH;
 use super::stored;
 
-pub(crate) struct Survey<'a> {
+pub(crate) struct JobSurvey<'a> {
     view: &'a View,
     namespace: &'a str,
     /// The jobs that may be active.
@@ -27,9 +27,9 @@ pub(crate) struct Survey<'a> {
     housekeeping: BTreeMap<AttemptId, Arc<ResourceSet>>,
 }
 
-impl<'a> Survey<'a> {
-    pub fn of(view: &'a View, namespace: &'a str) -> Result<Survey<'a>, Error> {
-        let mut survey = Survey { view, namespace, candidates: BTreeSet::new(), housekeeping: BTreeMap::new() };
+impl<'a> JobSurvey<'a> {
+    pub fn of(view: &'a View, namespace: &'a str) -> Result<JobSurvey<'a>, Error> {
+        let mut survey = JobSurvey { view, namespace, candidates: BTreeSet::new(), housekeeping: BTreeMap::new() };
         if survey.read_ledger().is_err() {
             survey.housekeeping.clear();
             survey.list_jobs("job", 1)?;

@@ -10,12 +10,12 @@ use std::time::Duration;
 
 use bytes::Bytes;
 use ferroflux_format::Timestamp;
-use ferroflux_job::{AttemptId, Detail, Event, Flags, Object, Request, State};
+use ferroflux_job::{AttemptId, Detail, Event, Flags, Object, RequestParts, State};
 use ferroflux_jobspec::{Demand, RetryPolicy, Summary};
 use ferroflux_resource::ResourceSet;
 use ferroflux_service::{Access, Caller};
 use ferroflux_wire::proto::job_manager::{Candidate, Update};
-use ferroflux_wire::proto::sched::{Expiration, Feasibility};
+use ferroflux_wire::proto::sched::{Feasibility, SchedExpiration};
 use ferroflux_wire::{Empty, Errno, Error, Json};
 
 use super::jobs::Jobs;
@@ -51,7 +51,7 @@ impl PendingUpdate {
 
 /// The result of an update.
 struct Revision {
-    request: Request,
+    request: RequestParts,
     /// Whether the owner has passed a limit.
     immutable: bool,
     /// The new end of a running job's time; zero for none.
@@ -131,7 +131,7 @@ fn ask_scheduler(manager: &mut JobManager, update: PendingUpdate, revision: Revi
         _ => finish(manager, update, Ok(revision), cx),
     };
     match expiration {
-        Some(expiration) => _ = cx.call(Expiration { id, expiration }, then),
+        Some(expiration) => _ = cx.call(SchedExpiration { id, expiration }, then),
         None if needs_check => _ = cx.call(Feasibility { jobspec }, then),
         None => then(manager, Ok(Empty), cx),
     }

@@ -7,7 +7,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use ferroflux_format::UserId;
 use ferroflux_service::{Access, CallKey, Caller, Methods};
-use ferroflux_store::{OWNER, Transaction};
+use ferroflux_store::{OWNER, StoreTransaction};
 use ferroflux_wire::proto::kvs::{CreateScratch, Export, Exported, ExportedItem, Identify, Op, Scratch};
 use ferroflux_wire::{Errno, Error, Sender};
 
@@ -51,7 +51,7 @@ impl Kvs {
         if let Some(names) = self.admin.scratches.remove(sender) {
             let ops = names.into_iter().map(Op::RemoveNamespace).collect();
             // If the disk refuses, they go at the next start.
-            self.rounds.commit(Transaction::new(ops, OWNER), |_, _, _| {});
+            self.rounds.commit(StoreTransaction::new(ops, OWNER), |_, _, _| {});
         }
     }
 
@@ -92,7 +92,7 @@ fn create_scratch(kvs: &mut Kvs, _: CreateScratch, caller: &Caller<CreateScratch
     kvs.admin.scratches.entry(caller.sender().clone()).or_default().push(namespace.clone());
     let ops = vec![Op::RemoveNamespace(namespace.clone()), Op::CreateNamespace(namespace.clone(), UserId::UNKNOWN)];
     let caller = caller.clone();
-    kvs.rounds.commit(Transaction::new(ops, OWNER), move |_, result, cx| {
+    kvs.rounds.commit(StoreTransaction::new(ops, OWNER), move |_, result, cx| {
         cx.respond(&caller, result.map(|_| Scratch { namespace }));
     });
     Ok(())

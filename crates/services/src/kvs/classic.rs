@@ -5,11 +5,11 @@ use std::task::Poll;
 
 use ferroflux_format::UserId;
 use ferroflux_service::{Access, Caller, Methods};
-use ferroflux_store::{Entry, Namespace, Query, Transaction, View, Wanted, Writer};
+use ferroflux_store::{Namespace, ObjectKind, ObjectQuery, StoreTransaction, TreeEntry, View, Writer};
 use ferroflux_wire::proto::content::{BackingLoad, BackingStore, Blobref};
 use ferroflux_wire::proto::kvs::{
-    Commit, Committed, CreateNamespace, DropCache, Found, GetRoot, Key, ListNamespaces, Lookup, LookupFlags,
-    NamespaceInfo, Namespaces, Op, RemoveNamespace, Root, TreeObject, WaitVersion,
+    ClassicCommit, ClassicLookup, Committed, CreateNamespace, DropCache, Found, GetRoot, Key, ListNamespaces,
+    LookupFlags, NamespaceInfo, Namespaces, Op, RemoveNamespace, Root, TreeObject, WaitVersion,
 };
 use ferroflux_wire::{Cred, Empty, Error, Raw, Rpc};
 
@@ -74,7 +74,7 @@ impl Kvs {
 
     /// Answers a request once a transaction is committed.
     fn change<R: Rpc<Reply = Empty>>(&mut self, ops: Vec<Op>, caller: &Caller<R>) {
-        let (transaction, caller) = (Transaction::new(ops, caller.cred()), caller.clone());
+        let (transaction, caller) = (StoreTransaction::new(ops, caller.cred()), caller.clone());
         self.rounds.commit(transaction, move |_, result, cx| cx.respond(&caller, result.map(|_| Empty)));
     }
 }
@@ -106,17 +106,17 @@ pub(super) fn hash_root(
 
 fn commit(
     kvs: &mut Kvs,
-    Commit { namespace, flags, ops }: Commit,
-    caller: &Caller<Commit>,
+    ClassicCommit { namespace, flags, ops }: ClassicCommit,
+    caller: &Caller<ClassicCommit>,
     _: &mut Cx,
 ) -> Result<(), Error> {
-    if flags & !(Commit::NO_MERGE | Commit::COMPACT | Commit::SYNC) != 0 {
+    if flags & !(ClassicCommit::NO_MERGE | ClassicCommit::COMPACT | ClassicCommit::SYNC) != 0 {
         return Err(Error::invalid(format_args!("unknown commit flags {flags}: expected a sum of 1, 2 and 4")));
     }
     let ops = ops.into_iter().map(|op| op.into_op(&namespace)).collect::<Result<_, _>>()?;
     let (cred, caller) = (caller.cred(), caller.clone());
     kvs.rounds.keeps_versions = true;
-    kvs.commit_within_quotas(Transaction::new(ops, cred), move |kvs, result, cx| {
+    kvs.commit_within_quotas(StoreTransaction::new(ops, cred), move |kvs, result, cx| {
         match result.and_then(|_| kvs.view.namespace(&namespace, cred).cloned()) {
             Ok(version) => hash_root(&mut kvs.rounds, namespace, Some(version), cred, move |root, cx| {
                 let unhashed = |error: Error| error.context("the commit was made, but its root cannot be hashed");
@@ -129,14 +129,14 @@ fn commit(
 
 fn lookup(
     kvs: &mut Kvs,
-    Lookup { key, namespace, flags, rootdir }: Lookup,
-    caller: &Caller<Lookup>,
+    ClassicLookup { key, namespace, flags, rootdir }: ClassicLookup,
+    caller: &Caller<ClassicLookup>,
     cx: &mut Cx,
 ) -> Result<(), Error> {
     if flags.0 & !(LookupFlags::READDIR.0 | LookupFlags::READLINK.0 | LookupFlags::TREEOBJ.0) != 0 {
         return Err(Error::invalid(format_args!("unknown lookup flags {}: expected 0, 1, 2 or 16", flags.0)));
     }
-    let (wanted, cred) = (Wanted::from(flags), caller.cred());
+    let (wanted, cred) = (ObjectKind::from(flags), caller.cred());
     let key = match (namespace, &rootdir) {
         (Some(namespace), None) => Key::new(namespace, key),
         (_, Some(_)) => Key::from(key),
@@ -149,7 +149,7 @@ fn lookup(
         cx.reply(caller, Found { val: Some(object) });
         return Ok(());
     }
-    let mut query = Query::new(key, rootdir, wanted, cred);
+    let mut query = ObjectQuery::new(key, rootdir, wanted, cred);
     kvs.answer_with(caller, move |writer| writer.look_up(&mut query).map_ok(|object| Found { val: Some(object) }));
     Ok(())
 }
@@ -157,12 +157,12 @@ fn lookup(
 /// The tree object for an entry, unless that takes hashing.
 pub(super) fn answer_at_once(
     view: &View,
-    entry: &Entry,
+    entry: &TreeEntry,
     key: &Key,
-    wanted: Wanted,
+    wanted: ObjectKind,
     cred: Cred,
 ) -> Result<Option<TreeObject>, Error> {
-    if let (Wanted::Value, Entry::Value(value)) = (wanted, entry) {
+    if let (ObjectKind::Value, TreeEntry::Value(value)) = (wanted, entry) {
         plain::check_size(key, value.size(), guests::max_answer_for(cred))?;
     }
     wanted.answer(entry, key, &view.reader)

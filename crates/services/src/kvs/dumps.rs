@@ -7,7 +7,7 @@ use std::path::Path;
 
 use ferroflux_format::{Timestamp, UserId};
 use ferroflux_service::Setup;
-use ferroflux_store::archive::{Dump, Progress, Restore, Source};
+use ferroflux_store::archive::{Dump, DumpProgress, DumpSource, Restore};
 use ferroflux_store::{Export, Writer};
 use ferroflux_wire::Error;
 use ferroflux_wire::proto::kvs::{Op, PRIMARY};
@@ -62,13 +62,13 @@ fn restore(writer: &mut Writer, path: &Path, setup: &Setup) -> Result<(), Error>
 /// Writes the dump that `content.dump` names, and gives the keys that could not be read.
 pub(super) fn save(writer: &Writer, name: &str, dumps: &Path, time: Timestamp) -> Result<Vec<String>, Error> {
     let mut left_out = Vec::new();
-    let progress = &mut |progress: Progress| {
-        if let Progress::Unreadable(key, cause) = progress {
+    let progress = &mut |progress: DumpProgress| {
+        if let DumpProgress::Unreadable(key, cause) = progress {
             left_out.push(format!("{key}: {cause}"));
         }
         Ok(())
     };
-    let dump = Dump { items: &mut Export::new(writer.view())?, source: Source::Stopped, time, progress };
+    let dump = Dump { items: &mut Export::new(writer.view())?, source: DumpSource::Stopped, time, progress };
     if name == AUTO {
         let when = jiff::Timestamp::from_second(time.as_secs_f64() as i64).map_err(Error::invalid)?;
         let (name, link) = (when.strftime("%Y%m%d_%H%M%S.tgz").to_string(), dumps.join(LATEST_DUMP));

@@ -3,7 +3,7 @@
 
 use ferroflux_format::size;
 use ferroflux_service::{AccessPolicy, Config};
-use ferroflux_store::{MAX_KEY_DEPTH, Transaction, View};
+use ferroflux_store::{MAX_KEY_DEPTH, StoreTransaction, View};
 use ferroflux_wire::proto::kvs::Op;
 use ferroflux_wire::{Cred, Errno, Error};
 use rustc_hash::FxHashMap;
@@ -39,7 +39,7 @@ impl WriteQuotas {
     }
 
     /// Counts a transaction against the namespaces that it writes, if it is a guest's.
-    pub fn charge(&mut self, Transaction { ops, cred, .. }: &Transaction, view: &View) -> Result<(), Error> {
+    pub fn charge(&mut self, StoreTransaction { ops, cred, .. }: &StoreTransaction, view: &View) -> Result<(), Error> {
         if cred.is_owner() {
             return Ok(());
         }

@@ -10,12 +10,12 @@ use ferroflux_format::UserId;
 use ferroflux_format::duration::Fsd;
 use ferroflux_service::{Config, Hosted, Module, Setup, Timer};
 use ferroflux_store::archive::Dump;
-use ferroflux_store::disk::{Directory, Disk, Durability};
-use ferroflux_store::{Options, Writer};
+use ferroflux_store::disk::{DirectoryDisk, Disk, Durability};
+use ferroflux_store::{StoreOptions, Writer};
 use ferroflux_wire::Error;
 use ferroflux_wire::proto::broker::{AttrGet, AttrSet};
 use ferroflux_wire::proto::content::HashAlgorithm;
-use ferroflux_wire::proto::kvs::Identity;
+use ferroflux_wire::proto::kvs::StoreIdentity;
 use ferroflux_wire::proto::log::Level;
 use serde::Deserialize;
 
@@ -31,26 +31,26 @@ pub(super) const RESTORE_ATTRIBUTE: &str = "content.restore";
 /// The `[kvs]` table.
 #[derive(Clone, Copy, Debug, Default, Deserialize)]
 #[serde(deny_unknown_fields, rename_all = "kebab-case")]
-pub(super) struct Settings {
+pub(super) struct KvsSettings {
     maxdirent: Option<NonZeroUsize>,
     checkpoint_period: Option<Fsd>,
 }
 
-impl Settings {
-    pub fn read(config: &Config) -> Result<Settings, Error> {
+impl KvsSettings {
+    pub fn read(config: &Config) -> Result<KvsSettings, Error> {
         config.table("kvs")
     }
 
     fn maxdirent(&self) -> usize {
-        self.maxdirent.map_or(Options::default().maxdirent, NonZeroUsize::get)
+        self.maxdirent.map_or(StoreOptions::default().maxdirent, NonZeroUsize::get)
     }
 }
 
 pub(super) struct StoreLifecycle {
     pub owner: UserId,
-    pub identity: Identity,
+    pub identity: StoreIdentity,
     hash: HashAlgorithm,
-    settings: Settings,
+    settings: KvsSettings,
     /// Where `auto` dumps are kept.
     dumps: PathBuf,
     checkpoint_timer: Option<Timer>,
@@ -65,7 +65,7 @@ enum StopStage {
 }
 
 impl StoreLifecycle {
-    pub fn new(writer: &Writer, settings: Settings, owner: UserId, dumps: PathBuf) -> StoreLifecycle {
+    pub fn new(writer: &Writer, settings: KvsSettings, owner: UserId, dumps: PathBuf) -> StoreLifecycle {
         StoreLifecycle {
             owner,
             identity: writer.identity(),
@@ -87,8 +87,11 @@ pub fn build_on(setup: &Setup, disk: Arc<dyn Disk>) -> Result<Box<dyn Module>, E
     build_with(setup, |options| Writer::open(disk, options))
 }
 
-fn build_with(setup: &Setup, open: impl FnOnce(Options) -> Result<Writer, Error>) -> Result<Box<dyn Module>, Error> {
-    let settings = Settings::read(&setup.config)?;
+fn build_with(
+    setup: &Setup,
+    open: impl FnOnce(StoreOptions) -> Result<Writer, Error>,
+) -> Result<Box<dyn Module>, Error> {
+    let settings = KvsSettings::read(&setup.config)?;
     let attribute = |name| setup.attributes.get(name).map(String::as_str);
     if let Some(name) = attribute(DUMP_ATTRIBUTE).filter(|&name| name != AUTO) {
         Dump::check_path(name.as_ref()).map_err(|error| error.context(DUMP_ATTRIBUTE))?;
@@ -96,7 +99,7 @@ fn build_with(setup: &Setup, open: impl FnOnce(Options) -> Result<Writer, Error>
     let hash =
         attribute(HASH_ATTRIBUTE).map(str::parse).transpose().map_err(|error: Error| error.context(HASH_ATTRIBUTE))?;
     let dumps = setup.statedir.as_deref().unwrap_or(".".as_ref()).join("dump");
-    let mut writer = open(Options { hash, maxdirent: settings.maxdirent() })?;
+    let mut writer = open(StoreOptions { hash, maxdirent: settings.maxdirent() })?;
     cluster::check_state(writer.view(), setup)?;
     let restored = attribute(RESTORE_ATTRIBUTE).map(|name| dumps::restore_named(&mut writer, name, &dumps, setup));
     // The jobs that a dump has as running are lost, so their ranks do not matter.
@@ -104,7 +107,7 @@ fn build_with(setup: &Setup, open: impl FnOnce(Options) -> Result<Writer, Error>
         cluster::check_ranks(writer.view(), setup)?;
     }
     cluster::record(&mut writer, setup)?;
-    writer.tidy(|namespace| namespace.starts_with(SCRATCH_PREFIX));
+    writer.clean_up_at_start(|namespace| namespace.starts_with(SCRATCH_PREFIX));
     let life = StoreLifecycle::new(&writer, settings, setup.owner, dumps);
     let audit = writer.take_audit();
     let mut kvs = Kvs::new(writer, life);
@@ -114,12 +117,12 @@ fn build_with(setup: &Setup, open: impl FnOnce(Options) -> Result<Writer, Error>
     Ok(Hosted::boxed(kvs))
 }
 
-fn open(setup: &Setup, options: Options) -> Result<Writer, Error> {
+fn open(setup: &Setup, options: StoreOptions) -> Result<Writer, Error> {
     let (parent, durability) = match &setup.statedir {
         Some(statedir) => (statedir, Durability::Synced),
         None => (&setup.rundir, Durability::Unsynced),
     };
-    let path = Directory::path_in(parent);
+    let path = DirectoryDisk::path_in(parent);
     let is_foreign = || !path.exists() && parent.join("content.sqlite").exists();
     if durability == Durability::Synced && !setup.attributes.contains_key(RESTORE_ATTRIBUTE) && is_foreign() {
         return Err(Error::invalid(format_args!(
@@ -127,7 +130,7 @@ fn open(setup: &Setup, options: Options) -> Result<Writer, Error> {
             parent.display()
         )));
     }
-    let disk = Directory::lock(&path, durability)?;
+    let disk = DirectoryDisk::lock(&path, durability)?;
     Writer::open(Arc::new(disk), options).map_err(|error| error.context(path.display()))
 }
 
@@ -145,7 +148,7 @@ impl Kvs {
     }
 
     pub(super) fn adopt(&mut self, config: &Config, cx: &mut Cx) {
-        let Ok(settings) = Settings::read(config) else { return };
+        let Ok(settings) = KvsSettings::read(config) else { return };
         self.life.settings = settings;
         let work = move |writer: &mut Writer| {
             writer.set_maxdirent(settings.maxdirent());

@@ -118,7 +118,7 @@ impl Kvs {
     fn hollow_store(&mut self, then: impl AfterCollection) {
         self.maintenance.audit = None;
         self.maintenance.is_hollowing = true;
-        self.rounds.switch(Writer::hollow, |kvs, hollowed, _| {
+        self.rounds.switch(Writer::collect_in_place, |kvs, hollowed, _| {
             kvs.maintenance.is_hollowing = false;
             kvs.copy_store(|kvs, copied, cx| match copied {
                 Err(error) if error.errno == Errno::ENOSPC => then(kvs, hollowed, cx),

@@ -22,8 +22,8 @@ mod tests;
 mod waiting;
 mod watch;
 
-use ferroflux_service::{Config, Context, Methods, ModuleSpec, Service, Step};
-use ferroflux_store::{Transaction, View, Writer};
+use ferroflux_service::{Config, Context, Methods, ModuleSpec, PhaseStatus, Service};
+use ferroflux_store::{StoreTransaction, View, Writer};
 use ferroflux_wire::{Error, Json, Sender};
 use serde_json::json;
 
@@ -37,7 +37,7 @@ pub const MODULE: ModuleSpec = ModuleSpec {
     tables: &["kvs"],
     attributes: &[HASH_ATTRIBUTE, life::DUMP_ATTRIBUTE, life::RESTORE_ATTRIBUTE],
     live_attributes: &[life::DUMP_ATTRIBUTE],
-    check: |config| life::Settings::read(config).map(drop),
+    check: |config| life::KvsSettings::read(config).map(drop),
     ..ModuleSpec::new("kvs", life::build)
 };
 
@@ -70,7 +70,7 @@ impl Kvs {
     /// Commits a transaction, unless it would take a guest past a quota. `then` gets the new version.
     fn commit_within_quotas(
         &mut self,
-        mut transaction: Transaction,
+        mut transaction: StoreTransaction,
         then: impl FnOnce(&mut Kvs, Result<u64, Error>, &mut Cx) + Send + 'static,
     ) -> Result<(), Error> {
         self.quotas.charge(&transaction, &self.view)?;
@@ -94,15 +94,15 @@ impl Service for Kvs {
         maintenance::methods(methods);
     }
 
-    fn start(&mut self, cx: &mut Cx) -> Step {
+    fn start(&mut self, cx: &mut Cx) -> PhaseStatus {
         self.announce(cx);
         self.schedule_audit(cx);
-        Step::Done
+        PhaseStatus::Done
     }
 
-    fn stop(&mut self, cx: &mut Cx) -> Step {
+    fn stop(&mut self, cx: &mut Cx) -> PhaseStatus {
         self.close(cx);
-        Step::Later
+        PhaseStatus::Later
     }
 
     fn flush(&mut self, cx: &mut Cx) {

@@ -15,7 +15,7 @@ use std::sync::Arc;
 use ferroflux_format::{UserId, size};
 use ferroflux_service::{AccessPolicy, Config};
 use ferroflux_store::disk::Disk;
-use ferroflux_store::{OWNER, Transaction, View};
+use ferroflux_store::{OWNER, StoreTransaction, View};
 use ferroflux_wire::proto::kvs::{Key, Op, PRIMARY};
 use ferroflux_wire::{Errno, Error};
 use rustc_hash::FxHashMap;
@@ -107,7 +107,7 @@ impl OutputQuota {
 
     /// Counts a transaction, and adds to it the writes that save the counts. It fails with `EDQUOT`, and counts nothing,
     /// if the transaction would take a guest past the quota.
-    pub fn charge(&mut self, transaction: &mut Transaction, view: &View) -> Result<Vec<QuotaChange>, Error> {
+    pub fn charge(&mut self, transaction: &mut StoreTransaction, view: &View) -> Result<Vec<QuotaChange>, Error> {
         let mut charges = Vec::new();
         if !self.has_guests && self.users.is_empty() {
             return Ok(charges);

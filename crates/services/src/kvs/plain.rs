@@ -2,10 +2,10 @@
 //! Our topics, which carry plain bytes and hash nothing.
 
 use ferroflux_service::{Access, Caller, Methods};
-use ferroflux_store::{LastLink, OWNER, Transaction, Value, View};
+use ferroflux_store::{LastLink, OWNER, StoreTransaction, StoredValue, View};
 use ferroflux_wire::proto::kvs::{
-    Applied, Apply, ApplyFromReserve, Data, Key, List, Listing, Read, ReadCancel, ReadMany, Stat, Values, Version,
-    WaitVersion,
+    Applied, Apply, ApplyFromReserve, DirectoryListing, Key, KvsData, KvsValues, ListDirectory, Read, ReadCancel,
+    ReadMany, Stat, Version, WaitVersion,
 };
 use ferroflux_wire::{Bytes, Cred, Errno, Error, Hop, Rpc};
 
@@ -19,10 +19,10 @@ pub(super) const MAX_ANSWER: u64 = 1 << 29;
 
 pub(super) fn methods(methods: &mut Methods<Kvs>) {
     methods.defer(Access::Anyone, |kvs, Apply { ops }, caller, _| {
-        apply(kvs, Transaction::new(ops, caller.cred()), caller)
+        apply(kvs, StoreTransaction::new(ops, caller.cred()), caller)
     });
     methods.defer(Access::Owner, |kvs, ApplyFromReserve(Apply { ops }), caller, _| {
-        apply(kvs, Transaction { ops, cred: caller.cred(), ends_job: true }, caller)
+        apply(kvs, StoreTransaction { ops, cred: caller.cred(), ends_job: true }, caller)
     });
     methods.defer(Access::Anyone, read);
     methods.defer(Access::Anyone, |kvs, ReadCancel { matchtag }, caller, cx| {
@@ -36,8 +36,8 @@ pub(super) fn methods(methods: &mut Methods<Kvs>) {
     methods.answer(Access::Anyone, |kvs, ReadMany { keys }, caller, _| {
         Ok(read_many(&kvs.view, &keys, caller.cred(), max_answer_to(caller)))
     });
-    methods.answer(Access::Anyone, |kvs, List { key }, caller, _| {
-        Ok(Listing { entries: kvs.view.list(&key, caller.cred())? })
+    methods.answer(Access::Anyone, |kvs, ListDirectory { key }, caller, _| {
+        Ok(DirectoryListing { entries: kvs.view.list(&key, caller.cred())? })
     });
     methods.answer(Access::Anyone, |kvs, Stat { key }, caller, _| {
         Ok(kvs.view.find(&key, LastLink::Keep, caller.cred())?.kind())
@@ -49,7 +49,11 @@ pub(super) fn methods(methods: &mut Methods<Kvs>) {
     });
 }
 
-fn apply<R: Rpc<Reply = Applied>>(kvs: &mut Kvs, transaction: Transaction, caller: &Caller<R>) -> Result<(), Error> {
+fn apply<R: Rpc<Reply = Applied>>(
+    kvs: &mut Kvs,
+    transaction: StoreTransaction,
+    caller: &Caller<R>,
+) -> Result<(), Error> {
     let caller = caller.clone();
     kvs.commit_within_quotas(transaction, move |_, version, cx| {
         cx.respond(&caller, version.map(|rootseq| Applied { rootseq }));
@@ -79,10 +83,15 @@ fn read(kvs: &mut Kvs, request: Read, caller: &Caller<Read>, cx: &mut Cx) -> Res
     Ok(())
 }
 
-fn data(view: &View, value: &Value, Read { key, offset, limit, .. }: &Read, cred: Cred) -> Result<Data, Error> {
+fn data(
+    view: &View,
+    value: &StoredValue,
+    Read { key, offset, limit, .. }: &Read,
+    cred: Cred,
+) -> Result<KvsData, Error> {
     let size = value.size();
     check_size(key, size.saturating_sub(*offset).min(*limit), max_answer_for(cred))?;
-    Ok(Data { bytes: view.reader.read(value, *offset, *limit).map_err(|error| error.context(key))?, size })
+    Ok(KvsData { bytes: view.reader.read(value, *offset, *limit).map_err(|error| error.context(key))?, size })
 }
 
 /// An answer to a module of this broker is never encoded, so it needs no size limit. With one, jobs with large records
@@ -91,14 +100,14 @@ fn max_answer_to(caller: &Caller<ReadMany>) -> u64 {
     if matches!(caller.sender().0[..], [Hop::Module(..)]) { u64::MAX } else { max_answer_for(caller.cred()) }
 }
 
-fn read_many(view: &View, keys: &[Key], cred: Cred, mut room: u64) -> Values {
+fn read_many(view: &View, keys: &[Key], cred: Cred, mut room: u64) -> KvsValues {
     let read = |key: &Key| -> Result<Bytes, Error> {
         let value = view.value(key, cred)?;
         check_size(key, value.size(), room)?;
         room -= value.size();
         view.reader.read(&value, 0, u64::MAX).map_err(|error| error.context(key))
     };
-    Values { values: keys.iter().map(read).collect() }
+    KvsValues { values: keys.iter().map(read).collect() }
 }
 
 /// A read that is held until there are bytes for it.

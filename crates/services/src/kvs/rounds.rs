@@ -9,7 +9,7 @@ use std::collections::VecDeque;
 use std::mem;
 use std::task::Poll;
 
-use ferroflux_store::{Commit, Transaction, Versions, Writer};
+use ferroflux_store::{Commit, StoreTransaction, Versions, Writer};
 use ferroflux_wire::proto::log::Level;
 use ferroflux_wire::{Errno, Error};
 
@@ -41,7 +41,7 @@ pub(super) struct CommitCounts {
 pub(super) struct Rounds {
     /// Absent during a round.
     writer: Option<Box<Writer>>,
-    transactions: Vec<(Transaction, OnResult<u64>)>,
+    transactions: Vec<(StoreTransaction, OnResult<u64>)>,
     /// One of the transactions needs a version of its own.
     pub keeps_versions: bool,
     tasks: VecDeque<WriterTask>,
@@ -79,7 +79,7 @@ impl Rounds {
     /// that version while `then` runs.
     pub fn commit(
         &mut self,
-        transaction: Transaction,
+        transaction: StoreTransaction,
         then: impl FnOnce(&mut Kvs, Result<u64, Error>, &mut Cx) + Send + 'static,
     ) {
         self.transactions.push((transaction, Box::new(then)));
@@ -126,8 +126,8 @@ impl Rounds {
         let transactions = self.transactions.iter().map(|(transaction, _)| transaction);
         self.tasks.is_empty()
             && writer.is_quick()
-            && !transactions.clone().any(Transaction::has_objects)
-            && transactions.map(Transaction::size).sum::<usize>() <= QUICK_BYTES
+            && !transactions.clone().any(StoreTransaction::has_objects)
+            && transactions.map(StoreTransaction::size).sum::<usize>() <= QUICK_BYTES
     }
 }
 
@@ -192,7 +192,7 @@ impl Kvs {
 
 fn round(
     mut writer: Box<Writer>,
-    transactions: Vec<(Transaction, OnResult<u64>)>,
+    transactions: Vec<(StoreTransaction, OnResult<u64>)>,
     versions: Versions,
     mut tasks: VecDeque<WriterTask>,
 ) -> RoundResult {

@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use ferroflux_format::UserId;
 use ferroflux_service::testkit::{OWNER, Rig};
-use ferroflux_store::Options;
+use ferroflux_store::StoreOptions;
 use ferroflux_store::disk::MemoryDisk;
 use ferroflux_wire::proto::broker::AttrSet;
 use ferroflux_wire::proto::kvs::{Apply, Key, Op};
@@ -16,7 +16,7 @@ use super::*;
 const GUEST: UserId = UserId(2000);
 
 fn start(config: &str) -> Rig<Kvs> {
-    let writer = Writer::open(Arc::new(MemoryDisk::default()), Options::default()).unwrap();
+    let writer = Writer::open(Arc::new(MemoryDisk::default()), StoreOptions::default()).unwrap();
     let life = life::StoreLifecycle::new(&writer, Default::default(), OWNER, "/nonexistent".into());
     let mut kvs = Kvs::new(writer, life);
     kvs.output_quota.configure(&Config::from_text(config).unwrap());

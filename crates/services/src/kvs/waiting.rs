@@ -7,7 +7,7 @@
 use std::collections::BTreeMap;
 
 use ferroflux_service::CallKey;
-use ferroflux_store::{Commit, Entry, LastLink, Touch, View, no_namespace};
+use ferroflux_store::{Commit, LastLink, Touch, TreeEntry, View, no_namespace};
 use ferroflux_wire::proto::kvs::Key;
 use ferroflux_wire::{Cred, Error, Sender};
 
@@ -61,7 +61,7 @@ pub(super) struct KeyFinder<'a> {
 }
 
 impl KeyFinder<'_> {
-    pub fn find(&mut self, key: &Key, last: LastLink, cred: Cred) -> Result<Entry, Error> {
+    pub fn find(&mut self, key: &Key, last: LastLink, cred: Cred) -> Result<TreeEntry, Error> {
         self.view.trace(key, last, cred, |namespace, path| self.places.push(KeyPrefix::new(namespace, path)))
     }
 }

@@ -6,8 +6,8 @@
 //! hashed are merged.
 
 use ferroflux_service::{Access, Caller, Methods};
-use ferroflux_store::{Entry, Query, Reader, Touch, Value, Wanted};
-use ferroflux_wire::proto::kvs::{Found, Key, LookupFlags as Flags, TreeObject, Watch, WatchCancel};
+use ferroflux_store::{ObjectKind, ObjectQuery, StoredValue, Touch, TreeEntry, ValueReader};
+use ferroflux_wire::proto::kvs::{ClassicWatch, Found, Key, LookupFlags as Flags, TreeObject, WatchCancel};
 use ferroflux_wire::{Body, Bytes, Errno, Error};
 
 use super::interest::WaitScope;
@@ -26,7 +26,7 @@ const WATCH_BYTES: usize = 256 << 10;
 const KNOWN_FLAGS: u32 = 2047 & !32;
 
 pub(super) fn methods(methods: &mut Methods<Kvs>) {
-    methods.defer(Access::Anyone, |kvs, Watch { key, namespace, flags }, caller, cx| {
+    methods.defer(Access::Anyone, |kvs, ClassicWatch { key, namespace, flags }, caller, cx| {
         check_flags(flags, caller.is_streaming())?;
         caller.hold(|| WATCH_BYTES)?;
         kvs.waiting.watches += 1;
@@ -58,14 +58,14 @@ fn check_flags(flags: Flags, is_streaming: bool) -> Result<(), Error> {
         (watches && streams, "a key is either watched or streamed"),
         (appends && !watches, "appends can only be watched"),
         (flags.has(Flags::INITIAL_SENTINEL) && !appends, "the sentinel is for appends"),
-        ((streams || appends) && Wanted::from(flags) != Wanted::Value, "only a value has parts"),
+        ((streams || appends) && ObjectKind::from(flags) != ObjectKind::Value, "only a value has parts"),
     ];
     let Some((_, fault)) = faults.iter().find(|(applies, _)| *applies) else { return Ok(()) };
     Err(Error::invalid(format_args!("watch flags {}: {fault}", flags.0)))
 }
 
 pub(super) struct KeyWatcher {
-    caller: Caller<Watch>,
+    caller: Caller<ClassicWatch>,
     /// Tells it from a later watcher with the same tag.
     serial: u64,
     key: Key,
@@ -86,8 +86,8 @@ enum WatchState {
 
 /// A value that is sent a write at a time.
 struct Tail {
-    value: Value,
-    reader: Reader,
+    value: StoredValue,
+    reader: ValueReader,
     offset: u64,
     /// The offset at which the sentinel is due.
     sentinel: Option<u64>,
@@ -99,11 +99,15 @@ struct Tail {
 
 impl KeyWatcher {
     pub fn scope(&self) -> WaitScope {
-        if matches!(Wanted::from(self.flags), Wanted::Value | Wanted::Link) { WaitScope::Key } else { WaitScope::Tree }
+        if matches!(ObjectKind::from(self.flags), ObjectKind::Value | ObjectKind::Link) {
+            WaitScope::Key
+        } else {
+            WaitScope::Tree
+        }
     }
 
     pub fn poll(&mut self, finder: &mut KeyFinder, cause: WakeCause, rounds: &mut Rounds, cx: &mut Cx) -> WaitState {
-        let wanted = Wanted::from(self.flags);
+        let wanted = ObjectKind::from(self.flags);
         let found = finder.find(&self.key, wanted.last_link(), self.caller.cred());
         if let Some(again) = &mut self.hashing {
             again.get_or_insert_default().direct = again.and_then(|earlier| earlier.direct).max(cause.direct);
@@ -161,7 +165,7 @@ impl KeyWatcher {
     }
 
     fn ask_writer(&mut self, cause: WakeCause, rounds: &mut Rounds) -> WaitState {
-        let mut query = Query::new(self.key.clone(), None, self.flags.into(), self.caller.cred());
+        let mut query = ObjectQuery::new(self.key.clone(), None, self.flags.into(), self.caller.cred());
         let (call, serial) = (self.caller.key().clone(), self.serial);
         self.hashing = Some(None);
         let then = move |kvs: &mut Kvs, result: Result<TreeObject, Error>, cx: &mut Cx| {
@@ -185,7 +189,7 @@ impl KeyWatcher {
     }
 
     /// Takes the latest version of a value that is sent in parts.
-    fn extend(&mut self, entry: Entry, cause: WakeCause, reader: &Reader, cx: &mut Cx) -> Result<(), Error> {
+    fn extend(&mut self, entry: TreeEntry, cause: WakeCause, reader: &ValueReader, cx: &mut Cx) -> Result<(), Error> {
         let (value, reader) = (entry.into_value(&self.key)?, reader.clone());
         match &mut self.state {
             WatchState::Tail(tail) if tail.ending.is_some() => {}

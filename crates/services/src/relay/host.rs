@@ -12,7 +12,8 @@ use ferroflux_job::WaitStatus;
 use ferroflux_service::{Caller, Context, Level};
 use ferroflux_wire::proto::broker::{Helper, HelperStart};
 use ferroflux_wire::proto::shell::{
-    Action, Blame, FollowOrders, HostSettings, Incarnation, News, Notice, Order, Orders, PROTOCOL, Phase, StepId, Tally,
+    Action, Blame, Contribution, FollowOrders, HostSettings, Incarnation, Notice, Order, Orders, PROTOCOL, StepEvent,
+    StepId, StepPhase,
 };
 use ferroflux_wire::{Errno, Error, Sender};
 
@@ -105,7 +106,7 @@ impl Relay {
         host.incarnation = request.incarnation;
         self.is_host_failing = false;
         if let Some(incarnation) = request.incarnation {
-            let news = News::Here { rank: self.rank, incarnation, attempts: request.attempts };
+            let news = StepEvent::Here { rank: self.rank, incarnation, attempts: request.attempts };
             self.junction.notice(Notice { step: StepId::NODE, news });
         }
         self.check_host(cx);
@@ -125,7 +126,7 @@ impl Relay {
         let had_followed = host.follower.is_some();
         self.leases.end_all();
         if self.is_resumable {
-            let news = News::Gone { ranks: Idset::single(self.rank.0), is_starting: true };
+            let news = StepEvent::Gone { ranks: Idset::single(self.rank.0), is_starting: true };
             self.junction.notice(Notice { step: StepId::NODE, news });
             if !had_followed && self.state == RelayState::Serving && !mem::replace(&mut self.is_host_failing, true) {
                 cx.log(Level::Error, format_args!("no job can run on this node for now: {reason}"));
@@ -152,9 +153,12 @@ impl Relay {
     fn fail_launch(&mut self, step: StepId, reason: &str) {
         let rank = self.rank;
         let failure =
-            News::Failed { note: format!("on rank {rank}: {reason}"), exit_code: 1, blame: Blame::Node(rank) };
-        let started = News::Reached(Phase::Started, Tally { idle: Idset::single(rank.0), ..Tally::of(rank) });
-        for news in [failure, started, News::Reached(Phase::Finished, Tally::of(rank))] {
+            StepEvent::Failed { note: format!("on rank {rank}: {reason}"), exit_code: 1, blame: Blame::Node(rank) };
+        let started = StepEvent::Reached(
+            StepPhase::Started,
+            Contribution { idle: Idset::single(rank.0), ..Contribution::of(rank) },
+        );
+        for news in [failure, started, StepEvent::Reached(StepPhase::Finished, Contribution::of(rank))] {
             self.junction.notice(Notice { step, news });
         }
     }

@@ -4,7 +4,7 @@
 //! Each rank that is sent a launch or a query is waited for until it contributes or is lost, so every gathering ends.
 //!
 //! Gathering only saves work: the execution service takes contributions in any parts, and more than once. So when a
-//! link breaks under a step whose tasks run on, the junction passes up its partial tallies, and gathers no more for that step.
+//! link breaks under a step whose tasks run on, the junction passes up its partial contributions, and gathers no more for that step.
 
 use std::collections::BTreeMap;
 use std::mem;
@@ -12,7 +12,7 @@ use std::mem;
 use ferroflux_format::{Idset, Rank};
 use ferroflux_job::WaitStatus;
 use ferroflux_service::Tree;
-use ferroflux_wire::proto::shell::{Action, Loss, News, Notice, Order, Phase, StepId, Tally};
+use ferroflux_wire::proto::shell::{Action, Contribution, Loss, Notice, Order, StepEvent, StepId, StepPhase};
 
 /// The routing state of one broker.
 pub(super) struct Junction {
@@ -42,9 +42,9 @@ struct StepState {
 }
 
 struct Gathering {
-    phase: Phase,
+    phase: StepPhase,
     waiting: Idset,
-    tally: Tally,
+    contribution: Contribution,
     lists_tasks: bool,
 }
 
@@ -69,7 +69,7 @@ impl Junction {
             let Some((&branch, reached)) = branch.and_then(|branch| self.branches.get_key_value(&branch)) else {
                 // Ranks past the instance's size come last. Made-up resources have them.
                 let cause = Loss::Host("no broker has this rank, so only mock jobs can run there".into());
-                return self.notice(Notice { step: order.step, news: News::Lost { ranks: left, cause } });
+                return self.notice(Notice { step: order.step, news: StepEvent::Lost { ranks: left, cause } });
             };
             let share = Order { ranks: left.intersection(reached), action: order.action.clone(), ..order };
             left.remove_all(&share.ranks);
@@ -84,8 +84,8 @@ impl Junction {
             Action::Launch(_) => {
                 let state = self.steps.entry(order.step).or_default();
                 state.members = order.ranks.clone();
-                state.gather(Phase::Started, &order.ranks, false);
-                state.gather(Phase::Finished, &order.ranks, false);
+                state.gather(StepPhase::Started, &order.ranks, false);
+                state.gather(StepPhase::Finished, &order.ranks, false);
             }
             Action::Terminate(_) => {
                 if let Some(state) = self.steps.get_mut(&order.step) {
@@ -97,14 +97,14 @@ impl Junction {
         }
         if let Some(query) = order.query {
             let state = self.steps.entry(order.step).or_default();
-            state.gather(Phase::Answer(query), &order.ranks, matches!(order.action, Action::ListTasks));
+            state.gather(StepPhase::Answer(query), &order.ranks, matches!(order.action, Action::ListTasks));
         }
         self.pass_complete(order.step);
     }
 
     /// Takes a notice from the host or a child.
     pub(super) fn notice(&mut self, Notice { step, news }: Notice) {
-        if let News::Gone { ranks, .. } = &news {
+        if let StepEvent::Gone { ranks, .. } = &news {
             for (step, awaited) in self.awaited() {
                 if !awaited.is_disjoint(ranks) {
                     self.stop_gathering(step);
@@ -113,26 +113,28 @@ impl Junction {
         }
         let Some(state) = self.steps.get_mut(&step) else { return self.notices.push(Notice { step, news }) };
         let passes = match news {
-            News::Reached(phase, tally) => {
-                let ungathered = state.contribute(phase, tally);
-                self.notices.extend(ungathered.map(|tally| Notice { step, news: News::Reached(phase, tally) }));
+            StepEvent::Reached(phase, contribution) => {
+                let ungathered = state.contribute(phase, contribution);
+                self.notices.extend(
+                    ungathered.map(|contribution| Notice { step, news: StepEvent::Reached(phase, contribution) }),
+                );
                 return self.pass_complete(step);
             }
-            News::Lost { ref ranks, .. } => {
-                for gathering in state.gatherings.iter_mut().filter(|gathering| gathering.phase != Phase::Barrier) {
+            StepEvent::Lost { ref ranks, .. } => {
+                for gathering in state.gatherings.iter_mut().filter(|gathering| gathering.phase != StepPhase::Barrier) {
                     gathering.waiting.remove_all(ranks);
                 }
                 self.notices.push(Notice { step, news });
                 return self.pass_complete(step);
             }
-            News::Opened(_) => !mem::replace(&mut state.passed_outline, true),
-            News::Exited { task, .. } if state.terminated.contains(task.broker.0) => {
+            StepEvent::Opened(_) => !mem::replace(&mut state.passed_outline, true),
+            StepEvent::Exited { task, .. } if state.terminated.contains(task.broker.0) => {
                 !mem::replace(&mut state.passed_ordered_exit, true)
             }
-            News::Exited { task, .. } => {
+            StepEvent::Exited { task, .. } => {
                 // A barrier may now never fill, and rank 0 must see it to start the `exit-timeout`.
-                let barrier = state.gatherings.extract_if(.., |gathering| gathering.phase == Phase::Barrier);
-                let entered = barrier.map(|gathering| News::Reached(Phase::Barrier, gathering.tally));
+                let barrier = state.gatherings.extract_if(.., |gathering| gathering.phase == StepPhase::Barrier);
+                let entered = barrier.map(|gathering| StepEvent::Reached(StepPhase::Barrier, gathering.contribution));
                 self.notices.extend(entered.map(|news| Notice { step, news }));
                 let failed = task.status != Some(WaitStatus::SUCCESS);
                 let first_failure = failed && !mem::replace(&mut state.passed_failure, true);
@@ -154,7 +156,7 @@ impl Junction {
     /// Notes that a child and all below it can't be reached, until they come back.
     pub(super) fn miss_child(&mut self, child: Rank) {
         let ranks = self.cut_off(child);
-        self.notice(Notice { step: StepId::NODE, news: News::Gone { ranks, is_starting: false } });
+        self.notice(Notice { step: StepId::NODE, news: StepEvent::Gone { ranks, is_starting: false } });
     }
 
     fn cut_off(&mut self, child: Rank) -> Idset {
@@ -172,16 +174,18 @@ impl Junction {
         for (step, awaited) in self.awaited() {
             let ranks = awaited.intersection(lost);
             if !ranks.is_empty() {
-                self.notice(Notice { step, news: News::Lost { ranks, cause: cause.clone() } });
+                self.notice(Notice { step, news: StepEvent::Lost { ranks, cause: cause.clone() } });
             }
         }
     }
 
-    /// Passes up the partial tallies of a step, and forgets the step.
+    /// Passes up the partial contributions of a step, and forgets the step.
     fn stop_gathering(&mut self, step: StepId) {
         let gatherings = self.steps.remove(&step).into_iter().flat_map(|state| state.gatherings);
-        for Gathering { phase, tally, .. } in gatherings.filter(|gathering| !gathering.tally.ranks.is_empty()) {
-            self.notices.push(Notice { step, news: News::Reached(phase, tally) });
+        for Gathering { phase, contribution, .. } in
+            gatherings.filter(|gathering| !gathering.contribution.ranks.is_empty())
+        {
+            self.notices.push(Notice { step, news: StepEvent::Reached(phase, contribution) });
         }
     }
 
@@ -192,30 +196,32 @@ impl Junction {
 
     fn awaited(&self) -> Vec<(StepId, Idset)> {
         let awaited = |state: &StepState| {
-            let gatherings = state.gatherings.iter().filter(|gathering| gathering.phase != Phase::Barrier);
+            let gatherings = state.gatherings.iter().filter(|gathering| gathering.phase != StepPhase::Barrier);
             gatherings.fold(Idset::new(), |ranks, gathering| ranks.union(&gathering.waiting))
         };
         self.steps.iter().map(|(step, state)| (*step, awaited(state))).collect()
     }
 
-    /// Passes up the complete tallies, and forgets the step when nothing more is awaited.
+    /// Passes up the complete contributions, and forgets the step when nothing more is awaited.
     fn pass_complete(&mut self, step: StepId) {
         let Some(state) = self.steps.get_mut(&step) else { return };
-        let mut pass = |phase, tally| self.notices.push(Notice { step, news: News::Reached(phase, tally) });
+        let mut pass =
+            |phase, contribution| self.notices.push(Notice { step, news: StepEvent::Reached(phase, contribution) });
         while let Some(index) = state.gatherings.iter().position(|gathering| gathering.waiting.is_empty()) {
-            let Gathering { phase, mut tally, lists_tasks, .. } = state.gatherings.remove(index);
+            let Gathering { phase, mut contribution, lists_tasks, .. } = state.gatherings.remove(index);
             // Hosts forget tasks that have finished, and the ranks above have not heard of these yet.
-            if lists_tasks && let Some(finished) = state.find(Phase::Finished) {
-                tally.tasks.extend(&finished.tally.tasks);
+            if lists_tasks && let Some(finished) = state.find(StepPhase::Finished) {
+                contribution.tasks.extend(&finished.contribution.tasks);
             }
-            pass(phase, tally);
+            pass(phase, contribution);
         }
         if !state.terminated.is_empty()
-            && let Some(finished) = state.find(Phase::Finished).filter(|finished| !finished.tally.ranks.is_empty())
+            && let Some(finished) =
+                state.find(StepPhase::Finished).filter(|finished| !finished.contribution.ranks.is_empty())
         {
-            pass(Phase::Finished, mem::take(&mut finished.tally));
+            pass(StepPhase::Finished, mem::take(&mut finished.contribution));
         }
-        if state.gatherings.iter().all(|gathering| gathering.phase == Phase::Barrier) {
+        if state.gatherings.iter().all(|gathering| gathering.phase == StepPhase::Barrier) {
             self.steps.remove(&step);
         }
     }
@@ -242,33 +248,36 @@ impl Junction {
 }
 
 impl StepState {
-    fn gather(&mut self, phase: Phase, ranks: &Idset, lists_tasks: bool) {
+    fn gather(&mut self, phase: StepPhase, ranks: &Idset, lists_tasks: bool) {
         match self.find(phase) {
             Some(gathering) => gathering.waiting.insert_all(ranks),
-            None => {
-                self.gatherings.push(Gathering { phase, waiting: ranks.clone(), tally: Tally::default(), lists_tasks })
-            }
+            None => self.gatherings.push(Gathering {
+                phase,
+                waiting: ranks.clone(),
+                contribution: Contribution::default(),
+                lists_tasks,
+            }),
         }
     }
 
-    fn find(&mut self, phase: Phase) -> Option<&mut Gathering> {
+    fn find(&mut self, phase: StepPhase) -> Option<&mut Gathering> {
         self.gatherings.iter_mut().find(|gathering| gathering.phase == phase)
     }
 
-    /// Gives the tally back if nothing gathers it.
-    fn contribute(&mut self, phase: Phase, tally: Tally) -> Option<Tally> {
-        if phase == Phase::Barrier && !self.members.is_empty() && !self.passed_exit && self.find(phase).is_none() {
+    /// Gives the contribution back if nothing gathers it.
+    fn contribute(&mut self, phase: StepPhase, contribution: Contribution) -> Option<Contribution> {
+        if phase == StepPhase::Barrier && !self.members.is_empty() && !self.passed_exit && self.find(phase).is_none() {
             self.gather(phase, &self.members.clone(), false);
         }
-        if phase == Phase::Started && !tally.idle.is_empty() {
-            self.members.remove_all(&tally.idle);
-            if let Some(barrier) = self.find(Phase::Barrier) {
-                barrier.waiting.remove_all(&tally.idle);
+        if phase == StepPhase::Started && !contribution.idle.is_empty() {
+            self.members.remove_all(&contribution.idle);
+            if let Some(barrier) = self.find(StepPhase::Barrier) {
+                barrier.waiting.remove_all(&contribution.idle);
             }
         }
-        let Some(gathering) = self.find(phase) else { return Some(tally) };
-        gathering.waiting.remove_all(&tally.ranks);
-        gathering.tally.merge(tally);
+        let Some(gathering) = self.find(phase) else { return Some(contribution) };
+        gathering.waiting.remove_all(&contribution.ranks);
+        gathering.contribution.merge(contribution);
         None
     }
 }

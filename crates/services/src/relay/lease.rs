@@ -55,7 +55,7 @@ pub(super) fn methods(methods: &mut Methods<Relay>) {
     });
 }
 
-pub(super) struct Leases {
+pub(super) struct RenewedLeases {
     rank: Rank,
     parent: Option<Rank>,
     /// The steps that run here with a lease, and its length.
@@ -69,9 +69,9 @@ pub(super) struct Leases {
     is_renewal_due: bool,
 }
 
-impl Leases {
-    pub fn new(rank: Rank, parent: Option<Rank>) -> Leases {
-        Leases {
+impl RenewedLeases {
+    pub fn new(rank: Rank, parent: Option<Rank>) -> RenewedLeases {
+        RenewedLeases {
             rank,
             parent,
             steps: BTreeMap::new(),

@@ -15,16 +15,16 @@ use std::mem;
 use std::time::Duration;
 
 use ferroflux_format::Rank;
-use ferroflux_service::{Access, Caller, Context, Hosted, Methods, ModuleSpec, Ranks, Service, Setup, Step};
+use ferroflux_service::{Access, Caller, Context, Hosted, Methods, ModuleSpec, PhaseStatus, Ranks, Service, Setup};
 use ferroflux_wire::proto::broker::{KeepJobs, RESUMABLE};
 use ferroflux_wire::proto::shell::{
-    Deposit, FollowNotices, HostSettings, News, Notice, Notices, Orders, PauseNotices, Phase, Tally, WatchRelay,
-    Withdraw,
+    Contribution, FollowNotices, HostSettings, Notice, Notices, Orders, PauseNotices, SaveExecState, StepEvent,
+    StepPhase, TakeExecState, WatchRelay,
 };
 use ferroflux_wire::{Errno, Error, Json, Raw, Sender};
 use host::Host;
 use junction::Junction;
-use lease::Leases;
+use lease::RenewedLeases;
 #[cfg(test)]
 pub(crate) use lease::renewal_period;
 
@@ -45,7 +45,7 @@ struct Relay {
     junction: Junction,
     /// The children whose loss will be noticed.
     watched: BTreeSet<Rank>,
-    leases: Leases,
+    leases: RenewedLeases,
     is_resumable: bool,
     host_settings: String,
     host: Option<Host>,
@@ -90,7 +90,7 @@ impl Relay {
             parent: setup.tree.parent(setup.rank),
             junction: Junction::new(setup.rank, setup.tree.clone()),
             watched: BTreeSet::new(),
-            leases: Leases::new(setup.rank, setup.tree.parent(setup.rank)),
+            leases: RenewedLeases::new(setup.rank, setup.tree.parent(setup.rank)),
             is_resumable: settings.is_resumable,
             host_settings,
             host: None,
@@ -137,12 +137,12 @@ impl Relay {
 
     fn on_notice(&mut self, notice: Notice, cx: &mut Context<Self>) {
         match &notice.news {
-            News::Here { rank, .. } => {
+            StepEvent::Here { rank, .. } => {
                 if let Some(child) = self.junction.child_toward(*rank) {
                     self.watch(child, cx);
                 }
             }
-            News::Reached(Phase::Finished, Tally { ranks, .. }) | News::Lost { ranks, .. }
+            StepEvent::Reached(StepPhase::Finished, Contribution { ranks, .. }) | StepEvent::Lost { ranks, .. }
                 if ranks.contains(self.rank.0) =>
             {
                 self.leases.end(notice.step);
@@ -183,19 +183,19 @@ impl Service for Relay {
             }
             Ok(())
         });
-        methods.defer(Access::Owner, |relay: &mut Relay, Deposit(jobs), _, _| {
+        methods.defer(Access::Owner, |relay: &mut Relay, SaveExecState(jobs), _, _| {
             relay.deposit = Raw(jobs);
             Ok(())
         });
-        methods.answer(Access::Owner, |relay: &mut Relay, Withdraw, _, _| Ok(mem::take(&mut relay.deposit)));
+        methods.answer(Access::Owner, |relay: &mut Relay, TakeExecState, _, _| Ok(mem::take(&mut relay.deposit)));
         lease::methods(methods);
     }
 
-    fn start(&mut self, cx: &mut Context<Self>) -> Step {
+    fn start(&mut self, cx: &mut Context<Self>) -> PhaseStatus {
         if self.is_resumable {
             self.start_host(cx);
         }
-        Step::Done
+        PhaseStatus::Done
     }
 
     fn disconnect(&mut self, sender: &Sender, cx: &mut Context<Self>) {
@@ -218,23 +218,23 @@ impl Service for Relay {
         }
     }
 
-    fn quiesce(&mut self, cx: &mut Context<Self>) -> Step {
+    fn quiesce(&mut self, cx: &mut Context<Self>) -> PhaseStatus {
         self.state = RelayState::Quiescing;
         cx.after(HOST_TIMEOUT, Relay::finish_quiesce);
         self.check_host(cx);
-        Step::Later
+        PhaseStatus::Later
     }
 
     /// Has the host end its tasks and exit, unless they are to run on. Its directories are gone before the
     /// broker's is removed.
-    fn stop(&mut self, cx: &mut Context<Self>) -> Step {
+    fn stop(&mut self, cx: &mut Context<Self>) -> PhaseStatus {
         self.state = RelayState::Stopping;
         let Some(host) = self.host.as_mut().filter(|_| !self.keeps_jobs).and_then(|host| host.follower.take()) else {
-            return Step::Done;
+            return PhaseStatus::Done;
         };
         cx.end(&host);
         cx.after(HOST_TIMEOUT, |_, cx| cx.done());
-        Step::Later
+        PhaseStatus::Later
     }
 
     fn stats(&self) -> Json {

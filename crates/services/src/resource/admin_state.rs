@@ -10,7 +10,7 @@ use ferroflux_format::eventlog::Entry;
 use ferroflux_format::json::JsonError;
 use ferroflux_format::{Hostlist, Idset, Timestamp};
 use ferroflux_resource::{Properties, ResourceSet};
-use ferroflux_wire::proto::resource::{DrainEvent, Drained, PropertyEvent};
+use ferroflux_wire::proto::resource::{DrainEvent, DrainInfo, PropertyEvent};
 use serde::{Deserialize, Serialize};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -32,7 +32,7 @@ impl PropertyChange {
 #[derive(Debug, Default, PartialEq)]
 pub struct AdminState {
     /// Disjoint, and none is empty.
-    drains: BTreeMap<Drained, Idset>,
+    drains: BTreeMap<DrainInfo, Idset>,
     /// For each name, these two are disjoint.
     added: Properties,
     removed: Properties,
@@ -40,7 +40,7 @@ pub struct AdminState {
 
 /// The admin state at one time, as flux-core keeps it in the KVS. The lists of properties are ours.
 #[derive(Default, Serialize, Deserialize)]
-pub struct Checkpoint {
+pub struct AdminCheckpoint {
     /// Events before this time are accounted for.
     pub timestamp: Timestamp,
     drain_state: BTreeMap<Idset, CheckpointedDrain>,
@@ -59,7 +59,7 @@ struct CheckpointedDrain {
 
 impl AdminState {
     /// The admin state that a checkpoint stands for, among the ranks of `resources`.
-    pub fn from_checkpoint(checkpoint: Checkpoint, resources: &ResourceSet) -> Self {
+    pub fn from_checkpoint(checkpoint: AdminCheckpoint, resources: &ResourceSet) -> Self {
         let mut admin_state = Self::default();
         for (idset, CheckpointedDrain { timestamp, reason, nodelist }) in checkpoint.drain_state {
             let event = DrainEvent { idset, nodelist, reason: Some(reason), overwrite: 0 };
@@ -74,8 +74,8 @@ impl AdminState {
         admin_state
     }
 
-    pub fn checkpoint(&self, timestamp: Timestamp, resources: &ResourceSet) -> Checkpoint {
-        let drain = |(Drained { timestamp, reason }, ranks): (&Drained, &Idset)| {
+    pub fn checkpoint(&self, timestamp: Timestamp, resources: &ResourceSet) -> AdminCheckpoint {
+        let drain = |(DrainInfo { timestamp, reason }, ranks): (&DrainInfo, &Idset)| {
             let nodelist = resources.hosts_of(ranks);
             (ranks.clone(), CheckpointedDrain { timestamp: *timestamp, reason: reason.clone(), nodelist })
         };
@@ -84,7 +84,7 @@ impl AdminState {
             idset: ranks.clone(),
             nodelist: resources.hosts_of(ranks),
         };
-        Checkpoint {
+        AdminCheckpoint {
             timestamp,
             drain_state: self.drains.iter().map(drain).collect(),
             added_properties: self.added.iter().map(property).collect(),
@@ -119,18 +119,18 @@ impl AdminState {
         self.drains.values().flat_map(Idset::ranges).collect()
     }
 
-    pub fn drains(&self) -> BTreeMap<Idset, Drained> {
+    pub fn drains(&self) -> BTreeMap<Idset, DrainInfo> {
         self.drains.iter().map(|(drained, ranks)| (ranks.clone(), drained.clone())).collect()
     }
 
     /// Drains `ranks`, with the reason of `event` and its rule for those that are drained already.
     pub fn drain(&mut self, ranks: &Idset, event: &DrainEvent, time: Timestamp) {
-        let new = Drained { timestamp: time, reason: event.reason.clone().unwrap_or_default() };
+        let new = DrainInfo { timestamp: time, reason: event.reason.clone().unwrap_or_default() };
         let mut changed = vec![(new.clone(), ranks.difference(&self.drained()))];
         for (old, holders) in self.drains.iter().filter(|(_, holders)| !holders.is_disjoint(ranks)) {
             let replaced = match event.overwrite {
                 0 if !old.reason.is_empty() => old.clone(),
-                0 | 1 => Drained { timestamp: old.timestamp, ..new.clone() },
+                0 | 1 => DrainInfo { timestamp: old.timestamp, ..new.clone() },
                 _ => new.clone(),
             };
             changed.push((replaced, holders.intersection(ranks)));

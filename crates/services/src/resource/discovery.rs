@@ -7,11 +7,11 @@ use ferroflux_format::{Idset, Rank};
 use ferroflux_resource::graph::kind;
 use ferroflux_resource::{Children, MemorySizes, ResourceSet, Topology};
 use ferroflux_wire::proto::kvs::{Apply, Op};
-use ferroflux_wire::proto::resource::{Hardware, Method, Surveyed};
+use ferroflux_wire::proto::resource::{Hardware, InventoryMethod, Surveyed};
 use ferroflux_wire::{Empty, Error};
 use serde_json::json;
 
-use super::inventory::Inventory;
+use super::inventory::InstanceInventory;
 use super::{Cx, ResourceService, journal};
 
 /// Where the KVS holds the hardware that the brokers reported, which has the memory and sockets that R lacks.
@@ -108,12 +108,12 @@ impl Discovery {
         builder.finish()
     }
 
-    fn inventory(&self, expected_nodes: &ResourceSet) -> Result<Inventory, Error> {
+    fn inventory(&self, expected_nodes: &ResourceSet) -> Result<InstanceInventory, Error> {
         let describe = |rank| (self.topology(rank), self.memory(rank));
         let Some(share) = &self.share else {
-            return Ok(Inventory::generated(
+            return Ok(InstanceInventory::generated(
                 self.resources(expected_nodes.ranks(), expected_nodes),
-                Method::DynamicDiscovery,
+                InventoryMethod::DynamicDiscovery,
                 describe,
             ));
         };
@@ -130,7 +130,7 @@ impl Discovery {
             });
             resources.scheduling = Some(Arc::new(refined.into()));
         }
-        Inventory::given(resources, Method::JobInfo, describe)
+        InstanceInventory::given(resources, InventoryMethod::JobInfo, describe)
     }
 }
 

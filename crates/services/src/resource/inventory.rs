@@ -8,26 +8,26 @@ use ferroflux_format::{Hostlist, Idset, Rank};
 use ferroflux_resource::{Children, Configured, Graph, MemorySizes, ResourceSet, Shape, Topology};
 use ferroflux_sys::inventory::{read_hwloc, read_json};
 use ferroflux_wire::Error;
-use ferroflux_wire::proto::resource::{Method, Reload};
+use ferroflux_wire::proto::resource::{InventoryMethod, ReloadResources};
 
-use super::settings::{FakeTable, Settings};
+use super::settings::{FakeTable, ResourceSettings};
 
 const DEFAULT_FAKE_CORES: u32 = 64;
 
 /// All the resources of an instance.
 #[derive(Clone, PartialEq)]
-pub struct Inventory {
+pub struct InstanceInventory {
     pub resources: Arc<ResourceSet>,
     /// The same nodes, cores and GPUs, with all else that is known of the machine.
     pub graph: Arc<Graph>,
     pub memory: MemorySizes,
-    pub method: Method,
+    pub method: InventoryMethod,
 }
 
-impl Inventory {
+impl InstanceInventory {
     /// Stands in for an inventory that is still being discovered.
     pub fn expected_nodes(resources: ResourceSet) -> Self {
-        Self::new(resources, Arc::default(), Method::DynamicDiscovery)
+        Self::new(resources, Arc::default(), InventoryMethod::DynamicDiscovery)
     }
 
     /// The stand-in for an instance that has one broker on each of `hosts`.
@@ -38,14 +38,14 @@ impl Inventory {
             .map_err(Error::invalid)
     }
 
-    fn new(resources: ResourceSet, graph: Arc<Graph>, method: Method) -> Self {
+    fn new(resources: ResourceSet, graph: Arc<Graph>, method: InventoryMethod) -> Self {
         Self { resources: Arc::new(resources), memory: MemorySizes::of_graph(&graph), graph, method }
     }
 
     /// The inventory whose graph is generated. `describe` gives what is known of a rank's hardware and memory.
     pub fn generated<'a>(
         resources: ResourceSet,
-        method: Method,
+        method: InventoryMethod,
         describe: impl Fn(Rank) -> (Option<&'a Topology>, u64),
     ) -> Self {
         let class = |rank| {
@@ -62,7 +62,7 @@ impl Inventory {
     /// The inventory whose graph is the one in `resources`, if that is whole, and is otherwise generated.
     pub fn given<'a>(
         mut resources: ResourceSet,
-        method: Method,
+        method: InventoryMethod,
         describe: impl Fn(Rank) -> (Option<&'a Topology>, u64),
     ) -> Result<Self, Error> {
         resources.scheduling.take_if(|scheduling| scheduling.is_shorthand());
@@ -76,7 +76,7 @@ impl Inventory {
     }
 
     /// The inventory that the configuration describes, if it describes one. `brokers` has the host of each rank.
-    pub fn configured(settings: &Settings, brokers: &Hostlist) -> Result<Option<Self>, Error> {
+    pub fn configured(settings: &ResourceSettings, brokers: &Hostlist) -> Result<Option<Self>, Error> {
         let amended = |mut resources: ResourceSet| {
             if let Some(path) = &settings.table.scheduling {
                 resources.scheduling = Some(read_json(path).map_err(|error| at("resource.scheduling", error))?);
@@ -88,7 +88,7 @@ impl Inventory {
             (Some(fake), ..) => {
                 let (resources, topology) = made_up(fake).map_err(|error| error.context("fake-resources"))?;
                 let memory = topology.as_ref().map_or(0, Topology::total_memory);
-                Self::given(amended(resources)?, Method::Kvs, |_| (topology.as_ref(), memory))
+                Self::given(amended(resources)?, InventoryMethod::Kvs, |_| (topology.as_ref(), memory))
             }
             (None, Some(entries), _) => {
                 let configured = Configured::new(entries).map_err(Error::invalid)?;
@@ -97,11 +97,11 @@ impl Inventory {
                 if resources.whole_graph().is_some() && sizes != MemorySizes::default() {
                     return Err(Error::invalid("resource.config gives memory beside a graph: put it in the graph"));
                 }
-                Self::given(resources, Method::Configuration, |rank| (None, sizes.of(rank)))
+                Self::given(resources, InventoryMethod::Configuration, |rank| (None, sizes.of(rank)))
             }
             (None, None, Some(path)) => {
                 let resources = read_resources(path, brokers).map_err(|error| error.context("resource.path"))?;
-                Self::given(ranked(resources)?, Method::Configuration, |_| (None, 0))
+                Self::given(ranked(resources)?, InventoryMethod::Configuration, |_| (None, 0))
             }
             (None, None, None) => return Ok(None),
         };
@@ -115,11 +115,11 @@ impl Inventory {
         if resources.is_empty() || resources.hosts().is_empty() || !beyond.is_empty() {
             return Err(Error::invalid("expected resources with a nodelist, on ranks that have a broker"));
         }
-        Self::given(resources, Method::Kvs, |_| (None, 0))
+        Self::given(resources, InventoryMethod::Kvs, |_| (None, 0))
     }
 
     /// The inventory that a `resource.reload` request names.
-    pub fn reloaded(request: &Reload, brokers: &Hostlist) -> Result<Self, Error> {
+    pub fn reloaded(request: &ReloadResources, brokers: &Hostlist) -> Result<Self, Error> {
         if request.xml {
             let read = |rank| read_hwloc(&request.path.join(format!("{rank}.xml"))).map_err(Error::invalid);
             let topologies = (0..brokers.len()).map(read).collect::<Result<Vec<_>, _>>()?;
@@ -128,14 +128,14 @@ impl Inventory {
                 builder.add(Rank(rank), &host, &topology.children());
             }
             let describe = |rank: Rank| (Some(&topologies[rank.index()]), topologies[rank.index()].total_memory());
-            return Ok(Self::generated(builder.finish(), Method::Reload, describe));
+            return Ok(Self::generated(builder.finish(), InventoryMethod::Reload, describe));
         }
         let resources = read_resources(&request.path, brokers)?;
         let beyond = resources.ranks().difference(&Idset::below(brokers.len() as u32));
         if !beyond.is_empty() && !request.force {
             return Err(Error::invalid(format_args!("rank {beyond} has no broker; --force allows that")));
         }
-        Self::given(resources, Method::Reload, |_| (None, 0))
+        Self::given(resources, InventoryMethod::Reload, |_| (None, 0))
     }
 }
 

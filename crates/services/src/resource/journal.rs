@@ -24,7 +24,7 @@ pub const EVENTLOG_KEY: &str = "resource.eventlog";
 /// The most past events in one response.
 const EVENTS_PER_RESPONSE: usize = 1000;
 
-pub struct Journal {
+pub struct ResourceJournal {
     entries: VecDeque<Entry>,
     capacity: usize,
     /// The time of the last event that was dropped.
@@ -38,7 +38,7 @@ pub struct Journal {
     pub is_checkpoint_due: bool,
 }
 
-impl Journal {
+impl ResourceJournal {
     pub fn new(capacity: usize) -> Self {
         Self {
             entries: VecDeque::new(),
@@ -73,7 +73,7 @@ impl Journal {
         self.earliest
     }
 
-    /// Adds an event, and sends it to those who follow. [`Journal::commit`] makes it last.
+    /// Adds an event, and sends it to those who follow. [`ResourceJournal::commit`] makes it last.
     pub fn post(&mut self, name: &str, context: &impl Serialize, resources: &ResourceSet, cx: &mut Cx) -> Entry {
         self.earliest = self.earliest.max(cx.wall_time());
         let mut entry = Entry::new(self.earliest, name);

@@ -29,12 +29,14 @@ use std::sync::Arc;
 
 use ferroflux_format::{Hostlist, Idset, JobId, Timestamp};
 use ferroflux_service::{
-    Access, Caller, Config, Context, Gate, Hosted, Methods, Module, ModuleSpec, Service, Setup, Step,
+    Access, Caller, Config, Context, Gate, Hosted, Methods, Module, ModuleSpec, PhaseStatus, Service, Setup,
 };
 use ferroflux_wire::proto::broker::RECOVERY_MODE;
 use ferroflux_wire::proto::kvs::Op;
 use ferroflux_wire::proto::module::CatchUp;
-use ferroflux_wire::proto::resource::{AcquireCancel, AcquireMute, Acquired, ExpirationUpdate, JournalCancel, Reload};
+use ferroflux_wire::proto::resource::{
+    AcquireCancel, AcquireMute, Acquired, ExpirationUpdate, JournalCancel, ReloadResources,
+};
 use ferroflux_wire::{Empty, Errno, Error, Json, Sender};
 use serde_json::json;
 
@@ -42,10 +44,10 @@ use absence::Absences;
 use acquire::Acquirer;
 use admin_state::AdminState;
 use discovery::Discovery;
-use inventory::Inventory;
-use journal::Journal;
-use monitor::Monitor;
-use settings::Settings;
+use inventory::InstanceInventory;
+use journal::ResourceJournal;
+use monitor::BrokerMonitor;
+use settings::ResourceSettings;
 
 use crate::common::unless_zero;
 
@@ -56,7 +58,7 @@ pub const MODULE: ModuleSpec = ModuleSpec {
     arguments: &[settings::NOVERIFY, settings::FORCE_UP],
     tables: &["resource", "fake-resources"],
     attributes: &[RECOVERY_MODE],
-    check: |config| Settings::read(config).map(drop),
+    check: |config| ResourceSettings::read(config).map(drop),
     ..ModuleSpec::new("resource", build)
 };
 
@@ -68,23 +70,23 @@ const RECORDED_KEY: &str = "resource.R-recorded";
 type Cx = Context<ResourceService>;
 
 struct ResourceService {
-    settings: Settings,
+    settings: ResourceSettings,
     /// The host of each broker.
     hosts: Arc<Hostlist>,
     enclosing_job: Option<JobId>,
     /// While there is a `discovery`, this may have only the ranks and their hosts.
-    inventory: Inventory,
+    inventory: InstanceInventory,
     /// The inventory as it was read from files, if it was, by which a change to those is noticed.
-    as_read: Option<Inventory>,
+    as_read: Option<InstanceInventory>,
     discovery: Option<Discovery>,
     /// Whether `excluded` and `admin_state` are known.
     restored: bool,
     is_in_recovery: bool,
     excluded: Idset,
     admin_state: AdminState,
-    monitor: Monitor,
+    monitor: BrokerMonitor,
     absences: Absences,
-    journal: Journal,
+    journal: ResourceJournal,
     acquirer: Option<Acquirer>,
     /// The requests that wait for [`ResourceService::is_settled`].
     until_settled: Gate<ResourceService>,
@@ -144,18 +146,18 @@ impl Service for ResourceService {
         gated.defer(Access::Anyone, status::graph);
     }
 
-    fn start(&mut self, cx: &mut Cx) -> Step {
+    fn start(&mut self, cx: &mut Cx) -> PhaseStatus {
         match self.enclosing_job {
             Some(job) => nested::follow(job, cx),
             None => restore::begin(cx),
         }
-        Step::Later
+        PhaseStatus::Later
     }
 
     /// Brokers are about to leave. A scheduler that heard of it would deny the jobs that wait for them.
-    fn quiesce(&mut self, _: &mut Cx) -> Step {
+    fn quiesce(&mut self, _: &mut Cx) -> PhaseStatus {
         self.mute();
-        Step::Done
+        PhaseStatus::Done
     }
 
     fn flush(&mut self, cx: &mut Cx) {
@@ -191,19 +193,20 @@ impl Service for ResourceService {
 
 impl ResourceService {
     fn new(setup: &Setup) -> Result<Self, Error> {
-        let settings = Settings { arguments: setup.arguments.clone(), ..Settings::read(&setup.config)? };
+        let settings =
+            ResourceSettings { arguments: setup.arguments.clone(), ..ResourceSettings::read(&setup.config)? };
         let brokers = Idset::below(setup.tree.size());
-        let configured = Inventory::configured(&settings, &setup.hosts)?;
+        let configured = InstanceInventory::configured(&settings, &setup.hosts)?;
         let discovery = configured.is_none().then(Discovery::default);
         // The brokers of a new run take over the jobs that a state directory has kept.
         let restartable = setup.statedir.is_some() && setup.enclosing_job.is_none();
         let brokers_return = settings.listed_brokers || settings.has_inventory() || restartable;
         Ok(Self {
             as_read: settings.file_keys().and_then(|_| configured.clone()),
-            inventory: configured.map_or_else(|| Inventory::of_brokers(&setup.hosts), Ok)?,
-            monitor: Monitor::new(brokers, brokers_return),
+            inventory: configured.map_or_else(|| InstanceInventory::of_brokers(&setup.hosts), Ok)?,
+            monitor: BrokerMonitor::new(brokers, brokers_return),
             absences: Absences::new(setup),
-            journal: Journal::new(settings.table.journal_max),
+            journal: ResourceJournal::new(settings.table.journal_max),
             hosts: setup.hosts.clone(),
             enclosing_job: setup.enclosing_job,
             restored: false,
@@ -234,7 +237,7 @@ impl ResourceService {
     }
 
     /// Makes `inventory` that of the instance, for as long as the instance has.
-    fn define(&mut self, mut inventory: Inventory, cx: &mut Cx, then: impl journal::OnCommit) {
+    fn define(&mut self, mut inventory: InstanceInventory, cx: &mut Cx, then: impl journal::OnCommit) {
         let resources = Arc::make_mut(&mut inventory.resources);
         resources.expiration = self.inventory.resources.expiration.or(resources.expiration);
         self.admin_state.apply_properties(resources);
@@ -266,11 +269,11 @@ impl ResourceService {
         self.journal.commit(&entry, keys.map(|key| Op::put(key, text.clone())), cx, then);
     }
 
-    fn reload(&mut self, request: Reload, caller: &Caller<Reload>, cx: &mut Cx) -> Result<(), Error> {
+    fn reload(&mut self, request: ReloadResources, caller: &Caller<ReloadResources>, cx: &mut Cx) -> Result<(), Error> {
         if self.acquirer.is_some() {
             return Err(Error::new(Errno::EBUSY, "a scheduler holds the resources: remove its module first"));
         }
-        let inventory = Inventory::reloaded(&request, &self.hosts)?;
+        let inventory = InstanceInventory::reloaded(&request, &self.hosts)?;
         self.define(inventory, cx, journal::answer(caller));
         Ok(())
     }

@@ -11,7 +11,7 @@ use ferroflux_format::{Idset, Rank};
 use ferroflux_resource::verify::{NodeHardware, Policy};
 use ferroflux_service::{Caller, Level};
 use ferroflux_wire::proto::broker::{GroupGet, GroupMembers, StateWait};
-use ferroflux_wire::proto::resource::{DrainEvent, Hardware, Survey, Surveyed, WaitUp};
+use ferroflux_wire::proto::resource::{DrainEvent, Hardware, HardwareSurvey, Surveyed, WaitUp};
 use ferroflux_wire::{Empty, Error, Sender};
 use serde_json::json;
 
@@ -23,7 +23,7 @@ const SURVEY_TIMEOUT: Duration = Duration::from_secs(2);
 
 /// The state of each broker.
 #[derive(Default)]
-pub struct Monitor {
+pub struct BrokerMonitor {
     brokers: Idset,
     /// Whether a broker that leaves may come back.
     brokers_return: bool,
@@ -41,7 +41,7 @@ pub struct Monitor {
     waiters: Vec<(usize, Caller<WaitUp>)>,
 }
 
-impl Monitor {
+impl BrokerMonitor {
     pub fn new(brokers: Idset, brokers_return: bool) -> Self {
         Self { brokers, brokers_return, ..Self::default() }
     }
@@ -171,7 +171,7 @@ impl ResourceService {
             service.monitor.awaited.remove_all(&overdue);
             service.conclude_discovery(cx);
         });
-        cx.call(Survey { ranks: ranks.clone() }, move |service: &mut Self, result, cx| {
+        cx.call(HardwareSurvey { ranks: ranks.clone() }, move |service: &mut Self, result, cx| {
             cx.cancel(timer);
             service.on_survey(&ranks, result.unwrap_or_default(), cx);
         });

@@ -8,19 +8,19 @@ use ferroflux_format::{Idset, JobId, Rank, json};
 use ferroflux_resource::{ResourceSet, Shape};
 use ferroflux_service::Level;
 use ferroflux_wire::proto::job_info::UpdateWatch;
-use ferroflux_wire::proto::resource::{Method, Status, StatusGet};
+use ferroflux_wire::proto::resource::{InventoryMethod, ResourceStatus, StatusGet};
 use ferroflux_wire::{Errno, Error, Json};
 use serde::Deserialize;
 
 use super::discovery::{Discovery, NestedMemory};
-use super::inventory::Inventory;
+use super::inventory::InstanceInventory;
 use super::{Cx, ResourceService, restore};
 
 /// How long to wait before watching again, when the enclosing instance has reloaded the service that we watch.
 const RETRY: Duration = Duration::from_secs(1);
 
 #[derive(Deserialize)]
-struct Update {
+struct EnclosingUpdate {
     #[serde(rename = "R")]
     resources: ResourceSet,
 }
@@ -33,13 +33,14 @@ pub fn follow(job: JobId, cx: &mut Cx) {
 /// `ranks` are the job's ranks at the start, once they are known. The position of each is its rank here.
 fn watch(job: JobId, mut ranks: Option<Idset>, cx: &mut Cx) {
     cx.enclosing().stream(UpdateWatch { id: job, key: "R".into(), flags: 0 }, move |service, response, cx| {
-        let update = response.and_then(|update: Json| json::from_value::<Update>(&update).map_err(Error::protocol));
+        let update =
+            response.and_then(|update: Json| json::from_value::<EnclosingUpdate>(&update).map_err(Error::protocol));
         match (update, &ranks) {
-            (Ok(Update { resources }), None) => {
+            (Ok(EnclosingUpdate { resources }), None) => {
                 ranks = Some(resources.ranks().clone());
                 service.adopt(resources, cx);
             }
-            (Ok(Update { resources }), Some(ranks)) => service.update(ranks, &resources, cx),
+            (Ok(EnclosingUpdate { resources }), Some(ranks)) => service.update(ranks, &resources, cx),
             (Err(error), _) if error.errno == Errno::ECONNRESET => watch(job, ranks.clone(), cx),
             (Err(error), None) => cx.fail(format_args!("can't read the R of the enclosing job {job}: {error}")),
             (Err(error), Some(_)) if error.errno == Errno::ENOSYS => {
@@ -66,18 +67,18 @@ impl ResourceService {
             return cx.fail("the hosts of the enclosing job are not known");
         }
         if ours.whole_graph().is_some() {
-            return match Inventory::given(ours, Method::JobInfo, |_| (None, 0)) {
+            return match InstanceInventory::given(ours, InventoryMethod::JobInfo, |_| (None, 0)) {
                 Ok(inventory) => self.adopt_subgraph(inventory, cx),
                 Err(error) => cx.fail(error.context("the R of the enclosing job")),
             };
         }
         ours.scheduling.take_if(|scheduling| scheduling.is_shorthand());
-        self.inventory = Inventory::expected_nodes(ours);
+        self.inventory = InstanceInventory::expected_nodes(ours);
         discover_share(job, cx);
     }
 
     /// Uses the job's subgraph as the inventory. Whole nodes that it gives in little detail are discovered.
-    fn adopt_subgraph(&mut self, inventory: Inventory, cx: &mut Cx) {
+    fn adopt_subgraph(&mut self, inventory: InstanceInventory, cx: &mut Cx) {
         let graph = &inventory.graph;
         let lacks_detail =
             |node| graph.vertex(node).pool.exclusive && graph.shape_of(node).is_some_and(Shape::is_coarse);
@@ -110,8 +111,8 @@ fn discover_share(job: ResourceSet, cx: &mut Cx) {
 }
 
 /// Works out from the enclosing instance's inventory which nodes the job has in full.
-fn share(job: &ResourceSet, enclosing: Option<Status>) -> NestedMemory {
-    let Some(Status { resources, memory, .. }) = enclosing else {
+fn share(job: &ResourceSet, enclosing: Option<ResourceStatus>) -> NestedMemory {
+    let Some(ResourceStatus { resources, memory, .. }) = enclosing else {
         return NestedMemory { whole: Idset::new(), memory: None };
     };
     let renumbered = job.children_by_rank().zip((0..).map(Rank));

@@ -11,8 +11,8 @@ use ferroflux_wire::proto::job_manager::GetAllocated;
 use ferroflux_wire::proto::module::{ConfigCheck, ConfigVerdict};
 use ferroflux_wire::{Errno, Error};
 
-use super::inventory::Inventory;
-use super::settings::Settings;
+use super::inventory::InstanceInventory;
+use super::settings::ResourceSettings;
 use super::{Cx, ResourceService};
 
 type Checker = Caller<ConfigCheck>;
@@ -25,7 +25,7 @@ pub fn check(service: &mut ResourceService, request: ConfigCheck, caller: &Check
     };
     // The files may be large.
     let (hosts, caller) = (service.hosts.clone(), caller.clone());
-    let read = move || Inventory::configured(&new, &hosts).map(|inventory| (new, inventory));
+    let read = move || InstanceInventory::configured(&new, &hosts).map(|inventory| (new, inventory));
     cx.offload(read, move |service, read, cx| {
         let checked = read.and_then(|(new, inventory)| {
             if changed_key.is_none() && inventory == service.as_read {
@@ -46,7 +46,7 @@ fn refusal(key: &str, cause: impl std::fmt::Display) -> Error {
 }
 
 impl ResourceService {
-    fn check_in_place(&self, new: &Settings, caller: &Checker, cx: &mut Cx) -> Result<(), Error> {
+    fn check_in_place(&self, new: &ResourceSettings, caller: &Checker, cx: &mut Cx) -> Result<(), Error> {
         let excluded = new.excluded_from(&self.inventory)?;
         if self.has_outside_scheduler() && !self.excluded.is_subset(&excluded) {
             return Err(refusal(
@@ -62,14 +62,14 @@ impl ResourceService {
     fn check_inventory(
         &self,
         key: &'static str,
-        new: &Settings,
-        inventory: Option<Inventory>,
+        new: &ResourceSettings,
+        inventory: Option<InstanceInventory>,
         caller: &Checker,
         cx: &mut Cx,
     ) -> Result<(), Error> {
         match &inventory {
             Some(inventory) => new.excluded_from(inventory)?,
-            None => new.excluded_from(&Inventory::of_brokers(&self.hosts)?)?,
+            None => new.excluded_from(&InstanceInventory::of_brokers(&self.hosts)?)?,
         };
         if self.has_outside_scheduler() {
             return Err(refusal(key, "the scheduler can't be given another inventory: remove its module first"));
@@ -123,7 +123,7 @@ impl ResourceService {
 
 /// Those of the `busy` ranks that are not in the `new` inventory exactly as they are in the `old`, but for their
 /// properties. The scheduler might not find there what their jobs hold, and would end those jobs.
-fn altered_ranks(busy: &Idset, old: &Inventory, new: Option<&Inventory>) -> Idset {
+fn altered_ranks(busy: &Idset, old: &InstanceInventory, new: Option<&InstanceInventory>) -> Idset {
     let Some(new) = new else { return busy.clone() };
     // A graph that the site has written may also have pools above the nodes.
     let is_written = old.resources.whole_graph().is_some() || new.resources.whole_graph().is_some();

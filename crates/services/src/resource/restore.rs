@@ -9,13 +9,13 @@ use ferroflux_format::eventlog::{self, Entry};
 use ferroflux_format::{Timestamp, json};
 use ferroflux_resource::ResourceSet;
 use ferroflux_service::Level;
-use ferroflux_wire::proto::kvs::{Apply, Op, ReadMany, Values};
+use ferroflux_wire::proto::kvs::{Apply, KvsValues, Op, ReadMany};
 use ferroflux_wire::{Bytes, Empty, Errno, Error};
 use serde_json::json;
 
-use super::admin_state::{AdminState, Checkpoint};
+use super::admin_state::{AdminCheckpoint, AdminState};
 use super::discovery::HARDWARE_KEY;
-use super::inventory::Inventory;
+use super::inventory::InstanceInventory;
 use super::journal::{self, EVENTLOG_KEY};
 use super::{Cx, INVENTORY_KEY, RECORDED_KEY, ResourceService};
 
@@ -35,7 +35,7 @@ pub fn begin(cx: &mut Cx) {
 }
 
 impl ResourceService {
-    fn restore(&mut self, stored: Values, cx: &mut Cx) -> Result<(), Error> {
+    fn restore(&mut self, stored: KvsValues, cx: &mut Cx) -> Result<(), Error> {
         let mut values = stored.values.into_iter();
         let mut next = |key: &str| match values.next() {
             Some(Err(error)) if error.errno != Errno::ENOENT => Err(error.context(key)),
@@ -45,7 +45,7 @@ impl ResourceService {
         let (hardware, recorded) = (next(HARDWARE_KEY)?, next(RECORDED_KEY)?);
         let is_discovered = self.discovery.is_some() && self.enclosing_job.is_none();
         if is_discovered && !recorded.is_empty() && !earlier.is_empty() && earlier != recorded {
-            match Inventory::supplied(&earlier, &self.hosts) {
+            match InstanceInventory::supplied(&earlier, &self.hosts) {
                 Ok(inventory) => {
                     self.inventory = inventory;
                     self.discovery = None;
@@ -86,7 +86,7 @@ impl ResourceService {
             damaged = true;
             cx.log(Level::Error, format_args!("{place} is damaged and was passed over: {error}"));
         };
-        let checkpoint = (!checkpoint.is_empty()).then(|| json::parse::<Checkpoint>(checkpoint));
+        let checkpoint = (!checkpoint.is_empty()).then(|| json::parse::<AdminCheckpoint>(checkpoint));
         let checkpoint = checkpoint.and_then(|read| read.map_err(|error| report(CHECKPOINT_KEY, error)).ok());
         let checkpoint = checkpoint.unwrap_or_default();
         let since = checkpoint.timestamp;

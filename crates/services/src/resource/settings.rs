@@ -7,14 +7,14 @@ use std::time::Duration;
 
 use ferroflux_format::duration::Fsd;
 use ferroflux_format::{Idset, json};
-use ferroflux_resource::verify::{Mode, Policy};
+use ferroflux_resource::verify::{Policy, VerifyMode};
 use ferroflux_resource::{ConfigEntry, Configured};
 use ferroflux_service::Config;
 use ferroflux_wire::{Error, Json};
 use serde::de::Error as _;
 use serde::{Deserialize, Deserializer};
 
-use super::inventory::Inventory;
+use super::inventory::InstanceInventory;
 
 /// The module's argument that means the same as `resource.noverify`.
 pub const NOVERIFY: &str = "noverify";
@@ -23,7 +23,7 @@ pub const FORCE_UP: &str = "monitor-force-up";
 
 /// The service's configuration and arguments.
 #[derive(Clone, Debug, PartialEq)]
-pub struct Settings {
+pub struct ResourceSettings {
     pub table: ResourceTable,
     pub fake: Option<FakeTable>,
     /// Whether the brokers were listed under `[bootstrap]`, so that one that is lost may come back.
@@ -81,24 +81,26 @@ pub struct FakeTable {
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields, expecting = "a boolean or a table of modes")]
 struct VerifyTable {
-    default: Option<Mode>,
-    hostname: Option<Mode>,
-    core: Option<Mode>,
-    gpu: Option<Mode>,
-    memory: Option<Mode>,
+    default: Option<VerifyMode>,
+    hostname: Option<VerifyMode>,
+    core: Option<VerifyMode>,
+    gpu: Option<VerifyMode>,
+    memory: Option<VerifyMode>,
 }
 
 fn verification<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Option<Policy>, D::Error> {
     let table: VerifyTable = match Json::deserialize(deserializer)? {
-        Json::Bool(strict) => return Ok(Some(Policy::all(if strict { Mode::Strict } else { Mode::Ignore }))),
+        Json::Bool(strict) => {
+            return Ok(Some(Policy::all(if strict { VerifyMode::Strict } else { VerifyMode::Ignore })));
+        }
         table => json::from_value(&table).map_err(D::Error::custom)?,
     };
     let modes = [table.hostname, table.core, table.gpu, table.memory];
-    let [hostname, core, gpu, memory] = modes.map(|mode| mode.or(table.default).unwrap_or(Mode::Strict));
+    let [hostname, core, gpu, memory] = modes.map(|mode| mode.or(table.default).unwrap_or(VerifyMode::Strict));
     Ok(Some(Policy { hostname, core, gpu, memory }))
 }
 
-impl Settings {
+impl ResourceSettings {
     /// Reads and checks the tables. The files that they name are not opened.
     pub fn read(config: &Config) -> Result<Self, Error> {
         let settings = Self {
@@ -128,7 +130,7 @@ impl Settings {
     }
 
     /// The first key that decides the inventory and has another value in `new`.
-    pub fn changed_inventory_key(&self, new: &Settings) -> Option<&'static str> {
+    pub fn changed_inventory_key(&self, new: &ResourceSettings) -> Option<&'static str> {
         let changes = [
             ("resource.config", self.table.config != new.table.config),
             ("resource.path", self.table.path != new.table.path),
@@ -151,7 +153,7 @@ impl Settings {
     }
 
     /// The ranks of an inventory that `exclude` names.
-    pub fn excluded_from(&self, inventory: &Inventory) -> Result<Idset, Error> {
+    pub fn excluded_from(&self, inventory: &InstanceInventory) -> Result<Idset, Error> {
         if self.table.exclude.is_empty() {
             return Ok(Idset::new());
         }
@@ -170,8 +172,8 @@ impl Settings {
 
     /// How nodes are checked against the inventory as they join, if they are.
     pub fn verification(&self) -> Option<Policy> {
-        let default = self.has_inventory().then_some(Policy::all(Mode::AllowExtra));
-        let policy = self.table.verify.or(default).filter(|&policy| policy != Policy::all(Mode::Ignore));
+        let default = self.has_inventory().then_some(Policy::all(VerifyMode::AllowExtra));
+        let policy = self.table.verify.or(default).filter(|&policy| policy != Policy::all(VerifyMode::Ignore));
         let noverify = self.table.noverify || self.arguments.iter().any(|word| word == NOVERIFY);
         policy.filter(|_| !noverify && self.fake.is_none())
     }

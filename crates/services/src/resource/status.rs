@@ -5,7 +5,7 @@ use ferroflux_resource::ResourceSet;
 use ferroflux_service::Caller;
 use ferroflux_wire::proto::job_manager::GetAllocated;
 use ferroflux_wire::proto::resource::{
-    GraphGet, Inventory, InventoryGet, Machine, SchedStatus, SchedStatusGet, Status, StatusGet,
+    GraphGet, InventoryGet, InventoryReply, NodeMachine, ResourceStatus, SchedStatus, SchedStatusGet, StatusGet,
 };
 use ferroflux_wire::{Errno, Error};
 
@@ -26,7 +26,7 @@ pub fn nodes(
             privacy::redact_reason(&mut drained.reason);
         }
     }
-    let status = Status {
+    let status = ResourceStatus {
         drain,
         offline: ranks.union(service.monitor.brokers()).difference(&online),
         exclude: service.excluded.clone(),
@@ -70,13 +70,16 @@ pub fn inventory(
     cx: &mut Cx,
 ) -> Result<(), Error> {
     service.require_inventory()?;
-    cx.reply(caller, Inventory { resources: service.inventory.resources.clone(), method: service.inventory.method });
+    cx.reply(
+        caller,
+        InventoryReply { resources: service.inventory.resources.clone(), method: service.inventory.method },
+    );
     Ok(())
 }
 
 pub fn graph(service: &mut ResourceService, _: GraphGet, caller: &Caller<GraphGet>, cx: &mut Cx) -> Result<(), Error> {
     service.require_inventory()?;
-    cx.reply(caller, Machine { graph: service.inventory.graph.clone() });
+    cx.reply(caller, NodeMachine { graph: service.inventory.graph.clone() });
     Ok(())
 }
 

@@ -7,9 +7,9 @@ use ferroflux_resource::graph::Place;
 use ferroflux_wire::Error;
 use rustc_hash::{FxHashMap, FxHashSet};
 
-use super::inventory::Inventory;
+use super::inventory::InstanceInventory;
 
-impl Inventory {
+impl InstanceInventory {
     /// The ranks that `targets` names, every one of which must exist.
     ///
     /// It is an idset of ranks, or else a hostlist. A name that is not a host's is that of a vertex, such as a rack,

@@ -12,10 +12,10 @@ use ferroflux_resource::Topology;
 use ferroflux_service::{
     Access, Caller, Config, Context, Hosted, Join, Methods, Module, ModuleSpec, Ranks, Service, Setup, Tree,
 };
-use ferroflux_sys::topology::{Scope, discover};
+use ferroflux_sys::topology::{DiscoveryScope, discover};
 use ferroflux_wire::Error;
 use ferroflux_wire::proto::module::{ConfigCheck, ConfigVerdict};
-use ferroflux_wire::proto::resource::{Hardware, LocalTopology, Survey, Surveyed, TopologyGet, UnenforcedGet};
+use ferroflux_wire::proto::resource::{Hardware, HardwareSurvey, LocalTopology, Surveyed, TopologyGet, UnenforcedGet};
 
 use super::enforcement::Enforcement;
 use super::settings::ResourceTable;
@@ -27,13 +27,17 @@ pub(super) struct TopologyService {
     pub enforcement: Enforcement,
     rank: Rank,
     tree: Tree,
-    scope: Scope,
+    scope: DiscoveryScope,
     /// Found when it is first asked for.
     topology: Option<Arc<Topology>>,
 }
 
-fn scope_of(config: &Config) -> Result<Scope, Error> {
-    Ok(if config.table::<ResourceTable>("resource")?.norestrict { Scope::Whole } else { Scope::Given })
+fn scope_of(config: &Config) -> Result<DiscoveryScope, Error> {
+    Ok(if config.table::<ResourceTable>("resource")?.norestrict {
+        DiscoveryScope::Whole
+    } else {
+        DiscoveryScope::Given
+    })
 }
 
 fn build(setup: &Setup) -> Result<Box<dyn Module>, Error> {
@@ -78,7 +82,12 @@ impl TopologyService {
         Ok(self.topology.insert(topology).clone())
     }
 
-    fn survey(&mut self, request: Survey, caller: &Caller<Survey>, cx: &mut Context<Self>) -> Result<(), Error> {
+    fn survey(
+        &mut self,
+        request: HardwareSurvey,
+        caller: &Caller<HardwareSurvey>,
+        cx: &mut Context<Self>,
+    ) -> Result<(), Error> {
         let mut found = Surveyed::default();
         if request.ranks.contains(self.rank.0) {
             found.add(Hardware { ranks: Idset::single(self.rank.0), topology: self.local()? });
@@ -91,7 +100,7 @@ impl TopologyService {
         }
         let join = Join::default();
         for (child, ranks) in by_child {
-            cx.to(child).call(Survey { ranks }, join.branch());
+            cx.to(child).call(HardwareSurvey { ranks }, join.branch());
         }
         let caller = caller.clone();
         join.wait(cx, move |_, parts, cx| {

@@ -4,49 +4,49 @@
 use std::mem;
 
 use ferroflux_job::WaitStatus;
-use ferroflux_service::{Caller, Step};
+use ferroflux_service::{Caller, PhaseStatus};
 use ferroflux_wire::proto::broker::{self, HelperSignal, HelperStart};
-use ferroflux_wire::proto::rexec::{FollowOrders, HELPER_COMMAND, Order};
+use ferroflux_wire::proto::rexec::{FollowOrders, HELPER_COMMAND, HelperOrder};
 use ferroflux_wire::{Errno, Error, Roles, Sender};
 
 use super::{Cx, Rexec};
 
 #[derive(Default)]
-pub(super) enum Helper {
+pub(super) enum HelperLink {
     #[default]
     Absent,
     /// It has yet to connect, and these orders wait for it.
-    Starting(Vec<Order>),
+    Starting(Vec<HelperOrder>),
     Following(Caller<FollowOrders>),
     /// The module is stopping, and waits for it to end its processes and exit.
     Dismissed,
 }
 
-impl Helper {
-    pub fn order(&mut self, order: Order, cx: &mut Cx) {
+impl HelperLink {
+    pub fn order(&mut self, order: HelperOrder, cx: &mut Cx) {
         match self {
-            Helper::Absent => {
-                *self = Helper::Starting(vec![order]);
+            HelperLink::Absent => {
+                *self = HelperLink::Starting(vec![order]);
                 cx.stream(HelperStart { program: None, arguments: vec![HELPER_COMMAND.into()] }, Rexec::watch_helper);
             }
-            Helper::Starting(orders) => orders.push(order),
-            Helper::Following(caller) => cx.reply(caller, order),
-            Helper::Dismissed => {}
+            HelperLink::Starting(orders) => orders.push(order),
+            HelperLink::Following(caller) => cx.reply(caller, order),
+            HelperLink::Dismissed => {}
         }
     }
 
     pub fn is(&self, sender: &Sender) -> bool {
-        matches!(self, Helper::Following(caller) if caller.sender() == sender)
+        matches!(self, HelperLink::Following(caller) if caller.sender() == sender)
     }
 
     /// A helper that is still starting exits when it finds the service gone.
-    pub fn dismiss(&mut self, cx: &mut Cx) -> Step {
-        match mem::replace(self, Helper::Dismissed) {
-            Helper::Following(caller) => {
+    pub fn dismiss(&mut self, cx: &mut Cx) -> PhaseStatus {
+        match mem::replace(self, HelperLink::Dismissed) {
+            HelperLink::Following(caller) => {
                 cx.end(&caller);
-                Step::Later
+                PhaseStatus::Later
             }
-            Helper::Absent | Helper::Starting(_) | Helper::Dismissed => Step::Done,
+            HelperLink::Absent | HelperLink::Starting(_) | HelperLink::Dismissed => PhaseStatus::Done,
         }
     }
 }
@@ -54,11 +54,11 @@ impl Helper {
 impl Rexec {
     pub(super) fn follow(&mut self, _: FollowOrders, caller: &Caller<FollowOrders>, cx: &mut Cx) -> Result<(), Error> {
         match &mut self.helper {
-            Helper::Starting(orders) if caller.cred().roles.contains(Roles::LOCAL) => {
+            HelperLink::Starting(orders) if caller.cred().roles.contains(Roles::LOCAL) => {
                 for order in orders.drain(..) {
                     cx.reply(caller, order);
                 }
-                self.helper = Helper::Following(caller.clone());
+                self.helper = HelperLink::Following(caller.clone());
                 Ok(())
             }
             _ => Err(Error::new(Errno::EBUSY, "no helper is expected: only the broker starts this command")),
@@ -81,9 +81,9 @@ impl Rexec {
     /// Nothing can follow the processes of a dead helper, so they are killed. The next request starts a new one.
     fn lose_helper(&mut self, error: &Error, cx: &mut Cx) {
         match mem::take(&mut self.helper) {
-            Helper::Dismissed => return cx.done(),
-            Helper::Following(caller) => cx.end(&caller),
-            Helper::Absent | Helper::Starting(_) => {}
+            HelperLink::Dismissed => return cx.done(),
+            HelperLink::Following(caller) => cx.end(&caller),
+            HelperLink::Absent | HelperLink::Starting(_) => {}
         }
         let lost = self.processes.values().filter(|process| !process.is_over());
         for (serial, target) in lost.map(|process| (process.serial(), process.target())).collect::<Vec<_>>() {

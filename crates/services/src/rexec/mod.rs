@@ -12,12 +12,15 @@ mod request;
 use std::collections::BTreeMap;
 
 use ferroflux_format::Rank;
-use ferroflux_service::{Access, CallKey, Caller, Config, Context, Hosted, Methods, ModuleSpec, Ranks, Service, Step};
+use ferroflux_service::{
+    Access, CallKey, Caller, Config, Context, Hosted, Methods, ModuleSpec, PhaseStatus, Ranks, Service,
+};
 use ferroflux_wire::proto::rexec::{
-    Action, Attach, Exec, Kill, List, Listing, Order, Report, Serial, Wait, Which, Write,
+    HelperAction, HelperOrder, HelperReport, List, ProcessList, RexecAttach, RexecKill, RexecStart, RexecWait, Serial,
+    Which, Write,
 };
 use ferroflux_wire::{Empty, Errno, Error, Json, Roles, Rpc, Sender};
-use helper::Helper;
+use helper::HelperLink;
 use process::ManagedProcess;
 
 type Cx = Context<Rexec>;
@@ -34,7 +37,7 @@ struct Rexec {
     rank: Rank,
     /// In a multi-user instance, a compute node that was broken into must not be able to run commands on rank 0.
     local_only: bool,
-    helper: Helper,
+    helper: HelperLink,
     last: Serial,
     processes: BTreeMap<Serial, ManagedProcess>,
     /// The processes that live as long as the request that started them.
@@ -53,7 +56,7 @@ impl Service for Rexec {
         methods.defer(Access::Owner, Rexec::report);
     }
 
-    fn stop(&mut self, cx: &mut Cx) -> Step {
+    fn stop(&mut self, cx: &mut Cx) -> PhaseStatus {
         self.helper.dismiss(cx)
     }
 
@@ -61,7 +64,7 @@ impl Service for Rexec {
         let ended: Vec<_> = self.foreground.iter().filter(|(key, _)| key.sender == *sender).map(|(_, s)| *s).collect();
         for serial in ended {
             self.remove(serial);
-            self.helper.order(Order(serial, Action::Abandon), cx);
+            self.helper.order(HelperOrder(serial, HelperAction::Abandon), cx);
         }
         for process in self.processes.values_mut() {
             process.forget(sender);
@@ -86,14 +89,14 @@ impl Rexec {
         Rexec {
             rank,
             local_only: is_local_only(rank, config),
-            helper: Helper::Absent,
+            helper: HelperLink::Absent,
             last: Serial::default(),
             processes: BTreeMap::new(),
             foreground: BTreeMap::new(),
         }
     }
 
-    fn exec(&mut self, request: Exec, caller: &Caller<Exec>, cx: &mut Cx) -> Result<(), Error> {
+    fn exec(&mut self, request: RexecStart, caller: &Caller<RexecStart>, cx: &mut Cx) -> Result<(), Error> {
         self.admit(caller)?;
         let plan = request::check(request, caller.is_streaming())?;
         if let Some(label) = &plan.command.label
@@ -105,7 +108,7 @@ impl Rexec {
             return Err(Error::protocol("the matchtag is that of a process that still runs"));
         }
         self.last.0 += 1;
-        self.helper.order(Order(self.last, Action::Spawn(plan.spawn())), cx);
+        self.helper.order(HelperOrder(self.last, HelperAction::Spawn(plan.spawn())), cx);
         if caller.is_streaming() {
             self.foreground.insert(caller.key().clone(), self.last);
         }
@@ -113,7 +116,7 @@ impl Rexec {
         Ok(())
     }
 
-    fn attach(&mut self, request: Attach, caller: &Caller<Attach>, cx: &mut Cx) -> Result<(), Error> {
+    fn attach(&mut self, request: RexecAttach, caller: &Caller<RexecAttach>, cx: &mut Cx) -> Result<(), Error> {
         self.admit(caller)?;
         let process = self.find(&request.which, Errno::ENOENT)?;
         process.attach(caller.clone(), request.flags, cx)?;
@@ -128,11 +131,11 @@ impl Rexec {
         match self.processes.get_mut(&serial).map(|process| process.write(request.io)) {
             Some(Ok(actions)) => {
                 for action in actions {
-                    self.helper.order(Order(serial, action), cx);
+                    self.helper.order(HelperOrder(serial, action), cx);
                 }
             }
             Some(Err(error)) => {
-                self.helper.order(Order(serial, Action::Abandon), cx);
+                self.helper.order(HelperOrder(serial, HelperAction::Abandon), cx);
                 self.fail(serial, error, cx);
             }
             None => {}
@@ -140,7 +143,12 @@ impl Rexec {
         Ok(())
     }
 
-    fn kill(&mut self, Kill { which, signum }: Kill, caller: &Caller<Kill>, cx: &mut Cx) -> Result<Empty, Error> {
+    fn kill(
+        &mut self,
+        RexecKill { which, signum }: RexecKill,
+        caller: &Caller<RexecKill>,
+        cx: &mut Cx,
+    ) -> Result<Empty, Error> {
         self.admit(caller)?;
         if !(0..=LAST_SIGNAL).contains(&signum) {
             return Err(Error::invalid(format_args!("there is no signal {signum}")));
@@ -149,12 +157,12 @@ impl Rexec {
         if process.is_over() {
             return Err(Error::new(Errno::ESRCH, "the process has ended"));
         }
-        let order = Order(process.serial(), Action::Signal(signum));
+        let order = HelperOrder(process.serial(), HelperAction::Signal(signum));
         self.helper.order(order, cx);
         Ok(Empty)
     }
 
-    fn wait(&mut self, Wait(which): Wait, caller: &Caller<Wait>, cx: &mut Cx) -> Result<(), Error> {
+    fn wait(&mut self, RexecWait(which): RexecWait, caller: &Caller<RexecWait>, cx: &mut Cx) -> Result<(), Error> {
         self.admit(caller)?;
         let process = self.find(&which, Errno::ESRCH)?;
         process.wait(caller.clone())?;
@@ -163,12 +171,17 @@ impl Rexec {
         Ok(())
     }
 
-    fn list(&mut self, _: List, caller: &Caller<List>, _: &mut Cx) -> Result<Listing, Error> {
+    fn list(&mut self, _: List, caller: &Caller<List>, _: &mut Cx) -> Result<ProcessList, Error> {
         self.admit(caller)?;
-        Ok(Listing { rank: self.rank, procs: self.processes.values().filter_map(ManagedProcess::listed).collect() })
+        Ok(ProcessList { rank: self.rank, procs: self.processes.values().filter_map(ManagedProcess::listed).collect() })
     }
 
-    fn report(&mut self, Report(serial, news): Report, caller: &Caller<Report>, cx: &mut Cx) -> Result<(), Error> {
+    fn report(
+        &mut self,
+        HelperReport(serial, news): HelperReport,
+        caller: &Caller<HelperReport>,
+        cx: &mut Cx,
+    ) -> Result<(), Error> {
         if let Some(process) = self.processes.get_mut(&serial).filter(|_| self.helper.is(caller.sender())) {
             match process.on_report(news, cx) {
                 Ok(()) => self.settle(serial, cx),

@@ -9,7 +9,8 @@ use ferroflux_format::Rank;
 use ferroflux_job::WaitStatus;
 use ferroflux_service::{CallKey, Caller, Level};
 use ferroflux_wire::proto::rexec::{
-    Action, Attach, Exec, Io, Listed, News, OUTPUT_WINDOW, Order, Progress, Serial, Stream, Wait, Waited, Which,
+    HelperAction, HelperEvent, HelperOrder, HelperStream, Io, Listed, OUTPUT_WINDOW, RexecAttach, RexecProgress,
+    RexecStart, RexecWait, Serial, Waited, Which,
 };
 use ferroflux_wire::{Errno, Error, Sender};
 
@@ -29,18 +30,18 @@ pub(super) struct ManagedProcess {
     pid: Option<u32>,
     status: Option<WaitStatus>,
     watcher: Option<ProgressClient>,
-    waiter: Option<Caller<Wait>>,
-    retained: VecDeque<(Stream, Bytes)>,
+    waiter: Option<Caller<RexecWait>>,
+    retained: VecDeque<(HelperStream, Bytes)>,
     /// The output for which the helper has not had new credit.
     uncredited: usize,
 }
 
-/// The client that gets the process's [`Progress`].
+/// The client that gets the process's [`RexecProgress`].
 enum ProgressClient {
     /// The client that started it; in the background, only until it runs.
-    Starter(Caller<Exec>),
+    Starter(Caller<RexecStart>),
     /// A client that attached, with the flags that choose streams.
-    Attached(Caller<Attach>, u32),
+    Attached(Caller<RexecAttach>, u32),
 }
 
 /// Does the same to either kind of caller.
@@ -54,7 +55,7 @@ macro_rules! with_caller {
 }
 
 impl ManagedProcess {
-    pub fn new(serial: Serial, rank: Rank, plan: ExecPlan, caller: Caller<Exec>, cx: &mut Cx) -> ManagedProcess {
+    pub fn new(serial: Serial, rank: Rank, plan: ExecPlan, caller: Caller<RexecStart>, cx: &mut Cx) -> ManagedProcess {
         let watcher = Some(ProgressClient::Starter(caller));
         let process = ManagedProcess {
             serial,
@@ -110,24 +111,24 @@ impl ManagedProcess {
         Some(Listed { pid: self.pid?, cmd, label, state: if self.status.is_some() { "Z" } else { "R" }.to_owned() })
     }
 
-    pub fn attach(&mut self, caller: Caller<Attach>, flags: u32, cx: &mut Cx) -> Result<(), Error> {
+    pub fn attach(&mut self, caller: Caller<RexecAttach>, flags: u32, cx: &mut Cx) -> Result<(), Error> {
         if !self.plan.background || self.watcher.is_some() || self.waiter.is_some() {
             return Err(Error::new(Errno::EBUSY, "another client follows the process"));
         }
         self.watcher = Some(ProgressClient::Attached(caller, flags));
         let cmd = Box::new(self.plan.command.clone());
-        self.tell(Progress::Attached { pid: self.pid.unwrap_or_default(), cmd }, cx);
-        for stream in (Stream::STDOUT.0..self.plan.streams.len()).filter(|n| !self.plan.streams[*n].is_open) {
-            self.forward(Stream(stream), &[], cx);
+        self.tell(RexecProgress::Attached { pid: self.pid.unwrap_or_default(), cmd }, cx);
+        for stream in (HelperStream::STDOUT.0..self.plan.streams.len()).filter(|n| !self.plan.streams[*n].is_open) {
+            self.forward(HelperStream(stream), &[], cx);
         }
         if let Some(status) = self.status {
-            self.tell(Progress::Finished { status }, cx);
+            self.tell(RexecProgress::Finished { status }, cx);
         }
         Ok(())
     }
 
-    pub fn wait(&mut self, caller: Caller<Wait>) -> Result<(), Error> {
-        if self.plan.flags & Exec::WAITABLE == 0 {
+    pub fn wait(&mut self, caller: Caller<RexecWait>) -> Result<(), Error> {
+        if self.plan.flags & RexecStart::WAITABLE == 0 {
             return Err(Error::invalid("the process was not started as waitable"));
         } else if self.waiter.is_some() || matches!(self.watcher, Some(ProgressClient::Attached(..))) {
             return Err(Error::new(Errno::EBUSY, "another client waits for the process"));
@@ -143,38 +144,39 @@ impl ManagedProcess {
     }
 
     /// The helper's actions for some input. RFC 42 lets input for an unknown stream be dropped.
-    pub fn write(&mut self, mut io: Io) -> Result<Vec<Action>, Error> {
+    pub fn write(&mut self, mut io: Io) -> Result<Vec<HelperAction>, Error> {
         let mut streams = self.plan.streams.iter_mut().enumerate().filter(|(_, stream)| stream.name == io.stream);
-        let Some((stream, Some(room))) = streams.next().map(|(n, stream)| (Stream(n), stream.room.as_mut())) else {
+        let Some((stream, Some(room))) = streams.next().map(|(n, stream)| (HelperStream(n), stream.room.as_mut()))
+        else {
             return Ok(Vec::new());
         };
         let bytes = io.take_bytes()?;
         let overrun = || Error::new(Errno::ENOSPC, format_args!("more was written to {} than had credit", io.stream));
         *room = room.checked_sub(bytes.len()).ok_or_else(overrun)?;
-        let write = (!bytes.is_empty()).then(|| Action::Write(stream, bytes.into()));
-        Ok(write.into_iter().chain(io.eof.then_some(Action::Close(stream))).collect())
+        let write = (!bytes.is_empty()).then(|| HelperAction::Write(stream, bytes.into()));
+        Ok(write.into_iter().chain(io.eof.then_some(HelperAction::Close(stream))).collect())
     }
 
     /// Takes a report of the helper. An error is the end of the process.
-    pub fn on_report(&mut self, news: News, cx: &mut Cx) -> Result<(), Error> {
+    pub fn on_report(&mut self, news: HelperEvent, cx: &mut Cx) -> Result<(), Error> {
         match news {
-            News::Started(pid) => {
+            HelperEvent::Started(pid) => {
                 self.pid = Some(pid);
-                self.tell(Progress::Started { pid }, cx);
+                self.tell(RexecProgress::Started { pid }, cx);
                 self.watcher.take_if(|_| self.plan.background);
             }
-            News::Failed(errno, cause) => return Err(Error::new(Errno(errno), cause)),
-            News::Output(stream, bytes) => self.take_output(stream, bytes, cx)?,
-            News::Taken(stream, count) => {
+            HelperEvent::Failed(errno, cause) => return Err(Error::new(Errno(errno), cause)),
+            HelperEvent::Output(stream, bytes) => self.take_output(stream, bytes, cx)?,
+            HelperEvent::Taken(stream, count) => {
                 let stream = self.plan.streams.get_mut(stream.0).ok_or(Errno::EPROTO)?;
                 stream.room = stream.room.map(|room| room.saturating_add(count));
                 let credit = [(stream.name.clone(), count)].into();
                 self.grant(credit, cx);
             }
-            News::Stopped => self.tell(Progress::Stopped, cx),
-            News::Exited(status) => {
+            HelperEvent::Stopped => self.tell(RexecProgress::Stopped, cx),
+            HelperEvent::Exited(status) => {
                 self.status = Some(status);
-                self.tell(Progress::Finished { status }, cx);
+                self.tell(RexecProgress::Finished { status }, cx);
                 if self.plan.background {
                     self.log(Level::Info, format_args!("exit {}", status.exit_code()), cx);
                 }
@@ -193,7 +195,7 @@ impl ManagedProcess {
             let output = self.retained.iter().map(|(stream, bytes)| self.io(*stream, bytes)).collect();
             cx.reply(&caller, Waited { status, output });
         }
-        collected || self.plan.flags & Exec::WAITABLE == 0
+        collected || self.plan.flags & RexecStart::WAITABLE == 0
     }
 
     pub fn fail(self, error: &Error, cx: &mut Cx) {
@@ -205,7 +207,7 @@ impl ManagedProcess {
         }
     }
 
-    fn take_output(&mut self, stream: Stream, bytes: Bytes, cx: &mut Cx) -> Result<(), Error> {
+    fn take_output(&mut self, stream: HelperStream, bytes: Bytes, cx: &mut Cx) -> Result<(), Error> {
         let plan = self.plan.streams.get_mut(stream.0).ok_or(Errno::EPROTO)?;
         plan.is_open = !bytes.is_empty();
         let (count, pieces) = (bytes.len(), plan.pieces(bytes));
@@ -214,7 +216,7 @@ impl ManagedProcess {
         }
         self.credit(count, cx);
         if self.plan.background {
-            let level = if stream == Stream::STDERR { Level::Warning } else { Level::Info };
+            let level = if stream == HelperStream::STDERR { Level::Warning } else { Level::Info };
             let kept = pieces.concat();
             let text = String::from_utf8_lossy(&kept);
             let lines = text.lines().skip(text.lines().count().saturating_sub(LOGGED_LINES));
@@ -226,19 +228,19 @@ impl ManagedProcess {
         Ok(())
     }
 
-    fn forward(&self, stream: Stream, bytes: &[u8], cx: &mut Cx) {
+    fn forward(&self, stream: HelperStream, bytes: &[u8], cx: &mut Cx) {
         let flags = match &self.watcher {
             Some(ProgressClient::Starter(_)) => self.plan.flags,
             Some(ProgressClient::Attached(_, flags)) => *flags,
             None => 0,
         };
         let flag = match stream {
-            Stream::STDOUT => Exec::STDOUT,
-            Stream::STDERR => Exec::STDERR,
-            _ => Exec::CHANNELS,
+            HelperStream::STDOUT => RexecStart::STDOUT,
+            HelperStream::STDERR => RexecStart::STDERR,
+            _ => RexecStart::CHANNELS,
         };
         if flags & flag != 0 {
-            self.tell(Progress::Output { pid: self.pid.unwrap_or_default(), io: self.io(stream, bytes) }, cx);
+            self.tell(RexecProgress::Output { pid: self.pid.unwrap_or_default(), io: self.io(stream, bytes) }, cx);
         }
     }
 
@@ -251,7 +253,7 @@ impl ManagedProcess {
         let (serial, count) = (self.serial, mem::take(&mut self.uncredited));
         let renew = move |service: &mut Rexec, cx: &mut Cx| {
             if service.processes.get(&serial).is_some_and(|process| !process.is_over()) {
-                service.helper.order(Order(serial, Action::Credit(count)), cx);
+                service.helper.order(HelperOrder(serial, HelperAction::Credit(count)), cx);
             }
         };
         match &self.watcher {
@@ -260,7 +262,7 @@ impl ManagedProcess {
         }
     }
 
-    fn retain(&mut self, stream: Stream, bytes: &[u8]) {
+    fn retain(&mut self, stream: HelperStream, bytes: &[u8]) {
         if bytes.is_empty() {
             return;
         }
@@ -272,18 +274,18 @@ impl ManagedProcess {
     }
 
     fn grant(&self, channels: BTreeMap<String, usize>, cx: &mut Cx) {
-        if self.plan.flags & Exec::CREDIT != 0 {
-            self.tell(Progress::AddCredit { channels }, cx);
+        if self.plan.flags & RexecStart::CREDIT != 0 {
+            self.tell(RexecProgress::AddCredit { channels }, cx);
         }
     }
 
-    fn tell(&self, progress: Progress, cx: &mut Cx) {
+    fn tell(&self, progress: RexecProgress, cx: &mut Cx) {
         if let Some(watcher) = &self.watcher {
             with_caller!(watcher, |caller| cx.reply(caller, progress));
         }
     }
 
-    fn io(&self, stream: Stream, bytes: &[u8]) -> Io {
+    fn io(&self, stream: HelperStream, bytes: &[u8]) -> Io {
         Io::new(&self.plan.streams[stream.0].name, self.rank, bytes)
     }
 

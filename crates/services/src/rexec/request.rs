@@ -7,7 +7,7 @@ use std::mem;
 use bytes::Bytes;
 use ferroflux_format::size;
 use ferroflux_wire::Error;
-use ferroflux_wire::proto::rexec::{Command, Exec, Spawn, Stream};
+use ferroflux_wire::proto::rexec::{HelperStream, RexecCommand, RexecStart, Spawn};
 
 /// How much input is held for a stream unless `STREAM_BUFSIZE` says otherwise. It is flux-core's default too.
 const DEFAULT_BUFFER: usize = 4 << 20;
@@ -18,16 +18,17 @@ const LARGEST_BUFFER: usize = 1 << 30;
 const LONGEST_LINE: usize = 64 << 10;
 const MAX_CHANNELS: usize = 64;
 
-const FLAGS: u32 = Exec::STDOUT | Exec::STDERR | Exec::CHANNELS | Exec::CREDIT | Exec::WAITABLE;
-const LOCAL_FLAGS: u32 = Exec::SHARED_GROUP | Exec::FORK;
+const FLAGS: u32 =
+    RexecStart::STDOUT | RexecStart::STDERR | RexecStart::CHANNELS | RexecStart::CREDIT | RexecStart::WAITABLE;
+const LOCAL_FLAGS: u32 = RexecStart::SHARED_GROUP | RexecStart::FORK;
 
 /// A request that can be carried out.
 pub(super) struct ExecPlan {
-    pub command: Command,
+    pub command: RexecCommand,
     pub flags: u32,
     pub own_group: bool,
     pub background: bool,
-    /// By the number of their [`Stream`].
+    /// By the number of their [`HelperStream`].
     pub streams: Vec<StreamPlan>,
 }
 
@@ -41,17 +42,18 @@ pub(super) struct StreamPlan {
     pub partial_line: Option<Vec<u8>>,
 }
 
-pub(super) fn check(request: Exec, streaming: bool) -> Result<ExecPlan, Error> {
-    let Exec { cmd: command, flags, local_flags, signature } = request;
+pub(super) fn check(request: RexecStart, streaming: bool) -> Result<ExecPlan, Error> {
+    let RexecStart { cmd: command, flags, local_flags, signature } = request;
     if signature.is_some() {
         return Err(Error::denied("the broker's subprocess server takes no signed requests"));
     }
-    let names: Vec<&str> = Stream::STANDARD.into_iter().chain(command.channels.iter().map(String::as_str)).collect();
+    let names: Vec<&str> =
+        HelperStream::STANDARD.into_iter().chain(command.channels.iter().map(String::as_str)).collect();
     let is_variable = |name: &str| !name.is_empty() && !name.contains('=');
     for (holds, problem) in [
         (flags & !FLAGS == 0, "unknown flags"),
         (local_flags & !LOCAL_FLAGS == 0, "of the local flags, only no-setpgrp and fork-exec are supported"),
-        (streaming || flags & Exec::CREDIT == 0, "a background process has no input, and so no write-credit"),
+        (streaming || flags & RexecStart::CREDIT == 0, "a background process has no input, and so no write-credit"),
         (!command.cmdline.is_empty(), "the command is empty"),
         (command.label.as_deref() != Some(""), "the label is empty"),
         (command.msgchan.is_empty(), "message channels are not supported"),
@@ -66,15 +68,21 @@ pub(super) fn check(request: Exec, streaming: bool) -> Result<ExecPlan, Error> {
     }
     let stream = |(number, name): (usize, &&str)| StreamPlan {
         name: (*name).to_owned(),
-        room: (![Stream::STDOUT, Stream::STDERR].contains(&Stream(number))).then_some(DEFAULT_BUFFER),
-        is_open: Stream(number) != Stream::STDIN,
+        room: (![HelperStream::STDOUT, HelperStream::STDERR].contains(&HelperStream(number))).then_some(DEFAULT_BUFFER),
+        is_open: HelperStream(number) != HelperStream::STDIN,
         partial_line: Some(Vec::new()),
     };
     let mut streams: Vec<_> = names.iter().enumerate().map(stream).collect();
     for (option, value) in &command.opts {
         apply(&mut streams, option, value).map_err(|error| error.context(format_args!("option {option}")))?;
     }
-    Ok(ExecPlan { command, flags, own_group: local_flags & Exec::SHARED_GROUP == 0, background: !streaming, streams })
+    Ok(ExecPlan {
+        command,
+        flags,
+        own_group: local_flags & RexecStart::SHARED_GROUP == 0,
+        background: !streaming,
+        streams,
+    })
 }
 
 /// Output needs no buffer of a chosen size, since the process is held back for a slow reader.
@@ -118,7 +126,7 @@ impl StreamPlan {
 
 impl ExecPlan {
     pub fn spawn(&self) -> Spawn {
-        let Command { cwd, cmdline: arguments, env: environment, channels, .. } = self.command.clone();
+        let RexecCommand { cwd, cmdline: arguments, env: environment, channels, .. } = self.command.clone();
         Spawn { cwd, arguments, environment, channels, own_group: self.own_group, has_input: !self.background }
     }
 }

@@ -16,13 +16,13 @@ mod tests;
 
 use ferroflux_sched::Scheduler;
 use ferroflux_service::{
-    Access, Config, Context, Gate, Hosted, Methods, ModuleSpec, Placement, Service, Setup, Step, Timer,
+    Access, Config, Context, Gate, Hosted, Methods, ModuleSpec, PhaseStatus, Placement, Service, Setup, Timer,
 };
 use ferroflux_wire::proto::job_manager::Started;
 use ferroflux_wire::{Errno, Error, Json, Matchtag};
 use serde_json::json;
 
-use alloc::Outbox;
+use alloc::AnswerOutbox;
 use feasibility::Checks;
 use settings::SchedConfig;
 pub(crate) use settings::is_node_exclusive;
@@ -53,12 +53,12 @@ struct Sched {
     /// The requests that wait for `ready`.
     until_ready: Gate<Sched>,
     checks: Checks,
-    outbox: Outbox,
-    counters: Counters,
+    outbox: AnswerOutbox,
+    counters: SchedCounters,
 }
 
 #[derive(Default)]
-struct Counters {
+struct SchedCounters {
     allocated: u64,
     denied: u64,
 }
@@ -74,8 +74,8 @@ impl Sched {
             until_hello_ends: Gate::default(),
             checks: Checks::new(setup),
             until_ready: Gate::default(),
-            outbox: Outbox::default(),
-            counters: Counters::default(),
+            outbox: AnswerOutbox::default(),
+            counters: SchedCounters::default(),
         })
     }
 
@@ -101,10 +101,10 @@ impl Service for Sched {
         methods.event(|sched, Started, cx| sched.say_hello(cx));
     }
 
-    fn start(&mut self, cx: &mut Cx) -> Step {
+    fn start(&mut self, cx: &mut Cx) -> PhaseStatus {
         // The resources may be known only once other brokers have started, and those wait for this one.
         self.acquire(cx);
-        Step::Done
+        PhaseStatus::Done
     }
 
     fn flush(&mut self, cx: &mut Cx) {
@@ -138,6 +138,6 @@ impl Service for Sched {
     }
 
     fn clear_stats(&mut self) {
-        self.counters = Counters::default();
+        self.counters = SchedCounters::default();
     }
 }

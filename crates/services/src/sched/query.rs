@@ -76,12 +76,12 @@ impl Sched {
     }
 }
 
-fn reason(ferroflux_sched::Reason { id, text, estimate }: ferroflux_sched::Reason) -> Reason {
+fn reason(ferroflux_sched::WaitCause { id, text, estimate }: ferroflux_sched::WaitCause) -> Reason {
     Reason { id, reason_pending: text, t_estimate: estimate }
 }
 
-fn explanation(found: ferroflux_sched::Explanation) -> Explanation {
-    let supply = |ferroflux_sched::Supply { kind, unit, needed, free, total }| Supply {
+fn explanation(found: ferroflux_sched::WaitDetail) -> Explanation {
+    let supply = |ferroflux_sched::TypeSupply { kind, unit, needed, free, total }| Supply {
         kind,
         unit: Some(unit).filter(|unit| !unit.is_empty()),
         needed,

@@ -12,7 +12,8 @@ use ferroflux_service::testkit::{self, OWNER, Request, Rig};
 use ferroflux_wire::proto::job_manager::{HeldResources, QueueDepth, SchedHello, SchedReady};
 use ferroflux_wire::proto::resource::{Acquire, Acquired};
 use ferroflux_wire::proto::sched::{
-    Alloc, Answers, Batch, CanRunElsewhere, Change, Elsewhere, Feasibility, Free, GetReasons, Restriction, Verdict,
+    Alloc, AllocResult, Answers, CanRunElsewhere, Elsewhere, Feasibility, Free, GetReasons, Restriction, SchedBatch,
+    SchedChange,
 };
 use ferroflux_wire::{Empty, Errno};
 
@@ -69,8 +70,8 @@ fn get_ready(rig: &mut Rig<Sched>, acquire: &Request<Acquire>, held: &[(AttemptI
 fn answers(rig: &mut Rig<Sched>) -> Vec<(AttemptId, String)> {
     let batches = rig.take_all(|_| true).into_iter().map(|message| message.into_result::<Answers>().unwrap());
     let describe = |verdict| match verdict {
-        Verdict::Success { resources: Some(resources), .. } => resources.ranks().to_string(),
-        Verdict::Deny(Some(cause)) => cause,
+        AllocResult::Success { resources: Some(resources), .. } => resources.ranks().to_string(),
+        AllocResult::Deny(Some(cause)) => cause,
         other => panic!("unexpected {other:?}"),
     };
     batches.flat_map(|batch| batch.answers).map(|answer| (answer.id, describe(answer.verdict))).collect()
@@ -80,9 +81,9 @@ fn answers(rig: &mut Rig<Sched>) -> Vec<(AttemptId, String)> {
 fn two_attempts_of_a_job_are_restored_and_freed_apart() {
     let (mut rig, acquire) = start();
     get_ready(&mut rig, &acquire, &[(attempt(1, 0), "0"), (attempt(1, 1), "1")]);
-    rig.send(Batch { changes: vec![Change::Alloc(alloc(attempt(1, 2), "slot/core"))] });
+    rig.send(SchedBatch { changes: vec![SchedChange::Alloc(alloc(attempt(1, 2), "slot/core"))] });
     assert_eq!(answers(&mut rig), []);
-    rig.send(Batch { changes: vec![Change::Free(Free { id: attempt(1, 1), resources: None, last: true })] });
+    rig.send(SchedBatch { changes: vec![SchedChange::Free(Free { id: attempt(1, 1), resources: None, last: true })] });
     assert_eq!(answers(&mut rig), [(attempt(1, 2), "1".into())]);
 }
 
@@ -90,12 +91,12 @@ fn two_attempts_of_a_job_are_restored_and_freed_apart() {
 fn avoided_and_restricted_ranks_get_no_job() {
     let (mut rig, acquire) = start();
     get_ready(&mut rig, &acquire, &[]);
-    let restrict = |jobs| Change::Restrict(Restriction { userid: OWNER, rank: Rank(0), jobs });
+    let restrict = |jobs| SchedChange::Restrict(Restriction { userid: OWNER, rank: Rank(0), jobs });
     let avoiding = Alloc { avoid: Idset::single(0), ..alloc(attempt(1, 1), "slot/core") };
-    rig.send(Batch { changes: vec![Change::Alloc(avoiding)] });
-    rig.send(Batch { changes: vec![restrict(Some(0)), Change::Alloc(alloc(attempt(2, 0), "slot/core"))] });
+    rig.send(SchedBatch { changes: vec![SchedChange::Alloc(avoiding)] });
+    rig.send(SchedBatch { changes: vec![restrict(Some(0)), SchedChange::Alloc(alloc(attempt(2, 0), "slot/core"))] });
     assert_eq!(answers(&mut rig), [(attempt(1, 1), "1".into())]);
-    rig.send(Batch { changes: vec![restrict(None)] });
+    rig.send(SchedBatch { changes: vec![restrict(None)] });
     assert_eq!(answers(&mut rig), [(attempt(2, 0), "0".into())]);
 }
 
@@ -104,7 +105,9 @@ fn a_waiting_job_is_expected_to_start_by_an_estimate_and_is_denied_when_its_node
     let (mut rig, acquire) = start();
     get_ready(&mut rig, &acquire, &[]);
     let first = Alloc { estimate: Some(Duration::from_secs(10)), ..alloc(attempt(1, 0), "slot/node") };
-    rig.send(Batch { changes: vec![Change::Alloc(first), Change::Alloc(alloc(attempt(2, 3), "slot=2/node"))] });
+    rig.send(SchedBatch {
+        changes: vec![SchedChange::Alloc(first), SchedChange::Alloc(alloc(attempt(2, 3), "slot=2/node"))],
+    });
     assert_eq!(answers(&mut rig).len(), 1);
     let reasons = rig.call(GetReasons { ids: vec![JobId(2)] }).unwrap();
     assert_eq!(reasons.jobs[0].t_estimate, Some(rig.now + Duration::from_secs(10)));

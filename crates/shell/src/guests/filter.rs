@@ -9,7 +9,7 @@ use std::mem;
 
 use ferroflux_format::{Idset, Rank};
 use ferroflux_job::AttemptId;
-use ferroflux_wire::proto::shell::{Action, Blame, News, Notice, Order, Phase, Sink, StepId, Tally};
+use ferroflux_wire::proto::shell::{Action, Blame, Contribution, Notice, Order, Sink, StepEvent, StepId, StepPhase};
 
 use crate::failure::{FaultOf, StepFailure};
 
@@ -34,7 +34,7 @@ pub struct NoticeFilter {
     steps: BTreeMap<u32, StepProgress>,
     /// The queries that have not been answered.
     queries: Vec<(StepId, u32)>,
-    files: SharedFiles,
+    files: SharedFileGuard,
     /// How many orders to end each step have been sent.
     terminations: BTreeMap<u32, u32>,
     /// The size of the notices without output since the last order.
@@ -43,7 +43,7 @@ pub struct NoticeFilter {
 
 /// The first of a job's nodes may write the output of all, and then stays after its own finish.
 #[derive(Clone, Copy, PartialEq)]
-enum SharedFiles {
+enum SharedFileGuard {
     None,
     Possible,
     Open,
@@ -67,7 +67,7 @@ struct StepProgress {
 
 impl NoticeFilter {
     pub fn new(attempt: AttemptId, rank: Rank, leads_others: bool) -> NoticeFilter {
-        let files = if leads_others { SharedFiles::Possible } else { SharedFiles::None };
+        let files = if leads_others { SharedFileGuard::Possible } else { SharedFileGuard::None };
         NoticeFilter {
             attempt,
             rank,
@@ -108,14 +108,16 @@ impl NoticeFilter {
                 progress.unstored_bytes -= progress.credit_requests.pop_front().unwrap_or(0)
             }
             (Action::LeaveBarrier(_), Some(progress)) => progress.is_in_barrier = false,
-            (Action::Close, _) if step.is_main() => self.files = query.map_or(SharedFiles::None, SharedFiles::Closing),
+            (Action::Close, _) if step.is_main() => {
+                self.files = query.map_or(SharedFileGuard::None, SharedFileGuard::Closing)
+            }
             _ => {}
         }
     }
 
     /// Whether the shell has nothing more to do.
     pub fn is_done(&self) -> bool {
-        self.steps.is_empty() && matches!(self.files, SharedFiles::None | SharedFiles::Possible)
+        self.steps.is_empty() && matches!(self.files, SharedFileGuard::None | SharedFileGuard::Possible)
     }
 
     /// Returns the notice of `size` bytes if it is to be passed on. An error says how the shell broke the protocol.
@@ -124,58 +126,65 @@ impl NoticeFilter {
             return Err("spoke of another job");
         }
         let (rank, cost) = (self.rank, size + OVERHEAD);
-        let is_stored = matches!(news, News::Output(_) | News::Log { .. } | News::Redirect { .. });
+        let is_stored = matches!(news, StepEvent::Output(_) | StepEvent::Log { .. } | StepEvent::Redirect { .. });
         self.other_bytes += if is_stored { 0 } else { cost };
         if self.other_bytes > WINDOW {
             return Err("sent too many notices");
         }
-        let is_ours = |tally: &Tally| {
+        let is_ours = |contribution: &Contribution| {
             let own = Idset::single(rank.0);
-            tally.ranks == own
-                && tally.barrier == 0
-                && tally.idle.is_subset(&own)
-                && tally.tasks.iter().all(|task| task.broker == rank)
+            contribution.ranks == own
+                && contribution.barrier == 0
+                && contribution.idle.is_subset(&own)
+                && contribution.tasks.iter().all(|task| task.broker == rank)
         };
         let is_allowed = match (&mut news, self.steps.get_mut(&step.number)) {
-            (News::Reached(_, tally), _) if !is_ours(tally) => false,
-            (News::Reached(Phase::Answer(query), _), _) => {
-                if step.is_main() && self.files == SharedFiles::Closing(*query) {
-                    self.files = SharedFiles::None;
+            (StepEvent::Reached(_, contribution), _) if !is_ours(contribution) => false,
+            (StepEvent::Reached(StepPhase::Answer(query), _), _) => {
+                if step.is_main() && self.files == SharedFileGuard::Closing(*query) {
+                    self.files = SharedFileGuard::None;
                 }
                 self.queries.extract_if(.., |asked| *asked == (step, *query)).count() > 0
             }
-            (News::Failed { blame, .. }, _) => {
+            (StepEvent::Failed { blame, .. }, _) => {
                 // A guest's word alone must not drain a node. The next job will show the IMP a real fault.
                 if *blame != Blame::Job {
                     *blame = Blame::MaybeNode(rank);
                 }
                 true
             }
-            (News::Unknown, _) => return Ok(None),
+            (StepEvent::Unknown, _) => return Ok(None),
             (_, None) => false,
-            (News::Reached(Phase::Started, _), Some(progress)) => !mem::replace(&mut progress.has_started, true),
-            (News::Reached(Phase::Barrier, _), Some(progress)) => {
+            (StepEvent::Reached(StepPhase::Started, _), Some(progress)) => {
+                !mem::replace(&mut progress.has_started, true)
+            }
+            (StepEvent::Reached(StepPhase::Barrier, _), Some(progress)) => {
                 progress.has_started && !mem::replace(&mut progress.is_in_barrier, true)
             }
-            (News::Reached(Phase::Finished, _), Some(progress)) => {
+            (StepEvent::Reached(StepPhase::Finished, _), Some(progress)) => {
                 progress.has_started && self.steps.remove(&step.number).is_some()
             }
-            (News::Opened(outline), Some(progress)) => {
-                if step.is_main() && self.files == SharedFiles::Possible && outline.sinks.contains(&Sink::SharedFile) {
-                    self.files = SharedFiles::Open;
+            (StepEvent::Opened(outline), Some(progress)) => {
+                if step.is_main()
+                    && self.files == SharedFileGuard::Possible
+                    && outline.sinks.contains(&Sink::SharedFile)
+                {
+                    self.files = SharedFileGuard::Open;
                 }
                 !mem::replace(&mut progress.has_opened, true)
             }
-            (News::WantCredit(asker), Some(progress)) => {
+            (StepEvent::WantCredit(asker), Some(progress)) => {
                 progress.credit_requests.push_back(mem::take(&mut progress.unrequested_bytes));
                 *asker == rank
             }
-            (News::Log { rank: claimed, .. } | News::Name { rank: claimed, .. }, _) if *claimed != rank => false,
-            (News::Name { .. }, _) => true,
-            (News::Spooling(claimed), Some(progress)) => {
+            (StepEvent::Log { rank: claimed, .. } | StepEvent::Name { rank: claimed, .. }, _) if *claimed != rank => {
+                false
+            }
+            (StepEvent::Name { .. }, _) => true,
+            (StepEvent::Spooling(claimed), Some(progress)) => {
                 *claimed == rank && !mem::replace(&mut progress.is_spooling, true)
             }
-            (News::Exited { task, .. } | News::Unfinalized(task), _) => task.broker == rank,
+            (StepEvent::Exited { task, .. } | StepEvent::Unfinalized(task), _) => task.broker == rank,
             (_, Some(progress)) if is_stored && progress.unstored_bytes + cost <= WINDOW => {
                 progress.unstored_bytes += cost;
                 progress.unrequested_bytes += cost;
@@ -199,16 +208,23 @@ impl NoticeFilter {
         let is_idle = failure.fault != FaultOf::Job;
         let rank = self.rank;
         let failure = || failure.clone().into_news(rank);
-        if matches!(self.files, SharedFiles::Open | SharedFiles::Closing(_)) && !self.steps.contains_key(&0) {
+        if matches!(self.files, SharedFileGuard::Open | SharedFileGuard::Closing(_)) && !self.steps.contains_key(&0) {
             notices.push(Notice { step: StepId::main(self.attempt), news: failure() });
         }
         for (number, progress) in mem::take(&mut self.steps) {
-            let started = if is_idle { super::idle(rank) } else { News::Reached(Phase::Started, Tally::of(rank)) };
+            let started = if is_idle {
+                super::idle(rank)
+            } else {
+                StepEvent::Reached(StepPhase::Started, Contribution::of(rank))
+            };
             let start = (!progress.has_started).then_some(started);
             let news = [failure()].into_iter().chain(start).chain([super::finished(self.rank)]);
             notices.extend(news.map(|news| Notice { step: StepId { attempt: self.attempt, number }, news }));
         }
-        let answer = |(step, query)| Notice { step, news: News::Reached(Phase::Answer(query), Tally::of(self.rank)) };
+        let answer = |(step, query)| Notice {
+            step,
+            news: StepEvent::Reached(StepPhase::Answer(query), Contribution::of(self.rank)),
+        };
         notices.extend(mem::take(&mut self.queries).into_iter().map(answer));
         notices
     }
@@ -219,7 +235,7 @@ mod tests {
     use std::sync::Arc;
 
     use ferroflux_format::JobId;
-    use ferroflux_wire::proto::shell::{Launch, Loss, Outline, Output, Stream};
+    use ferroflux_wire::proto::shell::{Launch, Loss, Output, StepInfo, Stream};
 
     use super::super::{finished, idle};
     use super::*;
@@ -231,15 +247,15 @@ mod tests {
         filter.note(&Order { step: STEP, ranks: Idset::new(), query, action });
     }
 
-    fn say(filter: &mut NoticeFilter, news: News) -> Result<bool, &'static str> {
+    fn say(filter: &mut NoticeFilter, news: StepEvent) -> Result<bool, &'static str> {
         filter.check(Notice { step: STEP, news }, 1 << 20).map(|notice| notice.is_some())
     }
 
     fn running(leads_others: bool) -> NoticeFilter {
         let mut filter = NoticeFilter::new(STEP.attempt, HERE, leads_others);
         order(&mut filter, None, Action::Launch(Arc::new(Launch::default())));
-        let outline = Outline { sinks: [Sink::SharedFile; 2], ..Outline::default() };
-        assert_eq!([News::Opened(outline.into()), idle(HERE)].map(|news| say(&mut filter, news)), [Ok(true); 2]);
+        let outline = StepInfo { sinks: [Sink::SharedFile; 2], ..StepInfo::default() };
+        assert_eq!([StepEvent::Opened(outline.into()), idle(HERE)].map(|news| say(&mut filter, news)), [Ok(true); 2]);
         filter
     }
 
@@ -248,10 +264,10 @@ mod tests {
         for news in [
             finished(Rank(4)),
             idle(HERE),
-            News::Reached(Phase::Answer(1), Tally::of(HERE)),
-            News::Lost { ranks: Idset::single(HERE.0), cause: Loss::Node },
-            News::WantCredit(Rank(0)),
-            News::Log { rank: Rank(0), level: 3, message: String::new() },
+            StepEvent::Reached(StepPhase::Answer(1), Contribution::of(HERE)),
+            StepEvent::Lost { ranks: Idset::single(HERE.0), cause: Loss::Node },
+            StepEvent::WantCredit(Rank(0)),
+            StepEvent::Log { rank: Rank(0), level: 3, message: String::new() },
         ] {
             assert!(say(&mut running(false), news.clone()).is_err(), "{news:?}");
         }
@@ -263,7 +279,8 @@ mod tests {
     /// The brokers keep the data of a barrier until it ends.
     #[test]
     fn a_shell_is_in_one_barrier_at_a_time() {
-        let enter = |barrier| News::Reached(Phase::Barrier, Tally { barrier, ..Tally::of(HERE) });
+        let enter =
+            |barrier| StepEvent::Reached(StepPhase::Barrier, Contribution { barrier, ..Contribution::of(HERE) });
         let mut filter = running(false);
         assert_eq!(say(&mut filter, enter(0)), Ok(true));
         order(&mut filter, None, Action::LeaveBarrier("".into()));
@@ -274,15 +291,15 @@ mod tests {
 
     #[test]
     fn output_needs_credit_that_was_asked_for_after_it() {
-        let output = || News::Output(Output { stream: Stream::Stdout, task: 0, data: "".into() });
+        let output = || StepEvent::Output(Output { stream: Stream::Stdout, task: 0, data: "".into() });
         let mut honest = running(false);
         for _ in 0..200 {
-            assert_eq!([output(), News::WantCredit(HERE)].map(|news| say(&mut honest, news)), [Ok(true); 2]);
+            assert_eq!([output(), StepEvent::WantCredit(HERE)].map(|news| say(&mut honest, news)), [Ok(true); 2]);
             order(&mut honest, None, Action::Credit);
         }
         let mut greedy = running(false);
         for _ in 0..50 {
-            assert_eq!(say(&mut greedy, News::WantCredit(HERE)), Ok(true));
+            assert_eq!(say(&mut greedy, StepEvent::WantCredit(HERE)), Ok(true));
         }
         let passes = |round: &u32| {
             if *round < 50 {
@@ -302,15 +319,15 @@ mod tests {
         assert!(alone.is_done() && !leader.is_done());
         order(&mut leader, Some(5), Action::Close);
         assert!(!leader.is_done());
-        assert_eq!(say(&mut leader, News::Reached(Phase::Answer(5), Tally::of(HERE))), Ok(true));
+        assert_eq!(say(&mut leader, StepEvent::Reached(StepPhase::Answer(5), Contribution::of(HERE))), Ok(true));
         assert!(leader.is_done() && leader.missing_notices(&StepFailure::new("gone")).is_empty());
     }
 
     #[test]
     fn a_guest_can_only_cast_doubt_on_its_own_node() {
-        let news = News::Failed { note: String::new(), exit_code: 1, blame: Blame::Node(Rank(0)) };
+        let news = StepEvent::Failed { note: String::new(), exit_code: 1, blame: Blame::Node(Rank(0)) };
         let passed = running(false).check(Notice { step: STEP, news }, 0).unwrap().unwrap();
-        assert!(matches!(passed.news, News::Failed { blame: Blame::MaybeNode(HERE), .. }));
+        assert!(matches!(passed.news, StepEvent::Failed { blame: Blame::MaybeNode(HERE), .. }));
     }
 
     #[test]
@@ -319,8 +336,8 @@ mod tests {
             let mut filter = NoticeFilter::new(STEP.attempt, HERE, false);
             order(&mut filter, None, Action::Launch(Arc::new(Launch::default())));
             let notices = filter.missing_notices(&StepFailure { fault, ..StepFailure::new("gone") });
-            let News::Reached(Phase::Started, tally) = &notices[1].news else { panic!("{notices:?}") };
-            assert_eq!(tally.idle.contains(HERE.0), is_idle);
+            let StepEvent::Reached(StepPhase::Started, contribution) = &notices[1].news else { panic!("{notices:?}") };
+            assert_eq!(contribution.idle.contains(HERE.0), is_idle);
         }
     }
 
@@ -328,9 +345,9 @@ mod tests {
     fn a_shell_that_has_gone_leaves_nothing_awaited() {
         let mut filter = running(false);
         order(&mut filter, Some(2), Action::ListTasks);
-        let news: Vec<News> =
+        let news: Vec<StepEvent> =
             filter.missing_notices(&StepFailure::new("gone")).into_iter().map(|notice| notice.news).collect();
-        use {News::*, Phase::*};
+        use {StepEvent::*, StepPhase::*};
         assert!(matches!(news[..], [Failed { .. }, Reached(Finished, _), Reached(Answer(2), _)]), "{news:?}");
     }
 }

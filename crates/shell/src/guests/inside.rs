@@ -15,7 +15,7 @@ use ferroflux_format::{JobId, UserId, json};
 use ferroflux_imp::NODE_FAULT;
 use ferroflux_imp::input::ShellInput;
 use ferroflux_resource::ResourceSet;
-use ferroflux_sign::{Purpose, Settings};
+use ferroflux_sign::{Purpose, SignSettings};
 use ferroflux_sys::limits::{self, LimitKind};
 use ferroflux_sys::reap;
 use ferroflux_wire::Body;
@@ -37,7 +37,7 @@ type Result<T> = std::result::Result<T, Box<dyn Error + Send + Sync>>;
 /// Decides which launches the user has asked for.
 struct LaunchVerifier {
     shell_input: ShellInput,
-    settings: Settings,
+    settings: SignSettings,
     /// The UUIDs of the launches that have been accepted, so that none runs twice.
     admitted: BTreeSet<Option<u128>>,
 }
@@ -61,7 +61,7 @@ pub fn run() -> Result<u8> {
     };
     let mut host = ShellHost::new(describe_node(shell_settings, &shell_input)?, poll.registry())?;
     poll.registry().register(&mut SourceFd(&signals.as_fd().as_raw_fd()), SIGNALS, Interest::READABLE)?;
-    let mut verifier = LaunchVerifier { shell_input, settings: Settings::of_site()?, admitted: BTreeSet::new() };
+    let mut verifier = LaunchVerifier { shell_input, settings: SignSettings::of_site()?, admitted: BTreeSet::new() };
     let mut serve = || -> Result<u8> {
         while !host.is_exiting {
             let mut orders = Vec::new();

@@ -18,7 +18,7 @@ use ferroflux_format::{Idset, Rank};
 use ferroflux_job::AttemptId;
 use ferroflux_resource::Topology;
 use ferroflux_wire::proto::shell::{
-    Action, Containment, HostSettings, Launch, News, Order, Phase, Rule, StepId, Tally, VersionRange,
+    Action, Containment, Contribution, HostSettings, Launch, Order, Rule, StepEvent, StepId, StepPhase, VersionRange,
 };
 use mio::Token;
 use serde::{Deserialize, Serialize};
@@ -151,10 +151,10 @@ fn refuse(step: StepId, failure: StepFailure, cx: &mut HostContext) {
     }
 }
 
-fn idle(rank: Rank) -> News {
-    News::Reached(Phase::Started, Tally { idle: Idset::single(rank.0), ..Tally::of(rank) })
+fn idle(rank: Rank) -> StepEvent {
+    StepEvent::Reached(StepPhase::Started, Contribution { idle: Idset::single(rank.0), ..Contribution::of(rank) })
 }
 
-fn finished(rank: Rank) -> News {
-    News::Reached(Phase::Finished, Tally::of(rank))
+fn finished(rank: Rank) -> StepEvent {
+    StepEvent::Reached(StepPhase::Finished, Contribution::of(rank))
 }

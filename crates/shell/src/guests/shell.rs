@@ -18,7 +18,7 @@ use ferroflux_imp::{NODE_FAULT, POSSIBLE_NODE_FAULT};
 use ferroflux_job::WaitStatus;
 use ferroflux_resource::ResourceSet;
 use ferroflux_sys::signal;
-use ferroflux_sys::spawn::{Child, Command, Environment, Group, SpawnError, Spawner, Strings};
+use ferroflux_sys::spawn::{Child, Command, ProcessGroup, SpawnEnvironment, SpawnError, Spawner, Strings};
 use ferroflux_wire::Body;
 use ferroflux_wire::proto::shell::{Containment, Launch, Notice, Notices, Order, Orders, PROTOCOL, StepId};
 use mio::unix::SourceFd;
@@ -96,8 +96,8 @@ impl GuestShell {
             let child = spawner.spawn(&Command {
                 descriptors: &[(input.as_fd(), 0), (theirs.as_fd(), 1), (their_errors.as_fd(), 2)],
                 limits: &[open_files],
-                group: Group::Own,
-                ..Command::new(&arguments, &Environment::default())
+                group: ProcessGroup::Own,
+                ..Command::new(&arguments, &SpawnEnvironment::default())
             })?;
             match child.pidfd() {
                 Ok(pidfd) => Ok((child, pidfd)),

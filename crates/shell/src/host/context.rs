@@ -7,14 +7,14 @@ use std::sync::Arc;
 
 use ferroflux_format::Rank;
 use ferroflux_job::AttemptId;
-use ferroflux_wire::proto::shell::{News, Notice, StepId};
+use ferroflux_wire::proto::shell::{Notice, StepEvent, StepId};
 use mio::Registry;
 
 use crate::exits::Exits;
 use crate::failure::StepFailure;
 use crate::guests;
 use crate::job_directory::JobDirectory;
-use crate::launch::Launched;
+use crate::launch::LaunchResult;
 use crate::step::{SpoolSpace, StepSerial};
 use crate::workers::Workers;
 
@@ -33,14 +33,14 @@ pub(crate) struct HostContext {
 }
 
 impl HostContext {
-    pub fn tell(&mut self, step: StepId, news: News) {
+    pub fn tell(&mut self, step: StepId, news: StepEvent) {
         self.notices.push(Notice { step, news });
     }
 }
 
 /// The result of a worker's job for a step.
 pub(crate) enum WorkResult {
-    Launched(StepSerial, Box<Launched>, Arc<JobDirectory>),
+    Launched(StepSerial, Box<LaunchResult>, Arc<JobDirectory>),
     Written(StepSerial, Result<(), StepFailure>),
     Cleaned(StepSerial, Result<(), StepFailure>),
     Guest(AttemptId, guests::StartedImp),

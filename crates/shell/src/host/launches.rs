@@ -4,13 +4,13 @@
 use std::sync::Arc;
 
 use ferroflux_format::Idset;
-use ferroflux_wire::proto::shell::{Action, Launch, News, Order, StepId};
+use ferroflux_wire::proto::shell::{Action, Launch, Order, StepEvent, StepId};
 
 use super::{ShellHost, WorkResult, steps_of};
 use crate::descriptors::{DescriptorLease, DescriptorNeed};
 use crate::guests;
 use crate::job_directory::JobDirectory;
-use crate::launch::{self, Launched};
+use crate::launch::{self, LaunchResult};
 use crate::launch_gate::LaunchGate;
 use crate::step::{Step, StepSerial};
 
@@ -94,7 +94,7 @@ impl ShellHost {
         let Some(launching) = self.launching.get_mut(&serial) else { return };
         launching.has_waited = true;
         if launching.id.is_main() {
-            self.cx.tell(launching.id, News::LaunchWaits(self.cx.rank, is_waiting));
+            self.cx.tell(launching.id, StepEvent::LaunchWaits(self.cx.rank, is_waiting));
         }
     }
 
@@ -109,7 +109,7 @@ impl ShellHost {
     }
 
     /// Turns a launch into a step.
-    pub(super) fn adopt(&mut self, serial: StepSerial, mut launched: Launched) {
+    pub(super) fn adopt(&mut self, serial: StepSerial, mut launched: LaunchResult) {
         if self.waiting.remove(serial) {
             self.report_wait(serial, false);
         }

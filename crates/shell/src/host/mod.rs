@@ -19,7 +19,7 @@ use ferroflux_format::Idset;
 use ferroflux_job::AttemptId;
 use ferroflux_sys::reap;
 use ferroflux_wire::Error;
-use ferroflux_wire::proto::shell::{Action, HostSettings, News, Order, Phase, StepId, Tally};
+use ferroflux_wire::proto::shell::{Action, Contribution, HostSettings, Order, StepEvent, StepId, StepPhase};
 use mio::unix::SourceFd;
 use mio::{Events, Interest, Poll, Registry, Token, Waker};
 use rustc_hash::FxHashMap;
@@ -31,7 +31,7 @@ use crate::descriptors::{DescriptorBudget, DescriptorLease, WaitQueue};
 use crate::exits::Exits;
 use crate::failure::StepFailure;
 use crate::guests::Guests;
-use crate::launch::Launched;
+use crate::launch::LaunchResult;
 use crate::node::LocalNode;
 use crate::orphans::Orphans;
 use crate::signals::Signals;
@@ -262,7 +262,7 @@ impl ShellHost {
         }
         let Some(&serial) = self.serials.get(&order.step) else {
             if let Some(query) = order.query {
-                self.cx.tell(order.step, News::Reached(Phase::Answer(query), Tally::of(self.cx.rank)));
+                self.cx.tell(order.step, StepEvent::Reached(StepPhase::Answer(query), Contribution::of(self.cx.rank)));
             }
             return match order.action {
                 Action::Launch(launch) => self.launch(order.step, launch),
@@ -281,7 +281,7 @@ impl ShellHost {
         let is_abandoned = matches!(order.action, Action::Terminate(_) | Action::Abandon) && launching.gate.close();
         launching.orders.push(order);
         if is_abandoned {
-            self.adopt(serial, Launched::default());
+            self.adopt(serial, LaunchResult::default());
         }
     }
 

@@ -7,7 +7,7 @@ use std::{iter, mem};
 use bytes::Bytes;
 use ferroflux_format::{Rank, Timestamp, duration};
 use ferroflux_job::WaitStatus;
-use ferroflux_wire::proto::shell::{Action, News, Outline, Phase, Series, Tally, TimeLimit};
+use ferroflux_wire::proto::shell::{Action, Contribution, Series, StepEvent, StepInfo, StepPhase, TimeLimit};
 use serde::{Deserialize, Serialize};
 
 /// How many writers of input are tracked. If one that has been forgotten repeats a piece, the tasks get it twice.
@@ -18,15 +18,15 @@ pub(super) struct LedgerEntry {
     /// Whether it waits to be resumed. Until then it takes no order and sends no notice.
     pub awaits_resume: bool,
     is_lost: bool,
-    outline: Option<Box<Outline>>,
+    outline: Option<Box<StepInfo>>,
     /// The numbered events that rank 0 has not confirmed as stored. The last has `last_number`.
-    unstored: VecDeque<News>,
+    unstored: VecDeque<StepEvent>,
     last_number: u64,
     wanted_credits: usize,
     /// The events that can safely be sent to rank 0 any number of times.
-    facts: Vec<News>,
+    facts: Vec<StepEvent>,
     /// The contributions to the last two barriers. Another node may still be in the one that this has left.
-    barriers: VecDeque<Tally>,
+    barriers: VecDeque<Contribution>,
     has_exit: bool,
     has_failed_exit: bool,
     has_no_tasks: bool,
@@ -48,7 +48,7 @@ enum LimitAction {
 
 impl LedgerEntry {
     /// Replaces the entry's content with the event that reports its loss.
-    pub fn lose(&mut self, news: News) {
+    pub fn lose(&mut self, news: StepEvent) {
         *self = LedgerEntry {
             awaits_resume: self.awaits_resume,
             is_lost: true,
@@ -91,62 +91,65 @@ impl LedgerEntry {
             }
             Action::Credit => self.wanted_credits = self.wanted_credits.saturating_sub(1),
             // Rank 0 may be killed before it has stored why it ends the job.
-            Action::Terminate(libc::SIGALRM) if self.limit.is_some() && !self.has_no_tasks => self.note(News::Expired),
+            Action::Terminate(libc::SIGALRM) if self.limit.is_some() && !self.has_no_tasks => {
+                self.note(StepEvent::Expired)
+            }
             _ => {}
         }
         Some(action)
     }
 
     /// Records an event, and returns it if it is to be sent now.
-    pub fn record(&mut self, rank: Rank, mut news: News) -> Option<News> {
+    pub fn record(&mut self, rank: Rank, mut news: StepEvent) -> Option<StepEvent> {
         match &mut news {
-            News::Reached(Phase::Answer(_), _) => {}
+            StepEvent::Reached(StepPhase::Answer(_), _) => {}
             _ if self.is_lost => return None,
-            News::Opened(outline) => self.outline = Some(outline.clone()),
-            News::Output(_) | News::Redirect { .. } | News::Log { .. } | News::Name { .. } => {
+            StepEvent::Opened(outline) => self.outline = Some(outline.clone()),
+            StepEvent::Output(_) | StepEvent::Redirect { .. } | StepEvent::Log { .. } | StepEvent::Name { .. } => {
                 self.last_number += 1;
-                news = News::Numbered(rank, self.last_number, Box::new(news));
+                news = StepEvent::Numbered(rank, self.last_number, Box::new(news));
                 self.unstored.push_back(news.clone());
             }
-            News::WantCredit(_) => self.wanted_credits += 1,
-            News::Reached(Phase::Barrier, tally) => {
-                tally.barrier = self.barriers.back().map_or(0, |last| last.barrier) + 1;
+            StepEvent::WantCredit(_) => self.wanted_credits += 1,
+            StepEvent::Reached(StepPhase::Barrier, contribution) => {
+                contribution.barrier = self.barriers.back().map_or(0, |last| last.barrier) + 1;
                 self.barriers.drain(..self.barriers.len().saturating_sub(1));
-                self.barriers.push_back(tally.clone());
+                self.barriers.push_back(contribution.clone());
             }
-            News::Exited { task, .. } => {
+            StepEvent::Exited { task, .. } => {
                 let failed = task.status != Some(WaitStatus::SUCCESS);
                 let is_first_failure = failed && !mem::replace(&mut self.has_failed_exit, true);
                 if !mem::replace(&mut self.has_exit, true) || is_first_failure {
                     self.facts.push(news.clone());
                 }
             }
-            News::Reached(Phase::Finished, _) | News::Spooling(_) => {
+            StepEvent::Reached(StepPhase::Finished, _) | StepEvent::Spooling(_) => {
                 self.has_no_tasks = true;
                 self.limit_action = None;
                 self.facts.push(news.clone());
             }
-            News::Failed { .. } | News::Unfinalized(_) => self.note(news.clone()),
+            StepEvent::Failed { .. } | StepEvent::Unfinalized(_) => self.note(news.clone()),
             _ => self.facts.push(news.clone()),
         }
         (!self.awaits_resume).then_some(news)
     }
 
     /// Keeps the first fact of its kind.
-    fn note(&mut self, fact: News) {
+    fn note(&mut self, fact: StepEvent) {
         if !self.facts.iter().any(|other| mem::discriminant(other) == mem::discriminant(&fact)) {
             self.facts.push(fact);
         }
     }
 
     /// Resumes the attempt, and returns every event that rank 0 may have missed.
-    pub fn replay(&mut self, rank: Rank) -> impl Iterator<Item = News> {
+    pub fn replay(&mut self, rank: Rank) -> impl Iterator<Item = StepEvent> {
         self.awaits_resume = false;
         self.limit_action = None;
-        let barriers = self.barriers.iter().map(|tally| News::Reached(Phase::Barrier, tally.clone()));
-        (self.outline.clone().map(News::Opened).into_iter())
+        let barriers =
+            self.barriers.iter().map(|contribution| StepEvent::Reached(StepPhase::Barrier, contribution.clone()));
+        (self.outline.clone().map(StepEvent::Opened).into_iter())
             .chain(self.unstored.iter().cloned())
-            .chain(iter::repeat_n(News::WantCredit(rank), self.wanted_credits))
+            .chain(iter::repeat_n(StepEvent::WantCredit(rank), self.wanted_credits))
             .chain(barriers)
             .chain(self.facts.iter().cloned())
     }
@@ -162,7 +165,7 @@ impl LedgerEntry {
         self.limit_action = Some(LimitAction::Alarm(expiration));
         match warning.map(|(signum, seconds)| (expiration - duration::saturating(seconds), signum)) {
             Some((time, signum)) if time > now => self.limit_action = Some(LimitAction::Warn(time, signum)),
-            Some(_) => self.note(News::Warned),
+            Some(_) => self.note(StepEvent::Warned),
             None => {}
         }
     }
@@ -175,13 +178,13 @@ impl LedgerEntry {
         let (limit_action, limit) = self.limit_action.zip(self.limit).filter(|_| self.deadline() <= Some(now))?;
         let (fact, next, action) = match limit_action {
             LimitAction::Warn(_, signum) => {
-                (News::Warned, LimitAction::Alarm(limit.expiration), Action::Signal(signum))
+                (StepEvent::Warned, LimitAction::Alarm(limit.expiration), Action::Signal(signum))
             }
             LimitAction::Alarm(_) => {
-                (News::Expired, LimitAction::Kill(now + limit.kill_timeout), Action::Terminate(libc::SIGALRM))
+                (StepEvent::Expired, LimitAction::Kill(now + limit.kill_timeout), Action::Terminate(libc::SIGALRM))
             }
             LimitAction::Kill(_) => {
-                (News::Expired, LimitAction::Kill(now + limit.kill_timeout), Action::Terminate(libc::SIGKILL))
+                (StepEvent::Expired, LimitAction::Kill(now + limit.kill_timeout), Action::Terminate(libc::SIGKILL))
             }
         };
         self.note(fact);

@@ -18,7 +18,7 @@ use entry::LedgerEntry;
 use ferroflux_format::{Idset, Rank, Timestamp};
 use ferroflux_job::AttemptId;
 use ferroflux_wire::proto::shell::{
-    Action, FollowOrders, Incarnation, Loss, News, Notice, Order, PROTOCOL, Phase, Resume, StepId,
+    Action, FollowOrders, Incarnation, Loss, Notice, Order, PROTOCOL, Resume, StepEvent, StepId, StepPhase,
 };
 use leases::RunLeases;
 use serde::{Deserialize, Serialize};
@@ -110,17 +110,17 @@ impl Ledger {
             Some(launch) => action = Action::Launch(launch),
             None => entry.lose(lost(self.rank, "the shell host has died, or the node has restarted")),
         }
-        let replay = [News::Replaying(self.rank, round)].into_iter().chain(entry.replay(self.rank));
-        self.notices.extend(replay.chain([News::Resumed(self.rank, round)]).map(|news| Notice { step, news }));
+        let replay = [StepEvent::Replaying(self.rank, round)].into_iter().chain(entry.replay(self.rank));
+        self.notices.extend(replay.chain([StepEvent::Resumed(self.rank, round)]).map(|news| Notice { step, news }));
         vec![own_order(step, action)]
     }
 
     /// Takes an event of a step.
-    pub fn tell(&mut self, step: StepId, news: News) {
+    pub fn tell(&mut self, step: StepId, news: StepEvent) {
         let news = match self.entries.get_mut(&step.attempt).filter(|_| step.is_main()) {
             Some(entry) => entry.record(self.rank, news),
             None => {
-                if matches!(news, News::Reached(Phase::Finished, _)) {
+                if matches!(news, StepEvent::Reached(StepPhase::Finished, _)) {
                     self.added.remove(&step);
                 }
                 Some(news)
@@ -172,6 +172,6 @@ fn own_order(step: StepId, action: Action) -> Order {
     Order { step, ranks: Idset::new(), query: None, action }
 }
 
-fn lost(rank: Rank, why: &str) -> News {
-    News::Lost { ranks: Idset::single(rank.0), cause: Loss::Host(why.to_owned()) }
+fn lost(rank: Rank, why: &str) -> StepEvent {
+    StepEvent::Lost { ranks: Idset::single(rank.0), cause: Loss::Host(why.to_owned()) }
 }

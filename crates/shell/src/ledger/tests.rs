@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use ferroflux_format::JobId;
 use ferroflux_job::AttemptNumber;
-use ferroflux_wire::proto::shell::{Launch, Output, Series, Stream, Tally, TimeLimit};
+use ferroflux_wire::proto::shell::{Contribution, Launch, Output, Series, Stream, TimeLimit};
 
 use super::*;
 
@@ -40,14 +40,14 @@ impl Ledger {
     }
 
     fn write(&mut self) {
-        self.tell(STEP, News::Output(Output { stream: Stream::Stdout, task: 0, data: "x".into() }));
+        self.tell(STEP, StepEvent::Output(Output { stream: Stream::Stdout, task: 0, data: "x".into() }));
     }
 
     fn said(&mut self) -> String {
         let describe = |notice: Notice| match notice.news {
-            News::Numbered(_, number, _) => number.to_string(),
-            News::Reached(Phase::Barrier, tally) => format!("Barrier{}", tally.barrier),
-            News::Reached(phase, _) => first_word(phase),
+            StepEvent::Numbered(_, number, _) => number.to_string(),
+            StepEvent::Reached(StepPhase::Barrier, contribution) => format!("Barrier{}", contribution.barrier),
+            StepEvent::Reached(phase, _) => first_word(phase),
             other => first_word(other),
         };
         self.take_notices().into_iter().map(describe).collect::<Vec<_>>().join(" ")
@@ -61,14 +61,14 @@ fn what_is_not_stored_is_said_again() {
         ledger.write();
     }
     for _ in 0..3 {
-        ledger.tell(STEP, News::Reached(Phase::Barrier, Tally::default()));
+        ledger.tell(STEP, StepEvent::Reached(StepPhase::Barrier, Contribution::default()));
     }
     assert_eq!(ledger.said(), "1 2 3 Barrier1 Barrier2 Barrier3");
     ledger.obey(Action::Stored(2));
     ledger.detach(Timestamp::ZERO);
     ledger.write();
-    ledger.tell(STEP, News::WantCredit(Rank(0)));
-    ledger.tell(STEP, News::Reached(Phase::Finished, Tally::default()));
+    ledger.tell(STEP, StepEvent::WantCredit(Rank(0)));
+    ledger.tell(STEP, StepEvent::Reached(StepPhase::Finished, Contribution::default()));
     assert_eq!((ledger.said(), ledger.obey(Action::Signal(1))), (String::new(), vec![]));
     assert_eq!(ledger.obey(resume(Some(launch()))), ["Spool"]);
     assert_eq!(ledger.said(), "Replaying 3 4 WantCredit Barrier2 Barrier3 Finished Resumed");

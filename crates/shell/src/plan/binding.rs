@@ -5,10 +5,10 @@ use ferroflux_format::Idset;
 use ferroflux_jobspec::shell_options::{Affinity, Binding};
 use ferroflux_resource::topology::Vendor;
 use ferroflux_resource::{Children, Topology};
-use ferroflux_sys::spawn::Environment;
+use ferroflux_sys::spawn::SpawnEnvironment;
 
 use super::StepPlan;
-use super::layout::Placement;
+use super::layout::TaskPlacement;
 use super::share::slice;
 
 impl StepPlan<'_> {
@@ -17,7 +17,7 @@ impl StepPlan<'_> {
         &self,
         affinity: &Affinity,
         ids: fn(&Children) -> &Idset,
-        placement: &Placement,
+        placement: &TaskPlacement,
         local_id: u32,
     ) -> Result<Option<Idset>, String> {
         Ok(match &affinity.binding {
@@ -38,7 +38,7 @@ impl StepPlan<'_> {
 
 /// Lets a task see `gpus` and no others, where it can't open `hidden`. One that the topology lacks is taken for
 /// NVIDIA's.
-pub fn show_gpus(gpus: &Idset, hidden: &Idset, topology: &Topology, environment: &mut Environment) {
+pub fn show_gpus(gpus: &Idset, hidden: &Idset, topology: &Topology, environment: &mut SpawnEnvironment) {
     let is_amd = |id: u32| topology.gpu(id).is_some_and(|gpu| gpu.vendor == Vendor::Amd);
     // R numbers all of a node's GPUs together, and each vendor's library numbers only its own.
     let list = |amd: bool| {
@@ -72,7 +72,7 @@ mod tests {
     fn each_vendor_is_told_of_its_own_gpus() {
         let shown = |vendors: &[Vendor], gpus: &str| {
             let all = (0..).zip(vendors).map(|(id, &vendor)| Gpu { id, vendor, domain: None }).collect();
-            let mut environment = Environment::default();
+            let mut environment = SpawnEnvironment::default();
             let (gpus, hidden) = gpus.split_once(" without ").unwrap_or((gpus, ""));
             show_gpus(
                 &gpus.parse().unwrap(),

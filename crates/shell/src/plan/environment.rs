@@ -6,11 +6,11 @@ use std::os::unix::ffi::OsStrExt;
 use ferroflux_format::Idset;
 use ferroflux_jobspec::ByteString;
 use ferroflux_sys::local;
-use ferroflux_sys::spawn::Environment;
+use ferroflux_sys::spawn::SpawnEnvironment;
 use ferroflux_sys::topology::withheld_gpus;
 use ferroflux_wire::proto::shell::guest_namespace;
 
-use super::{Placement, StepPlan, UserMessages, binding};
+use super::{StepPlan, TaskPlacement, UserMessages, binding};
 
 /// The variables that a submitter who is itself a task, or behind a proxy, must not pass on.
 const STALE: [&str; 7] = [
@@ -25,8 +25,8 @@ const STALE: [&str; 7] = [
 
 impl StepPlan<'_> {
     /// The variables of all tasks on this node, given the environment of the jobspec.
-    pub(super) fn common_environment(&self, submitted: &ferroflux_jobspec::Environment) -> Environment {
-        let mut environment = Environment::default();
+    pub(super) fn common_environment(&self, submitted: &ferroflux_jobspec::Environment) -> SpawnEnvironment {
+        let mut environment = SpawnEnvironment::default();
         for (name, value) in submitted.iter().filter(|(name, _)| !STALE.contains(&name.as_str())) {
             if let Some(value) = value {
                 environment.add(name.to_bytes(), value.to_bytes());
@@ -60,13 +60,13 @@ impl StepPlan<'_> {
     }
 
     /// A job shell gets the broker's own environment.
-    pub(super) fn job_shell_environment(&self) -> Environment {
-        let mut environment = Environment::inherited();
+    pub(super) fn job_shell_environment(&self) -> SpawnEnvironment {
+        let mut environment = SpawnEnvironment::inherited();
         self.point_at_instance(&mut environment);
         environment
     }
 
-    fn point_at_instance(&self, environment: &mut Environment) {
+    fn point_at_instance(&self, environment: &mut SpawnEnvironment) {
         environment.set("FLUX_URI", &self.node.uri);
         environment.set("FLUX_KVS_NAMESPACE", guest_namespace(self.step.job()));
         environment.set("FLUX_JOB_ATTEMPT", self.step.attempt.number.to_string());
@@ -75,11 +75,11 @@ impl StepPlan<'_> {
     /// The whole environment of one task.
     pub(super) fn task_environment(
         &self,
-        placement: &Placement,
+        placement: &TaskPlacement,
         local_id: u32,
         hides_gpus: bool,
         notes: &mut UserMessages,
-    ) -> Result<Environment, String> {
+    ) -> Result<SpawnEnvironment, String> {
         let mut environment = self.environment.clone();
         for (name, value) in
             self.jobspec.tasks[placement.program].attributes.environment.iter().flat_map(|own| own.iter())

@@ -12,22 +12,22 @@ use ferroflux_jobspec::{Jobspec, Resource, ShellOptions, Task, TaskCount};
 use ferroflux_resource::{Children, ResourceSet};
 
 use super::share::{deal, even_share};
-use super::slots::{self, Part, Slots};
+use super::slots::{self, NodeSlots, Slots};
 
 /// Far more than a node can run, and few enough to plan for.
 const MAX_TASKS_ON_NODE: u64 = 1 << 17;
 
 /// Where the tasks of a step run.
 #[derive(Debug)]
-pub struct Layout {
+pub struct TaskLayout {
     pub taskmap: Taskmap,
     /// The tasks of this node, by rank.
-    pub placements: Vec<Placement>,
+    pub placements: Vec<TaskPlacement>,
 }
 
 /// The place of one task.
 #[derive(Debug)]
-pub struct Placement {
+pub struct TaskPlacement {
     pub rank: u32,
     /// Its entry in the jobspec's `tasks`, which is MPI's `appnum`.
     pub program: usize,
@@ -47,9 +47,9 @@ pub struct LayoutInputs<'a> {
     pub read_hosts: &'a dyn Fn(&str) -> Result<Hostlist, String>,
 }
 
-impl Layout {
+impl TaskLayout {
     /// The layout as the node at position `node` sees it.
-    pub fn new(request: &LayoutInputs, node: usize) -> Result<Layout, String> {
+    pub fn new(request: &LayoutInputs, node: usize) -> Result<TaskLayout, String> {
         let mut maps = Vec::new();
         let mut placements = Vec::new();
         let mut first_rank = 0;
@@ -61,7 +61,7 @@ impl Layout {
             let places = shares.iter().filter(|(part, _)| part.node == node).flat_map(|&(part, count)| {
                 (0..count as u32).map(move |position| (part.children.clone(), count as u32, position))
             });
-            placements.extend(ranks.iter().zip(places).map(|(rank, (children, sharers, position))| Placement {
+            placements.extend(ranks.iter().zip(places).map(|(rank, (children, sharers, position))| TaskPlacement {
                 rank: first_rank + rank,
                 program,
                 children,
@@ -77,23 +77,23 @@ impl Layout {
         if first_rank == 0 {
             return Err("the job's resources have room for no task".into());
         }
-        Ok(Layout { taskmap: join(maps), placements })
+        Ok(TaskLayout { taskmap: join(maps), placements })
     }
 
     /// One task on each node, as a job shell is run.
-    pub fn one_on_each(node_count: usize, node: usize) -> Layout {
+    pub fn one_on_each(node_count: usize, node: usize) -> TaskLayout {
         let placement =
-            Placement { rank: node as u32, program: 0, children: Children::default(), sharers: 1, position: 0 };
-        Layout { taskmap: Taskmap::block(&vec![1; node_count]), placements: vec![placement] }
+            TaskPlacement { rank: node as u32, program: 0, children: Children::default(), sharers: 1, position: 0 };
+        TaskLayout { taskmap: Taskmap::block(&vec![1; node_count]), placements: vec![placement] }
     }
 }
 
 impl<'a> LayoutInputs<'a> {
     /// How many copies of a command run on each part of the job's resources.
-    fn shares(&self, task: &Task) -> Result<Vec<(Part<'a>, u64)>, String> {
+    fn shares(&self, task: &Task) -> Result<Vec<(NodeSlots<'a>, u64)>, String> {
         if let Some(option) = self.options.per_resource {
             let each = u64::from(option.count.map_or(1, u32::from));
-            let tasks = |part: Part<'a>| match option.kind {
+            let tasks = |part: NodeSlots<'a>| match option.kind {
                 ResourceKind::Node => (part, each),
                 ResourceKind::Core => (part, each * part.children.cores.len() as u64),
             };
@@ -105,7 +105,7 @@ impl<'a> LayoutInputs<'a> {
         let granted = slots::granted(request, slot, self.resources)?;
         let on_each_slot = |each: u64| granted.iter().map(|slots| slots.count.saturating_mul(each)).collect();
         let on_each_part = |each: u64, units: fn(&Children) -> usize| {
-            let tasks = |part: &Part<'a>| (*part, each.saturating_mul(units(part.children) as u64));
+            let tasks = |part: &NodeSlots<'a>| (*part, each.saturating_mul(units(part.children) as u64));
             Ok(granted.iter().flat_map(|slots| &slots.parts).map(tasks).collect())
         };
         let counts: Vec<u64> = match &task.count {
@@ -180,7 +180,7 @@ fn deal_to_slots(total: u64, granted: &[Slots]) -> Vec<u64> {
     counts
 }
 
-fn node_counts(shares: &[(Part, u64)], node_count: usize, most: u32) -> Result<Vec<u32>, String> {
+fn node_counts(shares: &[(NodeSlots, u64)], node_count: usize, most: u32) -> Result<Vec<u32>, String> {
     let mut counts = vec![0u64; node_count];
     for (part, count) in shares {
         counts[part.node] = counts[part.node].saturating_add(*count);

@@ -24,14 +24,14 @@ use ferroflux_jobspec::shell_options::{Binding, BufferKind};
 use ferroflux_jobspec::{ByteString, Jobspec, ShellOptions, redact};
 use ferroflux_resource::{Children, ResourceSet};
 use ferroflux_sys::limits::{Limit, LimitKind};
-use ferroflux_sys::spawn::{Command, Environment, Strings, describe};
+use ferroflux_sys::spawn::{Command, SpawnEnvironment, Strings, describe};
 use ferroflux_wire::proto::log::Level;
-use ferroflux_wire::proto::shell::{Launch, Outline, StepId, Stream};
+use ferroflux_wire::proto::shell::{Launch, StepId, StepInfo, Stream};
 use rustix::thread::CpuSet;
 
 use crate::failure::{FaultOf, StepFailure};
 use crate::node::LocalNode;
-use layout::{Layout, LayoutInputs, Placement};
+use layout::{LayoutInputs, TaskLayout, TaskPlacement};
 pub use output::OutputFile;
 use parsed::ParsedJobspec;
 pub use pmi::{PMI_FD, PmiPlan};
@@ -47,7 +47,7 @@ pub struct StepPlan<'a> {
     pub resources: ResourceSet,
     /// This node's position among the step's.
     pub position: usize,
-    pub layout: Layout,
+    pub layout: TaskLayout,
     /// The tasks' working directory, if not the host's.
     pub directory: Option<PathBuf>,
     job_shell: Option<&'a str>,
@@ -56,7 +56,7 @@ pub struct StepPlan<'a> {
     tmpdir: &'a Path,
     host: String,
     children: Children,
-    environment: Environment,
+    environment: SpawnEnvironment,
 }
 
 /// Messages for the user.
@@ -67,7 +67,7 @@ pub struct UserMessages(pub Vec<(Level, String)>);
 pub struct PlannedTask {
     pub rank: u32,
     pub arguments: Strings,
-    pub environment: Environment,
+    pub environment: SpawnEnvironment,
     pub processors: Option<CpuSet>,
 }
 
@@ -86,21 +86,21 @@ impl<'a> StepPlan<'a> {
         let cwd = jobspec.attributes.system.cwd.as_ref().filter(|_| job_shell.is_none());
         let directory = cwd.map(|cwd| PathBuf::from(cwd.to_os_string()));
         let (options, layout) = if job_shell.is_some() {
-            (Rc::default(), Layout::one_on_each(resources.node_count(), position))
+            (Rc::default(), TaskLayout::one_on_each(resources.node_count(), position))
         } else {
             let options = parsed.options().map_err(StepFailure::new)?;
             let fault = Cell::new(FaultOf::Job);
             let read_hosts = |path: &str| read_hosts(&resolve(directory.as_deref(), &ByteString::decode(path)), &fault);
             let request =
                 LayoutInputs { jobspec: &jobspec, options: &options, resources: &resources, read_hosts: &read_hosts };
-            let layout = Layout::new(&request, position)
+            let layout = TaskLayout::new(&request, position)
                 .map_err(|why| StepFailure { fault: fault.get(), ..StepFailure::new(why) })?;
             (options, layout)
         };
         let mut plan = StepPlan {
             host: resources.host(rank).unwrap_or_else(|| format!("rank {rank}")),
             children: resources.children(rank).cloned().unwrap_or_default(),
-            environment: Environment::default(),
+            environment: SpawnEnvironment::default(),
             node,
             step,
             jobspec,
@@ -158,7 +158,7 @@ impl<'a> StepPlan<'a> {
 
     /// A nested instance runs this node's own `flux` if the one that it names is missing, or it has no `PATH` to
     /// search.
-    fn broker_arguments(&self, arguments: Strings, environment: &Environment) -> Strings {
+    fn broker_arguments(&self, arguments: Strings, environment: &SpawnEnvironment) -> Strings {
         let command = Command { directory: self.directory.as_deref(), ..Command::new(&arguments, environment) };
         let is_chosen = environment.get("PATH").is_some() || arguments.iter().next() != Some(b"flux");
         if is_chosen && command.find_program().is_some() {
@@ -177,7 +177,7 @@ impl<'a> StepPlan<'a> {
 
     fn processors(
         &self,
-        placement: &Placement,
+        placement: &TaskPlacement,
         local_id: u32,
         notes: &mut UserMessages,
     ) -> Result<Option<CpuSet>, String> {
@@ -250,10 +250,10 @@ impl<'a> StepPlan<'a> {
     }
 
     /// The facts that rank 0 needs about the step.
-    pub fn outline(&self) -> Outline {
+    pub fn outline(&self) -> StepInfo {
         let options = &self.options;
         let exit_timeout = options.exit_timeout.map_or(ShellOptions::DEFAULT_EXIT_TIMEOUT, |seconds| seconds.0);
-        Outline {
+        StepInfo {
             task_count: self.layout.taskmap.task_count(),
             taskmap: self.layout.taskmap.to_string(),
             sinks: Stream::BOTH.map(|stream| self.sink_of(stream)),

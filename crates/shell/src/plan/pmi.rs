@@ -9,8 +9,8 @@ use std::path::Path;
 
 use ferroflux_format::Taskmap;
 use ferroflux_jobspec::shell_options::Pmi;
-use ferroflux_pmi::{Config, Scope, Server, mapping};
-use ferroflux_sys::spawn::{Environment, describe};
+use ferroflux_pmi::{KeyScope, Server, ServerConfig, mapping};
+use ferroflux_sys::spawn::{SpawnEnvironment, describe};
 
 use super::{StepPlan, UserMessages};
 
@@ -19,7 +19,7 @@ pub const PMI_FD: RawFd = 18;
 
 /// The inputs of a PMI server. Most steps never speak PMI, so the server is made only for the first request.
 pub struct PmiPlan {
-    config: Config,
+    config: ServerConfig,
     /// Unless `pmi-simple.nomap` is set.
     taskmap: Option<Taskmap>,
     instance_level: u32,
@@ -51,14 +51,14 @@ impl StepPlan<'_> {
     pub fn pmi(&self) -> Option<PmiPlan> {
         let (placements, universe_size) = (&self.layout.placements, self.layout.taskmap.task_count());
         self.serves_pmi().then(|| PmiPlan {
-            config: Config {
+            config: ServerConfig {
                 kvs_name: match self.step.number {
                     0 => self.step.job().to_string(),
                     number => format!("{}.{number}", self.step.job()),
                 },
                 universe_size,
                 appnums: placements.iter().map(|placement| placement.program as u32).collect(),
-                scope: if placements.len() == universe_size as usize { Scope::Whole } else { Scope::Part },
+                scope: if placements.len() == universe_size as usize { KeyScope::Whole } else { KeyScope::Part },
             },
             taskmap: (!self.options.pmi_simple.nomap.0).then(|| self.layout.taskmap.clone()),
             instance_level: self.node.settings.instance_level,
@@ -67,7 +67,7 @@ impl StepPlan<'_> {
     }
 
     /// Open MPI 4 loads `FLUX_PMI_LIBRARY_PATH`. Programs that were linked with Slurm's libraries find ours first.
-    pub(super) fn add_pmi_variables(&self, rank: u32, environment: &mut Environment, notes: &mut UserMessages) {
+    pub(super) fn add_pmi_variables(&self, rank: u32, environment: &mut SpawnEnvironment, notes: &mut UserMessages) {
         if !self.serves_pmi() {
             return;
         }

@@ -13,20 +13,20 @@ use super::share::{deal, even_share};
 /// Slots that hold some resources together. Only a single slot has several parts.
 pub struct Slots<'a> {
     pub count: u64,
-    pub parts: Vec<Part<'a>>,
+    pub parts: Vec<NodeSlots<'a>>,
 }
 
 /// The resources that slots hold on one node.
 #[derive(Clone, Copy)]
-pub struct Part<'a> {
+pub struct NodeSlots<'a> {
     /// The node's position in the job.
     pub node: usize,
     pub children: &'a Children,
 }
 
 /// The job's resources on each node.
-pub fn nodes(resources: &ResourceSet) -> Vec<Part<'_>> {
-    resources.children_by_rank().enumerate().map(|(node, (_, children))| Part { node, children }).collect()
+pub fn nodes(resources: &ResourceSet) -> Vec<NodeSlots<'_>> {
+    resources.children_by_rank().enumerate().map(|(node, (_, children))| NodeSlots { node, children }).collect()
 }
 
 /// The slots that the vertex `slot` of `request` was given.
@@ -54,16 +54,16 @@ pub fn total_of(vertices: &[Resource], kind: &str) -> u64 {
     Resource::total(vertices, &|vertex| vertex.kind == kind).0
 }
 
-fn parts_of<'a>(groups: &'a [Group], resources: &ResourceSet) -> Vec<Part<'a>> {
-    let part = |rank: Rank, children| Some(Part { node: resources.ranks().position(rank.0)?, children });
+fn parts_of<'a>(groups: &'a [Group], resources: &ResourceSet) -> Vec<NodeSlots<'a>> {
+    let part = |rank: Rank, children| Some(NodeSlots { node: resources.ranks().position(rank.0)?, children });
     let on_ranks = |group: &'a Group| group.ranks.ranks().filter_map(move |rank| part(rank, &group.children));
-    let mut parts: Vec<Part> = groups.iter().flat_map(on_ranks).collect();
+    let mut parts: Vec<NodeSlots> = groups.iter().flat_map(on_ranks).collect();
     parts.sort_by_key(|part| part.node);
     parts
 }
 
 /// Slots that are made of whole nodes.
-fn span<'a>(mut nodes: &[Part<'a>], count: u64) -> Vec<Slots<'a>> {
+fn span<'a>(mut nodes: &[NodeSlots<'a>], count: u64) -> Vec<Slots<'a>> {
     let (total, count) = (nodes.len(), (count as usize).min(nodes.len()).max(1));
     let slot = |index| {
         let (parts, rest) = nodes.split_at(even_share(total as u64, count, index) as usize);
@@ -74,12 +74,17 @@ fn span<'a>(mut nodes: &[Part<'a>], count: u64) -> Vec<Slots<'a>> {
 }
 
 /// Slots that lie inside nodes, spread as evenly as they fit.
-fn fit_into<'a>(nodes: Vec<Part<'a>>, request: &[Resource], slot: &Resource, stated: Option<u64>) -> Vec<Slots<'a>> {
+fn fit_into<'a>(
+    nodes: Vec<NodeSlots<'a>>,
+    request: &[Resource],
+    slot: &Resource,
+    stated: Option<u64>,
+) -> Vec<Slots<'a>> {
     let exact_count = |vertices| Some(Resource::total(vertices, &Resource::is_slot)).filter(|(_, exact)| *exact);
     let holder = Resource::walk(request).find(|vertex| vertex.kind == Resource::NODE);
     let on_each = holder.and_then(|node| exact_count(&node.with)).map(|(count, _)| count).filter(|count| *count > 0);
     let (cores_each, gpus_each) = (total_of(&slot.with, Resource::CORE), total_of(&slot.with, Resource::GPU));
-    let room = |Part { children, .. }: &Part| {
+    let room = |NodeSlots { children, .. }: &NodeSlots| {
         let by_cores = (children.cores.len() as u64).checked_div(cores_each);
         let by_gpus = (children.gpus.len() as u64).checked_div(gpus_each);
         on_each.or_else(|| by_cores.into_iter().chain(by_gpus).min()).unwrap_or(1)

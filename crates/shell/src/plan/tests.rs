@@ -5,7 +5,7 @@ use ferroflux_jobspec::{Jobspec, ShellOptions};
 use ferroflux_resource::ResourceSet;
 use serde_json::{Value, json};
 
-use super::layout::{Layout, LayoutInputs};
+use super::layout::{LayoutInputs, TaskLayout};
 
 fn vertex(kind: &str, count: impl Into<Value>, with: &[Value]) -> Value {
     json!({"type": kind, "count": count.into(), "with": with})
@@ -30,12 +30,18 @@ fn granted(cores: &[&str]) -> Value {
     json!({"version": 1, "execution": {"R_lite": entries, "nodelist": [format!("n[0-{}]", cores.len() - 1)]}})
 }
 
-fn layout(request: Value, tasks: &[Value], options: Value, resources: &Value, node: usize) -> Result<Layout, String> {
+fn layout(
+    request: Value,
+    tasks: &[Value],
+    options: Value,
+    resources: &Value,
+    node: usize,
+) -> Result<TaskLayout, String> {
     let jobspec = json!({"version": 999, "resources": [request], "tasks": tasks, "attributes": {}});
     let jobspec = Jobspec::from_value(&jobspec).unwrap();
     let resources: ResourceSet = serde_json::from_value(resources.clone()).unwrap();
     let (options, read_hosts) = (ShellOptions::parse(&options).unwrap(), |hosts: &str| Ok(hosts.parse().unwrap()));
-    Layout::new(
+    TaskLayout::new(
         &LayoutInputs { jobspec: &jobspec, options: &options, resources: &resources, read_hosts: &read_hosts },
         node,
     )

@@ -13,7 +13,9 @@ use ferroflux_client::{Client, Pending};
 use ferroflux_job::WaitStatus;
 use ferroflux_sys::limits::{self, Limit};
 use ferroflux_wire::Error;
-use ferroflux_wire::proto::rexec::{Action, FollowOrders, News, Order, Report, Serial, Stream};
+use ferroflux_wire::proto::rexec::{
+    FollowOrders, HelperAction, HelperEvent, HelperOrder, HelperReport, HelperStream, Serial,
+};
 use process::Subprocess;
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use rustix::process::{WaitOptions, wait};
@@ -72,27 +74,27 @@ impl RexecHost {
         }
     }
 
-    fn obey(&mut self, Order(serial, action): Order) -> Result<(), Error> {
+    fn obey(&mut self, HelperOrder(serial, action): HelperOrder) -> Result<(), Error> {
         match (action, self.processes.get_mut(&serial)) {
-            (Action::Spawn(spawn), _) => {
+            (HelperAction::Spawn(spawn), _) => {
                 return match Subprocess::spawn(&spawn, self.open_files) {
                     Ok(process) => {
                         let pid = process.pid();
                         self.processes.insert(serial, process);
-                        self.report(serial, News::Started(pid))
+                        self.report(serial, HelperEvent::Started(pid))
                     }
-                    Err(error) => self.report(serial, News::Failed(error.errno.0, error.to_string())),
+                    Err(error) => self.report(serial, HelperEvent::Failed(error.errno.0, error.to_string())),
                 };
             }
-            (Action::Write(stream, bytes), Some(process)) => {
+            (HelperAction::Write(stream, bytes), Some(process)) => {
                 if let Some(news) = process.write(stream, bytes) {
                     return self.report(serial, news);
                 }
             }
-            (Action::Close(stream), Some(process)) => process.close_input(stream),
-            (Action::Signal(signal), Some(process)) => process.signal(signal),
-            (Action::Credit(count), Some(process)) => process.add_credit(count),
-            (Action::Abandon, Some(process)) => {
+            (HelperAction::Close(stream), Some(process)) => process.close_input(stream),
+            (HelperAction::Signal(signal), Some(process)) => process.signal(signal),
+            (HelperAction::Credit(count), Some(process)) => process.add_credit(count),
+            (HelperAction::Abandon, Some(process)) => {
                 process.signal(libc::SIGKILL);
                 self.processes.remove(&serial);
             }
@@ -101,12 +103,12 @@ impl RexecHost {
         Ok(())
     }
 
-    fn report(&mut self, serial: Serial, news: News) -> Result<(), Error> {
-        self.flux.queue(&Report(serial, news)).map(drop)
+    fn report(&mut self, serial: Serial, news: HelperEvent) -> Result<(), Error> {
+        self.flux.queue(&HelperReport(serial, news)).map(drop)
     }
 
     /// Sleeps until anything happens, and returns the streams that are ready.
-    fn wait_for_streams(&self) -> Vec<(Serial, Stream)> {
+    fn wait_for_streams(&self) -> Vec<(Serial, HelperStream)> {
         let (mut streams, mut descriptors) = (Vec::new(), Vec::new());
         for (serial, process) in &self.processes {
             for (stream, descriptor) in process.descriptors() {
@@ -119,17 +121,17 @@ impl RexecHost {
         streams.into_iter().zip(descriptors).filter(|(_, fd)| !fd.revents().is_empty()).map(|(key, _)| key).collect()
     }
 
-    fn reap(&mut self) -> Vec<(Serial, News)> {
+    fn reap(&mut self) -> Vec<(Serial, HelperEvent)> {
         let mut changes = Vec::new();
         while let Ok(Some((pid, status))) = wait(WaitOptions::NOHANG | WaitOptions::UNTRACED) {
             let pid = pid.as_raw_pid().cast_unsigned();
             let mut running = self.processes.iter_mut().filter(|(_, process)| process.is_running());
             let Some((serial, process)) = running.find(|(_, process)| process.pid() == pid) else { continue };
             if status.stopped() {
-                changes.push((*serial, News::Stopped));
+                changes.push((*serial, HelperEvent::Stopped));
             } else {
                 process.mark_exited();
-                changes.push((*serial, News::Exited(WaitStatus(status.as_raw()))));
+                changes.push((*serial, HelperEvent::Exited(WaitStatus(status.as_raw()))));
             }
         }
         changes

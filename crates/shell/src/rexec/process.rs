@@ -10,9 +10,9 @@ use std::{env, io};
 
 use bytes::{Buf, Bytes};
 use ferroflux_sys::limits::Limit;
-use ferroflux_sys::spawn::{Command, Environment, Group, SpawnError, Strings};
+use ferroflux_sys::spawn::{Command, ProcessGroup, SpawnEnvironment, SpawnError, Strings};
 use ferroflux_sys::{local, signal};
-use ferroflux_wire::proto::rexec::{News, OUTPUT_WINDOW, Spawn, Stream};
+use ferroflux_wire::proto::rexec::{HelperEvent, HelperStream, OUTPUT_WINDOW, Spawn};
 use ferroflux_wire::{Errno, Error};
 use rustix::buffer::spare_capacity;
 use rustix::event::{PollFd, PollFlags};
@@ -26,7 +26,7 @@ pub(super) struct Subprocess {
     pid: u32,
     own_group: bool,
     is_running: bool,
-    /// By the number of their [`Stream`].
+    /// By the number of their [`HelperStream`].
     ends: Vec<StreamEnd>,
     /// How much more output may be reported.
     credit: usize,
@@ -44,7 +44,8 @@ struct StreamEnd {
 
 impl Subprocess {
     pub fn spawn(spawn: &Spawn, open_files: Limit) -> Result<Subprocess, Error> {
-        let streams = (0..Stream::STANDARD.len() + spawn.channels.len()).map(|number| StreamEnd::pair(Stream(number)));
+        let streams = (0..HelperStream::STANDARD.len() + spawn.channels.len())
+            .map(|number| StreamEnd::pair(HelperStream(number)));
         let (ends, theirs): (Vec<_>, Vec<_>) = streams.collect::<io::Result<_>>()?;
         let descriptors: Vec<_> = theirs.iter().map(AsFd::as_fd).zip(0..).collect();
         let (arguments, environment) = (Strings::from_iter(&spawn.arguments), environment(spawn));
@@ -52,7 +53,7 @@ impl Subprocess {
             directory: spawn.cwd.as_deref().map(Path::new),
             descriptors: &descriptors,
             limits: &[open_files],
-            group: if spawn.own_group { Group::Own } else { Group::Inherit },
+            group: if spawn.own_group { ProcessGroup::Own } else { ProcessGroup::Inherit },
             ..Command::new(&arguments, &environment)
         };
         let pid = command.spawn().map_err(refusal)?.id();
@@ -95,15 +96,15 @@ impl Subprocess {
     }
 
     /// Queues input. If the process has closed the stream, the input is dropped and counts as taken.
-    pub fn write(&mut self, stream: Stream, bytes: Bytes) -> Option<News> {
+    pub fn write(&mut self, stream: HelperStream, bytes: Bytes) -> Option<HelperEvent> {
         match self.ends.get_mut(stream.0)? {
             StreamEnd { writer: Some(_), is_closing: false, unwritten, .. } => unwritten.push_back(bytes),
-            _ => return Some(News::Taken(stream, bytes.len())),
+            _ => return Some(HelperEvent::Taken(stream, bytes.len())),
         }
         None
     }
 
-    pub fn close_input(&mut self, stream: Stream) {
+    pub fn close_input(&mut self, stream: HelperStream) {
         match self.ends.get_mut(stream.0) {
             Some(end) if end.unwritten.is_empty() => end.end_input(),
             Some(end) => end.is_closing = true,
@@ -112,31 +113,31 @@ impl Subprocess {
     }
 
     /// The descriptors to poll before the next [`Subprocess::pump`].
-    pub fn descriptors(&self) -> impl Iterator<Item = (Stream, PollFd<'_>)> {
+    pub fn descriptors(&self) -> impl Iterator<Item = (HelperStream, PollFd<'_>)> {
         self.ends.iter().enumerate().flat_map(|(number, end)| {
             let reader = end.reader.as_ref().filter(|_| self.credit > 0).map(|fd| PollFd::new(fd, PollFlags::IN));
             let writer = end.writer.as_ref().filter(|_| !end.unwritten.is_empty());
             let both = reader.into_iter().chain(writer.map(|fd| PollFd::new(fd, PollFlags::OUT)));
-            both.map(move |descriptor| (Stream(number), descriptor))
+            both.map(move |descriptor| (HelperStream(number), descriptor))
         })
     }
 
     /// Reads and writes a stream as far as that is possible without blocking.
-    pub fn pump(&mut self, stream: Stream) -> Vec<News> {
+    pub fn pump(&mut self, stream: HelperStream) -> Vec<HelperEvent> {
         let end = &mut self.ends[stream.0];
-        let taken = Some(end.flush()).filter(|count| *count > 0).map(|count| News::Taken(stream, count));
+        let taken = Some(end.flush()).filter(|count| *count > 0).map(|count| HelperEvent::Taken(stream, count));
         let output = if self.credit > 0 { end.read(self.credit.min(READ_BYTES)) } else { None };
         self.credit = self.credit.saturating_sub(output.as_ref().map_or(0, Bytes::len));
-        taken.into_iter().chain(output.map(|bytes| News::Output(stream, bytes))).collect()
+        taken.into_iter().chain(output.map(|bytes| HelperEvent::Output(stream, bytes))).collect()
     }
 }
 
 impl StreamEnd {
     /// Our end of a new stream, and the process's.
-    fn pair(stream: Stream) -> io::Result<(StreamEnd, OwnedFd)> {
+    fn pair(stream: HelperStream) -> io::Result<(StreamEnd, OwnedFd)> {
         let (reader, writer, theirs) = match stream {
-            Stream::STDIN => pipe_with(PipeFlags::CLOEXEC).map(|(theirs, ours)| (None, Some(ours), theirs))?,
-            Stream::STDOUT | Stream::STDERR => {
+            HelperStream::STDIN => pipe_with(PipeFlags::CLOEXEC).map(|(theirs, ours)| (None, Some(ours), theirs))?,
+            HelperStream::STDOUT | HelperStream::STDERR => {
                 pipe_with(PipeFlags::CLOEXEC).map(|(ours, theirs)| (Some(ours), None, theirs))?
             }
             _ => {
@@ -193,8 +194,9 @@ impl StreamEnd {
     }
 }
 
-fn environment(spawn: &Spawn) -> Environment {
-    let mut environment = if spawn.environment.is_empty() { Environment::inherited() } else { Environment::default() };
+fn environment(spawn: &Spawn) -> SpawnEnvironment {
+    let mut environment =
+        if spawn.environment.is_empty() { SpawnEnvironment::inherited() } else { SpawnEnvironment::default() };
     for (name, value) in &spawn.environment {
         environment.add(name, value);
     }
@@ -202,7 +204,7 @@ fn environment(spawn: &Spawn) -> Environment {
     local::correct_hostname(&mut environment);
     // The protocol has no place for a warning, and the process works with the replacement.
     let _ = local::prepare_tmpdir(&mut environment, spawn.cwd.as_deref().map(Path::new));
-    for (name, number) in spawn.channels.iter().zip(Stream::STANDARD.len()..) {
+    for (name, number) in spawn.channels.iter().zip(HelperStream::STANDARD.len()..) {
         environment.set(name, number.to_string());
     }
     environment

@@ -12,7 +12,7 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use bytes::Bytes;
-use ferroflux_wire::proto::shell::{Labeller, News, Output, Sink, Stream};
+use ferroflux_wire::proto::shell::{Labeller, Output, Sink, StepEvent, Stream};
 use rustc_hash::FxHashMap;
 
 use crate::failure::{FaultOf, StepFailure};
@@ -35,7 +35,7 @@ pub struct OutputFiles {
     /// Whether other nodes send their output here.
     pub is_shared: bool,
     /// The events that name these files in the job's output.
-    pub redirects: Vec<News>,
+    pub redirects: Vec<StepEvent>,
 }
 
 /// Which file a stream of each task goes to.
@@ -72,7 +72,11 @@ impl OutputFiles {
                 } else {
                     route.by_task.extend(tasks.iter().map(|rank| (rank, file)));
                 }
-                redirects.push(News::Redirect { stream, tasks, path: String::from_utf8_lossy(&path).into_owned() });
+                redirects.push(StepEvent::Redirect {
+                    stream,
+                    tasks,
+                    path: String::from_utf8_lossy(&path).into_owned(),
+                });
             }
         }
         Ok((!opener.files.is_empty()).then(|| OutputFiles {

@@ -21,10 +21,10 @@ use std::sync::Arc;
 use std::{io, mem};
 
 use ferroflux_format::Idset;
-use ferroflux_imp::cgroup::Counters;
+use ferroflux_imp::cgroup::CgroupCounters;
 use ferroflux_sys::pty;
 use ferroflux_wire::proto::log::Level;
-use ferroflux_wire::proto::shell::{Action, News, Order, Phase, StepId, Stream, Tally, Task};
+use ferroflux_wire::proto::shell::{Action, Contribution, Order, StartedTask, StepEvent, StepId, StepPhase, Stream};
 use mio::Interest;
 use mio::event::Event;
 use mio::unix::SourceFd;
@@ -33,7 +33,7 @@ use crate::descriptors::DescriptorLease;
 use crate::failure::{FaultOf, StepFailure};
 use crate::host::{HostContext, WorkResult};
 use crate::job_directory::JobDirectory;
-use crate::launch::Launched;
+use crate::launch::LaunchResult;
 use credit::OutputCredit;
 pub use files::OutputFiles;
 pub use input::TaskInput;
@@ -71,7 +71,7 @@ pub struct Step {
     /// The queries that are answered when the files have room again.
     file_queries: Vec<u32>,
     pub directory: Option<Arc<JobDirectory>>,
-    counters: Counters,
+    counters: CgroupCounters,
     /// The host's resident size while it started the tasks.
     host_rss: u64,
     pub lease: Option<DescriptorLease>,
@@ -86,9 +86,9 @@ enum StepStage {
     /// The finish has been reported, and the files stay open for the output of other nodes.
     Serving,
     /// The files are to be closed, and then this is to be reported.
-    Closing(Option<(Phase, Tally)>),
+    Closing(Option<(StepPhase, Contribution)>),
     /// A worker is closing them.
-    Cleaning(Option<(Phase, Tally)>),
+    Cleaning(Option<(StepPhase, Contribution)>),
     Over,
 }
 
@@ -97,15 +97,16 @@ impl Step {
     pub fn new(
         id: StepId,
         serial: StepSerial,
-        mut launched: Launched,
+        mut launched: LaunchResult,
         directory: Arc<JobDirectory>,
         cx: &mut HostContext,
     ) -> Step {
         let task_count = launched.outline.as_ref().map_or(0, |outline| outline.task_count);
         let redirects = launched.files.as_mut().map(|files| mem::take(&mut files.redirects)).unwrap_or_default();
         let rank = cx.rank;
-        let logs = launched.notes.0.into_iter().map(|(level, message)| News::Log { rank, level: level as u8, message });
-        let opened = launched.outline.map(|outline| News::Opened(Box::new(outline)));
+        let logs =
+            launched.notes.0.into_iter().map(|(level, message)| StepEvent::Log { rank, level: level as u8, message });
+        let opened = launched.outline.map(|outline| StepEvent::Opened(Box::new(outline)));
         for news in opened.into_iter().chain(redirects).chain(logs) {
             cx.tell(id, news);
         }
@@ -144,7 +145,7 @@ impl Step {
             step.fail(failure, cx);
         }
         let idle = if step.processes.is_empty() { Idset::single(rank.0) } else { Idset::new() };
-        cx.tell(id, News::Reached(Phase::Started, Tally { idle, ..Tally::of(rank) }));
+        cx.tell(id, StepEvent::Reached(StepPhase::Started, Contribution { idle, ..Contribution::of(rank) }));
         for task in 0..step.processes.len() {
             cx.exits.watch(step.processes[task].pid(), (serial, task));
             // Its SIGCHLD may have come while the worker still had the launch.
@@ -199,25 +200,25 @@ impl Step {
             if let Some(message) = self.counters.out_of_memory_message() {
                 self.report_out_of_memory(task, message, cx);
             }
-            cx.tell(self.id, News::Exited { task, local_id });
+            cx.tell(self.id, StepEvent::Exited { task, local_id });
             self.check_finalized(Some(local_id as usize), cx);
         }
     }
 
     /// Reports once that the job has run out of memory. That fails the step, unless the task which has exited
     /// succeeded.
-    fn report_out_of_memory(&mut self, task: Task, message: String, cx: &mut HostContext) {
+    fn report_out_of_memory(&mut self, task: StartedTask, message: String, cx: &mut HostContext) {
         let note = format!("task {} on {}: {message}", task.rank, ferroflux_sys::hostname());
         match task.status.map_or(0, |status| status.exit_code()) {
             0 if self.running_tasks > 0 || self.has_failed => {}
-            0 => cx.tell(self.id, News::Log { rank: cx.rank, level: Level::Warning as u8, message: note }),
+            0 => cx.tell(self.id, StepEvent::Log { rank: cx.rank, level: Level::Warning as u8, message: note }),
             exit_code => self.fail(StepFailure { note, exit_code, fault: FaultOf::Job }, cx),
         }
     }
 
     pub fn obey(&mut self, order: Order, cx: &mut HostContext) {
         let query = order.query;
-        let mut answer = Tally::of(cx.rank);
+        let mut answer = Contribution::of(cx.rank);
         match order.action {
             Action::Launch(_) => {}
             // These go no further than the ledger.
@@ -263,7 +264,7 @@ impl Step {
                 return self.input_queries.extend(query);
             }
             Action::Close if matches!(self.stage, StepStage::Serving) => {
-                self.stage = StepStage::Closing(query.map(|query| (Phase::Answer(query), answer)));
+                self.stage = StepStage::Closing(query.map(|query| (StepPhase::Answer(query), answer)));
                 return;
             }
             Action::Close => {
@@ -273,7 +274,7 @@ impl Step {
             }
         }
         if let Some(query) = query {
-            cx.tell(self.id, News::Reached(Phase::Answer(query), answer));
+            cx.tell(self.id, StepEvent::Reached(StepPhase::Answer(query), answer));
         }
     }
 
@@ -311,9 +312,11 @@ impl Step {
         }
     }
 
-    fn list_tasks(&mut self, cx: &HostContext) -> Vec<Task> {
+    fn list_tasks(&mut self, cx: &HostContext) -> Vec<StartedTask> {
         match &self.stage {
-            StepStage::Closing(Some((_, tally))) | StepStage::Cleaning(Some((_, tally))) => tally.tasks.clone(),
+            StepStage::Closing(Some((_, contribution))) | StepStage::Cleaning(Some((_, contribution))) => {
+                contribution.tasks.clone()
+            }
             _ => {
                 self.sample_usage();
                 self.measured_tasks(cx.rank)
@@ -356,7 +359,7 @@ impl Step {
             if self.open_outputs == 0 && self.spool.is_empty() {
                 self.finish(cx);
             } else if self.open_outputs == 0 && !mem::replace(&mut self.is_spooling, true) {
-                cx.tell(self.id, News::Spooling(cx.rank));
+                cx.tell(self.id, StepEvent::Spooling(cx.rank));
             }
         }
         if matches!(self.stage, StepStage::Closing(_)) && !self.files.as_ref().is_some_and(OutputFiles::is_writing) {
@@ -371,15 +374,15 @@ impl Step {
     }
 
     fn finish(&mut self, cx: &mut HostContext) {
-        let tally = Tally { tasks: self.final_tasks(cx.rank), ..Tally::of(cx.rank) };
+        let contribution = Contribution { tasks: self.final_tasks(cx.rank), ..Contribution::of(cx.rank) };
         for process in self.processes.drain(..) {
             process.dispose();
         }
         self.stage = if self.files.as_ref().is_some_and(|files| files.is_shared) {
-            cx.tell(self.id, News::Reached(Phase::Finished, tally));
+            cx.tell(self.id, StepEvent::Reached(StepPhase::Finished, contribution));
             StepStage::Serving
         } else {
-            StepStage::Closing(Some((Phase::Finished, tally)))
+            StepStage::Closing(Some((StepPhase::Finished, contribution)))
         };
     }
 
@@ -408,9 +411,9 @@ impl Step {
 
     fn conclude(&mut self, cx: &mut HostContext) {
         if let StepStage::Closing(report) | StepStage::Cleaning(report) = mem::replace(&mut self.stage, StepStage::Over)
-            && let Some((phase, tally)) = report
+            && let Some((phase, contribution)) = report
         {
-            cx.tell(self.id, News::Reached(phase, tally));
+            cx.tell(self.id, StepEvent::Reached(phase, contribution));
         }
     }
 }

@@ -7,8 +7,8 @@ use std::os::fd::AsRawFd;
 
 use bytes::Bytes;
 use ferroflux_job::WaitStatus;
-use ferroflux_pmi::{Action, Code, Entry, Request, Server};
-use ferroflux_wire::proto::shell::{News, Phase, Tally};
+use ferroflux_pmi::{Code, Entry, PmiAction, PmiRequest, Server};
+use ferroflux_wire::proto::shell::{Contribution, StepEvent, StepPhase};
 use mio::Interest;
 use mio::unix::SourceFd;
 use rustix::io::Errno;
@@ -91,7 +91,7 @@ impl Step {
         let Some(process) = exited_task else { return };
         pmi.has_reported_unfinalized = true;
         if process.status == Some(WaitStatus::SUCCESS) {
-            cx.tell(self.id, News::Unfinalized(process.describe(cx.rank)));
+            cx.tell(self.id, StepEvent::Unfinalized(process.describe(cx.rank)));
         }
     }
 
@@ -104,23 +104,23 @@ impl Step {
         self.check_finalized(None, cx);
         while let Some(action) = self.pmi_server().and_then(Server::poll) {
             match action {
-                Action::Send { process, line } => self.send_pmi(process, &line, cx),
-                Action::Barrier { entries } => {
+                PmiAction::Send { process, line } => self.send_pmi(process, &line, cx),
+                PmiAction::Barrier { entries } => {
                     let data = postcard::to_extend(&entries, Vec::new()).expect("a list has a known length");
-                    let tally = Tally { data: Bytes::from(data).into(), ..Tally::of(cx.rank) };
-                    cx.tell(self.id, News::Reached(Phase::Barrier, tally));
+                    let contribution = Contribution { data: Bytes::from(data).into(), ..Contribution::of(cx.rank) };
+                    cx.tell(self.id, StepEvent::Reached(StepPhase::Barrier, contribution));
                 }
-                Action::Name { process, request } => {
-                    let (local_id, request) = (process as u32, Request::Name(request).to_string());
-                    cx.tell(self.id, News::Name { rank: cx.rank, local_id, request });
+                PmiAction::Name { process, request } => {
+                    let (local_id, request) = (process as u32, PmiRequest::Name(request).to_string());
+                    cx.tell(self.id, StepEvent::Name { rank: cx.rank, local_id, request });
                 }
-                Action::Abort { process, exit_code, message } => {
+                PmiAction::Abort { process, exit_code, message } => {
                     let message = message.map(|text| format!(": {text}")).unwrap_or_default();
                     let note = format!("task {} aborted with code {exit_code}{message}", self.processes[process].rank);
                     // As with `exit`, only the low byte counts. But an abort is never a success.
                     self.fail(StepFailure { exit_code: (exit_code as u8).max(1), ..StepFailure::new(note) }, cx);
                 }
-                Action::Broken { process, error } => self.break_pmi(process, &error.to_string(), cx),
+                PmiAction::Broken { process, error } => self.break_pmi(process, &error.to_string(), cx),
             }
         }
     }

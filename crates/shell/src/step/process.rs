@@ -12,7 +12,7 @@ use ferroflux_job::{Usage, WaitStatus};
 use ferroflux_sys::signal::{self, Handlers};
 use ferroflux_sys::spawn::Child;
 use ferroflux_sys::usage::ProcessUsage;
-use ferroflux_wire::proto::shell::Task;
+use ferroflux_wire::proto::shell::StartedTask;
 
 use super::{TaskInput, TaskOutput};
 
@@ -84,8 +84,8 @@ impl TaskProcess {
         self.usage.max_rss = self.usage.max_rss.max(measured.max_rss);
     }
 
-    pub(super) fn describe(&self, broker: Rank) -> Task {
-        Task { rank: self.rank, broker, pid: self.pid(), status: self.status, usage: Some(self.usage) }
+    pub(super) fn describe(&self, broker: Rank) -> StartedTask {
+        StartedTask { rank: self.rank, broker, pid: self.pid(), status: self.status, usage: Some(self.usage) }
     }
 
     /// Kills the processes that are left in the group of a task that has exited, and collects it.

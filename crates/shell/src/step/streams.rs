@@ -4,7 +4,7 @@
 
 use bytes::Bytes;
 use ferroflux_format::Idset;
-use ferroflux_wire::proto::shell::{News, Output, Phase, Stream, Tally};
+use ferroflux_wire::proto::shell::{Contribution, Output, StepEvent, StepPhase, Stream};
 use mio::event::Event;
 
 use super::output::ReadState;
@@ -100,9 +100,9 @@ impl Step {
 
     fn send(&mut self, output: Output, cx: &mut HostContext) {
         let wants_credit = self.credit.spend(output.data.len());
-        cx.tell(self.id, News::Output(output));
+        cx.tell(self.id, StepEvent::Output(output));
         if wants_credit {
-            cx.tell(self.id, News::WantCredit(cx.rank));
+            cx.tell(self.id, StepEvent::WantCredit(cx.rank));
         }
     }
 
@@ -134,7 +134,8 @@ impl Step {
     }
 
     pub(super) fn answer_queries(&mut self, cx: &mut HostContext) {
-        let mut answer = |query| cx.tell(self.id, News::Reached(Phase::Answer(query), Tally::of(cx.rank)));
+        let mut answer =
+            |query| cx.tell(self.id, StepEvent::Reached(StepPhase::Answer(query), Contribution::of(cx.rank)));
         let mut backlogs = self.processes.iter().filter_map(|process| process.input.as_ref()).map(TaskInput::backlog);
         if !self.input_queries.is_empty() && backlogs.all(|backlog| backlog <= self.input_allowance) {
             for query in self.input_queries.drain(..) {

@@ -10,7 +10,7 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
 use ferroflux_format::Rank;
-use ferroflux_wire::proto::shell::Task;
+use ferroflux_wire::proto::shell::StartedTask;
 
 use super::Step;
 
@@ -23,11 +23,12 @@ impl Step {
     }
 
     /// The tasks, with their use as it was last measured.
-    pub(super) fn measured_tasks(&self, rank: Rank) -> Vec<Task> {
-        let mut tasks: Vec<Task> = self.processes.iter().map(|process| process.describe(rank)).collect();
+    pub(super) fn measured_tasks(&self, rank: Rank) -> Vec<StartedTask> {
+        let mut tasks: Vec<StartedTask> = self.processes.iter().map(|process| process.describe(rank)).collect();
         let counted = cpu_time_of(&tasks);
         let task_count = tasks.len() as u64;
-        let (Some(Task { usage: Some(first), .. }), Some(directory)) = (tasks.first_mut(), &self.directory) else {
+        let (Some(StartedTask { usage: Some(first), .. }), Some(directory)) = (tasks.first_mut(), &self.directory)
+        else {
             return tasks;
         };
         // The steps of an attempt share its cgroup. While another runs, the time that is left over may be its own.
@@ -47,7 +48,7 @@ impl Step {
     }
 
     /// The tasks for the step's last report. No other step will report their processor time again.
-    pub(super) fn final_tasks(&self, rank: Rank) -> Vec<Task> {
+    pub(super) fn final_tasks(&self, rank: Rank) -> Vec<StartedTask> {
         let tasks = self.measured_tasks(rank);
         if let Some(directory) = &self.directory {
             directory.reported_cpu_time.fetch_add(cpu_time_of(&tasks).as_micros() as u64, Relaxed);
@@ -56,6 +57,6 @@ impl Step {
     }
 }
 
-fn cpu_time_of(tasks: &[Task]) -> Duration {
+fn cpu_time_of(tasks: &[StartedTask]) -> Duration {
     tasks.iter().filter_map(|task| task.usage).map(|usage| usage.cpu_time).sum()
 }

@@ -14,7 +14,7 @@ use ferroflux_jobspec::{Demand, Resource};
 use ferroflux_resource::ResourceSet;
 use ferroflux_wire::proto::job_manager::{HeldResources, SchedHello, SchedReady};
 use ferroflux_wire::proto::resource::Acquired;
-use ferroflux_wire::proto::sched::{Alloc, Answer, Answers, Batch, Change, Free, Verdict};
+use ferroflux_wire::proto::sched::{Alloc, AllocResult, Answer, Answers, Free, SchedBatch, SchedChange};
 use ferroflux_wire::{Matchtag, Message};
 
 use crate::machine::modules::peek;
@@ -113,29 +113,29 @@ impl Backfill {
             if self.hello == Some(message.tag()) {
                 self.running.insert(*id, holding);
             }
-        } else if let Some(Batch { changes }) = peek(message).filter(|_| self.is_ready) {
+        } else if let Some(SchedBatch { changes }) = peek(message).filter(|_| self.is_ready) {
             for change in changes {
                 self.change(change);
             }
         }
     }
 
-    fn change(&mut self, change: &Change) {
+    fn change(&mut self, change: &SchedChange) {
         match change {
-            Change::Alloc(Alloc { id, priority, t_submit, jobspec, avoid, .. }) => {
+            SchedChange::Alloc(Alloc { id, priority, t_submit, jobspec, avoid, .. }) => {
                 let place = (Reverse(priority.0), *t_submit, *id);
                 self.waiting.insert(*id, Waiting { place, need: Need::of(jobspec), avoids_nodes: !avoid.is_empty() });
             }
-            Change::Cancel(id) => _ = self.waiting.remove(id),
-            Change::Prioritize(id, priority) => {
+            SchedChange::Cancel(id) => _ = self.waiting.remove(id),
+            SchedChange::Prioritize(id, priority) => {
                 self.waiting.entry(*id).and_modify(|job| job.place.0 = Reverse(priority.0));
             }
-            Change::Free(Free { id, last: false, resources: Some(resources) }) => {
+            SchedChange::Free(Free { id, last: false, resources: Some(resources) }) => {
                 self.running.entry(*id).and_modify(|holding| holding.give_back(resources.ranks()));
             }
-            Change::Free(Free { id, .. }) => _ = self.running.remove(id),
+            SchedChange::Free(Free { id, .. }) => _ = self.running.remove(id),
             // The simulated sites have no epilog or housekeeping.
-            Change::Cleanup(_) | Change::CleanupTime(_) | Change::Restrict(_) => {}
+            SchedChange::Cleanup(_) | SchedChange::CleanupTime(_) | SchedChange::Restrict(_) => {}
         }
     }
 
@@ -150,8 +150,8 @@ impl Backfill {
         } else if let Some(Answers { answers }) = peek(message) {
             for Answer { id, verdict } in answers {
                 match verdict {
-                    Verdict::Success { resources: Some(resources), .. } => self.start(*id, resources, now),
-                    Verdict::Annotate(_) => {}
+                    AllocResult::Success { resources: Some(resources), .. } => self.start(*id, resources, now),
+                    AllocResult::Annotate(_) => {}
                     _ => _ = self.waiting.remove(id),
                 }
             }

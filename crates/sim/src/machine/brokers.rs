@@ -6,8 +6,8 @@ use std::mem;
 use std::rc::Rc;
 use std::time::Duration;
 
-use ferroflux_broker::Ending;
-use ferroflux_broker::simulated::{Role, Simulated};
+use ferroflux_broker::BrokerExit;
+use ferroflux_broker::simulated::{Simulated, SimulatedSetup};
 use ferroflux_format::{Rank, Timestamp};
 use ferroflux_service::{Input, Level, Work};
 use ferroflux_wire::proto::broker::Stage;
@@ -64,7 +64,7 @@ impl World {
             defect: self.defect,
             is_traced: self.trace.is_some(),
         }));
-        let role = Role { rank, ..self.role.clone() };
+        let role = SimulatedSetup { rank, ..self.role.clone() };
         let broker = match with_shared(&shared, || Simulated::start(role, self.now)) {
             Ok(broker) => broker,
             Err(error) => return self.violate(Promise::Life, format_args!("rank {rank} cannot start: {error}")),
@@ -185,14 +185,14 @@ impl World {
         self.wake(rank);
     }
 
-    fn broker_exits(&mut self, rank: Rank, ending: Ending) {
+    fn broker_exits(&mut self, rank: Rank, ending: BrokerExit) {
         self.note(format_args!("rank {rank} ends: {ending:?}"));
         let Some(process) = &self.nodes[rank.index()].process else { return };
         if !self.may_end(rank, ending, process.has_opened) {
             let detail = format!("rank {rank} gave up ({ending:?}): {}", process.last_error);
             return self.violate(Promise::Life, detail);
         }
-        if ending != Ending::Restart {
+        if ending != BrokerExit::Restart {
             let until = self.now + self.dice.millis(100..=1000);
             self.keep_down(rank, until);
         }

@@ -12,7 +12,7 @@ use ferroflux_service::Input;
 use ferroflux_shell::Ledger;
 use ferroflux_wire::proto::broker::{Helper, HelperStart};
 use ferroflux_wire::proto::shell::{
-    Action, HostSettings, Incarnation, News, Notices, Order, Orders, Phase, Resume, StepId, Tally,
+    Action, Contribution, HostSettings, Incarnation, Notices, Order, Orders, Resume, StepEvent, StepId, StepPhase,
 };
 use ferroflux_wire::{Errno, Error, Kind, Matchtag, Message, Payload, Rpc, Target};
 
@@ -60,9 +60,9 @@ fn list_orders(orders: &[Order]) -> String {
 }
 
 fn list_notices(Notices(notices): &Notices) -> String {
-    let describe = |step: StepId, news: &News| match news {
-        News::Opened(_) => format!("[{}: Opened]", step.attempt),
-        News::Reached(phase, tally) => format!("[{}: {phase:?} on {}]", step.attempt, tally.ranks),
+    let describe = |step: StepId, news: &StepEvent| match news {
+        StepEvent::Opened(_) => format!("[{}: Opened]", step.attempt),
+        StepEvent::Reached(phase, contribution) => format!("[{}: {phase:?} on {}]", step.attempt, contribution.ranks),
         _ if step == StepId::NODE => format!("[{news:?}]"),
         _ => format!("[{}: {news:?}]", step.attempt),
     };
@@ -177,14 +177,14 @@ impl World {
                 _ => {}
             }
             if let Some(query) = query {
-                self.tell(rank, id, News::Reached(Phase::Answer(query), Tally::of(rank)));
+                self.tell(rank, id, StepEvent::Reached(StepPhase::Answer(query), Contribution::of(rank)));
             }
         }
         self.wake_host(rank);
     }
 
     /// Takes news of a task.
-    pub(super) fn tell(&mut self, rank: Rank, id: AttemptId, news: News) {
+    pub(super) fn tell(&mut self, rank: Rank, id: AttemptId, news: StepEvent) {
         if let Some(host) = &mut self.node(rank).host {
             host.ledger.tell(StepId::main(id), news);
         }

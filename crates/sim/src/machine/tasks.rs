@@ -6,7 +6,7 @@ use std::time::Duration;
 use ferroflux_format::{Idset, Rank};
 use ferroflux_job::{AttemptId, WaitStatus};
 use ferroflux_resource::ResourceSet;
-use ferroflux_wire::proto::shell::{self, Blame, Launch, News, Outline, Output, Phase, Stream, Tally};
+use ferroflux_wire::proto::shell::{self, Blame, Contribution, Launch, Output, StepEvent, StepInfo, StepPhase, Stream};
 
 use crate::check::{self, Promise};
 use crate::history::Task;
@@ -51,14 +51,18 @@ impl World {
         let task_count = resources.node_count() as u32;
         self.history.tasks.insert((id, rank), task);
         self.node(rank).attempts.insert(id);
-        let outline = Outline { task_count, taskmap: format!("[[0,{task_count},1,1]]"), ..Outline::default() };
-        self.tell(rank, id, News::Opened(Box::new(outline)));
-        self.tell(rank, id, News::Reached(Phase::Started, Tally::of(rank)));
+        let outline = StepInfo { task_count, taskmap: format!("[[0,{task_count},1,1]]"), ..StepInfo::default() };
+        self.tell(rank, id, StepEvent::Opened(Box::new(outline)));
+        self.tell(rank, id, StepEvent::Reached(StepPhase::Started, Contribution::of(rank)));
         if let Some(least) = barrier {
             let delay = least + self.dice.up_to(least / 2);
             self.after_running(rank, id, delay, move |world| {
                 let data = address(rank, pmi_bytes).unwrap_or_default().as_str().into();
-                world.tell(rank, id, News::Reached(Phase::Barrier, Tally { data, ..Tally::of(rank) }));
+                world.tell(
+                    rank,
+                    id,
+                    StepEvent::Reached(StepPhase::Barrier, Contribution { data, ..Contribution::of(rank) }),
+                );
             });
         } else {
             self.start_work(rank, id);
@@ -70,9 +74,16 @@ impl World {
         self.note(format_args!("rank {rank} cannot launch {id}"));
         self.history.failed_launches.entry(id).or_default().insert(rank.0);
         let note = "the run directory is full".to_owned();
-        self.tell(rank, id, News::Failed { note, exit_code: 1, blame: Blame::Node(rank) });
-        self.tell(rank, id, News::Reached(Phase::Started, Tally { idle: Idset::single(rank.0), ..Tally::of(rank) }));
-        self.tell(rank, id, News::Reached(Phase::Finished, Tally::of(rank)));
+        self.tell(rank, id, StepEvent::Failed { note, exit_code: 1, blame: Blame::Node(rank) });
+        self.tell(
+            rank,
+            id,
+            StepEvent::Reached(
+                StepPhase::Started,
+                Contribution { idle: Idset::single(rank.0), ..Contribution::of(rank) },
+            ),
+        );
+        self.tell(rank, id, StepEvent::Reached(StepPhase::Finished, Contribution::of(rank)));
     }
 
     fn living(&mut self, rank: Rank, id: AttemptId) -> Option<&mut Task> {
@@ -114,7 +125,7 @@ impl World {
         let data = format!("line {line} of task {}\n", task.number);
         task.output.extend_from_slice(data.as_bytes());
         let output = Output { stream: Stream::Stdout, task: task.number, data: data.into() };
-        self.tell(rank, id, News::Output(output));
+        self.tell(rank, id, StepEvent::Output(output));
     }
 
     /// Sends a task a signal that ends it, unless it ignores that.
@@ -182,9 +193,13 @@ impl World {
             self.history.mark("task ended with no broker");
         }
         let usage = Some(self.history.tasks[&(id, rank)].usage(id));
-        let task = shell::Task { rank: number, broker: rank, pid: 1000 + number, status: Some(status), usage };
-        self.tell(rank, id, News::Exited { task, local_id: 0 });
-        self.tell(rank, id, News::Reached(Phase::Finished, Tally { tasks: vec![task], ..Tally::of(rank) }));
+        let task = shell::StartedTask { rank: number, broker: rank, pid: 1000 + number, status: Some(status), usage };
+        self.tell(rank, id, StepEvent::Exited { task, local_id: 0 });
+        self.tell(
+            rank,
+            id,
+            StepEvent::Reached(StepPhase::Finished, Contribution { tasks: vec![task], ..Contribution::of(rank) }),
+        );
     }
 
     /// Ends a task without telling its host, and gives its number if it was alive.

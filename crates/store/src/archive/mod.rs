@@ -3,24 +3,24 @@
 //!
 //! A member's path is its key with slashes for dots. A link's target is `KEY` or `NAMESPACE::KEY`. A key or link that
 //! this form can't represent, such as a key with a slash in it, is also stored exactly in a pax header. A comment at
-//! the start gives the [`Source`]. Other readers ignore both.
+//! the start gives the [`DumpSource`]. Other readers ignore both.
 
 mod read;
 mod write;
 
 use ferroflux_wire::proto::kvs::Op;
 pub use read::{Member, Restore};
-pub use write::{Dump, Progress};
+pub use write::{Dump, DumpProgress};
 
 const EXACT_KEY: &str = "FERROFLUX.key";
 const EXACT_LINK: &str = "FERROFLUX.link";
 
-/// The key that tells the next job manager that its records come from a dump. It holds the name of a [`Source`].
+/// The key that tells the next job manager that its records come from a dump. It holds the name of a [`DumpSource`].
 pub const RESTORED_KEY: &str = "ferroflux.restored";
 
 /// The state of the instance when a dump was taken.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Source {
+pub enum DumpSource {
     /// A running instance, whose waiting jobs may have run since.
     Running,
     /// An instance that had ended.
@@ -29,19 +29,19 @@ pub enum Source {
     Unknown,
 }
 
-impl Source {
+impl DumpSource {
     fn name(self) -> &'static str {
         match self {
-            Source::Running => "dump of a running instance",
-            Source::Stopped => "dump of a stopped instance",
-            Source::Unknown => "dump",
+            DumpSource::Running => "dump of a running instance",
+            DumpSource::Stopped => "dump of a stopped instance",
+            DumpSource::Unknown => "dump",
         }
     }
 
     /// The source that has this name.
-    pub fn named(name: &[u8]) -> Source {
-        let mut known = [Source::Running, Source::Stopped].into_iter();
-        known.find(|source| source.name().as_bytes() == name).unwrap_or(Source::Unknown)
+    pub fn named(name: &[u8]) -> DumpSource {
+        let mut known = [DumpSource::Running, DumpSource::Stopped].into_iter();
+        known.find(|source| source.name().as_bytes() == name).unwrap_or(DumpSource::Unknown)
     }
 
     /// Writes [`RESTORED_KEY`]. This belongs in the transaction that replaces the primary namespace.

@@ -12,7 +12,7 @@ use ferroflux_wire::proto::kvs::{Key, Op, Symlink};
 use flate2::bufread::MultiGzDecoder;
 use tar::{Archive, Entry, EntryType};
 
-use super::{EXACT_KEY, EXACT_LINK, Source};
+use super::{DumpSource, EXACT_KEY, EXACT_LINK};
 
 /// A transaction is committed when it has this many bytes. Each key counts as `KEY_COST` more.
 const BATCH_SIZE: usize = 1 << 22;
@@ -65,10 +65,10 @@ struct PendingOps {
 
 impl Restore<'_> {
     /// Reads a tar stream to its end, with or without gzip, and gives what it was taken from.
-    pub fn read(mut self, input: impl Read) -> Result<Source, Error> {
+    pub fn read(mut self, input: impl Read) -> Result<DumpSource, Error> {
         let mut archive = Archive::new(EofTracker { input: decompress(input)?, has_ended: false });
         let mut batch = PendingOps::default();
-        let (mut source, mut is_empty) = (Source::Unknown, true);
+        let (mut source, mut is_empty) = (DumpSource::Unknown, true);
         for entry in archive.entries().map_err(damaged)? {
             let mut entry = entry.map_err(damaged)?;
             is_empty = false;
@@ -77,7 +77,7 @@ impl Restore<'_> {
             } else if entry.size() <= MAX_COMMENT
                 && let Some(comment) = extension(&mut entry, "comment")?
             {
-                source = Source::named(comment.as_bytes());
+                source = DumpSource::named(comment.as_bytes());
             }
         }
         let mut rest = archive.into_inner();

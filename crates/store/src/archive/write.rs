@@ -14,13 +14,13 @@ use flate2::Compression;
 use flate2::write::GzEncoder;
 use tar::{Builder, EntryType, Header};
 
-use super::{EXACT_KEY, EXACT_LINK, Source};
+use super::{DumpSource, EXACT_KEY, EXACT_LINK};
 
 const BUFFER_SIZE: usize = 1 << 16;
 
 /// The result of dumping one key.
 #[derive(Clone, Copy, Debug)]
-pub enum Progress<'a> {
+pub enum DumpProgress<'a> {
     /// It is in the archive.
     Dumped(&'a str),
     /// It cannot be read, for this reason. It is left out, unless the callback fails.
@@ -32,11 +32,11 @@ pub struct Dump<'a> {
     /// The snapshot.
     pub items: &'a mut dyn Iterator<Item = Result<ExportedItem, Error>>,
     /// The state of the instance that the snapshot is taken from.
-    pub source: Source,
+    pub source: DumpSource,
     /// The time that its members get.
     pub time: Timestamp,
     /// Called for each key.
-    pub progress: &'a mut dyn FnMut(Progress) -> Result<(), Error>,
+    pub progress: &'a mut dyn FnMut(DumpProgress) -> Result<(), Error>,
 }
 
 impl Dump<'_> {
@@ -113,12 +113,12 @@ impl Dump<'_> {
                 }
                 ExportedItem::Symlink(key, link) => append_link(builder, header, &key, &link).map(|()| key)?,
                 ExportedItem::Unreadable(key, cause) => {
-                    (self.progress)(Progress::Unreadable(&key, &cause))?;
+                    (self.progress)(DumpProgress::Unreadable(&key, &cause))?;
                     continue;
                 }
                 ExportedItem::Bytes(_) => return Err(Error::protocol("a value is longer than was announced")),
             };
-            (self.progress)(Progress::Dumped(&key))?;
+            (self.progress)(DumpProgress::Dumped(&key))?;
         }
         Ok(())
     }

@@ -31,28 +31,28 @@ pub enum Durability {
 
 /// A locked directory.
 #[derive(Debug)]
-pub struct Directory {
+pub struct DirectoryDisk {
     path: PathBuf,
     durability: Durability,
     /// The lock lasts as long as this is open. It is on a file because NFS does not lock directories.
     _lock: fs::File,
 }
 
-impl Directory {
+impl DirectoryDisk {
     /// Where the store is within a state directory or a run directory.
     pub fn path_in(parent: &Path) -> PathBuf {
         parent.join("store")
     }
 
     /// Locks a directory, and makes it if it is missing. Fails with `EBUSY` if another process has it.
-    pub fn lock(path: &Path, durability: Durability) -> Result<Directory, Error> {
+    pub fn lock(path: &Path, durability: Durability) -> Result<DirectoryDisk, Error> {
         let at_path = |error: io::Error| Error::from(error).context(path.display());
         DirBuilder::new().recursive(true).mode(0o700).create(path).map_err(at_path)?;
         let lock = private_file().create(true).open(path.join("lock")).map_err(at_path)?;
         for _ in 0..LOCK_ATTEMPTS {
             match lock.try_lock() {
                 Ok(()) => {
-                    let directory = Directory { path: path.to_owned(), durability, _lock: lock };
+                    let directory = DirectoryDisk { path: path.to_owned(), durability, _lock: lock };
                     directory.sync(&path.join("..")).and_then(|()| directory.sync(path)).map_err(at_path)?;
                     return Ok(directory);
                 }
@@ -78,7 +78,7 @@ fn private_file() -> OpenOptions {
     options
 }
 
-impl Disk for Directory {
+impl Disk for DirectoryDisk {
     fn is_durable(&self) -> bool {
         self.durability == Durability::Synced
     }

@@ -1,5 +1,5 @@
 // SPDX-License-Identifier: MPL-2.0
-//! The store's interface to a disk: a flat set of files. [`Directory`] is the real one. [`MemoryDisk`] is for tests,
+//! The store's interface to a disk: a flat set of files. [`DirectoryDisk`] is the real one. [`MemoryDisk`] is for tests,
 //! and fills up, fails and loses power on demand.
 
 mod directory;
@@ -9,7 +9,7 @@ use std::io;
 use std::ops::Range;
 use std::sync::Arc;
 
-pub use directory::{Directory, Durability};
+pub use directory::{DirectoryDisk, Durability};
 pub use memory::MemoryDisk;
 
 /// The files of one store. A change to the set of names is durable when it returns.

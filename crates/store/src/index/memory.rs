@@ -7,22 +7,22 @@ use ferroflux_format::JobId;
 use ferroflux_wire::proto::job_list::JobInfo;
 use rustc_hash::FxHashMap;
 
-use super::{IndexError, JobIndex, Position, Query, Surveyor, result_of};
+use super::{IndexError, IndexPosition, IndexQuery, JobIndex, SummaryVisitor, result_of};
 
 /// A [`JobIndex`] that never fails.
 #[derive(Debug, Default)]
 pub struct MemoryIndex {
-    jobs: BTreeMap<Position, Box<JobInfo>>,
-    positions: FxHashMap<JobId, Position>,
+    jobs: BTreeMap<IndexPosition, Box<JobInfo>>,
+    positions: FxHashMap<JobId, IndexPosition>,
 }
 
 impl MemoryIndex {
     /// Adds one job without copying it.
     pub fn push(&mut self, job: JobInfo) {
-        if let Some(replaced) = self.positions.insert(job.id, Position::of(&job)) {
+        if let Some(replaced) = self.positions.insert(job.id, IndexPosition::of(&job)) {
             self.jobs.remove(&replaced);
         }
-        self.jobs.insert(Position::of(&job), Box::new(job));
+        self.jobs.insert(IndexPosition::of(&job), Box::new(job));
     }
 
     /// The jobs, earliest first.
@@ -55,7 +55,7 @@ impl JobIndex for MemoryIndex {
         Ok(self.positions.get(&id).and_then(|position| self.jobs.get(position)).map(|job| JobInfo::clone(job)))
     }
 
-    fn latest(&mut self, query: &Query) -> Result<Vec<JobInfo>, IndexError> {
+    fn latest(&mut self, query: &IndexQuery) -> Result<Vec<JobInfo>, IndexError> {
         let recent = self.jobs.range(..query.before).rev().take_while(|(position, _)| position.ended > query.since);
         let admitted = recent.map(|(_, job)| &**job).filter(|job| {
             query.userid.is_none_or(|userid| userid == job.userid) && query.results.contains(result_of(job))
@@ -63,9 +63,9 @@ impl JobIndex for MemoryIndex {
         Ok(admitted.take(query.limit).cloned().collect())
     }
 
-    fn survey(&mut self, surveyor: Surveyor<'_>) -> Result<(), IndexError> {
+    fn for_each_summary(&mut self, visitor: SummaryVisitor<'_>) -> Result<(), IndexError> {
         for job in self.iter() {
-            surveyor(job.id, job.queue.as_deref(), result_of(job));
+            visitor(job.id, job.queue.as_deref(), result_of(job));
         }
         Ok(())
     }

@@ -26,28 +26,28 @@ pub enum IndexError {
 
 /// A job's place in the index: by when it became inactive, then by id.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub struct Position {
+pub struct IndexPosition {
     /// When it became inactive.
     pub ended: Timestamp,
     /// Its id.
     pub id: JobId,
 }
 
-impl Position {
+impl IndexPosition {
     /// After every job.
-    pub const END: Position = Position { ended: Timestamp::MAX, id: JobId::ANY };
+    pub const END: IndexPosition = IndexPosition { ended: Timestamp::MAX, id: JobId::ANY };
 
     /// The place of `job`.
     pub fn of(job: &JobInfo) -> Self {
-        Position { ended: job.t_inactive.unwrap_or(job.t_submit), id: job.id }
+        IndexPosition { ended: job.t_inactive.unwrap_or(job.t_submit), id: job.id }
     }
 }
 
 /// A search from later jobs to earlier ones.
 #[derive(Clone, Copy, Debug)]
-pub struct Query {
+pub struct IndexQuery {
     /// Only jobs before this place.
-    pub before: Position,
+    pub before: IndexPosition,
     /// Only jobs that became inactive after this time.
     pub since: Timestamp,
     /// Only this user's jobs.
@@ -59,7 +59,7 @@ pub struct Query {
 }
 
 /// Takes the id, queue and result of a job.
-pub type Surveyor<'a> = &'a mut dyn FnMut(JobId, Option<&str>, JobResult);
+pub type SummaryVisitor<'a> = &'a mut dyn FnMut(JobId, Option<&str>, JobResult);
 
 /// A set of inactive jobs. A change that fails changes nothing.
 pub trait JobIndex {
@@ -76,10 +76,10 @@ pub trait JobIndex {
     fn get(&mut self, id: JobId) -> Result<Option<JobInfo>, IndexError>;
 
     /// The latest jobs that `query` admits, latest first.
-    fn latest(&mut self, query: &Query) -> Result<Vec<JobInfo>, IndexError>;
+    fn latest(&mut self, query: &IndexQuery) -> Result<Vec<JobInfo>, IndexError>;
 
-    /// Shows every job to `surveyor`, in no particular order.
-    fn survey(&mut self, surveyor: Surveyor<'_>) -> Result<(), IndexError>;
+    /// Shows every job to `visitor`, in no particular order.
+    fn for_each_summary(&mut self, visitor: SummaryVisitor<'_>) -> Result<(), IndexError>;
 }
 
 fn result_of(job: &JobInfo) -> JobResult {

@@ -13,7 +13,7 @@ use ferroflux_job::JobResult;
 use ferroflux_wire::proto::job_list::JobInfo;
 use rusqlite::{Connection, ErrorCode, Row, params};
 
-use super::{IndexError, JobIndex, Position, Query, Surveyor, result_of};
+use super::{IndexError, IndexPosition, IndexQuery, JobIndex, SummaryVisitor, result_of};
 
 /// Raised with any change to the schema.
 const SCHEMA_VERSION: u32 = 1;
@@ -91,7 +91,7 @@ impl JobIndex for SqliteIndex {
         for job in jobs {
             record.clear();
             job.write_record(&mut record);
-            let (ended, result) = (time_column(Position::of(job).ended), u32::from(result_of(job)));
+            let (ended, result) = (time_column(IndexPosition::of(job).ended), u32::from(result_of(job)));
             insert.execute(params![ended, id_column(job.id), job.userid.0, result, job.queue, record])?;
         }
         drop(insert);
@@ -130,7 +130,7 @@ impl JobIndex for SqliteIndex {
         select.query_and_then([id_column(id)], read_job)?.next().transpose()
     }
 
-    fn latest(&mut self, query: &Query) -> Result<Vec<JobInfo>, IndexError> {
+    fn latest(&mut self, query: &IndexQuery) -> Result<Vec<JobInfo>, IndexError> {
         let Some(connection) = self.existing()? else { return Ok(Vec::new()) };
         let mut select = connection.prepare_cached(if query.userid.is_some() { LATEST_OF_USER } else { LATEST })?;
         let parameters = params![
@@ -144,14 +144,14 @@ impl JobIndex for SqliteIndex {
         select.query_and_then(parameters, read_job)?.collect()
     }
 
-    fn survey(&mut self, surveyor: Surveyor<'_>) -> Result<(), IndexError> {
+    fn for_each_summary(&mut self, visitor: SummaryVisitor<'_>) -> Result<(), IndexError> {
         let Some(connection) = self.existing()? else { return Ok(()) };
         let mut select = connection.prepare("SELECT id, queue, result FROM jobs")?;
         let mut rows = select.query([])?;
         while let Some(row) = rows.next()? {
             let queue = row.get_ref(1)?.as_str_or_null().map_err(damaged)?;
             let result = JobResult::try_from(row.get::<_, u32>(2)?).map_err(damaged)?;
-            surveyor(JobId(row.get::<_, i64>(0)?.cast_unsigned() ^ SIGN_BIT), queue, result);
+            visitor(JobId(row.get::<_, i64>(0)?.cast_unsigned() ^ SIGN_BIT), queue, result);
         }
         Ok(())
     }

@@ -15,7 +15,7 @@ fn job(id: u64, ended: u64, user: u32, result: JobResult) -> JobInfo {
 
 fn surveyed(index: &mut dyn JobIndex) -> Result<Vec<(JobId, JobResult)>, IndexError> {
     let mut jobs = Vec::new();
-    index.survey(&mut |id, _, result| jobs.push((id, result)))?;
+    index.for_each_summary(&mut |id, _, result| jobs.push((id, result)))?;
     jobs.sort();
     Ok(jobs)
 }
@@ -34,10 +34,10 @@ prop_compose! {
     fn queries()(
         ended in 0..8u64, id in ids(), since in 0..3u64, user in proptest::option::of(0..2u32),
         results in 1..16u32, limit in 1..20usize,
-    ) -> Query {
-        let before = Position { ended: Timestamp::from_secs(ended), id: JobId(id) };
-        let before = if ended == 7 { Position::END } else { before };
-        Query { before, since: Timestamp::from_secs(since), userid: user.map(UserId), results: ResultSet(results), limit }
+    ) -> IndexQuery {
+        let before = IndexPosition { ended: Timestamp::from_secs(ended), id: JobId(id) };
+        let before = if ended == 7 { IndexPosition::END } else { before };
+        IndexQuery { before, since: Timestamp::from_secs(since), userid: user.map(UserId), results: ResultSet(results), limit }
     }
 }
 

@@ -7,7 +7,7 @@ use std::sync::Arc;
 use ferroflux_wire::Error;
 use ferroflux_wire::binary::Pack;
 
-use super::{Extent, HEADER_SIZE, Item, Log, MAGIC, Segment, unwritten};
+use super::{Extent, HEADER_SIZE, Log, MAGIC, RecordItem, Segment, unwritten};
 use crate::disk::Disk;
 
 /// A segment that has reached this size takes no more records.
@@ -59,14 +59,14 @@ impl Appender {
         self.record.len() - HEADER_SIZE
     }
 
-    pub fn add(&mut self, item: Item, bytes: &[u8]) {
+    pub fn add(&mut self, item: RecordItem, bytes: &[u8]) {
         self.record.push(item as u8);
         self.record.pack_bytes(bytes);
     }
 
     /// Adds bytes that can be read once they are flushed.
     pub fn add_data(&mut self, bytes: &[u8]) -> Extent {
-        self.add(Item::Data, bytes);
+        self.add(RecordItem::Data, bytes);
         let length = u32::try_from(bytes.len()).expect("values are cut into parts, and nodes are small");
         Extent { address: self.mark() - u64::from(length), length, checksum: crc32fast::hash(bytes) }
     }

@@ -9,7 +9,7 @@
 //! | 4 | [`MAGIC`] |
 //! | 8 | The length of the body, little-endian |
 //! | 4 | The CRC-32 of the store's id, the record's address and the body, little-endian |
-//! | any | The body: items, each a byte for its [`Item`] kind, a length and that many bytes |
+//! | any | The body: items, each a byte for its [`RecordItem`] kind, a length and that many bytes |
 //!
 //! No record is written until the one before is synced, so only the last can be torn.
 
@@ -34,7 +34,7 @@ const HEADER_SIZE: usize = 16;
 
 /// The kinds of item in a record.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum Item {
+pub(crate) enum RecordItem {
     /// Part of a value, or a node of the tree. It means nothing until an [`Extent`] refers to it.
     Data = 0,
     /// The edits of one transaction.
@@ -45,10 +45,10 @@ pub(crate) enum Item {
     Blob = 3,
 }
 
-impl Item {
+impl RecordItem {
     /// Reads the next item of a record's body.
-    pub fn unpack<'a>(input: &mut Unpacker<'a>) -> Result<(Item, &'a [u8]), Malformed> {
-        let kinds = [Item::Data, Item::Transaction, Item::Namespaces, Item::Blob];
+    pub fn unpack<'a>(input: &mut Unpacker<'a>) -> Result<(RecordItem, &'a [u8]), Malformed> {
+        let kinds = [RecordItem::Data, RecordItem::Transaction, RecordItem::Namespaces, RecordItem::Blob];
         Ok((*kinds.get(usize::from(input.byte()?)).ok_or(Malformed)?, input.bytes()?))
     }
 }

@@ -15,7 +15,7 @@ use rustc_hash::FxHashMap;
 
 use super::{digest, log_blob};
 use crate::catalog::{self, DigestKey};
-use crate::tree::{Directory, Entry, FANOUT, Link, NodeId, NodeKind, Part, Value, can_split};
+use crate::tree::{Directory, FANOUT, NodeId, NodeKind, NodeLink, StoredValue, TreeEntry, ValuePart, can_split};
 use crate::{Writer, stage};
 
 /// The name of the hash that divides the names in an `hdir`.
@@ -34,7 +34,7 @@ impl Writer {
     }
 
     /// An entry as its directory's tree object holds it.
-    pub(super) fn reference(&mut self, entry: &Entry) -> Poll<Result<TreeObject, Error>> {
+    pub(super) fn reference(&mut self, entry: &TreeEntry) -> Poll<Result<TreeObject, Error>> {
         self.hashing(|hasher| hasher.reference(entry))
     }
 
@@ -54,8 +54,8 @@ impl Writer {
         self.catalog.digests.extend(writes);
         for (link, blobref) in directories.into_values() {
             match link {
-                Link::Memory(node) => _ = node.digest.set(blobref),
-                Link::Stored(stored) => {
+                NodeLink::Memory(node) => _ = node.digest.set(blobref),
+                NodeLink::Stored(stored) => {
                     _ = self.catalog.digests.insert(DigestKey::Node(stored.extent.address), blobref)
                 }
             }
@@ -67,21 +67,21 @@ impl Writer {
 
 struct Hasher<'a> {
     writer: &'a mut Writer,
-    blobs: FxHashMap<Blobref, Value>,
-    directories: FxHashMap<NodeId, (Link, Blobref)>,
+    blobs: FxHashMap<Blobref, StoredValue>,
+    directories: FxHashMap<NodeId, (NodeLink, Blobref)>,
     writes: Vec<(DigestKey, Blobref)>,
     hashed_bytes: usize,
 }
 
 impl Hasher<'_> {
-    fn reference(&mut self, entry: &Entry) -> Poll<Result<TreeObject, Error>> {
+    fn reference(&mut self, entry: &TreeEntry) -> Poll<Result<TreeObject, Error>> {
         Poll::Ready(Ok(match entry {
-            Entry::Value(value) => match value.as_inline() {
+            TreeEntry::Value(value) => match value.as_inline() {
                 Some(bytes) => TreeObject::Val(Bytes::copy_from_slice(bytes)),
                 None => TreeObject::Valref(self.value(value)?),
             },
-            Entry::Directory(directory) => TreeObject::Dirref(ready!(self.directory(directory, 0))?),
-            Entry::Symlink(link) => TreeObject::Symlink(Symlink::clone(link)),
+            TreeEntry::Directory(directory) => TreeObject::Dirref(ready!(self.directory(directory, 0))?),
+            TreeEntry::Symlink(link) => TreeObject::Symlink(Symlink::clone(link)),
         }))
     }
 
@@ -91,8 +91,8 @@ impl Hasher<'_> {
         let Some(link) = &directory.link else { return self.hash_uncached(directory, level) };
         let known = match (self.directories.get(&link.id()), link) {
             (Some((_, blobref)), _) => Some(*blobref),
-            (None, Link::Memory(node)) => node.digest.get().copied(),
-            (None, Link::Stored(stored)) => self.writer.catalog.digest(DigestKey::Node(stored.extent.address))?,
+            (None, NodeLink::Memory(node)) => node.digest.get().copied(),
+            (None, NodeLink::Stored(stored)) => self.writer.catalog.digest(DigestKey::Node(stored.extent.address))?,
         };
         if let Some(blobref) = known {
             return Poll::Ready(Ok(blobref));
@@ -111,7 +111,7 @@ impl Hasher<'_> {
         let text = serde_json::to_vec(&object).expect("tree objects serialise to JSON");
         let blobref = self.digest(&text);
         if !self.has(blobref)? {
-            let value = Value(stage::store(&mut self.writer.appender, &text).into_iter().collect());
+            let value = StoredValue(stage::store(&mut self.writer.appender, &text).into_iter().collect());
             self.add(blobref, value)?;
         }
         Poll::Ready(Ok(blobref))
@@ -125,7 +125,7 @@ impl Hasher<'_> {
         Poll::Ready(Ok(TreeObject::Dir(BTreeMap::from_iter(objects))))
     }
 
-    fn hdir(&mut self, link: &Link, level: u32) -> Poll<Result<TreeObject, Error>> {
+    fn hdir(&mut self, link: &NodeLink, level: u32) -> Poll<Result<TreeObject, Error>> {
         // A leaf gets here only if `maxdirent` is very low. Its buckets are then temporary, so their digests are not
         // cached.
         let (buckets, are_in_tree) = match &self.writer.head.nodes().load(link)?.kind {
@@ -144,18 +144,18 @@ impl Hasher<'_> {
         Poll::Ready(Ok(TreeObject::Hdir(Hdir { bucket: objects, func: HDIR_FUNCTION.to_owned(), size: FANOUT })))
     }
 
-    fn value(&mut self, value: &Value) -> Result<Vec<Blobref>, Error> {
+    fn value(&mut self, value: &StoredValue) -> Result<Vec<Blobref>, Error> {
         let pieces: Vec<_> = value.pieces(0, self.writer.head.nodes()).collect::<Result<_, _>>()?;
         let writes = pieces.chunk_by(|_, next| !next.begins_write).map(|pieces| {
             let parts = pieces
                 .iter()
-                .map(|piece| Part::Bytes { begins_write: piece.begins_write, content: piece.content.clone() });
-            Value(parts.collect())
+                .map(|piece| ValuePart::Bytes { begins_write: piece.begins_write, content: piece.content.clone() });
+            StoredValue(parts.collect())
         });
         writes.map(|write| self.write(write)).collect()
     }
 
-    fn write(&mut self, write: Value) -> Result<Blobref, Error> {
+    fn write(&mut self, write: StoredValue) -> Result<Blobref, Error> {
         let parts = (write.size() >= REMEMBERED_SIZE).then(|| catalog::encode_parts(&write)).transpose()?;
         let subject = parts.map(|parts| DigestKey::Write(self.digest(&parts)));
         if let Some(subject) = subject
@@ -180,7 +180,7 @@ impl Hasher<'_> {
         Ok(self.blobs.contains_key(&blobref) || self.writer.catalog.blob(blobref)?.is_some())
     }
 
-    fn add(&mut self, blobref: Blobref, value: Value) -> Result<(), Error> {
+    fn add(&mut self, blobref: Blobref, value: StoredValue) -> Result<(), Error> {
         log_blob(&mut self.writer.appender, blobref, &value)?;
         self.blobs.insert(blobref, value);
         Ok(())

@@ -10,11 +10,11 @@ use ferroflux_wire::proto::content::Blobref;
 use ferroflux_wire::proto::kvs::{Hdir, TreeObject};
 use rustc_hash::{FxHashMap, FxHashSet};
 
-use crate::tree::{Directory, Entry, Value};
+use crate::tree::{Directory, StoredValue, TreeEntry};
 use crate::{MAX_KEY_DEPTH, Writer, path, stage};
 
 impl Writer {
-    pub(crate) fn import(&mut self, object: TreeObject) -> Result<Entry, Error> {
+    pub(crate) fn import(&mut self, object: TreeObject) -> Result<TreeEntry, Error> {
         Importer { writer: self, directories: FxHashMap::default() }.entry(object, 0)
     }
 
@@ -48,22 +48,22 @@ struct Importer<'a> {
 }
 
 impl Importer<'_> {
-    fn entry(&mut self, object: TreeObject, depth: usize) -> Result<Entry, Error> {
+    fn entry(&mut self, object: TreeObject, depth: usize) -> Result<TreeEntry, Error> {
         self.writer.edits_since_spill += 1;
         Ok(match object {
             TreeObject::Val(bytes) => {
                 let parts = self.writer.shared.stage(&mut self.writer.appender, &bytes.into());
-                Entry::Value(Value::default().extended(&parts))
+                TreeEntry::Value(StoredValue::default().extended(&parts))
             }
-            TreeObject::Valref(blobs) => Entry::Value(self.value(&blobs)?),
-            TreeObject::Symlink(link) => path::check_link(&link).map(|()| Entry::Symlink(Arc::new(link)))?,
+            TreeObject::Valref(blobs) => TreeEntry::Value(self.value(&blobs)?),
+            TreeObject::Symlink(link) => path::check_link(&link).map(|()| TreeEntry::Symlink(Arc::new(link)))?,
             TreeObject::Dirref(blobref) => {
                 let known = self.directories.get(&blobref).cloned();
                 let directory = known.map_or_else(|| self.directory(object, depth), Ok)?;
                 self.directories.insert(blobref, directory.clone());
-                Entry::Directory(directory)
+                TreeEntry::Directory(directory)
             }
-            TreeObject::Dir(_) | TreeObject::Hdir(_) => Entry::Directory(self.directory(object, depth)?),
+            TreeObject::Dir(_) | TreeObject::Hdir(_) => TreeEntry::Directory(self.directory(object, depth)?),
         })
     }
 
@@ -82,15 +82,15 @@ impl Importer<'_> {
         Ok(Directory::from_sorted(entries, 0))
     }
 
-    fn value(&mut self, blobs: &[Blobref]) -> Result<Value, Error> {
+    fn value(&mut self, blobs: &[Blobref]) -> Result<StoredValue, Error> {
         let mut parts = Vec::new();
         for &blobref in blobs {
             parts.extend_from_slice(&self.writer.find_blob(blobref)?.0);
         }
-        let value = Value::default().extended(&parts);
+        let value = StoredValue::default().extended(&parts);
         // An inline value would be hashed as a `val`, and its blob would not outlive garbage collection.
         Ok(match value.as_inline() {
-            Some(bytes) => Value::default().extended(&stage::store(&mut self.writer.appender, bytes)),
+            Some(bytes) => StoredValue::default().extended(&stage::store(&mut self.writer.appender, bytes)),
             None => value,
         })
     }

@@ -8,13 +8,13 @@ use ferroflux_wire::{Cred, Errno, Error};
 
 use super::hash::HDIR_FUNCTION;
 use super::import::buckets;
-use crate::tree::{Entry, FANOUT, bucket_of};
-use crate::view::{self, LastLink, Reader};
+use crate::tree::{FANOUT, TreeEntry, bucket_of};
+use crate::view::{self, LastLink, ValueReader};
 use crate::{Writer, path};
 
 /// The kind of tree object that a lookup asks for.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Wanted {
+pub enum ObjectKind {
     /// A value, as a `val`.
     Value,
     /// A directory, as a `dir`.
@@ -25,65 +25,65 @@ pub enum Wanted {
     Reference,
 }
 
-impl From<LookupFlags> for Wanted {
-    fn from(flags: LookupFlags) -> Wanted {
+impl From<LookupFlags> for ObjectKind {
+    fn from(flags: LookupFlags) -> ObjectKind {
         if flags.has(LookupFlags::TREEOBJ) {
-            Wanted::Reference
+            ObjectKind::Reference
         } else if flags.has(LookupFlags::READLINK) {
-            Wanted::Link
+            ObjectKind::Link
         } else if flags.has(LookupFlags::READDIR) {
-            Wanted::Directory
+            ObjectKind::Directory
         } else {
-            Wanted::Value
+            ObjectKind::Value
         }
     }
 }
 
-impl Wanted {
+impl ObjectKind {
     /// Whether a link at the end of the key is followed.
     pub fn last_link(self) -> LastLink {
-        if matches!(self, Wanted::Link | Wanted::Reference) { LastLink::Keep } else { LastLink::Follow }
+        if matches!(self, ObjectKind::Link | ObjectKind::Reference) { LastLink::Keep } else { LastLink::Follow }
     }
 
-    /// The answer for what was found at `key`, or `None` if it takes hashing, and so a [`Query`].
-    pub fn answer(self, entry: &Entry, key: &Key, reader: &Reader) -> Result<Option<TreeObject>, Error> {
+    /// The answer for what was found at `key`, or `None` if it takes hashing, and so a [`ObjectQuery`].
+    pub fn answer(self, entry: &TreeEntry, key: &Key, reader: &ValueReader) -> Result<Option<TreeObject>, Error> {
         match (self, entry) {
-            (Wanted::Value, Entry::Value(value)) => {
+            (ObjectKind::Value, TreeEntry::Value(value)) => {
                 Ok(Some(TreeObject::Val(reader.read(value, 0, u64::MAX).map_err(|error| error.context(key))?)))
             }
-            (Wanted::Link | Wanted::Reference, Entry::Symlink(link)) => {
+            (ObjectKind::Link | ObjectKind::Reference, TreeEntry::Symlink(link)) => {
                 Ok(Some(TreeObject::Symlink(Symlink::clone(link))))
             }
-            (Wanted::Reference, _) | (Wanted::Directory, Entry::Directory(_)) => Ok(None),
+            (ObjectKind::Reference, _) | (ObjectKind::Directory, TreeEntry::Directory(_)) => Ok(None),
             _ => Err(self.mismatch(key)),
         }
     }
 
     fn mismatch(self, key: &Key) -> Error {
         match self {
-            Wanted::Value | Wanted::Reference => view::is_directory(key),
-            Wanted::Directory => view::not_directory(key),
-            Wanted::Link => Error::new(Errno::EINVAL, format_args!("{key} is not a symbolic link")),
+            ObjectKind::Value | ObjectKind::Reference => view::is_directory(key),
+            ObjectKind::Directory => view::not_directory(key),
+            ObjectKind::Link => Error::new(Errno::EINVAL, format_args!("{key} is not a symbolic link")),
         }
     }
 }
 
 /// A lookup that the writer answers.
 #[derive(Debug)]
-pub struct Query {
+pub struct ObjectQuery {
     key: Key,
     root: Option<TreeObject>,
-    wanted: Wanted,
+    wanted: ObjectKind,
     cred: Cred,
     /// The entry that was found, kept between calls. Otherwise each commit could change it, and the hashing might never
     /// finish.
-    found: Option<Entry>,
+    found: Option<TreeEntry>,
 }
 
-impl Query {
+impl ObjectQuery {
     /// Looks for a key in its namespace, or if there is a `root`, below that.
-    pub fn new(key: Key, root: Option<TreeObject>, wanted: Wanted, cred: Cred) -> Query {
-        Query { key, root, wanted, cred, found: None }
+    pub fn new(key: Key, root: Option<TreeObject>, wanted: ObjectKind, cred: Cred) -> ObjectQuery {
+        ObjectQuery { key, root, wanted, cred, found: None }
     }
 }
 
@@ -96,7 +96,7 @@ enum Reached {
 
 impl Writer {
     /// Answers a query.
-    pub fn look_up(&mut self, query: &mut Query) -> Poll<Result<TreeObject, Error>> {
+    pub fn look_up(&mut self, query: &mut ObjectQuery) -> Poll<Result<TreeObject, Error>> {
         if let Some(root) = &query.root {
             if !query.cred.is_owner() {
                 return Poll::Ready(Err(Error::denied("only the instance owner may look into a snapshot")));
@@ -117,7 +117,9 @@ impl Writer {
         let found = &*query.found.insert(found);
         match (query.wanted.answer(found, &query.key, &self.head.reader)?, found) {
             (Some(object), _) => Poll::Ready(Ok(object)),
-            (None, Entry::Directory(directory)) if query.wanted == Wanted::Directory => self.plain_directory(directory),
+            (None, TreeEntry::Directory(directory)) if query.wanted == ObjectKind::Directory => {
+                self.plain_directory(directory)
+            }
             (None, entry) => self.reference(entry),
         }
     }
@@ -167,16 +169,16 @@ impl Writer {
         }
     }
 
-    fn convert(&self, object: TreeObject, query: &Query) -> Result<TreeObject, Error> {
+    fn convert(&self, object: TreeObject, query: &ObjectQuery) -> Result<TreeObject, Error> {
         match (query.wanted, &object) {
-            (Wanted::Reference, _) | (Wanted::Value, TreeObject::Val(_)) | (Wanted::Link, TreeObject::Symlink(_)) => {
-                Ok(object)
-            }
-            (Wanted::Value, TreeObject::Valref(blobs)) => {
+            (ObjectKind::Reference, _)
+            | (ObjectKind::Value, TreeObject::Val(_))
+            | (ObjectKind::Link, TreeObject::Symlink(_)) => Ok(object),
+            (ObjectKind::Value, TreeObject::Valref(blobs)) => {
                 let blobs: Vec<_> = blobs.iter().map(|&blobref| self.read_blob(blobref)).collect::<Result<_, _>>()?;
                 Ok(TreeObject::Val(blobs.concat().into()))
             }
-            (Wanted::Directory, TreeObject::Dir(_) | TreeObject::Dirref(_) | TreeObject::Hdir(_)) => {
+            (ObjectKind::Directory, TreeObject::Dir(_) | TreeObject::Dirref(_) | TreeObject::Hdir(_)) => {
                 self.flatten(object).map(TreeObject::Dir)
             }
             (wanted, _) => Err(wanted.mismatch(&query.key)),

@@ -15,12 +15,12 @@ use ferroflux_wire::binary::Pack;
 use ferroflux_wire::proto::content::{Blobref, HashAlgorithm, MAX_BLOB_SIZE};
 use ferroflux_wire::proto::kvs::TreeObject;
 use ferroflux_wire::{Errno, Error};
-pub use lookup::{Query, Wanted};
+pub use lookup::{ObjectKind, ObjectQuery};
 use sha1::Digest;
 
-use crate::log::{self, Appender, Item};
-use crate::tree::{Content, Part, Value};
-use crate::{Transaction, Writer, catalog, stage};
+use crate::log::{self, Appender, RecordItem};
+use crate::tree::{StoredValue, ValueContent, ValuePart};
+use crate::{StoreTransaction, Writer, catalog, stage};
 
 pub(crate) fn digest(algorithm: HashAlgorithm, bytes: &[u8]) -> Blobref {
     match algorithm {
@@ -30,11 +30,11 @@ pub(crate) fn digest(algorithm: HashAlgorithm, bytes: &[u8]) -> Blobref {
 }
 
 /// Notes in the log where the bytes of a blob are.
-fn log_blob(appender: &mut Appender, blobref: Blobref, value: &Value) -> Result<(), Error> {
+fn log_blob(appender: &mut Appender, blobref: Blobref, value: &StoredValue) -> Result<(), Error> {
     let mut item = Vec::new();
     item.pack_bytes(blobref.digest());
     item.extend(catalog::encode_parts(value)?);
-    appender.add(Item::Blob, &item);
+    appender.add(RecordItem::Blob, &item);
     Ok(())
 }
 
@@ -47,7 +47,7 @@ impl Writer {
         }
         let blobref = digest(self.hash(), bytes);
         if self.blob(blobref)?.is_none() {
-            let value = Value(stage::store(&mut self.appender, bytes).into_iter().collect());
+            let value = StoredValue(stage::store(&mut self.appender, bytes).into_iter().collect());
             log_blob(&mut self.appender, blobref, &value)?;
             self.flush()?;
             self.catalog.blobs.insert(blobref, value);
@@ -63,14 +63,16 @@ impl Writer {
     }
 
     /// Every store has the empty directory, since flux-core's clients refer to it without storing it.
-    fn blob(&self, blobref: Blobref) -> Result<Option<Value>, Error> {
+    fn blob(&self, blobref: Blobref) -> Result<Option<StoredValue>, Error> {
         let stored = self.catalog.blob(blobref)?;
         let text = TreeObject::EMPTY_DIRECTORY.as_bytes();
-        let implied = || Value([Part::Bytes { begins_write: true, content: Content::Inline(text.into()) }].into());
+        let implied = || {
+            StoredValue([ValuePart::Bytes { begins_write: true, content: ValueContent::Inline(text.into()) }].into())
+        };
         Ok(stored.or_else(|| (digest(self.hash(), text) == blobref).then(implied)))
     }
 
-    fn find_blob(&self, blobref: Blobref) -> Result<Value, Error> {
+    fn find_blob(&self, blobref: Blobref) -> Result<StoredValue, Error> {
         self.blob(blobref)?.ok_or_else(|| Error::not_found(format_args!("{blobref} is not in the content store")))
     }
 
@@ -104,9 +106,9 @@ impl Writer {
 
     /// Recovers every blob that the transactions refer to. Errors are ignored here, and reported when the transaction
     /// is staged.
-    pub(crate) fn recover_blobs(&mut self, transactions: &[Transaction]) {
+    pub(crate) fn recover_blobs(&mut self, transactions: &[StoreTransaction]) {
         let owners = transactions.iter().filter(|transaction| transaction.cred.is_owner());
-        let mut objects: Vec<_> = owners.flat_map(Transaction::objects).collect();
+        let mut objects: Vec<_> = owners.flat_map(StoreTransaction::objects).collect();
         while let Some(object) = objects.pop() {
             let blobs = match object {
                 TreeObject::Valref(blobs) => blobs,

@@ -7,12 +7,12 @@ use ferroflux_wire::proto::kvs::{Op, PRIVATE_DIRECTORY, Symlink};
 
 use super::*;
 use crate::Export;
-use crate::archive::{Dump, Restore, Source};
+use crate::archive::{Dump, DumpSource, Restore};
 
 fn with_dump<T>(writer: &Writer, write: impl FnOnce(Dump) -> T) -> T {
     write(Dump {
         items: &mut Export::new(writer.view()).unwrap(),
-        source: Source::Stopped,
+        source: DumpSource::Stopped,
         time: Timestamp::ZERO,
         progress: &mut |_| Ok(()),
     })
@@ -79,7 +79,8 @@ fn a_dump_that_fails_cannot_be_taken_for_whole() {
     let (mut archive, failure) = (Vec::new(), Error::invalid("the broker has gone"));
     let items = &mut Export::new(writer.view()).unwrap().chain([Err(failure.clone())]);
     assert_eq!(
-        Dump { items, source: Source::Stopped, time: Timestamp::ZERO, progress: &mut |_| Ok(()) }.write(&mut archive),
+        Dump { items, source: DumpSource::Stopped, time: Timestamp::ZERO, progress: &mut |_| Ok(()) }
+            .write(&mut archive),
         Err(failure)
     );
     assert!(restore(&archive).is_err());

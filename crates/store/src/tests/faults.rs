@@ -5,7 +5,7 @@ use ferroflux_wire::Errno;
 use ferroflux_wire::proto::kvs::{Op, Piece, Value};
 
 use super::*;
-use crate::disk::{Directory, Disk, Durability};
+use crate::disk::{DirectoryDisk, Disk, Durability};
 use crate::{DamagedJobs, Salvage};
 
 fn read(disk: &MemoryDisk, name: &str) -> Vec<u8> {
@@ -27,7 +27,7 @@ fn flip(disk: &MemoryDisk, name: &str, offset: usize) {
 #[track_caller]
 fn refusal(disk: &MemoryDisk) -> String {
     let before = files(disk);
-    let error = Writer::open(Arc::new(disk.clone()), Options::default()).err().expect("the store was opened");
+    let error = Writer::open(Arc::new(disk.clone()), StoreOptions::default()).err().expect("the store was opened");
     assert_eq!(files(disk), before);
     error.to_string()
 }
@@ -89,7 +89,7 @@ fn a_store_whose_making_was_cut_short_is_made_again() {
     for life in 0..9 {
         let disk = MemoryDisk::default();
         disk.fail_after(Some(life));
-        let _ = Writer::open(Arc::new(disk.clone()), Options::default());
+        let _ = Writer::open(Arc::new(disk.clone()), StoreOptions::default());
         disk.fail_after(None);
         disk.cut_power(|| life % 2 == 0);
         assert_eq!(open(&disk).apply(vec![Op::put("k", "v")]).unwrap().version, 1);
@@ -222,7 +222,7 @@ fn damage_early_in_a_long_log_is_found_by_the_audit_and_stops_the_next_start() {
     // The last write could pass for a torn one.
     for (number, segment) in segments.iter().enumerate().take(segments.len() - 1) {
         flip(&disk, segment, 20);
-        let starts = Writer::open(Arc::new(disk.clone()), Options::default()).is_ok();
+        let starts = Writer::open(Arc::new(disk.clone()), StoreOptions::default()).is_ok();
         assert!(starts || number >= 8, "{segment} was read at the start");
         assert!(!starts || number < segments.len() - 3, "{segment} was not read at the start");
         if starts {
@@ -253,7 +253,7 @@ fn hollowing_keeps_every_key_wherever_it_is_cut_short() {
         writer.apply(vec![Op::unlink("junk"), Op::Copy("dir".into(), "copy".into())]).unwrap();
         let rootref = root(&mut writer);
         disk.fail_after(life);
-        let is_hollow = writer.hollow().is_ok();
+        let is_hollow = writer.collect_in_place().is_ok();
         disk.fail_after(None);
         assert!(is_hollow || life.is_some());
         assert!(finish(|| writer.load_blob(rootref)).is_ok());
@@ -294,8 +294,8 @@ fn a_check_reads_what_copies_share_once() {
 #[test]
 fn a_directory_has_one_user_at_a_time() {
     let scratch = tempfile::tempdir().unwrap();
-    let path = Directory::path_in(scratch.path());
-    let open = || Writer::open(Arc::new(Directory::lock(&path, Durability::Synced)?), Options::default());
+    let path = DirectoryDisk::path_in(scratch.path());
+    let open = || Writer::open(Arc::new(DirectoryDisk::lock(&path, Durability::Synced)?), StoreOptions::default());
     let mut writer = open().unwrap();
     writer.apply(vec![Op::put("k", "v")]).unwrap();
     writer.collect().unwrap();
@@ -304,7 +304,7 @@ fn a_directory_has_one_user_at_a_time() {
     assert_eq!(get(&open().unwrap(), "k"), "v");
     std::fs::write(path.join("000001-catalog.sqlite"), [7; 4096]).unwrap();
     assert!(open().err().unwrap().text.contains("flux fsck"));
-    let disk = Directory::lock(&path, Durability::Synced).unwrap();
+    let disk = DirectoryDisk::lock(&path, Durability::Synced).unwrap();
     assert_eq!(Salvage::open(Arc::new(disk)).unwrap().repair(DamagedJobs::Stay).unwrap().keys, 1);
     assert_eq!(get(&open().unwrap(), "k"), "v");
 }

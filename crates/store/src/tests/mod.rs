@@ -16,7 +16,7 @@ use ferroflux_wire::proto::content::Blobref;
 use ferroflux_wire::proto::kvs::{EntryKind, Key, PRIMARY};
 
 use crate::disk::MemoryDisk;
-use crate::{OWNER, Options, View, Writer, path};
+use crate::{OWNER, StoreOptions, View, Writer, path};
 
 /// What a key is, in a plain map from keys.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -29,7 +29,7 @@ enum Plain {
 type Map = BTreeMap<String, Plain>;
 
 fn open(disk: &MemoryDisk) -> Writer {
-    Writer::open(Arc::new(disk.clone()), Options::default()).unwrap()
+    Writer::open(Arc::new(disk.clone()), StoreOptions::default()).unwrap()
 }
 
 fn new_store() -> (MemoryDisk, Writer) {

@@ -8,7 +8,7 @@ use proptest::prelude::*;
 use proptest::test_runner::RngSeed;
 
 use super::*;
-use crate::{Collection, Transaction, Versions};
+use crate::{Collection, StoreTransaction, Versions};
 
 #[derive(Clone, Debug)]
 enum Step {
@@ -160,7 +160,7 @@ impl World {
     }
 
     fn commit(&mut self, group: Vec<Vec<Op>>, versions: Versions) {
-        let transactions: Vec<_> = group.iter().map(|ops| Transaction::new(ops.clone(), OWNER)).collect();
+        let transactions: Vec<_> = group.iter().map(|ops| StoreTransaction::new(ops.clone(), OWNER)).collect();
         let results = self.writer.commit(&transactions, versions);
         for (ops, result) in group.iter().zip(results) {
             let expected = after(&self.map, ops);

@@ -6,10 +6,10 @@ use ferroflux_wire::proto::kvs::{Hdir, Op, Symlink, TreeObject};
 use ferroflux_wire::{Errno, Error};
 
 use super::*;
-use crate::{Query, Wanted};
+use crate::{ObjectKind, ObjectQuery};
 
-fn look_up(writer: &mut Writer, root: Option<Blobref>, key: &str, wanted: Wanted) -> Result<TreeObject, Error> {
-    let mut query = Query::new(key.into(), root.map(TreeObject::Dirref), wanted, OWNER);
+fn look_up(writer: &mut Writer, root: Option<Blobref>, key: &str, wanted: ObjectKind) -> Result<TreeObject, Error> {
+    let mut query = ObjectQuery::new(key.into(), root.map(TreeObject::Dirref), wanted, OWNER);
     finish(|| writer.look_up(&mut query))
 }
 
@@ -43,8 +43,8 @@ fn small_trees_hash_as_in_flux_core() {
 fn a_value_becomes_a_valref_past_72_characters_of_base64() {
     let (_, mut writer) = new_store();
     writer.apply(vec![Op::put("short", vec![0; 54]), Op::put("long", vec![0; 55])]).unwrap();
-    assert!(matches!(look_up(&mut writer, None, "short", Wanted::Reference), Ok(TreeObject::Val(_))));
-    assert!(matches!(look_up(&mut writer, None, "long", Wanted::Reference), Ok(TreeObject::Valref(_))));
+    assert!(matches!(look_up(&mut writer, None, "short", ObjectKind::Reference), Ok(TreeObject::Val(_))));
+    assert!(matches!(look_up(&mut writer, None, "long", ObjectKind::Reference), Ok(TreeObject::Valref(_))));
 }
 
 #[test]
@@ -59,10 +59,10 @@ fn a_large_directory_is_an_hdir_whose_buckets_nest() {
         assert!(func == "city32" && matches!(load(&mut writer, first), Ok(TreeObject::Hdir(_))));
         for root in [None, Some(rootref)] {
             assert!(
-                matches!(look_up(&mut writer, root, ".", Wanted::Directory), Ok(TreeObject::Dir(all)) if all.len() == 400)
+                matches!(look_up(&mut writer, root, ".", ObjectKind::Directory), Ok(TreeObject::Dir(all)) if all.len() == 400)
             );
-            assert_eq!(look_up(&mut writer, root, "k399", Wanted::Value), Ok(val("v")));
-            assert_eq!(look_up(&mut writer, root, "k400", Wanted::Value).unwrap_err().errno, Errno::ENOENT);
+            assert_eq!(look_up(&mut writer, root, "k399", ObjectKind::Value), Ok(val("v")));
+            assert_eq!(look_up(&mut writer, root, "k400", ObjectKind::Value).unwrap_err().errno, Errno::ENOENT);
         }
         // The hash depends on what a directory holds, not on its history, and a change costs only its own path.
         writer.checkpoint().unwrap();
@@ -84,15 +84,15 @@ fn a_snapshot_is_read_like_a_namespace() {
     writer.apply(links.into_iter().chain(rest).collect()).unwrap();
     let past = Some(root(&mut writer));
     writer.apply(vec![Op::put("a.k", "new")]).unwrap();
-    assert_eq!(look_up(&mut writer, past, "l.k", Wanted::Value), Ok(val("old")));
-    assert_eq!(look_up(&mut writer, past, "live.a.k", Wanted::Value), Ok(val("new")));
-    assert_eq!(look_up(&mut writer, past, "l", Wanted::Link), Ok(TreeObject::Symlink(link("a"))));
+    assert_eq!(look_up(&mut writer, past, "l.k", ObjectKind::Value), Ok(val("old")));
+    assert_eq!(look_up(&mut writer, past, "live.a.k", ObjectKind::Value), Ok(val("new")));
+    assert_eq!(look_up(&mut writer, past, "l", ObjectKind::Link), Ok(TreeObject::Symlink(link("a"))));
     for (key, wanted, errno) in [
-        ("l", Wanted::Value, Errno::EISDIR),
-        ("a.k", Wanted::Directory, Errno::ENOTDIR),
-        ("a", Wanted::Link, Errno::EINVAL),
-        ("a.k.x", Wanted::Value, Errno::ENOENT),
-        ("loop", Wanted::Value, Errno::ELOOP),
+        ("l", ObjectKind::Value, Errno::EISDIR),
+        ("a.k", ObjectKind::Directory, Errno::ENOTDIR),
+        ("a", ObjectKind::Link, Errno::EINVAL),
+        ("a.k.x", ObjectKind::Value, Errno::ENOENT),
+        ("loop", ObjectKind::Value, Errno::ELOOP),
     ] {
         for root in [past, None] {
             assert_eq!(look_up(&mut writer, root, key, wanted).unwrap_err().errno, errno, "{key}");
@@ -140,7 +140,8 @@ fn collection_keeps_the_blobs_that_keys_refer_to() {
 #[test]
 fn the_hash_is_fixed_for_the_life_of_a_store() {
     let disk = MemoryDisk::default();
-    let open_with = |hash| Writer::open(Arc::new(disk.clone()), Options { hash: Some(hash), ..Options::default() });
+    let open_with =
+        |hash| Writer::open(Arc::new(disk.clone()), StoreOptions { hash: Some(hash), ..StoreOptions::default() });
     let empty = open_with(HashAlgorithm::Sha256).unwrap().store_blob(b"").unwrap();
     assert_eq!(empty.to_string(), "sha256-e3b0c44298fc1c149afbf4c8996fb92427ae41e4649b934ca495991b7852b855");
     assert!(open_with(HashAlgorithm::Sha1).err().unwrap().text.contains("uses sha256"));

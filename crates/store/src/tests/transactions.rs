@@ -6,7 +6,7 @@ use ferroflux_wire::proto::kvs::{Op, Piece, Symlink, Value};
 use ferroflux_wire::{Cred, Errno, Roles};
 
 use super::*;
-use crate::{MAX_KEY_DEPTH, MAX_KEY_SIZE, Transaction, Versions};
+use crate::{MAX_KEY_DEPTH, MAX_KEY_SIZE, StoreTransaction, Versions};
 
 fn link(key: &str, target: &str) -> Op {
     Op::Symlink(key.into(), Symlink { namespace: None, target: target.into() })
@@ -82,7 +82,7 @@ fn a_guest_has_only_plain_keys_in_their_own_namespace() {
             Op::link_namespace(mine("up"), PRIMARY),
         ])
         .unwrap();
-    let mut attempt = |op| writer.commit(&[Transaction::new(vec![op], guest)], Versions::Each).remove(0).map(drop);
+    let mut attempt = |op| writer.commit(&[StoreTransaction::new(vec![op], guest)], Versions::Each).remove(0).map(drop);
     assert_eq!(attempt(Op::put(mine("k"), "v")), Ok(()));
     for op in [
         Op::put("k", "v"),
@@ -123,12 +123,12 @@ fn a_start_gives_back_the_space_of_what_was_removed() {
     let (disk, mut writer) = new_store();
     writer.apply(vec![Op::put("big", vec![1; 1 << 21]), Op::put("small", "kept")]).unwrap();
     let full = writer.log_size();
-    writer.tidy(|_| false);
+    writer.clean_up_at_start(|_| false);
     assert_eq!(writer.log_size(), full);
     writer.apply(vec![Op::unlink("big"), Op::CreateNamespace("leftover".into(), UserId(1))]).unwrap();
     drop(writer);
     let mut writer = open(&disk);
-    writer.tidy(|name| name == "leftover");
+    writer.clean_up_at_start(|name| name == "leftover");
     // Most of what is left is the empty catalog.
     assert!(writer.disk_size().unwrap() < 32_000);
     assert_eq!((get(&writer, "small"), writer.view().namespaces().len()), ("kept".into(), 1));

@@ -9,7 +9,7 @@ use ferroflux_wire::Error;
 use ferroflux_wire::binary::{Malformed, Pack, Unpacker};
 use ferroflux_wire::proto::kvs::Symlink;
 
-use super::{Content, Directory, Entry, FANOUT, Link, Node, NodeKind, Part, Stored, Value};
+use super::{Directory, FANOUT, NodeKind, NodeLink, Stored, StoredValue, TreeEntry, TreeNode, ValueContent, ValuePart};
 use crate::log::{self, Extent};
 
 const LEAF: u8 = 0;
@@ -29,7 +29,7 @@ const BEGINS_WRITE: u8 = 1;
 /// Gives the log address of each node and extent that an encoding refers to, writing it first if necessary.
 pub(crate) trait Placer {
     /// The implementation may append to `scratch`, but must restore its length.
-    fn place_node(&mut self, link: &Link, scratch: &mut Vec<u8>) -> Result<Stored, Error>;
+    fn place_node(&mut self, link: &NodeLink, scratch: &mut Vec<u8>) -> Result<Stored, Error>;
 
     fn place_data(&mut self, extent: Extent) -> Result<Extent, Error> {
         Ok(extent)
@@ -40,10 +40,10 @@ pub(crate) trait Placer {
 pub(crate) struct Verbatim;
 
 impl Placer for Verbatim {
-    fn place_node(&mut self, link: &Link, _: &mut Vec<u8>) -> Result<Stored, Error> {
+    fn place_node(&mut self, link: &NodeLink, _: &mut Vec<u8>) -> Result<Stored, Error> {
         match link {
-            Link::Stored(stored) => Ok(*stored),
-            Link::Memory(_) => Err(log::damaged("a node was not written before its parent")),
+            NodeLink::Stored(stored) => Ok(*stored),
+            NodeLink::Memory(_) => Err(log::damaged("a node was not written before its parent")),
         }
     }
 }
@@ -55,7 +55,7 @@ pub(crate) struct Encoder<'a> {
 
 impl Encoder<'_> {
     /// Writes a node, and gives its depth.
-    pub fn node(&mut self, node: &Node) -> Result<u8, Error> {
+    pub fn node(&mut self, node: &TreeNode) -> Result<u8, Error> {
         match &node.kind {
             NodeKind::Leaf(entries) => {
                 self.out.push(LEAF);
@@ -77,17 +77,17 @@ impl Encoder<'_> {
         Ok(node.depth())
     }
 
-    pub fn entry(&mut self, entry: &Entry) -> Result<(), Error> {
+    pub fn entry(&mut self, entry: &TreeEntry) -> Result<(), Error> {
         match entry {
-            Entry::Value(value) => {
+            TreeEntry::Value(value) => {
                 self.out.push(VALUE);
                 self.parts(&value.0)
             }
-            Entry::Directory(directory) => {
+            TreeEntry::Directory(directory) => {
                 self.out.push(DIRECTORY);
                 self.directory(directory)
             }
-            Entry::Symlink(link) => {
+            TreeEntry::Symlink(link) => {
                 self.out.push(if link.namespace.is_some() { NAMESPACE_SYMLINK } else { SYMLINK });
                 if let Some(namespace) = &link.namespace {
                     self.out.pack_text(namespace);
@@ -103,19 +103,19 @@ impl Encoder<'_> {
         directory.link.as_ref().map_or(Ok(()), |link| self.link(link))
     }
 
-    pub fn parts(&mut self, parts: &[Part]) -> Result<(), Error> {
+    pub fn parts(&mut self, parts: &[ValuePart]) -> Result<(), Error> {
         self.out.pack_count(parts.len());
         for part in parts {
             match part {
-                Part::Bytes { begins_write, content: Content::Inline(bytes) } => {
+                ValuePart::Bytes { begins_write, content: ValueContent::Inline(bytes) } => {
                     self.out.push(INLINE_PART | u8::from(*begins_write));
                     self.out.pack_bytes(bytes);
                 }
-                Part::Bytes { begins_write, content: Content::Stored(extent) } => {
+                ValuePart::Bytes { begins_write, content: ValueContent::Stored(extent) } => {
                     self.out.push(STORED_PART | u8::from(*begins_write));
                     self.placer.place_data(*extent)?.pack(self.out);
                 }
-                Part::Run { link, size, level } => {
+                ValuePart::Run { link, size, level } => {
                     self.out.extend_from_slice(&[RUN_PART, *level]);
                     self.out.pack_number(*size);
                     self.link(link)?;
@@ -125,7 +125,7 @@ impl Encoder<'_> {
         Ok(())
     }
 
-    fn link(&mut self, link: &Link) -> Result<(), Error> {
+    fn link(&mut self, link: &NodeLink) -> Result<(), Error> {
         let Stored { extent, depth } = self.placer.place_node(link, self.out)?;
         extent.pack(self.out);
         self.out.push(depth);
@@ -137,7 +137,7 @@ impl NodeKind {
     pub(super) fn unpack(bytes: &[u8]) -> Result<NodeKind, Malformed> {
         let mut input = Unpacker::new(bytes);
         let kind = match input.byte()? {
-            LEAF => NodeKind::Leaf(list(&mut input, |input| Ok((input.text()?.into(), Entry::unpack(input)?)))?),
+            LEAF => NodeKind::Leaf(list(&mut input, |input| Ok((input.text()?.into(), TreeEntry::unpack(input)?)))?),
             BRANCH => {
                 let mut buckets = Box::<[Directory; FANOUT]>::default();
                 for bucket in buckets.iter_mut() {
@@ -145,21 +145,21 @@ impl NodeKind {
                 }
                 NodeKind::Branch(buckets)
             }
-            RUN => NodeKind::Run(Value::unpack(&mut input)?),
+            RUN => NodeKind::Run(StoredValue::unpack(&mut input)?),
             _ => return Err(Malformed),
         };
         input.finish().map(|()| kind)
     }
 }
 
-impl Entry {
-    pub(crate) fn unpack(input: &mut Unpacker) -> Result<Entry, Malformed> {
+impl TreeEntry {
+    pub(crate) fn unpack(input: &mut Unpacker) -> Result<TreeEntry, Malformed> {
         Ok(match input.byte()? {
-            VALUE => Entry::Value(Value::unpack(input)?),
-            DIRECTORY => Entry::Directory(Directory::unpack(input)?),
+            VALUE => TreeEntry::Value(StoredValue::unpack(input)?),
+            DIRECTORY => TreeEntry::Directory(Directory::unpack(input)?),
             kind @ (SYMLINK | NAMESPACE_SYMLINK) => {
                 let namespace = (kind == NAMESPACE_SYMLINK).then(|| input.text()).transpose()?.map(str::to_owned);
-                Entry::Symlink(Arc::new(Symlink { namespace, target: input.text()?.to_owned() }))
+                TreeEntry::Symlink(Arc::new(Symlink { namespace, target: input.text()?.to_owned() }))
             }
             _ => return Err(Malformed),
         })
@@ -169,39 +169,43 @@ impl Entry {
 impl Directory {
     pub(crate) fn unpack(input: &mut Unpacker) -> Result<Directory, Malformed> {
         let length = input.number()?;
-        Ok(Directory { link: (length > 0).then(|| Link::unpack(input)).transpose()?, length })
+        Ok(Directory { link: (length > 0).then(|| NodeLink::unpack(input)).transpose()?, length })
     }
 }
 
-impl Value {
-    pub(crate) fn unpack(input: &mut Unpacker) -> Result<Value, Malformed> {
+impl StoredValue {
+    pub(crate) fn unpack(input: &mut Unpacker) -> Result<StoredValue, Malformed> {
         // Most values have one part, which is worth an allocation less.
         if input.rest().first() == Some(&1) {
             input.byte()?;
-            return Ok(Value([Part::unpack(input)?].into()));
+            return Ok(StoredValue([ValuePart::unpack(input)?].into()));
         }
-        list(input, Part::unpack).map(|parts| Value(parts.into()))
+        list(input, ValuePart::unpack).map(|parts| StoredValue(parts.into()))
     }
 }
 
-impl Part {
-    fn unpack(input: &mut Unpacker) -> Result<Part, Malformed> {
+impl ValuePart {
+    fn unpack(input: &mut Unpacker) -> Result<ValuePart, Malformed> {
         let kind = input.byte()?;
         let content = match kind & !BEGINS_WRITE {
-            INLINE_PART => Content::Inline(input.bytes()?.into()),
-            STORED_PART => Content::Stored(Extent::unpack(input)?),
+            INLINE_PART => ValueContent::Inline(input.bytes()?.into()),
+            STORED_PART => ValueContent::Stored(Extent::unpack(input)?),
             RUN_PART => {
-                return Ok(Part::Run { level: input.byte()?, size: input.number()?, link: Link::unpack(input)? });
+                return Ok(ValuePart::Run {
+                    level: input.byte()?,
+                    size: input.number()?,
+                    link: NodeLink::unpack(input)?,
+                });
             }
             _ => return Err(Malformed),
         };
-        Ok(Part::Bytes { begins_write: kind & BEGINS_WRITE != 0, content })
+        Ok(ValuePart::Bytes { begins_write: kind & BEGINS_WRITE != 0, content })
     }
 }
 
-impl Link {
-    fn unpack(input: &mut Unpacker) -> Result<Link, Malformed> {
-        Ok(Link::Stored(Stored { extent: Extent::unpack(input)?, depth: input.byte()? }))
+impl NodeLink {
+    fn unpack(input: &mut Unpacker) -> Result<NodeLink, Malformed> {
+        Ok(NodeLink::Stored(Stored { extent: Extent::unpack(input)?, depth: input.byte()? }))
     }
 }
 

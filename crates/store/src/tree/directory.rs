@@ -10,7 +10,7 @@ use ferroflux_wire::Error;
 use smol_str::SmolStr;
 
 use super::nodes::misplaced;
-use super::{Entry, Link, NodeKind, Nodes};
+use super::{NodeKind, NodeLink, Nodes, TreeEntry};
 
 /// The number of buckets in a branch.
 pub(crate) const FANOUT: usize = 16;
@@ -29,30 +29,30 @@ pub(crate) fn can_split(level: u32) -> bool {
 }
 
 /// Changes an entry in place, makes it or removes it.
-pub(crate) type Change<'a> = &'a mut dyn FnMut(&mut Option<Entry>) -> Result<(), Error>;
+pub(crate) type Change<'a> = &'a mut dyn FnMut(&mut Option<TreeEntry>) -> Result<(), Error>;
 
 /// A directory, or one bucket of it.
 #[derive(Clone, Debug, Default)]
 pub struct Directory {
     /// Absent when it is empty.
-    pub(crate) link: Option<Link>,
+    pub(crate) link: Option<NodeLink>,
     pub(crate) length: usize,
 }
 
 impl Directory {
     /// Builds one from entries that are sorted by name.
-    pub(crate) fn from_sorted(entries: Vec<(SmolStr, Entry)>, level: u32) -> Directory {
+    pub(crate) fn from_sorted(entries: Vec<(SmolStr, TreeEntry)>, level: u32) -> Directory {
         let length = entries.len();
         let kind = if length > LEAF_SIZE && can_split(level) {
             NodeKind::Branch(Box::new(Directory::split(entries, level)))
         } else {
             NodeKind::Leaf(entries)
         };
-        Directory { link: (length > 0).then(|| Link::new(kind)), length }
+        Directory { link: (length > 0).then(|| NodeLink::new(kind)), length }
     }
 
     /// Divides sorted entries among the buckets of a branch.
-    pub(crate) fn split(entries: Vec<(SmolStr, Entry)>, level: u32) -> [Directory; FANOUT] {
+    pub(crate) fn split(entries: Vec<(SmolStr, TreeEntry)>, level: u32) -> [Directory; FANOUT] {
         let mut buckets: [Vec<_>; FANOUT] = Default::default();
         for entry in entries {
             buckets[bucket_of(&entry.0, level)].push(entry);
@@ -63,16 +63,16 @@ impl Directory {
     pub(crate) fn depth(&self) -> u8 {
         match &self.link {
             None => 0,
-            Some(Link::Memory(node)) => node.depth(),
-            Some(Link::Stored(stored)) => stored.depth,
+            Some(NodeLink::Memory(node)) => node.depth(),
+            Some(NodeLink::Stored(stored)) => stored.depth,
         }
     }
 
-    pub(crate) fn get(&self, name: &str, nodes: &Nodes) -> Result<Option<Entry>, Error> {
+    pub(crate) fn get(&self, name: &str, nodes: &Nodes) -> Result<Option<TreeEntry>, Error> {
         self.get_at(name, 0, nodes)
     }
 
-    fn get_at(&self, name: &str, level: u32, nodes: &Nodes) -> Result<Option<Entry>, Error> {
+    fn get_at(&self, name: &str, level: u32, nodes: &Nodes) -> Result<Option<TreeEntry>, Error> {
         let Some(link) = &self.link else { return Ok(None) };
         match &nodes.load(link)?.kind {
             NodeKind::Leaf(entries) => Ok(search(entries, name).ok().map(|index| entries[index].1.clone())),
@@ -82,15 +82,15 @@ impl Directory {
     }
 
     /// Every entry, sorted by name.
-    pub(crate) fn entries(&self, nodes: &Nodes) -> Result<Vec<(SmolStr, Entry)>, Error> {
+    pub(crate) fn entries(&self, nodes: &Nodes) -> Result<Vec<(SmolStr, TreeEntry)>, Error> {
         let (entries, lost) = self.readable_entries(nodes);
         lost.map_or(Ok(entries), Err)
     }
 
     /// The entries that can be read, sorted by name, and why the others cannot.
-    pub(crate) fn readable_entries(&self, nodes: &Nodes) -> (Vec<(SmolStr, Entry)>, Option<Error>) {
+    pub(crate) fn readable_entries(&self, nodes: &Nodes) -> (Vec<(SmolStr, TreeEntry)>, Option<Error>) {
         let (mut entries, mut lost) = (Vec::with_capacity(self.length), None);
-        let mut links: Vec<Link> = self.link.iter().cloned().collect();
+        let mut links: Vec<NodeLink> = self.link.iter().cloned().collect();
         while let Some(link) = links.pop() {
             match nodes.load(&link).as_ref().map(|node| &node.kind) {
                 Ok(NodeKind::Leaf(leaf)) => entries.extend_from_slice(leaf),
@@ -109,7 +109,7 @@ impl Directory {
     }
 
     fn update_at(&mut self, name: &str, level: u32, nodes: &Nodes, change: Change) -> Result<(), Error> {
-        match nodes.edit(self.link.get_or_insert_with(|| Link::new(NodeKind::Leaf(Vec::new()))))? {
+        match nodes.edit(self.link.get_or_insert_with(|| NodeLink::new(NodeKind::Leaf(Vec::new()))))? {
             NodeKind::Leaf(entries) => {
                 update_leaf(entries, name, change)?;
                 self.length = entries.len();
@@ -132,14 +132,15 @@ impl Directory {
     }
 }
 
-fn search(entries: &[(SmolStr, Entry)], name: &str) -> Result<usize, usize> {
+fn search(entries: &[(SmolStr, TreeEntry)], name: &str) -> Result<usize, usize> {
     // Names are short, so comparing them in line beats a call to memcmp.
     entries.binary_search_by(|(other, _)| other.bytes().cmp(name.bytes()))
 }
 
-fn update_leaf(entries: &mut Vec<(SmolStr, Entry)>, name: &str, change: Change) -> Result<(), Error> {
+fn update_leaf(entries: &mut Vec<(SmolStr, TreeEntry)>, name: &str, change: Change) -> Result<(), Error> {
     let place = search(entries, name);
-    let mut slot = place.ok().map(|index| mem::replace(&mut entries[index].1, Entry::Directory(Directory::default())));
+    let mut slot =
+        place.ok().map(|index| mem::replace(&mut entries[index].1, TreeEntry::Directory(Directory::default())));
     change(&mut slot)?;
     match (place, slot) {
         (Ok(index), Some(entry)) => entries[index].1 = entry,

@@ -18,42 +18,42 @@ use ferroflux_wire::proto::content::Blobref;
 use ferroflux_wire::proto::kvs::{EntryKind, Symlink};
 pub(crate) use nodes::{Nodes, misplaced};
 use smol_str::SmolStr;
-pub use value::Value;
-pub(crate) use value::{Content, Part};
+pub use value::StoredValue;
+pub(crate) use value::{ValueContent, ValuePart};
 
 use crate::log::Extent;
 
 /// The target of a name in a directory.
 #[derive(Clone, Debug)]
-pub enum Entry {
+pub enum TreeEntry {
     /// A value.
-    Value(Value),
+    Value(StoredValue),
     /// A directory.
     Directory(Directory),
     /// A symbolic link.
     Symlink(Arc<Symlink>),
 }
 
-impl Entry {
+impl TreeEntry {
     /// Which of the three it is.
     pub fn kind(&self) -> EntryKind {
         match self {
-            Entry::Value(_) => EntryKind::Value,
-            Entry::Directory(_) => EntryKind::Directory,
-            Entry::Symlink(link) => EntryKind::Symlink(Symlink::clone(link)),
+            TreeEntry::Value(_) => EntryKind::Value,
+            TreeEntry::Directory(_) => EntryKind::Directory,
+            TreeEntry::Symlink(link) => EntryKind::Symlink(Symlink::clone(link)),
         }
     }
 
     /// The number of names in the longest key below it.
     pub(crate) fn depth(&self) -> u8 {
-        if let Entry::Directory(directory) = self { directory.depth() } else { 0 }
+        if let TreeEntry::Directory(directory) = self { directory.depth() } else { 0 }
     }
 }
 
 /// A reference to a node, in memory or in the log.
 #[derive(Clone, Debug)]
-pub(crate) enum Link {
-    Memory(Arc<Node>),
+pub(crate) enum NodeLink {
+    Memory(Arc<TreeNode>),
     Stored(Stored),
 }
 
@@ -61,7 +61,7 @@ pub(crate) enum Link {
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Stored {
     pub extent: Extent,
-    /// See [`Entry::depth`].
+    /// See [`TreeEntry::depth`].
     pub depth: u8,
 }
 
@@ -73,21 +73,21 @@ pub(crate) enum NodeId {
     Stored(u64),
 }
 
-impl Link {
-    fn new(kind: NodeKind) -> Link {
-        Link::Memory(Arc::new(Node::new(kind)))
+impl NodeLink {
+    fn new(kind: NodeKind) -> NodeLink {
+        NodeLink::Memory(Arc::new(TreeNode::new(kind)))
     }
 
     pub fn id(&self) -> NodeId {
         match self {
-            Link::Memory(node) => NodeId::Memory(Arc::as_ptr(node).addr()),
-            Link::Stored(stored) => NodeId::Stored(stored.extent.address),
+            NodeLink::Memory(node) => NodeId::Memory(Arc::as_ptr(node).addr()),
+            NodeLink::Stored(stored) => NodeId::Stored(stored.extent.address),
         }
     }
 }
 
 #[derive(Clone, Debug)]
-pub(crate) struct Node {
+pub(crate) struct TreeNode {
     pub kind: NodeKind,
     /// The address of its tree object, once that is in the content store.
     pub digest: OnceLock<Blobref>,
@@ -97,16 +97,16 @@ pub(crate) struct Node {
 #[derive(Clone, Debug)]
 pub(crate) enum NodeKind {
     /// A few entries of a directory, sorted by name.
-    Leaf(Vec<(SmolStr, Entry)>),
+    Leaf(Vec<(SmolStr, TreeEntry)>),
     /// The entries of a directory, divided by the hashes of their names.
     Branch(Box<[Directory; FANOUT]>),
     /// Consecutive parts of a long value.
-    Run(Value),
+    Run(StoredValue),
 }
 
-impl Node {
-    fn new(kind: NodeKind) -> Node {
-        Node { kind, digest: OnceLock::new(), depth: OnceLock::new() }
+impl TreeNode {
+    fn new(kind: NodeKind) -> TreeNode {
+        TreeNode { kind, digest: OnceLock::new(), depth: OnceLock::new() }
     }
 
     fn depth(&self) -> u8 {

@@ -8,7 +8,7 @@ use std::sync::{Arc, OnceLock};
 use ferroflux_wire::Error;
 use rustc_hash::FxHashMap;
 
-use super::{Link, Node, NodeKind, Stored};
+use super::{NodeKind, NodeLink, Stored, TreeNode};
 use crate::log::{self, Log};
 
 /// The cache holds between this many nodes and twice as many. It can be small, since the kernel's page cache has the
@@ -23,8 +23,8 @@ pub(crate) struct Nodes {
 
 #[derive(Default)]
 struct NodeCache {
-    recent: FxHashMap<u64, Arc<Node>>,
-    older: FxHashMap<u64, Arc<Node>>,
+    recent: FxHashMap<u64, Arc<TreeNode>>,
+    older: FxHashMap<u64, Arc<TreeNode>>,
 }
 
 impl Nodes {
@@ -32,10 +32,10 @@ impl Nodes {
         Nodes { log, cache: RefCell::default() }
     }
 
-    pub fn load(&self, link: &Link) -> Result<Arc<Node>, Error> {
+    pub fn load(&self, link: &NodeLink) -> Result<Arc<TreeNode>, Error> {
         let stored = match link {
-            Link::Memory(node) => return Ok(node.clone()),
-            Link::Stored(stored) => stored,
+            NodeLink::Memory(node) => return Ok(node.clone()),
+            NodeLink::Stored(stored) => stored,
         };
         let (cache, address) = (&mut *self.cache.borrow_mut(), stored.extent.address);
         if let Some(node) = cache.recent.get(&address) {
@@ -51,25 +51,25 @@ impl Nodes {
     }
 
     /// Gives a node that can be changed: reads it into memory if it is stored, and copies it if it is shared.
-    pub fn edit<'a>(&self, link: &'a mut Link) -> Result<&'a mut NodeKind, Error> {
+    pub fn edit<'a>(&self, link: &'a mut NodeLink) -> Result<&'a mut NodeKind, Error> {
         match link {
-            Link::Memory(node) => {
+            NodeLink::Memory(node) => {
                 let node = Arc::make_mut(node);
                 node.digest = OnceLock::new();
                 node.depth = OnceLock::new();
                 Ok(&mut node.kind)
             }
-            Link::Stored(stored) => {
-                *link = Link::Memory(Arc::new(self.read(stored)?));
+            NodeLink::Stored(stored) => {
+                *link = NodeLink::Memory(Arc::new(self.read(stored)?));
                 self.edit(link)
             }
         }
     }
 
-    fn read(&self, stored: &Stored) -> Result<Node, Error> {
+    fn read(&self, stored: &Stored) -> Result<TreeNode, Error> {
         let mut bytes = Vec::new();
         self.log.read(stored.extent, &mut bytes)?;
-        NodeKind::unpack(&bytes).map(Node::new).map_err(|cause| self.log.damaged(stored.extent.address, cause))
+        NodeKind::unpack(&bytes).map(TreeNode::new).map_err(|cause| self.log.damaged(stored.extent.address, cause))
     }
 }
 

@@ -9,7 +9,7 @@ use std::sync::Arc;
 use ferroflux_wire::Error;
 
 use super::nodes::misplaced;
-use super::{Link, NodeKind, Nodes};
+use super::{NodeKind, NodeLink, Nodes};
 use crate::log::Extent;
 
 /// This many parts of one level are gathered into a run of the next.
@@ -17,67 +17,67 @@ const RUN_LENGTH: usize = if cfg!(test) { 3 } else { 16 };
 
 /// A value. Its bytes are read through the [`crate::View`] that it was found in.
 #[derive(Clone, Debug, Default)]
-pub struct Value(pub(crate) Arc<[Part]>);
+pub struct StoredValue(pub(crate) Arc<[ValuePart]>);
 
 #[derive(Clone, Debug)]
-pub(crate) enum Part {
-    Bytes { begins_write: bool, content: Content },
-    Run { link: Link, size: u64, level: u8 },
+pub(crate) enum ValuePart {
+    Bytes { begins_write: bool, content: ValueContent },
+    Run { link: NodeLink, size: u64, level: u8 },
 }
 
 #[derive(Clone, Debug)]
-pub(crate) enum Content {
+pub(crate) enum ValueContent {
     /// So few bytes that they are kept in the directory.
     Inline(Arc<[u8]>),
     Stored(Extent),
 }
 
-impl Content {
+impl ValueContent {
     pub fn size(&self) -> u64 {
         match self {
-            Content::Inline(bytes) => bytes.len() as u64,
-            Content::Stored(extent) => extent.length.into(),
+            ValueContent::Inline(bytes) => bytes.len() as u64,
+            ValueContent::Stored(extent) => extent.length.into(),
         }
     }
 
     /// Adds the bytes to `out`.
     pub fn read(&self, nodes: &Nodes, out: &mut Vec<u8>) -> Result<(), Error> {
         match self {
-            Content::Inline(bytes) => out.extend_from_slice(bytes),
-            Content::Stored(extent) => nodes.log.read(*extent, out)?,
+            ValueContent::Inline(bytes) => out.extend_from_slice(bytes),
+            ValueContent::Stored(extent) => nodes.log.read(*extent, out)?,
         }
         Ok(())
     }
 }
 
-impl Part {
+impl ValuePart {
     fn size(&self) -> u64 {
         match self {
-            Part::Bytes { content, .. } => content.size(),
-            Part::Run { size, .. } => *size,
+            ValuePart::Bytes { content, .. } => content.size(),
+            ValuePart::Run { size, .. } => *size,
         }
     }
 
     fn level(&self) -> u8 {
-        if let Part::Run { level, .. } = self { *level } else { 0 }
+        if let ValuePart::Run { level, .. } = self { *level } else { 0 }
     }
 }
 
-impl Value {
+impl StoredValue {
     /// The number of bytes.
     pub fn size(&self) -> u64 {
-        self.0.iter().map(Part::size).sum()
+        self.0.iter().map(ValuePart::size).sum()
     }
 
     /// The bytes, if the value is one short write: a `val` in a tree object.
     pub(crate) fn as_inline(&self) -> Option<&[u8]> {
-        if let [Part::Bytes { content: Content::Inline(bytes), .. }] = &*self.0 { Some(bytes) } else { None }
+        if let [ValuePart::Bytes { content: ValueContent::Inline(bytes), .. }] = &*self.0 { Some(bytes) } else { None }
     }
 
     /// This value with more parts, none of which is a run.
-    pub(crate) fn extended(&self, more: &[Part]) -> Value {
+    pub(crate) fn extended(&self, more: &[ValuePart]) -> StoredValue {
         if self.0.len() + more.len() < RUN_LENGTH {
-            return Value(self.0.iter().chain(more).cloned().collect());
+            return StoredValue(self.0.iter().chain(more).cloned().collect());
         }
         let mut parts = self.0.to_vec();
         for part in more {
@@ -86,11 +86,11 @@ impl Value {
                 && parts[start].level() == parts[parts.len() - 1].level()
             {
                 let level = parts[start].level() + 1;
-                let run = Value(parts.drain(start..).collect());
-                parts.push(Part::Run { size: run.size(), link: Link::new(NodeKind::Run(run)), level });
+                let run = StoredValue(parts.drain(start..).collect());
+                parts.push(ValuePart::Run { size: run.size(), link: NodeLink::new(NodeKind::Run(run)), level });
             }
         }
-        Value(parts.into())
+        StoredValue(parts.into())
     }
 
     /// The pieces of the value, from the one that holds `offset`.
@@ -128,14 +128,14 @@ impl Value {
 pub(crate) struct Piece {
     pub start: u64,
     pub begins_write: bool,
-    pub content: Content,
+    pub content: ValueContent,
 }
 
 pub(crate) struct Pieces<'a> {
     nodes: &'a Nodes,
     /// A list of parts, and the index of the next.
-    current: (Value, usize),
-    above: Vec<(Value, usize)>,
+    current: (StoredValue, usize),
+    above: Vec<(StoredValue, usize)>,
     position: u64,
     from: u64,
 }
@@ -152,11 +152,11 @@ impl Pieces<'_> {
             let (start, end) = (self.position, self.position + part.size());
             match part {
                 _ if start < self.from && end <= self.from => self.position = end,
-                Part::Bytes { begins_write, content } => {
+                ValuePart::Bytes { begins_write, content } => {
                     self.position = end;
                     return Ok(Some(Piece { start, begins_write: *begins_write, content: content.clone() }));
                 }
-                Part::Run { link, .. } => {
+                ValuePart::Run { link, .. } => {
                     let NodeKind::Run(run) = &self.nodes.load(link)?.kind else { return Err(misplaced()) };
                     self.above.push(std::mem::replace(&mut self.current, (run.clone(), 0)));
                 }

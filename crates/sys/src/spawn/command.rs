@@ -10,12 +10,12 @@ use std::path::{Path, PathBuf};
 
 use rustix::thread::CpuSet;
 
-use super::{Child, Environment, Spawner, Strings};
+use super::{Child, SpawnEnvironment, Spawner, Strings};
 use crate::limits::{Limit, LimitKind};
 
 /// The process group and session of a new process.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub enum Group {
+pub enum ProcessGroup {
     /// The caller's.
     #[default]
     Inherit,
@@ -45,7 +45,7 @@ pub struct Command<'a> {
     /// The program and its arguments. A program without a slash is looked for in the `PATH` of `environment`.
     pub arguments: &'a Strings,
     /// The whole environment.
-    pub environment: &'a Environment,
+    pub environment: &'a SpawnEnvironment,
     /// The working directory, if not the caller's.
     pub directory: Option<&'a Path>,
     /// Descriptors of the caller, each with the number that it gets. Of the others, only 0, 1 and 2 are inherited.
@@ -61,14 +61,14 @@ pub struct Command<'a> {
     /// Its `oom_score_adj`, if not the caller's.
     pub oom_adjustment: Option<i16>,
     /// Its process group and session.
-    pub group: Group,
+    pub group: ProcessGroup,
     /// A signal that it gets when the calling thread ends.
     pub death_signal: Option<i32>,
 }
 
 impl<'a> Command<'a> {
     /// A command that inherits everything that is not given here.
-    pub fn new(arguments: &'a Strings, environment: &'a Environment) -> Command<'a> {
+    pub fn new(arguments: &'a Strings, environment: &'a SpawnEnvironment) -> Command<'a> {
         Command {
             arguments,
             environment,
@@ -79,7 +79,7 @@ impl<'a> Command<'a> {
             umask: None,
             affinity: None,
             oom_adjustment: None,
-            group: Group::Inherit,
+            group: ProcessGroup::Inherit,
             death_signal: None,
         }
     }

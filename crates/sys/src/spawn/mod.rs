@@ -14,6 +14,6 @@ mod tests;
 mod trampoline;
 
 pub use child::Child;
-pub use command::{Command, Group, SpawnError, describe};
-pub use strings::{Environment, Strings};
+pub use command::{Command, ProcessGroup, SpawnError, describe};
+pub use strings::{SpawnEnvironment, Strings};
 pub use trampoline::Spawner;

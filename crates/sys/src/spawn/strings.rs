@@ -57,12 +57,12 @@ impl<S: AsRef<[u8]>> FromIterator<S> for Strings {
 
 /// The environment of a new process.
 #[derive(Clone, Debug, Default)]
-pub struct Environment(pub(super) Strings);
+pub struct SpawnEnvironment(pub(super) Strings);
 
-impl Environment {
+impl SpawnEnvironment {
     /// The environment of this process.
-    pub fn inherited() -> Environment {
-        let mut environment = Environment::default();
+    pub fn inherited() -> SpawnEnvironment {
+        let mut environment = SpawnEnvironment::default();
         for (name, value) in std::env::vars_os() {
             environment.add(name.as_bytes(), value.as_bytes());
         }

@@ -29,7 +29,7 @@ fn output(command: Command<'_>) -> String {
 
 #[test]
 fn the_child_gets_its_directory_limits_mask_and_environment() {
-    let mut environment = Environment::inherited();
+    let mut environment = SpawnEnvironment::inherited();
     environment.set("WORD", "first");
     environment.set("WORD", "second");
     let arguments = script("echo $(pwd) $(ulimit -n) $(umask) $WORD");
@@ -46,15 +46,16 @@ fn the_child_is_bound_and_leads_a_group() {
     let mut only = CpuSet::new();
     only.set(processor);
     let arguments = script("cat /proc/$$/status; test $(cut -d' ' -f5 /proc/$$/stat) = $$");
-    let environment = Environment::inherited();
-    let status = output(Command { affinity: Some(&only), group: Group::Own, ..Command::new(&arguments, &environment) });
+    let environment = SpawnEnvironment::inherited();
+    let status =
+        output(Command { affinity: Some(&only), group: ProcessGroup::Own, ..Command::new(&arguments, &environment) });
     assert!(status.contains(&format!("Cpus_allowed_list:\t{processor}\n")), "{status}");
 }
 
 #[test]
 fn ignored_signals_are_reset() {
     // Every Rust program ignores SIGPIPE.
-    let child = Command::new(&script("kill -PIPE $$"), &Environment::inherited()).spawn().unwrap();
+    let child = Command::new(&script("kill -PIPE $$"), &SpawnEnvironment::inherited()).spawn().unwrap();
     assert_eq!(child.wait().unwrap().signal(), Some(libc::SIGPIPE));
 }
 
@@ -62,7 +63,7 @@ fn ignored_signals_are_reset() {
 fn descriptors_may_swap_numbers() {
     let (mut reader, writer) = io::pipe().unwrap();
     let stdout = io::stdout();
-    let (arguments, environment) = (script("echo moved"), Environment::inherited());
+    let (arguments, environment) = (script("echo moved"), SpawnEnvironment::inherited());
     let descriptors = [(writer.as_fd(), 1), (stdout.as_fd(), std::os::fd::AsRawFd::as_raw_fd(&writer))];
     let child = Command { descriptors: &descriptors, ..Command::new(&arguments, &environment) }.spawn().unwrap();
     drop(writer);
@@ -73,7 +74,7 @@ fn descriptors_may_swap_numbers() {
 
 #[test]
 fn failures_name_their_cause() {
-    let environment = Environment::inherited();
+    let environment = SpawnEnvironment::inherited();
     let failure = |arguments: &[&str], directory: &str| {
         let arguments = Strings::from_iter(arguments);
         let command = Command { directory: Some(Path::new(directory)), ..Command::new(&arguments, &environment) };
@@ -92,9 +93,9 @@ fn a_script_without_an_interpreter_line_is_found_on_the_childs_path() {
     let directory = tempfile::tempdir().unwrap();
     let path = directory.path().join("plain");
     // Another process writes it: a descriptor open for writing here could leak into a child and make the file busy.
-    output(Command::new(&script(&format!("echo 'echo ran $1' >{}", path.display())), &Environment::inherited()));
+    output(Command::new(&script(&format!("echo 'echo ran $1' >{}", path.display())), &SpawnEnvironment::inherited()));
     fs::set_permissions(&path, fs::Permissions::from_mode(0o755)).unwrap();
-    let mut environment = Environment::default();
+    let mut environment = SpawnEnvironment::default();
     environment.set("PATH", format!("/no/such:{}", directory.path().display()));
     assert_eq!(output(Command::new(&Strings::from_iter(["plain", "it"]), &environment)), "ran it\n");
 }

@@ -18,7 +18,7 @@ use rustix::process::Pid;
 use rustix::thread::Timespec;
 
 use super::diagnosis::{self, MARKED_SCRIPT};
-use super::{Child, Command, Group, SpawnError, describe};
+use super::{Child, Command, ProcessGroup, SpawnError, describe};
 use crate::limits::LimitKind;
 
 const STACK_BYTES: usize = 64 * 1024;
@@ -237,15 +237,17 @@ impl ChildPlan<'_> {
         // SAFETY: none of these calls takes a pointer.
         unsafe {
             match group {
-                Group::Inherit => 0,
-                Group::Own | Group::Foreground => {
+                ProcessGroup::Inherit => 0,
+                ProcessGroup::Own | ProcessGroup::Foreground => {
                     check(libc::setpgid(0, 0), SetupStep::Setup("create a process group"))?
                 }
-                Group::Session | Group::Terminal => check(libc::setsid(), SetupStep::Setup("create a session"))?,
+                ProcessGroup::Session | ProcessGroup::Terminal => {
+                    check(libc::setsid(), SetupStep::Setup("create a session"))?
+                }
             };
             let taken = match group {
-                Group::Foreground => libc::tcsetpgrp(0, libc::getpgrp()),
-                Group::Terminal => libc::ioctl(0, libc::TIOCSCTTY, 0),
+                ProcessGroup::Foreground => libc::tcsetpgrp(0, libc::getpgrp()),
+                ProcessGroup::Terminal => libc::ioctl(0, libc::TIOCSCTTY, 0),
                 _ => 0,
             };
             check(taken, SetupStep::Setup("take the terminal")).map(drop)

@@ -20,7 +20,7 @@ use rustix::thread::{CpuSet, sched_getaffinity};
 
 /// How much of the node to report.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Scope {
+pub enum DiscoveryScope {
     /// The hardware threads that this thread may run on, and the GPUs that its environment makes visible.
     Given,
     /// Everything that is online.
@@ -28,9 +28,9 @@ pub enum Scope {
 }
 
 /// The hardware of this node.
-pub fn discover(scope: Scope) -> io::Result<Topology> {
+pub fn discover(scope: DiscoveryScope) -> io::Result<Topology> {
     let root = Path::new("/sys");
-    let cpus = match list(&root.join("devices/system/cpu/online")).filter(|_| scope == Scope::Whole) {
+    let cpus = match list(&root.join("devices/system/cpu/online")).filter(|_| scope == DiscoveryScope::Whole) {
         Some(online) => online,
         None => {
             let allowed = sched_getaffinity(None)?;
@@ -38,7 +38,7 @@ pub fn discover(scope: Scope) -> io::Result<Topology> {
         }
     };
     let mut topology = read(root, &cpus);
-    if scope == Scope::Given && !topology.gpus.is_empty() {
+    if scope == DiscoveryScope::Given && !topology.gpus.is_empty() {
         let withheld = withheld_gpus();
         topology.gpus.retain(|gpu| !withheld.contains(gpu.id));
         gpus::keep_visible(&mut topology.gpus, |name| env::var(name).ok());

@@ -227,7 +227,7 @@ impl fmt::Display for Stage {
 
 /// The state of a broker.
 #[derive(Clone, Debug, Serialize, Deserialize)]
-pub struct State {
+pub struct BrokerStatus {
     /// Its stage.
     pub state: Stage,
     /// Seconds since it began.
@@ -244,7 +244,7 @@ pub struct Shutdown {
 
 /// The payload of every `…-cancel` request (RFC 6), for a service to wrap in a type with its own topic.
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]
-pub struct Cancel {
+pub struct CancelRequest {
     /// The tag of the request to end.
     pub matchtag: Matchtag,
 }
@@ -268,7 +268,7 @@ empty_body! {
 
 json_body!(AttrGet, AttrValue, AttrSet, AttrNames, ConfigLoad, Subscribe, Unsubscribe, Publish, Published);
 json_body!(ServiceAdd, ServiceRemove, GroupGet, GroupMembers, Drained, HelperStart, Helper, HelperSignal);
-json_body!(Signalled, State, Shutdown, Cancel);
+json_body!(Signalled, BrokerStatus, Shutdown, CancelRequest);
 
 rpc!(AttrGet => AttrValue, "attr.get");
 rpc!(AttrSet => Empty, "attr.set");
@@ -285,7 +285,7 @@ rpc!(GroupGet => either GroupMembers, "groups.get");
 rpc!(Drained => Empty, "broker.drained");
 rpc!(HelperStart => stream Helper, "broker.helper-start");
 rpc!(HelperSignal => Empty, "broker.helper-signal");
-rpc!(StateGet => State, "state-machine.get");
+rpc!(StateGet => BrokerStatus, "state-machine.get");
 rpc!(StateWait => Empty, "state-machine.wait");
 rpc!(ShutdownKeepsJobs => Empty, "shutdown.keep-jobs");
-rpc!(Shutdown => stream super::log::Record, "shutdown.start");
+rpc!(Shutdown => stream super::log::LogRecord, "shutdown.start");

@@ -10,7 +10,7 @@ use ferroflux_resource::ResourceSet;
 use serde::{Deserialize, Serialize};
 use serde_json::value::RawValue;
 
-use super::shell::{Output, Task};
+use super::shell::{Output, StartedTask};
 use crate::body::binary_body;
 use crate::{Empty, json_body, rpc};
 use ferroflux_job::{AttemptId, AttemptNumber, Exception, NodeFault, RequeueCause, Usage, WaitStatus};
@@ -28,7 +28,7 @@ pub const SAVED_KEY: &str = "exec";
 /// The key of a job's directory that has the exception for which the attempt's tasks were ended.
 pub const CAUSE_KEY: &str = "exec-cause";
 
-/// Runs a job that has been given resources. The last response is a final [`Progress::Release`].
+/// Runs a job that has been given resources. The last response is a final [`ExecProgress::Release`].
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Start {
     /// The job.
@@ -69,13 +69,13 @@ pub struct StartResponse {
     pub attempt: AttemptNumber,
     /// Its progress.
     #[serde(flatten)]
-    pub progress: Progress,
+    pub progress: ExecProgress,
 }
 
 /// The progress of a job that was started.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(tag = "type", content = "data", rename_all = "lowercase")]
-pub enum Progress {
+pub enum ExecProgress {
     /// Its shells are starting.
     Start {},
     /// It had started before, and is being followed again.
@@ -157,7 +157,7 @@ impl fmt::Display for NoRerun {
 
 /// Changes the time at which a running job is ended.
 #[derive(Clone, Debug, Serialize, Deserialize)]
-pub struct Expiration {
+pub struct ExecExpiration {
     /// The job.
     pub id: JobId,
     /// The new time; zero for none.
@@ -166,7 +166,7 @@ pub struct Expiration {
 
 /// Sends a signal to every task of a job.
 #[derive(Clone, Debug, Serialize, Deserialize)]
-pub struct Kill {
+pub struct ExecKill {
     /// The job.
     pub id: JobId,
     /// The signal's number.
@@ -233,7 +233,7 @@ pub fn job_of_shell_topic(topic: &str) -> Option<JobId> {
 
 /// Sets the size of a job's terminals.
 #[derive(Clone, Debug, Serialize, Deserialize)]
-pub struct Resize {
+pub struct ResizeTerminal {
     /// The job.
     pub id: JobId,
     /// The height in lines.
@@ -256,7 +256,7 @@ pub struct TaskList {
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub usage: Option<Usage>,
     /// The tasks, by rank.
-    pub tasks: Vec<Task>,
+    pub tasks: Vec<StartedTask>,
 }
 
 impl TaskList {
@@ -320,18 +320,29 @@ pub enum TasksProgress {
     Listening(u32),
 }
 
-json_body!(Start, StartResponse, Expiration, Kill, Reshape, CriticalRanks, Resize, ListTasks, TaskList, RunTasks);
+json_body!(
+    Start,
+    StartResponse,
+    ExecExpiration,
+    ExecKill,
+    Reshape,
+    CriticalRanks,
+    ResizeTerminal,
+    ListTasks,
+    TaskList,
+    RunTasks
+);
 json_body!(ShellStdin, GetUsage, LiveUsage);
 binary_body!(Stdin, StdinOnce, TasksInput, TasksProgress);
 rpc!(Start => keyed StartResponse, "job-exec.start");
-rpc!(Expiration => Empty, "job-exec.expiration");
-rpc!(Kill => Empty, "job-exec.kill");
+rpc!(ExecExpiration => Empty, "job-exec.expiration");
+rpc!(ExecKill => Empty, "job-exec.kill");
 rpc!(Reshape => Empty, "job-exec.reshape");
 rpc!(CriticalRanks => Empty, "job-exec.critical-ranks");
 rpc!(Stdin => Empty, "job-exec.stdin");
 rpc!(StdinOnce => Empty, "job-exec.stdin-once");
 rpc!(ShellStdin => Empty, "*.stdin");
-rpc!(Resize => Empty, "job-exec.resize");
+rpc!(ResizeTerminal => Empty, "job-exec.resize");
 rpc!(ListTasks => TaskList, "job-exec.tasks");
 rpc!(GetUsage => LiveUsage, "job-exec.usage");
 rpc!(RunTasks => stream TasksProgress, "job-exec.run");
@@ -344,15 +355,15 @@ mod tests {
     #[test]
     fn responses_have_the_form_of_rfc_32() {
         for (text, progress) in [
-            (r#"{"id":7,"type":"start","data":{}}"#, Progress::Start {}),
-            (r#"{"id":7,"type":"finish","data":{"status":143}}"#, Progress::Finish(WaitStatus(143).into())),
+            (r#"{"id":7,"type":"start","data":{}}"#, ExecProgress::Start {}),
+            (r#"{"id":7,"type":"finish","data":{"status":143}}"#, ExecProgress::Finish(WaitStatus(143).into())),
             (
                 r#"{"id":7,"type":"release","data":{"ranks":"0-2","final":true}}"#,
-                Progress::Release { ranks: "0-2".into(), last: true },
+                ExecProgress::Release { ranks: "0-2".into(), last: true },
             ),
             (
                 r#"{"id":7,"type":"exception","data":{"type":"timeout","severity":0,"note":"late"}}"#,
-                Progress::Exception(Exception::fatal("timeout", "late").into()),
+                ExecProgress::Exception(Exception::fatal("timeout", "late").into()),
             ),
         ] {
             let response: StartResponse = serde_json::from_str(text).unwrap();

@@ -8,16 +8,16 @@ use ferroflux_job::{AttemptId, AttemptNumber};
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
 
 #[derive(Serialize, Deserialize)]
-struct Keys {
+struct IdMembers {
     id: JobId,
     #[serde(default, skip_serializing_if = "AttemptNumber::is_first")]
     attempt: AttemptNumber,
 }
 
 pub fn serialize<S: Serializer>(id: &AttemptId, serializer: S) -> Result<S::Ok, S::Error> {
-    Keys { id: id.job, attempt: id.number }.serialize(serializer)
+    IdMembers { id: id.job, attempt: id.number }.serialize(serializer)
 }
 
 pub fn deserialize<'de, D: Deserializer<'de>>(deserializer: D) -> Result<AttemptId, D::Error> {
-    Keys::deserialize(deserializer).map(|keys| AttemptId { job: keys.id, number: keys.attempt })
+    IdMembers::deserialize(deserializer).map(|keys| AttemptId { job: keys.id, number: keys.attempt })
 }

@@ -64,30 +64,30 @@ pub struct JobKind {
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Verdicts {
     /// The result for each job, in order.
-    pub jobs: Vec<Verdict>,
+    pub jobs: Vec<SubmitResult>,
 }
 
 /// The result for one job: its id, or an error number and a cause.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 #[serde(untagged)]
-pub enum Verdict {
+pub enum SubmitResult {
     /// It is recorded.
     Accepted(JobId),
     /// It was refused.
     Refused(u32, String),
 }
 
-impl From<Result<JobId, Error>> for Verdict {
-    fn from(result: Result<JobId, Error>) -> Verdict {
-        result.map_or_else(|error| Verdict::Refused(error.errno.0, error.text), Verdict::Accepted)
+impl From<Result<JobId, Error>> for SubmitResult {
+    fn from(result: Result<JobId, Error>) -> SubmitResult {
+        result.map_or_else(|error| SubmitResult::Refused(error.errno.0, error.text), SubmitResult::Accepted)
     }
 }
 
-impl From<Verdict> for Result<JobId, Error> {
-    fn from(verdict: Verdict) -> Self {
+impl From<SubmitResult> for Result<JobId, Error> {
+    fn from(verdict: SubmitResult) -> Self {
         match verdict {
-            Verdict::Accepted(id) => Ok(id),
-            Verdict::Refused(errno, text) => Err(Error { errno: Errno(errno), text }),
+            SubmitResult::Accepted(id) => Ok(id),
+            SubmitResult::Refused(errno, text) => Err(Error { errno: Errno(errno), text }),
         }
     }
 }

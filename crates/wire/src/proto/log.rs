@@ -60,7 +60,7 @@ impl FromStr for Level {
 
 /// One record of the log. As a request, it appends itself.
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Record {
+pub struct LogRecord {
     /// How severe it is.
     pub level: Level,
     /// When it was made, as RFC 3339 text, or `-`.
@@ -75,28 +75,28 @@ pub struct Record {
     pub text: String,
 }
 
-impl Record {
+impl LogRecord {
     /// A record that this process makes on `rank`.
-    pub fn new(level: Level, time: Timestamp, rank: Rank, source: String, text: String) -> Record {
+    pub fn new(level: Level, time: Timestamp, rank: Rank, source: String, text: String) -> LogRecord {
         let time = jiff::Timestamp::from_microsecond(time.as_micros().cast_signed());
         let time = time.map_or_else(|_| "-".into(), |time| format!("{time:.6}"));
-        Record { level, time, origin: rank.to_string(), source, pid: std::process::id().to_string(), text }
+        LogRecord { level, time, origin: rank.to_string(), source, pid: std::process::id().to_string(), text }
     }
 }
 
 /// As `flux dmesg` shows it: further lines are indented, and no character can control a terminal.
-impl fmt::Display for Record {
+impl fmt::Display for LogRecord {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let Record { level, time, origin, source, text, .. } = self;
+        let LogRecord { level, time, origin, source, text, .. } = self;
         let lines = text.trim_end().lines().map(text::escape).collect::<Vec<_>>().join("\n    ");
         write!(f, "{}: {lines}", text::escape(&format!("{time} {source}.{level}[{origin}]")))
     }
 }
 
 /// Flux puts the severity in the high bits of the priority, where syslog has the facility.
-impl Body for Record {
+impl Body for LogRecord {
     fn encode(&self) -> Option<Bytes> {
-        let Record { level, time, origin, source, pid, text } = self;
+        let LogRecord { level, time, origin, source, pid, text } = self;
         Some(format!("<{}>1 {time} {origin} {source} {pid} - - {text}\0", (*level as u8) << 3).into())
     }
 
@@ -108,7 +108,7 @@ impl Body for Record {
             let level = LEVELS[(priority.parse::<usize>().ok()? >> 3) % LEVELS.len()].0;
             let mut fields = rest.splitn(7, ' ').map(str::to_owned);
             let (time, origin, source, pid) = (fields.next()?, fields.next()?, fields.next()?, fields.next()?);
-            Some(Record { level, time, origin, source, pid, text: fields.nth(2).unwrap_or_default() })
+            Some(LogRecord { level, time, origin, source, pid, text: fields.nth(2).unwrap_or_default() })
         };
         parse().ok_or_else(|| Error::protocol("expected an RFC 5424 log record"))
     }
@@ -126,7 +126,7 @@ pub struct Dmesg {
 
 /// Ends a [`Dmesg`] that follows.
 #[derive(Clone, Debug, Serialize, Deserialize)]
-pub struct DmesgCancel(pub super::broker::Cancel);
+pub struct DmesgCancel(pub super::broker::CancelRequest);
 
 empty_body! {
     /// Forgets the records that a broker has kept.
@@ -134,7 +134,7 @@ empty_body! {
 }
 
 json_body!(Dmesg, DmesgCancel);
-rpc!(Record => Empty, "log.append");
-rpc!(Dmesg => stream Record, "log.dmesg");
+rpc!(LogRecord => Empty, "log.append");
+rpc!(Dmesg => stream LogRecord, "log.dmesg");
 rpc!(DmesgCancel => none, "log.cancel");
 rpc!(Clear => Empty, "log.clear");

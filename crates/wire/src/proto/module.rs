@@ -43,7 +43,7 @@ impl Pong {
 
 /// Loads a module, and is answered once it has started.
 #[derive(Clone, Debug, Serialize, Deserialize)]
-pub struct Load {
+pub struct LoadModule {
     /// The name of a built-in module, the path of a program, or a name in `FLUX_MODULE_PATH`.
     pub path: String,
     /// The name that it goes by, if not that of its file.
@@ -58,7 +58,7 @@ pub struct Load {
 
 /// Ours: stops a module and loads it again. Requests for it wait meanwhile.
 #[derive(Clone, Debug, Serialize, Deserialize)]
-pub struct Reload(pub Load);
+pub struct ReloadModule(pub LoadModule);
 
 /// Stops a module.
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -73,7 +73,7 @@ pub struct Remove {
 /// The state of a module.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(into = "u8", try_from = "u8")]
-pub enum Status {
+pub enum ModuleStatus {
     /// It is starting.
     Init,
     /// It has started.
@@ -84,27 +84,27 @@ pub enum Status {
     Exited,
 }
 
-impl From<Status> for u8 {
-    fn from(status: Status) -> u8 {
+impl From<ModuleStatus> for u8 {
+    fn from(status: ModuleStatus) -> u8 {
         status as u8
     }
 }
 
-impl TryFrom<u8> for Status {
+impl TryFrom<u8> for ModuleStatus {
     type Error = &'static str;
 
-    fn try_from(number: u8) -> Result<Status, Self::Error> {
-        let all = [Status::Init, Status::Running, Status::Finalizing, Status::Exited];
+    fn try_from(number: u8) -> Result<ModuleStatus, Self::Error> {
+        let all = [ModuleStatus::Init, ModuleStatus::Running, ModuleStatus::Finalizing, ModuleStatus::Exited];
         all.get(usize::from(number)).copied().ok_or("expected a module's status, from 0 to 3")
     }
 }
 
 /// An outside module tells its broker of its state.
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]
-pub struct Report {
+pub struct ModuleReport {
     /// The state that it has entered.
-    pub status: Status,
-    /// With [`Status::Exited`], why it failed, or zero.
+    pub status: ModuleStatus,
+    /// With [`ModuleStatus::Exited`], why it failed, or zero.
     #[serde(default)]
     pub errnum: u32,
 }
@@ -126,14 +126,14 @@ pub struct Welcome {
 
 /// The answer to [`List`].
 #[derive(Clone, Debug, Serialize, Deserialize)]
-pub struct Listing {
+pub struct ModuleList {
     /// The modules.
-    pub mods: Vec<Entry>,
+    pub mods: Vec<ModuleEntry>,
 }
 
 /// A loaded module.
 #[derive(Clone, Debug, Serialize, Deserialize)]
-pub struct Entry {
+pub struct ModuleEntry {
     /// Its name.
     pub name: String,
     /// Its program, or `builtin`.
@@ -141,7 +141,7 @@ pub struct Entry {
     /// Seconds since it was last active.
     pub idle: u64,
     /// Its state.
-    pub status: Status,
+    pub status: ModuleStatus,
     /// Its services, other than its name.
     pub services: Vec<String>,
     /// Its messages that wait for the broker.
@@ -251,12 +251,25 @@ json_body!(ConfigCheck, ConfigVerdict);
 rpc!(ConfigCheck => ConfigVerdict, "*.config-check");
 rpc!(CatchUp => Empty, "*.catch-up");
 
-json_body!(Ping, Pong, Load, Reload, Remove, Report, Welcome, Listing, Topics, Debug, DebugFlags, Rusage);
-rpc!(Load => Empty, "module.load");
-rpc!(Reload => Empty, "module.reload");
+json_body!(
+    Ping,
+    Pong,
+    LoadModule,
+    ReloadModule,
+    Remove,
+    ModuleReport,
+    Welcome,
+    ModuleList,
+    Topics,
+    Debug,
+    DebugFlags,
+    Rusage
+);
+rpc!(LoadModule => Empty, "module.load");
+rpc!(ReloadModule => Empty, "module.reload");
 rpc!(Remove => Empty, "module.remove");
-rpc!(Report => Empty, "module.status");
-rpc!(List => Listing, "module.list");
+rpc!(ModuleReport => Empty, "module.status");
+rpc!(List => ModuleList, "module.list");
 rpc!(ListTopics => Topics, "module.topics");
 rpc!(Debug => DebugFlags, "module.debug");
 rpc!(Rusage => Json, "*.rusage");

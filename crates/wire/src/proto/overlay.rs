@@ -167,13 +167,13 @@ pub struct TopologyGet {
 
 /// A subtree.
 #[derive(Clone, Debug, Serialize, Deserialize)]
-pub struct Topology {
+pub struct OverlayTopology {
     /// Its root.
     pub rank: Rank,
     /// The number of its brokers.
     pub size: u32,
     /// The subtrees below the root.
-    pub children: Vec<Topology>,
+    pub children: Vec<OverlayTopology>,
 }
 
 /// Has a broker drop one of its children.
@@ -194,10 +194,10 @@ impl Event for Pulse {
     const TOPIC: &'static str = "heartbeat.pulse";
 }
 
-json_body!(Hello, Greeting, ConfigUpdate, GroupsUpdate, HealthReport, TopologyGet, Topology, DisconnectSubtree);
+json_body!(Hello, Greeting, ConfigUpdate, GroupsUpdate, HealthReport, TopologyGet, OverlayTopology, DisconnectSubtree);
 rpc!(Hello => Greeting, "overlay.hello");
 rpc!(ConfigUpdate => Empty, "config.update");
 rpc!(GroupsUpdate => none, "groups.report");
 rpc!(HealthGet => either HealthReport, "overlay.health");
-rpc!(TopologyGet => Topology, "overlay.topology");
+rpc!(TopologyGet => OverlayTopology, "overlay.topology");
 rpc!(DisconnectSubtree => Empty, "overlay.disconnect-subtree");

@@ -12,7 +12,7 @@ use ferroflux_resource::graph::packed;
 use ferroflux_resource::{Graph, MemorySizes, Properties, ResourceSet, Topology};
 use serde::{Deserialize, Serialize};
 
-use super::broker::Cancel;
+use super::broker::CancelRequest;
 use crate::{Empty, empty_body, json_body, rpc};
 
 /// A response to [`Acquire`]. The first has `resources` and `up`; each later one has only what changed.
@@ -51,7 +51,7 @@ pub struct Acquired {
 
 /// Ends the [`Acquire`] stream with `ECANCELED`.
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]
-pub struct AcquireCancel(pub Cancel);
+pub struct AcquireCancel(pub CancelRequest);
 
 /// How to treat targets that are already in the state asked for. With no mode, they fail the request.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -97,7 +97,7 @@ pub struct PropertyRemove(pub PropertyAdd);
 
 /// When and why nodes were drained.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
-pub struct Drained {
+pub struct DrainInfo {
     /// When.
     pub timestamp: Timestamp,
     /// Why; may be empty.
@@ -107,12 +107,12 @@ pub struct Drained {
 
 /// The administrator's view of the nodes: the answer to [`StatusGet`].
 #[derive(Clone, Debug, Serialize, Deserialize)]
-pub struct Status {
+pub struct ResourceStatus {
     /// The whole inventory, without its `scheduling` key.
     #[serde(rename = "R")]
     pub resources: ResourceSet,
     /// The drained ranks.
-    pub drain: BTreeMap<Idset, Drained>,
+    pub drain: BTreeMap<Idset, DrainInfo>,
     /// The ranks whose brokers have joined.
     pub online: Idset,
     /// The others.
@@ -141,12 +141,12 @@ pub struct SchedStatus {
 /// Where an inventory came from (RFC 44).
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "kebab-case")]
-pub enum Method {
+pub enum InventoryMethod {
     /// The `[resource]` table.
     Configuration,
     /// The hardware of the brokers.
     DynamicDiscovery,
-    /// A [`Reload`] request.
+    /// A [`ReloadResources`] request.
     Reload,
     /// The enclosing job.
     JobInfo,
@@ -156,17 +156,17 @@ pub enum Method {
 
 /// The answer to [`InventoryGet`].
 #[derive(Clone, Debug, Serialize, Deserialize)]
-pub struct Inventory {
+pub struct InventoryReply {
     /// The whole inventory.
     #[serde(rename = "R")]
     pub resources: Arc<ResourceSet>,
     /// Where it came from.
-    pub method: Method,
+    pub method: InventoryMethod,
 }
 
 /// The answer to [`GraphGet`].
 #[derive(Clone, Debug, Serialize, Deserialize)]
-pub struct Machine {
+pub struct NodeMachine {
     /// The graph of the whole inventory.
     #[serde(with = "packed")]
     pub graph: Arc<Graph>,
@@ -184,7 +184,7 @@ pub struct JournalEvents {
 
 /// Ends a [`Journal`] stream.
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]
-pub struct JournalCancel(pub Cancel);
+pub struct JournalCancel(pub CancelRequest);
 
 /// Answered once exactly this many ranks are online.
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]
@@ -202,7 +202,7 @@ pub struct ExpirationUpdate {
 
 /// Replaces the inventory. `EBUSY` while a scheduler has acquired it.
 #[derive(Clone, Debug, Serialize, Deserialize)]
-pub struct Reload {
+pub struct ReloadResources {
     /// An R file, or with `xml` a directory of hwloc files named `RANK.xml`.
     pub path: PathBuf,
     /// Which of the two it is.
@@ -222,12 +222,12 @@ pub struct Unenforced {
 
 /// Ours: asks a broker for the hardware of ranks at or below it.
 #[derive(Clone, Debug, Serialize, Deserialize)]
-pub struct Survey {
+pub struct HardwareSurvey {
     /// The ranks.
     pub ranks: Idset,
 }
 
-/// The answer to [`Survey`]. Ranks that could not be reached are left out.
+/// The answer to [`HardwareSurvey`]. Ranks that could not be reached are left out.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct Surveyed {
     /// One entry for each distinct topology.
@@ -294,13 +294,13 @@ empty_body! {
     Acquire,
     /// Stops all further responses to [`Acquire`].
     AcquireMute,
-    /// Reads the [`Status`].
+    /// Reads the [`ResourceStatus`].
     StatusGet,
     /// Reads the [`SchedStatus`].
     SchedStatusGet,
-    /// Reads the [`Inventory`]. `EAGAIN` while discovery waits for a broker.
+    /// Reads the [`InventoryReply`]. `EAGAIN` while discovery waits for a broker.
     InventoryGet,
-    /// Ours: reads the [`Machine`].
+    /// Ours: reads the [`NodeMachine`].
     GraphGet,
     /// Reads the resource events, past and future.
     Journal,
@@ -310,9 +310,29 @@ empty_body! {
     UnenforcedGet,
 }
 
-json_body!(Acquired, AcquireCancel, Drain, Undrain, PropertyAdd, PropertyRemove, Status, SchedStatus, Inventory);
+json_body!(
+    Acquired,
+    AcquireCancel,
+    Drain,
+    Undrain,
+    PropertyAdd,
+    PropertyRemove,
+    ResourceStatus,
+    SchedStatus,
+    InventoryReply
+);
 json_body!(Unenforced);
-json_body!(Machine, JournalEvents, JournalCancel, WaitUp, ExpirationUpdate, Reload, Survey, Surveyed, LocalTopology);
+json_body!(
+    NodeMachine,
+    JournalEvents,
+    JournalCancel,
+    WaitUp,
+    ExpirationUpdate,
+    ReloadResources,
+    HardwareSurvey,
+    Surveyed,
+    LocalTopology
+);
 
 rpc!(Acquire => stream Acquired, "resource.acquire");
 rpc!(AcquireCancel => none, "resource.acquire-cancel");
@@ -321,15 +341,15 @@ rpc!(Drain => Empty, "resource.drain");
 rpc!(Undrain => Empty, "resource.undrain");
 rpc!(PropertyAdd => Empty, "resource.property-add");
 rpc!(PropertyRemove => Empty, "resource.property-remove");
-rpc!(StatusGet => Status, "resource.status");
+rpc!(StatusGet => ResourceStatus, "resource.status");
 rpc!(SchedStatusGet => SchedStatus, "resource.sched-status");
-rpc!(InventoryGet => Inventory, "resource.get");
-rpc!(GraphGet => Machine, "resource.graph");
+rpc!(InventoryGet => InventoryReply, "resource.get");
+rpc!(GraphGet => NodeMachine, "resource.graph");
 rpc!(Journal => stream JournalEvents, "resource.journal");
 rpc!(JournalCancel => none, "resource.journal-cancel");
 rpc!(WaitUp => Empty, "resource.monitor-waitup");
 rpc!(ExpirationUpdate => Empty, "resource.expiration-update");
-rpc!(Reload => Empty, "resource.reload");
-rpc!(Survey => Surveyed, "topology.survey");
+rpc!(ReloadResources => Empty, "resource.reload");
+rpc!(HardwareSurvey => Surveyed, "topology.survey");
 rpc!(UnenforcedGet => Unenforced, "topology.unenforced");
 rpc!(TopologyGet => LocalTopology, "topology.get");

@@ -4,7 +4,7 @@
 use std::time::Duration;
 
 use ferroflux_format::Rank;
-use ferroflux_wire::proto::module::{CatchUp, Status};
+use ferroflux_wire::proto::module::{CatchUp, ModuleStatus};
 use ferroflux_wire::{Errno, Error, Rpc};
 
 use super::{ModuleSlot, OnResult, Runner};
@@ -38,7 +38,7 @@ pub fn call_each<R: Rpc + Clone>(
 
 impl Broker {
     fn running_modules(&self, wanted: impl Fn(&ModuleSlot) -> bool) -> Vec<ServiceAddress> {
-        let slots = self.modules.slots.iter().filter(|slot| slot.status == Status::Running && wanted(slot));
+        let slots = self.modules.slots.iter().filter(|slot| slot.status == ModuleStatus::Running && wanted(slot));
         slots.map(|slot| (self.rank, slot.name.to_string())).collect()
     }
 

@@ -4,7 +4,7 @@
 use std::sync::Arc;
 
 use ferroflux_wire::proto::broker::Stage;
-use ferroflux_wire::proto::module::Status;
+use ferroflux_wire::proto::module::ModuleStatus;
 use ferroflux_wire::{Errno, Error};
 
 use super::{ModuleId, ModuleSlot, OnResult, Runner};
@@ -83,7 +83,7 @@ impl Broker {
             name: name.into(),
             runner,
             arguments: Vec::new(),
-            status: Status::Init,
+            status: ModuleStatus::Init,
             topics: Vec::new(),
             events: Vec::new(),
             callees: Default::default(),
@@ -122,8 +122,8 @@ impl Broker {
         if phase == Phase::Stop {
             return self.remove_slot(id, Ok(()), cx);
         }
-        if slot.status == Status::Init {
-            slot.status = Status::Running;
+        if slot.status == ModuleStatus::Init {
+            slot.status = ModuleStatus::Running;
             cx.log(Level::Debug, format_args!("module {} has started", slot.name));
         }
         // The waiters run after the queued messages, so that this module's last requests arrive before the next starts.
@@ -135,7 +135,7 @@ impl Broker {
     /// Quiesces every running module. They do it at the same time, since one may wait for another.
     pub(in crate::broker) fn quiesce_modules(&mut self, then: fn(&mut Broker, &mut Cx), cx: &mut Cx) {
         let join = Join::default();
-        for id in self.modules.ids(|slot| slot.status == Status::Running && slot.spec().is_some()) {
+        for id in self.modules.ids(|slot| slot.status == ModuleStatus::Running && slot.spec().is_some()) {
             let Some(slot) = self.modules.get(id) else { continue };
             slot.waiters.push((Phase::Quiesce, Box::new(join.branch())));
             self.give(id, Input::Phase(Phase::Quiesce), cx);
@@ -161,11 +161,11 @@ impl Broker {
         let Some(slot) = self.modules.get(id) else { return then(self, Ok(()), cx) };
         slot.waiters.push((Phase::Stop, then));
         self.routes.remove_all_of(slot.provider());
-        match (std::mem::replace(&mut slot.status, Status::Finalizing), &slot.runner) {
+        match (std::mem::replace(&mut slot.status, ModuleStatus::Finalizing), &slot.runner) {
             (_, Runner::Process(_)) => self.stop_process(id, cx),
-            (Status::Init, _) => self.remove_slot(id, Ok(()), cx),
-            (Status::Running, _) => self.give(id, Input::Phase(Phase::Stop), cx),
-            (Status::Finalizing | Status::Exited, _) => {}
+            (ModuleStatus::Init, _) => self.remove_slot(id, Ok(()), cx),
+            (ModuleStatus::Running, _) => self.give(id, Input::Phase(Phase::Stop), cx),
+            (ModuleStatus::Finalizing | ModuleStatus::Exited, _) => {}
         }
     }
 

@@ -5,7 +5,8 @@ use std::path::{Path, PathBuf};
 
 use ferroflux_format::Rank;
 use ferroflux_wire::proto::module::{
-    Debug, DebugFlags, DebugOp, Entry, List, ListTopics, Listing, Load, Reload, Remove, Report, Topics,
+    Debug, DebugFlags, DebugOp, List, ListTopics, LoadModule, ModuleEntry, ModuleList, ModuleReport, ReloadModule,
+    Remove, Topics,
 };
 use ferroflux_wire::{Empty, Errno, Error, Rpc};
 
@@ -24,13 +25,13 @@ struct PreparedReload {
     id: ModuleId,
     name: String,
     source: ModuleSource,
-    request: Load,
+    request: LoadModule,
     /// The services whose requests are held until the module is back.
     services: Vec<String>,
 }
 
 pub(in crate::broker) fn methods(methods: &mut Methods<Broker>) {
-    methods.defer(Access::Owner, |broker, request: Load, caller, cx| {
+    methods.defer(Access::Owner, |broker, request: LoadModule, caller, cx| {
         let (name, source) = broker.resolve(&request)?;
         broker.load(&name, source, request, respond_to(caller, &name), cx);
         Ok(())
@@ -44,18 +45,18 @@ pub(in crate::broker) fn methods(methods: &mut Methods<Broker>) {
         broker.unload(id, respond_to(caller, &name), cx);
         Ok(())
     });
-    methods.defer(Access::Owner, |broker, Reload(request), caller, cx| {
+    methods.defer(Access::Owner, |broker, ReloadModule(request), caller, cx| {
         let prepared = broker.prepare_reload(request)?;
         let respond = respond_to(caller, &prepared.name);
         broker.reload(prepared, respond, cx);
         Ok(())
     });
-    methods.answer(Access::Owner, |broker, report: Report, caller, cx| {
+    methods.answer(Access::Owner, |broker, report: ModuleReport, caller, cx| {
         let (client, _) = broker.connection_of(caller)?;
         broker.on_report(client, report, cx).map(|()| Empty)
     });
     methods.answer(Access::Anyone, |broker, List, _, cx| {
-        Ok(Listing { mods: broker.modules.slots.iter().map(|slot| broker.entry(slot, cx)).collect() })
+        Ok(ModuleList { mods: broker.modules.slots.iter().map(|slot| broker.entry(slot, cx)).collect() })
     });
     methods.answer(Access::Owner, |broker, ListTopics, _, _| {
         let names = |topics: &[(&str, Access)]| topics.iter().map(|(topic, _)| (*topic).to_owned()).collect();
@@ -102,8 +103,8 @@ impl Broker {
     }
 
     /// The name that a module will have, and where it comes from.
-    fn resolve(&self, request: &Load) -> Result<(String, ModuleSource), Error> {
-        let Load { path, name, args, exec } = request;
+    fn resolve(&self, request: &LoadModule) -> Result<(String, ModuleSource), Error> {
+        let LoadModule { path, name, args, exec } = request;
         let is_alias = |spec: &ModuleSpec| spec.aliases.contains(&path.as_str()) && outside::find(path).is_none();
         let Some(spec) = self.specs.iter().find(|spec| spec.name == path || is_alias(spec)) else {
             let program = outside::find(path).ok_or_else(|| self.no_such_module(path))?;
@@ -134,7 +135,7 @@ impl Broker {
         Error::not_found(format_args!("no module is named {name}: expected the path of a program, or one of {names}"))
     }
 
-    fn load(&mut self, name: &str, source: ModuleSource, request: Load, then: OnResult, cx: &mut Cx) {
+    fn load(&mut self, name: &str, source: ModuleSource, request: LoadModule, then: OnResult, cx: &mut Cx) {
         if let Err(error) = self.require_steady() {
             return then(self, Err(error), cx);
         }
@@ -151,7 +152,7 @@ impl Broker {
     pub(in crate::broker) fn reload_each(&mut self, mut names: Vec<String>, then: OnResult, cx: &mut Cx) {
         let Some(name) = names.pop() else { return self.catch_up(then, cx) };
         let args = self.named(&name).map(|slot| slot.arguments.clone()).unwrap_or_default();
-        let prepared = self.prepare_reload(Load { path: name.clone(), name: None, args, exec: false });
+        let prepared = self.prepare_reload(LoadModule { path: name.clone(), name: None, args, exec: false });
         let next = move |broker: &mut Broker, result: Result<(), Error>, cx: &mut Cx| match result {
             Ok(()) => broker.reload_each(names, then, cx),
             Err(error) => then(broker, Err(error.context(format_args!("module {name}"))), cx),
@@ -163,11 +164,11 @@ impl Broker {
     }
 
     /// Checks that a module can be reloaded. From then on its requests wait, so callers notice nothing of the reload.
-    fn prepare_reload(&mut self, mut request: Load) -> Result<PreparedReload, Error> {
+    fn prepare_reload(&mut self, mut request: LoadModule) -> Result<PreparedReload, Error> {
         self.require_steady()?;
         if let Ok(ModuleSlot { runner: Runner::Process(process), .. }) = self.named(&request.path) {
             let args = if request.args.is_empty() { process.request.args.clone() } else { request.args };
-            request = Load { name: Some(request.path), args, ..process.request.clone() };
+            request = LoadModule { name: Some(request.path), args, ..process.request.clone() };
         }
         let (name, source) = self.resolve(&request)?;
         let (id, provider) = self.removable(&name).map(|slot| (slot.id, slot.provider()))?;
@@ -191,14 +192,14 @@ impl Broker {
         self.unload(id, Box::new(load_again), cx);
     }
 
-    fn entry(&self, slot: &ModuleSlot, cx: &Cx) -> Entry {
+    fn entry(&self, slot: &ModuleSlot, cx: &Cx) -> ModuleEntry {
         let (path, connection) = match &slot.runner {
             Runner::Process(process) => (process.request.path.clone(), self.clients.get(process.client)),
             Runner::Loop(..) | Runner::Thread(..) => ("builtin".into(), None),
         };
         let mut services = self.routes.services_of(slot.provider());
         services.retain(|service| *service != *slot.name);
-        Entry {
+        ModuleEntry {
             name: slot.name.to_string(),
             path,
             idle: cx.now().since(connection.map_or(slot.last_input, |connection| connection.last_heard)).as_secs(),

@@ -11,7 +11,7 @@ use std::sync::Arc;
 
 pub(super) use calls::{CALL_TIMEOUT, call_each};
 use ferroflux_format::Timestamp;
-use ferroflux_wire::proto::module::Status;
+use ferroflux_wire::proto::module::ModuleStatus;
 use ferroflux_wire::proto::trace::Direction;
 use ferroflux_wire::{Cred, Error, Flags, Hop, Kind, Matchtag, Message, Payload, Target};
 pub(super) use methods::methods;
@@ -47,7 +47,7 @@ struct ModuleSlot {
     runner: Runner,
     /// The arguments that a built-in module was loaded with.
     arguments: Vec<String>,
-    status: Status,
+    status: ModuleStatus,
     topics: Vec<(&'static str, Access)>,
     events: Vec<&'static str>,
     callees: Callees,

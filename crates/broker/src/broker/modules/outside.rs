@@ -13,8 +13,8 @@ use std::time::Duration;
 use std::{env, fs};
 
 use ferroflux_sys::signal;
-use ferroflux_sys::spawn::{Command, Group, Strings};
-use ferroflux_wire::proto::module::{Load, Report, Status, Welcome};
+use ferroflux_sys::spawn::{Command, ProcessGroup, Strings};
+use ferroflux_wire::proto::module::{LoadModule, ModuleReport, ModuleStatus, Welcome};
 use ferroflux_wire::{Cred, Errno, Error, Flags, Hop, Kind, Matchtag, Message, Payload, Target};
 
 use super::{ModuleId, ModuleSlot, OnResult, Runner};
@@ -31,7 +31,7 @@ pub struct ModuleProcess {
     pub client: ClientId,
     pid: u32,
     /// The request that loaded it, for a reload.
-    pub request: Load,
+    pub request: LoadModule,
     /// The failure that it has reported.
     errno: Option<Errno>,
 }
@@ -64,7 +64,7 @@ fn loader_of(path: &Path) -> Option<(PathBuf, &'static str)> {
 
 impl Broker {
     /// Starts a program as the module `name`. `then` runs when it says that it runs, or has exited.
-    pub(super) fn load_program(&mut self, name: &str, path: &Path, request: Load, then: OnResult, cx: &mut Cx) {
+    pub(super) fn load_program(&mut self, name: &str, path: &Path, request: LoadModule, then: OnResult, cx: &mut Cx) {
         let id = self.next_module_id();
         let (client, pid) = match self.spawn_module(id, name, path) {
             Ok(spawned) => spawned,
@@ -79,7 +79,7 @@ impl Broker {
             uuid: Hop::Client(self.rank, client.0).to_string(),
         };
         self.tell(client, "welcome".into(), Payload::of(welcome), Flags::NO_RESPONSE);
-        let request = Load { path: path.to_string_lossy().into_owned(), ..request };
+        let request = LoadModule { path: path.to_string_lossy().into_owned(), ..request };
         self.add_slot(id, name, Runner::Process(ModuleProcess { client, pid, request, errno: None }), then, cx);
     }
 
@@ -104,8 +104,13 @@ impl Broker {
         let mut environment = command.environment.clone();
         environment.set("FLUX_MODULE_URI", format!("fd://{CHANNEL}"));
         let (environment, descriptors) = (&environment, &[(null.as_fd(), 0), (theirs.as_fd(), CHANNEL)]);
-        let command =
-            Command { environment, descriptors, group: Group::Own, death_signal: Some(libc::SIGKILL), ..command };
+        let command = Command {
+            environment,
+            descriptors,
+            group: ProcessGroup::Own,
+            death_signal: Some(libc::SIGKILL),
+            ..command
+        };
         let child = command.spawn().map_err(|error| Error::new(Errno(error.errno().cast_unsigned()), error))?;
         let pid = child.id();
         self.helpers.watch(child, move |broker, status, cx| broker.module_exited(id, status, cx));
@@ -129,7 +134,7 @@ impl Broker {
         self.modules.slots.iter().filter_map(process).collect()
     }
 
-    pub(super) fn on_report(&mut self, client: ClientId, report: Report, cx: &mut Cx) -> Result<(), Error> {
+    pub(super) fn on_report(&mut self, client: ClientId, report: ModuleReport, cx: &mut Cx) -> Result<(), Error> {
         let found = self.processes().into_iter().find(|(_, other, _)| *other == client);
         let slot =
             found.and_then(|(id, ..)| self.modules.get(id)).ok_or_else(|| Error::invalid("this is no module"))?;
@@ -138,9 +143,9 @@ impl Broker {
         }
         let id = slot.id;
         match report.status {
-            Status::Init => return Err(Error::protocol("status: expected 1, 2 or 3")),
-            Status::Running => self.finish_phase(id, Phase::Start, cx),
-            Status::Finalizing | Status::Exited => {
+            ModuleStatus::Init => return Err(Error::protocol("status: expected 1, 2 or 3")),
+            ModuleStatus::Running => self.finish_phase(id, Phase::Start, cx),
+            ModuleStatus::Finalizing | ModuleStatus::Exited => {
                 slot.status = report.status;
                 self.routes.remove_all_of(Provider::Client(client));
             }

@@ -13,7 +13,7 @@ use ferroflux_zmq::{EventKind, HandshakeFailure};
 
 use super::{Overlay, OverlayLink};
 use crate::Level;
-use crate::broker::{Broker, Cx, Ending};
+use crate::broker::{Broker, BrokerExit, Cx};
 use crate::sockets::Identity;
 
 /// libzmq says that a connection has closed, but not whose, and the socket learns of it a moment later. So each
@@ -113,7 +113,7 @@ impl Broker {
     /// The same goes for a broker in recovery mode: the nodes wait for the next ordinary start.
     pub(super) fn may_come_back(&self) -> bool {
         let is_stopping = self.life.is_interrupted && self.life.stage >= Stage::Cleanup;
-        (is_stopping || self.life.ending != Ending::Exit(0) || self.is_in_recovery()) && !self.place.is_launched()
+        (is_stopping || self.life.ending != BrokerExit::Exit(0) || self.is_in_recovery()) && !self.place.is_launched()
     }
 
     fn check_hello(&self, hello: &Hello) -> Result<Rank, Error> {

@@ -3,7 +3,7 @@
 
 use ferroflux_format::Rank;
 use ferroflux_wire::proto::overlay::{
-    ChildHealth, DisconnectSubtree, Health, HealthGet, HealthReport, Signal, Topology, TopologyGet,
+    ChildHealth, DisconnectSubtree, Health, HealthGet, HealthReport, OverlayTopology, Signal, TopologyGet,
 };
 use ferroflux_wire::{Empty, Error};
 
@@ -46,12 +46,12 @@ fn children_by_rank(tree: &Tree) -> Vec<Vec<Rank>> {
     children
 }
 
-fn topology(children: &[Vec<Rank>], rank: Rank, depth_left: usize) -> Result<Topology, Error> {
+fn topology(children: &[Vec<Rank>], rank: Rank, depth_left: usize) -> Result<OverlayTopology, Error> {
     let too_deep = || Error::invalid(format_args!("the tree is over {MAX_DEPTH} levels deep"));
     let depth_left = depth_left.checked_sub(1).ok_or_else(too_deep)?;
     let below = children[rank.index()].iter().map(|&child| topology(children, child, depth_left));
     let children: Vec<_> = below.collect::<Result<_, _>>()?;
-    Ok(Topology { rank, size: 1 + children.iter().map(|child| child.size).sum::<u32>(), children })
+    Ok(OverlayTopology { rank, size: 1 + children.iter().map(|child| child.size).sum::<u32>(), children })
 }
 
 impl Broker {

@@ -13,7 +13,7 @@ use ferroflux_wire::{Error, Kind, Matchtag, Message, Rpc, Target};
 use ferroflux_zmq::{EventKind, HandshakeFailure};
 
 use super::{Overlay, OverlayLink};
-use crate::broker::{Broker, Cx, Ending};
+use crate::broker::{Broker, BrokerExit, Cx};
 use crate::{Config, Level};
 
 /// A parent that dies can cut one handshake short. One that cuts this many has another key.
@@ -170,7 +170,8 @@ impl Broker {
         }
         // A broker that was being stopped anyway has not failed.
         let code = if self.life.is_interrupted { 0 } else { 1 };
-        let (ending, next) = if restarts { (Ending::Restart, "restarts") } else { (Ending::Exit(code), "stops") };
+        let (ending, next) =
+            if restarts { (BrokerExit::Restart, "restarts") } else { (BrokerExit::Exit(code), "stops") };
         cx.log(Level::Critical, format_args!("lost {}: {cause}; this broker {next}", self.describe_parent()));
         self.drop_children(cx);
         self.keep_jobs(cx);

@@ -17,7 +17,7 @@ use std::{env, iter};
 use ferroflux_format::JobId;
 use ferroflux_job::WaitStatus;
 use ferroflux_sys::limits::Limit;
-use ferroflux_sys::spawn::{Command, Environment, Group, Strings};
+use ferroflux_sys::spawn::{Command, ProcessGroup, SpawnEnvironment, Strings};
 use ferroflux_sys::{local, signal};
 use ferroflux_wire::Error;
 use ferroflux_wire::proto::broker::PROGRAM_FINISHED;
@@ -90,10 +90,10 @@ fn shell() -> OsString {
 
 pub struct InitialProgram {
     plan: ProgramKind,
-    environment: Environment,
+    environment: SpawnEnvironment,
     /// The limit on open files from before the broker raised its own.
     limits: Vec<Limit>,
-    running: Option<(u32, Group)>,
+    running: Option<(u32, ProcessGroup)>,
     /// Whether it has been sent a signal that asks it to end.
     was_interrupted: bool,
 }
@@ -106,7 +106,7 @@ impl InitialProgram {
         enclosing: Option<JobId>,
         limit: Option<Limit>,
     ) -> InitialProgram {
-        let mut environment = Environment::inherited();
+        let mut environment = SpawnEnvironment::inherited();
         let begins_with = |name: &[u8], prefixes: &[&str]| prefixes.iter().any(|it| name.starts_with(it.as_bytes()));
         environment.retain(|name| !begins_with(name, JOB_VARIABLES) || begins_with(name, &SETTINGS));
         local::correct_hostname(&mut environment);
@@ -128,7 +128,7 @@ impl InitialProgram {
     pub fn none() -> InitialProgram {
         InitialProgram {
             plan: ProgramKind::Nothing,
-            environment: Environment::default(),
+            environment: SpawnEnvironment::default(),
             limits: Vec::new(),
             running: None,
             was_interrupted: false,
@@ -146,14 +146,16 @@ impl InitialProgram {
         let _ = match self.running {
             None => return false,
             // It shares the broker's terminal, which has sent it these already.
-            Some((_, Group::Inherit)) if [libc::SIGINT, libc::SIGQUIT].contains(&signum) && is_foreground() => Ok(()),
+            Some((_, ProcessGroup::Inherit)) if [libc::SIGINT, libc::SIGQUIT].contains(&signum) && is_foreground() => {
+                Ok(())
+            }
             // An interactive shell ignores these, but ends on SIGHUP.
             Some((pid, _))
                 if matches!(self.plan, ProgramKind::Shell) && [libc::SIGTERM, libc::SIGALRM].contains(&signum) =>
             {
                 signal::kill(pid, libc::SIGHUP)
             }
-            Some((pid, Group::Inherit)) => signal::kill(pid, signum),
+            Some((pid, ProcessGroup::Inherit)) => signal::kill(pid, signum),
             Some((pid, _)) => signal::kill_group(pid, signum),
         };
         true
@@ -185,7 +187,7 @@ impl Broker {
             ProgramKind::Command(words) => words.iter().map(|word| word.as_bytes()).collect(),
         };
         // On a terminal it stays in the broker's group, so that job control treats the two as one.
-        let group = if File::open("/dev/tty").is_ok() { Group::Inherit } else { Group::Own };
+        let group = if File::open("/dev/tty").is_ok() { ProcessGroup::Inherit } else { ProcessGroup::Own };
         match (Command { group, ..self.program.command(&arguments) }).spawn() {
             Ok(child) => {
                 self.program.running = Some((child.id(), group));

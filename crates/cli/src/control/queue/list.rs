@@ -12,7 +12,7 @@ use ferroflux_wire::proto::job_manager::{QueueState, QueueStatus};
 use ferroflux_wire::proto::resource::{SchedStatus, SchedStatusGet};
 
 use crate::command::Run;
-use crate::output::{Builtin, Color, ColorOption, Column, NamedFormats, Row, Style, Value};
+use crate::output::{Builtin, CellValue, Color, ColorOption, Column, NamedFormats, Row, Style};
 
 const FORMATS: NamedFormats = NamedFormats {
     file: "flux-queue",
@@ -83,19 +83,19 @@ impl Measure {
 
 impl QueueRow {
     /// Picks from the words for started, stopped, and waiting for its parent to start.
-    fn scheduling(&self, [started, stopped, paused]: [&'static str; 3]) -> Value<'static> {
+    fn scheduling(&self, [started, stopped, paused]: [&'static str; 3]) -> CellValue<'static> {
         match self.state.blocked.as_deref() {
             Some("parent") => paused.into(),
             _ => if self.state.start { started } else { stopped }.into(),
         }
     }
 
-    fn submission(&self, [enabled, disabled]: [&'static str; 2]) -> Value<'static> {
+    fn submission(&self, [enabled, disabled]: [&'static str; 2]) -> CellValue<'static> {
         if self.state.enable { enabled } else { disabled }.into()
     }
 }
 
-fn seconds(limit: Option<Duration>) -> Value<'static> {
+fn seconds(limit: Option<Duration>) -> CellValue<'static> {
     limit.map_or(f64::INFINITY, |limit| limit.as_secs_f64()).into()
 }
 
@@ -127,13 +127,13 @@ impl Row for QueueRow {
         })
     }
 
-    fn open_value(&self, field: &str) -> Value<'_> {
-        let Some((measure, kind)) = Measure::parse(field) else { return Value::Empty };
+    fn open_value(&self, field: &str) -> CellValue<'_> {
+        let Some((measure, kind)) = Measure::parse(field) else { return CellValue::Empty };
         let limits = &self.policy.limits;
         let (Bounds { min, max }, all) = ([limits.nodes, limits.cores, limits.gpus][kind], self.counts[0][kind] as u64);
         match measure {
             Measure::Min => min.into(),
-            Measure::Max => max.map_or(f64::INFINITY.into(), Value::from),
+            Measure::Max => max.map_or(f64::INFINITY.into(), CellValue::from),
             Measure::Range => max.map_or(format!("{min}-inf"), |max| format!("{min}-{max}")).into(),
             Measure::EffectiveRange => format!("{min}-{}", max.unwrap_or(all).min(all)).into(),
             Measure::Count(state) => self.counts[state][kind].into(),
@@ -155,7 +155,7 @@ fn counts(queue: &Queue, status: &SchedStatus) -> [[usize; 3]; 5] {
 /// List the queues with their state, defaults and limits
 #[derive(clap::Parser)]
 #[command(after_help = "Examples:\n  flux queue list\n  flux queue list -no '{queue} {resources.free.nnodes}'")]
-pub struct List {
+pub struct QueueListArgs {
     /// Only these queues
     #[arg(short, long, value_name = "QUEUE,...", value_delimiter = ',')]
     queue: Vec<String>,
@@ -169,7 +169,7 @@ pub struct List {
     color: ColorOption,
 }
 
-impl Run for List {
+impl Run for QueueListArgs {
     const USAGE_EXIT_CODE: u8 = 2;
 
     fn run(self) -> Result<ExitCode> {
@@ -193,7 +193,7 @@ impl Run for List {
     }
 }
 
-impl List {
+impl QueueListArgs {
     fn names(&self, policies: &Policies) -> Vec<Option<String>> {
         match &self.queue[..] {
             [] if policies.named().is_empty() => vec![None],

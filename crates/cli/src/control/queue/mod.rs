@@ -5,6 +5,6 @@ mod list;
 mod switch;
 mod wait;
 
-pub use list::List;
-pub use switch::{Disable, Enable, Start, Status, Stop};
-pub use wait::{Drain, Idle};
+pub use list::QueueListArgs;
+pub use switch::{Disable, Enable, QueueStartArgs, QueueStatusArgs, Stop};
+pub use wait::{Idle, QueueWaitDrainArgs};

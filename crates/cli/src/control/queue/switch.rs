@@ -29,7 +29,7 @@ fn scheduling(queue: &QueueState) -> String {
 }
 
 #[derive(clap::Args)]
-struct Selection {
+struct QueueSelectionArgs {
     /// The queue, if there are named ones
     #[arg(value_name = "QUEUE")]
     name: Option<String>,
@@ -44,7 +44,7 @@ struct Selection {
     verbose: bool,
 }
 
-impl Selection {
+impl QueueSelectionArgs {
     fn name(&self) -> Option<String> {
         self.name.clone().or_else(|| self.queue.clone())
     }
@@ -69,9 +69,9 @@ impl Selection {
 }
 
 #[derive(clap::Args)]
-struct Change {
+struct QueueChangeArgs {
     #[command(flatten)]
-    selection: Selection,
+    selection: QueueSelectionArgs,
     /// Print only errors
     #[arg(long)]
     quiet: bool,
@@ -80,7 +80,7 @@ struct Change {
     nocheckpoint: bool,
 }
 
-impl Change {
+impl QueueChangeArgs {
     fn send(&self, request: &impl Rpc, line: Line) -> Result<ExitCode> {
         let mut flux = Client::connect()?;
         flux.call(request)?;
@@ -101,12 +101,12 @@ impl Change {
 /// Say whether the queues take jobs and schedule them
 #[derive(clap::Parser)]
 #[command(after_help = "Example:\n  flux queue status --verbose")]
-pub struct Status {
+pub struct QueueStatusArgs {
     #[command(flatten)]
-    selection: Selection,
+    selection: QueueSelectionArgs,
 }
 
-impl Run for Status {
+impl Run for QueueStatusArgs {
     const USAGE_EXIT_CODE: u8 = 2;
 
     fn run(self) -> Result<ExitCode> {
@@ -119,7 +119,7 @@ impl Run for Status {
 #[command(after_help = "Example:\n  flux queue enable batch")]
 pub struct Enable {
     #[command(flatten)]
-    change: Change,
+    change: QueueChangeArgs,
 }
 
 impl Run for Enable {
@@ -135,7 +135,7 @@ impl Run for Enable {
 #[command(after_help = "Example:\n  flux queue disable batch -m 'maintenance until noon'")]
 pub struct Disable {
     #[command(flatten)]
-    change: Change,
+    change: QueueChangeArgs,
     /// The reason that submitters are given
     #[arg(short, long, value_name = "REASON", default_value = "disabled by administrator")]
     message: String,
@@ -152,12 +152,12 @@ impl Run for Disable {
 /// Give resources to the jobs of a queue
 #[derive(clap::Parser)]
 #[command(after_help = "Example:\n  flux queue start --all")]
-pub struct Start {
+pub struct QueueStartArgs {
     #[command(flatten)]
-    change: Change,
+    change: QueueChangeArgs,
 }
 
-impl Run for Start {
+impl Run for QueueStartArgs {
     const USAGE_EXIT_CODE: u8 = 2;
 
     fn run(self) -> Result<ExitCode> {
@@ -170,7 +170,7 @@ impl Run for Start {
 #[command(after_help = "Example:\n  flux queue stop batch -m 'replacing a switch'")]
 pub struct Stop {
     #[command(flatten)]
-    change: Change,
+    change: QueueChangeArgs,
     /// The reason that `flux queue status` shows
     #[arg(short, long, value_name = "REASON")]
     message: Option<String>,

@@ -23,7 +23,7 @@ struct TimeoutOption {
 
 impl TimeoutOption {
     fn call<R: Rpc>(&self, request: &R, awaited: &str) -> Result<R::Reply> {
-        let (mut flux, began) = (crate::patience::connect()?, Instant::now());
+        let (mut flux, began) = (crate::reconnecting::connect()?, Instant::now());
         let _meter = Meter::waiting(&format!("waiting until the queues are {awaited}"));
         loop {
             let pending = flux.send(request)?;
@@ -42,12 +42,12 @@ impl TimeoutOption {
 /// Wait until no job is active
 #[derive(clap::Parser)]
 #[command(after_help = "Example:\n  flux submit --cc=1-100 ./step.sh\n  flux queue drain")]
-pub struct Drain {
+pub struct QueueWaitDrainArgs {
     #[command(flatten)]
     limit: TimeoutOption,
 }
 
-impl Run for Drain {
+impl Run for QueueWaitDrainArgs {
     const USAGE_EXIT_CODE: u8 = 2;
 
     fn run(self) -> Result<ExitCode> {

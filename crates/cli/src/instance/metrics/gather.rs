@@ -11,14 +11,19 @@ use ferroflux_wire::proto::job_list::Counts;
 use ferroflux_wire::proto::job_manager::{QueueList, QueueStatus};
 use ferroflux_wire::proto::resource::{SchedStatusGet, StatusGet};
 
-type Labels<'a> = Vec<(&'static str, &'a str)>;
+type MetricLabels<'a> = Vec<(&'static str, &'a str)>;
 
 #[derive(Default)]
 struct MetricsPage(String);
 
 impl MetricsPage {
     /// Writes a family. Each is a gauge, since purging jobs or restarting lowers every count.
-    fn gauge<'a>(&mut self, name: &str, help: &str, samples: impl IntoIterator<Item = (Labels<'a>, impl Display)>) {
+    fn gauge<'a>(
+        &mut self,
+        name: &str,
+        help: &str,
+        samples: impl IntoIterator<Item = (MetricLabels<'a>, impl Display)>,
+    ) {
         let _ = writeln!(self.0, "# TYPE flux_{name} gauge\n# HELP flux_{name} {help}");
         for (labels, value) in samples {
             let escape = |text: &str| text.replace('\\', r"\\").replace('"', "\\\"").replace('\n', r"\n");
@@ -74,7 +79,7 @@ fn jobs(flux: &mut Client, queues: &[String], page: &mut MetricsPage) -> Result<
 fn switches(flux: &mut Client, queues: &[String], page: &mut MetricsPage) -> Result<()> {
     let mut states = Vec::new();
     for name in queues.iter().map(Some).chain(queues.is_empty().then_some(None)) {
-        let labels: Labels = name.iter().map(|name| ("queue", name.as_str())).collect();
+        let labels: MetricLabels = name.iter().map(|name| ("queue", name.as_str())).collect();
         states.push((labels, flux.call(&QueueStatus { name: name.cloned() })?));
     }
     let enabled = states.iter().map(|(labels, state)| (labels.clone(), u8::from(state.enable)));

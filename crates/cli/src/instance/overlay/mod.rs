@@ -9,8 +9,8 @@ use std::process::ExitCode;
 use anyhow::{Context, Result};
 use ferroflux_client::Client;
 use ferroflux_format::{Hostlist, Idset, Rank};
-use ferroflux_wire::proto::overlay::{DisconnectSubtree, Topology, TopologyGet};
-pub use status::{Errors, Status};
+use ferroflux_wire::proto::overlay::{DisconnectSubtree, OverlayTopology, TopologyGet};
+pub use status::{Errors, OverlayStatusArgs};
 
 use super::rank_of;
 use crate::command::Run;
@@ -19,12 +19,12 @@ use crate::control::targets;
 /// Turn ranks into hosts, or hosts into ranks
 #[derive(clap::Parser)]
 #[command(after_help = "Example:\n  flux overlay lookup 0-3")]
-pub struct Lookup {
+pub struct OverlayLookupArgs {
     /// A set of ranks, or a list of hosts
     target: String,
 }
 
-impl Run for Lookup {
+impl Run for OverlayLookupArgs {
     fn run(self) -> Result<ExitCode> {
         let hosts = targets::hosts(&mut Client::connect()?)?;
         let host = |rank: Rank| hosts.get(rank.index()).with_context(|| format!("there is no rank {rank}"));
@@ -55,7 +55,7 @@ pub struct ParentOf {
 }
 
 fn parent_of(flux: &mut Client, rank: Rank) -> Result<Rank> {
-    fn search(tree: &Topology, rank: Rank) -> Option<Rank> {
+    fn search(tree: &OverlayTopology, rank: Rank) -> Option<Rank> {
         tree.children.iter().find_map(|child| if child.rank == rank { Some(tree.rank) } else { search(child, rank) })
     }
     let tree = flux.call_to(Rank::LEADER, &TopologyGet { rank: Rank::LEADER })?;

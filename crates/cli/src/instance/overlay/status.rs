@@ -10,7 +10,7 @@ use anyhow::{Context, Result, ensure};
 use ferroflux_client::Client;
 use ferroflux_format::duration::{self, Fsd};
 use ferroflux_format::{Hostlist, Idset, Rank, text};
-use ferroflux_wire::proto::overlay::{Health, HealthGet, HealthReport, Topology, TopologyGet};
+use ferroflux_wire::proto::overlay::{Health, HealthGet, HealthReport, OverlayTopology, TopologyGet};
 
 use crate::command::Run;
 use crate::control::targets;
@@ -57,7 +57,7 @@ fn ask(flux: &mut Client, rank: Rank, timeout: Option<Duration>) -> Result<Healt
 }
 
 /// Asks only brokers that have children, and learns of the others from their parents.
-fn survey(flux: &mut Client, shape: &Topology, mut node: BrokerNode, timeout: Option<Duration>) -> BrokerNode {
+fn survey(flux: &mut Client, shape: &OverlayTopology, mut node: BrokerNode, timeout: Option<Duration>) -> BrokerNode {
     let report = (node.is_up() && !shape.children.is_empty()).then(|| ask(flux, shape.rank, timeout));
     let report = report.and_then(|report| report.map_err(|error| node.error = Some(error.to_string())).ok());
     for below in &shape.children {
@@ -82,7 +82,7 @@ fn name(hosts: &Hostlist, rank: Rank) -> String {
 /// Draw the tree of brokers, with the health of each subtree
 #[derive(clap::Parser)]
 #[command(after_help = "Example:\n  flux overlay status --down", mut_arg("color", |color| color.short('L')))]
-pub struct Status {
+pub struct OverlayStatusArgs {
     /// Start at this rank
     #[arg(short, long, default_value = "0")]
     rank: Rank,
@@ -116,7 +116,7 @@ pub struct Status {
 
 const DEFAULT_TIMEOUT: Duration = Duration::from_secs(5);
 
-impl Run for Status {
+impl Run for OverlayStatusArgs {
     fn run(self) -> Result<ExitCode> {
         let mut flux = Client::connect()?;
         if let Some(wanted) = self.wait {
@@ -141,7 +141,7 @@ impl Run for Status {
     }
 }
 
-impl Status {
+impl OverlayStatusArgs {
     /// `lead` has the prefix of this line, and that of the lines below it.
     fn draw(
         &self,

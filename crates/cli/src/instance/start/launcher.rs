@@ -15,10 +15,10 @@ use std::time::{Duration, Instant};
 use anyhow::{Context, Result, bail};
 use ferroflux_format::{Taskmap, text};
 use ferroflux_job::WaitStatus;
-use ferroflux_pmi::{Action, Config, Scope, Server, mapping};
+use ferroflux_pmi::{KeyScope, PmiAction, Server, ServerConfig, mapping};
 use ferroflux_sys::limits;
 use ferroflux_sys::signal::{self, SignalQueue};
-use ferroflux_sys::spawn::{Child, Command, Environment, Group, Strings};
+use ferroflux_sys::spawn::{Child, Command, ProcessGroup, SpawnEnvironment, Strings};
 use rustix::event::{PollFd, PollFlags, poll};
 
 use crate::output::warning;
@@ -145,7 +145,7 @@ impl TestLauncher {
 
     fn server(&self, size: u32) -> Server {
         let (kvs_name, appnums) = ("-".into(), vec![0; size as usize]);
-        let mut server = Server::new(Config { kvs_name, universe_size: size, appnums, scope: Scope::Whole });
+        let mut server = Server::new(ServerConfig { kvs_name, universe_size: size, appnums, scope: KeyScope::Whole });
         match &self.clique {
             Clique::Single => server.preset(mapping::KEY, &format!("(vector,(0,1,{size}))")),
             Clique::PerBroker => server.preset(mapping::KEY, &format!("(vector,(0,{size},1))")),
@@ -158,7 +158,7 @@ impl TestLauncher {
 
 fn spawn(lines: &[Vec<OsString>], death_signal: i32) -> Result<Brokers> {
     let (limits, null) = (Vec::from_iter(limits::raise_open_files().ok()), File::open("/dev/null")?);
-    let mut environment = Environment::inherited();
+    let mut environment = SpawnEnvironment::inherited();
     // These brokers are not the tasks of any job that this command runs in.
     environment.remove("FLUX_JOB_ID");
     environment.set("PMI_FD", PMI_FD.to_string());
@@ -169,8 +169,11 @@ fn spawn(lines: &[Vec<OsString>], death_signal: i32) -> Result<Brokers> {
         let (arguments, (ours, theirs)) = (Strings::from_iter(line.iter().map(|w| w.as_bytes())), UnixStream::pair()?);
         // Only rank 0 has the terminal. The others end when it tells them to.
         let descriptors = [(theirs.as_fd(), PMI_FD), (null.as_fd(), 0)];
-        let (descriptors, group) =
-            if rank == 0 { (&descriptors[..1], Group::Inherit) } else { (&descriptors[..], Group::Session) };
+        let (descriptors, group) = if rank == 0 {
+            (&descriptors[..1], ProcessGroup::Inherit)
+        } else {
+            (&descriptors[..], ProcessGroup::Session)
+        };
         let (limits, death_signal) = (&limits, Some(death_signal));
         let command = Command { descriptors, limits, group, death_signal, ..Command::new(&arguments, &environment) };
         brokers.processes.push(Some(command.spawn()?));
@@ -206,17 +209,17 @@ fn serve(server: &mut Server, rank: usize, sockets: &mut [Option<UnixStream>], t
     while let Some(action) = server.poll() {
         match action {
             // A broker that has gone is noticed by its exit.
-            Action::Send { process, line } => {
+            PmiAction::Send { process, line } => {
                 trace(process, 'S', line.as_bytes());
                 if let Some(socket) = &mut sockets[process] {
                     let _ = socket.write_all(line.as_bytes());
                 }
             }
-            Action::Abort { process, message, .. } => {
+            PmiAction::Abort { process, message, .. } => {
                 bail!("broker {process} aborted: {}", message.unwrap_or_default())
             }
-            Action::Broken { process, error } => bail!("broker {process} broke the PMI protocol: {error}"),
-            Action::Barrier { .. } | Action::Name { .. } => {}
+            PmiAction::Broken { process, error } => bail!("broker {process} broke the PMI protocol: {error}"),
+            PmiAction::Barrier { .. } | PmiAction::Name { .. } => {}
         }
     }
     Ok(())

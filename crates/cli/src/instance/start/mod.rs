@@ -17,7 +17,7 @@ use ferroflux_format::Hostlist;
 use ferroflux_format::duration::Fsd;
 use launcher::{Clique, ExitMode, TestLauncher};
 
-use super::broker::{Broker, BrokerSettings};
+use super::broker::{BrokerArgs, BrokerSettings};
 use super::{system, verbosity};
 use crate::command::Run;
 use crate::output::warning;
@@ -41,7 +41,7 @@ enum StartMode {
 #[command(
     after_help = "Examples:\n  flux start flux run -n2 hostname\n  flux start --test-size=4\n  srun --mpi=pmi2 flux start ./workflow.sh"
 )]
-pub struct Start {
+pub struct StartArgs {
     #[command(flatten)]
     settings: BrokerSettings,
     /// Pass options, separated by commas, to each broker
@@ -94,7 +94,7 @@ pub struct Start {
     command: Vec<OsString>,
 }
 
-impl Run for Start {
+impl Run for StartArgs {
     fn run(mut self) -> Result<ExitCode> {
         self.complete_broker_options()?;
         self.expand_shorthands()?;
@@ -112,7 +112,7 @@ impl Run for Start {
         let arguments: Vec<_> =
             (0..if self.starts_only_leader() { 1 } else { size }).map(|rank| self.arguments_of(rank)).collect();
         // The options are parsed here so that a mistake is reported once, and not by every broker.
-        let leader = Broker::try_parse_from(["flux broker".into()].iter().chain(&arguments[0]))?;
+        let leader = BrokerArgs::try_parse_from(["flux broker".into()].iter().chain(&arguments[0]))?;
         let lines: Vec<Vec<OsString>> = arguments.into_iter().map(|own| [prefix.clone(), own].concat()).collect();
         for (rank, line) in lines.iter().enumerate().filter(|_| verbosity(&self.verbose) > 0) {
             warning!("flux-start: {rank}: {}", line.join(" ".as_ref()).display());
@@ -138,7 +138,7 @@ impl Run for Start {
     }
 }
 
-impl Start {
+impl StartArgs {
     /// flux-core hands a broker the words of `-o` and the command as one line, and scripts rely on that. In
     /// `-o --config DIR -Sa=b PROGRAM`, the broker's options go on among the words that look like the command.
     fn complete_broker_options(&mut self) -> Result<()> {
@@ -149,7 +149,7 @@ impl Start {
         }
         let name = ["flux broker".into()];
         let line = name.iter().chain(&self.broker_opts).chain(&self.command);
-        let command = Broker::try_parse_from(line)?.command().to_vec();
+        let command = BrokerArgs::try_parse_from(line)?.command().to_vec();
         self.broker_opts.append(&mut self.command);
         self.broker_opts.truncate(self.broker_opts.len() - command.len());
         self.broker_opts.pop_if(|word| word == "--");
@@ -190,7 +190,7 @@ impl Start {
         arguments
     }
 
-    fn launcher(&self, leader: &Broker) -> TestLauncher {
+    fn launcher(&self, leader: &BrokerArgs) -> TestLauncher {
         TestLauncher {
             exit_timeout: self.test_exit_timeout.map_or(Duration::from_secs(20), |time| time.0),
             exit_mode: self.test_exit_mode.unwrap_or(ExitMode::Any),

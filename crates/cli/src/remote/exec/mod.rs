@@ -14,8 +14,8 @@ use ferroflux_client::Client;
 use ferroflux_client::job::{JobId, State};
 use ferroflux_format::Idset;
 use ferroflux_wire::proto::broker::ConfigGet;
-use ferroflux_wire::proto::rexec::{self, Command, Progress};
-use session::{ExecSession, Options, Start};
+use ferroflux_wire::proto::rexec::{self, RexecCommand, RexecProgress};
+use session::{ExecSession, SessionOptions, SessionStart};
 
 use crate::command::Run;
 use crate::control::targets::myself;
@@ -87,13 +87,15 @@ impl Run for Exec {
         }
         let start = if self.attach {
             ensure!(self.command.len() == 1, "--attach takes one process id or label");
-            Start::Attach(self.command[0].as_str().into())
+            SessionStart::Attach(self.command[0].as_str().into())
         } else if self.bg {
             return self.start_in_background(&mut flux, &ranks);
         } else {
-            Start::Exec(self.request(rexec::Exec::STDOUT | rexec::Exec::STDERR | rexec::Exec::CREDIT)?)
+            SessionStart::Exec(
+                self.request(rexec::RexecStart::STDOUT | rexec::RexecStart::STDERR | rexec::RexecStart::CREDIT)?,
+            )
         };
-        let options = Options { label: self.label_io, input: !self.noinput && !self.attach };
+        let options = SessionOptions { label: self.label_io, input: !self.noinput && !self.attach };
         let endings = ExecSession::open(flux, &ranks, &start, options)?.run()?;
         for (status, ranks) in
             endings.statuses.iter().filter(|(status, _)| self.verbose || !self.quiet && status.0 != 0)
@@ -120,7 +122,7 @@ impl Exec {
         Ok((0..).zip(all.iter()).filter(|(position, _)| chosen.contains(*position)).map(|(_, rank)| rank).collect())
     }
 
-    fn request(&self, flags: u32) -> Result<rexec::Exec> {
+    fn request(&self, flags: u32) -> Result<rexec::RexecStart> {
         let cwd = match self.dir.as_deref() {
             Some("none") => None,
             dir => {
@@ -133,17 +135,17 @@ impl Exec {
         // for the log.
         let unbuffered = ["stdout", "stderr"].map(|stream| (format!("{stream}_LINE_BUFFER"), "false".to_owned()));
         let opts = unbuffered.into_iter().filter(|_| !self.bg).collect();
-        let cmd = Command { cwd, cmdline, env: environment()?, opts, label, ..Command::default() };
-        Ok(rexec::Exec { cmd, flags, local_flags: 0, signature: None })
+        let cmd = RexecCommand { cwd, cmdline, env: environment()?, opts, label, ..RexecCommand::default() };
+        Ok(rexec::RexecStart { cmd, flags, local_flags: 0, signature: None })
     }
 
     fn start_in_background(&self, flux: &mut Client, ranks: &Idset) -> Result<ExitCode> {
-        let request = self.request(if self.waitable { rexec::Exec::WAITABLE } else { 0 })?;
+        let request = self.request(if self.waitable { rexec::RexecStart::WAITABLE } else { 0 })?;
         let requests: Vec<_> = ranks.ranks().map(|rank| flux.send_to(rank, &request)).collect::<Result<_, _>>()?;
         let mut exit_code = 0;
         for (rank, pending) in ranks.ranks().zip(requests) {
             match flux.wait(&pending) {
-                Ok(Progress::Started { pid }) => writeln!(io::stdout(), "{rank}: {pid}")?,
+                Ok(RexecProgress::Started { pid }) => writeln!(io::stdout(), "{rank}: {pid}")?,
                 Ok(_) => bail!("rank {rank} did not say that the command started"),
                 Err(error) => exit_code = exit_code.max(session::report_failure(rank, &error)),
             }
@@ -176,9 +178,9 @@ fn environment() -> Result<BTreeMap<String, String>> {
 /// Hold the processes of a broker's rexec service
 #[derive(clap::Parser)]
 #[command(hide = true)]
-pub struct Host;
+pub struct ExecHostArgs;
 
-impl Run for Host {
+impl Run for ExecHostArgs {
     fn run(self) -> Result<ExitCode> {
         ferroflux_shell::rexec::run()?;
         Ok(ExitCode::SUCCESS)

@@ -10,7 +10,7 @@ use ferroflux_client::job::WaitStatus;
 use ferroflux_client::{Client, Errno, Error, Message};
 use ferroflux_format::{Idset, Rank, text};
 use ferroflux_sys::signal::SignalQueue;
-use ferroflux_wire::proto::rexec::{self, Attach, Exec, Io, Kill, Progress, Which};
+use ferroflux_wire::proto::rexec::{self, Io, RexecAttach, RexecKill, RexecProgress, RexecStart, Which};
 use ferroflux_wire::{Kind, Matchtag};
 use rustix::event::{PollFd, PollFlags, poll};
 use rustix::io::Errno as Os;
@@ -26,13 +26,13 @@ const INPUT_BYTES: usize = 64 << 10;
 /// The most messages to handle before signals and input get a turn.
 const BATCH: usize = 64;
 
-pub enum Start {
-    Exec(Exec),
+pub enum SessionStart {
+    Exec(RexecStart),
     Attach(Which),
 }
 
 #[derive(Clone, Copy)]
-pub struct Options {
+pub struct SessionOptions {
     /// Whether lines get their rank in front.
     pub label: bool,
     /// Whether standard input is passed on.
@@ -50,14 +50,14 @@ pub struct ExecSession {
     flux: Client,
     signals: SignalQueue,
     /// The processes whose response streams are open, by the tag of their request.
-    processes: BTreeMap<Matchtag, Process>,
+    processes: BTreeMap<Matchtag, RemoteProcess>,
     is_attached: bool,
     has_input: bool,
     interrupted_at: Option<Instant>,
     endings: Endings,
 }
 
-struct Process {
+struct RemoteProcess {
     rank: Rank,
     pid: Option<u32>,
     /// A signal that came before the process had an id.
@@ -68,21 +68,24 @@ struct Process {
 }
 
 impl ExecSession {
-    pub fn open(mut flux: Client, ranks: &Idset, start: &Start, options: Options) -> Result<ExecSession> {
+    pub fn open(mut flux: Client, ranks: &Idset, start: &SessionStart, options: SessionOptions) -> Result<ExecSession> {
         let signals = SignalQueue::new(&[libc::SIGINT, libc::SIGTERM])?;
         let mut processes = BTreeMap::new();
         for rank in ranks.ranks() {
             let tag = match start {
-                Start::Exec(request) => flux.send_streaming_to(rank, request)?.tag(),
-                Start::Attach(which) => {
-                    flux.send_to(rank, &Attach { which: which.clone(), flags: Exec::STDOUT | Exec::STDERR })?.tag()
-                }
+                SessionStart::Exec(request) => flux.send_streaming_to(rank, request)?.tag(),
+                SessionStart::Attach(which) => flux
+                    .send_to(
+                        rank,
+                        &RexecAttach { which: which.clone(), flags: RexecStart::STDOUT | RexecStart::STDERR },
+                    )?
+                    .tag(),
             };
             let lines = |_| Lines::new(options.label.then(|| format!("{rank}: ")));
             let lines = (options.label || ranks.len() > 1).then(|| std::array::from_fn(lines));
-            processes.insert(tag, Process { rank, pid: None, pending_signal: None, credit: 0, lines });
+            processes.insert(tag, RemoteProcess { rank, pid: None, pending_signal: None, credit: 0, lines });
         }
-        let (is_attached, has_input) = (matches!(start, Start::Attach(_)), options.input);
+        let (is_attached, has_input) = (matches!(start, SessionStart::Attach(_)), options.input);
         let (interrupted_at, endings) = Default::default();
         let mut session = ExecSession { flux, signals, processes, is_attached, has_input, interrupted_at, endings };
         if !has_input && !is_attached {
@@ -173,16 +176,18 @@ impl ExecSession {
         let Kind::Response { tag, .. } = message.kind else { return Ok(()) };
         let Some(process) = self.processes.get_mut(&tag) else { return Ok(()) };
         match message.into_result() {
-            Ok(Progress::Started { pid } | Progress::Attached { pid, .. }) => {
+            Ok(RexecProgress::Started { pid } | RexecProgress::Attached { pid, .. }) => {
                 process.pid = Some(pid);
                 process.send_signal(&mut self.flux)?;
             }
-            Ok(Progress::AddCredit { channels }) => {
+            Ok(RexecProgress::AddCredit { channels }) => {
                 process.credit = process.credit.saturating_add(channels.get("stdin").copied().unwrap_or(0));
             }
-            Ok(Progress::Output { mut io, .. }) => process.print(io.stream == "stderr", &io.take_bytes()?, io.eof)?,
-            Ok(Progress::Stopped) => {}
-            Ok(Progress::Finished { status }) => {
+            Ok(RexecProgress::Output { mut io, .. }) => {
+                process.print(io.stream == "stderr", &io.take_bytes()?, io.eof)?
+            }
+            Ok(RexecProgress::Stopped) => {}
+            Ok(RexecProgress::Finished { status }) => {
                 self.endings.statuses.entry(status).or_default().insert(process.rank.0);
                 self.endings.exit_code = self.endings.exit_code.max(status.exit_code());
             }
@@ -198,13 +203,13 @@ impl ExecSession {
     }
 }
 
-impl Process {
+impl RemoteProcess {
     /// The answer is not waited for: a process that has ended meanwhile needs no signal.
     fn send_signal(&mut self, flux: &mut Client) -> Result<()> {
         if let Some(pid) = self.pid
             && let Some(signum) = self.pending_signal.take()
         {
-            flux.send_to(self.rank, &Kill { which: pid.into(), signum })?;
+            flux.send_to(self.rank, &RexecKill { which: pid.into(), signum })?;
         }
         Ok(())
     }

@@ -11,15 +11,15 @@ use ferroflux_client::kvs::{EntryKind, Kvs, Symlink, Transaction, TreeObject};
 use ferroflux_format::json;
 use ferroflux_wire::{Errno, Error};
 
-use super::{Namespace, open, write_object};
+use super::{KvsNamespaceArgs, open, write_object};
 use crate::command::Run;
 
 /// The namespace of a commit, and what is printed after it.
 #[derive(clap::Args)]
 #[command(about = None, long_about = None)]
-struct Target {
+struct KvsTargetArgs {
     #[command(flatten)]
-    namespace: Namespace,
+    namespace: KvsNamespaceArgs,
     /// Print the new root as a tree object
     #[arg(short = 'O', long, conflicts_with_all = ["blobref", "sequence"])]
     treeobj_root: bool,
@@ -31,7 +31,7 @@ struct Target {
     sequence: bool,
 }
 
-impl Target {
+impl KvsTargetArgs {
     fn commit(&self, flux: &mut Client, transaction: Transaction) -> Result<ExitCode> {
         let (mut kvs, out) = (self.namespace.open(flux), &mut io::stdout());
         if self.treeobj_root {
@@ -52,7 +52,7 @@ impl Target {
 #[command(after_help = "Examples:\n  flux kvs put run.steps=10 run.name=test\n  flux kvs put --raw mesh=- <mesh.bin")]
 pub struct Put {
     #[command(flatten)]
-    target: Target,
+    target: KvsTargetArgs,
     /// Read a VALUE of - from standard input
     #[arg(short, long, conflicts_with = "treeobj")]
     raw: bool,
@@ -108,7 +108,7 @@ fn split_pair(pair: &OsStr) -> Result<(&str, &[u8])> {
 #[command(after_help = "Example:\n  flux kvs unlink -R run")]
 pub struct Unlink {
     #[command(flatten)]
-    target: Target,
+    target: KvsTargetArgs,
     /// Remove directories that are not empty
     #[arg(short = 'R', long)]
     recursive: bool,
@@ -141,9 +141,9 @@ impl Run for Unlink {
 /// Make a symbolic link
 #[derive(clap::Parser)]
 #[command(after_help = "Example:\n  flux kvs link runs.42 latest")]
-pub struct Link {
+pub struct KvsLinkArgs {
     #[command(flatten)]
-    commit: Target,
+    commit: KvsTargetArgs,
     /// The namespace of the target [default: that of the link]
     #[arg(short = 'T', long, value_name = "NAME")]
     target_namespace: Option<String>,
@@ -153,7 +153,7 @@ pub struct Link {
     linkname: String,
 }
 
-impl Run for Link {
+impl Run for KvsLinkArgs {
     fn run(self) -> Result<ExitCode> {
         let link = Symlink { namespace: self.target_namespace, target: self.target };
         self.commit.commit(&mut Client::connect()?, Transaction::new().symlink(&self.linkname, link))
@@ -165,7 +165,7 @@ impl Run for Link {
 #[command(after_help = "Example:\n  flux kvs mkdir runs")]
 pub struct Mkdir {
     #[command(flatten)]
-    target: Target,
+    target: KvsTargetArgs,
     /// The keys
     #[arg(value_name = "KEY", required = true)]
     keys: Vec<String>,

@@ -16,16 +16,16 @@ use ferroflux_format::{Timestamp, json};
 use ferroflux_wire::Errno;
 use serde_json::value::RawValue;
 
-use super::Namespace;
+use super::KvsNamespaceArgs;
 use crate::command::Run;
 use crate::output::{EventOptions, EventPrinter};
 
 /// Add an event to an eventlog
 #[derive(clap::Parser)]
 #[command(after_help = "Example:\n  flux kvs eventlog append run.log step '{\"number\": 1}'")]
-pub struct Append {
+pub struct KvsEventlogAppendArgs {
     #[command(flatten)]
-    namespace: Namespace,
+    namespace: KvsNamespaceArgs,
     /// Its time, in seconds since the epoch [default: now]
     #[arg(short, long, value_name = "SECONDS")]
     timestamp: Option<f64>,
@@ -38,7 +38,7 @@ pub struct Append {
     context: Vec<String>,
 }
 
-impl Run for Append {
+impl Run for KvsEventlogAppendArgs {
     fn run(self) -> Result<ExitCode> {
         ensure!(self.timestamp.is_none_or(|time| time.is_finite() && time > 0.0), "--timestamp must be above zero");
         let text = if self.context.is_empty() { "{}".to_owned() } else { self.context.join(" ") };
@@ -59,9 +59,9 @@ impl Run for Append {
 /// An eventlog, and how its events are printed.
 #[derive(clap::Args)]
 #[command(about = None, long_about = None)]
-struct Log {
+struct KvsEventlogLogArgs {
     #[command(flatten)]
-    namespace: Namespace,
+    namespace: KvsNamespaceArgs,
     /// Wait for a key or namespace that does not exist
     #[arg(short = 'W', long)]
     waitcreate: bool,
@@ -74,7 +74,7 @@ struct Log {
     key: String,
 }
 
-impl Log {
+impl KvsEventlogLogArgs {
     fn printer(&self) -> EventPrinter {
         if self.unformatted { self.events.as_json() } else { self.events }.printer()
     }
@@ -107,9 +107,9 @@ impl Log {
 /// Print an eventlog
 #[derive(clap::Parser)]
 #[command(after_help = "Example:\n  flux kvs eventlog get --watch --human run.log")]
-pub struct Get {
+pub struct KvsEventlogGetArgs {
     #[command(flatten)]
-    log: Log,
+    log: KvsEventlogLogArgs,
     /// Go on printing events as they are added
     #[arg(short, long)]
     watch: bool,
@@ -121,7 +121,7 @@ pub struct Get {
     stream: bool,
 }
 
-impl Run for Get {
+impl Run for KvsEventlogGetArgs {
     fn run(self) -> Result<ExitCode> {
         let flags = LookupFlags::VALUE.with(LookupFlags::WATCH | LookupFlags::APPEND, self.watch);
         let (mut printer, mut out) = (self.log.printer(), io::stdout().lock());
@@ -138,9 +138,9 @@ impl Run for Get {
 /// Wait for an event in an eventlog, and print it
 #[derive(clap::Parser)]
 #[command(after_help = "Example:\n  flux kvs eventlog wait-event --waitcreate --timeout=1m run.log done")]
-pub struct WaitEvent {
+pub struct KvsEventlogWaitEventArgs {
     #[command(flatten)]
-    log: Log,
+    log: KvsEventlogLogArgs,
     /// Fail if it has not come after this long
     #[arg(short, long, value_name = "FSD")]
     timeout: Option<Fsd>,
@@ -154,7 +154,7 @@ pub struct WaitEvent {
     event: String,
 }
 
-impl Run for WaitEvent {
+impl Run for KvsEventlogWaitEventArgs {
     fn run(self) -> Result<ExitCode> {
         let (mut printer, mut out, mut is_found) = (self.log.printer(), io::stdout().lock(), false);
         let timeout = self.timeout.map(|timeout| timeout.0).filter(|&timeout| timeout != Duration::MAX);

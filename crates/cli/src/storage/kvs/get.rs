@@ -9,15 +9,15 @@ use anyhow::{Result, bail, ensure};
 use ferroflux_client::Client;
 use ferroflux_client::kvs::{EntryKind, LookupFlags, TreeObject};
 
-use super::{Source, write_object};
+use super::{KvsSourceArgs, write_object};
 use crate::command::Run;
 
 /// Print the values of keys
 #[derive(clap::Parser)]
 #[command(after_help = "Examples:\n  flux kvs get run.steps\n  flux kvs get --waitcreate --watch --append run.log")]
-pub struct Get {
+pub struct KvsGetArgs {
     #[command(flatten)]
-    source: Source,
+    source: KvsSourceArgs,
     /// Print the bytes as they are, with no newline after them
     #[arg(short, long)]
     raw: bool,
@@ -53,7 +53,7 @@ pub struct Get {
     keys: Vec<String>,
 }
 
-impl Run for Get {
+impl Run for KvsGetArgs {
     fn run(self) -> Result<ExitCode> {
         ensure!(!self.watch || self.count.is_some() || self.keys.len() == 1, "--watch takes one key, or needs --count");
         let (mut flux, mut out) = (Client::connect()?, io::stdout().lock());
@@ -72,7 +72,7 @@ impl Run for Get {
     }
 }
 
-impl Get {
+impl KvsGetArgs {
     fn flags(&self) -> LookupFlags {
         LookupFlags::VALUE
             .with(LookupFlags::TREEOBJ, self.treeobj)
@@ -133,7 +133,7 @@ impl Get {
 #[command(after_help = "Example:\n  flux kvs readlink latest")]
 pub struct Readlink {
     #[command(flatten)]
-    source: Source,
+    source: KvsSourceArgs,
     /// Of a target in another namespace, print only the namespace
     #[arg(short = 'o', long, conflicts_with = "key_only")]
     namespace_only: bool,

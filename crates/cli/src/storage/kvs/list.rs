@@ -11,7 +11,7 @@ use ferroflux_format::text;
 use ferroflux_wire::Errno;
 use unicode_width::UnicodeWidthStr;
 
-use super::{Namespace, Source, child};
+use super::{KvsNamespaceArgs, KvsSourceArgs, child};
 use crate::command::Run;
 use crate::output::terminal_width;
 use crate::storage::warn;
@@ -35,7 +35,7 @@ fn width(option: Option<usize>) -> usize {
 #[command(after_help = "Example:\n  flux kvs dir -R run")]
 pub struct Dir {
     #[command(flatten)]
-    source: Source,
+    source: KvsSourceArgs,
     /// Go into the directories within
     #[arg(short = 'R', long)]
     recursive: bool,
@@ -105,7 +105,7 @@ fn excerpt(value: &[u8], room: usize) -> String {
 #[command(after_help = "Example:\n  flux kvs ls -F $(flux job id --to=kvs $(flux job last))")]
 pub struct Ls {
     #[command(flatten)]
-    namespace: Namespace,
+    namespace: KvsNamespaceArgs,
     /// Go into the directories within
     #[arg(short = 'R', long)]
     recursive: bool,

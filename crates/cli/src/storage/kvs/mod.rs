@@ -18,13 +18,13 @@ use ferroflux_format::json;
 /// The option `--namespace`.
 #[derive(clap::Args)]
 #[command(about = None, long_about = None)]
-struct Namespace {
+struct KvsNamespaceArgs {
     /// The namespace [default: $FLUX_KVS_NAMESPACE, or primary]
     #[arg(short = 'N', long, value_name = "NAME")]
     namespace: Option<String>,
 }
 
-impl Namespace {
+impl KvsNamespaceArgs {
     fn open<'a>(&self, flux: &'a mut Client) -> Kvs<'a> {
         open(flux, self.namespace.as_deref())
     }
@@ -40,15 +40,15 @@ fn open<'a>(flux: &'a mut Client, namespace: Option<&str>) -> Kvs<'a> {
 /// The options `--namespace` and `--at`.
 #[derive(clap::Args)]
 #[command(about = None, long_about = None)]
-struct Source {
+struct KvsSourceArgs {
     #[command(flatten)]
-    namespace: Namespace,
+    namespace: KvsNamespaceArgs,
     /// Read from a snapshot, as `flux kvs getroot` prints it
     #[arg(short, long, value_name = "TREEOBJ", value_parser = parse_root)]
     at: Option<Blobref>,
 }
 
-impl Source {
+impl KvsSourceArgs {
     fn open<'a>(&self, flux: &'a mut Client) -> Kvs<'a> {
         self.at.into_iter().fold(self.namespace.open(flux), Kvs::at)
     }

@@ -38,13 +38,13 @@ impl Run for Create {
 /// Remove namespaces with all that they hold
 #[derive(clap::Parser)]
 #[command(after_help = "Example:\n  flux kvs namespace remove scratch")]
-pub struct Remove {
+pub struct KvsNamespaceRemoveArgs {
     /// Their names
     #[arg(value_name = "NAME", required = true)]
     names: Vec<String>,
 }
 
-impl Run for Remove {
+impl Run for KvsNamespaceRemoveArgs {
     fn run(self) -> Result<ExitCode> {
         let mut flux = Client::connect()?;
         self.names.iter().try_for_each(|name| flux.remove_namespace(name))?;
@@ -55,9 +55,9 @@ impl Run for Remove {
 /// List the namespaces
 #[derive(clap::Parser)]
 #[command(after_help = "Example:\n  flux kvs namespace list")]
-pub struct List {}
+pub struct KvsNamespaceListArgs {}
 
-impl Run for List {
+impl Run for KvsNamespaceListArgs {
     fn run(self) -> Result<ExitCode> {
         let (mut namespaces, mut out) = (Client::connect()?.namespaces()?, io::stdout().lock());
         namespaces.sort_by_key(|info| info.namespace != PRIMARY);

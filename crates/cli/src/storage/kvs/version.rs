@@ -9,15 +9,15 @@ use ferroflux_client::Client;
 use ferroflux_client::kvs::{PRIMARY, Transaction, TreeObject};
 use ferroflux_wire::proto::kvs;
 
-use super::{Namespace, write_object};
+use super::{KvsNamespaceArgs, write_object};
 use crate::command::Run;
 
 /// Print the root of a namespace, which is a snapshot of it
 #[derive(clap::Parser)]
 #[command(after_help = "Example:\n  root=$(flux kvs getroot); flux kvs put k=new; flux kvs get --at=\"$root\" k")]
-pub struct GetRoot {
+pub struct KvsGetRootArgs {
     #[command(flatten)]
-    namespace: Namespace,
+    namespace: KvsNamespaceArgs,
     /// Print the id of the namespace's owner instead
     #[arg(short, long, conflicts_with_all = ["blobref", "sequence"])]
     owner: bool,
@@ -29,7 +29,7 @@ pub struct GetRoot {
     sequence: bool,
 }
 
-impl Run for GetRoot {
+impl Run for KvsGetRootArgs {
     fn run(self) -> Result<ExitCode> {
         let (mut flux, out) = (Client::connect()?, &mut io::stdout());
         let mut kvs = self.namespace.open(&mut flux);
@@ -46,12 +46,12 @@ impl Run for GetRoot {
 /// Print the version of a namespace, which every change raises
 #[derive(clap::Parser)]
 #[command(after_help = "Example:\n  flux kvs version")]
-pub struct Version {
+pub struct KvsVersionArgs {
     #[command(flatten)]
-    namespace: Namespace,
+    namespace: KvsNamespaceArgs,
 }
 
-impl Run for Version {
+impl Run for KvsVersionArgs {
     fn run(self) -> Result<ExitCode> {
         writeln!(io::stdout(), "{}", self.namespace.open(&mut Client::connect()?).version()?)?;
         Ok(ExitCode::SUCCESS)
@@ -61,15 +61,15 @@ impl Run for Version {
 /// Wait until a namespace has reached a version
 #[derive(clap::Parser)]
 #[command(after_help = "Example:\n  flux kvs wait $(($(flux kvs version) + 1))")]
-pub struct Wait {
+pub struct KvsWaitArgs {
     #[command(flatten)]
-    namespace: Namespace,
+    namespace: KvsNamespaceArgs,
     /// The version
     #[arg(value_name = "VERSION")]
     number: u64,
 }
 
-impl Run for Wait {
+impl Run for KvsWaitArgs {
     fn run(self) -> Result<ExitCode> {
         self.namespace.open(&mut Client::connect()?).wait_version(self.number)?;
         Ok(ExitCode::SUCCESS)
@@ -91,9 +91,9 @@ impl Run for SyncStore {
 /// Forget the directories that were read from disk
 #[derive(clap::Parser)]
 #[command(after_help = "Example:\n  flux kvs dropcache")]
-pub struct DropCache {}
+pub struct KvsDropCacheArgs {}
 
-impl Run for DropCache {
+impl Run for KvsDropCacheArgs {
     fn run(self) -> Result<ExitCode> {
         Client::connect()?.call(&kvs::DropCache)?;
         Ok(ExitCode::SUCCESS)

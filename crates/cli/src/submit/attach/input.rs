@@ -18,7 +18,7 @@ use ferroflux_wire::proto::exec::{Stdin, StdinOnce};
 use ferroflux_wire::{Empty, Matchtag};
 use rustix::buffer::spare_capacity;
 
-use super::peer::Shell;
+use super::peer::PeerShellInit;
 
 const PIECE_BYTES: usize = 256 << 10;
 
@@ -27,7 +27,7 @@ pub struct Forwarder {
     id: JobId,
     ranks: Option<Idset>,
     /// The job's shell, once the instance has been found to lack our topic.
-    shell: Option<Shell>,
+    shell: Option<PeerShellInit>,
     /// The random number that names us to the job.
     writer: u64,
     /// How many pieces the job has taken.
@@ -98,7 +98,7 @@ impl Forwarder {
     }
 
     /// Takes the answer to a piece. After an error nothing more is sent.
-    pub fn accept(&mut self, flux: &mut Client, answer: Message, shell: Option<&Shell>) -> Result<(), Error> {
+    pub fn accept(&mut self, flux: &mut Client, answer: Message, shell: Option<&PeerShellInit>) -> Result<(), Error> {
         let (Some((_, piece)), Err(error)) = (self.unanswered.take(), answer.into_result::<Empty>()) else {
             self.answered += 1;
             return Ok(());

@@ -38,7 +38,7 @@ pub struct Attach {
 
 impl Run for Attach {
     fn run(self) -> Result<ExitCode> {
-        self.options.attach(&mut crate::patience::connect()?, self.id)
+        self.options.attach(&mut crate::reconnecting::connect()?, self.id)
     }
 }
 

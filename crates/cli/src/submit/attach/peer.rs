@@ -10,7 +10,7 @@ use ferroflux_wire::{Empty, Json, Matchtag, json_body, rpc};
 use serde::{Deserialize, Serialize};
 use serde_json::json;
 
-use super::terminal::Size;
+use super::terminal::TerminalSize;
 
 /// The key that ends the input of a terminal.
 const CONTROL_D: &[u8] = b"\x04";
@@ -18,7 +18,7 @@ const CONTROL_D: &[u8] = b"\x04";
 /// The context of the `shell.init` event (RFC 50).
 #[derive(Clone, Deserialize)]
 #[serde(rename_all = "kebab-case")]
-pub struct Shell {
+pub struct PeerShellInit {
     service: String,
     leader_rank: Rank,
     /// Set if a user is expected at the job's terminal. It is the name of the terminal's method.
@@ -42,7 +42,7 @@ rpc!(Input => Empty, "shell.stdin");
 rpc!(TellTerminal => Empty, "shell.terminus.0");
 rpc!(WatchTerminal => stream Json, "shell.terminus.0");
 
-impl Shell {
+impl PeerShellInit {
     pub fn is_interactive(&self) -> bool {
         self.pty.is_some()
     }
@@ -53,13 +53,13 @@ impl Shell {
     }
 
     /// Asks for the terminal's output. [`terminal_output`] reads the responses.
-    pub fn watch_terminal(&self, flux: &mut Client, size: Option<Size>) -> Result<Matchtag, Error> {
-        let size = size.unwrap_or(Size { rows: 24, cols: 80 });
+    pub fn watch_terminal(&self, flux: &mut Client, size: Option<TerminalSize>) -> Result<Matchtag, Error> {
+        let size = size.unwrap_or(TerminalSize { rows: 24, cols: 80 });
         let request = WatchTerminal(json!({"type": "attach", "mode": "rw", "winsize": size}));
         Ok(flux.send_to_service(self.leader_rank, &self.service, &request)?.tag())
     }
 
-    pub fn resize(&self, flux: &mut Client, size: Size) -> Result<(), Error> {
+    pub fn resize(&self, flux: &mut Client, size: TerminalSize) -> Result<(), Error> {
         self.tell_terminal(flux, json!({"type": "resize", "winsize": size})).map(drop)
     }
 
@@ -83,7 +83,7 @@ impl Shell {
     }
 }
 
-/// The bytes that a response to [`Shell::watch_terminal`] brings. `None` once the terminal is gone.
+/// The bytes that a response to [`PeerShellInit::watch_terminal`] brings. `None` once the terminal is gone.
 pub fn terminal_output(response: Message) -> Option<Vec<u8>> {
     let response: Json = response.into_result().ok()?;
     let data = response["data"].as_str().unwrap_or_default();

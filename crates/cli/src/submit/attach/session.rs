@@ -15,19 +15,19 @@ use ferroflux_job::{
     AttemptNumber, Event, JobEvent, JobRecord, Outcome, PastAttempt, RequeueCause, State, attempt_key,
 };
 use ferroflux_wire::Matchtag;
-use ferroflux_wire::proto::exec::Resize;
+use ferroflux_wire::proto::exec::ResizeTerminal;
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 
 use super::input::Forwarder;
-use super::peer::{self, Shell};
+use super::peer::{self, PeerShellInit};
 use super::signals::{Reaction, Signals};
 use super::status::StatusLine;
 use super::terminal::{self, RawMode};
 use super::{AttachOptions, tail};
 use crate::output::counted;
-use crate::submit::console::{Console, Sink, Sinks};
+use crate::submit::console::{Console, ConsoleSink, Sinks};
 use crate::submit::output::Printer;
-use crate::submit::taskmap::ShellStart;
+use crate::submit::taskmap::TaskmapContext;
 
 /// How often to redraw the status line, and to look whether we have come to the foreground.
 const TICK: Timespec = Timespec { tv_sec: 1, tv_nsec: 0 };
@@ -53,7 +53,7 @@ pub struct Session<'a> {
     unread_execution: Vec<u8>,
     /// Whether the event of `--wait-event` has come, or none is waited for.
     has_awaited: bool,
-    shell: Option<Shell>,
+    shell: Option<PeerShellInit>,
     /// The stream of a terminal that the shell serves.
     terminal: Option<Matchtag>,
     input: Option<Forwarder>,
@@ -218,7 +218,7 @@ impl<'a> Session<'a> {
         if self.terminal == Some(message.tag()) {
             let output = peer::terminal_output(message);
             self.terminal = self.terminal.filter(|_| output.is_some());
-            return self.console.write(&Sink::Stdout, &output.unwrap_or_default());
+            return self.console.write(&ConsoleSink::Stdout, &output.unwrap_or_default());
         }
         match (&mut self.guest_logs, &mut self.input) {
             (Some((execution, _)), _) if execution.matches(&message) => {
@@ -358,7 +358,7 @@ impl<'a> Session<'a> {
                 }
             }
             "shell.start" if !self.options.keep_stdin => {
-                self.start_input(entry.context_as::<ShellStart>()?.taskmap.task_count())?;
+                self.start_input(entry.context_as::<TaskmapContext>()?.taskmap.task_count())?;
             }
             _ => {}
         }
@@ -369,7 +369,7 @@ impl<'a> Session<'a> {
     fn send_size(&mut self) -> Result<()> {
         match (terminal::size(), &self.shell) {
             (Some(size), Some(shell)) if shell.serves_terminal() => shell.resize(self.flux, size)?,
-            (Some(size), _) => _ = self.flux.send(&Resize { id: self.id, rows: size.rows, cols: size.cols })?,
+            (Some(size), _) => _ = self.flux.send(&ResizeTerminal { id: self.id, rows: size.rows, cols: size.cols })?,
             (None, _) => {}
         }
         Ok(())
@@ -386,7 +386,7 @@ impl<'a> Session<'a> {
             "input is for task {highest}, but the job's last is {}",
             task_count.saturating_sub(1)
         );
-        if self.shell.as_ref().is_some_and(Shell::is_interactive) {
+        if self.shell.as_ref().is_some_and(PeerShellInit::is_interactive) {
             self.status.clear(&mut self.console)?;
             self.console.flush()?;
             self.raw_mode = RawMode::enter();
@@ -407,6 +407,6 @@ impl<'a> Session<'a> {
 
     fn say(&mut self, message: impl std::fmt::Display) -> Result<()> {
         self.status.clear(&mut self.console)?;
-        self.console.say(&Sink::Stderr, message)
+        self.console.say(&ConsoleSink::Stderr, message)
     }
 }

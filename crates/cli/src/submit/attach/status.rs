@@ -11,7 +11,7 @@ use ferroflux_format::{JobId, Timestamp, text};
 use ferroflux_job::{JobRecord, Priority};
 
 use super::AttachOptions;
-use crate::submit::console::{Console, Sink};
+use crate::submit::console::{Console, ConsoleSink};
 
 /// The line is not drawn for a job that starts sooner than this.
 const DELAY: Duration = Duration::from_secs(2);
@@ -68,10 +68,14 @@ impl StatusLine {
         let reason = if is_queued { flux.job(id).ok().and_then(|job| job.wait_reason()) } else { None };
         let reason = reason.map(|reason| format!(" ({reason})"));
         let line = format!("flux-job: {clock} {id} {doing}{}", reason.unwrap_or_default());
-        console.write(&Sink::Stderr, format!("{ERASE_LINE}{NO_WRAP}{}{WRAP}", text::escape(&line)).as_bytes())
+        console.write(&ConsoleSink::Stderr, format!("{ERASE_LINE}{NO_WRAP}{}{WRAP}", text::escape(&line)).as_bytes())
     }
 
     pub fn clear(&mut self, console: &mut Console) -> Result<()> {
-        if std::mem::take(&mut self.is_drawn) { console.write(&Sink::Stderr, ERASE_LINE.as_bytes()) } else { Ok(()) }
+        if std::mem::take(&mut self.is_drawn) {
+            console.write(&ConsoleSink::Stderr, ERASE_LINE.as_bytes())
+        } else {
+            Ok(())
+        }
     }
 }

@@ -33,13 +33,13 @@ pub fn is_in_background() -> bool {
 
 /// The size of a terminal, in characters.
 #[derive(Clone, Copy, serde::Serialize)]
-pub struct Size {
+pub struct TerminalSize {
     pub rows: u16,
     pub cols: u16,
 }
 
 /// The size of ours, if we have one.
-pub fn size() -> Option<Size> {
+pub fn size() -> Option<TerminalSize> {
     let size = termios::tcgetwinsize(io::stdin()).ok().filter(|size| size.ws_row > 0)?;
-    Some(Size { rows: size.ws_row, cols: size.ws_col })
+    Some(TerminalSize { rows: size.ws_row, cols: size.ws_col })
 }

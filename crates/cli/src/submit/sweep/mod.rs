@@ -16,7 +16,7 @@ use ferroflux_jobspec::ByteString;
 
 use self::output_files::{FilesToEmpty, SharedFileDetector};
 use self::sender::{SweepSender, SweepSettings};
-use super::console::{Console, Sink, Sinks};
+use super::console::{Console, ConsoleSink, Sinks};
 use super::describe::{
     Builder, DirectiveCheck, Fill, InputRow, JobOptions, PreparedJob, TaskOptions, Template, path_of, slurm,
 };
@@ -145,7 +145,7 @@ impl Sweep {
         }
         let settings = SweepSettings { program, quiet: self.job.quiet, numbered: self.many.cc.is_some() };
         let goal = self.goal();
-        let flux = if goal.is_some() { crate::patience::connect()? } else { Client::connect()? };
+        let flux = if goal.is_some() { crate::reconnecting::connect()? } else { Client::connect()? };
         // Old output is erased only once a job has been accepted. Until then, jobs are submitted one at a time.
         let mut has_old_output = shared_files.has_old_output();
         // The last of those, as it was before it was put on hold. The next copy is made from it.
@@ -251,7 +251,10 @@ impl Sweep {
     fn sinks(&self, fill: &Fill, console: &mut Console) -> Result<Sinks> {
         let log = fill.optional("--log", &self.many.log, |path| console.create(&path_of(path)))?;
         let log_stderr = fill.optional("--log-stderr", &self.many.log_stderr, |path| console.create(&path_of(path)))?;
-        Ok(Sinks { err: log_stderr.or(log.clone()).unwrap_or(Sink::Stderr), out: log.unwrap_or(Sink::Stdout) })
+        Ok(Sinks {
+            err: log_stderr.or(log.clone()).unwrap_or(ConsoleSink::Stderr),
+            out: log.unwrap_or(ConsoleSink::Stdout),
+        })
     }
 
     /// Prints a job for `--dry-run`: its jobspec, or for `flux bulksubmit` the words that its inputs made.
@@ -273,6 +276,6 @@ impl Sweep {
             environment.append(&mut sender::copy_variable(member.copy.filter(|_| self.many.cc.is_some())));
             jobspec.to_json()
         };
-        console.write(&Sink::Stdout, &[&line[..], b"\n"].concat()).map(ControlFlow::Continue)
+        console.write(&ConsoleSink::Stdout, &[&line[..], b"\n"].concat()).map(ControlFlow::Continue)
     }
 }

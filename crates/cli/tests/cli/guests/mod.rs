@@ -17,7 +17,7 @@ use std::os::fd::AsRawFd;
 
 use ferroflux_format::UserId;
 use ferroflux_imp::cgroup::{Cgroup, OwnCgroups};
-use ferroflux_imp::input::Limits;
+use ferroflux_imp::input::KernelLimits;
 
 use crate::harness::Sandbox;
 
@@ -35,7 +35,7 @@ impl Drop for Scope {
 fn on_site(script: &str) -> String {
     let sandbox = Sandbox::new();
     let name = sandbox.path("").file_name().unwrap().to_str().unwrap().to_owned();
-    let scope = Scope(OwnCgroups::find(UserId(0)).create(&name, &Limits::default()).unwrap());
+    let scope = Scope(OwnCgroups::find(UserId(0)).create(&name, &KernelLimits::default()).unwrap());
     let directory = |procs: &fs::File| {
         let path = fs::read_link(format!("/proc/self/fd/{}", procs.as_raw_fd())).unwrap();
         format!("{} ", path.parent().unwrap().display())

@@ -5,7 +5,7 @@ use ferroflux_client::job::{JobFilter, JobId, MAIN_LOG, OUTPUT_LOG, State};
 use ferroflux_client::{Client, Errno, Pending};
 use ferroflux_format::eventlog::Entry;
 use ferroflux_wire::proto::job_info::{EventlogWatch, EventlogWatchCancel, Lookup, UpdateWatch};
-use ferroflux_wire::proto::job_list::{GetJobStats, List, ListAttributes, ListId};
+use ferroflux_wire::proto::job_list::{GetJobStats, ListAttributes, ListId, ListJobs};
 
 use crate::harness::Instance;
 
@@ -79,7 +79,7 @@ fn jobs_are_listed_with_chosen_attributes_in_one_response_or_several() {
     let printed = instance.run("flux jobs -c0 -o {id} >all; flux jobs -c 1500 -o {id} | cmp - all; wc -l <all");
     assert_eq!(printed, "1501");
     let mut flux = instance.client();
-    let request = List { filter: JobFilter::default(), attrs: vec!["name".into()] };
+    let request = ListJobs { filter: JobFilter::default(), attrs: vec!["name".into()] };
     let whole = flux.call(&request).unwrap().jobs;
     assert_eq!((whole.len(), whole[0].name.as_deref(), whole[0].ntasks), (1500, Some("true"), None));
 
@@ -89,7 +89,7 @@ fn jobs_are_listed_with_chosen_attributes_in_one_response_or_several() {
     assert_eq!(parts.into_iter().flat_map(|part| part.jobs).collect::<Vec<_>>(), whole);
 
     assert!(flux.call(&ListAttributes).unwrap().attrs.contains(&"t_run".into()));
-    assert_eq!(flux.call(&List { attrs: vec!["colour".into()], ..request }).unwrap_err().errno, Errno::EINVAL);
+    assert_eq!(flux.call(&ListJobs { attrs: vec!["colour".into()], ..request }).unwrap_err().errno, Errno::EINVAL);
 }
 
 #[test]

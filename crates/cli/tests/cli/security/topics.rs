@@ -6,7 +6,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use ferroflux_client::Client;
 use ferroflux_format::{JobId, Rank};
 use ferroflux_wire::proto::exec::{Stdin, StdinOnce, TasksInput, shell_service};
-use ferroflux_wire::proto::kvs::{Apply, Key, Op, ReadMany, Values};
+use ferroflux_wire::proto::kvs::{Apply, Key, KvsValues, Op, ReadMany};
 use ferroflux_wire::proto::module::ListTopics;
 use ferroflux_wire::proto::shell::guest_namespace;
 use ferroflux_wire::{Errno, Error, Json, Kind, Matchtag, Message, Payload};
@@ -83,7 +83,9 @@ pub(super) fn ask_about(instance: &Instance, id: JobId) -> Vec<(String, Result<(
         let address =
             if topic == "job-exec.terminal" { format!("{}.terminal", shell_service(id)) } else { topic.clone() };
         let outcome = match ask(instance.client(), GUEST, &address, about(id, &topic)) {
-            Ok(response) if topic == "kvs.read-many" => response.body::<Values>().unwrap().values.remove(0).map(drop),
+            Ok(response) if topic == "kvs.read-many" => {
+                response.body::<KvsValues>().unwrap().values.remove(0).map(drop)
+            }
             other => other.map(drop),
         };
         (topic, outcome)

@@ -94,7 +94,7 @@ fn a_waiting_read_follows_a_link_that_is_made_later_and_ends_with_its_key() {
     let [first, purged, canceled] = ["j.guest.output", "k.missing", "never"].map(|key| wait(flux, key, 0));
     apply(flux, [Op::CreateNamespace("job-1".into(), UserId(7)), Op::link_namespace("j.guest", "job-1")]);
     apply(flux, [Op::append(Key::new("job-1", "output"), "abc")]);
-    assert_eq!(flux.wait(&first), Ok(kvs::Data { bytes: "ab".into(), size: 3 }));
+    assert_eq!(flux.wait(&first), Ok(kvs::KvsData { bytes: "ab".into(), size: 3 }));
     let frozen = wait(flux, "j.guest.output", 3);
     apply(flux, [Op::Freeze("job-1".into(), "j.guest".into()), Op::Prune("k".into())]);
     flux.send(&ReadCancel { matchtag: canceled.tag() }).unwrap();
@@ -133,18 +133,20 @@ fn a_guest_reaches_only_their_own_namespace() {
     let rootref = flux.kvs().commit_and_hash(Transaction::new().put("secret", "s")).unwrap().rootref;
     let commit = |dirent| {
         let ops = vec![kvs::CommitOp { key: "k".into(), flags: 0, dirent: Some(dirent) }];
-        kvs::Commit { namespace: "mine".into(), flags: 0, ops }
+        kvs::ClassicCommit { namespace: "mine".into(), flags: 0, ops }
     };
     assert_eq!(as_guest(flux, commit(TreeObject::Val("v".into()))).unwrap().rootseq, 1);
     assert_eq!(as_guest(flux, Read::all(Key::new("mine", "k"))).unwrap().bytes, "v");
     let rootdir = Some(TreeObject::Dirref(rootref));
     let refusals = [
         as_guest(flux, commit(TreeObject::Dirref(rootref))).err(),
-        as_guest(flux, kvs::Lookup { key: "secret".into(), namespace: None, flags: Flags::VALUE, rootdir }).err(),
-        as_guest(flux, kvs::Watch { key: "secret".into(), namespace: PRIMARY.into(), flags: Flags::WAITCREATE }).err(),
+        as_guest(flux, kvs::ClassicLookup { key: "secret".into(), namespace: None, flags: Flags::VALUE, rootdir })
+            .err(),
+        as_guest(flux, kvs::ClassicWatch { key: "secret".into(), namespace: PRIMARY.into(), flags: Flags::WAITCREATE })
+            .err(),
         as_guest(flux, kvs::GetRoot { namespace: PRIMARY.into() }).err(),
         as_guest(flux, kvs::Version { namespace: PRIMARY.into(), at_least: 0 }).err(),
-        as_guest(flux, kvs::List { key: ".".into() }).err(),
+        as_guest(flux, kvs::ListDirectory { key: ".".into() }).err(),
         as_guest(flux, kvs::Export).err(),
         as_guest(flux, content::Load(rootref)).err(),
         as_guest(flux, content::BackingLoad(rootref)).err(),

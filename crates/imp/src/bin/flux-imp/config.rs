@@ -14,16 +14,16 @@ const DIRECTORY: &str = "/etc/flux/imp/conf.d";
 
 #[derive(Default, Deserialize)]
 #[serde(default, deny_unknown_fields, rename_all = "kebab-case")]
-pub struct Config {
+pub struct ImpConfig {
     /// Where audit records go, if not to syslog.
     pub audit_log: Option<PathBuf>,
-    pub exec: Exec,
+    pub exec: ExecConfig,
     pub run: BTreeMap<String, Script>,
 }
 
 #[derive(Default, Deserialize)]
 #[serde(default, deny_unknown_fields, rename_all = "kebab-case")]
-pub struct Exec {
+pub struct ExecConfig {
     /// The system owners, who own all resources of their cgroup.
     pub allowed_users: Users,
     /// Those who may have guests inside a job of their own.
@@ -60,9 +60,9 @@ impl Users {
     }
 }
 
-impl Config {
-    pub fn read() -> Result<Config> {
-        let config: Config = site::read_trusted(DIRECTORY.as_ref())?;
+impl ImpConfig {
+    pub fn read() -> Result<ImpConfig> {
+        let config: ImpConfig = site::read_trusted(DIRECTORY.as_ref())?;
         let scripts = config.run.values();
         if config.exec.allowed_users.has_wildcard() || scripts.clone().any(|it| it.allowed_users.has_wildcard()) {
             return Err(format!("{DIRECTORY}: allowed-users must name each user").into());

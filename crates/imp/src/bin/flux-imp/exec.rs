@@ -12,9 +12,9 @@ use std::time::SystemTime;
 use ferroflux_format::{UserId, size};
 use ferroflux_imp::cgroup::{Cgroup, OwnCgroups};
 use ferroflux_imp::gpus;
-use ferroflux_imp::input::{Limits, SHELL_ARGUMENT, ShellInput};
+use ferroflux_imp::input::{KernelLimits, SHELL_ARGUMENT, ShellInput};
 use ferroflux_imp::{NODE_FAULT, POSSIBLE_NODE_FAULT};
-use ferroflux_sign::{Header, Settings, site};
+use ferroflux_sign::{EnvelopeHeader, SignSettings, site};
 use rustix::fs::{MemfdFlags, memfd_create};
 
 use crate::audit::Audit;
@@ -25,7 +25,7 @@ use crate::system::Account;
 use crate::{Result, config, frontend, node_fault, possible_node_fault, print_error};
 
 pub fn exec(
-    config: &config::Exec,
+    config: &config::ExecConfig,
     owner: UserId,
     limits: &CallersLimits,
     mut frontend: PipeReader,
@@ -36,13 +36,13 @@ pub fn exec(
     audit.note("job", request.job.0);
     audit.note("R", serde_json::to_string(&request.limits)?);
     // These are only claims, unless the request is granted.
-    let header = Header::of(request.signed.as_bytes())?;
+    let header = EnvelopeHeader::of(request.signed.as_bytes())?;
     audit.note("user", header.userid);
     if let Some(terms) = &header.terms {
         audit.note("uuid", terms.uuid);
     }
 
-    let settings = Settings::of_site().map_err(node_fault)?;
+    let settings = SignSettings::of_site().map_err(node_fault)?;
     let verified = settings.verify(request.signed.as_bytes(), request.purpose(), owner, SystemTime::now());
     if verified.is_err() {
         settings.check_daemon().map_err(node_fault)?;
@@ -90,7 +90,7 @@ pub fn exec(
 }
 
 /// The caller's cgroups, if it may give their resources to guests: it is a system owner, or they are its own job's.
-pub fn owned_home(config: &config::Exec, owner: UserId) -> Result<OwnCgroups> {
+pub fn owned_home(config: &config::ExecConfig, owner: UserId) -> Result<OwnCgroups> {
     let (account, home) = (Account::of(owner)?, OwnCgroups::find(owner));
     if !config.allowed_users.include(&account) {
         if !config.nested_users.include(&account) && !config.nested_users.has_wildcard() {
@@ -110,7 +110,7 @@ pub fn owned_home(config: &config::Exec, owner: UserId) -> Result<OwnCgroups> {
     }
 }
 
-fn choose_shell<'a>(config: &'a config::Exec, wanted: Option<&str>) -> Result<&'a Path> {
+fn choose_shell<'a>(config: &'a config::ExecConfig, wanted: Option<&str>) -> Result<&'a Path> {
     let mut shells = config.allowed_shells.iter();
     let shell = match wanted {
         Some(path) => shells.find(|shell| *shell == path).ok_or(format!("{path:?} is not in exec.allowed-shells"))?,
@@ -121,7 +121,7 @@ fn choose_shell<'a>(config: &'a config::Exec, wanted: Option<&str>) -> Result<&'
 }
 
 /// The kernel would hold the job to its owner's resources in any case. This names the cause.
-fn check_ownership(home: &OwnCgroups, limits: &Limits) -> Result<()> {
+fn check_ownership(home: &OwnCgroups, limits: &KernelLimits) -> Result<()> {
     let lacks = |what: String| Err(format!("the caller does not own {what}").into());
     if let Some(cpus) = &limits.cpus {
         let foreign = home.cpus().map(|own| cpus.difference(&own)).unwrap_or_default();

@@ -9,7 +9,7 @@ use std::path::PathBuf;
 use std::process::Command;
 
 use ferroflux_format::{JobId, json};
-use ferroflux_imp::input::{ExecRequest, Limits};
+use ferroflux_imp::input::{ExecRequest, KernelLimits};
 use rustix::process::{Pid, WaitOptions, getgid, getuid, waitpid};
 
 use crate::Result;
@@ -65,7 +65,7 @@ fn read_input() -> Result<ExecRequest> {
 
 fn flatten(ExecRequest { signed, job, adds_tasks, limits }: &ExecRequest) -> String {
     let list = |paths: &Vec<PathBuf>| paths.iter().map(|path| format!("{} ", path.display())).collect::<String>();
-    let Limits { cpus, memory, gpus } = limits;
+    let KernelLimits { cpus, memory, gpus } = limits;
     let [cpus, memory, gpus] =
         [cpus.as_ref().map(ToString::to_string), memory.map(|bytes| bytes.to_string()), gpus.as_ref().map(list)]
             .map(|part| part.unwrap_or_else(|| ABSENT.into()));
@@ -85,7 +85,7 @@ fn unflatten(text: &str) -> Result<ExecRequest> {
         return Err(if text.contains('\0') { "it has a NUL" } else { text }.into());
     };
     let [cpus, memory, gpus] = [cpus, memory, gpus].map(|part| Some(part).filter(|part| *part != ABSENT));
-    let limits = Limits {
+    let limits = KernelLimits {
         cpus: cpus.map(str::parse).transpose()?,
         memory: memory.map(str::parse).transpose()?,
         gpus: gpus.map(|list| list.split_whitespace().map(PathBuf::from).collect()),

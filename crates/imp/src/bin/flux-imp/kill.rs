@@ -10,7 +10,7 @@ use crate::label::{self, CgroupName};
 use crate::{Result, config};
 
 /// `SIGKILL` also removes the job's cgroup and directory, so it cleans up after an IMP that was itself killed.
-pub fn kill(config: &config::Exec, owner: UserId, signal: i32, job: JobId, audit: &mut Audit) -> Result<u8> {
+pub fn kill(config: &config::ExecConfig, owner: UserId, signal: i32, job: JobId, audit: &mut Audit) -> Result<u8> {
     audit.note("job", job.0);
     audit.note("signal", signal);
     let is_the_job = |name: &str| CgroupName::parse(name).is_some_and(|label| label.owner == owner && label.job == job);

@@ -30,7 +30,7 @@ use ferroflux_imp::{NODE_FAULT, POSSIBLE_NODE_FAULT};
 use rustix::process::{getegid, geteuid, getgid, getuid};
 
 use audit::Audit;
-use config::Config;
+use config::ImpConfig;
 use limits::CallersLimits;
 
 const USAGE: &str = "usage: flux-imp exec | kill SIGNAL JOBID | run NAME | whoami | version";
@@ -61,7 +61,7 @@ fn possible_node_fault(cause: impl fmt::Display) -> Box<dyn Error> {
     Box::new(NodeError { cause: cause.to_string(), exit_code: POSSIBLE_NODE_FAULT })
 }
 
-enum Command {
+enum ImpCommand {
     Exec,
     Kill(i32, JobId),
     Run(String),
@@ -89,9 +89,9 @@ fn start() -> Result<u8> {
             let (uid, euid, gid, egid) = (getuid().as_raw(), geteuid().as_raw(), getgid().as_raw(), getegid().as_raw());
             return print(format!(": uid={uid} euid={euid} gid={gid} egid={egid}"));
         }
-        ["exec"] => Command::Exec,
-        ["kill", signal, job] => Command::Kill(signal.parse().or(Err("the signal must be a number"))?, job.parse()?),
-        ["run", name] => Command::Run(name.to_owned()),
+        ["exec"] => ImpCommand::Exec,
+        ["kill", signal, job] => ImpCommand::Kill(signal.parse().or(Err("the signal must be a number"))?, job.parse()?),
+        ["run", name] => ImpCommand::Run(name.to_owned()),
         _ => return Err(USAGE.into()),
     };
     if !geteuid().is_root() {
@@ -102,7 +102,7 @@ fn start() -> Result<u8> {
     match system::fork().map_err(|error| node_fault(format_args!("can't create a process: {error}")))? {
         Some(monitor) => {
             drop(from_frontend);
-            frontend::serve(monitor, to_monitor, matches!(command, Command::Exec))
+            frontend::serve(monitor, to_monitor, matches!(command, ImpCommand::Exec))
         }
         None => {
             drop(to_monitor);
@@ -113,7 +113,7 @@ fn start() -> Result<u8> {
 
 /// The monitor's main function.
 fn run_monitor(
-    command: Command,
+    command: ImpCommand,
     caller: UserId,
     frontend: PipeReader,
     environment: Vec<(OsString, OsString)>,
@@ -123,12 +123,12 @@ fn run_monitor(
     let limits =
         CallersLimits::lift().map_err(|error| format!("can't lift the caller's resource limits: {error}").into());
     let outcome = limits.and_then(|limits| {
-        let config = Config::read().map_err(node_fault)?;
+        let config = ImpConfig::read().map_err(node_fault)?;
         audit.file.clone_from(&config.audit_log);
         match command {
-            Command::Exec => exec::exec(&config.exec, caller, &limits, frontend, &mut audit),
-            Command::Kill(signal, job) => kill::kill(&config.exec, caller, signal, job, &mut audit),
-            Command::Run(name) => run::run(&config, &name, caller, environment, frontend, &mut audit),
+            ImpCommand::Exec => exec::exec(&config.exec, caller, &limits, frontend, &mut audit),
+            ImpCommand::Kill(signal, job) => kill::kill(&config.exec, caller, signal, job, &mut audit),
+            ImpCommand::Run(name) => run::run(&config, &name, caller, environment, frontend, &mut audit),
         }
     });
     if let Err(cause) = &outcome {
@@ -137,12 +137,12 @@ fn run_monitor(
     outcome
 }
 
-impl Command {
+impl ImpCommand {
     fn name(&self) -> &'static str {
         match self {
-            Command::Exec => "exec",
-            Command::Kill(..) => "kill",
-            Command::Run(_) => "run",
+            ImpCommand::Exec => "exec",
+            ImpCommand::Kill(..) => "kill",
+            ImpCommand::Run(_) => "run",
         }
     }
 }

@@ -10,7 +10,7 @@ use ferroflux_imp::SCRIPT_BEGINS;
 use ferroflux_sign::site;
 
 use crate::audit::Audit;
-use crate::config::Config;
+use crate::config::ImpConfig;
 use crate::monitor::{self, ProgramKind};
 use crate::system::Account;
 use crate::{Result, scripts};
@@ -19,7 +19,7 @@ use crate::{Result, scripts};
 const ALWAYS: [(&str, &str); 2] = [("FLUX_JOB_ID", "job"), ("FLUX_JOB_USERID", "user")];
 
 pub fn run(
-    config: &Config,
+    config: &ImpConfig,
     name: &str,
     caller: UserId,
     environment: Vec<(OsString, OsString)>,

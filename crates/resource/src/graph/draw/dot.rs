@@ -5,12 +5,12 @@ use std::fmt::{self, Display, Formatter};
 
 use ferroflux_format::text;
 
-use super::{Usage, labels_of, size_of};
+use super::{UsageMarks, labels_of, size_of};
 use crate::graph::{CONTAINMENT, Graph, Place};
 
 impl Graph {
     /// One subsystem, or all, as DOT. Vertices in use are filled, and edges other than containment are dashed.
-    pub fn dot<'a>(&'a self, subsystem: Option<&'a str>, usage: &'a Usage) -> impl Display + 'a {
+    pub fn dot<'a>(&'a self, subsystem: Option<&'a str>, usage: &'a UsageMarks) -> impl Display + 'a {
         let subsystems = subsystem.map_or_else(|| self.subsystems(), |only| vec![only]);
         let is_linked = |place, name| self.parents(place, name).chain(self.children(place, name)).next().is_some();
         fmt::from_fn(move |out| {
@@ -25,7 +25,7 @@ impl Graph {
         })
     }
 
-    fn write_vertex(&self, place: Place, usage: &Usage, out: &mut Formatter) -> fmt::Result {
+    fn write_vertex(&self, place: Place, usage: &UsageMarks, out: &mut Formatter) -> fmt::Result {
         let pool = self.pool(place);
         let mut label = vec![pool.name().into_owned()];
         label.extend(size_of(pool).into_iter().chain(labels_of(pool)));

@@ -14,7 +14,7 @@ use crate::ResourceSet;
 
 /// The usage and the remarks that a picture shows beside the graph itself.
 #[derive(Clone, Debug, Default)]
-pub struct Usage {
+pub struct UsageMarks {
     /// The cores and GPUs that are in use.
     pub allocated: ResourceSet,
     /// How much is in use of other pools, as [`Graph::pools_in`] gives it.
@@ -23,7 +23,7 @@ pub struct Usage {
     pub notes: Vec<(String, Idset)>,
 }
 
-impl Usage {
+impl UsageMarks {
     fn notes_on(&self, rank: Rank) -> impl Iterator<Item = &str> {
         self.notes.iter().filter(move |(_, ranks)| ranks.contains(rank.0)).map(|(note, _)| note.as_str())
     }

@@ -6,7 +6,7 @@ use std::fmt::{self, Display, Formatter};
 use ferroflux_format::{Hostlist, Idset, text};
 use rustc_hash::{FxHashMap, FxHashSet};
 
-use super::{Usage, amount, labels_of, size_of};
+use super::{UsageMarks, amount, labels_of, size_of};
 use crate::Children;
 use crate::graph::{CONTAINMENT, Graph, MAX_DEPTH, PartId, Place, ShapeId};
 
@@ -18,19 +18,19 @@ enum LineKey<'a> {
     Unique(Place),
 }
 
-struct Tree<'a> {
+struct TreeDrawing<'a> {
     graph: &'a Graph,
     subsystem: &'a str,
-    usage: &'a Usage,
+    usage: &'a UsageMarks,
     /// Outside containment a vertex may be below several others. Its own subtree is drawn only once.
     drawn: FxHashSet<Place>,
 }
 
 impl Graph {
     /// One subsystem as a tree. Nodes that are built and used alike share their lines, and so do like leaves.
-    pub fn tree<'a>(&'a self, subsystem: &'a str, usage: &'a Usage) -> impl Display + 'a {
+    pub fn tree<'a>(&'a self, subsystem: &'a str, usage: &'a UsageMarks) -> impl Display + 'a {
         fmt::from_fn(move |out| {
-            let mut tree = Tree { graph: self, subsystem, usage, drawn: FxHashSet::default() };
+            let mut tree = TreeDrawing { graph: self, subsystem, usage, drawn: FxHashSet::default() };
             for alike in tree.group(self.roots(subsystem)) {
                 tree.write(&alike, "", 0, out)?;
             }
@@ -39,7 +39,7 @@ impl Graph {
     }
 }
 
-impl<'a> Tree<'a> {
+impl<'a> TreeDrawing<'a> {
     fn likeness(&self, place: Place) -> LineKey<'a> {
         let Self { graph, usage, .. } = *self;
         let is_leaf = graph.children(place, self.subsystem).next().is_none();

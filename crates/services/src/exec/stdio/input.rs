@@ -13,14 +13,14 @@ use ferroflux_format::{Idset, size};
 use ferroflux_service::{Caller, Context};
 use ferroflux_wire::proto::exec::{NoRerun, ShellStdin, Stdin, StdinOnce};
 use ferroflux_wire::proto::rexec::Io;
-use ferroflux_wire::proto::shell::{Action, Outline, Series};
+use ferroflux_wire::proto::shell::{Action, Series, StepInfo};
 use ferroflux_wire::{Empty, Errno, Error};
 use serde::{Deserialize, Serialize};
 
 use super::Logs;
 use crate::exec::Exec;
 use crate::exec::durable::Durable;
-use crate::exec::record::Record;
+use crate::exec::record::PendingRecord;
 use crate::exec::tasks::is_built_in;
 
 /// The input log keeps this much. The tasks get all of it.
@@ -49,13 +49,13 @@ pub(in crate::exec) struct JobInput {
 /// The input that the earlier attempts of a job were sent.
 #[derive(Default, Serialize, Deserialize)]
 pub(in crate::exec) struct InheritedInput {
-    pieces: Vec<Piece>,
+    pieces: Vec<InputPiece>,
     /// The number of the last piece that each writer has in there.
     writers: BTreeMap<u64, u64>,
 }
 
 #[derive(Serialize, Deserialize)]
-struct Piece {
+struct InputPiece {
     tasks: Option<Idset>,
     data: Vec<u8>,
     eof: bool,
@@ -96,7 +96,7 @@ impl InheritedInput {
         }
 
         let damaged = || "the job can't run again, since the record of its standard input is damaged".to_owned();
-        let (mut pieces, mut total) = (Vec::<Piece>::new(), 0);
+        let (mut pieces, mut total) = (Vec::<InputPiece>::new(), 0);
         for line in eventlog::lines(log) {
             let entry = RawEntry::parse(line).map_err(|_| damaged())?;
             if entry.name == "redirect" && entry.context_as().is_ok_and(|Redirect { path }| path.is_none()) {
@@ -117,7 +117,7 @@ impl InheritedInput {
                     last.data.extend(data);
                     last.eof = io.eof;
                 }
-                _ => pieces.push(Piece { tasks, data, eof: io.eof }),
+                _ => pieces.push(InputPiece { tasks, data, eof: io.eof }),
             }
         }
         Ok(InheritedInput { pieces, writers })
@@ -131,14 +131,14 @@ impl JobInput {
 
     /// Copies the inherited input to this attempt's log, where the next attempt will look for it.
     pub fn record_inherited(&self, logs: &mut Logs) {
-        for Piece { tasks, data, eof } in &self.inherited.pieces {
+        for InputPiece { tasks, data, eof } in &self.inherited.pieces {
             logs.input(tasks.as_ref(), data, *eof);
             logs.durable.state.counts.read += data.len() as u64;
         }
         logs.durable.state.counts.writers.extend(&self.inherited.writers);
     }
 
-    pub fn open(&mut self, outline: &Outline) {
+    pub fn open(&mut self, outline: &StepInfo) {
         self.is_accepted = outline.input_path.is_none() && is_built_in(outline);
         self.task_count = outline.task_count;
         self.limit = outline.input_limit;
@@ -152,7 +152,7 @@ impl JobInput {
     /// and the hosts drop those that they have had.
     pub fn take_inherited(&mut self, is_resumable: bool) -> Vec<Action> {
         let mut actions = Vec::new();
-        for (number, Piece { tasks, data, eof }) in (1..).zip(mem::take(&mut self.inherited.pieces)) {
+        for (number, InputPiece { tasks, data, eof }) in (1..).zip(mem::take(&mut self.inherited.pieces)) {
             let action = Action::Input { tasks, data: data.into(), eof };
             actions.push(numbered(action, INHERITED_SERIES, number, is_resumable));
         }
@@ -226,7 +226,7 @@ impl JobInput {
     }
 
     /// Whether the input log has all input that was sent, so that another attempt can be given it.
-    pub fn is_all_recorded(&self, durable: &Durable, record: &Record) -> bool {
+    pub fn is_all_recorded(&self, durable: &Durable, record: &PendingRecord) -> bool {
         let read = durable.state.counts.read;
         read <= RECORDED_INPUT.min(self.limit.unwrap_or(u64::MAX)) && (read == 0 || !record.has_dropped_writes)
     }

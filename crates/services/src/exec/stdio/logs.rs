@@ -6,26 +6,26 @@ use std::mem;
 use base64::display::Base64Display;
 use base64::engine::general_purpose::STANDARD as BASE64;
 use ferroflux_format::{Idset, Timestamp, eventlog};
-use ferroflux_wire::proto::shell::{Outline, Stream};
+use ferroflux_wire::proto::shell::{StepInfo, Stream};
 use serde::Serialize;
 use serde_json::json;
 
 use super::quoting::quote;
 use crate::exec::durable::Durable;
-use crate::exec::record::{Log, Record};
+use crate::exec::record::{GuestLog, PendingRecord};
 
 /// Output up to this size gets an event for each line, as readers that label events expect.
 const SPLIT_INTO_LINES: usize = 4 << 10;
 
 /// Writes events to the two logs of one job, with the time `now`.
 pub(in crate::exec) struct Logs<'a> {
-    pub record: &'a mut Record,
+    pub record: &'a mut PendingRecord,
     pub durable: &'a mut Durable,
     pub now: Timestamp,
 }
 
 #[derive(Serialize)]
-struct Data<'a, T> {
+struct DataContext<'a, T> {
     stream: &'a str,
     rank: &'a str,
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -41,7 +41,7 @@ struct End<'a> {
 }
 
 #[derive(Serialize)]
-struct Header<'a> {
+struct HeaderContext<'a> {
     version: u32,
     encoding: ForEach<'a, &'a str>,
     count: ForEach<'a, u32>,
@@ -59,7 +59,7 @@ impl<T: Serialize> Serialize for ForEach<'_, T> {
 
 impl Logs<'_> {
     /// Writes the events that come before any data.
-    pub fn begin(&mut self, outline: &Outline) {
+    pub fn begin(&mut self, outline: &StepInfo) {
         self.begin_output(outline.task_count);
         if let Some(path) = &outline.input_path {
             self.redirect_input(Some(path));
@@ -69,13 +69,13 @@ impl Logs<'_> {
     /// Writes the header of the output, unless it is there.
     pub(super) fn begin_output(&mut self, task_count: u32) {
         if !mem::replace(&mut self.durable.state.headers.0, true) {
-            self.header(Log::Output, &Stream::BOTH.map(Stream::name), task_count);
+            self.header(GuestLog::Output, &Stream::BOTH.map(Stream::name), task_count);
         }
     }
 
     fn output_event(&mut self, name: &str, context: &impl Serialize) {
         self.begin_output(0);
-        self.record.append(Log::Output, self.now, name, context);
+        self.record.append(GuestLog::Output, self.now, name, context);
     }
 
     /// Adds a message from the shell at position `shell` among the job's nodes.
@@ -90,10 +90,10 @@ impl Logs<'_> {
     pub(super) fn output(&mut self, stream: Stream, task: u32, data: &[u8]) {
         let rank = task.to_string();
         if data.len() > SPLIT_INTO_LINES || str::from_utf8(data).is_err() {
-            return self.data(Log::Output, stream.name(), &rank, data);
+            return self.data(GuestLog::Output, stream.name(), &rank, data);
         }
         for line in data.split_inclusive(|&byte| byte == b'\n') {
-            self.data(Log::Output, stream.name(), &rank, line);
+            self.data(GuestLog::Output, stream.name(), &rank, line);
         }
     }
 
@@ -105,10 +105,10 @@ impl Logs<'_> {
         let rank = &tasks.map_or("all".to_owned(), Idset::to_string);
         self.begin_input();
         if !data.is_empty() {
-            self.data(Log::Input, "stdin", rank, data);
+            self.data(GuestLog::Input, "stdin", rank, data);
         }
         if eof {
-            self.record.append(Log::Input, self.now, "data", &End { stream: "stdin", rank, eof });
+            self.record.append(GuestLog::Input, self.now, "data", &End { stream: "stdin", rank, eof });
         }
     }
 
@@ -119,35 +119,40 @@ impl Logs<'_> {
         if let Some(path) = path {
             context["path"] = path.into();
         }
-        self.record.append(Log::Input, self.now, "redirect", &context);
+        self.record.append(GuestLog::Input, self.now, "redirect", &context);
     }
 
     fn begin_input(&mut self) {
         if !mem::replace(&mut self.durable.state.headers.1, true) {
-            self.header(Log::Input, &["stdin"], 1);
+            self.header(GuestLog::Input, &["stdin"], 1);
         }
     }
 
-    fn header(&mut self, log: Log, streams: &[&str], count: u32) {
+    fn header(&mut self, log: GuestLog, streams: &[&str], count: u32) {
         let (encoding, count) = (ForEach(streams, "UTF-8"), ForEach(streams, count));
-        self.record.append(log, self.now, "header", &Header { version: 1, encoding, count, options: ForEach(&[], ()) });
+        self.record.append(
+            log,
+            self.now,
+            "header",
+            &HeaderContext { version: 1, encoding, count, options: ForEach(&[], ()) },
+        );
     }
 
     /// Text is stored as it is, and other data in base64. So is text with a NUL, which flux-core's readers refuse.
-    fn data(&mut self, log: Log, stream: &str, rank: &str, data: &[u8]) {
+    fn data(&mut self, log: GuestLog, stream: &str, rank: &str, data: &[u8]) {
         let Some(lines) = self.record.data_buffer(log) else { return };
         lines.reserve(data.len() + data.len() / 16 + 128);
         match str::from_utf8(data) {
             Ok(data) if memchr::memchr(0, data.as_bytes()).is_none() => {
                 // The text comes last in its line. So the event is written with an empty text, which is then replaced.
-                eventlog::append(lines, self.now, "data", &Data { stream, rank, encoding: None, data: "" });
+                eventlog::append(lines, self.now, "data", &DataContext { stream, rank, encoding: None, data: "" });
                 lines.truncate(lines.len() - b"\"\"}}\n".len());
                 quote(data, lines);
                 lines.extend_from_slice(b"}}\n");
             }
             _ => {
                 let data = Base64Display::new(data, &BASE64);
-                let event = Data { stream, rank, encoding: Some("base64"), data: format_args!("{data}") };
+                let event = DataContext { stream, rank, encoding: Some("base64"), data: format_args!("{data}") };
                 eventlog::append(lines, self.now, "data", &event);
             }
         }

@@ -10,4 +10,4 @@ mod tests;
 
 pub(super) use input::{InheritedInput, InputWriter, JobInput};
 pub(super) use logs::Logs;
-pub(super) use output::JobOutput;
+pub(super) use output::OutputState;

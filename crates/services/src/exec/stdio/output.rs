@@ -4,15 +4,15 @@
 use ferroflux_format::{Idset, size};
 use ferroflux_job::Exception;
 use ferroflux_wire::proto::log::Level;
-use ferroflux_wire::proto::shell::{Action, Outline, Output, Sink, StepId, Stream};
+use ferroflux_wire::proto::shell::{Action, Output, Sink, StepId, StepInfo, Stream};
 use serde::{Deserialize, Serialize};
 use serde_json::json;
 
 use super::Logs;
-use crate::exec::context::Outbox;
+use crate::exec::context::OrderOutbox;
 
 #[derive(Serialize, Deserialize)]
-pub(in crate::exec) struct JobOutput {
+pub(in crate::exec) struct OutputState {
     step: StepId,
     /// The ranks that the job was launched on. The first is the leader, which writes the files that all share.
     ranks: Idset,
@@ -20,32 +20,32 @@ pub(in crate::exec) struct JobOutput {
     sinks: Option<[Sink; 2]>,
     task_count: u32,
     limit: u64,
-    shared_files: SharedFiles,
+    shared_files: SharedFileWriter,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
-enum SharedFiles {
+enum SharedFileWriter {
     None,
     Open,
     Closing,
 }
 
-impl JobOutput {
-    pub fn new(step: StepId) -> JobOutput {
+impl OutputState {
+    pub fn new(step: StepId) -> OutputState {
         let ranks = Idset::new();
-        JobOutput { step, ranks, sinks: None, task_count: 0, limit: u64::MAX, shared_files: SharedFiles::None }
+        OutputState { step, ranks, sinks: None, task_count: 0, limit: u64::MAX, shared_files: SharedFileWriter::None }
     }
 
     pub fn begin(&mut self, ranks: &Idset) {
         self.ranks = ranks.clone();
     }
 
-    pub fn open(&mut self, outline: &Outline) {
+    pub fn open(&mut self, outline: &StepInfo) {
         self.sinks = Some(outline.sinks);
         self.task_count = outline.task_count;
         self.limit = outline.output_limit.unwrap_or(u64::MAX);
         if outline.sinks.contains(&Sink::SharedFile) {
-            self.shared_files = SharedFiles::Open;
+            self.shared_files = SharedFileWriter::Open;
         }
     }
 
@@ -61,7 +61,7 @@ impl JobOutput {
         self.ranks.lowest(1)
     }
 
-    pub fn write(&self, output: Output, logs: &mut Logs, outbox: &mut Outbox) {
+    pub fn write(&self, output: Output, logs: &mut Logs, outbox: &mut OrderOutbox) {
         let stream = output.stream;
         if self.is_shared_file(stream) {
             return outbox.send(self.step, self.leader(), Action::Write(output));
@@ -86,7 +86,7 @@ impl JobOutput {
     }
 
     /// Adds a warning to the output log, and to the file that standard error goes to.
-    fn warn(&self, message: String, logs: &mut Logs, outbox: &mut Outbox) {
+    fn warn(&self, message: String, logs: &mut Logs, outbox: &mut OrderOutbox) {
         logs.message(0, Level::Warning as u8, &message);
         if self.sink(Stream::Stderr) != Sink::Kvs {
             outbox.send(self.step, self.leader(), Action::Remark(message));
@@ -94,7 +94,7 @@ impl JobOutput {
     }
 
     /// Tells of an exception in the file that standard error goes to, which may be all that the user reads.
-    pub fn note_exception(&self, exception: &Exception, outbox: &mut Outbox) {
+    pub fn note_exception(&self, exception: &Exception, outbox: &mut OrderOutbox) {
         if self.sinks.is_none() || matches!(self.sink(Stream::Stderr), Sink::SharedFile | Sink::LocalFiles) {
             let colon = if exception.note.is_empty() { "" } else { ": " };
             let line = format!("job.exception type={}{colon}{}", exception.kind, exception.note);
@@ -103,7 +103,7 @@ impl JobOutput {
     }
 
     /// Ends the output log.
-    pub fn end(&self, logs: &mut Logs, outbox: &mut Outbox) {
+    pub fn end(&self, logs: &mut Logs, outbox: &mut OrderOutbox) {
         if self.sinks.is_none() {
             return logs.begin_output(0);
         }
@@ -120,35 +120,35 @@ impl JobOutput {
 
     /// The rank that has shared files which are not yet closed, if there is one.
     pub fn file_writer(&self) -> Idset {
-        if self.shared_files == SharedFiles::None { Idset::new() } else { self.leader() }
+        if self.shared_files == SharedFileWriter::None { Idset::new() } else { self.leader() }
     }
 
     pub fn has_open_shared_files(&self) -> bool {
-        self.shared_files == SharedFiles::Open
+        self.shared_files == SharedFileWriter::Open
     }
 
     /// Notes that the shared files are being closed, and tells whether they were open.
     pub fn begin_closing_shared_files(&mut self) -> bool {
         let were_open = self.has_open_shared_files();
         if were_open {
-            self.shared_files = SharedFiles::Closing;
+            self.shared_files = SharedFileWriter::Closing;
         }
         were_open
     }
 
     pub fn on_shared_files_closed(&mut self) {
-        self.shared_files = SharedFiles::None;
+        self.shared_files = SharedFileWriter::None;
     }
 
     /// Forgets the order to close them, which their writer may have missed.
     pub fn reopen_shared_files(&mut self) {
-        self.shared_files = SharedFiles::Open;
+        self.shared_files = SharedFileWriter::Open;
     }
 
     /// Keeps a job that is being killed from waiting for a file whose writes hang.
-    pub fn abandon_shared_files(&mut self, active: &Idset, is_in_sync: bool, outbox: &mut Outbox) {
+    pub fn abandon_shared_files(&mut self, active: &Idset, is_in_sync: bool, outbox: &mut OrderOutbox) {
         outbox.send(self.step, self.file_writer().difference(active), Action::Terminate(libc::SIGKILL));
-        if self.shared_files == SharedFiles::Closing && is_in_sync {
+        if self.shared_files == SharedFileWriter::Closing && is_in_sync {
             self.on_shared_files_closed();
         }
     }

@@ -5,19 +5,19 @@ use ferroflux_format::{Idset, JobId, Timestamp};
 use ferroflux_job::AttemptId;
 use ferroflux_wire::proto::exec::Stdin;
 use ferroflux_wire::proto::kvs::Op;
-use ferroflux_wire::proto::shell::{Action, Outline, Output, Sink, StepId, Stream};
+use ferroflux_wire::proto::shell::{Action, Output, Sink, StepId, StepInfo, Stream};
 
 use super::input::RECORDED_INPUT;
-use super::{InheritedInput, JobInput, JobOutput, Logs};
-use crate::exec::context::Outbox;
+use super::{InheritedInput, JobInput, Logs, OutputState};
+use crate::exec::context::OrderOutbox;
 use crate::exec::durable::Durable;
-use crate::exec::record::Record;
+use crate::exec::record::PendingRecord;
 
 const JOB: JobId = JobId(1);
 
 #[derive(Default)]
 struct Store {
-    record: Record,
+    record: PendingRecord,
     durable: Durable,
 }
 
@@ -42,7 +42,7 @@ fn attempt_after(earlier: Option<&mut Store>) -> Result<(JobInput, Store), Strin
         input.inherit(InheritedInput::parse(earlier.text().as_bytes(), earlier.durable.state.counts.writers.clone())?);
     }
     input.record_inherited(&mut store.logs());
-    input.open(&Outline { task_count: 2, ..Outline::default() });
+    input.open(&StepInfo { task_count: 2, ..StepInfo::default() });
     Ok((input, store))
 }
 
@@ -85,11 +85,11 @@ fn input_that_was_not_kept_whole_is_never_given_in_part() {
 
 #[test]
 fn output_stops_at_its_limit_and_a_shared_file_is_written_by_the_first_rank() {
-    let (mut store, mut outbox) = (Store::default(), Outbox::default());
-    let mut output = JobOutput::new(StepId::main(AttemptId::first(JOB)));
+    let (mut store, mut outbox) = (Store::default(), OrderOutbox::default());
+    let mut output = OutputState::new(StepId::main(AttemptId::first(JOB)));
     output.begin(&"3-4".parse().unwrap());
     let sinks = [Sink::Kvs, Sink::SharedFile];
-    output.open(&Outline { task_count: 2, sinks, output_limit: Some(4), ..Outline::default() });
+    output.open(&StepInfo { task_count: 2, sinks, output_limit: Some(4), ..StepInfo::default() });
     for (stream, data) in [(Stream::Stderr, "error"), (Stream::Stdout, "abcdef"), (Stream::Stdout, "ghi")] {
         output.write(Output { stream, task: 0, data: data.into() }, &mut store.logs(), &mut outbox);
     }

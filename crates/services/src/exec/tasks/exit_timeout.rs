@@ -6,7 +6,7 @@
 
 use ferroflux_format::Timestamp;
 use ferroflux_job::WaitStatus;
-use ferroflux_wire::proto::shell::Task;
+use ferroflux_wire::proto::shell::StartedTask;
 use serde::{Deserialize, Serialize};
 use serde_json::value::RawValue;
 
@@ -16,9 +16,9 @@ const OPTION: &str = "exit-timeout";
 #[derive(Default, Serialize, Deserialize)]
 pub(super) struct ExitTimeout {
     is_explicit: bool,
-    first_exit: Option<Task>,
-    first_failure: Option<Task>,
-    started: Option<Trigger>,
+    first_exit: Option<StartedTask>,
+    first_failure: Option<StartedTask>,
+    started: Option<FirstExit>,
     /// Since when tasks have been in a PMI barrier while another has exited. It is unset if the barrier ends after all,
     /// which a process that the task left behind can bring about.
     blocked_since: Option<Timestamp>,
@@ -26,9 +26,9 @@ pub(super) struct ExitTimeout {
 
 /// The exit that has started the timeout.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
-pub(super) struct Trigger {
+pub(super) struct FirstExit {
     pub since: Timestamp,
-    pub task: Task,
+    pub task: StartedTask,
     pub left_mpi: bool,
 }
 
@@ -41,19 +41,19 @@ impl ExitTimeout {
         ExitTimeout { is_explicit, ..ExitTimeout::default() }
     }
 
-    pub fn on_exit(&mut self, task: Task, now: Timestamp) {
+    pub fn on_exit(&mut self, task: StartedTask, now: Timestamp) {
         let has_failed = task.status != Some(WaitStatus::SUCCESS);
         self.first_exit.get_or_insert(task);
         if has_failed {
             self.first_failure.get_or_insert(task);
         }
         if has_failed || self.is_explicit {
-            self.started.get_or_insert(Trigger { since: now, task, left_mpi: false });
+            self.started.get_or_insert(FirstExit { since: now, task, left_mpi: false });
         }
     }
 
-    pub fn on_unfinalized_exit(&mut self, task: Task, now: Timestamp) {
-        self.started.get_or_insert(Trigger { since: now, task, left_mpi: true });
+    pub fn on_unfinalized_exit(&mut self, task: StartedTask, now: Timestamp) {
+        self.started.get_or_insert(FirstExit { since: now, task, left_mpi: true });
     }
 
     /// Notes whether some nodes are in a PMI barrier that others have not entered.
@@ -63,10 +63,10 @@ impl ExitTimeout {
     }
 
     /// Why and since when the timeout runs, if it does. A task that has failed takes the blame from one that has not.
-    pub fn trigger(&self) -> Option<Trigger> {
-        let blocked = || Some(Trigger { since: self.blocked_since?, task: self.first_exit?, left_mpi: true });
+    pub fn trigger(&self) -> Option<FirstExit> {
+        let blocked = || Some(FirstExit { since: self.blocked_since?, task: self.first_exit?, left_mpi: true });
         let trigger = self.started.or_else(blocked)?;
-        Some(self.first_failure.map_or(trigger, |task| Trigger { task, left_mpi: false, ..trigger }))
+        Some(self.first_failure.map_or(trigger, |task| FirstExit { task, left_mpi: false, ..trigger }))
     }
 }
 
@@ -84,8 +84,8 @@ mod tests {
         ExitTimeout::new(&RawValue::from_string(jobspec).unwrap())
     }
 
-    fn task(rank: u32, exit_code: u8) -> Task {
-        Task { rank, broker: Rank(0), pid: 2, status: Some(WaitStatus::exited(exit_code)), usage: None }
+    fn task(rank: u32, exit_code: u8) -> StartedTask {
+        StartedTask { rank, broker: Rank(0), pid: 2, status: Some(WaitStatus::exited(exit_code)), usage: None }
     }
 
     fn at(seconds: u64) -> Timestamp {
@@ -98,7 +98,7 @@ mod tests {
         timeout.on_exit(task(0, 0), at(1));
         assert_eq!(timeout.trigger(), None);
         timeout.on_exit(task(1, 3), at(2));
-        assert_eq!(timeout.trigger(), Some(Trigger { since: at(2), task: task(1, 3), left_mpi: false }));
+        assert_eq!(timeout.trigger(), Some(FirstExit { since: at(2), task: task(1, 3), left_mpi: false }));
     }
 
     #[test]
@@ -106,7 +106,7 @@ mod tests {
         let mut timeout = with_options(r#"{"exit-timeout":"30s"}"#);
         timeout.on_exit(task(0, 0), at(1));
         timeout.on_exit(task(1, 3), at(2));
-        assert_eq!(timeout.trigger(), Some(Trigger { since: at(1), task: task(1, 3), left_mpi: false }));
+        assert_eq!(timeout.trigger(), Some(FirstExit { since: at(1), task: task(1, 3), left_mpi: false }));
     }
 
     #[test]
@@ -117,7 +117,7 @@ mod tests {
         timeout.on_exit(task(0, 0), at(2));
         timeout.set_in_barrier(true, at(2));
         timeout.set_in_barrier(true, at(3));
-        assert_eq!(timeout.trigger(), Some(Trigger { since: at(2), task: task(0, 0), left_mpi: true }));
+        assert_eq!(timeout.trigger(), Some(FirstExit { since: at(2), task: task(0, 0), left_mpi: true }));
         timeout.set_in_barrier(false, at(4));
         assert_eq!(timeout.trigger(), None);
     }

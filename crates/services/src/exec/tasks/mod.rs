@@ -7,18 +7,18 @@ use std::collections::BTreeMap;
 use std::mem;
 use std::time::Duration;
 
-use exit_timeout::{ExitTimeout, Trigger};
+use exit_timeout::{ExitTimeout, FirstExit};
 use ferroflux_format::eventlog::{self, RawEntry};
 use ferroflux_format::{Idset, JobId, Rank, Timestamp, duration};
 use ferroflux_job::{Exception, NodeFault, Usage, WaitStatus};
 use ferroflux_resource::ResourceSet;
 use ferroflux_wire::proto::exec::{Raised, shell_service};
-use ferroflux_wire::proto::shell::{Outline, Sink, Tally, Task};
+use ferroflux_wire::proto::shell::{Contribution, Sink, StartedTask, StepInfo};
 use serde::{Deserialize, Serialize};
 use serde_json::value::RawValue;
 
 use super::job::EXEC;
-use super::record::Record;
+use super::record::PendingRecord;
 
 /// The main step of a job. After a restart the hosts tell all of this again.
 #[derive(Default, Serialize, Deserialize)]
@@ -29,9 +29,9 @@ pub(super) struct Tasks {
     pub active: Idset,
     /// The ranks that the job holds because it has grown. It may have been launched on one, and shrunk since.
     pub grown: Idset,
-    pub outline: Option<Outline>,
+    pub outline: Option<StepInfo>,
     /// The tasks of the ranks that have finished.
-    pub finished: Vec<Task>,
+    pub finished: Vec<StartedTask>,
     /// Whether the tasks have had the signal of `--signal`.
     pub was_warned: bool,
     /// The status of a job that a host could not run, whatever its tasks did.
@@ -111,7 +111,7 @@ struct ShellExit {
 }
 
 /// Whether the built-in shell runs the tasks. With another job shell, that shell is the only task of each node.
-pub(super) fn is_built_in(outline: &Outline) -> bool {
+pub(super) fn is_built_in(outline: &StepInfo) -> bool {
     !outline.sinks.contains(&Sink::ExecLog)
 }
 
@@ -138,11 +138,11 @@ impl Tasks {
         self.outline.as_ref().is_none_or(is_built_in)
     }
 
-    pub fn needs_init_event(&self, outline: &Outline) -> bool {
+    pub fn needs_init_event(&self, outline: &StepInfo) -> bool {
         is_built_in(outline) && !self.logged.init
     }
 
-    pub fn on_opened(&mut self, outline: Outline, job: JobId, record: &mut Record, wall_time: Timestamp) {
+    pub fn on_opened(&mut self, outline: StepInfo, job: JobId, record: &mut PendingRecord, wall_time: Timestamp) {
         if self.needs_init_event(&outline) {
             self.logged.init = true;
             let pty = outline.interactive.then_some(super::terminal::METHOD);
@@ -153,9 +153,9 @@ impl Tasks {
         self.outline = Some(outline);
     }
 
-    pub fn on_started(&mut self, tally: &Tally, record: &mut Record, wall_time: Timestamp) {
-        self.launched.insert_all(&tally.ranks);
-        self.idle.insert_all(&tally.idle);
+    pub fn on_started(&mut self, contribution: &Contribution, record: &mut PendingRecord, wall_time: Timestamp) {
+        self.launched.insert_all(&contribution.ranks);
+        self.idle.insert_all(&contribution.idle);
         if !self.active.is_subset(&self.launched) || mem::replace(&mut self.logged.start, true) {
             return;
         }
@@ -191,10 +191,10 @@ impl Tasks {
     /// Takes the exit of a task, and gives the exception if that ends the job.
     pub fn on_exited(
         &mut self,
-        task: Task,
+        task: StartedTask,
         local_id: u32,
         held: &ResourceSet,
-        record: &mut Record,
+        record: &mut PendingRecord,
         now: Timestamp,
         wall_time: Timestamp,
     ) -> Option<Exception> {
@@ -204,7 +204,7 @@ impl Tasks {
         }
         if is_built_in(outline) && !mem::replace(&mut self.logged.task_exit, true) {
             let (signaled, exitcode) = (status.signal().unwrap_or(0), status.exit_code());
-            let Task { rank, pid, .. } = task;
+            let StartedTask { rank, pid, .. } = task;
             let exit =
                 TaskExit { localid: local_id, rank, state: "Exited", pid, wait_status: status, signaled, exitcode };
             record.event(wall_time, "shell.task-exit", &exit);
@@ -218,7 +218,7 @@ impl Tasks {
         Some(Exception { wait_status: Some(status), ..Exception::fatal(EXEC, note) })
     }
 
-    pub fn on_unfinalized(&mut self, task: Task, held: &ResourceSet, now: Timestamp) {
+    pub fn on_unfinalized(&mut self, task: StartedTask, held: &ResourceSet, now: Timestamp) {
         if held.ranks().contains(task.broker.0) {
             self.exit_timeout.on_unfinalized_exit(task, now);
         }
@@ -228,15 +228,15 @@ impl Tasks {
     /// node's status is that of a shell which exits with the greatest exit code of its tasks.
     pub fn on_finished(
         &mut self,
-        mut tally: Tally,
+        mut contribution: Contribution,
         held: &ResourceSet,
-        record: &mut Record,
+        record: &mut PendingRecord,
         wall_time: Timestamp,
     ) -> WaitStatus {
-        tally.tasks.retain(|task| self.active.contains(task.broker.0));
-        self.active.remove_all(&tally.ranks);
+        contribution.tasks.retain(|task| self.active.contains(task.broker.0));
+        self.active.remove_all(&contribution.ranks);
         let mut greatest = WaitStatus::SUCCESS;
-        for tasks in tally.tasks.chunk_by(|one, next| one.broker == next.broker) {
+        for tasks in contribution.tasks.chunk_by(|one, next| one.broker == next.broker) {
             let status = tasks.iter().filter_map(|task| task.status).max_by_key(|status| status.exit_code());
             let (rank, status) = (tasks[0].broker, status.unwrap_or_default());
             let wait_status = if self.has_built_in_shell() { WaitStatus::exited(status.exit_code()) } else { status };
@@ -251,18 +251,18 @@ impl Tasks {
                 );
             }
         }
-        self.finished.extend(tally.tasks);
+        self.finished.extend(contribution.tasks);
         greatest
     }
 
     /// All tasks by rank, given those that the hosts have listed. A finish is later news than such a list.
-    pub fn list(&self, listed: impl Iterator<Item = Task>) -> Vec<Task> {
-        let by_rank: BTreeMap<u32, Task> =
+    pub fn list(&self, listed: impl Iterator<Item = StartedTask>) -> Vec<StartedTask> {
+        let by_rank: BTreeMap<u32, StartedTask> =
             listed.chain(self.finished.iter().copied()).map(|task| (task.rank, task)).collect();
         by_rank.into_values().collect()
     }
 
-    fn name_of(&self, task: Task, held: &ResourceSet) -> String {
+    fn name_of(&self, task: StartedTask, held: &ResourceSet) -> String {
         let host = held.host(task.broker).unwrap_or_else(|| format!("rank {}", task.broker));
         if self.has_built_in_shell() {
             format!("task {} on {host}", task.rank)
@@ -283,7 +283,7 @@ impl Tasks {
 
     /// The exception at that time. It has the status of the task that started the timeout, not of those that are killed.
     pub fn exit_timeout_exception(&self, held: &ResourceSet) -> Option<Exception> {
-        let Trigger { since, task, left_mpi } = self.exit_timeout.trigger()?;
+        let FirstExit { since, task, left_mpi } = self.exit_timeout.trigger()?;
         let (name, status) = (self.name_of(task, held), task.status.unwrap_or_default());
         let how = if left_mpi { " without finalizing MPI" } else { "" };
         let timeout = duration::Fsd(self.exit_deadline()?.since(since));
@@ -324,7 +324,11 @@ mod tests {
 
     fn report_launch(tasks: &mut Tasks, rank: u32, started_any: bool) {
         let idle = if started_any { Idset::new() } else { Idset::single(rank) };
-        tasks.on_started(&Tally { idle, ..Tally::of(Rank(rank)) }, &mut Record::default(), Timestamp::ZERO);
+        tasks.on_started(
+            &Contribution { idle, ..Contribution::of(Rank(rank)) },
+            &mut PendingRecord::default(),
+            Timestamp::ZERO,
+        );
     }
 
     fn fail(tasks: &mut Tasks, rank: u32, is_certain: bool) {

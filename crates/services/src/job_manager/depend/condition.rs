@@ -12,7 +12,7 @@ use ferroflux_job::Outcome;
 use ferroflux_jobspec::Dependency;
 use ferroflux_wire::Error;
 
-use crate::job_manager::history::Reach;
+use crate::job_manager::history::FurthestStage;
 
 /// The built-in schemes.
 pub const SCHEMES: [&str; 10] = [
@@ -30,7 +30,7 @@ pub const SCHEMES: [&str; 10] = [
 
 /// The step that another job must take.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub enum Trigger {
+pub enum AwaitedStep {
     Start,
     Finish,
     Success,
@@ -38,27 +38,27 @@ pub enum Trigger {
     Except,
 }
 
-impl Trigger {
-    const NAMES: [(Trigger, &str); 5] = [
-        (Trigger::Start, "after-start"),
-        (Trigger::Finish, "after-finish"),
-        (Trigger::Success, "after-success"),
-        (Trigger::Failure, "after-failure"),
-        (Trigger::Except, "after-except"),
+impl AwaitedStep {
+    const NAMES: [(AwaitedStep, &str); 5] = [
+        (AwaitedStep::Start, "after-start"),
+        (AwaitedStep::Finish, "after-finish"),
+        (AwaitedStep::Success, "after-success"),
+        (AwaitedStep::Failure, "after-failure"),
+        (AwaitedStep::Except, "after-except"),
     ];
 
     /// Whether a job has taken the step, given how far it came and, if it is inactive, its outcome. The error says why
     /// it never will. As with `||` in a shell, a job that never ran has not failed.
-    pub fn judge(self, reach: Reach, outcome: Option<&Outcome>) -> Result<bool, &'static str> {
+    pub fn judge(self, reach: FurthestStage, outcome: Option<&Outcome>) -> Result<bool, &'static str> {
         match (self, outcome) {
-            (Trigger::Start, _) if reach == Reach::Started => Ok(true),
+            (AwaitedStep::Start, _) if reach == FurthestStage::Started => Ok(true),
             (_, None) => Ok(false),
-            (Trigger::Finish, _) => Ok(true),
-            (Trigger::Start, _) => Err("ended without starting"),
-            _ if reach == Reach::Queued => Err("ended without running"),
-            (Trigger::Success, Some(outcome)) if !outcome.is_success() => Err("did not complete successfully"),
-            (Trigger::Failure, Some(outcome)) if outcome.is_success() => Err("completed successfully"),
-            (Trigger::Except, Some(outcome)) if outcome.exception.is_none() => Err("ended with no fatal exception"),
+            (AwaitedStep::Finish, _) => Ok(true),
+            (AwaitedStep::Start, _) => Err("ended without starting"),
+            _ if reach == FurthestStage::Queued => Err("ended without running"),
+            (AwaitedStep::Success, Some(outcome)) if !outcome.is_success() => Err("did not complete successfully"),
+            (AwaitedStep::Failure, Some(outcome)) if outcome.is_success() => Err("completed successfully"),
+            (AwaitedStep::Except, Some(outcome)) if outcome.exception.is_none() => Err("ended with no fatal exception"),
             _ => Ok(true),
         }
     }
@@ -66,14 +66,14 @@ impl Trigger {
 
 /// Whether a name connects the jobs of one user or of all.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
-pub enum Scope {
+pub enum NameScope {
     User,
     Global,
 }
 
 /// A name of the `string` or `fluid` scheme, with the scheme in front: `string=NAME`.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
-pub struct Name(pub Scope, pub Arc<str>);
+pub struct Name(pub NameScope, pub Arc<str>);
 
 /// Whether a plug-in may not have a scheme, since its descriptions could be taken for those of a built-in one.
 pub fn is_reserved(scheme: &str) -> bool {
@@ -82,7 +82,7 @@ pub fn is_reserved(scheme: &str) -> bool {
 
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Condition {
-    After(Trigger, JobId),
+    After(AwaitedStep, JobId),
     BeginTime(Timestamp),
     /// No other job of the same user and name is active, but for those that wait for this too.
     Singleton,
@@ -93,11 +93,11 @@ pub enum Condition {
 impl fmt::Display for Condition {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
-            Condition::After(trigger, id) => write!(f, "{}={id}", Trigger::NAMES[*trigger as usize].1),
+            Condition::After(trigger, id) => write!(f, "{}={id}", AwaitedStep::NAMES[*trigger as usize].1),
             Condition::BeginTime(time) => write!(f, "begin-time={time}"),
             Condition::Singleton => f.write_str("singleton"),
-            Condition::Writers(Name(Scope::User, name)) => f.write_str(name),
-            Condition::Writers(Name(Scope::Global, name)) => write!(f, "global-{name}"),
+            Condition::Writers(Name(NameScope::User, name)) => f.write_str(name),
+            Condition::Writers(Name(NameScope::Global, name)) => write!(f, "global-{name}"),
         }
     }
 }
@@ -109,11 +109,11 @@ impl Condition {
         Some(match kind {
             "begin-time" => Condition::BeginTime(Timestamp::from_secs_f64(value.parse().ok()?)),
             "singleton" => Condition::Singleton,
-            "string" | "fluid" => Condition::Writers(Name(Scope::User, description.into())),
+            "string" | "fluid" => Condition::Writers(Name(NameScope::User, description.into())),
             "global-string" | "global-fluid" => {
-                Condition::Writers(Name(Scope::Global, description.strip_prefix("global-")?.into()))
+                Condition::Writers(Name(NameScope::Global, description.strip_prefix("global-")?.into()))
             }
-            _ => Condition::After(Trigger::NAMES.iter().find(|(_, name)| *name == kind)?.0, value.parse().ok()?),
+            _ => Condition::After(AwaitedStep::NAMES.iter().find(|(_, name)| *name == kind)?.0, value.parse().ok()?),
         })
     }
 }
@@ -128,7 +128,7 @@ pub struct Plan {
     /// The dependencies that plug-ins decide, by description.
     pub outside: BTreeMap<Arc<str>, Dependency>,
     /// The jobs that it names in the `fluid` scheme.
-    pub fluids: Vec<(Scope, JobId)>,
+    pub fluids: Vec<(NameScope, JobId)>,
 }
 
 impl Plan {
@@ -163,11 +163,11 @@ impl Plan {
         }
         let after = |trigger| value.parse().map(|id| Condition::After(trigger, id)).map_err(Error::invalid);
         self.conditions.push(match scheme.as_str() {
-            "after" | "afterstart" => after(Trigger::Start)?,
-            "afterany" => after(Trigger::Finish)?,
-            "afterok" => after(Trigger::Success)?,
-            "afternotok" => after(Trigger::Failure)?,
-            "afterexcept" => after(Trigger::Except)?,
+            "after" | "afterstart" => after(AwaitedStep::Start)?,
+            "afterany" => after(AwaitedStep::Finish)?,
+            "afterok" => after(AwaitedStep::Success)?,
+            "afternotok" => after(AwaitedStep::Failure)?,
+            "afterexcept" => after(AwaitedStep::Except)?,
             "singleton" if value.is_empty() => Condition::Singleton,
             "singleton" => return Err(Error::invalid("it takes no value: give the name with --job-name")),
             "begin-time" => match value.parse::<f64>() {
@@ -189,16 +189,16 @@ impl Plan {
             Some("inout") => (true, true),
             _ => return Err(Error::invalid("its type must be in, out or inout")),
         };
-        let scopes: &[Scope] = match dependency.option("scope") {
-            Some("user") => &[Scope::User],
-            Some("global") => &[Scope::Global, Scope::User],
+        let scopes: &[NameScope] = match dependency.option("scope") {
+            Some("user") => &[NameScope::User],
+            Some("global") => &[NameScope::Global, NameScope::User],
             _ => return Err(Error::invalid("its scope must be user or global")),
         };
         let name: Arc<str> = if dependency.scheme == "fluid" {
             let id: JobId = dependency.value.parse().map_err(Error::invalid)?;
             self.fluids.push((scopes[0], id));
             // Every job has its own id as `out`.
-            self.conditions.extend(waits.then_some(Condition::After(Trigger::Finish, id)));
+            self.conditions.extend(waits.then_some(Condition::After(AwaitedStep::Finish, id)));
             format!("fluid={id}").into()
         } else if dependency.value.is_empty() {
             return Err(Error::invalid("its name is empty"));
@@ -259,13 +259,13 @@ mod tests {
         };
         let verdicts = |reach, outcome: Option<Outcome>| {
             let symbol = |verdict: Result<bool, _>| verdict.map_or('x', |met| if met { 'y' } else { '.' });
-            String::from_iter(Trigger::NAMES.map(|(trigger, _)| symbol(trigger.judge(reach, outcome.as_ref()))))
+            String::from_iter(AwaitedStep::NAMES.map(|(trigger, _)| symbol(trigger.judge(reach, outcome.as_ref()))))
         };
-        assert_eq!(verdicts(Reach::Allocated, None), ".....");
-        assert_eq!(verdicts(Reach::Started, None), "y....");
-        assert_eq!(verdicts(Reach::Started, Some(ended(Some(0), false))), "yyyxx");
-        assert_eq!(verdicts(Reach::Started, Some(ended(Some(256), false))), "yyxyx");
-        assert_eq!(verdicts(Reach::Allocated, Some(ended(None, true))), "xyxyy");
-        assert_eq!(verdicts(Reach::Queued, Some(ended(None, true))), "xyxxx");
+        assert_eq!(verdicts(FurthestStage::Allocated, None), ".....");
+        assert_eq!(verdicts(FurthestStage::Started, None), "y....");
+        assert_eq!(verdicts(FurthestStage::Started, Some(ended(Some(0), false))), "yyyxx");
+        assert_eq!(verdicts(FurthestStage::Started, Some(ended(Some(256), false))), "yyxyx");
+        assert_eq!(verdicts(FurthestStage::Allocated, Some(ended(None, true))), "xyxyy");
+        assert_eq!(verdicts(FurthestStage::Queued, Some(ended(None, true))), "xyxxx");
     }
 }

@@ -9,7 +9,7 @@ use std::sync::Arc;
 use ferroflux_format::{JobId, UserId};
 use rustc_hash::FxHashMap;
 
-use super::condition::{Name, Scope};
+use super::condition::{Name, NameScope};
 use crate::job_manager::jobs::Arrival;
 
 /// The active jobs that have a name as `out`, and those that wait for the ones before them.
@@ -24,7 +24,7 @@ struct Channel {
 pub struct Channels(FxHashMap<(Option<UserId>, Arc<str>), Channel>);
 
 fn key(user: UserId, Name(scope, name): &Name) -> (Option<UserId>, Arc<str>) {
-    ((*scope == Scope::User).then_some(user), name.clone())
+    ((*scope == NameScope::User).then_some(user), name.clone())
 }
 
 impl Channels {
@@ -119,7 +119,7 @@ mod tests {
 
     #[test]
     fn a_reader_waits_for_all_earlier_writers_and_no_later_one() {
-        let (user, name, mut channels) = (UserId(1), Name(Scope::User, "string=a".into()), Channels::default());
+        let (user, name, mut channels) = (UserId(1), Name(NameScope::User, "string=a".into()), Channels::default());
         for number in [1, 2, 4] {
             channels.add_writer(user, &name, job(number));
         }

@@ -10,7 +10,7 @@ mod groups;
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
-use condition::{Condition, Name, SCHEMES, Scope, Trigger};
+use condition::{AwaitedStep, Condition, Name, NameScope, SCHEMES};
 pub(super) use condition::{Plan, is_reserved};
 use ferroflux_format::{JobId, UserId};
 use ferroflux_job::{Event, Exception, Outcome, State};
@@ -20,7 +20,7 @@ use ferroflux_wire::proto::job_manager::NewJob;
 use groups::{Channels, NamedJobs};
 use rustc_hash::FxHashMap;
 
-use super::history::Reach;
+use super::history::FurthestStage;
 use super::jobs::{self, Job, JobChange, Jobs};
 use super::lifecycle::{Action, Actions};
 use super::{Cx, JobManager, check_count};
@@ -39,7 +39,7 @@ pub(super) struct Dependencies {
 
 struct Dependent {
     id: JobId,
-    trigger: Trigger,
+    trigger: AwaitedStep,
     description: Arc<str>,
 }
 
@@ -186,7 +186,7 @@ pub(super) fn plan(manager: &JobManager, job: &NewJob) -> Result<Plan, Error> {
 }
 
 fn check_plan(manager: &JobManager, plan: &Plan, job: &NewJob) -> Result<(), Error> {
-    if job.userid != manager.owner && plan.outs.iter().any(|Name(scope, _)| *scope == Scope::Global) {
+    if job.userid != manager.owner && plan.outs.iter().any(|Name(scope, _)| *scope == NameScope::Global) {
         return Err(Error::denied("only the instance owner may use type out or inout with scope global"));
     }
     // In private mode, a job of another user is refused in the same words as one that does not exist.
@@ -196,7 +196,7 @@ fn check_plan(manager: &JobManager, plan: &Plan, job: &NewJob) -> Result<(), Err
     };
     for &(scope, id) in &plan.fluids {
         let user = user_of(id)?;
-        if scope == Scope::User && user != job.userid {
+        if scope == NameScope::User && user != job.userid {
             return Err(Error::invalid(format_args!("job {id} is another user's: add scope=global")));
         }
     }
@@ -214,7 +214,7 @@ fn check_plan(manager: &JobManager, plan: &Plan, job: &NewJob) -> Result<(), Err
 }
 
 /// Whether `target` has taken the step that `trigger` names. The error is that it never will.
-fn judge(manager: &JobManager, trigger: Trigger, target: JobId) -> Result<bool, Error> {
+fn judge(manager: &JobManager, trigger: AwaitedStep, target: JobId) -> Result<bool, Error> {
     match (manager.jobs.get(target), manager.history.get(target)) {
         (Some(job), _) => judge_active(trigger, job),
         (_, Some(end)) => judge_by(trigger, target, end.reach, Some(&end.outcome)),
@@ -222,12 +222,17 @@ fn judge(manager: &JobManager, trigger: Trigger, target: JobId) -> Result<bool, 
     }
 }
 
-fn judge_active(trigger: Trigger, target: &Job) -> Result<bool, Error> {
+fn judge_active(trigger: AwaitedStep, target: &Job) -> Result<bool, Error> {
     let outcome = (target.state() == State::Inactive).then(|| target.outcome());
-    judge_by(trigger, target.id(), Reach::of(target), outcome.as_ref())
+    judge_by(trigger, target.id(), FurthestStage::of(target), outcome.as_ref())
 }
 
-fn judge_by(trigger: Trigger, target: JobId, reach: Reach, outcome: Option<&Outcome>) -> Result<bool, Error> {
+fn judge_by(
+    trigger: AwaitedStep,
+    target: JobId,
+    reach: FurthestStage,
+    outcome: Option<&Outcome>,
+) -> Result<bool, Error> {
     trigger.judge(reach, outcome).map_err(|cause| Error::invalid(format_args!("job {target} {cause}")))
 }
 

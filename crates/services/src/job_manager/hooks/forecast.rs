@@ -12,7 +12,7 @@ use ferroflux_job::AttemptId;
 use ferroflux_wire::proto::sched::Cleanup;
 
 use super::run::HookRun;
-use super::{Hook, Hooks, Kind};
+use super::{Hook, HookKind, Hooks};
 use crate::job_manager::{Cx, JobManager};
 
 /// How long a hook is expected to take before it has ever run.
@@ -60,34 +60,34 @@ impl HookRun {
 }
 
 impl Hooks {
-    fn usual_time(&self, kind: Kind) -> Duration {
+    fn usual_time(&self, kind: HookKind) -> Duration {
         match kind {
-            Kind::Prolog => Duration::ZERO,
-            Kind::Epilog => self.epilog_times.usual(self.hook(kind)),
-            Kind::Housekeeping => self.housekeeping_times.usual(self.hook(kind)),
+            HookKind::Prolog => Duration::ZERO,
+            HookKind::Epilog => self.epilog_times.usual(self.hook(kind)),
+            HookKind::Housekeeping => self.housekeeping_times.usual(self.hook(kind)),
         }
     }
 
     /// How long a job's resources are expected to stay in use after its end.
     pub fn cleanup_time(&self) -> Duration {
-        self.usual_time(Kind::Epilog).saturating_add(self.usual_time(Kind::Housekeeping))
+        self.usual_time(HookKind::Epilog).saturating_add(self.usual_time(HookKind::Housekeeping))
     }
 
     /// Takes note of how long a run took that has just ended. One that failed says nothing of the next.
-    pub(super) fn learn_from(&mut self, kind: Kind, run: &HookRun, cx: &mut Cx) {
+    pub(super) fn learn_from(&mut self, kind: HookKind, run: &HookRun, cx: &mut Cx) {
         if let Some(timer) = run.overdue {
             cx.cancel(timer);
         }
         let time = cx.now().since(run.t_start);
         match kind {
-            Kind::Epilog if run.failure.is_none() => self.epilog_times.record(time),
-            Kind::Housekeeping if run.failure.is_none() => self.housekeeping_times.record(time),
+            HookKind::Epilog if run.failure.is_none() => self.epilog_times.record(time),
+            HookKind::Housekeeping if run.failure.is_none() => self.housekeeping_times.record(time),
             _ => {}
         }
     }
 
     /// When a hook of an attempt is expected to end. If it runs longer, the forecast is made again.
-    fn expect_end(&mut self, attempt: AttemptId, kind: Kind, cx: &mut Cx) -> Timestamp {
+    fn expect_end(&mut self, attempt: AttemptId, kind: HookKind, cx: &mut Cx) -> Timestamp {
         let usual = self.usual_time(kind);
         // After a restart a hook waits for the brokers before it is run again.
         let Some(run) = self.runs.get_mut(&(attempt, kind)) else { return cx.now() + usual };
@@ -112,12 +112,12 @@ pub fn forecast(manager: &mut JobManager, id: AttemptId, cx: &mut Cx) {
     let (mut ranks, mut end) = (Idset::new(), cx.now());
     if let Some(held) = hooks.housekeeping_ranks(id) {
         ranks.insert_all(held);
-        end = hooks.expect_end(id, Kind::Housekeeping, cx);
+        end = hooks.expect_end(id, HookKind::Housekeeping, cx);
     }
     let in_epilog = manager.jobs.with_attempt(id).and_then(|job| job.attempt()).filter(|attempt| attempt.epilogs > 0);
     if let Some(resources) = in_epilog.and_then(|attempt| attempt.resources.as_ref()) {
         ranks.insert_all(resources.ranks());
-        end = end.max(hooks.expect_end(id, Kind::Epilog, cx) + hooks.usual_time(Kind::Housekeeping));
+        end = end.max(hooks.expect_end(id, HookKind::Epilog, cx) + hooks.usual_time(HookKind::Housekeeping));
     }
     if !ranks.is_empty() {
         manager.scheduler.expect(Cleanup { id, ranks, end: cx.to_wall(end) });

@@ -13,7 +13,7 @@ use ferroflux_service::{Access, Timer};
 use ferroflux_wire::proto::job_manager::{HousekeepingConfig, HousekeepingKill, HousekeepingRun, HousekeepingStats};
 use ferroflux_wire::{Empty, Error};
 
-use super::{Hooks, Kind, forecast};
+use super::{HookKind, Hooks, forecast};
 use crate::job_manager::{Cx, JobManager, Topics, control, lease};
 
 /// The ranks that housekeeping holds of one lease.
@@ -64,7 +64,7 @@ impl Hooks {
 
     pub fn housekeeping_stats(&self) -> HousekeepingStats {
         let describe = |(attempt, held): (&AttemptId, &HeldRanks)| {
-            let t_start = self.runs.get(&(*attempt, Kind::Housekeeping))?.t_start;
+            let t_start = self.runs.get(&(*attempt, HookKind::Housekeeping))?.t_start;
             let run = HousekeepingRun {
                 t_start: ClockOffset::last_measured().to_wall(t_start),
                 pending: held.ranks.difference(&held.done),
@@ -81,7 +81,7 @@ impl Hooks {
         }
         let config = HousekeepingConfig {
             release_after: self.settings.release_after.map_or(-1.0, |delay| delay.as_secs_f64()),
-            command: self.hook(Kind::Housekeeping).map(|hook| hook.command.join(" ")).unwrap_or_default(),
+            command: self.hook(HookKind::Housekeeping).map(|hook| hook.command.join(" ")).unwrap_or_default(),
         };
         HousekeepingStats { running, config }
     }
@@ -94,7 +94,7 @@ impl Hooks {
         control::check_signal(signum)?;
         let mut found_any = false;
         for ((attempt, kind), run) in &mut self.runs {
-            if *kind != Kind::Housekeeping || id.is_some_and(|id| id != attempt.job) {
+            if *kind != HookKind::Housekeeping || id.is_some_and(|id| id != attempt.job) {
                 continue;
             }
             for (rank, entry) in &mut run.processes {
@@ -118,7 +118,7 @@ pub fn methods(topics: &mut Topics) {
 /// Takes ranks that an attempt is through with: to housekeeping if there is any, and otherwise to the scheduler.
 pub fn give_back(manager: &mut JobManager, attempt: AttemptId, ranks: &Idset, cx: &mut Cx) {
     let held = manager.hooks.housekeeping_ranks(attempt);
-    if !manager.hooks.has(Kind::Housekeeping) && held.is_none() {
+    if !manager.hooks.has(HookKind::Housekeeping) && held.is_none() {
         return lease::free(manager, attempt, ranks);
     }
     let Some(lease) = manager.leases.get(attempt) else { return };
@@ -131,10 +131,10 @@ pub fn start(manager: &mut JobManager, attempt: AttemptId, ranks: &Idset, cx: &m
     let Some(lease) = manager.leases.get(attempt).filter(|_| !ranks.is_empty()) else { return };
     manager.hooks.held.entry(attempt).or_default().ranks.insert_all(ranks);
     manager.commits.note_housekeeping(attempt);
-    match manager.hooks.hook(Kind::Housekeeping).cloned() {
+    match manager.hooks.hook(HookKind::Housekeeping).cloned() {
         _ if manager.hooks.is_in_recovery => {}
         Some(hook) => {
-            manager.hooks.start((attempt, Kind::Housekeeping), hook, lease.userid(), ranks, cx);
+            manager.hooks.start((attempt, HookKind::Housekeeping), hook, lease.userid(), ranks, cx);
             forecast::forecast(manager, attempt, cx);
         }
         None => {

@@ -25,24 +25,24 @@ pub(super) use perilog::{cancel, run_perilog};
 use run::HookRun;
 
 use super::jobs::{Job, JobChange, Jobs};
-use super::{Cx, JobManager, Settings};
+use super::{Cx, JobManager, ManagerSettings};
 use crate::exec::NodeTimeout;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub(super) enum Kind {
+pub(super) enum HookKind {
     Prolog,
     Epilog,
     Housekeeping,
 }
 
-impl Kind {
+impl HookKind {
     /// The description in its events.
     pub fn description(self) -> Arc<str> {
         format!("job-manager.{self}").into()
     }
 }
 
-impl fmt::Display for Kind {
+impl fmt::Display for HookKind {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.write_str(["prolog", "epilog", "housekeeping"][*self as usize])
     }
@@ -71,11 +71,11 @@ pub(super) struct HookSettings {
 
 pub(super) struct Hooks {
     settings: HookSettings,
-    runs: BTreeMap<(AttemptId, Kind), HookRun>,
+    runs: BTreeMap<(AttemptId, HookKind), HookRun>,
     /// The ranks that housekeeping holds after each attempt.
     held: BTreeMap<AttemptId, HeldRanks>,
     /// The prologs and epilogs that a restart has cut short, until they are run again.
-    interrupted_perilogs: Vec<(JobId, Kind)>,
+    interrupted_perilogs: Vec<(JobId, HookKind)>,
     /// The same for housekeeping.
     interrupted_housekeeping: Vec<(AttemptId, Idset)>,
     epilog_times: RunTimes,
@@ -88,7 +88,7 @@ pub(super) struct Hooks {
 }
 
 impl Hooks {
-    pub fn new(setup: &Setup, settings: &Settings) -> Hooks {
+    pub fn new(setup: &Setup, settings: &ManagerSettings) -> Hooks {
         let timeout_setting = NodeTimeout::new(setup);
         Hooks {
             settings: settings.hooks.clone(),
@@ -104,14 +104,14 @@ impl Hooks {
         }
     }
 
-    pub fn configure(&mut self, config: &Config, settings: &Settings) {
+    pub fn configure(&mut self, config: &Config, settings: &ManagerSettings) {
         self.settings = settings.hooks.clone();
         self.node_timeout = self.timeout_setting.configured(config);
     }
 
     pub fn on_transition(&mut self, job: &Job, change: JobChange) {
         if let (JobChange::Added, Some(attempt)) = (change, job.attempt()) {
-            for (kind, unfinished) in [(Kind::Prolog, attempt.prologs), (Kind::Epilog, attempt.epilogs)] {
+            for (kind, unfinished) in [(HookKind::Prolog, attempt.prologs), (HookKind::Epilog, attempt.epilogs)] {
                 if unfinished > 0 {
                     self.interrupted_perilogs.push((job.id(), kind));
                 }
@@ -119,22 +119,22 @@ impl Hooks {
         }
     }
 
-    fn hook(&self, kind: Kind) -> Option<&Hook> {
+    fn hook(&self, kind: HookKind) -> Option<&Hook> {
         match kind {
-            Kind::Prolog => self.settings.prolog.as_ref(),
-            Kind::Epilog => self.settings.epilog.as_ref(),
-            Kind::Housekeeping => self.settings.housekeeping.as_ref(),
+            HookKind::Prolog => self.settings.prolog.as_ref(),
+            HookKind::Epilog => self.settings.epilog.as_ref(),
+            HookKind::Housekeeping => self.settings.housekeeping.as_ref(),
         }
     }
 
     /// Whether a hook of this kind is configured.
-    pub fn has(&self, kind: Kind) -> bool {
+    pub fn has(&self, kind: HookKind) -> bool {
         self.hook(kind).is_some()
     }
 
     /// Whether a node must pass through a prolog or an epilog of its own.
     pub fn has_perilog_per_rank(&self) -> bool {
-        [Kind::Prolog, Kind::Epilog].into_iter().any(|kind| self.hook(kind).is_some_and(|hook| hook.per_rank))
+        [HookKind::Prolog, HookKind::Epilog].into_iter().any(|kind| self.hook(kind).is_some_and(|hook| hook.per_rank))
     }
 
     pub fn has_interrupted(&self) -> bool {
@@ -146,9 +146,9 @@ impl Hooks {
         for &(id, kind) in self.runs.keys() {
             let attempt = jobs.with_attempt(id).and_then(|job| job.attempt());
             let is_awaited = match kind {
-                Kind::Prolog => attempt.is_some_and(|attempt| attempt.prologs > 0),
-                Kind::Epilog => attempt.is_some_and(|attempt| attempt.epilogs > 0),
-                Kind::Housekeeping => self.held.contains_key(&id),
+                HookKind::Prolog => attempt.is_some_and(|attempt| attempt.prologs > 0),
+                HookKind::Epilog => attempt.is_some_and(|attempt| attempt.epilogs > 0),
+                HookKind::Housekeeping => self.held.contains_key(&id),
             };
             if !is_awaited {
                 return Err(format!("nothing waits for the {kind} of job {id}"));

@@ -15,7 +15,7 @@ use ferroflux_job::{AttemptId, WaitStatus};
 use ferroflux_service::Timer;
 use ferroflux_wire::proto::log::Level;
 
-use super::{Hook, Hooks, Kind, housekeeping, perilog};
+use super::{Hook, HookKind, Hooks, housekeeping, perilog};
 use crate::job_manager::process::{Process, ProcessExit, ProcessOwner};
 use crate::job_manager::{Cx, JobManager, faults};
 
@@ -26,7 +26,7 @@ const RETRY_DELAY: Duration = Duration::from_secs(1);
 #[derive(Clone, Copy)]
 pub struct HookId {
     pub attempt: AttemptId,
-    pub kind: Kind,
+    pub kind: HookKind,
     pub rank: Rank,
 }
 
@@ -106,7 +106,7 @@ impl Hooks {
     /// Starts a hook for the ranks of an attempt, or adds ranks to one that runs.
     pub(super) fn start(
         &mut self,
-        (attempt, kind): (AttemptId, Kind),
+        (attempt, kind): (AttemptId, HookKind),
         hook: Hook,
         user: UserId,
         ranks: &Idset,
@@ -187,7 +187,7 @@ fn end_process(manager: &mut JobManager, id: HookId, exit: Option<ProcessExit>, 
     // A hook that ends because its broker does is no failure. The next start runs it again. A shutdown that cancels
     // the jobs waits for their prologs and epilogs, but not for housekeeping.
     let shutdown = &manager.shutdown;
-    let is_left_behind = id.kind == Kind::Housekeeping && !shutdown.is_open() && shutdown.has_statedir();
+    let is_left_behind = id.kind == HookKind::Housekeeping && !shutdown.is_open() && shutdown.has_statedir();
     if (shutdown.keeps_all_jobs() || is_left_behind) && exit.as_ref().is_none_or(|exit| exit.failure.is_some()) {
         return;
     }
@@ -227,7 +227,7 @@ fn finish_rank(manager: &mut JobManager, HookId { attempt, kind, rank }: HookId,
         hooks.learn_from(kind, run, cx);
     }
     match ended {
-        _ if kind == Kind::Housekeeping => housekeeping::on_rank_done(manager, attempt, rank, cx),
+        _ if kind == HookKind::Housekeeping => housekeeping::on_rank_done(manager, attempt, rank, cx),
         Some(run) => perilog::on_end(manager, attempt.job, kind, run, cx),
         None => {}
     }

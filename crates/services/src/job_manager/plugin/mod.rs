@@ -20,7 +20,7 @@ use rustc_hash::FxHashMap;
 pub(super) use supervise::supervise;
 
 use super::jobs::{Job, JobChange, Jobs};
-use super::{Cx, JobManager, Settings, Topics, depend, submit};
+use super::{Cx, JobManager, ManagerSettings, Topics, depend, submit};
 
 /// For each job that a validator refused, the cause.
 pub(super) type Refusals = FxHashMap<JobId, Error>;
@@ -41,7 +41,7 @@ pub(super) struct Plugins {
     commands: BTreeMap<String, Vec<String>>,
     /// The plug-ins that have said hello, by the name of their service.
     registered: BTreeMap<String, (Sender, PluginHello)>,
-    programs: supervise::Programs,
+    programs: supervise::PluginPrograms,
     waits: BTreeMap<JobId, Vec<PluginWait>>,
     priority_requests: priority::PriorityRequests,
     /// Those who wait for the configured plug-ins to say hello or to fail, and for removed ones to end.
@@ -49,12 +49,12 @@ pub(super) struct Plugins {
 }
 
 impl Plugins {
-    pub fn new(settings: &Settings) -> Plugins {
+    pub fn new(settings: &ManagerSettings) -> Plugins {
         Plugins { commands: settings.plugins.clone(), ..Plugins::default() }
     }
 
     /// Takes a new configuration. [`supervise`] then starts and stops the programs.
-    pub fn configure(&mut self, settings: &Settings) {
+    pub fn configure(&mut self, settings: &ManagerSettings) {
         self.commands = settings.plugins.clone();
     }
 

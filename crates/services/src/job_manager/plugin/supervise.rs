@@ -37,7 +37,7 @@ impl fmt::Display for ProgramId {
 
 impl ProcessOwner for ProgramId {
     fn process<'a>(&self, manager: &'a mut JobManager) -> Option<&'a mut Process> {
-        let Programs { configured, stopping, .. } = &mut manager.plugins.programs;
+        let PluginPrograms { configured, stopping, .. } = &mut manager.plugins.programs;
         match configured.get_mut(&self.name).filter(|program| program.number == self.number) {
             Some(program) => program.process.as_mut(),
             None => stopping.get_mut(&self.number),
@@ -66,14 +66,14 @@ struct PluginProgram {
 
 /// The plug-ins that the job manager has started.
 #[derive(Default)]
-pub struct Programs {
+pub struct PluginPrograms {
     configured: BTreeMap<String, PluginProgram>,
     /// The processes of those that are no longer configured, by number, until they have ended.
     stopping: BTreeMap<u64, Process>,
     last_number: u64,
 }
 
-impl Programs {
+impl PluginPrograms {
     /// Whether a plug-in that is no longer configured still runs, and so could still say hello.
     pub fn is_stopping(&self) -> bool {
         !self.stopping.is_empty()

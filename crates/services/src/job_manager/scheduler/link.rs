@@ -12,7 +12,7 @@ use ferroflux_job::{AttemptId, Priority, State};
 use ferroflux_resource::ResourceSet;
 use ferroflux_wire::Sender;
 use ferroflux_wire::proto::job_manager::Hold;
-use ferroflux_wire::proto::sched::{Alloc, Change, Cleanup, Free, Restriction};
+use ferroflux_wire::proto::sched::{Alloc, Cleanup, Free, Restriction, SchedChange};
 use rustc_hash::FxHashMap;
 
 use crate::job_manager::jobs::{Arrival, Job, JobChange, Jobs};
@@ -61,7 +61,7 @@ pub struct SchedulerLink {
     queue: BTreeSet<Position>,
     /// The requests that are `Open`, if their number is limited.
     open: BTreeSet<Position>,
-    outbox: Vec<Change>,
+    outbox: Vec<SchedChange>,
     /// Whether a part of the outbox has been taken and not sent, because its jobspecs are being read.
     is_sending: bool,
     /// The last `CleanupTime` that it was sent.
@@ -151,7 +151,7 @@ impl SchedulerLink {
         self.sender = Some(sender);
         self.mode = Some(mode);
         if mode.is_built_in {
-            self.outbox.extend(self.restrictions.values().copied().map(Change::Restrict));
+            self.outbox.extend(self.restrictions.values().copied().map(SchedChange::Restrict));
         }
     }
 
@@ -191,7 +191,7 @@ impl SchedulerLink {
                 if self.open.remove(&position(job, old)) {
                     self.open.insert(position(job, priority));
                 }
-                self.outbox.push(Change::Prioritize(job.attempt_id(), priority));
+                self.outbox.push(SchedChange::Prioritize(job.attempt_id(), priority));
                 self.requests.insert(id, AllocState::Open(priority));
             }
             Some(AllocState::Open(_) | AllocState::Withdrawn) => {}
@@ -205,7 +205,7 @@ impl SchedulerLink {
         {
             *state = AllocState::Withdrawn;
             self.open.remove(&position(job, priority));
-            self.outbox.push(Change::Cancel(job.attempt_id()));
+            self.outbox.push(SchedChange::Cancel(job.attempt_id()));
         }
     }
 
@@ -237,7 +237,7 @@ impl SchedulerLink {
         if limit.is_some() {
             self.open.insert(position);
         }
-        self.outbox.push(Change::Alloc(Alloc {
+        self.outbox.push(SchedChange::Alloc(Alloc {
             id: job.attempt_id(),
             priority,
             userid: job.userid(),
@@ -271,14 +271,14 @@ impl SchedulerLink {
         if self.sender.is_some() {
             let resources =
                 if resources.scheduling.is_some() { resources.without_scheduling().into() } else { resources };
-            self.outbox.push(Change::Free(Free { id, resources: Some(resources), last }));
+            self.outbox.push(SchedChange::Free(Free { id, resources: Some(resources), last }));
         }
     }
 
     /// Says when the ranks that a job has left are expected back. RFC 27 has no way to tell an outside scheduler.
     pub fn expect(&mut self, cleanup: Cleanup) {
         if self.is_built_in() {
-            self.outbox.push(Change::Cleanup(cleanup));
+            self.outbox.push(SchedChange::Cleanup(cleanup));
         }
     }
 
@@ -291,7 +291,7 @@ impl SchedulerLink {
             self.restrictions.remove(&key);
         }
         if self.is_built_in() {
-            self.outbox.push(Change::Restrict(restriction));
+            self.outbox.push(SchedChange::Restrict(restriction));
         }
     }
 
@@ -299,12 +299,12 @@ impl SchedulerLink {
     pub(super) fn expect_cleanup_time(&mut self, time: Duration) {
         if self.is_built_in() && self.cleanup_time != time {
             self.cleanup_time = time;
-            self.outbox.push(Change::CleanupTime(time));
+            self.outbox.push(SchedChange::CleanupTime(time));
         }
     }
 
     /// Takes up to `most` messages from the outbox. It gives no more until [`SchedulerLink::end_sending`].
-    pub(super) fn begin_sending(&mut self, most: usize) -> Option<Vec<Change>> {
+    pub(super) fn begin_sending(&mut self, most: usize) -> Option<Vec<SchedChange>> {
         if self.outbox.is_empty() || self.is_sending {
             return None;
         }

@@ -16,12 +16,14 @@ use ferroflux_service::{Access, Caller};
 use ferroflux_wire::proto::job_manager::{QueueDepth, ReadyMode, SchedHello, SchedReady};
 use ferroflux_wire::proto::kvs::{Op, Read};
 use ferroflux_wire::proto::log::Level;
-use ferroflux_wire::proto::sched::{AllocWhole, Answer, Batch, Cancel, Change, Free, Prioritize, Verdict};
+use ferroflux_wire::proto::sched::{
+    AllocResult, AllocWhole, Answer, CancelAlloc, Free, Prioritize, SchedBatch, SchedChange,
+};
 use ferroflux_wire::{Error, Json};
 pub(super) use link::SchedulerLink;
 use link::{AllocState, SchedulerMode};
 
-use super::hooks::{self, Kind};
+use super::hooks::{self, HookKind};
 use super::jobs::Job;
 use super::{Cx, JobManager, Topics, stored};
 
@@ -29,7 +31,7 @@ pub(super) fn methods(topics: &mut Topics) {
     topics.defer(Access::Owner, hello);
     topics.query(Access::Owner, ready);
     topics.0.keyed::<AllocWhole>(|manager, answer, cx| take_answers(manager, answer.map(|answer| vec![answer]), cx));
-    topics.0.keyed::<Batch>(|manager, batch, cx| take_answers(manager, batch.map(|batch| batch.answers), cx));
+    topics.0.keyed::<SchedBatch>(|manager, batch, cx| take_answers(manager, batch.map(|batch| batch.answers), cx));
 }
 
 fn hello(manager: &mut JobManager, hello: SchedHello, caller: &Caller<SchedHello>, cx: &mut Cx) -> Result<(), Error> {
@@ -92,7 +94,7 @@ pub(super) fn flush(manager: &mut JobManager, cx: &mut Cx) {
     scheduler.expect_cleanup_time(manager.hooks.cleanup_time());
     if scheduler.is_built_in() {
         if let Some(changes) = scheduler.begin_sending(usize::MAX) {
-            cx.send(Batch { changes });
+            cx.send(SchedBatch { changes });
             scheduler.end_sending();
         }
     } else if let Some(changes) = scheduler.begin_sending(stored::READ_SLICE) {
@@ -101,8 +103,8 @@ pub(super) fn flush(manager: &mut JobManager, cx: &mut Cx) {
 }
 
 /// Sends changes as the requests of RFC 27, for which each job's whole jobspec must be read first.
-fn send_separately(changes: Vec<Change>, generation: u64, cx: &mut Cx) {
-    let asking = |change: &Change| if let Change::Alloc(alloc) = change { Some(alloc.id.job) } else { None };
+fn send_separately(changes: Vec<SchedChange>, generation: u64, cx: &mut Cx) {
+    let asking = |change: &SchedChange| if let SchedChange::Alloc(alloc) = change { Some(alloc.id.job) } else { None };
     stored::read_jobspecs(changes.iter().filter_map(asking).collect(), cx, move |manager, jobspecs, cx| {
         if manager.scheduler.generation() != generation {
             return;
@@ -112,16 +114,16 @@ fn send_separately(changes: Vec<Change>, generation: u64, cx: &mut Cx) {
         let mut priorities = Vec::new();
         for change in changes {
             match change {
-                Change::Alloc(alloc) => {
+                SchedChange::Alloc(alloc) => {
                     let text = jobspecs.next().expect("one jobspec was read for each request");
                     match text.and_then(|text| stored::from_json(&text)) {
                         Ok(jobspec) => cx.send(alloc.for_outside_scheduler(jobspec)),
                         Err(error) => deny(manager, alloc.id.job, error.to_string(), cx),
                     }
                 }
-                Change::Cancel(id) => cx.send(Cancel { id: AttemptId::first(id.job) }),
-                Change::Prioritize(id, priority) => priorities.push((id.job, priority)),
-                Change::Free(free) => cx.send(Free { id: AttemptId::first(free.id.job), ..free }),
+                SchedChange::Cancel(id) => cx.send(CancelAlloc { id: AttemptId::first(id.job) }),
+                SchedChange::Prioritize(id, priority) => priorities.push((id.job, priority)),
+                SchedChange::Free(free) => cx.send(Free { id: AttemptId::first(free.id.job), ..free }),
                 // The others are ours, and only the built-in scheduler is sent them.
                 _ => {}
             }
@@ -147,10 +149,12 @@ fn take_answers(manager: &mut JobManager, answers: Result<Vec<Answer>, Error>, c
     }
 }
 
-fn take_answer(manager: &mut JobManager, id: JobId, verdict: Verdict, cx: &mut Cx) {
+fn take_answer(manager: &mut JobManager, id: JobId, verdict: AllocResult, cx: &mut Cx) {
     match verdict {
-        Verdict::Success { resources: Some(resources), annotations } => grant(manager, id, resources, annotations, cx),
-        Verdict::Success { resources: None, annotations } => {
+        AllocResult::Success { resources: Some(resources), annotations } => {
+            grant(manager, id, resources, annotations, cx)
+        }
+        AllocResult::Success { resources: None, annotations } => {
             let generation = manager.scheduler.generation();
             cx.call(Read::all(id.kvs_key("R")), move |manager, stored, cx| {
                 match stored.and_then(|stored| stored::resources_from_json(&stored.bytes)) {
@@ -160,10 +164,10 @@ fn take_answer(manager: &mut JobManager, id: JobId, verdict: Verdict, cx: &mut C
                 }
             });
         }
-        Verdict::Annotate(update) if manager.scheduler.is_open(id) => manager.annotate(id, &update),
-        Verdict::Annotate(_) => {}
-        Verdict::Deny(note) => deny(manager, id, note.unwrap_or_default(), cx),
-        Verdict::Cancel => {
+        AllocResult::Annotate(update) if manager.scheduler.is_open(id) => manager.annotate(id, &update),
+        AllocResult::Annotate(_) => {}
+        AllocResult::Deny(note) => deny(manager, id, note.unwrap_or_default(), cx),
+        AllocResult::Cancel => {
             if close_without_grant(manager, id).is_some() {
                 manager.advance(id, cx);
             }
@@ -201,8 +205,8 @@ fn grant(manager: &mut JobManager, id: JobId, resources: Arc<ResourceSet>, updat
         None => job.annotations().cloned(),
     };
     manager.post_with(id, Event::Alloc { annotations }, Detail::Resources(resources), cx);
-    if manager.hooks.has(Kind::Prolog) {
-        manager.post(id, Event::PrologStart(Kind::Prolog.description()), cx);
+    if manager.hooks.has(HookKind::Prolog) {
+        manager.post(id, Event::PrologStart(HookKind::Prolog.description()), cx);
     }
 }
 

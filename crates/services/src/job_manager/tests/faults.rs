@@ -7,7 +7,7 @@ use ferroflux_wire::proto::broker::StateWait;
 use ferroflux_wire::proto::exec::{ListTasks, TaskList};
 use ferroflux_wire::proto::job_manager::RequeueJob;
 use ferroflux_wire::proto::resource::Drain;
-use ferroflux_wire::proto::rexec::{Exec, Progress};
+use ferroflux_wire::proto::rexec::{RexecProgress, RexecStart};
 use ferroflux_wire::proto::sched::{CanRunElsewhere, Elsewhere};
 
 use super::*;
@@ -39,8 +39,8 @@ impl Rig {
 
     /// Ends the oldest process of a hook.
     fn end_hook(&mut self, code: u8) {
-        let process = self.take_request::<Exec>();
-        self.respond(&process, Ok(Progress::Finished { status: WaitStatus::exited(code) }));
+        let process = self.take_request::<RexecStart>();
+        self.respond(&process, Ok(RexecProgress::Finished { status: WaitStatus::exited(code) }));
         self.pass(1);
     }
 }

@@ -9,7 +9,7 @@ use ferroflux_service::Setup;
 use ferroflux_service::testkit::{Rig, setup};
 use ferroflux_wire::proto::broker::HelperStart;
 use ferroflux_wire::proto::shell::{
-    Action, Blame, FollowOrders, News, Notice, Notices, Order, Orders, PROTOCOL, Phase, StepId, Tally,
+    Action, Blame, Contribution, FollowOrders, Notice, Notices, Order, Orders, PROTOCOL, StepEvent, StepId, StepPhase,
 };
 use ferroflux_wire::{Errno, Matchtag, Rpc};
 
@@ -54,7 +54,10 @@ fn a_lease_runs_from_the_last_sure_contact_until_the_step_ends() {
     assert_eq!(lease_ends(&mut rig, host), [Some(began + SECOND / 2 + LEASE)]);
 
     rig.ignore(Notices::TOPIC);
-    rig.send(Notices(vec![Notice { step: STEP, news: News::Reached(Phase::Finished, Tally::of(Rank(1))) }]));
+    rig.send(Notices(vec![Notice {
+        step: STEP,
+        news: StepEvent::Reached(StepPhase::Finished, Contribution::of(Rank(1))),
+    }]));
     rig.advance(60 * SECOND);
 }
 
@@ -76,8 +79,11 @@ fn a_host_that_cannot_start_is_the_fault_of_its_node() {
     rig.serve(|_: HelperStart| Err(Errno::ENOENT.into()));
     let Notices(notices) = rig.take_request().body;
     let news: Vec<_> = notices.into_iter().map(|notice| notice.news).collect();
-    let [News::Failed { blame, .. }, News::Reached(Phase::Started, started), News::Reached(Phase::Finished, _)] =
-        &news[..]
+    let [
+        StepEvent::Failed { blame, .. },
+        StepEvent::Reached(StepPhase::Started, started),
+        StepEvent::Reached(StepPhase::Finished, _),
+    ] = &news[..]
     else {
         panic!("expected a failed launch, not {news:?}");
     };

@@ -6,7 +6,9 @@ use std::sync::Arc;
 use ferroflux_format::{Idset, JobId, Rank};
 use ferroflux_job::{AttemptId, WaitStatus};
 use ferroflux_service::Tree;
-use ferroflux_wire::proto::shell::{Action, Launch, News, Notice, Order, Phase, StepId, Tally, Task};
+use ferroflux_wire::proto::shell::{
+    Action, Contribution, Launch, Notice, Order, StartedTask, StepEvent, StepId, StepPhase,
+};
 
 use crate::relay::Junction;
 
@@ -42,13 +44,16 @@ impl Instance {
         (0..).zip(&mut self.junctions).filter_map(got).collect::<Idset>().to_string()
     }
 
-    fn tell(&mut self, rank: u32, news: News) {
+    fn tell(&mut self, rank: u32, news: StepEvent) {
         self.junctions[rank as usize].notice(Notice { step: STEP, news });
     }
 
-    fn reach(&mut self, ranks: &str, phase: Phase) {
+    fn reach(&mut self, ranks: &str, phase: StepPhase) {
         for rank in ranks.parse::<Idset>().unwrap().iter() {
-            self.tell(rank, News::Reached(phase, Tally { tasks: vec![task(rank, 0)], ..Tally::of(Rank(rank)) }));
+            self.tell(
+                rank,
+                StepEvent::Reached(phase, Contribution { tasks: vec![task(rank, 0)], ..Contribution::of(Rank(rank)) }),
+            );
         }
     }
 
@@ -61,29 +66,31 @@ impl Instance {
             }
         }
         let describe = |notice: Notice| match notice.news {
-            News::Reached(phase, tally) => format!("{phase:?} {} with {}", tally.ranks, tally.tasks.len()),
-            News::Lost { ranks, .. } => format!("Lost {ranks}"),
-            News::Exited { task, .. } => format!("Exited {}", task.rank),
-            News::Gone { ranks, .. } => format!("Gone {ranks}"),
+            StepEvent::Reached(phase, contribution) => {
+                format!("{phase:?} {} with {}", contribution.ranks, contribution.tasks.len())
+            }
+            StepEvent::Lost { ranks, .. } => format!("Lost {ranks}"),
+            StepEvent::Exited { task, .. } => format!("Exited {}", task.rank),
+            StepEvent::Gone { ranks, .. } => format!("Gone {ranks}"),
             other => panic!("unexpected {other:?}"),
         };
         self.junctions[0].take_notices().into_iter().map(describe).collect()
     }
 }
 
-fn task(rank: u32, code: u8) -> Task {
-    Task { rank, broker: Rank(rank), pid: 2, status: Some(WaitStatus::exited(code)), usage: None }
+fn task(rank: u32, code: u8) -> StartedTask {
+    StartedTask { rank, broker: Rank(rank), pid: 2, status: Some(WaitStatus::exited(code)), usage: None }
 }
 
 #[test]
 fn an_order_reaches_its_ranks_once_and_their_answers_come_back_as_one() {
     let mut instance = Instance::running(15, "2-11");
     assert_eq!(instance.order("2-3,11", None, Action::Signal(10)), "2-3,11");
-    instance.reach("2-11", Phase::Started);
-    instance.reach("2-11", Phase::Barrier);
-    instance.reach("2-10", Phase::Finished);
+    instance.reach("2-11", StepPhase::Started);
+    instance.reach("2-11", StepPhase::Barrier);
+    instance.reach("2-10", StepPhase::Finished);
     assert_eq!(instance.report(), ["Started 2-11 with 10", "Barrier 2-11 with 10"]);
-    instance.reach("11", Phase::Finished);
+    instance.reach("11", StepPhase::Finished);
     assert_eq!(instance.report(), ["Finished 2-11 with 10"]);
     assert!(instance.junctions.iter().all(|junction| junction.step_count() == 0));
 }
@@ -91,8 +98,8 @@ fn an_order_reaches_its_ranks_once_and_their_answers_come_back_as_one() {
 #[test]
 fn a_lost_child_takes_its_subtree_and_blocks_nothing() {
     let mut instance = Instance::running(7, "0-6");
-    instance.reach("0,2,5-6", Phase::Started);
-    instance.reach("0,2,5-6", Phase::Finished);
+    instance.reach("0,2,5-6", StepPhase::Started);
+    instance.reach("0,2,5-6", StepPhase::Finished);
     assert!(instance.report().is_empty());
     instance.junctions[0].lose_child(Rank(1));
     assert_eq!(instance.report(), ["Lost 1,3-4", "Started 0,2,5-6 with 4", "Finished 0,2,5-6 with 4"]);
@@ -101,9 +108,9 @@ fn a_lost_child_takes_its_subtree_and_blocks_nothing() {
 #[test]
 fn nothing_is_held_for_a_child_that_may_come_back() {
     let mut instance = Instance::running(3, "0-2");
-    instance.reach("0", Phase::Started);
+    instance.reach("0", StepPhase::Started);
     instance.junctions[0].miss_child(Rank(1));
-    instance.reach("2", Phase::Started);
+    instance.reach("2", StepPhase::Started);
     assert_eq!(instance.report(), ["Started 0 with 1", "Gone 1", "Started 2 with 1"]);
 }
 
@@ -116,7 +123,7 @@ fn ranks_without_a_broker_are_lost_at_once() {
 fn only_the_first_exit_and_the_first_failure_pass() {
     let mut instance = Instance::running(7, "0-6");
     for (rank, code) in [(3, 0), (4, 0), (5, 1), (6, 1)] {
-        instance.tell(rank, News::Exited { task: task(rank, code), local_id: 0 });
+        instance.tell(rank, StepEvent::Exited { task: task(rank, code), local_id: 0 });
         assert_eq!(instance.report().len(), usize::from(rank == 3 || rank == 5));
     }
 }
@@ -124,12 +131,12 @@ fn only_the_first_exit_and_the_first_failure_pass() {
 #[test]
 fn finished_tasks_are_listed_while_held_and_passed_up_on_termination() {
     let mut instance = Instance::running(7, "3-4");
-    instance.reach("3-4", Phase::Started);
-    instance.reach("3", Phase::Finished);
+    instance.reach("3-4", StepPhase::Started);
+    instance.reach("3", StepPhase::Finished);
     instance.report();
     instance.order("3-4", Some(9), Action::ListTasks);
-    instance.tell(3, News::Reached(Phase::Answer(9), Tally::of(Rank(3))));
-    instance.reach("4", Phase::Answer(9));
+    instance.tell(3, StepEvent::Reached(StepPhase::Answer(9), Contribution::of(Rank(3))));
+    instance.reach("4", StepPhase::Answer(9));
     assert_eq!(instance.report(), ["Answer(9) 3-4 with 2"]);
     instance.order("3-4", None, Action::Terminate(15));
     assert_eq!(instance.report(), ["Finished 3 with 1"]);
@@ -138,8 +145,11 @@ fn finished_tasks_are_listed_while_held_and_passed_up_on_termination() {
 #[test]
 fn a_barrier_does_not_wait_for_a_rank_without_tasks() {
     let mut instance = Instance::running(3, "0-2");
-    instance.reach("0-1", Phase::Started);
-    instance.reach("0-1", Phase::Barrier);
-    instance.tell(2, News::Reached(Phase::Started, Tally { idle: Idset::single(2), ..Tally::of(Rank(2)) }));
+    instance.reach("0-1", StepPhase::Started);
+    instance.reach("0-1", StepPhase::Barrier);
+    instance.tell(
+        2,
+        StepEvent::Reached(StepPhase::Started, Contribution { idle: Idset::single(2), ..Contribution::of(Rank(2)) }),
+    );
     assert_eq!(instance.report(), ["Started 0-2 with 2", "Barrier 0-1 with 2"]);
 }

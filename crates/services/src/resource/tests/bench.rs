@@ -10,7 +10,7 @@ use ferroflux_resource::topology::Core;
 use ferroflux_service::testkit::{self, FakeKvs, Request, Rig};
 use ferroflux_service::{Phase, Setup};
 use ferroflux_wire::proto::broker::{GroupGet, GroupMembers, StateWait};
-use ferroflux_wire::proto::resource::{Acquired, Hardware, Survey, Surveyed};
+use ferroflux_wire::proto::resource::{Acquired, Hardware, HardwareSurvey, Surveyed};
 use ferroflux_wire::{Empty, Json, Matchtag};
 use serde_json::json;
 
@@ -86,7 +86,7 @@ impl Bench {
         let core = |cpu| Core { cpus: Idset::single(cpu), package: 0, domain: 0 };
         let topology = Topology::new((0..cores).map(core).collect(), Vec::new(), [(0, u64::from(cores) << 30)].into());
         let kinds = vec![Hardware { ranks: ranks.parse().unwrap(), topology: Arc::new(topology) }];
-        self.serve(|_: Survey| Ok(Surveyed { kinds }));
+        self.serve(|_: HardwareSurvey| Ok(Surveyed { kinds }));
     }
 
     /// The first response to an `Acquire`, which must be the only one that has come.

@@ -8,11 +8,11 @@ use std::time::Duration;
 use ferroflux_format::Rank;
 use ferroflux_resource::MemorySizes;
 use ferroflux_service::Phase;
-use ferroflux_wire::proto::broker::{Cancel, GroupGet};
+use ferroflux_wire::proto::broker::{CancelRequest, GroupGet};
 use ferroflux_wire::proto::job_info::UpdateWatch;
 use ferroflux_wire::proto::resource::{
     Acquire, AcquireCancel, Acquired, Drain, DrainMode, InventoryGet, Journal, JournalEvents, PropertyAdd,
-    PropertyRemove, Status, StatusGet,
+    PropertyRemove, ResourceStatus, StatusGet,
 };
 use ferroflux_wire::{Errno, Json};
 use serde_json::json;
@@ -49,9 +49,9 @@ fn discovery_waits_for_every_broker_and_tries_a_silent_one_again() {
     bench.report("0", 2);
     bench.group(ONLINE, "0-2");
     let status = bench.send(StatusGet);
-    assert!(bench.responses::<Status>(status).is_empty());
+    assert!(bench.responses::<ResourceStatus>(status).is_empty());
     bench.report("1", 4);
-    assert_eq!(bench.responses::<Status>(status).len(), 1);
+    assert_eq!(bench.responses::<ResourceStatus>(status).len(), 1);
     assert!(bench.call(InventoryGet).unwrap_err().text.ends_with("until these hosts join: n2"));
     bench.advance(Duration::from_secs(2));
     bench.report("2", 4);
@@ -110,7 +110,7 @@ fn the_scheduler_hears_nothing_of_a_shutdown() {
 fn there_is_one_acquirer_at_a_time() {
     let (mut bench, matchtag) = discovered("");
     assert_eq!(bench.call(Acquire).unwrap_err().errno, Errno::EBUSY);
-    bench.send(AcquireCancel(Cancel { matchtag }));
+    bench.send(AcquireCancel(CancelRequest { matchtag }));
     assert_eq!(bench.responses::<Acquired>(matchtag).remove(0).unwrap_err().errno, Errno::ECANCELED);
     bench.group(ONLINE, "0");
     let again = bench.call(Acquire).unwrap();

@@ -8,7 +8,7 @@ use std::num::NonZeroU32;
 use ferroflux_format::json;
 use ferroflux_job::Object;
 use ferroflux_jobspec::policy::Policies;
-use ferroflux_sched::{Depths, MatchFormat, MatchPolicy, QueuePolicy, Settings};
+use ferroflux_sched::{Depths, MatchFormat, MatchPolicy, QueuePolicy, SchedSettings};
 use ferroflux_service::Config;
 use ferroflux_wire::{Error, Json};
 use serde::Deserialize;
@@ -67,7 +67,7 @@ impl PolicyParams {
 /// `[sched-fluxion-resource]`.
 #[derive(Default, Deserialize)]
 #[serde(default, deny_unknown_fields, rename_all = "kebab-case")]
-struct ResourceTable {
+struct FluxionResourceTable {
     #[serde(alias = "policy")]
     match_policy: Matching,
     match_format: Format,
@@ -159,15 +159,15 @@ fn per_queue<'a>(key: &str, text: &'a str, policies: &Policies) -> Result<Vec<(S
 }
 
 /// The settings that the two tables give, but for the depths of single queues.
-pub(super) fn read(config: &Config, policies: &Policies) -> Result<Settings, Error> {
+pub(super) fn read(config: &Config, policies: &Policies) -> Result<SchedSettings, Error> {
     let qmanager: QmanagerTable = config.table(QMANAGER)?;
-    let resource: ResourceTable = config.table("sched-fluxion-resource")?;
-    let mut settings = Settings {
+    let resource: FluxionResourceTable = config.table("sched-fluxion-resource")?;
+    let mut settings = SchedSettings {
         queue_policy: qmanager.queue_policy,
         match_policy: resource.match_policy.policy,
         node_exclusive: resource.match_policy.node_exclusive,
         match_format: resource.match_format.0,
-        ..Settings::default()
+        ..SchedSettings::default()
     };
     params::<QueueParams>(config, "queue-params")?.apply(&mut settings.depths);
     params::<PolicyParams>(config, "policy-params")?.apply(&mut settings.depths);
@@ -182,7 +182,7 @@ pub(super) fn read(config: &Config, policies: &Policies) -> Result<Settings, Err
 pub(super) fn read_depths_per_queue(
     config: &Config,
     policies: &Policies,
-    settings: &mut Settings,
+    settings: &mut SchedSettings,
 ) -> Result<(), Error> {
     let qmanager: QmanagerTable = config.table(QMANAGER)?;
     let key = "queue-params-per-queue";

@@ -8,7 +8,7 @@ use std::num::NonZeroU32;
 
 use ferroflux_format::json;
 use ferroflux_jobspec::policy::{Queue, Size};
-use ferroflux_sched::{MatchFormat, MatchPolicy, QueuePolicy, Settings};
+use ferroflux_sched::{MatchFormat, MatchPolicy, QueuePolicy, SchedSettings};
 use ferroflux_service::Config;
 use ferroflux_wire::{Error, Json};
 use serde::Deserialize;
@@ -31,13 +31,13 @@ struct SchedTable {
 /// `policy.scheduler`.
 #[derive(Default, Deserialize)]
 #[serde(deny_unknown_fields, rename_all = "kebab-case")]
-struct QueueTable {
+struct QueueSchedulerTable {
     queue_policy: Option<QueuePolicy>,
 }
 
 /// The scheduler's configuration.
 pub(super) struct SchedConfig {
-    pub settings: Settings,
+    pub settings: SchedSettings,
     /// The most waiting jobs that the job manager passes on, if there is a limit.
     pub queue_depth: Option<NonZeroU32>,
 }
@@ -45,7 +45,7 @@ pub(super) struct SchedConfig {
 impl SchedConfig {
     pub fn read(config: &Config) -> Result<SchedConfig, Error> {
         let ours: SchedTable = config.table("sched")?;
-        let general: QueueTable = config.table("policy.scheduler")?;
+        let general: QueueSchedulerTable = config.table("policy.scheduler")?;
         let policies = policies(config)?;
         let mut settings = fluxion::read(config, &policies)?;
         settings.queue_policy = general.queue_policy.or(ours.queue_policy).unwrap_or(settings.queue_policy);
@@ -75,7 +75,7 @@ pub(crate) fn is_node_exclusive(config: &Config) -> bool {
 }
 
 fn policy_of(name: &str, queue: &Queue) -> Result<Option<QueuePolicy>, Error> {
-    match json::from_value::<QueueTable>(&Json::Object(queue.scheduler.clone())) {
+    match json::from_value::<QueueSchedulerTable>(&Json::Object(queue.scheduler.clone())) {
         Ok(table) => Ok(table.queue_policy),
         Err(error) => Err(Error::invalid(format_args!("configuration: queues.{name}.policy.scheduler: {error}"))),
     }
@@ -85,7 +85,7 @@ fn policy_of(name: &str, queue: &Queue) -> Result<Option<QueuePolicy>, Error> {
 mod tests {
     use super::*;
 
-    fn read(toml: &str) -> Result<Settings, String> {
+    fn read(toml: &str) -> Result<SchedSettings, String> {
         SchedConfig::read(&Config::from_text(toml).unwrap()).map(|it| it.settings).map_err(|error| error.text)
     }
 

@@ -17,7 +17,7 @@ use ferroflux_format::{JobId, Timestamp};
 pub use fields::JobInfo;
 use serde::{Deserialize, Serialize};
 pub use stats::{Counts, GetJobStats, JobStats, QueueCounts, StateCounts};
-pub use table::Attributes;
+pub use table::AttributeSet;
 pub use value::{Annotations, AttemptSpan, FieldValue};
 
 use crate::{Body, Error, decode_json, empty_body, encode_json, json_body, rpc};
@@ -38,7 +38,7 @@ pub struct JobFilter {
 
 /// Lists jobs, in one response or as a stream.
 #[derive(Clone, Debug, Serialize, Deserialize)]
-pub struct List {
+pub struct ListJobs {
     /// Which jobs.
     #[serde(flatten)]
     pub filter: JobFilter,
@@ -46,9 +46,9 @@ pub struct List {
     pub attrs: Vec<String>,
 }
 
-/// A response to [`List`].
+/// A response to [`ListJobs`].
 #[derive(Clone, Debug, Deserialize)]
-pub struct Jobs {
+pub struct ListedJobs {
     /// The next jobs.
     pub jobs: Vec<JobInfo>,
     /// 1 if more responses follow.
@@ -56,10 +56,10 @@ pub struct Jobs {
     pub version: u32,
     /// Which attributes go on the wire.
     #[serde(skip)]
-    pub attributes: Attributes,
+    pub attributes: AttributeSet,
 }
 
-impl Body for Jobs {
+impl Body for ListedJobs {
     fn encode(&self) -> Option<Bytes> {
         #[derive(Serialize)]
         struct Response<J> {
@@ -94,7 +94,7 @@ pub struct OneJob {
     pub job: JobInfo,
     /// Which attributes go on the wire.
     #[serde(skip)]
-    pub attributes: Attributes,
+    pub attributes: AttributeSet,
 }
 
 impl Body for OneJob {
@@ -146,9 +146,9 @@ pub struct Fetch {
 
 /// A response to [`Fetch`]. On the wire it is the jobs' records, one after another.
 #[derive(Clone, Debug, Default, PartialEq)]
-pub struct Page(pub Vec<JobInfo>);
+pub struct ListPage(pub Vec<JobInfo>);
 
-impl Body for Page {
+impl Body for ListPage {
     fn encode(&self) -> Option<Bytes> {
         let mut records = Vec::with_capacity(self.0.len() * 128);
         for job in &self.0 {
@@ -163,12 +163,12 @@ impl Body for Page {
         while !records.is_empty() {
             jobs.push(JobInfo::read_record(&mut records).ok_or_else(|| Error::protocol("a job record is damaged"))?);
         }
-        Ok(Page(jobs))
+        Ok(ListPage(jobs))
     }
 }
 
-json_body!(List, ListId, AttributeNames, Fetch);
-rpc!(List => either Jobs, "job-list.list");
+json_body!(ListJobs, ListId, AttributeNames, Fetch);
+rpc!(ListJobs => either ListedJobs, "job-list.list");
 rpc!(ListId => OneJob, "job-list.list-id");
 rpc!(ListAttributes => AttributeNames, "job-list.list-attrs");
-rpc!(Fetch => stream Page, "job-list.fetch");
+rpc!(Fetch => stream ListPage, "job-list.fetch");

@@ -126,24 +126,24 @@ impl JobInfo {
     pub const RECORD_VERSION: u32 = RECORD_LAYOUT << 8 | Self::FIELDS.len() as u32;
 
     /// The job as JSON with its id, and those of `attributes` that it has.
-    pub fn only(&self, attributes: Attributes) -> impl Serialize {
+    pub fn only(&self, attributes: AttributeSet) -> impl Serialize {
         Chosen(self, attributes)
     }
 }
 
-/// A choice of attributes, with one bit for each of [`Attributes::names`]. The default is all of them.
+/// A choice of attributes, with one bit for each of [`AttributeSet::names`]. The default is all of them.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Attributes(u64);
+pub struct AttributeSet(u64);
 
 const _: () = assert!(JobInfo::FIELDS.len() + COMPUTED.len() <= u64::BITS as usize);
 
-impl Default for Attributes {
+impl Default for AttributeSet {
     fn default() -> Self {
-        Attributes(u64::MAX)
+        AttributeSet(u64::MAX)
     }
 }
 
-impl Attributes {
+impl AttributeSet {
     /// The name of every attribute but `id`, which is always sent.
     pub fn names() -> impl Iterator<Item = &'static str> {
         JobInfo::FIELDS.iter().map(|&(name, _)| name).chain(COMPUTED.map(|(name, _)| name))
@@ -161,7 +161,7 @@ impl Attributes {
                 }
             };
         }
-        Ok(Attributes(chosen))
+        Ok(AttributeSet(chosen))
     }
 
     /// Whether the attribute `name` is chosen.
@@ -174,11 +174,11 @@ impl Attributes {
     }
 }
 
-struct Chosen<'a>(&'a JobInfo, Attributes);
+struct Chosen<'a>(&'a JobInfo, AttributeSet);
 
 impl Serialize for Chosen<'_> {
     fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
-        let Chosen(job, Attributes(chosen)) = *self;
+        let Chosen(job, AttributeSet(chosen)) = *self;
         let mut bits = (0..u64::BITS).map(|index| chosen >> index & 1 == 1);
         let mut is_chosen = || bits.next() == Some(true);
         let mut map = serializer.serialize_map(None)?;
@@ -218,7 +218,7 @@ mod tests {
             let mut record = Vec::new();
             job.write_record(&mut record);
             assert_eq!(JobInfo::read_record(&mut &record[..]).as_ref(), Some(&job));
-            let json = serde_json::to_string(&job.only(Attributes::default())).unwrap();
+            let json = serde_json::to_string(&job.only(AttributeSet::default())).unwrap();
             assert_eq!(serde_json::from_str::<JobInfo>(&json).unwrap(), job);
         }
     }
@@ -236,9 +236,9 @@ mod tests {
     #[test]
     fn only_attributes_that_are_chosen_and_set_are_sent() {
         let job: JobInfo = serde_json::from_str(r#"{"id":9,"name":"a","cwd":"/","annotations":{"k":1}}"#).unwrap();
-        let chosen = Attributes::named(&["annotations", "t_run", "name", "success", "dependencies"]).unwrap();
+        let chosen = AttributeSet::named(&["annotations", "t_run", "name", "success", "dependencies"]).unwrap();
         assert_eq!(serde_json::to_string(&job.only(chosen)).unwrap(), r#"{"id":9,"name":"a","annotations":{"k":1}}"#);
-        assert!(Attributes::named(&["colour"]).unwrap_err().text.contains("colour"));
+        assert!(AttributeSet::named(&["colour"]).unwrap_err().text.contains("colour"));
     }
 
     #[test]

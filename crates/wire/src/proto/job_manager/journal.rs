@@ -13,7 +13,7 @@ use crate::{empty_body, json_body, rpc};
 use ferroflux_job::{JobEvent, Object};
 
 empty_body! {
-    /// Ours: follows every job. The first response is a [`Backlog`]. The stream fails with `ENOSYS` when the job
+    /// Ours: follows every job. The first response is a [`JournalBacklog`]. The stream fails with `ENOSYS` when the job
     /// manager stops or is reloaded: follow again.
     Follow
 }
@@ -23,17 +23,17 @@ empty_body! {
 #[serde(rename_all = "kebab-case")]
 pub enum Journal {
     /// The jobs that there were when the stream began.
-    Backlog(Backlog),
+    Backlog(JournalBacklog),
     /// The changes of one commit.
-    Changes(Vec<Change>),
+    Changes(Vec<JournalChange>),
 }
 
 /// Every job that has a record in the KVS.
 ///
-/// An eventlog that is read after this may already hold events that later changes repeat. [`Change::Event`] has the
+/// An eventlog that is read after this may already hold events that later changes repeat. [`JournalChange::Event`] has the
 /// index by which to tell.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
-pub struct Backlog {
+pub struct JournalBacklog {
     /// The active jobs, by id.
     pub active: Vec<JobId>,
     /// The inactive jobs, in the order in which they became so. A restart keeps the order.
@@ -45,7 +45,7 @@ pub struct Backlog {
 /// One change to the jobs.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 #[serde(rename_all = "kebab-case")]
-pub enum Change {
+pub enum JournalChange {
     /// An event was added to a job's eventlog.
     Event {
         /// The job.

@@ -11,12 +11,12 @@ use crate::{Empty, empty_body, json_body, rpc};
 
 /// Asks for some of the caller's jobs, of which the most recently submitted has index 0.
 #[derive(Clone, Debug, Serialize, Deserialize)]
-pub struct History {
+pub struct JobHistoryQuery {
     /// Which, as a Python slice such as `[:1]`.
     pub slice: String,
 }
 
-/// The answer to [`History`].
+/// The answer to [`JobHistoryQuery`].
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Ids {
     /// The jobs.
@@ -104,8 +104,8 @@ pub struct HousekeepingKill {
     pub ranks: Option<Idset>,
 }
 
-json_body!(History, Ids, Stats, Allocated, HousekeepingKill);
-rpc!(History => Ids, "job-manager.history.get");
+json_body!(JobHistoryQuery, Ids, Stats, Allocated, HousekeepingKill);
+rpc!(JobHistoryQuery => Ids, "job-manager.history.get");
 rpc!(GetStats => Stats, "job-manager.stats-get");
 rpc!(HousekeepingKill => Empty, "job-manager.housekeeping-kill");
 rpc!(GetAllocated => Allocated, "job-manager.resource-status");

@@ -20,7 +20,7 @@ empty_body! {
     /// `kvs.identify`: asks which store the instance has.
     Identify,
 }
-rpc!(Identify => Identity, "kvs.identify");
+rpc!(Identify => StoreIdentity, "kvs.identify");
 rpc!(Export => stream Exported, "kvs.export");
 rpc!(Collect => Collected, "kvs.collect");
 rpc!(Check => CheckReport, "kvs.check");
@@ -28,13 +28,13 @@ rpc!(CreateScratch => Scratch, "kvs.scratch");
 
 /// The answer to [`Identify`].
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Identity {
+pub struct StoreIdentity {
     /// A name that no other store has, and that this one keeps.
     pub store: String,
     /// Whether it outlives the instance, so that the instance can be started again.
     pub durable: bool,
 }
-json_body!(Identity);
+json_body!(StoreIdentity);
 
 /// The answer to [`CreateScratch`].
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]

@@ -10,7 +10,7 @@ use crate::{Empty, Error, Matchtag, empty_body, json_body, rpc};
 
 /// `kvs.commit`: a transaction in one namespace. Its answer needs the hash of the whole namespace.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Commit {
+pub struct ClassicCommit {
     /// The namespace.
     pub namespace: String,
     /// No merge (1), compact (2) and sync (4). Every commit of ours stands alone and is synced.
@@ -19,9 +19,9 @@ pub struct Commit {
     /// The changes.
     pub ops: Vec<CommitOp>,
 }
-rpc!(Commit => Committed, "kvs.commit");
+rpc!(ClassicCommit => Committed, "kvs.commit");
 
-impl Commit {
+impl ClassicCommit {
     /// The flag that keeps a commit apart from others.
     pub const NO_MERGE: u32 = 1;
     /// The flag that lets appends to one key be joined.
@@ -30,7 +30,7 @@ impl Commit {
     pub const SYNC: u32 = 4;
 }
 
-/// A change within a [`Commit`].
+/// A change within a [`ClassicCommit`].
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct CommitOp {
     /// The key.
@@ -121,7 +121,7 @@ impl std::ops::BitOr for LookupFlags {
 
 /// `kvs.lookup`: one key, now or in a snapshot.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Lookup {
+pub struct ClassicLookup {
     /// The key.
     pub key: String,
     /// Its namespace. Either this or `rootdir` is given.
@@ -134,9 +134,9 @@ pub struct Lookup {
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub rootdir: Option<TreeObject>,
 }
-rpc!(Lookup => Found, "kvs.lookup");
+rpc!(ClassicLookup => Found, "kvs.lookup");
 
-/// The answer to [`Lookup`] and [`Watch`].
+/// The answer to [`ClassicLookup`] and [`ClassicWatch`].
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Found {
     /// The key's value or entry. Absent only for [`LookupFlags::INITIAL_SENTINEL`].
@@ -146,7 +146,7 @@ pub struct Found {
 
 /// `kvs-watch.lookup`: a key as it changes, or once it exists.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Watch {
+pub struct ClassicWatch {
     /// The key.
     pub key: String,
     /// Its namespace.
@@ -155,9 +155,9 @@ pub struct Watch {
     #[serde(default)]
     pub flags: LookupFlags,
 }
-rpc!(Watch => either Found, "kvs-watch.lookup");
+rpc!(ClassicWatch => either Found, "kvs-watch.lookup");
 
-/// `kvs-watch.cancel`: ends a [`Watch`] with `ENODATA`.
+/// `kvs-watch.cancel`: ends a [`ClassicWatch`] with `ENODATA`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct WatchCancel {
     /// The tag of the watch.
@@ -254,5 +254,5 @@ pub struct NamespaceInfo {
     pub flags: u32,
 }
 
-json_body!(Commit, Committed, Lookup, Found, Watch, WatchCancel, GetRoot, Root, WaitVersion);
+json_body!(ClassicCommit, Committed, ClassicLookup, Found, ClassicWatch, WatchCancel, GetRoot, Root, WaitVersion);
 json_body!(CreateNamespace, RemoveNamespace, Namespaces);

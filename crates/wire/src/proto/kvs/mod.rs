@@ -1,8 +1,8 @@
 // SPDX-License-Identifier: MPL-2.0
 //! The key-value store's topics (RFC 11).
 //!
-//! There are two families. flux-core's ([`Commit`], [`Lookup`], [`Watch`] and the rest) carry tree objects in JSON.
-//! Ours ([`Apply`], [`Read`], [`ReadMany`], [`List`], [`Export`]) carry plain bytes and hash nothing; services use
+//! There are two families. flux-core's ([`ClassicCommit`], [`ClassicLookup`], [`ClassicWatch`] and the rest) carry tree objects in JSON.
+//! Ours ([`Apply`], [`Read`], [`ReadMany`], [`ListDirectory`], [`Export`]) carry plain bytes and hash nothing; services use
 //! these.
 //!
 //! | Error | Meaning |
@@ -22,13 +22,17 @@ mod read;
 mod treeobj;
 
 pub use admin::{
-    Check, CheckReport, Collect, Collected, CreateScratch, Export, Exported, ExportedItem, Identify, Identity, Scratch,
+    Check, CheckReport, Collect, Collected, CreateScratch, Export, Exported, ExportedItem, Identify, Scratch,
+    StoreIdentity,
 };
 pub use apply::{Applied, Apply, ApplyFromReserve, Op, Piece, Value};
 pub use classic::{
-    Commit, CommitOp, Committed, CreateNamespace, DropCache, Found, GetRoot, ListNamespaces, Lookup, LookupFlags,
-    NamespaceInfo, Namespaces, RemoveNamespace, Root, WaitVersion, Watch, WatchCancel,
+    ClassicCommit, ClassicLookup, ClassicWatch, CommitOp, Committed, CreateNamespace, DropCache, Found, GetRoot,
+    ListNamespaces, LookupFlags, NamespaceInfo, Namespaces, RemoveNamespace, Root, WaitVersion, WatchCancel,
 };
 pub use key::{Key, PRIMARY, PRIVATE_DIRECTORY};
-pub use read::{Data, EntryKind, List, ListEntry, Listing, Read, ReadCancel, ReadMany, Stat, Values, Version};
+pub use read::{
+    DirectoryListing, EntryKind, KvsData, KvsValues, ListDirectory, ListEntry, Read, ReadCancel, ReadMany, Stat,
+    Version,
+};
 pub use treeobj::{Hdir, Symlink, TreeObject};

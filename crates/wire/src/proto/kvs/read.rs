@@ -21,7 +21,7 @@ pub struct Read {
     /// namespace on the way to the key goes, `ENOENT` when the key is removed, and `ECANCELED` on [`ReadCancel`].
     pub wait: bool,
 }
-rpc!(Read => Data, "kvs.read");
+rpc!(Read => KvsData, "kvs.read");
 
 impl Read {
     /// The whole of a value.
@@ -42,14 +42,14 @@ impl Read {
 
 /// The answer to [`Read`].
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Data {
+pub struct KvsData {
     /// The bytes from the offset on.
     pub bytes: Bytes,
     /// The size of the whole value.
     pub size: u64,
 }
 
-impl Body for Data {
+impl Body for KvsData {
     fn encode(&self) -> Option<Bytes> {
         let mut out = Vec::with_capacity(self.bytes.len() + 10);
         out.pack_number(self.size);
@@ -60,7 +60,7 @@ impl Body for Data {
     fn decode(payload: Option<Bytes>) -> Result<Self, Error> {
         let payload = payload.unwrap_or_default();
         let mut input = Unpacker::new(&payload);
-        Ok(Data { size: input.number()?, bytes: payload.slice_ref(input.rest()) })
+        Ok(KvsData { size: input.number()?, bytes: payload.slice_ref(input.rest()) })
     }
 }
 
@@ -78,7 +78,7 @@ pub struct ReadMany {
     /// The keys. A few thousand small values take milliseconds of the broker's time.
     pub keys: Vec<Key>,
 }
-rpc!(ReadMany => Values, "kvs.read-many");
+rpc!(ReadMany => KvsValues, "kvs.read-many");
 
 impl<K: Into<Key>> FromIterator<K> for ReadMany {
     fn from_iter<I: IntoIterator<Item = K>>(keys: I) -> ReadMany {
@@ -88,12 +88,12 @@ impl<K: Into<Key>> FromIterator<K> for ReadMany {
 
 /// The answer to [`ReadMany`].
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Values {
+pub struct KvsValues {
     /// The value of each key in order, or why it could not be read.
     pub values: Vec<Result<Bytes, Error>>,
 }
 
-impl Body for Values {
+impl Body for KvsValues {
     fn encode(&self) -> Option<Bytes> {
         let mut out = Vec::new();
         out.pack_count(self.values.len());
@@ -112,17 +112,17 @@ impl Body for Values {
                 errno => Err(Error::new(Errno(errno), input.text()?)),
             })
         };
-        Ok(Values { values: Unpacker::new(&payload).list(value)? })
+        Ok(KvsValues { values: Unpacker::new(&payload).list(value)? })
     }
 }
 
 /// `kvs.list`: the entries of a directory.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub struct List {
+pub struct ListDirectory {
     /// The directory.
     pub key: Key,
 }
-rpc!(List => Listing, "kvs.list");
+rpc!(ListDirectory => DirectoryListing, "kvs.list");
 
 /// `kvs.stat`: the kind of a key. If the key itself is a link, that is not followed.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -132,9 +132,9 @@ pub struct Stat {
 }
 rpc!(Stat => EntryKind, "kvs.stat");
 
-/// The answer to [`List`].
+/// The answer to [`ListDirectory`].
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Listing {
+pub struct DirectoryListing {
     /// The entries, sorted by the bytes of their names.
     pub entries: Vec<ListEntry>,
 }
@@ -170,7 +170,7 @@ pub struct Version {
 }
 rpc!(Version => Applied, "kvs.version");
 
-json_body!(Version, Read, ReadCancel, ReadMany, List, Stat, Listing, EntryKind);
+json_body!(Version, Read, ReadCancel, ReadMany, ListDirectory, Stat, DirectoryListing, EntryKind);
 
 #[cfg(test)]
 mod tests {
@@ -178,9 +178,9 @@ mod tests {
 
     #[test]
     fn binary_answers_round_trip() {
-        let data = Data { bytes: "abc".into(), size: 1 << 40 };
-        assert_eq!(Data::decode(data.encode()), Ok(data));
-        let values = Values { values: vec![Ok("a".into()), Err(Error::not_found("b")), Ok(Bytes::new())] };
-        assert_eq!(Values::decode(values.encode()), Ok(values));
+        let data = KvsData { bytes: "abc".into(), size: 1 << 40 };
+        assert_eq!(KvsData::decode(data.encode()), Ok(data));
+        let values = KvsValues { values: vec![Ok("a".into()), Err(Error::not_found("b")), Ok(Bytes::new())] };
+        assert_eq!(KvsValues::decode(values.encode()), Ok(values));
     }
 }

@@ -16,32 +16,32 @@ pub struct Serial(pub u64);
 
 /// Internal: one of a process's streams: standard input, output and error, and then its channels in order.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
-pub struct Stream(pub usize);
+pub struct HelperStream(pub usize);
 
-impl Stream {
+impl HelperStream {
     /// Standard input.
-    pub const STDIN: Stream = Stream(0);
+    pub const STDIN: HelperStream = HelperStream(0);
     /// Standard output.
-    pub const STDOUT: Stream = Stream(1);
+    pub const STDOUT: HelperStream = HelperStream(1);
     /// Standard error.
-    pub const STDERR: Stream = Stream(2);
+    pub const STDERR: HelperStream = HelperStream(2);
     /// The names of those three.
     pub const STANDARD: [&str; 3] = ["stdin", "stdout", "stderr"];
 }
 
 /// Internal: something for the helper to do to a process.
 #[derive(Clone, Debug, Serialize, Deserialize)]
-pub struct Order(pub Serial, pub Action);
+pub struct HelperOrder(pub Serial, pub HelperAction);
 
-/// Internal: what an [`Order`] asks for.
+/// Internal: what an [`HelperOrder`] asks for.
 #[derive(Clone, Debug, Serialize, Deserialize)]
-pub enum Action {
+pub enum HelperAction {
     /// Start it.
     Spawn(Spawn),
     /// Write to one of its streams.
-    Write(Stream, Bytes),
+    Write(HelperStream, Bytes),
     /// End the input of a stream, after what was written.
-    Close(Stream),
+    Close(HelperStream),
     /// Signal it.
     Signal(i32),
     /// Read this many more bytes of its output. It starts with [`OUTPUT_WINDOW`].
@@ -53,7 +53,7 @@ pub enum Action {
 /// Internal: how much of a process's output may be on its way to the caller.
 pub const OUTPUT_WINDOW: usize = 256 << 10;
 
-/// Internal: the parts of a [`super::Command`] that the helper needs.
+/// Internal: the parts of a [`super::RexecCommand`] that the helper needs.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Spawn {
     /// The working directory.
@@ -72,19 +72,19 @@ pub struct Spawn {
 
 /// Internal: something that the helper saw of a process.
 #[derive(Clone, Debug, Serialize, Deserialize)]
-pub struct Report(pub Serial, pub News);
+pub struct HelperReport(pub Serial, pub HelperEvent);
 
-/// Internal: what a [`Report`] says.
+/// Internal: what a [`HelperReport`] says.
 #[derive(Clone, Debug, Serialize, Deserialize)]
-pub enum News {
+pub enum HelperEvent {
     /// It runs, with this id.
     Started(u32),
     /// It could not be started: an error number and the cause.
     Failed(u32, String),
     /// It wrote these bytes. None mean that the stream has ended.
-    Output(Stream, Bytes),
+    Output(HelperStream, Bytes),
     /// This many bytes of its input were written, or dropped because it had closed the stream.
-    Taken(Stream, usize),
+    Taken(HelperStream, usize),
     /// A signal has stopped it.
     Stopped,
     /// It has ended.
@@ -99,6 +99,6 @@ empty_body! {
     FollowOrders,
 }
 
-binary_body!(Order, Report);
-rpc!(FollowOrders => stream Order, "rexec.follow");
-rpc!(Report => none, "rexec.report");
+binary_body!(HelperOrder, HelperReport);
+rpc!(FollowOrders => stream HelperOrder, "rexec.follow");
+rpc!(HelperReport => none, "rexec.report");

@@ -17,7 +17,7 @@ use ferroflux_job::WaitStatus;
 
 /// What to run.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
-pub struct Command {
+pub struct RexecCommand {
     /// The working directory, if not the broker's.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub cwd: Option<String>,
@@ -40,12 +40,12 @@ pub struct Command {
 
 /// Starts a process. With the streaming flag it lives as long as its caller; without, it runs in the background.
 #[derive(Clone, Debug, Serialize, Deserialize)]
-pub struct Exec {
+pub struct RexecStart {
     /// What to run.
-    pub cmd: Command,
-    /// A sum of [`Exec::STDOUT`] and the constants that follow it.
+    pub cmd: RexecCommand,
+    /// A sum of [`RexecStart::STDOUT`] and the constants that follow it.
     pub flags: u32,
-    /// A sum of [`Exec::SHARED_GROUP`] and [`Exec::FORK`].
+    /// A sum of [`RexecStart::SHARED_GROUP`] and [`RexecStart::FORK`].
     #[serde(default)]
     pub local_flags: u32,
     /// Set in the signed form of a request, which is only for a job shell's server.
@@ -53,16 +53,16 @@ pub struct Exec {
     pub signature: Option<IgnoredAny>,
 }
 
-impl Exec {
+impl RexecStart {
     /// Send standard output.
     pub const STDOUT: u32 = 1;
     /// Send standard error.
     pub const STDERR: u32 = 2;
     /// Send what the process writes to its channels.
     pub const CHANNELS: u32 = 4;
-    /// Send [`Progress::AddCredit`].
+    /// Send [`RexecProgress::AddCredit`].
     pub const CREDIT: u32 = 8;
-    /// Keep the status until a [`Wait`] or an [`Attach`] takes it.
+    /// Keep the status until a [`RexecWait`] or an [`RexecAttach`] takes it.
     pub const WAITABLE: u32 = 16;
 
     /// A local flag: give the process no group of its own.
@@ -71,21 +71,21 @@ impl Exec {
     pub const FORK: u32 = 4;
 }
 
-/// A response to [`Exec`] or [`Attach`].
+/// A response to [`RexecStart`] or [`RexecAttach`].
 #[derive(Clone, Debug, Serialize, Deserialize)]
 #[serde(tag = "type", rename_all = "kebab-case")]
-pub enum Progress {
+pub enum RexecProgress {
     /// The process runs.
     Started {
         /// Its id.
         pid: u32,
     },
-    /// The first response to [`Attach`].
+    /// The first response to [`RexecAttach`].
     Attached {
         /// The process's id.
         pid: u32,
         /// What it runs.
-        cmd: Box<Command>,
+        cmd: Box<RexecCommand>,
     },
     /// The caller may write this many more bytes to each stream.
     AddCredit {
@@ -119,14 +119,14 @@ pub struct Io {
     #[serde(default, skip_serializing_if = "Option::is_none")]
     data: Option<String>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
-    encoding: Option<Encoding>,
+    encoding: Option<IoEncoding>,
     /// Whether the stream ends here.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub eof: bool,
 }
 
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]
-enum Encoding {
+enum IoEncoding {
     #[serde(rename = "UTF-8")]
     Text,
     #[serde(rename = "base64")]
@@ -140,7 +140,7 @@ impl Io {
             Ok("") => (None, None),
             // flux-core's JSON parser refuses a NUL.
             Ok(text) if !text.contains('\0') => (Some(text.to_owned()), None),
-            _ => (Some(BASE64.encode(bytes)), Some(Encoding::Base64)),
+            _ => (Some(BASE64.encode(bytes)), Some(IoEncoding::Base64)),
         };
         Io { stream: stream.to_owned(), rank: rank.to_string(), data, encoding, eof: bytes.is_empty() }
     }
@@ -149,8 +149,8 @@ impl Io {
     pub fn take_bytes(&mut self) -> Result<Vec<u8>, Error> {
         let data = self.data.take().unwrap_or_default();
         match self.encoding {
-            None | Some(Encoding::Text) => Ok(data.into_bytes()),
-            Some(Encoding::Base64) => BASE64.decode(data).map_err(|_| Error::protocol("the data is not base64")),
+            None | Some(IoEncoding::Text) => Ok(data.into_bytes()),
+            Some(IoEncoding::Base64) => BASE64.decode(data).map_err(|_| Error::protocol("the data is not base64")),
         }
     }
 }
@@ -180,18 +180,18 @@ impl From<u32> for Which {
 
 /// Follows a background process, which runs on if the caller goes.
 #[derive(Clone, Debug, Serialize, Deserialize)]
-pub struct Attach {
+pub struct RexecAttach {
     /// The process.
     #[serde(flatten)]
     pub which: Which,
-    /// The streams to send, as in [`Exec::flags`].
+    /// The streams to send, as in [`RexecStart::flags`].
     pub flags: u32,
 }
 
 /// Writes to a process that the sender started.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Write {
-    /// The tag of the [`Exec`] request.
+    /// The tag of the [`RexecStart`] request.
     pub matchtag: Matchtag,
     /// The bytes.
     pub io: Io,
@@ -199,7 +199,7 @@ pub struct Write {
 
 /// Signals a process and its group.
 #[derive(Clone, Debug, Serialize, Deserialize)]
-pub struct Kill {
+pub struct RexecKill {
     /// The process.
     #[serde(flatten)]
     pub which: Which,
@@ -207,11 +207,11 @@ pub struct Kill {
     pub signum: i32,
 }
 
-/// Waits for a process that was started as [`Exec::WAITABLE`], and collects it.
+/// Waits for a process that was started as [`RexecStart::WAITABLE`], and collects it.
 #[derive(Clone, Debug, Serialize, Deserialize)]
-pub struct Wait(pub Which);
+pub struct RexecWait(pub Which);
 
-/// The answer to [`Wait`].
+/// The answer to [`RexecWait`].
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Waited {
     /// How the process ended.
@@ -223,14 +223,14 @@ pub struct Waited {
 
 /// The answer to [`List`].
 #[derive(Clone, Debug, Serialize, Deserialize)]
-pub struct Listing {
+pub struct ProcessList {
     /// The broker.
     pub rank: Rank,
     /// Its processes, oldest first.
     pub procs: Vec<Listed>,
 }
 
-/// One process of a [`Listing`].
+/// One process of a [`ProcessList`].
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Listed {
     /// Its id.
@@ -248,13 +248,13 @@ empty_body! {
     List,
 }
 
-json_body!(Exec, Progress, Attach, Write, Kill, Wait, Waited, Listing);
-rpc!(Exec => either Progress, "rexec.exec");
-rpc!(Attach => stream Progress, "rexec.attach");
+json_body!(RexecStart, RexecProgress, RexecAttach, Write, RexecKill, RexecWait, Waited, ProcessList);
+rpc!(RexecStart => either RexecProgress, "rexec.exec");
+rpc!(RexecAttach => stream RexecProgress, "rexec.attach");
 rpc!(Write => none, "rexec.write");
-rpc!(Kill => Empty, "rexec.kill");
-rpc!(Wait => Waited, "rexec.wait");
-rpc!(List => Listing, "rexec.list");
+rpc!(RexecKill => Empty, "rexec.kill");
+rpc!(RexecWait => Waited, "rexec.wait");
+rpc!(List => ProcessList, "rexec.list");
 
 #[cfg(test)]
 mod tests {
@@ -262,13 +262,13 @@ mod tests {
 
     #[test]
     fn responses_have_the_form_of_rfc_42() {
-        let output = |bytes| Progress::Output { pid: 9, io: Io::new("stdout", Rank(0), bytes) };
-        let credit = Progress::AddCredit { channels: [("stdin".to_owned(), 4096)].into() };
+        let output = |bytes| RexecProgress::Output { pid: 9, io: Io::new("stdout", Rank(0), bytes) };
+        let credit = RexecProgress::AddCredit { channels: [("stdin".to_owned(), 4096)].into() };
         for (progress, text) in [
             (credit, r#"{"type":"add-credit","channels":{"stdin":4096}}"#),
             (output(b"a\n"), r#"{"type":"output","pid":9,"io":{"stream":"stdout","rank":"0","data":"a\n"}}"#),
             (output(b""), r#"{"type":"output","pid":9,"io":{"stream":"stdout","rank":"0","eof":true}}"#),
-            (Progress::Finished { status: WaitStatus(256) }, r#"{"type":"finished","status":256}"#),
+            (RexecProgress::Finished { status: WaitStatus(256) }, r#"{"type":"finished","status":256}"#),
         ] {
             assert_eq!(serde_json::to_string(&progress).unwrap(), text);
         }

@@ -17,7 +17,7 @@ use crate::proto::id_and_attempt;
 use crate::{Empty, json_body, rpc};
 use ferroflux_job::{AttemptId, AttemptNumber, Object, Priority};
 
-/// Asks for resources for a job. It is answered until a [`Verdict`] ends it.
+/// Asks for resources for a job. It is answered until a [`AllocResult`] ends it.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Alloc<J = Arc<Demand>> {
     /// The job and the attempt.
@@ -74,12 +74,12 @@ pub struct Answer {
     /// The job and the attempt.
     pub id: AttemptId,
     /// The scheduler's answer.
-    pub verdict: Verdict,
+    pub verdict: AllocResult,
 }
 
-/// A scheduler's answer to a request. All but [`Verdict::Annotate`] end it.
+/// A scheduler's answer to a request. All but [`AllocResult::Annotate`] end it.
 #[derive(Clone, Debug)]
-pub enum Verdict {
+pub enum AllocResult {
     /// The job has resources.
     Success {
         /// Its R. In [`Answers`] it is always there, and is for the job manager to commit. Otherwise it has been
@@ -92,7 +92,7 @@ pub enum Verdict {
     Annotate(Object),
     /// The job can never have what it asks for, for this reason.
     Deny(Option<String>),
-    /// The request was withdrawn by a [`Cancel`].
+    /// The request was withdrawn by a [`CancelAlloc`].
     Cancel,
 }
 
@@ -116,10 +116,10 @@ impl From<Answer> for WireAnswer {
         let bare =
             |kind| WireAnswer { id: id.job, attempt: id.number, kind, resources: None, annotations: None, note: None };
         match verdict {
-            Verdict::Success { resources, annotations } => WireAnswer { resources, annotations, ..bare(0) },
-            Verdict::Annotate(annotations) => WireAnswer { annotations: Some(annotations), ..bare(1) },
-            Verdict::Deny(note) => WireAnswer { note, ..bare(2) },
-            Verdict::Cancel => bare(3),
+            AllocResult::Success { resources, annotations } => WireAnswer { resources, annotations, ..bare(0) },
+            AllocResult::Annotate(annotations) => WireAnswer { annotations: Some(annotations), ..bare(1) },
+            AllocResult::Deny(note) => WireAnswer { note, ..bare(2) },
+            AllocResult::Cancel => bare(3),
         }
     }
 }
@@ -129,19 +129,19 @@ impl TryFrom<WireAnswer> for Answer {
 
     fn try_from(WireAnswer { id, attempt, kind, resources, annotations, note }: WireAnswer) -> Result<Self, String> {
         let verdict = match kind {
-            0 => Verdict::Success { resources, annotations },
-            1 => Verdict::Annotate(annotations.ok_or("missing field `annotations`")?),
-            2 => Verdict::Deny(note),
-            3 => Verdict::Cancel,
+            0 => AllocResult::Success { resources, annotations },
+            1 => AllocResult::Annotate(annotations.ok_or("missing field `annotations`")?),
+            2 => AllocResult::Deny(note),
+            3 => AllocResult::Cancel,
             _ => return Err(format!("type: expected 0, 1, 2 or 3, found {kind}")),
         };
         Ok(Answer { id: AttemptId { job: id, number: attempt }, verdict })
     }
 }
 
-/// Withdraws a job's open [`Alloc`], which then gets [`Verdict::Cancel`] unless another verdict has crossed it.
+/// Withdraws a job's open [`Alloc`], which then gets [`AllocResult::Cancel`] unless another verdict has crossed it.
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]
-pub struct Cancel {
+pub struct CancelAlloc {
     /// The job and the attempt.
     #[serde(flatten, with = "id_and_attempt")]
     pub id: AttemptId,
@@ -176,7 +176,7 @@ fn whole() -> bool {
 
 /// Changes the time until which a job holds its resources.
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]
-pub struct Expiration {
+pub struct SchedExpiration {
     /// The job and the attempt.
     #[serde(flatten, with = "id_and_attempt")]
     pub id: AttemptId,
@@ -186,15 +186,15 @@ pub struct Expiration {
 
 /// Ours: many requests in one message, taken in order. Only a scheduler that is ready with `demand-only` takes it.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
-pub struct Batch {
+pub struct SchedBatch {
     /// The requests.
-    pub changes: Vec<Change>,
+    pub changes: Vec<SchedChange>,
 }
 
-/// One request of a [`Batch`].
+/// One request of a [`SchedBatch`].
 #[derive(Clone, Debug, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
-pub enum Change {
+pub enum SchedChange {
     /// As `sched.alloc`.
     Alloc(Alloc),
     /// As `sched.cancel`.
@@ -235,7 +235,7 @@ pub struct Cleanup {
     pub end: Timestamp,
 }
 
-/// Ours: answers to the requests of any number of [`Batch`]es.
+/// Ours: answers to the requests of any number of [`SchedBatch`]es.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct Answers {
     /// The answers, in the order in which they were decided.
@@ -248,7 +248,7 @@ pub struct Answers {
 /// nodes are busy or reserved for a waiting job, and with `EINVAL` if they don't exist. A [`Free`] of the new ranks
 /// undoes it.
 #[derive(Clone, Debug, Serialize, Deserialize)]
-pub struct Grow {
+pub struct SchedGrow {
     /// The job and the attempt.
     #[serde(flatten, with = "id_and_attempt")]
     pub id: AttemptId,
@@ -258,7 +258,7 @@ pub struct Grow {
     pub jobspec: Arc<Demand>,
 }
 
-/// The answer to [`Grow`].
+/// The answer to [`SchedGrow`].
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Grown {
     /// The resources that were added, on ranks where the job had nothing.
@@ -266,15 +266,27 @@ pub struct Grown {
     pub added: Arc<ResourceSet>,
 }
 
-json_body!(Alloc, AllocWhole, Answer, Cancel, Prioritize, Free, Expiration, Batch, Answers, Grow, Grown);
+json_body!(
+    Alloc,
+    AllocWhole,
+    Answer,
+    CancelAlloc,
+    Prioritize,
+    Free,
+    SchedExpiration,
+    SchedBatch,
+    Answers,
+    SchedGrow,
+    Grown
+);
 rpc!(Alloc => keyed Answer, "sched.alloc");
 rpc!(AllocWhole => keyed Answer, "sched.alloc");
-rpc!(Cancel => none, "sched.cancel");
+rpc!(CancelAlloc => none, "sched.cancel");
 rpc!(Prioritize => none, "sched.prioritize");
 rpc!(Free => none, "sched.free");
-rpc!(Expiration => Empty, "sched.expiration");
-rpc!(Batch => keyed Answers, "sched.batch");
-rpc!(Grow => Grown, "sched.grow");
+rpc!(SchedExpiration => Empty, "sched.expiration");
+rpc!(SchedBatch => keyed Answers, "sched.batch");
+rpc!(SchedGrow => Grown, "sched.grow");
 
 #[cfg(test)]
 mod tests {

@@ -5,7 +5,7 @@
 //! identifies fields and variants only by position. Two kinds of change are compatible, because an older reader skips
 //! what they add:
 //!
-//! - **A new variant** of [`Action`](super::Action) or [`News`](super::News), just before `Unknown`. Each order and
+//! - **A new variant** of [`Action`](super::Action) or [`StepEvent`](super::StepEvent), just before `Unknown`. Each order and
 //!   notice of a batch is a frame with its length in front, and ends with its variant. An older reader decodes the
 //!   variant as `Unknown` and goes on with the next frame.
 //! - **A new extension** of a struct that is declared with `extensible!`. The fixed fields of such a struct are

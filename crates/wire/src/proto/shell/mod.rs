@@ -5,7 +5,7 @@
 //! order. `encoding.rs` describes the encoding, and how to add to it.
 //!
 //! In a resumable instance hosts outlive their brokers, and messages in transit are lost when a link breaks. The relays
-//! keep no state that must survive. A host comes back with [`News::Here`], and the execution service sends a [`Resume`]
+//! keep no state that must survive. A host comes back with [`StepEvent::Here`], and the execution service sends a [`Resume`]
 //! for each of its attempts. The host then repeats every notice that may have been lost.
 
 mod encoding;
@@ -97,7 +97,7 @@ pub fn guest_namespace(job: JobId) -> String {
 /// A task that was started.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(remote = "Self")]
-pub struct Task {
+pub struct StartedTask {
     /// Its rank among the tasks.
     pub rank: u32,
     /// The broker on whose node it runs.
@@ -111,7 +111,7 @@ pub struct Task {
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub usage: Option<Usage>,
 }
-extensible!(Task { rank, broker, pid, status; 1 => usage });
+extensible!(StartedTask { rank, broker, pid, status; 1 => usage });
 
 /// A batch of orders, for a relay or a host.
 #[derive(Clone, Debug, Default)]
@@ -128,8 +128,8 @@ empty_body! {
     FollowNotices,
     /// Ends that stream.
     PauseNotices,
-    /// Takes the last [`Deposit`].
-    Withdraw,
+    /// Takes the last [`SaveExecState`].
+    TakeExecState,
 }
 
 /// A host asks its broker's relay for orders. If the stream ends normally, the host ends its tasks and exits. If it
@@ -148,7 +148,7 @@ extensible!(FollowOrders { versions, incarnation, attempts });
 
 /// The state of an execution service that is stopping. The relay keeps it for the next one.
 #[derive(Clone, Debug, Serialize, Deserialize)]
-pub struct Deposit(pub Bytes);
+pub struct SaveExecState(pub Bytes);
 
 /// The facts that a host needs about its broker: the argument of `flux shell-host`, as JSON.
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -175,12 +175,12 @@ impl HostSettings {
 }
 
 framed_body!(Orders, Notices);
-binary_body!(Deposit, FollowOrders);
+binary_body!(SaveExecState, FollowOrders);
 rpc!(Orders => none, "shell-relay.orders");
 rpc!(Notices => none, "shell-relay.notices");
 rpc!(WatchRelay => Empty, "shell-relay.watch");
 rpc!(FollowOrders => stream Orders, "shell-relay.follow-orders");
 rpc!(FollowNotices => stream Notices, "shell-relay.follow-notices");
 rpc!(PauseNotices => none, "shell-relay.pause-notices");
-rpc!(Withdraw => Raw, "shell-relay.withdraw");
-rpc!(Deposit => none, "shell-relay.deposit");
+rpc!(TakeExecState => Raw, "shell-relay.withdraw");
+rpc!(SaveExecState => none, "shell-relay.deposit");

@@ -9,7 +9,7 @@ use serde::{Deserialize, Serialize};
 use super::encoding::{self, extensible, open_enum};
 #[cfg(doc)]
 use super::{Action, Resume};
-use super::{Incarnation, Output, Sink, StepId, Stream, Task};
+use super::{Incarnation, Output, Sink, StartedTask, StepId, Stream};
 
 /// A message from hosts to rank 0.
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -17,17 +17,17 @@ pub struct Notice {
     /// The tasks that it is about.
     pub step: StepId,
     /// The event. It must stay the last field, so that an unknown one can be skipped.
-    pub news: News,
+    pub news: StepEvent,
 }
 
 /// The event that a [`Notice`] reports.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 #[serde(remote = "Self")]
-pub enum News {
+pub enum StepEvent {
     /// How the step is laid out. Each host sends it before any output, and only the first reaches rank 0.
-    Opened(Box<Outline>),
+    Opened(Box<StepInfo>),
     /// Some ranks have reached a point. It is passed up when all the ranks below have.
-    Reached(Phase, Tally),
+    Reached(StepPhase, Contribution),
     /// Output that does not go to a file on the node that made it.
     Output(Output),
     /// A stream of some tasks goes to a file.
@@ -53,7 +53,7 @@ pub enum News {
     /// A task has exited. Only the first of these, and the first with a failure, reach rank 0.
     Exited {
         /// The task.
-        task: Task,
+        task: StartedTask,
         /// Its position among the tasks of its node.
         local_id: u32,
     },
@@ -66,7 +66,7 @@ pub enum News {
         /// The request, as a line of the wire protocol.
         request: String,
     },
-    /// The step can't go on. If its launch has failed, this comes before [`Phase::Started`].
+    /// The step can't go on. If its launch has failed, this comes before [`StepPhase::Started`].
     Failed {
         /// Why.
         note: String,
@@ -99,27 +99,27 @@ pub enum News {
         is_starting: bool,
     },
     /// An event that must not be applied twice, with its number among those of this rank for the step. The first is 1.
-    Numbered(Rank, u64, Box<News>),
+    Numbered(Rank, u64, Box<StepEvent>),
     /// This rank begins its answer to the [`Resume`] of this round.
     Replaying(Rank, u32),
     /// That answer is complete.
     Resumed(Rank, u32),
     /// The tasks of this rank have all exited, but their output is still in the spool.
     Spooling(Rank),
-    /// The tasks have had the signal of [`Outline::warning`].
+    /// The tasks have had the signal of [`StepInfo::warning`].
     Warned,
     /// Some tasks still ran at the time limit.
     Expired,
     /// This task has exited with code 0 and left others without their peer: it had not finalized PMI, or they wait for
     /// it in a barrier. A host says so once for a step.
-    Unfinalized(Task),
+    Unfinalized(StartedTask),
     /// The launch on this rank has begun or stopped waiting for file descriptors.
     LaunchWaits(Rank, bool),
     /// An event of a later release. It is ignored.
     #[serde(other)]
     Unknown,
 }
-open_enum!(News);
+open_enum!(StepEvent);
 
 /// Whose fault a failure is.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -144,7 +144,7 @@ pub enum Loss {
 /// The facts that rank 0 needs about a step. Every host computes the same ones.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 #[serde(remote = "Self")]
-pub struct Outline {
+pub struct StepInfo {
     /// The number of tasks.
     pub task_count: u32,
     /// The task map (RFC 34), as JSON.
@@ -166,7 +166,7 @@ pub struct Outline {
     /// A signal, and how many seconds before the time limit to send it.
     pub warning: Option<(i32, f64)>,
 }
-extensible!(Outline {
+extensible!(StepInfo {
     task_count,
     taskmap,
     sinks,
@@ -181,7 +181,7 @@ extensible!(Outline {
 
 /// A point that every rank of a step reaches.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub enum Phase {
+pub enum StepPhase {
     /// Its tasks run.
     Started,
     /// Its tasks are all in a PMI barrier.
@@ -192,36 +192,36 @@ pub enum Phase {
     Answer(u32),
 }
 
-/// The contribution of some ranks to a [`Phase`].
+/// The contribution of some ranks to a [`StepPhase`].
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 #[serde(remote = "Self")]
-pub struct Tally {
+pub struct Contribution {
     /// The broker ranks.
     pub ranks: Idset,
     /// At the start, those of them that have surely started no task.
     pub idle: Idset,
     /// Their tasks, at the finish or when asked.
-    pub tasks: Vec<Task>,
+    pub tasks: Vec<StartedTask>,
     /// The data that their tasks put before a barrier. Brokers only concatenate it, and only hosts can read it.
     pub data: BytesMut,
-    /// The size of all data that was merged. Past [`Tally::MAX_DATA_SIZE`] the data itself is dropped.
+    /// The size of all data that was merged. Past [`Contribution::MAX_DATA_SIZE`] the data itself is dropped.
     pub data_size: u64,
     /// In a resumable instance, which barrier it is. The first is 1.
     pub barrier: u64,
 }
-extensible!(Tally { ranks, idle, tasks, data, data_size, barrier });
+extensible!(Contribution { ranks, idle, tasks, data, data_size, barrier });
 
-impl Tally {
+impl Contribution {
     /// The most barrier data of a step. Each node gets it all in one message, and a larger one would break its link.
     pub const MAX_DATA_SIZE: u64 = 256 << 20;
 
     /// An empty contribution from one rank.
-    pub fn of(rank: Rank) -> Tally {
-        Tally { ranks: Idset::single(rank.0), ..Tally::default() }
+    pub fn of(rank: Rank) -> Contribution {
+        Contribution { ranks: Idset::single(rank.0), ..Contribution::default() }
     }
 
     /// Adds the contribution of other ranks.
-    pub fn merge(&mut self, other: Tally) {
+    pub fn merge(&mut self, other: Contribution) {
         self.ranks.insert_all(&other.ranks);
         self.idle.insert_all(&other.idle);
         self.tasks.extend(other.tasks);

@@ -9,9 +9,9 @@ use ferroflux_format::{Idset, Rank, Timestamp};
 use serde::{Deserialize, Serialize};
 
 use super::encoding::{self, extensible, open_enum};
-use super::{Incarnation, Output, StepId};
 #[cfg(doc)]
-use super::{News, Phase, Tally};
+use super::{Contribution, StepEvent, StepPhase};
+use super::{Incarnation, Output, StepId};
 
 /// A message from rank 0 to the hosts of some ranks.
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -20,7 +20,7 @@ pub struct Order {
     pub step: StepId,
     /// The broker ranks that it is for.
     pub ranks: Idset,
-    /// If set, each host contributes to [`Phase::Answer`] with this number once it has done the action.
+    /// If set, each host contributes to [`StepPhase::Answer`] with this number once it has done the action.
     pub query: Option<u32>,
     /// The action. It must stay the last field, so that an unknown one can be skipped.
     pub action: Action,
@@ -30,7 +30,7 @@ pub struct Order {
 #[derive(Clone, Debug, Serialize, Deserialize)]
 #[serde(remote = "Self")]
 pub enum Action {
-    /// Start the tasks, unless they are started. The host contributes to [`Phase::Started`] and [`Phase::Finished`].
+    /// Start the tasks, unless they are started. The host contributes to [`StepPhase::Started`] and [`StepPhase::Finished`].
     Launch(Arc<Launch>),
     /// Send them a signal.
     Signal(i32),
@@ -55,11 +55,11 @@ pub enum Action {
     Flush,
     /// Close the shared files, since no node has more to write.
     Close,
-    /// The output that was sent before a [`News::WantCredit`] has been stored.
+    /// The output that was sent before a [`StepEvent::WantCredit`] has been stored.
     Credit,
-    /// Every task has entered the PMI barrier, and this is the [`Tally::data`] of all nodes.
+    /// Every task has entered the PMI barrier, and this is the [`Contribution::data`] of all nodes.
     LeaveBarrier(Bytes),
-    /// The answer to a [`News::Name`].
+    /// The answer to a [`StepEvent::Name`].
     Named {
         /// The task's position among those of its node.
         local_id: u32,
@@ -70,13 +70,13 @@ pub enum Action {
     ListTasks,
     /// Kill the tasks, and drop what they have written. The step is never launched again.
     Abandon,
-    /// The answer to [`News::Here`]. The orders before it were dropped, and each attempt now waits for a [`Resume`].
+    /// The answer to [`StepEvent::Here`]. The orders before it were dropped, and each attempt now waits for a [`Resume`].
     Welcome(Incarnation),
     /// Repeat every notice that may have been lost, and take orders again.
     Resume(Resume),
     /// The time limit, which the host enforces while its broker is away.
     Limit(Option<TimeLimit>),
-    /// The [`News::Numbered`] up to this number are stored.
+    /// The [`StepEvent::Numbered`] up to this number are stored.
     Stored(u64),
     /// The attempt's end is stored. Abandon any tasks that are left, and remove it from the ledger.
     Forget,

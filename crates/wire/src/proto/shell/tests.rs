@@ -47,11 +47,11 @@ fn an_unknown_order_keeps_its_query_and_the_next_order_is_read() {
 
 #[test]
 fn an_unknown_notice_is_skipped_and_is_not_passed_on_as_another() {
-    let frames = [encode((STEP, NEW_VARIANT, "with data")), encode((STEP, News::Warned))];
+    let frames = [encode((STEP, NEW_VARIANT, "with data")), encode((STEP, StepEvent::Warned))];
     let forwarded = Notices::decode(batch(&frames)).unwrap().encode();
     let Notices(notices) = Notices::decode(forwarded).unwrap();
-    assert!(matches!(notices[..], [Notice { news: News::Unknown, .. }, Notice { news: News::Warned, .. }]));
-    assert_eq!([variant_of(News::Unknown), variant_of(Action::Unknown)], [u32::MAX; 2]);
+    assert!(matches!(notices[..], [Notice { news: StepEvent::Unknown, .. }, Notice { news: StepEvent::Warned, .. }]));
+    assert_eq!([variant_of(StepEvent::Unknown), variant_of(Action::Unknown)], [u32::MAX; 2]);
 }
 
 #[test]
@@ -59,10 +59,10 @@ fn unknown_extensions_are_skipped_and_absent_ones_have_their_default() {
     let usage = Some(Usage { cpu_time: Duration::from_secs(2), max_rss: 4096 });
     let task = |list: Vec<u8>| (1_u32, Rank(2), 3_u32, Some(WaitStatus::SUCCESS), list);
     let newer = [encode((NEW_TAG, encode("new"))), encode((1_u32, encode(usage)))].concat();
-    let tasks: Vec<Task> = postcard::from_bytes(&encode(vec![task(newer), task(Vec::new())])).unwrap();
-    let expected = Task { rank: 1, broker: Rank(2), pid: 3, status: Some(WaitStatus::SUCCESS), usage };
-    assert_eq!(tasks, [expected, Task { usage: None, ..expected }]);
-    assert_eq!(postcard::from_bytes::<Task>(&encode(expected)), Ok(expected));
+    let tasks: Vec<StartedTask> = postcard::from_bytes(&encode(vec![task(newer), task(Vec::new())])).unwrap();
+    let expected = StartedTask { rank: 1, broker: Rank(2), pid: 3, status: Some(WaitStatus::SUCCESS), usage };
+    assert_eq!(tasks, [expected, StartedTask { usage: None, ..expected }]);
+    assert_eq!(postcard::from_bytes::<StartedTask>(&encode(expected)), Ok(expected));
 }
 
 #[test]
@@ -74,8 +74,8 @@ fn each_extensible_struct_ends_with_its_list() {
         assert_eq!(postcard::from_bytes::<(T, String)>(&bytes).unwrap().1, "next");
     }
     check::<Launch>();
-    check::<Outline>();
-    check::<Tally>();
+    check::<StepInfo>();
+    check::<Contribution>();
 }
 
 #[test]
@@ -90,7 +90,7 @@ fn a_damaged_batch_is_an_error() {
 #[test]
 fn a_stored_task_without_usage_keeps_its_json() {
     let text = r#"{"rank":0,"broker":1,"pid":2,"status":0}"#;
-    assert_eq!(serde_json::to_string(&serde_json::from_str::<Task>(text).unwrap()).unwrap(), text);
+    assert_eq!(serde_json::to_string(&serde_json::from_str::<StartedTask>(text).unwrap()).unwrap(), text);
 }
 
 #[test]
